@@ -1,0 +1,16 @@
+# The pinned tools. `make tools` installs them into .tools/env.
+name: spokegate
+channels:
+  - conda-forge
+dependencies:
+  - rust=1.96.0
+  - rust-std-wasm32-unknown-unknown=1.96.0
+  - kubernetes-server=1.34.3
+  - kubernetes-client=1.34.3
+  - kubernetes-node=1.34.3
+  - kubernetes-helm=3.19.0
+  - etcd=3.4.16
+  - shellcheck=0.11.0
+  - binaryen=121
+  - python=3.12
+  - pip

@@ -1,0 +1,1 @@
+//! A small proxy-wasm host that tests the built filter.

@@ -1,0 +1,69 @@
+//! OIDC issuers, in the shape of Kubernetes' structured authentication.
+//! A field that we do not implement is refused by name, since ignoring it could let someone in.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct JwtAuthenticator {
+    pub issuer: Issuer,
+    pub claim_mappings: ClaimMappings,
+    #[serde(default)]
+    pub claim_validation_rules: Vec<ClaimRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Issuer {
+    pub url: String,
+    #[serde(rename = "discoveryURL")]
+    pub discovery_url: Option<String>,
+    /// PEM. The system's roots serve if it is absent.
+    pub certificate_authority: Option<String>,
+    pub audiences: Vec<String>,
+    pub audience_match_policy: Option<AudienceMatchPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AudienceMatchPolicy {
+    MatchAny,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClaimMappings {
+    pub username: PrefixedClaim,
+    pub groups: Option<PrefixedClaim>,
+    pub uid: Option<Claim>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PrefixedClaim {
+    pub claim: String,
+    /// Required, as by the API server: an empty prefix must be a choice.
+    pub prefix: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Claim {
+    pub claim: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClaimRule {
+    pub claim: String,
+    #[serde(default)]
+    pub required_value: String,
+}
+
+/// An issuer and the state of its keys. Its position in the list names it to Envoy and the sidecar.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TrustedIssuer {
+    pub rules: JwtAuthenticator,
+    /// The `kid` of each key that Envoy holds (empty for a key with none). No keys, no entries.
+    pub key_ids: Vec<String>,
+}

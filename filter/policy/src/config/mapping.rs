@@ -1,0 +1,50 @@
+//! The managed cluster's say in who may arrive, and under which name.
+
+use serde::{Deserialize, Serialize};
+
+/// Patterns are hub names; one that ends in `*` matches every name that begins so.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Mapping {
+    /// Users and groups that begin with one of these get `cluster:hub:` in front.
+    pub reserved_prefixes: Vec<String>,
+    /// Put before every user and group, but for `system:authenticated`.
+    pub prefix: String,
+    /// Groups arrive as they are on the hub, as with cluster-proxy.
+    pub unfiltered_groups: bool,
+    /// Patterns of the hub groups that managed clusters and nodes hold. Their members are refused.
+    pub machine_groups: Vec<String>,
+    /// If this or `allowed_groups` has a pattern, a caller must match one of the two.
+    pub allowed_users: Vec<String>,
+    pub allowed_groups: Vec<String>,
+    pub denied_users: Vec<String>,
+    pub denied_groups: Vec<String>,
+    pub impersonate_only: Narrowing,
+}
+
+/// The mapped names to which the agent's RBAC is narrowed. An empty list narrows nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Narrowing {
+    /// Any other user is refused.
+    pub users: Vec<String>,
+    /// Any other group is left behind, but for `system:authenticated`.
+    pub groups: Vec<String>,
+}
+
+impl Default for Mapping {
+    fn default() -> Self {
+        let list = |items: &[&str]| items.iter().map(|&item| item.into()).collect();
+        Self {
+            reserved_prefixes: list(&["system:", "kubeadm:", "eks:", "kube:", "cluster-admins", "dedicated-admins"]),
+            prefix: String::new(),
+            unfiltered_groups: false,
+            machine_groups: list(&["system:open-cluster-management:*", "system:bootstrappers*", "system:nodes"]),
+            allowed_users: Vec::new(),
+            allowed_groups: Vec::new(),
+            denied_users: Vec::new(),
+            denied_groups: Vec::new(),
+            impersonate_only: Narrowing::default(),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Trust between callers and the gateway: client CAs, OIDC keys and the serving certificate.

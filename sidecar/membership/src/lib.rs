@@ -1,0 +1,1 @@
+//! Who belongs to the fleet: Spokes, enrolment, control and the fleet CA.

@@ -1,0 +1,1 @@
+//! Certificates: issuing them, and reading bundles of them.

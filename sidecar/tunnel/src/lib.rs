@@ -1,0 +1,1 @@
+//! The transports that carry ciphertext between hub and agent.

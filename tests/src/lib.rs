@@ -1,0 +1,1 @@
+//! A real fleet on loopback, for the demo, the tests and the benchmark.
