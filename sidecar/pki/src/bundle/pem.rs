@@ -1,0 +1,141 @@
+//! Finds the PEM blocks in text as people paste it.
+//!
+//! The usual readers want each marker on a line of its own, and skip what they do not understand.
+//! Here layout never matters, and no block is passed over in silence.
+
+use std::borrow::Cow;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+
+use super::{BundleError, Fault, Problem};
+
+/// The most that a Secret or a ConfigMap can hold.
+pub const MAX_BYTES: usize = 1 << 20;
+
+const BEGIN: &str = "-----BEGIN ";
+const END: &str = "-----END ";
+const DASHES: &str = "-----";
+
+/// One block. It has no `Debug`, since it may be a private key.
+pub struct Block {
+    /// Its position in the text, from 1.
+    pub number: usize,
+    pub line: usize,
+    /// In upper case.
+    pub label: String,
+    body: String,
+}
+
+impl Block {
+    pub fn is_certificate(&self) -> bool {
+        matches!(self.label.as_str(), "CERTIFICATE" | "X509 CERTIFICATE")
+    }
+
+    pub fn der(&self) -> Result<Vec<u8>, Problem> {
+        decode_base64(&self.body).ok_or_else(|| self.problem(Fault::NotBase64))
+    }
+
+    /// Why a block of this label has no place among certificates.
+    pub fn foreign(&self) -> Problem {
+        let is_key = self.label.contains("PRIVATE KEY");
+        self.problem(if is_key { Fault::PrivateKey } else { Fault::Foreign(self.label.clone()) })
+    }
+
+    pub fn problem(&self, fault: Fault) -> Problem {
+        Problem { block: self.number, line: self.line, fault }
+    }
+}
+
+/// Every block of `input`, of which there is at least one.
+pub fn blocks(input: &[u8]) -> Result<Vec<Block>, BundleError> {
+    if input.len() > MAX_BYTES {
+        return Err(BundleError::TooLarge);
+    }
+    let text = tidy(input);
+    let found = scan(&text)?;
+    if found.is_empty() { Err(diagnose(input, &text)) } else { Ok(found) }
+}
+
+/// The text without comments, on the same line numbers. A block that is commented out is gone.
+fn tidy(input: &[u8]) -> String {
+    // `\n` is how a line ends in text copied from JSON. No backslash is base64, so it is unambiguous.
+    let text = decode_text(input).replace(['\u{feff}', '\u{200b}'], "").replace("\\r", "").replace("\\n", "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let lines = text.lines().map(|line| if line.trim_start().starts_with('#') { "" } else { line });
+    lines.collect::<Vec<_>>().join("\n").replace('\u{a0}', " ")
+}
+
+/// Windows PowerShell's `>` writes UTF-16.
+fn decode_text(input: &[u8]) -> Cow<'_, str> {
+    let unit = match input {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8_lossy(input),
+    };
+    let units: Vec<u16> = input.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+    String::from_utf16_lossy(&units).into()
+}
+
+fn scan(text: &str) -> Result<Vec<Block>, Problem> {
+    let upper = text.to_ascii_uppercase();
+    let mut markers: Vec<_> = upper.match_indices(BEGIN).chain(upper.match_indices(END)).collect();
+    markers.sort_unstable();
+
+    let mut found = Vec::new();
+    let (mut line, mut counted) = (1, 0);
+    for pair in markers.chunks(2) {
+        let start = pair[0].0;
+        line += upper[counted..start].matches('\n').count();
+        counted = start;
+        let number = found.len() + 1;
+        let cut_off = || Problem { block: number, line, fault: Fault::CutOff };
+        let &[(_, BEGIN), (end, END)] = pair else { return Err(cut_off()) };
+        let label = label_of(&upper[start + BEGIN.len()..end]).ok_or_else(cut_off)?;
+        if label_of(&upper[end + END.len()..]) != Some(label) {
+            return Err(cut_off());
+        }
+        let body = &text[start + BEGIN.len() + label.len() + DASHES.len()..end];
+        found.push(Block { number, line, label: label.into(), body: body.into() });
+    }
+    // Text that stops inside an opening marker has lost a whole block.
+    let last_line = upper.trim_end().rsplit('\n').next().unwrap_or_default().trim_start();
+    if !found.is_empty() && last_line.len() > DASHES.len() && BEGIN.starts_with(last_line) {
+        return Err(Problem { block: found.len() + 1, line: upper.trim_end().lines().count(), fault: Fault::CutOff });
+    }
+    Ok(found)
+}
+
+/// The label with which `text` opens. It is short and plain, so it is safe to put in a message.
+fn label_of(text: &str) -> Option<&str> {
+    let length = text.bytes().take(40).take_while(|b| b.is_ascii_alphanumeric() || b" #".contains(b)).count();
+    text[length..].starts_with(DASHES).then(|| &text[..length])
+}
+
+fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
+}
+
+/// What text with no block holds instead.
+fn diagnose(input: &[u8], text: &str) -> BundleError {
+    // A SEQUENCE with a long length opens every certificate, and is not text in any encoding.
+    let is_der = |bytes: &[u8]| matches!(bytes, [0x30, 0x81..=0x83, ..]);
+    if is_der(input) {
+        return BundleError::Der;
+    }
+    match decode_base64(text) {
+        Some(inner) if inner.is_empty() => BundleError::Empty,
+        Some(inner) if is_der(&inner) => BundleError::BareBase64,
+        Some(inner) if decode_text(&inner).contains(BEGIN) => BundleError::EncodedTwice,
+        _ => BundleError::NotPem,
+    }
+}
+
+pub(super) fn write_certificate(der: &[u8], out: &mut String) {
+    out.push_str("-----BEGIN CERTIFICATE-----\n");
+    // 48 bytes make the 64 columns of RFC 7468.
+    for row in der.chunks(48) {
+        STANDARD.encode_string(row, out);
+        out.push('\n');
+    }
+    out.push_str("-----END CERTIFICATE-----\n");
+}

@@ -1,0 +1,63 @@
+//! What can be wrong with PEM, in words for the person who pasted it.
+
+use time::OffsetDateTime;
+
+/// Why a text cannot be used at all.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BundleError {
+    #[error("it is empty; put PEM certificates in it")]
+    Empty,
+    #[error("it is larger than 1 MiB; split it")]
+    TooLarge,
+    #[error("it is DER, not PEM; convert it with `openssl x509 -inform der`")]
+    Der,
+    #[error("it is PEM that was base64-encoded twice; decode it once, or put the PEM under `stringData`")]
+    EncodedTwice,
+    #[error("it is base64 of DER, with no markers; put the BEGIN and END CERTIFICATE lines around it")]
+    BareBase64,
+    #[error("it has no PEM block; a certificate opens with the line -----BEGIN CERTIFICATE-----")]
+    NotPem,
+    #[error(transparent)]
+    Block(#[from] Problem),
+    #[error("it has no usable certificate: {}", Problem::list(.0))]
+    NothingUsable(Vec<Problem>),
+}
+
+/// A fault, and the block that has it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("block {block} (line {line}) {fault}")]
+pub struct Problem {
+    pub block: usize,
+    pub line: usize,
+    pub fault: Fault,
+}
+
+impl Problem {
+    /// The first few in one sentence, short enough for an Event.
+    pub fn list(problems: &[Self]) -> String {
+        const SHOWN: usize = 3;
+        let mut parts: Vec<String> = problems.iter().take(SHOWN).map(Self::to_string).collect();
+        if problems.len() > SHOWN {
+            parts.push(format!("and {} more", problems.len() - SHOWN));
+        }
+        parts.join("; ")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("is cut off: paste it again, from its BEGIN line to its END line")]
+    CutOff,
+    #[error("is not valid base64: paste it again")]
+    NotBase64,
+    #[error("is cut off or damaged, and cannot be parsed: paste it again")]
+    Damaged,
+    #[error("is a private key: take it out, and replace it if others could read it")]
+    PrivateKey,
+    #[error("is a \"{0}\", not a CERTIFICATE: take it out")]
+    Foreign(String),
+    #[error("is a leaf ({subject:?}), not a CA: give the certificate that signed it")]
+    Leaf { subject: String },
+    #[error("is a CA ({subject:?}) that expired on {}: replace it", at.date())]
+    Expired { subject: String, at: OffsetDateTime },
+}
