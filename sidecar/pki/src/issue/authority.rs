@@ -1,0 +1,193 @@
+//! A CA with its key, and the leaves that it signs.
+
+use std::time::{Duration, SystemTime};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
+    KeyUsagePurpose, SanType,
+};
+use rustls::pki_types::DnsName;
+use spokegate_policy::names::Role;
+
+use super::{Certificate, IssueError, Key, PublicKey, certificate::BACKDATE};
+use crate::KeyedChain;
+
+/// The end of a TLS connection at which a leaf may stand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Server,
+    Client,
+    Both,
+}
+
+/// All that a leaf says, but for its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leaf {
+    pub common_name: String,
+    pub role: Option<Role>,
+    /// DNS names (which may start `*.`) and IP addresses.
+    pub names: Vec<String>,
+    pub usage: Usage,
+    /// It is cut short where the CA ends sooner.
+    pub lifetime: Duration,
+}
+
+impl Leaf {
+    pub fn server(names: Vec<String>, lifetime: Duration) -> Self {
+        Self { common_name: "spokegate".into(), role: None, names, usage: Usage::Server, lifetime }
+    }
+
+    /// A leaf of the fleet. Only an agent's bears the name that hub Envoy sends user traffic to.
+    pub fn fleet(role: Role, lifetime: Duration) -> Self {
+        let (common_name, names, usage) = match &role {
+            Role::HubData => ("spokegate hub data", vec![], Usage::Client),
+            Role::HubControl => ("spokegate hub control", vec![], Usage::Both),
+            Role::HubPeer => ("spokegate hub peer", vec![], Usage::Both),
+            Role::Agent(cluster, id) => ("spokegate agent", vec![cluster.data_server_name(id)], Usage::Both),
+            Role::Join(..) => ("spokegate join", vec![], Usage::Both),
+        };
+        Self { common_name: common_name.into(), role: Some(role), names, usage, lifetime }
+    }
+
+    fn params(&self) -> Result<CertificateParams, IssueError> {
+        let mut params = named(&self.common_name);
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        if self.usage != Usage::Client {
+            params.insert_extended_key_usage(ExtendedKeyUsagePurpose::ServerAuth);
+        }
+        if self.usage != Usage::Server {
+            params.insert_extended_key_usage(ExtendedKeyUsagePurpose::ClientAuth);
+        }
+        for name in &self.names {
+            params.subject_alt_names.push(match name.parse() {
+                Ok(address) => SanType::IpAddress(address),
+                Err(_) => {
+                    DnsName::try_from(name.strip_prefix("*.").unwrap_or(name))
+                        .map_err(|_| IssueError::Name(name.clone()))?;
+                    SanType::DnsName(name.as_str().try_into()?)
+                }
+            });
+        }
+        if let Some(role) = &self.role {
+            params.subject_alt_names.push(SanType::URI(role.uri().try_into()?));
+        }
+        Ok(params)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Authority {
+    certificate: Certificate,
+    key: Key,
+}
+
+impl Authority {
+    /// A new root. Its subject is `name` and a part of its key's id, so that no two are alike.
+    pub fn generate(name: &str, now: SystemTime, lifetime: Duration) -> Result<Self, IssueError> {
+        let key = Key::generate()?;
+        let mut params = named(&format!("{name} {}", &key.public().id()[..8]));
+        as_ca(&mut params);
+        stamp(&mut params, now, now + lifetime);
+        Ok(Self { certificate: Certificate::from_der(params.self_signed(&*key.0)?.der())?, key })
+    }
+
+    /// The first certificate of `certificate_pem` is the CA, root or not.
+    pub fn from_pem(certificate_pem: &str, key_pem: &str) -> Result<Self, IssueError> {
+        let (certificate, key) = (Certificate::from_pem(certificate_pem)?, Key::from_pem(key_pem)?);
+        if !certificate.is_ca {
+            Err(IssueError::NotCa)
+        } else if certificate.public_key != key.public() {
+            Err(IssueError::Mismatch)
+        } else {
+            Ok(Self { certificate, key })
+        }
+    }
+
+    pub fn certificate(&self) -> &Certificate {
+        &self.certificate
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    pub fn issue(&self, leaf: &Leaf, key: &PublicKey, now: SystemTime) -> Result<Certificate, IssueError> {
+        self.sign(leaf.params()?, key, now, now + leaf.lifetime)
+    }
+
+    /// A leaf for a new key. The chain is the leaf alone.
+    pub fn issue_keyed(&self, leaf: &Leaf, now: SystemTime) -> Result<KeyedChain, IssueError> {
+        let key = Key::generate()?;
+        Ok(KeyedChain { chain_pem: self.issue(leaf, &key.public(), now)?.pem(), key_pem: key.pem() })
+    }
+
+    /// Vouches for another CA, so that those who trust only this one accept the other's leaves.
+    pub fn cross_sign(&self, other: &Certificate, now: SystemTime) -> Result<Certificate, IssueError> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(other.der()).map_err(|_| IssueError::Certificate)?;
+        let mut params = CertificateParams::default();
+        params.distinguished_name = subject(&parsed)?;
+        for extension in parsed.extensions() {
+            if let x509_parser::extensions::ParsedExtension::SubjectKeyIdentifier(id) = extension.parsed_extension() {
+                params.key_identifier_method = KeyIdMethod::PreSpecified(id.0.to_vec());
+            }
+        }
+        params.use_authority_key_identifier_extension = true;
+        as_ca(&mut params);
+        self.sign(params, &other.public_key, now, other.not_after)
+    }
+
+    fn sign(
+        &self,
+        mut params: CertificateParams,
+        key: &PublicKey,
+        now: SystemTime,
+        until: SystemTime,
+    ) -> Result<Certificate, IssueError> {
+        if now >= self.certificate.not_after {
+            return Err(IssueError::Expired);
+        }
+        stamp(&mut params, now, until.min(self.certificate.not_after));
+        let issuer = Issuer::from_ca_cert_der(self.certificate.der(), &*self.key.0)?;
+        Certificate::from_der(params.signed_by(&key.info()?, &issuer)?.der())
+    }
+}
+
+/// The subject in the string types that it came in, since chains are built by comparing bytes.
+fn subject(certificate: &x509_parser::certificate::X509Certificate<'_>) -> Result<DistinguishedName, IssueError> {
+    use rcgen::DnValue;
+    use x509_parser::asn1_rs::Tag;
+    let mut name = DistinguishedName::new();
+    for attribute in certificate.subject().iter_attributes() {
+        let oid: Vec<u64> = attribute.attr_type().iter().ok_or(IssueError::Certificate)?.collect();
+        let text = attribute.as_str().map_err(|_| IssueError::Certificate)?;
+        let value = match attribute.attr_value().tag() {
+            Tag::PrintableString => DnValue::PrintableString(text.try_into()?),
+            Tag::Ia5String => DnValue::Ia5String(text.try_into()?),
+            _ => DnValue::Utf8String(text.into()),
+        };
+        name.push(DnType::from_oid(&oid), value);
+    }
+    Ok(name)
+}
+
+fn named(common_name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.use_authority_key_identifier_extension = true;
+    params
+}
+
+fn as_ca(params: &mut CertificateParams) {
+    // No limit on the path: a cross-signed successor stands between a CA and its leaves.
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+}
+
+fn stamp(params: &mut CertificateParams, now: SystemTime, until: SystemTime) {
+    params.not_before = (now - BACKDATE).into();
+    params.not_after = until.into();
+    // rcgen would derive it from the key, which an agent keeps from one renewal to the next.
+    params.serial_number = Some(rand::random::<[u8; 16]>().to_vec().into());
+}

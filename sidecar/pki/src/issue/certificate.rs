@@ -1,0 +1,113 @@
+//! What a certificate says, and when to renew it.
+
+use std::{
+    fmt,
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
+
+use rustls::pki_types::{CertificateDer, pem::SectionKind};
+use sha2::{Digest, Sha256};
+use spokegate_policy::names::Role;
+use x509_parser::{extensions::GeneralName, parse_x509_certificate, time::ASN1Time};
+
+use super::{IssueError, PublicKey, blocks, to_pem};
+
+/// A certificate is valid from this long before it is made, for peers whose clocks are behind.
+pub(super) const BACKDATE: Duration = Duration::from_secs(60 * 60);
+
+/// One parsed certificate. Nothing here says that it is trusted.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Certificate {
+    der: CertificateDer<'static>,
+    pub not_before: SystemTime,
+    pub not_after: SystemTime,
+    pub public_key: PublicKey,
+    /// Whether it may sign certificates.
+    pub is_ca: bool,
+    /// Its one URI SAN, if that is a role of the fleet.
+    pub role: Option<Role>,
+    /// Its DNS names and IP addresses, in order.
+    pub names: Vec<String>,
+}
+
+impl Certificate {
+    pub fn from_der(der: &[u8]) -> Result<Self, IssueError> {
+        let (_, parsed) = parse_x509_certificate(der).map_err(|_| IssueError::Certificate)?;
+        let alternative = parsed.subject_alternative_name().map_err(|_| IssueError::Certificate)?;
+        let (mut uris, mut names) = (Vec::new(), Vec::new());
+        for name in alternative.iter().flat_map(|extension| &extension.value.general_names) {
+            match name {
+                GeneralName::URI(uri) => uris.push(*uri),
+                GeneralName::DNSName(name) => names.push((*name).to_owned()),
+                GeneralName::IPAddress(bytes) => names.extend(address(bytes).map(|ip| ip.to_string())),
+                _ => {}
+            }
+        }
+        let may_sign = parsed.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
+        let time = |time: ASN1Time| SystemTime::from(time.to_datetime());
+        Ok(Self {
+            der: der.to_vec().into(),
+            not_before: time(parsed.validity().not_before),
+            not_after: time(parsed.validity().not_after),
+            public_key: PublicKey(parsed.public_key().raw.to_vec()),
+            is_ca: parsed.is_ca() && may_sign,
+            role: if let [uri] = uris[..] { Role::from_uri(uri) } else { None },
+            names,
+        })
+    }
+
+    /// Every certificate of a PEM text, in order. There is at least one.
+    pub fn chain_from_pem(text: &str) -> Result<Vec<Self>, IssueError> {
+        let blocks = blocks(text).ok_or(IssueError::Certificate)?;
+        let certificates = blocks.iter().filter(|(kind, _)| *kind == SectionKind::Certificate);
+        let chain: Vec<Self> = certificates.map(|(_, der)| Self::from_der(der)).collect::<Result<_, _>>()?;
+        if chain.is_empty() { Err(IssueError::Certificate) } else { Ok(chain) }
+    }
+
+    /// The first certificate of a PEM text.
+    pub fn from_pem(text: &str) -> Result<Self, IssueError> {
+        Ok(Self::chain_from_pem(text)?.swap_remove(0))
+    }
+
+    pub fn der(&self) -> &CertificateDer<'static> {
+        &self.der
+    }
+
+    pub fn pem(&self) -> String {
+        to_pem("CERTIFICATE", &self.der)
+    }
+
+    /// Whether the key of `issuer` signed it. Dates and constraints are not looked at.
+    pub fn is_signed_by(&self, issuer: &Self) -> bool {
+        let (Ok((_, own)), Ok((_, issuer))) = (parse_x509_certificate(&self.der), parse_x509_certificate(&issuer.der))
+        else {
+            return false;
+        };
+        own.issuer().as_raw() == issuer.subject().as_raw() && own.verify_signature(Some(issuer.public_key())).is_ok()
+    }
+
+    /// When one of ours was made.
+    pub fn issued_at(&self) -> SystemTime {
+        (self.not_before + BACKDATE).min(self.not_after)
+    }
+
+    /// A moment between a half and two thirds of its life. The certificate itself fixes the jitter,
+    /// so every replica finds the same moment, and a fleet that joined at once does not renew at once.
+    pub fn renew_at(&self) -> SystemTime {
+        let digest = Sha256::digest(&self.der);
+        let jitter = f64::from(u16::from_be_bytes([digest[0], digest[1]])) / f64::from(u16::MAX);
+        let life = self.not_after.duration_since(self.issued_at()).unwrap_or_default();
+        self.issued_at() + life.mul_f64(0.5 + jitter / 6.0)
+    }
+}
+
+fn address(bytes: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}
+
+impl fmt::Debug for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Certificate({:?}, {:?}, {:?})", self.public_key, self.role, self.names)
+    }
+}
