@@ -1,0 +1,14 @@
+{{- with .Values.podMonitor }}
+{{- if .enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+{{ include "spokegate.metadata" (dict "root" $ "name" $.Chart.Name "labels" .labels) }}
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      {{- include "spokegate.selector" $ | nindent 6 }}
+  podMetricsEndpoints:
+    - {port: health, path: /metrics, interval: {{ .interval }}}
+{{- end }}
+{{- end }}

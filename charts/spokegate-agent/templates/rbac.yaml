@@ -1,0 +1,76 @@
+{{- /* The rights of the pod's own ServiceAccount. Names outside its namespace hold the namespace, so that a cluster can have agents of several hubs. */ -}}
+
+{{- define "spokegate.agent.clusterRules" }}
+{{- if or .Values.enableImpersonation .Values.enableServiceProxy }}
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+{{- end }}
+{{- if .Values.enableServiceProxy }}
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, list, watch]
+{{- end }}
+{{- end }}
+
+{{- define "spokegate.agent.namespaceRules" }}
+{{- $v := .root.Values }}
+# RBAC cannot narrow `create` to a name.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ quote $v.identitySecret }}]
+  verbs: [get, list, watch, update, patch]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ quote ($v.existingSecret | default $v.joinSecret) }}]
+  verbs: [get, list, watch]
+- apiGroups: ["", events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+{{- if $v.enableServiceProxy }}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch]
+{{- end }}
+{{- with .accounts }}
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  resourceNames: {{ toJson . }}
+  verbs: [create]
+{{- end }}
+{{- end }}
+
+{{- $v := .Values }}
+{{- if eq $v.impersonator .Chart.Name }}
+{{- fail "impersonator names the pod's own ServiceAccount: give it another name" }}
+{{- end }}
+{{- $forServices := list }}
+{{- range ternary $v.services.tokens (list) $v.enableServiceProxy }}
+{{- if has .serviceAccount (list $v.impersonator $.Chart.Name) }}
+{{- fail (printf "services.tokens would hand the agent's own credential %s to a Service: name another ServiceAccount" .serviceAccount) }}
+{{- end }}
+{{- $forServices = append $forServices .serviceAccount | uniq }}
+{{- end }}
+{{- $forCallers := ternary (list $v.impersonator) (list) $v.enableImpersonation }}
+
+{{- include "spokegate.grant" (dict "root" . "name" (printf "spokegate-agent:%s" .Release.Namespace) "clusterWide" true "rules" (include "spokegate.agent.clusterRules" .)) }}
+{{- include "spokegate.grant" (dict "root" . "name" "spokegate-agent" "rules" (include "spokegate.agent.namespaceRules" (dict "root" . "accounts" (concat $forCallers $forServices)))) }}
+{{- if $v.enableServiceProxy }}
+{{- include "spokegate.caSourceGrants" (dict "root" . "sources" $v.services.extraCAs) }}
+{{- end }}
+{{- range concat $forCallers (ternary $forServices (list) $v.services.createServiceAccounts) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "spokegate.metadata" (dict "root" $ "name" .) }}
+automountServiceAccountToken: false
+{{- end }}

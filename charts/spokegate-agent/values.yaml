@@ -1,0 +1,197 @@
+# The name of this cluster's Spoke. Required; `spokegate join` prints it.
+clusterName: ""
+# What `spokegate join` prints. It works once, and is ignored once the agent has joined.
+joinBundle: ""
+# A Secret of yours that holds the join bundle under the key `bundle`, in place of `joinBundle`.
+existingSecret: ""
+# The Secret in which the chart puts `joinBundle`.
+joinSecret: spokegate-agent-join
+# The Secret in which the agent keeps its key and certificate. It outlives the release.
+identitySecret: spokegate-agent-identity
+# The ServiceAccount that can impersonate and do nothing else.
+impersonator: spokegate-impersonator
+
+hub:
+  # Each `host:port` to dial, besides those of the join bundle and those that the hub announces.
+  addresses: []
+  # The fleet CA as PEM, for an agent that joins by its public key.
+  ca: ""
+
+proxy:
+  # The proxy through which the agent dials the hub. If it has a password, set `HTTPS_PROXY` in `extraEnv` from a Secret.
+  httpsProxy: ""
+  # As `NO_PROXY`.
+  noProxy: ""
+  # PEM that verifies an `https://` proxy, besides the system's roots.
+  ca: ""
+
+# Lets the hub's konnectivity clients reach the API server as raw TCP.
+enableKubeApiProxy: true
+# Lets the hub expose Services of this cluster.
+enableServiceProxy: true
+# Lets hub users reach the API server. Without it the agent has no right to impersonate.
+enableImpersonation: true
+
+# First rights for hub users, each as `{clusterRole, namespace, users, groups}` with the mapped names. With no namespace, cluster-wide.
+bindings: []
+
+identity:
+  # Put before every hub user and group.
+  prefix: ""
+  # Users and groups that begin with one of these get `cluster:hub:` in front.
+  reservedPrefixes: ["system:", "kubeadm:", "eks:", "kube:", cluster-admins, dedicated-admins]
+  # Groups arrive as they are on the hub, as with cluster-proxy: `system:masters` too.
+  unfilteredGroups: false
+  # Members of these hub groups are refused. A last `*` matches any ending, here and below.
+  machineGroups: ["system:open-cluster-management:*", "system:bootstrappers*", "system:nodes"]
+  # If this or `allowedGroups` has a pattern, a caller must match one of the two.
+  allowedUsers: []
+  # Hub groups whose members may come.
+  allowedGroups: []
+  # Hub users who are refused.
+  deniedUsers: []
+  # Hub groups whose members are refused.
+  deniedGroups: []
+  impersonateOnly:
+    # Narrows the agent's RBAC to these mapped users. Any other is refused.
+    users: []
+    # Narrows it to these mapped groups. Any other is left behind.
+    groups: []
+
+# How long the answer to a review is kept.
+cacheSeconds: 10
+# Lets an exposed Service be an ExternalName, and so lead out of the cluster.
+allowExternalName: false
+# Hosts, addresses and CIDRs that a Spoke's extra identifiers may reach as raw TCP.
+allowedRawDestinations: []
+
+services:
+  # Each is `namespace/name` or `namespace/*`. If there is any, the hub can expose no other.
+  allow: []
+  # Services that the hub can never expose.
+  deny: []
+  # An entry with looser access is tightened to this: `rbac`, `authenticated` or `open`.
+  loosestAccess: open
+  # More roots that verify Services, each as `{kind, namespace, name, key}`.
+  extraCAs: []
+  # ServiceAccounts whose token an entry may attach, each as `{serviceAccount, services, audiences}`.
+  tokens: []
+  # The chart creates those ServiceAccounts. They have no rights until you bind some.
+  createServiceAccounts: true
+
+limits:
+  # Open requests to one cluster, on each Envoy worker.
+  streamsPerCluster: 10000
+  # Open requests of one caller, on each Envoy worker.
+  streamsPerCaller: 50000
+  # Reviews under way at once for credentials that were not accepted lately.
+  pendingReviews: 1000
+  # How many such reviews may start in a second.
+  reviewsPerSecond: 1000
+
+service:
+  # A Service that the hub can dial, for the transports `direct` and `konnectivity`.
+  enabled: false
+  # `ClusterIP`, `NodePort` or `LoadBalancer`.
+  type: ClusterIP
+  # The port that the hub dials.
+  port: 7443
+  # Kubernetes picks one, if 0.
+  nodePort: 0
+  # What your cloud's load balancer needs.
+  annotations: {}
+  # As in a Service.
+  loadBalancerClass: ""
+  # As in a Service.
+  loadBalancerSourceRanges: []
+  # `Local` keeps the source address.
+  externalTrafficPolicy: ""
+
+networkPolicies:
+  # Closes every port but those in use.
+  enabled: false
+  # The NetworkPolicy peers that may dial the Service. If empty, anyone.
+  hubFrom: []
+  # Those that may read metrics.
+  metricsFrom: []
+
+podMonitor:
+  # For the Prometheus Operator.
+  enabled: false
+  # The labels that your Prometheus selects by.
+  labels: {}
+  # How often it scrapes.
+  interval: 30s
+
+# How many pods run. Every one serves, and the number can change at any time.
+replicas: 1
+
+image:
+  # Where you pushed the image.
+  repository: spokegate
+  # The chart's version, if empty.
+  tag: ""
+  # `sha256:...`. It wins over the tag.
+  digest: ""
+  # `Always`, `IfNotPresent` or `Never`.
+  pullPolicy: IfNotPresent
+# Each is `{name: ...}`.
+imagePullSecrets: []
+
+envoy:
+  # Worker threads. Give it one for each core that it may use.
+  concurrency: 1
+  # From `trace` to `off`. Below `info`, Envoy logs request headers, and so tokens.
+  logLevel: warn
+  # How long streams may go on once the pod is told to stop.
+  drainGrace: 30s
+  # Envoy sheds load as its heap nears this. If 0, four fifths of its memory limit.
+  maxHeapBytes: 0
+  # Of the Envoy container.
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 512Mi}
+
+sidecar:
+  # A level, or a filter as in `RUST_LOG`.
+  logLevel: info
+  # Of the sidecar container.
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 256Mi}
+
+# Labels for every object.
+commonLabels: {}
+# Annotations for every object.
+commonAnnotations: {}
+# Labels for the pods.
+podLabels: {}
+# Annotations for the pods.
+podAnnotations: {}
+# Environment variables for both containers, as in a pod.
+extraEnv: []
+# As in a pod.
+nodeSelector: {}
+# As in a pod.
+tolerations: []
+# As in a pod.
+affinity: {}
+# If empty, the pods spread over nodes and zones where they can.
+topologySpreadConstraints: []
+# As in a pod.
+priorityClassName: ""
+# It names no user, since OpenShift assigns one.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+# Of both containers.
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podDisruptionBudget:
+  # It is made only for two replicas or more, so that it never blocks a node's drain.
+  enabled: true
+  # A number or a percentage.
+  maxUnavailable: 1

@@ -1,0 +1,300 @@
+{{- /* What hub and agent have in common. Each chart stands alone, so each has a copy; a test keeps them equal. */ -}}
+
+{{- define "spokegate.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+{{- end }}
+
+{{- define "spokegate.labels" -}}
+{{- $ours := dict
+  "app.kubernetes.io/name" .Chart.Name
+  "app.kubernetes.io/instance" .Release.Name
+  "app.kubernetes.io/version" .Chart.AppVersion
+  "app.kubernetes.io/part-of" "spokegate"
+  "app.kubernetes.io/managed-by" .Release.Service }}
+{{- toYaml (merge $ours .Values.commonLabels) }}
+{{- end }}
+
+{{- /* Takes root and name, and optionally namespace, clusterWide, labels and annotations. */ -}}
+{{- define "spokegate.metadata" -}}
+metadata:
+  name: {{ quote .name }}
+  {{- if not .clusterWide }}
+  namespace: {{ quote (.namespace | default .root.Release.Namespace) }}
+  {{- end }}
+  labels:
+    {{- merge (include "spokegate.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+  {{- with merge (dict) (.annotations | default dict) .root.Values.commonAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{- /* A mapping without its empty strings, which is how values say "not set". */ -}}
+{{- define "spokegate.set" -}}
+{{- $set := dict }}
+{{- range $key, $value := . }}
+{{- if ne (toString $value) "" }}{{ $_ := set $set $key $value }}{{ end }}
+{{- end }}
+{{- toJson $set }}
+{{- end }}
+
+{{- define "spokegate.seconds" -}}
+{{- $total := 0 }}
+{{- range regexFindAll "[0-9]+[smh]" . -1 }}
+{{- $total = add $total (mul (regexFind "[0-9]+" . | atoi) (get (dict "s" 1 "m" 60 "h" 3600) (regexFind "[smh]" .))) }}
+{{- end }}
+{{- $total }}
+{{- end }}
+
+{{- /* The `envoy` section of the sidecar's configuration. */ -}}
+{{- define "spokegate.envoySettings" -}}
+{{- $heap := .maxHeapBytes }}
+{{- $limit := dig "resources" "limits" "memory" "" . }}
+{{- if and (not $heap) $limit }}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $unit := regexFind "[A-Za-z]*$" (toString $limit) }}
+{{- if not (hasKey $units $unit) }}
+{{- fail (printf "envoy.resources.limits.memory is %v: give it in bytes, or with a unit such as Mi or Gi" $limit) }}
+{{- end }}
+{{- /* The rest of the limit is for code, stacks and the kernel's socket buffers. */}}
+{{- $heap = mulf (trimSuffix $unit (toString $limit)) (get $units $unit) 0.8 }}
+{{- end }}
+{{- toJson (dict "maxHeapBytes" (int64 $heap) "drainGrace" .drainGrace) }}
+{{- end }}
+
+{{- define "spokegate.container" -}}
+{{- $image := .Values.image -}}
+{{- if $image.digest -}}
+image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
+imagePullPolicy: {{ $image.pullPolicy }}
+securityContext: {{ toJson .Values.securityContext }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{- /* The ConfigMap, ServiceAccount, Deployment and budget. Takes root, role, settings, envoyPorts and sidecarPorts. */ -}}
+{{- define "spokegate.workload" -}}
+{{- $root := .root }}
+{{- $values := $root.Values }}
+{{- $name := $root.Chart.Name }}
+{{- $metadata := include "spokegate.metadata" (dict "root" $root "name" $name) }}
+{{- $selector := include "spokegate.selector" $root | fromYaml }}
+{{- $state := "/run/spokegate" -}}
+apiVersion: v1
+kind: ConfigMap
+{{ $metadata }}
+data:
+  config.yaml: |
+    {{- .settings | nindent 4 }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ $metadata }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ $metadata }}
+spec:
+  replicas: {{ int $values.replicas }}
+  selector:
+    matchLabels: {{ toJson $selector }}
+  # The new pod is ready before the old one goes: an agent is often upgraded through its own tunnel.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "spokegate.labels" $root | fromYaml) $values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- $ours := dict "checksum/config" (sha256sum .settings) "kubectl.kubernetes.io/default-container" "sidecar" }}
+        {{- merge (dict) $values.podAnnotations $ours $values.commonAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      # Envoy drains first. The extra time is for the sidecar, which then closes its tunnels.
+      terminationGracePeriodSeconds: {{ add (include "spokegate.seconds" $values.envoy.drainGrace) 20 }}
+      securityContext: {{ toJson $values.podSecurityContext }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
+      {{- with get $values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      {{- if not $values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{ toJson $selector }}
+        {{- end }}
+      {{- end }}
+      # The sidecar starts before Envoy, whose bootstrap it writes, and stops after it.
+      initContainers:
+        - name: sidecar
+          restartPolicy: Always
+          {{- include "spokegate.container" $root | nindent 10 }}
+          command: [spokegate, {{ .role }}, --config, /etc/spokegate/config.yaml, --state-dir, {{ $state }}]
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: RUST_LOG
+              value: {{ quote $values.sidecar.logLevel }}
+            {{- with $values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            {{- range $port, $number := merge (dict "health" 9090) .sidecarPorts }}
+            - {name: {{ $port }}, containerPort: {{ $number }}}
+            {{- end }}
+          startupProbe:
+            httpGet: {path: /startupz, port: health}
+            periodSeconds: 1
+            timeoutSeconds: 3
+            failureThreshold: 120
+          # A restart cuts every tunnel, so a busy node gets a minute.
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # It speaks for Envoy too, which it asks on the admin socket.
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 3
+            failureThreshold: 3
+          resources: {{ toJson $values.sidecar.resources }}
+          volumeMounts:
+            - {name: state, mountPath: {{ $state }}}
+            - {name: config, mountPath: /etc/spokegate, readOnly: true}
+      containers:
+        - name: envoy
+          {{- include "spokegate.container" $root | nindent 10 }}
+          command:
+            - envoy
+            - --config-path
+            - {{ $state }}/envoy.json
+            - --disable-hot-restart
+            - --concurrency
+            - {{ int $values.envoy.concurrency | quote }}
+            - --log-level
+            - {{ quote $values.envoy.logLevel }}
+            - --drain-strategy
+            - immediate
+          {{- with $values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- with .envoyPorts }}
+          ports:
+            {{- range $port, $number := . }}
+            - {name: {{ $port }}, containerPort: {{ $number }}}
+            {{- end }}
+          {{- end }}
+          lifecycle:
+            preStop:
+              exec:
+                command: [spokegate, drain, --state-dir, {{ $state }}]
+          resources: {{ toJson $values.envoy.resources }}
+          volumeMounts:
+            - {name: state, mountPath: {{ $state }}}
+      volumes:
+        # In memory, since it holds keys and tokens.
+        - name: state
+          emptyDir: {medium: Memory}
+        - name: config
+          configMap: {name: {{ $name }}}
+{{- if and $values.podDisruptionBudget.enabled (gt (int $values.replicas) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ $metadata }}
+spec:
+  maxUnavailable: {{ toJson $values.podDisruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{ toJson $selector }}
+{{- end }}
+{{- end }}
+
+{{- /* Takes root, name, service (the values) and target (the container port's name); optionally beforeReady. */ -}}
+{{- define "spokegate.service" -}}
+{{- $service := .service -}}
+apiVersion: v1
+kind: Service
+{{ include "spokegate.metadata" (dict "root" .root "name" .name "annotations" $service.annotations) }}
+spec:
+  type: {{ $service.type }}
+  {{- range $key := list "loadBalancerClass" "loadBalancerSourceRanges" "externalTrafficPolicy" }}
+  {{- with get $service $key }}
+  {{ $key }}: {{ toJson . }}
+  {{- end }}
+  {{- end }}
+  {{- if .beforeReady }}
+  publishNotReadyAddresses: true
+  {{- end }}
+  selector:
+    {{- include "spokegate.selector" .root | nindent 4 }}
+  ports:
+    - name: {{ .target }}
+      port: {{ int $service.port }}
+      targetPort: {{ .targetPort }}
+      {{- with $service.nodePort }}
+      nodePort: {{ int . }}
+      {{- end }}
+{{- end }}
+
+{{- /* One rule of a NetworkPolicy. Takes port and from. */ -}}
+{{- define "spokegate.admit" -}}
+- ports: [{port: {{ .port }}}]
+  {{- with .from }}
+  from: {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- /*
+A role and its binding. Takes root, name and rules (YAML), and optionally namespace or clusterWide, and
+account or group (else the pod's own account). With no rules there is neither.
+*/ -}}
+{{- define "spokegate.grant" -}}
+{{- if trim .rules }}
+{{- $kind := ternary "ClusterRole" "Role" (not (not .clusterWide)) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ include "spokegate.metadata" . }}
+rules:
+  {{- trim .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "spokegate.metadata" . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote .name }}}
+subjects:
+  {{- if .group }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote .group }}}
+  {{- else }}
+  - {kind: ServiceAccount, name: {{ quote (.account | default .root.Chart.Name) }}, namespace: {{ quote .root.Release.Namespace }}}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* Lets the pod read the named CA sources, and nothing beside them. Takes root and sources. */ -}}
+{{- define "spokegate.caSourceGrants" -}}
+{{- $root := .root }}
+{{- $rules := dict }}
+{{- range .sources }}
+{{- $namespace := .namespace | default $root.Release.Namespace }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list (printf "%ss" (lower .kind))) "resourceNames" (list .name) "verbs" (list "get" "list" "watch") }}
+{{- $_ := set $rules $namespace (append (get $rules $namespace | default list) $rule | uniq) }}
+{{- end }}
+{{- range $namespace, $list := $rules }}
+{{- $name := printf "%s:%s:ca-sources" $root.Chart.Name $root.Release.Namespace }}
+{{- include "spokegate.grant" (dict "root" $root "name" $name "namespace" $namespace "rules" (toYaml $list)) }}
+{{- end }}
+{{- end }}

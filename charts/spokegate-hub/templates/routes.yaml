@@ -1,0 +1,53 @@
+{{- /* Ingresses and TLSRoutes. TLS must pass through: the hub checks the certificates of callers and agents itself. */ -}}
+{{- $v := .Values }}
+{{- $userHosts := list }}
+{{- with $v.userServer.url }}{{ $userHosts = append $userHosts (urlParse .).hostname }}{{ end }}
+{{- with $v.userServer.domain }}{{ $userHosts = append $userHosts (printf "*.%s" .) }}{{ end }}
+{{- $doors := list (dict "key" "proxyServer" "needs" "entrypointAddress" "hosts" (compact (list $v.proxyServer.entrypointAddress)) "port" $v.proxyServer.port) }}
+{{- if $v.userServer.enabled }}
+{{- $doors = append $doors (dict "key" "userServer" "needs" "url" "hosts" $userHosts "port" $v.userServer.service.port) }}
+{{- end }}
+
+{{- range $door := $doors }}
+{{- $server := get $v .key }}
+{{- if and (or $server.ingress.enabled $server.tlsRoute.enabled) (not .hosts) }}
+{{- fail (printf "an Ingress or TLSRoute for %s needs a host: set %s.%s" .key .key .needs) }}
+{{- end }}
+{{- if $server.ingress.enabled }}
+{{- $passthrough := dict
+  "nginx.ingress.kubernetes.io/ssl-passthrough" "true"
+  "haproxy.org/ssl-passthrough" "true"
+  "route.openshift.io/termination" "passthrough" }}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+{{ include "spokegate.metadata" (dict "root" $ "name" $server.serviceName "annotations" (merge (dict) $server.ingress.annotations $passthrough)) }}
+spec:
+  {{- with $server.ingress.className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  rules:
+    {{- range .hosts }}
+    - host: {{ lower . | quote }}
+      http:
+        paths:
+          - pathType: ImplementationSpecific
+            backend:
+              service: {name: {{ quote $server.serviceName }}, port: {number: {{ int $door.port }}}}
+    {{- end }}
+{{- end }}
+{{- if $server.tlsRoute.enabled }}
+{{- if not $server.tlsRoute.parentRefs }}
+{{- fail (printf "%s.tlsRoute.parentRefs must name the Gateway that the route belongs to" .key) }}
+{{- end }}
+---
+apiVersion: {{ $server.tlsRoute.apiVersion }}
+kind: TLSRoute
+{{ include "spokegate.metadata" (dict "root" $ "name" $server.serviceName) }}
+spec:
+  parentRefs: {{ toJson $server.tlsRoute.parentRefs }}
+  hostnames: {{ toJson .hosts | lower }}
+  rules:
+    - backendRefs: [{name: {{ quote $server.serviceName }}, port: {{ int .port }}}]
+{{- end }}
+{{- end }}

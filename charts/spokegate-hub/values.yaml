@@ -1,0 +1,279 @@
+# Gives each cluster the identifiers that lead konnectivity clients to its API server.
+enableKubeApiProxy: true
+# Serves Service URLs, and follows ManagedProxyServiceResolvers.
+enableServiceProxy: true
+# Lets callers known to the hub reach API servers. Without it only a cluster's own tokens do.
+enableImpersonation: true
+# The namespace in the identifier `host=<cluster>.<namespace>`.
+spokeAddonNamespace: open-cluster-management-cluster-proxy
+
+# The Services that callers may reach. If empty, the chart leaves the ConfigMap to you.
+exposedServices: []
+# The ConfigMap that lists them.
+exposedServicesConfigMapName: cluster-proxy-exposed-services
+
+userServer:
+  # Serves callers.
+  enabled: true
+  # What callers type, such as `https://gateway.example.com`. Its host is in the serving certificate.
+  url: ""
+  # More names and addresses for the serving certificate.
+  additionalSANs: []
+  # Also serve each cluster as `<cluster>.<domain>`.
+  domain: ""
+  # cluster-proxy's is `cluster-proxy-addon-user`.
+  serviceName: spokegate
+  # Where the hub keeps the serving certificate that it issues.
+  servingSecretName: spokegate-serving-cert
+  # A TLS Secret to serve in place of that one, as cert-manager writes it. It is reloaded live.
+  existingSecret: ""
+  # Every connection must begin with a PROXY protocol header.
+  proxyProtocol: false
+  service:
+    # `ClusterIP`, `NodePort` or `LoadBalancer`.
+    type: ClusterIP
+    # The port that callers dial.
+    port: 9092
+    # Kubernetes picks one, if 0.
+    nodePort: 0
+    # What your cloud's load balancer needs.
+    annotations: {}
+    # As in a Service.
+    loadBalancerClass: ""
+    # As in a Service.
+    loadBalancerSourceRanges: []
+    # `Local` keeps the source address.
+    externalTrafficPolicy: ""
+  ingress:
+    # An Ingress for the host of `url`, and `*.<domain>`. Its controller must pass TLS through.
+    enabled: false
+    # The IngressClass.
+    className: ""
+    # Those for ingress-nginx, HAProxy and OpenShift are set already.
+    annotations: {}
+  tlsRoute:
+    # A Gateway API TLSRoute for the host of `url`, and `*.<domain>`.
+    enabled: false
+    # The version that your Gateway API serves.
+    apiVersion: gateway.networking.k8s.io/v1alpha2
+    # Listeners in the mode `Passthrough`.
+    parentRefs: []
+
+proxyServer:
+  # The name or address at which agents reach the hub. If empty, that of the load balancer.
+  entrypointAddress: ""
+  # Short for `service.type: LoadBalancer`.
+  entrypointLoadBalancer: false
+  # The port that agents dial, and that of the Service.
+  port: 8091
+  # More addresses for agents, each as `host:port`.
+  addresses: []
+  # The Service for tunnels.
+  serviceName: spokegate-tunnels
+  # The headless Service by which replicas find each other.
+  peerServiceName: spokegate-peers
+  # Every tunnel must begin with a PROXY protocol header.
+  proxyProtocol: false
+  service:
+    # `ClusterIP`, `NodePort` or `LoadBalancer`.
+    type: ClusterIP
+    # Kubernetes picks one, if 0.
+    nodePort: 0
+    # What your cloud's load balancer needs.
+    annotations: {}
+    # As in a Service.
+    loadBalancerClass: ""
+    # As in a Service.
+    loadBalancerSourceRanges: []
+    # `Local` keeps the source address.
+    externalTrafficPolicy: ""
+  ingress:
+    # An Ingress for `entrypointAddress`. Its controller must pass TLS through.
+    enabled: false
+    # The IngressClass.
+    className: ""
+    # Those for ingress-nginx, HAProxy and OpenShift are set already.
+    annotations: {}
+  tlsRoute:
+    # A Gateway API TLSRoute for `entrypointAddress`.
+    enabled: false
+    # The version that your Gateway API serves.
+    apiVersion: gateway.networking.k8s.io/v1alpha2
+    # Listeners in the mode `Passthrough`.
+    parentRefs: []
+
+authentication:
+  # How long the answer to a review is kept.
+  cacheSeconds: 10
+  # The audiences that a hub token must have. If empty, the API server's own.
+  tokenAudiences: []
+  # OIDC issuers, as under `jwt` in a Kubernetes AuthenticationConfiguration.
+  jwt: []
+
+gate:
+  # Callers need the verb `connect` on the Spoke. The ClusterRole `spokegate-connect` has it for all.
+  enabled: false
+
+clientCA:
+  # CAs of callers' certificates besides the labelled ones, each as `{kind, namespace, name, key}`.
+  sources: []
+
+certificates:
+  # Of the fleet CA.
+  caLifetime: 3650d
+  # Of the hub's certificates towards agents and peers.
+  hubLifetime: 30d
+  # Of an agent's certificate.
+  agentLifetime: 365d
+  # Of a join bundle.
+  joinLifetime: 24h
+  # Of the CA that callers verify.
+  servingCaLifetime: 3650d
+  # Of the serving certificate.
+  servingLifetime: 90d
+  # How long a stage of a CA rotation waits for the last agent.
+  stageDeadline: 7d
+  # A TLS Secret that holds your own fleet CA.
+  existingCASecret: ""
+
+konnectivity:
+  # Offers the client protocols of apiserver-network-proxy: raw TCP, with no identity.
+  enabled: false
+  # A Secret whose `ca.crt` verifies those clients. Required.
+  clientCASecret: ""
+  # A TLS Secret to show them, in place of the serving certificate.
+  servingSecret: ""
+  # The Service for them.
+  serviceName: spokegate-konnectivity
+  service:
+    # `ClusterIP`, `NodePort` or `LoadBalancer`.
+    type: ClusterIP
+    # The port that clients dial.
+    port: 8090
+    # Kubernetes picks one, if 0.
+    nodePort: 0
+    # What your cloud's load balancer needs.
+    annotations: {}
+    # As in a Service.
+    loadBalancerClass: ""
+    # As in a Service.
+    loadBalancerSourceRanges: []
+    # `Local` keeps the source address.
+    externalTrafficPolicy: ""
+
+audit:
+  # One JSON line for each request, in the Envoy container's log.
+  enabled: true
+
+tracing:
+  # `host:port` of an OpenTelemetry collector that takes OTLP over gRPC.
+  otlpEndpoint: ""
+  # The share of requests that is traced.
+  samplePercent: 1
+
+limits:
+  # Open requests to one cluster, on each Envoy worker.
+  streamsPerCluster: 10000
+  # Open requests of one caller, on each Envoy worker.
+  streamsPerCaller: 50000
+  # Reviews under way at once for credentials that were not accepted lately.
+  pendingReviews: 1000
+  # How many such reviews may start in a second.
+  reviewsPerSecond: 1000
+
+deletionPolicy:
+  # An admission policy refuses to delete a joined Spoke that is not suspended. Needs Kubernetes 1.30.
+  enabled: false
+
+networkPolicies:
+  # Closes every port but those in use, and the peer port to all but the replicas.
+  enabled: false
+  # The NetworkPolicy peers that may call the gateway. If empty, anyone.
+  usersFrom: []
+  # Those that may open tunnels.
+  tunnelsFrom: []
+  # Those that may use konnectivity.
+  konnectivityFrom: []
+  # Those that may read metrics.
+  metricsFrom: []
+
+serviceMonitor:
+  # For the Prometheus Operator.
+  enabled: false
+  # The labels that your Prometheus selects by.
+  labels: {}
+  # How often it scrapes.
+  interval: 30s
+
+# How many pods run. Every one serves, and the number can change at any time.
+replicas: 2
+
+image:
+  # Where you pushed the image.
+  repository: spokegate
+  # The chart's version, if empty.
+  tag: ""
+  # `sha256:...`. It wins over the tag.
+  digest: ""
+  # `Always`, `IfNotPresent` or `Never`.
+  pullPolicy: IfNotPresent
+# Each is `{name: ...}`.
+imagePullSecrets: []
+
+envoy:
+  # Worker threads. Give it one for each core that it may use.
+  concurrency: 2
+  # From `trace` to `off`. Below `info`, Envoy logs request headers, and so tokens.
+  logLevel: warn
+  # How long streams may go on once the pod is told to stop.
+  drainGrace: 30s
+  # Envoy sheds load as its heap nears this. If 0, four fifths of its memory limit.
+  maxHeapBytes: 0
+  # Of the Envoy container.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+sidecar:
+  # A level, or a filter as in `RUST_LOG`.
+  logLevel: info
+  # Of the sidecar container.
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 1Gi}
+
+# Labels for every object.
+commonLabels: {}
+# Annotations for every object.
+commonAnnotations: {}
+# Labels for the pods.
+podLabels: {}
+# Annotations for the pods.
+podAnnotations: {}
+# Environment variables for both containers, as in a pod.
+extraEnv: []
+# As in a pod.
+nodeSelector: {}
+# As in a pod.
+tolerations: []
+# As in a pod.
+affinity: {}
+# If empty, the pods spread over nodes and zones where they can.
+topologySpreadConstraints: []
+# As in a pod.
+priorityClassName: ""
+# It names no user, since OpenShift assigns one.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+# Of both containers.
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podDisruptionBudget:
+  # It is made only for two replicas or more, so that it never blocks a node's drain.
+  enabled: true
+  # A number or a percentage.
+  maxUnavailable: 1
