@@ -1,1 +1,3 @@
 //! Who belongs to the fleet: Spokes, enrolment, control and the fleet CA.
+
+pub mod spoke;
