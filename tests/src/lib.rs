@@ -1,1 +1,38 @@
 //! A real fleet on loopback, for the demo, the tests and the benchmark.
+//!
+//! etcd, kube-apiserver, Envoy, Helm and kubectl are the real programs. The harness stands in only
+//! for kubelet, kube-controller-manager and a cloud's load balancer. Start at [`Fleet::builder`].
+
+mod api_server;
+mod authority;
+mod background;
+mod balancer;
+mod chart;
+mod client;
+mod fleet;
+mod pod;
+mod process;
+mod reaper;
+mod recorder;
+mod release;
+mod sandbox;
+mod tool;
+pub mod tools;
+mod wait;
+
+pub use api_server::{ApiOptions, ApiServer, Etcd, kubeconfig};
+pub use authority::{Authority, Credential};
+pub use background::Task;
+pub use balancer::Balancer;
+pub use chart::{Chart, Manifests};
+pub use client::{Answer, Body, ByteStream, Call, Client, Connection, Streaming, Upgraded, echoes, full, streamed};
+pub use fleet::{Builder, Cluster, Fleet, SPOKES, SharedFleet};
+pub use nix::sys::signal::Signal;
+pub use pod::{Addresses, Pod, envoy};
+pub use process::Process;
+pub use reaper::command;
+pub use recorder::{Recorder, Seen};
+pub use release::Release;
+pub use sandbox::Sandbox;
+pub use tool::{Output, Running, Tool};
+pub use wait::{PATIENCE, eventually, eventually_within, in_time};

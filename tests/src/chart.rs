@@ -1,0 +1,85 @@
+//! What a chart renders. The fleet takes its CRDs, RBAC and settings from here, so they cannot drift.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::{Tool, tools};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chart {
+    Hub,
+    Agent,
+}
+
+impl Chart {
+    /// The subcommand of `spokegate` that its pods run.
+    pub(crate) fn role(self) -> &'static str {
+        match self {
+            Self::Hub => "hub",
+            Self::Agent => "agent",
+        }
+    }
+
+    pub async fn render(self, namespace: &str, values: &Value) -> Result<Manifests> {
+        let name = format!("spokegate-{}", self.role());
+        let path = tools::root().join("charts").join(&name);
+        let helm = Tool::new(tools::pinned("helm")?).stdin(values.to_string());
+        let args = ["template", &name, &path.to_string_lossy(), "--namespace", namespace, "--include-crds", "-f", "-"];
+        let objects = serde_saphyr::from_multiple::<Value>(&helm.run(args).await?)?;
+        Ok(Manifests { name, objects: objects.into_iter().filter(Value::is_object).collect() })
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Manifests {
+    name: String,
+    pub objects: Vec<Value>,
+}
+
+impl Manifests {
+    fn own(&self, kind: &str, pointer: &str) -> Option<&Value> {
+        let is_it = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == self.name;
+        self.objects.iter().find(is_it)?.pointer(pointer)
+    }
+
+    fn text(&self, kind: &str, pointer: &str) -> Result<&str> {
+        let text = self.own(kind, pointer).and_then(Value::as_str);
+        text.with_context(|| format!("the chart renders no {kind} {} with {pointer}", self.name))
+    }
+
+    /// The sidecar's configuration file.
+    pub fn config(&self) -> Result<&str> {
+        self.text("ConfigMap", "/data/config.yaml")
+    }
+
+    pub(crate) fn settings(&self) -> Result<Value> {
+        Ok(serde_saphyr::from_str(self.config()?)?)
+    }
+
+    pub(crate) fn service_account(&self) -> Result<&str> {
+        self.text("Deployment", "/spec/template/spec/serviceAccountName")
+    }
+
+    /// The sidecar's environment, as far as the chart spells it out.
+    pub(crate) fn env(&self) -> Vec<(&str, &str)> {
+        let variables = self.own("Deployment", "/spec/template/spec/initContainers/0/env").and_then(Value::as_array);
+        variables.into_iter().flatten().filter_map(|each| each["name"].as_str().zip(each["value"].as_str())).collect()
+    }
+}
+
+/// Lays `changes` over `values` as Helm does. A null takes a value back to the chart's default.
+pub(crate) fn merge(values: &mut Value, changes: Value) {
+    match (values, changes) {
+        (Value::Object(values), Value::Object(changes)) => {
+            for (key, change) in changes {
+                if change.is_null() {
+                    values.remove(&key);
+                } else {
+                    merge(values.entry(key).or_insert(Value::Null), change);
+                }
+            }
+        }
+        (_, Value::Null) => {}
+        (value, change) => *value = change,
+    }
+}

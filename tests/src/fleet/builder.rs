@@ -1,0 +1,127 @@
+//! The choices that shape a fleet.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use crate::{ApiOptions, Fleet, chart::merge};
+
+#[derive(Clone)]
+pub struct Builder {
+    pub(super) name: Option<String>,
+    pub(super) clusters: usize,
+    /// `None` is one replica with no load balancer.
+    pub(super) hub_replicas: Option<usize>,
+    pub(super) agent_replicas: usize,
+    pub(super) workers: usize,
+    pub(super) hub_values: Value,
+    pub(super) agent_values: Value,
+    pub(super) sites: BTreeMap<String, Site>,
+}
+
+/// The choices for `hub`, or for one managed cluster.
+#[derive(Clone, Default)]
+pub(super) struct Site {
+    pub api: ApiOptions,
+    pub agent_values: Value,
+    pub spoke_spec: Option<Value>,
+    pub recorded: bool,
+}
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        let builder = Self {
+            name: None,
+            clusters: 1,
+            hub_replicas: None,
+            agent_replicas: 1,
+            workers: 1,
+            hub_values: json!({}),
+            // How a process on loopback becomes a Service.
+            agent_values: json!({"allowExternalName": true}),
+            sites: BTreeMap::new(),
+        };
+        builder.user("hub", "alice", &["dev", "ops"])
+    }
+
+    /// The name of its folder in `.run/logs`.
+    pub fn name(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// They are named `cluster1`, `cluster2` and so on.
+    pub fn clusters(self, clusters: usize) -> Self {
+        Self { clusters, ..self }
+    }
+
+    /// Puts load balancers before the hub, even for one replica, so that more can be added.
+    pub fn hub_replicas(self, replicas: usize) -> Self {
+        Self { hub_replicas: Some(replicas), ..self }
+    }
+
+    pub fn agent_replicas(self, agent_replicas: usize) -> Self {
+        Self { agent_replicas, ..self }
+    }
+
+    /// Of each Envoy.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
+    }
+
+    pub fn hub_values(mut self, values: Value) -> Self {
+        merge(&mut self.hub_values, values);
+        self
+    }
+
+    pub fn agent_values(mut self, values: Value) -> Self {
+        merge(&mut self.agent_values, values);
+        self
+    }
+
+    pub fn agent_values_for(self, cluster: &str, values: Value) -> Self {
+        self.change(cluster, |site| merge(&mut site.agent_values, values))
+    }
+
+    pub fn spoke_spec(self, cluster: &str, spec: Value) -> Self {
+        self.change(cluster, |site| site.spoke_spec = Some(spec))
+    }
+
+    /// More flags for the kube-apiserver of `hub` or of a cluster.
+    pub fn api_flags(self, site: &str, flags: &[impl AsRef<str>]) -> Self {
+        self.change(site, |site| site.api.flags.extend(flags.iter().map(|flag| flag.as_ref().into())))
+    }
+
+    /// A user with a static token, on `hub` or on a cluster.
+    pub fn user(self, site: &str, name: &str, groups: &[&str]) -> Self {
+        self.change(site, |site| drop(site.api.users.insert(name.into(), groups.iter().map(|&g| g.into()).collect())))
+    }
+
+    /// The cluster's agent reaches its API server through a [`crate::Recorder`].
+    pub fn record_api(self, cluster: &str) -> Self {
+        self.change(cluster, |site| site.recorded = true)
+    }
+
+    fn change(mut self, site: &str, change: impl FnOnce(&mut Site)) -> Self {
+        change(self.sites.entry(site.into()).or_default());
+        self
+    }
+
+    pub(super) fn site(&self, name: &str) -> Site {
+        self.sites.get(name).cloned().unwrap_or_default()
+    }
+
+    /// Starts everything, and returns when every cluster answers through the gateway.
+    pub async fn start(self) -> Result<Fleet> {
+        let fleet = self.start_api_servers().await?;
+        fleet.install_hub().await?;
+        try_join_all(fleet.clusters().iter().map(|cluster| fleet.join(&cluster.name))).await?;
+        Ok(fleet)
+    }
+
+    /// Installs no chart: [`Fleet::install_hub`] and [`Fleet::join`] do.
+    pub async fn start_api_servers(self) -> Result<Fleet> {
+        Fleet::launch(self).await
+    }
+}

@@ -1,0 +1,166 @@
+//! A sidecar and its Envoy, started and stopped in the order that kubelet keeps.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use anyhow::{Result, ensure};
+
+use crate::{Chart, Client, Process, Sandbox, Tool, tools};
+
+/// Where a pod listens. An agent uses only `envoy` and `health`, and a hub all but `envoy`.
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    pub users: SocketAddr,
+    pub tunnels: SocketAddr,
+    pub peers: SocketAddr,
+    pub konnectivity: SocketAddr,
+    pub envoy: SocketAddr,
+    pub health: SocketAddr,
+}
+
+impl Addresses {
+    pub(crate) fn claim(sandbox: &Sandbox) -> Result<Self> {
+        let free = || sandbox.free_address();
+        Ok(Self {
+            users: free()?,
+            tunnels: free()?,
+            peers: free()?,
+            konnectivity: free()?,
+            envoy: free()?,
+            health: free()?,
+        })
+    }
+}
+
+pub(crate) struct PodSpec<'a> {
+    pub name: String,
+    pub chart: Chart,
+    pub config: &'a Path,
+    pub kubeconfig: &'a Path,
+    pub addresses: Addresses,
+    pub workers: usize,
+}
+
+pub struct Pod {
+    pub name: String,
+    pub envoy: Process,
+    pub sidecar: Process,
+    pub state_dir: PathBuf,
+    pub addresses: Addresses,
+    terminating: AtomicBool,
+}
+
+impl Pod {
+    pub(crate) fn new(sandbox: &Sandbox, spec: PodSpec) -> Result<Self> {
+        let PodSpec { name, addresses, .. } = spec;
+        // Not named for the pod, whose name may be too long for the path of a socket.
+        let state_dir = sandbox.path(&addresses.health.port().to_string());
+        // A copy, since Envoy reads it again at each change, and a build may replace it meanwhile.
+        let wasm = sandbox.file(&format!("{name}.wasm"), fs::read(tools::wasm()?)?)?;
+        let mut args = vec![
+            spec.chart.role().into(),
+            format!("--config={}", spec.config.display()),
+            format!("--state-dir={}", state_dir.display()),
+            format!("--wasm={}", wasm.display()),
+            format!("--kubeconfig={}", spec.kubeconfig.display()),
+            format!("--health-address={}", addresses.health),
+        ];
+        match spec.chart {
+            Chart::Hub => args.extend([
+                format!("--users-address={}", addresses.users),
+                format!("--tunnels-address={}", addresses.tunnels),
+                format!("--peers-address={}", addresses.peers),
+                format!("--konnectivity-address={}", addresses.konnectivity),
+            ]),
+            Chart::Agent => args.push(format!("--envoy-address={}", addresses.envoy)),
+        }
+        let sidecar = sandbox.process(&format!("{name}-sidecar"), &tools::spokegate()?, args);
+        sidecar.set_env("POD_NAME", &name);
+        let envoy = envoy(sandbox, &format!("{name}-envoy"), &state_dir.join("envoy.json"), spec.workers)?;
+        Ok(Self { name, envoy, sidecar, state_dir, addresses, terminating: AtomicBool::new(false) })
+    }
+
+    /// Starts it as a new pod, with an empty state directory. It need not be ready on return.
+    pub async fn start(&self) -> Result<()> {
+        ensure!(!self.envoy.is_running() && !self.sidecar.is_running(), "{} is running already", self.name);
+        let _ = fs::remove_dir_all(&self.state_dir);
+        fs::create_dir_all(&self.state_dir)?;
+        self.terminating.store(false, Ordering::Relaxed);
+        self.sidecar.start()?;
+        self.sidecar.wait_for("has started", || self.probe("/startupz")).await?;
+        self.envoy.start()
+    }
+
+    /// Envoy's preStop hook.
+    pub async fn drain(&self) -> Result<()> {
+        self.terminating.store(true, Ordering::Relaxed);
+        Tool::new(tools::spokegate()?).run(["drain", "--state-dir", &self.state_dir.to_string_lossy()]).await.map(drop)
+    }
+
+    /// As when the pod is deleted.
+    pub async fn stop(&self) -> Result<()> {
+        if self.envoy.is_running() {
+            self.drain().await?;
+            self.envoy.terminate().await?;
+        }
+        if self.sidecar.is_running() {
+            let status = self.sidecar.terminate().await?;
+            ensure!(status.success(), "{} ended with {status} on SIGTERM", self.sidecar.name());
+        }
+        Ok(())
+    }
+
+    /// `kill -9` of both.
+    pub fn kill(&self) {
+        self.envoy.kill();
+        self.sidecar.kill();
+    }
+
+    /// Stops it if it runs, starts it, and waits until it is ready.
+    pub async fn restart(&self) -> Result<()> {
+        self.stop().await?;
+        self.start().await?;
+        self.wait_until_ready().await
+    }
+
+    pub(crate) fn is_terminating(&self) -> bool {
+        self.terminating.load(Ordering::Relaxed)
+    }
+
+    /// The error gives the sidecar's reasons.
+    pub async fn readiness(&self) -> Result<()> {
+        self.probe("/readyz").await.map(drop)
+    }
+
+    pub async fn wait_until_ready(&self) -> Result<()> {
+        tokio::select! {
+            ready = self.sidecar.wait_for("is ready", || self.readiness()) => ready,
+            ended = self.envoy.failure() => Err(ended),
+        }
+    }
+
+    pub async fn metrics(&self) -> Result<String> {
+        self.probe("/metrics").await
+    }
+
+    /// A page of Envoy's admin interface, such as `/stats`.
+    pub async fn envoy_admin(&self, target: &str) -> Result<String> {
+        Ok(Client::unix(self.state_dir.join("admin.sock")).get(target).send().await?.success()?.text())
+    }
+
+    async fn probe(&self, path: &str) -> Result<String> {
+        Ok(Client::plain(self.addresses.health).get(path).send().await?.success()?.text())
+    }
+}
+
+/// An Envoy with the flags that the charts give it, not started yet.
+pub fn envoy(sandbox: &Sandbox, name: &str, bootstrap: &Path, workers: usize) -> Result<Process> {
+    // Access logs are flushed every 10 s by default, which a test would have to sit out.
+    let flags = "--disable-hot-restart --log-level warn --drain-strategy immediate --file-flush-interval-msec 200";
+    let own = ["-c".into(), bootstrap.display().to_string(), "--concurrency".into(), workers.to_string()];
+    Ok(sandbox.process(name, &tools::envoy()?, own.into_iter().chain(flags.split(' ').map(String::from))))
+}

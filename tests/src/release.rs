@@ -1,0 +1,180 @@
+//! One chart installed on one API server: its objects are applied, and its pods run as processes.
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use crate::{Addresses, ApiServer, Chart, Manifests, Pod, Sandbox, api_server::kubeconfig, chart::merge, pod::PodSpec};
+
+pub(crate) struct ReleaseSpec {
+    /// Its pods are `<name>-0`, `<name>-1` and so on.
+    pub name: String,
+    pub chart: Chart,
+    pub api: Arc<ApiServer>,
+    /// Where its pods reach the API server.
+    pub api_address: SocketAddr,
+    pub namespace: String,
+    pub values: Value,
+    pub replicas: usize,
+    pub workers: usize,
+}
+
+pub struct Release {
+    pub namespace: String,
+    /// The sidecars' own: that of the chart's ServiceAccount, with its token in `token_file`.
+    pub kubeconfig: PathBuf,
+    pub token_file: PathBuf,
+    /// Where the first pod listens, known before there is one.
+    pub first_addresses: Addresses,
+    state: Mutex<State>,
+    spec: ReleaseSpec,
+    sandbox: Arc<Sandbox>,
+}
+
+#[derive(Default)]
+struct State {
+    pods: Vec<Arc<Pod>>,
+    pods_made: usize,
+    values: Value,
+    manifests: Manifests,
+    /// What an upgrade deletes if it is no longer rendered.
+    prunable: Vec<String>,
+}
+
+impl Release {
+    pub(crate) fn new(sandbox: Arc<Sandbox>, spec: ReleaseSpec) -> Result<Self> {
+        let token_file = sandbox.path(&format!("{}.token", spec.name));
+        let config = kubeconfig(&spec.name, spec.api_address, &spec.api.ca_file, json!({"tokenFile": token_file}));
+        Ok(Self {
+            namespace: spec.namespace.clone(),
+            kubeconfig: sandbox.file(&format!("{}.kubeconfig", spec.name), config)?,
+            token_file,
+            first_addresses: Addresses::claim(&sandbox)?,
+            state: Mutex::new(State { values: spec.values.clone(), ..State::default() }),
+            spec,
+            sandbox,
+        })
+    }
+
+    pub fn values(&self) -> Value {
+        self.state.lock().unwrap().values.clone()
+    }
+
+    pub fn manifests(&self) -> Manifests {
+        self.state.lock().unwrap().manifests.clone()
+    }
+
+    /// Lays `changes` over the values without rendering them.
+    pub(crate) fn preset(&self, changes: Value) {
+        merge(&mut self.state.lock().unwrap().values, changes);
+    }
+
+    /// Lays `changes` over the values, renders the chart and applies it. Pods see it at their next start.
+    pub async fn configure(&self, changes: Value) -> Result<()> {
+        let (api, name) = (&self.spec.api, &self.spec.name);
+        let mut values = self.values();
+        merge(&mut values, changes);
+        let manifests = self.spec.chart.render(&self.namespace, &values).await?;
+
+        api.create_namespace(&self.namespace).await?;
+        let mut prunable = Vec::new();
+        for object in &manifests.objects {
+            let path = api.path_of(object, &self.namespace).await?;
+            api.apply_at(&path, object).await?;
+            if object["metadata"]["annotations"]["helm.sh/resource-policy"] != "keep" {
+                prunable.push(path);
+            }
+        }
+        let before = std::mem::replace(&mut self.state.lock().unwrap().prunable, prunable.clone());
+        for path in before.iter().filter(|path| !prunable.contains(path)) {
+            api.delete(path).await?;
+        }
+
+        self.sandbox.file(&format!("{name}.yaml"), manifests.config()?)?;
+        self.set_token(&api.service_account_token(&self.namespace, manifests.service_account()?, &[]).await?)?;
+        let mut state = self.state.lock().unwrap();
+        for pod in &state.pods {
+            state.manifests.env().into_iter().for_each(|(name, _)| pod.sidecar.remove_env(name));
+            manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, value));
+        }
+        (state.values, state.manifests) = (values, manifests);
+        Ok(())
+    }
+
+    /// Replaces the sidecars' token, as kubelet does.
+    pub fn set_token(&self, token: &str) -> Result<()> {
+        self.sandbox.file(&format!("{}.token", self.spec.name), token).map(drop)
+    }
+
+    /// Configures, and replaces any pods by new starts, which need not become ready.
+    pub async fn install(&self, changes: Value) -> Result<()> {
+        self.configure(changes).await?;
+        while self.pods().len() < self.spec.replicas {
+            self.new_pod()?;
+        }
+        let start = |pod: Arc<Pod>| async move {
+            pod.kill();
+            pod.start().await
+        };
+        try_join_all(self.pods().into_iter().map(start)).await.map(drop)
+    }
+
+    /// Configures, and restarts the pods one by one, each until it is ready.
+    pub async fn upgrade(&self, changes: Value) -> Result<()> {
+        self.configure(changes).await?;
+        for pod in self.pods() {
+            pod.restart().await?;
+        }
+        Ok(())
+    }
+
+    pub fn pods(&self) -> Vec<Arc<Pod>> {
+        self.state.lock().unwrap().pods.clone()
+    }
+
+    pub fn pod(&self, index: usize) -> Arc<Pod> {
+        self.pods()[index].clone()
+    }
+
+    /// One more replica, ready on return.
+    pub async fn add_pod(&self) -> Result<Arc<Pod>> {
+        let pod = self.new_pod()?;
+        pod.start().await?;
+        pod.wait_until_ready().await?;
+        Ok(pod)
+    }
+
+    /// Stops a replica gracefully, and forgets it.
+    pub async fn remove_pod(&self, pod: &Pod) -> Result<()> {
+        pod.stop().await?;
+        self.state.lock().unwrap().pods.retain(|each| each.name != pod.name);
+        Ok(())
+    }
+
+    pub async fn wait_until_ready(&self) -> Result<()> {
+        try_join_all(self.pods().iter().map(|pod| pod.wait_until_ready())).await.map(drop)
+    }
+
+    fn new_pod(&self) -> Result<Arc<Pod>> {
+        let mut state = self.state.lock().unwrap();
+        let spec = PodSpec {
+            name: format!("{}-{}", self.spec.name, state.pods_made),
+            chart: self.spec.chart,
+            config: &self.sandbox.path(&format!("{}.yaml", self.spec.name)),
+            kubeconfig: &self.kubeconfig,
+            addresses: if state.pods_made == 0 { self.first_addresses } else { Addresses::claim(&self.sandbox)? },
+            workers: self.spec.workers,
+        };
+        let pod = Arc::new(Pod::new(&self.sandbox, spec)?);
+        state.manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, value));
+        state.pods_made += 1;
+        state.pods.push(pod.clone());
+        Ok(pod)
+    }
+}

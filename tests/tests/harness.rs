@@ -1,0 +1,75 @@
+//! The promises of the harness that no other test would notice breaking.
+
+use std::{collections::BTreeSet, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use nix::{sys::signal::kill, unistd::Pid};
+use spokegate_tests::*;
+
+const VICTIM: &str = "SPOKEGATE_TEST_VICTIM";
+
+/// Runs again in a process of its own, which plays the test that is killed.
+#[tokio::test]
+async fn nothing_outlives_a_test_that_is_killed() -> Result<()> {
+    if std::env::var_os(VICTIM).is_some() {
+        let sandbox = Sandbox::new(Some("harness-victim"))?;
+        // From a thread that ends, as that of a shared fleet does.
+        let start = || sandbox.spawn("sleep", Path::new("sleep"), ["600"]);
+        let child = std::thread::scope(|scope| scope.spawn(start).join().unwrap())?;
+        child.signal(Signal::SIGSTOP)?;
+        println!("\nstarted {} {} {}", std::process::id(), child.pid().unwrap(), sandbox.file("key", "")?.display());
+        return std::future::pending().await;
+    }
+    for signal in [Signal::SIGKILL, Signal::SIGINT] {
+        let this_test = Tool::new(std::env::current_exe()?).env(VICTIM, "1").env("SPOKEGATE_RUN_DIR", tools::run_dir());
+        let mut victim = this_test.spawn(["nothing_outlives", "--nocapture"])?;
+        let line = loop {
+            if let Some(line) = victim.next_line().await?.strip_prefix("started ") {
+                break line.to_owned();
+            }
+        };
+        let [test, child, file] = line.split(' ').collect::<Vec<_>>().try_into().ok().context("three words")?;
+        assert!(is_alive(child) && Path::new(file).exists());
+
+        kill(Pid::from_raw(test.parse()?), signal)?;
+        let all_gone = || async {
+            ensure!(!is_alive(child), "its child runs");
+            ensure!(!Path::new(file).exists(), "its files are there");
+            Ok(())
+        };
+        eventually(&format!("{signal} leaves nothing"), all_gone).await?;
+    }
+    Ok(())
+}
+
+fn is_alive(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[test]
+fn two_fleets_never_get_the_same_port() -> Result<()> {
+    let sandboxes = [Sandbox::new(None)?, Sandbox::new(None)?];
+    // Enough that mere chance would give a port twice.
+    let addresses = sandboxes.iter().cycle().take(600).map(Sandbox::free_address).collect::<Result<BTreeSet<_>>>()?;
+    assert_eq!(addresses.len(), 600);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_recorder_sees_what_each_kind_of_call_sent() -> Result<()> {
+    let authority = Authority::new("services")?;
+    let recorder = Recorder::https(&authority.server(&["127.0.0.1"])?)?;
+    let balancer = Balancer::start("127.0.0.1:0".parse()?)?;
+    balancer.set_backends(vec![recorder.address]);
+    let client = Client::tls(balancer.address, &authority.pem);
+
+    assert_eq!(client.post("/one/..//%2f?a=%").body("four").send().await?.ok()?["bodyLength"], 4);
+    client.http2().token("secret").get("/two").send().await?.ok()?;
+    client.raw(b"GET /three HTTP/1.1\r\nhost: x\r\nodd: \xff\r\n\r\n").await?.ok()?;
+    echoes(&mut client.post("/four").upgrade("SPDY/3.1").await?).await?;
+
+    let targets: Vec<String> = recorder.requests().into_iter().map(|seen| seen.target).collect();
+    assert_eq!(targets, ["/one/..//%2f?a=%", "/two", "/three", "/four"]);
+    assert!(recorder.saw("secret") && !recorder.saw("other"));
+    Ok(())
+}
