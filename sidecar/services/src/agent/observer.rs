@@ -1,0 +1,87 @@
+//! Follows one Service: its object, its EndpointSlices, and the DNS names that they hold.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
+use kube::{Api, Client, runtime::watcher};
+use tokio::sync::mpsc;
+
+use super::{backend::Observed, network};
+use crate::{
+    directive::ServiceName,
+    mirror::{Snapshot, mirror, named},
+};
+
+/// How long cluster DNS lets its answers be kept.
+const DNS_REFRESH: Duration = Duration::from_secs(30);
+/// A name with no address is asked for sooner, since its Service is down meanwhile.
+const DNS_RETRY: Duration = Duration::from_secs(3);
+
+/// What is known of a Service, or why the agent cannot read it.
+pub(super) type Observation = Result<Arc<Observed>, String>;
+
+pub(super) struct Observer {
+    pub client: Client,
+    pub name: ServiceName,
+    /// Without it no name is looked up, as none would be dialled.
+    pub allow_external_name: bool,
+    /// Envoy spreads requests over all endpoints, so it must get none of a family that the pod lacks.
+    pub prefer_ipv6: bool,
+    pub observations: mpsc::Sender<(ServiceName, Observation)>,
+}
+
+impl Observer {
+    pub async fn run(self) {
+        let ServiceName { namespace, service } = &self.name;
+        let of_service = watcher::Config::default().labels(&format!("kubernetes.io/service-name={service}"));
+        let mut service_changes = pin!(mirror(Api::namespaced(self.client.clone(), namespace), named(service)));
+        let mut slice_changes = pin!(mirror(Api::namespaced(self.client.clone(), namespace), of_service));
+        let mut services: Option<Snapshot<Service>> = None;
+        let mut slices: Option<Snapshot<EndpointSlice>> = None;
+        let mut last = Arc::new(Observed::default());
+        loop {
+            let names = last.dns_names().len();
+            let pause = if last.addresses.len() < names { DNS_RETRY } else { DNS_REFRESH };
+            tokio::select! {
+                Some(found) = service_changes.next() => services = Some(found),
+                Some(found) = slice_changes.next() => slices = Some(found),
+                () = tokio::time::sleep(pause), if names > 0 && self.allow_external_name => {}
+                else => return,
+            }
+            let observation = match (&services, &slices) {
+                (Some(Err(error)), _) | (_, Some(Err(error))) => Err(error.clone()),
+                (Some(Ok(services)), Some(Ok(slices))) => {
+                    let service = services.first().map(|service| Service::clone(service));
+                    let slices = slices.iter().map(|slice| EndpointSlice::clone(slice)).collect();
+                    last = Arc::new(self.locate(Observed { service, slices, ..Observed::default() }, &last).await);
+                    Ok(last.clone())
+                }
+                _ => continue,
+            };
+            if self.observations.send((self.name.clone(), observation)).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn locate(&self, mut observed: Observed, last: &Observed) -> Observed {
+        let names = observed.dns_names().into_iter().filter(|_| self.allow_external_name).map(str::to_owned);
+        for name in names.collect::<Vec<_>>() {
+            let mut addresses = network::addresses_of(&name).await.unwrap_or_else(|error| {
+                tracing::debug!(service = %self.name, name, error, "cannot look up a name; keeping its last addresses");
+                last.addresses.get(&name).cloned().unwrap_or_default()
+            });
+            if addresses.iter().any(|address| address.is_ipv6() == self.prefer_ipv6) {
+                addresses.retain(|address| address.is_ipv6() == self.prefer_ipv6);
+            }
+            if !addresses.is_empty() {
+                observed.addresses.insert(name, addresses);
+            }
+        }
+        // Any port will do for one that is not listed: only the addresses matter here.
+        let reached = observed.ports(Some(1)).into_iter().flat_map(|port| port.reaches).map(|socket| socket.ip());
+        observed.local = reached.filter(|address| network::is_local(*address)).collect();
+        observed
+    }
+}

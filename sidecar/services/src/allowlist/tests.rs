@@ -1,0 +1,161 @@
+use k8s_openapi::ByteString;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+
+const CLEAN: &str = "\
+- namespace: monitoring
+  service: prometheus
+  port: 9090
+  protocol: http
+  methods: [GET, POST]
+  pathPrefixes: [/api/v1]
+- namespace: apps
+  service: web
+  access: open
+  trustedUI: true
+";
+
+fn read_text(text: &str) -> Allowlist {
+    read(&ConfigMap { data: Some([("services".into(), text.into())].into()), ..Default::default() })
+}
+
+fn services(list: &Allowlist) -> Vec<&str> {
+    list.entries.iter().map(|entry| entry.service.as_str()).collect()
+}
+
+fn only_entry(text: &str) -> Value {
+    let list = read_text(text);
+    assert_eq!(list.problems, []);
+    json!(list.entries[0])
+}
+
+#[test]
+fn every_field_is_read() {
+    let prometheus = json!({
+        "namespace": "monitoring", "service": "prometheus", "port": 9090, "protocol": "http", "access": "rbac",
+        "methods": ["GET", "POST"], "pathPrefixes": ["/api/v1"],
+    });
+    let web = json!({"namespace": "apps", "service": "web", "access": "open", "trustedUI": true});
+    assert_eq!(json!(read_text(CLEAN).entries), json!([prometheus, web]));
+}
+
+#[test]
+fn the_list_reads_the_same_however_it_was_saved() {
+    let indented: String = CLEAN.lines().map(|line| format!("    {line}  \n\n")).collect();
+    for text in [
+        format!("\u{feff}{CLEAN}"),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.trim_end().into(),
+        format!("# Services\n---\n{}...\n", CLEAN.replace('\n', " # why\n")),
+        CLEAN.replace("- namespace: apps", "---\n- namespace: apps"),
+        CLEAN.replace("9090", "\"9090\"").replace("true", "yes"),
+        CLEAN.replace("http", "HTTP").replace("open", "Open").replace("GET, POST", "post, get").replace("v1", "v1/"),
+        CLEAN.replace("namespace", "Namespace").replace("trustedUI", "trustedUi").replace("[/api/v1]", "/api/v1"),
+        CLEAN.replace("web\n", "web\n  port: \"\"\n  protocol:\n  pathPrefixes: [/, /a]\n"),
+        format!("{CLEAN}{CLEAN}"),
+        indented,
+        serde_json::to_string_pretty(&read_text(CLEAN).entries).unwrap(),
+    ] {
+        assert_eq!(read_text(&text), read_text(CLEAN), "{text}");
+    }
+}
+
+#[test]
+fn a_list_that_kubectl_stored_as_binary_reads_the_same() {
+    let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{CLEAN}").encode_utf16().flat_map(unit).collect();
+    for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), [b"# caf\xe9\n", CLEAN.as_bytes()].concat()] {
+        let binary_data = Some([("services".into(), ByteString(bytes))].into());
+        assert_eq!(read(&ConfigMap { binary_data, ..Default::default() }), read_text(CLEAN));
+    }
+}
+
+#[test]
+fn an_empty_key_exposes_nothing_and_is_no_problem() {
+    for text in ["", "\n", "[]", "null", "# none yet\n", "---\n"] {
+        assert_eq!(read_text(text), Allowlist::default(), "{text:?}");
+    }
+}
+
+#[test]
+fn names_that_look_like_other_values_stay_names() {
+    for name in ["no", "007", "123", "true", "1-2", "0x10", "0o7", "0b1"] {
+        assert_eq!(only_entry(&format!("- {{namespace: {name}, service: a}}"))["namespace"], name);
+    }
+}
+
+#[test]
+fn a_bad_entry_is_reported_by_position_and_costs_no_other() {
+    for (bad, cause) in [
+        ("service: b", "namespace and service are both required"),
+        ("just text", "an entry is a map"),
+        ("{namespace: N, service: b}", "lower-case"),
+        ("{namespace: n, service: \"*\"}", "one name"),
+        ("{namespace: n, service: b, prot: http}", "\"prot\" is not a field"),
+        ("{namespace: n, service: b, clusterSet: prod}", "is not a field"),
+        ("{namespace: n, service: b, port: 0}", "1 to 65535"),
+        ("{namespace: n, service: b, port: 65536}", "1 to 65535"),
+        ("{namespace: n, service: b, port: [80, 81]}", "one value"),
+        ("{namespace: n, service: b, port: 80, Port: 81}", "twice"),
+        ("{namespace: n, service: b, protocol: tcp}", "http, https"),
+        ("{namespace: n, service: b, access: }", "no value"),
+        ("{namespace: n, service: b, methods: []}", "is empty"),
+        ("{namespace: n, service: b, methods: \"GET, POST\"}", "list of HTTP methods"),
+        ("{namespace: n, service: b, pathPrefixes: [/a/../b]}", "paths such as"),
+        ("{namespace: n, service: b, pathPrefixes: [\"/a/*\"]}", "no wildcard"),
+        ("{namespace: n, service: b, pathPrefixes: [\"\"]}", "paths such as"),
+        ("{namespace: n, service: b, ca: nonsense}", "PEM"),
+        ("{namespace: n, service: b, serviceAccount: a, access: open}", "lend its token"),
+        ("{namespace: default, service: kubernetes}", "API server"),
+        ("namespace: \"n\n  service: b", "not valid YAML"),
+        ("namespace: n\n\tservice: b", "not valid YAML"),
+        ("namespace: n\n  service: b\n  namespace: m\n  service: d", "not valid YAML"),
+        ("namespace: n\n  service: b\nmethods: [GET]", "not valid YAML"),
+        ("namespace: n\n  service: b\n  port: .inf", ""),
+    ] {
+        let list =
+            read_text(&format!("# list\n- {{namespace: n, service: a}}\n- {bad}\n- {{namespace: n, service: c}}"));
+        assert_eq!((services(&list), list.problems.len()), (vec!["a", "c"], 1), "{bad}: {list:?}");
+        let message = list.problems[0].to_string();
+        assert!(message.starts_with("key \"services\", entry 2 (line 3)") && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn an_anchor_outlives_a_syntax_error_between_it_and_its_use() {
+    let list = read_text("- &base {namespace: n, service: a}\n- {broken\n- {<<: *base, service: c}\n");
+    assert_eq!(services(&list), ["a", "c"]);
+}
+
+#[test]
+fn a_key_that_holds_no_list_costs_no_other_key() {
+    let data = [("a", "exposedServices:\n- {namespace: n, service: hidden}"), ("b", CLEAN), ("c", "[{namespace: n")];
+    let data = Some(data.into_iter().map(|(key, text)| (key.into(), text.into())).collect());
+    let list = read(&ConfigMap { data, ..Default::default() });
+    assert_eq!(services(&list), ["prometheus", "web"]);
+    assert_eq!(list.problems.iter().filter(|problem| problem.reason.contains("must hold a YAML list")).count(), 2);
+}
+
+#[test]
+fn entries_past_the_limit_are_left_out_with_one_report() {
+    let list = read_text(&(0..1_500).map(|n| format!("- {{namespace: n, service: s{n}}}\n")).collect::<String>());
+    assert_eq!((list.entries.len(), list.problems.len(), list.problems[0].entry), (MOST_ENTRIES, 1, MOST_ENTRIES + 1));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn no_text_in_one_entry_changes_the_others(noise in "([a-z:&*!|>'\"#%@`,?\\[\\]{} \t-]|\n  ){0,24}") {
+        let text = format!("- namespace: n\n  service: a\n- {noise}\n- namespace: n\n  service: c\n");
+        let list = read_text(&text);
+        prop_assert_eq!(services(&list), ["a", "c"], "{:?}", list);
+    }
+
+    #[test]
+    fn any_bytes_are_read_without_a_panic_and_expose_nothing(bytes in prop::collection::vec(any::<u8>(), 0..64)) {
+        prop_assert_eq!(read_text(&decode(&bytes)).entries, []);
+    }
+}

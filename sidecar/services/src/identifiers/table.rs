@@ -1,0 +1,177 @@
+//! Which Spoke holds which identifier, and so where a konnectivity dial goes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use spokegate_policy::names::ClusterName;
+use spokegate_settings::HubSettings;
+
+use super::{Identifier, Identifiers};
+use crate::{Directive, Exposure, directive::ServiceName};
+
+/// The port at which cluster-proxy's clients dial the service-proxy host.
+const ENVOY_PORT: u16 = 7443;
+/// Far more than a cluster has networks, and few enough to compare each with all the fleet's.
+const MOST_EXTRAS: usize = 100;
+
+/// What a Spoke brings to the table.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim<'a> {
+    pub cluster: &'a ClusterName,
+    /// When the Spoke was created, in Unix seconds.
+    pub created: i64,
+    pub cluster_set: Option<&'a str>,
+    /// The extra identifiers of its spec.
+    pub extra: &'a str,
+    /// The identifiers in its status. Whoever holds one keeps it, even against an older Spoke.
+    pub held: &'a str,
+}
+
+/// How a dial goes on from the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leg {
+    Envoy,
+    Raw,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Purpose {
+    Envoy,
+    ApiServer,
+    Service(ServiceName),
+    Extra,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Row {
+    cluster_set: Option<String>,
+    identifiers: Identifiers,
+    problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IdentifierTable {
+    exposure: Exposure,
+    rows: BTreeMap<ClusterName, Row>,
+    owners: BTreeMap<Identifier, (ClusterName, Purpose)>,
+    /// The addresses and CIDRs among `owners`, which can overlap without being equal.
+    networks: Vec<(IpNet, Identifier)>,
+}
+
+impl IdentifierTable {
+    pub fn derive<'a>(
+        settings: &HubSettings,
+        exposure: &Exposure,
+        claims: impl IntoIterator<Item = Claim<'a>>,
+    ) -> Self {
+        let mut table = Self { exposure: exposure.clone(), ..Self::default() };
+        let mut queue = Vec::new();
+        for claim in claims {
+            let (wanted, problems) = wanted(settings, exposure, &claim);
+            let held: BTreeSet<_> = Identifiers::read_each(claim.held).flatten().collect();
+            let identifiers = wanted.iter().map(|(identifier, _)| identifier.clone()).collect();
+            let row = Row { cluster_set: claim.cluster_set.map(Into::into), identifiers, problems };
+            table.rows.insert(claim.cluster.clone(), row);
+            queue.extend(wanted.into_iter().map(|(identifier, purpose)| {
+                // A host that holds the hash of a cluster's name is that cluster's, whoever came first.
+                let hashed = matches!(purpose, Purpose::Envoy | Purpose::Service(_));
+                let rank = (!hashed, !held.contains(&identifier), purpose == Purpose::Extra, claim.created);
+                (rank, claim.cluster, identifier, purpose)
+            }));
+        }
+        queue.sort_by_key(|(rank, cluster, ..)| (*rank, *cluster));
+        for (_, cluster, identifier, purpose) in queue {
+            table.grant(cluster, identifier, purpose);
+        }
+        table
+    }
+
+    fn grant(&mut self, cluster: &ClusterName, identifier: Identifier, purpose: Purpose) {
+        let network = match identifier {
+            Identifier::Address(address) => Some(IpNet::from(address)),
+            Identifier::Cidr(net) => Some(net),
+            _ => None,
+        };
+        let overlapping = network.iter().flat_map(|ours| {
+            self.networks.iter().filter(move |(theirs, _)| ours.contains(theirs) || theirs.contains(ours))
+        });
+        let rival = std::iter::once(&identifier)
+            .chain(overlapping.map(|(_, theirs)| theirs))
+            .find_map(|theirs| self.owners.get(theirs).filter(|(owner, _)| owner != cluster).map(|o| (theirs, &o.0)));
+        let Some((theirs, owner)) = rival else {
+            self.networks.extend(network.map(|net| (net, identifier.clone())));
+            self.owners.entry(identifier).or_insert((cluster.clone(), purpose));
+            return;
+        };
+        if let Some(row) = self.rows.get_mut(cluster) {
+            row.problems.push(format!("{identifier} is left out: Spoke {owner} holds {theirs}; remove one of the two"));
+            row.identifiers.0.retain(|ours| *ours != identifier);
+        }
+    }
+
+    pub fn identifiers(&self, cluster: &ClusterName) -> Option<&Identifiers> {
+        self.rows.get(cluster).map(|row| &row.identifiers)
+    }
+
+    /// Why identifiers that the Spoke claims are left out.
+    pub fn problems(&self, cluster: &ClusterName) -> &[String] {
+        self.rows.get(cluster).map_or(&[], |row| &row.problems)
+    }
+
+    /// What the Spoke's agent is told.
+    pub fn directive(&self, cluster: &ClusterName) -> Directive {
+        let mut directive = Directive::default();
+        let Some(row) = self.rows.get(cluster) else { return directive };
+        directive.expose(self.exposure.on(row.cluster_set.as_deref()));
+        for identifier in row.identifiers.iter() {
+            match (identifier, self.owners.get(identifier).map(|(_, purpose)| purpose)) {
+                (Identifier::Host(host), Some(Purpose::ApiServer)) => directive.api_server_hosts.push(host.clone()),
+                (Identifier::Host(host), Some(Purpose::Service(service))) => {
+                    directive.service_hosts.insert(host.clone(), service.clone());
+                }
+                (_, Some(Purpose::Extra)) => directive.extra_identifiers.push(identifier.to_string()),
+                _ => {}
+            }
+        }
+        directive
+    }
+
+    /// Where a dial goes: by its exact host, else by a CIDR, else by the default route.
+    pub fn lookup(&self, host: &str, port: u16) -> Option<(&ClusterName, Leg)> {
+        let host = Identifier::of_host(host)?;
+        let by_network = || self.networks.iter().map(|(_, net)| net).find(|net| net.covers(&host));
+        let (cluster, purpose) =
+            self.owners.get(&host).or_else(|| self.owners.get(by_network().unwrap_or(&Identifier::DefaultRoute)))?;
+        match purpose {
+            Purpose::Envoy => (port == ENVOY_PORT).then_some((cluster, Leg::Envoy)),
+            _ => Some((cluster, Leg::Raw)),
+        }
+    }
+}
+
+/// The Spoke's identifiers if no other stood in its way, in cluster-proxy's order.
+fn wanted(settings: &HubSettings, exposure: &Exposure, claim: &Claim) -> (Vec<(Identifier, Purpose)>, Vec<String>) {
+    let cluster = claim.cluster;
+    let mut hosts = vec![(cluster.service_proxy_host(), Purpose::Envoy)];
+    if settings.enable_kube_api_proxy {
+        hosts.push((cluster.to_string(), Purpose::ApiServer));
+        hosts.push((format!("{cluster}.{}", settings.spoke_addon_namespace), Purpose::ApiServer));
+    }
+    for entry in exposure.on(claim.cluster_set).filter(|entry| entry.cluster_set.is_some()) {
+        hosts.push((cluster.resolver_host(&entry.namespace, &entry.service), Purpose::Service(entry.into())));
+    }
+    let mut wanted: Vec<_> = hosts.into_iter().map(|(host, purpose)| (Identifier::Host(host), purpose)).collect();
+    let mut problems = Vec::new();
+    let mut extras = Identifiers::read_each(claim.extra);
+    for extra in extras.by_ref().take(MOST_EXTRAS) {
+        match extra {
+            Ok(identifier) if wanted.iter().any(|(known, _)| *known == identifier) => {}
+            Ok(identifier) => wanted.push((identifier, Purpose::Extra)),
+            Err(error) => problems.push(error.to_string()),
+        }
+    }
+    if extras.next().is_some() {
+        problems.push(format!("only the first {MOST_EXTRAS} extra identifiers count; join addresses into CIDRs"));
+    }
+    (wanted, problems)
+}

@@ -1,0 +1,177 @@
+use proptest::prelude::*;
+use spokegate_policy::{config::ExposedService, names::ClusterName};
+use spokegate_settings::HubSettings;
+
+use super::*;
+use crate::Exposure;
+
+const LOOPBACK: &str = "host=cluster-64edaa3fb9310e98cdb183cddbf156d9964a05c017fa7f8e.open-cluster-management.proxy\
+                        &host=loopback&host=loopback.open-cluster-management-cluster-proxy";
+
+fn name(text: &str) -> ClusterName {
+    text.parse().unwrap()
+}
+
+/// Each Spoke is its name, its extra identifiers and those it holds. The first is the oldest.
+fn table(spokes: &[(&str, &str, &str)]) -> IdentifierTable {
+    let names: Vec<_> = spokes.iter().map(|spoke| name(spoke.0)).collect();
+    let claims = (spokes.iter().zip(&names).zip(0..)).map(|(((_, extra, held), cluster), created)| Claim {
+        cluster,
+        created,
+        cluster_set: None,
+        extra,
+        held,
+    });
+    IdentifierTable::derive(&HubSettings::default(), &Exposure::default(), claims)
+}
+
+fn owner<'a>(table: &'a IdentifierTable, host: &str) -> Option<&'a str> {
+    table.lookup(host, 443).map(|(cluster, _)| cluster.as_str())
+}
+
+#[test]
+fn a_cluster_gets_the_identifiers_that_cluster_proxy_gives_it() {
+    let table = table(&[("loopback", "", "")]);
+    assert_eq!(table.identifiers(&name("loopback")).unwrap().to_string(), LOOPBACK);
+    let envoy = name("loopback").service_proxy_host();
+    assert_eq!(table.lookup(&envoy, 7443), Some((&name("loopback"), Leg::Envoy)));
+    assert_eq!(table.lookup(&envoy, 9090), None);
+    assert_eq!(table.lookup("Loopback.", 443), Some((&name("loopback"), Leg::Raw)));
+    assert_eq!(table.lookup("other", 443), None);
+}
+
+#[test]
+fn toggles_and_resolvers_shape_the_identifiers() {
+    let resolver = |service: &str, set: &str| ExposedService {
+        namespace: "apps".into(),
+        service: service.into(),
+        cluster_set: (!set.is_empty()).then(|| set.into()),
+        ..Default::default()
+    };
+    let services =
+        vec![resolver("listed", ""), resolver("all", "global"), resolver("in", "prod"), resolver("out", "test")];
+    let settings = HubSettings { enable_kube_api_proxy: false, ..Default::default() };
+    let cluster = &name("one");
+    let claim = Claim { cluster, created: 0, cluster_set: Some("prod"), extra: "", held: "" };
+    let table = IdentifierTable::derive(&settings, &Exposure { services }, [claim]);
+
+    let hosts =
+        [cluster.service_proxy_host(), cluster.resolver_host("apps", "all"), cluster.resolver_host("apps", "in")];
+    assert_eq!(table.identifiers(cluster), Some(&hosts.into_iter().map(Identifier::Host).collect()));
+    let directive = table.directive(cluster);
+    assert_eq!(directive.services.iter().map(|entry| &entry["service"]).collect::<Vec<_>>(), ["listed", "all", "in"]);
+    assert_eq!((directive.api_server_hosts.len(), directive.service_hosts.len()), (0, 2));
+}
+
+#[test]
+fn every_spelling_of_an_identifier_reads_the_same() {
+    let query =
+        "host=DB.Example.&&cidr=10.1.2.3%2F8&\n ipv6=::ffff:10.0.0.1&host=10.0.0.1&default-route=false&uid=a+b\n";
+    let identifiers: Identifiers = query.parse().unwrap();
+    assert_eq!(identifiers.to_string(), "host=db.example&cidr=10.0.0.0/8&ipv4=10.0.0.1&uid=a+b");
+}
+
+#[test]
+fn a_malformed_identifier_is_reported_and_costs_no_other() {
+    for bad in ["hots=a", "host=", "host=a:80", "ipv4=::1", "ipv6=1.2.3.4", "cidr=10.0.0.0/33", "default-route=2", "db"]
+    {
+        assert!(bad.parse::<Identifiers>().is_err(), "{bad}");
+        let table = table(&[("one", &format!("{bad}&host=db"), "")]);
+        assert_eq!((table.problems(&name("one")).len(), owner(&table, "db")), (1, Some("one")), "{bad}");
+    }
+}
+
+#[test]
+fn of_two_claims_the_later_is_reported_and_left_out() {
+    for (first, second, host) in [
+        ("host=db", "host=DB", "db"),
+        ("cidr=10.0.0.0/8", "cidr=10.1.0.0/16", "10.1.0.1"),
+        ("cidr=10.0.0.0/8", "ipv4=10.1.0.1", "10.1.0.1"),
+        ("ipv4=10.1.0.1", "cidr=10.0.0.0/8", "10.1.0.1"),
+        ("default-route=true", "default-route=1", "anything"),
+        ("", "host=old", "old"),
+    ] {
+        let table = table(&[("old", first, ""), ("new", second, "")]);
+        assert_eq!(owner(&table, host), Some("old"), "{second}");
+        assert!(table.problems(&name("old")).is_empty());
+        assert!(table.problems(&name("new"))[0].contains("Spoke old holds"), "{second}");
+        assert_eq!(table.identifiers(&name("new")).unwrap().iter().count(), 3);
+        assert!(table.directive(&name("new")).extra_identifiers.is_empty());
+    }
+}
+
+#[test]
+fn editing_an_older_spoke_takes_no_route_from_its_holder() {
+    let table = table(&[("old", "host=db", ""), ("new", "host=db", "host=db")]);
+    assert_eq!(owner(&table, "db"), Some("new"));
+    assert_eq!(table.problems(&name("old")).len(), 1);
+}
+
+#[test]
+fn no_spoke_can_take_the_envoy_host_of_another() {
+    let host = name("new").service_proxy_host();
+    let claim = format!("host={host}");
+    assert_eq!(
+        table(&[("old", &claim, &claim), ("new", "", "")]).lookup(&host, 7443),
+        Some((&name("new"), Leg::Envoy))
+    );
+}
+
+#[test]
+fn the_default_route_takes_only_what_nothing_else_matches() {
+    let table = table(&[("one", "default-route=true", ""), ("two", "cidr=fd00::/8&uid=db", "")]);
+    assert_eq!(
+        ["two", "fd00::1", "db", "10.0.0.1"].map(|host| owner(&table, host).unwrap()),
+        ["two", "two", "one", "one"]
+    );
+    assert_eq!(owner(&table, "no host"), None);
+}
+
+#[test]
+fn extra_identifiers_past_the_limit_are_reported() {
+    let extra: String = (0..5_000).map(|n| format!("host=h{n}&")).collect();
+    let table = table(&[("one", &extra, "")]);
+    assert_eq!((owner(&table, "h99"), owner(&table, "h100")), (Some("one"), None));
+    assert!(table.problems(&name("one"))[0].contains("first 100"));
+}
+
+fn identifier() -> impl Strategy<Value = Identifier> {
+    prop_oneof![
+        "[a-c]{1,2}(\\.[a-z][a-z0-9]{0,3})?".prop_map(Identifier::Host),
+        any::<IpAddr>().prop_map(|address| Identifier::Address(address.to_canonical())),
+        (any::<IpAddr>(), 0..=32u8)
+            .prop_map(|(address, bits)| Identifier::Cidr(IpNet::new(address, bits).unwrap().trunc())),
+        ".{1,20}".prop_map(Identifier::Uid),
+        Just(Identifier::DefaultRoute),
+    ]
+}
+
+fn identifiers() -> impl Strategy<Value = Identifiers> {
+    prop::collection::vec(identifier(), 0..6).prop_map(Identifiers::from_iter)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn what_is_printed_reads_back(identifiers in identifiers()) {
+        prop_assert_eq!(identifiers.to_string().parse(), Ok(identifiers));
+    }
+
+    #[test]
+    fn any_text_is_refused_or_has_one_spelling(query in "((host|ipv4|cidr|uid|default-route|.)=?[a-cA0-2.:/%+ é]{0,9}&?){0,3}") {
+        if let Ok(identifiers) = query.parse::<Identifiers>() {
+            prop_assert_eq!(identifiers.to_string().parse(), Ok(identifiers));
+        }
+    }
+
+    #[test]
+    fn a_later_spoke_changes_nothing_for_an_earlier(old in identifiers(), new in identifiers()) {
+        let (old, new) = (old.to_string(), new.to_string());
+        let alone = table(&[("old", &old, "")]);
+        let both = table(&[("old", &old, ""), ("new", &new, "")]);
+        prop_assert_eq!(alone.identifiers(&name("old")), both.identifiers(&name("old")));
+        let held = both.identifiers(&name("old")).unwrap();
+        prop_assert!(both.identifiers(&name("new")).unwrap().iter().all(|theirs| held.iter().all(|ours| ours != theirs)));
+    }
+}

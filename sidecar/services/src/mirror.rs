@@ -1,0 +1,57 @@
+//! Keeps a copy of the objects that a watch selects.
+
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
+
+use futures::{Stream, StreamExt};
+use kube::{
+    Api, Resource, ResourceExt,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event},
+    },
+};
+use serde::de::DeserializeOwned;
+
+/// Every selected object in order of name, or why they have never been listed.
+pub(crate) type Snapshot<K> = Result<Vec<Arc<K>>, String>;
+
+/// A snapshot after each change. Once there has been one, failures leave it in force.
+pub(crate) fn mirror<K>(api: Api<K>, selection: watcher::Config) -> impl Stream<Item = Snapshot<K>> + Send
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+{
+    let mut objects = BTreeMap::new();
+    let mut listed = false;
+    watcher::watcher(api, selection).default_backoff().filter_map(move |event| {
+        let complete = match event {
+            Ok(event) => apply(&mut objects, event),
+            // A kind whose CRD is not installed has no objects.
+            Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
+                objects.clear();
+                true
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot watch {}; trying again", K::plural(&()));
+                return std::future::ready((!listed).then(|| Err(error.to_string())));
+            }
+        };
+        listed |= complete;
+        std::future::ready(complete.then(|| Ok(objects.values().cloned().collect())))
+    })
+}
+
+/// Whether `objects` is complete afterwards, rather than in the middle of a listing.
+fn apply<K: Resource>(objects: &mut BTreeMap<String, Arc<K>>, event: Event<K>) -> bool {
+    let complete = !matches!(event, Event::Init | Event::InitApply(_));
+    match event {
+        Event::Init => objects.clear(),
+        Event::InitApply(object) | Event::Apply(object) => drop(objects.insert(object.name_any(), Arc::new(object))),
+        Event::Delete(object) => drop(objects.remove(&object.name_any())),
+        Event::InitDone => {}
+    }
+    complete
+}
+
+pub(crate) fn named(name: &str) -> watcher::Config {
+    watcher::Config::default().fields(&format!("metadata.name={name}"))
+}
