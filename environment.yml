@@ -2,6 +2,7 @@
 name: spokegate
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - rust=1.96.0
   - rust-std-wasm32-unknown-unknown=1.96.0
@@ -12,5 +13,8 @@ dependencies:
   - etcd=3.4.16
   - shellcheck=0.11.0
   - binaryen=121
+  - cargo-deny=0.19.0
+  - prometheus=2.34.0
+  - wrk=4.2.0
   - python=3.12
   - pip

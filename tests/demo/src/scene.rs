@@ -1,0 +1,134 @@
+//! What the demo holds: a hub, two clusters, a Prometheus in the first, and the user's variables.
+
+use std::{fs, io::Write, os::unix::fs::symlink, path::PathBuf, time::Duration};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use spokegate_tests::{Fleet, Process, Release, tools};
+
+/// Below a cluster's URL.
+pub const PROMETHEUS: &str = "/api/v1/namespaces/demo/services/http:prometheus:web/proxy-service";
+
+const EXPOSED: &str = "\
+- namespace: demo
+  service: prometheus
+  protocol: http
+";
+
+/// Long enough to see that a killed process is missed, as under kubelet.
+const RESTART_PERIOD: Duration = Duration::from_secs(5);
+
+pub struct Scene {
+    prometheus: Process,
+    fleet: Fleet,
+}
+
+impl Scene {
+    pub async fn start() -> Result<Self> {
+        println!("Starting the API servers of a hub and two managed clusters...");
+        let fleet = Fleet::builder().name("demo").clusters(2).start_api_servers().await?;
+        println!("Installing the hub...");
+        fleet.expose(EXPOSED).await?;
+        fleet.install_hub().await?;
+        println!("Joining cluster1 and cluster2...");
+        tokio::try_join!(fleet.join("cluster1"), fleet.join("cluster2"))?;
+        println!("Starting a Prometheus in cluster1...");
+        Ok(Self { prometheus: start_prometheus(&fleet).await?, fleet })
+    }
+
+    /// Writes `demo.env`, and the folder of programs that it puts on the `PATH`.
+    pub fn publish(&self) -> Result<()> {
+        let fleet = &self.fleet;
+        fs::create_dir_all(programs_dir())?;
+        for (name, program) in [
+            ("spokegate", tools::spokegate()?),
+            ("kubectl-spokegate", tools::spokegate()?),
+            ("kubectl", tools::pinned("kubectl")?),
+            ("helm", tools::pinned("helm")?),
+        ] {
+            symlink(program, programs_dir().join(name))?;
+        }
+        let kubeconfig = |cluster| fleet.cluster(cluster).api.kubeconfig.display().to_string();
+        // Readable by its owner alone, as it holds a token.
+        let mut file = tempfile::NamedTempFile::new_in(tools::run_dir())?;
+        writeln!(file, "export PATH={}:\"$PATH\"", quoted(&programs_dir().to_string_lossy()))?;
+        for (name, value) in [
+            ("GATEWAY_URL", fleet.url()),
+            ("GATEWAY_CA", fleet.ca_file().display().to_string()),
+            ("HUB_KUBECONFIG", fleet.hub_api.kubeconfig.display().to_string()),
+            ("CLUSTER1_KUBECONFIG", kubeconfig("cluster1")),
+            ("CLUSTER2_KUBECONFIG", kubeconfig("cluster2")),
+            ("ALICE_TOKEN", fleet.alice().into()),
+            ("SPOKEGATE_NAMESPACE", fleet.hub.namespace.clone()),
+        ] {
+            writeln!(file, "export {name}={}", quoted(&value))?;
+        }
+        file.persist(env_file())?;
+        Ok(())
+    }
+
+    /// Never returns, unless a process cannot be started at all.
+    pub async fn restart_what_ends(&self) -> Result<()> {
+        let (fleet, clusters) = (&self.fleet, self.fleet.clusters());
+        let pods: Vec<_> = clusters.iter().flat_map(|cluster| cluster.agent.pods()).chain(fleet.hub.pods()).collect();
+        let processes: Vec<&Process> = [&fleet.etcd.process, &fleet.hub_api.process, &self.prometheus]
+            .into_iter()
+            .chain(clusters.iter().map(|cluster| &cluster.api.process))
+            .chain(pods.iter().flat_map(|pod| [&pod.sidecar, &pod.envoy]))
+            .collect();
+        loop {
+            tokio::time::sleep(RESTART_PERIOD).await;
+            for process in processes.iter().filter(|process| !process.is_running()) {
+                eprintln!("{} has ended; starting it again", process.name());
+                process.start()?;
+            }
+        }
+    }
+}
+
+/// It scrapes the fleet's own pods.
+async fn start_prometheus(fleet: &Fleet) -> Result<Process> {
+    let job = |name: &str, release: &Release| {
+        let targets = [release.first_addresses.health];
+        json!({"job_name": name, "static_configs": [{"targets": targets}]})
+    };
+    let mut jobs = vec![job("hub", &fleet.hub)];
+    jobs.extend(fleet.clusters().iter().map(|cluster| job(&cluster.name, &cluster.agent)));
+    let config = json!({"global": {"scrape_interval": "5s"}, "scrape_configs": jobs});
+    let address = fleet.free_address()?;
+    let args = [
+        format!("--config.file={}", fleet.file("prometheus.yaml", config.to_string())?.display()),
+        format!("--storage.tsdb.path={}", fleet.path("prometheus").display()),
+        format!("--web.listen-address={address}"),
+    ];
+    let prometheus = fleet.spawn("prometheus", &tools::pinned("prometheus")?, args)?;
+    fleet.cluster("cluster1").api.external_service("demo", "prometheus", address.port()).await?;
+
+    let (alice, query) = (fleet.client().token(fleet.alice()), format!("/cluster1{PROMETHEUS}/api/v1/query?query=up"));
+    let scraped = || async {
+        let answer = alice.get(&query).send().await?.ok()?;
+        ensure!(answer["data"]["result"].as_array().is_some_and(|up| up.len() == jobs.len()), "{answer}");
+        Ok(())
+    };
+    prometheus.wait_for("answers through the gateway", scraped).await?;
+    Ok(prometheus)
+}
+
+/// Removes what `publish` wrote.
+pub fn withdraw() {
+    let _ = fs::remove_file(env_file());
+    let _ = fs::remove_dir_all(programs_dir());
+}
+
+pub fn env_file() -> PathBuf {
+    tools::run_dir().join("demo.env")
+}
+
+fn programs_dir() -> PathBuf {
+    tools::run_dir().join("bin")
+}
+
+/// As one word for `sh`.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
