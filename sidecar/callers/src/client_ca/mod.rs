@@ -1,0 +1,198 @@
+//! The merged client CA: which certificates callers may sign in with.
+//!
+//! Each replica derives the bundle from the sources itself, so a change is in force at once, with no
+//! leader between. The merged Secret shows the result, and remembers last good state over a restart.
+
+mod caller;
+mod memory;
+mod revocation;
+
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
+
+pub use caller::Judge;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use memory::Memory;
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use spokegate_pki::bundle::{Certificate, read_chain};
+use spokegate_settings::CaSource;
+use tokio::sync::watch;
+
+use crate::{
+    cluster::{Holder, Home, Keeper, Report, Reporter, Seen, Watched, any_change, publish, sleep_until, watch_named},
+    sources::{self, Contents, Sources},
+};
+
+const LABEL: &str = "spokegate.io/client-ca=true";
+const MERGED_SECRET: &str = "spokegate-merged-client-ca";
+
+/// What Envoy needs to check certificates at the handshake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClientTrust {
+    /// Empty if there is no client CA.
+    pub bundle_pem: String,
+    /// It changes whenever some certificate might be judged differently.
+    pub digest: String,
+}
+
+/// CAs as PEM, or `None` while they are not known.
+pub type OtherTrust = watch::Receiver<Option<Arc<String>>>;
+
+pub struct Outputs {
+    pub trust: watch::Receiver<Option<Arc<ClientTrust>>>,
+    pub judge: watch::Receiver<Option<Arc<Judge>>>,
+}
+
+/// `reserved` are the gateway's other kinds of trust, which must never vouch for a caller.
+pub fn start(home: &Home, named: &[CaSource], reserved: [OtherTrust; 2], registry: &mut Registry) -> Outputs {
+    let (trust_sender, trust) = watch::channel(None);
+    let (judge_sender, judge) = watch::channel(None);
+    let merger = Merger {
+        sources: Sources::watch(home, named, Some(LABEL)),
+        revoked: watch_named(home.api(), revocation::CONFIG_MAP),
+        reserved,
+        merged: Keeper::new(home, MERGED_SECRET),
+        memory: Memory::default(),
+        is_unsaved: false,
+        reporter: Reporter::new(home),
+        metrics: Metrics::new(registry),
+        trust: trust_sender,
+        judge: judge_sender,
+    };
+    tokio::spawn(merger.run());
+    Outputs { trust, judge }
+}
+
+struct Merger {
+    sources: Sources,
+    revoked: Watched<ConfigMap>,
+    reserved: [OtherTrust; 2],
+    merged: Keeper<Secret>,
+    memory: Memory,
+    /// The memory is newer than the Secret. Otherwise the Secret counts, so that replicas agree.
+    is_unsaved: bool,
+    reporter: Reporter,
+    metrics: Metrics,
+    trust: watch::Sender<Option<Arc<ClientTrust>>>,
+    judge: watch::Sender<Option<Arc<Judge>>>,
+}
+
+impl Merger {
+    async fn run(mut self) {
+        loop {
+            let now = SystemTime::now();
+            self.step(now).await;
+            let expiry = sources::union(&self.memory.given).first_expiry().map(Into::into);
+            let retry = self.merged.retry_at();
+            tokio::select! {
+                () = self.sources.changed() => {}
+                () = self.merged.changed() => {}
+                () = any_change([&mut self.revoked]) => {}
+                () = any_change(&mut self.reserved) => {}
+                () = sleep_until(now, [expiry, retry]) => {}
+            }
+        }
+    }
+
+    async fn step(&mut self, now: SystemTime) {
+        let revoked = self.revoked.borrow_and_update().one();
+        let (Some(contents), Seen::Known(revoked), Seen::Known(stored), Some(reserved)) =
+            (self.sources.look(), revoked, self.merged.look(), self.reserved_keys())
+        else {
+            return;
+        };
+        if let Some(stored) = stored.as_ref().filter(|_| !self.is_unsaved).and_then(Memory::from_data) {
+            self.memory = stored;
+        }
+        let (given, mut reports) = merge(&contents, &self.memory, &reserved, now);
+        let entries = revoked.map(|config_map| config_map.data()).unwrap_or_default();
+        let revoked = revocation::gather(&entries, &self.memory.revoked, &mut reports);
+        self.memory = Memory { given, revoked };
+
+        let judge = Arc::new(Judge {
+            anchors: sources::union(&self.memory.given),
+            revoked: self.memory.revoked.values().flatten().cloned().collect(),
+            reserved,
+        });
+        // The judge comes first: the filter asks it anew as soon as the digest changes.
+        publish(&self.judge, Some(judge.clone()));
+        publish(
+            &self.trust,
+            Some(Arc::new(ClientTrust { bundle_pem: judge.anchors.to_pem(), digest: judge.digest() })),
+        );
+        self.metrics.show(&self.memory, &judge);
+
+        self.is_unsaved = !self.merged.keep(self.memory.to_data()).await;
+        self.metrics.problems.set(self.reporter.set(reports.into_iter().chain(self.merged.failure())));
+    }
+
+    fn reserved_keys(&mut self) -> Option<BTreeSet<String>> {
+        let texts: Option<Vec<_>> = self.reserved.iter_mut().map(|trust| trust.borrow_and_update().clone()).collect();
+        let certificates = texts?.into_iter().flat_map(|text| read_chain(text.as_str()).unwrap_or_default());
+        Some(certificates.map(|certificate| certificate.key_id()).collect())
+    }
+}
+
+/// What each source gives, but for CAs with a `reserved` key.
+fn merge(
+    contents: &Contents,
+    memory: &Memory,
+    reserved: &BTreeSet<String>,
+    now: SystemTime,
+) -> (sources::Given, Vec<Report>) {
+    // Were the result a source too, no CA could ever leave it.
+    let is_result = |id: &sources::SourceId| id.namespace.is_none() && id.name == MERGED_SECRET;
+    let (own, contents): (Contents, Contents) = contents.clone().into_iter().partition(|(id, _)| is_result(id));
+    let (mut given, mut reports) = sources::gather(&contents, &memory.given, now);
+    reports.extend(own.keys().map(|id| id.warning("CASourceInvalid", " is the result, and cannot be a source.")));
+
+    let is_reserved = |certificate: &Certificate| reserved.contains(&certificate.key_id());
+    for id in contents.keys() {
+        let Some(bundle) = given.get_mut(&id.to_string()) else { continue };
+        for subject in bundle.iter().filter(|certificate| is_reserved(certificate)).map(Certificate::subject) {
+            let predicate = format!(
+                ": {subject:?} is the fleet CA or the serving CA, which never signs in a caller. It is left out; \
+                 use a CA of another key for callers."
+            );
+            reports.push(id.warning("CABlockLeftOut", predicate));
+        }
+        bundle.retain(|certificate| !is_reserved(certificate));
+    }
+    given.retain(|_, bundle| !bundle.is_empty());
+    (given, reports)
+}
+
+#[derive(Default)]
+struct Metrics {
+    expiry: Family<[(&'static str, String); 1], Gauge>,
+    certificates: Gauge,
+    revocations: Gauge,
+    problems: Gauge,
+}
+
+impl Metrics {
+    fn new(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        let registry = registry.sub_registry_with_prefix("client_ca");
+        registry.register("expiry_timestamp_seconds", "When a source's first CA expires", metrics.expiry.clone());
+        registry.register("certificates", "CAs in the merged client CA", metrics.certificates.clone());
+        registry.register("revocations", "Revoked keys and serial numbers", metrics.revocations.clone());
+        registry.register("problems", "Problems with client CAs; each has an Event", metrics.problems.clone());
+        metrics
+    }
+
+    fn show(&self, memory: &Memory, judge: &Judge) {
+        self.expiry.clear();
+        for (source, bundle) in &memory.given {
+            let expiry = bundle.first_expiry().map_or(0, |moment| moment.unix_timestamp());
+            self.expiry.get_or_create(&[("source", source.clone())]).set(expiry);
+        }
+        self.certificates.set(judge.anchors.len() as i64);
+        self.revocations.set(judge.revoked.len() as i64);
+    }
+}
+
+#[cfg(test)]
+mod tests;

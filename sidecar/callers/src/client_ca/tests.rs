@@ -1,0 +1,279 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, DistinguishedName, DnType, DnValue,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyPair, RevokedCertParams, SanType, date_time_ymd,
+};
+use spokegate_policy::names::Role;
+use spokegate_settings::SourceKind;
+
+use super::{caller::Refusal, *};
+use crate::{cluster::data_of, sources::SourceId};
+
+fn year(year: i32) -> SystemTime {
+    date_time_ymd(year, 1, 1).into()
+}
+
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
+}
+
+struct Party {
+    certificate: Certificate,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+impl Party {
+    fn make(name: &str, parent: Option<&Self>, key: KeyPair, change: impl FnOnce(&mut CertificateParams)) -> Self {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, name);
+        change(&mut params);
+        let signed = parent.map_or_else(|| params.self_signed(&key), |parent| params.signed_by(&key, &parent.issuer));
+        Self { certificate: Certificate::from_der(signed.unwrap().der()).unwrap(), issuer: Issuer::new(params, key) }
+    }
+
+    fn root(name: &str) -> Self {
+        Self::make(name, None, new_key(), as_ca)
+    }
+
+    fn sign(&self, name: &str, change: impl FnOnce(&mut CertificateParams)) -> Self {
+        Self::make(name, Some(self), new_key(), change)
+    }
+
+    fn pem(&self) -> String {
+        self.certificate.to_pem()
+    }
+}
+
+fn as_ca(params: &mut CertificateParams) {
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+}
+
+fn trusting(anchors: &[&Party]) -> Judge {
+    let anchors = anchors.iter().map(|party| party.certificate.clone()).collect();
+    Judge { anchors, revoked: BTreeSet::new(), reserved: BTreeSet::new() }
+}
+
+fn revoking(anchor: &Party, text: String) -> Judge {
+    let mut reports = Vec::new();
+    let revoked = revocation::gather(&data_of([("entry", text)]), &Default::default(), &mut reports);
+    assert_eq!(reports, []);
+    Judge { revoked: revoked.into_values().flatten().collect(), ..trusting(&[anchor]) }
+}
+
+fn chain(parties: &[&Party]) -> Vec<Certificate> {
+    parties.iter().map(|party| party.certificate.clone()).collect()
+}
+
+fn verdict(judge: &Judge, presented: &[&Party]) -> Result<String, Refusal> {
+    judge.identify(&chain(presented), year(2030)).map(|caller| caller.user)
+}
+
+#[test]
+fn a_caller_is_its_subject_until_the_first_expiry_on_its_path() {
+    let root = Party::make("root", None, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap(), as_ca);
+    let middle = root.sign("middle", |params| {
+        as_ca(params);
+        params.not_after = date_time_ymd(2031, 1, 1);
+    });
+    let leaf = middle.sign("zoë, jr.", |params| {
+        params.distinguished_name.push(DnType::OrganizationName, DnValue::BmpString("büro".try_into().unwrap()));
+        params.distinguished_name.push(DnType::from_oid(&[1, 3, 6, 1, 4, 1, 57683, 2]), "u-7");
+    });
+    let caller = trusting(&[&root]).identify(&chain(&[&leaf, &middle]), year(2030)).unwrap();
+    let expected = serde_json::json!({
+        "user": "zoë, jr.",
+        "uid": "u-7",
+        "groups": ["büro"],
+        "extra": {"authentication.kubernetes.io/credential-id": [format!("X509SHA256={}", leaf.certificate.fingerprint())]},
+        "notAfter": date_time_ymd(2031, 1, 1).unix_timestamp(),
+    });
+    assert_eq!(serde_json::to_value(caller).unwrap(), expected);
+    assert_eq!(trusting(&[&root]).identify(&chain(&[&leaf, &middle]), year(2032)), Err(Refusal::OutOfDate));
+}
+
+#[test]
+fn only_a_ca_within_its_limits_vouches_for_a_caller() {
+    let root = Party::root("root");
+    let judge = trusting(&[&root]);
+    let user = root.sign("user", |_| ());
+    assert_eq!(verdict(&judge, &[&user.sign("admin", |_| ()), &user]), Err(Refusal::Untrusted));
+    let namesake = Party::root("root");
+    assert_eq!(verdict(&judge, &[&namesake.sign("admin", |_| ()), &namesake]), Err(Refusal::Untrusted));
+
+    let last = root.sign("last", |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
+    let beyond = last.sign("beyond", as_ca);
+    assert_eq!(verdict(&judge, &[&last.sign("ann", |_| ()), &last]), Ok("ann".into()));
+    assert_eq!(verdict(&judge, &[&beyond.sign("bob", |_| ()), &beyond, &last]), Err(Refusal::Untrusted));
+
+    let server = root.sign("web", |params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]);
+    assert_eq!(verdict(&judge, &[&server]), Err(Refusal::WrongUsage));
+    assert_eq!(verdict(&judge, &[&root.sign("", |_| ())]), Err(Refusal::Nameless));
+    assert_eq!(verdict(&judge, &[&user; 11]), Err(Refusal::TooLong));
+}
+
+#[test]
+fn a_fleet_ca_under_a_client_ca_signs_nobody_in() {
+    let company = Party::root("company");
+    let fleet = company.sign("fleet", as_ca);
+    let role = SanType::URI(Role::HubData.uri().try_into().unwrap());
+    let member = fleet.sign("hub", |params| params.subject_alt_names = vec![role]);
+    assert_eq!(verdict(&trusting(&[&company]), &[&member, &fleet]), Err(Refusal::Reserved));
+
+    let judge = Judge { reserved: [fleet.certificate.key_id()].into(), ..trusting(&[&company]) };
+    assert_eq!(verdict(&judge, &[&fleet.sign("ann", |_| ()), &fleet]), Err(Refusal::Reserved));
+    assert_eq!(verdict(&judge, &[&company.sign("ann", |_| ())]), Ok("ann".into()));
+}
+
+#[test]
+fn revoking_a_certificate_shuts_out_its_key_and_nobody_else() {
+    let root = Party::root("root");
+    let middle = root.sign("middle", as_ca);
+    let [ann, bob] = ["ann", "bob"].map(|name| middle.sign(name, |params| params.serial_number = Some(1.into())));
+    let same_key = KeyPair::from_pem(&ann.issuer.key().serialize_pem()).unwrap();
+    let ann_again = Party::make("ann", Some(&middle), same_key, |_| ());
+
+    let judge = revoking(&root, ann.pem() + &middle.pem());
+    assert_eq!(verdict(&judge, &[&ann, &middle]), Err(Refusal::Revoked));
+    assert_eq!(verdict(&judge, &[&ann_again, &middle]), Err(Refusal::Revoked));
+    assert_eq!(verdict(&judge, &[&bob, &middle]), Ok("bob".into()));
+    assert_ne!(judge.digest(), trusting(&[&root]).digest());
+    assert_eq!(verdict(&revoking(&root, middle.pem()), &[&bob, &middle]), Err(Refusal::Revoked));
+}
+
+#[test]
+fn a_crl_revokes_the_serials_of_its_own_issuer() {
+    let (root, other) = (Party::root("root"), Party::root("other"));
+    let numbered = |ca: &Party, serial: u64| ca.sign("ann", |params| params.serial_number = Some(serial.into()));
+    let at = date_time_ymd(2029, 1, 1);
+    let list = CertificateRevocationListParams {
+        this_update: at,
+        next_update: date_time_ymd(2029, 2, 1),
+        crl_number: 1.into(),
+        issuing_distribution_point: None,
+        revoked_certs: vec![RevokedCertParams {
+            serial_number: 200.into(),
+            revocation_time: at,
+            reason_code: None,
+            invalidity_date: None,
+        }],
+        key_identifier_method: KeyIdMethod::Sha256,
+    };
+    let mut judge = revoking(&root, list.signed_by(&root.issuer).unwrap().pem().unwrap());
+    judge.anchors.merge(&trusting(&[&other]).anchors);
+    assert_eq!(verdict(&judge, &[&numbered(&root, 200)]), Err(Refusal::Revoked));
+    assert_eq!(verdict(&judge, &[&numbered(&root, 201)]), Ok("ann".into()));
+    assert_eq!(verdict(&judge, &[&numbered(&other, 200)]), Ok("ann".into()));
+}
+
+#[test]
+fn a_damaged_revocation_stays_in_force() {
+    let ann = Party::root("root").sign("ann", |_| ()).pem();
+    let mut reports = Vec::new();
+    let before = revocation::gather(&data_of([("ann", ann.clone())]), &Default::default(), &mut reports);
+    assert_eq!(revocation::gather(&data_of([("ann", ann[..100].into())]), &before, &mut reports), before);
+    assert!(reports[0].message.contains("key ann: block 1 (line 1) is cut off"), "{reports:?}");
+}
+
+fn source(name: &str, pairs: &[(&str, &str)]) -> (SourceId, Result<crate::cluster::Data, String>) {
+    let id = SourceId { kind: SourceKind::Secret, namespace: None, name: name.into(), key: None };
+    (id, Ok(data_of(pairs.iter().map(|&(key, text)| (key, text.into())))))
+}
+
+#[test]
+fn a_source_gives_ca_crt_else_tls_crt_and_never_a_reserved_ca() {
+    let [first, second, fleet] = ["first", "second", "fleet"].map(Party::root);
+    let contents = Contents::from([
+        source("both", &[("ca.crt", &first.pem()), ("tls.crt", &second.pem())]),
+        source("empty-ca", &[("ca.crt", ""), ("tls.crt", &second.pem())]),
+        source("fleet", &[("ca.crt", &fleet.pem())]),
+        source("misnamed", &[("ca.pem", &first.pem())]),
+        source(MERGED_SECRET, &[("tls.crt", &first.pem())]),
+    ]);
+    let (given, reports) = merge(&contents, &Memory::default(), &[fleet.certificate.key_id()].into(), year(2030));
+    let given: Vec<_> = given.iter().map(|(name, bundle)| (name.as_str(), bundle.to_pem())).collect();
+    assert_eq!(given, [("Secret both", first.pem()), ("Secret empty-ca", second.pem())]);
+    let openings = [
+        "Secret misnamed has no key ca.crt or tls.crt, only [\"ca.pem\"]",
+        "Secret spokegate-merged-client-ca is the result",
+        "Secret fleet: \"CN=fleet\" is the fleet CA",
+    ];
+    assert_eq!(reports.len(), openings.len());
+    reports
+        .iter()
+        .zip(openings)
+        .for_each(|(report, opening)| assert!(report.message.starts_with(opening), "{report:?}"));
+}
+
+#[test]
+fn a_kept_ca_still_goes_when_it_expires() {
+    let brief = Party::make("brief", None, new_key(), |params| {
+        as_ca(params);
+        params.not_after = date_time_ymd(2031, 1, 1);
+    });
+    let given = [("Secret a".into(), trusting(&[&brief]).anchors)].into();
+    let (memory, broken) = (Memory { given, ..Memory::default() }, [source("a", &[("ca.crt", "oops")])].into());
+    assert_eq!(merge(&broken, &memory, &BTreeSet::new(), year(2030)).0, memory.given);
+    assert!(merge(&broken, &memory, &BTreeSet::new(), year(2032)).0.is_empty());
+}
+
+#[test]
+fn format_one_of_the_merged_secret_stays_readable() {
+    let (ca, pasted_in) = (Party::root("ca"), Party::root("pasted"));
+    let ledger = format!(
+        r#"{{"version":1,"sources":{{"ConfigMap kube-system/auth [ca]":["{}"]}},"revoked":{{"ann.crt":["0f"]}}}}"#,
+        ca.certificate.fingerprint()
+    );
+    let memory = Memory {
+        given: [("ConfigMap kube-system/auth [ca]".into(), trusting(&[&ca]).anchors)].into(),
+        revoked: [("ann.crt".into(), ["0f".into()].into())].into(),
+    };
+    let stored = |bundle: String| data_of([("tls.crt", bundle), ("sources.json", ledger.clone())]);
+    assert_eq!(memory.to_data(), stored(ca.pem()));
+    assert_eq!(Memory::from_data(&stored(pasted_in.pem() + &ca.pem())), Some(memory));
+    assert_eq!(Memory::from_data(&stored(pasted_in.pem())), None);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default()
+    })]
+
+    /// Each step sets a source to a CA (0 to 2), spoils it (3), hides it (4) or removes it (5), and restarts.
+    #[test]
+    fn the_bundle_is_the_last_good_state_of_each_source_that_exists(
+        steps in prop::collection::vec((0..3usize, 0..6usize), 1..20),
+    ) {
+        let cas = ["a", "b", "c"].map(Party::root);
+        let (mut contents, mut memory, mut expected) = (Contents::new(), Memory::default(), [None; 3]);
+        for (index, change) in steps {
+            let text = cas.get(change).map_or(cas[0].pem()[..200].into(), Party::pem);
+            let (id, content) = source(&index.to_string(), &[("ca.crt", &text)]);
+            match change {
+                5 => (contents.remove(&id), expected[index].take()),
+                4 => (contents.insert(id, Err("forbidden".into())), None),
+                3 => (contents.insert(id, content), None),
+                _ => (contents.insert(id, content), expected[index].replace(change)),
+            };
+            memory.given = merge(&contents, &memory, &BTreeSet::new(), year(2030)).0;
+            memory = Memory::from_data(&memory.to_data()).unwrap();
+            let trusted: Vec<&Party> = expected.iter().flatten().map(|&ca| &cas[ca]).collect();
+            prop_assert_eq!(memory.to_data().remove("tls.crt"), Some(trusting(&trusted).anchors.to_pem().into_bytes()));
+        }
+    }
+
+    #[test]
+    fn a_caller_gets_in_exactly_if_what_it_shows_reaches_an_anchor(
+        anchor in 0..3usize,
+        shown in prop::collection::vec(0..4usize, 0..6),
+    ) {
+        let root = Party::root("root");
+        let upper = root.sign("upper", as_ca);
+        let lower = upper.sign("lower", as_ca);
+        let (leaf, stranger) = (lower.sign("ann", |_| ()), Party::root("upper"));
+        let cas = [&lower, &upper, &root, &stranger];
+        let presented: Vec<&Party> = [&leaf].into_iter().chain(shown.iter().map(|&index| cas[index])).collect();
+        let is_linked = (0..anchor).all(|index| shown.contains(&index));
+        prop_assert_eq!(verdict(&trusting(&[cas[anchor]]), &presented).is_ok(), is_linked);
+    }
+}

@@ -1,0 +1,94 @@
+//! The thin shell around the Kubernetes API: watching objects, keeping ours as they should be, and
+//! telling people about theirs.
+
+mod events;
+mod keeper;
+mod watch;
+
+use std::collections::BTreeMap;
+
+pub use events::{Report, Reporter};
+use k8s_openapi::{
+    ByteString, NamespaceResourceScope,
+    api::core::v1::{ConfigMap, Secret},
+};
+pub use keeper::Keeper;
+use kube::Resource;
+use serde::{Serialize, de::DeserializeOwned};
+pub use watch::{Seen, Watched, any_change, publish, sleep_until, watch_named, watch_selected};
+
+/// The keys of a Secret or a ConfigMap.
+pub type Data = BTreeMap<String, Vec<u8>>;
+
+pub trait Object:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Default
+    + PartialEq
+    + std::fmt::Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl Object for Secret {}
+impl Object for ConfigMap {}
+impl Object for k8s_openapi::api::core::v1::Service {}
+
+/// What Secrets and ConfigMaps have in common.
+pub trait Holder: Object {
+    fn data(&self) -> Data;
+    fn set_data(&mut self, data: Data);
+}
+
+impl Holder for Secret {
+    fn data(&self) -> Data {
+        self.data.iter().flatten().map(|(key, value)| (key.clone(), value.0.clone())).collect()
+    }
+
+    fn set_data(&mut self, data: Data) {
+        if self.type_.is_none() && data.contains_key("tls.key") {
+            self.type_ = Some("kubernetes.io/tls".into());
+        }
+        self.data = Some(data.into_iter().map(|(key, value)| (key, ByteString(value))).collect());
+    }
+}
+
+impl Holder for ConfigMap {
+    /// `kubectl create configmap --from-file` puts what is not UTF-8 under `binaryData`.
+    fn data(&self) -> Data {
+        let text = self.data.iter().flatten().map(|(key, value)| (key.clone(), value.clone().into_bytes()));
+        text.chain(self.binary_data.iter().flatten().map(|(key, value)| (key.clone(), value.0.clone()))).collect()
+    }
+
+    fn set_data(&mut self, data: Data) {
+        self.data = Some(data.into_iter().map(|(key, value)| (key, String::from_utf8_lossy(&value).into())).collect());
+        self.binary_data = None;
+    }
+}
+
+pub fn data_of<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Data {
+    pairs.into_iter().map(|(key, value)| (key.into(), value.into_bytes())).collect()
+}
+
+/// The sidecar's place in its cluster.
+#[derive(Clone)]
+pub struct Home {
+    pub client: kube::Client,
+    pub namespace: String,
+    /// The name of its pod.
+    pub replica: String,
+}
+
+impl Home {
+    pub fn new(client: &kube::Client, namespace: &str, replica: &str) -> Self {
+        Self { client: client.clone(), namespace: namespace.into(), replica: replica.into() }
+    }
+
+    pub fn api<K: Object>(&self) -> kube::Api<K> {
+        kube::Api::namespaced(self.client.clone(), &self.namespace)
+    }
+}

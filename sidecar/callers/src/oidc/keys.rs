@@ -1,0 +1,146 @@
+//! An issuer's key set, cut down to what Envoy is sure to take.
+//!
+//! One key that Envoy cannot load makes it reject the keys of every issuer. So nothing is passed on
+//! as it came: each key is decoded, checked, and written anew from the checked values.
+
+use std::collections::BTreeSet;
+
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, ECDSA_P521_SHA512_FIXED, ParsedPublicKey,
+};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// Envoy tries every key on a token with no `kid`. Large providers publish about ten.
+const MOST_KEYS: usize = 100;
+const LONGEST_KEY_ID: usize = 1024;
+/// Shorter keys are not safe, and BoringSSL loads no longer ones.
+const RSA_BITS: std::ops::RangeInclusive<usize> = 2048..=8192;
+const RSA_ALGORITHMS: [&str; 6] = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"];
+
+#[derive(Debug, Default, PartialEq)]
+pub struct KeySet {
+    keys: BTreeSet<Key>,
+    /// Why each signing key that is not among them was left out.
+    pub left_out: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum KeySetError {
+    #[error("it is not a JSON key set with a list \"keys\"")]
+    Malformed,
+    #[error("it has more than {MOST_KEYS} signing keys")]
+    TooMany,
+}
+
+/// The fields that Envoy reads. Any other, a private one too, is dropped.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+struct Key {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kid: Option<String>,
+    kty: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    alg: Option<String>,
+    #[serde(flatten)]
+    numbers: Numbers,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+struct Numbers {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    n: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    e: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    crv: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    x: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    y: String,
+}
+
+impl KeySet {
+    pub fn read(body: &[u8]) -> Result<Self, KeySetError> {
+        let document: Value = serde_json::from_slice(body).map_err(|_| KeySetError::Malformed)?;
+        let entries = document["keys"].as_array().ok_or(KeySetError::Malformed)?;
+        let mut set = Self::default();
+        for (index, entry) in entries.iter().enumerate().filter(|(_, entry)| entry["use"] != "enc") {
+            if set.keys.len() + set.left_out.len() == MOST_KEYS {
+                return Err(KeySetError::TooMany);
+            }
+            match Key::deserialize(entry).map_err(|_| "is malformed").and_then(Key::checked) {
+                Ok(key) => drop(set.keys.insert(key)),
+                Err(problem) => set.left_out.push(format!("key {} {problem}", index + 1)),
+            }
+        }
+        Ok(set)
+    }
+
+    /// `None` if there is no key, since Envoy rejects an empty set.
+    pub fn jwks(&self) -> Option<String> {
+        (!self.keys.is_empty()).then(|| json!({ "keys": self.keys }).to_string())
+    }
+
+    pub fn key_ids(&self) -> Vec<String> {
+        self.keys.iter().map(|key| key.kid.clone().unwrap_or_default()).collect()
+    }
+}
+
+impl Key {
+    fn checked(self) -> Result<Self, &'static str> {
+        let (kid, alg) = (self.kid.filter(|kid| !kid.is_empty()), self.alg.filter(|alg| !alg.is_empty()));
+        if kid.as_ref().is_some_and(|kid| kid.len() > LONGEST_KEY_ID || kid.contains(char::is_control)) {
+            return Err("has a kid that is too long, or has control characters");
+        }
+        let (numbers, algorithms) = match self.kty.as_str() {
+            "RSA" => (rsa(&self.numbers)?, RSA_ALGORITHMS.to_vec()),
+            "EC" => elliptic(&self.numbers).map(|(numbers, algorithm)| (numbers, vec![algorithm]))?,
+            // A symmetric key in a public set would let anyone sign; the API server has no EdDSA.
+            _ => return Err("is neither an RSA nor an EC key"),
+        };
+        if alg.as_deref().is_some_and(|alg| !algorithms.contains(&alg)) {
+            return Err("names an algorithm that does not go with it");
+        }
+        Ok(Self { kid, kty: self.kty, alg, numbers })
+    }
+}
+
+fn rsa(given: &Numbers) -> Result<Numbers, &'static str> {
+    let (modulus, exponent) = (number(&given.n)?, number(&given.e)?);
+    let bits = modulus.len() * 8 - modulus.first().map_or(0, |byte| byte.leading_zeros() as usize);
+    if !RSA_BITS.contains(&bits) || modulus.last().is_some_and(|byte| byte % 2 == 0) {
+        return Err("is not an RSA key of 2048 to 8192 bits");
+    }
+    if !matches!(exponent[..], [3] | [1, 0, 1]) {
+        return Err("has an exponent other than 3 and 65537, which Envoy refuses");
+    }
+    Ok(Numbers { n: URL_SAFE_NO_PAD.encode(modulus), e: URL_SAFE_NO_PAD.encode(exponent), ..Numbers::default() })
+}
+
+fn elliptic(given: &Numbers) -> Result<(Numbers, &'static str), &'static str> {
+    const OFF_CURVE: &str = "is not a point on its curve";
+    let (verifier, width, algorithm) = match given.crv.as_str() {
+        "P-256" => (&ECDSA_P256_SHA256_FIXED, 32, "ES256"),
+        "P-384" => (&ECDSA_P384_SHA384_FIXED, 48, "ES384"),
+        "P-521" => (&ECDSA_P521_SHA512_FIXED, 66, "ES512"),
+        _ => return Err("is on none of the curves P-256, P-384 and P-521"),
+    };
+    let coordinate = |text: &str| -> Result<Vec<u8>, &'static str> {
+        let bytes = number(text)?;
+        Ok([vec![0; usize::checked_sub(width, bytes.len()).ok_or(OFF_CURVE)?], bytes].concat())
+    };
+    let (x, y) = (coordinate(&given.x)?, coordinate(&given.y)?);
+    ParsedPublicKey::new(verifier, [&[4], &x[..], &y[..]].concat()).map_err(|_| OFF_CURVE)?;
+    let (x, y) = (URL_SAFE_NO_PAD.encode(x), URL_SAFE_NO_PAD.encode(y));
+    Ok((Numbers { crv: given.crv.clone(), x, y, ..Numbers::default() }, algorithm))
+}
+
+/// Big-endian, with no leading zero. Some providers pad, or use the standard alphabet.
+fn number(text: &str) -> Result<Vec<u8>, &'static str> {
+    let text = text.trim_end_matches('=').replace('+', "-").replace('/', "_");
+    let bytes = URL_SAFE_NO_PAD.decode(text).map_err(|_| "has a number that is not base64url")?;
+    Ok(bytes.into_iter().skip_while(|&byte| byte == 0).collect())
+}

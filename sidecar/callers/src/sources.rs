@@ -1,0 +1,192 @@
+//! Secrets and ConfigMaps that hold CA certificates, and what each gives to a bundle.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::runtime::watcher;
+use spokegate_pki::bundle::{Bundle, Problem};
+use spokegate_settings::{CaSource, SourceKind};
+use tokio::sync::watch;
+
+use crate::cluster::{
+    Data, Holder, Home, Report, Reporter, Seen, Watched, any_change, publish, sleep_until, watch_named, watch_selected,
+};
+
+const DEFAULT_KEYS: [&str; 2] = ["ca.crt", "tls.crt"];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SourceId {
+    pub kind: SourceKind,
+    /// Absent for the sidecar's own.
+    pub namespace: Option<String>,
+    pub name: String,
+    pub key: Option<String>,
+}
+
+impl SourceId {
+    /// `predicate` completes a sentence that opens with the source's name.
+    pub fn warning(&self, reason: &'static str, predicate: impl fmt::Display) -> Report {
+        let report = Report::warning(reason, format!("{self}{predicate}"));
+        // An Event lives in its object's namespace, and the sidecar writes to its own only.
+        if self.namespace.is_none() { report.about(&format!("{:?}", self.kind), &self.name) } else { report }
+    }
+}
+
+/// This text names the source in the merged Secret too.
+impl fmt::Display for SourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} ", self.kind)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, "{namespace}/"))?;
+        f.write_str(&self.name)?;
+        self.key.iter().try_for_each(|key| write!(f, " [{key}]"))
+    }
+}
+
+/// The sources that exist or may exist, each with its data or the reason why that cannot be had.
+pub type Contents = BTreeMap<SourceId, Result<Data, String>>;
+
+/// The last good certificates of each source, by its name.
+pub type Given = BTreeMap<String, Bundle>;
+
+pub struct Sources {
+    secrets: Vec<(Option<SourceId>, Watched<Secret>)>,
+    config_maps: Vec<(Option<SourceId>, Watched<ConfigMap>)>,
+}
+
+impl Sources {
+    /// The named sources, and those of the sidecar's namespace that `selector` matches.
+    pub fn watch(home: &Home, named: &[CaSource], selector: Option<&str>) -> Self {
+        Self {
+            secrets: watch_kind(home, SourceKind::Secret, named, selector),
+            config_maps: watch_kind(home, SourceKind::ConfigMap, named, selector),
+        }
+    }
+
+    /// `None` until every watch has had a first answer. A named source may be refused to us, and must
+    /// not hold up the others; without the labelled ones, we could not tell which were removed.
+    pub fn look(&mut self) -> Option<Contents> {
+        let mut contents = Contents::new();
+        let secrets = look_at(&mut self.secrets, SourceKind::Secret, &mut contents);
+        let config_maps = look_at(&mut self.config_maps, SourceKind::ConfigMap, &mut contents);
+        (secrets && config_maps).then_some(contents)
+    }
+
+    pub async fn changed(&mut self) {
+        tokio::select! {
+            () = any_change(self.secrets.iter_mut().map(|(_, watched)| watched).collect::<Vec<_>>()) => {}
+            () = any_change(self.config_maps.iter_mut().map(|(_, watched)| watched).collect::<Vec<_>>()) => {}
+        }
+    }
+}
+
+fn watch_kind<K: Holder>(
+    home: &Home,
+    kind: SourceKind,
+    named: &[CaSource],
+    selector: Option<&str>,
+) -> Vec<(Option<SourceId>, Watched<K>)> {
+    let by_name = named.iter().filter(|source| source.kind == kind).map(|source| {
+        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        let namespace = given(&source.namespace).filter(|namespace| *namespace != home.namespace);
+        let api = kube::Api::namespaced(home.client.clone(), namespace.as_ref().unwrap_or(&home.namespace));
+        let id = SourceId { kind, namespace, name: source.name.clone(), key: given(&source.key) };
+        (Some(id), watch_named(api, &source.name))
+    });
+    let by_label = selector.map(|labels| (None, watch_selected(home.api(), watcher::Config::default().labels(labels))));
+    by_name.chain(by_label).collect()
+}
+
+fn look_at<K: Holder>(watches: &mut [(Option<SourceId>, Watched<K>)], kind: SourceKind, into: &mut Contents) -> bool {
+    let mut complete = true;
+    for (named, watched) in watches {
+        match (&*watched.borrow_and_update(), &*named) {
+            (Seen::Known(objects), _) => into.extend(objects.iter().map(|(name, object)| {
+                let id = named.clone().unwrap_or(SourceId { kind, namespace: None, name: name.clone(), key: None });
+                (id, Ok(object.data()))
+            })),
+            (Seen::Failed(reason), Some(id)) => drop(into.insert(id.clone(), Err(reason.clone()))),
+            _ => complete = false,
+        }
+    }
+    complete
+}
+
+/// What each source gives now: its CAs, or its last good ones if it has turned bad.
+pub fn gather(contents: &Contents, last_good: &Given, now: SystemTime) -> (Given, Vec<Report>) {
+    let (mut given, mut reports) = (Given::new(), Vec::new());
+    for (id, content) in contents {
+        let reading = content.as_ref().map_err(|reason| format!(" cannot be read: {reason}")).and_then(|data| {
+            let (key, text) = choose_key(id, data)?;
+            Bundle::read(text, now.into())
+                .map(|reading| (key, reading))
+                .map_err(|error| format!(", key {key}: {error}"))
+        });
+        let bundle = match reading {
+            Ok((key, reading)) => {
+                if !reading.left_out.is_empty() {
+                    let problems = Problem::list(&reading.left_out);
+                    reports
+                        .push(id.warning("CABlockLeftOut", format!(", key {key}: {problems}. Its other CAs count.")));
+                }
+                reading.bundle
+            }
+            Err(problem) => {
+                let mut kept = last_good.get(&id.to_string()).cloned().unwrap_or_default();
+                kept.retain(|certificate| certificate.not_after() >= now);
+                let effect = match kept.is_empty() {
+                    true => "It is left out",
+                    false => "Its last good CAs stay trusted until it is mended or removed",
+                };
+                reports.push(id.warning("CASourceInvalid", format!("{problem}. {effect}.")));
+                kept
+            }
+        };
+        if !bundle.is_empty() {
+            given.insert(id.to_string(), bundle);
+        }
+    }
+    (given, reports)
+}
+
+/// cert-manager leaves `ca.crt` empty when its issuer names no CA.
+fn choose_key<'a>(id: &'a SourceId, data: &'a Data) -> Result<(&'a str, &'a [u8]), String> {
+    let wanted = id.key.as_deref().map_or(DEFAULT_KEYS.to_vec(), |key| vec![key]);
+    let present = || wanted.iter().filter_map(|&key| Some((key, data.get(key)?.as_slice())));
+    present().find(|(_, text)| !text.trim_ascii().is_empty()).or_else(|| present().next()).ok_or_else(|| {
+        let keys: Vec<&String> = data.keys().collect();
+        format!(" has no key {}, only {keys:?}: put the PEM under that key", wanted.join(" or "))
+    })
+}
+
+pub fn union(given: &Given) -> Bundle {
+    given.values().flat_map(Bundle::iter).cloned().collect()
+}
+
+/// The CAs of the named sources as one bundle, `None` until each was asked for once.
+pub fn watch_roots(
+    client: &kube::Client,
+    namespace: &str,
+    replica: &str,
+    sources: Vec<CaSource>,
+) -> watch::Receiver<Option<Arc<Bundle>>> {
+    let home = Home::new(client, namespace, replica);
+    let (mut sources, mut reporter) = (Sources::watch(&home, &sources, None), Reporter::new(&home));
+    let (sender, receiver) = watch::channel(None);
+    tokio::spawn(async move {
+        let mut given = Given::new();
+        while !sender.is_closed() {
+            let now = SystemTime::now();
+            if let Some(contents) = sources.look() {
+                let reports;
+                (given, reports) = gather(&contents, &given, now);
+                reporter.set(reports);
+                publish(&sender, Some(Arc::new(union(&given))));
+            }
+            tokio::select! {
+                () = sources.changed() => {}
+                () = sleep_until(now, [union(&given).first_expiry().map(Into::into)]) => {}
+            }
+        }
+    });
+    receiver
+}
