@@ -1,0 +1,162 @@
+//! Install, join, upgrade and uninstall.
+
+use std::{cell::Cell, net::SocketAddr, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use spokegate_tests::{Client, eventually};
+
+use crate::{
+    lab::{
+        ADMIN, Lab,
+        images::PRODUCT,
+        network::{CLUSTER1, HUB},
+    },
+    manual::follow,
+    traffic::Operator,
+};
+
+pub async fn the_install_page_leads_from_nothing_to_kubectl_get_pods(lab: &Lab) -> Result<()> {
+    follow(lab, "Install the hub").await?;
+    follow(lab, "Add a cluster").await?;
+    let printed = follow(lab, "Use it").await?;
+    ensure!(printed.contains(ADMIN) && printed.contains("spokegate-agent-"), "{printed}");
+    ensure!(!printed.contains("spokegate-hub-"), "those are the hub's pods: {printed}");
+    no_container_has_restarted(lab).await
+}
+
+async fn no_container_has_restarted(lab: &Lab) -> Result<()> {
+    for (site, namespace) in [(HUB, "spokegate"), (CLUSTER1, "spokegate-agent")] {
+        let kubectl = lab.tool("kubectl").args(["--context", site.name, "-n", namespace]);
+        let counts = kubectl.run(["get", "pods", "--output=jsonpath={..restartCount}"]).await?;
+        ensure!(counts.split(' ').all(|count| count == "0"), "restarts on {}: {counts}", site.name);
+    }
+    Ok(())
+}
+
+pub async fn the_hub_manages_itself_as_loopback(lab: &Lab) -> Result<()> {
+    let printed = follow(lab, "Let the hub manage itself").await?;
+    ensure!(printed.contains("spokegate-hub-"), "{printed}");
+    Ok(())
+}
+
+/// The two CAs and the agent's key. Nothing that follows an install may change them.
+async fn keys(lab: &Lab) -> Result<[Value; 3]> {
+    let keys = [
+        lab.get(HUB, "-n spokegate configmap spokegate-fleet-ca").await?["data"]["ca.crt"].take(),
+        lab.get(HUB, "-n spokegate configmap spokegate-ca").await?["data"]["ca.crt"].take(),
+        lab.get(CLUSTER1, "-n spokegate-agent secret spokegate-agent-identity").await?["data"]["tls.key"].take(),
+    ];
+    ensure!(keys.iter().all(Value::is_string), "a CA or the agent's key is not where it should be");
+    Ok(keys)
+}
+
+pub async fn an_upgrade_keeps_the_ca_and_the_agents_identity_and_fails_no_request(lab: &Lab) -> Result<()> {
+    let before = keys(lab).await?;
+    let operator = Operator::new(lab).await?;
+    follow(lab, "Upgrade").await?;
+
+    // The version is the same, so it takes a change to replace the pods. The agent loses its spent
+    // bundle, gains a replica, takes a user id as OpenShift would assign, and does it all through itself.
+    let upgrade = async {
+        let old_pods_end = "kubectl wait --for delete --timeout 80s $old";
+        let hub = format!(
+            "old=\"-n spokegate $(kubectl -n spokegate get pods -o name)\"
+             helm upgrade spokegate-hub charts/spokegate-hub -n spokegate --reset-then-reuse-values --wait \
+               --set podAnnotations.release=next
+             {old_pods_end}"
+        );
+        lab.run(&hub).await?;
+        let agent = format!(
+            "old=\"-n spokegate-agent $(kubectl -n spokegate-agent get pods -o name)\"
+             helm upgrade spokegate-agent charts/spokegate-agent -n spokegate-agent --reset-then-reuse-values --wait \
+               --set joinBundle=,replicas=2,podSecurityContext.runAsUser=1000660000,podSecurityContext.runAsGroup=0 \
+               --set envoy.drainGrace=5s
+             {old_pods_end}"
+        );
+        operator.run(lab, &agent).await
+    };
+    let (sent, mut failures) = (Cell::new(0), Vec::new());
+    let load = async {
+        loop {
+            let answer = operator.client.get("/cluster1/api/v1/namespaces/default").send().await;
+            failures.extend(answer.and_then(|answer| answer.ok()).err());
+            sent.set(sent.get() + 1);
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::select! {
+        upgraded = upgrade => upgraded?,
+        never = load => never,
+    };
+    ensure!(failures.is_empty(), "{} of {} requests failed: {failures:#?}", failures.len(), sent.get());
+    ensure!(keys(lab).await? == before, "the upgrade changed a CA or the agent's key");
+    no_container_has_restarted(lab).await
+}
+
+pub async fn a_wrong_used_or_expired_bundle_says_which_in_log_and_readiness(lab: &Lab) -> Result<()> {
+    lab.run(
+        "helm get values spokegate-agent --kube-context cluster1 -n spokegate-agent --revision 1 -o yaml > used.yaml
+         spokegate join other > other.yaml
+         helm upgrade spokegate-hub charts/spokegate-hub -n spokegate --reset-then-reuse-values --wait \
+           --set certificates.joinLifetime=5s",
+    )
+    .await?;
+    // Any replica may write the bundle, so none with the old lifetime may be left.
+    eventually("the old replicas are gone", || async {
+        let leaving = lab.run("kubectl -n spokegate get pods -o jsonpath={..deletionTimestamp}").await?;
+        ensure!(leaving.is_empty(), "still there");
+        Ok(())
+    })
+    .await?;
+    lab.run("spokegate join late > expired.yaml").await?;
+
+    let cases = [
+        ("damaged", "--set clusterName=other,joinBundle=bm90IGEgYnVuZGxl", "not a join bundle"),
+        ("misplaced", "-f other.yaml --set clusterName=another", "is for the cluster"),
+        ("used", "-f used.yaml", "used"),
+        ("expired", "-f expired.yaml", "expired"),
+    ];
+    for (namespace, values, says) in cases {
+        if namespace == "expired" {
+            let expired = || async { lab.run("(( $(date +%s) > $(stat -c %Y expired.yaml) + 5 ))").await };
+            eventually("the bundle has expired", expired).await?;
+        }
+        let helm = format!("helm --kube-context cluster1 -n {namespace}");
+        let image = format!("--set image.repository={PRODUCT},envoy.drainGrace=1s");
+        lab.run(&format!("{helm} install agent charts/spokegate-agent --create-namespace {image} {values}")).await?;
+        eventually(&format!("the agent with the {namespace} bundle says {says:?}"), || async {
+            let pod = lab.get(CLUSTER1, &format!("-n {namespace} pods")).await?["items"][0].take();
+            let address = pod["status"]["podIP"].as_str().context("no address yet")?.parse()?;
+            let readiness = Client::plain(SocketAddr::new(address, 9090)).get("/readyz").send().await?;
+            ensure!(readiness.status == 503 && readiness.text().contains(says), "{readiness:?}");
+            let log =
+                lab.run(&format!("kubectl --context cluster1 -n {namespace} logs deploy/spokegate-agent")).await?;
+            ensure!(log.contains(says), "{log}");
+            Ok(())
+        })
+        .await?;
+        lab.run(&format!("{helm} uninstall agent")).await?;
+    }
+    Ok(())
+}
+
+pub async fn installing_the_hub_again_does_not_orphan_the_fleet(lab: &Lab) -> Result<()> {
+    let before = keys(lab).await?;
+    follow(lab, "Uninstall the hub").await?;
+    lab.run("kubectl -n spokegate wait --for delete pods --all --timeout 80s; kubectl get spoke cluster1").await?;
+    follow(lab, "Install the hub").await?;
+    // With the kubeconfig from before.
+    eventually("the agent is back", || lab.run("kubectl --kubeconfig fleet.kubeconfig --context cluster1 get pods"))
+        .await?;
+    ensure!(keys(lab).await? == before, "the new install changed a CA or the agent's key");
+    Ok(())
+}
+
+pub async fn a_removed_cluster_joins_again_by_its_public_key(lab: &Lab) -> Result<()> {
+    let operator = Operator::new(lab).await?;
+    follow(lab, "Remove a cluster").await?;
+    operator.client.get("/cluster1/version").send().await?.refusal(404)?;
+    follow(lab, "Join by public key").await?;
+    operator.client.get("/cluster1/version").send().await?.ok().map(drop)
+}
