@@ -26,6 +26,12 @@ pub fn pinned(name: &str) -> Result<PathBuf> {
     existing(tools_dir().join("env/bin").join(name), "run `make tools`")
 }
 
+/// Node.js, and the folder in which it finds `oidc-provider`.
+pub fn node() -> Result<(PathBuf, PathBuf)> {
+    let home = tools_dir().join("oidc");
+    Ok((existing(home.join("bin/node"), "run `make build`")?, home))
+}
+
 pub fn envoy() -> Result<PathBuf> {
     match env::var_os("ENVOY_BIN").filter(|path| !path.is_empty()) {
         Some(path) => existing(std::path::absolute(path)?, "correct or unset ENVOY_BIN"),
