@@ -114,9 +114,9 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: the direct transport needs spec.direct.address
-              rule: self.transport != 'direct' || has(self.direct)
+              rule: "!has(self.transport) || self.transport != 'direct' || has(self.direct)"
             - message: the konnectivity transport needs spec.konnectivity.address
-              rule: self.transport != 'konnectivity' || has(self.konnectivity)
+              rule: "!has(self.transport) || self.transport != 'konnectivity' || has(self.konnectivity)"
             - message: >-
                 agentPublicKey holds a private key; `openssl pkey -pubout` prints its public
                 half

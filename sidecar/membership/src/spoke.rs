@@ -161,7 +161,7 @@ pub fn definition() -> serde_json::Result<CustomResourceDefinition> {
     schema["properties"]["spec"]["default"] = json!({});
     let needs = |transport: &str| {
         json!({
-            "rule": format!("self.transport != '{transport}' || has(self.{transport})"),
+            "rule": format!("!has(self.transport) || self.transport != '{transport}' || has(self.{transport})"),
             "message": format!("the {transport} transport needs spec.{transport}.address"),
         })
     };

@@ -49,7 +49,7 @@ impl Leaf {
         Self { common_name: common_name.into(), role: Some(role), names, usage, lifetime }
     }
 
-    fn params(&self) -> Result<CertificateParams, IssueError> {
+    pub(super) fn params(&self) -> Result<CertificateParams, IssueError> {
         let mut params = named(&self.common_name);
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

@@ -10,7 +10,7 @@ use rustls::pki_types::{
 use sha2::{Digest, Sha256};
 use x509_parser::{certification_request::X509CertificationRequest, prelude::FromDer};
 
-use super::{IssueError, blocks, to_pem};
+use super::{Certificate, IssueError, Leaf, blocks, to_pem};
 
 #[derive(Clone)]
 pub struct Key(pub(super) Arc<KeyPair>);
@@ -18,7 +18,7 @@ pub struct Key(pub(super) Arc<KeyPair>);
 impl Key {
     /// ECDSA P-256, the one curve that Envoy takes for every use.
     pub fn generate() -> Result<Self, IssueError> {
-        Ok(Self(Arc::new(KeyPair::generate()?)))
+        Ok(Self(Arc::new(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)))
     }
 
     /// Reads PKCS #8, PKCS #1 or SEC 1.
@@ -50,6 +50,11 @@ impl Key {
     /// A PEM request that asks for nothing: the issuer decides all but the key.
     pub fn signing_request(&self) -> Result<String, IssueError> {
         Ok(CertificateParams::default().serialize_request(&*self.0)?.pem()?)
+    }
+
+    /// A certificate that nobody vouches for, to show this key to a peer that knows it already.
+    pub fn self_signed(&self, leaf: &Leaf) -> Result<Certificate, IssueError> {
+        Certificate::from_der(leaf.params()?.self_signed(&*self.0)?.der())
     }
 }
 

@@ -3,6 +3,7 @@
 mod authority;
 mod certificate;
 mod key;
+mod stored;
 
 pub use authority::{Authority, Leaf, Usage};
 pub use certificate::Certificate;

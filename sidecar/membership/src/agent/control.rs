@@ -1,0 +1,172 @@
+//! The agent's end of control.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use spokegate_policy::names::Role;
+use spokegate_services::Resolved;
+use tokio::{
+    net::{UnixListener, UnixStream},
+    sync::{Semaphore, watch},
+    time::timeout,
+};
+use tokio_rustls::LazyConfigAcceptor;
+use warp::Filter;
+
+use super::{
+    identity::Recipient,
+    standing::{Configured, Papers, Standing},
+    store::{Store, Stored},
+};
+use crate::{
+    clock::Pauses,
+    fleet_ca, format,
+    protocol::{JOIN_ALPN, MAX_ORDERS_BYTES, MEMBER_ALPN, Orders, PATH, Report},
+    tls::{Peer, Roots, Shown},
+};
+
+/// With the direct transport anyone can connect, so a stranger gets little time and few places.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 256;
+const SESSION_TIME: Duration = Duration::from_secs(60);
+/// How long an answer waits for the watch to bring back what was stored.
+const ECHO_TIME: Duration = Duration::from_secs(5);
+/// Even if each character is escaped, these stay under the limit of a report.
+const MAX_PROBLEMS: usize = 20;
+const MAX_PROBLEM_CHARS: usize = 400;
+
+/// The store's contents and what they come to, as one value.
+pub type View = Option<(Arc<Stored>, Arc<Standing>)>;
+
+pub struct Control<S> {
+    pub store: Arc<S>,
+    pub configured: Arc<Configured>,
+    pub view: watch::Receiver<View>,
+    pub resolved: watch::Receiver<Arc<Resolved>>,
+}
+
+impl Papers {
+    pub fn shown(&self) -> Result<Shown, rustls::Error> {
+        Shown::new([&self.certificate], &self.key)
+    }
+
+    pub fn hub(&self) -> Peer {
+        let advice = match self.certificate.role {
+            Some(Role::Join(..)) => "the join bundle or hub.ca is wrong: it is from another hub, or from a dropped CA",
+            _ => "this is another hub, or its CA was replaced by force; run `spokegate join` for a new bundle",
+        };
+        Peer::hub(Role::HubControl, Roots::new(&self.trust), advice)
+    }
+}
+
+impl<S: Store> Control<S> {
+    pub async fn serve(self: Arc<Self>, listener: UnixListener) {
+        let (places, mut pauses) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Pauses::for_api());
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                pauses.wait().await;
+                continue;
+            };
+            let Ok(place) = places.clone().try_acquire_owned() else { continue };
+            let control = self.clone();
+            tokio::spawn(async move {
+                if let Ok(Err(error)) = timeout(SESSION_TIME, control.session(stream)).await {
+                    tracing::debug!("a control connection failed: {error:#}");
+                }
+                drop(place);
+            });
+        }
+    }
+
+    async fn session(self: Arc<Self>, stream: UnixStream) -> anyhow::Result<()> {
+        let start = timeout(HANDSHAKE_TIME, LazyConfigAcceptor::new(Default::default(), stream)).await??;
+        let joining = start.client_hello().alpn().is_some_and(|mut names| names.any(|name| name == JOIN_ALPN));
+        let (_, standing) = self.view()?;
+        let papers = papers(&standing, joining).context("the agent has no such certificate")?.clone();
+        let mut config = papers.shown()?.server(papers.hub())?;
+        config.alpn_protocols = vec![if joining { JOIN_ALPN } else { MEMBER_ALPN }.into()];
+        let stream = timeout(HANDSHAKE_TIME, start.into_stream(Arc::new(config))).await??;
+
+        let control = self.clone();
+        let report = warp::get().map(move || answer(control.report()));
+        let body = warp::body::content_length_limit(MAX_ORDERS_BYTES as u64).and(warp::body::bytes());
+        let orders = warp::put().and(body).then(move |body: Bytes| {
+            let (control, papers) = (self.clone(), papers.clone());
+            async move { answer(control.obey(&body, joining, &papers).await.and_then(|()| control.report())) }
+        });
+        let routes = warp::path(&PATH[1..]).and(warp::path::end()).and(report.or(orders));
+        let service = TowerToHyperService::new(warp::service(routes));
+        Ok(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+    }
+
+    fn view(&self) -> anyhow::Result<(Arc<Stored>, Arc<Standing>)> {
+        self.view.borrow().clone().context("the agent has no key yet")
+    }
+
+    fn report(&self) -> anyhow::Result<Report> {
+        let ((_, standing), resolved) = (self.view()?, self.resolved.borrow().clone());
+        let orders = standing.identity.as_ref().map(|identity| &identity.orders);
+        let unread = orders.and_then(|orders| super::directive(orders).err());
+        let problems = unread.iter().chain(&resolved.problems).take(MAX_PROBLEMS);
+        Ok(Report {
+            agent_version: env!("CARGO_PKG_VERSION").into(),
+            signing_request: standing.key.signing_request()?,
+            orders: orders.map(|orders| orders.digest.clone()),
+            clock: SystemTime::now(),
+            problems: problems.map(|problem| problem.chars().take(MAX_PROBLEM_CHARS).collect()).collect(),
+        })
+    }
+
+    async fn obey(&self, body: &[u8], joining: bool, shown: &Papers) -> anyhow::Result<()> {
+        let orders: Orders = format::read(body).context("cannot read the hub's orders")?;
+        let (stored, standing) = self.view()?;
+        // The hub was verified by the trust of the handshake, which may have been dropped since.
+        anyhow::ensure!(papers(&standing, joining) == Some(shown), "the agent's certificate changed meanwhile");
+        let application = standing.application.as_ref().ok().filter(|_| joining);
+        let signed = orders.certificate.as_ref().map(|certificate| certificate.issued_at());
+        let recipient = Recipient {
+            cluster: &self.configured.cluster,
+            key: standing.key.public(),
+            held: standing.identity.as_ref(),
+            configured_cas: self.configured.cas.iter().map(fleet_ca::id).collect(),
+            joining: application.map(|application| {
+                let invited = signed.filter(|_| !application.by_bundle).unwrap_or(shown.certificate.issued_at());
+                (invited, &application.addresses[..])
+            }),
+        };
+        let identity = recipient.obey(orders).map_err(anyhow::Error::msg)?;
+        let text = String::from_utf8(format::write(&identity))?;
+        self.store.save(&stored, &standing.key, Some(text.clone())).await?;
+        if joining {
+            tracing::info!(cluster = %self.configured.cluster, "joined the hub");
+        }
+        let mut view = self.view.clone();
+        let echo =
+            view.wait_for(|view| view.as_ref().is_some_and(|(stored, _)| stored.identity.as_ref() == Some(&text)));
+        timeout(ECHO_TIME, echo).await.context("the orders are stored, but the watch has not shown them yet")??;
+        Ok(())
+    }
+}
+
+fn papers(standing: &Standing, joining: bool) -> Option<&Papers> {
+    if joining { standing.application.as_ref().ok().map(|by| &by.papers) } else { standing.member.as_ref().ok() }
+}
+
+fn answer(report: anyhow::Result<Report>) -> Response<Vec<u8>> {
+    let (status, body) = match report {
+        Ok(report) => (StatusCode::OK, format::write(&report)),
+        Err(error) => {
+            tracing::warn!("cannot do what the hub asks: {error:#}");
+            (StatusCode::CONFLICT, format!("{error:#}").into_bytes())
+        }
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response
+}

@@ -1,0 +1,51 @@
+//! One set of tunnels to the hub, which follows a certificate and a list of addresses.
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+
+use futures::future::BoxFuture;
+use prometheus_client::registry::Registry;
+use rustls::ClientConfig;
+use spokegate_tunnel::{Address, Agent, AgentConfig, Proxy};
+use tokio::sync::watch;
+
+use super::standing::Papers;
+use crate::mirror::publish;
+
+/// Says what to dial for a raw `host:port` that the hub asks for, or why not.
+pub type RawDial = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>, String>> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Wiring {
+    pub proxy: Proxy,
+    pub data: SocketAddr,
+    pub control: PathBuf,
+    pub raw: RawDial,
+}
+
+pub struct Dialler {
+    pub tunnels: Agent,
+    pub status: watch::Receiver<Result<(), String>>,
+    papers: Option<Papers>,
+    tls: watch::Sender<Option<Arc<ClientConfig>>>,
+    addresses: watch::Sender<Arc<Vec<Address>>>,
+}
+
+impl Dialler {
+    pub fn start(wiring: Wiring, registry: &mut Registry) -> Self {
+        let (tls, addresses) = (watch::Sender::new(None), watch::Sender::default());
+        let Wiring { proxy, data, control, raw } = wiring;
+        let config = AgentConfig { tls: tls.subscribe(), addresses: addresses.subscribe(), proxy, data, control, raw };
+        let tunnels = Agent::start(config, registry);
+        Self { status: tunnels.status(), tunnels, papers: None, tls, addresses }
+    }
+
+    pub fn follow(&mut self, papers: Option<&Papers>, addresses: Vec<Address>) -> Result<(), rustls::Error> {
+        if self.papers.as_ref() != papers {
+            let config = papers.map(|papers| papers.shown()?.client(papers.hub())).transpose()?;
+            self.tls.send_replace(config.map(Arc::new));
+            self.papers = papers.cloned();
+        }
+        publish(&self.addresses, Arc::new(addresses));
+        Ok(())
+    }
+}

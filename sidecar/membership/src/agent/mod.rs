@@ -1,0 +1,200 @@
+//! The agent's side of membership: its key, joining, and following the hub's orders.
+
+mod control;
+mod dialler;
+mod identity;
+mod standing;
+mod store;
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Context;
+pub use dialler::RawDial;
+use prometheus_client::registry::Registry;
+use spokegate_pki::issue::Key;
+use spokegate_services::{Directive, Resolved};
+use spokegate_settings::AgentSettings;
+use spokegate_tunnel::Proxy;
+pub use store::{SecretStore, Store, Stored};
+use tokio::{net::UnixListener, sync::watch};
+
+use self::{
+    control::{Control, View},
+    dialler::{Dialler, Wiring},
+    identity::Identity,
+    standing::{Configured, Standing},
+};
+use crate::{
+    Credentials,
+    clock::{Pauses, reach},
+    expiry::Expiry,
+    mirror::{changed, publish},
+    protocol::Orders,
+};
+
+/// An agent that the Spoke knows by its key applies again once its tunnels have failed this long.
+/// A hub that only restarts is usually back sooner.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The answer to the orders of a join still travels on the tunnel that they end.
+const JOIN_TUNNEL_GRACE: Duration = Duration::from_secs(10);
+
+pub struct AgentInputs<S> {
+    pub store: S,
+    pub settings: Arc<AgentSettings>,
+    /// The Unix socket on which to serve control.
+    pub control: PathBuf,
+    /// The agent's Envoy.
+    pub data: SocketAddr,
+    pub directive: watch::Sender<Option<Arc<Directive>>>,
+    pub resolved: watch::Receiver<Arc<Resolved>>,
+    pub raw: RawDial,
+}
+
+#[derive(Clone)]
+pub struct Agent {
+    /// `None` until the cluster has joined.
+    pub credentials: watch::Receiver<Option<Arc<Credentials>>>,
+    pub readiness: watch::Receiver<Result<(), String>>,
+    pub tunnel: spokegate_tunnel::Agent,
+}
+
+impl Agent {
+    pub async fn drain(&self, grace: Duration) {
+        self.tunnel.drain(grace).await;
+    }
+}
+
+pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) -> anyhow::Result<Agent> {
+    let AgentInputs { store, settings, control, data, directive, resolved, raw } = inputs;
+    let (store, configured) = (Arc::new(store), Arc::new(Configured::new(&settings)?));
+    let proxy = &settings.proxy;
+    let proxy = Proxy::new(proxy.https_proxy.as_deref(), proxy.no_proxy.as_deref(), proxy.ca.as_deref())?;
+    // A sidecar that was killed leaves its socket behind.
+    let _ = std::fs::remove_file(&control);
+    let listener = UnixListener::bind(&control).with_context(|| format!("cannot listen on {}", control.display()))?;
+
+    let wiring = Wiring { proxy, data, control, raw };
+    let follower = Follower {
+        member: Dialler::start(wiring.clone(), registry),
+        applicant: None,
+        failing_since: None,
+        wiring,
+        store: store.clone(),
+        configured: configured.clone(),
+        view: watch::Sender::new(None),
+        credentials: watch::Sender::new(None),
+        directive,
+        readiness: watch::Sender::new(Err("the agent's Secrets have not been read yet".into())),
+        expiry: Expiry::register(registry),
+    };
+    let agent = Agent {
+        credentials: follower.credentials.subscribe(),
+        readiness: follower.readiness.subscribe(),
+        tunnel: follower.member.tunnels.clone(),
+    };
+    tokio::spawn(Arc::new(Control { store, configured, view: follower.view.subscribe(), resolved }).serve(listener));
+    tokio::spawn(follower.run());
+    Ok(agent)
+}
+
+fn directive(orders: &Orders) -> Result<Directive, String> {
+    serde::Deserialize::deserialize(&orders.directive)
+        .map_err(|why| format!("the agent exposes nothing, as it cannot read what the hub sent ({why}); upgrade it"))
+}
+
+/// Keeps tunnels, credentials and readiness in step with the store.
+struct Follower<S> {
+    store: Arc<S>,
+    configured: Arc<Configured>,
+    wiring: Wiring,
+    member: Dialler,
+    /// Tunnels of its own, so that a bad join bundle cannot take down an agent that works.
+    applicant: Option<Dialler>,
+    failing_since: Option<SystemTime>,
+    view: watch::Sender<View>,
+    credentials: watch::Sender<Option<Arc<Credentials>>>,
+    directive: watch::Sender<Option<Arc<Directive>>>,
+    readiness: watch::Sender<Result<(), String>>,
+    expiry: Expiry,
+}
+
+impl<S: Store> Follower<S> {
+    async fn run(mut self) {
+        let (mut contents, mut pauses) = (self.store.contents(), Pauses::for_api());
+        loop {
+            let stored = contents.borrow_and_update().clone();
+            self.member.status.mark_unchanged();
+            self.applicant.iter_mut().for_each(|applicant| applicant.status.mark_unchanged());
+            let wake = match stored {
+                Some(stored) => self.follow(stored).await.unwrap_or_else(|error| {
+                    self.say(Err(format!("{error:#}")));
+                    Some(pauses.next_end())
+                }),
+                None => None,
+            };
+            tokio::select! {
+                () = changed(&mut contents) => pauses.reset(),
+                () = changed(&mut self.member.status) => {}
+                Some(()) = async { Some(changed(&mut self.applicant.as_mut()?.status).await) } => {}
+                () = reach(wake) => {}
+            }
+        }
+    }
+
+    /// Returns when to look again, if nothing changes before.
+    async fn follow(&mut self, stored: Arc<Stored>) -> anyhow::Result<Option<SystemTime>> {
+        let Some(key) = &stored.key else {
+            return self.store.save(&stored, &Key::generate()?, None).await.map(|()| None);
+        };
+        let (now, earlier) = (SystemTime::now(), self.view.borrow().clone());
+        let standing = Standing::decide(&self.configured, &stored, key, earlier.as_ref().map(|view| &*view.1), now);
+        let standing = Arc::new(standing.map_err(anyhow::Error::msg)?);
+        self.announce(&standing);
+        let learned = standing.identity.iter().flat_map(Identity::addresses);
+        self.member.follow(standing.member.as_ref().ok(), self.configured.addresses_with(learned))?;
+        self.view.send_replace(Some((stored, standing.clone())));
+
+        let tunnels = self.member.status.borrow().clone();
+        let works = standing.readiness(&self.configured, &tunnels, None).is_ok();
+        self.failing_since = if works { None } else { self.failing_since.or(Some(now)) };
+        let patience_ends = self.failing_since.map(|since| since + PATIENCE);
+        let is_stuck = standing.member.is_err() || patience_ends.is_some_and(|end| now >= end);
+        if let Some(application) = standing.application.as_ref().ok().filter(|by| by.by_bundle || is_stuck) {
+            let start = || Dialler::start(self.wiring.clone(), &mut Registry::default());
+            self.applicant
+                .get_or_insert_with(start)
+                .follow(Some(&application.papers), application.addresses.clone())?;
+        } else if let Some(applicant) = self.applicant.take() {
+            tokio::spawn(async move {
+                applicant.tunnels.drain(JOIN_TUNNEL_GRACE).await;
+                drop(applicant);
+            });
+        }
+        let applying = self.applicant.as_ref().map(|applicant| applicant.status.borrow().clone());
+        self.say(standing.readiness(&self.configured, &tunnels, applying.as_ref()));
+        Ok(standing.ends().into_iter().chain(patience_ends.filter(|end| *end > now)).min())
+    }
+
+    fn announce(&self, standing: &Standing) {
+        let identity = standing.identity.as_ref();
+        let credentials = |held: &Identity| Credentials::new(&held.certificate, &standing.key, &held.orders.trust);
+        publish(&self.credentials, identity.map(credentials).map(Arc::new));
+        publish(&self.directive, identity.map(|identity| Arc::new(directive(&identity.orders).unwrap_or_default())));
+        self.expiry.set("agent", identity.map(|identity| identity.certificate.not_after));
+        self.expiry.set("ca", identity.and_then(|identity| identity.orders.trust.iter().map(|ca| ca.not_after).min()));
+    }
+
+    fn say(&self, readiness: Result<(), String>) {
+        if publish(&self.readiness, readiness.clone()) {
+            match readiness {
+                Ok(()) => tracing::info!("the agent is a working member of the fleet"),
+                Err(why) => tracing::warn!("{why}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Where an agent keeps its key and identity: a Secret that all of its replicas share.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Api, Client, api::PostParams};
+use spokegate_pki::issue::Key;
+use spokegate_settings::AgentSettings;
+use tokio::sync::watch;
+
+use crate::{
+    join_bundle::BUNDLE_KEY,
+    mirror::{self, changed, publish, text},
+};
+
+const PRIVATE_KEY: &str = "tls.key";
+/// For whoever copies it into a Spoke.
+const PUBLIC_KEY: &str = "public.pem";
+const IDENTITY_KEY: &str = "identity.json";
+
+/// The contents of a store, as text that may be damaged.
+#[derive(Clone, Default, PartialEq)]
+pub struct Stored {
+    pub key: Option<String>,
+    pub identity: Option<String>,
+    /// The join bundle, which someone else puts there.
+    pub bundle: Option<String>,
+}
+
+pub trait Store: Send + Sync + 'static {
+    /// `None` until the contents are known.
+    fn contents(&self) -> watch::Receiver<Option<Arc<Stored>>>;
+
+    /// Fails if the key or the identity is no longer as in `over`.
+    fn save(
+        &self,
+        over: &Stored,
+        key: &Key,
+        identity: Option<String>,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
+
+pub struct SecretStore {
+    api: Api<Secret>,
+    name: String,
+    contents: watch::Receiver<Option<Arc<Stored>>>,
+}
+
+impl SecretStore {
+    pub fn start(client: Client, settings: &AgentSettings) -> Self {
+        let api: Api<Secret> = Api::namespaced(client, &settings.namespace);
+        let mut own =
+            mirror::start(api.clone(), mirror::named(&settings.identity_secret), |secret| Some(kept(&secret)));
+        let mut join = mirror::start(api.clone(), mirror::named(&settings.join_secret), |s| text(&s, BUNDLE_KEY));
+        let (sender, contents) = watch::channel(None);
+        tokio::spawn(async move {
+            loop {
+                if let (Some(own), Some(join)) = (&*own.borrow_and_update(), &*join.borrow_and_update()) {
+                    let (key, identity) = own.values().next().map(|kept| (**kept).clone()).unwrap_or_default();
+                    let bundle = join.values().next().map(|bundle| bundle.to_string());
+                    publish(&sender, Some(Arc::new(Stored { key, identity, bundle })));
+                }
+                tokio::select! {
+                    () = changed(&mut own) => {}
+                    () = changed(&mut join) => {}
+                    () = sender.closed() => return,
+                }
+            }
+        });
+        Self { api, name: settings.identity_secret.clone(), contents }
+    }
+}
+
+fn kept(secret: &Secret) -> (Option<String>, Option<String>) {
+    (text(secret, PRIVATE_KEY).filter(|key| !key.trim().is_empty()), text(secret, IDENTITY_KEY))
+}
+
+impl Store for SecretStore {
+    fn contents(&self) -> watch::Receiver<Option<Arc<Stored>>> {
+        self.contents.clone()
+    }
+
+    async fn save(&self, over: &Stored, key: &Key, identity: Option<String>) -> anyhow::Result<()> {
+        let failure = || format!("cannot write the Secret {}", self.name);
+        let mut secret = self.api.get_opt(&self.name).await.with_context(failure)?.unwrap_or_default();
+        anyhow::ensure!(kept(&secret) == (over.key.clone(), over.identity.clone()), "another replica wrote first");
+        let data = secret.data.get_or_insert_default();
+        data.insert(PRIVATE_KEY.into(), ByteString(over.key.clone().unwrap_or_else(|| key.pem()).into()));
+        data.insert(PUBLIC_KEY.into(), ByteString(key.public().pem().into()));
+        match identity {
+            Some(identity) => data.insert(IDENTITY_KEY.into(), ByteString(identity.into())),
+            None => data.remove(IDENTITY_KEY),
+        };
+        let written = if secret.metadata.name.replace(self.name.clone()).is_some() {
+            self.api.replace(&self.name, &PostParams::default(), &secret).await
+        } else {
+            self.api.create(&PostParams::default(), &secret).await
+        };
+        written.map(drop).with_context(failure)
+    }
+}

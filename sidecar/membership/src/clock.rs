@@ -1,0 +1,62 @@
+//! Moments on the wall clock: printing them, and waiting for them.
+
+use std::time::{Duration, SystemTime};
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
+/// Timers do not follow the wall clock when it is set or the machine sleeps, so none runs longer.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+pub fn unix_seconds(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_secs().try_into().unwrap_or(i64::MAX))
+}
+
+/// RFC 3339, to the second.
+pub fn date(time: SystemTime) -> String {
+    timestamp(time).0.to_string()
+}
+
+pub fn timestamp(time: SystemTime) -> k8s_openapi::apimachinery::pkg::apis::meta::v1::Time {
+    use k8s_openapi::jiff::Timestamp;
+    Timestamp::from_second(unix_seconds(time)).unwrap_or(Timestamp::MAX).into()
+}
+
+/// Never returns, if there is no moment.
+pub async fn reach(moment: Option<SystemTime>) {
+    let Some(moment) = moment else { return std::future::pending().await };
+    while let Ok(left) = moment.duration_since(SystemTime::now()) {
+        tokio::time::sleep(left.min(LONGEST_SLEEP)).await;
+    }
+}
+
+/// Pauses that double from `first` to `longest`, with jitter.
+pub struct Pauses {
+    builder: ExponentialBuilder,
+    pauses: ExponentialBackoff,
+}
+
+impl Pauses {
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        let builder =
+            ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times().with_jitter();
+        Self { builder, pauses: builder.build() }
+    }
+
+    /// For calls to an API server: quick after a conflict, and back within seconds of an outage's end.
+    pub fn for_api() -> Self {
+        Self::new(Duration::from_millis(200), Duration::from_secs(4))
+    }
+
+    pub fn reset(&mut self) {
+        self.pauses = self.builder.build();
+    }
+
+    /// When the next pause would end.
+    pub fn next_end(&mut self) -> SystemTime {
+        SystemTime::now() + self.pauses.next().unwrap_or(LONGEST_SLEEP)
+    }
+
+    pub async fn wait(&mut self) {
+        reach(Some(self.next_end())).await;
+    }
+}

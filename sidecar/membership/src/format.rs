@@ -1,0 +1,39 @@
+//! The envelope of every stored format and control message: a JSON object with a `version`.
+//!
+//! A field that a reader does not know is ignored. A change that may not be ignored raises the version.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+const VERSION: u32 = 1;
+
+/// Never quotes the text, which may hold a key.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FormatError {
+    #[error("it is damaged near line {line}, column {column}")]
+    Damaged { line: usize, column: usize },
+    #[error("it is in format {0}, and this release reads format {VERSION}; upgrade it")]
+    Version(u32),
+}
+
+pub fn write<T: Serialize>(value: &T) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Envelope<'a, T> {
+        version: u32,
+        #[serde(flatten)]
+        value: &'a T,
+    }
+    serde_json::to_vec(&Envelope { version: VERSION, value }).expect("our formats are structs with string keys")
+}
+
+pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        version: u32,
+    }
+    let damaged = |error: serde_json::Error| FormatError::Damaged { line: error.line(), column: error.column() };
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    match serde_json::from_slice::<Envelope>(bytes).map_err(damaged)?.version {
+        VERSION => serde_json::from_slice(bytes).map_err(damaged),
+        other => Err(FormatError::Version(other)),
+    }
+}

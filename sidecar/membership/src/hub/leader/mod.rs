@@ -1,0 +1,103 @@
+//! What only the holder of the Lease does: all writes, and control.
+//!
+//! Every write is conditional on what it replaces, so two replicas that both believe that they lead
+//! waste work and harm nothing.
+
+mod control;
+mod desk;
+mod invitation;
+mod keeper;
+mod status;
+mod steward;
+mod stewards;
+mod sweeper;
+
+use std::{sync::Arc, time::Duration};
+
+pub use desk::Desk;
+use kube_lease_manager::LeaseManagerBuilder;
+use spokegate_tunnel::Address;
+use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use super::{leaves::Office, records::Record, roster::Roster};
+use crate::{
+    clock::Pauses,
+    mirror::{Mirror, changed},
+};
+
+const LEASE: &str = "spokegate-hub";
+/// Joins and renewals pause this long when a leader is killed. Requests do not.
+const LEASE_SECONDS: u64 = 15;
+const RENEW_MARGIN_SECONDS: u64 = 5;
+/// With the API server gone, the Lease is left to run out.
+const RELEASE_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Sources {
+    pub secrets: Mirror<Record>,
+    pub roster: watch::Receiver<Option<Arc<Roster>>>,
+    pub office: watch::Receiver<Option<Arc<Office>>>,
+    pub addresses: watch::Receiver<Vec<Address>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Candidacy {
+    stop: CancellationToken,
+    stopped: CancellationToken,
+}
+
+impl Candidacy {
+    pub fn start(desk: Desk, sources: Sources) -> Self {
+        let candidacy = Self::default();
+        let (stop, stopped) = (candidacy.stop.clone(), candidacy.stopped.clone().drop_guard());
+        tokio::spawn(async move {
+            let desk = Arc::new(desk);
+            if let Some(lease) = stop.run_until_cancelled(lease(&desk)).await {
+                let (leads, holder) = lease.watch().await;
+                stop.run_until_cancelled(serve(&desk, &sources, leads)).await;
+                desk.metrics.leader.set(0);
+                let _ = holder.await;
+            }
+            drop(stopped);
+        });
+        candidacy
+    }
+
+    pub async fn withdraw(&self) {
+        self.stop.cancel();
+        let _ = tokio::time::timeout(RELEASE_TIME, self.stopped.cancelled()).await;
+    }
+}
+
+async fn lease(desk: &Desk) -> kube_lease_manager::LeaseManager {
+    let mut pauses = Pauses::for_api();
+    loop {
+        let builder = LeaseManagerBuilder::new(desk.client.clone(), LEASE)
+            .with_namespace(&desk.settings.namespace)
+            .with_identity(&desk.replica)
+            .with_duration(LEASE_SECONDS)
+            .with_grace(RENEW_MARGIN_SECONDS);
+        match builder.build().await {
+            Ok(lease) => return lease,
+            Err(error) => tracing::warn!(%error, "cannot read the Lease {LEASE}"),
+        }
+        pauses.wait().await;
+    }
+}
+
+async fn serve(desk: &Arc<Desk>, sources: &Sources, mut leads: watch::Receiver<bool>) {
+    loop {
+        let is_leader = *leads.borrow_and_update();
+        desk.metrics.leader.set(is_leader.into());
+        // Dropping the set ends the term's tasks.
+        let mut term = JoinSet::new();
+        if is_leader {
+            tracing::info!("this replica leads");
+            term.spawn(keeper::run(desk.clone(), sources.clone()));
+            term.spawn(sweeper::run(desk.clone(), sources.clone()));
+            term.spawn(stewards::run(desk.clone(), sources.clone()));
+        }
+        changed(&mut leads).await;
+    }
+}

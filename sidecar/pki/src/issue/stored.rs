@@ -1,0 +1,40 @@
+//! Certificates and keys as fields of stored formats, where each is a PEM string.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use super::{Authority, Certificate, Key, PublicKey};
+
+macro_rules! as_pem {
+    ($($name:ident),*) => {$(
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.pem())
+            }
+        }
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                Self::from_pem(&String::deserialize(deserializer)?).map_err(D::Error::custom)
+            }
+        }
+    )*};
+}
+as_pem!(Certificate, Key, PublicKey);
+
+#[derive(Serialize, Deserialize)]
+struct Pair {
+    certificate: String,
+    key: String,
+}
+
+impl Serialize for Authority {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Pair { certificate: self.certificate().pem(), key: self.key().pem() }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Authority {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let pair = Pair::deserialize(deserializer)?;
+        Self::from_pem(&pair.certificate, &pair.key).map_err(D::Error::custom)
+    }
+}

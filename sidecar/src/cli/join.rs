@@ -1,0 +1,118 @@
+//! `spokegate join`: registers a cluster, and prints the values that let its agent join.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+use spokegate_membership::{
+    fleet_ca,
+    join_bundle::{self, BUNDLE_KEY, JoinBundle},
+    spoke::{JOINED, REJOIN_ANNOTATION, Spoke, SpokeSpec},
+};
+use spokegate_policy::names::ClusterName;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// A wait shorter than this needs no word.
+const QUIET_TIME: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster's name in the gateway's URLs
+    cluster: ClusterName,
+    /// Make a new bundle, even for a cluster that has joined; its agent works on until the bundle is used
+    #[arg(long)]
+    again: bool,
+    /// How long to wait for the hub to write the bundle
+    #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> anyhow::Result<()> {
+    let (cluster, spokes) = (args.cluster.as_str(), Api::<Spoke>::all(client.clone()));
+    let hub = Hub { secrets: Api::namespaced(client.clone(), namespace), cluster: &args.cluster };
+    super::rotate_ca::require_hub(&client, namespace).await?;
+
+    let mut spoke = match spokes.get_opt(cluster).await.context("cannot read the Spoke")? {
+        Some(spoke) => spoke,
+        None => (spokes.create(&PostParams::default(), &Spoke::new(cluster, SpokeSpec::default())).await)
+            .context("cannot create the Spoke")?,
+    };
+    if spoke.spec.agent_public_key.is_some() {
+        bail!(
+            "the Spoke {cluster} names its agent's key, so it takes no join bundle; give the agent chart hub.addresses \
+             and hub.ca from the ConfigMap {}",
+            fleet_ca::NAME
+        );
+    }
+    let held = hub.bundle(&spoke).await?;
+    if spoke.is(JOINED) && held.is_none() && !args.again {
+        bail!("{cluster} has joined already; add --again for a new join bundle");
+    }
+    let is_stale = match &held {
+        Some(bundle) => SystemTime::now() >= bundle.certificate.renew_at() || spoke.is(JOINED) && !is_asked(&spoke),
+        None => spoke.status.is_some(),
+    };
+    if args.again || is_stale {
+        let request = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {REJOIN_ANNOTATION: request}}}));
+        spoke = spokes.patch(cluster, &PatchParams::default(), &patch).await.context("cannot annotate the Spoke")?;
+    }
+
+    let Ok(bundle) = tokio::time::timeout(args.timeout, hub.wait_for_bundle(&spoke)).await else {
+        let spoke = spokes.get(cluster).await?;
+        let why = spoke.condition(JOINED).map(|condition| condition.message.clone());
+        let why = why.unwrap_or_else(|| format!("see whether its pods are ready: kubectl -n {namespace} get pods"));
+        bail!("the hub has not written a join bundle within {}; {why}", humantime::format_duration(args.timeout));
+    };
+    let bundle = bundle?;
+    if json {
+        println!("{}", json!({"clusterName": cluster, "joinBundle": bundle.encode()}));
+    } else {
+        println!("# Good for one join, until {}.", humantime::format_rfc3339_seconds(bundle.certificate.not_after));
+        // Quoted, since YAML would read a cluster named 123 or no as something else.
+        println!("clusterName: \"{cluster}\"\njoinBundle: {}", bundle.encode());
+    }
+    Ok(())
+}
+
+fn is_asked(spoke: &Spoke) -> bool {
+    spoke.annotations().contains_key(REJOIN_ANNOTATION)
+}
+
+struct Hub<'a> {
+    secrets: Api<Secret>,
+    cluster: &'a ClusterName,
+}
+
+impl Hub<'_> {
+    /// The bundle that answers the latest request of this very Spoke.
+    async fn bundle(&self, spoke: &Spoke) -> anyhow::Result<Option<JoinBundle>> {
+        let name = join_bundle::secret_name(self.cluster);
+        let secret = self.secrets.get_opt(&name).await.with_context(|| format!("cannot read the Secret {name}"))?;
+        let secret = secret.filter(|secret| {
+            secret.owner_references().iter().any(|owner| Some(&owner.uid) == spoke.metadata.uid.as_ref())
+                && (!is_asked(spoke)
+                    || secret.annotations().get(REJOIN_ANNOTATION) == spoke.annotations().get(REJOIN_ANNOTATION))
+        });
+        let text = secret.and_then(|secret| secret.data?.remove(BUNDLE_KEY));
+        Ok(text.and_then(|text| JoinBundle::decode(&String::from_utf8_lossy(&text.0)).ok()))
+    }
+
+    async fn wait_for_bundle(&self, spoke: &Spoke) -> anyhow::Result<JoinBundle> {
+        let mut speak_at = Some(tokio::time::Instant::now() + QUIET_TIME);
+        loop {
+            if let Some(bundle) = self.bundle(spoke).await? {
+                return Ok(bundle);
+            }
+            if speak_at.take_if(|at| *at <= tokio::time::Instant::now()).is_some() {
+                eprintln!("Waiting for the hub to write the join bundle of {}...", self.cluster);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+}
