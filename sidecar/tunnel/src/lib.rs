@@ -1,1 +1,29 @@
 //! The transports that carry ciphertext between hub and agent.
+//!
+//! This crate knows neither Kubernetes nor X.509. It is given TLS configurations, a way to tell whose
+//! certificate a chain is, and a [`Route`] for each cluster, and follows them as they change.
+
+mod address;
+mod agent;
+mod http_connect;
+mod hub;
+mod konnectivity;
+mod listener;
+mod protocol;
+mod route;
+mod stream;
+mod tasks;
+mod wire;
+
+pub use address::{Address, AddressError};
+pub use agent::{Agent, AgentConfig, Proxy, ProxyError, RawPolicy};
+pub use hub::{DialError, Hub, HubConfig, HubTls, Identify, Presence};
+pub use konnectivity::{KonnectivityConfig, Lookup};
+pub use route::{AgentIdentity, Grant, KonnectivityMode, KonnectivityProxy, Route, Routes, Target, Transport};
+pub use stream::Channel;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(8091);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,141 @@
+//! The socket on which the hub's Envoy starts TLS to an agent. The server name picks the cluster;
+//! from then on the sidecar only copies ciphertext.
+
+use std::{io, path::Path, sync::Arc};
+
+use bytes::{Bytes, BytesMut};
+use rustls::server::Acceptor;
+use spokegate_policy::names::ClusterName;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    net::{UnixListener, UnixStream},
+    time::{sleep, timeout},
+};
+
+use super::{Reach, Shared, dial::WAIT};
+use crate::{
+    Channel, Target,
+    listener::{ACCEPT_PAUSE, HANDSHAKE},
+    stream::relay,
+    tasks::changed,
+};
+
+/// Envoy's is under 2 KiB, with a post-quantum key share.
+const MAX_HELLO: usize = 16 * 1024;
+
+pub(super) fn bind(path: &Path) -> io::Result<UnixListener> {
+    // A sidecar that crashed leaves its socket behind. If it stays, `bind` says so.
+    let _ = std::fs::remove_file(path);
+    UnixListener::bind(path).map_err(|e| io::Error::new(e.kind(), format!("cannot listen on {}: {e}", path.display())))
+}
+
+pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
+    loop {
+        match listener.accept().await {
+            Ok((envoy, _)) => {
+                let owner = shared.clone();
+                shared.tasks.spawn(async move {
+                    if let Some((envoy, agent)) = Box::pin(route(&owner, envoy)).await {
+                        relay(envoy, agent, &owner.traffic).await;
+                    }
+                });
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection from Envoy");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+/// `None` closes the socket, which Envoy turns into a 503.
+async fn route(shared: &Shared, mut envoy: UnixStream) -> Option<(Channel, Channel)> {
+    let (server_name, hello) = timeout(HANDSHAKE, read_hello(&mut envoy)).await.ok()??;
+    // Envoy may hear of a new cluster a moment before we do.
+    let cluster = timeout(WAIT / 4, cluster_of(shared, &server_name)).await.ok()?;
+    let agent = shared.dial(&cluster, &Target::Data, Reach::AnyTransport).await.ok()?;
+    Some((Channel::over(envoy).starting_with(hello), agent))
+}
+
+async fn cluster_of(shared: &Shared, server_name: &str) -> ClusterName {
+    let mut changes = shared.directory.changes();
+    loop {
+        if let Some(cluster) = shared.directory.cluster_of(server_name) {
+            return cluster;
+        }
+        changed(&mut changes).await;
+    }
+}
+
+/// The server name of a ClientHello, and every byte that was read to find it.
+async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> Option<(String, Bytes)> {
+    let mut acceptor = Acceptor::default();
+    let mut seen = BytesMut::with_capacity(2048);
+    while seen.len() < MAX_HELLO {
+        let read = client.read_buf(&mut seen).await.ok().filter(|read| *read > 0)?;
+        let mut fresh = &seen[seen.len() - read..];
+        while !fresh.is_empty() {
+            acceptor.read_tls(&mut fresh).ok().filter(|taken| *taken > 0)?;
+            if let Some(accepted) = acceptor.accept().ok()? {
+                return Some((accepted.client_hello().server_name()?.into(), seen.freeze()));
+            }
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::executor::block_on;
+    use proptest::{prelude::*, sample::Index};
+    use rustls::{ClientConfig, ClientConnection, RootCertStore};
+
+    use super::*;
+
+    fn hello(name: &str, fragment: Option<usize>) -> Vec<u8> {
+        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let mut config = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth();
+        config.max_fragment_size = fragment;
+        let mut client = ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap();
+        let mut bytes = Vec::new();
+        while client.wants_write() {
+            client.write_tls(&mut bytes).unwrap();
+        }
+        bytes
+    }
+
+    #[test]
+    fn a_hello_without_a_name_and_other_protocols_have_no_route() {
+        for bytes in [hello("192.0.2.1", None), b"GET / HTTP/1.1\r\n\r\n".into(), Vec::new()] {
+            assert_eq!(block_on(read_hello(&mut bytes.as_slice())), None);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_name_is_found_however_the_hello_is_split(
+            name in "[a-z]{1,32}\\.[a-z]{1,56}",
+            fragment in proptest::option::of(64usize..512),
+            cut: Index,
+        ) {
+            let bytes = hello(&name, fragment);
+            let (first, second) = bytes.split_at(cut.index(bytes.len()));
+            prop_assert_eq!(block_on(read_hello(&mut first.chain(second))), Some((name, bytes.clone().into())));
+        }
+
+        #[test]
+        fn a_damaged_hello_is_refused_or_passed_on_unchanged(at: Index, byte: u8) {
+            let mut bytes = hello("edge.example", None);
+            *at.get_mut(&mut bytes) = byte;
+            if let Some((_, seen)) = block_on(read_hello(&mut bytes.as_slice())) {
+                prop_assert!(bytes.starts_with(&seen));
+            }
+        }
+    }
+}

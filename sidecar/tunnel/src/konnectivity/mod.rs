@@ -1,0 +1,11 @@
+//! The client protocols of apiserver-network-proxy, gRPC and HTTP CONNECT, from both ends.
+
+mod client;
+mod packet;
+mod server;
+
+pub(crate) use client::dial;
+pub(crate) use server::serve;
+pub use server::{KonnectivityConfig, Lookup};
+
+const METHOD: &str = "/ProxyService/Proxy";

@@ -1,0 +1,175 @@
+//! The hub's port for konnectivity clients: raw TCP to whatever an agent identifier stands for.
+
+use std::{convert::Infallible, future::ready, io, net::SocketAddr, pin::pin, sync::Arc};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http_body_util::Full;
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::ServerConfig;
+use spokegate_policy::names::ClusterName;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{mpsc, watch},
+    time::timeout,
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{
+    Status, Streaming,
+    server::{Grpc, StreamingService},
+};
+use tonic_prost::ProstCodec;
+
+use super::{
+    METHOD,
+    packet::{DialResponse, Packet, Packets, Payload, QUEUE, Side},
+};
+use crate::{
+    Address, Channel, DialError, Target,
+    hub::{Reach, Shared},
+    listener::{HANDSHAKE, Listener, Stranger},
+    protocol,
+    stream::relay,
+    tasks::{changed, known},
+};
+
+/// Each stream carries one connection, so its id need not tell it from another.
+const CONNECT_ID: i64 = 1;
+
+/// Which cluster's identifiers claim an address, and what it stands for there.
+pub type Lookup = Arc<dyn Fn(&Address) -> Option<(ClusterName, Target)> + Send + Sync>;
+
+pub struct KonnectivityConfig {
+    pub listener: TcpListener,
+    /// It must verify client certificates. While it is `None`, nobody gets in.
+    pub tls: watch::Receiver<Option<Arc<ServerConfig>>>,
+    pub lookup: Lookup,
+}
+
+#[derive(Clone)]
+struct Server {
+    hub: Arc<Shared>,
+    lookup: Lookup,
+}
+
+pub(crate) async fn serve(hub: Arc<Shared>, config: KonnectivityConfig) {
+    let server = Server { hub, lookup: config.lookup };
+    let listener = Listener::new(config.listener);
+    loop {
+        let (tcp, from, stranger) = listener.accept().await;
+        server.hub.tasks.spawn(server.clone().attend(tcp, from, stranger, config.tls.clone()));
+    }
+}
+
+impl Server {
+    async fn attend(
+        self,
+        tcp: TcpStream,
+        from: SocketAddr,
+        stranger: Stranger,
+        mut tls: watch::Receiver<Option<Arc<ServerConfig>>>,
+    ) {
+        let handshake = async {
+            let stream = protocol::acceptor(&*known(&mut tls).await, &[b"h2", b"http/1.1"]).accept(tcp).await?;
+            stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it showed no certificate"))?;
+            Ok(stream)
+        };
+        let stream = match stranger.within_limits(handshake).await {
+            Ok(stream) => stream,
+            Err(error) => return tracing::debug!(%from, %error, "a connection to the konnectivity port failed"),
+        };
+        if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
+            let service = service_fn(|request| self.clone().grpc(request));
+            let mut connection =
+                pin!(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
+            loop {
+                tokio::select! {
+                    _ = &mut connection => return,
+                    // A client whose CA was removed must not dial on for ever.
+                    () = changed(&mut tls) => connection.as_mut().graceful_shutdown(),
+                }
+            }
+        }
+        let service = service_fn(|request| self.clone().connect(request));
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(HANDSHAKE);
+        let _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    }
+
+    /// The status is the one that apiserver-network-proxy gives in HTTP CONNECT mode.
+    async fn dial(&self, address: &str) -> Result<Channel, (StatusCode, String)> {
+        let address: Address = address.parse().map_err(|e| (StatusCode::BAD_REQUEST, format!("{e}")))?;
+        // The stock client knows a missing agent by exactly these words.
+        let no_agent = || (StatusCode::INTERNAL_SERVER_ERROR, "No agent available".to_owned());
+        let (cluster, target) = (self.lookup)(&address).filter(|(_, t)| !t.is_control()).ok_or_else(no_agent)?;
+        self.hub.dial(&cluster, &target, Reach::NotKonnectivity).await.map_err(|error| match error {
+            DialError::Unknown | DialError::Suspended | DialError::NotEnrolled | DialError::Offline => no_agent(),
+            other => (StatusCode::BAD_GATEWAY, other.to_string()),
+        })
+    }
+
+    async fn connect(self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+        let dialled = match request.method() {
+            &Method::CONNECT => self.dial(&request.uri().to_string()).await,
+            _ => Err((StatusCode::METHOD_NOT_ALLOWED, "this port takes only CONNECT and gRPC".into())),
+        };
+        let mut response = Response::default();
+        match dialled {
+            Ok(cluster) => self.hub.tasks.clone().spawn(async move {
+                if let Ok(client) = hyper::upgrade::on(request).await {
+                    relay(Channel::over(TokioIo::new(client)), cluster, &self.hub.traffic).await;
+                }
+            }),
+            Err((status, text)) => {
+                *response.status_mut() = status;
+                *response.body_mut() = format!("{text}\n").into();
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+        }
+        Ok(response)
+    }
+
+    async fn grpc(self, request: Request<Incoming>) -> Result<Response<tonic::body::Body>, Infallible> {
+        if request.uri().path() != METHOD {
+            return Ok(Status::unimplemented(format!("the only method here is {METHOD}")).into_http());
+        }
+        Ok(Grpc::new(ProstCodec::<Packet, Packet>::default()).streaming(self, request).await)
+    }
+
+    async fn proxy(self, mut incoming: Streaming<Packet>, outgoing: mpsc::Sender<Packet>) {
+        let Ok(Ok(Some(Packet { payload: Some(Payload::DialRequest(request)), .. }))) =
+            timeout(HANDSHAKE, incoming.message()).await
+        else {
+            return;
+        };
+        let dialled = match request.protocol.as_str() {
+            "tcp" => self.dial(&request.address).await.map_err(|(_, text)| text),
+            _ => Err("only the protocol tcp can be dialled".into()),
+        };
+        let (connect_id, error) =
+            dialled.as_ref().map_or_else(|text| (0, text.clone()), |_| (CONNECT_ID, String::new()));
+        let response = Payload::DialResponse(DialResponse { error, connect_id, random: request.random });
+        if let (Ok(()), Ok(cluster)) = (outgoing.send(response.into()).await, dialled) {
+            let client = Channel::new(Packets::new(Side::Server, CONNECT_ID, incoming, outgoing));
+            relay(client, cluster, &self.hub.traffic).await;
+        }
+    }
+}
+
+impl StreamingService<Packet> for Server {
+    type Response = Packet;
+    type ResponseStream = BoxStream<'static, Result<Packet, Status>>;
+    type Future = std::future::Ready<Result<tonic::Response<Self::ResponseStream>, Status>>;
+
+    fn call(&mut self, request: tonic::Request<Streaming<Packet>>) -> Self::Future {
+        let (outgoing, queued) = mpsc::channel(QUEUE);
+        self.hub.tasks.spawn(self.clone().proxy(request.into_inner(), outgoing));
+        ready(Ok(tonic::Response::new(ReceiverStream::new(queued).map(Ok).boxed())))
+    }
+}
