@@ -1,0 +1,104 @@
+//! What a real API server makes of the manifests, and what Helm leaves behind.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use spokegate_tests::{Chart, SPOKES, eventually};
+
+use crate::{CHARTS, CLUSTER, everything, least, of_kind, role};
+
+const RESOLVERS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/\
+    managedproxyserviceresolvers.proxy.open-cluster-management.io";
+
+#[tokio::test]
+async fn every_object_is_valid_and_the_pods_are_restricted() -> Result<()> {
+    let api = &CLUSTER.get().await?.api;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    api.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "strict", "labels": labels}}))
+        .await?;
+    let admit = async |template: &Value| {
+        let pod = json!({"metadata": {"name": "pod"}, "spec": template["spec"]});
+        api.admin().post("/api/v1/namespaces/strict/pods?dryRun=All").json(&pod).send().await
+    };
+
+    for chart in CHARTS {
+        api.service_account_token("strict", &format!("spokegate-{}", role(chart)), &[]).await?;
+        for values in [least(chart, json!({})), everything(chart)?] {
+            let manifests = chart.render("strict", &values).await?;
+            // Other projects define these kinds.
+            let foreign = ["monitoring.coreos.com", "gateway.networking.k8s.io"];
+            let is_known =
+                |object: &&Value| !foreign.iter().any(|group| object["apiVersion"].to_string().contains(group));
+            let known: Vec<_> = manifests.objects.iter().filter(is_known).collect();
+            let kubectl = api.kubectl().stdin(json!({"apiVersion": "v1", "kind": "List", "items": known}).to_string());
+            let applied =
+                kubectl.output(["apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f", "-"]).await?;
+            ensure!(applied.code == 0 && applied.stderr.is_empty(), "{}", applied.stderr);
+
+            let mut template = of_kind(&manifests, "Deployment")[0]["spec"]["template"].clone();
+            admit(&template).await?.ok()?;
+            template["spec"]["securityContext"].take();
+            ensure!(admit(&template).await?.refusal(403)?.contains("restricted"), "the level is not enforced");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_joined_spoke_must_be_suspended_before_it_is_deleted() -> Result<()> {
+    let cluster = CLUSTER.get().await?;
+    let _only_hub = cluster.hub.lock().await;
+    let api = &cluster.api;
+    cluster.install(Chart::Hub, "spokegate", json!({"deletionPolicy": {"enabled": true}})).await?;
+    for (name, joined) in [("joined", Some("True")), ("waiting", Some("False")), ("new", None)] {
+        api.apply(spoke(name)).await?;
+        if let Some(status) = joined {
+            let condition = json!({"type": "Joined", "status": status, "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+            api.patch(format!("{SPOKES}/{name}/status"), json!({"status": {"conditions": [condition]}})).await?;
+        }
+    }
+    let delete =
+        || async { api.admin().request("DELETE", format!("{SPOKES}/joined?dryRun=All")).send().await?.refusal(403) };
+    let refusal = eventually("the policy is in force", delete).await?;
+    ensure!(
+        refusal.contains(r#"kubectl patch spoke joined --type merge -p '{"spec":{"suspended":true}}'"#),
+        "{refusal}"
+    );
+
+    api.patch(format!("{SPOKES}/joined"), json!({"spec": {"suspended": true}})).await?;
+    for name in ["joined", "waiting", "new"] {
+        api.delete(format!("{SPOKES}/{name}")).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn spokes_outlive_the_release_and_cluster_proxy_keeps_its_crd() -> Result<()> {
+    let cluster = CLUSTER.get().await?;
+    let _only_hub = cluster.hub.lock().await;
+    let (api, helm) = (&cluster.api, cluster.helm("spokegate")?);
+    cluster.install(Chart::Hub, "spokegate", json!({})).await?;
+    let kept = api.apply(spoke("kept")).await?;
+    helm.run(["uninstall", "spokegate"]).await?;
+
+    let theirs = json!({
+        "metadata": {"annotations": {"meta.helm.sh/release-name": "cluster-proxy"}},
+        "spec": {"names": {"categories": ["theirs"]}},
+    });
+    let theirs = api.patch(RESOLVERS, theirs).await?;
+    let notes = cluster.install(Chart::Hub, "spokegate", json!({})).await?;
+    ensure!(notes.contains("spokegate join cluster1"), "the notes give no next command: {notes}");
+    cluster.install(Chart::Hub, "spokegate", json!({"replicas": 3})).await?;
+    helm.run(["uninstall", "spokegate"]).await?;
+
+    assert_eq!(api.get(format!("{SPOKES}/kept")).await?, kept);
+    let now = api.get(RESOLVERS).await?;
+    assert_eq!(now["spec"], theirs["spec"]);
+    for key in ["uid", "annotations", "labels", "deletionTimestamp"] {
+        assert_eq!(now["metadata"][key], theirs["metadata"][key], "{key}");
+    }
+    Ok(())
+}
+
+fn spoke(name: &str) -> Value {
+    json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": {"name": name}})
+}

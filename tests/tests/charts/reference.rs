@@ -1,0 +1,77 @@
+//! The manual against the charts: the values page is made from them, and the examples render.
+
+use std::{fmt::Write, fs};
+
+use anyhow::{Context, Result, ensure};
+use spokegate_tests::{Chart, tools};
+
+use crate::{CHARTS, folder, read_yaml, render, role};
+
+const INTRODUCTION: &str = "\
+# Values
+
+Every value of both charts. A name that is not here is refused, and an empty string means \"not set\". \
+[Install](install.md) has examples.
+
+<!-- Made from the comments of each values.yaml: UPDATE_DOCS=1 cargo test --test charts reference -->
+";
+
+/// A row for each key that has a comment above it. A comment speaks for all that its key holds.
+fn table(chart: Chart) -> Result<String> {
+    let file = folder(chart).join("values.yaml");
+    let (text, defaults) = (fs::read_to_string(&file)?, read_yaml(file)?);
+    let mut table = format!("\n## spokegate-{}\n\n| Value | Default | Meaning |\n|---|---|---|\n", role(chart));
+    let (mut path, mut comment, mut described) = (Vec::new(), None, usize::MAX);
+    for line in text.lines().filter(|line| !line.is_empty()) {
+        let (depth, line) = ((line.len() - line.trim_start().len()) / 2, line.trim_start());
+        if let Some(words) = line.strip_prefix("# ") {
+            comment = Some(words);
+        } else if depth <= described {
+            let (key, value) = line.split_once(':').with_context(|| format!("no key in {line:?}"))?;
+            path.truncate(depth);
+            path.push(key);
+            described = usize::MAX;
+            if let Some(meaning) = comment.take() {
+                let default = path.iter().fold(&defaults, |values, key| &values[key]);
+                writeln!(table, "| `{}` | `{default}` | {meaning} |", path.join("."))?;
+                described = depth;
+            } else {
+                ensure!(value.is_empty(), "{} needs a comment", path.join("."));
+            }
+        }
+    }
+    Ok(table)
+}
+
+#[test]
+fn the_values_page_says_what_the_charts_do() -> Result<()> {
+    let page = tools::root().join("docs/values.md");
+    let wanted = format!("{INTRODUCTION}{}{}", table(Chart::Hub)?, table(Chart::Agent)?);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(&page, &wanted)?;
+    }
+    ensure!(fs::read_to_string(page)? == wanted, "run this test with UPDATE_DOCS=1");
+    Ok(())
+}
+
+/// An example says whose values it is in its first line, as `# spokegate-hub`.
+#[tokio::test]
+async fn the_manuals_examples_of_values_are_accepted() -> Result<()> {
+    let mut examples = 0;
+    for page in fs::read_dir(tools::root().join("docs"))? {
+        let page = page?.path();
+        if page.extension().is_none_or(|extension| extension != "md") {
+            continue;
+        }
+        let text = fs::read_to_string(&page)?;
+        for chart in CHARTS {
+            for rest in text.split(&format!("```yaml\n# spokegate-{}\n", role(chart))).skip(1) {
+                let values = serde_saphyr::from_str(rest.split("```").next().unwrap_or(rest))?;
+                render(chart, values).await.with_context(|| page.display().to_string())?;
+                examples += 1;
+            }
+        }
+    }
+    ensure!(examples > 0, "the examples have lost their first lines");
+    Ok(())
+}

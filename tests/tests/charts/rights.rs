@@ -1,0 +1,154 @@
+//! What each ServiceAccount may do under each toggle, as a real API server's RBAC decides.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use spokegate_tests::{Chart, eventually};
+
+use crate::{CLUSTER, Cluster, everything};
+
+/// Each line of `table` is `yes|no <verb> <resource>[.<group>][/<subresource>] [<namespace>|-] [<name>]`.
+async fn expect(cluster: &Cluster, user: &str, table: &str) -> Result<()> {
+    let check = || async {
+        for line in table.lines() {
+            let mut words = line.split_whitespace();
+            let mut next = || words.next().filter(|word| *word != "-").unwrap_or_default();
+            let (wanted, verb, resource, namespace, name) = (next() == "yes", next(), next(), next(), next());
+            let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+            let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+            let attributes = json!({
+                "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+                "namespace": namespace, "name": name,
+            });
+            let review =
+                json!({"spec": {"user": user, "groups": ["system:authenticated"], "resourceAttributes": attributes}});
+            let answer = cluster.api.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review).await?;
+            ensure!(answer["status"]["allowed"] == wanted, "not so: {}", line.trim());
+        }
+        Ok(())
+    };
+    eventually(&format!("{user} has its rights"), check).await
+}
+
+/// Installs the agent, and returns the user names of the pod and of the impersonator.
+async fn agent(cluster: &Cluster, namespace: &str, values: Value) -> Result<[String; 2]> {
+    cluster.install(Chart::Agent, namespace, values).await?;
+    Ok(["agent", "impersonator"].map(|account| format!("system:serviceaccount:{namespace}:spokegate-{account}")))
+}
+
+#[tokio::test]
+async fn only_the_impersonator_impersonates_and_only_while_that_is_on() -> Result<()> {
+    let cluster = CLUSTER.get().await?;
+    let [pod, impersonator] = agent(cluster, "a", json!({})).await?;
+    let rights = "yes impersonate users - alice
+        yes impersonate groups - dev
+        yes impersonate serviceaccounts default deployer
+        yes impersonate uids.authentication.k8s.io - 1
+        yes impersonate userextras.authentication.k8s.io/example.com/scopes - read";
+    expect(cluster, &impersonator, rights).await?;
+    expect(cluster, &impersonator, "no get secrets a spokegate-agent-identity\nno list services").await?;
+    expect(cluster, &pod, &rights.replace("yes", "no")).await?;
+    let own = "yes create serviceaccounts/token a spokegate-impersonator
+        no create serviceaccounts/token a default
+        yes watch secrets a spokegate-agent-join
+        no update secrets a spokegate-agent-join
+        yes update secrets a spokegate-agent-identity
+        no get secrets a another
+        no list secrets a
+        no create secrets default";
+    expect(cluster, &pod, own).await?;
+
+    agent(cluster, "a", json!({"enableImpersonation": false})).await?;
+    expect(cluster, &impersonator, &rights.replace("yes", "no")).await?;
+    expect(cluster, &pod, "no create serviceaccounts/token a spokegate-impersonator").await
+}
+
+#[tokio::test]
+async fn an_agent_without_the_service_proxy_sees_no_service() -> Result<()> {
+    let cluster = CLUSTER.get().await?;
+    let rights = "yes watch services
+        yes watch endpointslices.discovery.k8s.io
+        yes create tokenreviews.authentication.k8s.io
+        yes watch configmaps b";
+    let [pod, _] = agent(cluster, "b", json!({})).await?;
+    expect(cluster, &pod, rights).await?;
+    agent(cluster, "b", json!({"enableServiceProxy": false})).await?;
+    expect(cluster, &pod, &rights.replace("yes", "no")).await?;
+    expect(cluster, &pod, "yes create subjectaccessreviews.authorization.k8s.io").await?;
+
+    agent(cluster, "b", json!({"enableServiceProxy": false, "enableImpersonation": false, "existingSecret": "mine"}))
+        .await?;
+    let left = "no create subjectaccessreviews.authorization.k8s.io
+        yes watch secrets b mine
+        no watch secrets b spokegate-agent-join";
+    expect(cluster, &pod, left).await
+}
+
+#[tokio::test]
+async fn what_the_agents_values_name_is_granted_by_name() -> Result<()> {
+    let cluster = CLUSTER.get().await?;
+    let mut values = everything(Chart::Agent)?;
+    values["podMonitor"]["enabled"] = json!(false);
+    let [pod, impersonator] = agent(cluster, "c", values).await?;
+    let narrowed = "yes impersonate users - alice
+        no impersonate users - bob
+        yes impersonate groups - dev
+        yes impersonate groups - system:authenticated
+        no impersonate groups - system:masters
+        yes impersonate serviceaccounts default deployer
+        no impersonate serviceaccounts kube-system deployer
+        no impersonate serviceaccounts default default";
+    expect(cluster, &impersonator, narrowed).await?;
+    let named = "yes create serviceaccounts/token c metrics-reader
+        yes watch secrets default roots
+        no get configmaps default roots
+        no list secrets default";
+    expect(cluster, &pod, named).await?;
+    cluster.api.get("/api/v1/namespaces/c/serviceaccounts/metrics-reader").await?;
+    for user in ["alice", "Zoë, {{ .Chart.Name }}"] {
+        expect(cluster, user, "yes list pods default\nno list pods kube-system").await?;
+    }
+
+    // An empty list of names would mean every user.
+    let only = json!({"identity": {"impersonateOnly": {"users": ["system:serviceaccount:default:deployer"]}}});
+    agent(cluster, "c", only).await?;
+    expect(cluster, &impersonator, "no impersonate users - alice\nyes impersonate serviceaccounts default deployer")
+        .await
+}
+
+#[tokio::test]
+async fn the_hub_holds_the_rights_of_what_is_on_and_no_others() -> Result<()> {
+    const HUB: &str = "system:serviceaccount:spokegate:spokegate-hub";
+    let cluster = CLUSTER.get().await?;
+    let _only_hub = cluster.hub.lock().await;
+    let on_by_default = "yes create tokenreviews.authentication.k8s.io
+        yes watch managedproxyserviceresolvers.proxy.open-cluster-management.io";
+    let off_by_default = "no create subjectaccessreviews.authorization.k8s.io
+        no watch secrets default callers";
+    let always = "yes update secrets spokegate
+        yes patch spokes.spokegate.io/status
+        no delete spokes.spokegate.io
+        no list secrets default
+        no get secrets default another
+        no impersonate users";
+
+    cluster.install(Chart::Hub, "spokegate", json!({})).await?;
+    expect(cluster, HUB, &[on_by_default, off_by_default, always].join("\n")).await?;
+    let anyone = "yes get configmaps spokegate spokegate-ca
+        no get configmaps spokegate spokegate-hub
+        no get secrets spokegate spokegate-ca
+        no connect spokes.spokegate.io - cluster1";
+    expect(cluster, "anyone", anyone).await?;
+
+    let source = json!({"kind": "Secret", "namespace": "default", "name": "callers"});
+    cluster
+        .install(Chart::Hub, "spokegate", json!({"gate": {"enabled": true}, "clientCA": {"sources": [source]}}))
+        .await?;
+    expect(cluster, HUB, &[&off_by_default.replace("no ", "yes "), always].join("\n")).await?;
+    cluster.api.bind(None, "spokegate-connect", "User", "let-in").await?;
+    expect(cluster, "let-in", "yes connect spokes.spokegate.io - cluster1").await?;
+
+    cluster
+        .install(Chart::Hub, "spokegate", json!({"userServer": {"enabled": false}, "enableServiceProxy": false}))
+        .await?;
+    expect(cluster, HUB, &[&on_by_default.replace("yes", "no"), off_by_default, always].join("\n")).await
+}
