@@ -19,6 +19,7 @@ use super::{
     observer::Observer,
     raw::{RawRoutes, RawService},
     resolve::Surroundings,
+    roots::Roots,
 };
 use crate::{Directive, directive::ServiceName};
 
@@ -36,12 +37,15 @@ pub(super) async fn run(mut inputs: AgentInputs, outputs: Outputs) {
         settings: inputs.settings.clone(),
         own_ports: inputs.own_ports.clone(),
         api_server: api_server_sockets(&inputs.api_server).await,
-        roots_pem: inputs.cluster_ca_pem.as_str().into(),
+        roots_pem: "".into(),
         observations: BTreeMap::new(),
     };
     let (observations, mut news) = mpsc::channel(256);
     let mut observers = BTreeMap::new();
+    let mut roots = Roots::watch(&inputs);
     loop {
+        let rooted;
+        (surroundings.roots_pem, rooted) = roots.current();
         let directive = inputs.directive.borrow_and_update().clone();
         let (directed, directive) = (directive.is_some(), directive.unwrap_or_default());
         let (entries, problems) = narrow(&directive, &inputs.settings);
@@ -61,11 +65,12 @@ pub(super) async fn run(mut inputs: AgentInputs, outputs: Outputs) {
             });
         }
         outputs.raw_routes.send_replace(Arc::new(raw_routes(&directive, &entries, &surroundings)));
-        let settled = directed && surroundings.observations.len() == observers.len();
+        let settled = directed && rooted && surroundings.observations.len() == observers.len();
         outputs.publish(Resolved { settled, ..surroundings.resolve(&entries, problems) });
 
         tokio::select! {
             Ok(()) = inputs.directive.changed() => {}
+            Ok(()) = roots.watched.changed() => {}
             Some(first) = news.recv() => {
                 tokio::time::sleep(SETTLE).await;
                 surroundings.observations.extend(std::iter::once(first).chain(std::iter::from_fn(|| news.try_recv().ok())));

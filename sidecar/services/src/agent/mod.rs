@@ -7,6 +7,7 @@ mod network;
 mod observer;
 mod raw;
 mod resolve;
+mod roots;
 
 use std::{net::SocketAddr, sync::Arc};
 

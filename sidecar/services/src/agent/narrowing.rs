@@ -49,9 +49,7 @@ fn narrow_entry(raw: &Value, name: ServiceName, settings: &AgentSettings) -> Nar
             let error = error.to_string();
             let cause = error.split(", expected").next().unwrap_or_default();
             Narrowed {
-                verdict: Err(format!(
-                    "the agent does not understand the entry for Service {name} ({cause}); upgrade it"
-                )),
+                verdict: Err(format!("the agent does not understand its entry ({cause}); upgrade the agent")),
                 entry: ExposedService { namespace: name.namespace, service: name.service, ..Default::default() },
             }
         }
@@ -62,12 +60,10 @@ fn permit(name: &ServiceName, settings: &AgentSettings) -> Result<(), String> {
     let services = &settings.services;
     // A mistyped rule must not leave open what its writer meant to close.
     if let Some(rule) = services.deny.iter().find(|rule| !is_rule(rule)) {
-        return Err(format!(
-            "the agent refuses Service {name} until {rule:?} in its services.deny reads namespace/name"
-        ));
+        return Err(format!("{rule:?} in the agent's services.deny must read namespace/name or namespace/*"));
     }
     let reason = if !settings.enable_service_proxy {
-        "its enableServiceProxy is off"
+        "the agent's enableServiceProxy is off"
     } else if *name == ServiceName::api_server() {
         "that is the API server, which is served at /<cluster>/"
     } else if services.deny.iter().any(|rule| matches(rule, name)) {
@@ -77,7 +73,7 @@ fn permit(name: &ServiceName, settings: &AgentSettings) -> Result<(), String> {
     } else {
         return Ok(());
     };
-    Err(format!("the agent refuses Service {name}: {reason}"))
+    Err(reason.into())
 }
 
 fn is_rule(rule: &str) -> bool {
@@ -106,5 +102,5 @@ fn token(
             return Ok(Some(UpstreamToken { service_account: account.clone(), audiences: grant.audiences.clone() }));
         }
     };
-    Err(format!("the agent sends Service {name} no token of ServiceAccount {account:?}: {reason}"))
+    Err(format!("it cannot get a token of the ServiceAccount {account:?}, as {reason}"))
 }

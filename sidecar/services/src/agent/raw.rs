@@ -74,7 +74,8 @@ impl RawRoutes {
         if settings.services.loosest_access != Access::Open {
             return Err("raw TCP checks no caller, and the agent's services.loosestAccess requires a check".into());
         }
-        let ports = self.services.get(name).ok_or_else(|| format!("Service {name} is not exposed"))?.as_ref()?;
+        let ports = self.services.get(name).ok_or_else(|| format!("Service {name} is not exposed"))?;
+        let ports = ports.as_ref().map_err(|why| format!("Service {name}: {why}"))?;
         let endpoints = ports.get(&port).filter(|endpoints| !endpoints.is_empty());
         endpoints.cloned().ok_or_else(|| format!("Service {name} has no open TCP port {port}"))
     }

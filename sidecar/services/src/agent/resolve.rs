@@ -43,25 +43,24 @@ impl Surroundings {
                 ),
                 Err(resolution) => resolution,
             };
-            if let Resolution::Refused(reason) = &resolution
-                && !problems.contains(reason)
-            {
-                problems.push(reason.clone());
+            if let Resolution::Refused(reason) = &resolution {
+                problems.push(format!("the Service {} is refused: {reason}", ServiceName::from(entry)));
             }
             services.push(ResolvedService { entry: entry.clone(), resolution });
         }
+        problems.dedup();
         Resolved { services, upstreams: upstreams.into_values().collect(), problems, settled: false }
     }
 
     /// Every TCP port of the entry's Service. Those that the entry does not open have no endpoints.
     pub fn ports(&self, entry: &ExposedService) -> Result<Vec<BackendPort>, Resolution> {
         let name = ServiceName::from(entry);
-        let unavailable = |why: &str| Resolution::Unavailable(format!("Service {name} {why}"));
-        let refused = |why: &str| Resolution::Refused(format!("the agent refuses Service {name}: {why}"));
+        let unavailable = |why: &str| Resolution::Unavailable(format!("it {why}"));
+        let refused = |why: &str| Resolution::Refused(why.into());
         let observed = self.observed(&name).map_err(|why| unavailable(&why))?;
         let api_server = self.api_server_sockets().map_err(|why| unavailable(&why))?;
         if observed.service.is_none() {
-            return Err(unavailable("is exposed, but does not exist in this cluster"));
+            return Err(unavailable("does not exist in this cluster; create it, or correct its entry"));
         }
         let dns_names = observed.dns_names();
         if !dns_names.is_empty() && !self.settings.allow_external_name {

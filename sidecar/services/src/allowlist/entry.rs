@@ -70,15 +70,18 @@ fn set(entry: &mut ExposedService, field: &str, value: &Value) -> Result<(), Str
 fn text(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text.trim().into()),
-        Value::Number(number) if !number.is_f64() => Ok(number.to_string()),
+        Value::Number(number) => Ok(number.to_string()),
         Value::Bool(flag) => Ok(flag.to_string()),
         Value::Null => Err("has no value".into()),
-        Value::Number(_) => Err("reads as a fraction; put it in quotes".into()),
         _ => Err("takes one value, not a list or a map".into()),
     }
 }
 
 fn name(value: &Value, is_valid: fn(&str) -> bool) -> Result<String, String> {
+    // To YAML, 0x10 is 16, which names another namespace.
+    if value.is_number() || value.is_boolean() {
+        return Err("does not read as text; put it in quotes".into());
+    }
     let name = text(value)?;
     if is_valid(&name) {
         return Ok(name);

@@ -81,7 +81,7 @@ fn an_empty_key_exposes_nothing_and_is_no_problem() {
 
 #[test]
 fn names_that_look_like_other_values_stay_names() {
-    for name in ["no", "007", "123", "true", "1-2", "0x10", "0o7", "0b1"] {
+    for name in ["no", "y", "007", "1-2"] {
         assert_eq!(only_entry(&format!("- {{namespace: {name}, service: a}}"))["namespace"], name);
     }
 }
@@ -91,6 +91,7 @@ fn a_bad_entry_is_reported_by_position_and_costs_no_other() {
     for (bad, cause) in [
         ("service: b", "namespace and service are both required"),
         ("just text", "an entry is a map"),
+        ("{namespace: 0x10, service: b}", "in quotes"),
         ("{namespace: N, service: b}", "lower-case"),
         ("{namespace: n, service: \"*\"}", "one name"),
         ("{namespace: n, service: b, prot: http}", "\"prot\" is not a field"),

@@ -182,7 +182,7 @@ mod tests {
     #[test]
     fn the_chart_holds_the_generated_crd() {
         let path =
-            concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/spokegate-hub/files/managedproxyserviceresolvers.yaml");
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/spokegate-hub/crds/managedproxyserviceresolvers.yaml");
         let generated = serde_saphyr::to_string(&ManagedProxyServiceResolver::crd()).unwrap();
         if std::env::var_os("UPDATE_CRDS").is_some() {
             std::fs::write(path, &generated).unwrap();
