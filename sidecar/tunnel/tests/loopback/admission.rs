@@ -1,0 +1,127 @@
+//! Who gets a tunnel, what it may carry, and when it is taken away.
+
+use spokegate_tunnel::{DialError, Grant, Proxy, Routes, Target, Transport};
+use tokio::net::TcpStream;
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn a_refused_agent_is_told_why() {
+    let rig = Rig::new();
+    rig.route("core", |route| route.suspended = true);
+    let hub = rig.hub().await;
+    let stranger = Pki::new();
+    for (tls, words) in [
+        (rig.pki.agent("other", 1, Grant::Full), "refused this agent: there is no Spoke named other"),
+        (rig.pki.agent("core", 1, Grant::Full), "the Spoke core is suspended"),
+        (rig.pki.agent("edge", 2, Grant::Full), "from an earlier enrolment of edge"),
+        (rig.pki.agent("edge", 1, Grant::Join), "the join bundle was already used"),
+        (rig.pki.client(), "that is no agent’s certificate"),
+        (rig.pki.client_of(&stranger, None), "it may need a new join bundle"),
+        (stranger.client(), "the join bundle is for another hub"),
+    ] {
+        Spoke::start(tls, b'x', &[hub.address], Proxy::none()).await.says(words).await;
+    }
+    let tls = rig.pki.agent("edge", 1, Grant::Full);
+    Spoke::start(tls, b'x', &[hub.peer_address], Proxy::none()).await.says("not the hub's tunnel port").await;
+    assert_eq!(hub.metric("tunnel_handshakes_total{outcome=\"admitted\"}"), 0);
+}
+
+#[tokio::test]
+async fn a_join_certificate_and_a_renewal_grant_carry_control_only() {
+    let rig = Rig::new();
+    rig.route("edge", |route| route.join = Some(id(1)));
+    let (hub, peer) = (rig.hub().await, rig.hub().await);
+    let check = async |cluster, grant, allowed: Target, forbidden| {
+        let agent = Spoke::start(rig.pki.agent(cluster, 1, grant), b'x', &[hub.address], Proxy::none()).await;
+        until(|| hub.presence(cluster).is_some() && peer.presence(cluster).is_some()).await;
+        for replica in [&hub, &peer] {
+            let presence = replica.presence(cluster).unwrap();
+            assert_eq!(
+                (presence.data, presence.join, presence.control),
+                (false, grant == Grant::Join, grant != Grant::Join)
+            );
+            assert_eq!(replica.dial(cluster, allowed.clone()).await.unwrap().0, b'c');
+            let targets = [Target::Data, Target::Raw("api:443".parse().unwrap()), Target::clone(&forbidden)];
+            let dials = futures::future::join_all(targets.map(|target| replica.dial(cluster, target))).await;
+            assert!(dials.iter().all(Result::is_err), "{dials:?}");
+        }
+        agent
+    };
+    let (joining, _renewing) = tokio::join!(
+        check("edge", Grant::Join, Target::Join, Target::Control),
+        check("core", Grant::Renewal, Target::Control, Target::Join),
+    );
+    rig.route("edge", |route| route.join = None);
+    joining.says("already used").await;
+}
+
+#[tokio::test]
+async fn deleting_suspending_or_enrolling_anew_cuts_that_cluster_alone() {
+    let changes: [fn(&mut Routes); 3] = [
+        |routes| drop(routes.remove("edge")),
+        |routes| routes.get_mut("edge").unwrap().suspended = true,
+        |routes| routes.get_mut("edge").unwrap().enrolment = Some(id(2)),
+    ];
+    for (change, direct) in changes.into_iter().flat_map(|change| [(change, false), (change, true)]) {
+        let rig = Rig::new();
+        let hub = rig.hub().await;
+        let (edge, _core) = (rig.agent("edge", b'e', hub.address).await, rig.agent("core", b'k', hub.address).await);
+        if direct {
+            let address = echo_server(b'd').await.into();
+            rig.route("edge", |route| route.transport = Transport::Direct(address));
+            in_time(async { while hub.dial("edge", Target::Data).await.unwrap().0 != b'd' {} }).await;
+        }
+        let (_, mut user) = hub.envoy("edge", 1).await.unwrap();
+        let (_, mut control) = hub.dial("edge", Target::Control).await.unwrap();
+        let (_, mut other) = hub.envoy("core", 1).await.unwrap();
+        rig.routes(change);
+        ends(&mut user).await;
+        ends(&mut control).await;
+        edge.says("refused this agent").await;
+        until(|| hub.presence("edge").is_none()).await;
+        assert!(hub.envoy("edge", 1).await.is_none());
+        assert!(echoes(&mut other).await);
+    }
+}
+
+#[tokio::test]
+async fn a_suspended_cluster_comes_back_by_itself() {
+    let rig = Rig::new();
+    let hub = rig.hub().await;
+    let agent = rig.agent("edge", b'e', hub.address).await;
+    rig.route("edge", |route| route.suspended = true);
+    agent.says("suspended").await;
+    assert!(matches!(hub.dial("edge", Target::Data).await, Err(DialError::Suspended)));
+    rig.route("edge", |route| route.suspended = false);
+    agent.up().await;
+    assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
+}
+
+#[tokio::test]
+async fn a_certificate_that_is_no_longer_trusted_gets_no_new_stream() {
+    let rig = Rig::new();
+    let hub = rig.hub().await;
+    let agent = rig.agent("edge", b'e', hub.address).await;
+    let (_, mut open) = hub.envoy("edge", 1).await.unwrap();
+    rig.pki.forget_agents();
+    rig.tls.send_replace(Some(rig.pki.hub()));
+    agent.says("no agent’s certificate").await;
+    assert!(matches!(hub.dial("edge", Target::Data).await, Err(DialError::Offline)));
+    assert!(echoes(&mut open).await);
+}
+
+#[tokio::test]
+async fn silent_connections_are_closed_and_do_not_lock_agents_out() {
+    let rig = Rig::new();
+    let hub = rig.hub().await;
+    let mut silent = Vec::new();
+    for _ in 0..520 {
+        silent.push(TcpStream::connect(hub.address).await.unwrap());
+    }
+    let agent = rig.agent("edge", b'e', hub.address).await;
+    assert_eq!(agent.metric("tunnel_handshakes_total{outcome=\"failed\"}"), 0);
+    for connection in &mut silent {
+        ends(connection).await;
+    }
+}

@@ -1,0 +1,72 @@
+//! What may stand between an agent and the hub: a forward proxy, or a balancer with PROXY protocol.
+
+use std::net::SocketAddr;
+
+use spokegate_tunnel::{Grant, Proxy};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional},
+    net::TcpStream,
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::rig::*;
+
+/// Lets the user `me` with the password `p@ss` reach `hub`, and nothing else.
+async fn forward_proxy(mut client: impl AsyncRead + AsyncWrite + Unpin, hub: SocketAddr) -> std::io::Result<()> {
+    let head = read_head(&mut client).await?;
+    if !head.contains("\r\nProxy-Authorization: Basic bWU6cEBzcw==\r\n") {
+        return client.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\nContent-Length: 0\r\n\r\n").await;
+    }
+    if !head.starts_with(&format!("CONNECT {hub} HTTP/1.1\r\n")) {
+        return client.write_all(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n").await;
+    }
+    client.write_all(b"HTTP/1.0 200 Connection established\r\n\r\n").await?;
+    copy_bidirectional(&mut client, &mut TcpStream::connect(hub).await?).await.map(drop)
+}
+
+#[tokio::test]
+async fn the_agent_dials_through_a_proxy_and_explains_each_refusal() {
+    let rig = Rig::new();
+    let hub = rig.hub().await;
+    let (address, corporate) = (hub.address, Pki::new());
+    let plain = server(move |client| forward_proxy(client, address)).await;
+    let acceptor = TlsAcceptor::from(corporate.server(false));
+    let secure = server(move |client| {
+        let accept = acceptor.accept(client);
+        async move { forward_proxy(accept.await?, address).await }
+    })
+    .await;
+    let start = async |url: String, no_proxy, ca: Option<String>, hub| {
+        let proxy = Proxy::new(Some(&url), Some(no_proxy), ca.as_deref()).unwrap();
+        Spoke::start(rig.pki.agent("edge", 1, Grant::Full), b'e', &[hub], proxy).await
+    };
+    for (url, no_proxy, ca) in [
+        (format!("http://me:p%40ss@{plain}"), ".svc", None),
+        (format!("https://me:p%40ss@{secure}"), ".svc", Some(corporate.pem())),
+        (format!("http://me:wrong@{plain}"), "127.0.0.0/8", None),
+    ] {
+        let agent = start(url, no_proxy, ca, address).await;
+        agent.up().await;
+        round_trip(hub.envoy("edge", 1).await.unwrap().1, 2 << 20).await;
+        drop(agent);
+        until(|| hub.metric("tunnels") == 0).await;
+    }
+    for (url, destination, words) in [
+        (format!("http://me:wrong@{plain}"), address, "407 Proxy Authentication Required; put a user and password"),
+        (format!("http://me:p%40ss@{plain}"), hub.peer_address, "403 Forbidden; it must allow CONNECT"),
+        (format!("https://me:p%40ss@{secure}"), address, "give its CA in the value proxy.ca"),
+    ] {
+        start(url, ".svc", None, destination).await.says(words).await;
+    }
+}
+
+#[tokio::test]
+async fn with_proxy_protocol_the_header_is_required() {
+    let rig = Rig::new();
+    let hub = rig.hub_with(true).await;
+    let balancer = Balancer::start(hub.address, b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 8091\r\n").await;
+    let _agent = rig.agent("edge", b'e', balancer.address).await;
+    assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
+    let bare = Spoke::start(rig.pki.agent("core", 1, Grant::Full), b'k', &[hub.address], Proxy::none()).await;
+    bare.says("PROXY protocol").await;
+}
