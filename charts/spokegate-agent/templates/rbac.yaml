@@ -54,7 +54,7 @@
 {{- fail "impersonator names the pod's own ServiceAccount: give it another name" }}
 {{- end }}
 {{- $forServices := list }}
-{{- range ternary $v.services.tokens (list) $v.enableServiceProxy }}
+{{- range ternary ($v.services.tokens | default list) (list) $v.enableServiceProxy }}
 {{- if has .serviceAccount (list $v.impersonator $.Chart.Name) }}
 {{- fail (printf "services.tokens would hand the agent's own credential %s to a Service: name another ServiceAccount" .serviceAccount) }}
 {{- end }}

@@ -11,7 +11,7 @@ app.kubernetes.io/name: {{ .Chart.Name }}
   "app.kubernetes.io/version" .Chart.AppVersion
   "app.kubernetes.io/part-of" "spokegate"
   "app.kubernetes.io/managed-by" .Release.Service }}
-{{- toYaml (merge $ours .Values.commonLabels) }}
+{{- toYaml (merge $ours (.Values.commonLabels | default dict)) }}
 {{- end }}
 
 {{- /* Takes root and name, and optionally namespace, clusterWide, labels and annotations. */ -}}
@@ -23,7 +23,7 @@ metadata:
   {{- end }}
   labels:
     {{- merge (include "spokegate.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
-  {{- with merge (dict) (.annotations | default dict) .root.Values.commonAnnotations }}
+  {{- with merge (dict) (.annotations | default dict) (.root.Values.commonAnnotations | default dict) }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -106,10 +106,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "spokegate.labels" $root | fromYaml) $values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "spokegate.labels" $root | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- $ours := dict "checksum/config" (sha256sum .settings) "kubectl.kubernetes.io/default-container" "sidecar" }}
-        {{- merge (dict) $values.podAnnotations $ours $values.commonAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict) ($values.podAnnotations | default dict) $ours ($values.commonAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false

@@ -21,7 +21,7 @@
 ---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
-{{ include "spokegate.metadata" (dict "root" $ "name" $server.serviceName "annotations" (merge (dict) $server.ingress.annotations $passthrough)) }}
+{{ include "spokegate.metadata" (dict "root" $ "name" $server.serviceName "annotations" (merge (dict) ($server.ingress.annotations | default dict) $passthrough)) }}
 spec:
   {{- with $server.ingress.className }}
   ingressClassName: {{ quote . }}

@@ -3,7 +3,7 @@
 {{- fail "konnectivity.enabled needs konnectivity.clientCASecret: a Secret whose ca.crt verifies the clients" }}
 {{- end }}
 
-{{- $addresses := $v.proxyServer.addresses }}
+{{- $addresses := $v.proxyServer.addresses | default list }}
 {{- with $v.proxyServer.entrypointAddress }}
 {{- $host := ternary (printf "[%s]" (trimAll "[]" .)) . (contains ":" .) }}
 {{- $addresses = prepend $addresses (printf "%s:%d" $host (int $v.proxyServer.port)) | uniq }}

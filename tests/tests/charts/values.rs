@@ -267,3 +267,38 @@ fn no_mapping_of_a_schema_takes_unknown_keys() -> Result<()> {
     }
     Ok(())
 }
+
+/// A key with nothing after it is null, and Helm then drops the default: `replicas:` would mean 0.
+#[tokio::test]
+async fn a_value_left_blank_is_refused_unless_its_default_is_empty() -> Result<()> {
+    /// Blanks the empty values, and lists the paths of the other numbers, switches and names.
+    fn blank(values: &mut Value, path: String, others: &mut Vec<String>) {
+        match values {
+            Value::Object(mapping) if !mapping.is_empty() => {
+                mapping.iter_mut().for_each(|(key, value)| blank(value, format!("{path}/{key}"), others));
+            }
+            Value::Array(list) if !list.is_empty() => {}
+            Value::Object(_) | Value::Array(_) => *values = Value::Null,
+            _ if *values == "" => *values = Value::Null,
+            _ if path.contains("/resources/") || path.contains("ecurityContext/") => {}
+            _ => others.push(path),
+        }
+    }
+    for chart in CHARTS {
+        let (mut values, mut others) = (crate::read_yaml(folder(chart).join("values.yaml"))?, Vec::new());
+        blank(&mut values, String::new(), &mut others);
+        let (blanked, plain) = (render(chart, values.clone()).await?, render(chart, json!({})).await?);
+        assert_eq!(pod(&blanked)["spec"], pod(&plain)["spec"]);
+        assert_eq!(blanked.objects.len(), plain.objects.len());
+
+        for path in &others {
+            values.pointer_mut(path).context("no such value")?.take();
+        }
+        let refusal = render(chart, values).await.err().context("blank values were taken")?.to_string();
+        for (parent, key) in others.iter().filter_map(|path| path.rsplit_once('/')) {
+            let names_it = |line: &str| line.contains(&format!("at '{parent}'")) && line.contains(&format!("'{key}'"));
+            ensure!(refusal.lines().any(names_it), "{parent}/{key} is not named in {refusal}");
+        }
+    }
+    Ok(())
+}
