@@ -1,8 +1,12 @@
 # Needs make, a C compiler and one of micromamba, mamba or conda. See docs/testing.md.
 
 TOOLS ?= .tools
-# Of the demo and the benchmark. Tests always use dev.
+# Of everything but the tests, which use dev.
 PROFILE ?= release
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+REPOSITORY ?= spokegate
+IMAGE ?= $(REPOSITORY):$(VERSION)
+BUILDER ?= $(firstword $(foreach name,docker podman buildah,$(shell command -v $(name))) docker)
 
 export SPOKEGATE_TOOLS := $(abspath $(TOOLS))
 export PATH := $(SPOKEGATE_TOOLS)/env/bin:$(PATH)
@@ -14,8 +18,10 @@ BIN := $(TOOLS)/env/bin
 CARGO := $(BIN)/cargo
 OUT := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 WASM := --locked --package spokegate-filter --target wasm32-unknown-unknown --profile wasm
+MODULE := $(CARGO_TARGET_DIR)/wasm32-unknown-unknown/wasm/spokegate_filter.wasm
+RELEASE := spokegate-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help demo down test test-pods bench lint build programs wasm tools
+.PHONY: help demo down test test-pods bench lint image dist build programs wasm tools
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -33,6 +39,7 @@ test: lint build ## Lint, then run the unit, wasm and fleet tests
 	$(CARGO) test --locked --workspace --no-fail-fast
 
 test-pods: build ## Install both charts on real nodes, and test them (root)
+	tests/tests/pods/packages.sh
 	$(CARGO) test --locked --workspace --test pods
 
 bench: programs ## Measure the gateway; BENCH=--help lists the options
@@ -40,9 +47,28 @@ bench: programs ## Measure the gateway; BENCH=--help lists the options
 
 lint: tools ## Check format, lints and licences
 	$(BIN)/cargo-fmt --all --check
-	$(BIN)/cargo-clippy clippy --locked --workspace --all-targets -- -D warnings
+	$(BIN)/cargo-clippy clippy --locked --workspace --all-targets --test pods -- -D warnings
 	$(BIN)/cargo-clippy clippy $(WASM) -- -D warnings
-	$(BIN)/shellcheck .ci/run
+	$(BIN)/shellcheck .ci/run tests/tests/pods/packages.sh
+	$(BIN)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
+
+image: programs ## Build the container image, named IMAGE
+	install -D "$(OUT)/spokegate" dist/image/spokegate
+	cp "$(MODULE)" dist/image/filter.wasm
+	"$(BUILDER)" build --file Containerfile --tag "$(IMAGE)" $(if $(BASE),--build-arg "BASE=$(BASE)") dist/image
+
+dist: image ## Put the CLI, the filter, the charts and the image into dist/release
+	rm -rf dist/release dist/charts && mkdir dist/release && cp -RL charts dist/charts
+	tar -czf dist/release/$(RELEASE).tar.gz --owner 0 --group 0 LICENSE -C dist/image spokegate
+	cp dist/image/filter.wasm dist/release/spokegate-filter-$(VERSION).wasm
+	sed -i 's|^  repository: spokegate$$|  repository: $(REPOSITORY)|' dist/charts/*/values.yaml
+	$(BIN)/helm package dist/charts/*/ --version $(VERSION) --app-version $(VERSION) --destination dist/release
+ifeq ($(notdir $(BUILDER)),buildah)
+	"$(BUILDER)" push "$(IMAGE)" "docker-archive:dist/release/$(RELEASE)-image.tar:$(IMAGE)"
+else
+	"$(BUILDER)" save --output dist/release/$(RELEASE)-image.tar "$(IMAGE)"
+endif
+	cd dist/release && sha256sum -- * >SHA256SUMS
 
 # With the tests, so that their dependencies' features do not make cargo build everything twice.
 build: wasm $(TOOLS)/oidc/.installed ## Build all that the tests need

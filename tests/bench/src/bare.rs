@@ -1,0 +1,113 @@
+//! The limit of the design: two Envoys in a row with the same TLS, and no filter, tunnel or log.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use spokegate_tests::{ApiServer, Authority, Client, Credential, Fleet, Process, envoy};
+
+const TYPE: &str = "type.googleapis.com/envoy.extensions";
+
+pub struct BareEnvoys {
+    pub address: SocketAddr,
+    pub client: Client,
+    pub processes: [Process; 2],
+}
+
+/// Paths below `/api` go to `api`, with the caller's own token; all others to `service`.
+pub async fn start(fleet: &Fleet, api: &ApiServer, service: SocketAddr, workers: usize) -> Result<BareEnvoys> {
+    let authority = Authority::new("bare")?;
+    let (server, caller) = (authority.server(&["127.0.0.1"])?, authority.client("first", &[])?);
+    let (address, inner) = (fleet.free_address()?, fleet.free_address()?);
+
+    let upgrades = json!({"prefix": "/", "headers": [{"name": "upgrade", "present_match": true}]});
+    let mutual = || tls("Upstream", Some(&caller), Some(&authority.pem));
+    let first = bootstrap(
+        address,
+        tls("Downstream", Some(&server), None),
+        [
+            (upgrades, cluster("http1", inner, false, mutual())),
+            (json!({"prefix": "/"}), cluster("http2", inner, true, mutual())),
+        ],
+    );
+    let mut accepting = tls("Downstream", Some(&server), Some(&authority.pem));
+    accepting["typed_config"]["require_client_certificate"] = true.into();
+    let second = bootstrap(
+        inner,
+        accepting,
+        [
+            (
+                json!({"prefix": "/api"}),
+                cluster("api", api.address, true, tls("Upstream", None, Some(&api.authority.pem))),
+            ),
+            (json!({"prefix": "/"}), cluster("service", service, false, Value::Null)),
+        ],
+    );
+
+    let start = |name: &str, config: Value| {
+        let process = envoy(fleet, name, &fleet.file(&format!("{name}.json"), config.to_string())?, workers)?;
+        process.start().map(|()| process)
+    };
+    let processes = [start("bare-first", first)?, start("bare-second", second)?];
+    let client = Client::tls(address, authority.pem);
+    let serves = || async { client.get("/bytes/1").send().await?.success().map(drop) };
+    tokio::try_join!(processes[0].wait_for("serves", serves), processes[1].wait_for("serves", serves))?;
+    Ok(BareEnvoys { address, client, processes })
+}
+
+/// The windows of the product's Envoys.
+fn http2() -> Value {
+    json!({"initial_stream_window_size": 1 << 20, "initial_connection_window_size": 1 << 30})
+}
+
+/// Each route is a match, and the cluster that it leads to.
+fn bootstrap(address: SocketAddr, tls: Value, routes: [(Value, Value); 2]) -> Value {
+    let rules =
+        routes.each_ref().map(|(when, to)| json!({"match": when, "route": {"cluster": to["name"], "timeout": "0s"}}));
+    let router = json!({"name": "router", "typed_config": {"@type": format!("{TYPE}.filters.http.router.v3.Router")}});
+    let manager = json!({
+        "@type": format!("{TYPE}.filters.network.http_connection_manager.v3.HttpConnectionManager"),
+        "stat_prefix": "bare",
+        "generate_request_id": false,
+        "http2_protocol_options": http2(),
+        "upgrade_configs": [{"upgrade_type": "websocket"}],
+        "route_config": {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": rules}]},
+        "http_filters": [router],
+    });
+    let chain = json!({"transport_socket": tls, "filters": [{"name": "http", "typed_config": manager}]});
+    json!({"static_resources": {
+        "listeners": [{"address": socket(address), "filter_chains": [chain]}],
+        "clusters": routes.map(|(_, cluster)| cluster),
+    }})
+}
+
+fn cluster(name: &str, address: SocketAddr, speaks_http2: bool, tls: Value) -> Value {
+    let version =
+        if speaks_http2 { json!({"http2_protocol_options": http2()}) } else { json!({"http_protocol_options": {}}) };
+    let options =
+        json!({"@type": format!("{TYPE}.upstreams.http.v3.HttpProtocolOptions"), "explicit_http_config": version});
+    let endpoints = json!([{"lb_endpoints": [{"endpoint": {"address": socket(address)}}]}]);
+    json!({
+        "name": name,
+        "load_assignment": {"cluster_name": name, "endpoints": endpoints},
+        "transport_socket": tls,
+        "typed_extension_protocol_options": {"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": options},
+    })
+}
+
+fn tls(direction: &str, own: Option<&Credential>, trusted: Option<&str>) -> Value {
+    let mut common = json!({"tls_params": {"tls_maximum_protocol_version": "TLSv1_3"}});
+    if let Some(Credential { chain_pem, key_pem }) = own {
+        common["tls_certificates"] =
+            json!([{"certificate_chain": {"inline_string": chain_pem}, "private_key": {"inline_string": key_pem}}]);
+    }
+    if let Some(pem) = trusted {
+        common["validation_context"] = json!({"trusted_ca": {"inline_string": pem}});
+    }
+    let kind = format!("{TYPE}.transport_sockets.tls.v3.{direction}TlsContext");
+    json!({"name": "tls", "typed_config": {"@type": kind, "common_tls_context": common}})
+}
+
+fn socket(address: SocketAddr) -> Value {
+    json!({"socket_address": {"address": address.ip(), "port_value": address.port()}})
+}

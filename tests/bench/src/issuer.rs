@@ -1,0 +1,45 @@
+//! Just enough of an OIDC issuer to have one valid token. Only the gateway's side is measured.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use aws_lc_rs::{
+    rand::SystemRandom,
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair},
+};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
+use serde_json::{Value, json};
+use spokegate_tests::{Authority, Recorder, full};
+
+pub struct Issuer {
+    /// An entry of the hub's `authentication.jwt`.
+    pub authenticator: Value,
+    /// Of a member of the group `dev`.
+    pub token: String,
+    _server: Recorder,
+}
+
+pub fn start() -> Result<Issuer> {
+    let authority = Authority::new("issuer")?;
+    let server = Recorder::https(&authority.server(&["127.0.0.1"])?)?;
+    let url = format!("https://{}", server.address);
+    let key = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING)?;
+    // The public key is a tag byte and two coordinates.
+    let (x, y) = key.public_key().as_ref()[1..].split_at(32);
+    let jwk =
+        json!({"kty": "EC", "crv": "P-256", "alg": "ES256", "kid": "1", "x": BASE64.encode(x), "y": BASE64.encode(y)});
+    let discovery = json!({"issuer": url, "jwks_uri": format!("{url}/keys")});
+    for (path, document) in [("/.well-known/openid-configuration", discovery), ("/keys", json!({"keys": [jwk]}))] {
+        server.respond(path, move |_| std::future::ready(http::Response::new(full(document.to_string()))));
+    }
+
+    let expiry = (SystemTime::UNIX_EPOCH.elapsed()? + Duration::from_hours(24)).as_secs();
+    let claims = json!({"iss": url, "aud": "bench", "sub": "olga", "groups": ["dev"], "exp": expiry});
+    let signed = [json!({"alg": "ES256", "kid": "1"}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
+    let token = format!("{signed}.{}", BASE64.encode(key.sign(&SystemRandom::new(), signed.as_bytes())?));
+    let authenticator = json!({
+        "issuer": {"url": url, "certificateAuthority": authority.pem, "audiences": ["bench"]},
+        "claimMappings": {"username": {"claim": "sub", "prefix": "oidc:"}, "groups": {"claim": "groups", "prefix": ""}},
+    });
+    Ok(Issuer { authenticator, token, _server: server })
+}

@@ -1,0 +1,133 @@
+//! Everything that runs during the benchmark: the fleet, the bare Envoys, the Service and the callers.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use spokegate_tests::{Authority, Client, Fleet, Process, Task, eventually};
+
+use crate::{
+    backend, bare, issuer,
+    route::{Endpoint, LIST, Route, SERVICE, Way, bearer},
+    rows::Row,
+};
+
+const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
+
+const IMPERSONATOR: &str = "\
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: as-bob}
+rules: [{apiGroups: [''], resources: [users], resourceNames: [bob], verbs: [impersonate]}]
+";
+
+pub struct Stage {
+    pub routes: Vec<Route>,
+    /// Other ways to sign in to Spokegate, for the ConfigMap list.
+    pub identities: Vec<(Row, Endpoint)>,
+    /// The two processes of the agent's pod.
+    pub agent: Vec<u32>,
+    _servers: (Vec<Task>, bare::BareEnvoys, issuer::Issuer),
+    pub fleet: Fleet,
+}
+
+impl Stage {
+    pub async fn start(workers: usize) -> Result<Self> {
+        let issuer = issuer::start()?;
+        let crowd: Vec<String> = (0..1000).map(|number| format!("caller-{number}")).collect();
+        let groups: Vec<String> = (1..500).map(|number| format!("engineering-team-{number}")).collect();
+        let groups: Vec<&str> = groups.iter().map(String::as_str).chain(["dev"]).collect();
+        let builder = Fleet::builder()
+            .name("bench")
+            .workers(workers)
+            .hub_values(json!({"authentication": {"jwt": [issuer.authenticator]}}))
+            // An audit log would slow the API server, and so flatter every proxy before it.
+            .api_flags("cluster1", &["--audit-log-path="])
+            .user("cluster1", "alice", &["dev", "ops"])
+            .user("hub", "joiner", &groups);
+        let fleet = crowd.iter().fold(builder, |builder, name| builder.user("hub", name, &["dev"])).start().await?;
+        let (hub, cluster) = (&fleet.hub_api, fleet.cluster("cluster1"));
+        let api = &cluster.api;
+
+        let (service, service_address) = backend::start(ANY_PORT.into())?;
+        api.external_service("demo", "bench", service_address.port()).await?;
+        fleet.expose("- {namespace: demo, service: bench, protocol: http, access: rbac}").await?;
+        api.apply_yaml(IMPERSONATOR).await?;
+        api.bind(None, "as-bob", "User", "alice").await?;
+        api.bind(Some("demo"), "view", "User", "bob").await?;
+        api.bind(Some("demo"), "view", "Group", "dev").await?;
+        let callers_ca = Authority::new("callers")?;
+        let source = json!({"name": "callers", "labels": {"spokegate.io/client-ca": "true"}});
+        let sources = format!("/api/v1/namespaces/{}/configmaps", fleet.hub.namespace);
+        hub.create(sources, json!({"metadata": source, "data": {"ca.crt": callers_ca.pem}})).await?;
+
+        let bare = bare::start(&fleet, api, service_address, workers).await?;
+        let agent = cluster.agent.pod(0);
+        let (hub_pod, agent) = (fleet.hub.pod(0), pids([&agent.envoy, &agent.sidecar])?);
+        let gateway = Endpoint::tls(fleet.client(), fleet.users_address, fleet.alice()).below("/cluster1");
+        let through_bare = Endpoint::tls(bare.client.clone(), bare.address, api.token("alice"));
+        let routes = vec![
+            Route {
+                way: Way::Direct,
+                api: Endpoint::tls(api.client(), api.address, api.token("alice")),
+                service: Endpoint::plain(service_address, bearer(api.token("alice"))),
+                proxies: Vec::new(),
+            },
+            Route {
+                way: Way::BareEnvoys,
+                api: through_bare.clone(),
+                service: through_bare,
+                proxies: pids(&bare.processes)?,
+            },
+            Route {
+                way: Way::Spokegate,
+                api: gateway.clone(),
+                service: gateway.below(SERVICE),
+                proxies: [pids([&hub_pod.envoy, &hub_pod.sidecar])?, agent.clone()].concat(),
+            },
+        ];
+
+        let (with_certificate, certified) = relay(fleet.client().certificate(&callers_ca.client("carol", &["dev"])?))?;
+        let (without_certificate, uncertified) = relay(fleet.client())?;
+        let as_bob = [bearer(fleet.alice()), vec![("Impersonate-User", "bob".into())]].concat();
+        let identities = vec![
+            (Row::Oidc, gateway.called_by([bearer(&issuer.token)])),
+            (Row::Impersonated, gateway.called_by([as_bob])),
+            (Row::Groups, gateway.called_by([bearer(hub.token("joiner"))])),
+            (Row::Crowd, gateway.called_by(crowd.iter().map(|name| bearer(hub.token(name))))),
+            (Row::Relayed, Endpoint::plain(uncertified, bearer(fleet.alice())).below("/cluster1")),
+            (Row::Certificate, Endpoint::plain(certified, Vec::new()).below("/cluster1")),
+        ];
+
+        for (row, endpoint) in &identities {
+            eventually(row.title(), || endpoint.length_of(LIST)).await?;
+        }
+        for route in &routes {
+            eventually("the Service answers", || route.service.length_of("/bytes/1")).await?;
+        }
+        let servers = (vec![service, with_certificate, without_certificate], bare, issuer);
+        Ok(Self { routes, identities, agent, _servers: servers, fleet })
+    }
+}
+
+impl Drop for Stage {
+    /// The audit log has grown by a line for every request.
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(self.fleet.logs().join("hub-0-envoy.out"));
+    }
+}
+
+fn pids<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Result<Vec<u32>> {
+    processes
+        .into_iter()
+        .map(|process| process.pid().with_context(|| format!("{} has ended", process.name())))
+        .collect()
+}
+
+/// wrk cannot show a client certificate, so this speaks TLS for it.
+fn relay(client: Client) -> Result<(Task, SocketAddr)> {
+    Task::listen(ANY_PORT.into(), move |mut near| {
+        let client = client.clone();
+        async move { Ok(tokio::io::copy_bidirectional(&mut near, &mut client.dial().await?).await.map(drop)?) }
+    })
+}
