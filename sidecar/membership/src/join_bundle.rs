@@ -77,3 +77,39 @@ impl JoinBundle {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fixtures::{bundle, new_ca, seeded};
+
+    #[test]
+    fn a_bundle_reads_the_same_however_it_was_pasted() {
+        let bundle = bundle(&new_ca(), 1, SystemTime::now());
+        let text = bundle.encode();
+        let wrapped = text.as_bytes().chunks(76).map(|line| String::from_utf8_lossy(line)).collect::<Vec<_>>();
+        for pasted in [format!("\u{feff}{text}\r\n"), format!("# edge\n  \"{text}\"\n\n"), wrapped.join("\r\n  ")] {
+            assert_eq!(JoinBundle::decode(&pasted).as_ref(), Ok(&bundle));
+        }
+        assert_eq!(JoinBundle::decode(&BASE64_URL_SAFE_NO_PAD.encode(&text)), Err(BundleError::Encoded));
+        assert_eq!(JoinBundle::decode(&text.repeat(100)), Err(BundleError::TooLong));
+        assert!(!format!("{bundle:?}").contains("PRIVATE"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn a_cut_bundle_is_refused_and_a_changed_one_never_panics(at: prop::sample::Index, letter in "[ -~]") {
+            let mut text = bundle(&new_ca(), 1, SystemTime::now()).encode();
+            let at = at.index(text.len());
+            prop_assert!(JoinBundle::decode(&text[..at]).is_err());
+            text.replace_range(at..=at, &letter);
+            let _ = JoinBundle::decode(&text);
+        }
+    }
+}

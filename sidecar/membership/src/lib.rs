@@ -3,12 +3,16 @@
 mod agent;
 mod clock;
 mod expiry;
+#[cfg(test)]
+mod fixtures;
 pub mod fleet_ca;
 mod format;
 mod hub;
 pub mod join_bundle;
 mod mirror;
 mod protocol;
+#[cfg(test)]
+mod samples;
 pub mod spoke;
 mod tls;
 

@@ -16,9 +16,9 @@ use spokegate_membership::{
 };
 use spokegate_policy::names::ClusterName;
 
+use super::terminal::{print, progress};
+
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// A wait shorter than this needs no word.
-const QUIET_TIME: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,12 +49,11 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
             fleet_ca::NAME
         );
     }
-    let held = hub.bundle(&spoke).await?;
-    if spoke.is(JOINED) && held.is_none() && !args.again {
+    if spoke.is(JOINED) && !args.again {
         bail!("{cluster} has joined already; add --again for a new join bundle");
     }
-    let is_stale = match &held {
-        Some(bundle) => SystemTime::now() >= bundle.certificate.renew_at() || spoke.is(JOINED) && !is_asked(&spoke),
+    let is_stale = match hub.bundle(&spoke).await? {
+        Some(bundle) => SystemTime::now() >= bundle.certificate.renew_at(),
         None => spoke.status.is_some(),
     };
     if args.again || is_stale {
@@ -63,21 +62,21 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
         spoke = spokes.patch(cluster, &PatchParams::default(), &patch).await.context("cannot annotate the Spoke")?;
     }
 
-    let Ok(bundle) = tokio::time::timeout(args.timeout, hub.wait_for_bundle(&spoke)).await else {
+    let waiting = progress("Waiting for the hub to write the join bundle", hub.wait_for_bundle(&spoke));
+    let Ok(bundle) = tokio::time::timeout(args.timeout, waiting).await else {
         let spoke = spokes.get(cluster).await?;
         let why = spoke.condition(JOINED).map(|condition| condition.message.clone());
         let why = why.unwrap_or_else(|| format!("see whether its pods are ready: kubectl -n {namespace} get pods"));
         bail!("the hub has not written a join bundle within {}; {why}", humantime::format_duration(args.timeout));
     };
     let bundle = bundle?;
-    if json {
-        println!("{}", json!({"clusterName": cluster, "joinBundle": bundle.encode()}));
+    let (text, end) = (bundle.encode(), humantime::format_rfc3339_seconds(bundle.certificate.not_after));
+    Ok(print(&if json {
+        format!("{}\n", json!({"clusterName": cluster, "joinBundle": text}))
     } else {
-        println!("# Good for one join, until {}.", humantime::format_rfc3339_seconds(bundle.certificate.not_after));
         // Quoted, since YAML would read a cluster named 123 or no as something else.
-        println!("clusterName: \"{cluster}\"\njoinBundle: {}", bundle.encode());
-    }
-    Ok(())
+        format!("# Good for one join, until {end}.\nclusterName: \"{cluster}\"\njoinBundle: {text}\n")
+    })?)
 }
 
 fn is_asked(spoke: &Spoke) -> bool {
@@ -104,13 +103,9 @@ impl Hub<'_> {
     }
 
     async fn wait_for_bundle(&self, spoke: &Spoke) -> anyhow::Result<JoinBundle> {
-        let mut speak_at = Some(tokio::time::Instant::now() + QUIET_TIME);
         loop {
             if let Some(bundle) = self.bundle(spoke).await? {
                 return Ok(bundle);
-            }
-            if speak_at.take_if(|at| *at <= tokio::time::Instant::now()).is_some() {
-                eprintln!("Waiting for the hub to write the join bundle of {}...", self.cluster);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }

@@ -15,6 +15,8 @@ use spokegate_membership::{
     spoke::Spoke,
 };
 
+use super::terminal::{self, print};
+
 /// Each look lists every Spoke.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than it takes another replica to take over the Lease.
@@ -52,7 +54,7 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     require_hub(&client, namespace).await?;
     let (secrets, spokes) = (Api::<Secret>::namespaced(client.clone(), namespace), Api::<Spoke>::all(client));
     if !args.status {
-        start(&secrets, args.force).await?;
+        terminal::progress("Waiting for the hub to take the request", start(&secrets, args.force)).await?;
     }
     let mut shown = None;
     loop {
@@ -61,9 +63,9 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
         let progress = Progress::new(&ca, &spokes.iter().map(Standing::from).collect::<Vec<_>>());
         let is_last = args.status || args.no_wait || ca.rotation.is_none();
         if json && is_last {
-            println!("{}", json!(progress));
+            print(&format!("{}\n", json!(progress)))?;
         } else if !json && shown.as_ref() != Some(&progress) {
-            progress.print();
+            print(&progress.text())?;
         }
         if is_last {
             return Ok(());
@@ -146,12 +148,12 @@ impl Progress {
         }
     }
 
-    fn print(&self) {
-        match self.stage {
-            "trusting" => println!("Stage 1 of 3: agents learn to trust the new CA."),
-            "signing" => println!("Stage 2 of 3: the new CA {} signs every certificate anew.", self.signer),
-            _ => println!("No rotation is under way. Only the CA {} is trusted.", self.signer),
-        }
+    fn text(&self) -> String {
+        let mut text = match self.stage {
+            "trusting" => "Stage 1 of 2: agents learn to trust the new CA.\n".to_owned(),
+            "signing" => format!("Stage 2 of 2: the new CA {} signs every certificate anew.\n", self.signer),
+            _ => format!("No rotation is under way. Only the CA {} is trusted.\n", self.signer),
+        };
         let waiting = format!("Waiting until {} for", self.deadline.as_deref().unwrap_or_default());
         for (what, clusters) in [
             (waiting.as_str(), &self.awaited),
@@ -161,8 +163,9 @@ impl Progress {
             let (named, rest) = clusters.split_at(clusters.len().min(NAMES_SHOWN));
             let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
             if !named.is_empty() {
-                println!("  {what}: {}{rest}", named.join(", "));
+                text += &format!("  {what}: {}{rest}\n", named.join(", "));
             }
         }
+        text
     }
 }

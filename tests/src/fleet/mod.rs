@@ -4,6 +4,7 @@ mod builder;
 mod front;
 mod joining;
 mod shared;
+mod standing;
 
 use std::{
     net::SocketAddr,

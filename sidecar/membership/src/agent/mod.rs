@@ -2,7 +2,7 @@
 
 mod control;
 mod dialler;
-mod identity;
+pub(crate) mod identity;
 mod standing;
 mod store;
 
@@ -198,3 +198,6 @@ impl<S: Store> Follower<S> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -9,7 +9,7 @@ mod konnectivity;
 mod leader;
 mod leaves;
 mod metrics;
-mod records;
+pub(crate) mod records;
 mod roster;
 
 use std::{
@@ -238,3 +238,6 @@ impl Registrar {
         Some(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -192,7 +192,8 @@ impl Steward {
         let has_worked = |enrolment: &Enrolment| self.sighting.as_ref().is_some_and(|(id, _)| *id == enrolment.id);
         let is_joinable = match (&member.key, member.enrolment()) {
             // An agent that the Spoke knows by its key may always join again, if it has to.
-            (Some(_), Some(_)) => member.is_tunnelled() || self.failures > 0,
+            (Some(_), Some(_)) if member.is_tunnelled() => !presence.is_some_and(|presence| presence.data),
+            (Some(_), Some(_)) => self.failures > 0,
             (Some(_), None) => true,
             (None, held) => member.invitation().is_some_and(|invitation| {
                 !invitation.has_expired(SystemTime::now())
