@@ -1,5 +1,26 @@
 //! Every decision of the filter, with no SDK, I/O or clock.
+//!
+//! A request meets `hub::decide` and then `agent::decide`. Both are pure functions of the
+//! configuration, the request and the answers to their questions; [`engine`] gets and keeps those.
 #![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used))]
 
+mod agent;
+pub mod audit;
+pub mod callout;
 pub mod config;
+mod credential;
+pub mod engine;
+mod exposure;
+pub mod headers;
+mod hub;
+mod identity;
+mod impersonation;
+mod jwt;
 pub mod names;
+mod oidc;
+pub mod question;
+pub mod request;
+mod response;
+pub mod status;
+mod target;
+pub mod upstreams;

@@ -7,9 +7,8 @@ use sha2::{Digest, Sha256};
 
 /// First path segments of an API server. A client that drops the path of its server URL asks for
 /// these, so no cluster may bear one.
-pub const RESERVED: &[&str] = &[
-    "api", "apis", "healthz", "livez", "logs", "metrics", "openapi", "openid", "readyz", "version",
-];
+pub const RESERVED: &[&str] =
+    &["api", "apis", "healthz", "livez", "logs", "metrics", "openapi", "openid", "readyz", "version"];
 
 const PROXY_DOMAIN: &str = "open-cluster-management.proxy";
 const ROLE_PREFIX: &str = "spiffe://spokegate.io/";

@@ -1,1 +1,13 @@
-//! The proxy-wasm adapter around the policy.
+//! The proxy-wasm adapter around the policy: it hands events to the engine, and does what that says.
+//! Header values need not be UTF-8, so only the SDK's `_bytes` getters are used: the others panic.
+#![cfg(target_arch = "wasm32")]
+#![deny(clippy::panic, clippy::unwrap_used, clippy::expect_used)]
+
+mod counters;
+mod host;
+mod root;
+mod stream;
+
+proxy_wasm::main! {{
+    proxy_wasm::set_root_context(|id| Box::new(root::Root::new(id)));
+}}

@@ -1,0 +1,37 @@
+generate_request_id: false
+scheme_header_transformation: {match_upstream: true}
+# Room for the caller's headers, and for one more for each group.
+max_request_headers_kb: 1024
+# Both times are longer than the hub's, so that the hub closes first and no request meets a close.
+common_http_protocol_options: {idle_timeout: 900s, max_connection_duration: 7200s, max_headers_count: 8192}
+http2_protocol_options:
+  initial_stream_window_size: 1048576
+  initial_connection_window_size: 2147483647
+  max_header_field_size_kb: 1024
+  # All callers share this connection, so no caller's bad or cancelled requests may close it.
+  override_stream_error_on_invalid_http_message: true
+  max_outbound_frames: 1000000
+  max_outbound_control_frames: 100000
+route_config:
+  validate_clusters: false
+  request_headers_to_remove: [x-spokegate-upstream]
+  virtual_hosts:
+    - name: cluster
+      domains: ["*"]
+      retry_policy: {retry_on: "connect-failure,refused-stream,reset-before-request", num_retries: 1}
+      routes:
+        # The agent's credential never goes on a request that impersonates nobody.
+        - match:
+            prefix: /
+            headers:
+              - {name: x-spokegate-upstream, string_match: {exact: api-impersonated}}
+              - {name: impersonate-user, present_match: true}
+          route: {cluster: api-impersonated, timeout: 0s}
+        - match:
+            prefix: /
+            headers: [{name: x-spokegate-upstream, string_match: {exact: api-own-token}}]
+          route: {cluster: api-own-token, timeout: 0s}
+        - match:
+            prefix: /
+            headers: [{name: x-spokegate-upstream, string_match: {prefix: service/}}]
+          route: {cluster_header: x-spokegate-upstream, timeout: 0s}

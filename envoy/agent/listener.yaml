@@ -1,0 +1,37 @@
+name: hub
+address: $address
+enable_reuse_port: false
+connection_balance_config: {exact_balance: {}}
+per_connection_buffer_limit_bytes: 262144
+listener_filters:
+  - name: envoy.filters.listener.tls_inspector
+    typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector}
+listener_filters_timeout: 10s
+filter_chains:
+  # Control stays encrypted up to the sidecar, so it works before the agent has a certificate.
+  - filter_chain_match: {server_names: [$control_server_name]}
+    filters:
+      - name: envoy.filters.network.tcp_proxy
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy
+          stat_prefix: control
+          cluster: control
+  # The filter believes the identity header because only hub Envoy's certificate gets in here.
+  - transport_socket_connect_timeout: 10s
+    transport_socket:
+      name: envoy.transport_sockets.tls
+      typed_config:
+        "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
+        require_client_certificate: true
+        disable_stateless_session_resumption: true
+        disable_stateful_session_resumption: true
+        common_tls_context:
+          alpn_protocols: [h2, http/1.1]
+          tls_params: {tls_minimum_protocol_version: TLSv1_3}
+          tls_certificate_sds_secret_configs: [$certificate]
+          combined_validation_context:
+            default_validation_context:
+              match_typed_subject_alt_names: [{san_type: URI, matcher: {exact: $hub_role}}]
+            validation_context_sds_secret_config: $trust
+    filters:
+      - {name: envoy.filters.network.http_connection_manager, typed_config: $http}

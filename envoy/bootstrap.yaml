@@ -1,0 +1,27 @@
+# What both roles start from. A scalar `$name` is replaced by a typed value; if that is null, the
+# field or list item goes. Listeners are static, because a change to one would cut long streams.
+# All else comes from files that the sidecar replaces by rename.
+node: {id: spokegate, cluster: spokegate}
+admin:
+  address: {pipe: {path: $admin_socket, mode: 384}} # 0600
+  ignore_global_conn_limit: true
+static_resources:
+  listeners: $listeners
+  clusters: $clusters
+dynamic_resources:
+  cds_config: $cluster_source
+cluster_manager:
+  enable_deferred_cluster_creation: true
+layered_runtime:
+  layers:
+    - name: static
+      static_layer: $runtime
+overload_manager: $overload
+stats_config:
+  stats_tags:
+    - {tag_name: method, regex: '^wasmcustom\.authentications\.(method\.(\w+)\.)'}
+    - {tag_name: cache, regex: '^wasmcustom\.authentications\..*\.(cache\.(\w+)\.)'}
+# The default of 200 ms wakes every thread of an idle pod ten times a second.
+watchdogs:
+  main_thread_watchdog: &watchdog {miss_timeout: 10s, megamiss_timeout: 30s}
+  worker_watchdog: *watchdog

@@ -1,0 +1,31 @@
+# The form of every cluster.
+"@type": type.googleapis.com/envoy.config.cluster.v3.Cluster
+name: $name
+type: $discovery
+dns_lookup_family: V4_PREFERRED
+# With the one retry, a caller has the 503 within 5 s.
+connect_timeout: 2.3s
+per_connection_buffer_limit_bytes: 262144
+load_assignment:
+  cluster_name: $name
+  endpoints: [{lb_endpoints: $endpoints}]
+metadata: $metadata
+transport_socket: $tls
+# Watches count as requests, and on the hub all managed clusters share these counters. So they are
+# out of reach, there is no outlier detection, and the filter has limits for each cluster and caller.
+circuit_breakers:
+  thresholds:
+    - {max_connections: &never 1000000000, max_pending_requests: *never, max_requests: *never, max_retries: *never}
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+    common_http_protocol_options:
+      idle_timeout: $idle_timeout
+      # Certificates are checked at the handshake only. This moves new requests on, and spares streams.
+      max_connection_duration: 3600s
+      max_headers_count: 1024
+      max_response_headers_kb: 256
+    upstream_http_protocol_options: $server_name_from_header
+    explicit_http_config: $fixed_protocol
+    use_downstream_protocol_config: $same_protocol
+    http_filters: $filters

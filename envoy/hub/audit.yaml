@@ -1,0 +1,26 @@
+# One line of JSON for each request. The filter gives its members already escaped, and Envoy adds
+# only values that no caller writes.
+end:
+  - name: envoy.access_loggers.stdout
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+      log_format:
+        omit_empty_values: true
+        text_format_source:
+          inline_string: >
+            {"time":"%START_TIME%","stage":"end","source":"%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",%FILTER_STATE(wasm.audit:PLAIN)%"status":%RESPONSE_CODE%,"bytesIn":%BYTES_RECEIVED%,"bytesOut":%BYTES_SENT%,"milliseconds":%DURATION%,"flags":"%RESPONSE_FLAGS%"}
+# A long stream is also logged as it leaves for the agent.
+start:
+  - name: envoy.access_loggers.stdout
+    filter:
+      and_filter:
+        filters:
+          - log_type_filter: {types: [UpstreamPoolReady]}
+          - header_filter: {header: {name: x-spokegate-long, present_match: true}}
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+      log_format:
+        text_format_source:
+          inline_string: >
+            {"time":"%START_TIME%","stage":"start",%REQ(x-spokegate-long)%"source":"%REQ(x-forwarded-for)%"}
+start_options: {flush_upstream_log_on_upstream_stream: true}

@@ -1,0 +1,48 @@
+use_remote_address: true
+# The filter has the sidecar judge this chain on each request, as the handshake may be long past.
+forward_client_cert_details: SANITIZE_SET
+set_current_client_cert_details: {chain: true}
+max_request_headers_kb: 256
+common_http_protocol_options: {idle_timeout: 600s, max_headers_count: 1024}
+http2_protocol_options:
+  initial_stream_window_size: 1048576
+  initial_connection_window_size: 268435456
+  max_concurrent_streams: 250
+  # A token or a URL may be larger than the 64 KiB that the codec takes by default.
+  max_header_field_size_kb: 256
+  override_stream_error_on_invalid_http_message: true
+  # Keeps an idle watch alive in a load balancer that forgets after 60 s.
+  connection_keepalive: {interval: 25s, timeout: 60s}
+access_log: $access_log
+tracing: $tracing
+route_config:
+  # The clusters come later, from a file.
+  validate_clusters: false
+  request_headers_to_remove: [x-request-id]
+  request_headers_to_add:
+    - header: {key: x-forwarded-for, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}
+      append_action: OVERWRITE_IF_EXISTS_OR_ADD
+  virtual_hosts:
+    - name: fleet
+      domains: ["*"]
+      virtual_clusters:
+        - name: short
+          headers: [{name: x-spokegate-long, present_match: false}]
+      routes:
+        # HTTP/2 would turn a POST upgrade into a GET, and so change its RBAC verb.
+        - match:
+            prefix: /
+            headers: [&admitted {name: x-spokegate-server-name, present_match: true}, {name: upgrade, present_match: true}]
+          route:
+            cluster: agent-upgrades
+            timeout: 0s
+            retry_policy: &if-never-sent {retry_on: "connect-failure,refused-stream,reset-before-request", num_retries: 1}
+        - match:
+            prefix: /
+            headers: [*admitted, {name: ":method", string_match: {exact: GET}}]
+          route:
+            cluster: agents
+            timeout: 0s
+            retry_policy: {retry_on: "connect-failure,refused-stream,reset", num_retries: 1}
+        - match: {prefix: /, headers: [*admitted]}
+          route: {cluster: agents, timeout: 0s, retry_policy: *if-never-sent}

@@ -1,0 +1,20 @@
+# Sheds load before the container's limit does. The streams that hoard the most go first, which
+# are those of readers that have stalled.
+refresh_interval: 0.5s
+buffer_factory_config: {minimum_account_to_track_power_of_two: 18}
+resource_monitors:
+  - name: envoy.resource_monitors.global_downstream_max_connections
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig
+      max_active_downstream_connections: 50000
+  - name: &heap envoy.resource_monitors.fixed_heap
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.resource_monitors.fixed_heap.v3.FixedHeapConfig
+      max_heap_size_bytes: $max_heap_bytes
+actions:
+  - name: envoy.overload_actions.shrink_heap
+    triggers: [{name: *heap, threshold: {value: 0.6}}]
+  - name: envoy.overload_actions.reset_high_memory_stream
+    triggers: [{name: *heap, scaled: {scaling_threshold: 0.7, saturation_threshold: 0.9}}]
+  - name: envoy.overload_actions.stop_accepting_requests
+    triggers: [{name: *heap, threshold: {value: 0.95}}]

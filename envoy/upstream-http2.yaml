@@ -1,0 +1,9 @@
+# A stream whose reader has stalled holds one window of memory.
+initial_stream_window_size: $stream_window
+# The largest there is: it must exceed all that stalled streams can hold, or they stall everyone.
+initial_connection_window_size: 2147483647
+# The API server's own limit. Envoy opens another connection past it, so no request queues.
+max_concurrent_streams: 100
+# Many callers share a connection, so one bad answer must cost its own stream only.
+override_stream_error_on_invalid_http_message: true
+connection_keepalive: $keepalive

@@ -1,0 +1,99 @@
+//! The agent role. It believes the identity header because Envoy admits only the hub's certificate.
+
+mod mapping;
+mod service;
+
+use crate::{
+    config::AgentConfig,
+    credential::Credential,
+    headers::{self, AUTHORIZATION, Edits, begins},
+    identity::{Identity, OUR_EXTRAS},
+    impersonation::{self, is_impersonation},
+    question::{Halt, Oracle},
+    request::Request,
+    status::{Refusal, quote},
+    target::ServiceUrl,
+    upstreams,
+};
+
+pub(crate) fn decide(config: &AgentConfig, request: &Request, oracle: &mut impl Oracle) -> Result<Edits, Halt> {
+    Credential::check_unambiguous(&request.headers)?;
+    let mut stated = request.headers.all(headers::IDENTITY);
+    let caller = match (stated.next(), stated.next()) {
+        (None, _) => None,
+        (Some(header), None) => Some(config.mapping.apply(Identity::from_header(header)?)?),
+        _ => return Err(Refusal::new(400, "the request states two identities").into()),
+    };
+    match (ServiceUrl::parse(request.url()?)?, caller) {
+        (Some(url), caller) => service::decide(config, request, &url, caller, oracle),
+        (None, Some(caller)) => impersonate(config, request, caller, oracle),
+        (None, None) => pass_through(request),
+    }
+}
+
+fn is_ours(name: &str) -> bool {
+    begins(name, "x-spokegate-") || begins(name, "x-remote-")
+}
+
+/// The only way to the upstream that has the agent's credential. It always writes a user.
+fn impersonate(
+    config: &AgentConfig,
+    request: &Request,
+    caller: Identity,
+    oracle: &mut impl Oracle,
+) -> Result<Edits, Halt> {
+    if !config.impersonation {
+        let message = "this cluster takes no hub identities, as its agent has enableImpersonation: false. \
+                       Use a token of the cluster itself";
+        return Err(Refusal::new(403, message).into());
+    }
+    let ours = |key: &str| format!("{OUR_EXTRAS}{key}");
+    let mut identity = match act_as(request, &caller, oracle)? {
+        None => caller,
+        Some(mut wanted) => {
+            wanted.extra.insert(ours("original-user"), vec![caller.username]);
+            wanted.extra.insert(ours("original-groups"), caller.groups);
+            wanted.extra.insert(ours("original-uid"), Some(caller.uid).into_iter().filter(|u| !u.is_empty()).collect());
+            wanted
+        }
+    };
+    identity.extra.insert(ours("cluster"), vec![config.cluster.clone()]);
+    let mut edits =
+        Edits::removing(&request.headers, |name| is_ours(name) || is_impersonation(name) || name == AUTHORIZATION);
+    impersonation::write(identity, &mut edits);
+    edits.add(headers::UPSTREAM, upstreams::API_IMPERSONATED);
+    Ok(edits)
+}
+
+/// The API server judges the token, and any `--as` that comes with it.
+fn pass_through(request: &Request) -> Result<Edits, Halt> {
+    if !matches!(Credential::of(&request.headers)?, Credential::Bearer(_)) {
+        return Err(no_credential().into());
+    }
+    impersonation::requested(&request.headers)?;
+    let mut edits = Edits::removing(&request.headers, is_ours);
+    edits.add(headers::UPSTREAM, upstreams::API_OWN_TOKEN);
+    Ok(edits)
+}
+
+fn no_credential() -> Refusal {
+    Refusal::new(401, "the request has no credential that the hub or this cluster accepts; send a bearer token")
+}
+
+/// The identity that `--as` asks for, once this cluster's RBAC has allowed the caller each part of it.
+fn act_as(request: &Request, caller: &Identity, oracle: &mut impl Oracle) -> Result<Option<Identity>, Halt> {
+    let Some(wanted) = impersonation::requested(&request.headers)? else { return Ok(None) };
+    for what in impersonation::permissions(&wanted) {
+        if !oracle.allows(caller, &what)? {
+            let (user, name) = (quote(&caller.username), quote(what.name));
+            let resource = quote([what.resource, what.subresource].join("/").trim_end_matches('/'));
+            let next = "Ask the cluster's admin for the verb \"impersonate\" on it";
+            return Err(Refusal::new(
+                403,
+                format!("user {user} cannot impersonate resource {resource} named {name}. {next}"),
+            )
+            .into());
+        }
+    }
+    Ok(Some(wanted))
+}

@@ -1,0 +1,132 @@
+//! Finds the credentials of a request, and takes them out of it.
+
+use std::{borrow::Cow, fmt};
+
+use base64::{
+    Engine, alphabet,
+    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
+};
+
+use crate::{
+    headers::{AUTHORIZATION, CLIENT_CERTIFICATE, Edits, Headers, SUBPROTOCOL},
+    request::Request,
+    status::Refusal,
+};
+
+const BEARER_SUBPROTOCOL: &[u8] = b"base64url.bearer.authorization.k8s.io.";
+
+pub(crate) const BASE64URL: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::URL_SAFE,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+/// A bearer token: visible ASCII, so it is safe in a header and in JSON. It cannot be printed.
+#[derive(PartialEq)]
+pub(crate) struct Token<'a>(Cow<'a, str>);
+
+impl fmt::Debug for Token<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(redacted)")
+    }
+}
+
+impl<'a> Token<'a> {
+    fn new(text: Option<Cow<'a, str>>) -> Result<Self, Refusal> {
+        text.filter(|text| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic()))
+            .map(Self)
+            .ok_or_else(|| Refusal::new(401, "the bearer token is empty or malformed; check how it was copied"))
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Credential<'a> {
+    None,
+    Bearer(Token<'a>),
+    /// Basic and the like, which only an open Service can judge.
+    OtherScheme,
+}
+
+impl<'a> Credential<'a> {
+    /// Refuses a request whose credentials two servers could read differently.
+    pub fn check_unambiguous(headers: &Headers) -> Result<(), Refusal> {
+        if headers.all(AUTHORIZATION).count() > 1 || headers.all(AUTHORIZATION).any(is_joined) {
+            return Err(Refusal::new(400, "the request has more than one Authorization header; send one"));
+        }
+        if subprotocols(headers).filter_map(bearer_subprotocol).count() > 1 {
+            return Err(Refusal::new(400, "the request has more than one bearer subprotocol; send one"));
+        }
+        Ok(())
+    }
+
+    /// The one credential that counts: `Authorization`, else the WebSocket subprotocol.
+    pub fn of(headers: &'a Headers) -> Result<Self, Refusal> {
+        if let Some(value) = headers.all(AUTHORIZATION).next().map(<[u8]>::trim_ascii).filter(|v| !v.is_empty()) {
+            let (scheme, rest) = value.split_at(value.iter().position(u8::is_ascii_whitespace).unwrap_or(value.len()));
+            return if scheme.eq_ignore_ascii_case(b"bearer") {
+                Token::new(std::str::from_utf8(rest.trim_ascii()).ok().map(Cow::from)).map(Self::Bearer)
+            } else if rest.is_empty() || strip_any_case(scheme, b"bearer").is_some() {
+                // This may well be a hub token, so it must not count as another scheme and travel on.
+                Err(Refusal::new(401, "the Authorization header has no known form; write \"Bearer <token>\""))
+            } else {
+                Ok(Self::OtherScheme)
+            };
+        }
+        let Some(encoded) = subprotocols(headers).find_map(bearer_subprotocol) else { return Ok(Self::None) };
+        let text = BASE64URL.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        Token::new(text.map(Cow::from)).map(Self::Bearer)
+    }
+}
+
+/// Envoy and other proxies may join two headers with a comma.
+fn is_joined(value: &[u8]) -> bool {
+    let is_bearer = |part: &[u8]| strip_any_case(part.trim_ascii(), b"bearer ").is_some();
+    value.contains(&b',') && value.split(|&b| b == b',').any(is_bearer)
+}
+
+fn strip_any_case<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
+}
+
+fn subprotocols(headers: &Headers) -> impl Iterator<Item = &[u8]> {
+    headers.all(SUBPROTOCOL).flat_map(|value| value.split(|&b| b == b',')).map(<[u8]>::trim_ascii)
+}
+
+fn bearer_subprotocol(protocol: &[u8]) -> Option<&[u8]> {
+    strip_any_case(protocol, BEARER_SUBPROTOCOL)
+}
+
+/// Removes every bearer subprotocol, used or not, and keeps the others.
+pub(crate) fn remove_bearer_subprotocols(headers: &Headers, edits: &mut Edits) {
+    if subprotocols(headers).any(|protocol| bearer_subprotocol(protocol).is_some()) {
+        edits.remove(SUBPROTOCOL);
+        let kept: Vec<&[u8]> = subprotocols(headers).filter(|p| bearer_subprotocol(p).is_none()).collect();
+        if !kept.is_empty() {
+            edits.add(SUBPROTOCOL, kept.join(&b", "[..]));
+        }
+    }
+}
+
+/// A client certificate that Envoy verified at the handshake.
+pub(crate) struct Certificate<'a> {
+    /// SHA-256, in hexadecimal.
+    pub hash: &'a str,
+    /// URL-encoded PEM.
+    pub chain: &'a str,
+}
+
+impl<'a> Certificate<'a> {
+    /// A browser shows its certificate whichever page asks, so it does not count for a foreign one.
+    pub fn of(request: &'a Request) -> Option<Self> {
+        if !request.certificate_verified || request.is_cross_origin() {
+            return None;
+        }
+        let details = request.headers.text(CLIENT_CERTIFICATE)?;
+        let field = |key: &str| details.split(';').find_map(|pair| pair.strip_prefix(key));
+        Some(Self { hash: field("Hash=")?, chain: field("Chain=")?.trim_matches('"') })
+    }
+}

@@ -1,0 +1,48 @@
+//! Matches a request against entries of the allowlist. Hub and agent both do.
+//! Entries only ever grant, as RBAC rules do: one never narrows another.
+
+use percent_encoding::percent_decode_str;
+
+use crate::{
+    config::ExposedService,
+    request::{is_within, split_query},
+    status::{Refusal, quote},
+    target::ServiceUrl,
+};
+
+impl ExposedService {
+    /// Whether the entry is for this Service and scheme. The port is the caller's to compare.
+    pub(crate) fn names(&self, url: &ServiceUrl) -> bool {
+        self.namespace == url.namespace && self.service == url.name && self.protocol.is_none_or(|p| p == url.scheme)
+    }
+
+    pub(crate) fn permits(&self, method: &str, url: &ServiceUrl) -> bool {
+        let path = split_query(&url.rest).0;
+        (self.methods.is_empty() || self.methods.iter().any(|allowed| allowed == method))
+            && (self.path_prefixes.is_empty()
+                || (self.path_prefixes.iter().any(|prefix| is_within(path, prefix)) && !may_climb(path)))
+    }
+}
+
+/// Whether some server might read a `..` in the path: after decoding it once or twice, with `\` as a
+/// separator, or with the `;` parameters and padding that some ignore.
+fn may_climb(path: &str) -> bool {
+    let once = percent_decode_str(path).decode_utf8_lossy();
+    let twice = percent_decode_str(&once).decode_utf8_lossy();
+    twice.contains(char::REPLACEMENT_CHARACTER)
+        || twice.split(['/', '\\']).any(|segment| segment.replace(|c: char| c <= ' ', "").starts_with(".."))
+}
+
+pub(crate) fn not_exposed(url: &ServiceUrl) -> Refusal {
+    let service = quote(&format!("{}/{}", url.namespace, url.spelling));
+    let next = "List it, with this port and protocol, in the exposed-services ConfigMap on the hub";
+    Refusal::new(403, format!("the Service {service} is not exposed. {next}"))
+}
+
+pub(crate) fn not_permitted(url: &ServiceUrl) -> Refusal {
+    let next = "See methods and pathPrefixes in its entry on the hub";
+    Refusal::new(
+        403,
+        format!("the Service {}/{} is not exposed for this method and path. {next}", url.namespace, url.name),
+    )
+}

@@ -1,0 +1,124 @@
+//! Header maps, the edits that we make to them, and the names that only we may write.
+
+use std::{borrow::Cow, rc::Rc};
+
+/// From hub to agent: who the caller is.
+pub const IDENTITY: &str = "x-spokegate-identity";
+/// To hub Envoy: the SNI, and the name that the agent's certificate must bear.
+pub const SERVER_NAME: &str = "x-spokegate-server-name";
+/// To hub Envoy, for its error messages.
+pub const CLUSTER: &str = "x-spokegate-cluster";
+/// To hub Envoy: marks a long stream, and holds our part of the audit line for its start.
+pub const LONG: &str = "x-spokegate-long";
+/// From hub to agent: the part of the URL that leads to the Service.
+pub const PREFIX: &str = "x-spokegate-prefix";
+/// To agent Envoy: the cluster that gets the request.
+pub const UPSTREAM: &str = "x-spokegate-upstream";
+/// Envoy replaces this with the chain that the caller presented, or removes it.
+pub const CLIENT_CERTIFICATE: &str = "x-forwarded-client-cert";
+
+pub(crate) const AUTHORIZATION: &str = "authorization";
+pub(crate) const SUBPROTOCOL: &str = "sec-websocket-protocol";
+
+/// Names are in lower case, as Envoy gives them. Values are bytes: they need not be UTF-8.
+#[derive(Default)]
+pub struct Headers(pub Vec<(String, Vec<u8>)>);
+
+impl Headers {
+    pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_slice())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.all(name).next().is_some()
+    }
+
+    /// The first value, if it is UTF-8.
+    pub fn text<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        std::str::from_utf8(self.all(name).next()?).ok()
+    }
+}
+
+/// A header's value. One that is shared with a cache entry is not copied for each request.
+pub enum Value {
+    Bytes(Cow<'static, [u8]>),
+    Shared(Rc<str>),
+}
+
+impl Value {
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Shared(text) => text.as_bytes(),
+        }
+    }
+}
+
+impl From<&'static str> for Value {
+    fn from(text: &'static str) -> Self {
+        Self::Bytes(text.as_bytes().into())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        text.into_bytes().into()
+    }
+}
+
+impl From<Vec<u8>> for Value {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Bytes(bytes.into())
+    }
+}
+
+pub enum Edit {
+    /// Every copy goes.
+    Remove(String),
+    /// Only for a header that occurs once at most, such as `:path`.
+    Replace(&'static str, Value),
+    Add(Cow<'static, str>, Value),
+}
+
+/// Changes to a header map, to be made in order. Each one is a call to the host.
+#[derive(Default)]
+pub struct Edits(pub Vec<Edit>);
+
+impl Edits {
+    /// Removes each header of `headers` whose name `unwanted` picks.
+    pub(crate) fn removing(headers: &Headers, unwanted: impl Fn(&str) -> bool) -> Self {
+        let mut names: Vec<&str> = headers.0.iter().map(|(name, _)| name.as_str()).filter(|n| unwanted(n)).collect();
+        names.sort_unstable();
+        names.dedup();
+        let mut edits = Vec::with_capacity(names.len() + 12);
+        edits.extend(names.into_iter().map(|name| Edit::Remove(name.into())));
+        Self(edits)
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) {
+        self.0.push(Edit::Remove(name.into()));
+    }
+
+    pub(crate) fn replace(&mut self, name: &'static str, value: impl Into<Value>) {
+        self.0.push(Edit::Replace(name, value.into()));
+    }
+
+    pub(crate) fn add(&mut self, name: impl Into<Cow<'static, str>>, value: impl Into<Value>) {
+        self.0.push(Edit::Add(name.into(), value.into()));
+    }
+}
+
+/// Whether `name` begins with `prefix`. Servers in the CGI tradition read `_` as `-`, so we do too.
+pub(crate) fn begins(name: &str, prefix: &str) -> bool {
+    name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(|(a, b)| a == b || (a == b'_' && b == b'-'))
+}
+
+/// Whether a header is one that a client must not bring: it states identity or origin, or steers Envoy.
+pub(crate) fn is_forged(name: &str) -> bool {
+    // Envoy has overwritten this one, and finds no route without it.
+    if name == "x-forwarded-proto" {
+        return false;
+    }
+    ["x-spokegate-", "x-remote-", "x-forwarded-", "x-envoy-", "x-real-ip"].iter().any(|prefix| begins(name, prefix))
+        || matches!(name, "forwarded" | "proxy-authorization")
+}

@@ -1,0 +1,122 @@
+//! Who a caller is, and how the hub states that to an agent.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::status::{Refusal, quote};
+
+pub(crate) const AUTHENTICATED: &str = "system:authenticated";
+pub(crate) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
+/// Extras under this prefix are the gateway's word, so no caller may bring one.
+pub(crate) const OUR_EXTRAS: &str = "spokegate.io/";
+
+/// Each group and each value of an extra becomes a header. Both limits leave room, within the API
+/// server's 1 MiB of headers, for their names and for the caller's own headers.
+const MAX_VALUES: usize = 4096;
+const MAX_BYTES: usize = 256 * 1024;
+
+/// Kubernetes' `UserInfo`. Its JSON is also the value of the identity header.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub username: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+impl Identity {
+    /// Adds the group that the API server gives to everyone it knows.
+    pub fn authenticated(mut self) -> Self {
+        if !self.groups.iter().any(|group| group == AUTHENTICATED) {
+            self.groups.push(AUTHENTICATED.into());
+        }
+        self
+    }
+
+    /// Refuses an identity that headers cannot carry unchanged. To alter it could make it another's.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let values =
+            || [&self.username, &self.uid].into_iter().chain(&self.groups).chain(self.extra.values().flatten());
+        if self.username.is_empty() {
+            return Err(Refusal::new(403, "the identity has no user name; ask the admin of its provider"));
+        }
+        let keys: usize = self.extra.iter().map(|(key, values)| key.len() * values.len()).sum();
+        if values().count() > MAX_VALUES || keys + values().map(String::len).sum::<usize>() > MAX_BYTES {
+            let limit = format!("{MAX_VALUES} groups and extras, or {MAX_BYTES} bytes");
+            return Err(Refusal::new(431, format!("the identity has more than {limit}; sign in with fewer groups")));
+        }
+        if let Some(value) = values().find(|value| !fits_in_header(value)) {
+            let fault = "has a control character, or a space at one end, so a header cannot carry it unchanged";
+            return Err(Refusal::new(403, format!("the name {} {fault}; have it renamed", quote(value))));
+        }
+        self.extra.keys().try_for_each(|key| check_extra_key(key))
+    }
+
+    /// Reads the identity header.
+    pub fn from_header(value: &[u8]) -> Result<Self, Refusal> {
+        /// A field that a later hub adds may be a restriction, so an unknown one is refused.
+        #[derive(Deserialize)]
+        #[serde(remote = "Identity", deny_unknown_fields)]
+        struct Strict {
+            username: String,
+            #[serde(default)]
+            uid: String,
+            #[serde(default)]
+            groups: Vec<String>,
+            #[serde(default)]
+            extra: BTreeMap<String, Vec<String>>,
+        }
+        let mut json = serde_json::Deserializer::from_slice(value);
+        let identity = Strict::deserialize(&mut json).and_then(|identity| json.end().map(|()| identity));
+        let identity = identity.map_err(|_| {
+            Refusal::new(403, "the agent cannot read the identity that the hub states; upgrade the agent")
+        })?;
+        identity.check()?;
+        Ok(identity)
+    }
+}
+
+pub(crate) fn check_extra_key(key: &str) -> Result<(), Refusal> {
+    if key.get(..OUR_EXTRAS.len()).is_some_and(|start| start.eq_ignore_ascii_case(OUR_EXTRAS)) {
+        return Err(Refusal::new(403, format!("only the gateway may set the extra {}; leave it out", quote(key))));
+    }
+    Ok(())
+}
+
+fn fits_in_header(value: &str) -> bool {
+    value.trim_matches([' ', '\t']).len() == value.len() && value.bytes().all(|b| b == b'\t' || !b.is_ascii_control())
+}
+
+/// A checked identity that an authenticator has vouched for. Only this can become a header.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Caller {
+    identity: Identity,
+    /// Encoded once for a cache entry, not once for a request.
+    header: Rc<str>,
+    /// Unix seconds.
+    expiry: Option<u64>,
+}
+
+impl Caller {
+    pub fn new(identity: Identity, expiry: Option<u64>) -> Result<Self, Refusal> {
+        identity.check()?;
+        let header = serde_json::to_string(&identity).map_err(|error| Refusal::new(500, error.to_string()))?;
+        Ok(Self { identity, header: header.into(), expiry })
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn header(&self) -> &Rc<str> {
+        &self.header
+    }
+
+    pub fn has_expired(&self, now: std::time::Duration) -> bool {
+        self.expiry.is_some_and(|expiry| now.as_secs() >= expiry)
+    }
+}

@@ -1,0 +1,65 @@
+//! Turns the claims of an OIDC token into an identity, by the API server's rules.
+
+use serde_json::Value;
+
+use crate::{
+    config::{JwtAuthenticator, PrefixedClaim},
+    identity::{CREDENTIAL_ID, Identity},
+    jwt::Unverified,
+    status::quote,
+};
+
+/// The identity that the token states, and its expiry. It counts once Envoy has verified the signature.
+pub(crate) fn identify(rules: &JwtAuthenticator, jwt: &Unverified) -> Result<(Identity, u64), String> {
+    let expiry = jwt.claims.get("exp").and_then(Value::as_f64).ok_or("it has no expiry (exp)")?;
+    // Envoy compares audiences loosely, so the exact comparison is ours.
+    if !strings(jwt, "aud")?.iter().any(|&given| rules.issuer.audiences.iter().any(|wanted| wanted == given)) {
+        return Err("it is for another audience".into());
+    }
+    if let Some(rule) = rules.claim_validation_rules.iter().find(|r| jwt.text(&r.claim) != Some(&r.required_value)) {
+        return Err(format!("its claim {} lacks the required value", quote(&rule.claim)));
+    }
+    let required = |claim: &str| {
+        jwt.text(claim).filter(|text| !text.is_empty()).ok_or_else(|| format!("it has no text claim {}", quote(claim)))
+    };
+    let mappings = &rules.claim_mappings;
+    if mappings.username.claim == "email" && jwt.claims.get("email_verified").is_some_and(|v| v != true) {
+        return Err("its email address is not verified".into());
+    }
+    let mut identity = Identity {
+        username: prefixed(&mappings.username, required(&mappings.username.claim)?)?,
+        uid: mappings.uid.as_ref().map(|uid| required(&uid.claim)).transpose()?.unwrap_or_default().into(),
+        groups: mappings.groups.as_ref().map(|mapping| groups(mapping, jwt)).transpose()?.unwrap_or_default(),
+        ..Identity::default()
+    };
+    if let Some(id) = jwt.text("jti").filter(|id| !id.is_empty()) {
+        identity.extra.insert(CREDENTIAL_ID.into(), vec![format!("JTI={id}")]);
+    }
+    Ok((identity.authenticated(), expiry as u64))
+}
+
+fn groups(mapping: &PrefixedClaim, jwt: &Unverified) -> Result<Vec<String>, String> {
+    // To go on without them could slip the caller past a denied group.
+    if jwt.claims.get("_claim_names").is_some_and(|names| names.get(&mapping.claim).is_some()) {
+        return Err("its groups are a distributed claim, which the gateway does not fetch".into());
+    }
+    strings(jwt, &mapping.claim)?.into_iter().map(|group| prefixed(mapping, group)).collect()
+}
+
+fn prefixed(mapping: &PrefixedClaim, value: &str) -> Result<String, String> {
+    let name = format!("{}{value}", mapping.prefix);
+    if name.starts_with("system:") {
+        return Err(format!("its claim {} gives a name that begins with \"system:\"", quote(&mapping.claim)));
+    }
+    Ok(name)
+}
+
+fn strings<'a>(jwt: &'a Unverified, claim: &str) -> Result<Vec<&'a str>, String> {
+    match jwt.claims.get(claim) {
+        None | Some(Value::Null) => Some(Vec::new()),
+        Some(Value::String(one)) => Some(vec![one.as_str()]),
+        Some(Value::Array(many)) => many.iter().map(Value::as_str).collect(),
+        Some(_) => None,
+    }
+    .ok_or_else(|| format!("its claim {} is neither a string nor a list of strings", quote(claim)))
+}

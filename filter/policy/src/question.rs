@@ -1,0 +1,128 @@
+//! What a decision may need to find out. A decision asks an [`Oracle`], and halts if the answer is
+//! not in yet; it then runs again from the start, so it keeps no state of its own.
+
+use std::{rc::Rc, time::Duration};
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use crate::{
+    config::JwtAuthenticator,
+    credential::{Certificate, Token},
+    identity::{Caller, Identity},
+    jwt::Unverified,
+    status::Refusal,
+};
+
+pub(crate) enum Question<'a> {
+    /// Whose token is this, by the API server's TokenReview?
+    Token { token: &'a Token<'a>, audiences: &'a [String] },
+    /// Is this one of the API server's signing keys? It is asked anew for each token, so that the
+    /// answer is never older than the token.
+    OwnKey { token: &'a Token<'a>, key_id: &'a str },
+    /// Whose certificate is this, by today's client CAs?
+    Certificate { certificate: &'a Certificate<'a>, trust: &'a str },
+    /// Has the sidecar looked for a key of this issuer that we do not know?
+    Refresh { issuer: usize, key_id: &'a str },
+    /// Whose OIDC token is this, if its signature holds?
+    Oidc { issuer: usize, rules: &'a JwtAuthenticator, token: &'a Token<'a>, jwt: &'a Unverified },
+    /// Does RBAC allow this?
+    Access { who: &'a Identity, what: &'a Attributes<'a> },
+}
+
+/// The `resourceAttributes` of a SubjectAccessReview.
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub(crate) struct Attributes<'a> {
+    pub verb: &'a str,
+    pub group: &'a str,
+    pub resource: &'a str,
+    pub subresource: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+/// Names a question without holding the token in it.
+pub type Key = [u8; 32];
+
+impl Question<'_> {
+    /// Audiences and issuers are not part of the key: a change of those starts a new cache.
+    pub fn key(&self) -> Key {
+        let mut digest = Sha256::new();
+        // Each part has its length in front, and each list its count, so no two questions read alike.
+        let mut put = |parts: &[&str]| {
+            digest.update([parts.len() as u8]);
+            for part in parts {
+                digest.update((part.len() as u32).to_le_bytes());
+                digest.update(part);
+            }
+        };
+        match self {
+            Self::Token { token, .. } => put(&["token", token.expose()]),
+            Self::OwnKey { token, .. } => put(&["key", token.expose()]),
+            Self::Certificate { certificate, trust } => put(&["certificate", certificate.hash, trust]),
+            Self::Refresh { issuer, key_id } => put(&["refresh", &issuer.to_string(), key_id]),
+            Self::Oidc { token, .. } => put(&["oidc", token.expose()]),
+            Self::Access { who, what } => {
+                put(&["access", what.verb, what.group, what.resource, what.subresource, what.namespace, what.name]);
+                put(&[&who.username, &who.uid]);
+                who.groups.iter().for_each(|group| put(&[group]));
+                for (key, values) in &who.extra {
+                    values.iter().for_each(|value| put(&[key, value]));
+                }
+            }
+        }
+        digest.finalize().into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Answer {
+    Known(Rc<Caller>),
+    Yes,
+    /// With the reason, if there is one that the caller may read.
+    No(Rc<str>),
+    /// The request ends here, and so does the next one like it.
+    Refused(Rc<Refusal>),
+    /// Nobody could be asked. This is never kept.
+    Unavailable(Rc<Refusal>),
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Halt {
+    Refuse(Refusal),
+    Wait,
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refuse(refusal)
+    }
+}
+
+pub(crate) trait Oracle {
+    /// Since the Unix epoch.
+    fn now(&self) -> Duration;
+
+    fn lookup(&mut self, question: &Question) -> Result<Answer, Halt>;
+
+    fn ask(&mut self, question: &Question) -> Result<Answer, Halt> {
+        match self.lookup(question)? {
+            Answer::Refused(refusal) | Answer::Unavailable(refusal) => Err(Refusal::clone(&refusal).into()),
+            answer => Ok(answer),
+        }
+    }
+
+    /// The caller, or the reason why the credential does not count. Expiry is checked each time.
+    fn identify(&mut self, question: &Question) -> Result<Result<Rc<Caller>, Rc<str>>, Halt> {
+        Ok(match self.ask(question)? {
+            Answer::Known(caller) if caller.has_expired(self.now()) => Err("it has expired".into()),
+            Answer::Known(caller) => Ok(caller),
+            Answer::No(reason) => Err(reason),
+            _ => Err("".into()),
+        })
+    }
+
+    fn allows(&mut self, who: &Identity, what: &Attributes) -> Result<bool, Halt> {
+        Ok(self.ask(&Question::Access { who, what })? == Answer::Yes)
+    }
+}

@@ -1,0 +1,56 @@
+//! What the filter knows of a request.
+
+use crate::{headers::Headers, status::Refusal};
+
+/// `kubectl exec` puts its whole command into the URL, and scripts of tens of KiB do occur.
+const MAX_URL_BYTES: usize = 128 * 1024;
+
+#[derive(Default)]
+pub struct Request {
+    pub headers: Headers,
+    /// Whether Envoy verified the client's certificate. It also reports ones that it does not trust.
+    pub certificate_verified: bool,
+}
+
+impl Request {
+    pub(crate) fn method(&self) -> &str {
+        self.headers.text(":method").unwrap_or_default()
+    }
+
+    pub(crate) fn authority(&self) -> &str {
+        self.headers.text(":authority").unwrap_or_default()
+    }
+
+    /// The path and the query.
+    pub(crate) fn url(&self) -> Result<&str, Refusal> {
+        match self.headers.text(":path") {
+            Some(url) if url.len() > MAX_URL_BYTES => {
+                Err(Refusal::new(414, format!("the URL is longer than {MAX_URL_BYTES} bytes; send the data in a body")))
+            }
+            Some(url) if url.starts_with('/') => Ok(url),
+            _ => Err(Refusal::new(400, "the URL must be a path in UTF-8; percent-encode other bytes")),
+        }
+    }
+
+    pub fn is_upgrade(&self) -> bool {
+        self.headers.has("upgrade")
+    }
+
+    /// Whether a browser sends this for a page of another origin, or for a sandboxed one.
+    pub(crate) fn is_cross_origin(&self) -> bool {
+        let own = |origin: &[u8]| {
+            origin.strip_prefix(b"https://").is_some_and(|host| host.eq_ignore_ascii_case(self.authority().as_bytes()))
+        };
+        !self.headers.all("origin").all(own)
+    }
+}
+
+/// Splits a URL before its `?`.
+pub(crate) fn split_query(url: &str) -> (&str, &str) {
+    url.split_at(url.find('?').unwrap_or(url.len()))
+}
+
+/// Whether `path` is `prefix` or lies under it, by whole segments.
+pub(crate) fn is_within(path: &str, prefix: &str) -> bool {
+    path.strip_prefix(prefix.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}

@@ -1,0 +1,66 @@
+//! Resolves a `Location` to a path within the authorised prefix. The result has no host and no dot
+//! segment, so every client reads it alike.
+
+use super::Scope;
+use crate::{names::RESERVED, request::is_within};
+
+/// `None` if the location leads out of the prefix, or if clients might disagree on where it leads.
+pub(super) fn confine(location: &str, scope: &Scope) -> Option<String> {
+    let (reference, tail) = location.split_at(location.find(['?', '#']).unwrap_or(location.len()));
+    if reference.starts_with(' ') || reference.contains(|c: char| c == '\\' || c.is_ascii_control()) {
+        return None;
+    }
+    let path = if let Some((authority, path)) = split_authority(reference) {
+        is_ours(authority, scope).then(|| under_prefix(path, scope))??
+    } else if reference.starts_with('/') {
+        under_prefix(reference, scope)?
+    } else if reference.is_empty() {
+        remove_dots(&scope.request_path)
+    } else if reference.split('/').next()?.contains(':') {
+        return None;
+    } else {
+        remove_dots(&format!("{}/{reference}", scope.request_path.rsplit_once('/')?.0))
+    };
+    let is_plain = !path.starts_with("//") && !path.contains('\\');
+    (is_plain && is_within(&path, &scope.prefix)).then(|| path + tail)
+}
+
+fn split_authority(reference: &str) -> Option<(&str, &str)> {
+    let (scheme, rest) = reference.split_once("//")?;
+    let is_http = ["", "http:", "https:"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    is_http.then(|| rest.split_at(rest.find('/').unwrap_or(rest.len())))
+}
+
+/// Whether the authority is the gateway's, or the one that the Service was called by.
+fn is_ours(authority: &str, scope: &Scope) -> bool {
+    let host = authority.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(':').unwrap_or(authority);
+    authority.eq_ignore_ascii_case(&scope.authority)
+        || scope.service_host.as_ref().is_some_and(|service| host.eq_ignore_ascii_case(service))
+}
+
+/// A server that knows nothing of the prefix redirects from its own root.
+fn under_prefix(path: &str, scope: &Scope) -> Option<String> {
+    let path = remove_dots(path);
+    if is_within(&path, &scope.prefix) {
+        return Some(path);
+    }
+    let is_its_own = scope.service_host.is_some() || RESERVED.contains(&path.split('/').nth(1)?);
+    is_its_own.then(|| format!("{}{path}", scope.prefix))
+}
+
+/// RFC 3986, section 5.2.4, with the encoded dots that browsers also resolve.
+fn remove_dots(path: &str) -> String {
+    let mut kept = Vec::new();
+    let mut ends_in_dots = false;
+    for segment in path.split('/').skip(1) {
+        let decoded = segment.replace("%2e", ".").replace("%2E", ".");
+        ends_in_dots = matches!(decoded.as_str(), "." | "..");
+        if decoded == ".." {
+            kept.pop();
+        } else if !ends_in_dots {
+            kept.push(segment);
+        }
+    }
+    kept.extend(ends_in_dots.then_some(""));
+    format!("/{}", kept.join("/"))
+}

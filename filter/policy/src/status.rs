@@ -1,0 +1,61 @@
+//! Refusals, as the Kubernetes `Status` that kubectl prints.
+
+use serde_json::json;
+
+/// The message names the cause and the next step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub code: u16,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(code: u16, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    pub fn body(&self) -> String {
+        let mut status = json!({
+            "kind": "Status",
+            "apiVersion": "v1",
+            "metadata": {},
+            "status": "Failure",
+            "message": format!("spokegate: {}", self.message),
+            "reason": reason(self.code),
+            "code": self.code,
+        });
+        if self.code == 429 {
+            status["details"] = json!({"retryAfterSeconds": 1});
+        }
+        status.to_string()
+    }
+
+    /// kubectl hides the body of an error during discovery, but it prints a warning.
+    pub fn warning(&self) -> String {
+        let text: String = self.message.chars().filter(|c| (' '..='~').contains(c)).take(512).collect();
+        format!("299 - \"spokegate: {}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+    }
+}
+
+/// The `reason` that goes with a status code.
+pub fn reason(code: u16) -> &'static str {
+    match code {
+        400 => "BadRequest",
+        401 => "Unauthorized",
+        403 => "Forbidden",
+        404 => "NotFound",
+        408 | 504 => "Timeout",
+        413 | 414 | 431 => "RequestEntityTooLarge",
+        429 => "TooManyRequests",
+        503 => "ServiceUnavailable",
+        _ => "InternalError",
+    }
+}
+
+/// Someone else's text, quoted and cut to a length that suits a message.
+pub(crate) fn quote(text: &str) -> String {
+    match text.char_indices().nth(256) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

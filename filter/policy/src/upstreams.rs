@@ -1,0 +1,16 @@
+//! The Envoy clusters that the filter calls or routes to. The files in `envoy/` define them.
+
+/// The local API server, with the pod's own credential.
+pub const REVIEWS: &str = "reviews";
+/// The hub sidecar, which judges client certificates and fetches OIDC keys.
+pub const CALLERS: &str = "callers";
+/// Hub Envoy's inner listener, which verifies the signatures of OIDC tokens.
+pub const VERIFIER: &str = "verifier";
+/// The managed cluster's API server, with the credential that can impersonate.
+pub const API_IMPERSONATED: &str = "api-impersonated";
+/// The same API server, with no credential of ours.
+pub const API_OWN_TOKEN: &str = "api-own-token";
+
+pub fn verifier_path(issuer: usize) -> String {
+    format!("/issuers/{issuer}")
+}

@@ -1,0 +1,42 @@
+//! The calls to the host that act on the current stream.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use proxy_wasm::{
+    hostcalls,
+    types::{Action, MapType, Status},
+};
+use spokegate_policy::{
+    engine::Rejection,
+    headers::{Edit, Edits, Headers},
+    status::Refusal,
+};
+
+/// If the clock cannot be read, every credential has expired.
+pub fn now() -> Duration {
+    let time = hostcalls::get_current_time().ok();
+    time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or(Duration::MAX)
+}
+
+pub fn headers(map: MapType) -> Headers {
+    Headers(hostcalls::get_map_bytes(map).unwrap_or_default())
+}
+
+/// Edits the headers and goes on, or answers in the upstream's place. A half-made edit goes nowhere.
+pub fn carry_out(map: MapType, outcome: Result<Edits, Rejection>) -> Action {
+    let failed = |_| Refusal::new(500, "Envoy did not let the filter edit the headers; see its log").into();
+    let Err(rejection) = outcome.and_then(|edits| edit(map, &edits).map_err(failed)) else { return Action::Continue };
+    let headers = rejection.headers.iter().map(|(name, value)| (*name, value.as_str())).collect();
+    // If even this fails, the stream stays paused.
+    let _ = hostcalls::send_http_response(rejection.code.into(), headers, Some(rejection.body.as_bytes()));
+    Action::Pause
+}
+
+/// One call for each edit: to set the whole map at once empties one of more than 1,024 pairs.
+fn edit(map: MapType, edits: &Edits) -> Result<(), Status> {
+    edits.0.iter().try_for_each(|edit| match edit {
+        Edit::Remove(name) => hostcalls::remove_map_value(map, name),
+        Edit::Replace(name, value) => hostcalls::set_map_value_bytes(map, name, Some(value.as_bytes())),
+        Edit::Add(name, value) => hostcalls::add_map_value_bytes(map, name, value.as_bytes()),
+    })
+}

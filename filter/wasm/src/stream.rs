@@ -1,0 +1,56 @@
+//! The context of one request.
+
+use std::rc::Rc;
+
+use proxy_wasm::{
+    traits::{Context, HttpContext},
+    types::{Action, MapType},
+};
+use spokegate_policy::{headers::CLIENT_CERTIFICATE, request::Request, status::Refusal};
+
+use crate::{host, root::Worker};
+
+pub struct Stream {
+    pub id: u32,
+    pub worker: Rc<Worker>,
+    /// An upgrade was asked for, and the server has not agreed.
+    pub awaits_switch: bool,
+}
+
+impl Context for Stream {}
+
+impl HttpContext for Stream {
+    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
+        let headers = host::headers(MapType::HttpRequestHeaders);
+        let certificate_verified = headers.has(CLIENT_CERTIFICATE)
+            && self.get_property(vec!["connection", "peer_certificate_valid"]).is_some_and(|valid| valid == [1]);
+        let request = Request { headers, certificate_verified };
+        self.awaits_switch = request.is_upgrade();
+        let verdict = self.worker.engine.borrow_mut().request(self.id, request, host::now());
+        self.worker.wake_root_for_callouts();
+        verdict.map_or(Action::Pause, |verdict| self.worker.carry_out(verdict))
+    }
+
+    /// Envoy sends on whatever follows an upgrade request. A server that has not switched protocols
+    /// would read it as a second request, which no filter has seen.
+    fn on_http_request_body(&mut self, size: usize, _: bool) -> Action {
+        if !self.awaits_switch || size == 0 {
+            return Action::Continue;
+        }
+        let refusal = Refusal::new(400, "data came before the server agreed to the upgrade; wait for its 101");
+        host::carry_out(MapType::HttpRequestHeaders, Err(refusal.into()))
+    }
+
+    fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
+        let map = MapType::HttpResponseHeaders;
+        self.awaits_switch = self.awaits_switch && host::headers(map).text(":status") != Some("101");
+        let outcome = self.worker.engine.borrow().response(self.id, || host::headers(map));
+        outcome.map_or(Action::Continue, |outcome| host::carry_out(map, outcome))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.worker.engine.borrow_mut().done(self.id);
+    }
+}

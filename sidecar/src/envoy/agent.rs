@@ -1,0 +1,112 @@
+//! Agent Envoy's configuration, as a pure function of what the sidecar knows.
+
+use std::{net::SocketAddr, path::Path};
+
+use serde_json::{Value, json};
+use spokegate_membership::Credentials;
+use spokegate_policy::{
+    config::{AgentConfig, FilterConfig, grpc_cluster},
+    names::{CONTROL_SERVER_NAME, Role},
+    upstreams,
+};
+use spokegate_services::{Resolved, Upstream};
+use spokegate_settings::AgentSettings;
+
+use super::{
+    cluster::{Cluster, Protocol},
+    listener,
+    resources::{self, CERTIFICATE, CLUSTERS, Files, OWN_TOKEN, TRUST, key_pair, secret_source},
+    template::template,
+};
+use crate::{
+    pod::{ApiAccess, StateDir},
+    tokens::{Account, Tokens},
+};
+
+const UNREACHABLE: &str = "the API server or Service is unreachable from the cluster's agent \
+                           (%RESPONSE_CODE_DETAILS%). Check that it is up, and its port, scheme and certificate";
+
+pub fn bootstrap(state: &StateDir, settings: &AgentSettings, address: SocketAddr) -> Value {
+    let listener = template!("agent/listener", {
+        "address": listener::address(address),
+        "control_server_name": CONTROL_SERVER_NAME,
+        "hub_role": Role::HubData.uri(),
+        "certificate": secret_source(state, CERTIFICATE),
+        "trust": secret_source(state, TRUST),
+        "http": listener::connection_manager(state, template!("agent/http", {}), UNREACHABLE, &Value::Null),
+    });
+    let control = Cluster::at_socket("control", &state.control_socket()).fixed();
+    // Envoy closes a connection on which many requests are cancelled early. This one is everyone's.
+    let runtime = json!({"overload.premature_reset_total_stream_count": u32::MAX});
+    listener::bootstrap(state, &settings.envoy, vec![listener], vec![control], runtime)
+}
+
+/// `None` is what the sidecar has not learned yet.
+pub struct Known<'a> {
+    pub api: &'a ApiAccess,
+    pub credentials: Option<&'a Credentials>,
+    pub resolved: Option<&'a Resolved>,
+    pub tokens: &'a Tokens,
+}
+
+pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, known: &Known) -> Files {
+    let impersonator = Account::impersonator(settings);
+    let upstreams = known.resolved.iter().flat_map(|resolved| &resolved.upstreams);
+    let mut accounts: Vec<Account> = upstreams.filter_map(account_of).chain(impersonator.clone()).collect();
+    accounts.sort();
+    accounts.dedup();
+    let token =
+        |account: &Account| resources::bearer(&account.secret_name(), known.tokens.get(account).map(|t| t.expose()));
+    let mut files: Files = accounts.iter().map(token).collect();
+    files.extend([
+        resources::bearer(OWN_TOKEN, Some(known.api.token.expose())),
+        (CLUSTERS.into(), known.resolved.map(|resolved| clusters(state, known.api, impersonator, resolved))),
+        resources::filter(wasm, known.resolved.map(|resolved| filter(settings, resolved))),
+        resources::trust(known.credentials.map(|own| json!({"trusted_ca": {"inline_string": own.trust_pem}}))),
+        resources::certificate(known.credentials.map(|own| key_pair(&own.chain_pem, &own.key_pem))),
+    ]);
+    files
+}
+
+fn account_of(upstream: &Upstream) -> Option<Account> {
+    let token = upstream.token.as_ref()?;
+    Some(Account { name: token.service_account.clone(), audiences: token.audiences.clone() })
+}
+
+fn clusters(state: &StateDir, api: &ApiAccess, impersonator: Option<Account>, resolved: &Resolved) -> Vec<Value> {
+    let mut clusters = vec![
+        Cluster::for_reviews(state, api),
+        // One 401 closes an HTTP/2 connection and every watch on it, so other people's tokens get none.
+        Cluster::at_api_server(upstreams::API_OWN_TOKEN, api).speaking(Protocol::Http1),
+    ];
+    clusters.extend(impersonator.map(|account| {
+        let cluster = Cluster::at_api_server(upstreams::API_IMPERSONATED, api);
+        cluster.speaking(Protocol::SameAsHub).with_token(state, &account.secret_name())
+    }));
+    for upstream in &resolved.upstreams {
+        for (name, protocol) in
+            [(upstream.cluster.clone(), Protocol::Http1), (grpc_cluster(&upstream.cluster), Protocol::Http2)]
+        {
+            let mut cluster = Cluster::at_endpoints(&name, &upstream.endpoints).speaking(protocol);
+            if let Some(tls) = &upstream.tls {
+                cluster = cluster.verifying(&tls.server_name, &tls.roots_pem);
+            }
+            if let Some(account) = account_of(upstream) {
+                cluster = cluster.with_token(state, &account.secret_name());
+            }
+            clusters.push(cluster);
+        }
+    }
+    clusters.into_iter().map(Cluster::resource).collect()
+}
+
+fn filter(settings: &AgentSettings, resolved: &Resolved) -> FilterConfig {
+    FilterConfig::Agent(AgentConfig {
+        cluster: settings.cluster_name.clone(),
+        impersonation: settings.enable_impersonation,
+        mapping: settings.identity.clone(),
+        services: resolved.services.clone(),
+        cache_seconds: settings.cache_seconds,
+        limits: settings.limits,
+    })
+}

@@ -1,0 +1,134 @@
+//! Envoy clusters: where a request can go, by which protocol, and with which credential.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
+
+use serde_json::{Value, json};
+use spokegate_policy::{headers, upstreams};
+
+use super::{
+    resources::{OWN_TOKEN, secret_source},
+    template::template,
+};
+use crate::pod::{ApiAccess, StateDir};
+
+/// Enough for a server in the same cluster.
+const NEAR_WINDOW: u32 = 1 << 20;
+/// For 20 MB/s at a round trip of 100 ms, as a window is renewed when it is half used.
+const FAR_WINDOW: u32 = 4 << 20;
+
+#[derive(Clone, Copy, Default)]
+pub(super) enum Protocol {
+    #[default]
+    Http1,
+    Http2,
+    /// The hub sends upgrades over HTTP/1.1 and all else over HTTP/2, as the API server needs them.
+    SameAsHub,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Cluster {
+    name: String,
+    addresses: Vec<Value>,
+    by_dns: bool,
+    protocol: Protocol,
+    tls: Option<Value>,
+    credential: Option<Value>,
+    /// Set for the clusters that lead to all agents. A change retires their pooled connections.
+    fleet_generation: Option<u64>,
+}
+
+pub(super) fn socket_address(host: &str, port: u16) -> Value {
+    json!({"socket_address": {"address": host, "port_value": port}})
+}
+
+impl Cluster {
+    pub fn at_socket(name: &str, path: &Path) -> Self {
+        Self { name: name.into(), addresses: vec![json!({"pipe": {"path": path}})], ..Self::default() }
+    }
+
+    pub fn at_host(name: &str, host: &str, port: u16) -> Self {
+        let by_dns = host.parse::<IpAddr>().is_err();
+        Self { name: name.into(), addresses: vec![socket_address(host, port)], by_dns, ..Self::default() }
+    }
+
+    pub fn at_endpoints(name: &str, endpoints: &[SocketAddr]) -> Self {
+        let addresses = endpoints.iter().map(|at| socket_address(&at.ip().to_string(), at.port())).collect();
+        Self { name: name.into(), addresses, ..Self::default() }
+    }
+
+    pub fn at_api_server(name: &str, api: &ApiAccess) -> Self {
+        Self::at_host(name, &api.host, api.port).verifying(&api.server_name, &api.roots_pem)
+    }
+
+    pub fn for_reviews(state: &StateDir, api: &ApiAccess) -> Self {
+        Self::at_api_server(upstreams::REVIEWS, api).speaking(Protocol::Http2).with_token(state, OWN_TOKEN)
+    }
+
+    /// One cluster serves the whole fleet. It has a pool for each server name that the filter writes,
+    /// and requires that name of the agent's certificate.
+    pub fn to_agents(name: &str, socket: &Path, key_pair: Value, roots_pem: &str, generation: u64) -> Self {
+        let tls =
+            template!("upstream-tls", {"sni": null, "certificates": [key_pair], "roots": roots_pem, "names": null});
+        Self { tls: Some(tls), fleet_generation: Some(generation), ..Self::at_socket(name, socket) }
+    }
+
+    pub fn speaking(self, protocol: Protocol) -> Self {
+        Self { protocol, ..self }
+    }
+
+    pub fn verifying(self, server_name: &str, roots_pem: &str) -> Self {
+        let is_address = server_name.parse::<IpAddr>().is_ok();
+        let tls = template!("upstream-tls", {
+            "sni": (!is_address).then_some(server_name),
+            "certificates": null,
+            "roots": roots_pem,
+            "names": [{"san_type": if is_address { "IP_ADDRESS" } else { "DNS" }, "matcher": {"exact": server_name}}],
+        });
+        Self { tls: Some(tls), ..self }
+    }
+
+    pub fn with_token(self, state: &StateDir, secret: &str) -> Self {
+        Self { credential: Some(template!("credential", {"secret": secret_source(state, secret)})), ..self }
+    }
+
+    /// As an xDS resource.
+    pub fn resource(self) -> Value {
+        let to_fleet = self.fleet_generation.is_some();
+        let http2 = template!("upstream-http2", {
+            "stream_window": if to_fleet { FAR_WINDOW } else { NEAR_WINDOW },
+            // Notices a frozen agent within 15 s, whatever the transport.
+            "keepalive": if to_fleet { json!({"interval": "5s", "timeout": "9s"}) } else { Value::Null },
+        });
+        let (fixed, same) = match self.protocol {
+            Protocol::Http1 => (json!({"http_protocol_options": {}}), Value::Null),
+            Protocol::Http2 => (json!({"http2_protocol_options": http2}), Value::Null),
+            Protocol::SameAsHub => (Value::Null, json!({"http_protocol_options": {}, "http2_protocol_options": http2})),
+        };
+        let by_header =
+            json!({"auto_sni": true, "auto_san_validation": true, "override_auto_sni_header": headers::SERVER_NAME});
+        template!("cluster", {
+            "name": self.name,
+            "discovery": if self.by_dns { "STRICT_DNS" } else { "STATIC" },
+            "endpoints": self.addresses.iter().map(|address| json!({"endpoint": {"address": address}})).collect::<Value>(),
+            "metadata": self.fleet_generation.map(|n| json!({"filter_metadata": {"spokegate": {"generation": n}}})),
+            "tls": self.tls,
+            // Over a minute, so that a caller who is back after a pause waits for no handshake, and
+            // under the 90 s after which an API server closes an idle connection.
+            "idle_timeout": if to_fleet { "300s" } else { "80s" },
+            "server_name_from_header": to_fleet.then_some(by_header),
+            "fixed_protocol": fixed,
+            "same_protocol": same,
+            "filters": self.credential,
+        })
+    }
+
+    /// As a part of the bootstrap.
+    pub fn fixed(self) -> Value {
+        let mut resource = self.resource();
+        resource.as_object_mut().map(|fields| fields.remove("@type"));
+        resource
+    }
+}

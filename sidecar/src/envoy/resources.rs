@@ -1,0 +1,62 @@
+//! The xDS files that Envoy follows, and the secrets and filter configuration in them.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use spokegate_policy::config::FilterConfig;
+
+use super::template::{merged, template};
+use crate::pod::StateDir;
+
+pub const CLUSTERS: &str = "clusters";
+pub const FILTER: &str = "filter";
+pub const CERTIFICATE: &str = "certificate";
+pub const TRUST: &str = "trust";
+/// The pod's own token, for reviews.
+pub const OWN_TOKEN: &str = "own-token";
+
+/// Each file and what it should hold, in the order of writing: what is referred to comes first.
+/// `None` means not known yet, and leaves in force whatever Envoy has.
+pub type Files = Vec<File>;
+type File = (String, Option<Vec<Value>>);
+
+pub(super) fn file(name: &str, resource: Option<Value>) -> File {
+    (name.into(), resource.map(|resource| vec![resource]))
+}
+
+pub(super) fn source(state: &StateDir, name: &str) -> Value {
+    json!({"path_config_source": {"path": state.xds_file(name)}})
+}
+
+/// A reference to a secret. Envoy reads one secret from a file, so each has a file of its name.
+pub(super) fn secret_source(state: &StateDir, name: &str) -> Value {
+    json!({"name": name, "sds_config": source(state, name)})
+}
+
+fn secret(name: &str, body: Option<Value>) -> File {
+    let head =
+        || json!({"@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret", "name": name});
+    file(name, body.map(|body| merged(head(), body)))
+}
+
+/// A chain and its key always travel together: a pair that does not match blocks later updates.
+pub(super) fn key_pair(chain_pem: &str, key_pem: &str) -> Value {
+    json!({"certificate_chain": {"inline_string": chain_pem}, "private_key": {"inline_string": key_pem}})
+}
+
+pub(super) fn certificate(key_pair: Option<Value>) -> File {
+    secret(CERTIFICATE, key_pair.map(|pair| json!({"tls_certificate": pair})))
+}
+
+pub(super) fn trust(context: Option<Value>) -> File {
+    secret(TRUST, context.map(|context| json!({"validation_context": context})))
+}
+
+pub(super) fn bearer(name: &str, token: Option<&str>) -> File {
+    secret(name, token.map(|token| json!({"generic_secret": {"secret": {"inline_string": format!("Bearer {token}")}}})))
+}
+
+pub(super) fn filter(wasm: &Path, config: Option<FilterConfig>) -> File {
+    let text = config.map(|config| serde_json::to_string(&config).expect("the configuration has only text keys"));
+    file(FILTER, text.map(|text| template!("filter", {"wasm": wasm, "configuration": text})))
+}
