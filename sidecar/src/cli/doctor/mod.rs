@@ -1,0 +1,137 @@
+//! `spokegate doctor`: walks the path of a request, and stops at the first thing that is wrong.
+
+mod access;
+mod cluster;
+mod credential;
+mod network;
+mod probe;
+mod report;
+
+use std::process::ExitCode;
+
+use access::{Identity, Right, ServiceCall};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, Config};
+use probe::Probe;
+use report::{Cause, Fault, Report};
+use spokegate_membership::spoke::Spoke;
+use spokegate_policy::names::ClusterName;
+
+use super::{
+    gateway::{Gateway, GatewayArgs},
+    hub::{Hub, code},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    cluster: ClusterName,
+    /// Check that you may do this there [default: list]
+    #[arg(long)]
+    verb: Option<String>,
+    /// ...to this resource, as plural[.group][/subresource] [default: pods]
+    #[arg(long)]
+    resource: Option<String>,
+    /// ...in this namespace of the managed cluster [default: all]
+    #[arg(long = "in", value_name = "NAMESPACE")]
+    within: Option<String>,
+    /// Send a GET to this Service, as namespace/[scheme:]name[:port][/path]
+    #[arg(long)]
+    service: Option<ServiceCall>,
+    #[command(flatten)]
+    gateway: GatewayArgs,
+}
+
+pub async fn run(args: Args, hub: &Hub, json: bool) -> anyhow::Result<ExitCode> {
+    let mut report = Report::new(json);
+    let outcome = walk(&args, hub, &mut report).await;
+    report.finish(outcome)
+}
+
+async fn walk(args: &Args, hub: &Hub, report: &mut Report) -> Result<(), Fault> {
+    let gateway = args.gateway.locate(hub).await.map_err(|error| hub_fault(hub, &error))?;
+    report.pass("gateway", gateway.url_by_path(&args.cluster));
+    // A proxy looks up and dials the gateway itself.
+    if hub.config.proxy_url.is_none() {
+        network::check(&gateway, report).await?;
+    }
+    let probe = probe(hub, &gateway, &args.cluster)?;
+    let caller = reach_cluster(args, hub, &probe, report).await?;
+
+    let asked = args.verb.is_some() || args.resource.is_some() || args.within.is_some();
+    if asked || args.service.is_none() {
+        let (verb, resource) = (args.verb.as_deref().unwrap_or("list"), args.resource.as_deref().unwrap_or("pods"));
+        match Right::new(verb, resource, args.within.as_deref().unwrap_or("")).check(&probe, &caller).await {
+            Ok(detail) => report.pass("rbac", detail),
+            Err(fault) if asked => return Err(fault),
+            // Many users have rights in a few namespaces only, and are meant to.
+            Err(fault) => {
+                report.warn(Fault { fix: format!("ask about one namespace with --in, or {}", fault.fix), ..fault })
+            }
+        }
+    }
+    if let Some(service) = &args.service {
+        report.pass("service", service.check(&probe, &caller).await?);
+    }
+    Ok(())
+}
+
+fn hub_fault(hub: &Hub, error: &anyhow::Error) -> Fault {
+    let message = format!("{error:#}");
+    match code(error) {
+        Some(401) => credential::rejected(&hub.config.auth_info, &message, false),
+        None if error.is::<super::hub::Unreachable>() => {
+            Cause::HubUnreachable.fault(message, "check that the context leads to the hub, and that kubectl reaches it")
+        }
+        _ => {
+            Cause::GatewayUnknown.fault(message, "check the hub's namespace (-n), --server and --certificate-authority")
+        }
+    }
+}
+
+fn probe(hub: &Hub, gateway: &Gateway, cluster: &ClusterName) -> Result<Probe, Fault> {
+    let client = || {
+        let mut config = Config::new(gateway.url_by_path(cluster).parse()?);
+        config.root_cert = gateway.roots_pem().map(|_| gateway.roots.iter().map(|root| root.der().into()).collect());
+        config.auth_info = hub.config.auth_info.clone();
+        config.proxy_url = hub.config.proxy_url.clone();
+        // A 503 is the finding.
+        config.default_retry = false;
+        anyhow::Ok(kube::Client::try_from(config)?)
+    };
+    client().map(Probe).map_err(|error| credential::rejected(&hub.config.auth_info, &format!("{error:#}"), false))
+}
+
+/// Asks the cluster who the caller is, which takes every hop there is.
+async fn reach_cluster(args: &Args, hub: &Hub, probe: &Probe, report: &mut Report) -> Result<Identity, Fault> {
+    let name = &args.cluster;
+    let answer = probe.review("authentication.k8s.io", "SelfSubjectReview", None).await?;
+    // Only a refusal is dated by the gateway, and anything else by the managed cluster.
+    let far = if answer.refusal().is_some() { "the gateway" } else { name.as_str() };
+    let ahead = answer.date.map_or(0, |date| Timestamp::now().as_second() - date.as_second());
+    let spoke = read_spoke(args, hub).await;
+    let agent_ahead = spoke.as_ref().and_then(|spoke| spoke.status.as_ref()?.clock_skew_seconds).unwrap_or(0);
+    let skews = [cluster::skew(ahead, "this machine", far), cluster::skew(agent_ahead, "the agent", "the hub")];
+    skews.into_iter().flatten().for_each(|fault| report.warn(fault));
+
+    if let (401, Some(why)) = (answer.code, answer.refusal()) {
+        return Err(credential::rejected(&hub.config.auth_info, why, true));
+    }
+    if !answer.is_success() {
+        return Err(cluster::fault(name, &answer, spoke.as_ref()));
+    }
+    let caller: Identity = serde_json::from_value(answer.body["status"]["userInfo"].clone()).unwrap_or_default();
+    report.pass("cluster", format!("the gateway takes your credential, and the API server of {name} answers"));
+    report.pass("identity", format!("there you are {:?}, in the groups {}", caller.username, caller.groups.join(", ")));
+    report.identity = Some(caller.clone());
+    Ok(caller)
+}
+
+/// An ordinary user may not read it, and does without.
+async fn read_spoke(args: &Args, hub: &Hub) -> Option<Spoke> {
+    let spokes = Api::<Spoke>::all(hub.client().ok()?);
+    tokio::time::timeout(super::hub::PATIENCE, spokes.get(args.cluster.as_str())).await.ok()?.ok()
+}
+
+fn date(unix_seconds: i64) -> Timestamp {
+    Timestamp::from_second(unix_seconds).unwrap_or_default()
+}

@@ -1,0 +1,73 @@
+//! The commands that people type.
+
+mod doctor;
+mod gateway;
+mod hub;
+mod join;
+mod kubeconfig;
+mod rotate_ca;
+mod status;
+mod terminal;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use hub::Hub;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection and output")]
+pub struct Options {
+    /// The kubeconfig to use, in place of KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context that leads to the hub
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The namespace that the hub chart is installed in
+    #[arg(short, long, global = true, env = "SPOKEGATE_NAMESPACE", default_value = "spokegate")]
+    namespace: String,
+    /// Print for programs instead of people
+    #[arg(short, long, global = true, value_name = "FORMAT", ignore_case = true)]
+    output: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Json,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a Spoke, and print the values of its agent chart
+    Join(join::Args),
+    /// Print a kubeconfig with a context for each cluster, reusing your hub credential
+    Kubeconfig(kubeconfig::Args),
+    /// Show the fleet at a glance
+    Status(status::Args),
+    /// Walk the path to a cluster, and name the first thing that is wrong and its fix
+    Doctor(doctor::Args),
+    /// Start a rotation of the fleet CA, and show its progress
+    RotateCa(rotate_ca::Args),
+    /// Print the completions for a shell
+    #[command(alias = "completion")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// `syntax` is that of the whole program, for completions.
+pub async fn run(command: Command, options: Options, mut syntax: clap::Command) -> Result<ExitCode> {
+    let json = options.output == Some(Format::Json);
+    let hub = || Hub::load(&options);
+    match command {
+        Command::Join(args) => join::run(args, hub().await?.client()?, &options.namespace, json).await?,
+        Command::Kubeconfig(args) => kubeconfig::run(args, &hub().await?, json).await?,
+        Command::Status(args) => status::run(args, &hub().await?, json).await?,
+        Command::Doctor(args) => return doctor::run(args, &hub().await?, json).await,
+        Command::RotateCa(args) => rotate_ca::run(args, hub().await?.client()?, &options.namespace, json).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut syntax, "spokegate", &mut script);
+            terminal::print(&String::from_utf8(script)?)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

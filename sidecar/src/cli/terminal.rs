@@ -1,0 +1,62 @@
+//! Output for people: colour and progress on a terminal, and plain text anywhere else.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+const ERASE_LINE: &str = "\r\x1b[K";
+
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+}
+
+impl Colour {
+    /// For standard output.
+    pub fn paint(self, text: &str) -> String {
+        let wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        if wanted && is_screen(&io::stdout()) { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.into() }
+    }
+}
+
+/// Whether `stream` understands escape sequences.
+pub fn is_screen(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Text from a cluster must not steer the terminal, or forge a line of ours.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// Writes to standard output. A reader that has had enough, as `head` does, ends the program quietly.
+pub fn print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        outcome => outcome,
+    }
+}
+
+/// Says on standard error what is being waited for, once the wait is long enough to notice.
+pub async fn progress<T>(label: &str, work: impl Future<Output = T>) -> T {
+    let (mut work, started, screen) = (pin!(work), Instant::now(), is_screen(&io::stderr()));
+    let mut shown = false;
+    loop {
+        let outcome = tokio::time::timeout(Duration::from_secs(1), &mut work).await;
+        match (outcome, screen) {
+            (Ok(value), _) => {
+                eprint!("{}", if shown && screen { ERASE_LINE } else { "" });
+                return value;
+            }
+            (Err(_), true) => eprint!("{ERASE_LINE}{label}... {} s", started.elapsed().as_secs()),
+            (Err(_), false) if !shown => eprintln!("{label}..."),
+            (Err(_), false) => {}
+        }
+        shown = true;
+    }
+}
