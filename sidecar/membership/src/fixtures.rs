@@ -24,7 +24,7 @@ pub fn agent(id: u8) -> Role {
 
 pub fn new_ca() -> FleetCa {
     let signer = Authority::generate("test", SystemTime::now() - 10 * DAY, 1000 * DAY).unwrap();
-    FleetCa { signer, rotation: None, retired: Vec::new() }
+    FleetCa::new(signer)
 }
 
 /// Good for a day from `now`.

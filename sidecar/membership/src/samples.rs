@@ -20,12 +20,12 @@ use crate::{
     protocol::{Orders, Report},
 };
 
-const FLEET_CA: &str = r#"{"version":1,"signer":{"certificate":$CA,"key":$CA_KEY},
+const FLEET_CA: &str = r#"{"version":1,"origin":"o","signer":{"certificate":$CA,"key":$CA_KEY},
     "rotation":{"incoming":{"certificate":$CA,"key":$CA_KEY},"outgoing":[$CA],"forced":false,
         "deadline":"2027-01-08T00:00:00Z","settled":"2027-01-01T00:00:05.250000000Z"},
     "retired":[{"certificate":$CA,"link":$CA}]}"#;
 const ENROLMENT: &str = r#"{"version":1,"id":"01010101010101010101010101010101","key":$PUBLIC_KEY,
-    "request":"again","spokeUid":"a","secretUid":"b"}"#;
+    "origin":"o","request":"again","spokeUid":"a","secretUid":"b"}"#;
 const JOIN_BUNDLE: &str =
     r#"{"version":1,"addresses":["hub.example:8091"],"trust":[$CA],"certificate":$LEAF,"key":$LEAF_KEY}"#;
 const ORDERS: &str = r#"{"version":1,"digest":"d","trust":[$CA],"addresses":["[fd00::1]:443"],"tunnelled":true,

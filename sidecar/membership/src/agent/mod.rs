@@ -140,7 +140,7 @@ impl<S: Store> Follower<S> {
             tokio::select! {
                 () = changed(&mut contents) => pauses.reset(),
                 () = changed(&mut self.member.status) => {}
-                Some(()) = async { Some(changed(&mut self.applicant.as_mut()?.status).await) } => {}
+                Some(Ok(())) = async { Some(self.applicant.as_mut()?.status.changed().await) } => {}
                 () = reach(wake) => {}
             }
         }

@@ -19,6 +19,8 @@ pub const ROTATE_ANNOTATION: &str = "spokegate.io/rotate";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FleetCa {
+    /// The id of the first CA of this fleet. Enrolments bear it, which shows a restore that left the CA out.
+    pub origin: String,
     pub signer: Authority,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
@@ -56,6 +58,10 @@ pub fn id(certificate: &Certificate) -> String {
 }
 
 impl FleetCa {
+    pub fn new(signer: Authority) -> Self {
+        Self { origin: id(signer.certificate()), signer, rotation: None, retired: Vec::new() }
+    }
+
     pub fn read(bytes: &[u8]) -> Result<Self, FormatError> {
         format::read(bytes)
     }

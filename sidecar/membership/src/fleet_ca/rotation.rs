@@ -89,7 +89,7 @@ impl Situation<'_> {
 
 impl FleetCa {
     pub fn found(situation: &Situation) -> Result<Option<Self>, IssueError> {
-        Ok(situation.successor()?.map(|signer| Self { signer, rotation: None, retired: Vec::new() }))
+        Ok(situation.successor()?.map(Self::new))
     }
 
     /// The agents that the present stage waits for. It does not wait for those that cannot answer.
@@ -125,7 +125,7 @@ impl FleetCa {
         if now >= next.signer.certificate().not_after {
             // Every leaf has ended with it, so there is nobody to wait for.
             return match next.rotation.take().and_then(|rotation| rotation.incoming) {
-                Some(signer) => Ok(Self { signer, rotation: None, retired: Vec::new() }),
+                Some(signer) => Ok(Self::new(signer)),
                 None => Ok(Self::found(situation)?.unwrap_or_else(|| self.clone())),
             };
         }

@@ -35,6 +35,8 @@ pub struct Enrolment {
     pub id: EnrolmentId,
     /// The only key that is signed or admitted under the id.
     pub key: PublicKey,
+    /// That of the fleet CA at the time of the join.
+    pub origin: String,
     /// The value of the Spoke's rejoin annotation that this join answered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,

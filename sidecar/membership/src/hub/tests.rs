@@ -44,6 +44,7 @@ impl Hub {
         let enrolment = Enrolment {
             id: [1; 16].into(),
             key: hub.key.public(),
+            origin: hub.ca.origin.clone(),
             request: None,
             spoke_uid: "spoke".into(),
             secret_uid: Some("secret".into()),

@@ -76,6 +76,7 @@ impl Call<'_> {
         let enrolment = Enrolment {
             id,
             key,
+            origin: self.office.ca.origin.clone(),
             request: member.request().cloned(),
             spoke_uid: member.spoke.metadata.uid.clone().unwrap_or_default(),
             secret_uid: record.and_then(|record| record.metadata.uid.clone()),

@@ -109,10 +109,10 @@ impl Facts<'_> {
     fn joined(&self, status: &SpokeStatus) -> Verdict {
         let (member, name) = (self.member, &self.member.name);
         let again = match member.key {
-            Some(_) => "the agent joins again by its key, given today's hub.ca".to_owned(),
+            Some(_) => "give the agent today's hub.ca, and it joins again by its key".to_owned(),
             None => format!("run `spokegate join {name}` for a new join bundle"),
         };
-        if member.enrolment().is_some() {
+        if let Some(enrolment) = member.enrolment() {
             let expiry = status.certificate_expiry.as_ref().map(|expiry| SystemTime::from(expiry.0));
             return match (expiry.filter(|expiry| self.now > *expiry), &status.certificate_issuer) {
                 (Some(expiry), _) => (
@@ -122,6 +122,14 @@ impl Facts<'_> {
                 ),
                 (_, Some(issuer)) if !self.ca.knows(issuer) => {
                     (false, "MustJoinAgain", format!("the CA of the agent's certificate has been dropped; {again}"))
+                }
+                (_, None) if enrolment.origin != self.ca.origin => {
+                    let secret = fleet_ca::NAME;
+                    (
+                        false,
+                        "MustJoinAgain",
+                        format!("it joined under another CA; restore the Secret {secret}, or {again}"),
+                    )
                 }
                 _ => (true, "Enrolled", "the agent's key is enrolled".into()),
             };

@@ -96,7 +96,7 @@ pub async fn run(
     };
     let mut pauses = Pauses::for_api();
     loop {
-        let (charge_now, presence_now) = (charge.borrow_and_update().clone(), presence.borrow_and_update().clone());
+        let (charge_now, presence_now) = (charge.borrow_and_update().clone(), *presence.borrow_and_update());
         let office = steward.sources.office.borrow_and_update().clone();
         let addresses = steward.sources.addresses.borrow_and_update().clone();
         let (mut wake, start) = (None, SystemTime::now());
@@ -146,8 +146,7 @@ impl Steward {
             oversize =
                 Some(format!("nothing is exposed, as the list for this cluster exceeds {MAX_ORDERS_BYTES} bytes"));
         }
-        let occasion =
-            Some((orders_now.digest.clone(), office.ca.signer_id(), member.tunnel_route(), presence.clone()));
+        let occasion = Some((orders_now.digest.clone(), office.ca.signer_id(), member.tunnel_route(), presence));
         if self.occasion != occasion {
             (self.occasion, self.next_call) = (occasion, Some(SystemTime::UNIX_EPOCH));
             self.calm.reset();

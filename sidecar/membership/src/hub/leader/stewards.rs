@@ -47,7 +47,7 @@ pub async fn run(desk: Arc<Desk>, sources: Sources) {
                     publish(&post.charge, charge);
                     continue;
                 }
-                let (charge, presence) = (watch::Sender::new(charge), watch::Sender::new(present.get(name).cloned()));
+                let (charge, presence) = (watch::Sender::new(charge), watch::Sender::new(present.get(name).copied()));
                 let task =
                     tokio::spawn(steward::run(desk.clone(), sources.clone(), charge.subscribe(), presence.subscribe()));
                 posts.insert(name.clone(), Post { charge, presence, _task: AbortOnDropHandle::new(task) });
@@ -55,7 +55,7 @@ pub async fn run(desk: Arc<Desk>, sources: Sources) {
             staffed = Some(fleet);
         }
         for (name, post) in &posts {
-            publish(&post.presence, present.get(name).cloned());
+            publish(&post.presence, present.get(name).copied());
         }
         tokio::select! {
             () = changed(&mut roster) => {}
