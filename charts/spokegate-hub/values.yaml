@@ -205,6 +205,18 @@ serviceMonitor:
   # How often it scrapes.
   interval: 30s
 
+prometheusRule:
+  # The alerts of `files/alerts.yaml`, for the Prometheus Operator.
+  enabled: false
+  # The labels that your Prometheus selects by.
+  labels: {}
+
+dashboard:
+  # `files/dashboard.json` in a ConfigMap, with the label `grafana_dashboard` that Grafana's sidecar looks for.
+  enabled: false
+  # More labels for it.
+  labels: {}
+
 # How many pods run. Every one serves, and the number can change at any time.
 replicas: 2
 

@@ -140,8 +140,6 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: RUST_LOG
               value: {{ quote $values.sidecar.logLevel }}
             {{- with $values.extraEnv }}

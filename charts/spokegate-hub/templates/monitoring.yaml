@@ -13,3 +13,20 @@ spec:
     - {port: health, path: /metrics, interval: {{ .interval }}}
 {{- end }}
 {{- end }}
+{{- if .Values.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "spokegate.metadata" (dict "root" . "name" .Chart.Name "labels" .Values.prometheusRule.labels) }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+{{- end }}
+{{- if .Values.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "spokegate.metadata" (dict "root" . "name" "spokegate-dashboard" "labels" (merge (dict) (.Values.dashboard.labels | default dict) (dict "grafana_dashboard" "1"))) }}
+data:
+  spokegate.json: |
+    {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
+{{- end }}

@@ -55,3 +55,5 @@ networkPolicies:
   enabled: true
   usersFrom: [{ipBlock: {cidr: 192.0.2.0/24}}]
 serviceMonitor: {enabled: true, labels: {release: prometheus}}
+prometheusRule: {enabled: true}
+dashboard: {enabled: true}

@@ -1,6 +1,7 @@
 //! Both charts, without root: what they render, and what a real API server makes of it.
 
 mod installed;
+mod monitoring;
 mod reference;
 mod rights;
 mod values;

@@ -112,10 +112,10 @@ pub async fn a_wrong_used_or_expired_bundle_says_which_in_log_and_readiness(lab:
     lab.run("spokegate join late > expired.yaml").await?;
 
     let cases = [
-        ("damaged", "--set clusterName=other,joinBundle=bm90IGEgYnVuZGxl", "not a join bundle"),
-        ("misplaced", "-f other.yaml --set clusterName=another", "is for the cluster"),
-        ("used", "-f used.yaml", "used"),
-        ("expired", "-f expired.yaml", "expired"),
+        ("damaged", "--set clusterName=other,joinBundle=bm90IGEgYnVuZGxl", "is wrong"),
+        ("misplaced", "-f other.yaml --set clusterName=another", "wrong: it is for other"),
+        ("used", "-f used.yaml", "has been used"),
+        ("expired", "-f expired.yaml", "bundle expired at"),
     ];
     for (namespace, values, says) in cases {
         if namespace == "expired" {

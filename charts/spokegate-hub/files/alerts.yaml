@@ -1,0 +1,96 @@
+# Prometheus rules for the hub, whose pods are the job `spokegate-hub`. Every replica reports the
+# state of the whole fleet, hence `max`. The expiry thresholds suit the default lifetimes.
+groups:
+  - name: spokegate
+    rules:
+      - alert: SpokegateDown
+        expr: absent(spokegate_ready{job="spokegate-hub"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No hub replica is ready.
+          description: No cluster can be reached. Each pod's /readyz and log give the reason.
+      - alert: SpokegateReplicaNotReady
+        expr: spokegate_ready{job="spokegate-hub"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A hub replica is not ready.
+          description: "{{ $labels.instance }} gives the reason at /readyz."
+      - alert: SpokegateNoLeader
+        expr: max(spokegate_leader) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No hub replica holds the Lease.
+          description: No cluster can join or renew. Check that the hub reaches its API server.
+      - alert: SpokegateClustersNotReady
+        expr: max(spokegate_spokes{state="unready"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Clusters that have joined are not ready.
+          description: "There are {{ $value }}. Run `spokegate status`, then `spokegate doctor <cluster>`."
+      - alert: SpokegateRequestsFailing
+        expr: >-
+          sum(rate(spokegate_requests_total{job="spokegate-hub", code_class="5"}[5m]))
+          / sum(rate(spokegate_requests_total{job="spokegate-hub"}[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More than a tenth of the gateway's answers are server errors.
+          description: The audit log names the clusters.
+      - alert: SpokegateReconcileFailing
+        expr: sum(rate(spokegate_spoke_reconcile_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The hub keeps failing to write Spokes or the fleet CA.
+          description: The leader's log has the API server's answers.
+      - alert: SpokegateFleetCAUnusable
+        expr: max(spokegate_fleet_ca_unusable) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The fleet CA's Secret is missing or damaged.
+          description: Restore it from a backup. The hub never replaces it by itself.
+      - alert: SpokegateFleetCertificateExpiring
+        expr: >-
+          min by (certificate) (spokegate_fleet_certificate_expiry_timestamp_seconds{job="spokegate-hub"})
+          - time() < 7 * 86400
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: A certificate of the fleet ends within a week.
+          description: "The {{ $labels.certificate }} certificate was not renewed. Run `spokegate status`."
+      - alert: SpokegateServingCertificateExpiring
+        expr: min by (certificate) (spokegate_serving_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The certificate that callers verify ends within a week.
+          description: "Its {{ $labels.certificate }} was not renewed. See the Events in the hub's namespace."
+      - alert: SpokegateClientCAExpiring
+        expr: min by (source) (spokegate_client_ca_expiry_timestamp_seconds > 0) - time() < 30 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A client CA ends within 30 days.
+          description: "Add its successor to {{ $labels.source }}, or its callers will be refused."
+      - alert: SpokegateInputLeftOut
+        expr: >-
+          max(spokegate_client_ca_problems) > 0
+          or max(spokegate_serving_certificate_problems) > 0
+          or max(spokegate_allowlist_bad_entries) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The hub cannot use a CA, a serving certificate or an exposed Service.
+          description: The Events in the hub's namespace name it.
+      - alert: SpokegateIssuerDown
+        expr: max by (issuer) (spokegate_oidc_issuer_up) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica can fetch an OIDC issuer's keys.
+          description: "Tokens that {{ $labels.issuer }} signs with a new key cannot be verified."

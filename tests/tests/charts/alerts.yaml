@@ -1,0 +1,58 @@
+# For `promtool test rules`: a sound hub raises no alert, and each fault raises its own. Time starts at 0.
+rule_files: [../../../charts/spokegate-hub/files/alerts.yaml]
+tests:
+  - name: a hub with one good replica of two, a few errors and an empty CA source
+    interval: 1m
+    input_series:
+      - {series: 'spokegate_ready{job="spokegate-hub", instance="a"}', values: 1+0x30}
+      - {series: 'spokegate_ready{job="spokegate-hub", instance="b"}', values: 1+0x20 0+0x9}
+      - {series: 'spokegate_ready{job="spokegate-agent", instance="c"}', values: 0+0x30}
+      - {series: 'spokegate_leader{instance="a"}', values: 1+0x30}
+      - {series: 'spokegate_leader{instance="b"}', values: 0+0x30}
+      - {series: 'spokegate_spokes{state="unready"}', values: 0+0x30}
+      - {series: 'spokegate_spokes{state="suspended"}', values: 3+0x30}
+      - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="2"}', values: 0+100x30}
+      - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="5"}', values: 0+5x30}
+      - {series: spokegate_spoke_reconcile_errors_total, values: 0 1+0x29}
+      - {series: spokegate_fleet_ca_unusable, values: 0+0x30}
+      - {series: 'spokegate_fleet_certificate_expiry_timestamp_seconds{job="spokegate-hub"}', values: 864000+0x30}
+      - {series: spokegate_serving_certificate_expiry_timestamp_seconds, values: 864000+0x30}
+      - {series: 'spokegate_client_ca_expiry_timestamp_seconds{source="empty"}', values: 0+0x30}
+      - {series: spokegate_client_ca_problems, values: 0+0x30}
+      - {series: 'spokegate_oidc_issuer_up{issuer="i", instance="a"}', values: 1+0x30}
+      - {series: 'spokegate_oidc_issuer_up{issuer="i", instance="b"}', values: 0+0x30}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
+
+  - name: a hub with every fault
+    interval: 1m
+    input_series:
+      - {series: 'spokegate_ready{job="spokegate-hub", instance="a"}', values: 0+0x30}
+      - {series: spokegate_leader, values: 0+0x30}
+      - {series: 'spokegate_spokes{state="unready"}', values: 2+0x30}
+      - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="2"}', values: 0+100x30}
+      - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="5"}', values: 0+20x30}
+      - {series: spokegate_spoke_reconcile_errors_total, values: 0+1x30}
+      - {series: spokegate_fleet_ca_unusable, values: 1+0x30}
+      - {series: 'spokegate_fleet_certificate_expiry_timestamp_seconds{job="spokegate-hub"}', values: 86400+0x30}
+      - {series: spokegate_serving_certificate_expiry_timestamp_seconds, values: 86400+0x30}
+      - {series: 'spokegate_client_ca_expiry_timestamp_seconds{source="old"}', values: 864000+0x30}
+      - {series: spokegate_client_ca_problems, values: 0+0x30}
+      - {series: spokegate_allowlist_bad_entries, values: 1+0x30}
+      - {series: 'spokegate_oidc_issuer_up{issuer="i"}', values: 0+0x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="SpokegateDown"}', value: 1}
+          - {labels: '{alertname="SpokegateReplicaNotReady"}', value: 1}
+          - {labels: '{alertname="SpokegateNoLeader"}', value: 1}
+          - {labels: '{alertname="SpokegateClustersNotReady"}', value: 1}
+          - {labels: '{alertname="SpokegateRequestsFailing"}', value: 1}
+          - {labels: '{alertname="SpokegateReconcileFailing"}', value: 1}
+          - {labels: '{alertname="SpokegateFleetCAUnusable"}', value: 1}
+          - {labels: '{alertname="SpokegateFleetCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="SpokegateServingCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="SpokegateClientCAExpiring"}', value: 1}
+          - {labels: '{alertname="SpokegateInputLeftOut"}', value: 1}
+          - {labels: '{alertname="SpokegateIssuerDown"}', value: 1}
