@@ -22,6 +22,9 @@ impl Pair {
     pub fn from_data(data: &Data, now: SystemTime) -> Result<Self, String> {
         let value = |key: &str| data.get(key).ok_or_else(|| format!("it has no key {key}"));
         let chain = read_chain(value("tls.crt")?).map_err(|error| format!("tls.crt: {error}"))?;
+        if let Some(index) = chain.iter().position(|certificate| !certificate.is_loadable()) {
+            return Err(format!("certificate {} in tls.crt is damaged; paste it again", index + 1));
+        }
         let key = Key::from_pem(&String::from_utf8_lossy(value("tls.key")?)).map_err(|e| format!("tls.key: {e}"))?;
         let leaf = Certificate::from_der(chain[0].der()).map_err(|error| format!("tls.crt: {error}"))?;
         if leaf.public_key != key.public() {

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use time::OffsetDateTime;
 use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
 
-use super::pem;
+use super::{pem, strict};
 
 /// Cheap to clone. Certificates are equal if their bytes are, and sort by their digest.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,11 @@ impl Certificate {
         let (rest, parsed) = X509Certificate::from_der(der).ok()?;
         let sound = rest.is_empty() && parsed.version().0 <= X509Version::V3.0;
         sound.then(|| Self { fingerprint: Sha256::digest(der).into(), der: der.into() })
+    }
+
+    /// Whether Envoy will load it. One certificate that it cannot makes it reject a whole bundle.
+    pub fn is_loadable(&self) -> bool {
+        strict::is_well_formed(&self.der)
     }
 
     pub fn der(&self) -> &[u8] {

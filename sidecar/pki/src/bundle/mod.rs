@@ -4,6 +4,7 @@
 mod certificate;
 mod pem;
 mod problem;
+mod strict;
 
 use std::collections::BTreeSet;
 
@@ -34,6 +35,9 @@ impl Bundle {
                 continue;
             }
             let certificate = block.certificate()?;
+            if !certificate.is_loadable() {
+                return Err(block.problem(Fault::Damaged).into());
+            }
             let (subject, at) = (certificate.subject(), certificate.not_after());
             if !certificate.is_ca() {
                 left_out.push(block.problem(Fault::Leaf { subject }));
