@@ -7,7 +7,7 @@ common_http_protocol_options: {idle_timeout: 900s, max_connection_duration: 7200
 http2_protocol_options:
   initial_stream_window_size: 1048576
   initial_connection_window_size: 2147483647
-  max_header_field_size_kb: 1024
+  max_header_field_size_kb: 256
   # All callers share this connection, so no caller's bad or cancelled requests may close it.
   override_stream_error_on_invalid_http_message: true
   max_outbound_frames: 1000000

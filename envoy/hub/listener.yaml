@@ -18,6 +18,7 @@ filter_chains:
       name: envoy.transport_sockets.tls
       typed_config:
         "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
+        require_client_certificate: false
         # A resumed session reports a good client certificate as not verified.
         disable_stateless_session_resumption: true
         disable_stateful_session_resumption: true

@@ -28,6 +28,7 @@ use crate::envoy::{admin::Admin, publisher::Publisher};
 pub const TUNNEL_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// The configuration file that the chart renders
     #[arg(long, value_name = "FILE")]
