@@ -92,7 +92,7 @@ impl Record {
             #[serde(skip_serializing_if = "Option::is_none")]
             user: Option<&'a str>,
             #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
-            impersonated: Option<&'a Identity>,
+            impersonated: Option<&'a str>,
             method: &'a str,
             path: &'a str,
             #[serde(flatten)]
@@ -103,8 +103,8 @@ impl Record {
         let members = Members {
             audit_id: id(&request.headers).unwrap_or_default(),
             sign_in: self.sign_in.as_str(),
-            user: self.caller.as_ref().map(|caller| caller.identity().username.as_str()),
-            impersonated: self.impersonated.as_ref(),
+            user: self.caller.as_ref().map(|caller| cut(&caller.identity().username)),
+            impersonated: self.impersonated.as_ref().map(|wanted| cut(&wanted.username)),
             method: cut(request.method()),
             path: cut(split_query(request.headers.text(":path").unwrap_or_default()).0),
             action: &self.action,

@@ -14,7 +14,9 @@ pub(crate) const OUR_EXTRAS: &str = "spokegate.io/";
 /// Each group and each value of an extra becomes a header. Both limits leave room, within the API
 /// server's 1 MiB of headers, for their names and for the caller's own headers.
 const MAX_VALUES: usize = 4096;
-const MAX_BYTES: usize = 256 * 1024;
+const MAX_BYTES: usize = 192 * 1024;
+/// A field of over 256 KiB would close the HTTP/2 connection to the agent, which all callers share.
+const MAX_HEADER_BYTES: usize = 240 * 1024;
 
 /// Kubernetes' `UserInfo`. Its JSON is also the value of the identity header.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,8 +48,7 @@ impl Identity {
         }
         let keys: usize = self.extra.iter().map(|(key, values)| key.len() * values.len()).sum();
         if values().count() > MAX_VALUES || keys + values().map(String::len).sum::<usize>() > MAX_BYTES {
-            let limit = format!("{MAX_VALUES} groups and extras, or {MAX_BYTES} bytes");
-            return Err(Refusal::new(431, format!("the identity has more than {limit}; sign in with fewer groups")));
+            return Err(too_large());
         }
         if let Some(value) = values().find(|value| !fits_in_header(value)) {
             let fault = "has a control character, or a space at one end, so a header cannot carry it unchanged";
@@ -87,6 +88,11 @@ pub(crate) fn check_extra_key(key: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
+fn too_large() -> Refusal {
+    let limit = format!("{MAX_VALUES} groups and extras, or {MAX_BYTES} bytes");
+    Refusal::new(431, format!("the identity has more than {limit}; sign in with fewer groups"))
+}
+
 fn fits_in_header(value: &str) -> bool {
     value.trim_matches([' ', '\t']).len() == value.len() && value.bytes().all(|b| b == b'\t' || !b.is_ascii_control())
 }
@@ -105,6 +111,9 @@ impl Caller {
     pub fn new(identity: Identity, expiry: Option<u64>) -> Result<Self, Refusal> {
         identity.check()?;
         let header = serde_json::to_string(&identity).map_err(|error| Refusal::new(500, error.to_string()))?;
+        if header.len() > MAX_HEADER_BYTES {
+            return Err(too_large());
+        }
         Ok(Self { identity, header: header.into(), expiry })
     }
 

@@ -24,3 +24,6 @@ mod response;
 pub mod status;
 mod target;
 pub mod upstreams;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,99 @@
+//! What may come back from a managed cluster.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::response::Scope;
+
+fn scope(prefix: &str, is_service: bool) -> Scope {
+    Scope {
+        prefix: prefix.into(),
+        authority: "gateway:443".into(),
+        request_path: format!("{prefix}/a/b"),
+        service_host: is_service.then(|| "web.ns.svc".into()),
+        caller_is_known: true,
+        trusted_ui: false,
+    }
+}
+
+fn confined(scope: &Scope, name: &str, value: &str) -> Result<String, u16> {
+    let answer = headers(&[(":status", "302"), (name, value)]);
+    let edits = scope.confine(&answer).map_err(|refusal| refusal.code)?;
+    Ok(texts(&edited(answer, edits), name).join("|"))
+}
+
+#[test]
+fn a_redirect_stays_within_the_prefix_or_is_a_502() {
+    let (api, service) = (scope("/c", false), scope("/c/s", true));
+    for (scope, location, expected) in [
+        (&api, "/api/v1?x=/../", Ok("/c/api/v1?x=/../")),
+        (&api, "https://gateway:443/c/x", Ok("/c/x")),
+        (&api, "../d", Ok("/c/d")),
+        (&api, "/other/api", Err(502)),
+        (&api, "/c/../other", Err(502)),
+        (&api, "/cc", Err(502)),
+        (&api, "../../other", Err(502)),
+        (&api, "%2e%2e/.%2E/other", Err(502)),
+        (&service, "/login", Ok("/c/s/login")),
+        (&service, "/c/s/login", Ok("/c/s/login")),
+        (&service, "?page=2", Ok("/c/s/a/b?page=2")),
+        (&service, "http://web.ns.svc:80/x", Ok("/c/s/x")),
+        (&service, "http://web.ns.svc:80@evil/x", Err(502)),
+        (&service, "//evil/c/s", Err(502)),
+        (&service, "/\\evil", Err(502)),
+        (&service, "https:evil", Err(502)),
+        (&scope("", false), "/.//evil", Err(502)),
+    ] {
+        assert_eq!(confined(scope, "location", location), expected.map(String::from), "{location}");
+    }
+    let stranger = Scope { caller_is_known: false, ..service };
+    assert_eq!(confined(&stranger, "location", "https://login/").unwrap(), "https://login/");
+}
+
+#[test]
+fn a_cookie_stays_within_the_prefix() {
+    for (cookie, expected) in [
+        ("a=b", "a=b; Path=/c/s/a"),
+        ("a=b; Path=/; Domain=example; Secure", "a=b; Secure; Path=/c/s"),
+        ("a=b; path=/c/s/x; PATH = /y", "a=b; Path=/c/s/y"),
+        ("a=b; Path=/c/s/x", "a=b; Path=/c/s/x"),
+    ] {
+        assert_eq!(confined(&scope("/c/s", true), "set-cookie", cookie).unwrap(), expected);
+    }
+}
+
+#[test]
+fn only_a_trusted_ui_leaves_the_sandbox() {
+    for trusted_ui in [false, true] {
+        let scope = Scope { trusted_ui, ..scope("/c/s", true) };
+        let policies = confined(&scope, "content-security-policy", "img-src *").unwrap();
+        assert_eq!(policies, if trusted_ui { "img-src *" } else { "img-src *|sandbox" });
+        assert_eq!(confined(&scope, "service-worker-allowed", "/").unwrap(), if trusted_ui { "/" } else { "" });
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 2000, ..seeded() })]
+
+    #[test]
+    fn every_redirect_that_passes_is_a_plain_path_within_the_prefix(
+        location in r"(/|\.\.?|%2e|\\|\t| |c|s|api|evil|https?:|gateway:443|@|\?|#){0,9}",
+        prefix in "|/c|/c/s",
+        is_service: bool,
+    ) {
+        if let Ok(passed) = confined(&scope(&prefix, is_service), "location", &location) {
+            let path = passed.split(['?', '#']).next().unwrap().replace("%2e", ".");
+            prop_assert!(format!("{path}/").starts_with(&format!("{prefix}/")), "{passed}");
+            prop_assert!(path.starts_with('/') && !path.starts_with("//") && !path.contains(['\\', '\t']), "{passed}");
+            prop_assert!(!path.split('/').any(|segment| segment == ".."), "{passed}");
+        }
+    }
+
+    #[test]
+    fn every_cookie_has_one_path_within_the_prefix(attributes in r"(;| |=|[Pp]ath|[Dd]omain|/|c|\.\.){0,12}") {
+        let cookie = confined(&scope("/c", false), "set-cookie", &format!("a=b;{attributes}")).unwrap().to_lowercase();
+        let named = |name| cookie.split(';').filter(move |part| part.split('=').next().unwrap().trim() == name);
+        prop_assert_eq!((named("path").count(), named("domain").count()), (1, 0));
+        prop_assert!(named("path").all(|path| path == " path=/c" || path.starts_with(" path=/c/")), "{cookie}");
+    }
+}

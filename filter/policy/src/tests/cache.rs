@@ -1,0 +1,88 @@
+//! How answers are shared, kept and rationed.
+
+use super::*;
+
+fn alice() -> Request {
+    request("/cluster1/api", &[ALICE])
+}
+
+fn stranger(n: u32) -> Request {
+    request("/cluster1/api", &[("authorization", format!("Bearer bad-{n}"))])
+}
+
+fn code(verdict: Verdict) -> u16 {
+    verdict.outcome.err().map_or(200, |rejection| rejection.code)
+}
+
+#[test]
+fn many_requests_share_one_review_even_if_the_first_has_gone() {
+    let mut path = Path::new();
+    let mut engine = path.hub_engine();
+    assert!((1..=50).all(|stream| engine.request(stream, alice(), NOW).is_none()));
+    engine.done(1);
+    let verdicts = path.hub_servers.serve(&mut engine, NOW);
+    assert_eq!((verdicts.len(), path.hub_servers.asked.len()), (49, 1));
+}
+
+#[test]
+fn yes_and_no_are_kept_for_the_cache_time_and_no_longer() {
+    let mut path = Path::new();
+    let mut engine = path.hub_engine();
+    let user = path.hub_servers.users.remove("hub-secret").unwrap();
+    let mut at =
+        |seconds, servers: &mut Servers| code(servers.judge(&mut engine, alice(), NOW + Duration::from_secs(seconds)));
+    assert_eq!(at(0, &mut path.hub_servers), 401);
+    path.hub_servers.users.insert("hub-secret".into(), user);
+    assert_eq!([at(7, &mut path.hub_servers), at(10, &mut path.hub_servers)], [401, 200]);
+    path.hub_servers.is_down = true;
+    assert_eq!([at(19, &mut path.hub_servers), at(20, &mut path.hub_servers)], [200, 503]);
+    path.hub_servers.is_down = false;
+    assert_eq!(at(20, &mut path.hub_servers), 200);
+}
+
+#[test]
+fn a_busy_caller_waits_only_once() {
+    let mut path = Path::new();
+    let mut engine = path.hub_engine();
+    let waits = (0..60).filter(|&s| path.hub_servers.judge(&mut engine, alice(), NOW + Duration::from_secs(s)).waited);
+    assert_eq!(waits.count(), 1);
+}
+
+#[test]
+fn a_new_spoke_keeps_the_cache_and_new_audiences_do_not() {
+    let (mut path, mut memory) = (Path::new(), Memory::default());
+    let mut waits = |path: &mut Path| {
+        let mut engine = Engine::new(FilterConfig::Hub(path.hub.clone()), &mut memory);
+        path.hub_servers.judge(&mut engine, alice(), NOW).waited
+    };
+    assert!(waits(&mut path));
+    path.hub.spokes.insert("new".parse().unwrap(), SpokeRoute::default());
+    assert!(!waits(&mut path));
+    path.hub.token_audiences = vec!["gateway".into()];
+    assert!(waits(&mut path));
+}
+
+#[test]
+fn a_flood_is_rationed_and_a_known_caller_is_not() {
+    let mut path = Path::new();
+    path.hub.limits.reviews_per_second = 5;
+    let mut engine = path.hub_engine();
+    path.hub_servers.judge(&mut engine, alice(), NOW);
+    let later = NOW + Duration::from_secs(60);
+    let codes: Vec<u16> = (0..7).map(|n| code(path.hub_servers.judge(&mut engine, stranger(n), later))).collect();
+    assert_eq!(codes, [401, 401, 401, 401, 401, 429, 429]);
+    assert_eq!(code(path.hub_servers.judge(&mut engine, alice(), later)), 200);
+}
+
+#[test]
+fn a_stream_holds_its_seat_until_it_is_done() {
+    for limits in [json!({"streamsPerCaller": 1}), json!({"streamsPerCluster": 1})] {
+        let mut path = Path::new();
+        path.hub.limits = serde_json::from_value(limits).unwrap();
+        let mut engine = path.hub_engine();
+        assert_eq!(code(path.hub_servers.judge(&mut engine, alice(), NOW)), 200);
+        assert_eq!(engine.request(2, alice(), NOW).map(code), Some(429));
+        engine.done(1);
+        assert_eq!(engine.request(3, alice(), NOW).map(code), Some(200));
+    }
+}

@@ -1,0 +1,193 @@
+//! Which credential counts, and which may leave the hub.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::config::PassThrough;
+
+fn subprotocol(token: &str) -> String {
+    format!("base64url.bearer.authorization.k8s.io.{}", BASE64_URL_SAFE_NO_PAD.encode(token))
+}
+
+#[test]
+fn only_a_token_that_is_provably_not_the_hubs_passes_by_default() {
+    let other = |key| jwt(key, json!({"sub": "bob"}));
+    // The code with passThrough serviceAccounts, all and none.
+    for (token, codes) in [
+        (service_account("their-key"), [200, 200, 401]),
+        (service_account("hub-key"), [401, 401, 401]),
+        (service_account(""), [401, 401, 401]),
+        (other("their-key"), [401, 200, 401]),
+        (other("hub-key"), [401, 401, 401]),
+        ("opaque".into(), [401, 200, 401]),
+    ] {
+        for (setting, code) in
+            [PassThrough::ServiceAccounts, PassThrough::All, PassThrough::None].into_iter().zip(codes)
+        {
+            let mut path = Path::new();
+            path.spoke().pass_through = setting;
+            let bearer = format!("Bearer {token}");
+            assert_eq!(path.code("/cluster1/api", &[("authorization", &bearer)]), code, "{setting:?} {token}");
+            path.hub_servers.is_down = true;
+            assert_eq!(path.code("/cluster1/api", &[("authorization", &bearer)]), 503);
+        }
+    }
+}
+
+#[test]
+fn a_token_that_passes_through_gets_no_identity_and_takes_no_other_token_along() {
+    let bearer = format!("Bearer {}", service_account("their-key"));
+    let offered = format!("v5.channel.k8s.io, {}", subprotocol("hub-secret"));
+    let sent = [("authorization", bearer.as_str()), ("sec-websocket-protocol", &offered)];
+    let arrived = Path::new().call("/cluster1/api", &sent).unwrap();
+    assert_eq!(texts(&arrived, "authorization"), [bearer]);
+    assert_eq!(texts(&arrived, "sec-websocket-protocol"), ["v5.channel.k8s.io"]);
+    assert_eq!(texts(&arrived, "x-spokegate-upstream"), ["api-own-token"]);
+    assert!(!arrived.has("impersonate-user"));
+}
+
+#[test]
+fn a_request_that_two_servers_could_read_differently_is_a_400() {
+    let twice = format!("{}, {}", subprotocol("a"), subprotocol("b"));
+    for sent in [
+        vec![ALICE, ALICE],
+        vec![("authorization", "Basic eDp5,Bearer hub-secret")],
+        vec![("sec-websocket-protocol", &twice)],
+        vec![ALICE, ("impersonate-group", "dev")],
+        vec![ALICE, ("impersonate-user", "a"), ("impersonate-user", "b")],
+        vec![ALICE, ("impersonate-user", "a"), ("impersonate-extra-100%", "b")],
+    ] {
+        assert_eq!(Path::new().code("/cluster1/api", &sent), 400, "{sent:?}");
+    }
+}
+
+#[test]
+fn a_certificate_counts_if_verified_in_date_and_from_our_own_origin() {
+    let mut path = Path::new();
+    path.hub.client_trust = Some("digest".into());
+    let mut engine = path.hub_engine();
+    let mut user = |verified, origin: Option<&str>, now| {
+        let mut sent = vec![ALICE, ("x-forwarded-client-cert", "Hash=ab;Chain=\"pem\"")];
+        sent.extend(origin.map(|origin| ("origin", origin)));
+        let request = Request { certificate_verified: verified, ..request("/cluster1/api", &sent) };
+        let line = path.hub_servers.judge(&mut engine, request, now).audit.unwrap();
+        ["carol", "alice"].into_iter().find(|name| line.contains(name)).unwrap()
+    };
+    assert_eq!(user(true, None, NOW), "carol");
+    assert_eq!(user(true, Some("https://gateway:443"), NOW), "carol");
+    assert_eq!(user(false, None, NOW), "alice");
+    assert_eq!(user(true, Some("https://elsewhere"), NOW), "alice");
+    assert_eq!(user(true, Some("null"), NOW), "alice");
+    assert_eq!(user(true, None, NOW + Duration::from_secs(5)), "alice");
+}
+
+#[test]
+fn the_gate_needs_connect_on_the_spoke() {
+    let mut path = Path::new();
+    path.hub.gate = true;
+    assert_eq!(path.code("/cluster1/api", &[ALICE]), 403);
+    path.hub_servers.allowed = vec!["connect spokes cluster1".into()];
+    assert_eq!(path.code("/cluster1/api", &[ALICE]), 200);
+    assert_eq!(path.code("/unknown/api", &[ALICE]), 403);
+    assert_eq!(path.code("/cluster1/api", &[("authorization", &format!("Bearer {}", service_account("k")))]), 401);
+}
+
+const HOSTILE_NAMES: &[&str] = &[
+    "authorization",
+    "proxy-authorization",
+    "sec-websocket-protocol",
+    "connection",
+    "upgrade",
+    "origin",
+    "audit-id",
+    "impersonate-user",
+    "impersonate-group",
+    "impersonate-uid",
+    "impersonate-extra-spokegate.io%2fcluster",
+    "impersonate_user",
+    "x-spokegate-identity",
+    "x-spokegate-upstream",
+    "x-spokegate-server-name",
+    "x-remote-user",
+    "x_remote_user",
+    "x-remote-group",
+    "x-forwarded-client-cert",
+    "x-forwarded-for",
+    "x-envoy-retry-on",
+];
+
+fn hostile_headers() -> impl Strategy<Value = Vec<(&'static str, Vec<u8>)>> {
+    let values = [
+        "root",
+        "",
+        "api-impersonated",
+        r#"{"username":"root"}"#,
+        "impersonate-user, x-spokegate-identity",
+        "Hash=ab;Chain=\"pem\"",
+        "Bearer nonsense",
+        "Basic cm9vdA==",
+    ];
+    let mut values: Vec<Vec<u8>> = values.map(Vec::from).into();
+    values.push(format!("Bearer {}", service_account("their-key")).into());
+    values.push(subprotocol(&service_account("their-key")).into());
+    let value = prop_oneof![4 => prop::sample::select(values), 1 => prop::collection::vec(any::<u8>(), 0..12)];
+    prop::collection::vec((prop::sample::select(HOSTILE_NAMES), value), 0..5)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 2000, ..seeded() })]
+
+    #[test]
+    fn no_headers_change_who_the_caller_is(mut sent in hostile_headers(), is_alice: bool) {
+        if is_alice {
+            sent.push((ALICE.0, ALICE.1.into()));
+        }
+        let mut path = Path::new();
+        path.hub.client_trust = Some("digest".into());
+        if let Ok(arrived) = path.call("/cluster1/api", &sent) {
+            let upstream = texts(&arrived, "x-spokegate-upstream");
+            prop_assert_eq!(upstream, [if is_alice { "api-impersonated" } else { "api-own-token" }]);
+            if is_alice {
+                prop_assert_eq!(texts(&arrived, "impersonate-user"), ["alice"]);
+                prop_assert_eq!(texts(&arrived, "impersonate-group"), ["dev", "system:authenticated"]);
+                prop_assert!(!arrived.has("authorization") && !arrived.has("impersonate-uid"));
+            }
+            prop_assert!(texts(&arrived, "connection").iter().all(|value| value == "Upgrade"));
+            for name in ["x-remote-user", "x_remote_user", "x-remote-group", "x-forwarded-for", "x-envoy-retry-on"] {
+                prop_assert!(!arrived.has(name));
+            }
+        }
+    }
+
+    #[test]
+    fn the_agents_credential_needs_an_impersonated_user_whatever_reaches_the_agent(sent in hostile_headers()) {
+        let mut path = Path::new();
+        path.agent_servers.allowed = vec!["*".into()];
+        if let Ok(arrived) = path.agent_servers.pass(FilterConfig::Agent(path.agent), request("/api", &sent)) {
+            let users = texts(&arrived, "impersonate-user");
+            let is_impersonated = texts(&arrived, "x-spokegate-upstream") != ["api-own-token"];
+            prop_assert!(!is_impersonated || (users.len() == 1 && !users[0].is_empty()));
+        }
+    }
+
+    #[test]
+    fn a_hub_token_leaves_in_no_spelling(
+        scheme in "(?i-u)(bearer)?[ \t]{0,2}",
+        protocol in prop::option::of("(v4, ?)?"),
+        others in hostile_headers(),
+    ) {
+        let mut sent = others;
+        sent.push(match protocol {
+            Some(before) => ("sec-websocket-protocol", format!("{before}{}", subprotocol("hub-secret")).into()),
+            None => ("authorization", format!("{scheme}hub-secret").into()),
+        });
+        let mut path = Path::new();
+        path.spoke().pass_through = PassThrough::All;
+        path.hub.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
+        for url in ["/cluster1/api", "/cluster1/api/v1/namespaces/n/services/s/proxy-service"] {
+            let left = path.through_hub(request(url, &sent)).unwrap_or_default();
+            let all: String = left.0.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();
+            prop_assert!(!all.contains("hub-secret") && !all.contains(&subprotocol("hub-secret")), "{all}");
+        }
+    }
+}

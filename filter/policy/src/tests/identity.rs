@@ -1,0 +1,119 @@
+//! The mapping of identities, and `--as`.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::{config::Mapping, identity::Identity, impersonation};
+
+fn arrival(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
+    let mut path = Path::new().with_alice(user);
+    path.agent.mapping = serde_json::from_value(mapping).unwrap();
+    let arrived = path.call("/cluster1/api", &[ALICE])?;
+    Ok([texts(&arrived, "impersonate-user"), texts(&arrived, "impersonate-group")].concat())
+}
+
+#[test]
+fn the_contracts_mapping_holds() {
+    let user = json!({"username": "system:serviceaccount:ci:x", "groups": ["dev", "system:masters", "eks:a"]});
+    let expected = ["cluster:hub:system:serviceaccount:ci:x", "dev", "cluster:hub:system:masters", "cluster:hub:eks:a"];
+    assert_eq!(arrival(user.clone(), json!({})).unwrap(), [&expected[..], &["system:authenticated"]].concat());
+    assert_eq!(arrival(user, json!({"unfilteredGroups": true})).unwrap()[..3], [expected[0], "dev", "system:masters"]);
+}
+
+#[test]
+fn the_cluster_has_its_say() {
+    let alice = || json!({"username": "alice", "groups": ["dev", "ops"]});
+    assert_eq!(
+        arrival(alice(), json!({"prefix": "hub:"})).unwrap(),
+        ["hub:alice", "hub:dev", "hub:ops", "system:authenticated"]
+    );
+    assert_eq!(
+        arrival(alice(), json!({"impersonateOnly": {"groups": ["ops"]}})).unwrap(),
+        ["alice", "ops", "system:authenticated"]
+    );
+    assert!(arrival(alice(), json!({"allowedUsers": ["bob"], "allowedGroups": ["o*"]})).is_ok());
+    for mapping in [
+        json!({"allowedUsers": ["ali"]}),
+        json!({"allowedUsers": ["alice"], "deniedGroups": ["ops"]}),
+        json!({"deniedUsers": ["al*"]}),
+        json!({"impersonateOnly": {"users": ["bob"]}}),
+        json!({"prefix": "system:"}),
+    ] {
+        assert_eq!(arrival(alice(), mapping.clone()), Err(403), "{mapping}");
+    }
+}
+
+#[test]
+fn machines_twins_and_what_headers_cannot_carry_are_refused() {
+    for group in
+        ["system:nodes", "system:bootstrappers:x", "system:open-cluster-management:c1", "cluster:hub:x", " a", "a\nb"]
+    {
+        assert_eq!(arrival(json!({"username": "a", "groups": [group]}), json!({})), Err(403), "{group}");
+    }
+    assert_eq!(arrival(json!({"username": "a", "extra": {"Spokegate.io/cluster": ["x"]}}), json!({})), Err(403));
+    assert_eq!(arrival(json!({"username": "a", "groups": vec!["g"; 5000]}), json!({})), Err(431));
+    assert_eq!(arrival(json!({"username": "\"".repeat(150_000)}), json!({})), Err(431));
+}
+
+#[test]
+fn an_agent_refuses_an_identity_with_a_field_that_it_does_not_know() {
+    assert!(Identity::from_header(br#"{"username":"a","uid":"1","groups":["g"],"extra":{"k":["v"]}}"#).is_ok());
+    assert_eq!(Identity::from_header(br#"{"username":"a","onlyOn":"sundays"}"#).unwrap_err().code, 403);
+}
+
+#[test]
+fn as_needs_a_yes_for_each_part_and_shows_the_real_caller() {
+    let sent = [
+        ALICE,
+        ("impersonate-user", "system:serviceaccount:ci:x"),
+        ("impersonate-group", "g"),
+        ("impersonate-uid", "7"),
+        ("impersonate-extra-a%2fb", "v"),
+    ];
+    let rights = ["serviceaccounts x", "groups g", "uids 7", "userextras v"].map(|what| format!("impersonate {what}"));
+    let mut path = Path::new().with_alice(json!({"username": "alice", "extra": {"scopes": ["read"]}}));
+    for missing in &rights {
+        path.agent_servers.allowed = rights.iter().filter(|right| *right != missing).cloned().collect();
+        assert_eq!(path.code("/cluster1/api", &sent), 403, "{missing}");
+    }
+    path.agent_servers.allowed = rights.into();
+    let arrived = path.call("/cluster1/api", &sent).unwrap();
+    assert_eq!(texts(&arrived, "impersonate-user"), ["system:serviceaccount:ci:x"]);
+    assert_eq!(texts(&arrived, "impersonate-extra-spokegate.io%2foriginal-user"), ["alice"]);
+    assert!(path.agent_servers.asked.iter().all(|(_, review)| review["extra"]["scopes"] == json!(["read"])));
+}
+
+const NAME: &str = "(system:|cluster:hub:|cluster:|hub:|kube:|cluster-admins|a|:){1,3}";
+
+proptest! {
+    #![proptest_config(Config { cases: 2000, ..seeded() })]
+
+    #[test]
+    fn two_hub_names_never_become_one_or_a_reserved_one(a in NAME, b in NAME, prefix in "|hub:|cluster:|sys|cluster:hub:") {
+        let mapping = Mapping { prefix, ..Mapping::default() };
+        let map = |name: &str| mapping.apply(Identity { username: name.into(), groups: vec![name.into()], ..Identity::default() });
+        if let (Ok(x), Ok(y)) = (map(&a), map(&b)) {
+            prop_assert_eq!(x.username == y.username, a == b);
+            prop_assert_eq!(&x.groups[0], &x.username);
+            prop_assert!(!mapping.reserved_prefixes.iter().any(|reserved| x.username.starts_with(reserved)));
+        }
+    }
+
+    #[test]
+    fn an_identity_is_carried_unchanged_or_refused(
+        username in "\\PC{1,8}|.{0,3}",
+        uid in "\\PC{0,4}",
+        groups in prop::collection::vec("[a, %\té]{0,4}", 0..3),
+        extra in prop::collection::btree_map("[aZ_%/. é]{1,6}", prop::collection::vec("\\PC{0,3}", 1..3), 0..3),
+    ) {
+        let identity = Identity { username, uid, groups, extra };
+        if let Ok(read) = Identity::from_header(&serde_json::to_vec(&identity).unwrap()) {
+            let mut edits = Edits::default();
+            impersonation::write(read, &mut edits);
+            // What any HTTP parser does to a header.
+            let mut wire = edited(Headers::default(), edits);
+            wire.0.iter_mut().for_each(|(name, value)| (*name, *value) = (name.to_lowercase(), value.trim_ascii().into()));
+            prop_assert_eq!(impersonation::requested(&wire).unwrap(), Some(identity));
+        }
+    }
+}

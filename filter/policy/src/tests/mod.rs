@@ -1,0 +1,185 @@
+//! The policy as a whole: a request goes through both engines, and scripted servers answer their callouts.
+
+mod answers;
+mod cache;
+mod credentials;
+mod identity;
+mod oidc;
+mod services;
+mod urls;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::{Value, json};
+
+use crate::{
+    callout::{Callout, Reply},
+    config::{AgentConfig, FilterConfig, HubConfig, SpokeRoute},
+    engine::{Engine, Memory, Verdict},
+    headers::{Edit, Edits, Headers},
+    request::Request,
+};
+
+const NOW: Duration = Duration::from_secs(1_800_000_000);
+const ALICE: (&str, &str) = ("authorization", "Bearer hub-secret");
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}
+
+fn jwt(key_id: &str, claims: Value) -> String {
+    let part = |value: Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
+    format!("{}.{}.c2lnbmF0dXJl", part(json!({"alg": "RS256", "kid": key_id})), part(claims))
+}
+
+fn service_account(key_id: &str) -> String {
+    jwt(key_id, json!({"sub": "system:serviceaccount:ci:deployer", "kubernetes.io": {}}))
+}
+
+fn headers<V: AsRef<[u8]>>(pairs: &[(&str, V)]) -> Headers {
+    Headers(pairs.iter().map(|(name, value)| (name.to_string(), value.as_ref().to_vec())).collect())
+}
+
+fn request<V: AsRef<[u8]>>(url: &str, more: &[(&str, V)]) -> Request {
+    let mut all = headers(more);
+    for (name, value) in [(":method", "GET"), (":authority", "gateway:443"), (":path", url)] {
+        if !all.has(name) {
+            all.0.push((name.into(), value.into()));
+        }
+    }
+    Request { headers: all, certificate_verified: false }
+}
+
+fn edited(mut headers: Headers, edits: Edits) -> Headers {
+    for edit in edits.0 {
+        match edit {
+            Edit::Remove(name) => headers.0.retain(|(key, _)| *key != name),
+            Edit::Replace(name, value) => {
+                headers.0.retain(|(key, _)| key != name);
+                headers.0.push((name.into(), value.as_bytes().into()));
+            }
+            Edit::Add(name, value) => headers.0.push((name.into(), value.as_bytes().into())),
+        }
+    }
+    headers
+}
+
+fn texts(headers: &Headers, name: &str) -> Vec<String> {
+    headers.all(name).map(|value| String::from_utf8_lossy(value).into()).collect()
+}
+
+/// Stands for an API server, and for the sidecar and the verifier beside it.
+#[derive(Default)]
+struct Servers {
+    users: BTreeMap<String, Value>,
+    /// `verb resource name` of each access review that is allowed. `*` allows all.
+    allowed: Vec<String>,
+    is_down: bool,
+    /// The path and body of each callout.
+    asked: Vec<(String, Value)>,
+}
+
+impl Servers {
+    fn answer(&mut self, callout: &Callout) -> (Option<u16>, Value) {
+        let header = |name| callout.headers.iter().find(|(key, _)| *key == name).map(|(_, value)| value.clone());
+        let path = header(":path").unwrap();
+        let body: Value = serde_json::from_str(callout.body.as_deref().unwrap_or_default()).unwrap_or_default();
+        let spec = body["spec"].clone();
+        self.asked.push((path.clone(), spec.clone()));
+        let (status, body) = match path.rsplit('/').next().unwrap() {
+            _ if self.is_down => return (None, Value::Null),
+            "tokenreviews" => match self.users.get(spec["token"].as_str().unwrap()) {
+                Some(user) => (201, json!({"status": {"authenticated": true, "user": user}})),
+                None => (201, json!({"status": {"user": {}, "error": "invalid bearer token"}})),
+            },
+            "subjectaccessreviews" => {
+                let what = ["verb", "resource", "name"].map(|key| spec["resourceAttributes"][key].as_str().unwrap());
+                (201, json!({"status": {"allowed": self.allowed.iter().any(|a| a == "*" || *a == what.join(" "))}}))
+            }
+            "jwks" => (200, json!({"keys": [{"kid": "hub-key"}]})),
+            "certificate" => (200, json!({"user": "carol", "groups": [], "extra": {}, "notAfter": NOW.as_secs() + 5})),
+            "refresh" => (204, Value::Null),
+            _ => (if header("authorization").unwrap().ends_with(".c2lnbmF0dXJl") { 200 } else { 401 }, Value::Null),
+        };
+        (Some(status), body)
+    }
+
+    /// Answers until no callout is left, and returns the verdicts that this gave.
+    fn serve(&mut self, engine: &mut Engine, now: Duration) -> Vec<(u32, Verdict)> {
+        let mut verdicts = Vec::new();
+        while engine.has_callouts() {
+            for (key, callout) in engine.take_callouts() {
+                let (status, body) = self.answer(&callout);
+                verdicts.extend(engine.reply(key, &Reply { status, body: body.to_string().as_bytes() }, now));
+            }
+        }
+        verdicts
+    }
+
+    fn judge(&mut self, engine: &mut Engine, request: Request, now: Duration) -> Verdict {
+        let at_once = engine.request(1, request, now);
+        let later = self.serve(engine, now).pop().map(|(_, verdict)| verdict);
+        at_once.or(later).expect("every request gets a verdict")
+    }
+
+    fn pass(&mut self, config: FilterConfig, request: Request) -> Result<Headers, u16> {
+        let before = Headers(request.headers.0.clone());
+        let verdict = self.judge(&mut Engine::new(config, &mut Memory::default()), request, NOW);
+        verdict.outcome.map(|edits| edited(before, edits)).map_err(|rejection| rejection.code)
+    }
+}
+
+/// A hub that knows alice, and the agent of `cluster1`.
+struct Path {
+    hub: HubConfig,
+    hub_servers: Servers,
+    agent: AgentConfig,
+    agent_servers: Servers,
+}
+
+impl Path {
+    fn new() -> Self {
+        let route = SpokeRoute { server_name: Some("agent.test".into()), ..SpokeRoute::default() };
+        let hub = HubConfig {
+            spokes: [("cluster1".parse().unwrap(), route)].into(),
+            impersonation: true,
+            service_proxy: true,
+            audit: true,
+            cache_seconds: 10,
+            ..HubConfig::default()
+        };
+        let agent = AgentConfig { cluster: "cluster1".into(), impersonation: true, ..AgentConfig::default() };
+        let path = Self { hub, hub_servers: Servers::default(), agent, agent_servers: Servers::default() };
+        path.with_alice(json!({"username": "alice", "groups": ["dev", "system:authenticated"]}))
+    }
+
+    fn with_alice(mut self, user: Value) -> Self {
+        self.hub_servers.users.insert("hub-secret".into(), user);
+        self
+    }
+
+    fn spoke(&mut self) -> &mut SpokeRoute {
+        self.hub.spokes.get_mut("cluster1").unwrap()
+    }
+
+    fn hub_engine(&self) -> Engine {
+        Engine::new(FilterConfig::Hub(self.hub.clone()), &mut Memory::default())
+    }
+
+    /// What leaves the hub, or the code of the refusal.
+    fn through_hub(&mut self, request: Request) -> Result<Headers, u16> {
+        self.hub_servers.pass(FilterConfig::Hub(self.hub.clone()), request)
+    }
+
+    /// What leaves the agent, or the code of the refusal.
+    fn call<V: AsRef<[u8]>>(&mut self, url: &str, more: &[(&str, V)]) -> Result<Headers, u16> {
+        let headers = self.through_hub(request(url, more))?;
+        self.agent_servers.pass(FilterConfig::Agent(self.agent.clone()), Request { headers, ..Request::default() })
+    }
+
+    fn code(&mut self, url: &str, more: &[(&str, &str)]) -> u16 {
+        self.call(url, more).err().unwrap_or(200)
+    }
+}

@@ -1,0 +1,84 @@
+//! Which calls reach a Service, and with what.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::config::ResolvedService;
+
+const WEB: &str = "/cluster1/api/v1/namespaces/ns/services/http:web:80/proxy-service";
+
+/// The Service `ns/web` has the ports 80, named `ui`, and 81.
+fn exposing(entries: &[Value]) -> Path {
+    let mut path = Path::new();
+    for fields in entries {
+        let mut entry = json!({"namespace": "ns", "service": "web"});
+        entry.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        let ports = json!([{"number": 80, "name": "ui", "http": "service/80"}, {"number": 81, "http": "service/81"}]);
+        let resolved: ResolvedService =
+            serde_json::from_value(json!({"entry": entry, "resolution": {"ports": ports}})).unwrap();
+        path.hub.services.push(resolved.entry.clone());
+        path.agent.services.push(resolved);
+    }
+    path
+}
+
+#[test]
+fn a_port_exposed_by_name_opens_no_other_by_number() {
+    let mut path = exposing(&[json!({"port": "ui", "access": "authenticated"})]);
+    assert_eq!(texts(&path.call(WEB, &[ALICE]).unwrap(), "x-spokegate-upstream"), ["service/80"]);
+    assert_eq!(path.code(&WEB.replace(":80", ":81"), &[ALICE]), 403);
+    assert_eq!(path.code(&WEB.replace(":80", ""), &[ALICE]), 400);
+    assert_eq!(path.code(&WEB.replace("http:", "https:"), &[ALICE]), 403);
+}
+
+#[test]
+fn hub_and_agent_each_check_on_their_own() {
+    let mut path = exposing(&[json!({"access": "open"})]);
+    let listed = std::mem::take(&mut path.hub.services);
+    assert_eq!(path.code(WEB, &[ALICE]), 403);
+    path.hub.services = listed;
+    path.agent.services[0].entry.access = crate::config::Access::Rbac;
+    assert_eq!(path.code(WEB, &[]), 401);
+    path.agent.services.clear();
+    assert_eq!(path.code(WEB, &[ALICE]), 403);
+}
+
+#[test]
+fn an_entry_grants_and_never_narrows_another() {
+    let mut path = exposing(&[json!({}), json!({"access": "open", "pathPrefixes": ["/public"], "methods": ["GET"]})]);
+    assert_eq!(path.code(&format!("{WEB}/public/a"), &[]), 200);
+    assert_eq!(path.code(&format!("{WEB}/publication"), &[]), 401);
+    assert_eq!(path.code(&format!("{WEB}/public"), &[(":method", "POST")]), 401);
+    assert_eq!(path.code(&format!("{WEB}/private"), &[ALICE]), 403);
+    path.agent_servers.allowed = vec!["get services web".into()];
+    assert_eq!(path.code(&format!("{WEB}/private"), &[ALICE]), 200);
+    assert_eq!(path.code(&format!("{WEB}/private"), &[ALICE, (":method", "DELETE")]), 403);
+}
+
+#[test]
+fn a_clusters_own_token_reaches_a_service_only_where_the_entry_says() {
+    let token = service_account("their-key");
+    for (entry, forwarded) in [
+        (json!({"access": "authenticated"}), false),
+        (json!({"access": "authenticated", "forwardToken": true}), true),
+        (json!({"access": "open"}), true),
+    ] {
+        let mut path = exposing(&[entry]);
+        path.agent_servers.users.insert(token.clone(), json!({"username": "local"}));
+        let arrived = path.call(WEB, &[("authorization", format!("Bearer {token}"))]).unwrap();
+        assert_eq!(arrived.has("authorization"), forwarded);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn no_spelling_of_dots_climbs_out_of_a_path_prefix(
+        dots in r"(\.|%2e|%2E|%252e){2}(;x|%20|%00)?",
+        slash in r"/|\\|%2f|%5C|%252F",
+    ) {
+        let mut path = exposing(&[json!({"access": "open", "pathPrefixes": ["/public"]})]);
+        prop_assert_eq!(path.code(&format!("{WEB}/public/a{slash}{dots}{slash}admin"), &[ALICE]), 403);
+    }
+}

@@ -1,0 +1,114 @@
+//! Names, URLs, and what the audit line makes of them.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    config::{Port, Scheme},
+    names::{ClusterName, EnrolmentId, Role},
+    target::{ServiceUrl, Target},
+};
+
+#[test]
+fn the_service_proxy_host_is_cluster_proxys() {
+    let host = "loopback".parse::<ClusterName>().unwrap().service_proxy_host();
+    assert_eq!(host, "cluster-64edaa3fb9310e98cdb183cddbf156d9964a05c017fa7f8e.open-cluster-management.proxy");
+}
+
+#[test]
+fn a_host_under_the_domain_names_the_cluster_and_takes_no_prefix() {
+    let parse = |authority| Target::parse("/api/v1", authority, Some("Fleet.example")).map_err(|refusal| refusal.code);
+    for authority in ["one.fleet.example", "ONE.fleet.EXAMPLE:443", "one.fleet.example.:443"] {
+        assert_eq!(
+            parse(authority),
+            Ok(Target { cluster: "one".parse().unwrap(), prefix: "", rest: "/api/v1".into() })
+        );
+    }
+    assert_eq!(parse("a.b.fleet.example"), Err(400));
+    assert_eq!(parse("fleet.example"), Err(404));
+    assert_eq!(parse("notfleet.example"), Err(404));
+}
+
+#[test]
+fn each_spelling_of_a_service_has_one_meaning() {
+    let read = |spelling: &str| {
+        let url = format!("/api/v1/namespaces/ns/services/{spelling}/proxy-service");
+        ServiceUrl::parse(&url).ok().flatten().map(|url| (url.scheme, url.name.to_owned(), url.port))
+    };
+    let web = |scheme, port| Some((scheme, "web".to_owned(), port));
+    assert_eq!(read("web"), web(Scheme::Https, None));
+    assert_eq!(read("web:80"), web(Scheme::Https, Some(Port::Number(80))));
+    assert_eq!(read("http:web"), web(Scheme::Http, None));
+    assert_eq!(read("http:web:"), web(Scheme::Http, None));
+    assert_eq!(read("https:web:ui"), web(Scheme::Https, Some(Port::Name("ui".into()))));
+    for bad in ["", "Web", "ftp:web:1", "web:0", "web:080", "web:65536", "a:b:c:d", "a@web", "web%2Fx", "..", "web:+1"]
+    {
+        assert_eq!(read(bad), None, "{bad}");
+    }
+}
+
+fn audit_line(url: &str, more: &[(&str, &str)]) -> Value {
+    let mut path = Path::new();
+    let verdict = path.hub_servers.judge(&mut Path::new().hub_engine(), request(url, more), NOW);
+    let members = verdict.audit.unwrap();
+    assert!(!members.contains(['\n', '\r']) && !members.contains("hub-secret"), "{members}");
+    serde_json::from_str(&format!("{{{members}\"status\":200}}")).unwrap()
+}
+
+#[test]
+fn the_audit_line_speaks_in_the_terms_of_rbac() {
+    for (method, url, expected) in [
+        ("GET", "/api/v1/pods", "list pods"),
+        ("GET", "/api/v1/namespaces/a/pods?x=1&watch=true", "watch a pods"),
+        ("GET", "/api/v1/namespaces/a/pods?watch=false", "list a pods"),
+        ("GET", "/api/v1/watch/namespaces/a/pods/p", "watch a pods p"),
+        ("POST", "/api/v1/namespaces/a/pods/p/exec?command=secret", "create a pods/exec p"),
+        ("DELETE", "/apis/apps/v1/namespaces/a/deployments", "deletecollection a deployments.apps"),
+        ("PUT", "/api/v1/namespaces/a/finalize", "update namespaces/finalize a"),
+        ("GET", "/version", "get"),
+    ] {
+        let line = audit_line(&format!("/cluster1{url}"), &[ALICE, (":method", method)]);
+        let words = ["verb", "namespace", "resource", "name"].iter().filter_map(|key| line[key].as_str());
+        assert_eq!(words.collect::<Vec<_>>().join(" "), expected);
+        assert!(!line.to_string().contains("secret"));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn all_after_the_prefix_arrives_byte_for_byte(rest in r"/(\.\./|//|%2[Ff]|%2e|cluster2|[ -~]|é){0,20}") {
+        let arrived = Path::new().call(&format!("/cluster1{rest}"), &[ALICE]).unwrap();
+        prop_assert_eq!(arrived.text(":path"), Some(rest.as_str()));
+    }
+
+    #[test]
+    fn only_the_exact_name_reaches_a_cluster(url in r"/(cluster1|CLUSTER1|\.\.?|%2f|[/?;#@:\\ ]|\PC){0,4}") {
+        let exact = url.strip_prefix("/cluster1").is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
+        prop_assert_eq!(Path::new().call(&url, &[ALICE]).is_ok(), exact);
+    }
+
+    #[test]
+    fn a_service_url_splits_at_its_one_place(rest in r"([/?](\.\./|/services/b/proxy-service|[ -~]){0,8})?") {
+        let url = format!("/api/v1/namespaces/ns/services/a/proxy-service{rest}");
+        let parsed = ServiceUrl::parse(&url).unwrap().unwrap();
+        prop_assert_eq!((parsed.namespace, parsed.name), ("ns", "a"));
+        prop_assert_eq!(parsed.rest, if rest.starts_with('/') { rest } else { format!("/{rest}") });
+    }
+
+    #[test]
+    fn no_cluster_name_gives_a_role_of_the_hub(name in "hub|data|control|[a-z/.-]{1,12}", id: [u8; 16]) {
+        if let Ok(name) = name.parse::<ClusterName>() {
+            for role in [Role::Agent(name.clone(), EnrolmentId::from(id)), Role::Join(name, id.into())] {
+                prop_assert_eq!(Role::from_uri(&role.uri()), Some(role));
+            }
+        }
+    }
+
+    #[test]
+    fn no_text_of_a_caller_forges_an_audit_line(text in r#"(\n|\r|"|\\|\},\{|"user":"root"|\PC){0,12}"#) {
+        let line = audit_line(&format!("/cluster1/api/v1/{text}"), &[ALICE, ("audit-id", &text), ("impersonate-user", &text)]);
+        prop_assert_eq!(&line["user"], "alice");
+    }
+}
