@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use futures::{FutureExt, future::BoxFuture};
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn, upgrade};
 use hyper_util::{
@@ -222,5 +222,7 @@ async fn echo(mut request: Request<Incoming>) -> Result<Response<Body>> {
         "bodyLength": length,
         "bodySha256": hex::encode(digest.finalize()),
     });
-    Ok(Response::builder().header(header::CONTENT_TYPE, "application/json").body(full(description.to_string()))?)
+    // hyper's HTTP/2 server would send a body for HEAD too.
+    let body = if request.method() == Method::HEAD { String::new() } else { description.to_string() };
+    Ok(Response::builder().header(header::CONTENT_TYPE, "application/json").body(full(body))?)
 }
