@@ -22,10 +22,9 @@ typed_extension_protocol_options:
     common_http_protocol_options:
       idle_timeout: $idle_timeout
       # Certificates are checked at the handshake only. This moves new requests on, and spares streams.
-      max_connection_duration: 3600s
+      max_connection_duration: 600s
       max_headers_count: 1024
       max_response_headers_kb: 256
     upstream_http_protocol_options: $server_name_from_header
-    explicit_http_config: $fixed_protocol
-    use_downstream_protocol_config: $same_protocol
+    explicit_http_config: $protocol
     http_filters: $filters

@@ -6,4 +6,6 @@ initial_connection_window_size: 2147483647
 max_concurrent_streams: 100
 # Many callers share a connection, so one bad answer must cost its own stream only.
 override_stream_error_on_invalid_http_message: true
+# A field past this closes the connection, so it is as large as any that the hop before lets by.
+max_header_field_size_kb: 256
 connection_keepalive: $keepalive

@@ -3,7 +3,7 @@ scheme_header_transformation: {match_upstream: true}
 # Room for the caller's headers, and for one more for each group.
 max_request_headers_kb: 1024
 # Both times are longer than the hub's, so that the hub closes first and no request meets a close.
-common_http_protocol_options: {idle_timeout: 900s, max_connection_duration: 7200s, max_headers_count: 8192}
+common_http_protocol_options: {idle_timeout: 900s, max_connection_duration: 900s, max_headers_count: 8192}
 http2_protocol_options:
   initial_stream_window_size: 1048576
   initial_connection_window_size: 2147483647
@@ -25,8 +25,12 @@ route_config:
             prefix: /
             headers:
               - {name: x-spokegate-upstream, string_match: {exact: api-impersonated}}
-              - {name: impersonate-user, present_match: true}
+              - &impersonates {name: impersonate-user, present_match: true}
           route: {cluster: api-impersonated, timeout: 0s}
+        - match:
+            prefix: /
+            headers: [{name: x-spokegate-upstream, string_match: {exact: api-impersonated-alone}}, *impersonates]
+          route: {cluster: api-impersonated-alone, timeout: 0s}
         - match:
             prefix: /
             headers: [{name: x-spokegate-upstream, string_match: {exact: api-own-token}}]

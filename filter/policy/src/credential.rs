@@ -104,9 +104,11 @@ fn bearer_subprotocol(protocol: &[u8]) -> Option<&[u8]> {
 pub(crate) fn remove_bearer_subprotocols(headers: &Headers, edits: &mut Edits) {
     if subprotocols(headers).any(|protocol| bearer_subprotocol(protocol).is_some()) {
         edits.remove(SUBPROTOCOL);
-        let kept: Vec<&[u8]> = subprotocols(headers).filter(|p| bearer_subprotocol(p).is_none()).collect();
+        let kept: Vec<&[u8]> =
+            subprotocols(headers).filter(|p| !p.is_empty() && bearer_subprotocol(p).is_none()).collect();
         if !kept.is_empty() {
-            edits.add(SUBPROTOCOL, kept.join(&b", "[..]));
+            // No longer than it came: a field past the limit would close the connection that all share.
+            edits.add(SUBPROTOCOL, kept.join(&b','));
         }
     }
 }

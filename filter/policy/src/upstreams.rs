@@ -8,6 +8,8 @@ pub const CALLERS: &str = "callers";
 pub const VERIFIER: &str = "verifier";
 /// The managed cluster's API server, with the credential that can impersonate.
 pub const API_IMPERSONATED: &str = "api-impersonated";
+/// The same over HTTP/1.1, where each request has a connection to itself.
+pub const API_IMPERSONATED_ALONE: &str = "api-impersonated-alone";
 /// The same API server, with no credential of ours.
 pub const API_OWN_TOKEN: &str = "api-own-token";
 

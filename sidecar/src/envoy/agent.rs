@@ -79,10 +79,11 @@ fn clusters(state: &StateDir, api: &ApiAccess, impersonator: Option<Account>, re
         // One 401 closes an HTTP/2 connection and every watch on it, so other people's tokens get none.
         Cluster::at_api_server(upstreams::API_OWN_TOKEN, api).speaking(Protocol::Http1),
     ];
-    clusters.extend(impersonator.map(|account| {
-        let cluster = Cluster::at_api_server(upstreams::API_IMPERSONATED, api);
-        cluster.speaking(Protocol::SameAsHub).with_token(state, &account.secret_name())
-    }));
+    if let Some(account) = impersonator {
+        let impersonating = |name| Cluster::at_api_server(name, api).with_token(state, &account.secret_name());
+        clusters.push(impersonating(upstreams::API_IMPERSONATED).speaking(Protocol::Http2));
+        clusters.push(impersonating(upstreams::API_IMPERSONATED_ALONE).speaking(Protocol::Http1));
+    }
     for upstream in &resolved.upstreams {
         for (name, protocol) in
             [(upstream.cluster.clone(), Protocol::Http1), (grpc_cluster(&upstream.cluster), Protocol::Http2)]

@@ -24,8 +24,6 @@ pub(super) enum Protocol {
     #[default]
     Http1,
     Http2,
-    /// The hub sends upgrades over HTTP/1.1 and all else over HTTP/2, as the API server needs them.
-    SameAsHub,
 }
 
 #[derive(Clone, Default)]
@@ -102,10 +100,9 @@ impl Cluster {
             // Notices a frozen agent within 15 s, whatever the transport.
             "keepalive": if to_fleet { json!({"interval": "5s", "timeout": "9s"}) } else { Value::Null },
         });
-        let (fixed, same) = match self.protocol {
-            Protocol::Http1 => (json!({"http_protocol_options": {}}), Value::Null),
-            Protocol::Http2 => (json!({"http2_protocol_options": http2}), Value::Null),
-            Protocol::SameAsHub => (Value::Null, json!({"http_protocol_options": {}, "http2_protocol_options": http2})),
+        let protocol = match self.protocol {
+            Protocol::Http1 => json!({"http_protocol_options": {}}),
+            Protocol::Http2 => json!({"http2_protocol_options": http2}),
         };
         let by_header =
             json!({"auto_sni": true, "auto_san_validation": true, "override_auto_sni_header": headers::SERVER_NAME});
@@ -119,8 +116,7 @@ impl Cluster {
             // under the 90 s after which an API server closes an idle connection.
             "idle_timeout": if to_fleet { "300s" } else { "80s" },
             "server_name_from_header": to_fleet.then_some(by_header),
-            "fixed_protocol": fixed,
-            "same_protocol": same,
+            "protocol": protocol,
             "filters": self.credential,
         })
     }

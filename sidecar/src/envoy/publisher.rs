@@ -45,10 +45,9 @@ impl Publisher {
         replace(&self.state.bootstrap(), &serde_json::to_vec_pretty(bootstrap)?)
     }
 
-    /// Writes what has changed, and returns whether anything had.
-    pub fn publish(&self, files: Files) -> anyhow::Result<bool> {
+    /// Writes what has changed.
+    pub fn publish(&self, files: Files) -> anyhow::Result<()> {
         let mut progress = self.progress();
-        let mut changed = false;
         progress.retain(|name, _| files.iter().any(|(wanted, _)| wanted == name));
         for (name, resources) in files {
             let path = self.state.xds_file(&name);
@@ -65,10 +64,9 @@ impl Publisher {
             if !matches!(progress.get(&name), Some(Progress::Written(v) | Progress::Taken(v)) if *v == version) {
                 replace(&path, &serde_json::to_vec(&json!({"version_info": version, "resources": resources}))?)?;
                 progress.insert(name, Progress::Written(version));
-                changed = true;
             }
         }
-        Ok(changed)
+        Ok(())
     }
 
     /// The files that Envoy has yet to take.

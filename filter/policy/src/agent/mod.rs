@@ -10,7 +10,7 @@ use crate::{
     identity::{Identity, OUR_EXTRAS},
     impersonation::{self, is_impersonation},
     question::{Halt, Oracle},
-    request::Request,
+    request::{Request, split_query},
     status::{Refusal, quote},
     target::ServiceUrl,
     upstreams,
@@ -61,8 +61,16 @@ fn impersonate(
     let mut edits =
         Edits::removing(&request.headers, |name| is_ours(name) || is_impersonation(name) || name == AUTHORIZATION);
     impersonation::write(identity, &mut edits);
-    edits.add(headers::UPSTREAM, upstreams::API_IMPERSONATED);
+    let alone = request.is_upgrade() || may_be_proxied(request.url()?);
+    edits.add(headers::UPSTREAM, if alone { upstreams::API_IMPERSONATED_ALONE } else { upstreams::API_IMPERSONATED });
     Ok(edits)
+}
+
+/// Whether the answer may come from a pod or a Service. An oversized header in it would close an
+/// HTTP/2 connection to the API server, and every watch on it.
+fn may_be_proxied(url: &str) -> bool {
+    let path = split_query(url).0;
+    path.contains('%') || path.contains("/proxy")
 }
 
 /// The API server judges the token, and any `--as` that comes with it.

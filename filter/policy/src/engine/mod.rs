@@ -70,7 +70,7 @@ impl Rejection {
 
 enum Stream {
     Waiting { request: Request, answers: Vec<(Key, Answer)> },
-    Admitted { scope: Scope, _seats: (Seat, Option<Seat>) },
+    Admitted { scope: Scope, _seat: Seat },
 }
 
 pub struct Engine {
@@ -144,8 +144,9 @@ impl Engine {
             FilterConfig::Agent(config) => (agent::decide(config, &request, &mut oracle), None),
             FilterConfig::Hub(config) => {
                 let decision = hub::decide(config, &request, &mut oracle, &mut record).and_then(|admission| {
-                    let _seats = self.seating.seat(&config.limits, &admission.cluster, record.caller.as_deref())?;
-                    self.streams.insert(stream, Stream::Admitted { scope: admission.scope, _seats });
+                    let caller = record.caller.as_deref();
+                    let _seat = self.seating.seat(&config.limits, admission.cluster, caller, request.is_upgrade())?;
+                    self.streams.insert(stream, Stream::Admitted { scope: admission.scope, _seat });
                     Ok(admission.edits)
                 });
                 (decision, Some(config))

@@ -86,3 +86,21 @@ fn a_stream_holds_its_seat_until_it_is_done() {
         assert_eq!(engine.request(3, alice(), NOW).map(code), Some(200));
     }
 }
+
+#[test]
+fn no_caller_takes_all_of_a_clusters_seats_or_connections() {
+    for (streams, more, admitted) in [(8, None, 6), (10_000, Some(("upgrade", "websocket")), 512)] {
+        let mut path = Path::new();
+        path.hub.limits.streams_per_cluster = streams;
+        path.hub_servers.users.insert("bobs".into(), json!({"username": "bob"}));
+        let mut engine = path.hub_engine();
+        let of =
+            |token| request("/cluster1/api", &[vec![("authorization", token)], more.into_iter().collect()].concat());
+        path.hub_servers.judge(&mut engine, of(ALICE.1), NOW);
+        engine.done(1);
+        let codes: Vec<u16> =
+            (2..600).filter_map(|stream| engine.request(stream, of(ALICE.1), NOW)).map(code).collect();
+        assert_eq!(codes.iter().position(|code| *code == 429), Some(admitted));
+        assert_eq!(code(path.hub_servers.judge(&mut engine, of("Bearer bobs"), NOW)), 200);
+    }
+}

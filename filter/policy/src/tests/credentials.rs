@@ -146,7 +146,8 @@ proptest! {
         path.hub.client_trust = Some("digest".into());
         if let Ok(arrived) = path.call("/cluster1/api", &sent) {
             let upstream = texts(&arrived, "x-spokegate-upstream");
-            prop_assert_eq!(upstream, [if is_alice { "api-impersonated" } else { "api-own-token" }]);
+            let shared = if arrived.has("upgrade") { "api-impersonated-alone" } else { "api-impersonated" };
+            prop_assert_eq!(upstream, [if is_alice { shared } else { "api-own-token" }]);
             if is_alice {
                 prop_assert_eq!(texts(&arrived, "impersonate-user"), ["alice"]);
                 prop_assert_eq!(texts(&arrived, "impersonate-group"), ["dev", "system:authenticated"]);
