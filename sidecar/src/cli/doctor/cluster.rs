@@ -33,6 +33,7 @@ pub(super) fn fault(cluster: &ClusterName, answer: &Answer, spoke: Option<&Spoke
         (503, Some(why)) if why.contains("has not joined") => never_joined(cluster.as_str(), "no agent has joined"),
         (503, Some(why)) if why.contains("is suspended") => suspended(cluster.as_str()),
         (503, Some(why)) if why.contains("offline") => Cause::Offline.fault(why, SEE_AGENT),
+        (503, Some(why)) if why.contains("agent") && why.contains("RBAC") => Cause::AgentRbac.fault(why, MEND_AGENT),
         (400..500, _) => Cause::Refused.fault(message, "do as the message says, or show it to the hub's admin"),
         _ => Cause::Unavailable.fault(message, "the logs of the hub's and the agent's pods say more"),
     }

@@ -24,6 +24,7 @@ use super::{
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The name of its Spoke
     cluster: ClusterName,
     /// Check that you may do this there [default: list]
     #[arg(long)]

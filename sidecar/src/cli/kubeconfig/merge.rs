@@ -112,7 +112,7 @@ fn replace(file: &Path, old_text: &str, config: &Value) -> Result<()> {
         write(&backup, old_text)?;
         eprintln!("Comments cannot be kept, as with kubectl. The old file is now {}.", backup.display());
     }
-    write(&real, &serde_saphyr::to_string(config)?)?;
+    write(&real, &super::yaml(config)?)?;
     Ok(())
 }
 

@@ -72,7 +72,12 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         None if args.argocd => argocd::secrets(&targets, &gateway, &hub.config.auth_info)?,
         None => serde_json::to_value(build(&targets, &gateway, hub))?,
     };
-    Ok(terminal::print(&if json { format!("{document:#}\n") } else { serde_saphyr::to_string(&document)? })?)
+    Ok(terminal::print(&if json { format!("{document:#}\n") } else { yaml(&document)? })?)
+}
+
+/// With each value on the line of its key, as kubectl writes it and scripts expect it.
+fn yaml(document: &serde_json::Value) -> Result<String> {
+    Ok(serde_saphyr::to_string_with_options(document, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
 }
 
 /// The clusters and their labels. A user who may not list Spokes is taken at their word.
