@@ -1,0 +1,53 @@
+//! The trust rules of docs/security.md, seen by a recorder that stands before the managed API server.
+//! Rules 6, 8, 9 and 10 have their tests beside those of their features.
+
+mod answers;
+mod identity;
+mod listeners;
+mod tokens;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use spokegate_tests::*;
+
+/// Below this path, the recorder answers by itself.
+const ECHO: &str = "/apis/echo.example";
+
+static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
+    Box::pin(async {
+        let builder = Fleet::builder().clusters(2).record_api("cluster1").record_api("cluster2");
+        let builder = builder.spoke_spec("cluster2", serde_json::json!({"passThrough": "all"}));
+        let builder = builder.user("hub", "cluster:hub:twin", &[]).user("hub", "node", &["system:nodes"]);
+        let fleet = builder.user("cluster2", "local", &[]).start().await?;
+        let clusters = fleet.clusters();
+        clusters.iter().flat_map(|cluster| &cluster.recorder).for_each(|recorder| recorder.echo(ECHO));
+        Ok(Scene { alice: fleet.client().token(fleet.alice()), clusters, fleet })
+    })
+});
+
+struct Scene {
+    fleet: Fleet,
+    /// The second passes every kind of token through.
+    clusters: Vec<Arc<Cluster>>,
+    alice: Client,
+}
+
+impl Scene {
+    fn recorder(&self, index: usize) -> &Recorder {
+        self.clusters[index].recorder.as_ref().expect("both clusters are recorded")
+    }
+
+    /// The request to cluster1 whose target has `mark` in it.
+    fn seen(&self, mark: &str) -> Result<Seen> {
+        self.recorder(0).last(mark).with_context(|| format!("no request with {mark} arrived"))
+    }
+
+    fn nobody_saw(&self, text: &str) -> bool {
+        !self.recorder(0).saw(text) && !self.recorder(1).saw(text)
+    }
+}
+
+fn echo(mark: &str) -> String {
+    format!("/cluster1{ECHO}/{mark}")
+}
