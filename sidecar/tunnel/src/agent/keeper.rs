@@ -31,7 +31,7 @@ pub(super) async fn keep(shared: Arc<Shared>, slot: usize) {
     let mut current: Option<Current> = None;
     loop {
         let (tls, addresses) = (tls_input.borrow_and_update().clone(), address_input.borrow_and_update().clone());
-        shared.update(|health| health.wanted = !addresses.is_empty());
+        shared.update(|health| health.wanted = tls.is_none() || !addresses.is_empty());
         let step = async {
             let Some(tls) = tls.filter(|_| !addresses.is_empty()) else {
                 current.take().inspect(|old| old.tunnel.retire());

@@ -3,7 +3,7 @@
 use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -32,12 +32,17 @@ const DIAL: Duration = Duration::from_secs(3);
 /// Endpoints within a cluster answer in far less, if they answer at all.
 const STAGGER: Duration = Duration::from_millis(250);
 
+/// How long a retired tunnel still takes streams, which the hub may have sent before it heard. It must
+/// end: the tunnel may have been retired because its hub is no longer trusted.
+const LAST_CALL: Duration = Duration::from_secs(3);
+
 type Connection = h2::server::Connection<tokio_rustls::client::TlsStream<Wire<Box<dyn Io>>>, Bytes>;
 
 #[derive(Clone, Default)]
 pub(super) struct Tunnel {
     stale: CancellationToken,
     retired: CancellationToken,
+    retired_at: Arc<OnceLock<Instant>>,
 }
 
 enum Failure {
@@ -77,6 +82,7 @@ impl Tunnel {
 
     /// The hub closes the tunnel when its streams are done.
     pub fn retire(&self) {
+        self.retired_at.get_or_init(Instant::now);
         self.retired.cancel();
     }
 
@@ -90,11 +96,13 @@ impl Tunnel {
     ) {
         let _open = Counted::new(&shared.tunnels);
         let (pings, owner) = (connection.ping_pong(), &shared);
+        let is_closed = || self.retired_at.get().is_some_and(|at| at.elapsed() > LAST_CALL);
         // It owns the connection, whose end then ends the session too.
         let carry = async {
             let accept = async move {
                 loop {
                     match connection.accept().await {
+                        Some(Ok((_, mut respond))) if is_closed() => respond.send_reset(h2::Reason::REFUSED_STREAM),
                         Some(Ok((request, respond))) => owner.tasks.spawn(serve(owner.clone(), request, respond)),
                         Some(Err(error)) => return error.to_string(),
                         None => return "the hub closed it".into(),

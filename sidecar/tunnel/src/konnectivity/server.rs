@@ -1,6 +1,17 @@
 //! The hub's port for konnectivity clients: raw TCP to whatever an agent identifier stands for.
 
-use std::{convert::Infallible, future::ready, io, net::SocketAddr, pin::pin, sync::Arc};
+use std::{
+    convert::Infallible,
+    future::ready,
+    io,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
@@ -41,6 +52,8 @@ use crate::{
 
 /// Each stream carries one connection, so its id need not tell it from another.
 const CONNECT_ID: i64 = 1;
+/// How long after a change of certificates a connection still takes dials, which may be under way.
+const LAST_CALL: Duration = Duration::from_secs(3);
 
 /// Which cluster's identifiers claim an address, and what it stands for there.
 pub type Lookup = Arc<dyn Fn(&Address) -> Option<(ClusterName, Target)> + Send + Sync>;
@@ -85,16 +98,20 @@ impl Server {
             Err(error) => return tracing::debug!(%from, %error, "a connection to the konnectivity port failed"),
         };
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
-            let service = service_fn(|request| self.clone().grpc(request));
+            let outdated = AtomicBool::new(false);
+            let service = service_fn(|request| self.clone().grpc(request, outdated.load(Ordering::Relaxed)));
             let mut connection =
                 pin!(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
-            loop {
-                tokio::select! {
-                    _ = &mut connection => return,
-                    // A client whose CA was removed must not dial on for ever.
-                    () = changed(&mut tls) => connection.as_mut().graceful_shutdown(),
-                }
+            tokio::select! {
+                _ = &mut connection => return,
+                () = changed(&mut tls) => connection.as_mut().graceful_shutdown(),
             }
+            // A client whose CA was removed must not dial on, whether or not it heeds the GOAWAY.
+            if timeout(LAST_CALL, &mut connection).await.is_err() {
+                outdated.store(true, Ordering::Relaxed);
+                let _ = connection.await;
+            }
+            return;
         }
         let service = service_fn(|request| self.clone().connect(request));
         let mut builder = http1::Builder::new();
@@ -135,7 +152,10 @@ impl Server {
         Ok(response)
     }
 
-    async fn grpc(self, request: Request<Incoming>) -> Result<Response<tonic::body::Body>, Infallible> {
+    async fn grpc(self, request: Request<Incoming>, outdated: bool) -> Result<Response<tonic::body::Body>, Infallible> {
+        if outdated {
+            return Ok(Status::unavailable("the certificates have changed; connect again").into_http());
+        }
         if request.uri().path() != METHOD {
             return Ok(Status::unimplemented(format!("the only method here is {METHOD}")).into_http());
         }

@@ -125,3 +125,32 @@ async fn silent_connections_are_closed_and_do_not_lock_agents_out() {
         ends(connection).await;
     }
 }
+
+#[tokio::test]
+async fn a_hub_that_keeps_a_replaced_tunnel_open_gets_no_more_streams_on_it() {
+    let rig = Rig::new();
+    let (listener, address) = listen().await;
+    let agent = Spoke::start(rig.pki.agent("edge", 1, Grant::Full), b'e', &[address], Proxy::none()).await;
+    let tcp = listener.accept().await.unwrap().0;
+    let tls = tokio_rustls::TlsAcceptor::from(rig.pki.server(true)).accept(tcp).await.unwrap();
+    let (mut stubborn, connection) = h2::client::handshake(tls).await.unwrap();
+    tokio::spawn(connection);
+    let _session = stubborn.send_request(http::Request::post("https://hub/session").body(()).unwrap(), false).unwrap();
+    let mut dial = async || {
+        let request = http::Request::connect("api:443").header("spokegate-target", "raw").body(()).unwrap();
+        stubborn.send_request(request, true).unwrap().0.await
+    };
+    assert_eq!(dial().await.unwrap().status(), 200);
+
+    let hub = rig.hub().await;
+    agent.addresses.send_replace(vec![hub.address.into()].into());
+    let refusal = in_time(async {
+        loop {
+            match dial().await {
+                Ok(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+                Err(error) => break error,
+            }
+        }
+    });
+    assert_eq!(refusal.await.reason(), Some(h2::Reason::REFUSED_STREAM));
+}
