@@ -1,6 +1,6 @@
 //! The hub sidecar: starts each part, and keeps Envoy's configuration in step with them.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Instant};
 
 use futures::FutureExt;
 use prometheus_client::registry::Registry;
@@ -74,7 +74,12 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     }
 
     let tunnel = fleet.tunnel.clone();
-    let leave = async move { tunnel.leave() }.boxed();
+    let (left, mut left_at) = oneshot::channel();
+    let leave = async move {
+        tunnel.leave();
+        let _ = left.send(Instant::now());
+    }
+    .boxed();
     let draining = pod::drain::serve(&state, admin.clone(), settings.envoy.drain_grace, leave)?;
     let parts = vec![fleet.readiness.clone(), callers.readiness.clone(), draining];
     let health = Health { parts, publisher: publisher.clone(), admin, registry };
@@ -119,7 +124,9 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         }
     };
     pod::until_stopped(follow).await?;
-    fleet.drain(pod::TUNNEL_GRACE).await;
+    // Streams forwarded for other replicas are due the same grace as this Envoy's own.
+    let unspent = left_at.try_recv().map(|at| settings.envoy.drain_grace.saturating_sub(at.elapsed()));
+    fleet.drain(unspent.unwrap_or_default().max(pod::TUNNEL_GRACE)).await;
     Ok(())
 }
 
