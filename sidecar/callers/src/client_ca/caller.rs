@@ -10,7 +10,6 @@ use std::{
 };
 
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 use spokegate_pki::bundle::{Bundle, Certificate};
 use spokegate_policy::names::Role;
 use time::OffsetDateTime;
@@ -63,11 +62,6 @@ pub enum Refusal {
 }
 
 impl Judge {
-    pub fn digest(&self) -> String {
-        let state = format!("{}{:?}{:?}", self.anchors.to_pem(), self.revoked, self.reserved);
-        hex::encode(Sha256::digest(state))
-    }
-
     /// `presented` is the leaf, and then whatever else the client sent, in any order.
     pub fn identify(&self, presented: &[Certificate], now: SystemTime) -> Result<Caller, Refusal> {
         let (leaf, others) = presented.split_first().ok_or(Refusal::Untrusted)?;

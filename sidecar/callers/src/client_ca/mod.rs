@@ -16,12 +16,13 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
+use sha2::{Digest, Sha256};
 use spokegate_pki::bundle::{Certificate, read_chain};
 use spokegate_settings::CaSource;
 use tokio::sync::watch;
 
 use crate::{
-    cluster::{Holder, Home, Keeper, Report, Reporter, Seen, Watched, any_change, publish, sleep_until, watch_named},
+    cluster::{Holder, Home, Keeper, Report, Reporter, Seen, Watched, any_change, sleep_until, watch_named},
     sources::{self, Contents, Sources},
 };
 
@@ -33,8 +34,17 @@ const MERGED_SECRET: &str = "spokegate-merged-client-ca";
 pub struct ClientTrust {
     /// Empty if there is no client CA.
     pub bundle_pem: String,
-    /// It changes whenever some certificate might be judged differently.
+    /// It changes whenever some certificate might be judged differently, and never comes back.
     pub digest: String,
+}
+
+impl ClientTrust {
+    /// Envoy lags behind the judge, so the filter may have cached a later judge's answer under this
+    /// digest. If undoing that later change brought the digest back, that answer would count again.
+    fn new(judge: &Judge, since: SystemTime) -> Self {
+        let digest = hex::encode(Sha256::digest(format!("{judge:?} {since:?}")));
+        Self { bundle_pem: judge.anchors.to_pem(), digest }
+    }
 }
 
 /// CAs as PEM, or `None` while they are not known.
@@ -116,12 +126,11 @@ impl Merger {
             revoked: self.memory.revoked.values().flatten().cloned().collect(),
             reserved,
         });
-        // The judge comes first: the filter asks it anew as soon as the digest changes.
-        publish(&self.judge, Some(judge.clone()));
-        publish(
-            &self.trust,
-            Some(Arc::new(ClientTrust { bundle_pem: judge.anchors.to_pem(), digest: judge.digest() })),
-        );
+        if self.judge.borrow().as_ref() != Some(&judge) {
+            // The judge comes first: the filter asks it anew as soon as the digest changes.
+            self.judge.send_replace(Some(judge.clone()));
+            self.trust.send_replace(Some(Arc::new(ClientTrust::new(&judge, now))));
+        }
         self.metrics.show(&self.memory, &judge);
 
         self.is_unsaved = !self.merged.keep(self.memory.to_data()).await;

@@ -137,7 +137,6 @@ fn revoking_a_certificate_shuts_out_its_key_and_nobody_else() {
     assert_eq!(verdict(&judge, &[&ann, &middle]), Err(Refusal::Revoked));
     assert_eq!(verdict(&judge, &[&ann_again, &middle]), Err(Refusal::Revoked));
     assert_eq!(verdict(&judge, &[&bob, &middle]), Ok("bob".into()));
-    assert_ne!(judge.digest(), trusting(&[&root]).digest());
     assert_eq!(verdict(&revoking(&root, middle.pem()), &[&bob, &middle]), Err(Refusal::Revoked));
 }
 
@@ -164,6 +163,12 @@ fn a_crl_revokes_the_serials_of_its_own_issuer() {
     assert_eq!(verdict(&judge, &[&numbered(&root, 200)]), Err(Refusal::Revoked));
     assert_eq!(verdict(&judge, &[&numbered(&root, 201)]), Ok("ann".into()));
     assert_eq!(verdict(&judge, &[&numbered(&other, 200)]), Ok("ann".into()));
+}
+
+#[test]
+fn undoing_a_change_does_not_bring_back_the_digest() {
+    let judge = trusting(&[&Party::root("root")]);
+    assert_ne!(ClientTrust::new(&judge, year(2030)).digest, ClientTrust::new(&judge, year(2031)).digest);
 }
 
 #[test]
