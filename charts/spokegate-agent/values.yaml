@@ -53,9 +53,9 @@ identity:
   # Hub groups whose members are refused.
   deniedGroups: []
   impersonateOnly:
-    # Narrows the agent's RBAC to these mapped users. Any other is refused.
+    # Narrows the agent's RBAC to these mapped users. Any other is refused. Set `groups` too, or a stolen hub can still name any group.
     users: []
-    # Narrows it to these mapped groups. Any other is left behind.
+    # Narrows it to these mapped groups. Any other is left behind. Set `users` too; `[system:authenticated]` allows no other group.
     groups: []
 
 # How long the answer to a review is kept.
