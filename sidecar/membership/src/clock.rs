@@ -29,6 +29,29 @@ pub async fn reach(moment: Option<SystemTime>) {
     }
 }
 
+/// Lets something happen `burst` times at once, and then once in each `interval`.
+pub struct Allowance {
+    interval: Duration,
+    burst: u32,
+    /// When the whole burst is to be had again.
+    whole_at: SystemTime,
+}
+
+impl Allowance {
+    pub fn new(burst: u32, interval: Duration) -> Self {
+        Self { interval, burst, whole_at: SystemTime::UNIX_EPOCH + interval * burst }
+    }
+
+    /// Spends a turn, and says from when it may be taken. Asking again before then gives the same turn.
+    pub fn turn(&mut self, now: SystemTime) -> SystemTime {
+        let last = self.whole_at - self.interval * self.burst;
+        if last <= now {
+            self.whole_at = self.whole_at.max(now) + self.interval;
+        }
+        self.whole_at - self.interval * self.burst
+    }
+}
+
 /// Pauses that double from `first` to `longest`, with jitter.
 pub struct Pauses {
     builder: ExponentialBuilder,
@@ -39,6 +62,12 @@ impl Pauses {
     pub fn new(first: Duration, longest: Duration) -> Self {
         let builder =
             ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times().with_jitter();
+        Self { builder, pauses: builder.build() }
+    }
+
+    /// Growing by `factor`, in place of two.
+    pub fn by(self, factor: f32) -> Self {
+        let builder = self.builder.with_factor(factor);
         Self { builder, pauses: builder.build() }
     }
 
@@ -58,5 +87,20 @@ impl Pauses {
 
     pub async fn wait(&mut self) {
         reach(Some(self.next_end())).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_gets_its_burst_and_then_one_turn_an_interval() {
+        let (start, mut allowance) = (SystemTime::now(), Allowance::new(5, Duration::from_secs(10)));
+        let asked = (0..6000).map(|tick| start + Duration::from_millis(10) * tick);
+        let turns: std::collections::BTreeSet<_> = asked.map(|now| allowance.turn(now).max(now)).collect();
+        assert_eq!(turns.len(), 5 + 6);
+        let later = start + Duration::from_secs(600);
+        assert!((0..5).all(|_| allowance.turn(later) <= later));
     }
 }

@@ -1,6 +1,7 @@
 //! The agent's end of control.
 
 use std::{
+    collections::VecDeque,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -13,10 +14,11 @@ use spokegate_policy::names::Role;
 use spokegate_services::Resolved;
 use tokio::{
     net::{UnixListener, UnixStream},
-    sync::{Semaphore, watch},
+    sync::watch,
     time::timeout,
 };
-use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
+use tokio_util::task::AbortOnDropHandle;
 use warp::Filter;
 
 use super::{
@@ -33,7 +35,7 @@ use crate::{
 
 /// With the direct transport anyone can connect, so a stranger gets little time and few places.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-const MAX_CONNECTIONS: usize = 256;
+const MAX_HANDSHAKES: usize = 256;
 const SESSION_TIME: Duration = Duration::from_secs(60);
 /// How long an answer waits for the watch to bring back what was stored.
 const ECHO_TIME: Duration = Duration::from_secs(5);
@@ -49,6 +51,13 @@ pub struct Control<S> {
     pub configured: Arc<Configured>,
     pub view: watch::Receiver<View>,
     pub resolved: watch::Receiver<Arc<Resolved>>,
+}
+
+/// A connection from the hub, and what the agent showed on it.
+struct Verified {
+    stream: TlsStream<UnixStream>,
+    joining: bool,
+    papers: Papers,
 }
 
 impl Papers {
@@ -67,32 +76,39 @@ impl Papers {
 
 impl<S: Store> Control<S> {
     pub async fn serve(self: Arc<Self>, listener: UnixListener) {
-        let (places, mut pauses) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Pauses::for_api());
+        let (mut handshakes, mut pauses) = (VecDeque::<AbortOnDropHandle<()>>::new(), Pauses::for_api());
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 pauses.wait().await;
                 continue;
             };
-            let Ok(place) = places.clone().try_acquire_owned() else { continue };
+            handshakes.retain(|handshake| !handshake.is_finished());
+            // The oldest goes, or connections that stall could keep the hub out.
+            if handshakes.len() >= MAX_HANDSHAKES {
+                handshakes.pop_front();
+            }
             let control = self.clone();
-            tokio::spawn(async move {
-                if let Ok(Err(error)) = timeout(SESSION_TIME, control.session(stream)).await {
-                    tracing::debug!("a control connection failed: {error:#}");
+            handshakes.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
+                match timeout(HANDSHAKE_TIME, control.handshake(stream)).await {
+                    Ok(Ok(verified)) => drop(tokio::spawn(timeout(SESSION_TIME, control.session(verified)))),
+                    Ok(Err(error)) => tracing::debug!("a control handshake failed: {error:#}"),
+                    Err(_) => {}
                 }
-                drop(place);
-            });
+            })));
         }
     }
 
-    async fn session(self: Arc<Self>, stream: UnixStream) -> anyhow::Result<()> {
-        let start = timeout(HANDSHAKE_TIME, LazyConfigAcceptor::new(Default::default(), stream)).await??;
+    async fn handshake(&self, stream: UnixStream) -> anyhow::Result<Verified> {
+        let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
         let joining = start.client_hello().alpn().is_some_and(|mut names| names.any(|name| name == JOIN_ALPN));
         let (_, standing) = self.view()?;
         let papers = papers(&standing, joining).context("the agent has no such certificate")?.clone();
         let mut config = papers.shown()?.server(papers.hub())?;
         config.alpn_protocols = vec![if joining { JOIN_ALPN } else { MEMBER_ALPN }.into()];
-        let stream = timeout(HANDSHAKE_TIME, start.into_stream(Arc::new(config))).await??;
+        Ok(Verified { stream: start.into_stream(Arc::new(config)).await?, joining, papers })
+    }
 
+    async fn session(self: Arc<Self>, Verified { stream, joining, papers }: Verified) -> hyper::Result<()> {
         let control = self.clone();
         let report = warp::get().map(move || answer(control.report()));
         let body = warp::body::content_length_limit(MAX_ORDERS_BYTES as u64).and(warp::body::bytes());
@@ -102,7 +118,7 @@ impl<S: Store> Control<S> {
         });
         let routes = warp::path(&PATH[1..]).and(warp::path::end()).and(report.or(orders));
         let service = TowerToHyperService::new(warp::service(routes));
-        Ok(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+        hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await
     }
 
     fn view(&self) -> anyhow::Result<(Arc<Stored>, Arc<Standing>)> {

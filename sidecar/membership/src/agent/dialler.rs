@@ -40,12 +40,12 @@ impl Dialler {
     }
 
     pub fn follow(&mut self, papers: Option<&Papers>, addresses: Vec<Address>) -> Result<(), rustls::Error> {
+        publish(&self.addresses, Arc::new(addresses));
         if self.papers.as_ref() != papers {
             let config = papers.map(|papers| papers.shown()?.client(papers.hub())).transpose()?;
             self.tls.send_replace(config.map(Arc::new));
             self.papers = papers.cloned();
         }
-        publish(&self.addresses, Arc::new(addresses));
         Ok(())
     }
 }

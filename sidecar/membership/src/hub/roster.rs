@@ -84,8 +84,10 @@ impl Member {
         let (enrolment_record, invitation_record) =
             (record(enrolment_name(&name)), record(join_bundle::secret_name(&name)));
         let key = spoke.spec.agent_public_key.as_deref().filter(|pem| !pem.trim().is_empty());
-        let key =
-            key.map(PublicKey::from_pem).transpose().map_err(|why| format!("cannot use spec.agentPublicKey: {why}"));
+        let key = key
+            .map(PublicKey::from_pem)
+            .transpose()
+            .map_err(|why| format!("cannot use spec.agentPublicKey: {why}; a key that joined before stays in force"));
         let transport = transport(&spoke.spec, secrets);
         let damage = enrolment_record.as_ref().and_then(|record| match &record.content {
             Content::Enrolment(Err(why)) => {

@@ -24,7 +24,7 @@ use super::{
     stewards::Charge,
 };
 use crate::{
-    clock::{Pauses, reach},
+    clock::{Allowance, Pauses, reach},
     format,
     hub::{
         leaves::Office,
@@ -49,16 +49,23 @@ const RETURN_TIME: Duration = Duration::from_secs(30);
 const GAP_TIME: Duration = Duration::from_secs(2);
 /// One failure may be an agent's replica that stops while another serves.
 const FAILURES_BORNE: u32 = 2;
+/// A join or a rolling restart changes an agent's tunnels about this often. One that redials in a loop
+/// gets a session, and so a write, in each interval only.
+const ARRIVAL_BURST: u32 = 16;
+const ARRIVAL_INTERVAL: Duration = Duration::from_secs(5);
 /// How long the watch may take to show our own write.
 const ECHO_TIME: Duration = Duration::from_secs(2);
 
-/// A change of any of these calls for a session: the orders' digest, the signer, the route and the tunnels.
-type Occasion = (String, String, Route, Option<Presence>);
+/// A change of any of these calls for a session: the orders' digest, the signer and the route.
+type Occasion = (String, String, Route);
 
 struct Steward {
     desk: Arc<Desk>,
     sources: Sources,
     occasion: Option<Occasion>,
+    presence: Option<Presence>,
+    /// A change of tunnels calls for a session too, but the agent decides how often that happens.
+    arrivals: Allowance,
     next_call: Option<SystemTime>,
     calm: Pauses,
     retries: Pauses,
@@ -83,8 +90,10 @@ pub async fn run(
         desk,
         sources,
         occasion: None,
+        presence: None,
+        arrivals: Allowance::new(ARRIVAL_BURST, ARRIVAL_INTERVAL),
         next_call: None,
-        calm: Pauses::new(2 * SECOND, LONGEST_CALM),
+        calm: Pauses::new(2 * SECOND, LONGEST_CALM).by(8.0),
         retries: Pauses::new(SECOND / 4, PROBE_INTERVAL / 2),
         sighting: None,
         failures: 0,
@@ -146,9 +155,15 @@ impl Steward {
             oversize =
                 Some(format!("nothing is exposed, as the list for this cluster exceeds {MAX_ORDERS_BYTES} bytes"));
         }
-        let occasion = Some((orders_now.digest.clone(), office.ca.signer_id(), member.tunnel_route(), presence));
-        if self.occasion != occasion {
-            (self.occasion, self.next_call) = (occasion, Some(SystemTime::UNIX_EPOCH));
+        let occasion = Some((orders_now.digest.clone(), office.ca.signer_id(), member.tunnel_route()));
+        let due = if self.occasion != occasion {
+            Some(SystemTime::UNIX_EPOCH)
+        } else {
+            (self.presence != presence).then(|| self.arrivals.turn(SystemTime::now()))
+        };
+        (self.occasion, self.presence) = (occasion, presence);
+        if let Some(due) = due {
+            self.next_call = Some(self.next_call.map_or(due, |planned| planned.min(due)));
             self.calm.reset();
         }
         if self.next_call.is_some_and(|at| at <= SystemTime::now()) {

@@ -1,0 +1,76 @@
+//! Light agents: the real enrolment, control and tunnel code, many to a process.
+//!
+//! A store in memory stands in for each cluster's API server, and one small server for their Envoys.
+
+use std::{collections::HashMap, convert::Infallible, path::Path, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use hyper::{server::conn::http2, service::service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use prometheus_client::registry::Registry;
+use spokegate_membership::{Agent, AgentInputs, Store, Stored, join_bundle::JoinBundle, start_agent};
+use spokegate_pki::issue::Key;
+use spokegate_settings::{AgentSettings, Proxy};
+use spokegate_tests::{Credential, full};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+};
+use tokio_rustls::LazyConfigAcceptor;
+
+struct Memory(watch::Sender<Option<Arc<Stored>>>);
+
+impl Store for Memory {
+    fn contents(&self) -> watch::Receiver<Option<Arc<Stored>>> {
+        self.0.subscribe()
+    }
+
+    async fn save(&self, over: &Stored, key: &Key, identity: Option<String>) -> Result<()> {
+        ensure!(self.0.borrow().as_deref() == Some(over), "the store has changed");
+        self.0.send_replace(Some(Arc::new(Stored { key: Some(key.pem()), identity, bundle: over.bundle.clone() })));
+        Ok(())
+    }
+}
+
+/// Runs an agent for each line of `bundles`, for ever. Their sockets lie beside that file.
+pub async fn run(bundles: &Path) -> Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let mut agents = HashMap::new();
+    for text in std::fs::read_to_string(bundles)?.lines() {
+        let cluster = JoinBundle::decode(text)?.grants().context("no join certificate")?.0.clone();
+        let proxy = Proxy { no_proxy: Some("*".into()), ..Proxy::default() };
+        let inputs = AgentInputs {
+            store: Memory(watch::Sender::new(Some(Arc::new(Stored {
+                bundle: Some(text.into()),
+                ..Stored::default()
+            })))),
+            settings: Arc::new(AgentSettings { cluster_name: cluster.to_string(), proxy, ..AgentSettings::default() }),
+            control: bundles.with_file_name(format!("{cluster}.sock")),
+            data: listener.local_addr()?,
+            directive: watch::Sender::new(None),
+            resolved: watch::channel(Arc::default()).1,
+            raw: Arc::new(|_| Box::pin(async { Err("a light agent has no cluster".into()) })),
+        };
+        agents.insert(cluster.service_proxy_host(), start_agent(inputs, &mut Registry::default())?);
+    }
+    let agents = Arc::new(agents);
+    loop {
+        tokio::spawn(answer(listener.accept().await?.0, agents.clone()));
+    }
+}
+
+/// Answers with the name that it was asked under, so that a request for one cluster cannot pass for another's.
+async fn answer(stream: TcpStream, agents: Arc<HashMap<String, Agent>>) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
+    let host = start.client_hello().server_name().and_then(|name| name.split_once('.')).context("no SNI")?.1.to_owned();
+    let held = agents.get(&host).and_then(|agent| agent.credentials.borrow().clone()).context("no such agent")?;
+    let (chain, key) = Credential { chain_pem: held.chain_pem.clone(), key_pem: held.key_pem.clone() }.der()?;
+    let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let mut config =
+        builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
+    config.alpn_protocols = vec![b"h2".into()];
+    let stream = TokioIo::new(start.into_stream(Arc::new(config)).await?);
+    let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(http::Response::new(full(host.clone())))));
+    Ok(http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await?)
+}

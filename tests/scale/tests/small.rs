@@ -1,0 +1,17 @@
+//! The scale run at a size that suits every test run. It checks counts, and no times.
+
+use anyhow::Result;
+use serde_json::Value;
+use spokegate_tests::{Sandbox, command};
+
+#[test]
+fn forty_clusters_join_answer_and_cost_no_write_at_idle_or_after_a_restart() -> Result<()> {
+    let sandbox = Sandbox::new(None)?;
+    let json = sandbox.path("scale.json");
+    let mut run = command(env!("CARGO_BIN_EXE_spokegate-scale"));
+    assert!(run.args(["--spokes=40", "--idle=10s", "--json"]).arg(&json).status()?.success());
+    let figures: Value = serde_json::from_slice(&std::fs::read(json)?)?;
+    assert_eq!(figures[0]["idle writes, but for the Lease"], 0.0);
+    assert_eq!(figures[0]["writes after kill"], 0.0);
+    Ok(())
+}
