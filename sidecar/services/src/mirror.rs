@@ -1,12 +1,13 @@
 //! Keeps a copy of the objects that a watch selects.
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
 use kube::{
     Api, Resource, ResourceExt,
     runtime::{
         WatchStreamExt,
+        utils::{Backoff, ResetTimerBackoff},
         watcher::{self, Event},
     },
 };
@@ -22,7 +23,7 @@ where
 {
     let mut objects = BTreeMap::new();
     let mut listed = false;
-    watcher::watcher(api, selection).default_backoff().filter_map(move |event| {
+    watcher::watcher(api, selection).backoff(pauses()).filter_map(move |event| {
         let complete = match event {
             Ok(event) => apply(&mut objects, event),
             // A kind whose CRD is not installed has no objects.
@@ -38,6 +39,14 @@ where
         listed |= complete;
         std::future::ready(complete.then(|| Ok(objects.values().cloned().collect())))
     })
+}
+
+/// The client's own grow to a minute, for which a removed entry would stay open after an outage.
+fn pauses() -> impl Backoff {
+    let pauses = backon::ExponentialBuilder::new().with_max_delay(Duration::from_secs(4));
+    // Each new try yields an event of its own, which must not count as a recovery.
+    let quiet_spell = Duration::from_secs(60);
+    ResetTimerBackoff::new(watcher::ExponentialBackoff::from(pauses.with_jitter().without_max_times()), quiet_spell)
 }
 
 /// Whether `objects` is complete afterwards, rather than in the middle of a listing.
