@@ -78,7 +78,13 @@ fn oidc(config: &HubConfig, token: &Token, oracle: &mut impl Oracle) -> Result<O
     };
     let url = &trusted.rules.issuer.url;
     if !trusted.key_ids.contains(&jwt.key_id) {
-        oracle.ask(&Question::Refresh { issuer, key_id: &jwt.key_id })?;
+        oracle.ask(&Question::Refresh { issuer, key_id: &jwt.key_id }).map_err(|halt| match halt {
+            Halt::Refuse(Refusal { code: 503, .. }) => {
+                let next = "Try again; the Events of the hub namespace say why";
+                Refusal::new(503, format!("the gateway cannot fetch the keys of the OIDC issuer {url}. {next}")).into()
+            }
+            other => other,
+        })?;
     }
     match oracle.identify(&Question::Oidc { issuer, rules: &trusted.rules, token, jwt: &jwt })? {
         Ok(caller) => Ok(Some(caller)),
