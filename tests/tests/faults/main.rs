@@ -1,0 +1,12 @@
+//! The gateway under faults, on the real fleet.
+//!
+//! The short form checks what must hold on any machine, however busy, and prints the times.
+//! `make test-faults` runs the long form: full sizes, release builds, and the limits on time too.
+
+mod crashes;
+mod form;
+mod load;
+mod network;
+mod pressure;
+mod replicas;
+mod rig;

@@ -1,0 +1,46 @@
+//! A cluster at the far end of a long and unreliable way.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use spokegate_tests::*;
+
+use crate::{
+    form::{at_most, sized},
+    rig::{service, single},
+};
+
+#[tokio::test]
+async fn a_distant_cluster_downloads_at_speed_and_gets_over_a_black_hole() -> Result<()> {
+    let (rig, _turn) = single().await?;
+    let (fleet, alice) = (&rig.fleet, rig.alice().http2());
+    let way = ForwardProxy::start(fleet.tunnels_address, Duration::from_millis(100))?;
+    let far = fleet.add_cluster_on("far", &fleet.cluster("cluster1").api).await?;
+    far.agent.configure(json!({"proxy": {"httpsProxy": way.url()}})).await?;
+    fleet.join("far").await?;
+    rig.wait_until_served("far").await?;
+
+    let (mebibytes, start) = (sized(32, 256), Instant::now());
+    let mut download = rig.alice().get(service("far", &format!("/download/{mebibytes}"))).stream().await?;
+    let mut length = 0;
+    while let Some(chunk) = download.next_chunk().await? {
+        length += chunk.len();
+    }
+    assert_eq!(length, mebibytes << 20);
+    let at_20_megabytes = Duration::from_secs_f64(length as f64 / 20e6);
+    at_most(&format!("{mebibytes} MiB at a round trip of 100 ms"), start.elapsed(), at_20_megabytes);
+
+    let (before, start) = (way.connections(), Instant::now());
+    way.forget();
+    eventually("the agent dials again", || async {
+        ensure!(way.connections() > before);
+        Ok(())
+    })
+    .await?;
+    at_most("time to notice a black hole", start.elapsed(), Duration::from_secs(15));
+    eventually("requests succeed", || async { alice.get("/far/version").send().await?.ok() }).await?;
+    at_most("time to serve again", start.elapsed(), Duration::from_secs(15));
+    far.agent.remove_pod(&far.agent.pod(0)).await?;
+    fleet.hub_api.delete(format!("{SPOKES}/far")).await
+}

@@ -1,0 +1,92 @@
+//! With several replicas, one that goes costs nothing if it is told to, and little if it is killed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rand::seq::{IndexedRandom, SliceRandom};
+use spokegate_tests::*;
+
+use crate::{
+    form::{at_most, random, sized},
+    load::{Load, assert_none, outage},
+    rig::{Rig, metric, replicated},
+};
+
+/// As a Deployment does: a new pod is ready before an old one is stopped.
+async fn roll(rig: &Rig, release: &Release) -> Result<()> {
+    let mut random = random();
+    let load = Load::start(&rig.alice()).await?;
+    for _ in 0..sized(1, 4) {
+        let mut old = release.pods();
+        old.shuffle(&mut random);
+        for pod in old {
+            release.add_pod().await?;
+            load.steady().await?;
+            release.remove_pod(&pod).await?;
+        }
+    }
+    assert_none(&load.finish(rig).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rolling_restart_of_three_hub_replicas_fails_no_request() -> Result<()> {
+    let (rig, _turn) = replicated().await?;
+    roll(rig, &rig.fleet.hub).await
+}
+
+#[tokio::test]
+async fn a_rolling_restart_of_two_agents_fails_no_request() -> Result<()> {
+    let (rig, _turn) = replicated().await?;
+    roll(rig, &rig.agents()).await
+}
+
+#[tokio::test]
+async fn requests_go_on_after_a_hub_replica_or_an_agent_is_killed() -> Result<()> {
+    let (rig, _turn) = replicated().await?;
+    let mut random = random();
+    for _ in 0..sized(1, 5) {
+        for release in [&rig.fleet.hub, &rig.agents()] {
+            let load = Load::start(&rig.alice()).await?;
+            // One that carries no traffic would not be missed.
+            let mut busy = Vec::new();
+            for pod in release.pods() {
+                let metrics = pod.metrics().await?;
+                if metric(&metrics, "spokegate_tunnels")? > 0 && metric(&metrics, "spokegate_tunnel_streams")? > 0 {
+                    busy.push(pod);
+                }
+            }
+            let victim = busy.choose(&mut random).context("no pod carries a stream")?;
+            let killed = Instant::now();
+            victim.kill();
+            let outage = outage(&load.finish(rig).await?, killed);
+            at_most(&format!("outage after kill -9 of {}", victim.name), outage, Duration::from_secs(1));
+            victim.restart().await?;
+            rig.wait_until_served("cluster1").await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_frozen_hub_replica_is_given_up_by_its_peers_and_agents() -> Result<()> {
+    let (rig, _turn) = replicated().await?;
+    let mut pods = Vec::new();
+    for pod in rig.fleet.hub.pods() {
+        pods.push((metric(&pod.metrics().await?, "spokegate_tunnels")?, pod));
+    }
+    pods.sort_by_key(|(tunnels, _)| *tunnels);
+    let (witness, frozen) = (&pods[0].1, &pods[2].1);
+    let load = Load::start(&rig.alice().at(witness.addresses.users)).await?;
+    let start = Instant::now();
+    frozen.sidecar.signal(Signal::SIGSTOP)?;
+    let noticed = eventually("its peer gives it up", || async {
+        anyhow::ensure!(metric(&witness.metrics().await?, "spokegate_tunnel_peers")? == 1);
+        Ok(start.elapsed())
+    });
+    let (noticed, failures) = (noticed.await, load.finish(rig).await);
+    frozen.sidecar.signal(Signal::SIGCONT)?;
+    at_most("time to notice a frozen replica", noticed?, Duration::from_secs(15));
+    at_most("outage at another replica", outage(&failures?, start), Duration::from_secs(15));
+    rig.wait_until_served("cluster1").await
+}

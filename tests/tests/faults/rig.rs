@@ -1,0 +1,111 @@
+//! The two fleets that the faults are done to, one test at a time.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures::stream;
+use http::Response;
+use serde_json::json;
+use spokegate_tests::*;
+use tokio::sync::{Mutex, MutexGuard};
+
+pub const CONFIG_MAPS: &str = "/api/v1/namespaces/demo/configmaps";
+
+pub struct Rig {
+    pub fleet: Fleet,
+    /// A Service. `/download/<n>` gives n MiB; anything else is echoed.
+    pub echo: Recorder,
+    /// The hub takes its certificates from callers.
+    pub callers: Authority,
+}
+
+static SINGLE: SharedFleet<Rig> = SharedFleet::with_setup(|| Box::pin(start(Fleet::builder())));
+static REPLICATED: SharedFleet<Rig> =
+    SharedFleet::with_setup(|| Box::pin(start(Fleet::builder().hub_replicas(3).agent_replicas(2))));
+static TURN: Mutex<()> = Mutex::const_new(());
+
+type Turn = (&'static Rig, MutexGuard<'static, ()>);
+
+/// One hub replica and one agent.
+pub async fn single() -> Result<Turn> {
+    take(&SINGLE).await
+}
+
+/// Three hub replicas behind a balancer, and two agents.
+pub async fn replicated() -> Result<Turn> {
+    take(&REPLICATED).await
+}
+
+async fn take(shared: &'static SharedFleet<Rig>) -> Result<Turn> {
+    let turn = TURN.lock().await;
+    let rig = shared.get().await?;
+    rig.wait_until_served("cluster1").await?;
+    Ok((rig, turn))
+}
+
+async fn start(builder: Builder) -> Result<Rig> {
+    // The most that it allows: one request in fifty gets a GOAWAY.
+    let fleet = builder.api_flags("cluster1", &["--goaway-chance=0.02"]).start().await?;
+    let (echo, callers) = (Recorder::http()?, Authority::new("callers")?);
+    let block = Bytes::from(vec![b'x'; 1 << 16]);
+    echo.respond("/download/", move |request| {
+        let mebibytes: usize = request.uri().path()["/download/".len()..].parse().unwrap();
+        std::future::ready(Response::new(streamed(stream::iter(std::iter::repeat_n(block.clone(), mebibytes * 16)))))
+    });
+    fleet.cluster("cluster1").api.external_service("demo", "echo", echo.port()).await?;
+    fleet.expose("- {namespace: demo, service: echo, protocol: http, access: authenticated}").await?;
+    let metadata =
+        json!({"name": "callers", "namespace": fleet.hub.namespace, "labels": {"spokegate.io/client-ca": "true"}});
+    let source =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"ca.crt": callers.pem}});
+    fleet.hub_api.apply(source).await?;
+    Ok(Rig { fleet, echo, callers })
+}
+
+pub fn service(cluster: &str, path: &str) -> String {
+    format!("/{cluster}/api/v1/namespaces/demo/services/http:echo:web/proxy-service{path}")
+}
+
+pub fn metric(metrics: &str, series: &str) -> Result<u64> {
+    let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    Ok(value.with_context(|| format!("no metric {series}"))?.parse()?)
+}
+
+impl Rig {
+    pub fn alice(&self) -> Client {
+        self.fleet.client().token(self.fleet.alice())
+    }
+
+    pub fn agents(&self) -> Arc<Release> {
+        self.fleet.cluster("cluster1").agent.clone()
+    }
+
+    /// At every replica, the API server and the Service.
+    pub async fn wait_until_served(&self, cluster: &str) -> Result<()> {
+        self.fleet.hub.wait_until_ready().await?;
+        self.fleet.cluster(cluster).agent.wait_until_ready().await?;
+        self.fleet.wait_until_served(cluster).await?;
+        for pod in self.fleet.hub.pods() {
+            let alice = self.alice().at(pod.addresses.users);
+            eventually("the Service answers", || async { alice.get(service(cluster, "/")).send().await?.ok() }).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A watch of one ConfigMap on cluster1, which need not exist yet.
+pub fn watch(client: &Client, name: &str) -> Call {
+    client.get(format!("/cluster1{CONFIG_MAPS}?watch=1&fieldSelector=metadata.name={name}"))
+}
+
+/// Makes an event for such a watch, straight at the API server.
+pub async fn touch(rig: &Rig, name: &str, value: &str) -> Result<()> {
+    let metadata = json!({"name": name, "namespace": "demo"});
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"value": value}});
+    rig.fleet.cluster("cluster1").api.apply(map).await.map(drop)
+}
+
+pub async fn next_value(watch: &mut Streaming) -> Result<String> {
+    Ok(serde_json::from_value(watch.next_json().await?["object"]["data"]["value"].take())?)
+}
