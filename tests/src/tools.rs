@@ -17,7 +17,7 @@ pub fn run_dir() -> PathBuf {
     env::var_os("SPOKEGATE_RUN_DIR").map_or_else(|| root().join(".run"), PathBuf::from)
 }
 
-fn tools_dir() -> PathBuf {
+pub fn tools_dir() -> PathBuf {
     env::var_os("SPOKEGATE_TOOLS").map_or_else(|| root().join(".tools"), PathBuf::from)
 }
 
@@ -30,6 +30,11 @@ pub fn pinned(name: &str) -> Result<PathBuf> {
 pub fn node() -> Result<(PathBuf, PathBuf)> {
     let home = tools_dir().join("oidc");
     Ok((existing(home.join("bin/node"), "run `make build`")?, home))
+}
+
+/// A file of `tests/clients/environment.yml`, by its path within that environment.
+pub fn client_file(path: &str) -> Result<PathBuf> {
+    existing(tools_dir().join("clients").join(path), "run `make build`")
 }
 
 pub fn envoy() -> Result<PathBuf> {

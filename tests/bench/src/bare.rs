@@ -55,9 +55,9 @@ pub async fn start(fleet: &Fleet, api: &ApiServer, service: SocketAddr, workers:
     Ok(BareEnvoys { address, client, processes })
 }
 
-/// The windows of the product's Envoys.
-fn http2() -> Value {
-    json!({"initial_stream_window_size": 1 << 20, "initial_connection_window_size": 1 << 30})
+/// The windows are those of the product's Envoys.
+fn http2(stream_window: u32) -> Value {
+    json!({"initial_stream_window_size": stream_window, "initial_connection_window_size": 1 << 30})
 }
 
 /// Each route is a match, and the cluster that it leads to.
@@ -69,7 +69,7 @@ fn bootstrap(address: SocketAddr, tls: Value, routes: [(Value, Value); 2]) -> Va
         "@type": format!("{TYPE}.filters.network.http_connection_manager.v3.HttpConnectionManager"),
         "stat_prefix": "bare",
         "generate_request_id": false,
-        "http2_protocol_options": http2(),
+        "http2_protocol_options": http2(1 << 20),
         "upgrade_configs": [{"upgrade_type": "websocket"}],
         "route_config": {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": rules}]},
         "http_filters": [router],
@@ -82,8 +82,11 @@ fn bootstrap(address: SocketAddr, tls: Value, routes: [(Value, Value); 2]) -> Va
 }
 
 fn cluster(name: &str, address: SocketAddr, speaks_http2: bool, tls: Value) -> Value {
-    let version =
-        if speaks_http2 { json!({"http2_protocol_options": http2()}) } else { json!({"http_protocol_options": {}}) };
+    let version = if speaks_http2 {
+        json!({"http2_protocol_options": http2(4 << 20)})
+    } else {
+        json!({"http_protocol_options": {}})
+    };
     let options =
         json!({"@type": format!("{TYPE}.upstreams.http.v3.HttpProtocolOptions"), "explicit_http_config": version});
     let endpoints = json!([{"lb_endpoints": [{"endpoint": {"address": socket(address)}}]}]);

@@ -6,6 +6,7 @@ use std::{
     path::PathBuf,
     process::Stdio,
     sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -119,5 +120,13 @@ pub async fn keep() -> Result<()> {
     tokio::select! {
         failed = serve => failed,
         _ = stop.recv() => Ok(()),
+        () = lock_file_goes() => Ok(()),
+    }
+}
+
+/// Without that file `down` could never find us, as after `git clean`.
+async fn lock_file_goes() {
+    while lock_file().exists() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

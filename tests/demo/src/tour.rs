@@ -12,8 +12,7 @@ const ALICE: &str = r#"alice() { cluster=$1; shift; kubectl --server "$GATEWAY_U
 
 /// Each command with what it printed.
 pub async fn calls() -> Result<String> {
-    // `get --raw` drops the path of the server's URL, so it needs the cluster again.
-    let query = format!("alice cluster1 get --raw '/cluster1{PROMETHEUS}/api/v1/query?query=count(up)'");
+    let query = format!("alice cluster1 get --raw '{PROMETHEUS}/api/v1/query?query=count(up)'");
     let tour = [
         ("The hub knows two clusters, which dialled it.", r#"kubectl --kubeconfig "$HUB_KUBECONFIG" get spokes"#, 0),
         ("Alice has only a hub token, and arrives as herself.", "alice cluster1 auth whoami", 0),

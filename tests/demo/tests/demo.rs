@@ -1,0 +1,67 @@
+//! The demo, from `up` to `down`, with the README's commands as they are written.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use spokegate_tests::*;
+
+/// The README's shell blocks that use the demo.
+fn readme_commands() -> Result<Vec<String>> {
+    let readme = fs::read_to_string(tools::root().join("README.md"))?;
+    let blocks = readme.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+    Ok(blocks.filter(|block| block.contains(".run/demo.env")).map(String::from).collect())
+}
+
+/// The processes whose command line names `dir`, and those command lines.
+fn processes_in(dir: &str) -> Result<Vec<(String, String)>> {
+    let describe = |entry: fs::DirEntry| {
+        let command = fs::read_to_string(entry.path().join("cmdline")).ok().filter(|command| command.contains(dir))?;
+        Some((entry.file_name().into_string().ok()?, command))
+    };
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(describe).collect())
+}
+
+#[tokio::test]
+async fn the_demo_serves_the_readme_is_safe_to_start_again_and_leaves_nothing() -> Result<()> {
+    let sandbox = Sandbox::new(None)?;
+    // A space and a quote, as the path of a checkout may have.
+    let checkout = sandbox.path("my checkout's folder");
+    let demo = Tool::new(env!("CARGO_BIN_EXE_spokegate-demo"))
+        .env("SPOKEGATE_RUN_DIR", checkout.join(".run"))
+        .env("SPOKEGATE_TOOLS", tools::tools_dir())
+        .env("ENVOY_BIN", tools::envoy()?);
+    let shell = Tool::new("/bin/sh").env("CHECKOUT", &checkout).args(["-e", "-c"]);
+    let sourced = |script: &str| shell.run([format!("cd \"$CHECKOUT\"\n. .run/demo.env\n{script}")]);
+
+    let shown = demo.run(["up"]).await?;
+    for expected in ["[dev ops system:authenticated]", "(Forbidden)", r#""status":"success""#] {
+        assert!(shown.contains(expected), "{shown}");
+    }
+    let readme = readme_commands()?.concat();
+    assert!(sourced(&readme).await?.contains("alice"), "{readme}");
+    let advice = shown.split("Try:").nth(1).context("no advice")?.lines();
+    let advice: Vec<&str> = advice.filter(|line| line.starts_with("  ") && !line.starts_with("  . ")).collect();
+    assert!(sourced(&advice.join("\n")).await?.contains("2 of 2 ready"), "{advice:?}");
+    let straight = r#"helm version
+        kubectl --kubeconfig "$HUB_KUBECONFIG" -n "$SPOKEGATE_NAMESPACE" get configmap cluster-proxy-exposed-services
+        kubectl --kubeconfig "$CLUSTER1_KUBECONFIG" -n demo get service prometheus
+        kubectl --kubeconfig "$CLUSTER2_KUBECONFIG" get namespace demo"#;
+    sourced(straight).await?;
+
+    let variables = fs::read_to_string(checkout.join(".run/demo.env"))?;
+    assert!(demo.run(["up"]).await?.starts_with("The demo is running already."));
+    assert_eq!(fs::read_to_string(checkout.join(".run/demo.env"))?, variables);
+
+    let fleet_dir = sourced(r#"dirname "$GATEWAY_CA""#).await?.trim().to_owned();
+    let processes = processes_in(&fleet_dir)?;
+    let (agent, _) =
+        processes.iter().find(|(_, command)| command.contains("cluster1-agent.yaml")).context("no agent")?;
+    sourced(&format!("kill -s KILL {agent}")).await?;
+    eventually("the agent is back", || sourced(&readme)).await?;
+
+    assert_eq!(demo.run(["down"]).await?, "The demo has stopped.\n");
+    assert_eq!(processes_in(&fleet_dir)?, []);
+    ensure!(!Path::new(&fleet_dir).exists() && !checkout.join(".run/demo.env").exists(), "files are left");
+    assert_eq!(demo.run(["down"]).await?, "No demo is running.\n");
+    Ok(())
+}
