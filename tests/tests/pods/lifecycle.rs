@@ -40,6 +40,23 @@ pub async fn the_hub_manages_itself_as_loopback(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+pub async fn a_direct_agent_joins_through_its_service_before_it_is_ready(lab: &Lab) -> Result<()> {
+    // No cluster DNS runs here, so the Spoke can name the Service only once it has an address.
+    lab.run(&format!(
+        r#"spokegate join near -o json > near.json
+           helm install agent charts/spokegate-agent -n near --create-namespace -f near.json \
+             --set image.repository={PRODUCT},service.enabled=true,envoy.drainGrace=1s \
+             --set proxy.httpsProxy=http://127.0.0.1:1
+           address=$(kubectl -n near get service spokegate-agent -o jsonpath={{.spec.clusterIP}})
+           kubectl patch spoke near --type merge -p "{{\"spec\": {{\"transport\": \"direct\", \"direct\": {{\"address\": \"$address:7443\"}}}}}}"
+           kubectl wait spoke/near --for condition=Ready --timeout 80s"#
+    ))
+    .await?;
+    // The proxy is dead, so no tunnel has helped.
+    Operator::new(lab).await?.client.get("/near/version").send().await?.ok()?;
+    lab.run("kubectl -n near rollout status deployment/spokegate-agent; helm -n near uninstall agent").await.map(drop)
+}
+
 /// The two CAs and the agent's key. Nothing that follows an install may change them.
 async fn keys(lab: &Lab) -> Result<[Value; 3]> {
     let keys = [
@@ -150,6 +167,34 @@ pub async fn installing_the_hub_again_does_not_orphan_the_fleet(lab: &Lab) -> Re
     eventually("the agent is back", || lab.run("kubectl --kubeconfig fleet.kubeconfig --context cluster1 get pods"))
         .await?;
     ensure!(keys(lab).await? == before, "the new install changed a CA or the agent's key");
+    Ok(())
+}
+
+pub async fn either_container_comes_back_alone(lab: &Lab) -> Result<()> {
+    let operator = Operator::new(lab).await?;
+    lab.run("kubectl -n spokegate scale deployment/spokegate-hub --replicas 1").await?;
+    lab.run("kubectl --context cluster1 -n spokegate-agent scale deployment/spokegate-agent --replicas 1").await?;
+    for (site, namespace) in [(HUB, "spokegate"), (CLUSTER1, "spokegate-agent")] {
+        let kubectl = lab.tool("kubectl").args(["--context", site.name, "-n", namespace]);
+        let pod = eventually("one pod is left", || async {
+            let pods = kubectl.run(["get", "pods", "--output=name"]).await?;
+            ensure!(pods.lines().count() == 1, "{pods}");
+            Ok(pods.trim().to_owned())
+        })
+        .await?;
+        let restarts = "--output=jsonpath={.status.containerStatuses[0].restartCount} \
+                        {.status.initContainerStatuses[0].restartCount} {..conditions[?(@.type=='Ready')].status}";
+        for (container, wanted) in [("envoy", "1 0 True"), ("sidecar", "1 1 True")] {
+            // The exec may die with the container.
+            kubectl.output(["exec", &pod, "--container", container, "--", "kill", "1"]).await?;
+            eventually(&format!("{container} is back in {pod}"), || async {
+                let seen = kubectl.run(["get", &pod, restarts]).await?;
+                ensure!(seen == wanted, "restarts of Envoy and sidecar, and readiness: {seen}");
+                operator.client.get("/cluster1/api/v1/namespaces/default").send().await?.ok()
+            })
+            .await?;
+        }
+    }
     Ok(())
 }
 

@@ -29,9 +29,11 @@ const TESTS: &[Test] = tests![
     traffic::helm_installs_a_chart_through_the_gateway,
     traffic::a_service_with_a_cluster_ip_answers_through_the_gateway,
     lifecycle::the_hub_manages_itself_as_loopback,
+    lifecycle::a_direct_agent_joins_through_its_service_before_it_is_ready,
     lifecycle::an_upgrade_keeps_the_ca_and_the_agents_identity_and_fails_no_request,
     lifecycle::a_wrong_used_or_expired_bundle_says_which_in_log_and_readiness,
     lifecycle::installing_the_hub_again_does_not_orphan_the_fleet,
+    lifecycle::either_container_comes_back_alone,
     lifecycle::a_removed_cluster_joins_again_by_its_public_key,
 ];
 
