@@ -1,18 +1,22 @@
 //! One etcd for all API servers of a fleet; each keeps to a prefix of its own.
 
+use std::net::SocketAddr;
+
 use anyhow::Result;
 
 use crate::{Process, Sandbox, tools};
 
 pub struct Etcd {
     pub process: Process,
+    pub address: SocketAddr,
     pub(super) url: String,
 }
 
 impl Etcd {
     /// Does not wait: an API server retries until etcd answers.
     pub fn start(sandbox: &Sandbox) -> Result<Self> {
-        let url = format!("http://{}", sandbox.free_address()?);
+        let address = sandbox.free_address()?;
+        let url = format!("http://{address}");
         let peer_url = format!("http://{}", sandbox.free_address()?);
         let args = [
             format!("--data-dir={}", sandbox.path("etcd").display()),
@@ -28,6 +32,6 @@ impl Etcd {
         // etcd 3.4 refuses to run on arm64 without this, and ignores it on amd64.
         process.set_env("ETCD_UNSUPPORTED_ARCH", "arm64");
         process.start()?;
-        Ok(Self { process, url })
+        Ok(Self { process, address, url })
     }
 }

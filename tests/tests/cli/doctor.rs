@@ -1,0 +1,200 @@
+//! Each diagnosis of `spokegate doctor`, on a fleet that is broken in that way.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use spokegate_tests::{Fleet, Recorder, SPOKES, Tool, eventually, tools};
+
+use crate::{FLEET, cli_as, cli_as_alice, create_spoke, join_another};
+
+/// Waits until the doctor names `cause` (null for none) and exits to match, and returns its report.
+async fn diagnose(cli: &Tool, args: &[&str], cause: impl Into<Value>) -> Result<Value> {
+    let (cli, cause) = (cli.clone().args(["doctor", "-o", "json"]), cause.into());
+    eventually(&format!("the doctor finds {cause}"), || async {
+        let output = cli.output(args).await?;
+        let report: Value = serde_json::from_str(&output.stdout).context(output.stderr)?;
+        ensure!(report["problem"]["cause"] == cause && output.code == i32::from(!cause.is_null()), "{report:#}");
+        Ok(report)
+    })
+    .await
+}
+
+#[track_caller]
+fn assert_says(report: &Value, words: &str) {
+    assert!(report["problem"].to_string().contains(words), "{report:#}");
+}
+
+/// The variables that set the wall clock of one process off by `offset`, such as `+10m`.
+fn shifted_clock(offset: &str) -> Result<[(&'static str, String); 3]> {
+    let library = tools::client_file("lib/faketime/libfaketimeMT.so.1")?.display().to_string();
+    Ok([("LD_PRELOAD", library), ("FAKETIME", offset.into()), ("DONT_FAKE_MONOTONIC", "1".into())])
+}
+
+/// The flags with which the doctor need not ask the hub's API server.
+fn straight(fleet: &Fleet) -> [String; 2] {
+    [format!("--server={}", fleet.url()), format!("--certificate-authority={}", fleet.ca_file().display())]
+}
+
+#[tokio::test]
+async fn a_working_path_is_shown_hop_by_hop_with_who_you_are() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let text = cli_as_alice(fleet)?.run(["doctor", "cluster1", "--in", "demo"]).await?;
+    let hops: Vec<_> = text.lines().flat_map(|line| line.strip_prefix("ok")?.split_whitespace().next()).collect();
+    assert_eq!(hops, ["gateway", "dns", "tcp", "tls", "cluster", "identity", "rbac"], "{text}");
+    assert!(text.contains("\"alice\", in the groups dev, ops") && text.ends_with("The path works.\n"), "{text}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_tells_dns_a_closed_port_a_wrong_ca_and_a_missing_san_apart() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let (cli, port) = (cli_as_alice(fleet)?, fleet.users_address.port());
+    for (flag, cause) in [
+        // A label too long for DNS, so that the test needs no name server.
+        (format!("--server=https://{}.invalid", "a".repeat(64)), "Dns"),
+        (format!("--server=https://{}", fleet.free_address()?), "GatewayUnreachable"),
+        (format!("--server=https://{}", fleet.hub.pod(0).addresses.health), "Tls"),
+        (format!("--certificate-authority={}", fleet.hub_api.ca_file.display()), "Tls"),
+        (format!("--server=https://localhost:{port}"), "MissingSan"),
+        ("--namespace=elsewhere".into(), "GatewayUnknown"),
+    ] {
+        diagnose(&cli, &["cluster1", &flag], cause).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_names_a_credential_that_the_hub_or_the_gateway_rejects() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let (cli, [server, ca]) = (cli_as(fleet, json!({"token": "stale"}))?, straight(fleet));
+    diagnose(&cli, &["cluster1"], "CredentialRejected").await?;
+    assert_says(
+        &diagnose(&cli, &["cluster1", &server, &ca], "CredentialRejected").await?,
+        "does not accept this token",
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_tells_unknown_never_joined_suspended_and_offline_apart() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let (admin, alice) = (fleet.spokegate(), cli_as_alice(fleet)?);
+    create_spoke(fleet, "invited", json!({})).await?;
+    create_spoke(fleet, "paused", json!({})).await?;
+    fleet.hub_api.patch(format!("{SPOKES}/paused"), json!({"spec": {"suspended": true}})).await?;
+    join_another(fleet, "gone").await?;
+    fleet.cluster("gone").agent.pod(0).kill();
+
+    for (cluster, cause) in
+        [("typo", "ClusterUnknown"), ("invited", "NeverJoined"), ("paused", "Suspended"), ("gone", "Offline")]
+    {
+        tokio::try_join!(async { diagnose(&alice, &[cluster], cause).await }, async {
+            diagnose(&admin, &[cluster], cause).await
+        })?;
+    }
+    eventually("the admin learns since when", || async {
+        let report = diagnose(&admin, &["gone"], "Offline").await?;
+        report.to_string().contains("offline since 2").then_some(()).context(report)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn it_names_the_expired_certificate_of_an_agent_that_was_off_too_long() -> Result<()> {
+    let short_lived = json!({"certificates": {"agentLifetime": "20s"}});
+    let fleet = Fleet::builder().clusters(0).hub_values(short_lived).start().await?;
+    let cluster = fleet.add_cluster_on("dormant", &fleet.hub_api).await?;
+    fleet.join("dormant").await?;
+    eventually("the hub has seen the certificate", || async {
+        fleet.spoke("dormant").await?["status"]["certificateExpiry"].as_str().map(drop).context("not yet")
+    })
+    .await?;
+    cluster.agent.pod(0).kill();
+    // Waiting on the Spoke costs far less than running the doctor again and again.
+    eventually("the certificate has expired", || async {
+        fleet.spoke("dormant").await?.to_string().contains("CertificateExpired").then_some(()).context("not yet")
+    })
+    .await?;
+    assert_says(&diagnose(&fleet.spokegate(), &["dormant"], "CertificateExpired").await?, "spokegate join dormant");
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_names_a_wrong_clock_here_or_on_the_agent() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let [server, ca] = straight(fleet);
+    let cli_at =
+        |offset| anyhow::Ok(shifted_clock(offset)?.into_iter().fold(cli_as_alice(fleet)?, |cli, (k, v)| cli.env(k, v)));
+    diagnose(&cli_at("-3h")?, &["cluster1", &server, &ca], "ClockSkew").await?;
+    assert_says(
+        &diagnose(&cli_at("+200d")?, &["cluster1", &server, &ca], "CertificateExpired").await?,
+        "gateway's certificate",
+    );
+    let report = diagnose(&cli_at("+630")?, &["cluster1", "--in=demo"], Value::Null).await?;
+    assert_eq!(report["warnings"][0]["message"], "the clock of this machine is 10m ahead of that of cluster1");
+
+    join_another(fleet, "fast").await?;
+    let pod = fleet.cluster("fast").agent.pod(0);
+    shifted_clock("+630")?.iter().for_each(|(name, value)| pod.sidecar.set_env(name, value));
+    pod.kill();
+    pod.start().await?;
+    eventually("the agent's clock is named", || async {
+        let report = diagnose(&fleet.spokegate(), &["fast"], Value::Null).await?;
+        ensure!(
+            report["warnings"][0]["message"] == "the clock of the agent is 10m ahead of that of the hub",
+            "{report:#}"
+        );
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn it_names_the_agents_missing_rbac() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    join_another(fleet, "powerless").await?;
+    let (cli, cluster) = (cli_as_alice(fleet)?, fleet.cluster("powerless"));
+    let binding =
+        |role| format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{role}:{}", cluster.agent.namespace);
+    cluster.api.delete(binding("spokegate-impersonator")).await?;
+    assert_says(&diagnose(&cli, &["powerless"], "AgentRbac").await?, "cannot impersonate");
+    // The fix that it gives.
+    cluster.agent.configure(json!({})).await?;
+    diagnose(&cli, &["powerless"], Value::Null).await.map(drop)
+}
+
+#[tokio::test]
+async fn the_binding_that_it_prints_gives_the_caller_the_missing_right() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let cli = cli_as(fleet, json!({"token": fleet.hub_api.service_account_token("default", "ci", &[]).await?}))?;
+    assert_eq!(diagnose(&cli, &["cluster1"], Value::Null).await?["warnings"][0]["cause"], "CallerRbac");
+    for args in [
+        &["cluster1", "--verb=patch", "--resource=deployments.apps/scale", "--in=demo"][..],
+        &["cluster1", "--resource=nodes"],
+    ] {
+        let report = diagnose(&cli, args, "CallerRbac").await?;
+        assert_eq!(report["identity"]["username"], "cluster:hub:system:serviceaccount:default:ci");
+        fleet
+            .cluster("cluster1")
+            .api
+            .apply_yaml(report["problem"]["manifest"].as_str().context("no manifest")?)
+            .await?;
+        diagnose(&cli, args, Value::Null).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_follows_a_service_from_not_exposed_to_answering() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let (cli, api, service) = (cli_as_alice(fleet)?, &fleet.cluster("cluster1").api, Recorder::http()?);
+    let args = ["cluster1", "--service", "default/http:web/healthz"];
+    diagnose(&cli, &args, "ServiceNotExposed").await?;
+    fleet.expose("- {namespace: default, service: web}").await?;
+    let report = diagnose(&cli, &args, "CallerRbac").await?;
+    api.apply_yaml(report["problem"]["manifest"].as_str().context("no manifest")?).await?;
+    assert_says(&diagnose(&cli, &args, "ServiceUnreachable").await?, "does not exist");
+    api.external_service("default", "web", service.port()).await?;
+    diagnose(&cli, &args, Value::Null).await?;
+    assert!(service.saw("/healthz"));
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! The CLI, and other clients that use the kubeconfigs it prints.
+
+mod clients;
+mod doctor;
+mod kubeconfig;
+mod status;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use spokegate_tests::{Fleet, SPOKES, SharedFleet, Tool};
+
+/// A test that breaks something first joins an agent of its own, on the API server of `cluster1`.
+static FLEET: SharedFleet =
+    SharedFleet::new(|| Fleet::builder().hub_values(json!({"userServer": {"domain": "gate.test"}})));
+
+/// A new kubeconfig for the hub with this `user` entry.
+fn hub_kubeconfig(fleet: &Fleet, user: Value) -> Result<PathBuf> {
+    let config = spokegate_tests::kubeconfig("hub", fleet.hub_api.address, &fleet.hub_api.ca_file, user);
+    fleet.file(&format!("{}/config", rand::random::<u64>()), config)
+}
+
+fn cli_as(fleet: &Fleet, user: Value) -> Result<Tool> {
+    Ok(fleet.spokegate().env("KUBECONFIG", hub_kubeconfig(fleet, user)?))
+}
+
+/// As an ordinary user, who may not read Spokes.
+fn cli_as_alice(fleet: &Fleet) -> Result<Tool> {
+    cli_as(fleet, json!({"token": fleet.alice()}))
+}
+
+async fn join_another(fleet: &Fleet, name: &str) -> Result<()> {
+    fleet.add_cluster_on(name, &fleet.cluster("cluster1").api).await?;
+    fleet.join(name).await
+}
+
+/// A Spoke that no agent joins.
+async fn create_spoke(fleet: &Fleet, name: &str, labels: Value) -> Result<Value> {
+    let metadata = json!({"name": name, "labels": labels});
+    fleet
+        .hub_api
+        .create(SPOKES, json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": metadata}))
+        .await
+}
