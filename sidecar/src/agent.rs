@@ -55,17 +55,23 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         }
         .boxed()
     };
+    let (mut tokens, can_impersonate) = tokens::start(client.clone(), &settings);
+    let probed = (publisher.clone(), can_impersonate.clone());
+    let serving = move || {
+        let (publisher, can_impersonate) = (probed.0.clone(), probed.1.borrow().clone());
+        async move { can_impersonate.and(publisher.readiness().await.map_err(|why| format!("{why:#}"))) }.boxed()
+    };
     let inputs = spokegate_membership::AgentInputs {
-        store: SecretStore::start(client.clone(), &settings),
+        store: SecretStore::start(client, &settings),
         settings: settings.clone(),
         control: state.control_socket(),
         data: if envoy.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, envoy.port()).into() } else { envoy },
         directive,
         resolved: resolved.clone(),
         raw: Arc::new(raw),
+        serving: Arc::new(serving),
     };
     let member = spokegate_membership::start_agent(inputs, &mut registry)?;
-    let (mut tokens, can_impersonate) = tokens::start(client, &settings);
 
     let tunnel = member.tunnel.clone();
     let leave = async move { tunnel.leave().await }.boxed();

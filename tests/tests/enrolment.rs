@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use spokegate_tests::*;
+use tokio::{io::AsyncReadExt, net::UnixStream};
 
 static FLEET: SharedFleet = SharedFleet::new(Fleet::builder);
 
@@ -178,8 +179,23 @@ async fn a_bundle_joins_one_agent_once_and_a_wrong_one_says_why() -> Result<()> 
     give_bundle(&cluster, &json!(bundle.as_str().context("no bundle")?[..200])).await?;
     pod.wait_until_unready("cut off or damaged").await?;
 
+    // More connections than the agent has places for, which never start a handshake.
+    let socket = pod.state_dir.join("control.sock");
+    let mut stalled = Vec::new();
+    for _ in 0..300 {
+        stalled.push(
+            eventually("the socket's queue has room", || async { Ok(UnixStream::connect(&socket).await?) }).await?,
+        );
+    }
+    let evicted = tokio::time::timeout(Duration::from_secs(5), stalled[0].read_to_end(&mut Vec::new())).await;
+    assert_eq!(evicted.context("the oldest was not evicted")??, 0);
+    // The sidecar joins alone, and the Spoke is ready only when a request would be served.
+    pod.envoy.kill();
     give_bundle(&cluster, &bundle).await?;
-    fleet.wait_until_served("careless").await?;
+    fleet.wait_for_reason("careless", "Ready", "AgentUnready").await?;
+    pod.envoy.start()?;
+    fleet.wait_for_reason("careless", "Ready", "Ready").await?;
+    call(fleet, "careless").await?.ok()?;
     wait_until_gone(fleet, "careless-join").await?;
     // A new replica shares the identity, and the spent bundle does not trouble it.
     cluster.agent.add_pod().await?;

@@ -18,7 +18,7 @@ mod tls;
 
 use std::fmt;
 
-pub use agent::{Agent, AgentInputs, RawDial, SecretStore, Store, Stored, start_agent};
+pub use agent::{Agent, AgentInputs, RawDial, SecretStore, Serving, Store, Stored, start_agent};
 pub use hub::{Hub, HubInputs, SpokeRoutes, start_hub};
 use spokegate_pki::issue::{Certificate, Key};
 

@@ -61,4 +61,7 @@ pub struct Report {
     /// What it refuses of its directive, or does not understand.
     #[serde(default)]
     pub problems: Vec<String>,
+    /// Why the replica that answers cannot serve requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unready: Option<String>,
 }

@@ -31,7 +31,7 @@ const JOIN_BUNDLE: &str =
 const ORDERS: &str = r#"{"version":1,"digest":"d","trust":[$CA],"addresses":["[fd00::1]:443"],"tunnelled":true,
     "directive":{},"certificate":$LEAF}"#;
 const REPORT: &str = r#"{"version":1,"agentVersion":"0.1.0","signingRequest":"r","orders":"d",
-    "clock":"2027-01-01T00:00:00Z","problems":["p"]}"#;
+    "clock":"2027-01-01T00:00:00Z","problems":["p"],"unready":"u"}"#;
 const IDENTITY: &str = r#"{"version":1,"certificate":$LEAF,
     "orders":{"digest":"d","trust":[$CA],"addresses":["hub.example:8091"],"tunnelled":false,"directive":{}},
     "formerAddresses":["10.0.0.1:8091"],"invited":"2027-01-01T00:00:00Z","spentCAs":["c"]}"#;

@@ -150,7 +150,13 @@ impl Spoke {
 
     /// Whether the condition `kind` is true.
     pub fn is(&self, kind: &str) -> bool {
-        self.condition(kind).is_some_and(|condition| condition.status == "True")
+        self.status.as_ref().is_some_and(|status| status.is(kind))
+    }
+}
+
+impl SpokeStatus {
+    pub fn is(&self, kind: &str) -> bool {
+        self.conditions.iter().any(|condition| condition.type_ == kind && condition.status == "True")
     }
 }
 

@@ -49,6 +49,7 @@ pub async fn run(bundles: &Path) -> Result<()> {
             data: listener.local_addr()?,
             directive: watch::Sender::new(None),
             resolved: watch::channel(Arc::default()).1,
+            serving: Arc::new(|| Box::pin(async { Ok(()) })),
             raw: Arc::new(|_| Box::pin(async { Err("a light agent has no cluster".into()) })),
         };
         agents.insert(cluster.service_proxy_host(), start_agent(inputs, &mut Registry::default())?);

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Context;
 use bytes::Bytes;
+use futures::{TryFutureExt, future::BoxFuture};
 use http::{Response, StatusCode};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use spokegate_policy::names::Role;
@@ -39,6 +40,8 @@ const MAX_HANDSHAKES: usize = 256;
 const SESSION_TIME: Duration = Duration::from_secs(60);
 /// How long an answer waits for the watch to bring back what was stored.
 const ECHO_TIME: Duration = Duration::from_secs(5);
+/// A frozen Envoy must not hold up a renewal.
+const ENVOY_TIME: Duration = Duration::from_secs(2);
 /// Even if each character is escaped, these stay under the limit of a report.
 const MAX_PROBLEMS: usize = 20;
 const MAX_PROBLEM_CHARS: usize = 400;
@@ -46,7 +49,11 @@ const MAX_PROBLEM_CHARS: usize = 400;
 /// The store's contents and what they come to, as one value.
 pub type View = Option<(Arc<Stored>, Arc<Standing>)>;
 
+/// Says why the rest of the pod cannot serve requests, if it cannot.
+pub type Serving = Arc<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
 pub struct Control<S> {
+    pub serving: Serving,
     pub store: Arc<S>,
     pub configured: Arc<Configured>,
     pub view: watch::Receiver<View>,
@@ -110,11 +117,14 @@ impl<S: Store> Control<S> {
 
     async fn session(self: Arc<Self>, Verified { stream, joining, papers }: Verified) -> hyper::Result<()> {
         let control = self.clone();
-        let report = warp::get().map(move || answer(control.report()));
+        let report = warp::get().then(move || {
+            let control = control.clone();
+            async move { answer(control.report().await) }
+        });
         let body = warp::body::content_length_limit(MAX_ORDERS_BYTES as u64).and(warp::body::bytes());
         let orders = warp::put().and(body).then(move |body: Bytes| {
             let (control, papers) = (self.clone(), papers.clone());
-            async move { answer(control.obey(&body, joining, &papers).await.and_then(|()| control.report())) }
+            async move { answer(control.obey(&body, joining, &papers).and_then(|()| control.report()).await) }
         });
         let routes = warp::path(&PATH[1..]).and(warp::path::end()).and(report.or(orders));
         let service = TowerToHyperService::new(warp::service(routes));
@@ -125,7 +135,10 @@ impl<S: Store> Control<S> {
         self.view.borrow().clone().context("the agent has no key yet")
     }
 
-    fn report(&self) -> anyhow::Result<Report> {
+    async fn report(&self) -> anyhow::Result<Report> {
+        let serving =
+            timeout(ENVOY_TIME, (self.serving)()).await.unwrap_or_else(|_| Err("Envoy does not answer".into()));
+        let clip = |text: &String| text.chars().take(MAX_PROBLEM_CHARS).collect();
         let ((_, standing), resolved) = (self.view()?, self.resolved.borrow().clone());
         let orders = standing.identity.as_ref().map(|identity| &identity.orders);
         let unread = orders.and_then(|orders| super::directive(orders).err());
@@ -135,7 +148,8 @@ impl<S: Store> Control<S> {
             signing_request: standing.key.signing_request()?,
             orders: orders.map(|orders| orders.digest.clone()),
             clock: SystemTime::now(),
-            problems: problems.map(|problem| problem.chars().take(MAX_PROBLEM_CHARS).collect()).collect(),
+            problems: problems.map(clip).collect(),
+            unready: serving.as_ref().err().map(clip),
         })
     }
 

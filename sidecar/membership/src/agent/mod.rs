@@ -14,6 +14,7 @@ use std::{
 };
 
 use anyhow::Context;
+pub use control::Serving;
 pub use dialler::RawDial;
 use prometheus_client::registry::Registry;
 use spokegate_pki::issue::Key;
@@ -53,6 +54,7 @@ pub struct AgentInputs<S> {
     pub directive: watch::Sender<Option<Arc<Directive>>>,
     pub resolved: watch::Receiver<Arc<Resolved>>,
     pub raw: RawDial,
+    pub serving: Serving,
 }
 
 #[derive(Clone)]
@@ -70,7 +72,7 @@ impl Agent {
 }
 
 pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) -> anyhow::Result<Agent> {
-    let AgentInputs { store, settings, control, data, directive, resolved, raw } = inputs;
+    let AgentInputs { store, settings, control, data, directive, resolved, raw, serving } = inputs;
     let (store, configured) = (Arc::new(store), Arc::new(Configured::new(&settings)?));
     let proxy = &settings.proxy;
     let proxy = Proxy::new(proxy.https_proxy.as_deref(), proxy.no_proxy.as_deref(), proxy.ca.as_deref())?;
@@ -97,7 +99,9 @@ pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) ->
         readiness: follower.readiness.subscribe(),
         tunnel: follower.member.tunnels.clone(),
     };
-    tokio::spawn(Arc::new(Control { store, configured, view: follower.view.subscribe(), resolved }).serve(listener));
+    tokio::spawn(
+        Arc::new(Control { store, configured, view: follower.view.subscribe(), resolved, serving }).serve(listener),
+    );
     tokio::spawn(follower.run());
     Ok(agent)
 }

@@ -67,7 +67,8 @@ impl Call<'_> {
         let certificate = self.sign(&id, &key)?;
         let report =
             session.ask(Some(&Orders { certificate: Some(certificate.clone()), ..self.orders.clone() })).await?;
-        Ok((id, self.sighting(report, &certificate)?))
+        let unready = Some("it has only just been given its certificate".into());
+        Ok((id, Sighting { unready, ..self.sighting(report, &certificate)? }))
     }
 
     /// The conditional write is what makes a bundle good for one key only.
@@ -122,6 +123,7 @@ impl Call<'_> {
             trusts: self.orders.trust.iter().map(fleet_ca::id).collect(),
             skew_seconds: unix_seconds(report.clock) - unix_seconds(SystemTime::now()),
             problems: report.problems,
+            unready: report.unready,
         })
     }
 

@@ -7,6 +7,7 @@ mod control;
 mod desk;
 mod invitation;
 mod keeper;
+mod scribe;
 mod status;
 mod steward;
 mod stewards;

@@ -26,6 +26,7 @@ pub struct Sighting {
     pub trusts: Vec<String>,
     pub skew_seconds: i64,
     pub problems: Vec<String>,
+    pub unready: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +36,8 @@ pub enum Contact {
     Absent(String),
     /// There is a tunnel for user traffic, but control fails on it.
     Faulty(String),
+    /// Control works, and says that the agent cannot serve.
+    Unready(String),
     Present,
 }
 
@@ -158,7 +161,9 @@ impl Facts<'_> {
             _ if self.member.enrolment().is_none() => (false, "NotJoined", "the cluster has not joined".into()),
             Contact::Unknown => return None,
             Contact::Absent(why) => (false, "Offline", why.clone()),
-            Contact::Faulty(_) | Contact::Present => (true, "Online", "the hub reaches the agent".into()),
+            Contact::Faulty(_) | Contact::Unready(_) | Contact::Present => {
+                (true, "Online", "the hub reaches the agent".into())
+            }
         })
     }
 
@@ -168,6 +173,7 @@ impl Facts<'_> {
             (Some(problem), _) => (false, "Invalid", problem.clone()),
             _ if !joined.0 => joined.clone(),
             (_, Contact::Faulty(why)) => (false, "ControlFailed", why.clone()),
+            (_, Contact::Unready(why)) => (false, "AgentUnready", format!("the agent cannot serve: {why}")),
             (_, Contact::Present) => (true, "Ready", "requests reach the cluster".into()),
             _ => connected?.clone(),
         })

@@ -1,16 +1,10 @@
-//! The leader's care of one Spoke: when to call its agent, and what to write afterwards.
+//! The leader's care of one Spoke: when to call its agent, and what to make of the answer.
 
 use std::{
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use anyhow::Context;
-use kube::{
-    Resource, ResourceExt,
-    api::{Patch, PatchParams},
-    runtime::events::EventType,
-};
 use serde_json::json;
 use spokegate_policy::names::EnrolmentId;
 use spokegate_tunnel::{Address, Presence, Route};
@@ -20,20 +14,17 @@ use super::{
     Desk, Sources,
     control::Call,
     invitation,
-    status::{self, Contact, Facts, Sighting},
+    scribe::Scribe,
+    status::{Contact, Facts, Sighting},
     stewards::Charge,
 };
 use crate::{
     clock::{Allowance, Pauses, reach},
     format,
-    hub::{
-        leaves::Office,
-        records::{Enrolment, enrolment_secret},
-        roster::Member,
-    },
+    hub::{leaves::Office, records::Enrolment, roster::Member},
     mirror::changed,
     protocol::{MAX_ORDERS_BYTES, Orders},
-    spoke::{JOINED_ANNOTATION, SpokeStatus},
+    spoke::READY,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -47,14 +38,15 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 const RETURN_TIME: Duration = Duration::from_secs(30);
 /// A tunnel that moves, or a replica that restarts, may leave a gap this long.
 const GAP_TIME: Duration = Duration::from_secs(2);
+/// A Spoke that is ready stays so this long: the replica that answers may be one that is starting,
+/// or its Envoy may be about to take a new certificate.
+const UNREADY_TIME: Duration = Duration::from_secs(20);
 /// One failure may be an agent's replica that stops while another serves.
 const FAILURES_BORNE: u32 = 2;
 /// A join or a rolling restart changes an agent's tunnels about this often. One that redials in a loop
 /// gets a session, and so a write, in each interval only.
 const ARRIVAL_BURST: u32 = 16;
 const ARRIVAL_INTERVAL: Duration = Duration::from_secs(5);
-/// How long the watch may take to show our own write.
-const ECHO_TIME: Duration = Duration::from_secs(2);
 
 /// A change of any of these calls for a session: the orders' digest, the signer and the route.
 type Occasion = (String, String, Route);
@@ -76,8 +68,9 @@ struct Steward {
     join_failure: Option<String>,
     /// When the want of a tunnel starts to count.
     absent_from: Option<SystemTime>,
-    status: SpokeStatus,
-    echo_ends: SystemTime,
+    /// Since when each session has found the agent unable to serve.
+    unready_since: Option<SystemTime>,
+    scribe: Scribe,
 }
 
 pub async fn run(
@@ -86,6 +79,7 @@ pub async fn run(
     mut charge: watch::Receiver<Arc<Charge>>,
     mut presence: watch::Receiver<Option<Presence>>,
 ) {
+    let scribe = Scribe::new(desk.clone(), &charge.borrow().member);
     let mut steward = Steward {
         desk,
         sources,
@@ -100,8 +94,8 @@ pub async fn run(
         failure: None,
         join_failure: None,
         absent_from: Some(SystemTime::now() + RETURN_TIME),
-        status: charge.borrow().member.spoke.status.clone().unwrap_or_default(),
-        echo_ends: SystemTime::UNIX_EPOCH,
+        unready_since: None,
+        scribe,
     };
     let mut pauses = Pauses::for_api();
     loop {
@@ -134,9 +128,9 @@ pub async fn run(
 impl Steward {
     /// When the clock alone may change the status.
     fn moments(&self, member: &Member) -> impl Iterator<Item = SystemTime> {
-        let expiry = self.status.certificate_expiry.as_ref().map(|expiry| expiry.0.into());
+        let expiry = self.scribe.status.certificate_expiry.as_ref().map(|expiry| expiry.0.into());
         let invitation = member.invitation().map(|invitation| invitation.certificate.not_after);
-        [expiry, invitation, self.absent_from, Some(self.echo_ends)].into_iter().flatten()
+        [expiry, invitation, self.absent_from, Some(self.scribe.echo_ends)].into_iter().flatten()
     }
 
     async fn tend(
@@ -165,6 +159,7 @@ impl Steward {
         if let Some(due) = due {
             self.next_call = Some(self.next_call.map_or(due, |planned| planned.min(due)));
             self.calm.reset();
+            self.retries.reset();
         }
         if self.next_call.is_some_and(|at| at <= SystemTime::now()) {
             self.call(member, presence.as_ref(), office, &orders_now).await;
@@ -184,7 +179,7 @@ impl Steward {
             }
             Ok(()) => None,
         };
-        let contact = self.contact(member, presence.as_ref(), sighting.is_some());
+        let contact = self.contact(member, presence.as_ref(), sighting.as_ref());
         let facts = Facts {
             member,
             ca: &office.ca,
@@ -195,8 +190,8 @@ impl Steward {
             join_failure: obstacle.as_deref().or(self.join_failure.as_deref()),
             now: SystemTime::now(),
         };
-        let status = facts.status(&self.status);
-        invited.and(self.bind(member).await).and(self.report(member, status).await)
+        let status = facts.status(&self.scribe.status);
+        invited.and(self.scribe.bind(member).await).and(self.scribe.report(member, status).await)
     }
 
     async fn call(&mut self, member: &Member, presence: Option<&Presence>, office: &Arc<Office>, orders: &Orders) {
@@ -233,10 +228,16 @@ impl Steward {
         match outcome {
             Some(Ok((id, sighting))) => {
                 let is_watched = member.is_tunnelled() && self.join_failure.is_none();
-                let calm = if is_watched { self.calm.next_end() } else { SystemTime::now() + PROBE_INTERVAL };
+                let calm = if sighting.unready.is_some() {
+                    self.unready_since.get_or_insert_with(SystemTime::now);
+                    self.retries.next_end()
+                } else {
+                    self.unready_since = None;
+                    self.retries.reset();
+                    if is_watched { self.calm.next_end() } else { SystemTime::now() + PROBE_INTERVAL }
+                };
                 self.next_call = Some(calm.min(sighting.renew_at.max(SystemTime::now() + SECOND / 2)));
                 (self.sighting, self.failures, self.failure) = (Some((id, sighting)), 0, None);
-                self.retries.reset();
             }
             Some(Err(why)) => {
                 tracing::debug!(cluster = %member.name, "control failed: {why:#}");
@@ -247,9 +248,15 @@ impl Steward {
         }
     }
 
-    fn contact(&mut self, member: &Member, presence: Option<&Presence>, is_sighted: bool) -> Contact {
+    fn contact(&mut self, member: &Member, presence: Option<&Presence>, sighting: Option<&Sighting>) -> Contact {
         let failure = self.failure.clone().filter(|_| self.failures > FAILURES_BORNE);
-        let answering = if is_sighted { Contact::Present } else { Contact::Unknown };
+        let is_passing =
+            self.scribe.status.is(READY) && self.unready_since.is_some_and(|it| SystemTime::now() < it + UNREADY_TIME);
+        let answering = match sighting.map(|sighting| sighting.unready.clone()) {
+            None => Contact::Unknown,
+            Some(Some(why)) if !is_passing => Contact::Unready(why),
+            Some(_) => Contact::Present,
+        };
         if !member.is_tunnelled() {
             return failure.map_or(answering, Contact::Absent);
         }
@@ -262,41 +269,5 @@ impl Steward {
             return Contact::Unknown;
         }
         Contact::Absent(failure.unwrap_or_else(|| "the agent has no tunnel to the hub; its readiness says why".into()))
-    }
-
-    /// Ties the enrolment to today's UIDs, and marks the Spoke as one that has joined.
-    async fn bind(&self, member: &Member) -> anyhow::Result<()> {
-        let (Some(record), Some(held)) = (&member.enrolment_record, member.enrolment()) else { return Ok(()) };
-        let spoke_uid = member.spoke.uid().unwrap_or_default();
-        let bound = Enrolment { spoke_uid, secret_uid: record.metadata.uid.clone(), ..held.clone() };
-        if bound != *held {
-            self.desk.write(enrolment_secret(Some(record), &member.name, &bound)).await?;
-        }
-        if !member.spoke.annotations().contains_key(JOINED_ANNOTATION) {
-            let mark =
-                Patch::Merge(json!({"metadata": {"uid": bound.spoke_uid, "annotations": {JOINED_ANNOTATION: "true"}}}));
-            let marked =
-                self.desk.call(self.desk.spokes.patch(member.name.as_str(), &PatchParams::default(), &mark)).await;
-            marked.with_context(|| format!("cannot annotate the Spoke {}", member.name))?;
-        }
-        Ok(())
-    }
-
-    async fn report(&mut self, member: &Member, status: SpokeStatus) -> anyhow::Result<()> {
-        let is_stored = member.spoke.status.as_ref() == Some(&status) || SystemTime::now() < self.echo_ends;
-        if status == self.status && is_stored {
-            return Ok(());
-        }
-        let patch = Patch::Merge(json!({"metadata": {"uid": member.spoke.uid()}, "status": status}));
-        let written =
-            self.desk.call(self.desk.spokes.patch_status(member.name.as_str(), &PatchParams::default(), &patch)).await;
-        written.with_context(|| format!("cannot write the status of the Spoke {}", member.name))?;
-        self.echo_ends = SystemTime::now() + ECHO_TIME;
-        let before = std::mem::replace(&mut self.status, status);
-        for condition in status::news(&before, &self.status).collect::<Vec<_>>() {
-            let type_ = if condition.status == "True" { EventType::Normal } else { EventType::Warning };
-            self.desk.announce(&member.spoke.object_ref(&()), type_, &condition.reason, &condition.message).await;
-        }
-        Ok(())
     }
 }
