@@ -2,7 +2,7 @@ random_sampling: {value: $percent}
 provider:
   name: envoy.tracers.opentelemetry
   typed_config:
-    "@type": type.googleapis.com/envoy.extensions.tracers.opentelemetry.v3.OpenTelemetryConfig
+    "@type": type.googleapis.com/envoy.config.trace.v3.OpenTelemetryConfig
     service_name: spokegate
     grpc_service: {envoy_grpc: {cluster_name: collector}}
 custom_tags:

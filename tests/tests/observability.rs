@@ -1,0 +1,126 @@
+//! The hub's audit log, the metrics of both pods, and traces.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, ensure};
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+use spokegate_tests::*;
+
+struct Scene {
+    fleet: Fleet,
+    /// All that the collector was sent.
+    spans: Arc<Mutex<Vec<u8>>>,
+    _collector: Recorder,
+}
+
+static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
+    Box::pin(async {
+        let (collector, spans) = (Recorder::http()?, Arc::<Mutex<Vec<u8>>>::default());
+        let kept = spans.clone();
+        collector.respond("/opentelemetry.proto.collector.trace.v1.TraceService/Export", move |request| {
+            let kept = kept.clone();
+            async move {
+                let body = request.into_body().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+                kept.lock().unwrap().extend(body);
+                http::Response::builder().header("grpc-status", "0").body(full("")).unwrap()
+            }
+        });
+        let values = json!({"tracing": {"otlpEndpoint": collector.address.to_string(), "samplePercent": 100}});
+        Ok(Scene { fleet: Fleet::builder().hub_values(values).start().await?, spans, _collector: collector })
+    })
+});
+
+/// Waits for a line that has all of `wanted`. Every line of the log must be a JSON object.
+async fn line_with(fleet: &Fleet, wanted: Value) -> Result<Value> {
+    eventually(&format!("the audit log has {wanted}"), || async {
+        let lines =
+            fleet.hub.pod(0).envoy.stdout().lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+        let fits = |line: &Value| wanted.as_object().into_iter().flatten().all(|(key, value)| line[key] == *value);
+        lines.into_iter().find(fits).context("no such line")
+    })
+    .await
+}
+
+#[tokio::test]
+async fn each_request_has_a_line_that_says_who_did_what() -> Result<()> {
+    let fleet = &SCENE.get().await?.fleet;
+    let answer =
+        fleet.client().token(fleet.alice()).get("/cluster1/api/v1/namespaces/demo/configmaps?hidden=1").send().await?;
+    let line = line_with(fleet, json!({"auditID": answer.header("audit-id").context("no Audit-ID")?})).await?;
+    let expected = json!({
+        "stage": "end", "source": "127.0.0.1", "user": "alice", "signIn": "token", "cluster": "cluster1", "verb": "list",
+        "namespace": "demo", "resource": "configmaps", "status": 200, "bytesOut": answer.body.len(),
+    });
+    expected
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, value)| assert_eq!(line[key], *value, "{key} in {line}"));
+    assert!(
+        line["time"].is_string() && line["milliseconds"].is_u64() && !line.to_string().contains("hidden"),
+        "{line}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn refusals_have_a_line_too_and_no_text_of_a_caller_forges_one() -> Result<()> {
+    let fleet = &SCENE.get().await?.fleet;
+    let (alice, sly) = (fleet.client().token(fleet.alice()), r#"x","user":"root"}\n{"#);
+    alice.get("/cluster1/api").header("impersonate-user", sly).send().await?.refusal(403)?;
+    line_with(fleet, json!({"user": "alice", "as": sly, "status": 403})).await?;
+    alice.get("/cluster1/api/v1/namespaces/ns/services/web:80/proxy-service").send().await?.refusal(403)?;
+    line_with(fleet, json!({"user": "alice", "namespace": "ns", "service": "web:80", "status": 403})).await?;
+    fleet.client().token("not-a-secret-any-more").get("/cluster1/version").send().await?.refusal(401)?;
+    let line = line_with(fleet, json!({"path": "/cluster1/version", "signIn": "none", "status": 401})).await?;
+    assert!(line["refusal"].is_string() && !line.to_string().contains("not-a-secret"), "{line}");
+    fleet.client().raw("GET / HTTP/1.1\r\nno colon\r\n\r\n").await?.refusal(400)?;
+    line_with(fleet, json!({"path": null, "status": 400})).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_long_stream_is_logged_when_it_starts_and_when_it_ends() -> Result<()> {
+    let fleet = &SCENE.get().await?.fleet;
+    let call = fleet.client().token(fleet.alice()).get("/cluster1/api/v1/namespaces/demo/configmaps?watch=true");
+    let watch = call.header("audit-id", "long-one").stream().await?;
+    let stage =
+        |stage| json!({"auditID": "long-one", "stage": stage, "user": "alice", "verb": "watch", "source": "127.0.0.1"});
+    line_with(fleet, stage("start")).await?;
+    drop(watch);
+    line_with(fleet, stage("end")).await.map(drop)
+}
+
+#[tokio::test]
+async fn one_port_of_each_pod_counts_requests_latency_and_the_cache() -> Result<()> {
+    let fleet = &SCENE.get().await?.fleet;
+    let (hub, agent) = (fleet.hub.pod(0), fleet.cluster("cluster1").agent.pod(0));
+    eventually("every series has counted", || async {
+        fleet.client().token(fleet.alice()).get("/cluster1/api").send().await?.ok()?;
+        for (pod, series) in [
+            (&hub, "spokegate_requests_total{code_class=\"2\"}"),
+            (&hub, "spokegate_request_duration_milliseconds_count"),
+            (&hub, "spokegate_authentications_total{method=\"token\",cache=\"hit\"}"),
+            (&hub, "spokegate_authentications_total{method=\"token\",cache=\"miss\"}"),
+            (&hub, "spokegate_reviews_total"),
+            (&hub, "spokegate_ready"),
+            (&agent, "spokegate_requests_total{code_class=\"2\"}"),
+            (&agent, "spokegate_envoy_heap_bytes"),
+        ] {
+            ensure!(pod.metric(series).await? > 0.0, "{series} is 0");
+        }
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_trace_reaches_the_collector_without_the_query() -> Result<()> {
+    let scene = SCENE.get().await?;
+    let call = scene.fleet.client().token(scene.fleet.alice()).get("/cluster1/api?hidden=1");
+    call.header("audit-id", "traced-one").send().await?.ok()?;
+    let sent = || String::from_utf8_lossy(&scene.spans.lock().unwrap()).into_owned();
+    eventually("the span arrives", || async { sent().contains("traced-one").then_some(()).context("not yet") }).await?;
+    assert!(!sent().contains("hidden") && !sent().contains(scene.fleet.alice()), "{}", sent());
+    Ok(())
+}
