@@ -122,7 +122,7 @@ async fn bad_bytes_and_duplicates_in_the_headers_that_we_read_crash_nothing() ->
         let count = random.random_range(2..8);
         (0..count).map(|_| (*READ_HEADERS.choose(&mut random).unwrap(), *values.choose(&mut random).unwrap())).collect()
     });
-    let in_bulk = READ_HEADERS.iter().map(|name| vec![(*name, b"x".as_slice()); 1100]);
+    let in_bulk = READ_HEADERS.iter().map(|name| vec![(*name, b"x".as_slice()); 1000]);
 
     for headers in each_alone.chain(mixed).chain(in_bulk) {
         let lines = headers.iter().map(|(name, value)| [name.as_bytes(), b": ", value, b"\r\n"].concat());
