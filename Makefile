@@ -21,7 +21,7 @@ WASM := --locked --package spokegate-filter --target wasm32-unknown-unknown --pr
 MODULE := $(CARGO_TARGET_DIR)/wasm32-unknown-unknown/wasm/spokegate_filter.wasm
 RELEASE := spokegate-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help demo down test test-pods test-alerts test-faults test-anp bench lint image dist build programs wasm tools
+.PHONY: help demo down test test-pods test-alerts test-faults test-anp bench lint image dist build programs wasm tools compiler
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -94,7 +94,9 @@ programs: wasm
 wasm: tools
 	$(CARGO) build $(WASM)
 
-tools: $(TOOLS)/env/.installed $(if $(ENVOY_BIN),,$(TOOLS)/bin/envoy) ## Install the pinned tools
+tools: compiler $(TOOLS)/env/.installed $(if $(ENVOY_BIN),,$(TOOLS)/bin/envoy) ## Install the pinned tools
+
+compiler:
 	@command -v cc >/dev/null || { echo "Spokegate needs a C compiler named cc: install gcc or clang." >&2; exit 1; }
 
 $(TOOLS)/env/.installed: environment.yml
