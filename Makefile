@@ -21,7 +21,7 @@ WASM := --locked --package spokegate-filter --target wasm32-unknown-unknown --pr
 MODULE := $(CARGO_TARGET_DIR)/wasm32-unknown-unknown/wasm/spokegate_filter.wasm
 RELEASE := spokegate-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help demo down test test-pods test-alerts test-faults test-anp bench lint image dist build programs wasm tools compiler
+.PHONY: help demo down test test-pods test-alerts test-faults test-anp bench scale lint image dist build programs wasm tools compiler
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
