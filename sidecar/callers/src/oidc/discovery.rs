@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use spokegate_pki::bundle::read_chain;
 use spokegate_policy::config::Issuer;
 
-use super::{keys::KeySet, rules};
+use super::{keys::KeySet, rules, tls};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A hundred keys with their certificate chains take a third of this.
@@ -40,11 +39,10 @@ fn client(issuer: &Issuer) -> Result<reqwest::Client> {
     let agent = concat!("spokegate/", env!("CARGO_PKG_VERSION"));
     let mut builder = reqwest::Client::builder().https_only(true).timeout(TIMEOUT).user_agent(agent);
     if let Some(pem) = rules::certificate_authority(issuer) {
-        let roots: Result<Vec<_>, _> =
-            read_chain(pem)?.iter().map(|ca| reqwest::Certificate::from_der(ca.der())).collect();
-        builder = builder.tls_certs_only(roots?);
+        builder =
+            builder.tls_backend_preconfigured(tls::trusting(pem).context("cannot use issuer.certificateAuthority")?);
     }
-    builder.build().context("cannot set up TLS; check issuer.certificateAuthority")
+    builder.build().context("cannot load the system's roots; give issuer.certificateAuthority")
 }
 
 async fn get(client: &reqwest::Client, url: &str) -> Result<Vec<u8>> {

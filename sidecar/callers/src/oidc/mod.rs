@@ -3,6 +3,7 @@
 mod discovery;
 mod keys;
 mod rules;
+mod tls;
 
 use std::{sync::Arc, time::Duration};
 
