@@ -1,0 +1,51 @@
+//! A hub that asks for more: its own audience on tokens, and a permission on each Spoke.
+
+use super::*;
+
+static STRICT: SharedFleet<Scene> = SharedFleet::with_setup(|| {
+    let values = json!({"gate": {"enabled": true}, "authentication": {"tokenAudiences": ["gateway"]}});
+    Box::pin(Scene::start(Fleet::builder().record_api("cluster1").hub_values(values)))
+});
+
+#[tokio::test]
+async fn the_gate_sends_nothing_for_a_caller_without_connect_on_that_spoke() -> Result<()> {
+    let scene = STRICT.get().await?;
+    let (fleet, hub) = (&scene.fleet, &scene.fleet.hub_api);
+    let connect = |name| json!([{"apiGroups": ["spokegate.io"], "resources": ["spokes"], "resourceNames": [name], "verbs": ["connect"]}]);
+    let kim = scene.client_of(&json!({"username": "kim"}));
+    grant(hub, "kim", connect("cluster2")).await?;
+    let message = kim.get("/cluster1/version?stopped").send().await?.refusal(403)?;
+    assert!(message.contains("connect"), "{message}");
+    kim.get("/unregistered/version").send().await?.refusal(403)?;
+    let own_token = fleet.cluster("cluster1").api.service_account_token("demo", "own", &[]).await?;
+    fleet.client().token(own_token).get("/cluster1/version?stopped").send().await?.refusal(401)?;
+    assert!(!scene.has_left_the_hub("stopped"));
+
+    let binding = grant(hub, "kim", connect("cluster1")).await?;
+    eventually("the right counts", || async { kim.get("/cluster1/version?passed").send().await?.ok() }).await?;
+    assert!(scene.has_left_the_hub("passed"));
+    hub.delete(binding).await?;
+    eventually("the right is gone", || async { kim.get("/cluster1/version").send().await?.refusal(403) })
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn with_token_audiences_only_a_token_made_for_the_gateway_counts() -> Result<()> {
+    let scene = STRICT.get().await?;
+    let (fleet, hub) = (&scene.fleet, &scene.fleet.hub_api);
+    hub.bind(None, "spokegate-connect", "User", "system:serviceaccount:default:bot").await?;
+    let for_gateway = fleet.client().token(hub.service_account_token("default", "bot", &["gateway"]).await?);
+    let user =
+        eventually("the right counts", || async { for_gateway.whoami("/cluster1").send().await?.user() }).await?;
+    assert_eq!(user["username"], "cluster:hub:system:serviceaccount:default:bot");
+    for token in [
+        hub.service_account_token("default", "bot", &[]).await?,
+        hub.service_account_token("default", "bot", &["vault"]).await?,
+        hub.token("admin").into(),
+    ] {
+        fleet.client().token(&token).whoami("/cluster1").send().await?.refusal(401)?;
+        assert!(!scene.has_left_the_hub(&token));
+    }
+    Ok(())
+}

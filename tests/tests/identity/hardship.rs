@@ -1,0 +1,184 @@
+//! Signing in while the hub is in trouble: its API server down, its webhook failing, or a flood.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::{
+    sync::{Mutex, MutexGuard},
+    time::Instant,
+};
+
+use super::*;
+
+const REVIEWS_PER_SECOND: u64 = 20;
+
+static TROUBLED: SharedFleet<Scene> = SharedFleet::with_setup(|| {
+    let values = json!({"limits": {"reviewsPerSecond": REVIEWS_PER_SECOND}});
+    Box::pin(Scene::start(Fleet::builder().record_api("cluster1").hub_values(values)))
+});
+
+/// One trouble at a time.
+async fn scene() -> Result<(&'static Scene, MutexGuard<'static, ()>)> {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let turn = TURN.lock().await;
+    let scene = TROUBLED.get().await?;
+    let newcomer = || async {
+        scene
+            .client_of(&json!({"username": rand::random::<u32>().to_string()}))
+            .whoami("/cluster1")
+            .send()
+            .await?
+            .user()
+    };
+    eventually("the last trouble is over", newcomer).await?;
+    Ok((scene, turn))
+}
+
+/// Watches of a hub user and of the cluster's own account, both on one ConfigMap.
+struct Watches(Vec<Streaming>, &'static str);
+
+impl Watches {
+    async fn open(fleet: &Fleet, name: &'static str) -> Result<Self> {
+        let api = &fleet.cluster("cluster1").api;
+        api.bind(Some("demo"), "view", "User", "system:serviceaccount:demo:watcher").await?;
+        let target = format!("/cluster1/api/v1/namespaces/demo/configmaps?watch&fieldSelector=metadata.name%3D{name}");
+        let mut watches = Vec::new();
+        for token in [fleet.alice().into(), api.service_account_token("demo", "watcher", &[]).await?] {
+            let open = || async {
+                let watch = fleet.client().token(&token).get(&target).stream().await?;
+                ensure!(watch.status == 200, "{}", watch.status);
+                Ok(watch)
+            };
+            watches.push(eventually("the watch opens", open).await?);
+        }
+        Ok(Self(watches, name))
+    }
+
+    async fn still_deliver(self, fleet: &Fleet) -> Result<()> {
+        let api = &fleet.cluster("cluster1").api;
+        api.create("/api/v1/namespaces/demo/configmaps", json!({"metadata": {"name": self.1}})).await?;
+        for mut watch in self.0 {
+            assert_eq!(watch.next_json().await?["type"], "ADDED");
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn with_the_hub_api_server_down_unknown_tokens_get_503_and_watches_live_on() -> Result<()> {
+    let (scene, _turn) = scene().await?;
+    let fleet = &scene.fleet;
+    let watches = Watches::open(fleet, "after-the-outage").await?;
+    let own_token = fleet.cluster("cluster1").api.service_account_token("demo", "unseen", &[]).await?;
+    let unseen = [token_of(&json!({"username": "unseen"})), own_token, "wrong".into()];
+    let refused = async || {
+        try_join_all(
+            unseen
+                .iter()
+                .map(async |token| fleet.client().token(token).get("/cluster1/version").send().await?.refusal(503)),
+        )
+        .await
+    };
+
+    fleet.hub_api.process.signal(Signal::SIGSTOP)?;
+    let while_frozen = refused().await;
+    fleet.hub_api.process.kill();
+    let while_gone = refused().await;
+    let delivered = watches.still_deliver(fleet).await;
+    fleet.hub_api.start().await?;
+    while_frozen.and(while_gone).and(delivered)?;
+    assert!(unseen.iter().all(|token| !scene.has_left_the_hub(token)));
+    for token in &unseen[..2] {
+        eventually("it is served again", || async {
+            fleet.client().token(token).get("/cluster1/version").send().await?.ok()
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn rules_1_and_2_hold_while_a_webhook_authenticator_on_the_hub_is_failing() -> Result<()> {
+    let (scene, _turn) = scene().await?;
+    let fleet = &scene.fleet;
+    let token = token_of(&json!({"username": "unlucky"}));
+    let own_token = fleet.cluster("cluster1").api.service_account_token("demo", "lucky", &[]).await?;
+    let (before, client) = (scene.webhook.reviews(), fleet.client());
+    scene.webhook.set_failing(true);
+    let answers =
+        try_join_all([&token, &own_token, fleet.alice()].map(|token| client.token(token).whoami("/cluster1").send()))
+            .await;
+    scene.webhook.set_failing(false);
+    let answers = answers?;
+
+    // The API server's answer is the same as for a wrong token.
+    answers[0].refusal(401)?;
+    assert!(scene.webhook.reviews() > before && !scene.has_left_the_hub(&token));
+    assert_eq!(answers[1].user()?["username"], "system:serviceaccount:demo:lucky");
+    assert_eq!(answers[2].user()?["username"], "alice");
+    eventually("the webhook's users are back", || async {
+        client.token(&token).whoami("/cluster1").send().await?.user()
+    })
+    .await
+    .map(drop)
+}
+
+fn heap_bytes(pod: &Pod) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", pod.envoy.pid().context("Envoy has ended")?))?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
+    Ok(kibibytes.context("no RssAnon")?.parse::<u64>()? * 1024)
+}
+
+#[tokio::test]
+async fn a_flood_of_bad_tokens_is_bounded_and_holds_up_no_known_caller() -> Result<()> {
+    const STRANGERS: usize = 8;
+    const TOKENS_EACH: usize = 300;
+    const TOKEN_BYTES: usize = 20 * 1024;
+    let (scene, _turn) = scene().await?;
+    let fleet = &scene.fleet;
+    let watches = Watches::open(fleet, "after-the-flood").await?;
+    // It looks like a managed cluster's own token, so it gets as far as that API server's 401.
+    let forged = |number: usize| {
+        let parts = [
+            json!({"alg": "RS256", "kid": "other"}),
+            json!({"sub": format!("system:serviceaccount:a:{number}"), "kubernetes.io": {}}),
+        ];
+        let encode = |part: &Value| base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, part.to_string());
+        format!("{}.{}.{}", encode(&parts[0]), encode(&parts[1]), "A".repeat(TOKEN_BYTES))
+    };
+    let (memory, reviews, began) = (heap_bytes(&fleet.hub.pod(0))?, scene.webhook.reviews(), Instant::now());
+    let stranger = async |first: usize| {
+        let (client, mut limited) = (fleet.client(), 0);
+        let mut connection = client.connect().await?;
+        let mut number = first * 1_000_000;
+        // It must outlast the known caller's cache entry.
+        while number % 1_000_000 < TOKENS_EACH || began.elapsed() < Duration::from_secs(2 * CACHE_SECONDS) {
+            let token = if number.is_multiple_of(2) { forged(number) } else { format!("{number:0>TOKEN_BYTES$}") };
+            let answer = client.token(token).get("/cluster1/api").send_on(&mut connection).await?;
+            ensure!(
+                answer.status == 401 || (answer.status == 429 && answer.header("retry-after").is_some()),
+                "{answer:?}"
+            );
+            limited += usize::from(answer.status == 429);
+            number += 1;
+        }
+        Ok(limited)
+    };
+    let known = async {
+        let alice = fleet.client().token(fleet.alice());
+        let mut connection = alice.connect().await?;
+        loop {
+            alice.get("/cluster1/version").send_on(&mut connection).await?.success()?;
+        }
+    };
+    let limited: usize = tokio::select! {
+        counts = try_join_all((0..STRANGERS).map(stranger)) => counts?.into_iter().sum(),
+        failed = known => return failed,
+    };
+
+    let (reviews, seconds) = ((scene.webhook.reviews() - reviews) as u64, began.elapsed().as_secs() + 2);
+    assert!(limited > 0 && reviews > 0 && reviews <= REVIEWS_PER_SECOND * seconds, "{reviews} reviews in {seconds} s");
+    let growth = heap_bytes(&fleet.hub.pod(0))?.saturating_sub(memory);
+    assert!(growth < 16 << 20, "Envoy grew by {growth} bytes, as if it kept the tokens");
+    watches.still_deliver(fleet).await
+}

@@ -1,0 +1,128 @@
+//! From a token's claims to a caller.
+
+use super::{
+    issuer::{Key, now, unsigned},
+    *,
+};
+
+#[tokio::test]
+async fn every_token_is_judged_as_the_api_server_judges_it() -> Result<()> {
+    let scene = SCENE.get().await?;
+    let issuer = &scene.steady;
+    let good = [
+        json!({}),
+        json!({"email_verified": true, "jti": "t-1"}),
+        json!({"groups": "one, not two"}),
+        json!({"groups": ["dev", "größe", "system:masters"]}),
+        json!({"groups": []}),
+        json!({"groups": null}),
+        json!({"groups": (0..500).map(|n| format!("group-{n}")).collect::<Vec<_>>()}),
+        json!({"aud": ["other", "gateway"]}),
+        json!({"aud": "https://gateway.example.com"}),
+        json!({"exp": now() as f64 + 600.5}),
+        json!({"nbf": now() + 20, "iat": now() + 20}),
+        json!({"padding": "x".repeat(70 * 1024)}),
+    ];
+    let bad = [
+        json!({"email_verified": false}),
+        json!({"email_verified": "true"}),
+        json!({"email": "absent"}),
+        json!({"email": 7}),
+        json!({"sub": "absent"}),
+        json!({"groups": 7}),
+        json!({"groups": ["dev", 7]}),
+        json!({"groups": {"dev": true}}),
+        json!({"hd": "example.org"}),
+        json!({"hd": "absent"}),
+        json!({"aud": "other"}),
+        json!({"aud": "absent"}),
+        json!({"aud": "https://gateway"}),
+        json!({"aud": "gateway.example.com/"}),
+        json!({"exp": "absent"}),
+        json!({"exp": 0}),
+        json!({"exp": now() - 5}),
+        json!({"nbf": now() + 3600}),
+    ];
+    let mut tokens = Vec::new();
+    for (changes, is_good) in good.iter().map(|c| (c, true)).chain(bad.iter().map(|c| (c, false))) {
+        tokens.push((format!("{:.100}", changes.to_string()), issuer.token(changes.clone())?, is_good));
+    }
+    let claims = issuer.claims(json!({}));
+    let forged_body = issuer
+        .token(json!({}))?
+        .rsplit('.')
+        .next()
+        .map(|signature| format!("{}.{signature}", unsigned(&json!({"alg": "ES256", "kid": "first"}), &claims)));
+    let secret = aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, issuer.key.public().to_string().as_bytes());
+    let symmetric = unsigned(&json!({"alg": "HS256", "kid": "first"}), &claims);
+    let tag = base64::Engine::encode(
+        &base64::prelude::BASE64_URL_SAFE_NO_PAD,
+        aws_lc_rs::hmac::sign(&secret, symmetric.as_bytes()),
+    );
+    tokens.extend(
+        [
+            ("alg none", unsigned(&json!({"alg": "none"}), &claims) + "."),
+            ("alg none with a kid", unsigned(&json!({"alg": "none", "kid": "first"}), &claims) + "."),
+            ("the public key as a secret", format!("{symmetric}.{tag}")),
+            ("another token's signature", forged_body.expect("a token has three parts")),
+            ("a stranger's key", Key::new("first")?.sign(&claims)?),
+            ("another issuer's key", scene.bare.key.sign(&claims)?),
+        ]
+        .map(|(what, token)| (what.into(), token, false)),
+    );
+
+    let hub = scene.fleet.hub_api.client();
+    let first = hub.token(&tokens[0].1);
+    eventually("the hub's API server has the keys", || async { first.whoami("").send().await?.user() }).await?;
+    for (what, token, is_good) in tokens {
+        let (direct, through) = (hub.token(&token).whoami("").send().await?, scene.whoami(&token).await?);
+        if is_good {
+            let mut expected = direct.user().expect(&what);
+            expected["extra"]["spokegate.io/cluster"] = json!(["cluster1"]);
+            assert_eq!(through.user().expect(&what), expected, "{what}");
+        } else {
+            direct.refusal(401).expect(&what);
+            through.refusal(401).expect(&what);
+        }
+        assert!(!scene.has_left_the_hub(&token), "{what} passed through");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_claim_produces_a_system_name() -> Result<()> {
+    let scene = SCENE.get().await?;
+    let user = scene.whoami(&scene.bare.token(json!({"sub": "fay", "groups": "systematic"}))?).await?.user()?;
+    assert_eq!((&user["username"], &user["groups"]), (&json!("fay"), &json!(["systematic", "system:authenticated"])));
+    for changes in [
+        json!({"sub": "system:admin"}),
+        json!({"sub": "system:serviceaccount:kube-system:default", "kubernetes.io": {}}),
+        json!({"groups": "system:masters"}),
+        json!({"groups": ["dev", "system:serviceaccounts"]}),
+    ] {
+        let token = scene.bare.token(changes)?;
+        let message = scene.whoami(&token).await?.refusal(401)?;
+        assert!(message.contains("system:") && !scene.has_left_the_hub(&token), "{message}");
+    }
+    for name in [" system:admin", "fay\r\nImpersonate-Group: system:masters", "cluster:hub:system:admin"] {
+        scene.whoami(&scene.bare.token(json!({ "sub": name }))?).await?.refusal(403).expect(name);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_token_counts_only_in_a_header_and_only_until_it_expires() -> Result<()> {
+    let scene = SCENE.get().await?;
+    let expiry = now() + 5;
+    let token = scene.steady.token(json!({ "exp": expiry }))?;
+    scene.fleet.client().get(format!("/cluster1/version?access_token={token}")).send().await?.refusal(401)?;
+    scene.whoami(&token).await?.user()?;
+    loop {
+        let had_expired = now() >= expiry;
+        let answer = scene.whoami(&token).await?;
+        if had_expired {
+            return answer.refusal(401).map(drop);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    }
+}

@@ -1,0 +1,163 @@
+//! Callers who sign in with OIDC. No managed cluster knows any issuer.
+
+mod claims;
+mod issuer;
+mod keys;
+mod provider;
+
+use anyhow::{Result, ensure};
+use issuer::Issuer;
+use provider::{CLIENT_ID, Provider};
+use serde_json::{Value, json};
+use spokegate_tests::*;
+
+const NAMESPACE: &str = "spokegate";
+
+/// Each issuer serves one test, but for `steady`, which never changes.
+struct Scene {
+    fleet: Fleet,
+    provider: Provider,
+    /// The hub's API server has this one too, by the same rules, to compare with.
+    steady: Issuer,
+    /// Its names have no prefix.
+    bare: Issuer,
+    rotating: Issuer,
+    spoiled: Issuer,
+    /// It hangs when the hub starts.
+    flaky: Issuer,
+    misnamed: Issuer,
+    /// Its certificate is not from the configured CA.
+    unverified: Issuer,
+    _files: Sandbox,
+}
+
+static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| Box::pin(set_up()));
+
+async fn set_up() -> Result<Scene> {
+    let (files, ca) = (Sandbox::new(Some("oidc-provider"))?, Authority::new("issuers")?);
+    let provider = Provider::start(&files, &ca).await?;
+    let start = || Issuer::start(&ca);
+    let (steady, bare, rotating, spoiled, flaky, misnamed) =
+        (start()?, start()?, start()?, start()?, start()?, start()?);
+    let unverified = Issuer::start(&Authority::new("issuers")?)?;
+    flaky.hang();
+    misnamed.describe_as(&format!("{}/", misnamed.url));
+
+    let rules = |url: &str, audience: &str, claim: &str, prefix: &str| {
+        json!({
+            "issuer": {"url": url, "certificateAuthority": ca.pem, "audiences": [audience]},
+            "claimMappings": {
+                "username": {"claim": claim, "prefix": prefix},
+                "groups": {"claim": "groups", "prefix": prefix},
+                "uid": {"claim": "sub"},
+            },
+        })
+    };
+    let mut strict = rules(&steady.url, "gateway", "email", "corp:");
+    strict["issuer"]["audiences"] = json!(["gateway", "https://gateway.example.com"]);
+    strict["issuer"]["audienceMatchPolicy"] = json!("MatchAny");
+    strict["claimValidationRules"] = json!([{"claim": "hd", "requiredValue": "example.com"}]);
+    let reference =
+        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": [strict]});
+    let flag =
+        format!("--authentication-config={}", files.file("authentication.json", reference.to_string())?.display());
+
+    let mut all = vec![strict, rules(&provider.url, CLIENT_ID, "email", "oidc:")];
+    all.extend(
+        [&bare, &rotating, &spoiled, &flaky, &misnamed, &unverified].map(|i| rules(&i.url, "gateway", "sub", "")),
+    );
+    let fleet = Fleet::builder()
+        .api_flags("hub", &[flag])
+        .hub_values(json!({"authentication": {"jwt": all, "cacheSeconds": 2}}))
+        .spoke_spec("cluster1", json!({"passThrough": "all"}))
+        .record_api("cluster1")
+        .start()
+        .await?;
+    Ok(Scene { fleet, provider, steady, bare, rotating, spoiled, flaky, misnamed, unverified, _files: files })
+}
+
+impl Scene {
+    async fn whoami(&self, token: &str) -> Result<Answer> {
+        self.fleet.client().token(token).whoami("/cluster1").send().await
+    }
+
+    fn has_left_the_hub(&self, token: &str) -> bool {
+        self.fleet.cluster("cluster1").recorder.as_ref().expect("it is recorded").saw(token)
+    }
+}
+
+#[tokio::test]
+async fn a_user_of_a_real_provider_signs_in_and_lives_through_its_key_rotation() -> Result<()> {
+    let scene = SCENE.get().await?;
+    let (fleet, provider) = (&scene.fleet, &scene.provider);
+    fleet.cluster("cluster1").api.bind(Some("demo"), "view", "Group", "oidc:on call").await?;
+    let token = provider.sign_in("erin").await?;
+
+    // As kubelogin hands it to kubectl.
+    let credential =
+        json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": token}});
+    let exec = json!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "interactiveMode": "Never",
+        "command": "cat",
+        "args": [fleet.file("credential.json", credential.to_string())?],
+    });
+    let config = kubeconfig("gateway", fleet.users_address, &fleet.ca_file(), json!({ "exec": exec }));
+    let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", fleet.file("erin.kubeconfig", config)?);
+    let kubectl = kubectl.args([format!("--server={}/cluster1", fleet.url())]);
+    let review: Value = serde_json::from_str(&kubectl.run(["auth", "whoami", "-ojson"]).await?)?;
+    let expected = json!({
+        "username": "oidc:erin@example.com",
+        "uid": "erin",
+        "groups": ["oidc:sre", "oidc:on call", "system:authenticated"],
+        "extra": {"spokegate.io/cluster": ["cluster1"]},
+    });
+    assert_eq!(review["status"]["userInfo"], expected);
+    kubectl.run(["-n", "demo", "get", "configmaps"]).await?;
+    assert!(kubectl.fails(["-n", "demo", "get", "secrets"]).await?.contains("oidc:erin@example.com"));
+    let message = scene.whoami(&provider.sign_in("mallory").await?).await?.refusal(401)?;
+    assert!(message.contains("not verified"), "{message}");
+
+    let mut watch = fleet
+        .client()
+        .token(&token)
+        .get("/cluster1/api/v1/namespaces/demo/configmaps?watch&fieldSelector=metadata.name%3Dafterwards")
+        .stream()
+        .await?;
+    provider.restart().await?;
+    let renewed = provider.sign_in("erin").await?;
+    assert_eq!(scene.whoami(&renewed).await?.user()?, expected, "the first call with the new key");
+    eventually("the withdrawn key no longer counts", || async { scene.whoami(&token).await?.refusal(401) }).await?;
+    let api = &fleet.cluster("cluster1").api;
+    api.create("/api/v1/namespaces/demo/configmaps", json!({"metadata": {"name": "afterwards"}})).await?;
+    assert_eq!(watch.next_json().await?["object"]["metadata"]["name"], "afterwards");
+    assert!(!scene.has_left_the_hub(&token) && !scene.has_left_the_hub(&renewed));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_field_that_we_do_not_implement_is_refused_by_name() -> Result<()> {
+    let files = Sandbox::new(Some("oidc-fields"))?;
+    for (place, field, value) in [
+        ("", "userValidationRules", json!([{"expression": "!user.username.startsWith('x')"}])),
+        ("/issuer", "egressSelectorType", json!("cluster")),
+        ("/claimMappings", "extra", json!([{"key": "example.com/a", "valueExpression": "claims.a"}])),
+        ("/claimMappings/username", "expression", json!("claims.sub")),
+        ("/claimValidationRules/0", "expression", json!("claims.hd == 'example.com'")),
+    ] {
+        let mut rules = json!({
+            "issuer": {"url": "https://issuer.invalid", "audiences": ["gateway"]},
+            "claimMappings": {"username": {"claim": "sub", "prefix": ""}},
+            "claimValidationRules": [{"claim": "hd"}],
+        });
+        rules.pointer_mut(place).expect("the place exists")[field] = value;
+        let values = json!({"authentication": {"jwt": [rules]}});
+        let from_helm = Chart::Hub.render(NAMESPACE, &values).await.err().map(|error| format!("{error:#}"));
+        ensure!(from_helm.as_ref().is_some_and(|message| message.contains(field)), "{field}: {from_helm:?}");
+        let from_sidecar =
+            spokegate_settings::load::<spokegate_settings::HubSettings>(&files.file("hub.yaml", values.to_string())?);
+        let message = from_sidecar.expect_err(field).to_string();
+        ensure!(message.contains(&format!("unknown field `{field}`")), "{message}");
+    }
+    Ok(())
+}
