@@ -96,12 +96,16 @@ impl Authority {
     pub fn from_pem(certificate_pem: &str, key_pem: &str) -> Result<Self, IssueError> {
         let (certificate, key) = (Certificate::from_pem(certificate_pem)?, Key::from_pem(key_pem)?);
         if !certificate.is_ca {
-            Err(IssueError::NotCa)
-        } else if certificate.public_key != key.public() {
-            Err(IssueError::Mismatch)
-        } else {
-            Ok(Self { certificate, key })
+            return Err(IssueError::NotCa);
         }
+        if certificate.public_key != key.public() {
+            return Err(IssueError::Mismatch);
+        }
+        let authority = Self { certificate, key };
+        // rcgen keeps one value for each attribute of a name, and would name an issuer that nobody finds.
+        let (leaf, when) = (Leaf::server(Vec::new(), Duration::ZERO), authority.certificate.not_before);
+        let trial = authority.issue(&leaf, &authority.certificate.public_key, when)?;
+        if trial.is_signed_by(&authority.certificate) { Ok(authority) } else { Err(IssueError::Subject) }
     }
 
     pub fn certificate(&self) -> &Certificate {

@@ -26,6 +26,10 @@ pub enum IssueError {
     Mismatch,
     #[error("the first certificate is not a CA that may sign certificates")]
     NotCa,
+    #[error(
+        "the CA's subject repeats an attribute or joins two, as in DC=a,DC=b; use an intermediate with a plain subject"
+    )]
+    Subject,
     #[error("the CA has expired")]
     Expired,
     #[error("\"{0}\" is neither a DNS name nor an IP address")]

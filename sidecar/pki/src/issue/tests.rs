@@ -89,6 +89,16 @@ fn an_authority_needs_a_ca_and_its_own_key() {
 }
 
 #[test]
+fn a_ca_whose_name_cannot_be_copied_into_a_leaf_is_refused() {
+    let (key, mut params) = (Key::generate().unwrap(), CertificateParams::default());
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(rcgen::DnType::OrganizationName, "a");
+    params.distinguished_name.push(rcgen::DnType::CustomDnType(vec![2, 5, 4, 10]), "b");
+    let twice = params.self_signed(&*key.0).unwrap().pem();
+    assert!(matches!(Authority::from_pem(&twice, &key.pem()), Err(IssueError::Subject)));
+}
+
+#[test]
 fn a_pasted_public_key_reads_like_a_clean_one_and_a_private_one_is_named() {
     let key = Key::generate().unwrap();
     let pasted = format!("\u{feff}# edge\r\n  {}", key.public().pem().trim_end().replace('\n', " \r\n\t"));
