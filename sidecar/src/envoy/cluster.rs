@@ -16,8 +16,8 @@ use crate::pod::{ApiAccess, StateDir};
 
 /// Enough for a server in the same cluster.
 const NEAR_WINDOW: u32 = 1 << 20;
-/// For 20 MB/s at a round trip of 100 ms, as a window is renewed when it is half used.
-const FAR_WINDOW: u32 = 4 << 20;
+/// Half a window moves in each round trip, so 4 MiB falls just short of 20 MB/s at 100 ms.
+const FAR_WINDOW: u32 = 5 << 20;
 
 #[derive(Clone, Copy, Default)]
 pub(super) enum Protocol {
