@@ -26,7 +26,12 @@ route_config:
             headers:
               - {name: x-spokegate-upstream, string_match: {exact: api-impersonated}}
               - &impersonates {name: impersonate-user, present_match: true}
-          route: {cluster: api-impersonated, timeout: 0s}
+          route:
+            cluster: api-impersonated
+            timeout: 0s
+            # A GOAWAY refuses the rest of a burst, and under --goaway-chance the retry may meet the next.
+            # Failed connects are left out, as that many timeouts would hold the 503 back.
+            retry_policy: {retry_on: refused-stream, num_retries: 10}
         - match:
             prefix: /
             headers: [{name: x-spokegate-upstream, string_match: {exact: api-impersonated-alone}}, *impersonates]

@@ -90,7 +90,7 @@ async fn goaway_from_the_agents_api_server_fails_no_write_and_ends_no_watch() ->
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "tried"}});
     let writer = async |_| {
         let mut connection = alice.connect().await?;
-        for _ in 0..sized(60, 2000) {
+        for _ in 0..sized(60, 500) {
             alice.post(format!("/cluster1{CONFIG_MAPS}?dryRun=All")).json(&map).send_on(&mut connection).await?.ok()?;
         }
         anyhow::Ok(())

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use rand::Rng;
 use spokegate_tests::*;
@@ -92,6 +92,9 @@ async fn thousands_of_watches_get_every_event_and_hold_up_no_request() -> Result
         let connection = client.connect().await?;
         let open = async |_| watch(&client, "crowded").stream_on(&mut connection.share().context("not HTTP/2")?).await;
         watches.extend(try_join_all((0..100).map(open)).await?);
+    }
+    if let Some(refused) = watches.iter().position(|watch| watch.status != 200) {
+        bail!("a watch was refused: {:?}", watches.swap_remove(refused).collect().await?);
     }
     for value in ["first", "second", "third"] {
         touch(rig, "crowded", value).await?;
