@@ -7,6 +7,8 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 REPOSITORY ?= spokegate
 IMAGE ?= $(REPOSITORY):$(VERSION)
 BUILDER ?= $(firstword $(foreach name,docker podman buildah,$(shell command -v $(name))) docker)
+FUZZ_SECONDS ?= 180
+FUZZ_TARGETS ?= path credential identity answer identifiers allowlist pem handshake control
 
 export SPOKEGATE_TOOLS := $(abspath $(TOOLS))
 export PATH := $(SPOKEGATE_TOOLS)/env/bin:$(PATH)
@@ -21,7 +23,7 @@ WASM := --locked --package spokegate-filter --target wasm32-unknown-unknown --pr
 MODULE := $(CARGO_TARGET_DIR)/wasm32-unknown-unknown/wasm/spokegate_filter.wasm
 RELEASE := spokegate-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help demo down test test-pods test-alerts test-faults test-anp bench scale lint image dist build programs wasm tools compiler
+.PHONY: fuzz help demo down test test-pods test-alerts test-faults test-anp bench scale lint image dist build programs wasm tools compiler
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -59,11 +61,17 @@ scale: wasm ## Put 500 and then 5,000 clusters on one hub replica; SCALE=--help 
 	$(CARGO) build --locked --profile $(PROFILE) --package spokegate --package spokegate-scale
 	@"$(OUT)/spokegate-scale" $(SCALE)
 
+fuzz: tools ## Fuzz each parser for FUZZ_SECONDS; needs a C++ compiler
+	RUSTC_WORKSPACE_WRAPPER="$(CURDIR)/tests/fuzz/instrument.sh" \
+		$(CARGO) build --locked --package spokegate-fuzz --features libfuzzer
+	for name in $(FUZZ_TARGETS); do mkdir -p .run/fuzz/$$name && FUZZ_TARGET=$$name "$(CARGO_TARGET_DIR)/debug/spokegate-fuzz" \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix=.run/fuzz/$$name- .run/fuzz/$$name || exit; done
+
 lint: tools ## Check format, lints and licences
 	$(BIN)/cargo-fmt --all --check
 	$(BIN)/cargo-clippy clippy --locked --workspace --all-targets --test pods --test anp -- -D warnings
 	$(BIN)/cargo-clippy clippy $(WASM) -- -D warnings
-	$(BIN)/shellcheck .ci/run tests/tests/pods/packages.sh
+	$(BIN)/shellcheck .ci/run tests/fuzz/instrument.sh tests/tests/pods/packages.sh
 	$(BIN)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
 
 image: programs ## Build the container image, named IMAGE

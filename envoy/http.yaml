@@ -21,5 +21,7 @@ http_filters:
     typed_config:
       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
       suppress_envoy_headers: true
+      # These cost time on each request. Only the hub has a metric that needs them, its latency.
+      dynamic_stats: $measures_latency
       upstream_log: $start_log
       upstream_log_options: $start_log_options

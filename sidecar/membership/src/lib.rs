@@ -7,6 +7,7 @@ mod expiry;
 mod fixtures;
 pub mod fleet_ca;
 mod format;
+pub mod fuzz;
 mod hub;
 pub mod join_bundle;
 mod mirror;

@@ -6,6 +6,7 @@
 mod agent;
 mod allowlist;
 mod directive;
+pub mod fuzz;
 mod hub;
 mod identifiers;
 mod mirror;

@@ -44,6 +44,7 @@ pub(super) fn connection_manager(state: &StateDir, role: Value, unreachable: &st
     let shared = template!("http", {
         "filter_source": source(state, FILTER),
         "replies": replies(unreachable),
+        "measures_latency": role.pointer("/route_config/virtual_hosts/0/virtual_clusters").is_some(),
         "start_log": audit["start"],
         "start_log_options": audit["start_options"],
     });

@@ -5,6 +5,7 @@
 
 mod address;
 mod agent;
+pub mod fuzz;
 mod http_connect;
 mod hub;
 mod konnectivity;

@@ -6,9 +6,9 @@ mod metrics;
 mod peer_link;
 mod peer_server;
 mod presence;
-mod proxy_protocol;
+pub(crate) mod proxy_protocol;
 mod tunnels;
-mod upstream;
+pub(crate) mod upstream;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -12,7 +12,7 @@ const MAX_HEADER: usize = 4096;
 const V2_FIXED: usize = 16;
 
 /// The agent's address unless the header withholds it, and the bytes that came after the header.
-pub(super) async fn read(io: &mut (impl AsyncRead + Unpin)) -> io::Result<(Option<SocketAddr>, Bytes)> {
+pub(crate) async fn read(io: &mut (impl AsyncRead + Unpin)) -> io::Result<(Option<SocketAddr>, Bytes)> {
     let mut seen = BytesMut::with_capacity(256);
     loop {
         if let Some(length) = length(&seen)?.filter(|length| *length <= seen.len()) {

@@ -89,7 +89,7 @@ async fn handshake(
     let stream = protocol::acceptor(&tls.tunnels, &[TUNNEL_ALPN]).accept(Wire::new(tcp, unread)).await?;
     let round_trip = start.elapsed();
     let chain = stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it showed no certificate"))?.to_vec();
-    let (mut sender, connection) = wire::http2_client(round_trip).handshake(stream).await.map_err(io::Error::other)?;
+    let (sender, connection) = wire::http2_client(round_trip).handshake(stream).await.map_err(io::Error::other)?;
     let admit = |agent| Ok((shared.directory.admit(&agent).map_err(|refusal| refusal.to_string())?, agent));
     match (tls.identify)(&chain).and_then(admit) {
         Ok((lease, agent)) => {
@@ -98,9 +98,19 @@ async fn handshake(
         Err(why) => {
             // The agent logs it. Here it would come again every few seconds, for each such agent.
             tracing::debug!(%from, why, "refused a tunnel");
-            let _told = sender.send_request(Session::request(Some(&why)), true);
-            let _ = connection.await;
+            refuse(sender, connection, &why).await;
             Ok(None)
+        }
+    }
+}
+
+/// Anyone gets this far, so nothing that they send may pile up: to await the answer discards the
+/// informational ones, which no window counts, and the connection ends before any body.
+async fn refuse(mut sender: SendRequest<Bytes>, connection: impl Future, why: &str) {
+    if let Ok((answer, _send)) = sender.send_request(Session::request(Some(why)), true) {
+        tokio::select! {
+            _ = answer => {}
+            _ = connection => {}
         }
     }
 }
@@ -151,5 +161,25 @@ impl Tunnel {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_refused_stranger_is_told_why_and_cannot_keep_sending() {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let stranger = tokio::spawn(async {
+            let mut connection = h2::server::handshake(far).await.unwrap();
+            let (request, mut respond) = connection.accept().await.unwrap().unwrap();
+            let _endless = respond.send_response(http::Response::new(()), false).unwrap();
+            while let Some(Ok(_)) = connection.accept().await {}
+            format!("{:?}", request.headers())
+        });
+        let (sender, connection) = wire::http2_client(Default::default()).handshake(near).await.unwrap();
+        timeout(10 * HANDSHAKE, refuse(sender, connection, "unknown")).await.unwrap();
+        assert!(stranger.await.unwrap().contains("unknown"));
     }
 }

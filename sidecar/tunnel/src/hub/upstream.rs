@@ -68,7 +68,7 @@ async fn cluster_of(shared: &Shared, server_name: &str) -> ClusterName {
 }
 
 /// The server name of a ClientHello, and every byte that was read to find it.
-async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> Option<(String, Bytes)> {
+pub(crate) async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> Option<(String, Bytes)> {
     let mut acceptor = Acceptor::default();
     let mut seen = BytesMut::with_capacity(2048);
     while seen.len() < MAX_HELLO {

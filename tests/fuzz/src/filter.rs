@@ -1,0 +1,139 @@
+//! The filter's parsers, reached as Envoy reaches them.
+
+use std::{sync::LazyLock, time::Duration};
+
+use serde_json::{Value, json};
+use spokegate_policy::{
+    callout::Reply,
+    config::FilterConfig,
+    engine::{Engine, Memory},
+    headers::{Edit, Edits, Headers},
+    request::Request,
+};
+
+use crate::{Target, bytes};
+
+const SIGNED_IN: (&str, &[u8]) = ("authorization", b"Bearer alice");
+
+static HUB: LazyLock<FilterConfig> = LazyLock::new(|| {
+    let rules = json!({
+        "issuer": {"url": "i", "audiences": ["a"]},
+        "claimMappings": {"username": {"claim": "sub", "prefix": ""}},
+    });
+    config(json!({"hub": {
+        "spokes": {"one": {"serverName": "one.test"}},
+        "impersonation": true, "serviceProxy": true, "audit": true,
+        "services": [{"namespace": "n", "service": "s", "pathPrefixes": ["/p"]}],
+        "issuers": [{"rules": rules, "keyIds": [""]}],
+    }}))
+});
+static AGENT: LazyLock<FilterConfig> = LazyLock::new(|| config(json!({"agent": {"impersonation": true}})));
+
+fn config(json: Value) -> FilterConfig {
+    serde_json::from_value(json).expect("the configuration is valid")
+}
+
+fn headers<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Headers {
+    Headers(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+}
+
+/// Each line of the input is a header.
+fn lines(input: &[u8]) -> impl Iterator<Item = (&str, &[u8])> {
+    input.split(|&byte| byte == b'\n').filter_map(|line| {
+        let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+        Some((std::str::from_utf8(name).ok()?, &value[1..]))
+    })
+}
+
+/// Decides on a GET, with every review answered by a yes for alice.
+fn decide<'a>(
+    config: &FilterConfig,
+    path: &'a [u8],
+    more: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+) -> Option<(Engine, Edits)> {
+    let head = [(":method", &b"GET"[..]), (":authority", b"gateway"), (":path", path)];
+    let request = Request { headers: headers(head.into_iter().chain(more)), certificate_verified: false };
+    let mut engine = Engine::new(config.clone(), &mut Memory::default());
+    let body = br#"{"status": {"allowed": true, "authenticated": true, "user": {"username": "alice"}}}"#;
+    let mut verdict = engine.request(1, request, Duration::ZERO);
+    while let Some((key, _)) = engine.take_callouts().pop() {
+        verdict = engine.reply(key, &Reply { status: Some(200), body }, Duration::ZERO).pop().map(|(_, last)| last);
+    }
+    let verdict = verdict.expect("every request gets a verdict");
+    let line = format!("{{{}\"status\":0}}", verdict.audit.unwrap_or_default());
+    assert!(!line.contains('\n') && serde_json::from_str::<Value>(&line).is_ok(), "{line}");
+    Some((engine, verdict.outcome.ok()?))
+}
+
+fn written<'a>(edits: &'a Edits, wanted: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    edits.0.iter().filter_map(move |edit| match edit {
+        Edit::Add(name, value) if name == wanted => Some(value.as_bytes()),
+        Edit::Replace(name, value) if *name == wanted => Some(value.as_bytes()),
+        _ => None,
+    })
+}
+
+pub const PATH: Target = Target {
+    name: "path",
+    seeds: || bytes(&["/one/api/v1/namespaces/n/services/http:s:80/proxy-service/p/%2e?a", "/one/apis/g/v/watch/r/n"]),
+    run: |input| {
+        let Some((_, edits)) = decide(&HUB, input, [SIGNED_IN]) else { return false };
+        let (rest, sent) =
+            (input.strip_prefix(b"/one").expect("only its name reaches a cluster"), written(&edits, ":path").next());
+        assert!(sent == Some(rest) || sent == Some(&[b"/", rest].concat()));
+        true
+    },
+};
+
+pub const CREDENTIAL: Target = Target {
+    name: "credential",
+    seeds: || {
+        bytes(&[
+            "sec-websocket-protocol:v5, base64url.bearer.authorization.k8s.io.YWxpY2U\nupgrade:websocket",
+            "authorization:Bearer e30.eyJpc3MiOiJpIiwiYXVkIjoiYSIsInN1YiI6ImJvYiIsImV4cCI6OX0.c2ln",
+            "authorization:bearer alice\nimpersonate-user:b\nimpersonate-extra-a%2fb:c\naudit-id:1\norigin:null",
+        ])
+    },
+    run: |input| {
+        let Some((_, edits)) = decide(&HUB, b"/one/api", lines(input)) else { return false };
+        let is_removed = edits.0.iter().any(|edit| matches!(edit, Edit::Remove(name) if name == "authorization"));
+        assert_eq!(is_removed, lines(input).any(|(name, _)| name == "authorization"));
+        assert_eq!((written(&edits, "authorization").count(), written(&edits, "x-spokegate-identity").count()), (0, 1));
+        true
+    },
+};
+
+pub const IDENTITY: Target = Target {
+    name: "identity",
+    seeds: || {
+        bytes(&[r#"{"username":"system:a","uid":"1","groups":["system:masters","g\u00e9"],"extra":{"K/k":["v"]}}"#])
+    },
+    run: |input| {
+        let Some((_, edits)) = decide(&AGENT, b"/api", [("x-spokegate-identity", input)]) else { return false };
+        assert_eq!(written(&edits, "impersonate-user").filter(|user| !user.is_empty()).count(), 1);
+        for name in written(&edits, "impersonate-user").chain(written(&edits, "impersonate-group")) {
+            assert!(name.trim_ascii() == name && !name.iter().any(|byte| b"\0\r\n".contains(byte)));
+            assert!(!name.starts_with(b"system:") || name == b"system:authenticated");
+        }
+        true
+    },
+};
+
+pub const ANSWER: Target = Target {
+    name: "answer",
+    seeds: || {
+        bytes(&["location:https://gateway/api/../apis/%2e?a#b\nset-cookie:a=b; Path=/x; Domain=d", "location:../a"])
+    },
+    run: |input| {
+        let (engine, _) = decide(&HUB, b"/one/api/v1", [SIGNED_IN]).expect("alice is let in");
+        let answer = || headers([(":status", &b"302"[..])].into_iter().chain(lines(input)));
+        let Some(Ok(edits)) = engine.response(1, answer) else { return false };
+        for location in written(&edits, "location") {
+            let path = location.split(|byte| b"?#".contains(byte)).next().unwrap_or_default();
+            assert!(
+                [path, b"/"].concat().starts_with(b"/one/") && !path.split(|&b| b == b'/').any(|part| part == b"..")
+            );
+        }
+        true
+    },
+};

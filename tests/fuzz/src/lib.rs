@@ -1,0 +1,39 @@
+//! Fuzz targets for each parser of ours. An input that once broke one stays here as a seed.
+
+mod filter;
+mod sidecar;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Panics if a rule is broken. Returns whether the parser took the input.
+    pub run: fn(&[u8]) -> bool,
+    /// The first is valid.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+pub const TARGETS: &[Target] = &[
+    filter::PATH,
+    filter::CREDENTIAL,
+    filter::IDENTITY,
+    filter::ANSWER,
+    sidecar::IDENTIFIERS,
+    sidecar::ALLOWLIST,
+    sidecar::PEM,
+    sidecar::HANDSHAKE,
+    sidecar::CONTROL,
+];
+
+fn bytes(texts: &[&str]) -> Vec<Vec<u8>> {
+    texts.iter().map(|text| text.as_bytes().into()).collect()
+}
+
+#[test]
+fn each_target_takes_its_first_seed_and_survives_the_rest_cut_anywhere() {
+    for target in TARGETS {
+        let seeds = (target.seeds)();
+        assert!((target.run)(&seeds[0]), "{}", target.name);
+        for seed in &seeds {
+            (0..=seed.len()).for_each(|end| _ = (target.run)(&seed[..end]));
+        }
+    }
+}
