@@ -5,6 +5,7 @@
 
 mod crashes;
 mod form;
+mod idleness;
 mod load;
 mod network;
 mod pressure;

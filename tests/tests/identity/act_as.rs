@@ -18,7 +18,7 @@ fn without_ours(mut user: Value) -> Value {
 }
 
 #[tokio::test]
-async fn every_part_of_as_is_allowed_or_refused_as_by_the_api_server_itself() -> Result<()> {
+async fn rule_6_every_part_of_as_is_allowed_or_refused_as_by_the_api_server_itself() -> Result<()> {
     let scene = SCENE.get().await?;
     let api = &scene.fleet.cluster("cluster1").api;
     let rules = json!([

@@ -9,7 +9,7 @@ use spokegate_tests::{Recorder, SPOKES, echoes, eventually};
 use crate::{SCENE, url};
 
 #[tokio::test]
-async fn a_service_is_reachable_just_while_it_is_listed() -> Result<()> {
+async fn rule_10_a_service_is_reachable_just_while_it_is_listed() -> Result<()> {
     let scene = SCENE.get().await?;
     let (recorder, url) = (Recorder::http()?, url("cluster1", "http:listed"));
     scene.create_service("listed", recorder.port()).await?;

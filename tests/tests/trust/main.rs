@@ -1,5 +1,5 @@
 //! The trust rules of docs/security.md, seen by a recorder that stands before the managed API server.
-//! Rules 6, 8, 9 and 10 have their tests beside those of their features.
+//! Rules 6, 8, 9 and 10, and the tunnels of rule 7, have their tests beside those of their features.
 
 mod answers;
 mod identity;
