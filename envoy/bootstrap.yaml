@@ -17,6 +17,8 @@ layered_runtime:
     - name: static
       static_layer: $runtime
 overload_manager: $overload
+# Gives back what compiling the filter or a burst has left free. By default Envoy keeps it all.
+memory_allocator_manager: {bytes_to_release: 16777216, memory_release_interval: 2s}
 stats_config:
   stats_tags:
     - {tag_name: method, regex: '^wasmcustom\.authentications\.(method\.(\w+)\.)'}

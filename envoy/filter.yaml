@@ -9,6 +9,35 @@ typed_config:
     vm_config:
       runtime: envoy.wasm.runtime.v8
       code: {local: {filename: $wasm}}
+      # The SDK exports every callback, and each call into the module costs time. Envoy skips those
+      # that are not named here, and the module can call nothing else.
+      capability_restriction_config:
+        allowed_capabilities:
+          proxy_on_context_create: {}
+          proxy_on_vm_start: {}
+          proxy_on_configure: {}
+          proxy_on_tick: {}
+          proxy_on_request_headers: {}
+          proxy_on_request_body: {}
+          proxy_on_response_headers: {}
+          proxy_on_http_call_response: {}
+          proxy_on_delete: {}
+          proxy_log: {}
+          proxy_get_current_time_nanoseconds: {}
+          proxy_get_buffer_bytes: {}
+          proxy_get_property: {}
+          proxy_set_property: {}
+          proxy_get_header_map_pairs: {}
+          proxy_add_header_map_value: {}
+          proxy_replace_header_map_value: {}
+          proxy_remove_header_map_value: {}
+          proxy_set_tick_period_milliseconds: {}
+          proxy_http_call: {}
+          proxy_set_effective_context: {}
+          proxy_continue_stream: {}
+          proxy_send_local_response: {}
+          proxy_define_metric: {}
+          proxy_increment_metric: {}
     configuration:
       "@type": type.googleapis.com/google.protobuf.StringValue
       value: $configuration

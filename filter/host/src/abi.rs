@@ -8,6 +8,11 @@ const OK: i32 = 0;
 const NOT_FOUND: i32 = 1;
 const BAD_ARGUMENT: i32 = 2;
 
+/// Whether Envoy's configuration lets this call pass between it and the module.
+pub fn is_allowed(name: &str) -> bool {
+    include_str!("../../../envoy/filter.yaml").lines().any(|line| line.trim().strip_suffix(": {}") == Some(name))
+}
+
 pub fn define(linker: &mut Linker<State>, module: &Module) {
     for import in module.imports().filter(|import| import.module() == "env" && import.name().starts_with("proxy_")) {
         let (name, ExternType::Func(signature)) = (import.name().to_owned(), import.ty()) else { continue };
@@ -28,6 +33,7 @@ struct Call<'a> {
 
 impl Call<'_> {
     fn serve(&mut self, name: &str) -> i32 {
+        assert!(is_allowed(name), "Envoy is not told to allow {name}");
         let first = self.arguments.first().copied().unwrap_or_default();
         match name {
             "proxy_log" => {

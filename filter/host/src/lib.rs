@@ -91,6 +91,7 @@ impl Vm {
 
     /// The first argument of each callback is its context.
     fn call(&mut self, name: &str, arguments: &[i32]) -> i32 {
+        assert!(name == "_initialize" || abi::is_allowed(name), "Envoy is not told to call {name}");
         self.state().effective = arguments.first().copied().unwrap_or_default();
         let function = self.instance.get_func(&mut self.store, name).expect("the module exports each callback");
         let mut results = vec![Val::I32(0); function.ty(&self.store).results().len()];
@@ -147,9 +148,7 @@ impl Vm {
     }
 
     pub fn close(&mut self, id: i32) {
-        for callback in ["proxy_on_done", "proxy_on_log", "proxy_on_delete"] {
-            self.call(callback, &[id]);
-        }
+        self.call("proxy_on_delete", &[id]);
         self.state().streams.remove(&id);
         self.state().callouts.retain(|callout| callout.owner != id);
     }

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use serde::Serialize;
-
 use crate::{
     headers::Headers,
     identity::{Caller, Identity},
     request::{Request, split_query},
     target::{ServiceUrl, Target},
 };
+
+const USUAL_LINE_BYTES: usize = 512;
 
 /// How a caller signed in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,21 +45,15 @@ pub(crate) struct Record {
     action: Action,
 }
 
-/// A request in the terms of RBAC.
-#[derive(Default, Serialize)]
+/// A request in the terms of RBAC. What is empty stays out of the line.
+#[derive(Default)]
 struct Action {
-    #[serde(skip_serializing_if = "String::is_empty")]
     cluster: String,
-    #[serde(skip_serializing_if = "str::is_empty")]
     verb: &'static str,
-    #[serde(skip_serializing_if = "String::is_empty")]
     namespace: String,
     /// `deployments.apps/scale`, say.
-    #[serde(skip_serializing_if = "String::is_empty")]
     resource: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
     name: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
     service: String,
 }
 
@@ -71,7 +65,7 @@ impl Record {
     pub fn note_target(&mut self, request: &Request, target: &Target, service: Option<&ServiceUrl>) {
         let (path, query) = split_query(&target.rest);
         let action = &mut self.action;
-        action.cluster = target.cluster.to_string();
+        action.cluster = target.cluster.as_str().into();
         action.verb = verb_of(request.method());
         match service {
             Some(url) => (action.namespace, action.service) = (url.namespace.into(), url.spelling.into()),
@@ -83,35 +77,34 @@ impl Record {
 
     /// The members of a JSON object, each with a comma after it, for Envoy to put into its line.
     pub fn members(&self, request: &Request, refusal: Option<&str>) -> String {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Members<'a> {
-            #[serde(rename = "auditID")]
-            audit_id: &'a str,
-            sign_in: &'a str,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            user: Option<&'a str>,
-            #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
-            impersonated: Option<&'a str>,
-            method: &'a str,
-            path: &'a str,
-            #[serde(flatten)]
-            action: &'a Action,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            refusal: Option<&'a str>,
-        }
-        let members = Members {
-            audit_id: id(&request.headers).unwrap_or_default(),
-            sign_in: self.sign_in.as_str(),
-            user: self.caller.as_ref().map(|caller| cut(&caller.identity().username)),
-            impersonated: self.impersonated.as_ref().map(|wanted| cut(&wanted.username)),
-            method: cut(request.method()),
-            path: cut(split_query(request.headers.text(":path").unwrap_or_default()).0),
-            action: &self.action,
-            refusal,
+        let Action { cluster, verb, namespace, resource, name, service } = &self.action;
+        let mut line = Vec::with_capacity(USUAL_LINE_BYTES);
+        let mut put = |key: &str, value: Option<&str>| {
+            let Some(value) = value else { return };
+            ["\"", key, "\":"].iter().for_each(|part| line.extend_from_slice(part.as_bytes()));
+            // Writing a text into memory cannot fail.
+            let _ = serde_json::to_writer(&mut line, value);
+            line.push(b',');
         };
-        let object = serde_json::to_string(&members).unwrap_or_default();
-        object.get(1..object.len().saturating_sub(1)).map(|members| [members, ","].concat()).unwrap_or_default()
+        put("auditID", Some(id(&request.headers).unwrap_or_default()));
+        put("signIn", Some(self.sign_in.as_str()));
+        put("user", self.caller.as_ref().map(|caller| cut(&caller.identity().username)));
+        put("as", self.impersonated.as_ref().map(|wanted| cut(&wanted.username)));
+        put("method", Some(cut(request.method())));
+        put("path", Some(cut(split_query(request.headers.text(":path").unwrap_or_default()).0)));
+        let action = [
+            ("cluster", &**cluster),
+            ("verb", verb),
+            ("namespace", namespace),
+            ("resource", resource),
+            ("name", name),
+            ("service", service),
+        ];
+        for (key, value) in action {
+            put(key, Some(value).filter(|value| !value.is_empty()));
+        }
+        put("refusal", refusal);
+        String::from_utf8(line).unwrap_or_default()
     }
 }
 

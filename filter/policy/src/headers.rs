@@ -80,6 +80,8 @@ pub enum Edit {
     Add(Cow<'static, str>, Value),
 }
 
+const USUAL_EDITS: usize = 16;
+
 /// Changes to a header map, to be made in order. Each one is a call to the host.
 #[derive(Default)]
 pub struct Edits(pub Vec<Edit>);
@@ -87,12 +89,10 @@ pub struct Edits(pub Vec<Edit>);
 impl Edits {
     /// Removes each header of `headers` whose name `unwanted` picks.
     pub(crate) fn removing(headers: &Headers, unwanted: impl Fn(&str) -> bool) -> Self {
-        let mut names: Vec<&str> = headers.0.iter().map(|(name, _)| name.as_str()).filter(|n| unwanted(n)).collect();
-        names.sort_unstable();
-        names.dedup();
-        let mut edits = Vec::with_capacity(names.len() + 12);
-        edits.extend(names.into_iter().map(|name| Edit::Remove(name.into())));
-        Self(edits)
+        let mut edits = Self(Vec::with_capacity(USUAL_EDITS));
+        // A name that occurs twice is removed twice, which costs less than to look for that.
+        headers.0.iter().filter(|(name, _)| unwanted(name)).for_each(|(name, _)| edits.remove(name));
+        edits
     }
 
     pub(crate) fn remove(&mut self, name: &str) {

@@ -1,15 +1,19 @@
 //! Who a caller is, and how the hub states that to an agent.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{collections::BTreeMap, ops::Deref, rc::Rc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::status::{Refusal, quote};
+use crate::{
+    fingerprint::Fingerprint,
+    question::Key,
+    status::{Refusal, quote},
+};
 
 pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 pub(crate) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 /// Extras under this prefix are the gateway's word, so no caller may bring one.
-pub(crate) const OUR_EXTRAS: &str = "spokegate.io/";
+const OUR_EXTRAS: &str = "spokegate.io/";
 
 /// Each group and each value of an extra becomes a header. Both limits leave room, within the API
 /// server's 1 MiB of headers, for their names and for the caller's own headers.
@@ -97,10 +101,42 @@ fn fits_in_header(value: &str) -> bool {
     value.trim_matches([' ', '\t']).len() == value.len() && value.bytes().all(|b| b == b'\t' || !b.is_ascii_control())
 }
 
+/// An identity that RBAC can be asked about. Its digest is made once, not once for a question.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Subject {
+    identity: Identity,
+    key: Key,
+}
+
+impl Subject {
+    pub fn new(identity: Identity) -> Rc<Self> {
+        let Identity { username, uid, groups, extra } = &identity;
+        let mut print = Fingerprint::default();
+        print.add(&[username, uid]);
+        groups.iter().for_each(|group| print.add(&[group]));
+        for (key, values) in extra {
+            values.iter().for_each(|value| print.add(&[key, value]));
+        }
+        Rc::new(Self { key: print.finish(), identity })
+    }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+}
+
+impl Deref for Subject {
+    type Target = Identity;
+
+    fn deref(&self) -> &Identity {
+        &self.identity
+    }
+}
+
 /// A checked identity that an authenticator has vouched for. Only this can become a header.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Caller {
-    identity: Identity,
+    identity: Rc<Subject>,
     /// Encoded once for a cache entry, not once for a request.
     header: Rc<str>,
     /// Unix seconds.
@@ -114,10 +150,10 @@ impl Caller {
         if header.len() > MAX_HEADER_BYTES {
             return Err(too_large());
         }
-        Ok(Self { identity, header: header.into(), expiry })
+        Ok(Self { identity: Subject::new(identity), header: header.into(), expiry })
     }
 
-    pub fn identity(&self) -> &Identity {
+    pub fn identity(&self) -> &Rc<Subject> {
         &self.identity
     }
 

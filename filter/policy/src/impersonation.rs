@@ -82,18 +82,18 @@ fn encode_key(key: &str) -> String {
     name
 }
 
-pub(crate) fn write(identity: Identity, edits: &mut Edits) {
-    edits.add(USER, identity.username);
+pub(crate) fn write(identity: &Identity, edits: &mut Edits) {
+    edits.add(USER, identity.username.clone());
     if !identity.uid.is_empty() {
-        edits.add(UID, identity.uid);
+        edits.add(UID, identity.uid.clone());
     }
-    for group in identity.groups {
-        edits.add(GROUP, group);
+    for group in &identity.groups {
+        edits.add(GROUP, group.clone());
     }
-    for (key, values) in identity.extra {
-        let name = encode_key(&key);
+    for (key, values) in &identity.extra {
+        let name = encode_key(key);
         for value in values {
-            edits.add(name.clone(), value);
+            edits.add(name.clone(), value.clone());
         }
     }
 }

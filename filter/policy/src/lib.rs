@@ -11,6 +11,7 @@ pub mod config;
 mod credential;
 pub mod engine;
 mod exposure;
+mod fingerprint;
 pub mod headers;
 mod hub;
 mod identity;

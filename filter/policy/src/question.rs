@@ -4,12 +4,12 @@
 use std::{rc::Rc, time::Duration};
 
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use crate::{
     config::JwtAuthenticator,
     credential::{Certificate, Token},
-    identity::{Caller, Identity},
+    fingerprint::Fingerprint,
+    identity::{Caller, Subject},
     jwt::Unverified,
     status::Refusal,
 };
@@ -27,7 +27,7 @@ pub(crate) enum Question<'a> {
     /// Whose OIDC token is this, if its signature holds?
     Oidc { issuer: usize, rules: &'a JwtAuthenticator, token: &'a Token<'a>, jwt: &'a Unverified },
     /// Does RBAC allow this?
-    Access { who: &'a Identity, what: &'a Attributes<'a> },
+    Access { who: &'a Subject, what: &'a Attributes<'a> },
 }
 
 /// The `resourceAttributes` of a SubjectAccessReview.
@@ -47,31 +47,20 @@ pub type Key = [u8; 32];
 impl Question<'_> {
     /// Audiences and issuers are not part of the key: a change of those starts a new cache.
     pub fn key(&self) -> Key {
-        let mut digest = Sha256::new();
-        // Each part has its length in front, and each list its count, so no two questions read alike.
-        let mut put = |parts: &[&str]| {
-            digest.update([parts.len() as u8]);
-            for part in parts {
-                digest.update((part.len() as u32).to_le_bytes());
-                digest.update(part);
-            }
-        };
+        let mut print = Fingerprint::default();
         match self {
-            Self::Token { token, .. } => put(&["token", token.expose()]),
-            Self::OwnKey { token, .. } => put(&["key", token.expose()]),
-            Self::Certificate { certificate, trust } => put(&["certificate", certificate.hash, trust]),
-            Self::Refresh { issuer, key_id } => put(&["refresh", &issuer.to_string(), key_id]),
-            Self::Oidc { token, .. } => put(&["oidc", token.expose()]),
+            Self::Token { token, .. } => print.add(&["token", token.expose()]),
+            Self::OwnKey { token, .. } => print.add(&["key", token.expose()]),
+            Self::Certificate { certificate, trust } => print.add(&["certificate", certificate.hash, trust]),
+            Self::Refresh { issuer, key_id } => print.add(&["refresh", &issuer.to_string(), key_id]),
+            Self::Oidc { token, .. } => print.add(&["oidc", token.expose()]),
             Self::Access { who, what } => {
-                put(&["access", what.verb, what.group, what.resource, what.subresource, what.namespace, what.name]);
-                put(&[&who.username, &who.uid]);
-                who.groups.iter().for_each(|group| put(&[group]));
-                for (key, values) in &who.extra {
-                    values.iter().for_each(|value| put(&[key, value]));
-                }
+                let Attributes { verb, group, resource, subresource, namespace, name } = what;
+                print.add(&["access", verb, group, resource, subresource, namespace, name]);
+                print.add_key(who.key());
             }
         }
-        digest.finalize().into()
+        print.finish()
     }
 }
 
@@ -122,7 +111,7 @@ pub(crate) trait Oracle {
         })
     }
 
-    fn allows(&mut self, who: &Identity, what: &Attributes) -> Result<bool, Halt> {
+    fn allows(&mut self, who: &Subject, what: &Attributes) -> Result<bool, Halt> {
         Ok(self.ask(&Question::Access { who, what })? == Answer::Yes)
     }
 }

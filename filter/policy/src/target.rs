@@ -91,7 +91,7 @@ impl<'a> ServiceUrl<'a> {
 
     /// The Service's name within its cluster.
     pub fn host(&self) -> String {
-        format!("{}.{}.svc", self.name, self.namespace)
+        [self.name, ".", self.namespace, ".svc"].concat()
     }
 }
 

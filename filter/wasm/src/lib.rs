@@ -8,6 +8,10 @@ mod host;
 mod root;
 mod stream;
 
+/// Smaller and faster than the standard one.
+#[global_allocator]
+static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
+
 proxy_wasm::main! {{
     proxy_wasm::set_root_context(|id| Box::new(root::Root::new(id)));
 }}

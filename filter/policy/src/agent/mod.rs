@@ -2,12 +2,15 @@
 
 mod mapping;
 mod service;
+mod visitors;
+
+pub(crate) use visitors::Visitors;
 
 use crate::{
     config::AgentConfig,
     credential::Credential,
     headers::{self, AUTHORIZATION, Edits, begins},
-    identity::{Identity, OUR_EXTRAS},
+    identity::{Identity, Subject},
     impersonation::{self, is_impersonation},
     question::{Halt, Oracle},
     request::{Request, split_query},
@@ -16,19 +19,31 @@ use crate::{
     upstreams,
 };
 
-pub(crate) fn decide(config: &AgentConfig, request: &Request, oracle: &mut impl Oracle) -> Result<Edits, Halt> {
+pub(crate) fn decide(
+    config: &AgentConfig,
+    request: &Request,
+    visitors: &mut Visitors,
+    oracle: &mut impl Oracle,
+) -> Result<Edits, Halt> {
     Credential::check_unambiguous(&request.headers)?;
     let mut stated = request.headers.all(headers::IDENTITY);
     let caller = match (stated.next(), stated.next()) {
         (None, _) => None,
-        (Some(header), None) => Some(config.mapping.apply(Identity::from_header(header)?)?),
+        (Some(header), None) => Some(visitors.mapped(header, &config.mapping)?),
         _ => return Err(Refusal::new(400, "the request states two identities").into()),
     };
     match (ServiceUrl::parse(request.url()?)?, caller) {
         (Some(url), caller) => service::decide(config, request, &url, caller, oracle),
-        (None, Some(caller)) => impersonate(config, request, caller, oracle),
+        (None, Some(caller)) => impersonate(config, request, &caller, oracle),
         (None, None) => pass_through(request),
     }
+}
+
+/// The header of an extra under `spokegate.io/`.
+macro_rules! our_extra {
+    ($key:literal) => {
+        concat!("impersonate-extra-spokegate.io%2f", $key)
+    };
 }
 
 fn is_ours(name: &str) -> bool {
@@ -39,7 +54,7 @@ fn is_ours(name: &str) -> bool {
 fn impersonate(
     config: &AgentConfig,
     request: &Request,
-    caller: Identity,
+    caller: &Subject,
     oracle: &mut impl Oracle,
 ) -> Result<Edits, Halt> {
     if !config.impersonation {
@@ -47,20 +62,19 @@ fn impersonate(
                        Use a token of the cluster itself";
         return Err(Refusal::new(403, message).into());
     }
-    let ours = |key: &str| format!("{OUR_EXTRAS}{key}");
-    let mut identity = match act_as(request, &caller, oracle)? {
-        None => caller,
-        Some(mut wanted) => {
-            wanted.extra.insert(ours("original-user"), vec![caller.username]);
-            wanted.extra.insert(ours("original-groups"), caller.groups);
-            wanted.extra.insert(ours("original-uid"), Some(caller.uid).into_iter().filter(|u| !u.is_empty()).collect());
-            wanted
-        }
-    };
-    identity.extra.insert(ours("cluster"), vec![config.cluster.clone()]);
+    let wanted = act_as(request, caller, oracle)?;
     let mut edits =
         Edits::removing(&request.headers, |name| is_ours(name) || is_impersonation(name) || name == AUTHORIZATION);
-    impersonation::write(identity, &mut edits);
+    impersonation::write(wanted.as_ref().unwrap_or(caller), &mut edits);
+    // `Identity::check` has refused any extra under our prefix, so each of these stands alone.
+    edits.add(our_extra!("cluster"), config.cluster.clone());
+    if wanted.is_some() {
+        edits.add(our_extra!("original-user"), caller.username.clone());
+        caller.groups.iter().for_each(|group| edits.add(our_extra!("original-groups"), group.clone()));
+        if !caller.uid.is_empty() {
+            edits.add(our_extra!("original-uid"), caller.uid.clone());
+        }
+    }
     let alone = request.is_upgrade() || may_be_proxied(request.url()?);
     edits.add(headers::UPSTREAM, if alone { upstreams::API_IMPERSONATED_ALONE } else { upstreams::API_IMPERSONATED });
     Ok(edits)
@@ -89,7 +103,7 @@ fn no_credential() -> Refusal {
 }
 
 /// The identity that `--as` asks for, once this cluster's RBAC has allowed the caller each part of it.
-fn act_as(request: &Request, caller: &Identity, oracle: &mut impl Oracle) -> Result<Option<Identity>, Halt> {
+fn act_as(request: &Request, caller: &Subject, oracle: &mut impl Oracle) -> Result<Option<Identity>, Halt> {
     let Some(wanted) = impersonation::requested(&request.headers)? else { return Ok(None) };
     for what in impersonation::permissions(&wanted) {
         if !oracle.allows(caller, &what)? {

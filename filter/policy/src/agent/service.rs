@@ -1,5 +1,7 @@
 //! Authorises a call to an exposed Service, and picks its upstream.
 
+use std::rc::Rc;
+
 use super::{act_as, is_ours, no_credential};
 use crate::{
     audit::verb_of,
@@ -9,7 +11,7 @@ use crate::{
     credential::Credential,
     exposure::{not_exposed, not_permitted},
     headers::{self, AUTHORIZATION, Edits},
-    identity::Identity,
+    identity::Subject,
     impersonation::{self, is_impersonation},
     question::{Attributes, Halt, Oracle, Question},
     request::Request,
@@ -21,7 +23,7 @@ pub(super) fn decide(
     config: &AgentConfig,
     request: &Request,
     url: &ServiceUrl,
-    hub_caller: Option<Identity>,
+    hub_caller: Option<Rc<Subject>>,
     oracle: &mut impl Oracle,
 ) -> Result<Edits, Halt> {
     let (entry, backend) = choose(config, request, url)?;
@@ -33,7 +35,9 @@ pub(super) fn decide(
         caller => caller,
     };
     let caller = match caller {
-        Some(caller) => Some(act_as(request, &caller, oracle)?.map_or(caller, impersonation::completed)),
+        Some(caller) => {
+            Some(act_as(request, &caller, oracle)?.map(impersonation::completed).map_or(caller, Subject::new))
+        }
         None => None,
     };
     if entry.access == Access::Rbac {
@@ -51,8 +55,8 @@ pub(super) fn decide(
     edits.add("x-forwarded-host", request.authority().to_owned());
     edits.add("x-forwarded-prefix", request.headers.text(headers::PREFIX).unwrap_or(url.prefix).to_owned());
     if let Some(caller) = caller {
-        edits.add("x-remote-user", caller.username);
-        caller.groups.into_iter().for_each(|group| edits.add("x-remote-group", group));
+        edits.add("x-remote-user", caller.username.clone());
+        caller.groups.iter().for_each(|group| edits.add("x-remote-group", group.clone()));
     }
     edits.add(headers::UPSTREAM, if is_grpc(request) { grpc_cluster(upstream) } else { upstream.into() });
     Ok(edits)
@@ -106,13 +110,13 @@ fn backend<'a>(service: &'a ResolvedService, url: &ServiceUrl) -> Option<Backend
 }
 
 /// Whose the token is that passed through, by this cluster.
-fn local_caller(request: &Request, oracle: &mut impl Oracle) -> Result<Identity, Halt> {
+fn local_caller(request: &Request, oracle: &mut impl Oracle) -> Result<Rc<Subject>, Halt> {
     let Credential::Bearer(token) = Credential::of(&request.headers)? else { return Err(no_credential().into()) };
     let caller = oracle.identify(&Question::Token { token: &token, audiences: &[] })?;
     Ok(caller.map_err(|_| no_credential())?.identity().clone())
 }
 
-fn authorise(caller: &Identity, request: &Request, url: &ServiceUrl, oracle: &mut impl Oracle) -> Result<(), Halt> {
+fn authorise(caller: &Subject, request: &Request, url: &ServiceUrl, oracle: &mut impl Oracle) -> Result<(), Halt> {
     let (verb, namespace) = (verb_of(request.method()), url.namespace);
     // The API server checks the name as it is spelt, with scheme and port, so roles made for it name that.
     for name in [url.name, url.spelling] {

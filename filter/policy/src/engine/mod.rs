@@ -78,6 +78,7 @@ pub struct Engine {
     inquiries: Inquiries,
     streams: BTreeMap<u32, Stream>,
     seating: Seating,
+    visitors: agent::Visitors,
 }
 
 impl Engine {
@@ -92,7 +93,13 @@ impl Engine {
             (memory.basis, memory.cache) = (basis, Rc::default());
         }
         let inquiries = Inquiries::new(memory.cache.clone(), Duration::from_secs(seconds), limits);
-        Self { config, inquiries, streams: BTreeMap::new(), seating: memory.seating.clone() }
+        Self {
+            config,
+            inquiries,
+            streams: BTreeMap::new(),
+            seating: memory.seating.clone(),
+            visitors: Default::default(),
+        }
     }
 
     /// `None` means that the stream must pause; [`Self::reply`] gives its verdict later.
@@ -141,7 +148,7 @@ impl Engine {
         let mut oracle = Consultation { inquiries: &mut self.inquiries, stream, answers: &mut answers, now };
         let mut record = Record::default();
         let (decision, hub) = match &self.config {
-            FilterConfig::Agent(config) => (agent::decide(config, &request, &mut oracle), None),
+            FilterConfig::Agent(config) => (agent::decide(config, &request, &mut self.visitors, &mut oracle), None),
             FilterConfig::Hub(config) => {
                 let decision = hub::decide(config, &request, &mut oracle, &mut record).and_then(|admission| {
                     let caller = record.caller.as_deref();

@@ -66,14 +66,14 @@ pub(crate) fn decide(
 
     let mut edits = state_caller(request, &principal);
     edits.add(headers::SERVER_NAME, server_name.to_owned());
-    edits.add(headers::CLUSTER, target.cluster.to_string());
+    edits.add(headers::CLUSTER, target.cluster.as_str().to_owned());
     if !target.prefix.is_empty() {
-        edits.replace(":path", target.rest.to_string());
+        edits.replace(":path", target.rest.as_ref().to_owned());
     }
     if record.is_long {
         edits.add(headers::LONG, record.members(request, None));
     }
-    let prefix = format!("{}{}", target.prefix, service.as_ref().map_or("", |url| url.prefix));
+    let prefix = [target.prefix, service.as_ref().map_or("", |url| url.prefix)].concat();
     if service.is_some() {
         edits.add(headers::PREFIX, prefix.clone());
     }
@@ -85,7 +85,7 @@ pub(crate) fn decide(
         caller_is_known: known,
         trusted_ui: entries.is_some_and(|entries| entries.iter().all(|entry| entry.trusted_ui)),
     };
-    Ok(Admission { edits, cluster: target.cluster.clone(), scope })
+    Ok(Admission { edits, cluster: target.cluster, scope })
 }
 
 /// The entries that may let this request in. Only the agent can tell a port's name from its number.

@@ -109,7 +109,7 @@ proptest! {
         let identity = Identity { username, uid, groups, extra };
         if let Ok(read) = Identity::from_header(&serde_json::to_vec(&identity).unwrap()) {
             let mut edits = Edits::default();
-            impersonation::write(read, &mut edits);
+            impersonation::write(&read, &mut edits);
             // What any HTTP parser does to a header.
             let mut wire = edited(Headers::default(), edits);
             wire.0.iter_mut().for_each(|(name, value)| (*name, *value) = (name.to_lowercase(), value.trim_ascii().into()));

@@ -25,7 +25,7 @@ use crate::{
 const NOW: Duration = Duration::from_secs(1_800_000_000);
 const ALICE: (&str, &str) = ("authorization", "Bearer hub-secret");
 
-fn seeded() -> Config {
+pub(crate) fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 

@@ -1,0 +1,56 @@
+//! A digest of lists of texts, in which no two inputs read alike.
+
+use sha2::{Digest, Sha256};
+
+use crate::question::Key;
+
+#[derive(Default)]
+pub(crate) struct Fingerprint(Sha256);
+
+impl Fingerprint {
+    /// Each list has its count in front, and each part its length.
+    pub fn add(&mut self, parts: &[&str]) {
+        self.0.update([parts.len() as u8]);
+        for part in parts {
+            self.0.update((part.len() as u32).to_le_bytes());
+            self.0.update(part);
+        }
+    }
+
+    /// Only as the last part, since it has no length in front.
+    pub fn add_key(&mut self, key: &Key) {
+        self.0.update(key);
+    }
+
+    pub fn finish(self) -> Key {
+        self.0.finalize().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection, prelude::*};
+
+    use crate::identity::{Identity, Subject};
+
+    /// Of so few letters that two often hold the same text in other places.
+    fn identity() -> impl Strategy<Value = Identity> {
+        let extra = collection::btree_map("a?", collection::vec("a?", 1..3), 0..2);
+        let parts = ("a?", "a?", collection::vec("a?", 0..3), extra);
+        parts.prop_map(|(username, uid, groups, extra)| Identity { username, uid, groups, extra })
+    }
+
+    proptest! {
+        #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn only_equal_identities_share_their_answers(identities in collection::vec(identity(), 20)) {
+            let subjects: Vec<_> = identities.iter().cloned().map(Subject::new).collect();
+            for (one, subject) in identities.iter().zip(&subjects) {
+                for (other, others) in identities.iter().zip(&subjects) {
+                    prop_assert_eq!(one == other, subject.key() == others.key());
+                }
+            }
+        }
+    }
+}
