@@ -9,13 +9,14 @@ use std::{
 use futures::FutureExt;
 use prometheus_client::registry::Registry;
 use spokegate_membership::SecretStore;
+use spokegate_mirror::{changed, latest};
 use spokegate_settings::AgentSettings;
 use spokegate_tunnel::Address;
 use tokio::sync::watch;
 
 use crate::{
     envoy::agent::{Known, bootstrap, files},
-    pod::{self, Api, Health, Pod, changed, latest},
+    pod::{self, Api, Health, Pod},
     tokens,
 };
 

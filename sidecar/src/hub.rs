@@ -6,13 +6,14 @@ use futures::FutureExt;
 use prometheus_client::registry::Registry;
 use spokegate_callers::Applied;
 use spokegate_membership::HubInputs;
+use spokegate_mirror::{changed, latest};
 use spokegate_settings::HubSettings;
 use spokegate_tunnel::Address;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{
     envoy::hub::{Known, bootstrap, files},
-    pod::{self, Api, Health, Pod, changed, latest},
+    pod::{self, Api, Health, Pod},
 };
 
 #[derive(clap::Args)]

@@ -12,6 +12,10 @@ use std::{io::IsTerminal, process::ExitCode};
 use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
+/// glibc's gives a download's buffers back to the kernel as fast as they are asked for again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Reach a fleet of Kubernetes clusters through one gateway, as yourself.
 #[derive(Parser)]
 #[command(name = "spokegate", version)]

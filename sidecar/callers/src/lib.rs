@@ -1,6 +1,7 @@
 //! Trust between callers and the gateway: client CAs, OIDC keys and the serving certificate.
 
 mod client_ca;
+mod clock;
 mod cluster;
 mod oidc;
 mod serving;

@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::runtime::watcher;
+use spokegate_mirror::{Mirror, Seen, Selection, any_change, publish};
 use spokegate_pki::bundle::{Bundle, Problem};
 use spokegate_settings::{CaSource, SourceKind};
 use tokio::sync::watch;
 
-use crate::cluster::{
-    Data, Holder, Home, Report, Reporter, Seen, Watched, any_change, publish, sleep_until, watch_named, watch_selected,
+use crate::{
+    clock::sleep_until,
+    cluster::{Data, Holder, Home, Report, Reporter, mirror},
 };
 
 const DEFAULT_KEYS: [&str; 2] = ["ca.crt", "tls.crt"];
@@ -49,8 +50,8 @@ pub type Contents = BTreeMap<SourceId, Result<Data, String>>;
 pub type Given = BTreeMap<String, Bundle>;
 
 pub struct Sources {
-    secrets: Vec<(Option<SourceId>, Watched<Secret>)>,
-    config_maps: Vec<(Option<SourceId>, Watched<ConfigMap>)>,
+    secrets: Vec<(Option<SourceId>, Mirror<Secret>)>,
+    config_maps: Vec<(Option<SourceId>, Mirror<ConfigMap>)>,
 }
 
 impl Sources {
@@ -84,19 +85,19 @@ fn watch_kind<K: Holder>(
     kind: SourceKind,
     named: &[CaSource],
     selector: Option<&str>,
-) -> Vec<(Option<SourceId>, Watched<K>)> {
+) -> Vec<(Option<SourceId>, Mirror<K>)> {
     let by_name = named.iter().filter(|source| source.kind == kind).map(|source| {
         let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
         let namespace = given(&source.namespace).filter(|namespace| *namespace != home.namespace);
         let api = kube::Api::namespaced(home.client.clone(), namespace.as_ref().unwrap_or(&home.namespace));
         let id = SourceId { kind, namespace, name: source.name.clone(), key: given(&source.key) };
-        (Some(id), watch_named(api, &source.name))
+        (Some(id), mirror(Selection::named(api, &source.name)))
     });
-    let by_label = selector.map(|labels| (None, watch_selected(home.api(), watcher::Config::default().labels(labels))));
+    let by_label = selector.map(|labels| (None, mirror(Selection::labelled(home.api(), labels))));
     by_name.chain(by_label).collect()
 }
 
-fn look_at<K: Holder>(watches: &mut [(Option<SourceId>, Watched<K>)], kind: SourceKind, into: &mut Contents) -> bool {
+fn look_at<K: Holder>(watches: &mut [(Option<SourceId>, Mirror<K>)], kind: SourceKind, into: &mut Contents) -> bool {
     let mut complete = true;
     for (named, watched) in watches {
         match (&*watched.borrow_and_update(), &*named) {

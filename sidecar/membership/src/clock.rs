@@ -42,6 +42,11 @@ impl Allowance {
         Self { interval, burst, whole_at: SystemTime::UNIX_EPOCH + interval * burst }
     }
 
+    /// Spends a turn if there is one now.
+    pub fn take(&mut self, now: SystemTime) -> bool {
+        self.whole_at + self.interval <= now + self.interval * self.burst && self.turn(now) <= now
+    }
+
     /// Spends a turn, and says from when it may be taken. Asking again before then gives the same turn.
     pub fn turn(&mut self, now: SystemTime) -> SystemTime {
         let last = self.whole_at - self.interval * self.burst;
@@ -93,6 +98,12 @@ impl Pauses {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_cannot_wait_gets_its_burst_and_then_one_turn_an_interval() {
+        let (start, mut allowance) = (SystemTime::now(), Allowance::new(5, Duration::from_secs(10)));
+        assert_eq!((0..60).filter(|second| allowance.take(start + Duration::from_secs(*second))).count(), 5 + 5);
+    }
 
     #[test]
     fn a_flood_gets_its_burst_and_then_one_turn_an_interval() {

@@ -10,10 +10,10 @@ mod format;
 pub mod fuzz;
 mod hub;
 pub mod join_bundle;
-mod mirror;
 mod protocol;
 #[cfg(test)]
 mod samples;
+mod secret;
 pub mod spoke;
 mod tls;
 

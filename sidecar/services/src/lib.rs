@@ -9,21 +9,11 @@ mod directive;
 pub mod fuzz;
 mod hub;
 mod identifiers;
-mod mirror;
 
 pub use agent::{AgentInputs, AgentServices, RawRefusal, Resolved, Upstream, UpstreamTls, UpstreamToken, start_agent};
 pub use directive::{CLUSTER_SET_LABEL, Directive, Exposure, GLOBAL_SET};
 pub use hub::start_hub;
 pub use identifiers::{Claim, Identifier, IdentifierError, IdentifierTable, Identifiers, Leg};
-
-/// Wakes the readers only if `value` is news, and says whether it was.
-fn publish<T: PartialEq>(channel: &tokio::sync::watch::Sender<T>, value: T) -> bool {
-    channel.send_if_modified(|current| {
-        let news = *current != value;
-        *current = value;
-        news
-    })
-}
 
 /// The same cases on every run, so that a failure can be repeated.
 #[cfg(test)]

@@ -55,3 +55,6 @@ impl Default for Envoy {
         Self { max_heap_bytes: 0, drain_grace: std::time::Duration::from_secs(30) }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,7 +2,8 @@
 
 use std::{env, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, Config,
     api::ListParams,
@@ -91,6 +92,17 @@ impl Hub {
             Ok(Err(error)) => Err(Unreachable(url.clone(), anyhow!(error).root_cause().to_string()).into()),
             Err(_) => Err(Unreachable(url.clone(), "it does not answer".into()).into()),
         }
+    }
+}
+
+/// Keeps a command from writing into a namespace that was mistyped.
+pub async fn require_hub(client: &Client, namespace: &str) -> Result<()> {
+    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    match config_maps.get_metadata_opt("spokegate-hub").await {
+        Ok(None) => bail!("no hub is installed in the namespace {namespace}; name the hub's with -n"),
+        // The calls that follow need other rights than this one, and will say so themselves.
+        Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(()),
+        found => found.map(drop).context("cannot reach the hub's API server"),
     }
 }
 

@@ -16,7 +16,10 @@ use spokegate_membership::{
 };
 use spokegate_policy::names::ClusterName;
 
-use super::terminal::{print, progress};
+use super::{
+    hub::require_hub,
+    terminal::{print, progress},
+};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -34,8 +37,8 @@ pub struct Args {
 
 pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> anyhow::Result<()> {
     let (cluster, spokes) = (args.cluster.as_str(), Api::<Spoke>::all(client.clone()));
-    let hub = Hub { secrets: Api::namespaced(client.clone(), namespace), cluster: &args.cluster };
-    super::rotate_ca::require_hub(&client, namespace).await?;
+    let secret = JoinSecret { secrets: Api::namespaced(client.clone(), namespace), cluster: &args.cluster };
+    require_hub(&client, namespace).await?;
 
     let mut spoke = match spokes.get_opt(cluster).await.context("cannot read the Spoke")? {
         Some(spoke) => spoke,
@@ -52,7 +55,7 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     if spoke.is(JOINED) && !args.again {
         bail!("{cluster} has joined already; add --again for a new join bundle");
     }
-    let is_stale = match hub.bundle(&spoke).await? {
+    let is_stale = match secret.bundle(&spoke).await? {
         Some(bundle) => SystemTime::now() >= bundle.certificate.renew_at(),
         None => spoke.status.is_some(),
     };
@@ -62,7 +65,7 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
         spoke = spokes.patch(cluster, &PatchParams::default(), &patch).await.context("cannot annotate the Spoke")?;
     }
 
-    let waiting = progress("Waiting for the hub to write the join bundle", hub.wait_for_bundle(&spoke));
+    let waiting = progress("Waiting for the hub to write the join bundle", secret.wait_for_bundle(&spoke));
     let Ok(bundle) = tokio::time::timeout(args.timeout, waiting).await else {
         let spoke = spokes.get(cluster).await?;
         let why = spoke.condition(JOINED).map(|condition| condition.message.clone());
@@ -83,12 +86,12 @@ fn is_asked(spoke: &Spoke) -> bool {
     spoke.annotations().contains_key(REJOIN_ANNOTATION)
 }
 
-struct Hub<'a> {
+struct JoinSecret<'a> {
     secrets: Api<Secret>,
     cluster: &'a ClusterName,
 }
 
-impl Hub<'_> {
+impl JoinSecret<'_> {
     /// The bundle that answers the latest request of this very Spoke.
     async fn bundle(&self, spoke: &Spoke) -> anyhow::Result<Option<JoinBundle>> {
         let name = join_bundle::secret_name(self.cluster);

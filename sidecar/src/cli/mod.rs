@@ -50,7 +50,10 @@ pub enum Command {
     RotateCa(rotate_ca::Args),
     /// Print the completions for a shell
     #[command(alias = "completion")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will read them
+        shell: clap_complete::Shell,
+    },
 }
 
 /// `syntax` is that of the whole program, for completions.

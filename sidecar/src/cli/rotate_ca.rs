@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, bail, ensure};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use anyhow::{Context, ensure};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams, PostParams},
@@ -15,7 +15,10 @@ use spokegate_membership::{
     spoke::Spoke,
 };
 
-use super::terminal::{self, print};
+use super::{
+    hub::require_hub,
+    terminal::{self, print},
+};
 
 /// Each look lists every Spoke.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -72,17 +75,6 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
         }
         shown = Some(progress);
         tokio::time::sleep(POLL_INTERVAL).await;
-    }
-}
-
-/// Keeps a command from writing into a namespace that was mistyped.
-pub(super) async fn require_hub(client: &Client, namespace: &str) -> anyhow::Result<()> {
-    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-    match config_maps.get_metadata_opt("spokegate-hub").await {
-        Ok(None) => bail!("no hub is installed in the namespace {namespace}; name the hub's with -n"),
-        // The calls that follow need other rights than this one, and will say so themselves.
-        Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(()),
-        found => found.map(drop).context("cannot reach the hub's API server"),
     }
 }
 

@@ -15,7 +15,7 @@ use spokegate_services::CLUSTER_SET_LABEL;
 
 use super::{
     hub::Hub,
-    terminal::{self, Colour, printable},
+    terminal::{self, Colour, printable, span},
 };
 
 /// A hub restart changes every Spoke at once, and each change need not be drawn.
@@ -139,13 +139,6 @@ fn table(rows: &[Row], now: Timestamp) -> String {
         text.extend(row.problems.iter().map(|problem| format!("{}: {}\n", row.name, printable(problem))));
     }
     text
-}
-
-/// In the largest unit of which there are two or more.
-pub(super) fn span(seconds: i64) -> String {
-    let units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')];
-    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
-    format!("{}{unit}", seconds.max(0) / length)
 }
 
 #[cfg(test)]

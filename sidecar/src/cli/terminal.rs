@@ -33,6 +33,13 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
+/// In the largest unit of which there are two or more.
+pub fn span(seconds: i64) -> String {
+    let units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds.max(0) / length)
+}
+
 /// Writes to standard output. A reader that has had enough, as `head` does, ends the program quietly.
 pub fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();

@@ -3,15 +3,23 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{
+    client::ClientBuilder,
+    config::{KubeConfigOptions, Kubeconfig},
+};
 use secrecy::ExposeSecret;
+use spokegate_mirror::publish;
 use spokegate_pki::bundle::Certificate;
 use tokio::sync::watch;
+use tower::timeout::TimeoutLayer;
 
 use crate::tokens::Token;
 
 /// The kubelet replaces a token minutes before it expires, so this is early enough.
 const REREAD: Duration = Duration::from_secs(5);
+/// Until an answer begins, so a watch may last. An API server gives up after 60 s, and a connection
+/// that has gone silent would otherwise hold its caller for ever.
+const ANSWER_TIME: Duration = Duration::from_secs(65);
 
 #[derive(PartialEq)]
 pub struct ApiAccess {
@@ -37,14 +45,17 @@ impl Api {
             loop {
                 tokio::time::sleep(REREAD).await;
                 match load(kubeconfig.as_ref()).await {
-                    Ok((_, now)) if now != **sender.borrow() => drop(sender.send_replace(Arc::new(now))),
-                    Ok(_) => {}
+                    Ok((_, now)) => _ = publish(&sender, Arc::new(now)),
                     Err(error) => tracing::warn!("keeping the pod's last credential: {error:#}"),
                 }
             }
         });
-        Ok(Self { client: config.try_into()?, access })
+        Ok(Self { client: client(config)?, access })
     }
+}
+
+fn client(config: kube::Config) -> kube::Result<kube::Client> {
+    Ok(ClientBuilder::try_from(config)?.with_layer(&TimeoutLayer::new(ANSWER_TIME)).build())
 }
 
 async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, ApiAccess)> {
@@ -72,4 +83,20 @@ async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, Api
         token: Token::new(&token).context("the pod's token is empty")?,
     };
     Ok((config, access))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_that_is_never_answered_fails() -> anyhow::Result<()> {
+        let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let mut config = kube::Config::new(format!("http://{}", silent.local_addr()?).parse()?);
+        (config.connect_timeout, config.write_timeout) = (None, None);
+        let (client, start) = (client(config)?, tokio::time::Instant::now());
+        assert!(tokio::time::timeout(2 * ANSWER_TIME, client.apiserver_version()).await?.is_err());
+        assert!(start.elapsed() >= ANSWER_TIME);
+        Ok(())
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prometheus_client::{encoding::text, metrics::gauge::Gauge, registry::Registry};
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{net::TcpListener, runtime::Handle, sync::watch};
 use warp::{Filter, Reply, http::StatusCode, reply};
 
 use crate::envoy::{admin::Admin, metrics, publisher::Publisher};
@@ -21,8 +21,9 @@ pub struct Health {
 impl Health {
     /// Call this once Envoy's bootstrap is written: the first answer lets Envoy's container start.
     pub fn serve(mut self, listener: TcpListener) {
-        let ready = Gauge::<i64>::default();
+        let (ready, tasks) = (Gauge::<i64>::default(), Gauge::<i64>::default());
         self.registry.register("ready", "Whether the pod is ready", ready.clone());
+        self.registry.register("tasks", "Tasks that the sidecar runs", tasks.clone());
         let health = Arc::new(self);
         let with = warp::any().map(move || health.clone());
         let alive = warp::path!("startupz").or(warp::path!("healthz")).map(|_| "ok\n");
@@ -34,6 +35,7 @@ impl Health {
         });
         let metrics = warp::path!("metrics").and(with).then(move |health: Arc<Self>| {
             let ready = ready.clone();
+            tasks.set(Handle::current().metrics().num_alive_tasks() as i64);
             async move {
                 ready.set(health.faults().await.is_empty().into());
                 health.metrics().await

@@ -18,7 +18,6 @@ pub use state_dir::StateDir;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
-    sync::watch,
 };
 
 use crate::envoy::{admin::Admin, publisher::Publisher};
@@ -75,17 +74,6 @@ pub fn address_or(given: Option<SocketAddr>, port: u16) -> SocketAddr {
 pub async fn listen(given: Option<SocketAddr>, port: u16) -> anyhow::Result<TcpListener> {
     let address = address_or(given, port);
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
-}
-
-/// The next change. A source that has ended has made its last.
-pub async fn changed<T>(source: &mut watch::Receiver<T>) {
-    if source.changed().await.is_err() {
-        std::future::pending().await
-    }
-}
-
-pub fn latest<T: Clone>(source: &mut watch::Receiver<T>) -> T {
-    source.borrow_and_update().clone()
 }
 
 /// Runs `work` until the process is told to stop.

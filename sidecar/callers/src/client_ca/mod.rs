@@ -17,12 +17,14 @@ use prometheus_client::{
     registry::Registry,
 };
 use sha2::{Digest, Sha256};
+use spokegate_mirror::{Mirror, Seen, any_change, changed};
 use spokegate_pki::bundle::{Certificate, read_chain};
 use spokegate_settings::CaSource;
 use tokio::sync::watch;
 
 use crate::{
-    cluster::{Holder, Home, Keeper, Report, Reporter, Seen, Watched, any_change, sleep_until, watch_named},
+    clock::sleep_until,
+    cluster::{Holder, Home, Keeper, Report, Reporter},
     sources::{self, Contents, Sources},
 };
 
@@ -61,7 +63,7 @@ pub fn start(home: &Home, named: &[CaSource], reserved: [OtherTrust; 2], registr
     let (judge_sender, judge) = watch::channel(None);
     let merger = Merger {
         sources: Sources::watch(home, named, Some(LABEL)),
-        revoked: watch_named(home.api(), revocation::CONFIG_MAP),
+        revoked: home.mirror(revocation::CONFIG_MAP),
         reserved,
         merged: Keeper::new(home, MERGED_SECRET),
         memory: Memory::default(),
@@ -77,7 +79,7 @@ pub fn start(home: &Home, named: &[CaSource], reserved: [OtherTrust; 2], registr
 
 struct Merger {
     sources: Sources,
-    revoked: Watched<ConfigMap>,
+    revoked: Mirror<ConfigMap>,
     reserved: [OtherTrust; 2],
     merged: Keeper<Secret>,
     memory: Memory,
@@ -99,7 +101,7 @@ impl Merger {
             tokio::select! {
                 () = self.sources.changed() => {}
                 () = self.merged.changed() => {}
-                () = any_change([&mut self.revoked]) => {}
+                () = changed(&mut self.revoked) => {}
                 () = any_change(&mut self.reserved) => {}
                 () = sleep_until(now, [expiry, retry]) => {}
             }

@@ -9,8 +9,9 @@ use std::{
 };
 
 use kube::{Api, ResourceExt, api::PostParams};
+use spokegate_mirror::{Mirror, Seen, changed};
 
-use super::{Data, Holder, Home, Report, Seen, Watched, any_change, watch_named};
+use super::{Data, Holder, Home, Report};
 
 /// How soon the same data is written again. In a rolling upgrade old and new replicas may want
 /// different data, and must not take turns as fast as they can.
@@ -21,7 +22,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Keeper<K> {
     api: Api<K>,
     name: String,
-    watched: Watched<K>,
+    watched: Mirror<K>,
     /// As of the last look.
     stored: Seen<Option<Arc<K>>>,
     last_try: Option<(Data, SystemTime)>,
@@ -30,7 +31,7 @@ pub struct Keeper<K> {
 
 impl<K: Holder> Keeper<K> {
     pub fn new(home: &Home, name: &str) -> Self {
-        let watched = watch_named(home.api(), name);
+        let watched = home.mirror(name);
         Self { api: home.api(), name: name.into(), watched, stored: Seen::Pending, last_try: None, failure: None }
     }
 
@@ -100,6 +101,6 @@ impl<K: Holder> Keeper<K> {
     }
 
     pub async fn changed(&mut self) {
-        any_change([&mut self.watched]).await;
+        changed(&mut self.watched).await;
     }
 }

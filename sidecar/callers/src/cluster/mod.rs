@@ -3,9 +3,8 @@
 
 mod events;
 mod keeper;
-mod watch;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 pub use events::{Report, Reporter};
 use k8s_openapi::{
@@ -15,7 +14,10 @@ use k8s_openapi::{
 pub use keeper::Keeper;
 use kube::Resource;
 use serde::{Serialize, de::DeserializeOwned};
-pub use watch::{Seen, Watched, any_change, publish, sleep_until, watch_named, watch_selected};
+use spokegate_mirror::{Mirror, Selection};
+
+/// Shorter than for other objects: a removed CA must not stay trusted for long after an outage.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// The keys of a Secret or a ConfigMap.
 pub type Data = BTreeMap<String, Vec<u8>>;
@@ -91,4 +93,12 @@ impl Home {
     pub fn api<K: Object>(&self) -> kube::Api<K> {
         kube::Api::namespaced(self.client.clone(), &self.namespace)
     }
+
+    pub fn mirror<K: Object>(&self, name: &str) -> Mirror<K> {
+        mirror(Selection::named(self.api(), name))
+    }
+}
+
+pub fn mirror<K: Object>(selection: Selection<K>) -> Mirror<K> {
+    selection.with_longest_pause(LONGEST_PAUSE).mirror()
 }

@@ -3,21 +3,22 @@
 use std::{sync::Arc, time::SystemTime};
 
 use k8s_openapi::api::core::v1::Secret;
+use spokegate_mirror::{Mirror, Seen, changed, publish};
 use spokegate_pki::{KeyedChain, bundle::Bundle};
 use tokio::sync::watch;
 
 use super::{Current, pair::Pair};
-use crate::cluster::{Holder, Home, Report, Reporter, Seen, Watched, any_change, publish, watch_named};
+use crate::cluster::{Holder, Home, Report, Reporter};
 
 pub struct Given {
     name: String,
-    watched: Watched<Secret>,
+    watched: Mirror<Secret>,
     last_good: Option<(Pair, Bundle)>,
 }
 
 impl Given {
     pub fn new(home: &Home, name: &str) -> Self {
-        Self { name: name.into(), watched: watch_named(home.api(), name), last_good: None }
+        Self { name: name.into(), watched: home.mirror(name), last_good: None }
     }
 
     pub fn step(&mut self, now: SystemTime) -> Current {
@@ -44,7 +45,7 @@ impl Given {
     }
 
     pub async fn changed(&mut self) {
-        any_change([&mut self.watched]).await;
+        changed(&mut self.watched).await;
     }
 }
 

@@ -18,13 +18,15 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
+use spokegate_mirror::{Mirror, Seen, changed, publish};
 use spokegate_pki::{KeyedChain, bundle::Bundle};
 use spokegate_settings::HubSettings;
 use time::OffsetDateTime;
 use tokio::sync::watch;
 
-use crate::cluster::{
-    Home, Keeper, Report, Reporter, Seen, Watched, any_change, data_of, publish, sleep_until, watch_named,
+use crate::{
+    clock::sleep_until,
+    cluster::{Home, Keeper, Report, Reporter, data_of},
 };
 
 const CONFIG_MAP: &str = "spokegate-ca";
@@ -65,7 +67,7 @@ pub fn start(home: &Home, settings: &HubSettings, registry: &mut Registry) -> Re
         names,
         origin,
         secret: secret.into(),
-        service: watch_named(home.api(), &user_server.service_name),
+        service: home.mirror(&user_server.service_name),
         config_map: Keeper::new(home, CONFIG_MAP),
         reporter: Reporter::new(home),
         expiry: Family::default(),
@@ -93,7 +95,7 @@ struct Server {
     names: Names,
     origin: Origin,
     secret: String,
-    service: Watched<Service>,
+    service: Mirror<Service>,
     config_map: Keeper<ConfigMap>,
     reporter: Reporter,
     expiry: Family<[(&'static str, &'static str); 1], Gauge>,
@@ -120,7 +122,7 @@ impl Server {
             tokio::select! {
                 () = origin => {}
                 () = self.config_map.changed() => {}
-                () = any_change([&mut self.service]) => {}
+                () = changed(&mut self.service) => {}
                 () = sleep_until(now, current.wake) => {}
             }
         }
@@ -156,7 +158,8 @@ impl Server {
         self.problems.set(self.reporter.set(current.reports.iter().cloned()));
         let Some(pair) = &current.pair else {
             let reason = current.reports.first().map(|report| format!("no serving certificate: {}", report.message));
-            return publish(&self.readiness, Err(reason.unwrap_or(WAITING.into())));
+            publish(&self.readiness, Err(reason.unwrap_or(WAITING.into())));
+            return;
         };
         // A given certificate's CA is its owner's to use, for callers too.
         let own_cas = current.cas.as_ref().filter(|_| matches!(self.origin, Origin::Own(_)));

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::Secret;
+use spokegate_mirror::Seen;
 use spokegate_pki::{
     bundle,
     issue::{Authority, Leaf},
@@ -14,7 +15,7 @@ use super::{
     lineage::Lineage,
     pair::{Pair, tls_data},
 };
-use crate::cluster::{Home, Keeper, Report, Reporter, Seen};
+use crate::cluster::{Home, Keeper, Report, Reporter};
 
 pub const CA_SECRET: &str = "spokegate-serving-ca";
 /// How far another replica's clock may be ahead.

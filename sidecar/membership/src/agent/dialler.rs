@@ -5,11 +5,11 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
 use rustls::ClientConfig;
+use spokegate_mirror::publish;
 use spokegate_tunnel::{Address, Agent, AgentConfig, Proxy};
 use tokio::sync::watch;
 
 use super::standing::Papers;
-use crate::mirror::publish;
 
 /// Says what to dial for a raw `host:port` that the hub asks for, or why not.
 pub type RawDial = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>, String>> + Send + Sync>;
@@ -37,6 +37,13 @@ impl Dialler {
         let config = AgentConfig { tls: tls.subscribe(), addresses: addresses.subscribe(), proxy, data, control, raw };
         let tunnels = Agent::start(config, registry);
         Self { status: tunnels.status(), tunnels, papers: None, tls, addresses }
+    }
+
+    /// Each call replaces the tunnels, as a new certificate would, and cuts no stream.
+    pub fn redialler(&self) -> impl Fn() + use<> {
+        let tls = self.tls.clone();
+        // The tunnels tell configurations apart by their address.
+        move || tls.send_modify(|config| *config = config.as_deref().cloned().map(Arc::new))
     }
 
     pub fn follow(&mut self, papers: Option<&Papers>, addresses: Vec<Address>) -> Result<(), rustls::Error> {

@@ -1,5 +1,6 @@
 //! The agent's side of membership: its key, joining, and following the hub's orders.
 
+mod alarm;
 mod control;
 mod dialler;
 pub(crate) mod identity;
@@ -17,6 +18,7 @@ use anyhow::Context;
 pub use control::Serving;
 pub use dialler::RawDial;
 use prometheus_client::registry::Registry;
+use spokegate_mirror::{changed, publish};
 use spokegate_pki::issue::Key;
 use spokegate_services::{Directive, Resolved};
 use spokegate_settings::AgentSettings;
@@ -34,7 +36,6 @@ use crate::{
     Credentials,
     clock::{Pauses, reach},
     expiry::Expiry,
-    mirror::{changed, publish},
     protocol::Orders,
 };
 
@@ -99,6 +100,7 @@ pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) ->
         readiness: follower.readiness.subscribe(),
         tunnel: follower.member.tunnels.clone(),
     };
+    tokio::spawn(alarm::keep_watch(serving.clone(), follower.member.redialler()));
     tokio::spawn(
         Arc::new(Control { store, configured, view: follower.view.subscribe(), resolved, serving }).serve(listener),
     );

@@ -5,14 +5,12 @@ use std::sync::Arc;
 use anyhow::Context;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, Client, api::PostParams};
+use spokegate_mirror::{Seen, Selection, changed, publish};
 use spokegate_pki::issue::Key;
 use spokegate_settings::AgentSettings;
 use tokio::sync::watch;
 
-use crate::{
-    join_bundle::BUNDLE_KEY,
-    mirror::{self, changed, publish, text},
-};
+use crate::{join_bundle::BUNDLE_KEY, secret::text};
 
 const PRIVATE_KEY: &str = "tls.key";
 /// For whoever copies it into a Spoke.
@@ -50,15 +48,15 @@ pub struct SecretStore {
 impl SecretStore {
     pub fn start(client: Client, settings: &AgentSettings) -> Self {
         let api: Api<Secret> = Api::namespaced(client, &settings.namespace);
-        let mut own =
-            mirror::start(api.clone(), mirror::named(&settings.identity_secret), |secret| Some(kept(&secret)));
-        let mut join = mirror::start(api.clone(), mirror::named(&settings.join_secret), |s| text(&s, BUNDLE_KEY));
+        let mut own = Selection::named(api.clone(), &settings.identity_secret).mirror_as(|it| Some(kept(&it)));
+        let mut join = Selection::named(api.clone(), &settings.join_secret).mirror_as(|it| text(&it, BUNDLE_KEY));
         let (sender, contents) = watch::channel(None);
         tokio::spawn(async move {
             loop {
-                if let (Some(own), Some(join)) = (&*own.borrow_and_update(), &*join.borrow_and_update()) {
-                    let (key, identity) = own.values().next().map(|kept| (**kept).clone()).unwrap_or_default();
-                    let bundle = join.values().next().map(|bundle| bundle.to_string());
+                let seen = (own.borrow_and_update().one(), join.borrow_and_update().one());
+                if let (Seen::Known(own), Seen::Known(join)) = seen {
+                    let (key, identity) = own.as_deref().cloned().unwrap_or_default();
+                    let bundle = join.as_deref().cloned();
                     publish(&sender, Some(Arc::new(Stored { key, identity, bundle })));
                 }
                 tokio::select! {

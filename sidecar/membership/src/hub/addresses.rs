@@ -4,12 +4,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Context;
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
-use kube::{Api, Client, ResourceExt, runtime::watcher};
+use kube::{Api, Client, ResourceExt};
+use spokegate_mirror::{Seen, Selection, changed, publish};
 use spokegate_settings::HubSettings;
 use spokegate_tunnel::Address;
 use tokio::sync::watch;
-
-use crate::mirror::{self, changed, publish};
 
 /// What agents dial. It is empty while that is not known.
 pub fn for_agents(client: &Client, settings: &HubSettings) -> anyhow::Result<watch::Receiver<Vec<Address>>> {
@@ -18,12 +17,12 @@ pub fn for_agents(client: &Client, settings: &HubSettings) -> anyhow::Result<wat
     let (sender, receiver) = watch::channel(given.collect::<anyhow::Result<Vec<_>>>()?);
     if receiver.borrow().is_empty() {
         let api = Api::namespaced(client.clone(), &settings.namespace);
-        let mut service = mirror::start(api, mirror::named(&settings.proxy_server.service_name), |it| of_service(&it));
+        let mut service = Selection::named(api, &settings.proxy_server.service_name).mirror_as(|it| of_service(&it));
         tokio::spawn(async move {
             loop {
-                let found =
-                    service.borrow_and_update().iter().flat_map(|it| it.values()).flat_map(|it| it.to_vec()).collect();
-                publish(&sender, found);
+                if let Seen::Known(found) = service.borrow_and_update().one() {
+                    publish(&sender, found.as_deref().cloned().unwrap_or_default());
+                }
                 changed(&mut service).await;
             }
         });
@@ -53,13 +52,12 @@ pub fn of_peers(
 ) -> (watch::Receiver<Arc<BTreeSet<Address>>>, impl Future<Output = ()> + use<>) {
     let selector = format!("kubernetes.io/service-name={}", settings.proxy_server.peer_service_name);
     let api = Api::namespaced(client.clone(), &settings.namespace);
-    let mut slices =
-        mirror::start(api, watcher::Config::default().labels(&selector), move |it| of_slice(&it, &replica));
+    let mut slices = Selection::labelled(api, &selector).mirror_as(move |it| of_slice(&it, &replica));
     let (sender, receiver) = watch::channel(Arc::new(extra.iter().cloned().collect()));
     let (listed, mut is_listed) = watch::channel(false);
     tokio::spawn(async move {
         loop {
-            if let Some(slices) = &*slices.borrow_and_update() {
+            if let Some(slices) = slices.borrow_and_update().known() {
                 publish(&sender, Arc::new(slices.values().flat_map(|it| it.iter()).chain(&extra).cloned().collect()));
                 publish(&listed, true);
             }

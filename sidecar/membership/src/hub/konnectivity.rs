@@ -4,6 +4,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use anyhow::Context;
 use rustls::{ClientConfig, ServerConfig, server::WebPkiClientVerifier};
+use spokegate_mirror::{Mirror, Objects, changed};
 use spokegate_pki::{
     KeyedChain,
     bundle::Bundle,
@@ -13,10 +14,7 @@ use spokegate_settings::Konnectivity;
 use tokio::sync::watch;
 
 use super::records::{Content, Record, TlsSecret};
-use crate::{
-    mirror::{Mirror, Objects, changed},
-    tls::{Roots, Shown, provider},
-};
+use crate::tls::{Roots, Shown, provider};
 
 pub fn tls_secret<'a>(secrets: &'a Objects<Record>, name: &str) -> Result<&'a TlsSecret, String> {
     match secrets.get(name).map(|record| &record.content) {
@@ -59,7 +57,7 @@ pub fn server(
         let mut held = None;
         loop {
             let serving_now = serving.borrow_and_update().clone();
-            let inputs = secrets.borrow_and_update().as_ref().map(|secrets| material(&settings, secrets, serving_now));
+            let inputs = secrets.borrow_and_update().known().map(|secrets| material(&settings, secrets, serving_now));
             if inputs != held {
                 let config = inputs.clone().map(|inputs| server_config(inputs.map_err(anyhow::Error::msg)?));
                 let config =

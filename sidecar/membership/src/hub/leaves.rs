@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
+use spokegate_mirror::{Mirror, Objects, changed, publish};
 use spokegate_pki::issue::{Certificate, Key, Leaf};
 use spokegate_policy::names::Role;
 use spokegate_settings::HubSettings;
@@ -18,7 +19,6 @@ use crate::{
     Credentials,
     clock::{Pauses, reach},
     fleet_ca::{self, FleetCa},
-    mirror::{Mirror, Objects, changed, publish},
     tls::{Peer, Roots, Shown},
 };
 
@@ -60,7 +60,7 @@ impl Leaves {
         let (mut ca, mut renew_at) = (None::<Arc<FleetCa>>, None);
         let (mut roster, mut pauses) = (self.roster.clone(), Pauses::for_api());
         loop {
-            let stored = self.secrets.borrow_and_update().as_ref().map(stored_ca);
+            let stored = self.secrets.borrow_and_update().known().map(stored_ca);
             let has_history = roster.borrow_and_update().as_ref().is_some_and(|roster| roster.has_history);
             self.metrics.ca_unusable.set(matches!(stored, Some(Err(_))).into());
             match stored {

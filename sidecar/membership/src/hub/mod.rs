@@ -10,30 +10,35 @@ mod leader;
 mod leaves;
 mod metrics;
 pub(crate) mod records;
+mod registrar;
 mod roster;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use kube::{Api, Client, core::DeserializeGuard, runtime::watcher};
+use kube::{Api, Client};
 use prometheus_client::registry::Registry;
+use spokegate_mirror::{Mirror, Selection, changed, publish};
 use spokegate_pki::KeyedChain;
 use spokegate_policy::{config::SpokeRoute, names::ClusterName};
 use spokegate_services::{Exposure, Leg};
 use spokegate_settings::HubSettings;
-use spokegate_tunnel::{Address, HubConfig, KonnectivityConfig, Routes, Target};
+use spokegate_tunnel::{Address, HubConfig, KonnectivityConfig, Target};
 use tokio::{net::TcpListener, sync::watch};
 
-use self::{leader::Candidacy, leaves::Leaves, metrics::Metrics, records::Record, roster::Roster};
-use crate::{
-    Credentials,
-    mirror::{self, Mirror, changed, publish},
-    spoke::Spoke,
+use self::{
+    leader::Candidacy,
+    leaves::Leaves,
+    metrics::Metrics,
+    records::Record,
+    registrar::{Registrar, readable},
+    roster::Roster,
 };
+use crate::Credentials;
 
 pub struct HubInputs {
     pub client: Client,
@@ -71,11 +76,10 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
     let metrics = Metrics::register(registry);
     let addresses = addresses::for_agents(&client, &settings)?;
     let (peer_addresses, peers_listed) = addresses::of_peers(&client, &settings, replica.clone(), extra_peers);
-    let secrets =
-        mirror::start(Api::namespaced(client.clone(), &settings.namespace), watcher::Config::default(), Record::read);
+    let secrets = Selection::all(Api::namespaced(client.clone(), &settings.namespace)).mirror_as(Record::read);
     let registrar = Registrar {
         settings: settings.clone(),
-        spokes: mirror::start(Api::all(client.clone()), watcher::Config::default(), readable),
+        spokes: Selection::all(Api::all(client.clone())).mirror_as(readable),
         secrets: secrets.clone(),
         exposure,
         metrics: metrics.clone(),
@@ -154,17 +158,6 @@ impl Hub {
     }
 }
 
-/// One Spoke that a later release wrote must not hide the rest.
-fn readable(spoke: DeserializeGuard<Spoke>) -> Option<Spoke> {
-    let mut spoke = spoke
-        .0
-        .inspect_err(|bad| tracing::warn!(spoke = bad.metadata.name, "cannot read a Spoke: {}", bad.error))
-        .ok()?;
-    spoke.metadata.managed_fields = None;
-    // A finalizer of someone else's must not keep a deleted cluster reachable.
-    spoke.metadata.deletion_timestamp.is_none().then_some(spoke)
-}
-
 fn readiness(
     mut leaves: watch::Receiver<Result<(), String>>,
     mut roster: watch::Receiver<Option<Arc<Roster>>>,
@@ -185,58 +178,6 @@ fn readiness(
         }
     });
     receiver
-}
-
-/// Keeps the roster, and the tables made from it, in step with the API server.
-struct Registrar {
-    settings: Arc<HubSettings>,
-    spokes: Mirror<Spoke>,
-    secrets: Mirror<Record>,
-    exposure: watch::Receiver<Option<Arc<Exposure>>>,
-    metrics: Metrics,
-    cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
-    roster: watch::Sender<Option<Arc<Roster>>>,
-    tunnel_routes: watch::Sender<Option<Arc<Routes>>>,
-    filter_routes: watch::Sender<Option<Arc<SpokeRoutes>>>,
-}
-
-impl Registrar {
-    async fn run(mut self) {
-        loop {
-            let start = Instant::now();
-            self.derive();
-            // Each pass reads the whole fleet. Resting keeps a storm of changes to a fifth of a core.
-            tokio::time::sleep((start.elapsed() * 4).min(Duration::from_secs(1))).await;
-            tokio::select! {
-                () = changed(&mut self.spokes) => {}
-                () = changed(&mut self.secrets) => {}
-                () = changed(&mut self.exposure) => {}
-            }
-        }
-    }
-
-    fn derive(&mut self) -> Option<()> {
-        let spokes = self.spokes.borrow_and_update().clone();
-        let (secrets, exposure) = (self.secrets.borrow_and_update().clone(), self.exposure.borrow_and_update().clone());
-        let spokes = spokes?;
-        let sets =
-            spokes.values().filter_map(|it| it.metadata.labels.as_ref()?.get(spokegate_services::CLUSTER_SET_LABEL));
-        publish(&self.cluster_sets, Some(Arc::new(sets.cloned().collect())));
-
-        let roster = Arc::new(Roster::derive(&self.settings, &*exposure?, &spokes, &secrets?));
-        self.metrics.count(&roster);
-        publish(&self.roster, Some(roster.clone()));
-        let members = roster.members.iter();
-        publish(
-            &self.tunnel_routes,
-            Some(Arc::new(members.clone().map(|(name, it)| (name.clone(), it.tunnel_route())).collect())),
-        );
-        publish(
-            &self.filter_routes,
-            Some(Arc::new(members.map(|(name, it)| (name.clone(), it.filter_route())).collect())),
-        );
-        Some(())
-    }
 }
 
 #[cfg(test)]

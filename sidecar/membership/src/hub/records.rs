@@ -17,7 +17,7 @@ use crate::{
     fleet_ca::{self, FleetCa, ROTATE_ANNOTATION, Request, STATE_KEY},
     format::{self, FormatError},
     join_bundle::{self, BUNDLE_KEY, JoinBundle},
-    mirror::text,
+    secret::text,
     spoke::{REJOIN_ANNOTATION, Spoke},
 };
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::ResourceExt;
+use spokegate_mirror::Objects;
 use spokegate_pki::issue::PublicKey;
 use spokegate_policy::{
     config::SpokeRoute,
@@ -18,7 +19,6 @@ use super::{
 };
 use crate::{
     join_bundle,
-    mirror::Objects,
     spoke::{self, JOINED_ANNOTATION, REJOIN_ANNOTATION, Spoke, SpokeSpec},
 };
 

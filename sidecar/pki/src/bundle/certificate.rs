@@ -6,7 +6,8 @@ use sha2::{Digest, Sha256};
 use time::OffsetDateTime;
 use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
 
-use super::{pem, strict};
+use super::strict;
+use crate::pem::to_pem;
 
 /// Cheap to clone. Certificates are equal if their bytes are, and sort by their digest.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,9 +68,7 @@ impl Certificate {
     }
 
     pub fn to_pem(&self) -> String {
-        let mut text = String::new();
-        pem::write_certificate(&self.der, &mut text);
-        text
+        to_pem("CERTIFICATE", &self.der)
     }
 }
 

@@ -129,13 +129,3 @@ fn diagnose(input: &[u8], text: &str) -> BundleError {
         _ => BundleError::NotPem,
     }
 }
-
-pub(super) fn write_certificate(der: &[u8], out: &mut String) {
-    out.push_str("-----BEGIN CERTIFICATE-----\n");
-    // 48 bytes make the 64 columns of RFC 7468.
-    for row in der.chunks(48) {
-        STANDARD.encode_string(row, out);
-        out.push('\n');
-    }
-    out.push_str("-----END CERTIFICATE-----\n");
-}

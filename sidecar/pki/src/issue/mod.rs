@@ -10,6 +10,8 @@ pub use certificate::Certificate;
 pub use key::{Key, PublicKey};
 use rustls::pki_types::pem::{PemObject, SectionKind};
 
+use crate::pem::to_pem;
+
 #[derive(Debug, thiserror::Error)]
 pub enum IssueError {
     #[error("it holds no readable PEM certificate")]
@@ -43,13 +45,6 @@ fn blocks(text: &str) -> Option<Vec<(SectionKind, Vec<u8>)>> {
     let lines = text.split(['\r', '\n']).map(|line| line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'));
     let clean: String = lines.flat_map(|line| [line, "\n"]).collect();
     <(SectionKind, Vec<u8>)>::pem_slice_iter(clean.as_bytes()).collect::<Result<_, _>>().ok()
-}
-
-fn to_pem(label: &str, der: &[u8]) -> String {
-    use base64::Engine;
-    // 48 bytes make the 64 characters of a line.
-    let body: String = der.chunks(48).map(|line| base64::prelude::BASE64_STANDARD.encode(line) + "\n").collect();
-    format!("-----BEGIN {label}-----\n{body}-----END {label}-----\n")
 }
 
 #[cfg(test)]

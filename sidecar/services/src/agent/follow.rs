@@ -8,6 +8,7 @@ use std::{
 };
 
 use prometheus_client::metrics::gauge::Gauge;
+use spokegate_mirror::publish;
 use spokegate_policy::config::Resolution;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -86,7 +87,7 @@ impl Outputs {
             tracing::warn!("{problem}");
         }
         self.refused.set(resolved.problems.len() as i64);
-        crate::publish(&self.resolved, Arc::new(resolved));
+        publish(&self.resolved, Arc::new(resolved));
     }
 }
 

@@ -1,17 +1,14 @@
 //! Follows one Service: its object, its EndpointSlices, and the DNS names that they hold.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::StreamExt;
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
-use kube::{Api, Client, runtime::watcher};
+use kube::{Api, Client};
+use spokegate_mirror::{Seen, Selection, changed, latest};
 use tokio::sync::mpsc;
 
 use super::{backend::Observed, network};
-use crate::{
-    directive::ServiceName,
-    mirror::{Snapshot, mirror, named},
-};
+use crate::directive::ServiceName;
 
 /// How long cluster DNS lets its answers be kept.
 const DNS_REFRESH: Duration = Duration::from_secs(30);
@@ -34,26 +31,24 @@ pub(super) struct Observer {
 impl Observer {
     pub async fn run(self) {
         let ServiceName { namespace, service } = &self.name;
-        let of_service = watcher::Config::default().labels(&format!("kubernetes.io/service-name={service}"));
-        let mut service_changes = pin!(mirror(Api::namespaced(self.client.clone(), namespace), named(service)));
-        let mut slice_changes = pin!(mirror(Api::namespaced(self.client.clone(), namespace), of_service));
-        let mut services: Option<Snapshot<Service>> = None;
-        let mut slices: Option<Snapshot<EndpointSlice>> = None;
+        let of_service = format!("kubernetes.io/service-name={service}");
+        let mut object = Selection::<Service>::named(Api::namespaced(self.client.clone(), namespace), service).mirror();
+        let mut slices =
+            Selection::<EndpointSlice>::labelled(Api::namespaced(self.client.clone(), namespace), &of_service).mirror();
         let mut last = Arc::new(Observed::default());
         loop {
             let names = last.dns_names().len();
             let pause = if last.addresses.len() < names { DNS_RETRY } else { DNS_REFRESH };
             tokio::select! {
-                Some(found) = service_changes.next() => services = Some(found),
-                Some(found) = slice_changes.next() => slices = Some(found),
+                () = changed(&mut object) => {}
+                () = changed(&mut slices) => {}
                 () = tokio::time::sleep(pause), if names > 0 && self.allow_external_name => {}
-                else => return,
             }
-            let observation = match (&services, &slices) {
-                (Some(Err(error)), _) | (_, Some(Err(error))) => Err(error.clone()),
-                (Some(Ok(services)), Some(Ok(slices))) => {
-                    let service = services.first().map(|service| Service::clone(service));
-                    let slices = slices.iter().map(|slice| EndpointSlice::clone(slice)).collect();
+            let observation = match (latest(&mut object).one(), latest(&mut slices)) {
+                (Seen::Failed(error), _) | (_, Seen::Failed(error)) => Err(error),
+                (Seen::Known(service), Seen::Known(slices)) => {
+                    let service = service.as_deref().cloned();
+                    let slices = slices.into_values().map(Arc::unwrap_or_clone).collect();
                     last = Arc::new(self.locate(Observed { service, slices, ..Observed::default() }, &last).await);
                     Ok(last.clone())
                 }

@@ -3,20 +3,18 @@
 mod reports;
 mod resolver;
 
-use std::{collections::BTreeSet, pin::pin, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client, Resource, runtime::watcher};
+use kube::{Api, Client, Resource};
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use spokegate_mirror::{Objects, Seen, Selection, changed, latest, publish};
 use spokegate_policy::config::ExposedService;
 use spokegate_settings::HubSettings;
 use tokio::sync::watch;
 
-use crate::{
-    Exposure, allowlist,
-    mirror::{mirror, named},
-};
+use self::resolver::Resolver;
+use crate::{Exposure, allowlist};
 
 /// The cluster sets that some Spoke is in.
 type ClusterSets = watch::Receiver<Option<Arc<BTreeSet<String>>>>;
@@ -40,36 +38,32 @@ pub fn start_hub(
 
     let (exposure, receiver) = watch::channel(None);
     let findings = watch::Sender::default();
-    let resolvers = watch::Sender::default();
-    tokio::spawn(reports::announce_problems(client.clone(), findings.subscribe()));
-    tokio::spawn(reports::write_conditions(Api::all(client.clone()), resolvers.subscribe(), cluster_sets));
     let config_maps: Api<ConfigMap> = Api::namespaced(client.clone(), &settings.namespace);
-    let config_map_changes = mirror(config_maps, named(&settings.exposed_services_config_map_name));
-    let resolver_changes = mirror::<resolver::Watched>(Api::all(client), watcher::Config::default());
+    let mut config_map = Selection::named(config_maps, &settings.exposed_services_config_map_name).mirror();
+    let mut resolvers =
+        Selection::all(Api::all(client.clone())).of_optional_kind().mirror_as(|it| Some(Resolver::read(&it)));
+    tokio::spawn(reports::announce_problems(client.clone(), findings.subscribe()));
+    tokio::spawn(reports::write_conditions(Api::all(client), resolvers.clone(), cluster_sets));
 
     tokio::spawn(async move {
-        let mut config_map_changes = pin!(config_map_changes.filter_map(async |snapshot| snapshot.ok()));
-        let mut resolver_changes = pin!(resolver_changes.filter_map(async |snapshot| snapshot.ok()));
         let (mut listed, mut resolved) = (None, None);
         loop {
             tokio::select! {
-                Some(found) = config_map_changes.next() => {
-                    let config_map = found.first().cloned().unwrap_or_default();
+                () = changed(&mut config_map) => {
+                    let Seen::Known(config_map) = latest(&mut config_map).one() else { continue };
+                    let config_map = config_map.unwrap_or_default();
                     let list = allowlist::read(&config_map);
                     bad_entries.set(list.problems.len() as i64);
                     report(&findings, &config_map, list.problems);
                     listed = Some(list.entries);
                 }
-                Some(found) = resolver_changes.next() => {
-                    resolved = Some(resolver_entries(&found));
-                    resolvers.send_replace(found);
-                }
+                () = changed(&mut resolvers) => resolved = latest(&mut resolvers).known().map(resolver_entries),
                 () = exposure.closed() => return,
             }
             if let (Some(listed), Some(resolved)) = (&listed, &resolved) {
                 let services = [listed.as_slice(), resolved].concat();
                 entries.set(services.len() as i64);
-                crate::publish(&exposure, Some(Arc::new(Exposure { services })));
+                publish(&exposure, Some(Arc::new(Exposure { services })));
             }
         }
     });
@@ -80,16 +74,16 @@ fn report(findings: &watch::Sender<reports::Findings>, config_map: &ConfigMap, p
     let mut reference = config_map.object_ref(&());
     // The same problems in a new version are no news.
     reference.resource_version = None;
-    if crate::publish(findings, (reference, problems.clone())) {
+    if publish(findings, (reference, problems.clone())) {
         for problem in problems {
             tracing::warn!("in the allowlist, {problem}");
         }
     }
 }
 
-fn resolver_entries(resolvers: &[Arc<resolver::Watched>]) -> Vec<ExposedService> {
-    let live = resolvers.iter().filter(|resolver| resolver.meta().deletion_timestamp.is_none());
-    let mut entries: Vec<_> = live.flat_map(|resolver| resolver::entry(resolver)).collect();
+fn resolver_entries(resolvers: &Objects<Resolver>) -> Vec<ExposedService> {
+    let live = resolvers.values().filter(|resolver| resolver.metadata.deletion_timestamp.is_none());
+    let mut entries: Vec<_> = live.flat_map(|resolver| resolver.entry.clone()).collect();
     entries.sort_by_cached_key(|entry| (entry.namespace.clone(), entry.service.clone(), entry.cluster_set.clone()));
     entries.dedup();
     entries

@@ -8,16 +8,17 @@ use std::{
 
 use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client,
     api::{Patch, PatchParams},
     runtime::events::{Event, EventType, Recorder},
 };
 use serde_json::json;
+use spokegate_mirror::{Mirror, latest};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
     ClusterSets,
-    resolver::{self, Watched},
+    resolver::{self, Resolver, Watched},
 };
 use crate::allowlist::Problem;
 
@@ -57,29 +58,25 @@ pub(super) async fn announce_problems(client: Client, mut findings: watch::Recei
     }
 }
 
-pub(super) async fn write_conditions(
-    api: Api<Watched>,
-    mut resolvers: watch::Receiver<Vec<Arc<Watched>>>,
-    mut sets: ClusterSets,
-) {
+pub(super) async fn write_conditions(api: Api<Watched>, mut resolvers: Mirror<Resolver>, mut sets: ClusterSets) {
     let mut written: BTreeMap<_, (_, Instant)> = BTreeMap::new();
     loop {
         written.retain(|_, (_, at)| at.elapsed() < RETRY);
-        let current = resolvers.borrow_and_update().clone();
+        let current = latest(&mut resolvers);
         let known: Option<Arc<BTreeSet<String>>> = sets.borrow_and_update().clone();
-        for resolver in current {
-            let Some(condition) = known.as_ref().and_then(|s| resolver::new_condition(&resolver, s, Timestamp::now()))
+        for (name, resolver) in current.known().into_iter().flatten() {
+            let Some(condition) = known.as_ref().and_then(|s| resolver::new_condition(resolver, s, Timestamp::now()))
             else {
                 continue;
             };
             let verdict = (condition.observed_generation, condition.reason.clone());
-            if written.get(&resolver.uid()).is_some_and(|(last, _)| *last == verdict) {
+            if written.get(&resolver.metadata.uid).is_some_and(|(last, _)| *last == verdict) {
                 continue;
             }
-            written.insert(resolver.uid(), (verdict, Instant::now()));
+            written.insert(resolver.metadata.uid.clone(), (verdict, Instant::now()));
             let patch = Patch::Merge(json!({"status": {"conditions": [condition]}}));
-            if let Err(error) = api.patch_status(&resolver.name_any(), &PatchParams::default(), &patch).await {
-                tracing::warn!(%error, resolver = resolver.name_any(), "cannot write the status of a resolver");
+            if let Err(error) = api.patch_status(name, &PatchParams::default(), &patch).await {
+                tracing::warn!(%error, resolver = name, "cannot write the status of a resolver");
             }
         }
         tokio::select! {

@@ -6,7 +6,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
     jiff::Timestamp,
 };
-use kube::CustomResource;
+use kube::{CustomResource, Resource, api::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use spokegate_policy::{config::ExposedService, names::is_label};
@@ -89,8 +89,24 @@ pub(crate) struct ResolverStatus {
 /// A resolver as it is watched. The schema allows one with no spec, which must not fail the whole list.
 pub(crate) type Watched = kube::core::DeserializeGuard<ManagedProxyServiceResolver>;
 
-/// The entry that a resolver stands for, or why it stands for none.
-pub(crate) fn entry(resolver: &Watched) -> Result<ExposedService, &'static str> {
+/// What the hub keeps of a resolver.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Resolver {
+    pub metadata: ObjectMeta,
+    /// The entry that it stands for, or why it stands for none.
+    pub entry: Result<ExposedService, &'static str>,
+    condition: Option<Condition>,
+}
+
+impl Resolver {
+    pub fn read(resolver: &Watched) -> Self {
+        let mut conditions = resolver.0.iter().flat_map(|it| &it.status).flat_map(|status| &status.conditions);
+        let condition = conditions.find(|condition| condition.type_ == CONDITION).cloned();
+        Self { metadata: resolver.meta().clone(), entry: entry(resolver), condition }
+    }
+}
+
+fn entry(resolver: &Watched) -> Result<ExposedService, &'static str> {
     let spec = &resolver.0.as_ref().or(Err("set spec.managedClusterSelector and spec.serviceSelector"))?.spec;
     let set = spec.managed_cluster_selector.managed_cluster_set.as_ref().filter(|set| !set.name.is_empty());
     let set = set.ok_or("set spec.managedClusterSelector.managedClusterSet.name")?;
@@ -111,21 +127,21 @@ pub(crate) fn entry(resolver: &Watched) -> Result<ExposedService, &'static str> 
 }
 
 /// The condition that a resolver should have, if it does not have it already.
-pub(crate) fn new_condition(resolver: &Watched, sets: &BTreeSet<String>, now: Timestamp) -> Option<Condition> {
-    let (reason, message) = match entry(resolver).map(|entry| entry.cluster_set.unwrap_or_default()) {
+pub(crate) fn new_condition(resolver: &Resolver, sets: &BTreeSet<String>, now: Timestamp) -> Option<Condition> {
+    let (reason, message) = match resolver.entry.clone().map(|entry| entry.cluster_set.unwrap_or_default()) {
         Err(fault) => (NOT_LEGAL, fault.into()),
         Ok(set) if set == GLOBAL_SET || sets.contains(&set) => (AVAILABLE, String::new()),
         Ok(_) => (NO_SUCH_SET, format!("no Spoke is in this set; give one the label {CLUSTER_SET_LABEL}")),
     };
     let status = if reason == AVAILABLE { "True" } else { "False" };
-    let old = resolver.0.iter().flat_map(|r| &r.status).flat_map(|s| &s.conditions).find(|c| c.type_ == CONDITION);
+    let old = resolver.condition.as_ref();
     let since = old.filter(|old| old.status == status).map_or(Time(now), |old| old.last_transition_time.clone());
     let new = Condition {
         type_: CONDITION.into(),
         status: status.into(),
         reason: reason.into(),
         message,
-        observed_generation: kube::Resource::meta(resolver).generation,
+        observed_generation: resolver.metadata.generation,
         last_transition_time: since,
     };
     (old != Some(&new)).then_some(new)
@@ -145,7 +161,7 @@ mod tests {
     }
 
     fn condition(resolver: &Watched) -> Option<Condition> {
-        new_condition(resolver, &["prod".into()].into(), Timestamp::UNIX_EPOCH)
+        new_condition(&Resolver::read(resolver), &["prod".into()].into(), Timestamp::UNIX_EPOCH)
     }
 
     #[test]
@@ -176,7 +192,7 @@ mod tests {
         let mut resolver = resolver(json!({"name": "prod"}), json!({"namespace": "apps", "name": "web"}));
         let conditions = vec![condition(&resolver).unwrap()];
         resolver.0.as_mut().unwrap().status = Some(ResolverStatus { conditions });
-        assert_eq!(new_condition(&resolver, &["prod".into()].into(), Timestamp::now()), None);
+        assert_eq!(new_condition(&Resolver::read(&resolver), &["prod".into()].into(), Timestamp::now()), None);
     }
 
     #[test]

@@ -140,16 +140,19 @@ impl ServiceCall {
             403 if why.contains("services/proxy") => {
                 Right { name: name.into(), ..Right::new("get", "services/proxy", namespace) }.missing(caller)
             }
-            403 if why.contains("not exposed") || why.contains("no Service is exposed") => Cause::ServiceNotExposed.fault(
-                why,
-                format!(
-                    "the entry `- {{namespace: {namespace}, service: {name}}}` exposes it; if it has one, \
-                     `kubectl get events --field-selector reason=BadEntry` in the hub's namespace may say why it is left out"
+            403 if why.contains("not exposed") || why.contains("no Service is exposed") => Cause::ServiceNotExposed
+                .fault(
+                    why,
+                    format!(
+                        "the entry `- {{namespace: {namespace}, service: {name}}}` exposes it; if it has one, \
+                     check its port and protocol (the scheme is https unless you give one), and \
+                     `kubectl get events --field-selector reason=BadEntry` in the hub's namespace"
+                    ),
                 ),
-            ),
             403 => Cause::ServiceRefused.fault(why, "the managed cluster's owner decides that, in the agent's values"),
             503 if why.contains("RBAC") => Cause::AgentRbac.fault(why, super::cluster::MEND_AGENT),
-            503 => Cause::ServiceUnreachable.fault(why, "check its pods and its scheme, which is https unless you give one"),
+            503 => Cause::ServiceUnreachable
+                .fault(why, "check its pods and its scheme, which is https unless you give one"),
             _ => Cause::Refused.fault(why, "do as the message says"),
         }
     }

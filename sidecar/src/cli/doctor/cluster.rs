@@ -7,7 +7,7 @@ use super::{
     probe::Answer,
     report::{Cause, Fault},
 };
-use crate::cli::status::span;
+use crate::cli::terminal::span;
 
 const SEE_AGENT: &str =
     "on the managed cluster, check that the agent's pods run; their log says why they cannot connect";

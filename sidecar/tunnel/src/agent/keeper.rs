@@ -13,6 +13,8 @@ use crate::{
 
 /// With jitter a pause is at most twice this, so agents are back within 5 s of a hub's return.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// After a long outage a whole fleet dials at once. Its spare tunnels can wait until all have a first.
+const LONGEST_SPARE_PAUSE: Duration = Duration::from_secs(20);
 /// A tunnel that ends sooner does not reset the backoff, or a flapping hub would be hammered.
 const STEADY: Duration = Duration::from_secs(2);
 /// How long one address of the hub has to itself before the next is tried too.
@@ -27,7 +29,7 @@ struct Current {
 
 pub(super) async fn keep(shared: Arc<Shared>, slot: usize) {
     let (mut tls_input, mut address_input) = (shared.config.tls.clone(), shared.config.addresses.clone());
-    let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+    let mut backoff = Backoff::up_to(if slot == 0 { LONGEST_PAUSE } else { LONGEST_SPARE_PAUSE });
     let mut current: Option<Current> = None;
     loop {
         let (tls, addresses) = (tls_input.borrow_and_update().clone(), address_input.borrow_and_update().clone());

@@ -1,9 +1,13 @@
 //! Opens a connection to a cluster, over whichever transport and tunnel will do.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use spokegate_policy::names::{ClusterName, EnrolmentId};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::{
+    net::TcpStream,
+    time::{Instant, sleep, timeout, timeout_at},
+};
 
 use super::{MAX_STREAMS, Shared, directory::Path, peer_server};
 use crate::{
@@ -98,7 +102,7 @@ impl Shared {
             }
             (Transport::Direct(address), _, Target::Data | Target::Control | Target::Join) => {
                 *via = "direct";
-                let tcp = wire::connect(&address).await;
+                let tcp = connect_directly(&address).await;
                 Channel::over(
                     tcp.map_err(|e| DialError::Unreachable(format!("cannot reach the agent at {address}: {e}")))?,
                 )
@@ -160,5 +164,32 @@ impl Shared {
                 None => DialError::Offline,
             }
         })
+    }
+}
+
+/// The agent's Service lists pods that are starting too, and each new connection may meet another pod.
+async fn connect_directly(address: &Address) -> io::Result<TcpStream> {
+    let pauses = ConstantBuilder::new().with_delay(RETRY).with_max_times((WAIT / 2).div_duration_f64(RETRY) as usize);
+    (|| wire::connect(address)).retry(pauses).when(|error| error.kind() == io::ErrorKind::ConnectionRefused).await
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpSocket;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_direct_dial_gets_past_a_pod_that_does_not_listen_yet_but_does_give_up() {
+        let pod = TcpSocket::new_v4().unwrap();
+        pod.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = pod.local_addr().unwrap().into();
+        assert_eq!(connect_directly(&address).await.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+        let start_listening = async {
+            wire::connect(&address).await.unwrap_err();
+            pod.listen(1).unwrap()
+        };
+        let (dialled, _listener) = tokio::join!(biased; connect_directly(&address), start_listening);
+        dialled.unwrap();
     }
 }

@@ -20,8 +20,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 /// The most that is read, framed and written at once: large enough that system calls are a small
-/// part of a download, small enough that a keystroke never waits long behind one.
-pub(crate) const CHUNK: usize = 64 * 1024;
+/// part of a download, small enough that a keystroke never waits long behind one. With the
+/// 9 bytes of its frame's header it is all that rustls takes at once; any more would be a second write.
+pub(crate) const CHUNK: usize = 64 * 1024 - 9;
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}

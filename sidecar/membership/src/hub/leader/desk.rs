@@ -36,7 +36,7 @@ pub struct Desk {
     /// Sessions with agents that failed their last one wait here, where they cannot delay the rest.
     pub doubtful_sessions: Semaphore,
     writes: Semaphore,
-    recorder: Recorder,
+    reporter: Reporter,
 }
 
 impl Desk {
@@ -58,7 +58,7 @@ impl Desk {
             sessions: Semaphore::new(CONCURRENT_SESSIONS),
             doubtful_sessions: Semaphore::new(CONCURRENT_SESSIONS),
             writes: Semaphore::new(CONCURRENT_WRITES),
-            recorder: Recorder::new(client.clone(), reporter),
+            reporter,
             client,
         }
     }
@@ -97,7 +97,9 @@ impl Desk {
         }
         let note = Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].to_owned());
         let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
-        if let Err(error) = self.call(self.recorder.publish(&event, about)).await {
+        // A recorder keeps its Events and walks them all for each new one, too much for a whole fleet's.
+        let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
+        if let Err(error) = self.call(recorder.publish(&event, about)).await {
             tracing::warn!(%error, "cannot record an Event");
         }
     }

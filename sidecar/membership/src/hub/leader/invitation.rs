@@ -12,7 +12,7 @@ use crate::{
     fleet_ca::FleetCa,
     hub::{records::join_secret, roster::Member},
     join_bundle::{self, BUNDLE_KEY, JoinBundle},
-    mirror::text,
+    secret::text,
 };
 
 /// `delivered` says that the agent holds the certificate of the enrolment in force.

@@ -9,6 +9,7 @@ use kube::{
     api::{ObjectMeta, PostParams},
     runtime::events::EventType::{self, Normal, Warning},
 };
+use spokegate_mirror::{Mirror, Objects, Seen, Selection, changed};
 use spokegate_pki::issue::{Authority, Certificate};
 
 use super::{Desk, Sources};
@@ -21,7 +22,6 @@ use crate::{
         records::{Content, Record, fleet_ca_secret},
         roster::Roster,
     },
-    mirror::{self, Mirror, Objects, changed},
 };
 
 /// An Event has room for about this many names.
@@ -38,7 +38,7 @@ struct Keeper {
 
 pub async fn run(desk: Arc<Desk>, sources: Sources) {
     let config_maps = Api::namespaced(desk.client.clone(), &desk.settings.namespace);
-    let published = mirror::start(config_maps.clone(), mirror::named(fleet_ca::NAME), Some);
+    let published = Selection::named(config_maps.clone(), fleet_ca::NAME).mirror();
     let (mut keeper, mut pauses) = (Keeper { desk, sources, config_maps, published, warned: None }, Pauses::for_api());
     loop {
         let wake = match keeper.keep().await {
@@ -68,8 +68,8 @@ impl Keeper {
         let settings = &desk.settings.certificates;
         let roster = self.sources.roster.borrow_and_update().clone();
         let addresses = self.sources.addresses.borrow_and_update().iter().map(|it| format!("{it}\n")).collect();
-        let published = self.published.borrow_and_update().clone();
-        let read = self.sources.secrets.borrow_and_update().as_ref().map(|secrets| {
+        let published = self.published.borrow_and_update().one();
+        let read = self.sources.secrets.borrow_and_update().known().map(|secrets| {
             let own = settings.existing_ca_secret.as_ref().map(|name| own_ca(secrets, name, now));
             (secrets.get(fleet_ca::NAME).cloned(), stored_ca(secrets), own)
         });
@@ -92,8 +92,8 @@ impl Keeper {
                     if let Some((type_, reason, note)) = news(&ca, &next, &situation) {
                         self.announce(type_, reason, &note).await;
                     }
-                } else if let Some(published) = published {
-                    self.publish(published.values().next().map(Arc::as_ref), &ca, addresses).await?;
+                } else if let Seen::Known(published) = published {
+                    self.publish(published.as_deref(), &ca, addresses).await?;
                 }
                 // A moment that has passed with no step to take must not spin the loop.
                 next.due(own.is_some()).filter(|due| *due > now)

@@ -7,6 +7,7 @@ mod control;
 mod desk;
 mod invitation;
 mod keeper;
+mod schedule;
 mod scribe;
 mod status;
 mod steward;
@@ -17,15 +18,13 @@ use std::{sync::Arc, time::Duration};
 
 pub use desk::Desk;
 use kube_lease_manager::LeaseManagerBuilder;
+use spokegate_mirror::{Mirror, changed};
 use spokegate_tunnel::Address;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{leaves::Office, records::Record, roster::Roster};
-use crate::{
-    clock::Pauses,
-    mirror::{Mirror, changed},
-};
+use crate::clock::Pauses;
 
 const LEASE: &str = "spokegate-hub";
 /// Joins and renewals pause this long when a leader is killed. Requests do not.
@@ -40,6 +39,12 @@ pub struct Sources {
     pub roster: watch::Receiver<Option<Arc<Roster>>>,
     pub office: watch::Receiver<Option<Arc<Office>>>,
     pub addresses: watch::Receiver<Vec<Address>>,
+}
+
+impl Sources {
+    fn fleet_size(&self) -> usize {
+        self.roster.borrow().as_ref().map_or(0, |roster| roster.members.len())
+    }
 }
 
 #[derive(Clone, Default)]

@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::{Desk, status};
 use crate::{
+    clock::Allowance,
     hub::{
         records::{Enrolment, enrolment_secret},
         roster::Member,
@@ -24,6 +25,9 @@ use crate::{
 
 /// How long the watch may take to show our own write.
 const ECHO_TIME: Duration = Duration::from_secs(2);
+/// An agent decides how often its conditions change, and must not fill the hub's etcd with Events.
+const EVENT_BURST: u32 = 25;
+const EVENT_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct Scribe {
     desk: Arc<Desk>,
@@ -31,11 +35,13 @@ pub struct Scribe {
     pub status: SpokeStatus,
     /// From then on, a stored status that differs is someone else's change, and is written over.
     pub echo_ends: SystemTime,
+    events: Allowance,
 }
 
 impl Scribe {
     pub fn new(desk: Arc<Desk>, member: &Member) -> Self {
-        Self { desk, status: member.spoke.status.clone().unwrap_or_default(), echo_ends: SystemTime::UNIX_EPOCH }
+        let status = member.spoke.status.clone().unwrap_or_default();
+        Self { desk, status, echo_ends: SystemTime::UNIX_EPOCH, events: Allowance::new(EVENT_BURST, EVENT_INTERVAL) }
     }
 
     /// Ties the enrolment to today's UIDs, and marks the Spoke as one that has joined.
@@ -68,6 +74,10 @@ impl Scribe {
         self.echo_ends = SystemTime::now() + ECHO_TIME;
         let before = std::mem::replace(&mut self.status, status);
         for condition in status::news(&before, &self.status).collect::<Vec<_>>() {
+            if !self.events.take(SystemTime::now()) {
+                tracing::info!(object = %member.name, reason = condition.reason, "{}", condition.message);
+                continue;
+            }
             let type_ = if condition.status == "True" { EventType::Normal } else { EventType::Warning };
             self.desk.announce(&member.spoke.object_ref(&()), type_, &condition.reason, &condition.message).await;
         }

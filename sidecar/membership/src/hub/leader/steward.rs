@@ -1,4 +1,4 @@
-//! The leader's care of one Spoke: when to call its agent, and what to make of the answer.
+//! The leader's care of one Spoke: it calls the agent, and makes a status of the answer.
 
 use std::{
     sync::Arc,
@@ -6,33 +6,28 @@ use std::{
 };
 
 use serde_json::json;
+use spokegate_mirror::changed;
 use spokegate_policy::names::EnrolmentId;
-use spokegate_tunnel::{Address, Presence, Route};
+use spokegate_tunnel::{Address, Presence};
 use tokio::sync::watch;
 
 use super::{
     Desk, Sources,
     control::Call,
     invitation,
+    schedule::{Schedule, is_settled},
     scribe::Scribe,
     status::{Contact, Facts, Sighting},
     stewards::Charge,
 };
 use crate::{
-    clock::{Allowance, Pauses, reach},
+    clock::{Pauses, reach},
     format,
     hub::{leaves::Office, records::Enrolment, roster::Member},
-    mirror::changed,
     protocol::{MAX_ORDERS_BYTES, Orders},
     spoke::READY,
 };
 
-const SECOND: Duration = Duration::from_secs(1);
-/// An agent resolves its Services after it has answered, so visits follow at growing intervals, up
-/// to this. With their jitter, 5,000 quiet clusters then cost about six sessions a second.
-const LONGEST_CALM: Duration = Duration::from_secs(600);
-/// Without a tunnel, only a call shows whether the agent is there.
-const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// Agents return within this time of a hub's restart. Calling them offline before would cost two
 /// writes for every Spoke.
 const RETURN_TIME: Duration = Duration::from_secs(30);
@@ -43,24 +38,11 @@ const GAP_TIME: Duration = Duration::from_secs(2);
 const UNREADY_TIME: Duration = Duration::from_secs(20);
 /// One failure may be an agent's replica that stops while another serves.
 const FAILURES_BORNE: u32 = 2;
-/// A join or a rolling restart changes an agent's tunnels about this often. One that redials in a loop
-/// gets a session, and so a write, in each interval only.
-const ARRIVAL_BURST: u32 = 16;
-const ARRIVAL_INTERVAL: Duration = Duration::from_secs(5);
-
-/// A change of any of these calls for a session: the orders' digest, the signer and the route.
-type Occasion = (String, String, Route);
 
 struct Steward {
     desk: Arc<Desk>,
     sources: Sources,
-    occasion: Option<Occasion>,
-    presence: Option<Presence>,
-    /// A change of tunnels calls for a session too, but the agent decides how often that happens.
-    arrivals: Allowance,
-    next_call: Option<SystemTime>,
-    calm: Pauses,
-    retries: Pauses,
+    schedule: Schedule,
     /// The last good session, and the enrolment that it was with.
     sighting: Option<(EnrolmentId, Sighting)>,
     failures: u32,
@@ -80,15 +62,11 @@ pub async fn run(
     mut presence: watch::Receiver<Option<Presence>>,
 ) {
     let scribe = Scribe::new(desk.clone(), &charge.borrow().member);
+    let schedule = Schedule::new(sources.fleet_size());
     let mut steward = Steward {
         desk,
         sources,
-        occasion: None,
-        presence: None,
-        arrivals: Allowance::new(ARRIVAL_BURST, ARRIVAL_INTERVAL),
-        next_call: None,
-        calm: Pauses::new(2 * SECOND, LONGEST_CALM).by(8.0),
-        retries: Pauses::new(SECOND / 4, PROBE_INTERVAL / 2),
+        schedule,
         sighting: None,
         failures: 0,
         failure: None,
@@ -113,7 +91,7 @@ pub async fn run(
                 }
             }
             let moments = steward.moments(&charge_now.member).filter(|moment| *moment > start);
-            wake = moments.chain(steward.next_call).chain(wake).min();
+            wake = moments.chain(steward.schedule.next_call).chain(wake).min();
         }
         tokio::select! {
             () = changed(&mut charge) => {}
@@ -149,19 +127,10 @@ impl Steward {
             oversize =
                 Some(format!("nothing is exposed, as the list for this cluster exceeds {MAX_ORDERS_BYTES} bytes"));
         }
-        let occasion = Some((orders_now.digest.clone(), office.ca.signer_id(), member.tunnel_route()));
-        let due = if self.occasion != occasion {
-            Some(SystemTime::UNIX_EPOCH)
-        } else {
-            (self.presence != presence).then(|| self.arrivals.turn(SystemTime::now()))
-        };
-        (self.occasion, self.presence) = (occasion, presence);
-        if let Some(due) = due {
-            self.next_call = Some(self.next_call.map_or(due, |planned| planned.min(due)));
-            self.calm.reset();
-            self.retries.reset();
-        }
-        if self.next_call.is_some_and(|at| at <= SystemTime::now()) {
+        let occasion = (orders_now.digest.clone(), office.ca.signer_id(), member.tunnel_route());
+        let may_wait = member.invitation().is_none() && is_settled(&self.scribe.status, &office.ca, SystemTime::now());
+        self.schedule.note(occasion, presence, may_wait);
+        if self.schedule.take_call() {
             self.call(member, presence.as_ref(), office, &orders_now).await;
             if let Some((_, sighting)) = &mut self.sighting {
                 sighting.problems.extend(oversize.filter(|problem| !sighting.problems.contains(problem)));
@@ -211,7 +180,6 @@ impl Steward {
         };
         let (joins, visits) =
             (is_joinable && is_open(|it| it.join), member.enrolment().filter(|_| is_open(|it| it.control)));
-        self.next_call = None;
         if !joins && visits.is_none() {
             (self.failures, self.failure) = (0, None);
             return;
@@ -228,21 +196,15 @@ impl Steward {
         match outcome {
             Some(Ok((id, sighting))) => {
                 let is_watched = member.is_tunnelled() && self.join_failure.is_none();
-                let calm = if sighting.unready.is_some() {
-                    self.unready_since.get_or_insert_with(SystemTime::now);
-                    self.retries.next_end()
-                } else {
-                    self.unready_since = None;
-                    self.retries.reset();
-                    if is_watched { self.calm.next_end() } else { SystemTime::now() + PROBE_INTERVAL }
-                };
-                self.next_call = Some(calm.min(sighting.renew_at.max(SystemTime::now() + SECOND / 2)));
+                let unready_since = self.unready_since.unwrap_or_else(SystemTime::now);
+                self.unready_since = sighting.unready.is_some().then_some(unready_since);
+                self.schedule.answered(&sighting, is_watched, self.sources.fleet_size());
                 (self.sighting, self.failures, self.failure) = (Some((id, sighting)), 0, None);
             }
             Some(Err(why)) => {
                 tracing::debug!(cluster = %member.name, "control failed: {why:#}");
                 (self.failures, self.failure) = (self.failures.saturating_add(1), Some(format!("{why:#}")));
-                self.next_call = Some(self.retries.next_end());
+                self.schedule.failed();
             }
             None => {}
         }

@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use spokegate_mirror::{changed, publish};
 use spokegate_policy::names::ClusterName;
 use spokegate_services::Directive;
 use spokegate_tunnel::Presence;
@@ -10,10 +11,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Desk, Sources, steward};
-use crate::{
-    hub::roster::{Member, Roster},
-    mirror::{changed, publish},
-};
+use crate::hub::roster::{Member, Roster};
 
 /// The part of the roster that concerns one Spoke.
 #[derive(PartialEq)]

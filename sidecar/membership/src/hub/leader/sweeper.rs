@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use futures::{StreamExt, stream};
+use spokegate_mirror::changed;
 
 use super::{Desk, Sources};
-use crate::{clock::Pauses, hub::records::Record, mirror::changed};
+use crate::{clock::Pauses, hub::records::Record};
 
 pub async fn run(desk: Arc<Desk>, mut sources: Sources) {
     let mut pauses = Pauses::for_api();

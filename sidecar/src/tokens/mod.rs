@@ -19,6 +19,8 @@ use crate::pod::Readiness;
 const LIFETIME_SECONDS: i64 = 3600;
 /// Under the shortest lifetime that an API server may cut a token to, 10 minutes.
 const RENEW_AFTER: Duration = Duration::from_secs(5 * 60);
+/// A connection may die in silence, and the next try should not wait for the client to give it up.
+const REQUEST_TIME: Duration = Duration::from_secs(30);
 
 /// It has no `Debug` and no `Display`, so it cannot reach a log.
 #[derive(Clone, PartialEq)]
@@ -102,6 +104,11 @@ async fn mint(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<To
         ..TokenRequestSpec::default()
     };
     let request = TokenRequest { spec, ..TokenRequest::default() };
-    let answer = api.create_token_request(&account.name, &PostParams::default(), &request).await?;
+    let params = PostParams::default();
+    let answer = tokio::time::timeout(REQUEST_TIME, api.create_token_request(&account.name, &params, &request)).await;
+    let answer = answer.ok().context("the API server does not answer")??;
     answer.status.and_then(|status| Token::new(&status.token)).context("the API server gave none")
 }
+
+#[cfg(test)]
+mod tests;

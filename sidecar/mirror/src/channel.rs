@@ -1,0 +1,35 @@
+//! The rules of a channel that holds the latest state of something.
+
+use tokio::sync::watch;
+
+/// Wakes the receivers only if the value differs, and says whether it did.
+pub fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
+    sender.send_if_modified(|held| {
+        let differs = *held != value;
+        if differs {
+            *held = value;
+        }
+        differs
+    })
+}
+
+/// The value, which then no longer counts as a change.
+pub fn latest<T: Clone>(receiver: &mut watch::Receiver<T>) -> T {
+    receiver.borrow_and_update().clone()
+}
+
+/// Waits for a new value. If the sender is gone, the last value stays in force for ever.
+pub async fn changed<T>(receiver: &mut watch::Receiver<T>) {
+    if receiver.changed().await.is_err() {
+        std::future::pending().await
+    }
+}
+
+/// Waits for a new value of any of them.
+pub async fn any_change<'a, T: 'a>(receivers: impl IntoIterator<Item = &'a mut watch::Receiver<T>>) {
+    let changes: Vec<_> = receivers.into_iter().map(|receiver| Box::pin(changed(receiver))).collect();
+    if changes.is_empty() {
+        return std::future::pending().await;
+    }
+    futures::future::select_all(changes).await;
+}
