@@ -1,7 +1,8 @@
 # Sheds load before the container's limit does. The streams that hoard the most go first, which
 # are those of readers that have stalled.
-refresh_interval: 0.5s
-buffer_factory_config: {minimum_account_to_track_power_of_two: 18}
+refresh_interval: 0.25s
+# Streams fall into eight classes from this size up, and the smaller ones go only as pressure rises.
+buffer_factory_config: {minimum_account_to_track_power_of_two: 16}
 resource_monitors:
   - name: envoy.resource_monitors.global_downstream_max_connections
     typed_config:
@@ -15,6 +16,7 @@ actions:
   - name: envoy.overload_actions.shrink_heap
     triggers: [{name: *heap, threshold: {value: 0.6}}]
   - name: envoy.overload_actions.reset_high_memory_stream
-    triggers: [{name: *heap, scaled: {scaling_threshold: 0.7, saturation_threshold: 0.9}}]
+    # Envoy resets a batch only when the pressure changes, so it must not saturate early.
+    triggers: [{name: *heap, scaled: {scaling_threshold: 0.7, saturation_threshold: 1.0}}]
   - name: envoy.overload_actions.stop_accepting_requests
     triggers: [{name: *heap, threshold: {value: 0.95}}]

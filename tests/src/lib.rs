@@ -18,8 +18,10 @@ mod reaper;
 mod recorder;
 mod release;
 mod sandbox;
+mod token_issuer;
 mod tool;
 pub mod tools;
+pub mod usage;
 mod wait;
 
 pub use api_server::{ApiOptions, ApiServer, Etcd, kubeconfig};
@@ -37,5 +39,6 @@ pub use reaper::command;
 pub use recorder::{Recorder, Seen};
 pub use release::Release;
 pub use sandbox::Sandbox;
+pub use token_issuer::TokenIssuer;
 pub use tool::{Output, Running, Tool};
 pub use wait::{PATIENCE, eventually, eventually_within, in_time};

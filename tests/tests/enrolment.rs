@@ -209,6 +209,29 @@ async fn a_bundle_joins_one_agent_once_and_a_wrong_one_says_why() -> Result<()> 
 }
 
 #[tokio::test]
+async fn an_agent_whose_envoy_dies_has_the_hub_call_it() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let cluster = new_cluster(fleet, "frail").await?;
+    fleet.join("frail").await?;
+    fleet.wait_for_reason("frail", "Ready", "Ready").await?;
+    let pod = cluster.agent.pod(0);
+    let arrivals = || pod.metric(r#"spokegate_tunnel_handshakes_total{outcome="admitted"}"#);
+    let before = arrivals().await?;
+
+    pod.envoy.kill();
+    // So soon after a join the hub would call anyway, and the Spoke alone proves too little.
+    eventually("it dials anew", || async {
+        ensure!(arrivals().await? >= before + 2.0);
+        Ok(())
+    })
+    .await?;
+    assert!(fleet.wait_for_reason("frail", "Ready", "AgentUnready").await?.contains("Envoy"));
+    pod.envoy.start()?;
+    fleet.wait_for_reason("frail", "Ready", "Ready").await?;
+    call(fleet, "frail").await?.ok().map(drop)
+}
+
+#[tokio::test]
 async fn an_agent_joins_by_the_key_that_its_spoke_names_as_often_as_it_has_to() -> Result<()> {
     let fleet = FLEET.get().await?;
     let cluster = new_cluster(fleet, "gitops").await?;

@@ -20,7 +20,8 @@ async fn nothing_outlives_a_test_that_is_killed() -> Result<()> {
         println!("\nstarted {} {} {}", std::process::id(), child.pid().unwrap(), sandbox.file("key", "")?.display());
         return std::future::pending().await;
     }
-    for signal in [Signal::SIGKILL, Signal::SIGINT] {
+    // SIGTERM ends it as Ctrl-C does. A shell has what it starts in the background ignore SIGINT.
+    for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         let this_test = Tool::new(std::env::current_exe()?).env(VICTIM, "1").env("SPOKEGATE_RUN_DIR", tools::run_dir());
         let mut victim = this_test.spawn(["nothing_outlives", "--nocapture"])?;
         let line = loop {

@@ -184,6 +184,9 @@ spec:
             - {{ quote $values.envoy.logLevel }}
             - --drain-strategy
             - immediate
+            # By default an audit line waits up to 10 s, and a crash loses it.
+            - --file-flush-interval-msec
+            - "1000"
           {{- with $values.extraEnv }}
           env:
             {{- toYaml . | nindent 12 }}

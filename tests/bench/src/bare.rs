@@ -1,33 +1,58 @@
-//! The limit of the design: two Envoys in a row with the same TLS, and no filter, tunnel or log.
+//! What Spokegate is held against: two Envoys in a row with the same TLS, and no filter, tunnel or
+//! log. The skeleton adds what this design costs before any code of ours runs: the least filter in
+//! each Envoy, and two processes between them.
 
 use std::net::SocketAddr;
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 use spokegate_tests::{ApiServer, Authority, Client, Credential, Fleet, Process, envoy};
+
+use crate::{relay, route::Way};
 
 const TYPE: &str = "type.googleapis.com/envoy.extensions";
 
 pub struct BareEnvoys {
     pub address: SocketAddr,
     pub client: Client,
-    pub processes: [Process; 2],
+    pub processes: Vec<Process>,
 }
 
 /// Paths below `/api` go to `api`, with the caller's own token; all others to `service`.
-pub async fn start(fleet: &Fleet, api: &ApiServer, service: SocketAddr, workers: usize) -> Result<BareEnvoys> {
+pub async fn start(
+    way: Way,
+    fleet: &Fleet,
+    api: &ApiServer,
+    service: SocketAddr,
+    workers: usize,
+) -> Result<BareEnvoys> {
     let authority = Authority::new("bare")?;
     let (server, caller) = (authority.server(&["127.0.0.1"])?, authority.client("first", &[])?);
     let (address, inner) = (fleet.free_address()?, fleet.free_address()?);
+    let name = |part: &str| format!("{way:?}-{part}").to_lowercase();
+    let (mut processes, mut next, mut filter) = (Vec::new(), inner, None);
+    if way == Way::Skeleton {
+        let module = fleet.file("least.wasm", wat::parse_str(include_str!("least.wat"))?)?;
+        let vm = json!({"runtime": "envoy.wasm.runtime.v8", "code": {"local": {"filename": module}}});
+        let config = json!({"@type": format!("{TYPE}.filters.http.wasm.v3.Wasm"), "config": {"vm_config": vm}});
+        filter = Some(json!({"name": "least", "typed_config": config}));
+        for part in ["far-relay", "near-relay"] {
+            let (process, from) = relay::process(fleet, &name(part), next)?;
+            processes.push(process);
+            next = from;
+        }
+    }
 
     let upgrades = json!({"prefix": "/", "headers": [{"name": "upgrade", "present_match": true}]});
     let mutual = || tls("Upstream", Some(&caller), Some(&authority.pem));
     let first = bootstrap(
         address,
         tls("Downstream", Some(&server), None),
+        filter.clone(),
         [
-            (upgrades, cluster("http1", inner, false, mutual())),
-            (json!({"prefix": "/"}), cluster("http2", inner, true, mutual())),
+            (upgrades, cluster("http1", next, false, mutual())),
+            (json!({"prefix": "/"}), cluster("http2", next, true, mutual())),
         ],
     );
     let mut accepting = tls("Downstream", Some(&server), Some(&authority.pem));
@@ -35,6 +60,7 @@ pub async fn start(fleet: &Fleet, api: &ApiServer, service: SocketAddr, workers:
     let second = bootstrap(
         inner,
         accepting,
+        filter,
         [
             (
                 json!({"prefix": "/api"}),
@@ -44,14 +70,14 @@ pub async fn start(fleet: &Fleet, api: &ApiServer, service: SocketAddr, workers:
         ],
     );
 
-    let start = |name: &str, config: Value| {
-        let process = envoy(fleet, name, &fleet.file(&format!("{name}.json"), config.to_string())?, workers)?;
-        process.start().map(|()| process)
-    };
-    let processes = [start("bare-first", first)?, start("bare-second", second)?];
+    for (name, config) in [(name("first"), first), (name("second"), second)] {
+        let process = envoy(fleet, &name, &fleet.file(&format!("{name}.json"), config.to_string())?, workers)?;
+        process.start()?;
+        processes.push(process);
+    }
     let client = Client::tls(address, authority.pem);
     let serves = || async { client.get("/bytes/1").send().await?.success().map(drop) };
-    tokio::try_join!(processes[0].wait_for("serves", serves), processes[1].wait_for("serves", serves))?;
+    try_join_all(processes.iter().map(|process| process.wait_for("serves", serves))).await?;
     Ok(BareEnvoys { address, client, processes })
 }
 
@@ -61,7 +87,7 @@ fn http2(stream_window: u32) -> Value {
 }
 
 /// Each route is a match, and the cluster that it leads to.
-fn bootstrap(address: SocketAddr, tls: Value, routes: [(Value, Value); 2]) -> Value {
+fn bootstrap(address: SocketAddr, tls: Value, filter: Option<Value>, routes: [(Value, Value); 2]) -> Value {
     let rules =
         routes.each_ref().map(|(when, to)| json!({"match": when, "route": {"cluster": to["name"], "timeout": "0s"}}));
     let router = json!({"name": "router", "typed_config": {"@type": format!("{TYPE}.filters.http.router.v3.Router")}});
@@ -72,7 +98,7 @@ fn bootstrap(address: SocketAddr, tls: Value, routes: [(Value, Value); 2]) -> Va
         "http2_protocol_options": http2(1 << 20),
         "upgrade_configs": [{"upgrade_type": "websocket"}],
         "route_config": {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": rules}]},
-        "http_filters": [router],
+        "http_filters": filter.into_iter().chain([router]).collect::<Value>(),
     });
     let chain = json!({"transport_socket": tls, "filters": [{"name": "http", "typed_config": manager}]});
     json!({"static_resources": {

@@ -4,21 +4,20 @@ mod backend;
 mod bare;
 mod chart;
 mod figures;
-mod issuer;
 mod load;
 mod probes;
+mod relay;
 mod route;
 mod rows;
 mod stage;
 mod trials;
-mod usage;
 
 use std::{fs, net::SocketAddr};
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use serde_json::json;
-use spokegate_tests::tools;
+use spokegate_tests::{tools, usage};
 
 use crate::{
     figures::Figures,
@@ -44,9 +43,15 @@ struct Options {
     /// Of each Envoy.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
     workers: u8,
+    /// Measures nothing, and leaves everything running for a profiler and a load of your own.
+    #[arg(long)]
+    hold: bool,
     /// Measures nothing, and runs the benchmark's Service there, for a peer to expose.
     #[arg(long, value_name = "ADDRESS")]
     serve: Option<SocketAddr>,
+    /// Be one of the skeleton's relays, from the first address to the second.
+    #[arg(long, hide = true, num_args = 2)]
+    relay: Vec<SocketAddr>,
 }
 
 impl Options {
@@ -66,9 +71,16 @@ impl Options {
     }
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
+fn main() -> Result<()> {
     let options = Options::parse();
+    match options.relay[..] {
+        [from, to] => relay::run(from, to),
+        _ => measure(options),
+    }
+}
+
+#[tokio::main]
+async fn measure(options: Options) -> Result<()> {
     if let Some(address) = options.serve {
         let (_service, address) = backend::start(address)?;
         println!("Serving on {address}. Expose it as the Service bench in demo, with a port named web.");
@@ -78,6 +90,10 @@ async fn main() -> Result<()> {
     eprintln!("Starting a fleet...");
     let mut stage = Stage::start(options.workers.into()).await?;
     stage.routes.extend(peer);
+    if options.hold {
+        stage.routes.iter().filter(|route| route.way != Way::Peer).for_each(|route| println!("{}", route.describe()));
+        return std::future::pending().await;
+    }
     let conditions = conditions(&stage, &options).await?;
 
     let mut run = Run { stage: &stage, effort: options.effort(), figures: Figures::default() };

@@ -4,6 +4,7 @@ use std::{fs, net::SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use serde_json::{Value, json};
 use spokegate_tests::{Call, Client};
 
 /// Below an API server.
@@ -16,17 +17,19 @@ pub const SERVICE: &str = "/api/v1/namespaces/demo/services/http:bench:web/proxy
 pub enum Way {
     Direct,
     BareEnvoys,
+    Skeleton,
     Spokegate,
     Peer,
 }
 
 impl Way {
-    pub const ALL: [Self; 4] = [Self::Direct, Self::BareEnvoys, Self::Spokegate, Self::Peer];
+    pub const ALL: [Self; 5] = [Self::Direct, Self::BareEnvoys, Self::Skeleton, Self::Spokegate, Self::Peer];
 
     pub fn title(self) -> &'static str {
         match self {
             Self::Direct => "direct",
             Self::BareEnvoys => "two bare Envoys",
+            Self::Skeleton => "skeleton",
             Self::Spokegate => "Spokegate",
             Self::Peer => "peer",
         }
@@ -39,6 +42,15 @@ pub struct Route {
     pub service: Endpoint,
     /// The processes whose CPU time is the cost of this way.
     pub proxies: Vec<u32>,
+}
+
+impl Route {
+    /// What another load generator needs. The token is one of the benchmark's own fleet.
+    pub fn describe(&self) -> Value {
+        let url = |endpoint: &Endpoint, path| format!("{}{}{path}", endpoint.origin, endpoint.prefix);
+        let (list, service) = (url(&self.api, LIST), url(&self.service, "/bytes/1024"));
+        json!({"way": self.way, "list": list, "service": service, "headers": self.api.callers[0], "pids": self.proxies})
+    }
 }
 
 pub type Headers = Vec<(&'static str, String)>;

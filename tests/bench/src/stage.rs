@@ -1,13 +1,13 @@
-//! Everything that runs during the benchmark: the fleet, the bare Envoys, the Service and the callers.
+//! Everything that runs during the benchmark: the fleet, what it is held against, the Service and the callers.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
-use spokegate_tests::{Authority, Client, Fleet, Process, Task, eventually};
+use spokegate_tests::{Authority, Fleet, Task, TokenIssuer, eventually, usage::pids};
 
 use crate::{
-    backend, bare, issuer,
+    backend, bare, relay,
     route::{Endpoint, LIST, Route, SERVICE, Way, bearer},
     rows::Row,
 };
@@ -27,13 +27,13 @@ pub struct Stage {
     pub identities: Vec<(Row, Endpoint)>,
     /// The two processes of the agent's pod.
     pub agent: Vec<u32>,
-    _servers: (Vec<Task>, bare::BareEnvoys, issuer::Issuer),
+    _servers: (Vec<Task>, [bare::BareEnvoys; 2], TokenIssuer),
     pub fleet: Fleet,
 }
 
 impl Stage {
     pub async fn start(workers: usize) -> Result<Self> {
-        let issuer = issuer::start()?;
+        let issuer = TokenIssuer::start()?;
         let crowd: Vec<String> = (0..1000).map(|number| format!("caller-{number}")).collect();
         let groups: Vec<String> = (1..500).map(|number| format!("engineering-team-{number}")).collect();
         let groups: Vec<&str> = groups.iter().map(String::as_str).chain(["dev"]).collect();
@@ -61,11 +61,15 @@ impl Stage {
         let sources = format!("/api/v1/namespaces/{}/configmaps", fleet.hub.namespace);
         hub.create(sources, json!({"metadata": source, "data": {"ca.crt": callers_ca.pem}})).await?;
 
-        let bare = bare::start(&fleet, api, service_address, workers).await?;
+        let bare = bare::start(Way::BareEnvoys, &fleet, api, service_address, workers).await?;
+        let skeleton = bare::start(Way::Skeleton, &fleet, api, service_address, workers).await?;
         let agent = cluster.agent.pod(0);
         let (hub_pod, agent) = (fleet.hub.pod(0), pids([&agent.envoy, &agent.sidecar])?);
         let gateway = Endpoint::tls(fleet.client(), fleet.users_address, fleet.alice()).below("/cluster1");
-        let through_bare = Endpoint::tls(bare.client.clone(), bare.address, api.token("alice"));
+        let through = |way, envoys: &bare::BareEnvoys| {
+            let endpoint = Endpoint::tls(envoys.client.clone(), envoys.address, api.token("alice"));
+            anyhow::Ok(Route { way, api: endpoint.clone(), service: endpoint, proxies: pids(&envoys.processes)? })
+        };
         let routes = vec![
             Route {
                 way: Way::Direct,
@@ -73,12 +77,8 @@ impl Stage {
                 service: Endpoint::plain(service_address, bearer(api.token("alice"))),
                 proxies: Vec::new(),
             },
-            Route {
-                way: Way::BareEnvoys,
-                api: through_bare.clone(),
-                service: through_bare,
-                proxies: pids(&bare.processes)?,
-            },
+            through(Way::BareEnvoys, &bare)?,
+            through(Way::Skeleton, &skeleton)?,
             Route {
                 way: Way::Spokegate,
                 api: gateway.clone(),
@@ -87,8 +87,9 @@ impl Stage {
             },
         ];
 
-        let (with_certificate, certified) = relay(fleet.client().certificate(&callers_ca.client("carol", &["dev"])?))?;
-        let (without_certificate, uncertified) = relay(fleet.client())?;
+        let (with_certificate, certified) =
+            relay::speaking_tls(fleet.client().certificate(&callers_ca.client("carol", &["dev"])?))?;
+        let (without_certificate, uncertified) = relay::speaking_tls(fleet.client())?;
         let as_bob = [bearer(fleet.alice()), vec![("Impersonate-User", "bob".into())]].concat();
         let identities = vec![
             (Row::Oidc, gateway.called_by([bearer(&issuer.token)])),
@@ -105,7 +106,7 @@ impl Stage {
         for route in &routes {
             eventually("the Service answers", || route.service.length_of("/bytes/1")).await?;
         }
-        let servers = (vec![service, with_certificate, without_certificate], bare, issuer);
+        let servers = (vec![service, with_certificate, without_certificate], [bare, skeleton], issuer);
         Ok(Self { routes, identities, agent, _servers: servers, fleet })
     }
 }
@@ -115,19 +116,4 @@ impl Drop for Stage {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(self.fleet.logs().join("hub-0-envoy.out"));
     }
-}
-
-fn pids<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Result<Vec<u32>> {
-    processes
-        .into_iter()
-        .map(|process| process.pid().with_context(|| format!("{} has ended", process.name())))
-        .collect()
-}
-
-/// wrk cannot show a client certificate, so this speaks TLS for it.
-fn relay(client: Client) -> Result<(Task, SocketAddr)> {
-    Task::listen(ANY_PORT.into(), move |mut near| {
-        let client = client.clone();
-        async move { Ok(tokio::io::copy_bidirectional(&mut near, &mut client.dial().await?).await.map(drop)?) }
-    })
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
+use spokegate_tests::usage;
 
 use crate::{
     figures::{Figures, percentile},
@@ -12,7 +13,6 @@ use crate::{
     route::{LIST, Route, Way},
     rows::Row,
     stage::Stage,
-    usage,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -47,7 +47,7 @@ pub struct Effort {
 }
 
 impl Effort {
-    /// About seven minutes.
+    /// About eight minutes.
     pub const FULL: Self = Self {
         rounds: 5,
         load_seconds: 3,

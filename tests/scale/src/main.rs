@@ -2,14 +2,12 @@
 
 mod agents;
 mod run;
-#[path = "../../bench/src/usage.rs"]
-mod usage;
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::Parser;
-use spokegate_tests::tools;
+use spokegate_tests::{tools, usage};
 
 #[derive(Parser)]
 struct Options {

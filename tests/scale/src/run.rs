@@ -11,9 +11,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use spokegate_membership::join_bundle::JoinBundle;
-use spokegate_tests::{Connection, Fleet, Process, SPOKES, eventually_within};
-
-use crate::usage::{anonymous_mebibytes, cpu_seconds};
+use spokegate_tests::{
+    Connection, Fleet, Process, SPOKES, eventually_within,
+    usage::{anonymous_mebibytes, cpu_seconds},
+};
 
 /// An agent holds up to six descriptors, and a process may have 20,000.
 const AGENTS_PER_PROCESS: usize = 1_250;

@@ -1,4 +1,4 @@
-//! Both charts, without root: what they render, and what a real API server makes of it.
+//! Both charts, without root: what they render, what a real API server makes of it, and their manual.
 
 mod installed;
 mod monitoring;

@@ -1,10 +1,34 @@
-//! The chart's alerts and dashboard, in a real Prometheus that scrapes a live hub.
+//! What an operator watches: the chart's alerts, dashboard and audit log, and the manual's list of metrics.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use spokegate_tests::{Chart, Client, Fleet, eventually, tools};
+use spokegate_tests::{Chart, Client, Fleet, SharedFleet, eventually, tools};
 
-use crate::{of_kind, render};
+use crate::{
+    of_kind,
+    reference::{cell, check_generated},
+    render,
+};
+
+/// An issuer that is down and a client CA bring their series about.
+static FLEET: SharedFleet = SharedFleet::with_setup(|| {
+    Box::pin(async {
+        let fleet = Fleet::builder().clusters(0).start_api_servers().await?;
+        let issuer = json!({"url": format!("https://{}", fleet.free_address()?), "audiences": ["gateway"]});
+        let jwt = json!([{"issuer": issuer, "claimMappings": {"username": {"claim": "sub", "prefix": ""}}}]);
+        let source = json!({"kind": "ConfigMap", "namespace": "kube-system", "name": "extension-apiserver-authentication", "key": "client-ca-file"});
+        fleet.hub.configure(json!({"authentication": {"jwt": jwt}, "clientCA": {"sources": [source]}})).await?;
+        fleet.install_hub().await?;
+        fleet.add_cluster_on("loopback", &fleet.hub_api).await?;
+        fleet.join("loopback").await?;
+        Ok(fleet)
+    })
+});
 
 /// Each `spokegate_...` of an expression, with its `{...}` if it has one.
 fn selectors(expression: &str) -> impl Iterator<Item = &str> {
@@ -33,16 +57,7 @@ async fn every_metric_and_label_that_alerts_and_dashboard_name_exists() -> Resul
         find(&Value::from(manifests.objects.clone()), "spokegate.json").first().map(|(text, _)| text.to_string());
     let dashboard: Value = serde_json::from_str(&dashboard.context("no dashboard")?)?;
 
-    // An issuer that is down and a client CA bring their series about.
-    let fleet = Fleet::builder().clusters(0).start_api_servers().await?;
-    let issuer = json!({"url": format!("https://{}", fleet.free_address()?), "audiences": ["gateway"]});
-    let jwt = json!([{"issuer": issuer, "claimMappings": {"username": {"claim": "sub", "prefix": ""}}}]);
-    let source = json!({"kind": "ConfigMap", "namespace": "kube-system", "name": "extension-apiserver-authentication", "key": "client-ca-file"});
-    fleet.hub.configure(json!({"authentication": {"jwt": jwt}, "clientCA": {"sources": [source]}})).await?;
-    fleet.install_hub().await?;
-    fleet.add_cluster_on("loopback", &fleet.hub_api).await?;
-    fleet.join("loopback").await?;
-
+    let fleet = FLEET.get().await?;
     let hub =
         json!({"job_name": "spokegate-hub", "static_configs": [{"targets": [fleet.hub.pod(0).addresses.health]}]});
     let config = json!({
@@ -97,4 +112,68 @@ async fn every_metric_and_label_that_alerts_and_dashboard_name_exists() -> Resul
         Ok(())
     })
     .await
+}
+
+#[derive(Default)]
+struct Metric {
+    kind: String,
+    help: String,
+    labels: BTreeSet<String>,
+    has_samples: bool,
+}
+
+/// The families of an OpenMetrics text. Each begins with its `HELP` line.
+fn metrics(text: &str) -> Result<BTreeMap<&str, Metric>> {
+    let mut metrics = BTreeMap::new();
+    for family in text.split("# HELP ").skip(1) {
+        let mut lines = family.lines();
+        let (name, help) = lines.next().and_then(|line| line.split_once(' ')).context("no help")?;
+        let kind = lines.next().and_then(|line| line.rsplit(' ').next()).context("no type")?;
+        let mut metric = Metric { kind: kind.into(), help: help.into(), ..Metric::default() };
+        for sample in lines.filter(|line| !line.starts_with('#')) {
+            let labels = sample.split_once('{').map_or("", |(_, labels)| labels).split("\",");
+            let keys = labels.filter_map(|label| Some(label.split_once('=')?.0));
+            metric.labels.extend(keys.filter(|key| *key != "le").map(|key| format!("`{key}`")));
+            metric.has_samples = true;
+        }
+        metrics.insert(name, metric);
+    }
+    Ok(metrics)
+}
+
+#[tokio::test]
+async fn the_metrics_page_says_what_the_pods_serve() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let table = eventually("each of the hub's metrics has a sample", || async {
+        fleet.client().token(fleet.alice()).get("/loopback/version").send().await?.ok()?;
+        let texts = (fleet.hub.pod(0).metrics().await?, fleet.cluster("loopback").agent.pod(0).metrics().await?);
+        let (hub, mut agent) = (metrics(&texts.0)?, metrics(&texts.1)?);
+        // An agent declares all of Envoy's families, also those that only a hub fills.
+        agent.retain(|_, metric| metric.has_samples);
+        let mut table = "\n| `spokegate_` | On | Type | Labels | Is |\n|---|---|---|---|---|\n".to_owned();
+        for (name, Metric { kind, help, labels, has_samples }) in agent.iter().chain(&hub).collect::<BTreeMap<_, _>>() {
+            ensure!(*has_samples, "{name} has none");
+            let on = match (hub.contains_key(name), agent.contains_key(name)) {
+                (true, true) => "both",
+                (true, false) => "hub",
+                (false, _) => "agent",
+            };
+            let name = name.strip_prefix("spokegate_").with_context(|| format!("{name} lacks the prefix"))?;
+            let total = if kind == "counter" { "_total" } else { "" };
+            let labels = Vec::from_iter(labels.iter().cloned()).join(", ");
+            writeln!(table, "| `{name}{total}` | {on} | {kind} | {labels} | {} |", cell(help))?;
+        }
+        Ok(table)
+    })
+    .await?;
+    check_generated("metrics.md", &table)
+}
+
+/// The harness starts its Envoys with flags of its own, so no fleet test would notice.
+#[tokio::test]
+async fn an_audit_line_waits_a_second_at_most() -> Result<()> {
+    let manifests = render(Chart::Hub, json!({})).await?;
+    let command = &of_kind(&manifests, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0]["command"];
+    ensure!(command.to_string().contains(r#""--file-flush-interval-msec","1000""#), "{command}");
+    Ok(())
 }

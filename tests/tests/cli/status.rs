@@ -1,10 +1,10 @@
 //! `spokegate status`, and how the program fits into a shell.
 
-use std::os::unix::fs::symlink;
+use std::{net::TcpListener, os::unix::fs::symlink};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use spokegate_tests::{SPOKES, Tool, eventually, tools};
+use spokegate_tests::{SPOKES, Tool, eventually, kubeconfig, tools};
 
 use crate::{FLEET, cli_as_alice, create_spoke};
 
@@ -58,6 +58,18 @@ async fn colour_needs_a_terminal_and_yields_to_no_color() -> Result<()> {
     assert!(is_coloured(on_terminal.run(["status"]).await?));
     let plain = on_terminal.env("NO_COLOR", "1").run(["status"]).await?;
     assert!(plain.contains("cluster1") && !is_coloured(plain));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_long_wait_says_what_it_is_for() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let silent_hub = TcpListener::bind("127.0.0.1:0")?;
+    let config = kubeconfig("hub", silent_hub.local_addr()?, &fleet.hub_api.ca_file, json!({"token": "unused"}));
+    let shell = Tool::new("/bin/sh").env("SPOKEGATE", tools::spokegate()?);
+    let shell = shell.env("KUBECONFIG", fleet.file("silent.kubeconfig", config)?);
+    let mut status = shell.spawn(["-c", r#"exec "$SPOKEGATE" status 2>&1 >/dev/null"#])?;
+    assert_eq!(status.next_line().await?, "Asking the hub...");
     Ok(())
 }
 

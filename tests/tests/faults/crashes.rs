@@ -38,7 +38,7 @@ async fn each_container_can_be_killed_and_come_back_alone() -> Result<()> {
 }
 
 #[tokio::test]
-async fn without_the_hubs_api_server_streams_stay_and_certificate_callers_work_on() -> Result<()> {
+async fn without_the_hubs_api_server_streams_stay_and_certificate_and_oidc_callers_work_on() -> Result<()> {
     let (rig, _turn) = single().await?;
     let certified = |user| anyhow::Ok(rig.fleet.client().certificate(&rig.callers.client(user, &[])?));
     let mut events = watch(&rig.alice(), "outage").stream().await?;
@@ -56,6 +56,7 @@ async fn without_the_hubs_api_server_streams_stay_and_certificate_callers_work_o
             anyhow::ensure!(next_value(&mut events).await? == round.to_string());
             echoes(&mut upgraded).await?;
             certified("newcomer")?.get("/cluster1/version").send().await?.ok()?;
+            rig.fleet.client().token(&rig.issuer.token).get("/cluster1/version").send().await?.ok()?;
             rig.fleet.client().token(format!("unseen-{round}")).get("/cluster1/version").send().await?.refusal(503)?;
             rig.fleet.hub.pod(0).readiness().await?;
             load.steady().await?;

@@ -6,6 +6,7 @@
 mod crashes;
 mod form;
 mod idleness;
+mod leaks;
 mod load;
 mod network;
 mod pressure;

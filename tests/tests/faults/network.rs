@@ -16,10 +16,7 @@ async fn a_distant_cluster_downloads_at_speed_and_gets_over_a_black_hole() -> Re
     let (rig, _turn) = single().await?;
     let (fleet, alice) = (&rig.fleet, rig.alice().http2());
     let way = ForwardProxy::start(fleet.tunnels_address, Duration::from_millis(100))?;
-    let far = fleet.add_cluster_on("far", &fleet.cluster("cluster1").api).await?;
-    far.agent.configure(json!({"proxy": {"httpsProxy": way.url()}})).await?;
-    fleet.join("far").await?;
-    rig.wait_until_served("far").await?;
+    rig.add_spoke("far", json!({"proxy": {"httpsProxy": way.url()}})).await?;
 
     let (mebibytes, start) = (sized(32, 256), Instant::now());
     let mut download = rig.alice().get(service("far", &format!("/download/{mebibytes}"))).stream().await?;
@@ -41,6 +38,5 @@ async fn a_distant_cluster_downloads_at_speed_and_gets_over_a_black_hole() -> Re
     at_most("time to notice a black hole", start.elapsed(), Duration::from_secs(15));
     eventually("requests succeed", || async { alice.get("/far/version").send().await?.ok() }).await?;
     at_most("time to serve again", start.elapsed(), Duration::from_secs(15));
-    far.agent.remove_pod(&far.agent.pod(0)).await?;
-    fleet.hub_api.delete(format!("{SPOKES}/far")).await
+    rig.remove_spoke("far").await
 }

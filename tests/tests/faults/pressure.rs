@@ -1,19 +1,16 @@
-//! Callers that stall, crowd or hang up harm nobody else, and leave nothing behind.
+//! Callers that stall or crowd, and agents that hang, harm nobody else.
 
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use rand::Rng;
+use futures::future::try_join_all;
+use serde_json::{Value, json};
 use spokegate_tests::*;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
-    form::{at_most, random, sized},
-    rig::{Rig, metric, next_value, service, single, touch, watch},
+    form::{at_most, sized},
+    load::{Load, assert_none},
+    rig::{Rig, next_value, service, single, touch, watch},
 };
 
 /// The median of small requests, one at a time.
@@ -30,55 +27,91 @@ async fn latency(rig: &Rig, target: &str) -> Result<Duration> {
     Ok(times[times.len() / 2])
 }
 
-/// Of the hub's and the agent's Envoy and sidecar.
-#[derive(Debug)]
-struct Footprint {
-    descriptors: [usize; 4],
-    anonymous_mebibytes: [usize; 4],
-}
-
-fn footprint(rig: &Rig) -> Result<Footprint> {
-    let (hub, agent) = (rig.fleet.hub.pod(0), rig.agents().pod(0));
-    let mut footprint = Footprint { descriptors: [0; 4], anonymous_mebibytes: [0; 4] };
-    for (index, process) in [&hub.envoy, &hub.sidecar, &agent.envoy, &agent.sidecar].into_iter().enumerate() {
-        let pid = process.pid().with_context(|| format!("{} has ended", process.name()))?;
-        footprint.descriptors[index] = fs::read_dir(format!("/proc/{pid}/fd"))?.count();
-        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
-        footprint.anonymous_mebibytes[index] = kibibytes.context("no RssAnon")?.trim().parse::<usize>()? / 1024;
-    }
-    Ok(footprint)
-}
-
-/// Waits until the tunnel carries no more from the cluster than control does.
-async fn until_stalled(rig: &Rig) -> Result<()> {
-    let carried = async || {
-        metric(&rig.fleet.hub.pod(0).metrics().await?, "spokegate_tunnel_bytes_total{direction=\"from_cluster\"}")
-    };
+/// Starts downloads that nobody reads, and waits until the tunnel carries no more than control does.
+async fn stall(rig: &Rig, readers: usize) -> Result<Vec<Streaming>> {
+    let alice = rig.alice();
+    let stalled = try_join_all((0..readers).map(|_| alice.get(service("cluster1", "/download/4096")).stream())).await?;
+    let carried =
+        async || rig.fleet.hub.pod(0).metric("spokegate_tunnel_bytes_total{direction=\"from_cluster\"}").await;
     eventually("back-pressure stops the downloads", || async {
         let before = carried().await?;
         tokio::time::sleep(Duration::from_millis(500)).await;
-        ensure!(carried().await? - before < 1 << 16);
+        ensure!(carried().await? - before < 65_536.0);
         Ok(())
     })
-    .await
+    .await?;
+    Ok(stalled)
 }
 
 #[tokio::test]
 async fn readers_that_never_read_slow_nobody_else_and_hold_bounded_memory() -> Result<()> {
     let (rig, _turn) = single().await?;
     let (small, readers) = (service("cluster1", "/"), sized(40, 200));
-    let (quiet, before) = (latency(rig, &small).await?, footprint(rig)?);
-    let alice = rig.alice();
-    let stalled = try_join_all((0..readers).map(|_| alice.get(service("cluster1", "/download/4096")).stream())).await?;
+    rig.renew_pods().await?;
+    let (quiet, before) = (latency(rig, &small).await?, usage::anonymous_mebibytes(&rig.pids()?)?);
+    let stalled = stall(rig, readers).await?;
     assert!(stalled.iter().all(|answer| answer.status == 200));
-    until_stalled(rig).await?;
     at_most(&format!("a small GET beside {readers} stalled readers"), latency(rig, &small).await?, 3 * quiet);
-    let total = |footprint: Footprint| footprint.anonymous_mebibytes.iter().sum::<usize>();
-    let each = total(footprint(rig)?).saturating_sub(total(before)) as f64 / readers as f64;
+    let each = (usage::anonymous_mebibytes(&rig.pids()?)? - before) / readers as f64;
     println!("memory for each stalled reader: {each:.1} MiB");
     assert!(each < 16.0, "each stalled reader holds {each:.1} MiB");
     Ok(())
+}
+
+#[tokio::test]
+async fn envoy_resets_stalled_streams_before_its_container_is_full_and_spares_the_others() -> Result<()> {
+    const LIMIT_MEBIBYTES: f64 = 512.0;
+    let (rig, _turn) = single().await?;
+    let hub = &rig.fleet.hub;
+    let limit = |memory: &Value| json!({"envoy": {"resources": {"limits": {"memory": memory}}}});
+    hub.upgrade(limit(&json!(format!("{LIMIT_MEBIBYTES}Mi")))).await?;
+    rig.wait_until_served("cluster1").await?;
+    let outcome = async {
+        let mut events = watch(&rig.alice(), "overload").stream().await?;
+        // Together they would hold twice the limit.
+        let _stalled = stall(rig, 200).await?;
+        let peak = usage::peak_mebibytes(hub.pod(0).envoy.pid().context("Envoy has ended")?)?;
+        println!("hub Envoy's peak: {peak:.0} MiB of {LIMIT_MEBIBYTES}");
+        ensure!(peak < LIMIT_MEBIBYTES, "hub Envoy took {peak:.0} MiB");
+        touch(rig, "overload", "still open").await?;
+        ensure!(next_value(&mut events).await? == "still open");
+        eventually("requests succeed", || async { rig.alice().get("/cluster1/version").send().await?.ok() }).await
+    };
+    let outcome = outcome.await;
+    // Without the value, the chart's default is back.
+    hub.upgrade(limit(&Value::Null)).await?;
+    outcome.map(drop)
+}
+
+#[tokio::test]
+async fn a_flood_to_a_hung_agent_ends_in_503s_and_holds_up_no_other_cluster() -> Result<()> {
+    let (rig, _turn) = single().await?;
+    let hung = rig.add_spoke("hung", json!({})).await?.pod(0);
+    let load = Load::start(&rig.alice()).await?;
+    let (client, quiet) = (rig.alice().http2(), latency(rig, "/cluster1/version").await?);
+    hung.envoy.signal(Signal::SIGSTOP)?;
+    let start = Instant::now();
+    let hundred = async |_| {
+        let connection = client.connect().await?;
+        let call = async |_| {
+            client.get("/hung/version").send_on(&mut connection.share().context("not HTTP/2")?).await?.refusal(503)
+        };
+        try_join_all((0..100).map(call)).await
+    };
+    // Even the short form is past Envoy's default limit of pending requests, at 1,024.
+    let (refusals, beside) = tokio::join!(try_join_all((0..sized(11, 30)).map(hundred)), async {
+        load.steady().await?;
+        latency(rig, "/cluster1/version").await
+    });
+    let answered = start.elapsed();
+    hung.envoy.signal(Signal::SIGCONT)?;
+    assert!(refusals?.concat().iter().all(|message| message.contains("cluster \"hung\" is offline")));
+    assert_none(&load.finish(rig).await?);
+    at_most("a request beside a hung cluster", beside?, 3 * quiet);
+    // It is noticed within 15 s, and a GET is then tried once more.
+    at_most("time until all have their 503", answered, Duration::from_secs(20));
+    rig.wait_until_served("hung").await?;
+    rig.remove_spoke("hung").await
 }
 
 #[tokio::test]
@@ -103,60 +136,4 @@ async fn thousands_of_watches_get_every_event_and_hold_up_no_request() -> Result
     }
     at_most(&format!("a request beside {count} watches"), latency(rig, "/cluster1/version").await?, 3 * quiet);
     Ok(())
-}
-
-/// Sends some of a request, reads some of the answer if there can be one, and hangs up.
-async fn hang_up(client: &Client, request: &[u8], send: usize, read: usize) -> Result<()> {
-    let mut stream = client.dial().await?;
-    stream.write_all(&request[..send.min(request.len())]).await?;
-    stream.flush().await?;
-    if send >= request.len() {
-        in_time("some of an answer", stream.read_exact(&mut vec![0; read])).await??;
-    }
-    Ok(())
-}
-
-async fn cut_off(rig: &Rig, count: usize) -> Result<()> {
-    let head = |method: &str, target: String, more: &str| {
-        format!("{method} {target} HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer {}\r\n{more}\r\n", rig.fleet.alice())
-    };
-    // Each with the most that its answer is sure to have.
-    let requests = [
-        (head("GET", service("cluster1", "/download/1"), ""), 200_000),
-        (head("POST", service("cluster1", "/"), "Content-Length: 40000\r\n") + &"x".repeat(40_000), 100),
-        (head("GET", service("cluster1", "/"), "Connection: Upgrade\r\nUpgrade: SPDY/3.1\r\n"), 40),
-        (head("GET", "/cluster1/api/v1/namespaces/demo/configmaps?watch=1".into(), ""), 100),
-    ];
-    let (client, mut random) = (rig.fleet.client(), random());
-    let cuts = (0..count).map(|_| {
-        let (request, answer) = &requests[random.random_range(0..requests.len())];
-        let send = random.random_range(0..3 * request.len());
-        hang_up(&client, request.as_bytes(), send, random.random_range(0..*answer))
-    });
-    stream::iter(cuts).buffer_unordered(8).try_collect().await
-}
-
-#[tokio::test]
-async fn requests_cut_off_at_random_points_leave_nothing_behind() -> Result<()> {
-    let (rig, _turn) = single().await?;
-    /// Pooled connections, of which eight callers may leave a few more or less.
-    const POOLED: usize = 32;
-    /// What an allocator keeps for later.
-    const KEPT_MEBIBYTES: usize = 32;
-    cut_off(rig, sized(200, 2000)).await?;
-    let before = footprint(rig)?;
-    cut_off(rig, sized(1000, 100_000)).await?;
-    let after = eventually("descriptors, streams and memory return", || async {
-        let after = footprint(rig)?;
-        let within = |before: [usize; 4], after: [usize; 4], slack| (0..4).all(|i| after[i] <= before[i] + slack);
-        ensure!(within(before.descriptors, after.descriptors, POOLED), "{before:?}, {after:?}");
-        ensure!(within(before.anonymous_mebibytes, after.anonymous_mebibytes, KEPT_MEBIBYTES), "{before:?}, {after:?}");
-        for pod in [rig.fleet.hub.pod(0), rig.agents().pod(0)] {
-            let streams = metric(&pod.metrics().await?, "spokegate_tunnel_streams")?;
-            ensure!(streams <= POOLED as u64, "{} relays {streams} streams", pod.name);
-        }
-        Ok(after)
-    });
-    println!("before: {before:?}\nafter: {:?}", after.await?);
-    rig.alice().get("/cluster1/version").send().await?.ok().map(drop)
 }

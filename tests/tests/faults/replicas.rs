@@ -9,7 +9,7 @@ use spokegate_tests::*;
 use crate::{
     form::{at_most, random, sized},
     load::{Load, assert_none, outage},
-    rig::{Rig, metric, replicated},
+    rig::{Rig, replicated},
 };
 
 /// As a Deployment does: a new pod is ready before an old one is stopped.
@@ -51,8 +51,7 @@ async fn requests_go_on_after_a_hub_replica_or_an_agent_is_killed() -> Result<()
             // One that carries no traffic would not be missed.
             let mut busy = Vec::new();
             for pod in release.pods() {
-                let metrics = pod.metrics().await?;
-                if metric(&metrics, "spokegate_tunnels")? > 0 && metric(&metrics, "spokegate_tunnel_streams")? > 0 {
+                if pod.metric("spokegate_tunnels").await? > 0.0 && pod.metric("spokegate_tunnel_streams").await? > 0.0 {
                     busy.push(pod);
                 }
             }
@@ -73,7 +72,7 @@ async fn a_frozen_hub_replica_is_given_up_by_its_peers_and_agents() -> Result<()
     let (rig, _turn) = replicated().await?;
     let mut pods = Vec::new();
     for pod in rig.fleet.hub.pods() {
-        pods.push((metric(&pod.metrics().await?, "spokegate_tunnels")?, pod));
+        pods.push((pod.metric("spokegate_tunnels").await? as u64, pod));
     }
     pods.sort_by_key(|(tunnels, _)| *tunnels);
     let (witness, frozen) = (&pods[0].1, &pods[2].1);
@@ -81,7 +80,7 @@ async fn a_frozen_hub_replica_is_given_up_by_its_peers_and_agents() -> Result<()
     let start = Instant::now();
     frozen.sidecar.signal(Signal::SIGSTOP)?;
     let noticed = eventually("its peer gives it up", || async {
-        anyhow::ensure!(metric(&witness.metrics().await?, "spokegate_tunnel_peers")? == 1);
+        anyhow::ensure!(witness.metric("spokegate_tunnel_peers").await? == 1.0);
         Ok(start.elapsed())
     });
     let (noticed, failures) = (noticed.await, load.finish(rig).await);

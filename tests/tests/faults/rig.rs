@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytes::Bytes;
 use futures::stream;
 use http::Response;
-use serde_json::json;
+use serde_json::{Value, json};
 use spokegate_tests::*;
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -18,6 +18,7 @@ pub struct Rig {
     pub echo: Recorder,
     /// The hub takes its certificates from callers.
     pub callers: Authority,
+    pub issuer: TokenIssuer,
 }
 
 static SINGLE: SharedFleet<Rig> = SharedFleet::with_setup(|| Box::pin(start(Fleet::builder())));
@@ -45,6 +46,8 @@ async fn take(shared: &'static SharedFleet<Rig>) -> Result<Turn> {
 }
 
 async fn start(builder: Builder) -> Result<Rig> {
+    let issuer = TokenIssuer::start()?;
+    let builder = builder.hub_values(json!({"authentication": {"jwt": [issuer.authenticator]}}));
     // The most that it allows: one request in fifty gets a GOAWAY.
     let fleet = builder.api_flags("cluster1", &["--goaway-chance=0.02"]).start().await?;
     let (echo, callers) = (Recorder::http()?, Authority::new("callers")?);
@@ -60,16 +63,11 @@ async fn start(builder: Builder) -> Result<Rig> {
     let source =
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"ca.crt": callers.pem}});
     fleet.hub_api.apply(source).await?;
-    Ok(Rig { fleet, echo, callers })
+    Ok(Rig { fleet, echo, callers, issuer })
 }
 
 pub fn service(cluster: &str, path: &str) -> String {
     format!("/{cluster}/api/v1/namespaces/demo/services/http:echo:web/proxy-service{path}")
-}
-
-pub fn metric(metrics: &str, series: &str) -> Result<u64> {
-    let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-    Ok(value.with_context(|| format!("no metric {series}"))?.parse()?)
 }
 
 impl Rig {
@@ -79,6 +77,34 @@ impl Rig {
 
     pub fn agents(&self) -> Arc<Release> {
         self.fleet.cluster("cluster1").agent.clone()
+    }
+
+    /// Of the first pod of the hub and then of the agent; each Envoy comes before its sidecar.
+    pub fn pids(&self) -> Result<Vec<u32>> {
+        let (hub, agent) = (self.fleet.hub.pod(0), self.agents().pod(0));
+        usage::pids([&hub.envoy, &hub.sidecar, &agent.envoy, &agent.sidecar])
+    }
+
+    /// Another Spoke with an agent of its own, on cluster1's API server.
+    pub async fn add_spoke(&self, name: &str, agent_values: Value) -> Result<Arc<Release>> {
+        let agent = self.fleet.add_cluster_on(name, &self.fleet.cluster("cluster1").api).await?.agent.clone();
+        agent.configure(agent_values).await?;
+        self.fleet.join(name).await?;
+        self.wait_until_served(name).await?;
+        Ok(agent)
+    }
+
+    pub async fn remove_spoke(&self, name: &str) -> Result<()> {
+        let agent = &self.fleet.cluster(name).agent;
+        agent.remove_pod(&agent.pod(0)).await?;
+        self.fleet.hub_api.delete(format!("{SPOKES}/{name}")).await
+    }
+
+    /// New pods on both sides, which hold nothing that an earlier test left in an allocator.
+    pub async fn renew_pods(&self) -> Result<()> {
+        self.fleet.hub.pod(0).restart().await?;
+        self.agents().pod(0).restart().await?;
+        self.wait_until_served("cluster1").await
     }
 
     /// At every replica, the API server and the Service.

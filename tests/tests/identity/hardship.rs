@@ -123,12 +123,6 @@ async fn rules_1_and_2_hold_while_a_webhook_authenticator_on_the_hub_is_failing(
     .map(drop)
 }
 
-fn heap_bytes(pod: &Pod) -> Result<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", pod.envoy.pid().context("Envoy has ended")?))?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
-    Ok(kibibytes.context("no RssAnon")?.parse::<u64>()? * 1024)
-}
-
 #[tokio::test]
 async fn a_flood_of_bad_tokens_is_bounded_and_holds_up_no_known_caller() -> Result<()> {
     const STRANGERS: usize = 8;
@@ -146,7 +140,8 @@ async fn a_flood_of_bad_tokens_is_bounded_and_holds_up_no_known_caller() -> Resu
         let encode = |part: &Value| base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, part.to_string());
         format!("{}.{}.{}", encode(&parts[0]), encode(&parts[1]), "A".repeat(TOKEN_BYTES))
     };
-    let (memory, reviews, began) = (heap_bytes(&fleet.hub.pod(0))?, scene.webhook.reviews(), Instant::now());
+    let envoy = usage::pids([&fleet.hub.pod(0).envoy])?;
+    let (memory, reviews, began) = (usage::anonymous_mebibytes(&envoy)?, scene.webhook.reviews(), Instant::now());
     let stranger = async |first: usize| {
         let (client, mut limited) = (fleet.client(), 0);
         let mut connection = client.connect().await?;
@@ -178,7 +173,7 @@ async fn a_flood_of_bad_tokens_is_bounded_and_holds_up_no_known_caller() -> Resu
 
     let (reviews, seconds) = ((scene.webhook.reviews() - reviews) as u64, began.elapsed().as_secs() + 2);
     assert!(limited > 0 && reviews > 0 && reviews <= REVIEWS_PER_SECOND * seconds, "{reviews} reviews in {seconds} s");
-    let growth = heap_bytes(&fleet.hub.pod(0))?.saturating_sub(memory);
-    assert!(growth < 16 << 20, "Envoy grew by {growth} bytes, as if it kept the tokens");
+    let growth = usage::anonymous_mebibytes(&envoy)? - memory;
+    assert!(growth < 16.0, "Envoy grew by {growth:.1} MiB, as if it kept the tokens");
     watches.still_deliver(fleet).await
 }

@@ -1,20 +1,12 @@
-//! The manual against the charts: the values page is made from them, and the examples render.
+//! The values page is made from the charts, and the manual's examples render.
 
 use std::{fmt::Write, fs};
 
 use anyhow::{Context, Result, ensure};
-use spokegate_tests::{Chart, tools};
+use spokegate_tests::Chart;
 
+use super::{check_generated, pages};
 use crate::{CHARTS, folder, read_yaml, render, role};
-
-const INTRODUCTION: &str = "\
-# Values
-
-Every value of both charts. A name that is not here is refused, and an empty string means \"not set\". \
-[Install](install.md) has examples.
-
-<!-- Made from the comments of each values.yaml: UPDATE_DOCS=1 cargo test --test charts reference -->
-";
 
 /// A row for each key that has a comment above it. A comment speaks for all that its key holds.
 fn table(chart: Chart) -> Result<String> {
@@ -45,25 +37,14 @@ fn table(chart: Chart) -> Result<String> {
 
 #[test]
 fn the_values_page_says_what_the_charts_do() -> Result<()> {
-    let page = tools::root().join("docs/values.md");
-    let wanted = format!("{INTRODUCTION}{}{}", table(Chart::Hub)?, table(Chart::Agent)?);
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(&page, &wanted)?;
-    }
-    ensure!(fs::read_to_string(page)? == wanted, "run this test with UPDATE_DOCS=1");
-    Ok(())
+    check_generated("values.md", &(table(Chart::Hub)? + &table(Chart::Agent)?))
 }
 
 /// An example says whose values it is in its first line, as `# spokegate-hub`.
 #[tokio::test]
 async fn the_manuals_examples_of_values_are_accepted() -> Result<()> {
     let mut examples = 0;
-    for page in fs::read_dir(tools::root().join("docs"))? {
-        let page = page?.path();
-        if page.extension().is_none_or(|extension| extension != "md") {
-            continue;
-        }
-        let text = fs::read_to_string(&page)?;
+    for (page, text) in pages()? {
         for chart in CHARTS {
             for rest in text.split(&format!("```yaml\n# spokegate-{}\n", role(chart))).skip(1) {
                 let values = serde_saphyr::from_str(rest.split("```").next().unwrap_or(rest))?;

@@ -4,8 +4,15 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
+use crate::Process;
+
 /// `USER_HZ`, which is 100 on every Linux that Envoy runs on.
 const TICKS_PER_SECOND: f64 = 100.0;
+
+pub fn pids<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Result<Vec<u32>> {
+    let pid = |process: &Process| process.pid().with_context(|| format!("{} has ended", process.name()));
+    processes.into_iter().map(pid).collect()
+}
 
 /// User and system time so far.
 pub fn cpu_seconds(pids: &[u32]) -> Result<f64> {
@@ -19,11 +26,21 @@ pub fn cpu_seconds(pids: &[u32]) -> Result<f64> {
 }
 
 pub fn anonymous_mebibytes(pids: &[u32]) -> Result<f64> {
-    let kibibytes = |pid: &u32| {
-        let amount = field(&format!("/proc/{pid}/status"), "RssAnon").context("a proxy has ended")?;
-        Ok(amount.trim_end_matches(" kB").parse::<f64>()?)
-    };
-    Ok(pids.iter().map(kibibytes).sum::<Result<f64>>()? / 1024.0)
+    pids.iter().map(|pid| mebibytes(*pid, "RssAnon")).sum()
+}
+
+/// The most that was ever resident, files too.
+pub fn peak_mebibytes(pid: u32) -> Result<f64> {
+    mebibytes(pid, "VmHWM")
+}
+
+fn mebibytes(pid: u32, name: &str) -> Result<f64> {
+    let amount = field(&format!("/proc/{pid}/status"), name).context("a proxy has ended")?;
+    Ok(amount.trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+}
+
+pub fn descriptors(pid: u32) -> Result<usize> {
+    Ok(fs::read_dir(format!("/proc/{pid}/fd")).context("a proxy has ended")?.count())
 }
 
 pub fn machine() -> String {
