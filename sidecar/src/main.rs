@@ -5,6 +5,7 @@ mod cli;
 mod envoy;
 mod hub;
 mod pod;
+mod token_file;
 mod tokens;
 
 use std::{io::IsTerminal, process::ExitCode};

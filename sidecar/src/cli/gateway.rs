@@ -38,8 +38,10 @@ impl GatewayArgs {
         self.server.is_some() && self.certificate_authority.is_some()
     }
 
-    pub async fn locate(&self, hub: &Hub) -> Result<Gateway> {
-        let mut published = if self.is_complete() { ConfigMap::default() } else { published(hub).await? };
+    /// Only the hub knows the domain, so it is asked if that is needed.
+    pub async fn locate(&self, hub: &Hub, needs_domain: bool) -> Result<Gateway> {
+        let mut published =
+            if self.is_complete() && !needs_domain { ConfigMap::default() } else { published(hub).await? };
         let mut take = |key: &str| published.data.as_mut()?.remove(key).filter(|value| !value.is_empty());
         let url = self.server.clone().or_else(|| take("url"));
         let url = url.context("the hub publishes no URL; set the Helm value userServer.url, or pass --server")?;

@@ -1,20 +1,23 @@
 //! The hub's API server, found as kubectl finds it.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{env, path::PathBuf, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, Config,
     api::ListParams,
+    client::AuthError,
     config::{Cluster, KubeConfigOptions, Kubeconfig},
 };
+use serde_json::json;
 use spokegate_membership::spoke::Spoke;
 
 use super::{
     Options,
     terminal::{printable, progress},
 };
+use crate::token_file;
 
 /// Twice what the gateway may take to say that a cluster is offline.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,46 +30,56 @@ pub struct Hub {
     pub user: String,
     /// The file that kubectl would write to.
     pub first_file: Option<PathBuf>,
+    /// All the files that kubectl would read, and what they make together.
+    pub files: Vec<PathBuf>,
+    pub merged: Kubeconfig,
+    /// Each new client runs the user's exec plugin again.
+    client: OnceLock<Client>,
 }
 
 impl Hub {
     pub async fn load(options: &Options) -> Result<Self> {
-        let candidates = candidates(options);
+        let mut files = candidates(options);
+        let last_candidate = files.last().cloned();
         // kubectl passes over a missing file, unless a flag names it.
-        let files: Vec<_> = candidates.iter().filter(|file| options.kubeconfig.is_some() || file.exists()).collect();
-        let first_file = files.first().copied().or(candidates.last()).cloned();
-        let namespace = options.namespace.clone();
-        if files.is_empty() {
+        files.retain(|file| options.kubeconfig.is_some() || file.exists());
+        let mut merged = Kubeconfig::default();
+        for file in &files {
+            let read = Kubeconfig::read_from(std::path::absolute(file)?).map_err(without_source_text);
+            let mut read = read.with_context(|| format!("cannot use the kubeconfig {}", file.display()))?;
+            // kubectl writes an empty one, and lets a later file's count.
+            read.current_context.take_if(|name| name.is_empty());
+            merged = merged.merge(read)?;
+        }
+        let (config, cluster, user) = if files.is_empty() {
             let config =
                 Config::incluster().ok().context("no kubeconfig was found; set KUBECONFIG or pass --kubeconfig")?;
-            return Ok(Self { config, namespace, cluster: Cluster::default(), user: "in-cluster".into(), first_file });
-        }
-
-        let mut merged = Kubeconfig::default();
-        for file in files {
-            let read = Kubeconfig::read_from(std::path::absolute(file)?).map_err(without_source_text);
-            merged = merged.merge(read.with_context(|| format!("cannot use the kubeconfig {}", file.display()))?)?;
-        }
-        let name = options.context.clone().or(merged.current_context.clone()).filter(|name| !name.is_empty());
-        let name = name.context("the kubeconfig has no current context; pass the hub's with --context")?;
-        let context = merged.contexts.iter().find(|context| context.name == name).and_then(|c| c.context.clone());
-        let context = context.with_context(|| format!("the kubeconfig has no context {name:?}"))?;
-        let cluster = merged.clusters.iter().find(|c| c.name == context.cluster).and_then(|c| c.cluster.clone());
-        let selection = KubeConfigOptions { context: Some(name.clone()), ..Default::default() };
-        let config = Config::from_custom_kubeconfig(merged, &selection).await;
-        Ok(Self {
-            config: config.with_context(|| format!("cannot use the context {name:?}"))?,
-            namespace,
-            cluster: cluster.unwrap_or_default(),
-            user: context.user.unwrap_or(name),
-            first_file,
-        })
+            (config, Cluster::default(), "in-cluster".into())
+        } else {
+            select(&merged, options).await?
+        };
+        let (namespace, first_file) = (options.namespace.clone(), files.first().cloned().or(last_candidate));
+        Ok(Self { config, namespace, cluster, user, first_file, files, merged, client: OnceLock::new() })
     }
 
     pub fn client(&self) -> Result<Client> {
-        let mut config = self.config.clone();
-        config.connect_timeout = Some(PATIENCE);
-        Client::try_from(config).context("cannot use the credential of the hub's context")
+        if let Some(client) = self.client.get() {
+            return Ok(client.clone());
+        }
+        let client = connect(self.config.clone())?;
+        Ok(self.client.get_or_init(|| client).clone())
+    }
+
+    /// The hub's credential for another server, through the proxy that kubectl would take to that one.
+    pub async fn config_for(&self, server: &str) -> Result<Config> {
+        let kubeconfig = serde_json::from_value(json!({
+            "clusters": [{"name": "other", "cluster": {"server": server, "proxy-url": self.cluster.proxy_url}}],
+            "contexts": [{"name": "other", "context": {"cluster": "other"}}],
+            "current-context": "other",
+        }))?;
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        config.auth_info = self.config.auth_info.clone();
+        Ok(config)
     }
 
     pub async fn spokes(&self, selector: Option<&str>) -> Result<Vec<Spoke>> {
@@ -95,6 +108,35 @@ impl Hub {
     }
 }
 
+/// The chosen context's connection, its cluster entry, and its name for the user.
+async fn select(merged: &Kubeconfig, options: &Options) -> Result<(Config, Cluster, String)> {
+    let name = options.context.clone().filter(|name| !name.is_empty()).or(merged.current_context.clone());
+    let name = name.context("the kubeconfig has no current context; pass the hub's with --context")?;
+    let context = merged.contexts.iter().find(|context| context.name == name).and_then(|c| c.context.clone());
+    let context = context.with_context(|| format!("the kubeconfig has no context {name:?}"))?;
+    let cluster = merged.clusters.iter().find(|c| c.name == context.cluster).and_then(|c| c.cluster.clone());
+    let selection = KubeConfigOptions { context: Some(name.clone()), ..Default::default() };
+    let config = Config::from_custom_kubeconfig(merged.clone(), &selection).await;
+    let config = config.with_context(|| format!("cannot use the context {name:?}"))?;
+    Ok((config, cluster.unwrap_or_default(), context.user.unwrap_or(name)))
+}
+
+pub fn connect(mut config: Config) -> Result<Client> {
+    config.connect_timeout = Some(PATIENCE);
+    Client::try_from(token_file::trimmed(config)).map_err(|error| match error {
+        // kube's own texts for these two quote what the plugin printed, which may be a token.
+        kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
+            let said = printable(&String::from_utf8_lossy(&out.stderr));
+            NoCredential(format!("the exec plugin {cmd} ended with {} {said}", out.status).trim_end().into()).into()
+        }
+        kube::Error::Auth(AuthError::AuthExecParse(_)) => {
+            NoCredential("the exec plugin printed no ExecCredential".into()).into()
+        }
+        kube::Error::Auth(error) => NoCredential(error.to_string()).into(),
+        error => anyhow!(error).context("cannot use the hub's context"),
+    })
+}
+
 /// Keeps a command from writing into a namespace that was mistyped.
 pub async fn require_hub(client: &Client, namespace: &str) -> Result<()> {
     let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
@@ -116,6 +158,10 @@ struct Refusal {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the hub at {0}: {1}")]
 pub struct Unreachable(http::Uri, String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot get the credential of the hub's context: {0}")]
+pub struct NoCredential(String);
 
 /// The status with which the hub refused a call of [`Hub::ask`].
 pub fn code(error: &anyhow::Error) -> Option<u16> {

@@ -64,7 +64,7 @@ pub async fn run(command: Command, options: Options, mut syntax: clap::Command) 
         Command::Join(args) => join::run(args, hub().await?.client()?, &options.namespace, json).await?,
         Command::Kubeconfig(args) => kubeconfig::run(args, &hub().await?, json).await?,
         Command::Status(args) => status::run(args, &hub().await?, json).await?,
-        Command::Doctor(args) => return doctor::run(args, &hub().await?, json).await,
+        Command::Doctor(args) => return doctor::run(args, hub().await, json).await,
         Command::RotateCa(args) => rotate_ca::run(args, hub().await?.client()?, &options.namespace, json).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

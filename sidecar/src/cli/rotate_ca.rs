@@ -17,7 +17,7 @@ use spokegate_membership::{
 
 use super::{
     hub::require_hub,
-    terminal::{self, print},
+    terminal::{self, narrate},
 };
 
 /// Each look lists every Spoke.
@@ -66,9 +66,9 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
         let progress = Progress::new(&ca, &spokes.iter().map(Standing::from).collect::<Vec<_>>());
         let is_last = args.status || args.no_wait || ca.rotation.is_none();
         if json && is_last {
-            print(&format!("{}\n", json!(progress)))?;
+            narrate(&format!("{}\n", json!(progress)))?;
         } else if !json && shown.as_ref() != Some(&progress) {
-            print(&progress.text())?;
+            narrate(&progress.text())?;
         }
         if is_last {
             return Ok(());

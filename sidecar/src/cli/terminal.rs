@@ -42,10 +42,22 @@ pub fn span(seconds: i64) -> String {
 
 /// Writes to standard output. A reader that has had enough, as `head` does, ends the program quietly.
 pub fn print(text: &str) -> io::Result<()> {
+    if !is_read(text)? {
+        std::process::exit(0);
+    }
+    Ok(())
+}
+
+/// For a command whose exit code is still to come: it goes on when its reader has gone.
+pub fn narrate(text: &str) -> io::Result<()> {
+    is_read(text).map(drop)
+}
+
+fn is_read(text: &str) -> io::Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
-        outcome => outcome,
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }
 

@@ -55,7 +55,7 @@ impl Api {
 }
 
 fn client(config: kube::Config) -> kube::Result<kube::Client> {
-    Ok(ClientBuilder::try_from(config)?.with_layer(&TimeoutLayer::new(ANSWER_TIME)).build())
+    Ok(ClientBuilder::try_from(crate::token_file::trimmed(config))?.with_layer(&TimeoutLayer::new(ANSWER_TIME)).build())
 }
 
 async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, ApiAccess)> {

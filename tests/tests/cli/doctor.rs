@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use spokegate_tests::{Fleet, Recorder, SPOKES, Tool, eventually, tools};
 
-use crate::{FLEET, cli_as, cli_as_alice, create_spoke, join_another};
+use crate::{FLEET, cli_as, cli_as_alice, create_spoke, hub_kubeconfig, join_another, straight};
 
 /// Waits until the doctor names `cause` (null for none) and exits to match, and returns its report.
-async fn diagnose(cli: &Tool, args: &[&str], cause: impl Into<Value>) -> Result<Value> {
+pub async fn diagnose(cli: &Tool, args: &[&str], cause: impl Into<Value>) -> Result<Value> {
     let (cli, cause) = (cli.clone().args(["doctor", "-o", "json"]), cause.into());
     eventually(&format!("the doctor finds {cause}"), || async {
         let output = cli.output(args).await?;
@@ -27,11 +27,6 @@ fn assert_says(report: &Value, words: &str) {
 fn shifted_clock(offset: &str) -> Result<[(&'static str, String); 3]> {
     let library = tools::client_file("lib/faketime/libfaketimeMT.so.1")?.display().to_string();
     Ok([("LD_PRELOAD", library), ("FAKETIME", offset.into()), ("DONT_FAKE_MONOTONIC", "1".into())])
-}
-
-/// The flags with which the doctor need not ask the hub's API server.
-fn straight(fleet: &Fleet) -> [String; 2] {
-    [format!("--server={}", fleet.url()), format!("--certificate-authority={}", fleet.ca_file().display())]
 }
 
 #[tokio::test]
@@ -56,6 +51,7 @@ async fn it_tells_dns_a_closed_port_a_wrong_ca_and_a_missing_san_apart() -> Resu
         (format!("--certificate-authority={}", fleet.hub_api.ca_file.display()), "Tls"),
         (format!("--server=https://localhost:{port}"), "MissingSan"),
         ("--namespace=elsewhere".into(), "GatewayUnknown"),
+        ("--context=other".into(), "Kubeconfig"),
     ] {
         diagnose(&cli, &["cluster1", &flag], cause).await?;
     }
@@ -71,6 +67,49 @@ async fn it_names_a_credential_that_the_hub_or_the_gateway_rejects() -> Result<(
         &diagnose(&cli, &["cluster1", &server, &ca], "CredentialRejected").await?,
         "does not accept this token",
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_names_an_exec_plugin_that_fails_and_shows_no_token_that_it_printed() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    for (command, script, says) in [
+        ("sh", "echo s3cret; echo the session has ended >&2; exit 1", "the session has ended"),
+        ("sh", "echo '{\"status\": {\"token\": \"s3cret\"'", "no ExecCredential"),
+        ("not-installed", "", "No such file"),
+    ] {
+        let version = "client.authentication.k8s.io/v1";
+        let exec =
+            json!({"apiVersion": version, "command": command, "args": ["-c", script], "interactiveMode": "Never"});
+        let report = diagnose(&cli_as(fleet, json!({"exec": exec}))?, &["cluster1"], "CredentialRejected").await?;
+        assert_says(&report, says);
+        assert!(!report.to_string().contains("s3cret"), "{report}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_fails_on_a_broken_path_even_if_nobody_reads_why() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    for (cluster, code) in [("typo", 1), ("cluster1", 0)] {
+        let (reader, writer) = std::io::pipe()?;
+        drop(reader);
+        let mut doctor = tokio::process::Command::from(spokegate_tests::command(tools::spokegate()?));
+        doctor.env("KUBECONFIG", hub_kubeconfig(fleet, json!({"token": fleet.alice()}))?);
+        assert_eq!(doctor.args(["doctor", cluster]).stdout(writer).status().await?.code(), Some(code));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_takes_the_names_of_a_resource_that_kubectl_takes() -> Result<()> {
+    let cli = cli_as_alice(FLEET.get().await?)?;
+    for typed in ["deployments", "Deployment", "deploy.apps", "deploy/scale", "po"] {
+        let report = diagnose(&cli, &["cluster1", "--in=demo", "--verb=get", "--resource", typed], Value::Null).await?;
+        assert_eq!(report["warnings"], json!([]), "{typed}");
+    }
+    let report = diagnose(&cli, &["cluster1", "--in=demo", "--resource=deployments.batch"], "CallerRbac").await?;
+    assert_eq!(report["warnings"][0]["cause"], "ResourceUnknown");
     Ok(())
 }
 
@@ -159,7 +198,21 @@ async fn it_names_the_agents_missing_rbac() -> Result<()> {
     assert_says(&diagnose(&cli, &["powerless"], "AgentRbac").await?, "cannot impersonate");
     // The fix that it gives.
     cluster.agent.configure(json!({})).await?;
-    diagnose(&cli, &["powerless"], Value::Null).await.map(drop)
+    diagnose(&cli, &["powerless"], Value::Null).await?;
+
+    // An agent that can get no token is connected, so an admin must not be told that it is offline.
+    let agent = &cluster.agent;
+    cluster
+        .api
+        .delete(format!("/api/v1/namespaces/{}/serviceaccounts/spokegate-impersonator", agent.namespace))
+        .await?;
+    agent.pod(0).kill();
+    agent.pod(0).start().await?;
+    eventually("the Spoke says that the agent is unready", || async {
+        fleet.spoke("powerless").await?.to_string().contains("AgentUnready").then_some(()).context("not yet")
+    })
+    .await?;
+    diagnose(&fleet.spokegate(), &["powerless"], "AgentRbac").await.map(drop)
 }
 
 #[tokio::test]

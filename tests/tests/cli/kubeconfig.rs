@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use spokegate_tests::{Client, Tool, eventually, tools};
 
-use crate::{FLEET, cli_as_alice, create_spoke, hub_kubeconfig};
+use crate::{FLEET, cli_as_alice, create_spoke, hub_kubeconfig, straight};
 
 async fn whoami(kubeconfig: &Path, context: &str) -> Result<String> {
     let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", kubeconfig);
@@ -28,9 +28,12 @@ async fn it_reuses_a_token_a_token_file_an_exec_plugin_or_a_certificate() -> Res
     let with_files = |user: Value| {
         let config = hub_kubeconfig(fleet, user)?;
         let plugin = format!("#!/bin/sh\necho '{credential}'\n");
-        for (name, text) in
-            [("token", fleet.alice()), ("plugin", &plugin), ("crt", &carol.chain_pem), ("key", &carol.key_pem)]
-        {
+        for (name, text) in [
+            ("token", &format!("{}\n", fleet.alice())),
+            ("plugin", &plugin),
+            ("crt", &carol.chain_pem),
+            ("key", &carol.key_pem),
+        ] {
             fs::write(config.with_file_name(name), text)?;
         }
         fs::set_permissions(config.with_file_name("plugin"), fs::Permissions::from_mode(0o700))?;
@@ -73,7 +76,9 @@ async fn it_chooses_clusters_by_name_or_label_and_says_what_is_wrong_with_a_choi
     assert_eq!(column(&["-l", "tier in (edge)"], "contexts", "/name").await?, ["east", "west"]);
     assert!(column(&[], "contexts", "/name").await?.contains(&json!("cluster1")));
     let by_host = format!("https://west.gate.test:{}", fleet.users_address.port());
-    assert_eq!(column(&["west", "--by-host"], "clusters", "/cluster/server").await?, [by_host]);
+    assert_eq!(column(&["west", "--by-host"], "clusters", "/cluster/server").await?, [&*by_host]);
+    let [server, ca] = straight(fleet);
+    assert_eq!(column(&["west", "--by-host", &server, &ca], "clusters", "/cluster/server").await?, [by_host]);
 
     for (cli, args, cause) in [
         (&admin, &["nowhere"][..], "not registered"),
@@ -105,6 +110,26 @@ async fn it_merges_into_the_users_file_and_leaves_the_hubs_context_current() -> 
     cli.run(["kubeconfig", "cluster1", "--merge"]).await?;
     assert!(cli.fails(["kubeconfig", "hub", "--merge"]).await?.contains("--prefix"));
     assert_eq!(fs::read(&file)?, chosen);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_merge_into_the_first_of_two_files_hides_nothing_of_the_second() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let second = hub_kubeconfig(fleet, json!({"token": fleet.alice()}))?;
+    for text in ["kind: Config\n", "kind: Config\ncurrent-context: \"\"\n"] {
+        let first = second.with_file_name("first");
+        fs::write(&first, text)?;
+        let both = std::env::join_paths([&first, &second])?;
+        let cli = fleet.spokegate().env("KUBECONFIG", &both);
+        assert!(cli.fails(["kubeconfig", "hub", "--merge"]).await?.contains("--prefix"));
+        assert_eq!(fs::read_to_string(&first)?, text);
+
+        cli.run(["kubeconfig", "cluster1", "--merge"]).await?;
+        let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", &both);
+        assert_eq!(kubectl.run(["config", "current-context"]).await?, "hub\n");
+        assert_eq!(whoami(Path::new(&both), "cluster1").await?, "alice");
+    }
     Ok(())
 }
 

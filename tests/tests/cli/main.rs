@@ -3,6 +3,7 @@
 mod clients;
 mod doctor;
 mod kubeconfig;
+mod proxies;
 mod status;
 
 use std::path::PathBuf;
@@ -28,6 +29,11 @@ fn cli_as(fleet: &Fleet, user: Value) -> Result<Tool> {
 /// As an ordinary user, who may not read Spokes.
 fn cli_as_alice(fleet: &Fleet) -> Result<Tool> {
     cli_as(fleet, json!({"token": fleet.alice()}))
+}
+
+/// The flags with which a command need not ask the hub's API server.
+fn straight(fleet: &Fleet) -> [String; 2] {
+    [format!("--server={}", fleet.url()), format!("--certificate-authority={}", fleet.ca_file().display())]
 }
 
 async fn join_another(fleet: &Fleet, name: &str) -> Result<()> {

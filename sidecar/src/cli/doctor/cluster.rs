@@ -22,18 +22,19 @@ pub(super) fn fault(cluster: &ClusterName, answer: &Answer, spoke: Option<&Spoke
             format!("the cluster {cluster} is not registered"),
             format!("check the name with `spokegate status`, or add it with `spokegate join {cluster}`"),
         ),
-        (403, None) if message.contains(":spokegate-impersonator\" cannot impersonate") => {
+        // A hub's ServiceAccount has a prefix there, so this one is the agent's, whatever its name.
+        (403, None) if message.contains("User \"system:serviceaccount:") && message.contains("cannot impersonate") => {
             Cause::AgentRbac.fault(format!("the agent lacks RBAC: {message}"), MEND_AGENT)
         }
         (401, None) => Cause::CredentialRejected.fault(
             format!("the API server of {cluster} rejects the token that reached it"),
             "if it is that cluster's own, renew it; if yours is the hub's, the agent's log says why its own fails",
         ),
+        (503, Some(why)) if why.contains("agent") && why.contains("RBAC") => Cause::AgentRbac.fault(why, MEND_AGENT),
         (503, Some(_)) if let Some(fault) = spoke.and_then(unready) => fault,
         (503, Some(why)) if why.contains("has not joined") => never_joined(cluster.as_str(), "no agent has joined"),
         (503, Some(why)) if why.contains("is suspended") => suspended(cluster.as_str()),
         (503, Some(why)) if why.contains("offline") => Cause::Offline.fault(why, SEE_AGENT),
-        (503, Some(why)) if why.contains("agent") && why.contains("RBAC") => Cause::AgentRbac.fault(why, MEND_AGENT),
         (400..500, _) => Cause::Refused.fault(message, "do as the message says, or show it to the hub's admin"),
         _ => Cause::Unavailable.fault(message, "the logs of the hub's and the agent's pods say more"),
     }
@@ -49,6 +50,7 @@ fn unready(spoke: &Spoke) -> Option<Fault> {
         "AwaitingAgent" | "AwaitingBundle" | "BundleExpired" => never_joined(name, why),
         "CertificateExpired" | "MustJoinAgain" => Cause::CertificateExpired.fault(why, join_again),
         "Invalid" => Cause::Unavailable.fault(why, format!("kubectl edit spoke {name}")),
+        "AgentUnready" | "ControlFailed" => Cause::Unavailable.fault(why, "the logs of the agent's pods say more"),
         _ => {
             let length = span(k8s_openapi::jiff::Timestamp::now().as_second() - since.as_second());
             Cause::Offline.fault(format!("the cluster {name} is offline since {since} ({length}): {why}"), SEE_AGENT)

@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod credential;
+mod discovery;
 mod network;
 mod probe;
 mod report;
@@ -11,7 +12,7 @@ use std::process::ExitCode;
 
 use access::{Identity, Right, ServiceCall};
 use k8s_openapi::jiff::Timestamp;
-use kube::{Api, Config};
+use kube::Api;
 use probe::Probe;
 use report::{Cause, Fault, Report};
 use spokegate_membership::spoke::Spoke;
@@ -19,7 +20,7 @@ use spokegate_policy::names::ClusterName;
 
 use super::{
     gateway::{Gateway, GatewayArgs},
-    hub::{Hub, code},
+    hub::{Hub, NoCredential, Unreachable, code, connect},
 };
 
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ pub struct Args {
     /// Check that you may do this there [default: list]
     #[arg(long)]
     verb: Option<String>,
-    /// ...to this resource, as plural[.group][/subresource] [default: pods]
+    /// ...to this resource, as name[.group][/subresource] [default: pods]
     #[arg(long)]
     resource: Option<String>,
     /// ...in this namespace of the managed cluster [default: all]
@@ -42,26 +43,29 @@ pub struct Args {
     gateway: GatewayArgs,
 }
 
-pub async fn run(args: Args, hub: &Hub, json: bool) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, hub: anyhow::Result<Hub>, json: bool) -> anyhow::Result<ExitCode> {
     let mut report = Report::new(json);
-    let outcome = walk(&args, hub, &mut report).await;
+    let outcome = match hub {
+        Ok(hub) => walk(&args, &hub, &mut report).await,
+        Err(error) => Err(unusable(&error)),
+    };
     report.finish(outcome)
 }
 
 async fn walk(args: &Args, hub: &Hub, report: &mut Report) -> Result<(), Fault> {
-    let gateway = args.gateway.locate(hub).await.map_err(|error| hub_fault(hub, &error))?;
+    let gateway = args.gateway.locate(hub, false).await.map_err(|error| hub_fault(hub, &error))?;
     report.pass("gateway", gateway.url_by_path(&args.cluster));
-    // A proxy looks up and dials the gateway itself.
-    if hub.config.proxy_url.is_none() {
-        network::check(&gateway, report).await?;
-    }
-    let probe = probe(hub, &gateway, &args.cluster)?;
+    let probe = reach_gateway(hub, &gateway, &args.cluster, report).await?;
     let caller = reach_cluster(args, hub, &probe, report).await?;
 
     let asked = args.verb.is_some() || args.resource.is_some() || args.within.is_some();
     if asked || args.service.is_none() {
-        let (verb, resource) = (args.verb.as_deref().unwrap_or("list"), args.resource.as_deref().unwrap_or("pods"));
-        match Right::new(verb, resource, args.within.as_deref().unwrap_or("")).check(&probe, &caller).await {
+        let resource = match &args.resource {
+            Some(typed) => discovery::full_name(&probe, typed, report).await?,
+            None => "pods".into(),
+        };
+        let verb = args.verb.as_deref().unwrap_or("list");
+        match Right::new(verb, &resource, args.within.as_deref().unwrap_or("")).check(&probe, &caller).await {
             Ok(detail) => report.pass("rbac", detail),
             Err(fault) if asked => return Err(fault),
             // Many users have rights in a few namespaces only, and are meant to.
@@ -80,7 +84,8 @@ fn hub_fault(hub: &Hub, error: &anyhow::Error) -> Fault {
     let message = format!("{error:#}");
     match code(error) {
         Some(401) => credential::rejected(&hub.config.auth_info, &message, false),
-        None if error.is::<super::hub::Unreachable>() => {
+        None if error.is::<NoCredential>() => no_credential(error),
+        code if error.is::<Unreachable>() || code.is_some_and(|code| code >= 500) => {
             Cause::HubUnreachable.fault(message, "check that the context leads to the hub, and that kubectl reaches it")
         }
         _ => {
@@ -89,17 +94,31 @@ fn hub_fault(hub: &Hub, error: &anyhow::Error) -> Fault {
     }
 }
 
-fn probe(hub: &Hub, gateway: &Gateway, cluster: &ClusterName) -> Result<Probe, Fault> {
-    let client = || {
-        let mut config = Config::new(gateway.url_by_path(cluster).parse()?);
-        config.root_cert = gateway.roots_pem().map(|_| gateway.roots.iter().map(|root| root.der().into()).collect());
-        config.auth_info = hub.config.auth_info.clone();
-        config.proxy_url = hub.config.proxy_url.clone();
-        // A 503 is the finding.
-        config.default_retry = false;
-        anyhow::Ok(kube::Client::try_from(config)?)
-    };
-    client().map(Probe).map_err(|error| credential::rejected(&hub.config.auth_info, &format!("{error:#}"), false))
+fn unusable(error: &anyhow::Error) -> Fault {
+    Cause::Kubeconfig
+        .fault(format!("{error:#}"), "check KUBECONFIG, --kubeconfig and --context; they must name the hub")
+}
+
+fn no_credential(error: &anyhow::Error) -> Fault {
+    let fix = "sign in to the hub again; kubectl must work with this context";
+    Cause::CredentialRejected.fault(format!("{error:#}"), fix)
+}
+
+async fn reach_gateway(
+    hub: &Hub,
+    gateway: &Gateway,
+    cluster: &ClusterName,
+    report: &mut Report,
+) -> Result<Probe, Fault> {
+    let mut config = hub.config_for(&gateway.url_by_path(cluster)).await.map_err(|error| unusable(&error))?;
+    // A proxy looks up and dials the gateway itself.
+    if config.proxy_url.is_none() {
+        network::check(gateway, report).await?;
+    }
+    config.root_cert = gateway.roots_pem().map(|_| gateway.roots.iter().map(|root| root.der().into()).collect());
+    // A 503 is the finding.
+    config.default_retry = false;
+    Ok(Probe { client: connect(config).map_err(|error| no_credential(&error))?, host: gateway.host.clone() })
 }
 
 /// Asks the cluster who the caller is, which takes every hop there is.

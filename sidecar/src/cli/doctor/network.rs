@@ -1,6 +1,6 @@
 //! The way to the gateway: its name, its port and its certificate.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{error::Error, io, net::SocketAddr, sync::Arc};
 
 use rustls::{
     CertificateError, ClientConfig, RootCertStore,
@@ -56,12 +56,21 @@ fn connector(gateway: &Gateway) -> io::Result<TlsConnector> {
 }
 
 fn tls_fault(host: &str, error: &io::Error) -> Fault {
-    let Some(rustls::Error::InvalidCertificate(fault)) = error.get_ref().and_then(|inner| inner.downcast_ref()) else {
+    certificate_fault(host, error).unwrap_or_else(|| {
         let fix = "check that this is the gateway's port, and that what stands before it passes TLS through";
-        return Cause::Tls.fault(format!("the TLS handshake with {host} failed: {error}"), fix);
-    };
+        Cause::Tls.fault(format!("the TLS handshake with {host} failed: {error}"), fix)
+    })
+}
+
+/// What is wrong with the gateway's certificate, if `error` is about that.
+pub(super) fn certificate_fault(host: &str, error: &(dyn Error + 'static)) -> Option<Fault> {
+    // An I/O error leaves what it wraps out of its chain of sources.
+    if let Some(wrapper) = error.downcast_ref::<io::Error>() {
+        return certificate_fault(host, wrapper.get_ref()?);
+    }
+    let rustls::Error::InvalidCertificate(fault) = error.downcast_ref()? else { return None };
     let date = |time: &UnixTime| super::date(time.as_secs() as i64);
-    match fault {
+    Some(match fault {
         CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => Cause::MissingSan.fault(
             format!("the gateway's certificate has no SAN for {host}"),
             format!("add {host} to the Helm value userServer.additionalSANs"),
@@ -78,5 +87,5 @@ fn tls_fault(host: &str, error: &io::Error) -> Fault {
             format!("the CA does not verify the certificate of {host}: {fault}"),
             "use ca.crt of the hub's ConfigMap spokegate-ca; a load balancer before the gateway must pass TLS through",
         ),
-    }
+    })
 }

@@ -5,7 +5,10 @@ use http_body_util::{BodyExt, Limited};
 use k8s_openapi::jiff::{Timestamp, fmt::rfc2822};
 use serde_json::{Value, json};
 
-use super::report::{Cause, Fault};
+use super::{
+    network::certificate_fault,
+    report::{Cause, Fault},
+};
 use crate::cli::{hub::PATIENCE, terminal::progress};
 
 /// Room for a review of all of a user's rules. A Service's own answer may be endless, and is not read.
@@ -13,7 +16,11 @@ const MOST_BODY_BYTES: usize = 8 << 20;
 /// How the gateway begins the messages that it, and no server behind it, has written.
 const OUR_MARK: &str = "spokegate: ";
 
-pub(super) struct Probe(pub kube::Client);
+pub(super) struct Probe {
+    pub client: kube::Client,
+    /// The gateway's.
+    pub host: String,
+}
 
 pub(super) struct Answer {
     pub code: u16,
@@ -53,9 +60,15 @@ impl Probe {
         self.send(Request::get(path), String::new()).await
     }
 
+    /// Aggregated discovery, of `/api` or `/apis`.
+    pub async fn discover(&self, path: &str) -> Result<Answer, Fault> {
+        let form = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+        self.send(Request::get(path).header(header::ACCEPT, form), String::new()).await
+    }
+
     async fn send(&self, request: http::request::Builder, body: String) -> Result<Answer, Fault> {
         let exchange = async {
-            let (head, body) = self.0.send(request.body(body.into_bytes().into())?).await?.into_parts();
+            let (head, body) = self.client.send(request.body(body.into_bytes().into())?).await?.into_parts();
             let text = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
             let mut json = Value::Null;
             if text(header::CONTENT_TYPE).starts_with("application/json")
@@ -68,6 +81,10 @@ impl Probe {
         };
         let outcome = progress("Calling the cluster", tokio::time::timeout(2 * PATIENCE, exchange)).await;
         outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
+            // Behind a proxy, this was the first handshake with the gateway.
+            if let Some(fault) = error.chain().find_map(|cause| certificate_fault(&self.host, cause)) {
+                return fault;
+            }
             let fix = "check any proxy on the way, and then the logs of the hub's pods";
             Cause::GatewayUnreachable.fault(format!("a call through the gateway failed: {}", error.root_cause()), fix)
         })

@@ -9,6 +9,7 @@ use crate::cli::terminal::{self, Colour, printable};
 /// What is wrong. Scripts may match on these names.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub(super) enum Cause {
+    Kubeconfig,
     HubUnreachable,
     GatewayUnknown,
     Dns,
@@ -24,6 +25,7 @@ pub(super) enum Cause {
     Offline,
     AgentRbac,
     CallerRbac,
+    ResourceUnknown,
     ServiceNotExposed,
     ServiceRefused,
     ServiceUnreachable,
@@ -84,9 +86,9 @@ impl Report {
     pub fn finish(mut self, outcome: Result<(), Fault>) -> anyhow::Result<ExitCode> {
         self.problem = outcome.err();
         match &self.problem {
-            _ if self.json => terminal::print(&format!("{}\n", serde_json::to_string_pretty(&self)?))?,
-            Some(fault) => terminal::print(&describe(&Colour::Red.paint("FAIL"), fault))?,
-            None => terminal::print("The path works.\n")?,
+            _ if self.json => terminal::narrate(&format!("{}\n", serde_json::to_string_pretty(&self)?))?,
+            Some(fault) => terminal::narrate(&describe(&Colour::Red.paint("FAIL"), fault))?,
+            None => terminal::narrate("The path works.\n")?,
         }
         Ok(if self.problem.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
@@ -94,7 +96,7 @@ impl Report {
     fn show(&self, text: &str) {
         if !self.json {
             // `finish` reports an output that cannot be written.
-            let _ = terminal::print(text);
+            let _ = terminal::narrate(text);
         }
     }
 }

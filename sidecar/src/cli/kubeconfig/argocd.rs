@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::Target;
-use crate::cli::gateway::Gateway;
+use crate::{cli::gateway::Gateway, token_file};
 
 pub(super) fn secrets(targets: &[Target], gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
     let config = connection(gateway, user)?.to_string();
@@ -39,7 +39,7 @@ fn connection(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
     };
     let token = match &user.token {
         Some(token) => Some(token.expose_secret().to_owned()),
-        None => read(&user.token_file)?.map(|token| token.trim().into()),
+        None => read(&user.token_file)?.map(|token| token_file::trim(&token).into()),
     };
     let certificate = encoded(user.client_certificate_data.as_deref(), &user.client_certificate)?;
     ensure!(

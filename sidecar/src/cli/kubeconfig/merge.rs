@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use kube::config::Kubeconfig;
+use kube::config::{Kubeconfig, NamedContext};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempPath};
 
@@ -16,6 +16,24 @@ use crate::cli::hub::without_source_text;
 /// `hub_user` is what the user of `ours` is called in the kubeconfig that it came from.
 pub(super) fn into_file(file: &Path, ours: Kubeconfig, hub_user: &str) -> Result<()> {
     write_merged(file, ours, hub_user).with_context(|| format!("{} is unchanged", file.display()))
+}
+
+/// A file hides the contexts and the current context of those after it in `KUBECONFIG`. `all` is what
+/// they make together.
+pub(super) fn defer_to(all: &Kubeconfig, ours: &mut Kubeconfig) -> Result<()> {
+    ours.current_context.take_if(|_| all.current_context.is_some());
+    refuse_clash(all, ours)
+}
+
+/// A context that leads where ours does is from an earlier merge.
+fn refuse_clash(theirs: &Kubeconfig, ours: &Kubeconfig) -> Result<()> {
+    let cluster = |named: &NamedContext| named.context.as_ref().map(|context| context.cluster.clone());
+    for named in &ours.contexts {
+        if theirs.contexts.iter().any(|existing| existing.name == named.name && cluster(existing) != cluster(named)) {
+            bail!("your context {:?} leads elsewhere; rename that, or pass --prefix", named.name);
+        }
+    }
+    Ok(())
 }
 
 fn write_merged(file: &Path, mut ours: Kubeconfig, hub_user: &str) -> Result<()> {
@@ -66,15 +84,12 @@ fn share_user(ours: &mut Kubeconfig, theirs: &Kubeconfig, hub_user: &str) {
 }
 
 fn merge(mut theirs: Kubeconfig, ours: Kubeconfig) -> Result<Kubeconfig> {
+    refuse_clash(&theirs, &ours)?;
     for named in ours.contexts {
-        let Some(existing) = theirs.contexts.iter_mut().find(|existing| existing.name == named.name) else {
-            theirs.contexts.push(named);
-            continue;
-        };
-        match (&mut existing.context, named.context) {
-            // An earlier merge made it. Its namespace may have been chosen since.
-            (Some(existing), Some(context)) if existing.cluster == context.cluster => existing.user = context.user,
-            _ => bail!("its context {:?} leads elsewhere; rename that, or pass --prefix", named.name),
+        match theirs.contexts.iter_mut().find(|existing| existing.name == named.name).and_then(|c| c.context.as_mut()) {
+            // Its namespace may have been chosen since.
+            Some(existing) => existing.user = named.context.and_then(|context| context.user),
+            None => theirs.contexts.push(named),
         }
     }
     ours.clusters.into_iter().for_each(|cluster| upsert(&mut theirs.clusters, cluster, |c| &c.name));
@@ -108,7 +123,9 @@ fn replace(file: &Path, old_text: &str, config: &Value) -> Result<()> {
         anyhow::Ok(staged.persist(path)?)
     };
     if old_text.lines().any(|line| line.trim_start_matches('\u{feff}').starts_with('#') || line.contains(" #")) {
-        let backup = with_suffix(&real, ".bak");
+        let suffixes = [".bak".into()].into_iter().chain((1..).map(|number| format!(".bak.{number}")));
+        let mut backups = suffixes.map(|suffix| with_suffix(&real, &suffix));
+        let backup = backups.find(|path| path.symlink_metadata().is_err()).context("no name is free for a backup")?;
         write(&backup, old_text)?;
         eprintln!("Comments cannot be kept, as with kubectl. The old file is now {}.", backup.display());
     }
@@ -148,6 +165,7 @@ mod tests {
         fs::write(&real, THEIRS).unwrap();
         fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
         symlink(&real, &link).unwrap();
+        fs::write(dir.path().join("real.bak"), "my own").unwrap();
         let mut expected = read(&real);
 
         for _ in 0..2 {
@@ -158,8 +176,9 @@ mod tests {
         expected["contexts"].as_array_mut().unwrap().push(context);
         assert_eq!(read(&real), expected);
         assert!(link.is_symlink() && real.metadata().unwrap().permissions().mode() & 0o777 == 0o640);
-        assert_eq!(fs::read_to_string(dir.path().join("real.bak")).unwrap(), THEIRS);
-        assert_eq!(fs::read_dir(&dir).unwrap().count(), 3);
+        assert_eq!(fs::read_to_string(dir.path().join("real.bak")).unwrap(), "my own");
+        assert_eq!(fs::read_to_string(dir.path().join("real.bak.1")).unwrap(), THEIRS);
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 4);
     }
 
     #[test]

@@ -52,7 +52,7 @@ struct Target {
 }
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
-    let gateway = args.gateway.locate(hub).await?;
+    let gateway = args.gateway.locate(hub, args.by_host).await?;
     let mut targets = Vec::new();
     for (cluster, labels) in choose(&args, hub).await? {
         let server = if args.by_host { gateway.url_by_host(&cluster)? } else { gateway.url_by_path(&cluster) };
@@ -62,7 +62,11 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         Some(file) => {
             let file =
                 file.as_ref().or(hub.first_file.as_ref()).context("there is no home directory; use --merge=FILE")?;
-            merge::into_file(file, build(&targets, &gateway, hub), &hub.user)?;
+            let mut ours = build(&targets, &gateway, hub);
+            if hub.files.iter().any(|read| read.canonicalize().ok() == file.canonicalize().ok()) {
+                merge::defer_to(&hub.merged, &mut ours)?;
+            }
+            merge::into_file(file, ours, &hub.user)?;
             let names: Vec<_> = targets.iter().map(|target| target.name.as_str()).collect();
             if !json {
                 return Ok(terminal::print(&format!("{} has the contexts {}.\n", file.display(), names.join(", ")))?);
