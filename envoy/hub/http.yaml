@@ -22,6 +22,9 @@ route_config:
   request_headers_to_add:
     - header: {key: x-forwarded-for, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}
       append_action: OVERWRITE_IF_EXISTS_OR_ADD
+  # For the answers of Services and of Envoy. An API server's has it already.
+  response_headers_to_add:
+    - {header: {key: audit-id, value: "%REQ(audit-id)%"}, append_action: ADD_IF_ABSENT}
   virtual_hosts:
     - name: fleet
       domains: ["*"]

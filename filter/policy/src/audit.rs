@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use percent_encoding::percent_decode_str;
+
 use crate::{
     headers::Headers,
     identity::{Caller, Identity},
@@ -110,7 +112,9 @@ impl Record {
 
 impl Action {
     fn read_api_path(&mut self, path: &str, query: &str) {
-        let segments: Vec<&str> = cut(path).trim_matches('/').split('/').take(9).collect();
+        // As the API server reads it, so that no spelling hides what was asked for.
+        let path = percent_decode_str(path).decode_utf8_lossy();
+        let segments: Vec<&str> = cut(path.trim_matches('/')).split('/').take(9).collect();
         let (group, rest) = match segments.as_slice() {
             ["api", _, rest @ ..] => ("", rest),
             ["apis", group, _, rest @ ..] => (*group, rest),
@@ -159,9 +163,13 @@ pub(crate) fn id(headers: &Headers) -> Option<&str> {
     headers.text("audit-id").filter(is_plain).or_else(|| headers.text("x-request-id").filter(is_plain))
 }
 
+/// The API server goes by the first such parameter, and takes all but `0` and `false` for yes.
 fn is_set(query: &str, flag: &str) -> bool {
-    let mut values = query.split(['?', '&']).filter_map(|pair| pair.strip_prefix(flag)?.strip_prefix('='));
-    values.next().is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
+    let mut pairs =
+        query.get(1..).unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    let value = pairs.find(|(key, _)| decoded(key) == flag).map(|(_, value)| decoded(value));
+    value.is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
 }
 
 /// Keeps a stranger from filling the log.

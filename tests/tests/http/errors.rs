@@ -17,6 +17,8 @@ const PROMPT: Duration = Duration::from_secs(5);
 fn assert_refused(answer: &Answer, code: u16, cause: &str) {
     let message = answer.refusal(code).unwrap();
     assert!(message.to_lowercase().contains(&cause.to_lowercase()), "{message:?} does not mention {cause:?}");
+    // Envoy refuses oversized headers before the request has an id.
+    assert!(code == 431 || answer.header("audit-id").is_some(), "{answer:?} has no Audit-ID");
 }
 
 /// Waits for a 503 that names `cause`; each call on the way must be answered promptly.
@@ -27,6 +29,7 @@ async fn until_unavailable(client: &Client, path: &str, cause: &str) -> Result<(
         assert!(asked.elapsed() < PROMPT, "{answer:?} took {:?}", asked.elapsed());
         let message = answer.refusal(503)?;
         anyhow::ensure!(message.contains(cause), "{message}");
+        assert_refused(&answer, 503, cause);
         Ok(())
     };
     eventually(&format!("{path} is a 503 that says {cause:?}"), unavailable).await

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use spokegate_tests::*;
+use tokio::io::AsyncReadExt;
 
 use crate::{ECHO, Scene};
 
@@ -153,4 +154,14 @@ async fn what_is_no_proper_request_gets_a_status_too() -> Result<()> {
         check_served_or_refused(&answer).context(request)?;
     }
     scene.assert_no_crash().await
+}
+
+#[tokio::test]
+async fn a_stranger_who_never_finishes_a_handshake_or_its_headers_is_sent_away() -> Result<()> {
+    let fleet = &Scene::get().await?.fleet;
+    let (mut mute, stranger) = (Client::plain(fleet.users_address).dial().await?, fleet.client());
+    let hung_up = async { in_time("the hub hangs up", mute.read_u8()).await };
+    let (hung_up, answer) = tokio::join!(hung_up, stranger.raw("GET /cluster1/api HTTP/1.1\r\nHost: hub\r\n"));
+    assert!(hung_up?.is_err());
+    answer?.refusal(408).map(drop)
 }

@@ -66,6 +66,9 @@ fn the_audit_line_speaks_in_the_terms_of_rbac() {
         ("DELETE", "/apis/apps/v1/namespaces/a/deployments", "deletecollection a deployments.apps"),
         ("PUT", "/api/v1/namespaces/a/finalize", "update namespaces/finalize a"),
         ("GET", "/version", "get"),
+        ("GET", "/%61pi/v1/namespaces%2Fa/%70ods?%77atch=1", "watch a pods"),
+        ("GET", "/api/v1/pods?x=?watch=0&watch", "watch pods"),
+        ("GET", "/api/v1/pods?watch=%30&watch=1", "list pods"),
     ] {
         let line = audit_line(&format!("/cluster1{url}"), &[ALICE, (":method", method)]);
         let words = ["verb", "namespace", "resource", "name"].iter().filter_map(|key| line[key].as_str());
