@@ -5,6 +5,7 @@ TOOLS ?= .tools
 PROFILE ?= release
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 REPOSITORY ?= spokegate
+DIST ?= dist
 IMAGE ?= $(REPOSITORY):$(VERSION)
 BUILDER ?= $(firstword $(foreach name,docker podman buildah,$(shell command -v $(name))) docker)
 FUZZ_SECONDS ?= 180
@@ -75,22 +76,22 @@ lint: tools ## Check format, lints and licences
 	$(BIN)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
 
 image: programs ## Build the container image, named IMAGE
-	install -D "$(OUT)/spokegate" dist/image/spokegate
-	cp "$(MODULE)" dist/image/filter.wasm
-	"$(BUILDER)" build --file Containerfile --tag "$(IMAGE)" $(if $(BASE),--build-arg "BASE=$(BASE)") dist/image
+	install -D "$(OUT)/spokegate" $(DIST)/image/spokegate
+	cp "$(MODULE)" $(DIST)/image/filter.wasm
+	"$(BUILDER)" build --file Containerfile --tag "$(IMAGE)" $(if $(BASE),--build-arg "BASE=$(BASE)") $(DIST)/image
 
 dist: image ## Put the CLI, the filter, the charts and the image into dist/release
-	rm -rf dist/release dist/charts && mkdir dist/release && cp -RL charts dist/charts
-	tar -czf dist/release/$(RELEASE).tar.gz --owner 0 --group 0 LICENSE -C dist/image spokegate
-	cp dist/image/filter.wasm dist/release/spokegate-filter-$(VERSION).wasm
-	sed -i 's|^  repository: spokegate$$|  repository: $(REPOSITORY)|' dist/charts/*/values.yaml
-	$(BIN)/helm package dist/charts/*/ --version $(VERSION) --app-version $(VERSION) --destination dist/release
+	rm -rf $(DIST)/release $(DIST)/charts && mkdir $(DIST)/release && cp -RL charts $(DIST)/charts
+	tar -czf $(DIST)/release/$(RELEASE).tar.gz --owner 0 --group 0 LICENSE -C $(DIST)/image spokegate
+	cp $(DIST)/image/filter.wasm $(DIST)/release/spokegate-filter-$(VERSION).wasm
+	sed -i 's|^  repository: spokegate$$|  repository: $(REPOSITORY)|' $(DIST)/charts/*/values.yaml
+	$(BIN)/helm package $(DIST)/charts/*/ --version $(VERSION) --app-version $(VERSION) --destination $(DIST)/release
 ifeq ($(notdir $(BUILDER)),buildah)
-	"$(BUILDER)" push "$(IMAGE)" "docker-archive:dist/release/$(RELEASE)-image.tar:$(IMAGE)"
+	"$(BUILDER)" push "$(IMAGE)" "docker-archive:$(DIST)/release/$(RELEASE)-image.tar:$(IMAGE)"
 else
-	"$(BUILDER)" save --output dist/release/$(RELEASE)-image.tar "$(IMAGE)"
+	"$(BUILDER)" save --output $(DIST)/release/$(RELEASE)-image.tar "$(IMAGE)"
 endif
-	cd dist/release && sha256sum -- * >SHA256SUMS
+	cd $(DIST)/release && sha256sum -- * >SHA256SUMS
 
 # With the tests, so that their dependencies' features do not make cargo build everything twice.
 build: wasm $(TOOLS)/oidc/.installed $(TOOLS)/clients/.installed ## Build all that the tests need

@@ -1,9 +1,9 @@
 //! Install, join, upgrade and uninstall.
 
-use std::{cell::Cell, net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use spokegate_tests::{Client, eventually};
 
 use crate::{
@@ -40,12 +40,12 @@ pub async fn the_hub_manages_itself_as_loopback(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-pub async fn a_direct_agent_joins_through_its_service_before_it_is_ready(lab: &Lab) -> Result<()> {
+pub async fn a_direct_agent_joins_before_it_is_ready_and_restarts_with_no_failed_request(lab: &Lab) -> Result<()> {
     // No cluster DNS runs here, so the Spoke can name the Service only once it has an address.
     lab.run(&format!(
         r#"spokegate join near -o json > near.json
            helm install agent charts/spokegate-agent -n near --create-namespace -f near.json \
-             --set image.repository={PRODUCT},service.enabled=true,envoy.drainGrace=1s \
+             --set image.repository={PRODUCT},service.enabled=true,envoy.drainGrace=5s \
              --set proxy.httpsProxy=http://127.0.0.1:1
            address=$(kubectl -n near get service spokegate-agent -o jsonpath={{.spec.clusterIP}})
            kubectl patch spoke near --type merge -p "{{\"spec\": {{\"transport\": \"direct\", \"direct\": {{\"address\": \"$address:7443\"}}}}}}"
@@ -53,8 +53,38 @@ pub async fn a_direct_agent_joins_through_its_service_before_it_is_ready(lab: &L
     ))
     .await?;
     // The proxy is dead, so no tunnel has helped.
-    Operator::new(lab).await?.client.get("/near/version").send().await?.ok()?;
-    lab.run("kubectl -n near rollout status deployment/spokegate-agent; helm -n near uninstall agent").await.map(drop)
+    let client = Operator::new(lab).await?.client;
+    client.get("/near/version").send().await?.ok()?;
+    let restart = "kubectl -n near rollout status deployment/spokegate-agent
+                   old=$(kubectl -n near get pods -o name)
+                   kubectl -n near rollout restart deployment/spokegate-agent
+                   kubectl -n near wait --for delete --timeout 80s $old";
+    no_request_fails(&client, "near", lab.run(restart)).await?;
+    lab.run("helm -n near uninstall agent").await.map(drop)
+}
+
+/// Reads and writes for as long as `change` takes. The gateway may repeat a read, but never a write.
+async fn no_request_fails(client: &Client, cluster: &str, change: impl Future<Output = Result<String>>) -> Result<()> {
+    let (mut sent, mut failures) = (0, Vec::new());
+    let load = async {
+        loop {
+            let call = match sent % 2 {
+                0 => client.get(format!("/{cluster}/api/v1/namespaces/default")),
+                _ => {
+                    client.post(format!("/{cluster}/apis/authentication.k8s.io/v1/selfsubjectreviews")).json(&json!({}))
+                }
+            };
+            failures.extend(call.send().await.and_then(|answer| answer.success()).err());
+            sent += 1;
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::select! {
+        changed = change => changed?,
+        never = load => never,
+    };
+    ensure!(failures.is_empty(), "{} of {sent} requests failed: {failures:#?}", failures.len());
+    Ok(())
 }
 
 /// The two CAs and the agent's key. Nothing that follows an install may change them.
@@ -93,20 +123,7 @@ pub async fn an_upgrade_keeps_the_ca_and_the_agents_identity_and_fails_no_reques
         );
         operator.run(lab, &agent).await
     };
-    let (sent, mut failures) = (Cell::new(0), Vec::new());
-    let load = async {
-        loop {
-            let answer = operator.client.get("/cluster1/api/v1/namespaces/default").send().await;
-            failures.extend(answer.and_then(|answer| answer.ok()).err());
-            sent.set(sent.get() + 1);
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    };
-    tokio::select! {
-        upgraded = upgrade => upgraded?,
-        never = load => never,
-    };
-    ensure!(failures.is_empty(), "{} of {} requests failed: {failures:#?}", failures.len(), sent.get());
+    no_request_fails(&operator.client, "cluster1", upgrade).await?;
     ensure!(keys(lab).await? == before, "the upgrade changed a CA or the agent's key");
     no_container_has_restarted(lab).await
 }

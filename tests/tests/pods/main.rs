@@ -6,6 +6,7 @@
 mod lab;
 mod lifecycle;
 mod manual;
+mod release;
 mod traffic;
 
 use std::{process::ExitCode, time::Instant};
@@ -23,13 +24,14 @@ macro_rules! tests {
 
 const TESTS: &[Test] = tests![
     lifecycle::the_install_page_leads_from_nothing_to_kubectl_get_pods,
+    release::its_files_have_one_version_and_work_outside_the_checkout,
     traffic::the_hub_has_no_route_into_the_managed_cluster,
     traffic::logs_exec_attach_cp_and_port_forward_work_over_websocket,
     traffic::logs_exec_attach_cp_and_port_forward_work_over_spdy,
     traffic::helm_installs_a_chart_through_the_gateway,
     traffic::a_service_with_a_cluster_ip_answers_through_the_gateway,
     lifecycle::the_hub_manages_itself_as_loopback,
-    lifecycle::a_direct_agent_joins_through_its_service_before_it_is_ready,
+    lifecycle::a_direct_agent_joins_before_it_is_ready_and_restarts_with_no_failed_request,
     lifecycle::an_upgrade_keeps_the_ca_and_the_agents_identity_and_fails_no_request,
     lifecycle::a_wrong_used_or_expired_bundle_says_which_in_log_and_readiness,
     lifecycle::installing_the_hub_again_does_not_orphan_the_fleet,

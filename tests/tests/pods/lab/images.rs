@@ -1,4 +1,4 @@
-//! The product's image, built from the Containerfile on a local stand-in for the official Envoy image.
+//! The product's image, built by `make dist` on a local stand-in for the official Envoy image.
 
 use std::{fs, path::Path};
 
@@ -19,18 +19,11 @@ ENV PATH=/usr/local/bin:/bin
 "#;
 
 pub async fn build(sandbox: &Sandbox) -> Result<()> {
-    let storage = ["--root=/run/buildah/root", "--runroot=/run/buildah/run", "--storage-driver=overlay"];
-    let buildah = Tool::new("buildah").args(storage);
+    // Its store is below /var/lib and /run, which are this program's own.
+    let buildah = Tool::new("buildah").env("BUILDAH_ISOLATION", "chroot");
     let bake = async |tag: &str, file: &Path, context: &Path| {
-        let flags = ["build", "--pull-never", "--isolation=chroot", "--build-arg", &format!("BASE={BASE}")];
-        buildah
-            .clone()
-            .args(flags)
-            .args(["--tag", tag, "--file"])
-            .args([file])
-            .run([context.to_string_lossy()])
-            .await
-            .map(drop)
+        let flags = ["build", "--pull-never", "--tag", tag, "--file"];
+        buildah.clone().args(flags).args([file]).run([context.to_string_lossy()]).await.map(drop)
     };
 
     let busybox = Path::new("/run/buildah/busybox");
@@ -40,6 +33,9 @@ pub async fn build(sandbox: &Sandbox) -> Result<()> {
     }
     let pause = format!("{CONTAINERFILE}USER 65534\nENTRYPOINT [\"sleep\", \"86400\"]\n");
     bake(BUSYBOX, &sandbox.file("busybox.Containerfile", pause)?, busybox).await?;
+    buildah
+        .run(["push", BUSYBOX, &format!("docker-archive:{}:{BUSYBOX}", sandbox.path(ARCHIVES[0]).display())])
+        .await?;
 
     // The same folder grows into the base: Envoy, the C library and the system's roots.
     install(&tools::envoy()?, &busybox.join("usr/local/bin/envoy"))?;
@@ -51,16 +47,22 @@ pub async fn build(sandbox: &Sandbox) -> Result<()> {
     }
     bake(BASE, &sandbox.file("base.Containerfile", CONTAINERFILE)?, busybox).await?;
 
-    let context = Path::new("/run/buildah/product");
-    install(&tools::spokegate()?, &context.join("spokegate"))?;
-    install(&tools::wasm()?, &context.join("filter.wasm"))?;
-    let product = format!("{PRODUCT}:{}", env!("CARGO_PKG_VERSION"));
-    bake(&product, &tools::root().join("Containerfile"), context).await?;
-
-    for (image, archive) in [BUSYBOX, &product].into_iter().zip(ARCHIVES) {
-        buildah.run(["push", image, &format!("docker-archive:{}:{image}", sandbox.path(archive).display())]).await?;
-    }
+    // The programs are those of this test's own profile, so nothing is compiled.
+    let (out, module) = (tools::spokegate()?.with_file_name(""), tools::wasm()?);
+    let folders = [("OUT", out), ("MODULE", module), ("TOOLS", tools::tools_dir()), ("DIST", sandbox.path("dist"))];
+    let make = Tool::new("make").env("BUILDAH_ISOLATION", "chroot").args([Path::new("--directory"), tools::root()]);
+    make.args(folders.map(|(name, path)| format!("{name}={}", path.display())))
+        .args([format!("BASE={BASE}"), format!("REPOSITORY={PRODUCT}")])
+        .run(["dist", "BUILDER=buildah", "--assume-old=programs"])
+        .await?;
+    let image = format!("dist/release/{}-image.tar", release_name());
+    fs::hard_link(sandbox.path(&image), sandbox.path(ARCHIVES[1]))?;
     Ok(())
+}
+
+/// How the files of `make dist` begin that are for one platform.
+pub fn release_name() -> String {
+    format!("spokegate-{}-linux-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH)
 }
 
 fn install(from: &Path, to: &Path) -> Result<()> {
