@@ -23,7 +23,8 @@ stats_config:
   stats_tags:
     - {tag_name: method, regex: '^wasmcustom\.authentications\.(method\.(\w+)\.)'}
     - {tag_name: cache, regex: '^wasmcustom\.authentications\..*\.(cache\.(\w+)\.)'}
-# The default of 200 ms wakes every thread of an idle pod ten times a second.
+# The default of 200 ms wakes every thread of an idle pod ten times a second. An Envoy that hangs
+# ends itself: a liveness probe would run its preStop hook, and that drain cannot be undone.
 watchdogs:
-  main_thread_watchdog: &watchdog {miss_timeout: 10s, megamiss_timeout: 30s}
+  main_thread_watchdog: &watchdog {miss_timeout: 10s, megamiss_timeout: 30s, kill_timeout: 60s}
   worker_watchdog: *watchdog

@@ -11,6 +11,7 @@ load_assignment:
   endpoints: [{lb_endpoints: $endpoints}]
 metadata: $metadata
 transport_socket: $tls
+upstream_connection_options: $connection_options
 # Watches count as requests, and on the hub all managed clusters share these counters. So they are
 # out of reach, there is no outlier detection, and the filter has limits for each cluster and caller.
 circuit_breakers:

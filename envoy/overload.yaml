@@ -20,3 +20,11 @@ actions:
     triggers: [{name: *heap, scaled: {scaling_threshold: 0.7, saturation_threshold: 1.0}}]
   - name: envoy.overload_actions.stop_accepting_requests
     triggers: [{name: *heap, threshold: {value: 0.95}}]
+  # Anyone may open a connection and send nothing, and no reset frees what that holds.
+  - name: envoy.overload_actions.reduce_timeouts
+    triggers: [{name: *heap, scaled: {scaling_threshold: 0.7, saturation_threshold: 0.85}}]
+    typed_config:
+      "@type": type.googleapis.com/envoy.config.overload.v3.ScaleTimersOverloadActionConfig
+      timer_scale_factors: [{timer: HTTP_DOWNSTREAM_CONNECTION_IDLE, min_timeout: 2s}]
+  - name: envoy.overload_actions.stop_accepting_connections
+    triggers: [{name: *heap, threshold: {value: 0.98}}]

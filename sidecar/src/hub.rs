@@ -42,6 +42,7 @@ pub struct Args {
 
 pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> {
     let settings: Arc<HubSettings> = Arc::new(spokegate_settings::load(&args.pod.config)?);
+    spokegate_tunnel::limit_unread(settings.sidecar.max_unread_bytes());
     let Pod { state, wasm, admin, publisher, health_listener } = Pod::open(args.pod).await?;
     let Api { client, mut access } = Api::connect(kubeconfig).await?;
     let mut registry = Registry::with_prefix("spokegate");

@@ -46,18 +46,26 @@ metadata:
 {{- $total }}
 {{- end }}
 
+{{- /* A container's memory limit in bytes: 0 if it has none, and empty if its unit is unknown. */ -}}
+{{- define "spokegate.memoryLimit" -}}
+{{- $limit := dig "resources" "limits" "memory" "" . | default 0 | toString }}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $unit := regexFind "[A-Za-z]*$" $limit }}
+{{- if hasKey $units $unit }}
+{{- mulf (trimSuffix $unit $limit) (get $units $unit) | int64 }}
+{{- end }}
+{{- end }}
+
 {{- /* The `envoy` section of the sidecar's configuration. */ -}}
 {{- define "spokegate.envoySettings" -}}
 {{- $heap := .maxHeapBytes }}
-{{- $limit := dig "resources" "limits" "memory" "" . }}
-{{- if and (not $heap) $limit }}
-{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
-{{- $unit := regexFind "[A-Za-z]*$" (toString $limit) }}
-{{- if not (hasKey $units $unit) }}
-{{- fail (printf "envoy.resources.limits.memory is %v: give it in bytes, or with a unit such as Mi or Gi" $limit) }}
+{{- if not $heap }}
+{{- $limit := include "spokegate.memoryLimit" . }}
+{{- if not $limit }}
+{{- fail (printf "envoy.resources.limits.memory is %v: give it in bytes, or with a unit such as Mi or Gi" .resources.limits.memory) }}
 {{- end }}
 {{- /* The rest of the limit is for code, stacks and the kernel's socket buffers. */}}
-{{- $heap = mulf (trimSuffix $unit (toString $limit)) (get $units $unit) 0.8 }}
+{{- $heap = mulf $limit 0.8 }}
 {{- end }}
 {{- toJson (dict "maxHeapBytes" (int64 $heap) "drainGrace" .drainGrace) }}
 {{- end }}

@@ -11,6 +11,7 @@
 {{- $_ := set $settings "services" (omit $v.services "createServiceAccounts") }}
 {{- $_ := set $settings "joinSecret" ($v.existingSecret | default $v.joinSecret) }}
 {{- $_ := set $settings "envoy" (include "spokegate.envoySettings" $v.envoy | fromJson) }}
+{{- $_ := set $settings "sidecar" (dict "memoryLimitBytes" (include "spokegate.memoryLimit" $v.sidecar | int64)) }}
 {{- $_ := set $settings "namespace" .Release.Namespace }}
 
 {{- include "spokegate.workload" (dict "root" . "role" "agent" "settings" (toYaml $settings) "envoyPorts" (dict "hub" 7443) "sidecarPorts" (dict)) }}

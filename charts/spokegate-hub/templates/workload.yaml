@@ -20,6 +20,7 @@
 {{- $_ := set $settings $key (include "spokegate.set" $section | fromJson) }}
 {{- end }}
 {{- $_ := set $settings "envoy" (include "spokegate.envoySettings" $v.envoy | fromJson) }}
+{{- $_ := set $settings "sidecar" (dict "memoryLimitBytes" (include "spokegate.memoryLimit" $v.sidecar | int64)) }}
 {{- $_ := set $settings "namespace" .Release.Namespace }}
 
 {{- $sidecarPorts := dict "tunnels" 8091 "peers" 8092 }}

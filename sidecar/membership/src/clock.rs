@@ -42,6 +42,10 @@ impl Allowance {
         Self { interval, burst, whole_at: SystemTime::UNIX_EPOCH + interval * burst }
     }
 
+    pub fn set_interval(&mut self, interval: Duration) {
+        self.interval = interval;
+    }
+
     /// Spends a turn if there is one now.
     pub fn take(&mut self, now: SystemTime) -> bool {
         self.whole_at + self.interval <= now + self.interval * self.burst && self.turn(now) <= now

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use spokegate_policy::config::{Access, Limits, Mapping};
 
-use crate::{CaSource, Envoy};
+use crate::{CaSource, Envoy, Sidecar};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
@@ -30,6 +30,7 @@ pub struct AgentSettings {
     pub proxy: Proxy,
     pub limits: Limits,
     pub envoy: Envoy,
+    pub sidecar: Sidecar,
 }
 
 impl Default for AgentSettings {
@@ -52,6 +53,7 @@ impl Default for AgentSettings {
             proxy: Proxy::default(),
             limits: Limits::default(),
             envoy: Envoy::default(),
+            sidecar: Sidecar::default(),
         }
     }
 }

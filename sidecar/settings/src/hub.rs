@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use spokegate_policy::config::{JwtAuthenticator, Limits};
 
-use crate::{CaSource, Envoy};
+use crate::{CaSource, Envoy, Sidecar};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -34,6 +34,7 @@ pub struct HubSettings {
     pub tracing: Tracing,
     pub limits: Limits,
     pub envoy: Envoy,
+    pub sidecar: Sidecar,
 }
 
 impl Default for HubSettings {
@@ -56,6 +57,7 @@ impl Default for HubSettings {
             tracing: Tracing::default(),
             limits: Limits::default(),
             envoy: Envoy::default(),
+            sidecar: Sidecar::default(),
         }
     }
 }

@@ -56,5 +56,19 @@ impl Default for Envoy {
     }
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Sidecar {
+    /// The container's. 0 is none.
+    pub memory_limit_bytes: usize,
+}
+
+impl Sidecar {
+    /// The part of its memory that stalled streams may hold.
+    pub fn max_unread_bytes(&self) -> usize {
+        if self.memory_limit_bytes == 0 { 1 << 30 } else { self.memory_limit_bytes / 3 }
+    }
+}
+
 #[cfg(test)]
 mod tests;

@@ -32,6 +32,8 @@ pub(super) struct Cluster {
     addresses: Vec<Value>,
     by_dns: bool,
     protocol: Protocol,
+    /// A gRPC server hangs up on frequent pings, so a Service gets none.
+    takes_pings: bool,
     tls: Option<Value>,
     credential: Option<Value>,
     /// Set for the clusters that lead to all agents. A change retires their pooled connections.
@@ -58,7 +60,10 @@ impl Cluster {
     }
 
     pub fn at_api_server(name: &str, api: &ApiAccess) -> Self {
-        Self::at_host(name, &api.host, api.port).verifying(&api.server_name, &api.roots_pem)
+        Self {
+            takes_pings: true,
+            ..Self::at_host(name, &api.host, api.port).verifying(&api.server_name, &api.roots_pem)
+        }
     }
 
     pub fn for_reviews(state: &StateDir, api: &ApiAccess) -> Self {
@@ -70,7 +75,7 @@ impl Cluster {
     pub fn to_agents(name: &str, socket: &Path, key_pair: Value, roots_pem: &str, generation: u64) -> Self {
         let tls =
             template!("upstream-tls", {"sni": null, "certificates": [key_pair], "roots": roots_pem, "names": null});
-        Self { tls: Some(tls), fleet_generation: Some(generation), ..Self::at_socket(name, socket) }
+        Self { tls: Some(tls), takes_pings: true, fleet_generation: Some(generation), ..Self::at_socket(name, socket) }
     }
 
     pub fn speaking(self, protocol: Protocol) -> Self {
@@ -97,8 +102,8 @@ impl Cluster {
         let to_fleet = self.fleet_generation.is_some();
         let http2 = template!("upstream-http2", {
             "stream_window": if to_fleet { FAR_WINDOW } else { NEAR_WINDOW },
-            // Notices a frozen agent within 15 s, whatever the transport.
-            "keepalive": if to_fleet { json!({"interval": "5s", "timeout": "9s"}) } else { Value::Null },
+            // Notices a frozen peer or a dead path within 15 s, whatever the transport.
+            "keepalive": self.takes_pings.then(|| json!({"interval": "5s", "timeout": "9s"})),
         });
         let protocol = match self.protocol {
             Protocol::Http1 => json!({"http_protocol_options": {}}),
@@ -106,12 +111,16 @@ impl Cluster {
         };
         let by_header =
             json!({"auto_sni": true, "auto_san_validation": true, "override_auto_sni_header": headers::SERVER_NAME});
+        let is_tcp = self.addresses.iter().all(|address| address.get("pipe").is_none());
+        // For connections that carry no pings: 14 s from the last answer.
+        let probes = json!({"tcp_keepalive": {"keepalive_time": 5, "keepalive_interval": 3, "keepalive_probes": 3}});
         template!("cluster", {
             "name": self.name,
             "discovery": if self.by_dns { "STRICT_DNS" } else { "STATIC" },
             "endpoints": self.addresses.iter().map(|address| json!({"endpoint": {"address": address}})).collect::<Value>(),
             "metadata": self.fleet_generation.map(|n| json!({"filter_metadata": {"spokegate": {"generation": n}}})),
             "tls": self.tls,
+            "connection_options": is_tcp.then_some(probes),
             // Over a minute, so that a caller who is back after a pause waits for no handshake, and
             // under the 90 s after which an API server closes an idle connection.
             "idle_timeout": if to_fleet { "300s" } else { "80s" },

@@ -12,7 +12,7 @@ use k8s_openapi::api::{
 use kube::{Api, api::PostParams};
 use sha2::{Digest, Sha256};
 use spokegate_settings::AgentSettings;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use crate::pod::Readiness;
 
@@ -28,7 +28,7 @@ pub struct Token(String);
 
 impl Token {
     pub fn new(text: &str) -> Option<Self> {
-        Some(text.trim()).filter(|text| !text.is_empty()).map(|text| Self(text.into()))
+        Some(crate::token_file::trim(text)).filter(|text| !text.is_empty()).map(|text| Self(text.into()))
     }
 
     pub fn expose(&self) -> &str {
@@ -80,16 +80,18 @@ async fn keep_fresh(
 ) {
     let tell = |state| drop(report.as_ref().map(|report| report.send_replace(state)));
     let backoff = ExponentialBuilder::new().with_max_delay(Duration::from_secs(10)).with_jitter().without_max_times();
+    let mut expiry = Instant::now();
     loop {
         let minted = (|| mint(&api, &account)).retry(backoff).notify(|error, _| {
-            let fault = format!("cannot get a token of the ServiceAccount {}: {error:#}", account.name);
+            let fault = format!("cannot get a token of the ServiceAccount {}: {}", account.name, error.root_cause());
             tracing::warn!("{fault}");
-            // With an earlier token in hand, the agent serves on.
-            if !tokens.borrow().contains_key(&account) {
+            // While an earlier token lasts, the agent serves on.
+            if Instant::now() >= expiry {
                 tell(Err(fault));
             }
         });
-        if let Ok(token) = minted.await {
+        if let Ok((token, lifetime)) = minted.await {
+            expiry = Instant::now() + lifetime;
             tokens.send_modify(|tokens| drop(tokens.insert(account.clone(), token)));
             tell(Ok(()));
         }
@@ -97,7 +99,7 @@ async fn keep_fresh(
     }
 }
 
-async fn mint(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<Token> {
+async fn mint(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<(Token, Duration)> {
     let spec = TokenRequestSpec {
         audiences: account.audiences.clone(),
         expiration_seconds: Some(LIFETIME_SECONDS),
@@ -107,7 +109,10 @@ async fn mint(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<To
     let params = PostParams::default();
     let answer = tokio::time::timeout(REQUEST_TIME, api.create_token_request(&account.name, &params, &request)).await;
     let answer = answer.ok().context("the API server does not answer")??;
-    answer.status.and_then(|status| Token::new(&status.token)).context("the API server gave none")
+    // The spec says what the lifetime was cut to. The status has a date, which needs the clocks to agree.
+    let seconds = answer.spec.expiration_seconds.unwrap_or(LIFETIME_SECONDS).clamp(0, LIFETIME_SECONDS);
+    let token = answer.status.and_then(|status| Token::new(&status.token)).context("the API server gave none")?;
+    Ok((token, Duration::from_secs(seconds.cast_unsigned())))
 }
 
 #[cfg(test)]

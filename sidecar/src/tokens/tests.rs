@@ -17,9 +17,9 @@ enum Answer {
 }
 
 /// An API server that gives the impersonator these answers, then tokens; and refuses every other account.
-fn api_server(answers: &'static [Answer]) -> kube::Client {
+fn api_server(answers: &[Answer]) -> kube::Client {
     const IMPERSONATOR: &str = "/api/v1/namespaces/spokegate-agent/serviceaccounts/spokegate-impersonator/token";
-    let mut asked = 0;
+    let (answers, mut asked) = (answers.to_vec(), 0);
     let serve = move |request: Request<Body>| {
         let answer = if request.uri().path() == IMPERSONATOR {
             asked += 1;
@@ -27,10 +27,11 @@ fn api_server(answers: &'static [Answer]) -> kube::Client {
         } else {
             Answer::Refusal
         };
+        let spec = json!({"audiences": [], "expirationSeconds": SHORTEST_LIFE.as_secs()});
         let status = json!({"token": format!("token-{asked}"), "expirationTimestamp": "2030-01-01T00:00:00Z"});
         async move {
             let (code, body) = match answer {
-                Answer::Token => (201, json!({"spec": {"audiences": []}, "status": status})),
+                Answer::Token => (201, json!({"spec": spec, "status": status})),
                 Answer::Refusal => (403, json!({"code": 403, "message": "no right to it"})),
                 Answer::Silence => std::future::pending().await,
             };
@@ -57,7 +58,7 @@ async fn a_token_is_renewed_before_it_can_expire_and_not_much_sooner() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_agent_is_unready_for_want_of_a_first_token_only() {
+async fn the_agent_is_unready_without_a_token_and_not_while_its_last_one_holds() {
     use Answer::*;
     let (mut tokens, mut readiness) = start(api_server(&[Refusal, Token, Refusal, Refusal]), &AgentSettings::default());
     let why = timeout(SHORTEST_LIFE, readiness.wait_for(Result::is_err)).await.unwrap().unwrap().clone().unwrap_err();
@@ -67,6 +68,15 @@ async fn the_agent_is_unready_for_want_of_a_first_token_only() {
         token = next(&mut tokens) => assert_eq!(token, "token-5"),
         _ = readiness.wait_for(Result::is_err) => panic!("it holds a token"),
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_agent_is_unready_from_its_tokens_expiry_until_it_has_another() {
+    let answers = [[Answer::Token].as_slice(), &[Answer::Refusal; 60]].concat();
+    let ((_tokens, mut readiness), began) = (start(api_server(&answers), &AgentSettings::default()), Instant::now());
+    timeout(SHORTEST_LIFE + REQUEST_TIME, readiness.wait_for(Result::is_err)).await.unwrap().unwrap();
+    assert!(began.elapsed() >= SHORTEST_LIFE);
+    timeout(2 * SHORTEST_LIFE, readiness.wait_for(Result::is_ok)).await.unwrap().unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -21,7 +21,7 @@ pub use agent::{Agent, AgentConfig, Proxy, ProxyError, RawPolicy};
 pub use hub::{DialError, Hub, HubConfig, HubTls, Identify, Presence};
 pub use konnectivity::{KonnectivityConfig, Lookup};
 pub use route::{AgentIdentity, Grant, KonnectivityMode, KonnectivityProxy, Route, Routes, Target, Transport};
-pub use stream::Channel;
+pub use stream::{Channel, limit_unread};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -55,6 +55,10 @@ pub(crate) enum Signal {
     Heard = b'H',
     /// Agent: a newer tunnel is up, so close this one when its streams are done.
     Replaced = b'R',
+    /// Agent: this replica cannot serve, so use this tunnel only if there is no other. Once for a tunnel.
+    Unready = b'U',
+    /// Agent: `Unready` is over.
+    Serving = b'S',
 }
 
 pub(crate) struct Session {
@@ -89,7 +93,8 @@ impl Session {
                 self.recv.flow_control().release_capacity(self.unread.len()).ok()?;
             }
             let byte = self.unread.split_to(1)[0];
-            let known = [Signal::Move, Signal::Leaving, Signal::Heard, Signal::Replaced];
+            let known =
+                [Signal::Move, Signal::Leaving, Signal::Heard, Signal::Replaced, Signal::Unready, Signal::Serving];
             if let Some(signal) = known.into_iter().find(|signal| *signal as u8 == byte) {
                 return Some(signal);
             }
@@ -206,6 +211,7 @@ mod tests {
             assert_eq!(target_of(&request), Some(target));
         }
         assert_eq!([Signal::Move, Signal::Leaving, Signal::Heard, Signal::Replaced].map(|s| s as u8), *b"MLHR");
+        assert_eq!([Signal::Unready, Signal::Serving].map(|s| s as u8), *b"US");
         assert_eq!(Session::request(Some("no")).headers()["spokegate-reason"], "no");
     }
 

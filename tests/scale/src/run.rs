@@ -22,6 +22,7 @@ const CONCURRENT_CALLS: usize = 32;
 const PATIENCE: Duration = Duration::from_secs(900);
 /// A hub that has written nothing for this long has finished.
 const SETTLE_TIME: Duration = Duration::from_secs(5);
+const VISITS_PER_SPOKE: Duration = Duration::from_millis(20);
 
 pub type Figures = BTreeMap<&'static str, f64>;
 
@@ -77,6 +78,8 @@ pub async fn measure(spokes: usize, idle: Duration) -> Result<Figures> {
     hub.start().await?;
     call_each(&fleet, &bundles).await?;
     note("seconds until all answer, after kill", start.elapsed().as_secs_f64());
+    // A new leader takes this long to visit every agent.
+    tokio::time::sleep(VISITS_PER_SPOKE * spokes as u32).await;
     note("writes after kill", settle(&fleet).await? - quiet);
     Ok(figures)
 }

@@ -56,12 +56,14 @@ async fn manifests_depend_on_the_values_alone() -> Result<()> {
 async fn the_charts_defaults_are_the_sidecars() -> Result<()> {
     let mut hub = HubSettings::default();
     hub.envoy.max_heap_bytes = (1 << 30) * 4 / 5;
+    hub.sidecar.memory_limit_bytes = 1 << 30;
     hub.tracing.sample_percent = Some(1.0);
     let rendered: HubSettings = settings(&render(Chart::Hub, json!({})).await?)?;
     assert_eq!(format!("{rendered:?}"), format!("{hub:?}"));
 
     let mut agent = AgentSettings { cluster_name: "cluster1".into(), ..AgentSettings::default() };
     agent.envoy.max_heap_bytes = (512 << 20) * 4 / 5;
+    agent.sidecar.memory_limit_bytes = 256 << 20;
     let rendered: AgentSettings = settings(&render(Chart::Agent, json!({})).await?)?;
     assert_eq!(format!("{rendered:?}"), format!("{agent:?}"));
     Ok(())

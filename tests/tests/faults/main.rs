@@ -9,6 +9,7 @@ mod idleness;
 mod leaks;
 mod load;
 mod network;
+mod overload;
 mod pressure;
 mod replicas;
 mod rig;

@@ -1,4 +1,4 @@
-//! A cluster at the far end of a long and unreliable way.
+//! Ways that are long, or die in silence.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use spokegate_tests::*;
 
 use crate::{
     form::{at_most, sized},
-    rig::{service, single},
+    rig::{service, single, watch},
 };
 
 #[tokio::test]
@@ -39,4 +39,20 @@ async fn a_distant_cluster_downloads_at_speed_and_gets_over_a_black_hole() -> Re
     eventually("requests succeed", || async { alice.get("/far/version").send().await?.ok() }).await?;
     at_most("time to serve again", start.elapsed(), Duration::from_secs(15));
     rig.remove_spoke("far").await
+}
+
+#[tokio::test]
+async fn an_api_server_that_has_gone_silent_is_given_up() -> Result<()> {
+    let (rig, _turn) = single().await?;
+    let api = &rig.fleet.cluster("cluster1").api.process;
+    let mut events = watch(&rig.alice(), "silence").stream().await?;
+    api.signal(Signal::SIGSTOP)?;
+    let start = Instant::now();
+    let (ended, answer) = tokio::join!(events.next_chunk(), rig.alice().get("/cluster1/version").send());
+    let noticed = start.elapsed();
+    api.signal(Signal::SIGCONT)?;
+    assert!(ended.is_err_and(|error| error.to_string().contains("broke")));
+    assert!(answer?.refusal(503)?.contains("API server"));
+    at_most("time to notice a silent API server", noticed, Duration::from_secs(15));
+    Ok(())
 }

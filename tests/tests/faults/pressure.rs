@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use serde_json::json;
 use spokegate_tests::*;
 
 use crate::{
@@ -28,7 +28,7 @@ async fn latency(rig: &Rig, target: &str) -> Result<Duration> {
 }
 
 /// Starts downloads that nobody reads, and waits until the tunnel carries no more than control does.
-async fn stall(rig: &Rig, readers: usize) -> Result<Vec<Streaming>> {
+pub async fn stall(rig: &Rig, readers: usize) -> Result<Vec<Streaming>> {
     let alice = rig.alice();
     let stalled = try_join_all((0..readers).map(|_| alice.get(service("cluster1", "/download/4096")).stream())).await?;
     let carried =
@@ -56,31 +56,6 @@ async fn readers_that_never_read_slow_nobody_else_and_hold_bounded_memory() -> R
     println!("memory for each stalled reader: {each:.1} MiB");
     assert!(each < 16.0, "each stalled reader holds {each:.1} MiB");
     Ok(())
-}
-
-#[tokio::test]
-async fn envoy_resets_stalled_streams_before_its_container_is_full_and_spares_the_others() -> Result<()> {
-    const LIMIT_MEBIBYTES: f64 = 512.0;
-    let (rig, _turn) = single().await?;
-    let hub = &rig.fleet.hub;
-    let limit = |memory: &Value| json!({"envoy": {"resources": {"limits": {"memory": memory}}}});
-    hub.upgrade(limit(&json!(format!("{LIMIT_MEBIBYTES}Mi")))).await?;
-    rig.wait_until_served("cluster1").await?;
-    let outcome = async {
-        let mut events = watch(&rig.alice(), "overload").stream().await?;
-        // Together they would hold twice the limit.
-        let _stalled = stall(rig, 200).await?;
-        let peak = usage::peak_mebibytes(hub.pod(0).envoy.pid().context("Envoy has ended")?)?;
-        println!("hub Envoy's peak: {peak:.0} MiB of {LIMIT_MEBIBYTES}");
-        ensure!(peak < LIMIT_MEBIBYTES, "hub Envoy took {peak:.0} MiB");
-        touch(rig, "overload", "still open").await?;
-        ensure!(next_value(&mut events).await? == "still open");
-        eventually("requests succeed", || async { rig.alice().get("/cluster1/version").send().await?.ok() }).await
-    };
-    let outcome = outcome.await;
-    // Without the value, the chart's default is back.
-    hub.upgrade(limit(&Value::Null)).await?;
-    outcome.map(drop)
 }
 
 #[tokio::test]

@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use rand::seq::{IndexedRandom, SliceRandom};
+use serde_json::json;
 use spokegate_tests::*;
 
 use crate::{
     form::{at_most, random, sized},
     load::{Load, assert_none, outage},
-    rig::{Rig, replicated},
+    rig::{Rig, replicated, service, single},
 };
 
 /// As a Deployment does: a new pod is ready before an old one is stopped.
@@ -80,7 +82,7 @@ async fn a_frozen_hub_replica_is_given_up_by_its_peers_and_agents() -> Result<()
     let start = Instant::now();
     frozen.sidecar.signal(Signal::SIGSTOP)?;
     let noticed = eventually("its peer gives it up", || async {
-        anyhow::ensure!(witness.metric("spokegate_tunnel_peers").await? == 1.0);
+        ensure!(witness.metric("spokegate_tunnel_peers").await? == 1.0);
         Ok(start.elapsed())
     });
     let (noticed, failures) = (noticed.await, load.finish(rig).await);
@@ -88,4 +90,39 @@ async fn a_frozen_hub_replica_is_given_up_by_its_peers_and_agents() -> Result<()
     at_most("time to notice a frozen replica", noticed?, Duration::from_secs(15));
     at_most("outage at another replica", outage(&failures?, start), Duration::from_secs(15));
     rig.wait_until_served("cluster1").await
+}
+
+#[tokio::test]
+async fn a_new_agent_that_cannot_serve_gets_no_traffic() -> Result<()> {
+    let (rig, _turn) = single().await?;
+    let agent = rig.add_spoke("split", json!({})).await?;
+    let (good, bad) = (agent.pod(0), agent.add_pod().await?);
+    // The old pod has its token already.
+    let role = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}/roles/spokegate-agent", agent.namespace);
+    let api = &rig.fleet.cluster("split").api;
+    let mut rules = api.get(&role).await?["rules"].take();
+    rules.as_array_mut().context("no rules")?.retain(|rule| !rule.to_string().contains("serviceaccounts/token"));
+    api.patch(&role, json!({"rules": rules})).await?;
+    eventually("the new pod is connected, and has no token", || async {
+        if bad.readiness().await.is_ok() {
+            bad.kill();
+            bad.start().await?;
+        }
+        let why = format!("{:?}", bad.readiness().await);
+        ensure!(
+            why.contains("cannot get a token") && !why.contains("Envoy does not") && !why.contains("not serving"),
+            "{why}"
+        );
+        ensure!(bad.metric("spokegate_tunnels").await? == 2.0);
+        Ok(())
+    })
+    .await?;
+
+    // Each upgrade is a new connection, for which the hub picks a tunnel.
+    let alice = rig.alice();
+    let open = try_join_all((0..20).map(|_| alice.get(service("split", "/")).upgrade("SPDY/3.1"))).await?;
+    assert_eq!(good.metric("spokegate_open_requests").await?, 20.0);
+    drop(open);
+    agent.remove_pod(&bad).await?;
+    rig.remove_spoke("split").await
 }

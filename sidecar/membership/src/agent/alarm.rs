@@ -1,24 +1,36 @@
-//! Tells the hub when the pod stops serving. Only the hub starts control, and it calls a quiet agent
-//! a few times an hour; but it calls at once when a tunnel arrives, so the agent dials anew.
+//! Tells the hub whether the pod serves, so that it prefers another replica to one that does not.
+//!
+//! Only the hub starts control, and it calls a quiet agent a few times an hour; but it calls at once
+//! when a tunnel arrives, so an agent that stops serving dials anew.
 
 use std::time::Duration;
+
+use tokio::time::sleep;
 
 use super::Serving;
 
 /// A look stays within the pod, and costs what one readiness probe does.
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
+/// In a rolling upgrade, the hub must know that the new pod serves before the old one has drained.
+const EAGER_INTERVAL: Duration = Duration::from_millis(500);
 /// One failed look may be an Envoy that is just taking a new file.
 const FAILURES_BORNE: u32 = 1;
 
-/// Calls `redial` once in each failure. From then on the hub calls by itself, until the pod serves.
-pub async fn keep_watch(serving: Serving, redial: impl Fn()) {
-    let mut failures = 0_u32;
+/// Begins with a pod that does not serve yet. Calls `redial` once in each later failure: from then on
+/// the hub calls by itself, until the pod serves.
+pub async fn keep_watch(serving: Serving, tell: impl Fn(bool), redial: impl Fn()) {
     loop {
-        tokio::time::sleep(LOOK_INTERVAL).await;
-        failures = if serving().await.is_ok() { 0 } else { failures.saturating_add(1) };
-        if failures == FAILURES_BORNE + 1 {
-            redial();
+        while serving().await.is_err() {
+            sleep(EAGER_INTERVAL).await;
         }
+        tell(true);
+        let mut failures = 0;
+        while failures <= FAILURES_BORNE {
+            sleep(LOOK_INTERVAL).await;
+            failures = if serving().await.is_ok() { 0 } else { failures + 1 };
+        }
+        tell(false);
+        redial();
     }
 }
 
@@ -32,7 +44,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn each_lasting_failure_is_told_once_and_nothing_else_is() {
-        let looks = "++-++-----+--++";
+        let looks = "--++-++-----+--++";
         let (script, story) = (Mutex::new(looks.chars()), Arc::new(Mutex::new(String::new())));
         let told = story.clone();
         let serving = move || {
@@ -40,8 +52,9 @@ mod tests {
             told.lock().unwrap().push(look);
             std::future::ready(if look == '+' { Ok(()) } else { Err("down".into()) }).boxed()
         };
-        let watch = keep_watch(Arc::new(serving), || story.lock().unwrap().push('!'));
+        let note = |mark| story.lock().unwrap().push(mark);
+        let watch = keep_watch(Arc::new(serving), |serves| note(if serves { 'S' } else { 'U' }), || note('!'));
         tokio::time::timeout(100 * LOOK_INTERVAL, watch).await.unwrap_err();
-        assert_eq!(*story.lock().unwrap(), "++-++--!---+--!++");
+        assert_eq!(*story.lock().unwrap(), "--+S+-++--U!---+S--U!+S+");
     }
 }

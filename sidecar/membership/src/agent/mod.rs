@@ -100,7 +100,9 @@ pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) ->
         readiness: follower.readiness.subscribe(),
         tunnel: follower.member.tunnels.clone(),
     };
-    tokio::spawn(alarm::keep_watch(serving.clone(), follower.member.redialler()));
+    let tunnels = agent.tunnel.clone();
+    tunnels.set_serving(false);
+    tokio::spawn(alarm::keep_watch(serving.clone(), move |now| tunnels.set_serving(now), follower.member.redialler()));
     tokio::spawn(
         Arc::new(Control { store, configured, view: follower.view.subscribe(), resolved, serving }).serve(listener),
     );

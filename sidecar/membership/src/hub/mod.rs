@@ -9,6 +9,7 @@ mod konnectivity;
 mod leader;
 mod leaves;
 mod metrics;
+mod pace;
 pub(crate) mod records;
 mod registrar;
 mod roster;
@@ -117,7 +118,7 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
     };
     let desk = leader::Desk::new(client, &settings, &replica, &tunnel, metrics);
     let hub = Hub {
-        spokes: registrar.filter_routes.subscribe(),
+        spokes: pace::paced(registrar.filter_routes.subscribe(), pace::PAUSE_PER_SPOKE),
         credentials: leaves.credentials.subscribe(),
         fleet_trust: leaves.fleet_trust.subscribe(),
         readiness: readiness(leaves.readiness.subscribe(), roster.clone(), settled),

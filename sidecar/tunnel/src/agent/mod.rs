@@ -58,6 +58,7 @@ struct Shared {
     config: AgentConfig,
     tasks: Tasks,
     leaving: CancellationToken,
+    serving: watch::Sender<bool>,
     /// Tunnels on which the hub has not yet confirmed that this agent is leaving.
     unheard: TaskTracker,
     /// Streams of users, which a drain waits for.
@@ -82,6 +83,7 @@ impl Agent {
             config,
             tasks: Tasks::default(),
             leaving: CancellationToken::new(),
+            serving: watch::Sender::new(true),
             unheard: TaskTracker::new(),
             streams: TaskTracker::new(),
             status: watch::Sender::new(Err(health.trouble.clone())),
@@ -104,6 +106,11 @@ impl Agent {
     /// `Ok` while a tunnel is up or none is wanted. Otherwise what went wrong last, in plain words.
     pub fn status(&self) -> watch::Receiver<Result<(), String>> {
         self.shared.status.subscribe()
+    }
+
+    /// While this is false, the hub prefers other replicas. A tunnel tells of one such time only.
+    pub fn set_serving(&self, serving: bool) {
+        self.shared.serving.send_replace(serving);
     }
 
     /// Has the hub prefer other replicas for new connections. This one serves on.

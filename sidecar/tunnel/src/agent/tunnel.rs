@@ -8,6 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::TryFutureExt;
 use h2::{RecvStream, server::SendResponse};
 use http::{Request, Response};
 use rustls::ClientConfig;
@@ -127,8 +128,13 @@ impl Tunnel {
     async fn converse(&self, shared: &Shared, mut session: Session, unheard: TaskTrackerToken) {
         let mut unheard = Some(unheard);
         let (mut said_leaving, mut said_replaced) = (false, false);
+        let (mut serving, mut due) = (shared.serving.subscribe(), [Signal::Unready, Signal::Serving].as_slice());
         loop {
             tokio::select! {
+                Ok(()) = serving.wait_for(|now| *now == (due[0] == Signal::Serving)).map_ok(drop), if !due.is_empty() => {
+                    session.say(due[0]);
+                    due = &due[1..];
+                }
                 signal = session.hear() => match signal {
                     Some(Signal::Move) => self.stale.cancel(),
                     Some(Signal::Heard) => drop(unheard.take()),

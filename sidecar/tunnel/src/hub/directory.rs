@@ -171,10 +171,11 @@ impl Directory {
         })
     }
 
-    pub fn mark_leaving(&self, cluster: &ClusterName, id: u64) {
+    /// An agent that cannot serve counts as leaving, too: it is the last resort.
+    pub fn set_leaving(&self, cluster: &ClusterName, id: u64, leaving: bool) {
         self.write(|state| {
             let tunnels = state.clusters.get_mut(cluster).into_iter().flat_map(|cluster| &mut cluster.tunnels);
-            tunnels.filter(|tunnel| tunnel.id == id).for_each(|tunnel| tunnel.offer.leaving = true);
+            tunnels.filter(|tunnel| tunnel.id == id).for_each(|tunnel| tunnel.offer.leaving = leaving);
         });
     }
 

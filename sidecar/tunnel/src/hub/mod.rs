@@ -38,7 +38,8 @@ use crate::{
     tasks::{Tasks, changed},
 };
 
-/// How long a stopping replica waits for its agents to find another. It covers their longest pause.
+/// How long a stopping replica waits for its agents to find another. It covers the longest pause of an
+/// agent's first tunnel.
 const VACATE: Duration = Duration::from_secs(5);
 
 /// Says whose certificate chain this is. The text of an error is sent to the agent.

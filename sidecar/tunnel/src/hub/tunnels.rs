@@ -138,13 +138,18 @@ impl Tunnel {
         let mut session = Session::new(send, timeout(HANDSHAKE, response).await.ok()?.ok()?.into_body());
         let leaving = shared.leaving.child_token();
         let (mut asked_to_move, mut heard_leaving) = (false, false);
+        // Each is heard once, since it makes the replica survey the whole fleet.
+        let mut due = [Signal::Unready, Signal::Serving].into_iter();
         loop {
             tokio::select! {
                 signal = session.hear() => match signal? {
                     Signal::Leaving if !heard_leaving => {
-                        shared.directory.mark_leaving(&agent.cluster, listing.id);
+                        shared.directory.set_leaving(&agent.cluster, listing.id, true);
                         session.say(Signal::Heard);
                         heard_leaving = true;
+                    }
+                    signal if due.next() == Some(signal) => {
+                        shared.directory.set_leaving(&agent.cluster, listing.id, heard_leaving || signal == Signal::Unready);
                     }
                     // Replaced, or a signal that an agent has no reason to send.
                     _ => return None,

@@ -5,6 +5,7 @@
 
 mod pipes;
 mod relay;
+mod unread;
 
 use std::{
     io,
@@ -18,6 +19,7 @@ pub(crate) use pipes::{Http2, poll_chunk};
 pub(crate) use relay::{Traffic, relay};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+pub use unread::limit_unread;
 
 /// The most that is read, framed and written at once: large enough that system calls are a small
 /// part of a download, small enough that a keystroke never waits long behind one. With the
@@ -30,6 +32,11 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 pub(crate) trait Pipe: Send {
     /// The next chunk, never empty, or `None` at the end.
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>>;
+
+    /// How much has arrived in this process and waits for `poll_recv`. `cx` is woken when more does.
+    fn backlog(&mut self, _: &mut Context<'_>) -> usize {
+        0
+    }
 
     /// Takes at least one byte from the front of `data`.
     fn poll_send(&mut self, cx: &mut Context<'_>, data: &mut Bytes) -> Poll<io::Result<()>>;

@@ -15,7 +15,10 @@ use prometheus_client::{
 };
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::Channel;
+use super::{
+    Channel,
+    unread::{Account, UNREAD},
+};
 use crate::tasks::Counted;
 
 /// How long one direction may stay silent once the other has ended. Without a bound, a hung agent
@@ -27,6 +30,7 @@ pub(crate) struct Traffic {
     streams: Gauge,
     to_cluster: Counter,
     from_cluster: Counter,
+    shed: Counter,
 }
 
 impl Traffic {
@@ -37,7 +41,9 @@ impl Traffic {
         let streams = Gauge::default();
         registry.register("tunnel_bytes", "Bytes relayed between hub and clusters", bytes);
         registry.register("tunnel_streams", "Connections being relayed", streams.clone());
-        Self { streams, to_cluster, from_cluster }
+        let shed = Counter::default();
+        registry.register("tunnel_streams_shed", "Stalled connections that were cut to save memory", shed.clone());
+        Self { streams, to_cluster, from_cluster, shed }
     }
 }
 
@@ -48,7 +54,7 @@ pub(crate) async fn relay(caller: Channel, cluster: Channel, traffic: &Traffic) 
 
 async fn relay_within(mut caller: Channel, mut cluster: Channel, traffic: &Traffic, half_closed: Duration) {
     let _open = Counted::new(&traffic.streams);
-    let (mut up, mut down) = (Flow::new(&traffic.to_cluster), Flow::new(&traffic.from_cluster));
+    let (mut up, mut down) = (Flow::new(&traffic.to_cluster, traffic), Flow::new(&traffic.from_cluster, traffic));
     let mut linger: Option<Pin<Box<Sleep>>> = None;
     poll_fn(|cx| {
         if cluster.is_cut(cx) {
@@ -82,15 +88,25 @@ struct Flow<'a> {
     step: Step,
     chunks: u64,
     bytes: &'a Counter,
+    shed: &'a Counter,
+    account: Account<'static>,
 }
 
 impl<'a> Flow<'a> {
-    fn new(bytes: &'a Counter) -> Self {
-        Self { step: Step::Read, chunks: 0, bytes }
+    fn new(bytes: &'a Counter, traffic: &'a Traffic) -> Self {
+        Self { step: Step::Read, chunks: 0, bytes, shed: &traffic.shed, account: Account::new(&UNREAD) }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, from: &mut Channel, to: &mut Channel) -> Poll<io::Result<()>> {
+        let before = self.chunks;
+        let copied = self.copy(cx, from, to)?;
+        let backlog = if matches!(self.step, Step::Read) { 0 } else { from.pipe.backlog(cx) };
+        self.account.hold(backlog, self.chunks != before, cx.waker()).inspect_err(|_| _ = self.shed.inc())?;
+        copied.map(Ok)
     }
 
     /// A failed write ends this direction only: what `to` sent before it closed is still due.
-    fn poll(&mut self, cx: &mut Context<'_>, from: &mut Channel, to: &mut Channel) -> Poll<io::Result<()>> {
+    fn copy(&mut self, cx: &mut Context<'_>, from: &mut Channel, to: &mut Channel) -> Poll<io::Result<()>> {
         loop {
             self.step = match &mut self.step {
                 Step::Read => match from.poll_recv(cx)? {

@@ -122,6 +122,26 @@ async fn a_leaving_agent_is_the_last_resort_and_finishes_its_streams() {
 }
 
 #[tokio::test]
+async fn an_agent_that_cannot_serve_is_the_last_resort_until_it_can() {
+    let rig = Rig::new();
+    let hub = rig.hub().await;
+    let only = async |wanted: u8| loop {
+        let dials = futures::future::join_all((0..40).map(|_| hub.dial("edge", Target::Data))).await;
+        if dials.iter().all(|dial| dial.as_ref().unwrap().0 == wanted) {
+            break;
+        }
+    };
+    let first = rig.agent("edge", b'1', hub.address).await;
+    first.agent.set_serving(false);
+    in_time(only(b'1')).await;
+    let second = rig.agent("edge", b'2', hub.address).await;
+    in_time(only(b'2')).await;
+    first.agent.set_serving(true);
+    second.agent.leave().await;
+    in_time(only(b'1')).await;
+}
+
+#[tokio::test]
 async fn a_stream_that_outlasts_the_grace_is_cut() {
     let rig = Rig::new();
     let hub = rig.hub().await;

@@ -212,6 +212,8 @@ pub fn news<'a>(before: &'a SpokeStatus, after: &'a SpokeStatus) -> impl Iterato
             (_, Some(was)) if was.reason == now.reason => false,
             (JOINED, _) => !now.reason.starts_with("Awaiting"),
             (CONNECTED, was) => was.is_some_and(|was| was.reason != "NotJoined"),
+            // An agent that has just joined is unready for a moment, and `Joined` tells of a Spoke that began invalid.
+            (READY, Some(was)) if was.status == "True" && ["AgentUnready", "Invalid"].contains(&&*now.reason) => true,
             (READY, _) => now.reason == "ControlFailed",
             (IDENTIFIERS_ACCEPTED | SERVICES_ACCEPTED, _) => !is_true,
             _ => false,

@@ -1,0 +1,85 @@
+//! Each container sheds what hoards its memory before it is full, and spares the rest.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+use serde_json::{Value, json};
+use spokegate_tests::*;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::{
+    pressure::stall,
+    rig::{Rig, next_value, service, single, touch, watch},
+};
+
+/// Runs `load` with this limit on a container of the hub, and returns that container's peak.
+async fn peak_under(rig: &Rig, container: &str, mebibytes: u32, load: impl Future<Output = Result<()>>) -> Result<f64> {
+    let hub = &rig.fleet.hub;
+    let limit = |memory: Value| json!({container: {"resources": {"limits": {"memory": memory}, "requests": {"memory": memory}}}});
+    hub.upgrade(limit(json!(format!("{mebibytes}Mi")))).await?;
+    rig.wait_until_served("cluster1").await?;
+    let outcome = async {
+        let mut events = watch(&rig.alice(), "overload").stream().await?;
+        load.await?;
+        let pod = hub.pod(0);
+        let process = if container == "envoy" { &pod.envoy } else { &pod.sidecar };
+        let peak = usage::peak_mebibytes(process.pid().context("it has ended")?)?;
+        println!("peak of the hub's {container}: {peak:.0} MiB of {mebibytes}");
+        let value = format!("after {container} at {mebibytes}");
+        touch(rig, "overload", &value).await?;
+        while next_value(&mut events).await? != value {}
+        eventually("requests succeed", || async { rig.alice().get("/cluster1/version").send().await?.ok() }).await?;
+        Ok(peak)
+    };
+    let outcome = outcome.await;
+    // Without the value, the chart's default is back.
+    hub.upgrade(limit(Value::Null)).await?;
+    outcome
+}
+
+#[tokio::test]
+async fn envoy_resets_stalled_streams() -> Result<()> {
+    let (rig, _turn) = single().await?;
+    // Together they would hold twice the limit.
+    let peak = peak_under(rig, "envoy", 512, async { stall(rig, 200).await.map(drop) }).await?;
+    ensure!(peak < 512.0, "hub Envoy took {peak:.0} MiB");
+    Ok(())
+}
+
+#[tokio::test]
+async fn envoy_closes_connections_that_send_nothing() -> Result<()> {
+    let (rig, _turn) = single().await?;
+    let stranger = rig.fleet.client();
+    let crowd = async {
+        let dials = stream::repeat_with(|| stranger.dial()).take(2500).buffered(8);
+        let mut idle: Vec<_> = in_time("the crowd is in", dials.try_collect()).await??;
+        // With no pressure, it could stay for ten minutes.
+        in_time("the first is closed", idle[0].read_to_end(&mut Vec::new())).await.map(drop)
+    };
+    peak_under(rig, "envoy", 48, crowd).await.map(drop)
+}
+
+#[tokio::test]
+async fn the_sidecar_cuts_stalled_upgrades() -> Result<()> {
+    let (rig, _turn) = single().await?;
+    let alice = rig.alice();
+    // Nobody reads the echo. Together they would hold the sidecar's whole limit, at one window each.
+    let stall = async |_| {
+        let mut upgraded = alice.get(service("cluster1", "/")).upgrade("SPDY/3.1").await?;
+        let block = [0; 1 << 16];
+        while let Ok(Ok(())) = tokio::time::timeout(Duration::from_secs(3), upgraded.write_all(&block)).await {}
+        anyhow::Ok(upgraded)
+    };
+    let crowd = async {
+        let mut in_use = alice.get(service("cluster1", "/")).upgrade("SPDY/3.1").await?;
+        let _stalled = join_all((0..24).map(stall)).await.into_iter().collect::<Result<Vec<_>>>()?;
+        eventually("some are cut", || async {
+            ensure!(rig.fleet.hub.pod(0).metric("spokegate_tunnel_streams_shed_total").await? > 0.0);
+            Ok(())
+        })
+        .await?;
+        echoes(&mut in_use).await
+    };
+    peak_under(rig, "sidecar", 24, crowd).await.map(drop)
+}
