@@ -226,6 +226,7 @@ async fn an_agent_whose_envoy_dies_has_the_hub_call_it() -> Result<()> {
     })
     .await?;
     assert!(fleet.wait_for_reason("frail", "Ready", "AgentUnready").await?.contains("Envoy"));
+    assert!(fleet.wait_for_event("frail", "AgentUnready").await?.contains("Envoy"));
     pod.envoy.start()?;
     fleet.wait_for_reason("frail", "Ready", "Ready").await?;
     call(fleet, "frail").await?.ok().map(drop)

@@ -13,8 +13,8 @@ use crate::{
     rig::{Rig, next_value, service, single, touch, watch},
 };
 
-/// Runs `load` with this limit on a container of the hub, and returns that container's peak.
-async fn peak_under(rig: &Rig, container: &str, mebibytes: u32, load: impl Future<Output = Result<()>>) -> Result<f64> {
+/// Runs `load` with this limit on a container of the hub. A watch must outlive it.
+async fn under_limit(rig: &Rig, container: &str, mebibytes: u32, load: impl Future<Output = Result<()>>) -> Result<()> {
     let hub = &rig.fleet.hub;
     let limit = |memory: Value| json!({container: {"resources": {"limits": {"memory": memory}, "requests": {"memory": memory}}}});
     hub.upgrade(limit(json!(format!("{mebibytes}Mi")))).await?;
@@ -22,15 +22,12 @@ async fn peak_under(rig: &Rig, container: &str, mebibytes: u32, load: impl Futur
     let outcome = async {
         let mut events = watch(&rig.alice(), "overload").stream().await?;
         load.await?;
-        let pod = hub.pod(0);
-        let process = if container == "envoy" { &pod.envoy } else { &pod.sidecar };
-        let peak = usage::peak_mebibytes(process.pid().context("it has ended")?)?;
-        println!("peak of the hub's {container}: {peak:.0} MiB of {mebibytes}");
         let value = format!("after {container} at {mebibytes}");
         touch(rig, "overload", &value).await?;
         while next_value(&mut events).await? != value {}
-        eventually("requests succeed", || async { rig.alice().get("/cluster1/version").send().await?.ok() }).await?;
-        Ok(peak)
+        eventually("requests succeed", || async { rig.alice().get("/cluster1/version").send().await?.ok() })
+            .await
+            .map(drop)
     };
     let outcome = outcome.await;
     // Without the value, the chart's default is back.
@@ -42,9 +39,14 @@ async fn peak_under(rig: &Rig, container: &str, mebibytes: u32, load: impl Futur
 async fn envoy_resets_stalled_streams() -> Result<()> {
     let (rig, _turn) = single().await?;
     // Together they would hold twice the limit.
-    let peak = peak_under(rig, "envoy", 512, async { stall(rig, 200).await.map(drop) }).await?;
-    ensure!(peak < 512.0, "hub Envoy took {peak:.0} MiB");
-    Ok(())
+    let crowd = async {
+        let _stalled = stall(rig, 200).await?;
+        let peak = usage::peak_mebibytes(rig.fleet.hub.pod(0).envoy.pid().context("it has ended")?)?;
+        println!("peak of hub Envoy: {peak:.0} MiB of 512");
+        ensure!(peak < 512.0, "hub Envoy took {peak:.0} MiB");
+        Ok(())
+    };
+    under_limit(rig, "envoy", 512, crowd).await
 }
 
 #[tokio::test]
@@ -57,7 +59,7 @@ async fn envoy_closes_connections_that_send_nothing() -> Result<()> {
         // With no pressure, it could stay for ten minutes.
         in_time("the first is closed", idle[0].read_to_end(&mut Vec::new())).await.map(drop)
     };
-    peak_under(rig, "envoy", 48, crowd).await.map(drop)
+    under_limit(rig, "envoy", 48, crowd).await
 }
 
 #[tokio::test]
@@ -81,5 +83,5 @@ async fn the_sidecar_cuts_stalled_upgrades() -> Result<()> {
         .await?;
         echoes(&mut in_use).await
     };
-    peak_under(rig, "sidecar", 24, crowd).await.map(drop)
+    under_limit(rig, "sidecar", 24, crowd).await
 }
