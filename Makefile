@@ -70,7 +70,10 @@ fuzz: tools ## Fuzz each parser for FUZZ_SECONDS; needs a C++ compiler
 
 lint: tools ## Check format, lints and licences
 	$(BIN)/cargo-fmt --all --check
-	$(BIN)/cargo-clippy clippy --locked --workspace --all-targets --test pods --test anp -- -D warnings
+	@# Nothing is linked, so a name stands in for libFuzzer, which would need a C++ compiler.
+	CUSTOM_LIBFUZZER_PATH=./libfuzzer.a $(BIN)/cargo-clippy clippy --locked --workspace --all-features --all-targets -- -D warnings
+	@# --all-targets leaves out the tests that run only by name, even if they are named too.
+	$(BIN)/cargo-clippy clippy --locked --workspace --test pods --test anp -- -D warnings
 	$(BIN)/cargo-clippy clippy $(WASM) -- -D warnings
 	$(BIN)/shellcheck .ci/run tests/fuzz/instrument.sh tests/tests/pods/packages.sh
 	$(BIN)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources

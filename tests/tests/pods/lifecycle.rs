@@ -69,12 +69,12 @@ async fn no_request_fails(client: &Client, cluster: &str, change: impl Future<Ou
     let load = async {
         loop {
             let call = match sent % 2 {
-                0 => client.get(format!("/{cluster}/api/v1/namespaces/default")),
+                0 => client.get(format!("/{cluster}/version")),
                 _ => {
                     client.post(format!("/{cluster}/apis/authentication.k8s.io/v1/selfsubjectreviews")).json(&json!({}))
                 }
             };
-            failures.extend(call.send().await.and_then(|answer| answer.success()).err());
+            failures.extend(call.send().await.and_then(|answer| answer.success().map(drop)).err());
             sent += 1;
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -83,7 +83,7 @@ async fn no_request_fails(client: &Client, cluster: &str, change: impl Future<Ou
         changed = change => changed?,
         never = load => never,
     };
-    ensure!(failures.is_empty(), "{} of {sent} requests failed: {failures:#?}", failures.len());
+    ensure!(failures.is_empty(), "{} of {sent} requests failed, first: {:?}", failures.len(), failures[0]);
     Ok(())
 }
 
