@@ -1,5 +1,10 @@
 //! What a chart renders. The fleet takes its CRDs, RBAC and settings from here, so they cannot drift.
 
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -20,9 +25,17 @@ impl Chart {
         }
     }
 
+    /// This side's copy of a file of the checkout. `AGENT_CHECKOUT` gives the agent those of another release.
+    pub(crate) fn own(self, file: PathBuf) -> Result<PathBuf> {
+        let Some(other) = env::var_os("AGENT_CHECKOUT").filter(|_| self == Self::Agent) else { return Ok(file) };
+        let within = file.strip_prefix(tools::root()).context("AGENT_CHECKOUT needs target/ inside the checkout")?;
+        let copy = Path::new(&other).join(within);
+        copy.canonicalize().with_context(|| format!("{} is missing: run `make build` there", copy.display()))
+    }
+
     pub async fn render(self, namespace: &str, values: &Value) -> Result<Manifests> {
         let name = format!("spokegate-{}", self.role());
-        let path = tools::root().join("charts").join(&name);
+        let path = self.own(tools::root().join("charts").join(&name))?;
         let helm = Tool::new(tools::pinned("helm")?).stdin(values.to_string());
         let args = ["template", &name, &path.to_string_lossy(), "--namespace", namespace, "--include-crds", "-f", "-"];
         let objects = serde_saphyr::from_multiple::<Value>(&helm.run(args).await?)?;

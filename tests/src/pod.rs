@@ -51,6 +51,7 @@ pub struct Pod {
     pub sidecar: Process,
     pub state_dir: PathBuf,
     pub addresses: Addresses,
+    program: PathBuf,
     terminating: AtomicBool,
 }
 
@@ -60,7 +61,8 @@ impl Pod {
         // Not named for the pod, whose name may be too long for the path of a socket.
         let state_dir = sandbox.path(&addresses.health.port().to_string());
         // A copy, since Envoy reads it again at each change, and a build may replace it meanwhile.
-        let wasm = sandbox.file(&format!("{name}.wasm"), fs::read(tools::wasm()?)?)?;
+        let wasm = sandbox.file(&format!("{name}.wasm"), fs::read(spec.chart.own(tools::wasm()?)?)?)?;
+        let program = spec.chart.own(tools::spokegate()?)?;
         let mut args = vec![
             spec.chart.role().into(),
             format!("--config={}", spec.config.display()),
@@ -78,10 +80,10 @@ impl Pod {
             ]),
             Chart::Agent => args.push(format!("--envoy-address={}", addresses.envoy)),
         }
-        let sidecar = sandbox.process(&format!("{name}-sidecar"), &tools::spokegate()?, args);
+        let sidecar = sandbox.process(&format!("{name}-sidecar"), &program, args);
         sidecar.set_env("POD_NAME", &name);
         let envoy = envoy(sandbox, &format!("{name}-envoy"), &state_dir.join("envoy.json"), spec.workers)?;
-        Ok(Self { name, envoy, sidecar, state_dir, addresses, terminating: AtomicBool::new(false) })
+        Ok(Self { name, envoy, sidecar, state_dir, addresses, program, terminating: AtomicBool::new(false) })
     }
 
     /// Starts it as a new pod, with an empty state directory. It need not be ready on return.
@@ -98,7 +100,7 @@ impl Pod {
     /// Envoy's preStop hook.
     pub async fn drain(&self) -> Result<()> {
         self.terminating.store(true, Ordering::Relaxed);
-        Tool::new(tools::spokegate()?).run(["drain", "--state-dir", &self.state_dir.to_string_lossy()]).await.map(drop)
+        Tool::new(&self.program).run(["drain", "--state-dir", &self.state_dir.to_string_lossy()]).await.map(drop)
     }
 
     /// As when the pod is deleted.
