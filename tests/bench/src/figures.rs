@@ -52,7 +52,7 @@ impl Figures {
     }
 
     fn verdict(&self, row: Row) -> Option<Verdict> {
-        row.verdict(|cell| self.spread(cell).map(|[_, median, _]| median))
+        row.verdict(|cell| self.0.get(&cell)?.clone().ok())
     }
 
     pub fn markdown(&self) -> String {
@@ -101,7 +101,7 @@ mod tests {
             figures.add((Row::List, Way::Spokegate), Ok(ours));
             figures.add((Row::List, Way::Peer), peer);
         }
-        let cells = "| 2000 (1000–9000) | 1500 (9.00–1700) | failed | 0.75 × direct | ≥ 0.8: **missed** |\n";
+        let cells = "| 2000 (1000–9000) | 1500 (9.00–1700) | failed | 0.19 × direct | ≥ 0.8: **missed** |\n";
         assert!(figures.markdown().ends_with(cells), "{}", figures.markdown());
         assert_eq!(figures.json()[0]["ways"]["peer"], json!({"error": "503"}));
     }

@@ -1,8 +1,10 @@
 //! The rows of the table, and the aim of each.
 
+use std::ops::{Div, Sub};
+
 use serde::Serialize;
 
-use crate::route::Way;
+use crate::{figures::percentile, route::Way};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -79,15 +81,20 @@ impl Row {
         }
     }
 
-    /// `None` if a figure that it needs was not measured.
-    pub fn verdict(self, median: impl Fn(Base) -> Option<f64>) -> Option<Verdict> {
-        let ours = median((self, Way::Spokegate))?;
+    /// Compares within each round, since a machine's speed drifts from one to the next. `None` if a figure
+    /// that it needs was not measured.
+    pub fn verdict(self, samples: impl Fn(Base) -> Option<Vec<f64>>) -> Option<Verdict> {
+        let ours = samples((self, Way::Spokegate))?;
+        let against = |base, compare: fn(f64, f64) -> f64| {
+            let rounds: Vec<_> = ours.iter().zip(samples(base)?).map(|(ours, theirs)| compare(*ours, theirs)).collect();
+            Some(percentile(&rounds, 50.0))
+        };
         let name = |(row, way): Base| match row {
             _ if row == self => way.title(),
             Self::Relayed => "the relayed hub token",
             _ => "the hub token",
         };
-        let share = |base| median(base).map(|theirs| (ours / theirs, format!("{:.2} × {}", ours / theirs, name(base))));
+        let share = |base| against(base, f64::div).map(|share| (share, format!("{share:.2} × {}", name(base))));
         let (result, judged) = match self.definition().1 {
             Aim::AtLeast(aim, base) => {
                 share(base).map(|(share, text)| (text, Some((format!("≥ {aim}"), share >= aim))))?
@@ -96,10 +103,13 @@ impl Row {
                 share(base).map(|(share, text)| (text, Some((format!("≤ {aim}"), share <= aim))))?
             }
             Aim::AtMostOver(aim, base) => {
-                let over = ours - median(base)?;
+                let over = against(base, f64::sub)?;
                 (format!("{over:+.2} over {}", name(base)), Some((format!("≤ +{aim}"), over <= aim)))
             }
-            Aim::AtMost(aim) => (format!("{ours:.1}"), Some((format!("≤ {aim}"), ours <= aim))),
+            Aim::AtMost(aim) => {
+                let median = percentile(&ours, 50.0);
+                (format!("{median:.1}"), Some((format!("≤ {aim}"), median <= aim)))
+            }
             Aim::None(base) => (share(base)?.1, None),
         };
         let (aim, met) = judged.unzip();
@@ -114,13 +124,13 @@ mod tests {
     #[test]
     fn each_kind_of_aim_is_judged_against_its_own_base() {
         let judge = |row: Row, ours: f64| {
-            let median = |(of, way)| match way {
-                Way::Spokegate if of == row => Some(ours),
-                Way::Spokegate => Some(50.0),
-                Way::Direct => Some(200.0),
-                _ => Some(100.0),
+            let sample = |(of, way)| match way {
+                Way::Spokegate if of == row => ours,
+                Way::Spokegate => 50.0,
+                Way::Direct => 200.0,
+                _ => 100.0,
             };
-            row.verdict(median).map(|verdict| (verdict.result, verdict.met)).unwrap()
+            row.verdict(|cell| Some(vec![sample(cell)])).map(|verdict| (verdict.result, verdict.met)).unwrap()
         };
         assert_eq!(judge(Row::Service, 85.0), ("0.85 × two bare Envoys".into(), Some(true)));
         assert_eq!(judge(Row::List, 150.0), ("0.75 × direct".into(), Some(false)));
@@ -128,6 +138,14 @@ mod tests {
         assert_eq!(judge(Row::FirstCall, 209.0), ("+9.00 over direct".into(), Some(true)));
         assert_eq!(judge(Row::IdleCpu, 2.5), ("2.5".into(), Some(false)));
         assert_eq!(judge(Row::Groups, 10.0), ("0.20 × the hub token".into(), None));
-        assert_eq!(Row::Service.verdict(|(_, way)| (way == Way::Spokegate).then_some(1.0)), None);
+        assert_eq!(Row::Service.verdict(|(_, way)| (way == Way::Spokegate).then(|| vec![1.0])), None);
+    }
+
+    #[test]
+    fn samples_of_different_rounds_are_never_compared() {
+        let (ours, bare) = ([338.0, 403.0, 253.0, 241.0, 380.0], [344.0, 593.0, 394.0, 393.0, 487.0]);
+        let verdict = Row::Download.verdict(|(_, way)| Some(if way == Way::Spokegate { ours } else { bare }.into()));
+        // The two medians would give 0.86.
+        assert_eq!(verdict.unwrap().result, "0.68 × two bare Envoys");
     }
 }
