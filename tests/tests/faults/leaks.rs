@@ -22,6 +22,7 @@ struct Footprint {
     descriptors: Vec<u64>,
     anonymous_mebibytes: Vec<u64>,
     tasks: Vec<u64>,
+    relayed: Vec<u64>,
     open_requests: Vec<u64>,
 }
 
@@ -34,6 +35,7 @@ impl Footprint {
         }
         for pod in [rig.fleet.hub.pod(0), rig.agents().pod(0)] {
             footprint.tasks.push(pod.metric("spokegate_tasks").await? as u64);
+            footprint.relayed.push(pod.metric("spokegate_tunnel_streams").await? as u64);
             footprint.open_requests.push(pod.metric("spokegate_open_requests").await? as u64);
         }
         Ok(footprint)
@@ -44,6 +46,7 @@ impl Footprint {
         within(&self.descriptors, &start.descriptors, POOLED)
             && within(&self.anonymous_mebibytes, &start.anonymous_mebibytes, KEPT_MEBIBYTES)
             && within(&self.tasks, &start.tasks, POOLED)
+            && self.relayed.iter().all(|streams| *streams <= POOLED)
             && self.open_requests == [0, 0]
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use serde_json::{Value, json};
 use spokegate_tests::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -75,7 +75,7 @@ async fn the_sidecar_cuts_stalled_upgrades() -> Result<()> {
     };
     let crowd = async {
         let mut in_use = alice.get(service("cluster1", "/")).upgrade("SPDY/3.1").await?;
-        let _stalled = join_all((0..24).map(stall)).await.into_iter().collect::<Result<Vec<_>>>()?;
+        let _stalled = try_join_all((0..24).map(stall)).await?;
         eventually("some are cut", || async {
             ensure!(rig.fleet.hub.pod(0).metric("spokegate_tunnel_streams_shed_total").await? > 0.0);
             Ok(())

@@ -17,7 +17,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use sha2::{Digest, Sha256};
-use spokegate_mirror::{Mirror, Seen, any_change, changed};
+use spokegate_mirror::{Mirror, Seen, any_change, changed, latest};
 use spokegate_pki::bundle::{Certificate, read_chain};
 use spokegate_settings::CaSource;
 use tokio::sync::watch;
@@ -140,7 +140,7 @@ impl Merger {
     }
 
     fn reserved_keys(&mut self) -> Option<BTreeSet<String>> {
-        let texts: Option<Vec<_>> = self.reserved.iter_mut().map(|trust| trust.borrow_and_update().clone()).collect();
+        let texts: Option<Vec<_>> = self.reserved.iter_mut().map(latest).collect();
         let certificates = texts?.into_iter().flat_map(|text| read_chain(text.as_str()).unwrap_or_default());
         Some(certificates.map(|certificate| certificate.key_id()).collect())
     }

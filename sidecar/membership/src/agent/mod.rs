@@ -18,7 +18,7 @@ use anyhow::Context;
 pub use control::Serving;
 pub use dialler::RawDial;
 use prometheus_client::registry::Registry;
-use spokegate_mirror::{changed, publish};
+use spokegate_mirror::{changed, latest, publish};
 use spokegate_pki::issue::Key;
 use spokegate_services::{Directive, Resolved};
 use spokegate_settings::AgentSettings;
@@ -135,7 +135,7 @@ impl<S: Store> Follower<S> {
     async fn run(mut self) {
         let (mut contents, mut pauses) = (self.store.contents(), Pauses::for_api());
         loop {
-            let stored = contents.borrow_and_update().clone();
+            let stored = latest(&mut contents);
             self.member.status.mark_unchanged();
             self.applicant.iter_mut().for_each(|applicant| applicant.status.mark_unchanged());
             let wake = match stored {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use anyhow::Context;
 use rustls::{ClientConfig, ServerConfig, server::WebPkiClientVerifier};
-use spokegate_mirror::{Mirror, Objects, changed};
+use spokegate_mirror::{Mirror, Objects, changed, latest};
 use spokegate_pki::{
     KeyedChain,
     bundle::Bundle,
@@ -56,7 +56,7 @@ pub fn server(
     tokio::spawn(async move {
         let mut held = None;
         loop {
-            let serving_now = serving.borrow_and_update().clone();
+            let serving_now = latest(&mut serving);
             let inputs = secrets.borrow_and_update().known().map(|secrets| material(&settings, secrets, serving_now));
             if inputs != held {
                 let config = inputs.clone().map(|inputs| server_config(inputs.map_err(anyhow::Error::msg)?));

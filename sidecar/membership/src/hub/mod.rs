@@ -23,7 +23,7 @@ use std::{
 
 use kube::{Api, Client};
 use prometheus_client::registry::Registry;
-use spokegate_mirror::{Mirror, Selection, changed, publish};
+use spokegate_mirror::{Mirror, Selection, changed, latest, publish};
 use spokegate_pki::KeyedChain;
 use spokegate_policy::{config::SpokeRoute, names::ClusterName};
 use spokegate_services::{Exposure, Leg};
@@ -167,14 +167,14 @@ fn readiness(
     let (sender, receiver) = watch::channel(Err("the Spokes have not been read yet".to_owned()));
     tokio::spawn(async move {
         let _ = roster.wait_for(Option::is_some).await;
-        while let Err(why) = { leaves.borrow_and_update().clone() } {
+        while let Err(why) = latest(&mut leaves) {
             publish(&sender, Err(why));
             changed(&mut leaves).await;
         }
         publish(&sender, Err("the other replicas have not been tried yet".into()));
         settled.await;
         loop {
-            publish(&sender, leaves.borrow_and_update().clone());
+            publish(&sender, latest(&mut leaves));
             changed(&mut leaves).await;
         }
     });

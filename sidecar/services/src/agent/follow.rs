@@ -8,7 +8,7 @@ use std::{
 };
 
 use prometheus_client::metrics::gauge::Gauge;
-use spokegate_mirror::publish;
+use spokegate_mirror::{latest, publish};
 use spokegate_policy::config::Resolution;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -47,7 +47,7 @@ pub(super) async fn run(mut inputs: AgentInputs, outputs: Outputs) {
     loop {
         let rooted;
         (surroundings.roots_pem, rooted) = roots.current();
-        let directive = inputs.directive.borrow_and_update().clone();
+        let directive = latest(&mut inputs.directive);
         let (directed, directive) = (directive.is_some(), directive.unwrap_or_default());
         let (entries, problems) = narrow(&directive, &inputs.settings);
         let wanted = to_observe(&entries);

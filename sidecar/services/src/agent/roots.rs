@@ -1,5 +1,6 @@
 //! The Service roots: the CAs that verify a Service whose entry brings none.
 
+use spokegate_mirror::latest;
 use std::sync::Arc;
 
 use spokegate_pki::bundle::Bundle;
@@ -39,7 +40,7 @@ impl Roots {
 
     /// The roots as PEM, and whether every source has been asked for.
     pub fn current(&mut self) -> (Arc<str>, bool) {
-        let watched = self.watched.borrow_and_update().clone();
+        let watched = latest(&mut self.watched);
         let mut roots = self.at_start.clone();
         watched.iter().for_each(|bundle| roots.merge(bundle));
         (roots.to_pem().into(), watched.is_some())

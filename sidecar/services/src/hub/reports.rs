@@ -35,7 +35,7 @@ pub(super) type Findings = (ObjectReference, Vec<Problem>);
 
 pub(super) async fn announce_problems(client: Client, mut findings: watch::Receiver<Findings>) {
     loop {
-        let (config_map, problems) = findings.borrow_and_update().clone();
+        let (config_map, problems) = latest(&mut findings);
         let mut pause = REMINDER;
         for problem in problems.iter().take(MOST_EVENTS) {
             let event = Event {
@@ -63,7 +63,7 @@ pub(super) async fn write_conditions(api: Api<Watched>, mut resolvers: Mirror<Re
     loop {
         written.retain(|_, (_, at)| at.elapsed() < RETRY);
         let current = latest(&mut resolvers);
-        let known: Option<Arc<BTreeSet<String>>> = sets.borrow_and_update().clone();
+        let known: Option<Arc<BTreeSet<String>>> = latest(&mut sets);
         for (name, resolver) in current.known().into_iter().flatten() {
             let Some(condition) = known.as_ref().and_then(|s| resolver::new_condition(resolver, s, Timestamp::now()))
             else {

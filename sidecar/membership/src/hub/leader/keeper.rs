@@ -9,7 +9,7 @@ use kube::{
     api::{ObjectMeta, PostParams},
     runtime::events::EventType::{self, Normal, Warning},
 };
-use spokegate_mirror::{Mirror, Objects, Seen, Selection, changed};
+use spokegate_mirror::{Mirror, Objects, Seen, Selection, changed, latest};
 use spokegate_pki::issue::{Authority, Certificate};
 
 use super::{Desk, Sources};
@@ -66,7 +66,7 @@ impl Keeper {
     async fn keep(&mut self) -> anyhow::Result<Option<SystemTime>> {
         let (desk, now) = (self.desk.clone(), SystemTime::now());
         let settings = &desk.settings.certificates;
-        let roster = self.sources.roster.borrow_and_update().clone();
+        let roster = latest(&mut self.sources.roster);
         let addresses = self.sources.addresses.borrow_and_update().iter().map(|it| format!("{it}\n")).collect();
         let published = self.published.borrow_and_update().one();
         let read = self.sources.secrets.borrow_and_update().known().map(|secrets| {

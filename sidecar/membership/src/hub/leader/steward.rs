@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::json;
-use spokegate_mirror::changed;
+use spokegate_mirror::{changed, latest};
 use spokegate_policy::names::EnrolmentId;
 use spokegate_tunnel::{Address, Presence};
 use tokio::sync::watch;
@@ -77,9 +77,9 @@ pub async fn run(
     };
     let mut pauses = Pauses::for_api();
     loop {
-        let (charge_now, presence_now) = (charge.borrow_and_update().clone(), *presence.borrow_and_update());
-        let office = steward.sources.office.borrow_and_update().clone();
-        let addresses = steward.sources.addresses.borrow_and_update().clone();
+        let (charge_now, presence_now) = (latest(&mut charge), *presence.borrow_and_update());
+        let office = latest(&mut steward.sources.office);
+        let addresses = latest(&mut steward.sources.addresses);
         let (mut wake, start) = (None, SystemTime::now());
         if let Some(office) = office {
             // Boxed, so that a task at rest does not hold the memory of a session.

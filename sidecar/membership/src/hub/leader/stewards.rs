@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use spokegate_mirror::{changed, publish};
+use spokegate_mirror::{changed, latest, publish};
 use spokegate_policy::names::ClusterName;
 use spokegate_services::Directive;
 use spokegate_tunnel::Presence;
@@ -32,7 +32,7 @@ pub async fn run(desk: Arc<Desk>, sources: Sources) {
     let (mut roster, mut connected) = (sources.roster.clone(), desk.tunnel.connected());
     let (mut posts, mut staffed) = (BTreeMap::<ClusterName, Post>::new(), None::<Arc<Roster>>);
     loop {
-        let (fleet, present) = (roster.borrow_and_update().clone(), connected.borrow_and_update().clone());
+        let (fleet, present) = (latest(&mut roster), latest(&mut connected));
         if let Some(fleet) = fleet.filter(|fleet| !staffed.as_ref().is_some_and(|held| Arc::ptr_eq(held, fleet))) {
             // A new Spoke of an old name gets a new task, which remembers nothing.
             posts.retain(|name, post| {
