@@ -23,8 +23,10 @@ OUT := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 WASM := --locked --package spokegate-filter --target wasm32-unknown-unknown --profile wasm
 MODULE := $(CARGO_TARGET_DIR)/wasm32-unknown-unknown/wasm/spokegate_filter.wasm
 RELEASE := spokegate-$(VERSION)-linux-$(shell uname -m)
+LAST_RELEASE := $(shell cat tests/last-release)
+RELEASED := $(abspath $(CARGO_TARGET_DIR))/releases/$(LAST_RELEASE)
 
-.PHONY: fuzz help demo down test test-pods test-alerts test-faults test-anp bench scale lint image dist build programs wasm tools compiler
+.PHONY: fuzz help demo down test test-upgrade test-pods test-alerts test-faults test-anp bench scale lint image dist build programs wasm tools compiler
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -40,6 +42,9 @@ down: ## Stop the demo
 
 test: lint build ## Lint, then run the unit, wasm and fleet tests
 	$(CARGO) test --locked --workspace --no-fail-fast
+
+test-upgrade: build $(RELEASED)/.built ## Run the last release, and upgrade it to this commit
+	$(CARGO) test --locked --workspace --test upgrade
 
 test-pods: build ## Install both charts on real nodes, and test them (root)
 	tests/tests/pods/packages.sh
@@ -73,7 +78,7 @@ lint: tools ## Check format, lints and licences
 	@# Nothing is linked, so a name stands in for libFuzzer, which would need a C++ compiler.
 	CUSTOM_LIBFUZZER_PATH=./libfuzzer.a $(BIN)/cargo-clippy clippy --locked --workspace --all-features --all-targets -- -D warnings
 	@# --all-targets leaves out the tests that run only by name, even if they are named too.
-	$(BIN)/cargo-clippy clippy --locked --workspace --test pods --test anp -- -D warnings
+	$(BIN)/cargo-clippy clippy --locked --workspace --test pods --test anp --test upgrade -- -D warnings
 	$(BIN)/cargo-clippy clippy $(WASM) -- -D warnings
 	$(BIN)/shellcheck .ci/run tests/fuzz/instrument.sh tests/tests/pods/packages.sh
 	$(BIN)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
@@ -105,6 +110,16 @@ programs: wasm
 
 wasm: tools
 	$(CARGO) build $(WASM)
+
+# The program shares our build's dependencies: with a workspace wrapper, cargo caches its own crates apart from ours.
+# Our tests turn on tokio's test-util, so it does too. The filter shares nothing, since the name of a .wasm has no hash.
+$(RELEASED)/.built: | tools
+	@git cat-file -e $(LAST_RELEASE) || { echo "This clone lacks the last release: run 'git fetch --unshallow'." >&2; exit 1; }
+	rm -rf $(@D) && mkdir -p $(@D) && git archive $(LAST_RELEASE) | tar -x -C $(@D) && ln -s /usr/bin/env $(@D)/env
+	cd $(@D) && RUSTC_WORKSPACE_WRAPPER=$(@D)/env CARGO_BUILD_BUILD_DIR=$(abspath $(CARGO_TARGET_DIR)) CARGO_INCREMENTAL=0 \
+		cargo build --locked --workspace --bin spokegate --features tokio/test-util --target-dir target
+	cd $(@D) && cargo build $(WASM) --target-dir target
+	@touch $@
 
 tools: compiler $(TOOLS)/env/.installed $(if $(ENVOY_BIN),,$(TOOLS)/bin/envoy) ## Install the pinned tools
 

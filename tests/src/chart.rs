@@ -1,11 +1,9 @@
 //! What a chart renders. The fleet takes its CRDs, RBAC and settings from here, so they cannot drift.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
 use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use crate::{Tool, tools};
@@ -25,17 +23,14 @@ impl Chart {
         }
     }
 
-    /// This side's copy of a file of the checkout. `AGENT_CHECKOUT` gives the agent those of another release.
-    pub(crate) fn own(self, file: PathBuf) -> Result<PathBuf> {
-        let Some(other) = env::var_os("AGENT_CHECKOUT").filter(|_| self == Self::Agent) else { return Ok(file) };
-        let within = file.strip_prefix(tools::root()).context("AGENT_CHECKOUT needs target/ inside the checkout")?;
-        let copy = Path::new(&other).join(within);
-        copy.canonicalize().with_context(|| format!("{} is missing: run `make build` there", copy.display()))
+    pub async fn render(self, namespace: &str, values: &Value) -> Result<Manifests> {
+        self.render_from(&tools::root().join("charts"), namespace, values).await
     }
 
-    pub async fn render(self, namespace: &str, values: &Value) -> Result<Manifests> {
+    /// The same with the charts of another version.
+    pub async fn render_from(self, charts: &Path, namespace: &str, values: &Value) -> Result<Manifests> {
         let name = format!("spokegate-{}", self.role());
-        let path = self.own(tools::root().join("charts").join(&name))?;
+        let path = charts.join(&name);
         let helm = Tool::new(tools::pinned("helm")?).stdin(values.to_string());
         let args = ["template", &name, &path.to_string_lossy(), "--namespace", namespace, "--include-crds", "-f", "-"];
         let objects = serde_saphyr::from_multiple::<Value>(&helm.run(args).await?)?;
@@ -73,10 +68,24 @@ impl Manifests {
         self.text("Deployment", "/spec/template/spec/serviceAccountName")
     }
 
-    /// The sidecar's environment, as far as the chart spells it out.
-    pub(crate) fn env(&self) -> Vec<(&str, &str)> {
+    /// The sidecar's environment, as far as the chart spells it out or takes it from a Secret that it renders.
+    pub fn env(&self) -> Vec<(&str, String)> {
         let variables = self.own("Deployment", "/spec/template/spec/initContainers/0/env").and_then(Value::as_array);
-        variables.into_iter().flatten().filter_map(|each| each["name"].as_str().zip(each["value"].as_str())).collect()
+        let value = |variable: &Value| match variable["value"].as_str() {
+            Some(value) => Some(value.to_owned()),
+            None => self.secret_value(&variable["valueFrom"]["secretKeyRef"]),
+        };
+        variables.into_iter().flatten().filter_map(|each| each["name"].as_str().zip(value(each))).collect()
+    }
+
+    fn secret_value(&self, reference: &Value) -> Option<String> {
+        let key = reference["key"].as_str()?;
+        let is_it = |object: &&Value| object["kind"] == "Secret" && object["metadata"]["name"] == reference["name"];
+        let secret = self.objects.iter().find(is_it)?;
+        match secret["stringData"][key].as_str() {
+            Some(text) => Some(text.into()),
+            None => String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok()?).ok(),
+        }
     }
 }
 

@@ -22,6 +22,8 @@ mod token_issuer;
 mod tool;
 pub mod tools;
 pub mod usage;
+mod version;
+mod vm_guard;
 mod wait;
 
 pub use api_server::{ApiOptions, ApiServer, Etcd, kubeconfig};
@@ -41,4 +43,5 @@ pub use release::Release;
 pub use sandbox::Sandbox;
 pub use token_issuer::TokenIssuer;
 pub use tool::{Output, Running, Tool};
+pub use version::{LAST_RELEASE, Version, unpack_last_release};
 pub use wait::{PATIENCE, eventually, eventually_within, in_time};

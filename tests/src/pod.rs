@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::{Chart, Client, Process, Sandbox, Tool, tools};
+use crate::{Chart, Client, Process, Sandbox, Tool, Version, tools};
 
 /// Where a pod listens. An agent uses only `envoy` and `health`, and a hub all but `envoy`.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +39,7 @@ impl Addresses {
 pub(crate) struct PodSpec<'a> {
     pub name: String,
     pub chart: Chart,
+    pub version: &'a Version,
     pub config: &'a Path,
     pub kubeconfig: &'a Path,
     pub addresses: Addresses,
@@ -61,8 +62,8 @@ impl Pod {
         // Not named for the pod, whose name may be too long for the path of a socket.
         let state_dir = sandbox.path(&addresses.health.port().to_string());
         // A copy, since Envoy reads it again at each change, and a build may replace it meanwhile.
-        let wasm = sandbox.file(&format!("{name}.wasm"), fs::read(spec.chart.own(tools::wasm()?)?)?)?;
-        let program = spec.chart.own(tools::spokegate()?)?;
+        let wasm = sandbox.file(&format!("{name}.wasm"), fs::read(&spec.version.wasm)?)?;
+        let program = spec.version.program.clone();
         let mut args = vec![
             spec.chart.role().into(),
             format!("--config={}", spec.config.display()),
@@ -83,6 +84,7 @@ impl Pod {
         let sidecar = sandbox.process(&format!("{name}-sidecar"), &program, args);
         sidecar.set_env("POD_NAME", &name);
         let envoy = envoy(sandbox, &format!("{name}-envoy"), &state_dir.join("envoy.json"), spec.workers)?;
+        sandbox.envoy_logs.add(envoy.log_file());
         Ok(Self { name, envoy, sidecar, state_dir, addresses, program, terminating: AtomicBool::new(false) })
     }
 

@@ -127,6 +127,10 @@ impl Process {
         self.read("log")
     }
 
+    pub(crate) fn log_file(&self) -> PathBuf {
+        self.logs.with_added_extension("log")
+    }
+
     pub fn stdout(&self) -> String {
         self.read("out")
     }

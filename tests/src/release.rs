@@ -10,12 +10,15 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use crate::{Addresses, ApiServer, Chart, Manifests, Pod, Sandbox, api_server::kubeconfig, chart::merge, pod::PodSpec};
+use crate::{
+    Addresses, ApiServer, Chart, Manifests, Pod, Sandbox, Version, api_server::kubeconfig, chart::merge, pod::PodSpec,
+};
 
 pub(crate) struct ReleaseSpec {
     /// Its pods are `<name>-0`, `<name>-1` and so on.
     pub name: String,
     pub chart: Chart,
+    pub version: Version,
     pub api: Arc<ApiServer>,
     /// Where its pods reach the API server.
     pub api_address: SocketAddr,
@@ -32,6 +35,7 @@ pub struct Release {
     pub token_file: PathBuf,
     /// Where the first pod listens, known before there is one.
     pub first_addresses: Addresses,
+    version: Mutex<Version>,
     state: Mutex<State>,
     spec: ReleaseSpec,
     sandbox: Arc<Sandbox>,
@@ -56,6 +60,7 @@ impl Release {
             kubeconfig: sandbox.file(&format!("{}.kubeconfig", spec.name), config)?,
             token_file,
             first_addresses: Addresses::claim(&sandbox)?,
+            version: Mutex::new(spec.version.clone()),
             state: Mutex::new(State { values: spec.values.clone(), ..State::default() }),
             spec,
             sandbox,
@@ -70,6 +75,15 @@ impl Release {
         self.state.lock().unwrap().manifests.clone()
     }
 
+    pub fn version(&self) -> Version {
+        self.version.lock().unwrap().clone()
+    }
+
+    /// Counts for the chart from its next rendering, and for new pods. A pod keeps the version that it was made with.
+    pub fn set_version(&self, version: Version) {
+        *self.version.lock().unwrap() = version;
+    }
+
     /// Lays `changes` over the values without rendering them.
     pub(crate) fn preset(&self, changes: Value) {
         merge(&mut self.state.lock().unwrap().values, changes);
@@ -80,7 +94,7 @@ impl Release {
         let (api, name) = (&self.spec.api, &self.spec.name);
         let mut values = self.values();
         merge(&mut values, changes);
-        let manifests = self.spec.chart.render(&self.namespace, &values).await?;
+        let manifests = self.spec.chart.render_from(&self.version().charts, &self.namespace, &values).await?;
 
         api.create_namespace(&self.namespace).await?;
         let mut prunable = Vec::new();
@@ -101,7 +115,7 @@ impl Release {
         let mut state = self.state.lock().unwrap();
         for pod in &state.pods {
             state.manifests.env().into_iter().for_each(|(name, _)| pod.sidecar.remove_env(name));
-            manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, value));
+            manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, &value));
         }
         (state.values, state.manifests) = (values, manifests);
         Ok(())
@@ -132,6 +146,13 @@ impl Release {
             pod.restart().await?;
         }
         Ok(())
+    }
+
+    /// Replaces the oldest pod as a Deployment does: the new one is ready before the old one stops.
+    pub async fn replace_oldest_pod(&self) -> Result<()> {
+        let oldest = self.pod(0);
+        self.add_pod().await?;
+        self.remove_pod(&oldest).await
     }
 
     pub fn pods(&self) -> Vec<Arc<Pod>> {
@@ -166,13 +187,14 @@ impl Release {
         let spec = PodSpec {
             name: format!("{}-{}", self.spec.name, state.pods_made),
             chart: self.spec.chart,
+            version: &self.version(),
             config: &self.sandbox.path(&format!("{}.yaml", self.spec.name)),
             kubeconfig: &self.kubeconfig,
             addresses: if state.pods_made == 0 { self.first_addresses } else { Addresses::claim(&self.sandbox)? },
             workers: self.spec.workers,
         };
         let pod = Arc::new(Pod::new(&self.sandbox, spec)?);
-        state.manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, value));
+        state.manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, &value));
         state.pods_made += 1;
         state.pods.push(pod.clone());
         Ok(pod)

@@ -8,7 +8,7 @@ use std::{
     os::{linux::net::SocketAddrExt, unix::net as unix},
     path::{Path, PathBuf},
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
 };
@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tempfile::TempDir;
 
-use crate::{Process, reaper, tools};
+use crate::{Process, reaper, tools, vm_guard::EnvoyLogs};
 
 /// Below the ports that the kernel hands to outgoing connections and to `bind(0)`.
 const PORTS: Range<u16> = 12_000..30_000;
@@ -26,6 +26,7 @@ pub struct Sandbox {
     dir: TempDir,
     logs: PathBuf,
     claims: Mutex<Vec<unix::UnixListener>>,
+    pub(crate) envoy_logs: Arc<EnvoyLogs>,
 }
 
 impl Sandbox {
@@ -40,7 +41,7 @@ impl Sandbox {
         fs::create_dir_all(&logs)
             .with_context(|| format!("cannot make {}: set SPOKEGATE_RUN_DIR to a folder of yours", logs.display()))?;
         let dir = tempfile::Builder::new().prefix("f").rand_bytes(3).tempdir_in(reaper::scratch())?;
-        Ok(Self { dir, logs, claims: Mutex::default() })
+        Ok(Self { dir, logs, claims: Mutex::default(), envoy_logs: EnvoyLogs::new() })
     }
 
     pub fn logs(&self) -> &Path {

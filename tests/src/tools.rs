@@ -54,7 +54,7 @@ pub fn wasm() -> Result<PathBuf> {
     existing(module, "run `make build`")
 }
 
-fn profile_dir() -> Result<PathBuf> {
+pub(crate) fn profile_dir() -> Result<PathBuf> {
     let program = env::current_exe()?;
     let dir = program.ancestors().skip(1).find(|dir| !dir.ends_with("deps"));
     dir.map(Path::to_path_buf).context("this program is not in a Cargo target directory")

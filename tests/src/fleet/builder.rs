@@ -6,11 +6,13 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use crate::{ApiOptions, Fleet, chart::merge};
+use crate::{ApiOptions, Fleet, Version, chart::merge};
 
 #[derive(Clone)]
 pub struct Builder {
     pub(super) name: Option<String>,
+    /// `None` is this checkout's.
+    pub(super) version: Option<Version>,
     pub(super) clusters: usize,
     /// `None` is one replica with no load balancer.
     pub(super) hub_replicas: Option<usize>,
@@ -34,6 +36,7 @@ impl Builder {
     pub(super) fn new() -> Self {
         let builder = Self {
             name: None,
+            version: None,
             clusters: 1,
             hub_replicas: None,
             agent_replicas: 1,
@@ -49,6 +52,11 @@ impl Builder {
     /// The name of its folder in `.run/logs`.
     pub fn name(self, name: &str) -> Self {
         Self { name: Some(name.into()), ..self }
+    }
+
+    /// Of the CLI, and at first of the hub and of each agent: see [`crate::Release::set_version`].
+    pub fn version(self, version: Version) -> Self {
+        Self { version: Some(version), ..self }
     }
 
     /// They are named `cluster1`, `cluster2` and so on.

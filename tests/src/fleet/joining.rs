@@ -41,6 +41,7 @@ impl Fleet {
         let spec = ReleaseSpec {
             name: format!("{name}-agent"),
             chart: Chart::Agent,
+            version: self.version.clone(),
             api: api.clone(),
             api_address: recorder.as_ref().map_or(api.address, |recorder| recorder.address),
             namespace: format!("spokegate-{}", if api.name == name { "agent" } else { name }),
@@ -76,6 +77,13 @@ impl Fleet {
 
     pub async fn spoke(&self, name: &str) -> Result<Value> {
         self.hub_api.get(format!("{SPOKES}/{name}")).await
+    }
+
+    /// Suspends the Spoke, as the chart's admission policy demands of one that has joined, and deletes it.
+    pub async fn delete_spoke(&self, name: &str) -> Result<()> {
+        let path = format!("{SPOKES}/{name}");
+        self.hub_api.patch(&path, json!({"spec": {"suspended": true}})).await?;
+        self.hub_api.delete(path).await
     }
 
     /// Waits until a call gets through to the cluster at each running replica, and at the balancer.

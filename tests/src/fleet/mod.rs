@@ -21,11 +21,17 @@ pub use joining::{Cluster, SPOKES};
 use serde_json::{Value, json};
 pub use shared::SharedFleet;
 
-use crate::{ApiServer, Chart, Client, Etcd, Release, Sandbox, Tool, eventually, release::ReleaseSpec, tools};
+use crate::{
+    ApiServer, Chart, Client, Etcd, Release, Sandbox, Tool, Version, eventually, release::ReleaseSpec, tools,
+    vm_guard::FleetGuard,
+};
 
-/// Stops when dropped. It derefs to its [`Sandbox`], for files, ports and further processes.
+/// Stops when dropped, and then panics if a wasm VM has failed.
+///
+/// It derefs to its [`Sandbox`], for files, ports and further processes.
 pub struct Fleet {
     // Fields drop in this order: what uses a thing goes before it.
+    _vm_guard: FleetGuard,
     _front: Option<Front>,
     clusters: Mutex<Vec<Arc<Cluster>>>,
     pub hub: Arc<Release>,
@@ -35,7 +41,7 @@ pub struct Fleet {
     pub tunnels_address: SocketAddr,
     pub konnectivity_address: SocketAddr,
     ca_pem: Mutex<String>,
-    cli: Tool,
+    version: Version,
     kubectl: Tool,
     choices: Builder,
     sandbox: Arc<Sandbox>,
@@ -55,7 +61,8 @@ impl Fleet {
     }
 
     async fn launch(choices: Builder) -> Result<Self> {
-        let (cli, kubectl) = (Tool::new(tools::spokegate()?), Tool::new(tools::pinned("kubectl")?));
+        let version = choices.version.clone().map_or_else(Version::current, Ok)?;
+        let kubectl = Tool::new(tools::pinned("kubectl")?);
         let sandbox = Arc::new(Sandbox::new(choices.name.as_deref())?);
         let etcd = Etcd::start(&sandbox)?;
         let names: Vec<String> = (1..=choices.clusters).map(|number| format!("cluster{number}")).collect();
@@ -66,6 +73,7 @@ impl Fleet {
         let spec = ReleaseSpec {
             name: "hub".into(),
             chart: Chart::Hub,
+            version: version.clone(),
             api: hub_api.clone(),
             api_address: hub_api.address,
             namespace: "spokegate".into(),
@@ -84,9 +92,10 @@ impl Fleet {
         hub_api.create_namespace(&hub.namespace).await?;
 
         let fleet = Self {
+            _vm_guard: FleetGuard(sandbox.envoy_logs.clone()),
             _front: front,
             clusters: Mutex::default(),
-            cli: cli.env("KUBECONFIG", &hub_api.kubeconfig).env("SPOKEGATE_NAMESPACE", &hub.namespace),
+            version,
             kubectl,
             hub,
             hub_api,
@@ -160,7 +169,13 @@ impl Fleet {
 
     /// The CLI, as the hub's admin.
     pub fn spokegate(&self) -> Tool {
-        self.cli.clone()
+        self.spokegate_of(&self.version)
+    }
+
+    /// The same of another version.
+    pub fn spokegate_of(&self, version: &Version) -> Tool {
+        let cli = Tool::new(&version.program);
+        cli.env("KUBECONFIG", &self.hub_api.kubeconfig).env("SPOKEGATE_NAMESPACE", &self.hub.namespace)
     }
 
     /// Replaces the key `services` of the exposed-services ConfigMap. It takes a moment to count.

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use futures::future::LocalBoxFuture;
 
-use crate::{Builder, Fleet, background::RUNTIME};
+use crate::{Builder, Fleet, background::RUNTIME, vm_guard};
 
 /// Starts at its first use, and ends with the program. A failed start fails every test at once.
 ///
@@ -34,7 +34,9 @@ impl<T: Send + Sync> SharedFleet<T> {
         Self { start: Start::Custom(setup), started: OnceLock::new() }
     }
 
+    /// If a wasm VM has failed by the end of the calling test, the program names that test and exits.
     pub async fn get(&'static self) -> Result<&'static T> {
+        vm_guard::check_at_end_of_test();
         let started = tokio::task::spawn_blocking(|| self.started.get_or_init(|| self.start_once())).await?;
         started.as_ref().map_err(|error| anyhow!("the fleet did not start: {error}"))
     }

@@ -1,0 +1,1 @@
+//! The last release, upgraded in place to this commit.
