@@ -40,10 +40,8 @@ identity:
   prefix: ""
   # Users and groups that begin with one of these get `cluster:hub:` in front.
   reservedPrefixes: ["system:", "kubeadm:", "eks:", "kube:", cluster-admins, dedicated-admins]
-  # Groups arrive as they are on the hub, as with cluster-proxy: `system:masters` too.
-  unfilteredGroups: false
   # Members of these hub groups are refused. A last `*` matches any ending, here and below.
-  machineGroups: ["system:open-cluster-management:*", "system:bootstrappers*", "system:nodes"]
+  machineGroups: ["system:open-cluster-management:*", "open-cluster-management:*", "system:bootstrappers*", "system:nodes"]
   # If this or `allowedGroups` has a pattern, a caller must match one of the two.
   allowedUsers: []
   # Hub groups whose members may come.
@@ -57,6 +55,12 @@ identity:
     users: []
     # Narrows it to these mapped groups. Any other is left behind. Set `users` too; `[system:authenticated]` allows no other group.
     groups: []
+
+passThrough:
+  # This cluster's ServiceAccounts whose own tokens work at the gateway, each as `namespace/name`. Either part may end in `*`.
+  serviceAccounts: []
+  # Consents to the Spoke's `passThrough: all`: every token of this cluster, of any kind.
+  all: false
 
 # How long the answer to a review is kept.
 cacheSeconds: 10

@@ -105,6 +105,8 @@ proxyServer:
 authentication:
   # How long the answer to a review is kept.
   cacheSeconds: 10
+  # How long an exec, port-forward, followed log or Service stream outlives its expired credential, counted from when its user last authenticated with any.
+  expiredStreamGrace: 4h
   # The audiences that a hub token must have. If empty, the API server's own.
   tokenAudiences: []
   # OIDC issuers, as under `jwt` in a Kubernetes AuthenticationConfiguration.

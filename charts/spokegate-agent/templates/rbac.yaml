@@ -1,15 +1,24 @@
 {{- /* The rights of the pod's own ServiceAccount. Names outside its namespace hold the namespace, so that a cluster can have agents of several hubs. */ -}}
 
 {{- define "spokegate.agent.clusterRules" }}
-{{- if or .Values.enableImpersonation .Values.enableServiceProxy }}
+{{- $passThrough := .Values.passThrough | default dict }}
+# Its UID tells this cluster from a clone.
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: [kube-system]
+  verbs: [get]
+# The hub passes a token through only if one of these keys signed it.
+- nonResourceURLs: [/openid/v1/jwks]
+  verbs: [get]
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]
-{{- end }}
-{{- if .Values.enableServiceProxy }}
+{{- if or .Values.enableServiceProxy $passThrough.all $passThrough.serviceAccounts }}
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
   verbs: [create]
+{{- end }}
+{{- if .Values.enableServiceProxy }}
 - apiGroups: [""]
   resources: [services]
   verbs: [get, list, watch]

@@ -3,11 +3,15 @@
 {{- if and $v.joinBundle $v.existingSecret }}
 {{- fail "both joinBundle and existingSecret are set: keep the one that holds this cluster's bundle" }}
 {{- end }}
+{{- if $v.identity.unfilteredGroups }}
+{{- fail "identity.unfilteredGroups was removed. Take it out of your values, and bind the mapped group instead, as in bindings: [{clusterRole: cluster-admin, groups: [\"cluster:hub:system:masters\"]}]" }}
+{{- end }}
 
-{{- $settings := pick $v "clusterName" "identitySecret" "impersonator" "enableKubeApiProxy" "enableServiceProxy" "enableImpersonation" "identity" "cacheSeconds" "allowExternalName" "allowedRawDestinations" "limits" }}
+{{- $settings := pick $v "clusterName" "identitySecret" "impersonator" "enableKubeApiProxy" "enableServiceProxy" "enableImpersonation" "passThrough" "cacheSeconds" "allowExternalName" "allowedRawDestinations" "limits" }}
 {{- range $key := list "hub" "proxy" }}
 {{- $_ := set $settings $key (include "spokegate.set" (get $v $key) | fromJson) }}
 {{- end }}
+{{- $_ := set $settings "identity" (omit $v.identity "unfilteredGroups") }}
 {{- $_ := set $settings "services" (omit $v.services "createServiceAccounts") }}
 {{- $_ := set $settings "joinSecret" ($v.existingSecret | default $v.joinSecret) }}
 {{- $_ := set $settings "envoy" (include "spokegate.envoySettings" $v.envoy | fromJson) }}

@@ -40,6 +40,15 @@ groups:
         annotations:
           summary: More than a tenth of the gateway's answers are server errors.
           description: The audit log names the clusters.
+      # For hub and agents. `increase` misses a failure from before a pod's first scrape, hence `unless`.
+      - alert: SpokegateFilterFailed
+        expr: >-
+          increase(spokegate_filter_failures_total[15m]) > 0
+          or (spokegate_filter_failures_total > 0 unless spokegate_filter_failures_total offset 15m)
+        labels: {severity: critical}
+        annotations:
+          summary: Envoy's wasm filter crashed, and the requests that it held were cut.
+          description: "This is a bug. Report it with the log of the container envoy of {{ $labels.instance }}."
       - alert: SpokegateReconcileFailing
         expr: sum(rate(spokegate_spoke_reconcile_errors_total[5m])) > 0
         for: 15m

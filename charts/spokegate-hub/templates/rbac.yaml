@@ -23,11 +23,10 @@
 # The keys that sign the hub's tokens tell those from a managed cluster's.
 - nonResourceURLs: [/openid/v1/jwks]
   verbs: [get]
-{{- if .Values.gate.enabled }}
+# Also with the gate off: a GKE identity always needs `connect`.
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]
-{{- end }}
 {{- end }}
 {{- end }}
 
@@ -61,7 +60,6 @@
 {{- include "spokegate.grant" (dict "root" . "name" "spokegate-hub" "rules" (include "spokegate.hub.namespaceRules" .)) }}
 {{- include "spokegate.grant" (dict "root" . "name" "spokegate-ca-reader" "group" "system:authenticated" "rules" (include "spokegate.hub.publicRules" .)) }}
 {{- include "spokegate.caSourceGrants" (dict "root" . "sources" .Values.clientCA.sources) }}
-{{- if .Values.gate.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -70,4 +68,3 @@ rules:
   - apiGroups: [spokegate.io]
     resources: [spokes]
     verbs: [connect]
-{{- end }}

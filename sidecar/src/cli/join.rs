@@ -18,7 +18,7 @@ use spokegate_policy::names::ClusterName;
 
 use super::{
     hub::require_hub,
-    terminal::{print, progress},
+    terminal::{print_secret, progress},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -74,7 +74,7 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     };
     let bundle = bundle?;
     let (text, end) = (bundle.encode(), humantime::format_rfc3339_seconds(bundle.certificate.not_after));
-    Ok(print(&if json {
+    Ok(print_secret(&if json {
         format!("{}\n", json!({"clusterName": cluster, "joinBundle": text}))
     } else {
         // Quoted, since YAML would read a cluster named 123 or no as something else.

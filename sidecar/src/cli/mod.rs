@@ -5,6 +5,7 @@ mod gateway;
 mod hub;
 mod join;
 mod kubeconfig;
+mod private_file;
 mod rotate_ca;
 mod status;
 mod terminal;

@@ -48,6 +48,12 @@ pub fn print(text: &str) -> io::Result<()> {
     Ok(())
 }
 
+/// As [`print`], for a credential: if standard output is a file, only its owner can read it.
+pub fn print_secret(text: &str) -> io::Result<()> {
+    super::private_file::restrict_stdout()?;
+    print(text)
+}
+
 /// For a command whose exit code is still to come: it goes on when its reader has gone.
 pub fn narrate(text: &str) -> io::Result<()> {
     is_read(text).map(drop)

@@ -15,6 +15,7 @@ tests:
       - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="5"}', values: 0+5x30}
       - {series: spokegate_spoke_reconcile_errors_total, values: 0 1+0x29}
       - {series: spokegate_fleet_ca_unusable, values: 0+0x30}
+      - {series: spokegate_filter_failures_total, values: 0+0x30}
       - {series: 'spokegate_fleet_certificate_expiry_timestamp_seconds{job="spokegate-hub"}', values: 864000+0x30}
       - {series: spokegate_serving_certificate_expiry_timestamp_seconds, values: 864000+0x30}
       - {series: 'spokegate_client_ca_expiry_timestamp_seconds{source="empty"}', values: 0+0x30}
@@ -56,3 +57,20 @@ tests:
           - {labels: '{alertname="SpokegateClientCAExpiring"}', value: 1}
           - {labels: '{alertname="SpokegateInputLeftOut"}', value: 1}
           - {labels: '{alertname="SpokegateIssuerDown"}', value: 1}
+
+  - name: a filter failure fires at once, a pod's first too, and then clears
+    interval: 1m
+    input_series:
+      - {series: 'spokegate_filter_failures_total{instance="sound"}', values: 0+0x60}
+      - {series: 'spokegate_filter_failures_total{instance="first"}', values: 0+0x29 1+0x30}
+      - {series: 'spokegate_filter_failures_total{instance="again"}', values: 1+0x29 2+0x30}
+      - {series: 'spokegate_filter_failures_total{instance="before-first-scrape"}', values: _x30 1+0x30}
+      - {series: 'spokegate_filter_failures_total{instance="long-ago"}', values: 0 1+0x59}
+    promql_expr_test:
+      - expr: count by (instance, severity) (ALERTS{alertname="SpokegateFilterFailed", alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{instance="first", severity="critical"}', value: 1}
+          - {labels: '{instance="again", severity="critical"}', value: 1}
+          - {labels: '{instance="before-first-scrape", severity="critical"}', value: 1}
+      - {expr: 'ALERTS{alertname="SpokegateFilterFailed"}', eval_time: 50m, exp_samples: []}

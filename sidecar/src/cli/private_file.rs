@@ -1,0 +1,44 @@
+//! Files that hold a credential: mode 0600 from before the first byte is written.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    os::{fd::AsFd, unix::fs::PermissionsExt},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+
+const OWNER_ONLY: u32 = 0o600;
+
+/// Replaces the file by a rename, so a reader sees all of the old contents or all of the new, and one
+/// that had the old file open never sees the new. A symbolic link stays one; a pipe or device is written to.
+pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
+    replace(path, contents).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+        return fs::write(path, contents);
+    }
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    file.as_file().set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    Ok(())
+}
+
+/// A shell's `>` creates its file by the umask, which usually lets everyone read it.
+pub fn restrict_stdout() -> io::Result<()> {
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let metadata = stdout.metadata()?;
+    if !metadata.is_file() || metadata.permissions().mode() & 0o777 == OWNER_ONLY {
+        return Ok(());
+    }
+    stdout.set_permissions(Permissions::from_mode(OWNER_ONLY)).map_err(|error| {
+        let problem = "standard output is a file that cannot be made private, so the credential was not written";
+        io::Error::new(error.kind(), format!("{problem} ({error}); redirect to a file of your own, or use a pipe"))
+    })
+}
