@@ -35,6 +35,7 @@ typed_config:
           proxy_http_call: {}
           proxy_set_effective_context: {}
           proxy_continue_stream: {}
+          proxy_close_stream: {}
           proxy_send_local_response: {}
           proxy_define_metric: {}
           proxy_increment_metric: {}

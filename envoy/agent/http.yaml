@@ -20,12 +20,12 @@ route_config:
       domains: ["*"]
       retry_policy: {retry_on: "connect-failure,refused-stream,reset-before-request", num_retries: 1}
       routes:
-        # The agent's credential never goes on a request that impersonates nobody.
+        # The agent's credential goes only where the filter says so, by filter state that no client can
+        # send, and never on a request that impersonates nobody.
         - match:
             prefix: /
-            headers:
-              - {name: x-spokegate-upstream, string_match: {exact: api-impersonated}}
-              - &impersonates {name: impersonate-user, present_match: true}
+            filter_state: [{key: wasm.route, string_match: {exact: api-impersonated}}]
+            headers: &impersonates [{name: impersonate-user, present_match: true}]
           route:
             cluster: api-impersonated
             timeout: 0s
@@ -34,13 +34,15 @@ route_config:
             retry_policy: {retry_on: refused-stream, num_retries: 10}
         - match:
             prefix: /
-            headers: [{name: x-spokegate-upstream, string_match: {exact: api-impersonated-alone}}, *impersonates]
+            filter_state: [{key: wasm.route, string_match: {exact: api-impersonated-alone}}]
+            headers: *impersonates
           route: {cluster: api-impersonated-alone, timeout: 0s}
         - match:
             prefix: /
-            headers: [{name: x-spokegate-upstream, string_match: {exact: api-own-token}}]
+            filter_state: [{key: wasm.route, string_match: {exact: api-own-token}}]
           route: {cluster: api-own-token, timeout: 0s}
         - match:
             prefix: /
+            filter_state: [{key: wasm.route, string_match: {exact: service}}]
             headers: [{name: x-spokegate-upstream, string_match: {prefix: service/}}]
           route: {cluster_header: x-spokegate-upstream, timeout: 0s}

@@ -8,7 +8,7 @@ end:
         omit_empty_values: true
         text_format_source:
           inline_string: >
-            {"time":"%START_TIME%","stage":"end","source":"%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",%FILTER_STATE(wasm.audit:PLAIN)%"status":%RESPONSE_CODE%,"bytesIn":%BYTES_RECEIVED%,"bytesOut":%BYTES_SENT%,"milliseconds":%DURATION%,"flags":"%RESPONSE_FLAGS%"}
+            {"time":"%START_TIME%","stage":"end","source":"%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",%FILTER_STATE(wasm.audit:PLAIN)%%FILTER_STATE(wasm.ended:PLAIN)%"status":%RESPONSE_CODE%,"bytesIn":%BYTES_RECEIVED%,"bytesOut":%BYTES_SENT%,"milliseconds":%DURATION%,"flags":"%RESPONSE_FLAGS%"}
 # A long stream is also logged as it leaves for the agent.
 start:
   - name: envoy.access_loggers.stdout

@@ -35,17 +35,20 @@ route_config:
         # HTTP/2 would turn a POST upgrade into a GET, and so change its RBAC verb.
         - match:
             prefix: /
-            headers: [&admitted {name: x-spokegate-server-name, present_match: true}, {name: upgrade, present_match: true}]
+            # Only the filter can set filter state.
+            filter_state: &admitted [{key: wasm.route, string_match: {exact: agent}}]
+            headers: [{name: upgrade, present_match: true}]
           route:
             cluster: agent-upgrades
             timeout: 0s
             retry_policy: &if-never-sent {retry_on: "connect-failure,refused-stream,reset-before-request", num_retries: 1}
         - match:
             prefix: /
-            headers: [*admitted, {name: ":method", string_match: {exact: GET}}]
+            filter_state: *admitted
+            headers: [{name: ":method", string_match: {exact: GET}}]
           route:
             cluster: agents
             timeout: 0s
             retry_policy: {retry_on: "connect-failure,refused-stream,reset", num_retries: 1}
-        - match: {prefix: /, headers: [*admitted]}
+        - match: {prefix: /, filter_state: *admitted}
           route: {cluster: agents, timeout: 0s, retry_policy: *if-never-sent}

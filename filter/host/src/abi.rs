@@ -7,6 +7,8 @@ use crate::{Callout, Pairs, State, Stream};
 const OK: i32 = 0;
 const NOT_FOUND: i32 = 1;
 const BAD_ARGUMENT: i32 = 2;
+/// A third of what overflows the stack in Envoy.
+const MAX_NESTED_ACTIONS: usize = 100;
 
 /// Whether Envoy's configuration lets this call pass between it and the module.
 pub fn is_allowed(name: &str) -> bool {
@@ -44,10 +46,14 @@ impl Call<'_> {
                 let now = self.state().now.as_nanos() as u64;
                 self.write(first, &now.to_le_bytes());
             }
-            "proxy_set_tick_period_milliseconds" => self.state().tick_is_due = first > 0,
-            "proxy_set_effective_context" if first > self.state().last_id => return BAD_ARGUMENT,
+            "proxy_set_tick_period_milliseconds" => {
+                let state = self.state();
+                state.tick_periods.insert(state.effective, first);
+            }
+            "proxy_set_effective_context" if !self.state().has_context(first) => return BAD_ARGUMENT,
             "proxy_set_effective_context" => self.state().effective = first,
-            "proxy_continue_stream" => self.stream().forwarded = true,
+            "proxy_continue_stream" => self.act().forwarded = true,
+            "proxy_close_stream" => self.act().is_reset = true,
             "proxy_get_buffer_bytes" => {
                 let state = self.state();
                 let bytes = if first == 4 { state.reply.1.clone() } else { state.configuration.clone() };
@@ -72,10 +78,13 @@ impl Call<'_> {
                 self.give(2, &[valid.into()]);
             }
             "proxy_get_property" => return NOT_FOUND,
-            "proxy_set_property" => self.stream().audit = self.text(2),
+            "proxy_set_property" => {
+                let (name, value) = (self.text(0), self.text(2));
+                self.stream().filter_state.insert(name, value);
+            }
             "proxy_send_local_response" => {
                 let body = serde_json::from_slice(&self.bytes(3)).expect("each answer of the filter is JSON");
-                self.stream().answer = Some((first as u32, body));
+                self.act().answer = Some((first as u32, body));
             }
             "proxy_http_call" => {
                 let (token, owner) = (self.state().next_id(), self.state().effective);
@@ -86,7 +95,9 @@ impl Call<'_> {
                     owner,
                     token,
                 };
-                self.state().callouts.push(callout);
+                if !callout.headers.contains(&(":path".into(), b"/activity".into())) {
+                    self.state().callouts.push(callout);
+                }
                 self.write(self.arguments[9], &token.to_le_bytes());
             }
             "proxy_define_metric" => {
@@ -107,6 +118,13 @@ impl Call<'_> {
     fn stream(&mut self) -> &mut Stream {
         let state = self.state();
         state.streams.get_mut(&state.effective).expect("the effective context is an open stream")
+    }
+
+    /// The stream, for an action that Envoy would run nested in those before it.
+    fn act(&mut self) -> &mut Stream {
+        self.state().nested_actions += 1;
+        assert!(self.state().nested_actions <= MAX_NESTED_ACTIONS, "Envoy would overflow the VM's stack");
+        self.stream()
     }
 
     /// The map that the first argument names.

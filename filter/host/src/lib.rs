@@ -18,7 +18,8 @@ pub struct Stream {
     pub forwarded: bool,
     /// The filter's own answer.
     pub answer: Option<(u32, Value)>,
-    pub audit: String,
+    pub is_reset: bool,
+    pub filter_state: BTreeMap<String, String>,
     pub certificate_is_valid: bool,
 }
 
@@ -36,13 +37,17 @@ pub struct Callout {
 pub struct State {
     pub now: Duration,
     pub streams: BTreeMap<i32, Stream>,
+    /// But for the reports of users' activity, which no test answers.
     pub callouts: Vec<Callout>,
     pub counters: Vec<(String, i64)>,
     pub log: String,
     effective: i32,
     configuration: Vec<u8>,
     reply: (Pairs, Vec<u8>),
-    tick_is_due: bool,
+    /// In milliseconds, for each root context.
+    tick_periods: BTreeMap<i32, i32>,
+    /// What the running callback has done to streams.
+    nested_actions: usize,
     last_id: i32,
 }
 
@@ -50,6 +55,10 @@ impl State {
     fn next_id(&mut self) -> i32 {
         self.last_id += 1;
         self.last_id
+    }
+
+    fn has_context(&self, id: i32) -> bool {
+        self.streams.contains_key(&id) || self.tick_periods.contains_key(&id)
     }
 }
 
@@ -93,6 +102,7 @@ impl Vm {
     fn call(&mut self, name: &str, arguments: &[i32]) -> i32 {
         assert!(name == "_initialize" || abi::is_allowed(name), "Envoy is not told to call {name}");
         self.state().effective = arguments.first().copied().unwrap_or_default();
+        self.state().nested_actions = 0;
         let function = self.instance.get_func(&mut self.store, name).expect("the module exports each callback");
         let mut results = vec![Val::I32(0); function.ty(&self.store).results().len()];
         let arguments: Vec<Val> = arguments.iter().copied().map(Val::I32).collect();
@@ -104,7 +114,9 @@ impl Vm {
 
     /// Makes a new root context, as each update does in Envoy, and returns whether it took the configuration.
     pub fn configure(&mut self, configuration: &Value) -> bool {
-        self.root = self.state().next_id();
+        let root = self.state().next_id();
+        self.root = root;
+        self.state().tick_periods.insert(root, 0);
         self.state().configuration = configuration.to_string().into();
         self.call("proxy_on_context_create", &[self.root, 0]);
         let size = self.state().configuration.len() as i32;
@@ -117,10 +129,23 @@ impl Vm {
         self.state().streams.insert(id, stream);
         self.call("proxy_on_context_create", &[id, self.root]);
         self.stream(id).forwarded = self.call("proxy_on_request_headers", &[id, count, 0]) == 0;
-        if self.state().tick_is_due {
-            self.call("proxy_on_tick", &[self.root]);
-        }
+        self.pass(Duration::ZERO);
         id
+    }
+
+    /// Moves the clock, and ticks until the filter asks for no tick at once.
+    pub fn pass(&mut self, time: Duration) {
+        self.state().now += time;
+        let mut longest = time.as_millis().max(1);
+        loop {
+            let is_due = |(_, period): &(&i32, &i32)| (1..=longest).contains(&(**period as u128));
+            let due: Vec<i32> = self.state().tick_periods.iter().filter(is_due).map(|(root, _)| *root).collect();
+            if due.is_empty() {
+                return;
+            }
+            due.into_iter().for_each(|root| _ = self.call("proxy_on_tick", &[root]));
+            longest = 1;
+        }
     }
 
     /// Returns whether the data goes on.
@@ -144,12 +169,15 @@ impl Vm {
         let sizes = (headers.len() as i32, body.len() as i32);
         self.state().reply = (headers, body);
         self.call("proxy_on_http_call_response", &[callout.owner, callout.token, sizes.0, sizes.1, 0]);
+        self.pass(Duration::ZERO);
         callout
     }
 
+    /// Of a stream, or of a root context.
     pub fn close(&mut self, id: i32) {
         self.call("proxy_on_delete", &[id]);
         self.state().streams.remove(&id);
+        self.state().tick_periods.remove(&id);
         self.state().callouts.retain(|callout| callout.owner != id);
     }
 

@@ -61,13 +61,14 @@ fn the_hub_swaps_the_token_for_an_identity_that_the_agent_impersonates() {
     assert_eq!(values(&review.headers, ":path"), ["/apis/authentication.k8s.io/v1/tokenreviews"]);
     assert!(String::from_utf8_lossy(&review.body).contains("secret") && hub.state().log.is_empty());
     let left = hub.stream(id);
-    assert!(left.forwarded && left.audit.contains(r#""user":"alice""#));
+    assert!(left.forwarded && left.filter_state["audit"].contains(r#""user":"alice""#));
+    assert_eq!(left.filter_state["route"], "agent");
     assert!(left.request.iter().all(|(_, value)| !String::from_utf8_lossy(value).contains("secret")));
 
     let mut agent = started(json!({"agent": {"cluster": "one", "impersonation": true}}));
     let id = agent.request(Stream { request: left.request.clone(), ..Stream::default() });
     let arrived = agent.stream(id);
-    assert!(arrived.forwarded);
+    assert!(arrived.forwarded && arrived.filter_state["route"] == "api-impersonated");
     assert_eq!(values(&arrived.request, ":path"), ["/api/v1/pods"]);
     assert_eq!(values(&arrived.request, "impersonate-user"), ["alice"]);
     assert_eq!(values(&arrived.request, "impersonate-group"), ["cluster:hub:system:masters", "system:authenticated"]);
@@ -76,11 +77,37 @@ fn the_hub_swaps_the_token_for_an_identity_that_the_agent_impersonates() {
 #[test]
 fn one_review_serves_many_requests_and_outlives_the_first() {
     let mut vm = started(hub_config());
-    let ids: Vec<i32> = (0..20).map(|_| vm.request(with_token("secret"))).collect();
+    let ids: Vec<i32> = (0..1000).map(|_| vm.request(with_token("secret"))).collect();
     vm.close(ids[0]);
     assert_eq!(vm.state().callouts.len(), 1);
     vm.reply(accepted());
     assert!(ids[1..].iter().all(|&id| vm.stream(id).forwarded));
+}
+
+#[test]
+fn a_review_is_sent_again_if_its_configuration_goes_before_the_reply() {
+    let mut vm = started(hub_config());
+    let (id, first_root) = (vm.request(with_token("secret")), vm.root);
+    assert!(vm.configure(&hub_config()));
+    vm.close(first_root);
+    vm.pass(Duration::ZERO);
+    vm.reply(accepted());
+    assert!(vm.stream(id).forwarded);
+}
+
+#[test]
+fn a_rejected_token_resets_its_watches_across_a_new_configuration_and_says_why() {
+    let mut vm = warm_hub();
+    let watch = || get(b"/one/api/v1/pods?watch=1", &[("authorization", b"Bearer secret")]);
+    let ids: Vec<i32> = (0..1000).map(|_| vm.request(watch())).collect();
+    assert!(vm.configure(&hub_config()));
+    vm.pass(Duration::from_secs(5));
+    assert_eq!(vm.state().callouts.len(), 1);
+    vm.reply(Some((201, json!({"status": {}}))));
+    for id in ids {
+        assert!(vm.stream(id).is_reset);
+        assert_eq!(vm.stream(id).filter_state["ended"], r#""ended":"the credential has expired","#);
+    }
 }
 
 #[test]

@@ -64,6 +64,10 @@ impl Record {
         (self.sign_in, self.caller) = (sign_in, caller);
     }
 
+    pub fn is_watch(&self) -> bool {
+        self.action.verb == "watch"
+    }
+
     pub fn note_target(&mut self, request: &Request, target: &Target, service: Option<&ServiceUrl>) {
         let (path, query) = split_query(&target.rest);
         let action = &mut self.action;
@@ -141,6 +145,18 @@ impl Action {
             (verb, _) => verb,
         };
     }
+}
+
+/// Whether the API server takes a request for `url`, which names no cluster, as a watch.
+pub(crate) fn is_watch(method: &str, url: &str) -> bool {
+    let ((path, query), mut action) = (split_query(url), Action { verb: verb_of(method), ..Action::default() });
+    action.read_api_path(path, query);
+    action.verb == "watch"
+}
+
+/// The member of the audit line that says why a stream was ended, with a comma after it.
+pub fn ended(reason: &str) -> String {
+    format!("\"ended\":{},", serde_json::Value::from(reason))
 }
 
 /// The verb that the API server gives to a method on a named object. It gives none to other methods.

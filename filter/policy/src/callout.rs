@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
+    activity::ActivityReport,
     identity::{Caller, Identity},
     oidc,
     question::{Answer, Question},
@@ -17,6 +18,21 @@ use crate::{
 /// Leaves time for the 503 to arrive within 5 s.
 pub const TIMEOUT: Duration = Duration::from_secs(4);
 
+/// A TokenReview has no field that tells a failed webhook or OIDC issuer from a rejection. These are
+/// parts of the errors that Go's HTTP client and the API server's authenticators give for one.
+const AUTHENTICATOR_FAILURES: &[&str] = &[
+    "Post \"",
+    "Get \"",
+    "context deadline exceeded",
+    "an error on the server",
+    "the server is currently unable",
+    "the server has received too many requests",
+    "the server was unable to return a response",
+    "not initialized",
+    "fetching keys",
+];
+
+#[derive(Clone)]
 pub struct Callout {
     pub upstream: &'static str,
     pub headers: Vec<(&'static str, String)>,
@@ -34,6 +50,7 @@ pub(crate) enum Reading {
     TokenReview { audiences: Vec<String> },
     OwnKey { key_id: String },
     Certificate,
+    ClusterToken,
     Refresh,
     Oidc { claimed: Result<(Identity, u64), String> },
     AccessReview,
@@ -59,6 +76,10 @@ impl Callout {
         Self::new(upstreams::REVIEWS, path, Some(body.to_string()))
     }
 
+    pub(crate) fn activity(report: &ActivityReport) -> Option<Self> {
+        Some(Self::new(upstreams::CALLERS, "/activity".into(), Some(serde_json::to_string(report).ok()?)))
+    }
+
     pub(crate) fn of(question: &Question) -> (Self, Reading) {
         match *question {
             Question::Token { token, audiences } => {
@@ -70,9 +91,13 @@ impl Callout {
                 Self::new(upstreams::REVIEWS, "/openid/v1/jwks".into(), None),
                 Reading::OwnKey { key_id: key_id.into() },
             ),
-            Question::Certificate { certificate, .. } => {
-                let callout = Self::new(upstreams::CALLERS, "/certificate".into(), Some(certificate.chain.into()));
-                (callout, Reading::Certificate)
+            Question::Certificate { certificate, at, .. } => {
+                let path = at.map_or("/certificate".into(), |at| format!("/certificate?at={at}"));
+                (Self::new(upstreams::CALLERS, path, Some(certificate.chain.to_string())), Reading::Certificate)
+            }
+            Question::ClusterToken { token, cluster, .. } => {
+                let path = format!("/clusters/{cluster}/token");
+                (Self::new(upstreams::CALLERS, path, Some(token.expose().into())), Reading::ClusterToken)
             }
             Question::Refresh { issuer, .. } => {
                 let path = format!("/issuers/{issuer}/refresh");
@@ -106,6 +131,8 @@ struct TokenStatus {
     user: Option<serde_json::Value>,
     #[serde(default)]
     audiences: Vec<String>,
+    #[serde(default)]
+    error: String,
 }
 
 #[derive(Deserialize)]
@@ -115,11 +142,13 @@ struct AccessStatus {
 
 #[derive(Deserialize)]
 struct KeySet {
+    #[serde(default)]
     keys: Vec<SigningKey>,
 }
 
 #[derive(Deserialize)]
 struct SigningKey {
+    #[serde(default)]
     kid: String,
 }
 
@@ -138,7 +167,7 @@ impl Reading {
     /// A reply that is not plainly a yes or a no is neither. `side` names whose API server was asked.
     pub(crate) fn answer(self, reply: &Reply, side: &str) -> Answer {
         let asked = match self {
-            Self::Certificate => "the gateway's sidecar".into(),
+            Self::Certificate | Self::ClusterToken => "the gateway's sidecar".into(),
             Self::Refresh => "the token's OIDC issuer".into(),
             Self::Oidc { .. } => "the gateway's OIDC verifier".into(),
             _ => format!("the {side}'s API server"),
@@ -169,13 +198,19 @@ impl Reading {
                     (true, false) => {
                         refused(Refusal::new(401, "the token is for another audience; get one for the gateway"))
                     }
+                    (false, _) if AUTHENTICATOR_FAILURES.iter().any(|text| status.error.contains(text)) => {
+                        Answer::Inconclusive
+                    }
                     (false, _) => verdict(false),
                 }
             }
             (Self::OwnKey { key_id }, 200) => {
-                let keys = serde_json::from_slice::<KeySet>(reply.body).ok().filter(|set| !set.keys.is_empty())?.keys;
+                let keys = serde_json::from_slice::<KeySet>(reply.body).ok()?.keys;
                 verdict(keys.iter().any(|key| key.kid == key_id))
             }
+            // Some hubs publish no keys. The other checks of pass-through then stand alone.
+            (Self::OwnKey { .. }, 403 | 404) | (Self::ClusterToken, 403) => verdict(false),
+            (Self::ClusterToken, 204) => verdict(true),
             (Self::Certificate, 200) => {
                 let Subject { user, uid, groups, extra, not_after } = serde_json::from_slice(reply.body).ok()?;
                 known(Identity { username: user, uid, groups, extra }.authenticated(), Some(not_after))

@@ -40,6 +40,10 @@ impl<'a> Token<'a> {
     pub fn expose(&self) -> &str {
         &self.0
     }
+
+    pub fn into_owned(self) -> Token<'static> {
+        Token(self.0.into_owned().into())
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -116,9 +120,9 @@ pub(crate) fn remove_bearer_subprotocols(headers: &Headers, edits: &mut Edits) {
 /// A client certificate that Envoy verified at the handshake.
 pub(crate) struct Certificate<'a> {
     /// SHA-256, in hexadecimal.
-    pub hash: &'a str,
+    pub hash: Cow<'a, str>,
     /// URL-encoded PEM.
-    pub chain: &'a str,
+    pub chain: Cow<'a, str>,
 }
 
 impl<'a> Certificate<'a> {
@@ -129,6 +133,10 @@ impl<'a> Certificate<'a> {
         }
         let details = request.headers.text(CLIENT_CERTIFICATE)?;
         let field = |key: &str| details.split(';').find_map(|pair| pair.strip_prefix(key));
-        Some(Self { hash: field("Hash=")?, chain: field("Chain=")?.trim_matches('"') })
+        Some(Self { hash: field("Hash=")?.into(), chain: field("Chain=")?.trim_matches('"').into() })
+    }
+
+    pub fn into_owned(self) -> Certificate<'static> {
+        Certificate { hash: self.hash.into_owned().into(), chain: self.chain.into_owned().into() }
     }
 }

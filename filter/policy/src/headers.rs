@@ -12,10 +12,13 @@ pub const CLUSTER: &str = "x-spokegate-cluster";
 pub const LONG: &str = "x-spokegate-long";
 /// From hub to agent: the part of the URL that leads to the Service.
 pub const PREFIX: &str = "x-spokegate-prefix";
-/// To agent Envoy: the cluster that gets the request.
+/// To agent Envoy: the cluster of the Service that gets the request.
 pub const UPSTREAM: &str = "x-spokegate-upstream";
 /// Envoy replaces this with the chain that the caller presented, or removes it.
 pub const CLIENT_CERTIFICATE: &str = "x-forwarded-client-cert";
+
+/// The filter state that says where a request may go. Envoy's routes require it, since no client can send it.
+pub const ROUTE_STATE: &str = "route";
 
 pub(crate) const AUTHORIZATION: &str = "authorization";
 pub(crate) const SUBPROTOCOL: &str = "sec-websocket-protocol";
@@ -78,6 +81,8 @@ pub enum Edit {
     /// Only for a header that occurs once at most, such as `:path`.
     Replace(&'static str, Value),
     Add(Cow<'static, str>, Value),
+    /// Sets [`ROUTE_STATE`].
+    Route(&'static str),
 }
 
 const USUAL_EDITS: usize = 16;
@@ -93,6 +98,11 @@ impl Edits {
         // A name that occurs twice is removed twice, which costs less than to look for that.
         headers.0.iter().filter(|(name, _)| unwanted(name)).for_each(|(name, _)| edits.remove(name));
         edits
+    }
+
+    /// Envoy picks the route after the filter has run, as the edits of headers clear its route cache.
+    pub(crate) fn route(&mut self, to: &'static str) {
+        self.0.push(Edit::Route(to));
     }
 
     pub(crate) fn remove(&mut self, name: &str) {

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, ops::Deref, rc::Rc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    config::{Capability, OCM_GROUPS, is_built_in, matches_pattern},
     fingerprint::Fingerprint,
     question::Key,
     status::{Refusal, quote},
@@ -61,11 +62,16 @@ impl Identity {
         self.extra.keys().try_for_each(|key| check_extra_key(key))
     }
 
+    fn has_built_in_name(&self) -> bool {
+        is_built_in(&self.username)
+            || self.groups.iter().any(|group| is_built_in(group) || matches_pattern(OCM_GROUPS, group))
+    }
+
     /// Reads the identity header.
     pub fn from_header(value: &[u8]) -> Result<Self, Refusal> {
         /// A field that a later hub adds may be a restriction, so an unknown one is refused.
         #[derive(Deserialize)]
-        #[serde(remote = "Identity", deny_unknown_fields)]
+        #[serde(deny_unknown_fields)]
         struct Strict {
             username: String,
             #[serde(default)]
@@ -74,12 +80,14 @@ impl Identity {
             groups: Vec<String>,
             #[serde(default)]
             extra: BTreeMap<String, Vec<String>>,
+            /// This agent has every capability that it can read here.
+            #[serde(default, rename = "requires")]
+            _requires: Vec<Capability>,
         }
-        let mut json = serde_json::Deserializer::from_slice(value);
-        let identity = Strict::deserialize(&mut json).and_then(|identity| json.end().map(|()| identity));
-        let identity = identity.map_err(|_| {
+        let Strict { username, uid, groups, extra, .. } = serde_json::from_slice(value).map_err(|_| {
             Refusal::new(403, "the agent cannot read the identity that the hub states; upgrade the agent")
         })?;
+        let identity = Self { username, uid, groups, extra };
         identity.check()?;
         Ok(identity)
     }
@@ -141,16 +149,29 @@ pub(crate) struct Caller {
     header: Rc<str>,
     /// Unix seconds.
     expiry: Option<u64>,
+    has_built_in_name: bool,
+}
+
+#[derive(Serialize)]
+struct Header<'a> {
+    #[serde(flatten)]
+    identity: &'a Identity,
+    /// The replica of an agent that reports need not be the one that serves. One that does not know
+    /// this field, or a value of it, refuses the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    requires: Option<[Capability; 1]>,
 }
 
 impl Caller {
     pub fn new(identity: Identity, expiry: Option<u64>) -> Result<Self, Refusal> {
         identity.check()?;
-        let header = serde_json::to_string(&identity).map_err(|error| Refusal::new(500, error.to_string()))?;
+        let has_built_in_name = identity.has_built_in_name();
+        let header = Header { identity: &identity, requires: has_built_in_name.then_some([Capability::BuiltInNames]) };
+        let header = serde_json::to_string(&header).map_err(|error| Refusal::new(500, error.to_string()))?;
         if header.len() > MAX_HEADER_BYTES {
             return Err(too_large());
         }
-        Ok(Self { identity: Subject::new(identity), header: header.into(), expiry })
+        Ok(Self { identity: Subject::new(identity), header: header.into(), expiry, has_built_in_name })
     }
 
     pub fn identity(&self) -> &Rc<Subject> {
@@ -159,6 +180,14 @@ impl Caller {
 
     pub fn header(&self) -> &Rc<str> {
         &self.header
+    }
+
+    pub fn has_built_in_name(&self) -> bool {
+        self.has_built_in_name
+    }
+
+    pub fn expiry(&self) -> Option<u64> {
+        self.expiry
     }
 
     pub fn has_expired(&self, now: std::time::Duration) -> bool {

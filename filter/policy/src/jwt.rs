@@ -30,8 +30,20 @@ impl Unverified {
         self.claims.get(claim)?.as_str()
     }
 
-    pub fn is_service_account(&self) -> bool {
-        self.text("sub").is_some_and(|subject| subject.starts_with("system:serviceaccount:"))
-            && self.claims.keys().any(|claim| claim.starts_with("kubernetes.io"))
+    /// The namespace and name of the ServiceAccount that it claims to be of.
+    pub fn service_account(&self) -> Option<(&str, &str)> {
+        let account = self.text("sub")?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+        self.claims.keys().any(|claim| claim.starts_with("kubernetes.io")).then_some(account)
+    }
+
+    /// In Unix seconds.
+    pub fn expiry(&self) -> Option<u64> {
+        Some(self.claims.get("exp")?.as_f64()? as u64)
+    }
+
+    pub fn audiences(&self) -> Vec<String> {
+        let claim = self.claims.get("aud");
+        let many = claim.and_then(Value::as_array).into_iter().flatten();
+        claim.into_iter().chain(many).filter_map(Value::as_str).map(Into::into).collect()
     }
 }

@@ -4,6 +4,7 @@
 //! configuration, the request and the answers to their questions; [`engine`] gets and keeps those.
 #![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used))]
 
+pub mod activity;
 mod agent;
 pub mod audit;
 pub mod callout;
@@ -25,6 +26,7 @@ mod response;
 pub mod status;
 mod target;
 pub mod upstreams;
+mod validity;
 
 #[cfg(test)]
 mod tests;

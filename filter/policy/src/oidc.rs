@@ -11,7 +11,7 @@ use crate::{
 
 /// The identity that the token states, and its expiry. It counts once Envoy has verified the signature.
 pub(crate) fn identify(rules: &JwtAuthenticator, jwt: &Unverified) -> Result<(Identity, u64), String> {
-    let expiry = jwt.claims.get("exp").and_then(Value::as_f64).ok_or("it has no expiry (exp)")?;
+    let expiry = jwt.expiry().ok_or("it has no expiry (exp)")?;
     // Envoy compares audiences loosely, so the exact comparison is ours.
     if !strings(jwt, "aud")?.iter().any(|&given| rules.issuer.audiences.iter().any(|wanted| wanted == given)) {
         return Err("it is for another audience".into());
@@ -35,7 +35,7 @@ pub(crate) fn identify(rules: &JwtAuthenticator, jwt: &Unverified) -> Result<(Id
     if let Some(id) = jwt.text("jti").filter(|id| !id.is_empty()) {
         identity.extra.insert(CREDENTIAL_ID.into(), vec![format!("JTI={id}")]);
     }
-    Ok((identity.authenticated(), expiry as u64))
+    Ok((identity.authenticated(), expiry))
 }
 
 fn groups(mapping: &PrefixedClaim, jwt: &Unverified) -> Result<Vec<String>, String> {

@@ -20,8 +20,10 @@ pub(crate) enum Question<'a> {
     /// Is this one of the API server's signing keys? It is asked anew for each token, so that the
     /// answer is never older than the token.
     OwnKey { token: &'a Token<'a>, key_id: &'a str },
-    /// Whose certificate is this, by today's client CAs?
-    Certificate { certificate: &'a Certificate<'a>, trust: &'a str },
+    /// Whose certificate is this, by today's client CAs? Its dates are checked as of `at`, or now.
+    Certificate { certificate: &'a Certificate<'a>, trust: &'a str, at: Option<u64> },
+    /// Did one of the keys that this cluster has reported sign this token?
+    ClusterToken { token: &'a Token<'a>, cluster: &'a str, keys_digest: &'a str },
     /// Has the sidecar looked for a key of this issuer that we do not know?
     Refresh { issuer: usize, key_id: &'a str },
     /// Whose OIDC token is this, if its signature holds?
@@ -45,15 +47,27 @@ pub(crate) struct Attributes<'a> {
 pub type Key = [u8; 32];
 
 impl Question<'_> {
-    /// Audiences and issuers are not part of the key: a change of those starts a new cache.
-    pub fn key(&self) -> Key {
+    /// `issuers` is a digest of the OIDC issuers and their keys, on which some answers depend.
+    pub fn key(&self, issuers: &Key) -> Key {
         let mut print = Fingerprint::default();
         match self {
-            Self::Token { token, .. } => print.add(&["token", token.expose()]),
+            Self::Token { token, audiences } => {
+                print.add(&["token", token.expose()]);
+                audiences.iter().for_each(|audience| print.add(&[audience]));
+            }
             Self::OwnKey { token, .. } => print.add(&["key", token.expose()]),
-            Self::Certificate { certificate, trust } => print.add(&["certificate", certificate.hash, trust]),
+            Self::Certificate { certificate, trust, at } => {
+                print.add(&["certificate", &certificate.hash, trust]);
+                at.iter().for_each(|at| print.add(&[&at.to_string()]));
+            }
+            Self::ClusterToken { token, cluster, keys_digest } => {
+                print.add(&["cluster token", token.expose(), cluster, keys_digest]);
+            }
             Self::Refresh { issuer, key_id } => print.add(&["refresh", &issuer.to_string(), key_id]),
-            Self::Oidc { token, .. } => print.add(&["oidc", token.expose()]),
+            Self::Oidc { token, .. } => {
+                print.add(&["oidc", token.expose()]);
+                print.add_key(issuers);
+            }
             Self::Access { who, what } => {
                 let Attributes { verb, group, resource, subresource, namespace, name } = what;
                 print.add(&["access", verb, group, resource, subresource, namespace, name]);
@@ -70,6 +84,8 @@ pub(crate) enum Answer {
     Yes,
     /// With the reason, if there is one that the caller may read.
     No(Rc<str>),
+    /// A TokenReview failed because the API server could not reach one of its authenticators.
+    Inconclusive,
     /// The request ends here, and so does the next one like it.
     Refused(Rc<Refusal>),
     /// Nobody could be asked. This is never kept.

@@ -41,7 +41,9 @@ impl Request {
         let own = |origin: &[u8]| {
             origin.strip_prefix(b"https://").is_some_and(|host| host.eq_ignore_ascii_case(self.authority().as_bytes()))
         };
-        !self.headers.all("origin").all(own)
+        // A GET for an image or a link has no `Origin`. `none` is a URL that the user typed.
+        let own_site = |site: &[u8]| matches!(site, b"same-origin" | b"none");
+        !self.headers.all("origin").all(own) || !self.headers.all("sec-fetch-site").all(own_site)
     }
 }
 

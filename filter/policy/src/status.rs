@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-/// The message names the cause and the next step.
+/// The message names the cause and the next step. The code is never 404 or 410, which clients read
+/// as "the object is gone".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub code: u16,
@@ -43,7 +44,6 @@ pub fn reason(code: u16) -> &'static str {
         400 => "BadRequest",
         401 => "Unauthorized",
         403 => "Forbidden",
-        404 => "NotFound",
         408 | 504 => "Timeout",
         413 | 414 | 431 => "RequestEntityTooLarge",
         429 => "TooManyRequests",

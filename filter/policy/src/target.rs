@@ -43,7 +43,7 @@ fn cluster(name: &str, domain: Option<&str>) -> Result<ClusterName, Refusal> {
                 None => "set the Helm value userServer.domain and use https://<cluster>.<domain>".into(),
             };
             let advice = "The server URL is https://<gateway>/<cluster>; if your client drops that prefix";
-            Refusal::new(404, format!("{error}. {advice}, {way_out}"))
+            Refusal::new(400, format!("{error}. {advice}, {way_out}"))
         }
         _ => Refusal::new(400, format!("{} is no cluster: {error}. Use https://<gateway>/<cluster>", quote(name))),
     })

@@ -2,7 +2,8 @@
 
 /// The local API server, with the pod's own credential.
 pub const REVIEWS: &str = "reviews";
-/// The hub sidecar, which judges client certificates and fetches OIDC keys.
+/// The hub sidecar, which verifies client certificates and clusters' own tokens, fetches OIDC keys and
+/// records users' activity.
 pub const CALLERS: &str = "callers";
 /// Hub Envoy's inner listener, which verifies the signatures of OIDC tokens.
 pub const VERIFIER: &str = "verifier";
@@ -16,3 +17,7 @@ pub const API_OWN_TOKEN: &str = "api-own-token";
 pub fn verifier_path(issuer: usize) -> String {
     format!("/issuers/{issuer}")
 }
+
+/// The routes that have no cluster of their name: the hub's to agents, and the agent's to Services.
+pub(crate) const AGENT_ROUTE: &str = "agent";
+pub(crate) const SERVICE_ROUTE: &str = "service";

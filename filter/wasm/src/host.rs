@@ -8,7 +8,7 @@ use proxy_wasm::{
 };
 use spokegate_policy::{
     engine::Rejection,
-    headers::{Edit, Edits, Headers},
+    headers::{Edit, Edits, Headers, ROUTE_STATE},
     status::Refusal,
 };
 
@@ -16,6 +16,15 @@ use spokegate_policy::{
 pub fn now() -> Duration {
     let time = hostcalls::get_current_time().ok();
     time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or(Duration::MAX)
+}
+
+/// Makes the host calls of `act` for `context`, and then goes back to `current`. It does nothing if
+/// that context has gone.
+pub fn as_context(context: u32, current: u32, act: impl FnOnce()) {
+    if hostcalls::set_effective_context(context).is_ok() {
+        act();
+        let _ = hostcalls::set_effective_context(current);
+    }
 }
 
 pub fn headers(map: MapType) -> Headers {
@@ -38,5 +47,6 @@ fn edit(map: MapType, edits: &Edits) -> Result<(), Status> {
         Edit::Remove(name) => hostcalls::remove_map_value(map, name),
         Edit::Replace(name, value) => hostcalls::set_map_value_bytes(map, name, Some(value.as_bytes())),
         Edit::Add(name, value) => hostcalls::add_map_value_bytes(map, name, value.as_bytes()),
+        Edit::Route(to) => hostcalls::set_property(vec![ROUTE_STATE], Some(to.as_bytes())),
     })
 }

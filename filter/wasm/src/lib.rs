@@ -7,6 +7,7 @@ mod counters;
 mod host;
 mod root;
 mod stream;
+mod worker;
 
 /// Smaller and faster than the standard one.
 #[global_allocator]

@@ -8,7 +8,7 @@ use proxy_wasm::{
 };
 use spokegate_policy::{headers::CLIENT_CERTIFICATE, request::Request, status::Refusal};
 
-use crate::{host, root::Worker};
+use crate::{host, worker::Worker};
 
 pub struct Stream {
     pub id: u32,
@@ -27,7 +27,7 @@ impl HttpContext for Stream {
         let request = Request { headers, certificate_verified };
         self.awaits_switch = request.is_upgrade();
         let verdict = self.worker.engine.borrow_mut().request(self.id, request, host::now());
-        self.worker.wake_root_for_callouts();
+        self.worker.schedule_tick(self.id);
         verdict.map_or(Action::Pause, |verdict| self.worker.carry_out(verdict))
     }
 

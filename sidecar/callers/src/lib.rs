@@ -1,8 +1,10 @@
 //! Trust between callers and the gateway: client CAs, OIDC keys and the serving certificate.
 
+mod activity;
 mod client_ca;
 mod clock;
 mod cluster;
+mod cluster_token;
 mod oidc;
 mod serving;
 mod socket;
@@ -12,6 +14,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 pub use client_ca::ClientTrust;
+pub use cluster_token::ClusterKeys;
 use futures::future::BoxFuture;
 pub use oidc::IssuerKeys;
 use prometheus_client::registry::Registry;
@@ -34,6 +37,7 @@ pub struct Inputs {
     /// The fleet's CAs as PEM. They are kept out of the client trust, which waits for them.
     pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
     pub applied: Applied,
+    pub cluster_keys: ClusterKeys,
 }
 
 #[derive(Clone)]
@@ -48,12 +52,14 @@ pub struct Callers {
 
 /// Fails for bad settings, and never because the API server or an issuer is down.
 pub fn start(inputs: Inputs, registry: &mut Registry) -> anyhow::Result<Callers> {
-    let Inputs { client, settings, replica, socket, fleet_trust, applied } = inputs;
+    let Inputs { client, settings, replica, socket, fleet_trust, applied, cluster_keys } = inputs;
     let home = cluster::Home::new(&client, &settings.namespace, &replica);
     let issuers = oidc::start(&home, &settings.authentication.jwt, registry)?;
     let serving = serving::start(&home, &settings, registry)?;
     let client_ca = client_ca::start(&home, &settings.client_ca.sources, [fleet_trust, serving.own_cas], registry);
-    socket::serve(&socket, client_ca.judge, issuers.clone(), applied)
+    let activity = activity::start(&home, settings.authentication.expired_stream_grace);
+    let handlers = socket::Handlers { judge: client_ca.judge, issuers: issuers.clone(), applied, cluster_keys, activity };
+    socket::serve(&socket, handlers)
         .with_context(|| format!("cannot listen on {}", socket.display()))?;
     Ok(Callers {
         serving: serving.serving,

@@ -8,7 +8,7 @@ use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use spokegate_policy::{config, names::RESERVED};
+use spokegate_policy::names::RESERVED;
 
 /// Giving this annotation a new value asks for a new join bundle.
 pub const REJOIN_ANNOTATION: &str = "spokegate.io/rejoin";
@@ -103,7 +103,6 @@ pub enum KonnectivityMode {
     HttpConnect,
 }
 
-// The filter's own type has no schema, which keeps schemars out of the `.wasm`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum PassThrough {
@@ -111,16 +110,6 @@ pub enum PassThrough {
     ServiceAccounts,
     All,
     None,
-}
-
-impl From<PassThrough> for config::PassThrough {
-    fn from(value: PassThrough) -> Self {
-        match value {
-            PassThrough::ServiceAccounts => Self::ServiceAccounts,
-            PassThrough::All => Self::All,
-            PassThrough::None => Self::None,
-        }
-    }
 }
 
 /// What the hub last saw. All of it is found anew if it is lost.

@@ -1,7 +1,7 @@
 //! The agent sidecar's configuration: the managed cluster's own say.
 
 use serde::Deserialize;
-use spokegate_policy::config::{Access, Limits, Mapping};
+use spokegate_policy::config::{Access, Limits, Mapping, PassThrough};
 
 use crate::{CaSource, Envoy, Sidecar};
 
@@ -22,6 +22,7 @@ pub struct AgentSettings {
     pub enable_service_proxy: bool,
     pub enable_impersonation: bool,
     pub identity: Mapping,
+    pub pass_through: PassThrough,
     pub cache_seconds: u64,
     pub allow_external_name: bool,
     pub services: Services,
@@ -46,6 +47,7 @@ impl Default for AgentSettings {
             enable_service_proxy: true,
             enable_impersonation: true,
             identity: Mapping::default(),
+            pass_through: PassThrough::default(),
             cache_seconds: 10,
             allow_external_name: false,
             services: Services::default(),
@@ -109,6 +111,7 @@ pub struct ServiceToken {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Proxy {
+    /// The chart sets the variable instead, from a Secret, since the URL may hold a password.
     pub https_proxy: Option<String>,
     pub no_proxy: Option<String>,
     /// PEM that verifies an `https://` proxy, besides the system's roots.

@@ -129,13 +129,21 @@ impl Default for ProxyServer {
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Authentication {
     pub cache_seconds: u64,
+    /// How long a stream outlives its expired credential, from when its user last authenticated.
+    #[serde(with = "humantime_serde")]
+    pub expired_stream_grace: Duration,
     pub token_audiences: Vec<String>,
     pub jwt: Vec<JwtAuthenticator>,
 }
 
 impl Default for Authentication {
     fn default() -> Self {
-        Self { cache_seconds: 10, token_audiences: Vec::new(), jwt: Vec::new() }
+        Self {
+            cache_seconds: 10,
+            expired_stream_grace: Duration::from_hours(4),
+            token_audiences: Vec::new(),
+            jwt: Vec::new(),
+        }
     }
 }
 

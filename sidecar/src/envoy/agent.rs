@@ -106,6 +106,7 @@ fn filter(settings: &AgentSettings, resolved: &Resolved) -> FilterConfig {
         cluster: settings.cluster_name.clone(),
         impersonation: settings.enable_impersonation,
         mapping: settings.identity.clone(),
+        pass_through: settings.pass_through.clone(),
         services: resolved.services.clone(),
         cache_seconds: settings.cache_seconds,
         limits: settings.limits,

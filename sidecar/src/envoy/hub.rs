@@ -140,6 +140,7 @@ fn filter(settings: &HubSettings, known: &Known) -> Option<HubConfig> {
         services: known.services?.to_vec(),
         audit: settings.audit.enabled,
         cache_seconds: settings.authentication.cache_seconds,
+        expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),
         limits: settings.limits,
     })
 }

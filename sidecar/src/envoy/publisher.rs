@@ -14,7 +14,10 @@ use anyhow::Context;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{admin::Admin, resources::Files};
+use super::{
+    admin::Admin,
+    resources::{Files, make_unique},
+};
 use crate::pod::StateDir;
 
 #[derive(Clone, PartialEq)]
@@ -51,7 +54,7 @@ impl Publisher {
         progress.retain(|name, _| files.iter().any(|(wanted, _)| wanted == name));
         for (name, resources) in files {
             let path = self.state.xds_file(&name);
-            let Some(resources) = resources else {
+            let Some(mut resources) = resources else {
                 // Envoy needs the file to exist. What an earlier sidecar left there stays in force.
                 if !path.exists() {
                     replace(&path, b"{}")?;
@@ -62,6 +65,7 @@ impl Publisher {
             let digest = Sha256::digest(serde_json::to_vec(&resources)?);
             let version = format!("{name}-{}", hex::encode(&digest[..8]));
             if !matches!(progress.get(&name), Some(Progress::Written(v) | Progress::Taken(v)) if *v == version) {
+                make_unique(&name, &mut resources);
                 replace(&path, &serde_json::to_vec(&json!({"version_info": version, "resources": resources}))?)?;
                 progress.insert(name, Progress::Written(version));
             }

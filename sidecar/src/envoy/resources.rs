@@ -1,6 +1,6 @@
 //! The xDS files that Envoy follows, and the secrets and filter configuration in them.
 
-use std::path::Path;
+use std::{path::Path, time::SystemTime};
 
 use serde_json::{Value, json};
 use spokegate_policy::config::FilterConfig;
@@ -54,6 +54,15 @@ pub(super) fn trust(context: Option<Value>) -> File {
 
 pub(super) fn bearer(name: &str, token: Option<&str>) -> File {
     secret(name, token.map(|token| json!({"generic_secret": {"secret": {"inline_string": format!("Bearer {token}")}}})))
+}
+
+/// For a file that is about to be written. Envoy takes up an old root context again if a configuration
+/// comes back, and does not tell the module. A new root id makes each update a new root context.
+pub(super) fn make_unique(name: &str, resources: &mut [Value]) {
+    for filter in resources.iter_mut().filter(|_| name == FILTER) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        filter["typed_config"]["config"]["root_id"] = now.as_nanos().to_string().into();
+    }
 }
 
 pub(super) fn filter(wasm: &Path, config: Option<FilterConfig>) -> File {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use spokegate_policy::{
     callout::Reply,
     config::FilterConfig,
-    engine::{Engine, Memory},
+    engine::{Action, Engine},
     headers::{Edit, Edits, Headers},
     request::Request,
 };
@@ -53,11 +53,16 @@ fn decide<'a>(
 ) -> Option<(Engine, Edits)> {
     let head = [(":method", &b"GET"[..]), (":authority", b"gateway"), (":path", path)];
     let request = Request { headers: headers(head.into_iter().chain(more)), certificate_verified: false };
-    let mut engine = Engine::new(config.clone(), &mut Memory::default());
+    let mut engine = Engine::new(config.clone());
     let body = br#"{"status": {"allowed": true, "authenticated": true, "user": {"username": "alice"}}}"#;
     let mut verdict = engine.request(1, request, Duration::ZERO);
-    while let Some((key, _)) = engine.take_callouts().pop() {
-        verdict = engine.reply(key, &Reply { status: Some(200), body }, Duration::ZERO).pop().map(|(_, last)| last);
+    while engine.tick_period() == Some(Duration::from_millis(1)) {
+        engine.tick(Duration::ZERO);
+        match engine.next_action(Duration::ZERO) {
+            Some(Action::Call(key, _)) => engine.reply(key, &Reply { status: Some(200), body }),
+            Some(Action::Resume(_, last)) => verdict = Some(last),
+            _ => {}
+        }
     }
     let verdict = verdict.expect("every request gets a verdict");
     let line = format!("{{{}\"status\":0}}", verdict.audit.unwrap_or_default());

@@ -1,7 +1,7 @@
 //! Maps a hub identity to the one that the managed cluster sees.
 
 use crate::{
-    config::Mapping,
+    config::{Mapping, is_built_in, matches_pattern},
     identity::{AUTHENTICATED, Identity},
     status::{Refusal, quote},
 };
@@ -19,7 +19,7 @@ impl Mapping {
         }
         let mut groups = Vec::with_capacity(hub.groups.len() + 1);
         for group in hub.groups {
-            let group = if self.unfiltered_groups || group == AUTHENTICATED { group } else { self.rename(group)? };
+            let group = if group == AUTHENTICATED { group } else { self.rename(group)? };
             if only.groups.is_empty() || only.groups.contains(&group) || group == AUTHENTICATED {
                 groups.push(group);
             }
@@ -53,7 +53,8 @@ impl Mapping {
         Err(refusal("user", &hub.username, "is in neither identity.allowedUsers nor identity.allowedGroups"))
     }
 
-    fn rename(&self, name: String) -> Result<String, Refusal> {
+    /// The name that a hub user or group has on the managed cluster.
+    pub fn rename(&self, name: String) -> Result<String, Refusal> {
         let name = if self.is_reserved(&name) { format!("{HUB_PREFIX}{name}") } else { name };
         if self.prefix.is_empty() {
             return Ok(name);
@@ -66,12 +67,12 @@ impl Mapping {
     }
 
     fn is_reserved(&self, name: &str) -> bool {
-        self.reserved_prefixes.iter().any(|prefix| name.starts_with(prefix))
+        is_built_in(name) || self.reserved_prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
 }
 
 fn matches(patterns: &[String], name: &str) -> bool {
-    patterns.iter().any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start)))
+    patterns.iter().any(|pattern| matches_pattern(pattern, name))
 }
 
 fn refusal(kind: &str, name: &str, fault: &str) -> Refusal {

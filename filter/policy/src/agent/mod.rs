@@ -7,24 +7,33 @@ mod visitors;
 pub(crate) use visitors::Visitors;
 
 use crate::{
-    config::AgentConfig,
+    audit::is_watch,
+    config::{Access, AgentConfig},
     credential::Credential,
     headers::{self, AUTHORIZATION, Edits, begins},
     identity::{Identity, Subject},
     impersonation::{self, is_impersonation},
+    jwt::Unverified,
     question::{Halt, Oracle},
     request::{Request, split_query},
     status::{Refusal, quote},
     target::ServiceUrl,
     upstreams,
+    validity::{Secret, StreamCredential, StreamKind, Validity, review},
 };
+
+pub(crate) struct Admission {
+    pub edits: Edits,
+    /// A token of this cluster. Only this cluster can say when it is revoked.
+    pub credential: Option<(StreamCredential, StreamKind)>,
+}
 
 pub(crate) fn decide(
     config: &AgentConfig,
     request: &Request,
     visitors: &mut Visitors,
     oracle: &mut impl Oracle,
-) -> Result<Edits, Halt> {
+) -> Result<Admission, Halt> {
     Credential::check_unambiguous(&request.headers)?;
     let mut stated = request.headers.all(headers::IDENTITY);
     let caller = match (stated.next(), stated.next()) {
@@ -32,11 +41,43 @@ pub(crate) fn decide(
         (Some(header), None) => Some(visitors.mapped(header, &config.mapping)?),
         _ => return Err(Refusal::new(400, "the request states two identities").into()),
     };
-    match (ServiceUrl::parse(request.url()?)?, caller) {
-        (Some(url), caller) => service::decide(config, request, &url, caller, oracle),
-        (None, Some(caller)) => impersonate(config, request, &caller, oracle),
-        (None, None) => pass_through(request),
+    let token = match caller.is_none().then(|| Credential::of(&request.headers)).transpose()? {
+        Some(Credential::Bearer(token)) => Some(token),
+        _ => None,
+    };
+    if token.as_ref().is_some_and(|token| !config.pass_through.allows(Unverified::read(token).as_ref())) {
+        return Err(no_credential().into());
     }
+    let url = request.url()?;
+    let (edits, kind) = match (ServiceUrl::parse(url)?, caller) {
+        (Some(url), caller) => {
+            let (edits, access) = service::decide(config, request, &url, caller, oracle)?;
+            // An open Service has tokens of its own.
+            (edits, (access != Access::Open).then_some(StreamKind::Other))
+        }
+        (None, Some(caller)) => (impersonate(config, request, &caller, oracle)?, None),
+        (None, None) if token.is_none() => return Err(no_credential().into()),
+        (None, None) => {
+            let kind = if is_watch(request.method(), url) { StreamKind::Watch } else { StreamKind::Other };
+            (pass_through(request)?, Some(kind))
+        }
+    };
+    let secret = token.map(|token| Secret::PassThrough(token.into_owned()));
+    let credential = secret.map(|secret| StreamCredential { secret, cluster: None, caller: None });
+    Ok(Admission { edits, credential: credential.zip(kind) })
+}
+
+/// Decides again on the token of streams that are open.
+pub(crate) fn revalidate(
+    credential: &StreamCredential,
+    has_expired: bool,
+    oracle: &mut impl Oracle,
+) -> Result<Validity, Halt> {
+    let Secret::PassThrough(token) = &credential.secret else { return Ok(Validity::Unknown) };
+    let validity = if has_expired { Validity::Expired } else { review(token, &[], oracle)?.0 };
+    // The hub sees a JWT expire too, and it alone knows whether the user still authenticates.
+    let is_left_to_hub = validity == Validity::Expired && Unverified::read(token).is_some();
+    Ok(if is_left_to_hub { Validity::Unknown } else { validity })
 }
 
 /// The header of an extra under `spokegate.io/`.
@@ -76,7 +117,7 @@ fn impersonate(
         }
     }
     let alone = request.is_upgrade() || may_be_proxied(request.url()?);
-    edits.add(headers::UPSTREAM, if alone { upstreams::API_IMPERSONATED_ALONE } else { upstreams::API_IMPERSONATED });
+    edits.route(if alone { upstreams::API_IMPERSONATED_ALONE } else { upstreams::API_IMPERSONATED });
     Ok(edits)
 }
 
@@ -89,12 +130,9 @@ fn may_be_proxied(url: &str) -> bool {
 
 /// The API server judges the token, and any `--as` that comes with it.
 fn pass_through(request: &Request) -> Result<Edits, Halt> {
-    if !matches!(Credential::of(&request.headers)?, Credential::Bearer(_)) {
-        return Err(no_credential().into());
-    }
     impersonation::requested(&request.headers)?;
     let mut edits = Edits::removing(&request.headers, is_ours);
-    edits.add(headers::UPSTREAM, upstreams::API_OWN_TOKEN);
+    edits.route(upstreams::API_OWN_TOKEN);
     Ok(edits)
 }
 

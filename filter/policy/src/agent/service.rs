@@ -17,6 +17,7 @@ use crate::{
     request::Request,
     status::{Refusal, quote},
     target::ServiceUrl,
+    upstreams::SERVICE_ROUTE,
 };
 
 pub(super) fn decide(
@@ -25,7 +26,7 @@ pub(super) fn decide(
     url: &ServiceUrl,
     hub_caller: Option<Rc<Subject>>,
     oracle: &mut impl Oracle,
-) -> Result<Edits, Halt> {
+) -> Result<(Edits, Access), Halt> {
     let (entry, backend) = choose(config, request, url)?;
     let keep_credential = hub_caller.is_none()
         && entry.service_account.is_none()
@@ -59,7 +60,8 @@ pub(super) fn decide(
         caller.groups.iter().for_each(|group| edits.add("x-remote-group", group.clone()));
     }
     edits.add(headers::UPSTREAM, if is_grpc(request) { grpc_cluster(upstream) } else { upstream.into() });
-    Ok(edits)
+    edits.route(SERVICE_ROUTE);
+    Ok((edits, entry.access))
 }
 
 /// A port and its Envoy cluster, or why there is none.

@@ -10,8 +10,6 @@ pub struct Mapping {
     pub reserved_prefixes: Vec<String>,
     /// Put before every user and group, but for `system:authenticated`.
     pub prefix: String,
-    /// Groups arrive as they are on the hub, as with cluster-proxy.
-    pub unfiltered_groups: bool,
     /// Patterns of the hub groups that managed clusters and nodes hold. Their members are refused.
     pub machine_groups: Vec<String>,
     /// If this or `allowed_groups` has a pattern, a caller must match one of the two.
@@ -38,8 +36,12 @@ impl Default for Mapping {
         Self {
             reserved_prefixes: list(&["system:", "kubeadm:", "eks:", "kube:", "cluster-admins", "dedicated-admins"]),
             prefix: String::new(),
-            unfiltered_groups: false,
-            machine_groups: list(&["system:open-cluster-management:*", "system:bootstrappers*", "system:nodes"]),
+            machine_groups: list(&[
+                "system:open-cluster-management:*",
+                "system:bootstrappers*",
+                "system:nodes",
+                super::OCM_GROUPS,
+            ]),
             allowed_users: Vec::new(),
             allowed_groups: Vec::new(),
             denied_users: Vec::new(),
@@ -47,4 +49,9 @@ impl Default for Mapping {
             impersonate_only: Narrowing::default(),
         }
     }
+}
+
+/// A pattern that ends in `*` matches every name that begins so.
+pub(crate) fn matches_pattern(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
 }

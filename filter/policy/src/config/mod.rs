@@ -1,15 +1,22 @@
 //! The filter's configuration: the sidecar writes it, and the `.wasm` reads it.
 
+mod built_in;
 mod issuer;
 mod mapping;
+mod pass_through;
 mod service;
+mod spoke;
 
 use std::collections::BTreeMap;
 
+pub(crate) use built_in::OCM_GROUPS;
+pub use built_in::is_built_in;
 pub use issuer::*;
 pub use mapping::*;
+pub use pass_through::*;
 use serde::{Deserialize, Serialize};
 pub use service::*;
+pub use spoke::*;
 
 use crate::names::ClusterName;
 
@@ -38,31 +45,9 @@ pub struct HubConfig {
     pub services: Vec<ExposedService>,
     pub audit: bool,
     pub cache_seconds: u64,
+    /// How long a stream outlives its expired credential, from when its user last authenticated.
+    pub expired_stream_grace_seconds: u64,
     pub limits: Limits,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-pub struct SpokeRoute {
-    /// Absent until the cluster has joined.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub server_name: Option<String>,
-    pub pass_through: PassThrough,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub suspended: bool,
-    /// The Spoke's cluster set, which resolvers select by.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cluster_set: Option<String>,
-}
-
-/// Which tokens that the hub does not know may travel to the managed cluster.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum PassThrough {
-    #[default]
-    ServiceAccounts,
-    All,
-    None,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +56,7 @@ pub struct AgentConfig {
     pub cluster: String,
     pub impersonation: bool,
     pub mapping: Mapping,
+    pub pass_through: PassThrough,
     pub services: Vec<ResolvedService>,
     pub cache_seconds: u64,
     pub limits: Limits,

@@ -23,7 +23,7 @@ impl Entry {
     fn bytes(&self) -> usize {
         160 + match &self.answer {
             Answer::Known(caller) => 3 * caller.header().len() + 32 * caller.identity().groups.len(),
-            Answer::Yes => 0,
+            Answer::Yes | Answer::Inconclusive => 0,
             Answer::No(reason) => reason.len(),
             Answer::Refused(refusal) | Answer::Unavailable(refusal) => refusal.message.len(),
         }

@@ -1,19 +1,33 @@
 //! Questions under way: one callout for any number of requests, and a budget for strangers.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
-use super::cache::{Cache, Entry};
+use super::{
+    cache::{Cache, Entry},
+    sessions::CHECK_PERIOD,
+};
 use crate::{
     callout::{Callout, Reading, Reply},
-    config::Limits,
+    config::{FilterConfig, Limits},
+    fingerprint::Fingerprint,
     question::{Answer, Halt, Key, Oracle, Question},
     status::Refusal,
 };
 
+#[derive(Clone, Copy)]
+pub(super) enum Waiter {
+    Stream(u32),
+    Session(Key),
+}
+
 struct Pending {
+    callout: Callout,
     reading: Reading,
     asked: Duration,
-    waiters: Vec<u32>,
+    waiters: Vec<Waiter>,
     budget: Option<usize>,
 }
 
@@ -37,20 +51,43 @@ impl Budget {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Inquiries {
-    pub cache: Rc<RefCell<Cache>>,
-    /// Callouts for the adapter to start.
-    pub outbox: Vec<(Key, Callout)>,
+    cache: Cache,
+    /// The callouts that the adapter has yet to start.
+    outbox: VecDeque<Key>,
     lifetime: Duration,
     limits: Limits,
+    issuers: Key,
     pending: BTreeMap<Key, Pending>,
     /// Anyone can flood one kind of question, and an issuer can hang. Neither must stop the other kinds.
     budgets: [Budget; 3],
 }
 
 impl Inquiries {
-    pub fn new(cache: Rc<RefCell<Cache>>, lifetime: Duration, limits: Limits) -> Self {
-        Self { cache, outbox: Vec::new(), lifetime, limits, pending: BTreeMap::new(), budgets: Default::default() }
+    pub fn configure(&mut self, config: &FilterConfig) {
+        let mut issuers = Fingerprint::default();
+        let (seconds, limits) = match config {
+            FilterConfig::Hub(hub) => {
+                issuers.add(&[&serde_json::to_string(&hub.issuers).unwrap_or_default()]);
+                (hub.cache_seconds, hub.limits)
+            }
+            FilterConfig::Agent(agent) => (agent.cache_seconds, agent.limits),
+        };
+        (self.lifetime, self.limits, self.issuers) = (Duration::from_secs(seconds), limits, issuers.finish());
+    }
+
+    pub fn has_callouts(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    pub fn next_callout(&mut self) -> Option<(Key, Callout)> {
+        let key = self.outbox.pop_front()?;
+        Some((key, self.pending.get(&key)?.callout.clone()))
+    }
+
+    pub fn repeat(&mut self, key: Key) {
+        self.outbox.extend(self.pending.contains_key(&key).then_some(key));
     }
 
     /// Starts a callout unless one is under way. `None` if the budget does not allow it.
@@ -65,21 +102,21 @@ impl Inquiries {
                 return None;
             }
             let (callout, reading) = Callout::of(question);
-            self.outbox.push((key, callout));
-            self.pending.insert(key, Pending { reading, asked: now, waiters: Vec::new(), budget });
+            self.outbox.push_back(key);
+            self.pending.insert(key, Pending { callout, reading, asked: now, waiters: Vec::new(), budget });
         }
         self.pending.get_mut(&key)
     }
 
-    /// The answer, and the streams that wait for it.
-    pub fn finish(&mut self, key: Key, reply: &Reply, side: &str) -> Option<(Answer, Vec<u32>)> {
-        let Pending { reading, asked, waiters, budget } = self.pending.remove(&key)?;
+    /// The answer, and those who wait for it.
+    pub fn finish(&mut self, key: Key, reply: &Reply, side: &str) -> Option<(Answer, Vec<Waiter>)> {
+        let Pending { reading, asked, waiters, budget, .. } = self.pending.remove(&key)?;
         if let Some(which) = budget {
             self.budgets[which].pending -= 1;
         }
         let answer = reading.answer(reply, side);
         if !matches!(answer, Answer::Unavailable(_)) {
-            self.cache.borrow_mut().insert(key, Entry { answer: answer.clone(), asked });
+            self.cache.insert(key, Entry { answer: answer.clone(), asked });
         }
         Some((answer, waiters))
     }
@@ -100,12 +137,12 @@ impl Oracle for Consultation<'_> {
     }
 
     fn lookup(&mut self, question: &Question) -> Result<Answer, Halt> {
-        let key = question.key();
+        let key = question.key(&self.inquiries.issuers);
         if let Some((_, answer)) = self.answers.iter().find(|(asked, _)| *asked == key) {
             return Ok(answer.clone());
         }
         let lifetime = self.inquiries.lifetime;
-        let (was_good, fresh) = self.inquiries.cache.borrow().get(&key).map_or((false, None), |entry| {
+        let (was_good, fresh) = self.inquiries.cache.get(&key).map_or((false, None), |entry| {
             let age = self.now.checked_sub(entry.asked).filter(|age| *age < lifetime);
             (entry.is_good(), age.map(|age| (age, entry.answer.clone())))
         });
@@ -118,7 +155,53 @@ impl Oracle for Consultation<'_> {
             return Ok(answer);
         }
         let too_many = || Refusal::new(429, "too many new credentials or permissions are under review; try again");
-        self.inquiries.start(key, question, was_good, self.now).ok_or_else(too_many)?.waiters.push(self.stream);
+        // More than may be open to one cluster would only hold memory until they are refused.
+        let most_waiters = self.inquiries.limits.streams_per_cluster as usize;
+        let pending = self.inquiries.start(key, question, was_good, self.now);
+        let pending = pending.filter(|pending| pending.waiters.len() < most_waiters).ok_or_else(too_many)?;
+        pending.waiters.push(Waiter::Stream(self.stream));
+        Err(Halt::Wait)
+    }
+}
+
+/// The oracle of one run of one session's check. No rate limit holds it up, or a flood of bad tokens
+/// could keep revoked streams open; the number of sessions bounds it.
+pub(super) struct Revalidation<'a> {
+    inquiries: &'a mut Inquiries,
+    session: Key,
+    answers: &'a [(Key, Answer)],
+    now: Duration,
+    /// When the first of the answers that it gave is too old.
+    pub until: Duration,
+}
+
+impl<'a> Revalidation<'a> {
+    pub fn new(inquiries: &'a mut Inquiries, session: Key, answers: &'a [(Key, Answer)], now: Duration) -> Self {
+        Self { inquiries, session, answers, now, until: now.saturating_add(CHECK_PERIOD) }
+    }
+}
+
+impl Oracle for Revalidation<'_> {
+    fn now(&self) -> Duration {
+        self.now
+    }
+
+    fn lookup(&mut self, question: &Question) -> Result<Answer, Halt> {
+        let key = question.key(&self.inquiries.issuers);
+        // The other answers change with the configuration, and their keys change with it.
+        let is_review = matches!(question, Question::Token { .. } | Question::Access { .. });
+        let lifetime = if is_review { CHECK_PERIOD } else { self.inquiries.lifetime.max(CHECK_PERIOD) };
+        let is_fresh = |entry: &&Entry| self.now.checked_sub(entry.asked).is_some_and(|age| age < lifetime);
+        if let Some(entry) = self.inquiries.cache.get(&key).filter(is_fresh) {
+            self.until = self.until.min(entry.asked.saturating_add(lifetime));
+            return Ok(entry.answer.clone());
+        }
+        if let Some((_, answer)) = self.answers.iter().find(|(asked, _)| *asked == key) {
+            return Ok(answer.clone());
+        }
+        if let Some(pending) = self.inquiries.start(key, question, true, self.now) {
+            pending.waiters.push(Waiter::Session(self.session));
+        }
         Err(Halt::Wait)
     }
 }

@@ -1,36 +1,48 @@
-//! Runs decisions for the streams of one worker under one configuration. Events go in, and what to
-//! do comes out; the adapter makes every call to the host.
+//! Runs decisions for the streams of one Envoy worker. Events go in, and what to do comes out; the
+//! adapter makes every call to the host. It lives as long as the VM, so a new configuration keeps the
+//! cache, the rate limits and the table of open streams.
 
+mod activity;
 mod cache;
 mod inquiries;
+mod rejection;
 mod seats;
+mod sessions;
 
-use std::{collections::BTreeMap, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
-use inquiries::{Consultation, Inquiries};
+use activity::Activity;
+use inquiries::{Consultation, Inquiries, Revalidation, Waiter};
+pub use rejection::Rejection;
 use seats::{Seat, Seating};
+pub use sessions::Ending;
+use sessions::Sessions;
 
 use crate::{
     agent,
-    audit::{self, Record, SignIn},
+    audit::{Record, SignIn},
     callout::{Callout, Reply},
-    config::{FilterConfig, TrustedIssuer},
+    config::FilterConfig,
     headers::{Edits, Headers},
     hub,
     question::{Answer, Halt, Key},
-    request::{Request, split_query},
+    request::Request,
     response::Scope,
-    status::Refusal,
+    validity::{StreamCredential, StreamKind},
 };
 
-/// What outlives a configuration. Every new Spoke makes a new one, and must not empty the cache.
-#[derive(Default)]
-pub struct Memory {
-    cache: Rc<std::cell::RefCell<cache::Cache>>,
-    /// The settings that the cached answers depend on.
-    basis: (Vec<String>, Vec<TrustedIssuer>),
-    seating: Seating,
-}
+/// Envoy runs what a callback does to other streams after it returns, each action nested in the one
+/// before, and about 300 of them overflow the VM's stack. So only this many follow each tick.
+pub const ACTIONS_PER_TICK: usize = 32;
+/// How often open streams are looked at.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+/// Nearly all requests end before this, and so never cost a session.
+const SESSION_AGE: Duration = Duration::from_secs(1);
+/// An agent cannot tell whether the holder of an opaque token still authenticates with another.
+const AGENT_GRACE: Duration = Duration::from_hours(4);
 
 pub struct Verdict {
     pub outcome: Result<Edits, Rejection>,
@@ -42,99 +54,191 @@ pub struct Verdict {
     pub audit: Option<String>,
 }
 
-/// A response of our own.
-pub struct Rejection {
-    pub code: u16,
-    pub headers: Vec<(&'static str, String)>,
-    pub body: String,
-}
-
-impl From<Refusal> for Rejection {
-    fn from(refusal: Refusal) -> Self {
-        let mut headers = vec![("content-type", "application/json".into())];
-        headers.extend((refusal.code == 429).then(|| ("retry-after", "1".into())));
-        Self { code: refusal.code, headers, body: refusal.body() }
-    }
-}
-
-impl Rejection {
-    fn of(refusal: Refusal, request: &Request) -> Self {
-        let path = split_query(request.headers.text(":path").unwrap_or_default()).0;
-        let warning = (path.ends_with("/api") || path.ends_with("/apis")).then(|| ("warning", refusal.warning()));
-        let mut rejection = Self::from(refusal);
-        rejection.headers.extend(warning);
-        rejection.headers.extend(audit::id(&request.headers).map(|id| ("audit-id", id.into())));
-        rejection
-    }
+pub enum Action {
+    /// It must get an [`Engine::reply`] or an [`Engine::repeat`], even if it cannot be sent.
+    Call(Key, Callout),
+    /// The verdict on a stream that was paused.
+    Resume(u32, Verdict),
+    End(Ending),
 }
 
 enum Stream {
     Waiting { request: Request, answers: Vec<(Key, Answer)> },
-    Admitted { scope: Scope, _seat: Seat },
+    Admitted { scope: Option<(Scope, Seat)>, tracking: Tracking },
+}
+
+enum Tracking {
+    /// It has no credential that could end it.
+    None,
+    Young {
+        credential: StreamCredential,
+        kind: StreamKind,
+        admitted: Duration,
+    },
+    InSession(Key),
 }
 
 pub struct Engine {
     config: FilterConfig,
     inquiries: Inquiries,
     streams: BTreeMap<u32, Stream>,
+    sessions: Sessions,
+    activity: Activity,
     seating: Seating,
     visitors: agent::Visitors,
+    /// Each stream and session is in these once at most, which bounds them.
+    runnable: VecDeque<Waiter>,
+    endings: VecDeque<Ending>,
+    actions_left: usize,
+    last_sweep: Duration,
 }
 
 impl Engine {
-    pub fn new(config: FilterConfig, memory: &mut Memory) -> Self {
-        let (seconds, limits, basis) = match &config {
-            FilterConfig::Hub(hub) => {
-                (hub.cache_seconds, hub.limits, (hub.token_audiences.clone(), hub.issuers.clone()))
-            }
-            FilterConfig::Agent(agent) => (agent.cache_seconds, agent.limits, Default::default()),
-        };
-        if memory.basis != basis {
-            (memory.basis, memory.cache) = (basis, Rc::default());
-        }
-        let inquiries = Inquiries::new(memory.cache.clone(), Duration::from_secs(seconds), limits);
+    pub fn new(config: FilterConfig) -> Self {
+        let mut inquiries = Inquiries::default();
+        inquiries.configure(&config);
         Self {
             config,
             inquiries,
             streams: BTreeMap::new(),
-            seating: memory.seating.clone(),
-            visitors: Default::default(),
+            sessions: Sessions::default(),
+            activity: Activity::default(),
+            seating: Seating::default(),
+            visitors: agent::Visitors::default(),
+            runnable: VecDeque::new(),
+            endings: VecDeque::new(),
+            actions_left: ACTIONS_PER_TICK,
+            last_sweep: Duration::ZERO,
         }
     }
 
-    /// `None` means that the stream must pause; [`Self::reply`] gives its verdict later.
+    /// It counts for requests that are waiting and for open streams too.
+    pub fn configure(&mut self, config: FilterConfig) {
+        self.inquiries.configure(&config);
+        self.sessions.make_all_due();
+        (self.config, self.visitors) = (config, agent::Visitors::default());
+    }
+
+    /// `None` means that the stream must pause; an [`Action::Resume`] gives its verdict later.
     pub fn request(&mut self, stream: u32, request: Request, now: Duration) -> Option<Verdict> {
         self.decide(stream, request, Vec::new(), now)
     }
 
-    pub fn has_callouts(&self) -> bool {
-        !self.inquiries.outbox.is_empty()
-    }
-
-    /// Each must get a [`Self::reply`], even if it cannot be sent.
-    pub fn take_callouts(&mut self) -> Vec<(Key, Callout)> {
-        std::mem::take(&mut self.inquiries.outbox)
-    }
-
-    pub fn reply(&mut self, key: Key, reply: &Reply, now: Duration) -> Vec<(u32, Verdict)> {
-        let side = if matches!(self.config, FilterConfig::Hub(_)) { "hub" } else { "managed cluster" };
-        let Some((answer, waiters)) = self.inquiries.finish(key, reply, side) else { return Vec::new() };
-        let resume = |stream: u32| {
-            let Stream::Waiting { request, mut answers } = self.streams.remove(&stream)? else { return None };
-            answers.push((key, answer.clone()));
-            Some((stream, self.decide(stream, request, answers, now)?))
-        };
-        waiters.into_iter().filter_map(resume).collect()
-    }
-
     /// `None` if the stream's response is not ours to check. Only then are its headers not read.
     pub fn response(&self, stream: u32, headers: impl FnOnce() -> Headers) -> Option<Result<Edits, Rejection>> {
-        let Stream::Admitted { scope, .. } = self.streams.get(&stream)? else { return None };
+        let Stream::Admitted { scope: Some((scope, _)), .. } = self.streams.get(&stream)? else { return None };
         Some(scope.confine(&headers()).map_err(Rejection::from))
     }
 
     pub fn done(&mut self, stream: u32) {
-        self.streams.remove(&stream);
+        if let Some(Stream::Admitted { tracking: Tracking::InSession(key), .. }) = self.streams.remove(&stream) {
+            self.sessions.remove(&key, stream);
+        }
+    }
+
+    pub fn reply(&mut self, key: Key, reply: &Reply) {
+        if key == activity::KEY {
+            return self.activity.reply(reply);
+        }
+        let side = if matches!(self.config, FilterConfig::Hub(_)) { "hub" } else { "managed cluster" };
+        let Some((answer, waiters)) = self.inquiries.finish(key, reply, side) else { return };
+        for waiter in waiters {
+            let answers = match waiter {
+                Waiter::Stream(stream) => match self.streams.get_mut(&stream) {
+                    Some(Stream::Waiting { answers, .. }) => Some(answers),
+                    _ => None,
+                },
+                Waiter::Session(key) => self.sessions.get(&key).map(|session| &mut session.answers),
+            };
+            if let Some(answers) = answers {
+                answers.push((key, answer.clone()));
+                self.runnable.push_back(waiter);
+            }
+        }
+    }
+
+    /// For a callout that will get no reply, since the root context that made it has gone.
+    pub fn repeat(&mut self, key: Key) {
+        self.inquiries.repeat(key);
+    }
+
+    /// Within which time [`Self::tick`] must be called, if at all.
+    pub fn tick_period(&self) -> Option<Duration> {
+        if self.inquiries.has_callouts() || !self.runnable.is_empty() || !self.endings.is_empty() {
+            return Some(Duration::from_millis(1));
+        }
+        let is_idle = self.streams.is_empty() && self.activity.is_idle() && self.actions_left == ACTIONS_PER_TICK;
+        (!is_idle).then_some(SWEEP_INTERVAL)
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        self.actions_left = ACTIONS_PER_TICK;
+        // A timer may fire a little early.
+        if now.abs_diff(self.last_sweep) < SWEEP_INTERVAL / 2 {
+            return;
+        }
+        self.last_sweep = now;
+        for (&id, stream) in &mut self.streams {
+            if let Stream::Admitted { tracking, .. } = stream
+                && matches!(tracking, Tracking::Young { admitted, .. } if now.abs_diff(*admitted) >= SESSION_AGE)
+                && let Tracking::Young { credential, kind, admitted } = std::mem::replace(tracking, Tracking::None)
+            {
+                *tracking = Tracking::InSession(self.sessions.add(id, kind, credential, admitted));
+            }
+        }
+        self.runnable.extend(self.sessions.take_due(now).map(Waiter::Session));
+    }
+
+    /// `None` if there is nothing to do before the next tick.
+    pub fn next_action(&mut self, now: Duration) -> Option<Action> {
+        while self.actions_left > 0 {
+            let callout = self.inquiries.next_callout();
+            let action = match callout.or_else(|| Some((activity::KEY, self.activity.take_report(now)?))) {
+                Some((key, callout)) => Some(Action::Call(key, callout)),
+                None => match self.endings.pop_front() {
+                    Some(ending) => self.streams.contains_key(&ending.stream).then_some(Action::End(ending)),
+                    None => match self.runnable.pop_front()? {
+                        Waiter::Stream(stream) => self.resume(stream, now),
+                        Waiter::Session(key) => self.revalidate(key, now).and(None),
+                    },
+                },
+            };
+            self.actions_left -= 1;
+            if action.is_some() {
+                return action;
+            }
+        }
+        None
+    }
+
+    fn resume(&mut self, stream: u32, now: Duration) -> Option<Action> {
+        let Stream::Waiting { request, answers } = self.streams.remove(&stream)? else { return None };
+        Some(Action::Resume(stream, self.decide(stream, request, answers, now)?))
+    }
+
+    fn revalidate(&mut self, key: Key, now: Duration) -> Option<()> {
+        let session = self.sessions.get(&key)?;
+        let mut oracle = Revalidation::new(&mut self.inquiries, key, &session.answers, now);
+        let (credential, has_expired) = (&session.credential, session.has_expired(now));
+        let (validity, grace, activity) = match &self.config {
+            FilterConfig::Hub(config) => (
+                hub::revalidate(config, credential, has_expired, &mut oracle),
+                Duration::from_secs(config.expired_stream_grace_seconds),
+                Some(&mut self.activity),
+            ),
+            FilterConfig::Agent(_) => (agent::revalidate(credential, has_expired, &mut oracle), AGENT_GRACE, None),
+        };
+        let until = oracle.until;
+        for ending in session.conclude(validity.ok()?, until, grace, activity, now) {
+            if ending.reset
+                && let Some(Stream::Admitted { tracking, .. }) = self.streams.get_mut(&ending.stream)
+            {
+                *tracking = Tracking::None;
+                self.sessions.remove(&key, ending.stream);
+            }
+            self.endings.push_back(ending);
+        }
+        Some(())
     }
 
     fn decide(
@@ -147,13 +251,28 @@ impl Engine {
         let waited = !answers.is_empty();
         let mut oracle = Consultation { inquiries: &mut self.inquiries, stream, answers: &mut answers, now };
         let mut record = Record::default();
+        let young = |(credential, kind)| Tracking::Young { credential, kind, admitted: now };
         let (decision, hub) = match &self.config {
-            FilterConfig::Agent(config) => (agent::decide(config, &request, &mut self.visitors, &mut oracle), None),
+            FilterConfig::Agent(config) => {
+                let decision = agent::decide(config, &request, &mut self.visitors, &mut oracle).map(|admission| {
+                    if let Some(credential) = admission.credential {
+                        self.streams.insert(stream, Stream::Admitted { scope: None, tracking: young(credential) });
+                    }
+                    admission.edits
+                });
+                (decision, None)
+            }
             FilterConfig::Hub(config) => {
                 let decision = hub::decide(config, &request, &mut oracle, &mut record).and_then(|admission| {
                     let caller = record.caller.as_deref();
-                    let _seat = self.seating.seat(&config.limits, admission.cluster, caller, request.is_upgrade())?;
-                    self.streams.insert(stream, Stream::Admitted { scope: admission.scope, _seat });
+                    match (caller, &admission.credential) {
+                        (Some(caller), _) => self.activity.authenticated(&caller.identity().username),
+                        (None, Some((own, _))) => own.user().iter().for_each(|user| self.activity.authenticated(user)),
+                        (None, None) => {}
+                    }
+                    let seat = self.seating.seat(&config.limits, admission.cluster, caller, request.is_upgrade())?;
+                    let tracking = admission.credential.map_or(Tracking::None, young);
+                    self.streams.insert(stream, Stream::Admitted { scope: Some((admission.scope, seat)), tracking });
                     Ok(admission.edits)
                 });
                 (decision, Some(config))

@@ -1,28 +1,38 @@
 //! The hub role: which cluster, and who? It takes the credential out, and states the identity.
 
 mod authentication;
+mod capabilities;
+mod gate;
+mod pass_through;
+mod revalidation;
+mod watch_timeout;
 
 use authentication::{Principal, authenticate};
+use pass_through::Destination;
+pub(crate) use revalidation::revalidate;
 
 use crate::{
-    audit::{Record, SignIn},
+    audit::Record,
     config::{Access, ExposedService, HubConfig, Port, SpokeRoute},
     credential::remove_bearer_subprotocols,
     exposure::{not_exposed, not_permitted},
     headers::{self, AUTHORIZATION, Edits, Value, is_forged},
     impersonation,
     names::ClusterName,
-    question::{Attributes, Halt, Oracle},
+    question::{Halt, Oracle},
     request::{Request, split_query},
     response::Scope,
-    status::{Refusal, quote},
+    status::Refusal,
     target::{ServiceUrl, Target},
+    upstreams::AGENT_ROUTE,
+    validity::{StreamCredential, StreamKind},
 };
 
 pub(crate) struct Admission {
     pub edits: Edits,
     pub cluster: ClusterName,
     pub scope: Scope,
+    pub credential: Option<(StreamCredential, StreamKind)>,
 }
 
 /// Decides on a request, and notes in `record` what it learns on the way, refused or not.
@@ -38,12 +48,8 @@ pub(crate) fn decide(
     let spoke = config.spokes.get(&target.cluster);
     record.note_target(request, &target, service.as_ref());
 
-    let principal = authenticate(config, request, spoke.map(|s| s.pass_through).unwrap_or_default(), oracle)?;
-    match &principal {
-        Principal::Known(caller, sign_in) => record.note_caller(*sign_in, Some(caller.clone())),
-        Principal::Foreign(_) => record.note_caller(SignIn::PassThrough, None),
-        Principal::Nobody(_) => {}
-    }
+    let principal = authenticate(config, request, &Destination { cluster: &target.cluster, spoke }, oracle)?;
+    record.note_caller(principal.sign_in(), principal.caller().cloned());
     let entries = service.as_ref().map(|url| entries(config, spoke, request, url)).transpose();
     if let Principal::Nobody(refusal) = &principal {
         let open = entries.iter().flatten().flatten().any(|entry| entry.access == Access::Open);
@@ -52,12 +58,20 @@ pub(crate) fn decide(
         }
     }
     record.impersonated = impersonation::requested(&request.headers)?;
-    if config.gate {
-        pass_gate(&principal, &target.cluster, oracle)?;
+    match principal.caller().map(|caller| caller.identity()) {
+        Some(caller) if gate::applies(config, caller) => gate::check(caller, target.cluster.as_str(), oracle)?,
+        None if config.gate => {
+            let message = "the hub's gate lets only hub identities through; use a hub credential";
+            return Err(Refusal::new(401, message).into());
+        }
+        _ => {}
     }
-    let server_name = reach(spoke, &target.cluster)?;
+    let (spoke, server_name) = reach(spoke, &target.cluster)?;
     let entries = entries?;
-    let known = matches!(principal, Principal::Known(..));
+    if let Some(caller) = principal.caller() {
+        capabilities::check(caller, &target.cluster, spoke, entries.as_deref().unwrap_or_default())?;
+    }
+    let known = principal.caller().is_some();
     if known && service.is_none() && !config.impersonation {
         let message = "hub identities cannot reach API servers, as the hub has enableImpersonation: false. \
                        Use a token of the managed cluster";
@@ -67,8 +81,20 @@ pub(crate) fn decide(
     let mut edits = state_caller(request, &principal);
     edits.add(headers::SERVER_NAME, server_name.to_owned());
     edits.add(headers::CLUSTER, target.cluster.as_str().to_owned());
-    if !target.prefix.is_empty() {
-        edits.replace(":path", target.rest.as_ref().to_owned());
+    edits.route(AGENT_ROUTE);
+    let credential = principal.into_credential(target.cluster.clone());
+    let now = oracle.now();
+    let expiry = credential.as_ref().filter(|_| record.is_watch()).and_then(|credential| credential.expiry(now));
+    // The extra second lets the audit record get its reason first.
+    let limited =
+        expiry.and_then(|end| watch_timeout::limit(&target.rest, end.saturating_add(1).saturating_sub(now.as_secs())));
+    let kind = match limited {
+        Some(_) => StreamKind::LimitedWatch,
+        None if record.is_watch() => StreamKind::Watch,
+        None => StreamKind::Other,
+    };
+    if let Some(path) = limited.or_else(|| (!target.prefix.is_empty()).then(|| target.rest.as_ref().to_owned())) {
+        edits.replace(":path", path);
     }
     if record.is_long {
         edits.add(headers::LONG, record.members(request, None));
@@ -85,7 +111,7 @@ pub(crate) fn decide(
         caller_is_known: known,
         trusted_ui: entries.is_some_and(|entries| entries.iter().all(|entry| entry.trusted_ui)),
     };
-    Ok(Admission { edits, cluster: target.cluster, scope })
+    Ok(Admission { edits, cluster: target.cluster, scope, credential: credential.map(|it| (it, kind)) })
 }
 
 /// The entries that may let this request in. Only the agent can tell a port's name from its number.
@@ -116,28 +142,16 @@ fn entries<'a>(
     if entries.is_empty() { Err(not_permitted(url)) } else { Ok(entries) }
 }
 
-fn pass_gate(principal: &Principal, cluster: &ClusterName, oracle: &mut impl Oracle) -> Result<(), Halt> {
-    let Principal::Known(caller, _) = principal else {
-        return Err(Refusal::new(401, "the hub's gate lets only hub identities through; use a hub credential").into());
+/// The Spoke and its server name.
+fn reach<'a>(spoke: Option<&'a SpokeRoute>, name: &ClusterName) -> Result<(&'a SpokeRoute, &'a str), Refusal> {
+    let fault = match spoke {
+        Some(SpokeRoute { suspended: true, .. }) => "is suspended. Unset spec.suspended on its Spoke".into(),
+        Some(SpokeRoute { unavailable: Some(why), .. }) => format!("is unavailable: {why}"),
+        Some(spoke @ SpokeRoute { server_name: Some(server_name), .. }) => return Ok((spoke, server_name)),
+        Some(_) => format!("is offline: it has not joined yet. Install its agent with `spokegate join {name}`"),
+        None => format!("is not registered. See `spokegate status`, or add it with `spokegate join {name}`"),
     };
-    let name = cluster.as_str();
-    let what = Attributes { verb: "connect", group: "spokegate.io", resource: "spokes", name, ..Attributes::default() };
-    if oracle.allows(caller.identity(), &what)? {
-        return Ok(());
-    }
-    let user = quote(&caller.identity().username);
-    let next = "Ask a hub admin for the verb \"connect\" on that spokes.spokegate.io object";
-    Err(Refusal::new(403, format!("the hub's gate does not let user {user} connect to \"{name}\". {next}")).into())
-}
-
-fn reach<'a>(spoke: Option<&'a SpokeRoute>, name: &ClusterName) -> Result<&'a str, Refusal> {
-    let (code, fault) = match spoke {
-        Some(SpokeRoute { suspended: true, .. }) => (503, "is suspended. Unset spec.suspended on its Spoke".into()),
-        Some(SpokeRoute { server_name: Some(server_name), .. }) => return Ok(server_name),
-        Some(_) => (503, format!("is offline: it has not joined yet. Install its agent with `spokegate join {name}`")),
-        None => (404, format!("is not registered. See `spokegate status`, or add it with `spokegate join {name}`")),
-    };
-    Err(Refusal::new(code, format!("cluster \"{name}\" {fault}")))
+    Err(Refusal::new(503, format!("cluster \"{name}\" {fault}")))
 }
 
 /// Leaves on the request the identity, or the one credential that was judged not to be the hub's.

@@ -15,13 +15,25 @@ fn code(verdict: Verdict) -> u16 {
 }
 
 #[test]
-fn many_requests_share_one_review_even_if_the_first_has_gone() {
+fn any_number_of_requests_share_one_review_and_are_resumed_a_few_a_tick() {
+    for (sent, expected) in [(alice as fn() -> Request, 200), (|| stranger(0), 401)] {
+        let mut path = Path::new();
+        let mut engine = path.hub_engine();
+        assert!((1..=5_000).all(|stream| engine.request(stream, sent(), NOW).is_none()));
+        engine.done(1);
+        let verdicts = path.hub_servers.serve(&mut engine, NOW);
+        assert_eq!((verdicts.len(), path.hub_servers.asked.len()), (4_999, 1));
+        assert!(verdicts.into_iter().all(|(_, verdict)| code(verdict) == expected));
+    }
+}
+
+#[test]
+fn no_more_requests_wait_for_one_lookup_than_a_cluster_takes() {
     let mut path = Path::new();
+    path.hub.limits.streams_per_cluster = 3;
     let mut engine = path.hub_engine();
-    assert!((1..=50).all(|stream| engine.request(stream, alice(), NOW).is_none()));
-    engine.done(1);
-    let verdicts = path.hub_servers.serve(&mut engine, NOW);
-    assert_eq!((verdicts.len(), path.hub_servers.asked.len()), (49, 1));
+    let codes: Vec<_> = (1..=4).map(|stream| engine.request(stream, stranger(0), NOW).map(code)).collect();
+    assert_eq!(codes, [None, None, None, Some(429)]);
 }
 
 #[test]
@@ -50,9 +62,10 @@ fn a_busy_caller_waits_only_once() {
 
 #[test]
 fn a_new_spoke_keeps_the_cache_and_new_audiences_do_not() {
-    let (mut path, mut memory) = (Path::new(), Memory::default());
+    let mut path = Path::new();
+    let mut engine = path.hub_engine();
     let mut waits = |path: &mut Path| {
-        let mut engine = Engine::new(FilterConfig::Hub(path.hub.clone()), &mut memory);
+        engine.configure(FilterConfig::Hub(path.hub.clone()));
         path.hub_servers.judge(&mut engine, alice(), NOW).waited
     };
     assert!(waits(&mut path));

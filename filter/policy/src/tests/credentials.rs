@@ -3,35 +3,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::config::PassThrough;
 
 fn subprotocol(token: &str) -> String {
     format!("base64url.bearer.authorization.k8s.io.{}", BASE64_URL_SAFE_NO_PAD.encode(token))
-}
-
-#[test]
-fn only_a_token_that_is_provably_not_the_hubs_passes_by_default() {
-    let other = |key| jwt(key, json!({"sub": "bob"}));
-    // The code with passThrough serviceAccounts, all and none.
-    for (token, codes) in [
-        (service_account("their-key"), [200, 200, 401]),
-        (service_account("hub-key"), [401, 401, 401]),
-        (service_account(""), [401, 401, 401]),
-        (other("their-key"), [401, 200, 401]),
-        (other("hub-key"), [401, 401, 401]),
-        ("opaque".into(), [401, 200, 401]),
-    ] {
-        for (setting, code) in
-            [PassThrough::ServiceAccounts, PassThrough::All, PassThrough::None].into_iter().zip(codes)
-        {
-            let mut path = Path::new();
-            path.spoke().pass_through = setting;
-            let bearer = format!("Bearer {token}");
-            assert_eq!(path.code("/cluster1/api", &[("authorization", &bearer)]), code, "{setting:?} {token}");
-            path.hub_servers.is_down = true;
-            assert_eq!(path.code("/cluster1/api", &[("authorization", &bearer)]), 503);
-        }
-    }
 }
 
 #[test]
@@ -39,10 +13,10 @@ fn a_token_that_passes_through_gets_no_identity_and_takes_no_other_token_along()
     let bearer = format!("Bearer {}", service_account("their-key"));
     let offered = format!("v5.channel.k8s.io, {}", subprotocol("hub-secret"));
     let sent = [("authorization", bearer.as_str()), ("sec-websocket-protocol", &offered)];
-    let arrived = Path::new().call("/cluster1/api", &sent).unwrap();
+    let arrived = Path::new().passing_all().call("/cluster1/api", &sent).unwrap();
     assert_eq!(texts(&arrived, "authorization"), [bearer]);
     assert_eq!(texts(&arrived, "sec-websocket-protocol"), ["v5.channel.k8s.io"]);
-    assert_eq!(texts(&arrived, "x-spokegate-upstream"), ["api-own-token"]);
+    assert_eq!(texts(&arrived, ROUTE), ["api-own-token"]);
     assert!(!arrived.has("impersonate-user"));
 }
 
@@ -66,30 +40,47 @@ fn a_certificate_counts_if_verified_in_date_and_from_our_own_origin() {
     let mut path = Path::new();
     path.hub.client_trust = Some("digest".into());
     let mut engine = path.hub_engine();
-    let mut user = |verified, origin: Option<&str>, now| {
+    let mut user = |verified, more: Option<(&str, &str)>, now| {
         let mut sent = vec![ALICE, ("x-forwarded-client-cert", "Hash=ab;Chain=\"pem\"")];
-        sent.extend(origin.map(|origin| ("origin", origin)));
+        sent.extend(more);
         let request = Request { certificate_verified: verified, ..request("/cluster1/api", &sent) };
         let line = path.hub_servers.judge(&mut engine, request, now).audit.unwrap();
         ["carol", "alice"].into_iter().find(|name| line.contains(name)).unwrap()
     };
     assert_eq!(user(true, None, NOW), "carol");
-    assert_eq!(user(true, Some("https://gateway:443"), NOW), "carol");
+    assert_eq!(user(true, Some(("origin", "https://gateway:443")), NOW), "carol");
     assert_eq!(user(false, None, NOW), "alice");
-    assert_eq!(user(true, Some("https://elsewhere"), NOW), "alice");
-    assert_eq!(user(true, Some("null"), NOW), "alice");
+    assert_eq!(user(true, Some(("origin", "https://elsewhere")), NOW), "alice");
+    assert_eq!(user(true, Some(("origin", "null")), NOW), "alice");
+    for (site, expected) in
+        [("same-origin", "carol"), ("none", "carol"), ("same-site", "alice"), ("cross-site", "alice")]
+    {
+        assert_eq!(user(true, Some(("sec-fetch-site", site)), NOW), expected, "{site}");
+    }
     assert_eq!(user(true, None, NOW + Duration::from_secs(5)), "alice");
 }
 
 #[test]
 fn the_gate_needs_connect_on_the_spoke() {
-    let mut path = Path::new();
+    let mut path = Path::new().passing_all();
     path.hub.gate = true;
     assert_eq!(path.code("/cluster1/api", &[ALICE]), 403);
     path.hub_servers.allowed = vec!["connect spokes cluster1".into()];
     assert_eq!(path.code("/cluster1/api", &[ALICE]), 200);
     assert_eq!(path.code("/unknown/api", &[ALICE]), 403);
-    assert_eq!(path.code("/cluster1/api", &[("authorization", &format!("Bearer {}", service_account("k")))]), 401);
+    assert_eq!(
+        path.code("/cluster1/api", &[("authorization", &format!("Bearer {}", service_account("their-key")))]),
+        401
+    );
+}
+
+#[test]
+fn a_google_account_needs_connect_even_with_the_gate_off() {
+    let mut path =
+        Path::new().with_alice(json!({"username": "a@gmail.test", "extra": {"iam.gke.io/user-assertion": ["x"]}}));
+    assert_eq!(path.code("/cluster1/api", &[ALICE]), 403);
+    path.hub_servers.allowed = vec!["connect spokes cluster1".into()];
+    assert_eq!(path.code("/cluster1/api", &[ALICE]), 200);
 }
 
 const HOSTILE_NAMES: &[&str] = &[
@@ -142,10 +133,10 @@ proptest! {
         if is_alice {
             sent.push((ALICE.0, ALICE.1.into()));
         }
-        let mut path = Path::new();
+        let mut path = Path::new().passing_all();
         path.hub.client_trust = Some("digest".into());
         if let Ok(arrived) = path.call("/cluster1/api", &sent) {
-            let upstream = texts(&arrived, "x-spokegate-upstream");
+            let upstream = texts(&arrived, ROUTE);
             let shared = if arrived.has("upgrade") { "api-impersonated-alone" } else { "api-impersonated" };
             prop_assert_eq!(upstream, [if is_alice { shared } else { "api-own-token" }]);
             if is_alice {
@@ -162,11 +153,11 @@ proptest! {
 
     #[test]
     fn the_agents_credential_needs_an_impersonated_user_whatever_reaches_the_agent(sent in hostile_headers()) {
-        let mut path = Path::new();
+        let mut path = Path::new().passing_all();
         path.agent_servers.allowed = vec!["*".into()];
         if let Ok(arrived) = path.agent_servers.pass(FilterConfig::Agent(path.agent), request("/api", &sent)) {
             let users = texts(&arrived, "impersonate-user");
-            let is_impersonated = texts(&arrived, "x-spokegate-upstream") != ["api-own-token"];
+            let is_impersonated = texts(&arrived, ROUTE) != ["api-own-token"];
             prop_assert!(!is_impersonated || (users.len() == 1 && !users[0].is_empty()));
         }
     }
@@ -182,8 +173,7 @@ proptest! {
             Some(before) => ("sec-websocket-protocol", format!("{before}{}", subprotocol("hub-secret")).into()),
             None => ("authorization", format!("{scheme}hub-secret").into()),
         });
-        let mut path = Path::new();
-        path.spoke().pass_through = PassThrough::All;
+        let mut path = Path::new().passing_all();
         path.hub.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
         for url in ["/cluster1/api", "/cluster1/api/v1/namespaces/n/services/s/proxy-service"] {
             let left = path.through_hub(request(url, &sent)).unwrap_or_default();

@@ -3,7 +3,11 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::{config::Mapping, identity::Identity, impersonation};
+use crate::{
+    config::{Mapping, is_built_in},
+    identity::Identity,
+    impersonation,
+};
 
 fn arrival(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
     let mut path = Path::new().with_alice(user);
@@ -16,8 +20,35 @@ fn arrival(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
 fn the_contracts_mapping_holds() {
     let user = json!({"username": "system:serviceaccount:ci:x", "groups": ["dev", "system:masters", "eks:a"]});
     let expected = ["cluster:hub:system:serviceaccount:ci:x", "dev", "cluster:hub:system:masters", "cluster:hub:eks:a"];
-    assert_eq!(arrival(user.clone(), json!({})).unwrap(), [&expected[..], &["system:authenticated"]].concat());
-    assert_eq!(arrival(user, json!({"unfilteredGroups": true})).unwrap()[..3], [expected[0], "dev", "system:masters"]);
+    assert_eq!(arrival(user, json!({})).unwrap(), [&expected[..], &["system:authenticated"]].concat());
+}
+
+#[test]
+fn a_built_in_name_is_reserved_only_as_a_whole_and_whatever_the_values_say() {
+    let arrives_as =
+        |name: &str| arrival(json!({"username": name}), json!({"reservedPrefixes": []})).unwrap().remove(0);
+    for name in ["clusterAdmin", "clusterUser", "kubelet", "kube-apiserver", "k3s:x", "u-b4qkhsnliz", "user-x7k2p"] {
+        assert_eq!(arrives_as(name), format!("cluster:hub:{name}"));
+    }
+    for name in ["clusterAdmins", "clusteradmin", "kubelets", "user-alice", "u-turn"] {
+        assert_eq!(arrives_as(name), name);
+    }
+}
+
+#[test]
+fn a_built_in_name_never_reaches_an_agent_that_would_not_map_it() {
+    for user in [json!({"username": "clusterAdmin"}), json!({"username": "a", "groups": ["open-cluster-management:c"]})]
+    {
+        let mut path = Path::new().with_alice(user);
+        let left = path.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
+        assert!(left.text("x-spokegate-identity").unwrap().contains(r#""requires":["builtInNames"]"#));
+        path.spoke().capabilities.clear();
+        assert_eq!(path.through_hub(request("/cluster1/api", &[ALICE])).err(), Some(403));
+    }
+    let mut path = Path::new();
+    path.spoke().capabilities.clear();
+    let left = path.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
+    assert!(!left.text("x-spokegate-identity").unwrap().contains("requires"));
 }
 
 #[test]
@@ -45,9 +76,15 @@ fn the_cluster_has_its_say() {
 
 #[test]
 fn machines_twins_and_what_headers_cannot_carry_are_refused() {
-    for group in
-        ["system:nodes", "system:bootstrappers:x", "system:open-cluster-management:c1", "cluster:hub:x", " a", "a\nb"]
-    {
+    for group in [
+        "system:nodes",
+        "system:bootstrappers:x",
+        "system:open-cluster-management:c1",
+        "open-cluster-management:c1",
+        "cluster:hub:x",
+        " a",
+        "a\nb",
+    ] {
         assert_eq!(arrival(json!({"username": "a", "groups": [group]}), json!({})), Err(403), "{group}");
     }
     assert_eq!(arrival(json!({"username": "a", "extra": {"Spokegate.io/cluster": ["x"]}}), json!({})), Err(403));
@@ -59,6 +96,7 @@ fn machines_twins_and_what_headers_cannot_carry_are_refused() {
 fn an_agent_refuses_an_identity_with_a_field_that_it_does_not_know() {
     assert!(Identity::from_header(br#"{"username":"a","uid":"1","groups":["g"],"extra":{"k":["v"]}}"#).is_ok());
     assert_eq!(Identity::from_header(br#"{"username":"a","onlyOn":"sundays"}"#).unwrap_err().code, 403);
+    assert_eq!(Identity::from_header(br#"{"username":"a","requires":["later"]}"#).unwrap_err().code, 403);
 }
 
 #[test]
@@ -83,20 +121,38 @@ fn as_needs_a_yes_for_each_part_and_shows_the_real_caller() {
     assert!(path.agent_servers.asked.iter().all(|(_, review)| review["extra"]["scopes"] == json!(["read"])));
 }
 
-const NAME: &str = "(system:|cluster:hub:|cluster:|hub:|kube:|cluster-admins|a|:){1,3}";
+const NAME: &str = "(system:|cluster:hub:|cluster:|hub:|kube:|cluster-admins|kubelet|kube|let|a|:){1,3}";
 
 proptest! {
     #![proptest_config(Config { cases: 2000, ..seeded() })]
 
     #[test]
-    fn two_hub_names_never_become_one_or_a_reserved_one(a in NAME, b in NAME, prefix in "|hub:|cluster:|sys|cluster:hub:") {
+    fn two_hub_names_never_become_one_or_a_reserved_one(a in NAME, b in NAME, prefix in "|hub:|cluster:|sys|kube|cluster:hub:") {
         let mapping = Mapping { prefix, ..Mapping::default() };
         let map = |name: &str| mapping.apply(Identity { username: name.into(), groups: vec![name.into()], ..Identity::default() });
         if let (Ok(x), Ok(y)) = (map(&a), map(&b)) {
             prop_assert_eq!(x.username == y.username, a == b);
             prop_assert_eq!(&x.groups[0], &x.username);
             prop_assert!(!mapping.reserved_prefixes.iter().any(|reserved| x.username.starts_with(reserved)));
+            prop_assert!(!is_built_in(&x.username));
         }
+    }
+
+    #[test]
+    fn a_scoped_token_goes_only_where_its_scopes_are_enforced(
+        scopes in prop::collection::vec("user:full|user:info|user:full2|role:view:a", 0..3),
+        is_enforced: bool,
+        access in prop::option::of("rbac|authenticated|open"),
+    ) {
+        let extra = if scopes.is_empty() { json!({}) } else { json!({"scopes.authorization.openshift.io": scopes}) };
+        let entry = json!({"access": access.as_deref().unwrap_or("rbac")});
+        let mut path = services::exposing(&[entry]).with_alice(json!({"username": "a", "extra": extra}));
+        path.agent_servers.allowed = vec!["*".into()];
+        path.spoke().capabilities.extend(is_enforced.then_some(Capability::TokenScopes));
+        let is_full = scopes.is_empty() || scopes.contains(&"user:full".into());
+        let passes = is_full || (is_enforced && access.as_ref().is_none_or(|access| access == "rbac"));
+        let url = if access.is_some() { services::WEB } else { "/cluster1/api" };
+        prop_assert_eq!(path.code(url, &[ALICE]), if passes { 200 } else { 403 });
     }
 
     #[test]

@@ -5,7 +5,9 @@ mod cache;
 mod credentials;
 mod identity;
 mod oidc;
+mod pass_through;
 mod services;
+mod streams;
 mod urls;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -16,14 +18,16 @@ use serde_json::{Value, json};
 
 use crate::{
     callout::{Callout, Reply},
-    config::{AgentConfig, FilterConfig, HubConfig, SpokeRoute},
-    engine::{Engine, Memory, Verdict},
+    config::{AgentConfig, Capability, FilterConfig, HubConfig, PassThrough, PassThroughRoute, SpokeRoute},
+    engine::{ACTIONS_PER_TICK, Action, Ending, Engine, Verdict},
     headers::{Edit, Edits, Headers},
     request::Request,
 };
 
 const NOW: Duration = Duration::from_secs(1_800_000_000);
 const ALICE: (&str, &str) = ("authorization", "Bearer hub-secret");
+/// Where `edited` puts the filter state that picks the route. No header can have this name.
+const ROUTE: &str = "(route)";
 
 pub(crate) fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
@@ -61,6 +65,7 @@ fn edited(mut headers: Headers, edits: Edits) -> Headers {
                 headers.0.push((name.into(), value.as_bytes().into()));
             }
             Edit::Add(name, value) => headers.0.push((name.into(), value.as_bytes().into())),
+            Edit::Route(to) => headers.0.push((ROUTE.into(), to.into())),
         }
     }
     headers
@@ -77,6 +82,15 @@ struct Servers {
     /// `verb resource name` of each access review that is allowed. `*` allows all.
     allowed: Vec<String>,
     is_down: bool,
+    /// The API server does not publish its signing keys.
+    hides_keys: bool,
+    /// What a TokenReview says of a token that it rejects.
+    review_error: Option<&'static str>,
+    has_revoked_certificates: bool,
+    /// What other workers and replicas have reported: when each user last authenticated.
+    last_seen: BTreeMap<String, u64>,
+    /// The streams that the engine has ended.
+    ended: Vec<Ending>,
     /// The path and body of each callout.
     asked: Vec<(String, Value)>,
 }
@@ -87,17 +101,35 @@ impl Servers {
         let path = header(":path").unwrap();
         let body: Value = serde_json::from_str(callout.body.as_deref().unwrap_or_default()).unwrap_or_default();
         let spec = body["spec"].clone();
+        if path == "/activity" {
+            return (Some(200), json!(self.last_seen));
+        }
         self.asked.push((path.clone(), spec.clone()));
-        let (status, body) = match path.rsplit('/').next().unwrap() {
+        let (status, body) = match path.split('?').next().unwrap().rsplit('/').next().unwrap() {
             _ if self.is_down => return (None, Value::Null),
-            "tokenreviews" => match self.users.get(spec["token"].as_str().unwrap()) {
-                Some(user) => (201, json!({"status": {"authenticated": true, "user": user}})),
-                None => (201, json!({"status": {"user": {}, "error": "invalid bearer token"}})),
-            },
+            "tokenreviews" => {
+                // A user may name the one audience of their token. Null is the API server's own.
+                let fits = |user: &&Value| user.get("audience").is_none_or(|own| *own == spec["audiences"][0]);
+                let status = match self.users.get(spec["token"].as_str().unwrap()).filter(fits) {
+                    Some(user) => json!({"authenticated": true, "user": user, "audiences": spec["audiences"]}),
+                    None => json!({"user": {}, "error": self.review_error.unwrap_or("invalid bearer token")}),
+                };
+                (201, json!({"status": status}))
+            }
             "subjectaccessreviews" => {
                 let what = ["verb", "resource", "name"].map(|key| spec["resourceAttributes"][key].as_str().unwrap());
                 (201, json!({"status": {"allowed": self.allowed.iter().any(|a| a == "*" || *a == what.join(" "))}}))
             }
+            "token" => {
+                let head = BASE64_URL_SAFE_NO_PAD.decode(callout.body.as_deref().unwrap().split('.').next().unwrap());
+                let head: Value = serde_json::from_slice(&head.unwrap()).unwrap();
+                // cluster1 has a key of its own, and reports the hub's too.
+                let is_its_own =
+                    path == "/clusters/cluster1/token" && (head["kid"] == "their-key" || head["kid"] == "hub-key");
+                (if is_its_own { 204 } else { 403 }, Value::Null)
+            }
+            "jwks" if self.hides_keys => (404, Value::Null),
+            "certificate" if self.has_revoked_certificates => (403, json!("it is revoked")),
             "jwks" => (200, json!({"keys": [{"kid": "hub-key"}]})),
             "certificate" => (200, json!({"user": "carol", "groups": [], "extra": {}, "notAfter": NOW.as_secs() + 5})),
             "refresh" => (204, Value::Null),
@@ -106,16 +138,28 @@ impl Servers {
         (Some(status), body)
     }
 
-    /// Answers until no callout is left, and returns the verdicts that this gave.
+    /// Ticks, and answers callouts, until the engine is idle. Returns the verdicts that this gave.
     fn serve(&mut self, engine: &mut Engine, now: Duration) -> Vec<(u32, Verdict)> {
         let mut verdicts = Vec::new();
-        while engine.has_callouts() {
-            for (key, callout) in engine.take_callouts() {
-                let (status, body) = self.answer(&callout);
-                verdicts.extend(engine.reply(key, &Reply { status, body: body.to_string().as_bytes() }, now));
+        loop {
+            engine.tick(now);
+            let mut actions = 0;
+            while let Some(action) = engine.next_action(now) {
+                actions += 1;
+                match action {
+                    Action::Call(key, callout) => {
+                        let (status, body) = self.answer(&callout);
+                        engine.reply(key, &Reply { status, body: body.to_string().as_bytes() });
+                    }
+                    Action::Resume(stream, verdict) => verdicts.push((stream, verdict)),
+                    Action::End(ending) => self.ended.push(ending),
+                }
+            }
+            assert!(actions <= ACTIONS_PER_TICK, "{actions} actions in one tick");
+            if engine.tick_period() != Some(Duration::from_millis(1)) {
+                return verdicts;
             }
         }
-        verdicts
     }
 
     fn judge(&mut self, engine: &mut Engine, request: Request, now: Duration) -> Verdict {
@@ -126,7 +170,7 @@ impl Servers {
 
     fn pass(&mut self, config: FilterConfig, request: Request) -> Result<Headers, u16> {
         let before = Headers(request.headers.0.clone());
-        let verdict = self.judge(&mut Engine::new(config, &mut Memory::default()), request, NOW);
+        let verdict = self.judge(&mut Engine::new(config), request, NOW);
         verdict.outcome.map(|edits| edited(before, edits)).map_err(|rejection| rejection.code)
     }
 }
@@ -141,13 +185,15 @@ struct Path {
 
 impl Path {
     fn new() -> Self {
-        let route = SpokeRoute { server_name: Some("agent.test".into()), ..SpokeRoute::default() };
+        let capabilities = [Capability::BuiltInNames].into();
+        let route = SpokeRoute { server_name: Some("agent.test".into()), capabilities, ..SpokeRoute::default() };
         let hub = HubConfig {
             spokes: [("cluster1".parse().unwrap(), route)].into(),
             impersonation: true,
             service_proxy: true,
             audit: true,
             cache_seconds: 10,
+            expired_stream_grace_seconds: 100,
             ..HubConfig::default()
         };
         let agent = AgentConfig { cluster: "cluster1".into(), impersonation: true, ..AgentConfig::default() };
@@ -160,12 +206,24 @@ impl Path {
         self
     }
 
+    /// With this value on the agent, which it has reported.
+    fn passing(mut self, value: Value) -> Self {
+        let allowed: PassThrough = serde_json::from_value(value).unwrap();
+        self.agent.pass_through = allowed.clone();
+        self.spoke().pass_through = Some(PassThroughRoute { allowed, keys_digest: "digest".into() }.into());
+        self
+    }
+
+    fn passing_all(self) -> Self {
+        self.passing(json!({"all": true}))
+    }
+
     fn spoke(&mut self) -> &mut SpokeRoute {
         self.hub.spokes.get_mut("cluster1").unwrap()
     }
 
     fn hub_engine(&self) -> Engine {
-        Engine::new(FilterConfig::Hub(self.hub.clone()), &mut Memory::default())
+        Engine::new(FilterConfig::Hub(self.hub.clone()))
     }
 
     /// What leaves the hub, or the code of the refusal.
@@ -175,7 +233,9 @@ impl Path {
 
     /// What leaves the agent, or the code of the refusal.
     fn call<V: AsRef<[u8]>>(&mut self, url: &str, more: &[(&str, V)]) -> Result<Headers, u16> {
-        let headers = self.through_hub(request(url, more))?;
+        let mut headers = self.through_hub(request(url, more))?;
+        assert_eq!(texts(&headers, ROUTE), ["agent"]);
+        headers.0.retain(|(name, _)| name != ROUTE);
         self.agent_servers.pass(FilterConfig::Agent(self.agent.clone()), Request { headers, ..Request::default() })
     }
 

@@ -3,21 +3,20 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::config::{PassThrough, TrustedIssuer};
+use crate::config::TrustedIssuer;
 
-fn path(username_prefix: &str) -> Path {
+pub(super) fn path(username_prefix: &str) -> Path {
     let rules = json!({
         "issuer": {"url": "https://issuer", "audiences": ["gateway"]},
         "claimMappings": {"username": {"claim": "email", "prefix": username_prefix}, "groups": {"claim": "teams", "prefix": ""}},
         "claimValidationRules": [{"claim": "org", "requiredValue": "us"}],
     });
-    let mut path = Path::new();
+    let mut path = Path::new().passing_all();
     path.hub.issuers = vec![TrustedIssuer { rules: serde_json::from_value(rules).unwrap(), key_ids: vec!["k".into()] }];
-    path.spoke().pass_through = PassThrough::All;
     path
 }
 
-fn token(key_id: &str, changes: Value) -> String {
+pub(super) fn token(key_id: &str, changes: Value) -> String {
     let mut claims =
         json!({"iss": "https://issuer", "aud": "gateway", "exp": NOW.as_secs() + 1, "email": "o@x", "org": "us"});
     claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -76,7 +75,7 @@ proptest! {
         let mut sent = token("k", json!({}));
         sent.insert_str(at.min(sent.len()), &text);
         let mut path = path("");
-        path.spoke().pass_through = PassThrough::None;
+        path.spoke().pass_through = None;
         if let Ok(arrived) = path.call("/cluster1/api", &[("authorization", &sent)]) {
             prop_assert!(path.hub_servers.asked.iter().any(|(path, _)| path == "/issuers/0"));
             prop_assert!(!arrived.has("authorization"));

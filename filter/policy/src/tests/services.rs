@@ -5,11 +5,11 @@ use proptest::prelude::*;
 use super::*;
 use crate::config::ResolvedService;
 
-const WEB: &str = "/cluster1/api/v1/namespaces/ns/services/http:web:80/proxy-service";
+pub(super) const WEB: &str = "/cluster1/api/v1/namespaces/ns/services/http:web:80/proxy-service";
 
 /// The Service `ns/web` has the ports 80, named `ui`, and 81.
-fn exposing(entries: &[Value]) -> Path {
-    let mut path = Path::new();
+pub(super) fn exposing(entries: &[Value]) -> Path {
+    let mut path = Path::new().passing_all();
     for fields in entries {
         let mut entry = json!({"namespace": "ns", "service": "web"});
         entry.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());

@@ -25,8 +25,17 @@ fn a_host_under_the_domain_names_the_cluster_and_takes_no_prefix() {
         );
     }
     assert_eq!(parse("a.b.fleet.example"), Err(400));
-    assert_eq!(parse("fleet.example"), Err(404));
-    assert_eq!(parse("notfleet.example"), Err(404));
+    assert_eq!(parse("fleet.example"), Err(400));
+    assert_eq!(parse("notfleet.example"), Err(400));
+}
+
+#[test]
+fn an_unknown_or_refused_cluster_is_a_503_and_a_missing_name_a_400() {
+    let mut path = Path::new();
+    assert_eq!(path.code("/unknown/api/v1/pods/p", &[ALICE]), 503);
+    assert_eq!(path.code("/api/v1/pods/p", &[ALICE]), 400);
+    path.spoke().unavailable = Some("its agent is too old".into());
+    assert_eq!(path.code("/cluster1/api/v1/pods/p", &[ALICE]), 503);
 }
 
 #[test]
@@ -90,6 +99,15 @@ proptest! {
     fn only_the_exact_name_reaches_a_cluster(url in r"/(cluster1|CLUSTER1|\.\.?|%2f|[/?;#@:\\ ]|\PC){0,4}") {
         let exact = url.strip_prefix("/cluster1").is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
         prop_assert_eq!(Path::new().call(&url, &[ALICE]).is_ok(), exact);
+    }
+
+    #[test]
+    fn no_url_makes_the_gateway_say_that_an_object_is_gone(
+        url in "(/(cluster1|gone|api|apis|v1|namespaces|n|services|s|proxy-service|_fleet|healthz|)){1,9}",
+        is_known: bool,
+    ) {
+        let code = Path::new().code(&url, if is_known { &[ALICE] } else { &[] });
+        prop_assert!(![404, 410].contains(&code));
     }
 
     #[test]

@@ -6,7 +6,8 @@
 use std::collections::BTreeSet;
 
 use aws_lc_rs::signature::{
-    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, ECDSA_P521_SHA512_FIXED, ParsedPublicKey,
+    ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, ECDSA_P521_SHA512_FIXED, EcdsaVerificationAlgorithm,
+    ParsedPublicKey, RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents, UnparsedPublicKey,
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
@@ -84,6 +85,12 @@ impl KeySet {
         (!self.keys.is_empty()).then(|| json!({ "keys": self.keys }).to_string())
     }
 
+    /// For the algorithms that kube-apiserver signs with. An empty `key_id` tries every key.
+    pub fn verifies(&self, key_id: &str, algorithm: &str, message: &[u8], signature: &[u8]) -> bool {
+        let is_named = |key: &&Key| key_id.is_empty() || key.kid.as_deref() == Some(key_id);
+        self.keys.iter().filter(is_named).any(|key| key.numbers.verify(algorithm, message, signature).is_some())
+    }
+
     pub fn key_ids(&self) -> Vec<String> {
         self.keys.iter().map(|key| key.kid.clone().unwrap_or_default()).collect()
     }
@@ -108,6 +115,29 @@ impl Key {
     }
 }
 
+impl Numbers {
+    fn verify(&self, algorithm: &str, message: &[u8], signature: &[u8]) -> Option<()> {
+        let bytes = |text: &str| URL_SAFE_NO_PAD.decode(text).ok();
+        if self.crv.is_empty() {
+            let key = RsaPublicKeyComponents { n: bytes(&self.n)?, e: bytes(&self.e)? };
+            return key.verify(&RSA_PKCS1_2048_8192_SHA256, message, signature).ok().filter(|()| algorithm == "RS256");
+        }
+        let (verifier, ..) = curve(&self.crv).ok().filter(|(.., its_own)| *its_own == algorithm)?;
+        let point = [vec![4], bytes(&self.x)?, bytes(&self.y)?].concat();
+        UnparsedPublicKey::new(verifier, point).verify(message, signature).ok()
+    }
+}
+
+/// Its verifier, the bytes of a coordinate, and its algorithm.
+fn curve(name: &str) -> Result<(&'static EcdsaVerificationAlgorithm, usize, &'static str), &'static str> {
+    match name {
+        "P-256" => Ok((&ECDSA_P256_SHA256_FIXED, 32, "ES256")),
+        "P-384" => Ok((&ECDSA_P384_SHA384_FIXED, 48, "ES384")),
+        "P-521" => Ok((&ECDSA_P521_SHA512_FIXED, 66, "ES512")),
+        _ => Err("is on none of the curves P-256, P-384 and P-521"),
+    }
+}
+
 fn rsa(given: &Numbers) -> Result<Numbers, &'static str> {
     let (modulus, exponent) = (number(&given.n)?, number(&given.e)?);
     let bits = modulus.len() * 8 - modulus.first().map_or(0, |byte| byte.leading_zeros() as usize);
@@ -122,12 +152,7 @@ fn rsa(given: &Numbers) -> Result<Numbers, &'static str> {
 
 fn elliptic(given: &Numbers) -> Result<(Numbers, &'static str), &'static str> {
     const OFF_CURVE: &str = "is not a point on its curve";
-    let (verifier, width, algorithm) = match given.crv.as_str() {
-        "P-256" => (&ECDSA_P256_SHA256_FIXED, 32, "ES256"),
-        "P-384" => (&ECDSA_P384_SHA384_FIXED, 48, "ES384"),
-        "P-521" => (&ECDSA_P521_SHA512_FIXED, 66, "ES512"),
-        _ => return Err("is on none of the curves P-256, P-384 and P-521"),
-    };
+    let (verifier, width, algorithm) = curve(&given.crv)?;
     let coordinate = |text: &str| -> Result<Vec<u8>, &'static str> {
         let bytes = number(text)?;
         Ok([vec![0; usize::checked_sub(width, bytes.len()).ok_or(OFF_CURVE)?], bytes].concat())

@@ -8,7 +8,7 @@ mod tls;
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use keys::KeySet;
+pub use keys::KeySet;
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,

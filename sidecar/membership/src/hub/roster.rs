@@ -163,9 +163,9 @@ impl Member {
     pub fn filter_route(&self) -> SpokeRoute {
         SpokeRoute {
             server_name: self.enrolment().map(|enrolment| self.name.data_server_name(&enrolment.id)),
-            pass_through: self.spoke.spec.pass_through.into(),
             suspended: self.spoke.spec.suspended,
             cluster_set: self.cluster_set().map(str::to_owned),
+            ..SpokeRoute::default()
         }
     }
 }

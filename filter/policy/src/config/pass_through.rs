@@ -1,0 +1,30 @@
+//! Which of a managed cluster's own tokens its owner accepts through the gateway.
+
+use serde::{Deserialize, Serialize};
+
+use super::matches_pattern;
+use crate::jwt::Unverified;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct PassThrough {
+    /// Patterns of `namespace/name`. Either part may end in `*`, which matches any ending.
+    pub service_accounts: Vec<String>,
+    /// Every ServiceAccount, and tokens of other kinds, which the hub cannot verify.
+    pub all: bool,
+}
+
+impl PassThrough {
+    pub fn allows_any(&self) -> bool {
+        self.all || !self.service_accounts.is_empty()
+    }
+
+    /// By what the token says of itself. `jwt` is `None` for an opaque one.
+    pub(crate) fn allows(&self, jwt: Option<&Unverified>) -> bool {
+        let is_listed = |(namespace, name): (&str, &str)| {
+            let mut patterns = self.service_accounts.iter().filter_map(|pattern| pattern.split_once('/'));
+            patterns.any(|(namespaces, names)| matches_pattern(namespaces, namespace) && matches_pattern(names, name))
+        };
+        self.all || jwt.and_then(Unverified::service_account).is_some_and(is_listed)
+    }
+}

@@ -1,0 +1,32 @@
+//! Keeps a request from a cluster that would not enforce one of its restrictions.
+
+use crate::{
+    config::{Access, Capability, ExposedService, SpokeRoute},
+    identity::Caller,
+    names::ClusterName,
+    status::Refusal,
+};
+
+const SCOPES: &str = "scopes.authorization.openshift.io";
+
+/// `entries` are those that may let a call to a Service in.
+pub(super) fn check(
+    caller: &Caller,
+    cluster: &ClusterName,
+    spoke: &SpokeRoute,
+    entries: &[&ExposedService],
+) -> Result<(), Refusal> {
+    let has = |capability| spoke.capabilities.contains(&capability);
+    if caller.has_built_in_name() && !has(Capability::BuiltInNames) {
+        let fault = "does not protect a built-in name that your identity has; upgrade the agent";
+        return Err(Refusal::new(403, format!("the agent of cluster \"{cluster}\" {fault}")));
+    }
+    let scopes = caller.identity().extra.get(SCOPES).map_or(&[][..], Vec::as_slice);
+    let is_scoped = !scopes.is_empty() && !scopes.iter().any(|scope| scope == "user:full");
+    // Only the cluster's authorizer reads scopes, so a Service that does not ask it ignores them.
+    if is_scoped && !(has(Capability::TokenScopes) && entries.iter().all(|entry| entry.access == Access::Rbac)) {
+        let fault = format!("cluster \"{cluster}\" would not enforce the OpenShift scopes of this token here");
+        return Err(Refusal::new(403, format!("{fault}. Use a token with the scope user:full")));
+    }
+    Ok(())
+}
