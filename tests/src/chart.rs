@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use crate::{Tool, tools};
+use crate::{ApiServer, Tool, tools};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chart {
@@ -33,8 +33,24 @@ impl Chart {
         let path = charts.join(&name);
         let helm = Tool::new(tools::pinned("helm")?).stdin(values.to_string());
         let args = ["template", &name, &path.to_string_lossy(), "--namespace", namespace, "--include-crds", "-f", "-"];
-        let objects = serde_saphyr::from_multiple::<Value>(&helm.run(args).await?)?;
-        Ok(Manifests { name, objects: objects.into_iter().filter(Value::is_object).collect() })
+        let yaml = helm.run(args).await?;
+        Manifests::parse(name, &yaml)
+    }
+
+    /// Installs or upgrades a Helm release as the manual does, and returns what Helm has applied.
+    pub(crate) async fn helm_upgrade(
+        self,
+        charts: &Path,
+        api: &ApiServer,
+        namespace: &str,
+        changes: &Value,
+    ) -> Result<Manifests> {
+        let name = format!("spokegate-{}", self.role());
+        let helm = Tool::new(tools::pinned("helm")?).env("KUBECONFIG", &api.kubeconfig).args(["-n", namespace]);
+        let upgrade = helm.clone().args(["upgrade", &name]).args([charts.join(&name)]).stdin(changes.to_string());
+        upgrade.run(["--install", "--reset-then-reuse-values", "-f", "-"]).await?;
+        let yaml = helm.run(["get", "manifest", &name]).await?;
+        Manifests::parse(name, &yaml)
     }
 }
 
@@ -45,6 +61,11 @@ pub struct Manifests {
 }
 
 impl Manifests {
+    fn parse(name: String, yaml: &str) -> Result<Self> {
+        let objects = serde_saphyr::from_multiple::<Value>(yaml)?;
+        Ok(Self { name, objects: objects.into_iter().filter(Value::is_object).collect() })
+    }
+
     fn own(&self, kind: &str, pointer: &str) -> Option<&Value> {
         let is_it = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == self.name;
         self.objects.iter().find(is_it)?.pointer(pointer)

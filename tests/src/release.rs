@@ -14,11 +14,20 @@ use crate::{
     Addresses, ApiServer, Chart, Manifests, Pod, Sandbox, Version, api_server::kubeconfig, chart::merge, pod::PodSpec,
 };
 
+/// How a chart's objects reach the API server.
+#[derive(Clone, Copy)]
+pub(crate) enum Installer {
+    /// `helm template` and server-side apply, which takes far less CPU.
+    Apply,
+    Helm,
+}
+
 pub(crate) struct ReleaseSpec {
     /// Its pods are `<name>-0`, `<name>-1` and so on.
     pub name: String,
     pub chart: Chart,
     pub version: Version,
+    pub installer: Installer,
     pub api: Arc<ApiServer>,
     /// Where its pods reach the API server.
     pub api_address: SocketAddr,
@@ -93,10 +102,31 @@ impl Release {
     pub async fn configure(&self, changes: Value) -> Result<()> {
         let (api, name) = (&self.spec.api, &self.spec.name);
         let mut values = self.values();
-        merge(&mut values, changes);
-        let manifests = self.spec.chart.render_from(&self.version().charts, &self.namespace, &values).await?;
-
+        merge(&mut values, changes.clone());
         api.create_namespace(&self.namespace).await?;
+        let manifests = match self.spec.installer {
+            Installer::Apply => self.apply(&values).await?,
+            Installer::Helm => {
+                // After the first time, Helm has the earlier values.
+                let given = if self.manifests().objects.is_empty() { &values } else { &changes };
+                self.spec.chart.helm_upgrade(&self.version().charts, api, &self.namespace, given).await?
+            }
+        };
+
+        self.sandbox.file(&format!("{name}.yaml"), manifests.config()?)?;
+        self.set_token(&api.service_account_token(&self.namespace, manifests.service_account()?, &[]).await?)?;
+        let mut state = self.state.lock().unwrap();
+        for pod in &state.pods {
+            state.manifests.env().into_iter().for_each(|(name, _)| pod.sidecar.remove_env(name));
+            manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, &value));
+        }
+        (state.values, state.manifests) = (values, manifests);
+        Ok(())
+    }
+
+    async fn apply(&self, values: &Value) -> Result<Manifests> {
+        let api = &self.spec.api;
+        let manifests = self.spec.chart.render_from(&self.version().charts, &self.namespace, values).await?;
         let mut prunable = Vec::new();
         for object in &manifests.objects {
             let path = api.path_of(object, &self.namespace).await?;
@@ -109,16 +139,7 @@ impl Release {
         for path in before.iter().filter(|path| !prunable.contains(path)) {
             api.delete(path).await?;
         }
-
-        self.sandbox.file(&format!("{name}.yaml"), manifests.config()?)?;
-        self.set_token(&api.service_account_token(&self.namespace, manifests.service_account()?, &[]).await?)?;
-        let mut state = self.state.lock().unwrap();
-        for pod in &state.pods {
-            state.manifests.env().into_iter().for_each(|(name, _)| pod.sidecar.remove_env(name));
-            manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, &value));
-        }
-        (state.values, state.manifests) = (values, manifests);
-        Ok(())
+        Ok(manifests)
     }
 
     /// Replaces the sidecars' token, as kubelet does.
@@ -146,13 +167,6 @@ impl Release {
             pod.restart().await?;
         }
         Ok(())
-    }
-
-    /// Replaces the oldest pod as a Deployment does: the new one is ready before the old one stops.
-    pub async fn replace_oldest_pod(&self) -> Result<()> {
-        let oldest = self.pod(0);
-        self.add_pod().await?;
-        self.remove_pod(&oldest).await
     }
 
     pub fn pods(&self) -> Vec<Arc<Pod>> {

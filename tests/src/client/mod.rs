@@ -3,6 +3,7 @@
 mod answer;
 mod body;
 mod call;
+mod kept;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
@@ -16,6 +17,7 @@ use hyper::{
     client::conn::{http1, http2},
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
+pub use kept::KeptConnection;
 use rustls::{
     ClientConfig, RootCertStore,
     crypto::aws_lc_rs::default_provider,

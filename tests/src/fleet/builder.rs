@@ -6,13 +6,14 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use crate::{ApiOptions, Fleet, Version, chart::merge};
+use crate::{ApiOptions, Fleet, Version, chart::merge, release::Installer};
 
 #[derive(Clone)]
 pub struct Builder {
     pub(super) name: Option<String>,
     /// `None` is this checkout's.
     pub(super) version: Option<Version>,
+    pub(super) installer: Installer,
     pub(super) clusters: usize,
     /// `None` is one replica with no load balancer.
     pub(super) hub_replicas: Option<usize>,
@@ -37,6 +38,7 @@ impl Builder {
         let builder = Self {
             name: None,
             version: None,
+            installer: Installer::Apply,
             clusters: 1,
             hub_replicas: None,
             agent_replicas: 1,
@@ -57,6 +59,11 @@ impl Builder {
     /// Of the CLI, and at first of the hub and of each agent: see [`crate::Release::set_version`].
     pub fn version(self, version: Version) -> Self {
         Self { version: Some(version), ..self }
+    }
+
+    /// Each chart becomes a Helm release, and a change of values a `helm upgrade --reset-then-reuse-values`.
+    pub fn helm_releases(self) -> Self {
+        Self { installer: Installer::Helm, ..self }
     }
 
     /// They are named `cluster1`, `cluster2` and so on.

@@ -42,6 +42,7 @@ impl Fleet {
             name: format!("{name}-agent"),
             chart: Chart::Agent,
             version: self.version.clone(),
+            installer: self.choices.installer,
             api: api.clone(),
             api_address: recorder.as_ref().map_or(api.address, |recorder| recorder.address),
             namespace: format!("spokegate-{}", if api.name == name { "agent" } else { name }),

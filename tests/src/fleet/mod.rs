@@ -74,6 +74,7 @@ impl Fleet {
             name: "hub".into(),
             chart: Chart::Hub,
             version: version.clone(),
+            installer: choices.installer,
             api: hub_api.clone(),
             api_address: hub_api.address,
             namespace: "spokegate".into(),

@@ -1,0 +1,43 @@
+//! A connection that is kept between calls, as a controller keeps one.
+
+use anyhow::Result;
+
+use super::{Answer, Call, Client, Connection};
+
+/// Connects again when the server closes. It repeats no request that the server may have seen.
+pub struct KeptConnection {
+    client: Client,
+    open: Option<Connection>,
+}
+
+impl KeptConnection {
+    pub fn new(client: &Client) -> Self {
+        Self { client: client.http2(), open: None }
+    }
+
+    pub async fn send(&mut self, call: impl Fn(&Client) -> Call) -> Result<Answer> {
+        loop {
+            let (mut connection, is_reused) = match self.open.take() {
+                Some(connection) => (connection, true),
+                None => (self.client.connect().await?, false),
+            };
+            match call(&self.client).send_on(&mut connection).await {
+                Ok(answer) => {
+                    self.open = Some(connection);
+                    return Ok(answer);
+                }
+                Err(error) if is_reused && was_not_processed(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+/// The cases in which HTTP/2 promises that the server has not seen the request. client-go repeats these too.
+fn was_not_processed(error: &anyhow::Error) -> bool {
+    let is_graceful_close = |error: &h2::Error| error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+    error.chain().any(|cause| {
+        cause.downcast_ref::<hyper::Error>().is_some_and(|error| error.is_canceled() || error.is_closed())
+            || cause.downcast_ref::<h2::Error>().is_some_and(is_graceful_close)
+    })
+}
