@@ -18,14 +18,14 @@ hub:
   ca: ""
 
 proxy:
-  # The proxy through which the agent dials the hub. If it has a password, set `HTTPS_PROXY` in `extraEnv` from a Secret.
+  # The proxy through which the agent dials the hub. It may have a password: the chart keeps it in a Secret.
   httpsProxy: ""
   # As `NO_PROXY`.
   noProxy: ""
   # PEM that verifies an `https://` proxy, besides the system's roots.
   ca: ""
 
-# Lets the hub's konnectivity clients reach the API server as raw TCP.
+# Lets the hub's konnectivity clients reach the API server as raw TCP. They get no identity, and sign in with a credential of this cluster.
 enableKubeApiProxy: true
 # Lets the hub expose Services of this cluster.
 enableServiceProxy: true
@@ -38,10 +38,10 @@ bindings: []
 identity:
   # Put before every hub user and group.
   prefix: ""
-  # Users and groups that begin with one of these get `cluster:hub:` in front.
-  reservedPrefixes: ["system:", "kubeadm:", "eks:", "kube:", cluster-admins, dedicated-admins]
+  # Users and groups that begin with one of these get `cluster:hub:` in front, as the built-in names always do.
+  reservedPrefixes: []
   # Members of these hub groups are refused. A last `*` matches any ending, here and below.
-  machineGroups: ["system:open-cluster-management:*", "open-cluster-management:*", "system:bootstrappers*", "system:nodes"]
+  machineGroups: ["system:open-cluster-management:*", "system:bootstrappers*", "system:nodes", "open-cluster-management:*"]
   # If this or `allowedGroups` has a pattern, a caller must match one of the two.
   allowedUsers: []
   # Hub groups whose members may come.
@@ -51,9 +51,9 @@ identity:
   # Hub groups whose members are refused.
   deniedGroups: []
   impersonateOnly:
-    # Narrows the agent's RBAC to these mapped users. Any other is refused. Set `groups` too, or a stolen hub can still name any group.
+    # Narrows the agent's RBAC to these mapped users. Any other is refused. Needs `groups`, or `prefix`.
     users: []
-    # Narrows it to these mapped groups. Any other is left behind. Set `users` too; `[system:authenticated]` allows no other group.
+    # Narrows it to these mapped groups. Any other is left behind. `[system:authenticated]` allows no other group. Needs `users`, or `prefix`.
     groups: []
 
 passThrough:
@@ -74,8 +74,8 @@ services:
   allow: []
   # Services that the hub can never expose.
   deny: []
-  # An entry with looser access is tightened to this: `rbac`, `authenticated` or `open`.
-  loosestAccess: open
+  # An entry with looser access is tightened to this: `rbac`, `authenticated` or `open`. If empty, `rbac` with `identity.prefix`, `identity.impersonateOnly` or `enableImpersonation: false`, and else `open`.
+  loosestAccess: ""
   # More roots that verify Services, each as `{kind, namespace, name, key}`.
   extraCAs: []
   # ServiceAccounts whose token an entry may attach, each as `{serviceAccount, services, audiences}`.
@@ -145,7 +145,7 @@ imagePullSecrets: []
 envoy:
   # Worker threads. Give it one for each core that it may use.
   concurrency: 1
-  # From `trace` to `off`. Below `info`, Envoy logs request headers, and so tokens.
+  # From `trace` to `off`. `debug` and `trace` apply to connections, pools, clusters and DNS, whose loggers print no header or key.
   logLevel: warn
   # How long streams may go on once the pod is told to stop.
   drainGrace: 30s
@@ -172,7 +172,7 @@ commonAnnotations: {}
 podLabels: {}
 # Annotations for the pods.
 podAnnotations: {}
-# Environment variables for both containers, as in a pod.
+# Environment variables for both containers, as in a pod. The chart keeps each `value` in a Secret, unless it has a `$(VARIABLE)` to expand.
 extraEnv: []
 # As in a pod.
 nodeSelector: {}

@@ -12,6 +12,9 @@ exposedServices: []
 # The ConfigMap that lists them.
 exposedServicesConfigMapName: cluster-proxy-exposed-services
 
+# The hub groups that may read the gateway's URL and CA, as the CLI does. If empty, bind the Role `spokegate-ca-reader` yourself.
+caReaderGroups: ["system:authenticated"]
+
 userServer:
   # Serves callers.
   enabled: true
@@ -184,8 +187,8 @@ limits:
   reviewsPerSecond: 1000
 
 deletionPolicy:
-  # An admission policy refuses to delete a joined Spoke that is not suspended. Needs Kubernetes 1.30.
-  enabled: false
+  # Admission policies refuse to delete a joined Spoke that is not suspended, and the Spoke CRD. A Spoke with `agentPublicKey` is exempt, since its agent joins again by itself.
+  enabled: true
 
 networkPolicies:
   # Closes every port but those in use, and the peer port to all but the replicas.
@@ -237,7 +240,7 @@ imagePullSecrets: []
 envoy:
   # Worker threads. Give it one for each core that it may use.
   concurrency: 2
-  # From `trace` to `off`. Below `info`, Envoy logs request headers, and so tokens.
+  # From `trace` to `off`. `debug` and `trace` apply to connections, pools, clusters and DNS, whose loggers print no header or key.
   logLevel: warn
   # How long streams may go on once the pod is told to stop.
   drainGrace: 30s
@@ -264,7 +267,7 @@ commonAnnotations: {}
 podLabels: {}
 # Annotations for the pods.
 podAnnotations: {}
-# Environment variables for both containers, as in a pod.
+# Environment variables for both containers, as in a pod. The chart keeps each `value` in a Secret, unless it has a `$(VARIABLE)` to expand.
 extraEnv: []
 # As in a pod.
 nodeSelector: {}

@@ -82,13 +82,74 @@ securityContext: {{ toJson .Values.securityContext }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
-{{- /* The ConfigMap, ServiceAccount, Deployment and budget. Takes root, role, settings, envoyPorts and sidecarPorts. */ -}}
+{{- /* Fails if text that is bound for a ConfigMap or a pod, which the role `view` can read, holds a secret. */ -}}
+{{- define "spokegate.refuseSecrets" -}}
+{{- if regexMatch `PRIVATE\s+KEY-----` . }}
+{{- fail "a value holds a private key, which would be readable outside a Secret: give a CA its certificates only" }}
+{{- end }}
+{{- if regexMatch `://[^/?#\s]*:[^/?#\s]+@` . }}
+{{- fail "a URL in the values holds a password, which would be readable outside a Secret: take it out. It may be in proxy.httpsProxy of an agent, or in a value of extraEnv that has no $(VARIABLE)" }}
+{{- end }}
+{{- end }}
+
+{{- /*
+The containers' environment, as {sidecar, envoy, secret}. Any literal value may be a secret, and the role
+`view` can read a pod, so each moves to a Secret. One that names another variable stays, for kubelet to expand.
+Takes root, and sidecarEnv: a mapping that wins over extraEnv.
+*/ -}}
+{{- define "spokegate.env" -}}
+{{- $name := printf "%s-env" .root.Chart.Name }}
+{{- $own := .sidecarEnv | default dict }}
+{{- $sidecar := list }}
+{{- $envoy := list }}
+{{- $secret := dict }}
+{{- range $variable, $value := $own }}
+{{- $_ := set $secret $variable (b64enc $value) }}
+{{- $sidecar = append $sidecar (dict "name" $variable "valueFrom" (dict "secretKeyRef" (dict "name" $name "key" $variable))) }}
+{{- end }}
+{{- range .root.Values.extraEnv }}
+{{- $entry := . }}
+{{- if and .value (not (regexMatch `\$\([-.\w]+\)` (replace "$$" "" (.value | default "")))) }}
+{{- $key := printf "extraEnv.%s" (regexReplaceAll `[^-.\w]` .name "_") }}
+{{- $_ := set $secret $key (replace "$$" "$" .value | b64enc) }}
+{{- $entry = dict "name" .name "valueFrom" (dict "secretKeyRef" (dict "name" $name "key" $key)) }}
+{{- else if .value }}
+{{- include "spokegate.refuseSecrets" (regexReplaceAll `\$\([-.\w]+\)` .value "") }}
+{{- end }}
+{{- $envoy = append $envoy $entry }}
+{{- if not (hasKey $own .name) }}{{ $sidecar = append $sidecar $entry }}{{ end }}
+{{- end }}
+{{- toJson (dict "sidecar" $sidecar "envoy" $envoy "secret" $secret) }}
+{{- end }}
+
+{{- /*
+Envoy's flags for a log level. Below `info`, most of its loggers print headers, tokens or keys, so only
+those of connections go that low.
+*/ -}}
+{{- define "spokegate.envoyLogFlags" -}}
+{{- $flags := list "--log-level" . }}
+{{- if has . (list "debug" "trace") }}
+{{- $components := list }}
+{{- range $logger := list "client" "conn_handler" "connection" "dns" "pool" "upstream" }}
+{{- $components = append $components (printf "%s:%s" $logger $) }}
+{{- end }}
+{{- $flags = list "--log-level" "info" "--component-log-level" (join "," $components) }}
+{{- end }}
+{{- toYaml $flags }}
+{{- end }}
+
+{{- /*
+The ConfigMap, Secret, ServiceAccount, Deployment and budget. Takes root, role, settings, envoyPorts and
+sidecarPorts, and optionally sidecarEnv.
+*/ -}}
 {{- define "spokegate.workload" -}}
 {{- $root := .root }}
 {{- $values := $root.Values }}
 {{- $name := $root.Chart.Name }}
 {{- $metadata := include "spokegate.metadata" (dict "root" $root "name" $name) }}
 {{- $selector := include "spokegate.selector" $root | fromYaml }}
+{{- $env := include "spokegate.env" . | fromJson }}
+{{- include "spokegate.refuseSecrets" .settings }}
 {{- $state := "/run/spokegate" -}}
 apiVersion: v1
 kind: ConfigMap
@@ -96,6 +157,13 @@ kind: ConfigMap
 data:
   config.yaml: |
     {{- .settings | nindent 4 }}
+{{- with $env.secret }}
+---
+apiVersion: v1
+kind: Secret
+{{ include "spokegate.metadata" (dict "root" $root "name" (printf "%s-env" $name)) }}
+data: {{ toJson . }}
+{{- end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -117,6 +185,11 @@ spec:
         {{- merge (include "spokegate.labels" $root | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- $ours := dict "checksum/config" (sha256sum .settings) "kubectl.kubernetes.io/default-container" "sidecar" }}
+        {{- with $env.secret }}
+        {{- /* derivePassword is a salted scrypt. Against a plain digest, a reader of pods could try passwords by the billion. */}}
+        {{- $salt := printf "%s/%s" $root.Release.Namespace ($values.clusterName | default $name) }}
+        {{- $_ := set $ours "checksum/env" (derivePassword 1 "maximum" (toJson .) $salt $name | sha256sum) }}
+        {{- end }}
         {{- merge (dict) ($values.podAnnotations | default dict) $ours ($values.commonAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
@@ -150,7 +223,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: RUST_LOG
               value: {{ quote $values.sidecar.logLevel }}
-            {{- with $values.extraEnv }}
+            {{- with $env.sidecar }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
@@ -188,14 +261,13 @@ spec:
             - --disable-hot-restart
             - --concurrency
             - {{ int $values.envoy.concurrency | quote }}
-            - --log-level
-            - {{ quote $values.envoy.logLevel }}
+            {{- include "spokegate.envoyLogFlags" $values.envoy.logLevel | nindent 12 }}
             - --drain-strategy
             - immediate
             # By default an audit line waits up to 10 s, and a crash loses it.
             - --file-flush-interval-msec
             - "1000"
-          {{- with $values.extraEnv }}
+          {{- with $env.envoy }}
           env:
             {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -268,7 +340,7 @@ spec:
 
 {{- /*
 A role and its binding. Takes root, name and rules (YAML), and optionally namespace or clusterWide, and
-account or group (else the pod's own account). With no rules there is neither.
+account or groups (else the pod's own account). With no rules there is neither, and with empty groups no binding.
 */ -}}
 {{- define "spokegate.grant" -}}
 {{- if trim .rules }}
@@ -279,17 +351,19 @@ kind: {{ $kind }}
 {{ include "spokegate.metadata" . }}
 rules:
   {{- trim .rules | nindent 2 }}
+{{- if or .groups (not (hasKey . "groups")) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 {{ include "spokegate.metadata" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote .name }}}
 subjects:
-  {{- if .group }}
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote .group }}}
+  {{- range .groups }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ toJson . }}}
   {{- else }}
   - {kind: ServiceAccount, name: {{ quote (.account | default .root.Chart.Name) }}, namespace: {{ quote .root.Release.Namespace }}}
   {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 

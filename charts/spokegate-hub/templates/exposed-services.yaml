@@ -1,4 +1,5 @@
 {{- with .Values.exposedServices }}
+{{- include "spokegate.refuseSecrets" (toYaml .) }}
 apiVersion: v1
 kind: ConfigMap
 {{ include "spokegate.metadata" (dict "root" $ "name" $.Values.exposedServicesConfigMapName) }}

@@ -50,7 +50,7 @@ clientCA:
 certificates: {joinLifetime: 1h 30m, existingCASecret: own-ca}
 konnectivity: {enabled: true, clientCASecret: konnectivity-ca, servingSecret: konnectivity-tls}
 tracing: {otlpEndpoint: "collector.monitoring:4317", samplePercent: 0.5}
-deletionPolicy: {enabled: true}
+caReaderGroups: [dev, "no"]
 networkPolicies:
   enabled: true
   usersFrom: [{ipBlock: {cidr: 192.0.2.0/24}}]

@@ -8,7 +8,7 @@ commonLabels: {team: platform}
 commonAnnotations: {example.com/owner: platform}
 podLabels: {tier: edge}
 podAnnotations: {example.com/note: "true"}
-extraEnv: [{name: HTTPS_PROXY, valueFrom: {secretKeyRef: {name: proxy, key: url}}}]
+extraEnv: [{name: HTTP_PROXY, valueFrom: {secretKeyRef: {name: proxy, key: url}}}]
 nodeSelector: {kubernetes.io/arch: arm64}
 tolerations: [{operator: Exists}]
 affinity:

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use spokegate_tests::{Chart, SPOKES, eventually};
+use spokegate_tests::{Chart, SPOKES, Tool, eventually, tools};
 
-use crate::{CHARTS, CLUSTER, everything, least, of_kind, role};
+use crate::{CHARTS, CLUSTER, everything, folder, least, of_kind, role};
 
 const RESOLVERS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/\
     managedproxyserviceresolvers.proxy.open-cluster-management.io";
@@ -44,30 +44,46 @@ async fn every_object_is_valid_and_the_pods_are_restricted() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_joined_spoke_must_be_suspended_before_it_is_deleted() -> Result<()> {
+async fn by_default_a_joined_spoke_must_be_suspended_before_it_is_deleted() -> Result<()> {
     let cluster = CLUSTER.get().await?;
     let _only_hub = cluster.hub.lock().await;
     let api = &cluster.api;
-    cluster.install(Chart::Hub, "spokegate", json!({"deletionPolicy": {"enabled": true}})).await?;
-    for (name, joined) in [("joined", Some("True")), ("waiting", Some("False")), ("new", None)] {
+    cluster.install(Chart::Hub, "spokegate", json!({})).await?;
+    for (name, joined) in [("joined", "True"), ("by-key", "True"), ("waiting", "False")] {
         api.apply(spoke(name)).await?;
-        if let Some(status) = joined {
-            let condition = json!({"type": "Joined", "status": status, "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-            api.patch(format!("{SPOKES}/{name}/status"), json!({"status": {"conditions": [condition]}})).await?;
-        }
+        let condition = json!({"type": "Joined", "status": joined, "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        api.patch(format!("{SPOKES}/{name}/status"), json!({"status": {"conditions": [condition]}})).await?;
     }
-    let delete =
-        || async { api.admin().request("DELETE", format!("{SPOKES}/joined?dryRun=All")).send().await?.refusal(403) };
-    let refusal = eventually("the policy is in force", delete).await?;
-    ensure!(
-        refusal.contains(r#"kubectl patch spoke joined --type merge -p '{"spec":{"suspended":true}}'"#),
-        "{refusal}"
-    );
+    api.patch(format!("{SPOKES}/by-key"), json!({"spec": {"agentPublicKey": "PUBLIC KEY"}})).await?;
+    for name in ["new", "restored"] {
+        api.apply(spoke(name)).await?;
+    }
+    let annotated = json!({"metadata": {"annotations": {"spokegate.io/joined": "true"}}});
+    api.patch(format!("{SPOKES}/restored"), annotated).await?;
 
-    api.patch(format!("{SPOKES}/joined"), json!({"spec": {"suspended": true}})).await?;
-    for name in ["joined", "waiting", "new"] {
-        api.delete(format!("{SPOKES}/{name}")).await?;
+    let kubectl = api.kubectl().args(["delete", "--dry-run=server"]);
+    for (args, fix) in [
+        (["spoke", "joined"], r#"kubectl patch spoke joined --type merge -p '{"spec":{"suspended":true}}'"#),
+        (["spoke", "restored"], "kubectl patch spoke restored"),
+        (["crd", "spokes.spokegate.io"], "helm uninstall spokegate -n spokegate"),
+    ] {
+        let refusal = eventually("the policy is in force", || kubectl.fails(args)).await?;
+        ensure!(refusal.contains(fix), "{refusal}");
     }
+    api.admin().request("DELETE", format!("{SPOKES}?dryRun=All")).send().await?.refusal(403)?;
+    kubectl.run(["crd", "managedproxyserviceresolvers.proxy.open-cluster-management.io"]).await?;
+
+    for name in ["joined", "restored"] {
+        api.patch(format!("{SPOKES}/{name}"), json!({"spec": {"suspended": true}})).await?;
+    }
+    api.kubectl().run(["delete", "spoke", "joined", "restored", "by-key", "waiting", "new"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn the_hub_needs_a_kubernetes_with_admission_policies() -> Result<()> {
+    let helm = Tool::new(tools::pinned("helm")?).args(["template"]).args([folder(Chart::Hub)]);
+    assert!(helm.fails(["--kube-version=1.29.9"]).await?.contains(">=1.30"));
+    assert!(helm.run(["--kube-version=1.30.0-eks-1"]).await?.contains("kind: ValidatingAdmissionPolicyBinding"));
     Ok(())
 }
 

@@ -1,9 +1,12 @@
 //! Both charts, without root: what they render, what a real API server makes of it, and their manual.
 
 mod installed;
+mod migration;
 mod monitoring;
 mod reference;
+mod restrictions;
 mod rights;
+mod secrets;
 mod values;
 
 use std::path::PathBuf;

@@ -77,7 +77,9 @@ async fn an_agent_without_the_service_proxy_sees_no_service() -> Result<()> {
 
     agent(cluster, "b", json!({"enableServiceProxy": false, "enableImpersonation": false, "existingSecret": "mine"}))
         .await?;
-    let left = "no create subjectaccessreviews.authorization.k8s.io
+    let left = "no create tokenreviews.authentication.k8s.io
+        yes get namespaces - kube-system
+        no get namespaces - default
         yes watch secrets b mine
         no watch secrets b spokegate-agent-join";
     expect(cluster, &pod, left).await
@@ -109,8 +111,8 @@ async fn what_the_agents_values_name_is_granted_by_name() -> Result<()> {
     }
 
     // An empty list of names would mean every user.
-    let only = json!({"identity": {"impersonateOnly": {"users": ["system:serviceaccount:default:deployer"]}}});
-    agent(cluster, "c", only).await?;
+    let only = json!({"users": ["system:serviceaccount:default:deployer"], "groups": ["system:authenticated"]});
+    agent(cluster, "c", json!({"identity": {"impersonateOnly": only}})).await?;
     expect(cluster, &impersonator, "no impersonate users - alice\nyes impersonate serviceaccounts default deployer")
         .await
 }
@@ -121,9 +123,9 @@ async fn the_hub_holds_the_rights_of_what_is_on_and_no_others() -> Result<()> {
     let cluster = CLUSTER.get().await?;
     let _only_hub = cluster.hub.lock().await;
     let on_by_default = "yes create tokenreviews.authentication.k8s.io
+        yes create subjectaccessreviews.authorization.k8s.io
         yes watch managedproxyserviceresolvers.proxy.open-cluster-management.io";
-    let off_by_default = "no create subjectaccessreviews.authorization.k8s.io
-        no watch secrets default callers";
+    let off_by_default = "no watch secrets default callers";
     let always = "yes update secrets spokegate
         yes patch spokes.spokegate.io/status
         no delete spokes.spokegate.io
@@ -151,4 +153,21 @@ async fn the_hub_holds_the_rights_of_what_is_on_and_no_others() -> Result<()> {
         .install(Chart::Hub, "spokegate", json!({"userServer": {"enabled": false}, "enableServiceProxy": false}))
         .await?;
     expect(cluster, HUB, &[&on_by_default.replace("yes", "no"), off_by_default, always].join("\n")).await
+}
+
+#[tokio::test]
+async fn the_hub_binds_only_the_groups_that_its_values_name() -> Result<()> {
+    let cluster = CLUSTER.get().await?;
+    let _only_hub = cluster.hub.lock().await;
+    for groups in [&["dev", "ops"][..], &[]] {
+        cluster.install(Chart::Hub, "spokegate", json!({"caReaderGroups": groups})).await?;
+        expect(cluster, "anyone", "no get configmaps spokegate spokegate-ca").await?;
+        let manifests = cluster.helm("spokegate")?.run(["get", "manifest", "spokegate"]).await?;
+        ensure!(!manifests.contains("system:authenticated"), "{manifests}");
+
+        let as_member = cluster.api.kubectl().args(["--as=anyone", "--as-group=ops", "-n", "spokegate"]);
+        let answer = as_member.output(["auth", "can-i", "get", "configmap/spokegate-ca"]).await?;
+        assert_eq!(answer.stdout, if groups.is_empty() { "no\n" } else { "yes\n" });
+    }
+    cluster.api.get("/apis/rbac.authorization.k8s.io/v1/namespaces/spokegate/roles/spokegate-ca-reader").await.map(drop)
 }

@@ -10,7 +10,7 @@ use spokegate_tests::{Chart, Manifests, Tool, tools};
 use crate::{CHARTS, everything, folder, least, of_kind, render};
 
 /// As the sidecar reads it.
-fn settings<T: serde::de::DeserializeOwned>(manifests: &Manifests) -> Result<T> {
+pub fn settings<T: serde::de::DeserializeOwned>(manifests: &Manifests) -> Result<T> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, manifests.config()?)?;
     Ok(spokegate_settings::load(file.path())?)
@@ -74,7 +74,9 @@ async fn every_setting_can_be_set_and_text_stays_text() -> Result<()> {
     let hub: HubSettings = settings(&render(Chart::Hub, everything(Chart::Hub)?).await?)?;
     let agent: AgentSettings = settings(&render(Chart::Agent, everything(Chart::Agent)?).await?)?;
     let all = format!("{hub:#?}\n{agent:#?}");
-    let unset: Vec<_> = all.lines().filter(|line| line.ends_with(": None,") || line.ends_with(": [],")).collect();
+    let mut unset: Vec<_> = all.lines().filter(|line| line.ends_with(": None,") || line.ends_with(": [],")).collect();
+    // It reaches the sidecar as a variable, from a Secret.
+    unset.retain(|line| !line.contains("https_proxy"));
     ensure!(unset.is_empty(), "give these a value in the chart and in everything-*.yaml: {unset:?}");
 
     assert_eq!(hub.proxy_server.addresses, ["tunnels.example.com:443", "[2001:db8::1]:8091"]);
@@ -245,6 +247,10 @@ async fn a_typo_or_a_contradiction_is_refused_by_name() -> Result<()> {
         (Chart::Agent, json!({"clusterName": "Cluster_1"}), "clusterName"),
         (Chart::Agent, json!({"enableImpersonation": "false"}), "enableImpersonation"),
         (Chart::Agent, json!({"identity": {"deniedGroup": ["a"]}}), "deniedGroup"),
+        (Chart::Agent, json!({"identity": {"unfilteredGroups": true}}), "cluster:hub:system:masters"),
+        (Chart::Agent, json!({"identity": {"impersonateOnly": {"users": ["a"]}}}), "impersonateOnly.groups"),
+        (Chart::Agent, json!({"identity": {"impersonateOnly": {"groups": ["a"]}}}), "impersonateOnly.users"),
+        (Chart::Agent, json!({"passThrough": null}), "--reset-then-reuse-values"),
         (Chart::Agent, json!({"services": {"deny": ["prometheus"]}}), "services/deny"),
         (Chart::Agent, json!({"joinBundle": "a", "existingSecret": "b"}), "existingSecret"),
         (Chart::Agent, json!({"impersonator": "spokegate-agent"}), "impersonator"),
