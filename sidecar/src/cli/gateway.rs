@@ -86,8 +86,12 @@ impl Gateway {
         if self.port == 443 { host.into() } else { format!("{host}:{}", self.port) }
     }
 
+    pub fn url(&self) -> String {
+        format!("https://{}", self.authority())
+    }
+
     pub fn url_by_path(&self, cluster: &ClusterName) -> String {
-        format!("https://{}/{cluster}", self.authority())
+        format!("{}/{cluster}", self.url())
     }
 
     pub fn url_by_host(&self, cluster: &ClusterName) -> Result<String> {

@@ -2,19 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::Secret;
+use anyhow::{Context, anyhow, bail};
+use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Secret};
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use spokegate_membership::{
     fleet_ca,
     join_bundle::{self, BUNDLE_KEY, JoinBundle},
     spoke::{JOINED, REJOIN_ANNOTATION, Spoke, SpokeSpec},
 };
-use spokegate_policy::names::ClusterName;
+use spokegate_policy::{config::Mapping, names::ClusterName};
 
 use super::{
     hub::require_hub,
@@ -30,6 +30,12 @@ pub struct Args {
     /// Make a new bundle, even for a cluster that has joined; its agent works on until the bundle is used
     #[arg(long)]
     again: bool,
+    /// Bind this ClusterRole to you there, under the name that you will arrive as
+    #[arg(long, value_name = "CLUSTERROLE")]
+    bind: Option<String>,
+    /// Set the agent's identity.prefix, which is part of that name
+    #[arg(long, value_name = "PREFIX")]
+    identity_prefix: Option<String>,
     /// How long to wait for the hub to write the bundle
     #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -39,6 +45,7 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     let (cluster, spokes) = (args.cluster.as_str(), Api::<Spoke>::all(client.clone()));
     let secret = JoinSecret { secrets: Api::namespaced(client.clone(), namespace), cluster: &args.cluster };
     require_hub(&client, namespace).await?;
+    let mut values = identity_values(&args, &client).await?;
 
     let mut spoke = match spokes.get_opt(cluster).await.context("cannot read the Spoke")? {
         Some(spoke) => spoke,
@@ -74,12 +81,34 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     };
     let bundle = bundle?;
     let (text, end) = (bundle.encode(), humantime::format_rfc3339_seconds(bundle.certificate.not_after));
+    eprintln!("The join bundle works once, until {end}.");
     Ok(print_secret(&if json {
-        format!("{}\n", json!({"clusterName": cluster, "joinBundle": text}))
+        values.extend([("clusterName".into(), json!(cluster)), ("joinBundle".into(), json!(text))]);
+        format!("{}\n", Value::from(values))
     } else {
-        // Quoted, since YAML would read a cluster named 123 or no as something else.
-        format!("# Good for one join, until {end}.\nclusterName: \"{cluster}\"\njoinBundle: {text}\n")
+        // Quoted, since YAML would read a cluster named 123 or no as something else. JSON is YAML.
+        let rest: String = values.iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+        format!("# Good for one join, until {end}.\nclusterName: \"{cluster}\"\njoinBundle: {text}\n{rest}")
     })?)
+}
+
+/// The values that `--bind` and `--identity-prefix` stand for.
+async fn identity_values(args: &Args, client: &Client) -> anyhow::Result<Map<String, Value>> {
+    let mut values = Map::new();
+    if let Some(prefix) = &args.identity_prefix {
+        values.insert("identity".into(), json!({"prefix": prefix}));
+    }
+    let Some(role) = &args.bind else { return Ok(values) };
+    let reviews = Api::<SelfSubjectReview>::all(client.clone());
+    let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
+    let user = review.context("cannot ask the hub who you are")?.status.and_then(|status| status.user_info?.username);
+    let user = user.context("the hub does not say who you are")?;
+    let mapping = Mapping { prefix: args.identity_prefix.clone().unwrap_or_default(), ..Mapping::default() };
+    let mapped =
+        mapping.rename(user).map_err(|_| anyhow!("--identity-prefix makes a reserved name; choose another"))?;
+    eprintln!("On {} you will be {mapped:?}, with the ClusterRole {role:?}.", args.cluster);
+    values.insert("bindings".into(), json!([{"clusterRole": role, "users": [mapped]}]));
+    Ok(values)
 }
 
 fn is_asked(spoke: &Spoke) -> bool {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use spokegate_tests::{Fleet, Recorder, SPOKES, Tool, eventually, tools};
+use spokegate_tests::{Fleet, Recorder, SPOKES, Tool, eventually, kubeconfig, tools};
 
 use crate::{FLEET, cli_as, cli_as_alice, create_spoke, hub_kubeconfig, join_another, straight};
 
@@ -24,7 +24,7 @@ fn assert_says(report: &Value, words: &str) {
 }
 
 /// The variables that set the wall clock of one process off by `offset`, such as `+10m`.
-fn shifted_clock(offset: &str) -> Result<[(&'static str, String); 3]> {
+pub fn shifted_clock(offset: &str) -> Result<[(&'static str, String); 3]> {
     let library = tools::client_file("lib/faketime/libfaketimeMT.so.1")?.display().to_string();
     Ok([("LD_PRELOAD", library), ("FAKETIME", offset.into()), ("DONT_FAKE_MONOTONIC", "1".into())])
 }
@@ -67,6 +67,83 @@ async fn it_names_a_credential_that_the_hub_or_the_gateway_rejects() -> Result<(
         &diagnose(&cli, &["cluster1", &server, &ca], "CredentialRejected").await?,
         "does not accept this token",
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_names_a_clusters_own_token_that_may_not_pass_through() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let token = fleet.cluster("cluster1").api.service_account_token("demo", "unlisted", &[]).await?;
+    let (cli, [server, ca]) = (cli_as(fleet, json!({"token": token}))?, straight(fleet));
+    let report = diagnose(&cli, &["cluster1", &server, &ca], "CredentialRejected").await?;
+    assert_says(&report, "passThrough.serviceAccounts");
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_names_a_context_that_leads_to_the_gateway_with_no_cluster() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let config = kubeconfig("gateway", fleet.users_address, &fleet.ca_file(), json!({"token": fleet.alice()}));
+    let cli = fleet.spokegate().env("KUBECONFIG", fleet.file("gateway.kubeconfig", config)?);
+    assert_says(&diagnose(&cli, &["cluster1"], "Kubeconfig").await?, "leads to the gateway");
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_gives_the_reason_why_the_hub_refuses_a_spoke() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    join_another(fleet, "misrouted").await?;
+    let konnectivity = json!({"address": fleet.free_address()?, "secretName": "missing-secret"});
+    let spec = json!({"spec": {"transport": "konnectivity", "konnectivity": konnectivity}});
+    fleet.hub_api.patch(format!("{SPOKES}/misrouted"), spec).await?;
+    assert_says(&diagnose(&cli_as_alice(fleet)?, &["misrouted"], "Unavailable").await?, "is unavailable: ");
+    Ok(())
+}
+
+#[tokio::test]
+async fn with_all_it_lists_the_unprefixed_subjects_that_a_cluster_binds_to_cluster_admin() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let api = &fleet.cluster("cluster1").api;
+    fleet.add_cluster_on("prefixed", api).await?.agent.configure(json!({"identity": {"prefix": "hub:"}})).await?;
+    fleet.join("prefixed").await?;
+    create_spoke(fleet, "unjoined", json!({})).await?;
+    for (namespace, role, kind, name) in [
+        (None, "cluster-admin", "User", "auditor"),
+        (None, "cluster-admin", "Group", "platform"),
+        (Some("demo"), "cluster-admin", "User", "tenant"),
+        (None, "cluster-admin", "User", "clusterAdmin"),
+        (None, "cluster-admin", "User", "cluster:hub:kube:admin"),
+        (None, "view", "Group", "readers"),
+    ] {
+        api.bind(namespace, role, kind, name).await?;
+    }
+    let cli = cli_as(fleet, json!({"token": fleet.hub_api.token("auditor")}))?.args(["doctor", "--all"]);
+    let clusters = async |names: [&str; 2]| {
+        let output = cli.output(["-o", "json"]).await?;
+        ensure!(output.code == 1, "a cluster has not joined: {output:?}");
+        let report: Value = serde_json::from_str(&output.stdout)?;
+        let all = report["clusters"].as_array().context("no clusters")?;
+        Ok(names.map(|name| all.iter().find(|cluster| cluster["name"] == name).cloned().unwrap_or_default()))
+    };
+    let texts = |cluster: &Value, key: &str| -> Vec<String> {
+        let warnings = cluster["warnings"].as_array().into_iter().flatten();
+        warnings.filter_map(|warning| Some(warning[key].as_str()?.split(" is ").next()?.into())).collect()
+    };
+
+    let [plain, prefixed] = clusters(["cluster1", "prefixed"]).await?;
+    let expected = [r#"a hub group named "platform""#, r#"a hub user named "auditor""#, r#"a hub user named "tenant""#];
+    assert_eq!(texts(&plain, "message"), expected, "{plain:#}");
+    assert_eq!(texts(&plain, "cause"), ["UnprefixedAdmin"; 3]);
+    // There the caller is hub:auditor, who may list nothing yet.
+    assert_eq!(texts(&prefixed, "cause"), ["AdminsUnchecked"; 2], "{prefixed:#}");
+
+    api.bind(None, "cluster-admin", "User", "hub:auditor").await?;
+    let [prefixed, unjoined] = clusters(["prefixed", "unjoined"]).await?;
+    assert!(prefixed["warnings"] == json!([]) && prefixed["problem"].is_null(), "{prefixed:#}");
+    assert_eq!(unjoined["problem"]["cause"], "NeverJoined");
+    let text = cli.output([""; 0]).await?.stdout;
+    assert!(text.contains(r#"cluster1:  a hub group named "platform" is cluster-admin there"#), "{text}");
+    assert!(cli_as_alice(fleet)?.output(["doctor", "--all"]).await?.stdout.contains("name a cluster"));
     Ok(())
 }
 

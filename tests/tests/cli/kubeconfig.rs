@@ -9,7 +9,7 @@ use spokegate_tests::{Client, Tool, eventually, tools};
 
 use crate::{FLEET, cli_as_alice, create_spoke, hub_kubeconfig, straight};
 
-async fn whoami(kubeconfig: &Path, context: &str) -> Result<String> {
+pub async fn whoami(kubeconfig: &Path, context: &str) -> Result<String> {
     let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", kubeconfig);
     kubectl.run(["--context", context, "auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"]).await
 }

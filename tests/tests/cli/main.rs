@@ -1,7 +1,9 @@
 //! The CLI, and other clients that use the kubeconfigs it prints.
 
 mod clients;
+mod credentials;
 mod doctor;
+mod join;
 mod kubeconfig;
 mod proxies;
 mod status;
@@ -13,8 +15,10 @@ use serde_json::{Value, json};
 use spokegate_tests::{Fleet, SPOKES, SharedFleet, Tool};
 
 /// A test that breaks something first joins an agent of its own, on the API server of `cluster1`.
-static FLEET: SharedFleet =
-    SharedFleet::new(|| Fleet::builder().hub_values(json!({"userServer": {"domain": "gate.test"}})));
+static FLEET: SharedFleet = SharedFleet::new(|| {
+    let builder = Fleet::builder().hub_values(json!({"userServer": {"domain": "gate.test"}}));
+    builder.user("hub", "system:admin", &["system:masters"]).user("hub", "auditor", &["system:masters"])
+});
 
 /// A new kubeconfig for the hub with this `user` entry.
 fn hub_kubeconfig(fleet: &Fleet, user: Value) -> Result<PathBuf> {

@@ -218,7 +218,7 @@ pub async fn either_container_comes_back_alone(lab: &Lab) -> Result<()> {
 pub async fn a_removed_cluster_joins_again_by_its_public_key(lab: &Lab) -> Result<()> {
     let operator = Operator::new(lab).await?;
     follow(lab, "Remove a cluster").await?;
-    operator.client.get("/cluster1/version").send().await?.refusal(404)?;
+    operator.client.get("/cluster1/version").send().await?.refusal(503)?;
     follow(lab, "Join by public key").await?;
     operator.client.get("/cluster1/version").send().await?.ok().map(drop)
 }

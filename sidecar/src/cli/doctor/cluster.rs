@@ -18,7 +18,7 @@ pub(super) const MEND_AGENT: &str =
 pub(super) fn fault(cluster: &ClusterName, answer: &Answer, spoke: Option<&Spoke>) -> Fault {
     let message = answer.message();
     match (answer.code, answer.refusal()) {
-        (404, Some(_)) => Cause::ClusterUnknown.fault(
+        (503, Some(why)) if why.contains("is not registered") => Cause::ClusterUnknown.fault(
             format!("the cluster {cluster} is not registered"),
             format!("check the name with `spokegate status`, or add it with `spokegate join {cluster}`"),
         ),
@@ -30,6 +30,8 @@ pub(super) fn fault(cluster: &ClusterName, answer: &Answer, spoke: Option<&Spoke
             format!("the API server of {cluster} rejects the token that reached it"),
             "if it is that cluster's own, renew it; if yours is the hub's, the agent's log says why its own fails",
         ),
+        (503, Some(why)) if why.contains("is unavailable: ") => Cause::Unavailable
+            .fault(why, format!("ask the hub's admin to fix that; `kubectl describe spoke {cluster}` says more")),
         (503, Some(why)) if why.contains("agent") && why.contains("RBAC") => Cause::AgentRbac.fault(why, MEND_AGENT),
         (503, Some(_)) if let Some(fault) = spoke.and_then(unready) => fault,
         (503, Some(why)) if why.contains("has not joined") => never_joined(cluster.as_str(), "no agent has joined"),

@@ -1,9 +1,11 @@
 //! `spokegate doctor`: walks the path of a request, and stops at the first thing that is wrong.
 
 mod access;
+mod admins;
 mod cluster;
 mod credential;
 mod discovery;
+mod fleet;
 mod network;
 mod probe;
 mod report;
@@ -26,7 +28,11 @@ use super::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The name of its Spoke
-    cluster: ClusterName,
+    #[arg(required_unless_present = "all")]
+    cluster: Option<ClusterName>,
+    /// Check every cluster, and list the names bound to cluster-admin that a hub user or group could have
+    #[arg(long, conflicts_with = "cluster")]
+    all: bool,
     /// Check that you may do this there [default: list]
     #[arg(long)]
     verb: Option<String>,
@@ -54,18 +60,23 @@ pub async fn run(args: Args, hub: anyhow::Result<Hub>, json: bool) -> anyhow::Re
 
 async fn walk(args: &Args, hub: &Hub, report: &mut Report) -> Result<(), Fault> {
     let gateway = args.gateway.locate(hub, false).await.map_err(|error| hub_fault(hub, &error))?;
-    report.pass("gateway", gateway.url_by_path(&args.cluster));
-    let probe = reach_gateway(hub, &gateway, &args.cluster, report).await?;
-    let caller = reach_cluster(args, hub, &probe, report).await?;
+    let Some(cluster) = &args.cluster else { return fleet::walk(args, hub, &gateway, report).await };
+    report.pass("gateway", gateway.url_by_path(cluster));
+    let client = reach_gateway(hub, &gateway, report).await?;
+    let probe = Probe { client, host: gateway.host, cluster: cluster.clone() };
+    let caller = reach_cluster(hub, &probe, read_spoke(cluster, hub), report).await?;
+    check_access(args, &probe, &caller, report).await
+}
 
+async fn check_access(args: &Args, probe: &Probe, caller: &Identity, report: &mut Report) -> Result<(), Fault> {
     let asked = args.verb.is_some() || args.resource.is_some() || args.within.is_some();
-    if asked || args.service.is_none() {
+    if asked || (args.service.is_none() && !args.all) {
         let resource = match &args.resource {
-            Some(typed) => discovery::full_name(&probe, typed, report).await?,
+            Some(typed) => discovery::full_name(probe, typed, report).await?,
             None => "pods".into(),
         };
         let verb = args.verb.as_deref().unwrap_or("list");
-        match Right::new(verb, &resource, args.within.as_deref().unwrap_or("")).check(&probe, &caller).await {
+        match Right::new(verb, &resource, args.within.as_deref().unwrap_or("")).check(probe, caller).await {
             Ok(detail) => report.pass("rbac", detail),
             Err(fault) if asked => return Err(fault),
             // Many users have rights in a few namespaces only, and are meant to.
@@ -75,7 +86,7 @@ async fn walk(args: &Args, hub: &Hub, report: &mut Report) -> Result<(), Fault> 
         }
     }
     if let Some(service) = &args.service {
-        report.pass("service", service.check(&probe, &caller).await?);
+        report.pass("service", service.check(probe, caller).await?);
     }
     Ok(())
 }
@@ -84,6 +95,8 @@ fn hub_fault(hub: &Hub, error: &anyhow::Error) -> Fault {
     let message = format!("{error:#}");
     match code(error) {
         Some(401) => credential::rejected(&hub.config.auth_info, &message, false),
+        Some(400) if message.contains(probe::OUR_MARK) => Cause::Kubeconfig
+            .fault(message, "this context leads to the gateway, with no cluster; name the hub's with --context"),
         None if error.is::<NoCredential>() => no_credential(error),
         code if error.is::<Unreachable>() || code.is_some_and(|code| code >= 500) => {
             Cause::HubUnreachable.fault(message, "check that the context leads to the hub, and that kubectl reaches it")
@@ -104,13 +117,9 @@ fn no_credential(error: &anyhow::Error) -> Fault {
     Cause::CredentialRejected.fault(format!("{error:#}"), fix)
 }
 
-async fn reach_gateway(
-    hub: &Hub,
-    gateway: &Gateway,
-    cluster: &ClusterName,
-    report: &mut Report,
-) -> Result<Probe, Fault> {
-    let mut config = hub.config_for(&gateway.url_by_path(cluster)).await.map_err(|error| unusable(&error))?;
+/// One client for all clusters, since each new one runs the user's exec plugin again.
+async fn reach_gateway(hub: &Hub, gateway: &Gateway, report: &mut Report) -> Result<kube::Client, Fault> {
+    let mut config = hub.config_for(&gateway.url()).await.map_err(|error| unusable(&error))?;
     // A proxy looks up and dials the gateway itself.
     if config.proxy_url.is_none() {
         network::check(gateway, report).await?;
@@ -118,17 +127,22 @@ async fn reach_gateway(
     config.root_cert = gateway.roots_pem().map(|_| gateway.roots.iter().map(|root| root.der().into()).collect());
     // A 503 is the finding.
     config.default_retry = false;
-    Ok(Probe { client: connect(config).map_err(|error| no_credential(&error))?, host: gateway.host.clone() })
+    connect(config).map_err(|error| no_credential(&error))
 }
 
 /// Asks the cluster who the caller is, which takes every hop there is.
-async fn reach_cluster(args: &Args, hub: &Hub, probe: &Probe, report: &mut Report) -> Result<Identity, Fault> {
-    let name = &args.cluster;
+async fn reach_cluster(
+    hub: &Hub,
+    probe: &Probe,
+    spoke: impl Future<Output = Option<Spoke>>,
+    report: &mut Report,
+) -> Result<Identity, Fault> {
+    let name = &probe.cluster;
     let answer = probe.review("authentication.k8s.io", "SelfSubjectReview", None).await?;
     // Only a refusal is dated by the gateway, and anything else by the managed cluster.
     let far = if answer.refusal().is_some() { "the gateway" } else { name.as_str() };
     let ahead = answer.date.map_or(0, |date| Timestamp::now().as_second() - date.as_second());
-    let spoke = read_spoke(args, hub).await;
+    let spoke = spoke.await;
     let agent_ahead = spoke.as_ref().and_then(|spoke| spoke.status.as_ref()?.clock_skew_seconds).unwrap_or(0);
     let skews = [cluster::skew(ahead, "this machine", far), cluster::skew(agent_ahead, "the agent", "the hub")];
     skews.into_iter().flatten().for_each(|fault| report.warn(fault));
@@ -147,9 +161,9 @@ async fn reach_cluster(args: &Args, hub: &Hub, probe: &Probe, report: &mut Repor
 }
 
 /// An ordinary user may not read it, and does without.
-async fn read_spoke(args: &Args, hub: &Hub) -> Option<Spoke> {
+async fn read_spoke(cluster: &ClusterName, hub: &Hub) -> Option<Spoke> {
     let spokes = Api::<Spoke>::all(hub.client().ok()?);
-    tokio::time::timeout(super::hub::PATIENCE, spokes.get(args.cluster.as_str())).await.ok()?.ok()
+    tokio::time::timeout(super::hub::PATIENCE, spokes.get(cluster.as_str())).await.ok()?.ok()
 }
 
 fn date(unix_seconds: i64) -> Timestamp {

@@ -4,6 +4,7 @@ use http::{Request, header};
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::jiff::{Timestamp, fmt::rfc2822};
 use serde_json::{Value, json};
+use spokegate_policy::names::ClusterName;
 
 use super::{
     network::certificate_fault,
@@ -13,13 +14,18 @@ use crate::cli::{hub::PATIENCE, terminal::progress};
 
 /// Room for a review of all of a user's rules. A Service's own answer may be endless, and is not read.
 const MOST_BODY_BYTES: usize = 8 << 20;
+/// As kubectl's, and well within that many bytes.
+const PAGE_SIZE: usize = 500;
+/// A cluster that never ends a list must not hold up the others.
+const MAX_PAGES: usize = 1000;
 /// How the gateway begins the messages that it, and no server behind it, has written.
-const OUR_MARK: &str = "spokegate: ";
+pub(super) const OUR_MARK: &str = "spokegate: ";
 
 pub(super) struct Probe {
     pub client: kube::Client,
     /// The gateway's.
     pub host: String,
+    pub cluster: ClusterName,
 }
 
 pub(super) struct Answer {
@@ -52,18 +58,38 @@ impl Probe {
         if let Some(spec) = spec {
             review["spec"] = spec;
         }
-        let request = Request::post(format!("/apis/{group}/v1/{}s", kind.to_lowercase()));
+        let request = Request::post(self.url(&format!("/apis/{group}/v1/{}s", kind.to_lowercase())));
         self.send(request.header(header::CONTENT_TYPE, "application/json"), review.to_string()).await
     }
 
     pub async fn get(&self, path: &str) -> Result<Answer, Fault> {
-        self.send(Request::get(path), String::new()).await
+        self.send(Request::get(self.url(path)), String::new()).await
+    }
+
+    /// The items of every page that `keep` takes, or the answer that was no list. `path` ends in `?` or `&`.
+    pub async fn list(&self, path: &str, keep: impl Fn(&Value) -> bool) -> Result<Result<Vec<Value>, Answer>, Fault> {
+        let (mut kept, mut next) = (Vec::new(), String::new());
+        for _ in 0..MAX_PAGES {
+            let answer = self.get(&format!("{path}limit={PAGE_SIZE}&continue={next}")).await?;
+            let Some(items) = answer.body["items"].as_array() else { return Ok(Err(answer)) };
+            kept.extend(items.iter().filter(|item| keep(item)).cloned());
+            let token = answer.body["metadata"]["continue"].as_str().unwrap_or_default();
+            next = token.bytes().map(|byte| format!("%{byte:02X}")).collect();
+            if next.is_empty() {
+                return Ok(Ok(kept));
+            }
+        }
+        Err(Cause::Unavailable.fault(format!("the list {path} does not end"), "check the cluster's API server"))
     }
 
     /// Aggregated discovery, of `/api` or `/apis`.
     pub async fn discover(&self, path: &str) -> Result<Answer, Fault> {
         let form = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
-        self.send(Request::get(path).header(header::ACCEPT, form), String::new()).await
+        self.send(Request::get(self.url(path)).header(header::ACCEPT, form), String::new()).await
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("/{}{path}", self.cluster)
     }
 
     async fn send(&self, request: http::request::Builder, body: String) -> Result<Answer, Fault> {

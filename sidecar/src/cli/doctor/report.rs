@@ -25,6 +25,8 @@ pub(super) enum Cause {
     Offline,
     AgentRbac,
     CallerRbac,
+    UnprefixedAdmin,
+    AdminsUnchecked,
     ResourceUnknown,
     ServiceNotExposed,
     ServiceRefused,
@@ -57,11 +59,17 @@ struct Passed {
 
 #[derive(Default, Serialize)]
 pub(super) struct Report {
+    /// The cluster's, in a report that is one of `clusters`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
     passed: Vec<Passed>,
     /// Who the caller is on the managed cluster.
     pub identity: Option<super::access::Identity>,
     warnings: Vec<Fault>,
-    problem: Option<Fault>,
+    pub problem: Option<Fault>,
+    /// With `--all`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clusters: Option<Vec<Report>>,
     #[serde(skip)]
     json: bool,
 }
@@ -69,6 +77,29 @@ pub(super) struct Report {
 impl Report {
     pub fn new(json: bool) -> Self {
         Self { json, ..Self::default() }
+    }
+
+    /// Silent until it is added to the fleet's, so that the lines of two clusters do not mix.
+    pub fn of_cluster(name: &str) -> Self {
+        Self { name: Some(name.into()), ..Self::default() }
+    }
+
+    pub fn begin_clusters(&mut self) {
+        self.clusters = Some(Vec::new());
+    }
+
+    pub fn add_cluster(&mut self, cluster: Self) {
+        let name = cluster.name.as_deref().unwrap_or_default();
+        let about = |mark: String, fault| describe(&format!("{mark}  {name}:"), fault);
+        self.show(&match &cluster.problem {
+            Some(fault) => about(Colour::Red.paint("FAIL"), fault),
+            None => {
+                let user = cluster.identity.as_ref().map_or("", |identity| &identity.username);
+                format!("{}  {name}:  there you are {user:?}\n", Colour::Green.paint("ok  "))
+            }
+        });
+        cluster.warnings.iter().for_each(|fault| self.show(&about(Colour::Yellow.paint("warn"), fault)));
+        self.clusters.get_or_insert_default().push(cluster);
     }
 
     pub fn pass(&mut self, hop: &'static str, detail: impl AsRef<str>) {
@@ -85,16 +116,20 @@ impl Report {
 
     pub fn finish(mut self, outcome: Result<(), Fault>) -> anyhow::Result<ExitCode> {
         self.problem = outcome.err();
+        let failed = self.clusters.iter().flatten().filter(|cluster| cluster.problem.is_some()).count();
         match &self.problem {
             _ if self.json => terminal::narrate(&format!("{}\n", serde_json::to_string_pretty(&self)?))?,
             Some(fault) => terminal::narrate(&describe(&Colour::Red.paint("FAIL"), fault))?,
+            None if let Some(all) = &self.clusters => {
+                terminal::narrate(&format!("The path works to {} of {} clusters.\n", all.len() - failed, all.len()))?
+            }
             None => terminal::narrate("The path works.\n")?,
         }
-        Ok(if self.problem.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(if self.problem.is_some() || failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 
     fn show(&self, text: &str) {
-        if !self.json {
+        if !self.json && self.name.is_none() {
             // `finish` reports an output that cannot be written.
             let _ = terminal::narrate(text);
         }

@@ -2,32 +2,34 @@
 
 use std::{
     fs,
-    io::{ErrorKind, Write},
+    io::ErrorKind,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
 use kube::config::{Kubeconfig, NamedContext};
-use serde_json::{Value, json};
-use tempfile::{NamedTempFile, TempPath};
+use serde_json::json;
+use tempfile::TempPath;
 
-use crate::cli::hub::without_source_text;
+use super::entry_names::{self, credential, unnumbered};
+use crate::cli::{hub::without_source_text, private_file, terminal::printable};
 
-/// `hub_user` is what the user of `ours` is called in the kubeconfig that it came from.
-pub(super) fn into_file(file: &Path, ours: Kubeconfig, hub_user: &str) -> Result<()> {
-    write_merged(file, ours, hub_user).with_context(|| format!("{} is unchanged", file.display()))
+/// `hub_user` is what the user of `ours` is called in the kubeconfig that it came from. If `file` is among
+/// those of `KUBECONFIG`, `all` is what they make together, and else it is empty.
+pub(super) fn into_file(file: &Path, ours: Kubeconfig, hub_user: &str, all: &Kubeconfig) -> Result<()> {
+    write_merged(file, ours, hub_user, all).with_context(|| format!("{} is unchanged", file.display()))
 }
 
-/// A file hides the contexts and the current context of those after it in `KUBECONFIG`. `all` is what
-/// they make together.
-pub(super) fn defer_to(all: &Kubeconfig, ours: &mut Kubeconfig) -> Result<()> {
+/// A file hides the contexts and the current context of those after it in `KUBECONFIG`.
+fn defer_to(all: &Kubeconfig, ours: &mut Kubeconfig) -> Result<()> {
     ours.current_context.take_if(|_| all.current_context.is_some());
     refuse_clash(all, ours)
 }
 
 /// A context that leads where ours does is from an earlier merge.
 fn refuse_clash(theirs: &Kubeconfig, ours: &Kubeconfig) -> Result<()> {
-    let cluster = |named: &NamedContext| named.context.as_ref().map(|context| context.cluster.clone());
+    let cluster = |named: &NamedContext| named.context.as_ref().map(|context| unnumbered(&context.cluster).to_owned());
     for named in &ours.contexts {
         if theirs.contexts.iter().any(|existing| existing.name == named.name && cluster(existing) != cluster(named)) {
             bail!("your context {:?} leads elsewhere; rename that, or pass --prefix", named.name);
@@ -36,24 +38,55 @@ fn refuse_clash(theirs: &Kubeconfig, ours: &Kubeconfig) -> Result<()> {
     Ok(())
 }
 
-fn write_merged(file: &Path, mut ours: Kubeconfig, hub_user: &str) -> Result<()> {
+fn write_merged(file: &Path, mut ours: Kubeconfig, hub_user: &str, all: &Kubeconfig) -> Result<()> {
+    defer_to(all, &mut ours)?;
     let file = std::path::absolute(file)?;
     fs::create_dir_all(file.parent().context("it is no file")?)?;
     let _lock = lock(&file)?;
-    let (text, resolved) = match fs::read_to_string(&file) {
-        Ok(text) => (text, Kubeconfig::read_from(&file).map_err(without_source_text)?),
+    let (bytes, resolved) = match fs::read(&file) {
+        Ok(bytes) => (bytes, Kubeconfig::read_from(&file).map_err(without_source_text)?),
         Err(error) if error.kind() == ErrorKind::NotFound => Default::default(),
         Err(error) => return Err(error.into()),
     };
+    // This honours a byte order mark, as kubectl does. `read_from` has refused what does not decode.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     // Unlike `resolved`, this keeps relative paths as they are.
-    let theirs = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).map_err(without_source_text)?;
+    let theirs = Kubeconfig::from_yaml(&text).map_err(without_source_text)?;
     if !text.trim().is_empty() && theirs.kind.as_ref().map_or(!theirs.other.is_empty(), |kind| kind != "Config") {
         bail!("it is not a kubeconfig");
     }
+    let renewed = renewed_contexts(&resolved, &ours);
     share_user(&mut ours, &resolved, hub_user);
+    entry_names::choose(&mut ours, &resolved, all);
     let before = json!(theirs);
     let after = json!(merge(theirs, ours)?);
-    if after == before { Ok(()) } else { replace(&file, &text, &after) }
+    let was_shared = file.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0);
+    if after != before {
+        if text.lines().any(|line| line.starts_with('#') || line.contains(" #") || line.contains("\t#")) {
+            back_up(&file, &bytes)?;
+        }
+        private_file::write(&file, super::yaml(&after)?.as_bytes())?;
+    } else if was_shared {
+        private_file::write(&file, &bytes)?;
+    }
+    if was_shared {
+        eprintln!("Only you can read {} now, since it holds credentials.", file.display());
+    }
+    if !renewed.is_empty() {
+        let (renewed, hub_user) = (printable(&renewed.join(", ")), printable(hub_user));
+        eprintln!("These contexts had another credential, and now have that of the hub's user {hub_user}: {renewed}");
+    }
+    Ok(())
+}
+
+/// Those of our contexts that the file has already, with another credential.
+fn renewed_contexts(theirs: &Kubeconfig, ours: &Kubeconfig) -> Vec<String> {
+    let signs_in_with = |config: &Kubeconfig, name: &str| {
+        let context = config.contexts.iter().find(|named| named.name == name)?.context.as_ref()?;
+        credential(config, context.user.as_ref()?)
+    };
+    let names = ours.contexts.iter().map(|named| named.name.clone());
+    names.filter(|name| signs_in_with(theirs, name).is_some_and(|old| Some(old) != signs_in_with(ours, name))).collect()
 }
 
 /// The lock that kubectl takes before it writes.
@@ -88,7 +121,10 @@ fn merge(mut theirs: Kubeconfig, ours: Kubeconfig) -> Result<Kubeconfig> {
     for named in ours.contexts {
         match theirs.contexts.iter_mut().find(|existing| existing.name == named.name).and_then(|c| c.context.as_mut()) {
             // Its namespace may have been chosen since.
-            Some(existing) => existing.user = named.context.and_then(|context| context.user),
+            Some(existing) => {
+                let context = named.context.unwrap_or_default();
+                (existing.cluster, existing.user) = (context.cluster, context.user);
+            }
             None => theirs.contexts.push(named),
         }
     }
@@ -109,104 +145,13 @@ fn upsert<T>(list: &mut Vec<T>, item: T, name: fn(&T) -> &String) {
     }
 }
 
-/// By rename, so that a full disk leaves the old file. A new file is for its owner alone.
-fn replace(file: &Path, old_text: &str, config: &Value) -> Result<()> {
-    // A link to a file that is kept elsewhere stays a link.
-    let real = file.canonicalize().unwrap_or_else(|_| file.into());
-    let write = |path: &Path, text: &str| {
-        let mut staged = NamedTempFile::new_in(real.parent().context("it is no file")?)?;
-        staged.write_all(text.as_bytes())?;
-        if let Ok(metadata) = real.metadata() {
-            staged.as_file().set_permissions(metadata.permissions())?;
-        }
-        staged.as_file().sync_all()?;
-        anyhow::Ok(staged.persist(path)?)
-    };
-    if old_text.lines().any(|line| line.trim_start_matches('\u{feff}').starts_with('#') || line.contains(" #")) {
-        let suffixes = [".bak".into()].into_iter().chain((1..).map(|number| format!(".bak.{number}")));
-        let mut backups = suffixes.map(|suffix| with_suffix(&real, &suffix));
-        let backup = backups.find(|path| path.symlink_metadata().is_err()).context("no name is free for a backup")?;
-        write(&backup, old_text)?;
-        eprintln!("Comments cannot be kept, as with kubectl. The old file is now {}.", backup.display());
-    }
-    write(&real, &super::yaml(config)?)?;
+/// The copy goes beside the file that a link leads to.
+fn back_up(file: &Path, contents: &[u8]) -> Result<()> {
+    let real = file.canonicalize()?;
+    let suffixes = [".bak".into()].into_iter().chain((1..).map(|number| format!(".bak.{number}")));
+    let mut backups = suffixes.map(|suffix| with_suffix(&real, &suffix));
+    let backup = backups.find(|path| path.symlink_metadata().is_err()).context("no name is free for a backup")?;
+    private_file::write(&backup, contents)?;
+    eprintln!("Comments cannot be kept, as with kubectl. The old file is now {}.", backup.display());
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::{PermissionsExt, symlink};
-
-    use super::*;
-
-    const THEIRS: &str = "\u{feff}# mine\r\nkind: Config\r\ncurrent-context: hub\r\nfuture: [1]\r\n\
-        clusters: [{name: '007', cluster: {server: 'https://hub', certificate-authority: ca.crt}}]\r\n\
-        users: [{name: me, user: {token: 'no'}}]\r\n\
-        contexts: [{name: hub, context: {cluster: '007', user: me}}]";
-
-    fn ours(context: &str, token: &str) -> Kubeconfig {
-        let config = json!({
-            "clusters": [{"name": "one@gate", "cluster": {"server": "https://gate/one"}}],
-            "users": [{"name": "me@gate", "user": {"token": token}}],
-            "contexts": [{"name": context, "context": {"cluster": "one@gate", "user": "me@gate"}}],
-            "current-context": context,
-        });
-        serde_json::from_value(config).unwrap()
-    }
-
-    fn read(file: &Path) -> Value {
-        serde_saphyr::from_str(&fs::read_to_string(file).unwrap()).unwrap()
-    }
-
-    #[test]
-    fn merging_keeps_all_that_the_file_held_and_the_link_to_it() {
-        let dir = tempfile::tempdir().unwrap();
-        let (real, link) = (dir.path().join("real"), dir.path().join("link"));
-        fs::write(&real, THEIRS).unwrap();
-        fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
-        symlink(&real, &link).unwrap();
-        fs::write(dir.path().join("real.bak"), "my own").unwrap();
-        let mut expected = read(&real);
-
-        for _ in 0..2 {
-            into_file(&link, ours("one", "no"), "me").unwrap();
-        }
-        expected["clusters"].as_array_mut().unwrap().push(json!(ours("one", "").clusters[0]));
-        let context = json!({"name": "one", "context": {"cluster": "one@gate", "user": "me"}});
-        expected["contexts"].as_array_mut().unwrap().push(context);
-        assert_eq!(read(&real), expected);
-        assert!(link.is_symlink() && real.metadata().unwrap().permissions().mode() & 0o777 == 0o640);
-        assert_eq!(fs::read_to_string(dir.path().join("real.bak")).unwrap(), "my own");
-        assert_eq!(fs::read_to_string(dir.path().join("real.bak.1")).unwrap(), THEIRS);
-        assert_eq!(fs::read_dir(&dir).unwrap().count(), 4);
-    }
-
-    #[test]
-    fn a_new_file_is_private_and_a_second_merge_renews_its_credential() {
-        let dir = tempfile::tempdir().unwrap();
-        let file = dir.path().join("new/config");
-        into_file(&file, ours("one", "old"), "me").unwrap();
-        into_file(&file, ours("one", "new"), "me").unwrap();
-        assert_eq!(read(&file), json!(ours("one", "new")));
-        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    }
-
-    #[test]
-    fn a_file_that_would_be_harmed_is_left_alone() {
-        let dir = tempfile::tempdir().unwrap();
-        let file = dir.path().join("config");
-        for (text, cause) in [
-            (THEIRS, "--prefix"),
-            ("kind: Deployment\n", "not a kubeconfig"),
-            ("replicas: 2\n", "not a kubeconfig"),
-            ("users:\n- user: {token: s3cret\n", "line"),
-        ] {
-            fs::write(&file, text).unwrap();
-            let error = format!("{:#}", into_file(&file, ours("hub", "t"), "me").unwrap_err());
-            assert!(error.contains(cause) && !error.contains("s3cret"), "{error}");
-            assert_eq!(fs::read_to_string(&file).unwrap(), text);
-        }
-        fs::write(dir.path().join("config.lock"), "").unwrap();
-        assert!(format!("{:#}", into_file(&file, ours("one", "t"), "me").unwrap_err()).contains("config.lock"));
-    }
 }

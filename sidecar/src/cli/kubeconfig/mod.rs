@@ -1,12 +1,18 @@
 //! `spokegate kubeconfig`: a context for each cluster, with the credential of the hub's context.
 
 mod argocd;
+mod entry_names;
+pub(super) mod expiry;
 mod merge;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use expiry::Files;
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     ResourceExt,
     config::{Cluster, Context, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext},
@@ -52,31 +58,34 @@ struct Target {
 }
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
+    let files = if args.argocd { Files::Copied } else { Files::Referenced };
+    let notes = expiry::check(&hub.config.auth_info, files, Timestamp::now())?;
     let gateway = args.gateway.locate(hub, args.by_host).await?;
     let mut targets = Vec::new();
     for (cluster, labels) in choose(&args, hub).await? {
         let server = if args.by_host { gateway.url_by_host(&cluster)? } else { gateway.url_by_path(&cluster) };
         targets.push(Target { name: format!("{}{cluster}", args.prefix), cluster, server, labels });
     }
+    let render = |document| if json { Ok(format!("{document:#}\n")) } else { yaml(&document) };
     let document = match &args.merge {
         Some(file) => {
             let file =
                 file.as_ref().or(hub.first_file.as_ref()).context("there is no home directory; use --merge=FILE")?;
-            let mut ours = build(&targets, &gateway, hub);
-            if hub.files.iter().any(|read| read.canonicalize().ok() == file.canonicalize().ok()) {
-                merge::defer_to(&hub.merged, &mut ours)?;
-            }
-            merge::into_file(file, ours, &hub.user)?;
+            let is_read = hub.files.iter().any(|read| read.canonicalize().ok() == file.canonicalize().ok());
+            let all = if is_read { &hub.merged } else { &Kubeconfig::default() };
+            merge::into_file(file, build(&targets, &gateway, hub), &hub.user, all)?;
+            notes.iter().for_each(|note| eprintln!("{note}"));
             let names: Vec<_> = targets.iter().map(|target| target.name.as_str()).collect();
-            if !json {
-                return Ok(terminal::print(&format!("{} has the contexts {}.\n", file.display(), names.join(", ")))?);
-            }
-            serde_json::json!({"file": file, "contexts": names})
+            return Ok(terminal::print(&match json {
+                true => render(serde_json::json!({"file": file, "contexts": names}))?,
+                false => format!("{} has the contexts {}.\n", file.display(), names.join(", ")),
+            })?);
         }
         None if args.argocd => argocd::secrets(&targets, &gateway, &hub.config.auth_info)?,
         None => serde_json::to_value(build(&targets, &gateway, hub))?,
     };
-    Ok(terminal::print(&if json { format!("{document:#}\n") } else { yaml(&document)? })?)
+    notes.iter().for_each(|note| eprintln!("{note}"));
+    Ok(terminal::print_secret(&render(document)?)?)
 }
 
 /// With each value on the line of its key, as kubectl writes it and scripts expect it.
