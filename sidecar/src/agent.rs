@@ -64,6 +64,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         async move { can_impersonate.and(publisher.readiness().await.map_err(|why| format!("{why:#}"))) }.boxed()
     };
     let inputs = spokegate_membership::AgentInputs {
+        info: spokegate_membership::watch_cluster_info(client.clone(), settings.pass_through.clone()),
         store: SecretStore::start(client, &settings),
         settings: settings.clone(),
         control: state.control_socket(),

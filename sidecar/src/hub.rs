@@ -69,7 +69,10 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         socket: state.callers_socket(),
         fleet_trust: fleet.fleet_trust.clone(),
         applied,
-        cluster_keys: Arc::new(|_| None),
+        cluster_keys: {
+            let fleet = fleet.clone();
+            Arc::new(move |cluster| fleet.signing_keys(cluster))
+        },
     };
     let mut callers = spokegate_callers::start(inputs, &mut registry)?;
     if settings.konnectivity.enabled {

@@ -91,7 +91,7 @@ spec:
                 type: object
               passThrough:
                 default: serviceAccounts
-                description: Which tokens that the hub does not know may travel to the cluster.
+                description: Narrows which of the cluster's own tokens its agent accepts.
                 enum:
                 - serviceAccounts
                 - all
@@ -125,6 +125,12 @@ spec:
             description: What the hub last saw. All of it is found anew if it is lost.
             nullable: true
             properties:
+              agentCapabilities:
+                default: []
+                description: The restrictions that the agent reports that it enforces.
+                items:
+                  type: string
+                type: array
               agentIdentifiers:
                 description: The agent identifiers in force, as a URL query.
                 nullable: true

@@ -1,6 +1,7 @@
 //! Who belongs to the fleet: Spokes, enrolment, control and the fleet CA.
 
 mod agent;
+mod agent_info;
 mod clock;
 mod expiry;
 #[cfg(test)]
@@ -11,15 +12,19 @@ pub mod fuzz;
 mod hub;
 pub mod join_bundle;
 mod protocol;
+pub mod restore;
 #[cfg(test)]
 mod samples;
 mod secret;
+mod signing_key;
 pub mod spoke;
 mod tls;
 
 use std::fmt;
 
-pub use agent::{Agent, AgentInputs, RawDial, SecretStore, Serving, Store, Stored, start_agent};
+pub use agent::{Agent, AgentInputs, RawDial, SecretStore, Serving, Store, Stored, start_agent, watch_cluster_info};
+pub use agent_info::AgentInfo;
+pub use format::FormatError;
 pub use hub::{Hub, HubInputs, SpokeRoutes, start_hub};
 use spokegate_pki::issue::{Certificate, Key};
 

@@ -9,6 +9,8 @@ use sha2::{Digest, Sha256};
 use spokegate_pki::issue::Certificate;
 use spokegate_tunnel::Address;
 
+use crate::agent_info::AgentInfo;
+
 /// `GET` answers with the report. `PUT` takes orders, and answers with the report once they are stored.
 pub const PATH: &str = "/control";
 /// The ALPN names by which the hub says which of the agent's certificates it expects.
@@ -64,4 +66,6 @@ pub struct Report {
     /// Why the replica that answers cannot serve requests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unready: Option<String>,
+    #[serde(default, skip_serializing_if = "AgentInfo::is_default")]
+    pub agent: AgentInfo,
 }

@@ -15,7 +15,7 @@ use crate::{
     fixtures::{bundle, new_ca, seeded},
     fleet_ca::FleetCa,
     format::{self, FormatError},
-    hub::records::Enrolment,
+    hub::enrolment::Enrolment,
     join_bundle::JoinBundle,
     protocol::{Orders, Report},
 };
@@ -36,6 +36,20 @@ const IDENTITY: &str = r#"{"version":1,"certificate":$LEAF,
     "orders":{"digest":"d","trust":[$CA],"addresses":["hub.example:8091"],"tunnelled":false,"directive":{}},
     "formerAddresses":["10.0.0.1:8091"],"invited":"2027-01-01T00:00:00Z","spentCAs":["c"]}"#;
 
+// With the fields that release 2 added. A reader may ignore them, so the version is the same.
+const ENROLMENT_2: &str = r#"{"version":1,"id":"01010101010101010101010101010101","key":$PUBLIC_KEY,
+    "origin":"o","spokeUid":"a","secretUid":"b","spokeGeneration":3,"enrolledAt":"2027-01-01T00:00:00Z",
+    "voidedAt":"2027-01-02T00:00:00Z","clusterUid":"c","agent":$AGENT,
+    "keyClaims":[{"fingerprint":"f","since":"2027-01-01T00:00:05.250000000Z"}]}"#;
+const REPORT_2: &str = r#"{"version":1,"agentVersion":"0.2.0","signingRequest":"r","orders":null,
+    "clock":"2027-01-01T00:00:00Z","problems":[],"agent":$AGENT}"#;
+const AGENT_2: &str = r#"{"release":2,"clusterUid":"c","capabilities":["builtInNames","tokenScopes"],
+    "passThrough":{"serviceAccounts":["ci/*"],"all":true,"problem":"p",
+        "keys":[{"kty":"EC","kid":"a","crv":"P-256","x":"AQ","y":"Ag"},{"kty":"RSA","kid":"b","n":"Aw","e":"AQAB"}]}}"#;
+const IDENTITY_2: &str = r#"{"version":1,"certificate":$LEAF,
+    "orders":{"digest":"d","trust":[$CA],"addresses":[],"tunnelled":true,"directive":{}},
+    "formerAddresses":[],"invited":"2027-01-01T00:00:00Z","spentCAs":[],"clusterUid":"c"}"#;
+
 fn filled(sample: &str) -> String {
     let ca = new_ca();
     let (leaf, signer) = (bundle(&ca, 1, SystemTime::now()), ca.signer);
@@ -46,7 +60,9 @@ fn filled(sample: &str) -> String {
         ("$LEAF", leaf.certificate.pem()),
         ("$PUBLIC_KEY", leaf.key.public().pem()),
     ];
-    parts.iter().fold(sample.into(), |text, (name, pem)| text.replace(name, &json!(pem).to_string()))
+    parts
+        .iter()
+        .fold(sample.replace("$AGENT", AGENT_2), |text, (name, pem)| text.replace(name, &json!(pem).to_string()))
 }
 
 #[track_caller]
@@ -71,6 +87,9 @@ fn every_format_of_version_1_opens_with_nothing_lost() {
     opens::<Orders>(ORDERS);
     opens::<Report>(REPORT);
     opens::<Identity>(IDENTITY);
+    opens::<Enrolment>(ENROLMENT_2);
+    opens::<Report>(REPORT_2);
+    opens::<Identity>(IDENTITY_2);
     JoinBundle::decode(&format!("spokegate-join.{}", BASE64_URL_SAFE_NO_PAD.encode(filled(JOIN_BUNDLE)))).unwrap();
 }
 
@@ -85,6 +104,7 @@ proptest! {
             bytes
         };
         let _ = (format::read::<Orders>(&damaged(ORDERS)), format::read::<Report>(&damaged(REPORT)));
+        let _ = format::read::<Report>(&damaged(REPORT_2)).map(|report| report.agent.bounded());
         if let Err(why) = FleetCa::read(&damaged(FLEET_CA)) {
             prop_assert!(why.to_string().len() < 80);
         }

@@ -14,6 +14,8 @@ use spokegate_policy::names::RESERVED;
 pub const REJOIN_ANNOTATION: &str = "spokegate.io/rejoin";
 /// Marks a Spoke that has joined. Unlike the status, it survives a restore from backup.
 pub const JOINED_ANNOTATION: &str = "spokegate.io/joined";
+/// The id of the Spoke's enrolment. A restored enrolment Secret passes only to a Spoke that has it.
+pub const ENROLMENT_ANNOTATION: &str = "spokegate.io/enrolment";
 
 pub const JOINED: &str = "Joined";
 pub const CONNECTED: &str = "Connected";
@@ -21,6 +23,10 @@ pub const READY: &str = "Ready";
 pub const IDENTIFIERS_ACCEPTED: &str = "IdentifiersAccepted";
 pub const SERVICES_ACCEPTED: &str = "ServicesAccepted";
 pub const CA_CURRENT: &str = "CACurrent";
+pub const PASS_THROUGH_ACCEPTED: &str = "PassThroughAccepted";
+
+/// The reason for an agent that runs in another cluster than the one that joined.
+pub const WRONG_CLUSTER: &str = "WrongCluster";
 
 /// How the hub reaches a managed cluster, and what it lets through.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,7 +54,7 @@ pub struct SpokeSpec {
     pub direct: Option<Direct>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub konnectivity: Option<Konnectivity>,
-    /// Which tokens that the hub does not know may travel to the cluster.
+    /// Narrows which of the cluster's own tokens its agent accepts.
     #[serde(default)]
     pub pass_through: PassThrough,
     /// Cuts the cluster off until it is unset.
@@ -119,6 +125,9 @@ pub struct SpokeStatus {
     /// The agent identifiers in force, as a URL query.
     pub agent_identifiers: Option<String>,
     pub agent_version: Option<String>,
+    /// The restrictions that the agent reports that it enforces.
+    #[serde(default)]
+    pub agent_capabilities: Vec<String>,
     /// When the agent's certificate ends.
     pub certificate_expiry: Option<Time>,
     /// The id of the fleet CA that signed it.

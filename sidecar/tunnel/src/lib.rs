@@ -6,6 +6,7 @@
 mod address;
 mod agent;
 pub mod fuzz;
+mod hello;
 mod http_connect;
 mod hub;
 mod konnectivity;
@@ -18,6 +19,7 @@ mod wire;
 
 pub use address::{Address, AddressError};
 pub use agent::{Agent, AgentConfig, Proxy, ProxyError, RawPolicy};
+pub use hello::{ACCEPT_CLUSTER_ANNOTATION, ClusterUid, ClusterUidError, FIRST_RELEASE, Hello, WrongCluster};
 pub use hub::{DialError, Hub, HubConfig, HubTls, Identify, Presence};
 pub use konnectivity::{KonnectivityConfig, Lookup};
 pub use route::{AgentIdentity, Grant, KonnectivityMode, KonnectivityProxy, Route, Routes, Target, Transport};

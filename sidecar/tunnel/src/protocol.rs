@@ -16,7 +16,9 @@ use crate::{
     stream::{Channel, Http2},
 };
 
-pub(crate) const TUNNEL_ALPN: &[u8] = b"spokegate-tunnel/1";
+/// In this version the agent sends a [`crate::Hello`] before HTTP/2 starts.
+pub(crate) const HELLO_ALPN: &[u8] = b"spokegate-tunnel/2";
+pub(crate) const TUNNEL_ALPN: &[&[u8]] = &[HELLO_ALPN, b"spokegate-tunnel/1"];
 pub(crate) const PEER_ALPN: &[u8] = b"spokegate-peer/1";
 
 const SESSION: &str = "https://spokegate.invalid/session";
@@ -36,9 +38,9 @@ pub(crate) fn acceptor(config: &ServerConfig, protocols: &[&[u8]]) -> TlsAccepto
     Arc::new(config).into()
 }
 
-pub(crate) fn connector(config: &ClientConfig, protocol: &[u8]) -> TlsConnector {
+pub(crate) fn connector(config: &ClientConfig, protocols: &[&[u8]]) -> TlsConnector {
     let mut config = config.clone();
-    config.alpn_protocols = vec![protocol.to_vec()];
+    config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
     config.resumption = rustls::client::Resumption::disabled();
     Arc::new(config).into()
 }

@@ -6,7 +6,7 @@ use rustls::ClientConfig;
 use serde::{Deserialize, Serialize};
 use spokegate_policy::names::{ClusterName, EnrolmentId};
 
-use crate::Address;
+use crate::{Address, ClusterUid, Hello, WrongCluster};
 
 /// What a dial reaches in a managed cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Grant {
     }
 }
 
-/// Who is at the far end of a tunnel, by its certificate alone: an agent says nothing about itself.
+/// Who is at the far end of a tunnel, by its certificate alone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AgentIdentity {
     pub cluster: ClusterName,
@@ -63,6 +63,8 @@ pub struct Route {
     pub enrolment: Option<EnrolmentId>,
     /// The id that a join certificate must bear, until it is spent.
     pub join: Option<EnrolmentId>,
+    /// The cluster that the enrolment is pinned to.
+    pub cluster_uid: Option<ClusterUid>,
     pub suspended: bool,
     pub transport: Transport,
 }
@@ -76,6 +78,12 @@ impl Route {
     pub(crate) fn admits(&self, enrolment: &EnrolmentId, grant: Grant) -> bool {
         self.id_in_force(grant == Grant::Join) == Some(enrolment)
     }
+
+    /// A join may replace the pin, so the control channel judges that one.
+    pub(crate) fn check_cluster(&self, name: &ClusterName, grant: Grant, hello: &Hello) -> Result<(), WrongCluster> {
+        let pinned = self.cluster_uid.as_ref().filter(|_| grant != Grant::Join);
+        WrongCluster::check(name, pinned, hello.cluster_uid.as_ref())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -85,6 +93,8 @@ pub enum Transport {
     /// The agent's Envoy is reachable at this address.
     Direct(Address),
     Konnectivity(KonnectivityProxy),
+    /// The chosen transport is misconfigured. No other is used in its place.
+    Unusable,
 }
 
 /// An apiserver-network-proxy server that has a tunnel to the cluster.
@@ -123,6 +133,8 @@ pub(crate) enum Refusal {
     OldEnrolment(ClusterName),
     #[error("{0} has too many tunnels to this hub replica; run fewer agent replicas")]
     Crowded(ClusterName),
+    #[error(transparent)]
+    WrongCluster(#[from] WrongCluster),
 }
 
 pub(crate) fn admit(route: Option<&Route>, agent: &AgentIdentity) -> Result<(), Refusal> {
@@ -158,7 +170,7 @@ mod tests {
             grant in select(vec![Grant::Join, Grant::Renewal, Grant::Full]),
         ) {
             let expected = !suspended && grant == Grant::Full && enrolment.as_ref() == Some(&shown);
-            let route = Route { enrolment, join, suspended, transport: Transport::Builtin };
+            let route = Route { enrolment, join, suspended, ..Route::default() };
             let agent = AgentIdentity { cluster: "edge".parse().unwrap(), enrolment: shown, grant };
             for target in [Target::Data, Target::Raw("edge:443".parse().unwrap())] {
                 prop_assert_eq!(admit(Some(&route), &agent).is_ok() && grant.carries(&target), expected);

@@ -8,8 +8,10 @@ use anyhow::{Context, Result, ensure};
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prometheus_client::registry::Registry;
-use spokegate_membership::{Agent, AgentInputs, Store, Stored, join_bundle::JoinBundle, start_agent};
+use spokegate_membership::{Agent, AgentInfo, AgentInputs, Store, Stored, join_bundle::JoinBundle, start_agent};
+use spokegate_mirror::Seen;
 use spokegate_pki::issue::Key;
+use spokegate_policy::config::Capability;
 use spokegate_settings::{AgentSettings, Proxy};
 use spokegate_tests::{Credential, full};
 use tokio::{
@@ -39,7 +41,9 @@ pub async fn run(bundles: &Path) -> Result<()> {
     for text in std::fs::read_to_string(bundles)?.lines() {
         let cluster = JoinBundle::decode(text)?.grants().context("no join certificate")?.0.clone();
         let proxy = Proxy { no_proxy: Some("*".into()), ..Proxy::default() };
+        let info = AgentInfo::new(cluster.as_str().parse()?, &[Capability::BuiltInNames], None);
         let inputs = AgentInputs {
+            info: watch::channel(Seen::Known(Arc::new(info))).1,
             store: Memory(watch::Sender::new(Some(Arc::new(Stored {
                 bundle: Some(text.into()),
                 ..Stored::default()

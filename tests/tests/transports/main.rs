@@ -103,3 +103,27 @@ async fn konnectivity_works_in_both_modes_with_the_hubs_own_port_as_its_server()
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_misconfigured_transport_gives_a_503_with_the_reason_and_no_other_is_used() -> Result<()> {
+    let fleet = &RIG.get().await?.fleet;
+    add(fleet, "strict").await?;
+    fleet.join("strict").await?;
+    let (path, alice) = (format!("{SPOKES}/strict"), fleet.client().token(fleet.alice()));
+    let server = json!({"address": fleet.konnectivity_address, "secretName": "absent"});
+    for (spec, cause) in [
+        (json!({"transport": "direct", "direct": {"address": "no port"}}), "spec.direct.address"),
+        (json!({"transport": "konnectivity", "konnectivity": server}), "no Secret absent"),
+    ] {
+        fleet.hub_api.patch(&path, json!({"spec": spec})).await?;
+        eventually("the gateway says why", || async {
+            let message = alice.get("/strict/version").send().await?.refusal(503)?;
+            ensure!(message.contains(cause), "{message}");
+            Ok(())
+        })
+        .await?;
+        fleet.wait_for_reason("strict", "Ready", "Invalid").await?;
+    }
+    fleet.hub_api.patch(&path, json!({"spec": {"transport": "builtin"}})).await?;
+    fleet.wait_until_served("strict").await
+}

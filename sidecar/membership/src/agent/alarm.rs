@@ -1,13 +1,13 @@
 //! Tells the hub whether the pod serves, so that it prefers another replica to one that does not.
 //!
 //! Only the hub starts control, and it calls a quiet agent a few times an hour; but it calls at once
-//! when a tunnel arrives, so an agent that stops serving dials anew.
+//! when a tunnel arrives, so an agent that stops serving, or has something new to report, dials anew.
 
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::Serving;
+use super::{Serving, cluster_info::InfoReceiver};
 
 /// A look stays within the pod, and costs what one readiness probe does.
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
@@ -30,6 +30,14 @@ pub async fn keep_watch(serving: Serving, tell: impl Fn(bool), redial: impl Fn()
             failures = if serving().await.is_ok() { 0 } else { failures + 1 };
         }
         tell(false);
+        redial();
+    }
+}
+
+pub async fn redial_on_change(mut info: InfoReceiver, redial: impl Fn()) {
+    // The first tunnels wait for the first value.
+    let _ = info.wait_for(|info| info.known().is_some()).await;
+    while info.changed().await.is_ok() {
         redial();
     }
 }

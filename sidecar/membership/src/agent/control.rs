@@ -23,14 +23,16 @@ use tokio_util::task::AbortOnDropHandle;
 use warp::Filter;
 
 use super::{
+    cluster_info::InfoReceiver,
     identity::Recipient,
     standing::{Configured, Papers, Standing},
     store::{Store, Stored},
 };
 use crate::{
+    agent_info::{AgentInfo, json_size},
     clock::Pauses,
     fleet_ca, format,
-    protocol::{JOIN_ALPN, MAX_ORDERS_BYTES, MEMBER_ALPN, Orders, PATH, Report},
+    protocol::{JOIN_ALPN, MAX_ORDERS_BYTES, MAX_REPORT_BYTES, MEMBER_ALPN, Orders, PATH, Report},
     tls::{Peer, Roots, Shown},
 };
 
@@ -42,7 +44,8 @@ const SESSION_TIME: Duration = Duration::from_secs(60);
 const ECHO_TIME: Duration = Duration::from_secs(5);
 /// A frozen Envoy must not hold up a renewal.
 const ENVOY_TIME: Duration = Duration::from_secs(2);
-/// Even if each character is escaped, these stay under the limit of a report.
+/// The problems get what the rest of a report leaves.
+const MAX_PROBLEM_BYTES: usize = MAX_REPORT_BYTES / 4;
 const MAX_PROBLEMS: usize = 20;
 const MAX_PROBLEM_CHARS: usize = 400;
 
@@ -57,6 +60,7 @@ pub struct Control<S> {
     pub store: Arc<S>,
     pub configured: Arc<Configured>,
     pub view: watch::Receiver<View>,
+    pub info: InfoReceiver,
     pub resolved: watch::Receiver<Arc<Resolved>>,
 }
 
@@ -135,21 +139,32 @@ impl<S: Store> Control<S> {
         self.view.borrow().clone().context("the agent has no key yet")
     }
 
+    fn info(&self) -> anyhow::Result<Arc<AgentInfo>> {
+        self.info.borrow().known().cloned().context("the agent has not read its cluster's UID yet")
+    }
+
     async fn report(&self) -> anyhow::Result<Report> {
         let serving =
             timeout(ENVOY_TIME, (self.serving)()).await.unwrap_or_else(|_| Err("Envoy does not answer".into()));
         let clip = |text: &String| text.chars().take(MAX_PROBLEM_CHARS).collect();
         let ((_, standing), resolved) = (self.view()?, self.resolved.borrow().clone());
-        let orders = standing.identity.as_ref().map(|identity| &identity.orders);
+        let info = self.info()?;
+        // Orders from another cluster count as none, so a hub that accepts this one sends them again.
+        let identity = standing.identity.as_ref().filter(|identity| identity.cluster_uid == info.cluster_uid);
+        let orders = identity.map(|identity| &identity.orders);
         let unread = orders.and_then(|orders| super::directive(orders).err());
-        let problems = unread.iter().chain(&resolved.problems).take(MAX_PROBLEMS);
+        let mut problems: Vec<String> = unread.iter().chain(&resolved.problems).take(MAX_PROBLEMS).map(clip).collect();
+        while json_size(&problems) > MAX_PROBLEM_BYTES {
+            problems.pop();
+        }
         Ok(Report {
             agent_version: env!("CARGO_PKG_VERSION").into(),
             signing_request: standing.key.signing_request()?,
             orders: orders.map(|orders| orders.digest.clone()),
             clock: SystemTime::now(),
-            problems: problems.map(clip).collect(),
+            problems,
             unready: serving.as_ref().err().map(clip),
+            agent: AgentInfo::clone(&info),
         })
     }
 
@@ -162,6 +177,7 @@ impl<S: Store> Control<S> {
         let signed = orders.certificate.as_ref().map(|certificate| certificate.issued_at());
         let recipient = Recipient {
             cluster: &self.configured.cluster,
+            cluster_uid: self.info()?.cluster_uid.clone(),
             key: standing.key.public(),
             held: standing.identity.as_ref(),
             configured_cas: self.configured.cas.iter().map(fleet_ca::id).collect(),

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
 use rustls::ClientConfig;
 use spokegate_mirror::publish;
-use spokegate_tunnel::{Address, Agent, AgentConfig, Proxy};
+use spokegate_tunnel::{Address, Agent, AgentConfig, Hello, Proxy};
 use tokio::sync::watch;
 
 use super::standing::Papers;
@@ -16,6 +16,7 @@ pub type RawDial = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>
 
 #[derive(Clone)]
 pub struct Wiring {
+    pub hello: watch::Receiver<Hello>,
     pub proxy: Proxy,
     pub data: SocketAddr,
     pub control: PathBuf,
@@ -33,8 +34,9 @@ pub struct Dialler {
 impl Dialler {
     pub fn start(wiring: Wiring, registry: &mut Registry) -> Self {
         let (tls, addresses) = (watch::Sender::new(None), watch::Sender::default());
-        let Wiring { proxy, data, control, raw } = wiring;
-        let config = AgentConfig { tls: tls.subscribe(), addresses: addresses.subscribe(), proxy, data, control, raw };
+        let Wiring { hello, proxy, data, control, raw } = wiring;
+        let config =
+            AgentConfig { tls: tls.subscribe(), addresses: addresses.subscribe(), hello, proxy, data, control, raw };
         let tunnels = Agent::start(config, registry);
         Self { status: tunnels.status(), tunnels, papers: None, tls, addresses }
     }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use spokegate_pki::issue::{Certificate, PublicKey};
 use spokegate_policy::names::{ClusterName, EnrolmentId, Role};
-use spokegate_tunnel::Address;
+use spokegate_tunnel::{Address, ClusterUid};
 
 use crate::{protocol::Orders, tls::Roots};
 
@@ -25,6 +25,9 @@ pub struct Identity {
     /// a rotation, and must not bring a dropped CA back.
     #[serde(rename = "spentCAs", default)]
     pub spent_cas: Vec<String>,
+    /// The cluster in which the hub last accepted this agent. A copy in another one does not serve.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_uid: Option<ClusterUid>,
 }
 
 impl Identity {
@@ -43,6 +46,7 @@ impl Identity {
 /// The agent that orders are for.
 pub struct Recipient<'a> {
     pub cluster: &'a ClusterName,
+    pub cluster_uid: Option<ClusterUid>,
     pub key: PublicKey,
     pub held: Option<&'a Identity>,
     /// The ids of the CAs in `hub.ca`.
@@ -84,6 +88,13 @@ impl Recipient<'_> {
                     .any(|ca| ca.public_key.id() == **id)
         };
         let spent_cas = self.configured_cas.iter().filter(is_spent).cloned().collect();
-        Ok(Identity { certificate, orders, former_addresses, invited, spent_cas })
+        Ok(Identity {
+            certificate,
+            orders,
+            former_addresses,
+            invited,
+            spent_cas,
+            cluster_uid: self.cluster_uid.clone(),
+        })
     }
 }

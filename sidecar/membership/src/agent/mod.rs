@@ -1,6 +1,7 @@
 //! The agent's side of membership: its key, joining, and following the hub's orders.
 
 mod alarm;
+mod cluster_info;
 mod control;
 mod dialler;
 pub(crate) mod identity;
@@ -15,25 +16,27 @@ use std::{
 };
 
 use anyhow::Context;
+pub use cluster_info::watch_cluster_info;
 pub use control::Serving;
 pub use dialler::RawDial;
 use prometheus_client::registry::Registry;
-use spokegate_mirror::{changed, latest, publish};
+use spokegate_mirror::{Seen, changed, latest, publish};
 use spokegate_pki::issue::Key;
 use spokegate_services::{Directive, Resolved};
 use spokegate_settings::AgentSettings;
-use spokegate_tunnel::Proxy;
+use spokegate_tunnel::{Hello, Proxy, WrongCluster};
 pub use store::{SecretStore, Store, Stored};
 use tokio::{net::UnixListener, sync::watch};
 
 use self::{
+    cluster_info::InfoReceiver,
     control::{Control, View},
     dialler::{Dialler, Wiring},
     identity::Identity,
     standing::{Configured, Standing},
 };
 use crate::{
-    Credentials,
+    AgentInfo, Credentials,
     clock::{Pauses, reach},
     expiry::Expiry,
     protocol::Orders,
@@ -48,6 +51,7 @@ const JOIN_TUNNEL_GRACE: Duration = Duration::from_secs(10);
 pub struct AgentInputs<S> {
     pub store: S,
     pub settings: Arc<AgentSettings>,
+    pub info: InfoReceiver,
     /// The Unix socket on which to serve control.
     pub control: PathBuf,
     /// The agent's Envoy.
@@ -73,7 +77,7 @@ impl Agent {
 }
 
 pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) -> anyhow::Result<Agent> {
-    let AgentInputs { store, settings, control, data, directive, resolved, raw, serving } = inputs;
+    let AgentInputs { store, settings, info, control, data, directive, resolved, raw, serving } = inputs;
     let (store, configured) = (Arc::new(store), Arc::new(Configured::new(&settings)?));
     let proxy = &settings.proxy;
     let proxy = Proxy::new(proxy.https_proxy.as_deref(), proxy.no_proxy.as_deref(), proxy.ca.as_deref())?;
@@ -81,12 +85,15 @@ pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) ->
     let _ = std::fs::remove_file(&control);
     let listener = UnixListener::bind(&control).with_context(|| format!("cannot listen on {}", control.display()))?;
 
-    let wiring = Wiring { proxy, data, control, raw };
+    let hello = watch::Sender::default();
+    let wiring = Wiring { hello: hello.subscribe(), proxy, data, control, raw };
     let follower = Follower {
         member: Dialler::start(wiring.clone(), registry),
         applicant: None,
         failing_since: None,
         wiring,
+        hello,
+        info: info.clone(),
         store: store.clone(),
         configured: configured.clone(),
         view: watch::Sender::new(None),
@@ -103,8 +110,10 @@ pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) ->
     let tunnels = agent.tunnel.clone();
     tunnels.set_serving(false);
     tokio::spawn(alarm::keep_watch(serving.clone(), move |now| tunnels.set_serving(now), follower.member.redialler()));
+    tokio::spawn(alarm::redial_on_change(info.clone(), follower.member.redialler()));
     tokio::spawn(
-        Arc::new(Control { store, configured, view: follower.view.subscribe(), resolved, serving }).serve(listener),
+        Arc::new(Control { store, configured, view: follower.view.subscribe(), info, resolved, serving })
+            .serve(listener),
     );
     tokio::spawn(follower.run());
     Ok(agent)
@@ -119,6 +128,8 @@ fn directive(orders: &Orders) -> Result<Directive, String> {
 struct Follower<S> {
     store: Arc<S>,
     configured: Arc<Configured>,
+    info: InfoReceiver,
+    hello: watch::Sender<Hello>,
     wiring: Wiring,
     member: Dialler,
     /// Tunnels of its own, so that a bad join bundle cannot take down an agent that works.
@@ -138,15 +149,18 @@ impl<S: Store> Follower<S> {
             let stored = latest(&mut contents);
             self.member.status.mark_unchanged();
             self.applicant.iter_mut().for_each(|applicant| applicant.status.mark_unchanged());
-            let wake = match stored {
-                Some(stored) => self.follow(stored).await.unwrap_or_else(|error| {
-                    self.say(Err(format!("{error:#}")));
-                    Some(pauses.next_end())
-                }),
-                None => None,
+            let outcome = match (stored, latest(&mut self.info)) {
+                (_, Seen::Failed(why)) => Err(anyhow::Error::msg(why)),
+                (Some(stored), Seen::Known(info)) => self.follow(stored, &info).await,
+                _ => Ok(None),
             };
+            let wake = outcome.unwrap_or_else(|error| {
+                self.say(Err(format!("{error:#}")));
+                Some(pauses.next_end())
+            });
             tokio::select! {
                 () = changed(&mut contents) => pauses.reset(),
+                () = changed(&mut self.info) => {}
                 () = changed(&mut self.member.status) => {}
                 Some(Ok(())) = async { Some(self.applicant.as_mut()?.status.changed().await) } => {}
                 () = reach(wake) => {}
@@ -155,14 +169,18 @@ impl<S: Store> Follower<S> {
     }
 
     /// Returns when to look again, if nothing changes before.
-    async fn follow(&mut self, stored: Arc<Stored>) -> anyhow::Result<Option<SystemTime>> {
+    async fn follow(&mut self, stored: Arc<Stored>, info: &AgentInfo) -> anyhow::Result<Option<SystemTime>> {
         let Some(key) = &stored.key else {
             return self.store.save(&stored, &Key::generate()?, None).await.map(|()| None);
         };
         let (now, earlier) = (SystemTime::now(), self.view.borrow().clone());
         let standing = Standing::decide(&self.configured, &stored, key, earlier.as_ref().map(|view| &*view.1), now);
         let standing = Arc::new(standing.map_err(anyhow::Error::msg)?);
-        self.announce(&standing);
+        publish(&self.hello, Hello { release: info.release, cluster_uid: info.cluster_uid.clone() });
+        // The hub refuses such an agent's tunnels, but the other transports reach its Envoy without one.
+        let accepted_in = standing.identity.as_ref().and_then(|identity| identity.cluster_uid.as_ref());
+        let is_accepted = WrongCluster::check(&self.configured.cluster, accepted_in, info.cluster_uid.as_ref());
+        self.announce(&standing, is_accepted.is_ok());
         let learned = standing.identity.iter().flat_map(Identity::addresses);
         self.member.follow(standing.member.as_ref().ok(), self.configured.addresses_with(learned))?;
         self.view.send_replace(Some((stored, standing.clone())));
@@ -184,14 +202,15 @@ impl<S: Store> Follower<S> {
             });
         }
         let applying = self.applicant.as_ref().map(|applicant| applicant.status.borrow().clone());
-        self.say(standing.readiness(&self.configured, &tunnels, applying.as_ref()));
+        let readiness = standing.readiness(&self.configured, &tunnels, applying.as_ref());
+        self.say(readiness.and(is_accepted.map_err(|wrong| wrong.to_string())));
         Ok(standing.ends().into_iter().chain(patience_ends.filter(|end| *end > now)).min())
     }
 
-    fn announce(&self, standing: &Standing) {
+    fn announce(&self, standing: &Standing, is_accepted: bool) {
         let identity = standing.identity.as_ref();
         let credentials = |held: &Identity| Credentials::new(&held.certificate, &standing.key, &held.orders.trust);
-        publish(&self.credentials, identity.map(credentials).map(Arc::new));
+        publish(&self.credentials, identity.filter(|_| is_accepted).map(credentials).map(Arc::new));
         publish(&self.directive, identity.map(|identity| Arc::new(directive(&identity.orders).unwrap_or_default())));
         self.expiry.set("agent", identity.map(|identity| identity.certificate.not_after));
         self.expiry.set("ca", identity.and_then(|identity| identity.orders.trust.iter().map(|ca| ca.not_after).min()));

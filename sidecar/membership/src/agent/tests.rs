@@ -43,6 +43,7 @@ impl Agent {
     fn obey(&mut self, orders: Orders, joining: bool) -> Result<(), &'static str> {
         let recipient = Recipient {
             cluster: &cluster(),
+            cluster_uid: None,
             key: self.key.public(),
             held: self.identity.as_ref(),
             configured_cas: Configured::new(&self.settings).unwrap().cas.iter().map(fleet_ca::id).collect(),

@@ -45,6 +45,9 @@ impl Admission {
                 };
                 let member =
                     roster.members.get(&cluster).ok_or_else(|| format!("there is no Spoke {cluster}; {again}"))?;
+                if member.enrolment().is_none() && member.own_enrolment().is_some_and(|held| held.id == enrolment) {
+                    return Err(format!("the certificate is void, since the Spoke {cluster} has named another key"));
+                }
                 if !member.enrolment().is_some_and(|held| held.id == enrolment && held.key == *key) {
                     return Err(format!(
                         "the Spoke {cluster} was made anew or joined again since this agent joined; {again}"

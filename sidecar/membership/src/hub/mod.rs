@@ -5,12 +5,15 @@
 
 mod addresses;
 mod admission;
+pub(crate) mod enrolment;
 mod konnectivity;
 mod leader;
 mod leaves;
 mod metrics;
 mod pace;
+mod pass_through;
 pub(crate) mod records;
+mod refusals;
 mod registrar;
 mod roster;
 
@@ -88,6 +91,7 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
         roster: watch::Sender::new(None),
         tunnel_routes: watch::Sender::new(None),
         filter_routes: watch::Sender::new(None),
+        voided: BTreeSet::new(),
     };
     let roster = registrar.roster.subscribe();
     let leaves = Leaves {
@@ -116,7 +120,9 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
         peers_listed.await;
         peering.settled().await;
     };
-    let desk = leader::Desk::new(client, &settings, &replica, &tunnel, metrics);
+    let desk = Arc::new(leader::Desk::new(client, &settings, &replica, &tunnel, metrics));
+    tokio::spawn(refusals::void_enrolments(desk.clone(), roster.clone()));
+    tokio::spawn(refusals::announce_wrong_clusters(desk.clone(), roster.clone(), tunnel.wrong_clusters()));
     let hub = Hub {
         spokes: pace::paced(registrar.filter_routes.subscribe(), pace::PAUSE_PER_SPOKE),
         credentials: leaves.credentials.subscribe(),
@@ -137,12 +143,20 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
 }
 
 impl Hub {
+    /// The JWKS that verifies a cluster's own ServiceAccount tokens, if any may pass through.
+    pub fn signing_keys(&self, cluster: &str) -> Option<String> {
+        Some(self.roster.borrow().as_ref()?.members.get(cluster)?.pass_through.as_ref()?.jwks.clone())
+    }
+
     /// Offers konnectivity's client protocols, showing `serving` unless the settings name another certificate.
     pub fn serve_konnectivity(&self, listener: TcpListener, serving: watch::Receiver<Option<Arc<KeyedChain>>>) {
         let roster = self.roster.clone();
         let lookup = move |address: &Address| {
             let roster = roster.borrow().clone()?;
             let (cluster, leg) = roster.identifiers.lookup(address.host(), address.port())?;
+            if roster.members.get(cluster)?.unavailable().is_some() {
+                return None;
+            }
             let target = match leg {
                 Leg::Envoy => Target::Data,
                 Leg::Raw => Target::Raw(address.clone()),

@@ -43,10 +43,16 @@ pub fn paced(mut input: watch::Receiver<Table>, pause_per_spoke: Duration) -> wa
     receiver
 }
 
-/// New Spokes, and first joins.
+/// New Spokes, first joins, and the first report of an agent that had none.
 fn only_adds(before: &SpokeRoutes, after: &Table) -> bool {
     let is_kept = |was: &SpokeRoute, now: &SpokeRoute| {
-        was == now || (was.server_name.is_none() && *was == SpokeRoute { server_name: None, ..now.clone() })
+        let without_additions = || SpokeRoute {
+            server_name: was.server_name.as_ref().and(now.server_name.clone()),
+            pass_through: was.pass_through.as_ref().and(now.pass_through.clone()),
+            capabilities: &now.capabilities & &was.capabilities,
+            ..now.clone()
+        };
+        was == now || *was == without_additions()
     };
     after
         .as_ref()

@@ -8,11 +8,11 @@ use std::{
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
-use serde::{Deserialize, Serialize};
-use spokegate_pki::issue::{Certificate, PublicKey};
+use spokegate_pki::issue::Certificate;
 use spokegate_policy::names::{ClusterName, EnrolmentId};
 use spokegate_tunnel::Address;
 
+use super::enrolment::Enrolment;
 use crate::{
     fleet_ca::{self, FleetCa, ROTATE_ANNOTATION, Request, STATE_KEY},
     format::{self, FormatError},
@@ -25,27 +25,8 @@ use crate::{
 const KIND_LABEL: &str = "spokegate.io/kind";
 const CLUSTER_LABEL: &str = "spokegate.io/cluster";
 /// On what cannot be made again.
-const BACKUP_LABEL: &str = "spokegate.io/backup";
+pub const BACKUP_LABEL: &str = "spokegate.io/backup";
 const ENROLMENT_KEY: &str = "enrolment.json";
-
-/// That a cluster has joined. A renewal changes nothing in it, so an old backup stays good.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Enrolment {
-    pub id: EnrolmentId,
-    /// The only key that is signed or admitted under the id.
-    pub key: PublicKey,
-    /// That of the fleet CA at the time of the join.
-    pub origin: String,
-    /// The value of the Spoke's rejoin annotation that this join answered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub request: Option<String>,
-    /// Tells a Spoke that was deleted and made again from one that was restored: a restore gives
-    /// this Secret a new UID too. Only then does the enrolment pass to a Spoke of another UID.
-    pub spoke_uid: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub secret_uid: Option<String>,
-}
 
 /// A join bundle that waits to be used, without its key.
 #[derive(Clone, Debug, PartialEq)]
@@ -134,8 +115,7 @@ impl Record {
     pub fn is_left_over(&self, spoke_uid: Option<&str>) -> bool {
         match &self.content {
             Content::Enrolment(Ok(enrolment)) => {
-                let restored = enrolment.secret_uid.is_some() && enrolment.secret_uid != self.metadata.uid;
-                !restored && spoke_uid != Some(&enrolment.spoke_uid)
+                !enrolment.is_restored(self.metadata.uid.as_deref()) && spoke_uid != Some(&enrolment.spoke_uid)
             }
             Content::Invitation(invitation) => invitation.as_ref().is_none_or(|it| spoke_uid != Some(&it.spoke_uid)),
             _ => false,

@@ -8,6 +8,7 @@ use std::{
 
 use kube::core::DeserializeGuard;
 use spokegate_mirror::{Mirror, changed, latest, publish};
+use spokegate_policy::names::EnrolmentId;
 use spokegate_services::Exposure;
 use spokegate_settings::HubSettings;
 use spokegate_tunnel::Routes;
@@ -26,6 +27,8 @@ pub struct Registrar {
     pub roster: watch::Sender<Option<Arc<Roster>>>,
     pub tunnel_routes: watch::Sender<Option<Arc<Routes>>>,
     pub filter_routes: watch::Sender<Option<Arc<SpokeRoutes>>>,
+    /// Void enrolments whose Secrets do not say so yet.
+    pub voided: BTreeSet<EnrolmentId>,
 }
 
 impl Registrar {
@@ -51,7 +54,8 @@ impl Registrar {
             spokes.values().filter_map(|it| it.metadata.labels.as_ref()?.get(spokegate_services::CLUSTER_SET_LABEL));
         publish(&self.cluster_sets, Some(Arc::new(sets.cloned().collect())));
 
-        let roster = Arc::new(Roster::derive(&self.settings, &*exposure?, spokes, secrets.known()?));
+        let roster = Arc::new(Roster::derive(&self.settings, &*exposure?, spokes, secrets.known()?, &self.voided));
+        self.voided = roster.members.values().filter_map(|it| Some(it.newly_void()?.id.clone())).collect();
         self.metrics.count(&roster);
         publish(&self.roster, Some(roster.clone()));
         let members = roster.members.iter();

@@ -1,6 +1,9 @@
 //! The fleet as every replica derives it from Spokes and Secrets.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use kube::ResourceExt;
 use spokegate_mirror::Objects;
@@ -14,12 +17,15 @@ use spokegate_settings::HubSettings;
 use spokegate_tunnel::{KonnectivityMode, KonnectivityProxy, Route, Transport};
 
 use super::{
+    enrolment::Enrolment,
     konnectivity,
-    records::{Content, Enrolment, Invitation, Record, enrolment_name},
+    pass_through::{EffectivePassThrough, KeyOwners},
+    records::{Content, Invitation, Record, enrolment_name},
 };
 use crate::{
+    agent_info::{AgentTooOld, RELEASE, check_release},
     join_bundle,
-    spoke::{self, JOINED_ANNOTATION, REJOIN_ANNOTATION, Spoke, SpokeSpec},
+    spoke::{self, JOINED_ANNOTATION, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec, WRONG_CLUSTER},
 };
 
 #[derive(Default, PartialEq)]
@@ -43,19 +49,31 @@ pub struct Member {
     pub transport: Transport,
     /// What is wrong with the spec, or with a Secret that it depends on.
     pub problem: Option<String>,
+    pub pass_through: Option<EffectivePassThrough>,
+    transport_problem: Option<String>,
+    /// This replica has seen the spec name another key than the enrolment's.
+    was_voided: bool,
 }
 
 impl Roster {
+    /// `voided` holds what [`Member::newly_void`] gave in the roster before.
     pub fn derive(
         settings: &HubSettings,
         exposure: &Exposure,
         spokes: &Objects<Spoke>,
         secrets: &Objects<Record>,
+        voided: &BTreeSet<EnrolmentId>,
     ) -> Self {
-        let members: BTreeMap<_, _> = (spokes.iter())
-            .filter_map(|(name, spoke)| Some(Member::new(name.parse().ok()?, spoke.clone(), secrets)))
-            .map(|member| (member.name.clone(), Arc::new(member)))
+        let members: Vec<_> = (spokes.iter())
+            .filter_map(|(name, spoke)| Some(Member::new(name.parse().ok()?, spoke.clone(), secrets, voided)))
             .collect();
+        let owners = KeyOwners::new(members.iter().filter_map(|it| Some((&it.name, it.own_enrolment()?))));
+        let complete = |member: Member| {
+            let derive = |held| EffectivePassThrough::derive(member.spoke.spec.pass_through, held, &owners);
+            let pass_through = member.enrolment().and_then(derive);
+            (member.name.clone(), Arc::new(Member { pass_through, ..member }))
+        };
+        let members: BTreeMap<_, _> = members.into_iter().map(complete).collect();
         let claims = members.values().map(|member| Claim {
             cluster: &member.name,
             created: member.spoke.creation_timestamp().map_or(0, |time| time.0.as_second()),
@@ -75,7 +93,7 @@ impl Roster {
 }
 
 impl Member {
-    fn new(name: ClusterName, spoke: Arc<Spoke>, secrets: &Objects<Record>) -> Self {
+    fn new(name: ClusterName, spoke: Arc<Spoke>, secrets: &Objects<Record>, voided: &BTreeSet<EnrolmentId>) -> Self {
         let record = |name: String| {
             let is_ours =
                 |record: &&Arc<Record>| matches!(record.content, Content::Enrolment(_) | Content::Invitation(_));
@@ -98,7 +116,13 @@ impl Member {
         Self {
             problem: key.as_ref().err().or(transport.as_ref().err()).cloned().or(damage),
             key: key.unwrap_or_default(),
-            transport: transport.unwrap_or(Transport::Builtin),
+            transport_problem: transport.as_ref().err().cloned(),
+            transport: transport.unwrap_or(Transport::Unusable),
+            pass_through: None,
+            was_voided: enrolment_record
+                .as_ref()
+                .and_then(|it| it.enrolment())
+                .is_some_and(|it| voided.contains(&it.id)),
             name,
             spoke,
             enrolment_record,
@@ -118,10 +142,45 @@ impl Member {
         self.spoke.annotations().get(REJOIN_ANNOTATION)
     }
 
-    /// The enrolment in force. Naming another key in the spec revokes it.
+    /// The enrolment that belongs to this Spoke, even if it is void.
+    pub fn own_enrolment(&self) -> Option<&Enrolment> {
+        let record = self.enrolment_record.as_ref()?;
+        record.enrolment().filter(|held| held.belongs_to(&self.spoke, record.metadata.uid.as_deref()))
+    }
+
+    /// An enrolment from a backup that this Spoke was not part of.
+    pub fn unadopted_enrolment(&self) -> Option<&Enrolment> {
+        let stored = self.enrolment_record.as_ref()?.enrolment();
+        stored.filter(|stored| stored.voided_at.is_none() && self.own_enrolment().is_none())
+    }
+
+    /// The enrolment in force. Naming another key in the spec voids it for good.
     pub fn enrolment(&self) -> Option<&Enrolment> {
-        let enrolment = self.enrolment_record.as_ref()?.enrolment()?;
-        self.key.as_ref().is_none_or(|key| *key == enrolment.key).then_some(enrolment)
+        self.own_enrolment().filter(|held| held.voided_at.is_none() && !self.was_voided && !self.names_other_key(held))
+    }
+
+    /// An enrolment that is void, though its Secret does not say so yet.
+    pub fn newly_void(&self) -> Option<&Enrolment> {
+        let is_void =
+            |held: &Enrolment| self.was_voided || (self.names_other_key(held) && !held.is_ahead_of(&self.spoke));
+        self.own_enrolment().filter(|held| held.voided_at.is_none() && is_void(held))
+    }
+
+    fn names_other_key(&self, held: &Enrolment) -> bool {
+        self.key.as_ref().is_some_and(|key| *key != held.key)
+    }
+
+    pub fn too_old(&self) -> Option<AgentTooOld> {
+        check_release(RELEASE, self.enrolment()?.agent.release).err()
+    }
+
+    /// Why the cluster gets no user traffic.
+    pub fn unavailable(&self) -> Option<String> {
+        // Without tunnels, only the leader's control channel shows which cluster answers.
+        let is_wrong = !self.is_tunnelled() && self.spoke.condition(READY).is_some_and(|it| it.reason == WRONG_CLUSTER);
+        (self.transport_problem.clone()).or_else(|| self.too_old().map(|why| why.to_string())).or_else(|| {
+            is_wrong.then(|| "another cluster answers at its address; see the Spoke's Ready condition".into())
+        })
     }
 
     /// Whether the spec names a key, even one that cannot be read.
@@ -155,6 +214,7 @@ impl Member {
         Route {
             enrolment: self.enrolment().map(|enrolment| enrolment.id.clone()),
             join: self.join_id(),
+            cluster_uid: self.enrolment().and_then(|enrolment| enrolment.cluster_uid.clone()),
             suspended: self.spoke.spec.suspended,
             transport: self.transport.clone(),
         }
@@ -165,7 +225,11 @@ impl Member {
             server_name: self.enrolment().map(|enrolment| self.name.data_server_name(&enrolment.id)),
             suspended: self.spoke.spec.suspended,
             cluster_set: self.cluster_set().map(str::to_owned),
-            ..SpokeRoute::default()
+            pass_through: (self.pass_through.as_ref())
+                .filter(|effective| effective.route.allowed.allows_any())
+                .map(|effective| Box::new(effective.route.clone())),
+            unavailable: self.unavailable(),
+            capabilities: self.enrolment().map(|enrolment| enrolment.agent.known_capabilities()).unwrap_or_default(),
         }
     }
 }

@@ -1,23 +1,28 @@
 //! Who is admitted, given Spokes and Secrets as the API server would hold them.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use proptest::{collection::vec, prelude::*};
 use spokegate_pki::issue::{Certificate, Key, Leaf};
-use spokegate_policy::names::Role;
-use spokegate_tunnel::Grant;
+use spokegate_policy::{
+    config::Capability,
+    names::{EnrolmentId, Role},
+};
+use spokegate_tunnel::{Grant, Transport};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::{
     admission::Admission,
-    records::{Enrolment, Record, enrolment_secret, join_secret},
+    enrolment::Enrolment,
+    records::{Record, enrolment_secret, join_secret},
     roster::Roster,
 };
 use crate::{
-    fixtures::{DAY, agent, bundle, cluster, new_ca, sign},
+    fixtures::{DAY, agent, bundle, cluster, new_ca, reporting, seeded, sign},
     fleet_ca::{FleetCa, Retired},
-    spoke::{REJOIN_ANNOTATION, Spoke},
+    spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, REJOIN_ANNOTATION, Spoke},
     tls::{Peer, Roots, Shown},
 };
 
@@ -26,6 +31,7 @@ struct Hub {
     spoke: Option<Spoke>,
     secrets: Vec<Secret>,
     key: Key,
+    voided: BTreeSet<EnrolmentId>,
 }
 
 fn spoke(uid: &str) -> Option<Spoke> {
@@ -36,22 +42,28 @@ fn spoke(uid: &str) -> Option<Spoke> {
 
 impl Hub {
     fn new() -> Self {
-        Self { ca: new_ca(), spoke: spoke("spoke"), secrets: Vec::new(), key: Key::generate().unwrap() }
+        Self {
+            ca: new_ca(),
+            spoke: spoke("spoke"),
+            secrets: Vec::new(),
+            key: Key::generate().unwrap(),
+            voided: BTreeSet::new(),
+        }
     }
 
     fn enrolled() -> Self {
         let mut hub = Self::new();
-        let enrolment = Enrolment {
-            id: [1; 16].into(),
-            key: hub.key.public(),
-            origin: hub.ca.origin.clone(),
-            request: None,
-            spoke_uid: "spoke".into(),
-            secret_uid: Some("secret".into()),
-        };
-        hub.secrets.push(enrolment_secret(None, &cluster(), &enrolment));
-        hub.secrets[0].metadata.uid = Some("secret".into());
+        hub.enrol(|_| ());
         hub
+    }
+
+    fn enrol(&mut self, change: impl FnOnce(&mut Enrolment)) {
+        let (origin, spoke) = (self.ca.origin.clone(), self.spoke.as_ref().unwrap());
+        let mut enrolment = Enrolment::new([1; 16].into(), self.key.public(), origin, spoke, None);
+        enrolment.secret_uid = Some("secret".into());
+        change(&mut enrolment);
+        self.secrets = vec![enrolment_secret(None, &cluster(), &enrolment)];
+        self.secrets[0].metadata.uid = Some("secret".into());
     }
 
     fn invite(&mut self, id: u8, now: SystemTime) -> Certificate {
@@ -64,7 +76,7 @@ impl Hub {
         let spokes = self.spoke.iter().map(|spoke| (spoke.name_any(), Arc::new(spoke.clone()))).collect();
         let secrets =
             self.secrets.iter().map(|it| (it.name_any(), Arc::new(Record::read(it.clone()).unwrap()))).collect();
-        Roster::derive(&Default::default(), &Default::default(), &spokes, &secrets)
+        Roster::derive(&Default::default(), &Default::default(), &spokes, &secrets, &self.voided)
     }
 
     fn leaf(&self, role: Role) -> Certificate {
@@ -142,7 +154,7 @@ fn a_key_joins_only_the_spoke_that_names_it_and_naming_another_revokes_it() {
     assert_eq!((hub.admits(&shown(&hub.key)), hub.admits(&hub.leaf(agent(1)))), (Ok(Grant::Join), Ok(Grant::Full)));
     hub.refuses(&shown(&other), "spec.agentPublicKey");
     hub.spoke.as_mut().unwrap().spec.agent_public_key = Some(other.public().pem());
-    hub.refuses(&hub.leaf(agent(1)), "joined again");
+    hub.refuses(&hub.leaf(agent(1)), "has named another key");
 }
 
 #[test]
@@ -154,9 +166,90 @@ fn an_enrolment_passes_to_a_restored_spoke_and_not_to_a_new_one() {
         assert!(hub.admits(&leaf).is_err() && hub.roster().left_over.len() == 1);
     }
     hub.secrets[0].metadata.uid = Some("restored".into());
-    assert_eq!(hub.admits(&leaf), Ok(Grant::Full));
+    let (id, other) = ("01".repeat(16), "02".repeat(16));
+    let joined = (JOINED_ANNOTATION, "true");
+    for (uid, annotations, is_adopted) in [
+        ("new", vec![], false),
+        ("new", vec![joined], true),
+        ("new", vec![joined, (ENROLMENT_ANNOTATION, &id)], true),
+        ("new", vec![(ENROLMENT_ANNOTATION, &id)], true),
+        ("new", vec![joined, (ENROLMENT_ANNOTATION, &other)], false),
+        ("spoke", vec![], true),
+        ("spoke", vec![joined, (ENROLMENT_ANNOTATION, &other)], false),
+    ] {
+        hub.spoke = spoke(uid);
+        let annotations: Vec<_> = annotations.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        hub.spoke.as_mut().unwrap().annotations_mut().extend(annotations.clone());
+        assert_eq!(hub.admits(&leaf).is_ok(), is_adopted, "{uid} {annotations:?}");
+        let roster = hub.roster();
+        assert!(roster.left_over.is_empty() && roster.members["edge"].unadopted_enrolment().is_none() == is_adopted);
+    }
     hub.spoke = None;
     assert!(hub.roster().left_over.is_empty() && hub.roster().has_history);
+}
+
+proptest! {
+    #![proptest_config(seeded(50))]
+
+    /// In each step the spec names no key, the enrolled one or another, and the mark may be stored.
+    #[test]
+    fn a_certificate_works_until_another_key_is_named_and_never_after(steps in vec((0..3usize, any::<bool>()), 1..6)) {
+        let mut hub = Hub::enrolled();
+        let keys = [None, Some(hub.key.public().pem()), Some(Key::generate().unwrap().public().pem())];
+        let (leaf, mut is_void) = (hub.leaf(agent(1)), false);
+        for (named, is_stored) in steps {
+            hub.spoke.as_mut().unwrap().spec.agent_public_key.clone_from(&keys[named]);
+            is_void |= named == 2;
+            prop_assert_eq!(hub.admits(&leaf).is_err(), is_void);
+            hub.voided = hub.roster().members["edge"].newly_void().map(|held| held.id.clone()).into_iter().collect();
+            if is_stored && hub.voided.pop_first().is_some() {
+                hub.enrol(|enrolment| enrolment.voided_at = Some(SystemTime::now()));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_spoke_from_before_the_join_voids_nothing() {
+    let mut hub = Hub::new();
+    hub.enrol(|enrolment| enrolment.spoke_generation = Some(2));
+    hub.spoke.as_mut().unwrap().spec.agent_public_key = Some(Key::generate().unwrap().public().pem());
+    for (generation, is_void) in [(1, false), (3, true)] {
+        hub.spoke.as_mut().unwrap().metadata.generation = Some(generation);
+        assert_eq!(hub.roster().members["edge"].newly_void().is_some(), is_void);
+    }
+}
+
+#[test]
+fn the_filter_gets_what_the_agent_reported_and_nothing_for_an_agent_that_reported_nothing() {
+    let mut hub = Hub::enrolled();
+    let route = hub.roster().members["edge"].filter_route();
+    assert_eq!((route.pass_through, route.capabilities.len(), route.unavailable), (None, 0, None));
+
+    let mut route_with = |keys: &[u8]| {
+        hub.enrol(|enrolment| enrolment.record(reporting("a", keys), SystemTime::now()));
+        hub.roster().members["edge"].filter_route()
+    };
+    let (before, rotated) = (route_with(&[1]), route_with(&[1, 2]));
+    assert_eq!(before.capabilities, [Capability::BuiltInNames].into());
+    assert_ne!(before.pass_through.unwrap().keys_digest, rotated.pass_through.unwrap().keys_digest);
+
+    hub.enrol(|enrolment| enrolment.agent.release = 0);
+    assert!(hub.roster().members["edge"].filter_route().unavailable.unwrap().contains("upgrade the agent"));
+}
+
+#[test]
+fn a_misconfigured_transport_is_not_replaced_by_another() {
+    let mut hub = Hub::enrolled();
+    for (spec, cause) in [
+        (r#"{"transport":"direct","direct":{"address":"no port"}}"#, "spec.direct.address"),
+        (r#"{"transport":"konnectivity","konnectivity":{"address":"a:1","secretName":"absent"}}"#, "no Secret absent"),
+    ] {
+        hub.spoke.as_mut().unwrap().spec = serde_json::from_str(spec).unwrap();
+        let member = &hub.roster().members["edge"];
+        assert_eq!(member.tunnel_route().transport, Transport::Unusable);
+        assert!(member.filter_route().unavailable.unwrap().contains(cause));
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use crate::{Address, stream::Traffic, tasks::Tasks};
+use crate::{Address, Hello, stream::Traffic, tasks::Tasks};
 
 /// One is there while the other is dialled again.
 const TUNNELS: usize = 2;
@@ -39,6 +39,8 @@ pub struct AgentConfig {
     pub tls: watch::Receiver<Option<Arc<ClientConfig>>>,
     /// With none, the agent does not dial: the hub has another way in.
     pub addresses: watch::Receiver<Arc<Vec<Address>>>,
+    /// Read for each new tunnel.
+    pub hello: watch::Receiver<Hello>,
     pub proxy: Proxy,
     /// Where the agent's Envoy listens.
     pub data: SocketAddr,

@@ -119,7 +119,7 @@ impl Server {
         let io: Box<dyn Io> = match &self.tls {
             Some(tls) => {
                 let name = self.address.server_name().map_err(|e| e.to_string())?;
-                let tls = protocol::connector(tls, b"http/1.1").connect(name, tcp).await;
+                let tls = protocol::connector(tls, &[b"http/1.1"]).connect(name, tcp).await;
                 Box::new(tls.map_err(|e| format!("{e}; give its CA in the value proxy.ca"))?)
             }
             None => Box::new(tcp),

@@ -22,7 +22,7 @@ use super::Shared;
 use crate::{
     Address, Target,
     listener::HANDSHAKE,
-    protocol::{self, ConnectError, Session, Signal, TUNNEL_ALPN},
+    protocol::{self, ConnectError, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
     stream::{Channel, Io, relay},
     tasks::{Counted, first_success},
     wire::{self, Wire},
@@ -159,9 +159,13 @@ async fn handshake(shared: &Shared, tls: &ClientConfig, hub: &Address) -> Result
     let name = hub.server_name().map_err(|e| Failure::Unreachable(e.to_string()))?;
     let start = Instant::now();
     let tls = protocol::connector(tls, TUNNEL_ALPN).connect(name, Wire::new(io, Bytes::new())).await;
-    let tls = tls.map_err(|e| explain(&e))?;
+    let (mut tls, round_trip) = (tls.map_err(|e| explain(&e))?, start.elapsed());
+    if tls.get_ref().1.alpn_protocol() == Some(HELLO_ALPN) {
+        let hello = shared.config.hello.borrow().clone();
+        hello.write(&mut tls).await.map_err(|e| explain(&e))?;
+    }
     let broken = |e: h2::Error| explain(&e.into_io().unwrap_or_else(closed));
-    let mut connection = Box::new(wire::http2_server(start.elapsed()).handshake(tls).await.map_err(broken)?);
+    let mut connection = Box::new(wire::http2_server(round_trip).handshake(tls).await.map_err(broken)?);
     let (request, mut respond) = connection.accept().await.ok_or_else(|| explain(&closed()))?.map_err(broken)?;
     if let Some(why) = protocol::reason(request.headers()) {
         return Err(Failure::Refused(why));

@@ -36,6 +36,8 @@ pub enum DialError {
     Suspended,
     #[error("the Spoke has no enrolment for this; run `spokegate join`")]
     NotEnrolled,
+    #[error("the Spoke's transport is misconfigured; its Ready condition says how")]
+    NoTransport,
     #[error("no agent of the cluster has a tunnel to the hub; see the agent's readiness and log")]
     Offline,
     #[error("this hub replica already has {MAX_STREAMS} connections to the cluster")]
@@ -71,7 +73,9 @@ impl Shared {
         let outcome = outcome.unwrap_or(Err(DialError::Timeout));
         let label = match &outcome {
             Ok(_) => "connected",
-            Err(DialError::Unknown | DialError::Suspended | DialError::NotEnrolled) => "no_route",
+            Err(DialError::Unknown | DialError::Suspended | DialError::NotEnrolled | DialError::NoTransport) => {
+                "no_route"
+            }
             Err(DialError::Offline) => "offline",
             Err(DialError::Busy) => "busy",
             Err(DialError::Timeout) => "timeout",
@@ -95,6 +99,7 @@ impl Shared {
         let (transport, id, lease) = self.directory.permit(cluster, target)?;
         let user = (!target.is_control()).then(|| self.streams.token());
         let channel = match (transport, reach, target) {
+            (Transport::Unusable, ..) => return Err(DialError::NoTransport),
             (_, Reach::OwnTunnels(meant), _) if *meant != id => return Err(DialError::NotEnrolled),
             (_, Reach::OwnTunnels(_), _) => {
                 *via = "for_peer";

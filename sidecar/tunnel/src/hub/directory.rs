@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     mem::discriminant,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use super::{
     presence::{Offer, Offers, Presence},
 };
 use crate::{
-    Address, AgentIdentity, Grant, Route, Routes, Target, Transport,
+    Address, AgentIdentity, Grant, Hello, Route, Routes, Target, Transport,
     route::{self, Refusal},
 };
 
@@ -27,6 +28,8 @@ use crate::{
 pub(crate) const MAX_STREAMS: usize = 2048;
 /// Tunnels of one cluster to one replica: two an agent, and old ones that still carry a watch.
 const MAX_TUNNELS: usize = 128;
+/// A refused agent dials again every few seconds, and each report becomes an Event.
+const WRONG_CLUSTER_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Directory {
@@ -50,11 +53,15 @@ struct Cluster {
     stream_places: Arc<Semaphore>,
     tunnel_places: Arc<Semaphore>,
     tunnels: Vec<Tunnel>,
+    wrong_cluster_reported: Option<Instant>,
 }
 
 struct Tunnel {
     id: u64,
     offer: Offer,
+    hello: Hello,
+    /// Closes it, and every stream on it.
+    close: CancellationToken,
     sender: SendRequest<Bytes>,
 }
 
@@ -88,17 +95,27 @@ impl Cluster {
             stream_places: Arc::new(Semaphore::new(MAX_STREAMS)),
             tunnel_places: Arc::new(Semaphore::new(MAX_TUNNELS)),
             tunnels: Vec::new(),
+            wrong_cluster_reported: None,
         }
     }
 
-    fn set_route(&mut self, route: &Route) {
+    fn set_route(&mut self, name: &ClusterName, route: &Route) {
+        let has_moved = self.route.cluster_uid.is_some() && self.route.cluster_uid != route.cluster_uid;
         for (joining, lease) in [(false, &mut self.agent_lease), (true, &mut self.join_lease)] {
-            if self.route.id_in_force(joining) != route.id_in_force(joining) {
+            if self.route.id_in_force(joining) != route.id_in_force(joining) || (has_moved && !joining) {
                 std::mem::take(lease).cancel();
             }
         }
+        self.wrong_cluster_reported.take_if(|_| has_moved);
         self.tunnels.retain(|tunnel| route.admits(&tunnel.offer.enrolment, tunnel.offer.grant));
         self.route = route.clone();
+        self.close_wrong_clusters(name);
+    }
+
+    /// They were admitted before the enrolment had its pin.
+    fn close_wrong_clusters(&mut self, name: &ClusterName) {
+        let is_wrong = |tunnel: &mut Tunnel| self.route.check_cluster(name, tunnel.offer.grant, &tunnel.hello).is_err();
+        self.tunnels.extract_if(.., is_wrong).for_each(|tunnel| tunnel.close.cancel());
     }
 
     fn lease(&self, joining: bool, place: Option<OwnedSemaphorePermit>) -> Lease {
@@ -130,7 +147,7 @@ impl Directory {
                     by_server_name.remove(&name.data_server_name(old));
                 }
                 by_server_name.extend(route.enrolment.iter().map(|id| (name.data_server_name(id), name.clone())));
-                cluster.set_route(route);
+                cluster.set_route(name, route);
             };
             for (name, mut cluster) in clusters.extract_if(|name, _| !routes.contains_key(name)) {
                 set(&name, &mut cluster, &Route::default());
@@ -151,21 +168,41 @@ impl Directory {
         self.read().by_server_name.get(server_name).cloned()
     }
 
-    pub fn admit(&self, agent: &AgentIdentity) -> Result<Lease, Refusal> {
+    pub fn admit(&self, agent: &AgentIdentity, hello: &Hello) -> Result<Lease, Refusal> {
         let state = self.read();
         let cluster = state.clusters.get(&agent.cluster);
         route::admit(cluster.map(|cluster| &cluster.route), agent)?;
+        cluster.map_or(Ok(()), |cluster| cluster.route.check_cluster(&agent.cluster, agent.grant, hello))?;
         let place = cluster.and_then(|cluster| cluster.tunnel_places.clone().try_acquire_owned().ok());
         let (cluster, place) = cluster.zip(place).ok_or_else(|| Refusal::Crowded(agent.cluster.clone()))?;
         Ok(cluster.lease(agent.grant == Grant::Join, Some(place)))
     }
 
+    /// Whether to report that an agent in another cluster was refused under this name.
+    pub fn may_report_wrong_cluster(&self, name: &ClusterName) -> bool {
+        self.read().clusters.get_mut(name).is_some_and(|cluster| {
+            let is_due = cluster.wrong_cluster_reported.is_none_or(|at| at.elapsed() >= WRONG_CLUSTER_INTERVAL);
+            if is_due {
+                cluster.wrong_cluster_reported = Some(Instant::now());
+            }
+            is_due
+        })
+    }
+
     /// Lists an admitted tunnel for new streams, under the id that this returns.
-    pub fn add_tunnel(&self, agent: &AgentIdentity, sender: SendRequest<Bytes>) -> u64 {
+    pub fn add_tunnel(
+        &self,
+        agent: &AgentIdentity,
+        hello: Hello,
+        close: CancellationToken,
+        sender: SendRequest<Bytes>,
+    ) -> u64 {
         self.write(|state| {
             state.next_tunnel += 1;
             if let Some(cluster) = state.clusters.get_mut(&agent.cluster) {
-                cluster.tunnels.push(Tunnel { id: state.next_tunnel, offer: Offer::new(agent), sender });
+                let offer = Offer::new(agent, &hello);
+                cluster.tunnels.push(Tunnel { id: state.next_tunnel, offer, hello, close, sender });
+                cluster.close_wrong_clusters(&agent.cluster);
             }
             state.next_tunnel
         })

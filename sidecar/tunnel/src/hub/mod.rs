@@ -25,7 +25,11 @@ pub use presence::Presence;
 use prometheus_client::registry::Registry;
 use rustls::{ClientConfig, ServerConfig, pki_types::CertificateDer};
 use spokegate_policy::names::ClusterName;
-use tokio::{net::TcpListener, sync::watch, time::timeout};
+use tokio::{
+    net::TcpListener,
+    sync::{broadcast, watch},
+    time::timeout,
+};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
@@ -33,7 +37,7 @@ use tokio_util::{
 
 use self::{directory::Directory, metrics::Metrics, presence::Offers};
 use crate::{
-    Address, AgentIdentity, Channel, KonnectivityConfig, Routes, Target,
+    Address, AgentIdentity, Channel, KonnectivityConfig, Routes, Target, WrongCluster,
     stream::Traffic,
     tasks::{Tasks, changed},
 };
@@ -41,6 +45,8 @@ use crate::{
 /// How long a stopping replica waits for its agents to find another. It covers the longest pause of an
 /// agent's first tunnel.
 const VACATE: Duration = Duration::from_secs(5);
+/// Reports beyond this many are dropped while their reader is behind.
+const WRONG_CLUSTER_BACKLOG: usize = 64;
 
 /// Says whose certificate chain this is. The text of an error is sent to the agent.
 pub type Identify = Arc<dyn Fn(&[CertificateDer<'static>]) -> Result<AgentIdentity, String> + Send + Sync>;
@@ -86,6 +92,7 @@ pub(crate) struct Shared {
     offers: watch::Sender<Arc<Offers>>,
     connected: watch::Sender<Arc<BTreeMap<ClusterName, Presence>>>,
     repool: watch::Sender<u64>,
+    wrong_clusters: broadcast::Sender<WrongCluster>,
     routes_known: CancellationToken,
     leaving: CancellationToken,
     /// Leaving, and the agents have moved or had their time.
@@ -109,6 +116,7 @@ impl Hub {
             offers: watch::Sender::default(),
             connected: watch::Sender::default(),
             repool: watch::Sender::default(),
+            wrong_clusters: broadcast::Sender::new(WRONG_CLUSTER_BACKLOG),
             routes_known: CancellationToken::new(),
             leaving: CancellationToken::new(),
             vacated: CancellationToken::new(),
@@ -133,6 +141,11 @@ impl Hub {
     /// The clusters that have a tunnel to any replica.
     pub fn connected(&self) -> watch::Receiver<Arc<BTreeMap<ClusterName, Presence>>> {
         self.shared.connected.subscribe()
+    }
+
+    /// Agents that this replica refused for running in another cluster: one in ten minutes for each Spoke.
+    pub fn wrong_clusters(&self) -> broadcast::Receiver<WrongCluster> {
+        self.shared.wrong_clusters.subscribe()
     }
 
     /// Changes when Envoy should move new requests to new connections, because the path under its

@@ -105,7 +105,7 @@ async fn greet(
 ) -> io::Result<(u64, SendRequest<Bytes>, Offers, Feed)> {
     let tcp = Wire::new(wire::connect(address).await?, Bytes::new());
     let start = Instant::now();
-    let stream = protocol::connector(&tls.peer_client, PEER_ALPN).connect(address.server_name()?, tcp).await?;
+    let stream = protocol::connector(&tls.peer_client, &[PEER_ALPN]).connect(address.server_name()?, tcp).await?;
     let (mut sender, mut connection) =
         wire::http2_client(start.elapsed()).handshake(stream).await.map_err(io::Error::other)?;
     let pings = connection.ping_pong();

@@ -11,7 +11,7 @@ use spokegate_policy::names::{ClusterName, EnrolmentId};
 use tokio::time::{Instant, sleep};
 
 use super::Shared;
-use crate::{AgentIdentity, Grant, Route, Target, tasks::changed};
+use crate::{AgentIdentity, FIRST_RELEASE, Grant, Hello, Route, Target, tasks::changed};
 
 /// A survey walks the whole fleet. While agents arrive in a crowd, it gets a tenth of the time.
 const REST_PER_SURVEY: u32 = 9;
@@ -27,6 +27,10 @@ pub struct Presence {
     pub here: bool,
     /// When the newest came up, in Unix milliseconds. It changes when an agent restarts.
     pub latest_arrival: u64,
+    /// A checksum of those that are not leaving. It changes when an agent replica starts or stops serving.
+    pub serving: u64,
+    /// The lowest release number among those that carry user traffic.
+    pub oldest_release: Option<u32>,
 }
 
 /// One tunnel, as other replicas know it.
@@ -36,6 +40,12 @@ pub(super) struct Offer {
     pub grant: Grant,
     pub leaving: bool,
     pub arrival: u64,
+    #[serde(default = "first_release")]
+    pub release: u32,
+}
+
+fn first_release() -> u32 {
+    FIRST_RELEASE
 }
 
 pub(super) type Offers = BTreeMap<ClusterName, Vec<Offer>>;
@@ -62,9 +72,15 @@ pub(super) enum Notice {
 }
 
 impl Offer {
-    pub fn new(agent: &AgentIdentity) -> Self {
+    pub fn new(agent: &AgentIdentity, hello: &Hello) -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { enrolment: agent.enrolment.clone(), grant: agent.grant, leaving: false, arrival: now.as_millis() as u64 }
+        Self {
+            enrolment: agent.enrolment.clone(),
+            grant: agent.grant,
+            leaving: false,
+            arrival: now.as_millis() as u64,
+            release: hello.release,
+        }
     }
 }
 
@@ -80,6 +96,10 @@ impl Presence {
                 join: sum.join || offer.grant.carries(&Target::Join),
                 here: sum.here || here,
                 latest_arrival: sum.latest_arrival.max(offer.arrival),
+                serving: sum.serving.wrapping_add(if offer.leaving { 0 } else { offer.arrival }),
+                oldest_release: (sum.oldest_release.into_iter())
+                    .chain(offer.grant.carries(&Target::Data).then_some(offer.release))
+                    .min(),
             })
         })
     }
@@ -127,6 +147,7 @@ mod tests {
             grant: Grant::Full,
             leaving,
             arrival: 1,
+            release: 2,
         });
         collection::btree_map("[a-d]".prop_map(|name| name.parse().unwrap()), collection::vec(offer, 1..3), 0..4)
     }
@@ -136,7 +157,7 @@ mod tests {
         let read = |line: &str| serde_json::from_str::<Notice>(line).unwrap();
         let line = r#"{"kind":"tunnels","cluster":"edge","tunnels":[
             {"enrolment":"01010101010101010101010101010101","grant":"renewal","leaving":true,"arrival":7}]}"#;
-        let offer = Offer { enrolment: [1; 16].into(), grant: Grant::Renewal, leaving: true, arrival: 7 };
+        let offer = Offer { enrolment: [1; 16].into(), grant: Grant::Renewal, leaving: true, arrival: 7, release: 1 };
         assert_eq!(read(line), Notice::Tunnels { cluster: "edge".parse().unwrap(), tunnels: vec![offer] });
         assert_eq!(read(r#"{"kind":"complete","instance":3,"more":1}"#), Notice::Complete { instance: 3 });
         assert_eq!(read(r#"{"kind":"leaving"}"#), Notice::Leaving);

@@ -10,12 +10,14 @@ use tokio::{
     sync::watch,
     time::{Instant, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{HubTls, Shared, directory::Lease, proxy_protocol};
 use crate::{
-    AgentIdentity,
+    AgentIdentity, Hello,
     listener::{HANDSHAKE, Listener, Stranger},
-    protocol::{self, Session, Signal, TUNNEL_ALPN},
+    protocol::{self, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
+    route::Refusal,
     tasks::{Counted, changed, known},
     wire::{self, Wire},
 };
@@ -24,6 +26,7 @@ type Connection = h2::client::Connection<tokio_rustls::server::TlsStream<Wire<Tc
 
 struct Tunnel {
     agent: AgentIdentity,
+    hello: Hello,
     chain: Vec<CertificateDer<'static>>,
     from: SocketAddr,
     /// Has seen the value under which `agent` was identified.
@@ -63,7 +66,7 @@ async fn attend(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr, stranger:
     tracing::info!(%cluster, %from, grant = ?tunnel.agent.grant, "a tunnel is up");
     // Without the session and its sender, the connection closes when its last stream does.
     let session = async {
-        tunnel.converse(&shared, sender).await;
+        tunnel.converse(&shared, sender, lease.until.clone()).await;
         std::future::pending().await
     };
     let why = tokio::select! {
@@ -86,14 +89,16 @@ async fn handshake(
     let mut input = shared.tls.clone();
     let tls = known(&mut input).await;
     let start = Instant::now();
-    let stream = protocol::acceptor(&tls.tunnels, &[TUNNEL_ALPN]).accept(Wire::new(tcp, unread)).await?;
+    let mut stream = protocol::acceptor(&tls.tunnels, TUNNEL_ALPN).accept(Wire::new(tcp, unread)).await?;
     let round_trip = start.elapsed();
     let chain = stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it showed no certificate"))?.to_vec();
+    let has_hello = stream.get_ref().1.alpn_protocol() == Some(HELLO_ALPN);
+    let hello = if has_hello { Hello::read(&mut stream).await? } else { Hello::default() };
     let (sender, connection) = wire::http2_client(round_trip).handshake(stream).await.map_err(io::Error::other)?;
-    let admit = |agent| Ok((shared.directory.admit(&agent).map_err(|refusal| refusal.to_string())?, agent));
+    let admit = |agent| Ok((admit(shared, &agent, &hello).map_err(|refusal| refusal.to_string())?, agent));
     match (tls.identify)(&chain).and_then(admit) {
         Ok((lease, agent)) => {
-            Ok(Some((Tunnel { agent, chain, from, tls: input }, lease, sender, Box::new(connection))))
+            Ok(Some((Tunnel { agent, hello, chain, from, tls: input }, lease, sender, Box::new(connection))))
         }
         Err(why) => {
             // The agent logs it. Here it would come again every few seconds, for each such agent.
@@ -102,6 +107,16 @@ async fn handshake(
             Ok(None)
         }
     }
+}
+
+fn admit(shared: &Shared, agent: &AgentIdentity, hello: &Hello) -> Result<Lease, Refusal> {
+    shared.directory.admit(agent, hello).inspect_err(|refusal| {
+        if let Refusal::WrongCluster(wrong) = refusal
+            && shared.directory.may_report_wrong_cluster(&agent.cluster)
+        {
+            drop(shared.wrong_clusters.send(wrong.clone()));
+        }
+    })
 }
 
 /// Anyone gets this far, so nothing that they send may pile up: to await the answer discards the
@@ -130,11 +145,11 @@ impl Drop for Listing<'_> {
 
 impl Tunnel {
     /// The tunnel gets new streams for as long as this runs.
-    async fn converse(self, shared: &Shared, mut sender: SendRequest<Bytes>) -> Option<()> {
-        let Self { agent, chain, mut tls, .. } = self;
+    async fn converse(self, shared: &Shared, mut sender: SendRequest<Bytes>, close: CancellationToken) -> Option<()> {
+        let Self { agent, hello, chain, mut tls, .. } = self;
         let (response, send) = sender.send_request(Session::request(None), false).ok()?;
         // Listed before the agent hears that it is admitted, since it then gives up its old tunnel.
-        let listing = Listing { shared, agent: &agent, id: shared.directory.add_tunnel(&agent, sender) };
+        let listing = Listing { shared, agent: &agent, id: shared.directory.add_tunnel(&agent, hello, close, sender) };
         let mut session = Session::new(send, timeout(HANDSHAKE, response).await.ok()?.ok()?.into_body());
         let leaving = shared.leaving.child_token();
         let (mut asked_to_move, mut heard_leaving) = (false, false);

@@ -31,7 +31,7 @@ pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Re
     let name = ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is no server name"))?;
     let alpn: &[u8] = if proxy.mode == KonnectivityMode::Grpc { b"h2" } else { b"http/1.1" };
     let tcp = wire::connect(&proxy.address).await.map_err(|e| e.to_string())?;
-    let tls = protocol::connector(&proxy.tls, alpn).connect(name, tcp).await;
+    let tls = protocol::connector(&proxy.tls, &[alpn]).connect(name, tcp).await;
     let tls = tls.map_err(|e| format!("{e}; check the transport's mode, server name and certificates"))?;
     match proxy.mode {
         KonnectivityMode::Grpc => over_grpc(tls, &proxy.address, destination).await,

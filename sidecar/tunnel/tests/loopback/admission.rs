@@ -1,6 +1,6 @@
 //! Who gets a tunnel, what it may carry, and when it is taken away.
 
-use spokegate_tunnel::{DialError, Grant, Proxy, Routes, Target, Transport};
+use spokegate_tunnel::{DialError, Grant, Hello, Proxy, Routes, Target, Transport};
 use tokio::net::TcpStream;
 
 use crate::rig::*;
@@ -153,4 +153,54 @@ async fn a_hub_that_keeps_a_replaced_tunnel_open_gets_no_more_streams_on_it() {
         }
     });
     assert_eq!(refusal.await.reason(), Some(h2::Reason::REFUSED_STREAM));
+}
+
+#[tokio::test]
+async fn a_pin_cuts_and_refuses_the_agents_of_other_clusters() {
+    let rig = Rig::new();
+    let hub = rig.hub().await;
+    let mut reports = hub.hub.wrong_clusters();
+    let start = async |uid: &str| {
+        let hello = Hello { release: 2, cluster_uid: Some(uid.parse().unwrap()) };
+        let tls = rig.pki.agent("edge", 1, Grant::Full);
+        let agent = Spoke::saying(hello, tls, uid.as_bytes()[0], &[hub.address], Proxy::none()).await;
+        agent.up().await;
+        agent
+    };
+    let a = start("a").await;
+    let (_, mut open) = hub.envoy("edge", 1).await.unwrap();
+    let b = start("b").await;
+    for (pin, accepted, refused, its_uid) in [("b", &b, &a, "a"), ("a", &a, &b, "b")] {
+        rig.route("edge", |route| route.cluster_uid = Some(pin.parse().unwrap()));
+        ends(&mut open).await;
+        refused
+            .says(&format!("kubectl annotate --overwrite spoke edge spokegate.io/accept-cluster-uid={its_uid}"))
+            .await;
+        assert_eq!(in_time(reports.recv()).await.unwrap().uid.to_string(), its_uid);
+        accepted.up().await;
+        for _ in 0..10 {
+            let greeting;
+            (greeting, open) = hub.envoy("edge", 1).await.unwrap();
+            assert_eq!(greeting, pin.as_bytes()[0]);
+        }
+    }
+
+    let oldest = || hub.presence("edge").and_then(|presence| presence.oldest_release);
+    until(|| oldest() == Some(2)).await;
+    let without_uid = rig.agent("edge", b'o', hub.address).await;
+    until(|| oldest() == Some(1)).await;
+    drop(without_uid);
+    until(|| oldest() == Some(2)).await;
+}
+
+#[tokio::test]
+async fn an_unusable_transport_does_not_fall_back_on_a_tunnel() {
+    let rig = Rig::new();
+    let hub = rig.hub().await;
+    let _agent = rig.agent("edge", b'e', hub.address).await;
+    rig.route("edge", |route| route.transport = Transport::Unusable);
+    in_time(async { while hub.dial("edge", Target::Data).await.is_ok() {} }).await;
+    for target in [Target::Data, Target::Control, Target::Raw("api:443".parse().unwrap())] {
+        assert!(matches!(hub.dial("edge", target).await, Err(DialError::NoTransport)));
+    }
 }

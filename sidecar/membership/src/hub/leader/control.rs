@@ -13,18 +13,20 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use spokegate_pki::issue::{Certificate, Leaf, PublicKey};
 use spokegate_policy::names::{CONTROL_SERVER_NAME, EnrolmentId, Role};
-use spokegate_tunnel::{Grant, Target};
+use spokegate_tunnel::{Grant, Target, WrongCluster};
 use tokio::sync::watch;
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Desk, status::Sighting};
 use crate::{
+    agent_info::AgentInfo,
     clock::unix_seconds,
     fleet_ca, format,
     hub::{
+        enrolment::Enrolment,
         leaves::Office,
-        records::{Enrolment, enrolment_secret},
+        records::enrolment_secret,
         roster::{Member, Roster},
     },
     protocol::{JOIN_ALPN, MAX_ORDERS_BYTES, MAX_REPORT_BYTES, MEMBER_ALPN, Orders, PATH, Report},
@@ -46,7 +48,8 @@ impl Call<'_> {
     /// Enrols the agent that holds the Spoke's join bundle or named key, and gives it its certificate.
     pub async fn join(&self) -> anyhow::Result<(EnrolmentId, Sighting)> {
         let mut session = self.open(true).await?;
-        let key = PublicKey::from_signing_request(&session.ask(None).await?.signing_request)?;
+        let first = session.ask(None).await?;
+        let key = PublicKey::from_signing_request(&first.signing_request)?;
         let member = self.member;
         let id = match (&member.key, member.invitation(), member.enrolment()) {
             (Some(named), _, held) => {
@@ -61,8 +64,13 @@ impl Call<'_> {
             }
             (None, None, _) => anyhow::bail!("no join is open"),
         };
+        // A copy of the agent has its key too, so only a new bundle or a new key replaces the pin.
+        let is_same = |held: &&Enrolment| held.key == key && (member.key.is_some() || held.id == id);
+        if let Some(held) = member.own_enrolment().filter(is_same) {
+            self.check_cluster(held, &first)?;
+        }
         if member.enrolment().is_none_or(|held| held.id != id) {
-            self.enrol(id.clone(), key.clone()).await?;
+            self.enrol(id.clone(), key.clone(), first.agent.bounded()).await?;
         }
         let certificate = self.sign(&id, &key)?;
         let report =
@@ -72,16 +80,13 @@ impl Call<'_> {
     }
 
     /// The conditional write is what makes a bundle good for one key only.
-    async fn enrol(&self, id: EnrolmentId, key: PublicKey) -> anyhow::Result<()> {
+    async fn enrol(&self, id: EnrolmentId, key: PublicKey, agent: AgentInfo) -> anyhow::Result<()> {
         let (member, record) = (self.member, self.member.enrolment_record.as_deref());
-        let enrolment = Enrolment {
-            id,
-            key,
-            origin: self.office.ca.origin.clone(),
-            request: member.request().cloned(),
-            spoke_uid: member.spoke.metadata.uid.clone().unwrap_or_default(),
+        let mut enrolment = Enrolment {
             secret_uid: record.and_then(|record| record.metadata.uid.clone()),
+            ..Enrolment::new(id, key, self.office.ca.origin.clone(), &member.spoke, member.own_enrolment())
         };
+        enrolment.record(agent, SystemTime::now());
         self.desk.write(enrolment_secret(record, &member.name, &enrolment)).await?;
         // The agent dials as soon as it has the certificate, and should find itself known.
         let mut roster = self.roster.clone();
@@ -97,6 +102,7 @@ impl Call<'_> {
     pub async fn visit(&self, enrolment: &Enrolment) -> anyhow::Result<Sighting> {
         let mut session = self.open(false).await?;
         let mut report = session.ask(None).await?;
+        self.check_cluster(enrolment, &report)?;
         let (shown, signer) = (&session.shown, self.office.ca.signer.certificate());
         let is_due = SystemTime::now() >= shown.renew_at() || !shown.is_signed_by(signer);
         let renewed = is_due.then(|| self.sign(&enrolment.id, &enrolment.key)).transpose()?;
@@ -104,6 +110,11 @@ impl Call<'_> {
             report = session.ask(Some(&Orders { certificate: renewed.clone(), ..self.orders.clone() })).await?;
         }
         self.sighting(report, renewed.as_ref().unwrap_or(&session.shown))
+    }
+
+    /// Comes before any orders, since an agent takes them as leave to serve in its cluster.
+    fn check_cluster(&self, held: &Enrolment, report: &Report) -> Result<(), WrongCluster> {
+        WrongCluster::check(&self.member.name, held.cluster_uid.as_ref(), report.agent.cluster_uid.as_ref())
     }
 
     fn sign(&self, id: &EnrolmentId, key: &PublicKey) -> anyhow::Result<Certificate> {
@@ -124,6 +135,7 @@ impl Call<'_> {
             skew_seconds: unix_seconds(report.clock) - unix_seconds(SystemTime::now()),
             problems: report.problems,
             unready: report.unready,
+            agent: report.agent.bounded(),
         })
     }
 

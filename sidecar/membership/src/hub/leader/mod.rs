@@ -1,4 +1,4 @@
-//! What only the holder of the Lease does: all writes, and control.
+//! What only the holder of the Lease does: control, and all writes but those of `refusals`.
 //!
 //! Every write is conditional on what it replaces, so two replicas that both believe that they lead
 //! waste work and harm nothing.
@@ -54,11 +54,10 @@ pub struct Candidacy {
 }
 
 impl Candidacy {
-    pub fn start(desk: Desk, sources: Sources) -> Self {
+    pub fn start(desk: Arc<Desk>, sources: Sources) -> Self {
         let candidacy = Self::default();
         let (stop, stopped) = (candidacy.stop.clone(), candidacy.stopped.clone().drop_guard());
         tokio::spawn(async move {
-            let desk = Arc::new(desk);
             if let Some(lease) = stop.run_until_cancelled(lease(&desk)).await {
                 let (leads, holder) = lease.watch().await;
                 stop.run_until_cancelled(serve(&desk, &sources, leads)).await;

@@ -11,16 +11,15 @@ use kube::{
     api::{Patch, PatchParams},
     runtime::events::EventType,
 };
-use serde_json::json;
+use serde_json::{Map, json};
+use spokegate_tunnel::{ACCEPT_CLUSTER_ANNOTATION, ClusterUid};
 
 use super::{Desk, status};
 use crate::{
+    agent_info::AgentInfo,
     clock::Allowance,
-    hub::{
-        records::{Enrolment, enrolment_secret},
-        roster::Member,
-    },
-    spoke::{JOINED_ANNOTATION, SpokeStatus},
+    hub::{records::enrolment_secret, roster::Member},
+    spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, SpokeStatus},
 };
 
 /// How long the watch may take to show our own write.
@@ -44,21 +43,50 @@ impl Scribe {
         Self { desk, status, echo_ends: SystemTime::UNIX_EPOCH, events: Allowance::new(EVENT_BURST, EVENT_INTERVAL) }
     }
 
-    /// Ties the enrolment to today's UIDs, and marks the Spoke as one that has joined.
-    pub async fn bind(&self, member: &Member) -> anyhow::Result<()> {
-        let (Some(record), Some(held)) = (&member.enrolment_record, member.enrolment()) else { return Ok(()) };
-        let spoke_uid = member.spoke.uid().unwrap_or_default();
-        let bound = Enrolment { spoke_uid, secret_uid: record.metadata.uid.clone(), ..held.clone() };
+    /// Ties enrolment and Spoke to each other, stores the agent's report, and applies an accepted cluster UID.
+    pub async fn bind(&self, member: &Member, agent: Option<AgentInfo>) -> anyhow::Result<()> {
+        let (Some(record), Some(held)) = (&member.enrolment_record, member.own_enrolment()) else { return Ok(()) };
+        let (spoke_uid, annotations) = (member.spoke.uid().unwrap_or_default(), member.spoke.annotations());
+        let accepted = annotations.get(ACCEPT_CLUSTER_ANNOTATION).map(|text| text.parse::<ClusterUid>());
+        let mut bound = held.clone();
+        bound.spoke_generation.take_if(|_| held.spoke_uid != spoke_uid);
+        bound.spoke_uid.clone_from(&spoke_uid);
+        bound.secret_uid.clone_from(&record.metadata.uid);
+        if let Some(Ok(uid)) = &accepted {
+            bound.cluster_uid = Some(uid.clone());
+        }
+        if let Some(agent) = agent {
+            bound.record(agent, SystemTime::now());
+        }
         if bound != *held {
             self.desk.write(enrolment_secret(Some(record), &member.name, &bound)).await?;
         }
-        if !member.spoke.annotations().contains_key(JOINED_ANNOTATION) {
-            let mark =
-                Patch::Merge(json!({"metadata": {"uid": bound.spoke_uid, "annotations": {JOINED_ANNOTATION: "true"}}}));
-            let marked =
-                self.desk.call(self.desk.spokes.patch(member.name.as_str(), &PatchParams::default(), &mark)).await;
-            marked.with_context(|| format!("cannot annotate the Spoke {}", member.name))?;
+
+        let mut changes = Map::new();
+        if !annotations.contains_key(JOINED_ANNOTATION) {
+            changes.insert(JOINED_ANNOTATION.into(), json!("true"));
         }
+        if annotations.get(ENROLMENT_ANNOTATION).map(String::as_str) != Some(held.id.as_str()) {
+            changes.insert(ENROLMENT_ANNOTATION.into(), json!(held.id));
+        }
+        changes.extend(accepted.as_ref().map(|_| (ACCEPT_CLUSTER_ANNOTATION.into(), json!(null))));
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let mut metadata = json!({"uid": spoke_uid, "annotations": changes});
+        if accepted.is_some() {
+            // The annotation must not be removed if it has been given another value since.
+            metadata["resourceVersion"] = json!(member.spoke.resource_version());
+        }
+        let (patch, params) = (Patch::Merge(json!({"metadata": metadata})), PatchParams::default());
+        let patched = self.desk.call(self.desk.spokes.patch(member.name.as_str(), &params, &patch)).await;
+        patched.with_context(|| format!("cannot annotate the Spoke {}", member.name))?;
+        let (type_, reason, note) = match accepted {
+            Some(Ok(_)) => (EventType::Normal, "ClusterAccepted", "the enrolment is pinned to the accepted UID".into()),
+            Some(Err(why)) => (EventType::Warning, "Invalid", format!("ignored {ACCEPT_CLUSTER_ANNOTATION}: {why}")),
+            None => return Ok(()),
+        };
+        self.desk.announce(&member.spoke.object_ref(&()), type_, reason, &note).await;
         Ok(())
     }
 

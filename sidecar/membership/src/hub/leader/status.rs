@@ -3,13 +3,18 @@
 use std::time::SystemTime;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use spokegate_tunnel::WrongCluster;
 
 use crate::{
+    agent_info::AgentInfo,
     clock::{date, timestamp},
     fleet_ca::{self, FleetCa},
-    hub::roster::Member,
+    hub::{pass_through::PassThroughProblem, roster::Member},
     join_bundle,
-    spoke::{CA_CURRENT, CONNECTED, IDENTIFIERS_ACCEPTED, JOINED, READY, SERVICES_ACCEPTED, SpokeStatus},
+    spoke::{
+        CA_CURRENT, CONNECTED, ENROLMENT_ANNOTATION, IDENTIFIERS_ACCEPTED, JOINED, PASS_THROUGH_ACCEPTED, READY,
+        SERVICES_ACCEPTED, SpokeStatus, WRONG_CLUSTER,
+    },
 };
 
 /// An agent chooses some of this text, and must not fill the hub's storage with it.
@@ -27,6 +32,7 @@ pub struct Sighting {
     pub skew_seconds: i64,
     pub problems: Vec<String>,
     pub unready: Option<String>,
+    pub agent: AgentInfo,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +40,7 @@ pub enum Contact {
     /// The leader is new, and the agent may be about to come back.
     Unknown,
     Absent(String),
+    WrongCluster(WrongCluster),
     /// There is a tunnel for user traffic, but control fails on it.
     Faulty(String),
     /// Control works, and says that the agent cannot serve.
@@ -74,6 +81,8 @@ impl Facts<'_> {
             },
         };
         status.agent_identifiers = Some(self.identifiers.to_owned());
+        status.agent_capabilities =
+            self.member.enrolment().iter().flat_map(|it| it.agent.capabilities.clone()).collect();
 
         let (joined, connected) = (self.joined(&status), self.connected());
         let ready = self.ready(&joined, connected.as_ref());
@@ -85,6 +94,7 @@ impl Facts<'_> {
             (IDENTIFIERS_ACCEPTED, Some(accepted(self.identifier_problems, "Conflict"))),
             (SERVICES_ACCEPTED, services),
             (CA_CURRENT, self.ca_current(&status)),
+            (PASS_THROUGH_ACCEPTED, is_enrolled.then(|| self.pass_through())),
         ];
         let conditions = verdicts.into_iter().filter_map(|(kind, verdict)| {
             let before = previous.conditions.iter().find(|condition| condition.type_ == kind);
@@ -137,6 +147,14 @@ impl Facts<'_> {
                 _ => (true, "Enrolled", "the agent's key is enrolled".into()),
             };
         }
+        if let Some(restored) = member.unadopted_enrolment() {
+            let adopt = format!("kubectl annotate --overwrite spoke {name} {ENROLMENT_ANNOTATION}={}", restored.id);
+            let message = format!(
+                "an enrolment of this name was restored, but not with this Spoke; if its agent belongs here, \
+                 run `{adopt}`; otherwise {again}"
+            );
+            return (false, "EnrolmentNotAdopted", message);
+        }
         let failure = self.join_failure.map(|why| format!("; the last try failed: {why}")).unwrap_or_default();
         let secret = join_bundle::secret_name(name);
         match (member.invitation(), &member.problem) {
@@ -161,6 +179,7 @@ impl Facts<'_> {
             _ if self.member.enrolment().is_none() => (false, "NotJoined", "the cluster has not joined".into()),
             Contact::Unknown => return None,
             Contact::Absent(why) => (false, "Offline", why.clone()),
+            Contact::WrongCluster(why) => (false, WRONG_CLUSTER, why.to_string()),
             Contact::Faulty(_) | Contact::Unready(_) | Contact::Present => {
                 (true, "Online", "the hub reaches the agent".into())
             }
@@ -172,11 +191,22 @@ impl Facts<'_> {
             _ if self.member.spoke.spec.suspended => connected?.clone(),
             (Some(problem), _) => (false, "Invalid", problem.clone()),
             _ if !joined.0 => joined.clone(),
+            (_, Contact::WrongCluster(_)) => connected?.clone(),
+            _ if let Some(why) = self.member.too_old() => (false, "AgentTooOld", why.to_string()),
             (_, Contact::Faulty(why)) => (false, "ControlFailed", why.clone()),
             (_, Contact::Unready(why)) => (false, "AgentUnready", format!("the agent cannot serve: {why}")),
             (_, Contact::Present) => (true, "Ready", "requests reach the cluster".into()),
             _ => connected?.clone(),
         })
+    }
+
+    fn pass_through(&self) -> Verdict {
+        match self.member.pass_through.as_ref().map(|effective| &effective.problem) {
+            None => (true, "Off", "the agent's passThrough values, or spec.passThrough, allow no token".into()),
+            Some(None) => (true, "Accepted", String::new()),
+            Some(Some(why @ PassThroughProblem::KeyConflict(_))) => (false, "KeyConflict", why.to_string()),
+            Some(Some(why @ PassThroughProblem::Incomplete(_))) => (false, "Incomplete", why.to_string()),
+        }
     }
 
     fn ca_current(&self, status: &SpokeStatus) -> Option<Verdict> {
@@ -214,8 +244,8 @@ pub fn news<'a>(before: &'a SpokeStatus, after: &'a SpokeStatus) -> impl Iterato
             (CONNECTED, was) => was.is_some_and(|was| was.reason != "NotJoined"),
             // An agent that has just joined is unready for a moment, and `Joined` tells of a Spoke that began invalid.
             (READY, Some(was)) if was.status == "True" && ["AgentUnready", "Invalid"].contains(&&*now.reason) => true,
-            (READY, _) => now.reason == "ControlFailed",
-            (IDENTIFIERS_ACCEPTED | SERVICES_ACCEPTED, _) => !is_true,
+            (READY, _) => ["ControlFailed", "AgentTooOld"].contains(&&*now.reason),
+            (IDENTIFIERS_ACCEPTED | SERVICES_ACCEPTED | PASS_THROUGH_ACCEPTED, _) => !is_true,
             _ => false,
         }
     })

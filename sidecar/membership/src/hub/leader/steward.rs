@@ -8,7 +8,7 @@ use std::{
 use serde_json::json;
 use spokegate_mirror::{changed, latest};
 use spokegate_policy::names::EnrolmentId;
-use spokegate_tunnel::{Address, Presence};
+use spokegate_tunnel::{Address, Presence, Transport, WrongCluster};
 use tokio::sync::watch;
 
 use super::{
@@ -23,7 +23,7 @@ use super::{
 use crate::{
     clock::{Pauses, reach},
     format,
-    hub::{leaves::Office, records::Enrolment, roster::Member},
+    hub::{enrolment::Enrolment, leaves::Office, roster::Member},
     protocol::{MAX_ORDERS_BYTES, Orders},
     spoke::READY,
 };
@@ -46,7 +46,7 @@ struct Steward {
     /// The last good session, and the enrolment that it was with.
     sighting: Option<(EnrolmentId, Sighting)>,
     failures: u32,
-    failure: Option<String>,
+    failure: Option<anyhow::Error>,
     join_failure: Option<String>,
     /// When the want of a tunnel starts to count.
     absent_from: Option<SystemTime>,
@@ -137,6 +137,10 @@ impl Steward {
             }
         }
 
+        let oldest = presence.and_then(|presence| presence.oldest_release);
+        if let Some((_, sighting)) = &mut self.sighting {
+            sighting.agent = std::mem::take(&mut sighting.agent).beside(oldest);
+        }
         let id = member.enrolment().map(|enrolment| &enrolment.id);
         let sighting = self.sighting.as_ref().filter(|(with, _)| Some(with) == id).map(|(_, seen)| seen.clone());
         let invited = invitation::keep(&self.desk, member, &office.ca, &addresses, sighting.is_some()).await;
@@ -160,12 +164,17 @@ impl Steward {
             now: SystemTime::now(),
         };
         let status = facts.status(&self.scribe.status);
-        invited.and(self.scribe.bind(member).await).and(self.scribe.report(member, status).await)
+        // With no agent connected, the last session may be older than what is stored.
+        let reported = sighting.filter(|_| presence.is_some() || !member.is_tunnelled()).map(|it| it.agent);
+        let agent = reported.or_else(|| Some(member.enrolment()?.agent.clone().beside(oldest)));
+        invited.and(self.scribe.bind(member, agent).await).and(self.scribe.report(member, status).await)
     }
 
     async fn call(&mut self, member: &Member, presence: Option<&Presence>, office: &Arc<Office>, orders: &Orders) {
         let is_open = |has: fn(&Presence) -> bool| {
-            !member.spoke.spec.suspended && (!member.is_tunnelled() || presence.is_some_and(has))
+            !member.spoke.spec.suspended
+                && member.transport != Transport::Unusable
+                && (!member.is_tunnelled() || presence.is_some_and(has))
         };
         let has_worked = |enrolment: &Enrolment| self.sighting.as_ref().is_some_and(|(id, _)| *id == enrolment.id);
         let is_joinable = match (&member.key, member.enrolment()) {
@@ -203,7 +212,7 @@ impl Steward {
             }
             Some(Err(why)) => {
                 tracing::debug!(cluster = %member.name, "control failed: {why:#}");
-                (self.failures, self.failure) = (self.failures.saturating_add(1), Some(format!("{why:#}")));
+                (self.failures, self.failure) = (self.failures.saturating_add(1), Some(why));
                 self.schedule.failed();
             }
             None => {}
@@ -211,7 +220,14 @@ impl Steward {
     }
 
     fn contact(&mut self, member: &Member, presence: Option<&Presence>, sighting: Option<&Sighting>) -> Contact {
-        let failure = self.failure.clone().filter(|_| self.failures > FAILURES_BORNE);
+        let failure = self.failure.as_ref().filter(|_| self.failures > FAILURES_BORNE);
+        if let Some(wrong) = failure.and_then(|failure| failure.downcast_ref::<WrongCluster>()) {
+            return Contact::WrongCluster(wrong.clone());
+        }
+        if member.transport == Transport::Unusable {
+            return Contact::Absent(member.unavailable().unwrap_or_default());
+        }
+        let failure = failure.map(|why| format!("{why:#}"));
         let is_passing =
             self.scribe.status.is(READY) && self.unready_since.is_some_and(|it| SystemTime::now() < it + UNREADY_TIME);
         let answering = match sighting.map(|sighting| sighting.unready.clone()) {

@@ -157,6 +157,11 @@ impl Replica {
 impl Spoke {
     /// Its control server greets with `c`. Its one raw destination, `api:443`, greets with `r`.
     pub async fn start(tls: Arc<ClientConfig>, greeting: u8, hubs: &[SocketAddr], proxy: Proxy) -> Self {
+        Self::saying(Hello::default(), tls, greeting, hubs, proxy).await
+    }
+
+    pub async fn saying(hello: Hello, tls: Arc<ClientConfig>, greeting: u8, hubs: &[SocketAddr], proxy: Proxy) -> Self {
+        let hello = watch::channel(hello).1;
         let folder = TempDir::new().unwrap();
         let control = folder.path().join("control.sock");
         let listener = UnixListener::bind(&control).unwrap();
@@ -172,8 +177,15 @@ impl Spoke {
         });
         let tls = watch::Sender::new(Some(tls));
         let addresses = watch::Sender::new(Arc::new(hubs.iter().map(|hub| Address::from(*hub)).collect()));
-        let config =
-            AgentConfig { tls: tls.subscribe(), addresses: addresses.subscribe(), proxy, data: envoy, control, raw };
+        let config = AgentConfig {
+            tls: tls.subscribe(),
+            addresses: addresses.subscribe(),
+            hello,
+            proxy,
+            data: envoy,
+            control,
+            raw,
+        };
         let mut registry = Registry::default();
         Self { agent: Agent::start(config, &mut registry), tls, addresses, registry, _folder: folder }
     }

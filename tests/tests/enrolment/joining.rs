@@ -1,6 +1,6 @@
 //! Joining the fleet, leaving it, and what a Spoke says meanwhile.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -8,47 +8,19 @@ use serde_json::{Value, json};
 use spokegate_tests::*;
 use tokio::{io::AsyncReadExt, net::UnixStream};
 
-static FLEET: SharedFleet = SharedFleet::new(Fleet::builder);
+use crate::{FLEET, agent_secret, by_key_values, call, enrolment, give_bundle, new_cluster, spoke, wait_until_gone};
 
 /// The contract's bound on adding or deleting a Spoke.
 const IN_FORCE: Duration = Duration::from_secs(2);
 
-fn spoke(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": {"name": name}, "spec": spec})
-}
-
-async fn new_cluster(fleet: &Fleet, name: &str) -> Result<Arc<Cluster>> {
-    fleet.add_cluster_on(name, &fleet.cluster("cluster1").api).await
-}
-
-fn agent_secret(cluster: &Cluster, name: &str) -> String {
-    format!("/api/v1/namespaces/{}/secrets/spokegate-agent-{name}", cluster.agent.namespace)
-}
-
-async fn give_bundle(cluster: &Cluster, bundle: &Value) -> Result<()> {
-    let patch = json!({"stringData": {"bundle": bundle}});
-    cluster.api.patch(agent_secret(cluster, "join"), patch).await.map(drop)
-}
-
-async fn call(fleet: &Fleet, name: &str) -> Result<Answer> {
-    fleet.client().token(fleet.alice()).get(format!("/{name}/version")).send().await
-}
-
-async fn wait_until_gone(fleet: &Fleet, secret: &str) -> Result<()> {
-    eventually(&format!("{secret} is gone"), || async {
-        fleet.hub_api.admin().get(fleet.secret_path(secret)).send().await?.refusal(404).map(drop)
-    })
-    .await
-}
-
-/// Opens a watch, does `cut`, and expects the watch to end and new calls to get `code` in time.
-async fn cuts_off(fleet: &Fleet, name: &str, code: u16, cut: impl Future<Output = Result<()>>) -> Result<()> {
+/// Opens a watch, does `cut`, and expects the watch to end and new calls to get a 503 in time.
+async fn cuts_off(fleet: &Fleet, name: &str, cut: impl Future<Output = Result<()>>) -> Result<()> {
     let path = format!("/{name}/api/v1/namespaces/demo/configmaps?watch=true");
     let mut watch = fleet.client().token(fleet.alice()).get(path).stream().await?;
     watch.next_json().await?;
     cut.await?;
     let ended = tokio::time::timeout(IN_FORCE, async { while let Ok(Some(_)) = watch.next_chunk().await {} });
-    let refused = eventually_within(IN_FORCE, "calls are refused", || async { call(fleet, name).await?.refusal(code) });
+    let refused = eventually_within(IN_FORCE, "calls are refused", || async { call(fleet, name).await?.refusal(503) });
     let (ended, refused) = tokio::join!(ended, refused);
     ended.context("the watch goes on").and(refused.map(drop))
 }
@@ -95,9 +67,13 @@ async fn rule_8_the_agents_private_key_never_leaves_its_cluster() -> Result<()> 
 #[tokio::test]
 async fn a_new_spoke_is_known_at_once_with_the_contracts_identifiers_and_a_bundle() -> Result<()> {
     let fleet = FLEET.get().await?;
-    call(fleet, "loopback").await?.refusal(404)?;
+    assert!(call(fleet, "loopback").await?.refusal(503)?.contains("is not registered"));
     fleet.hub_api.apply_yaml("apiVersion: spokegate.io/v1alpha1\nkind: Spoke\nmetadata: {name: loopback}").await?;
-    eventually_within(IN_FORCE, "it is known", || async { call(fleet, "loopback").await?.refusal(503) }).await?;
+    eventually_within(IN_FORCE, "it is known", || async {
+        ensure!(call(fleet, "loopback").await?.refusal(503)?.contains("has not joined"));
+        Ok(())
+    })
+    .await?;
     assert!(fleet.wait_for_reason("loopback", "Joined", "AwaitingAgent").await?.contains("loopback-join"));
     assert_eq!(
         fleet.spoke("loopback").await?["status"]["agentIdentifiers"],
@@ -148,13 +124,13 @@ async fn suspension_is_reversible_and_deletion_is_not() -> Result<()> {
     let (pod, suspend) =
         (cluster.agent.pod(0), |to: bool| fleet.hub_api.patch(&path, json!({"spec": {"suspended": to}})));
 
-    cuts_off(fleet, "mortal", 503, async { suspend(true).await.map(drop) }).await?;
+    cuts_off(fleet, "mortal", async { suspend(true).await.map(drop) }).await?;
     fleet.wait_for_reason("mortal", "Ready", "Suspended").await?;
     pod.wait_until_unready("suspended").await?;
     suspend(false).await?;
     fleet.wait_until_served("mortal").await?;
 
-    cuts_off(fleet, "mortal", 404, fleet.hub_api.delete(&path)).await?;
+    cuts_off(fleet, "mortal", fleet.hub_api.delete(&path)).await?;
     wait_until_gone(fleet, "spokegate-enrolment.mortal").await?;
     let values = fleet.join_values("mortal").await?;
     pod.wait_until_unready("made anew").await?;
@@ -236,9 +212,7 @@ async fn an_agent_whose_envoy_dies_has_the_hub_call_it() -> Result<()> {
 async fn an_agent_joins_by_the_key_that_its_spoke_names_as_often_as_it_has_to() -> Result<()> {
     let fleet = FLEET.get().await?;
     let cluster = new_cluster(fleet, "gitops").await?;
-    let published = fleet.hub_api.get("/api/v1/namespaces/spokegate/configmaps/spokegate-fleet-ca").await?;
-    let addresses: Vec<_> = published["data"]["addresses"].as_str().context("no addresses")?.lines().collect();
-    cluster.agent.install(json!({"hub": {"addresses": addresses, "ca": published["data"]["ca.crt"]}})).await?;
+    cluster.agent.install(by_key_values(fleet).await?).await?;
     cluster.agent.pod(0).wait_until_unready("names this agent's key").await?;
 
     let key = cluster.api.secret_text(agent_secret(&cluster, "identity"), "public.pem").await?;
@@ -248,8 +222,7 @@ async fn an_agent_joins_by_the_key_that_its_spoke_names_as_often_as_it_has_to() 
         fleet.hub_api.apply(spoke("gitops", json!({"agentPublicKey": key}))).await?;
         fleet.wait_for_reason("gitops", "Ready", "Ready").await?;
         fleet.wait_until_served("gitops").await?;
-        let enrolment = fleet.hub_api.secret_text(fleet.secret_path("spokegate-enrolment.gitops"), "enrolment.json");
-        enrolments.push(serde_json::from_str::<Value>(&enrolment.await?)?["id"].clone());
+        enrolments.push(enrolment(fleet, "gitops").await?["id"].clone());
     }
     ensure!(enrolments[0] != enrolments[1], "a new Spoke revived the old certificate");
     wait_until_gone(fleet, "gitops-join").await
@@ -270,7 +243,7 @@ async fn an_expired_bundle_says_so_and_a_spoke_made_anew_behind_the_hubs_back_re
     fleet.wait_for_reason("late", "Ready", "Ready").await?;
 
     fleet.hub.pod(0).kill();
-    fleet.hub_api.delete(format!("{SPOKES}/late")).await?;
+    fleet.delete_spoke("late").await?;
     fleet.hub_api.apply(spoke("late", json!({}))).await?;
     fleet.hub.pod(0).start().await?;
     cluster.agent.pod(0).wait_until_unready("made anew").await?;

@@ -1,0 +1,122 @@
+//! What an agent reports of itself, and what the hub makes of it.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use spokegate_tests::*;
+
+use crate::{FLEET, call, enrolment, enrolment_path, new_cluster, wait_until_refused};
+
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+
+async fn join_allowing_all_accounts(fleet: &Fleet, name: &str, api: &Arc<ApiServer>) -> Result<Arc<Cluster>> {
+    let cluster = fleet.add_cluster_on(name, api).await?;
+    cluster.agent.configure(json!({"passThrough": {"serviceAccounts": ["default/*"]}})).await?;
+    fleet.join(name).await?;
+    Ok(cluster)
+}
+
+async fn wait_for_status(fleet: &Fleet, name: &str, token: &str, status: u16) -> Result<()> {
+    eventually(&format!("{name} answers the token with {status}"), || async {
+        let answer = fleet.client().token(token).get(format!("/{name}/version")).send().await?;
+        ensure!(answer.status == status, "{answer:?}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn an_agent_reports_its_capabilities_and_no_keys_by_default() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    fleet.wait_for_reason("cluster1", "PassThroughAccepted", "Off").await?;
+    assert_eq!(fleet.spoke("cluster1").await?["status"]["agentCapabilities"], json!(["builtInNames"]));
+    let uid = fleet.cluster("cluster1").api.get("/api/v1/namespaces/kube-system").await?["metadata"]["uid"].clone();
+    let stored = enrolment(fleet, "cluster1").await?;
+    assert_eq!(stored["agent"], json!({"release": 2, "clusterUid": uid, "capabilities": ["builtInNames"]}));
+    assert_eq!(stored["clusterUid"], uid);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_key_counts_only_in_the_cluster_that_reported_it_first() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let api = &fleet.cluster("cluster1").api;
+    let flags = vec![format!("--service-account-key-file={}", fleet.path("cluster1/sa.pub").display())];
+    let other = ApiServer::launch(fleet, &fleet.etcd, "copycat", ApiOptions { flags, ..Default::default() });
+    let (other, _) = tokio::try_join!(other, join_allowing_all_accounts(fleet, "owner", api))?;
+    let other = Arc::new(other);
+    let (_, copycat) = tokio::try_join!(
+        join_allowing_all_accounts(fleet, "sibling", api),
+        join_allowing_all_accounts(fleet, "copycat", &other)
+    )?;
+    assert!(fleet.wait_for_reason("copycat", "PassThroughAccepted", "KeyConflict").await?.contains("Spoke owner"));
+    fleet.wait_for_event("copycat", "KeyConflict").await?;
+
+    let token = api.service_account_token("default", "deployer", &[]).await?;
+    let its_own = other.service_account_token("default", "deployer", &[]).await?;
+    for (name, token) in [("owner", &token), ("sibling", &token), ("copycat", &its_own)] {
+        wait_for_status(fleet, name, token, 200).await?;
+    }
+    // The hub's own refusal, which no other cluster's token can be told from.
+    let refusal = async |token: &str| fleet.client().token(token).get("/copycat/version").send().await?.refusal(401);
+    assert_eq!(refusal(&token).await?, refusal("made-up").await?);
+
+    // Keys that cannot be read are named, and are reported as soon as they can be.
+    let role = format!("{RBAC}/clusterroles/spokegate-agent:{}", copycat.agent.namespace);
+    let rules = other.get(&role).await?["rules"].clone();
+    let narrowed: Vec<_> =
+        rules.as_array().into_iter().flatten().filter(|it| it["nonResourceURLs"].is_null()).collect();
+    other.delete(format!("{RBAC}/clusterrolebindings/system:service-account-issuer-discovery")).await?;
+    other.patch(&role, json!({"rules": narrowed})).await?;
+    copycat.agent.pod(0).restart().await?;
+    assert!(fleet.wait_for_reason("copycat", "PassThroughAccepted", "Incomplete").await?.contains("/openid/v1/jwks"));
+    wait_for_status(fleet, "copycat", &its_own, 401).await?;
+    let handshakes =
+        async || copycat.agent.pod(0).metric(r#"spokegate_tunnel_handshakes_total{outcome="admitted"}"#).await;
+    let before = handshakes().await?;
+    other.patch(&role, json!({"rules": rules})).await?;
+    wait_for_status(fleet, "copycat", &its_own, 200).await?;
+    eventually("the agent dials again, so that the hub asks for a report", || async {
+        ensure!(handshakes().await? > before);
+        Ok(())
+    })
+    .await?;
+
+    for name in ["owner", "sibling"] {
+        fleet.delete_spoke(name).await?;
+    }
+    fleet.wait_for_reason("copycat", "PassThroughAccepted", "Accepted").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_hub_that_manages_itself_shares_its_keys_with_that_spoke() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    join_allowing_all_accounts(fleet, "local", &fleet.hub_api).await?;
+    fleet.wait_for_reason("local", "PassThroughAccepted", "Accepted").await?;
+    wait_for_status(fleet, "local", &fleet.hub_api.service_account_token("default", "ci", &[]).await?, 200).await
+}
+
+#[tokio::test]
+async fn an_agent_more_than_one_release_old_gets_no_traffic_until_it_is_upgraded() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let pod = {
+        let cluster = new_cluster(fleet, "aged").await?;
+        fleet.join("aged").await?;
+        cluster.agent.pod(0)
+    };
+    pod.kill();
+    fleet.wait_for_reason("aged", "Connected", "Offline").await?;
+    // No release is that old yet, so the stored report is changed while the agent is away.
+    let mut stored = enrolment(fleet, "aged").await?;
+    stored["agent"]["release"] = json!(0);
+    let change = json!({"stringData": {"enrolment.json": stored.to_string()}});
+    fleet.hub_api.patch(enrolment_path(fleet, "aged"), change).await?;
+    assert!(fleet.wait_for_reason("aged", "Ready", "AgentTooOld").await?.contains("upgrade the agent"));
+    wait_until_refused(fleet, "aged", "more than one before the hub's release").await?;
+
+    pod.start().await?;
+    fleet.wait_for_reason("aged", "Ready", "Ready").await?;
+    fleet.wait_until_served("aged").await?;
+    call(fleet, "aged").await?.ok().map(drop)
+}
