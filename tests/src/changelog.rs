@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::{Chart, Markdown, tools};
@@ -19,8 +19,8 @@ pub struct Break {
 pub enum UpgradeStep {
     /// Commands to run while the last release still serves.
     Before(String),
-    /// Values to add to a chart's `helm upgrade`.
-    Values(Chart, Value),
+    /// Values to add to a chart's `helm upgrade`; with `if_set`, only where the release sets that value.
+    Values { chart: Chart, if_set: Option<String>, values: Value },
     /// Commands to run once the hub is upgraded.
     After(String),
 }
@@ -37,18 +37,30 @@ impl Break {
             let lines = body.0.lines().filter_map(|line| line.strip_prefix(label));
             lines.flat_map(|line| Markdown(line).code_spans()).map(String::from).collect()
         };
-        let step = |(language, text): (&str, &str)| match (language, text.lines().next()) {
-            ("sh", Some("# before the upgrade")) => Ok(UpgradeStep::Before(text.into())),
-            ("sh", Some("# after the upgrade")) => Ok(UpgradeStep::After(text.into())),
-            ("yaml", Some("# spokegate-hub")) => Ok(UpgradeStep::Values(Chart::Hub, serde_saphyr::from_str(text)?)),
-            ("yaml", Some("# spokegate-agent")) => Ok(UpgradeStep::Values(Chart::Agent, serde_saphyr::from_str(text)?)),
-            _ => bail!("a block under {title:?} does not say when to run it, or whose values it holds"),
-        };
+        let step = |(language, text)| UpgradeStep::read(language, text).with_context(|| format!("under {title:?}"));
         Ok(Self {
             title: title.into(),
             removed: names("Removed: "),
             new_defaults: names("New default: "),
             steps: body.blocks().map(step).collect::<Result<_>>()?,
         })
+    }
+}
+
+impl UpgradeStep {
+    fn read(language: &str, text: &str) -> Result<Self> {
+        let first_line = text.lines().next().unwrap_or_default();
+        let (label, if_set) = match first_line.split_once(", if it sets ") {
+            Some((label, name)) => (label, Some(name.into())),
+            None => (first_line, None),
+        };
+        let chart = match (language, label) {
+            ("sh", "# before the upgrade") if if_set.is_none() => return Ok(Self::Before(text.into())),
+            ("sh", "# after the upgrade") if if_set.is_none() => return Ok(Self::After(text.into())),
+            ("yaml", "# spokegate-hub") => Chart::Hub,
+            ("yaml", "# spokegate-agent") => Chart::Agent,
+            _ => bail!("{first_line:?} says neither when to run the block, nor whose values it holds"),
+        };
+        Ok(Self::Values { chart, if_set, values: serde_saphyr::from_str(text)? })
     }
 }

@@ -1,6 +1,10 @@
 //! The promises of the harness that no other test would notice breaking.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::BTreeSet,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
 use nix::{sys::signal::kill, unistd::Pid};
@@ -72,5 +76,54 @@ async fn the_recorder_sees_what_each_kind_of_call_sent() -> Result<()> {
     let targets: Vec<String> = recorder.requests().into_iter().map(|seen| seen.target).collect();
     assert_eq!(targets, ["/one/..//%2f?a=%", "/two", "/three", "/four"]);
     assert!(recorder.saw("secret") && !recorder.saw("other"));
+    Ok(())
+}
+
+/// A filter that loads, and traps on every request.
+const TRAPPING_FILTER: &str = r#"(module
+    (memory (export "memory") 1)
+    (func (export "proxy_abi_version_0_2_1"))
+    (func (export "proxy_on_memory_allocate") (param i32) (result i32) i32.const 0)
+    (func (export "proxy_on_context_create") (param i32 i32))
+    (func (export "proxy_on_request_headers") (param i32 i32 i32) (result i32) unreachable))"#;
+
+async fn hub_whose_filter_traps(name: &str) -> Result<Fleet> {
+    let fleet = Fleet::builder().name(name).clusters(0).start_api_servers().await?;
+    let wasm = fleet.file("trapping.wasm", wat::parse_str(TRAPPING_FILTER)?)?;
+    fleet.hub.set_version(Version { wasm, ..Version::current()? });
+    fleet.install_hub().await?;
+    Ok(fleet)
+}
+
+#[tokio::test]
+async fn a_vm_failure_fails_a_test_with_a_fleet_of_its_own() -> Result<()> {
+    let fleet = hub_whose_filter_traps("harness-own-trap").await?;
+    assert_eq!(fleet.client().get("/").send().await?.status, 503);
+    let pod = fleet.hub.pod(0);
+    eventually("the failure is in the metric of the alert", || async {
+        fleet.client().get("/").send().await?;
+        (pod.metric("spokegate_filter_failures_total").await? > 0.0).then_some(()).context("not yet")
+    })
+    .await?;
+    // The evidence must outlast the Envoy.
+    fleet.hub.pod(0).kill();
+    let panic = catch_unwind(AssertUnwindSafe(|| drop(fleet))).err().context("the fleet ended in silence")?;
+    let message = panic.downcast_ref::<String>().context("no message")?;
+    assert!(message.contains("the wasm VM failed") && message.contains("proxy_on_request_headers"), "{message}");
+    Ok(())
+}
+
+/// Runs again in a process of its own, where the trap is the last thing that the test does.
+#[tokio::test]
+async fn a_vm_failure_fails_a_test_with_a_shared_fleet() -> Result<()> {
+    const NAME: &str = "a_vm_failure_fails_a_test_with_a_shared_fleet";
+    static FLEET: SharedFleet = SharedFleet::with_setup(|| Box::pin(hub_whose_filter_traps("harness-shared-trap")));
+    if std::env::var_os(VICTIM).is_some() {
+        return FLEET.get().await?.client().get("/").send().await.map(drop);
+    }
+    let this_test = Tool::new(std::env::current_exe()?).env(VICTIM, "1").env("SPOKEGATE_RUN_DIR", tools::run_dir());
+    let this_test = this_test.env("SPOKEGATE_TOOLS", tools::tools_dir()).env("ENVOY_BIN", tools::envoy()?);
+    let message = this_test.fails([NAME]).await?;
+    assert!(message.contains(&format!("test {NAME} FAILED: the wasm VM failed")), "{message}");
     Ok(())
 }
