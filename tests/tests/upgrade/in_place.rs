@@ -1,0 +1,144 @@
+//! The hub and then one agent are upgraded under load, by the steps of the changelog.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use spokegate_tests::*;
+
+use crate::{
+    breaks::{self, Breaks, Stage},
+    load::Load,
+    released_fleet::{ABSENT, CLUSTERS, CONFIG_MAPS, ReleasedFleet, service},
+    steps::Steps,
+    watcher::Watcher,
+};
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
+    let released = ReleasedFleet::start(breaks::customize).await?;
+    let (fleet, current, [upgraded, left_behind]) = (&released.fleet, Version::current()?, CLUSTERS);
+    let steps = Steps::read(fleet)?;
+    let breaks = Breaks::prepare(&released, &steps.breaks).await?;
+    let rotation = released.rotate_half_way().await?;
+    let kubeconfig = fleet.file("released.kubeconfig", fleet.spokegate().run(["kubeconfig"]).await?)?;
+    let unused_bundle = fleet.join_values("newcomer").await?;
+    let keys = agent_keys(fleet).await?;
+
+    let probes = [released.probes(), breaks.probes()].concat();
+    for cluster in CLUSTERS {
+        fleet.wait_until_served(cluster).await?;
+        for (probe, expect) in &probes {
+            probe.wait_for(cluster, *expect).await?;
+        }
+        breaks.check(cluster, Stage::Released).await?;
+    }
+    let alice = fleet.client().token(fleet.alice());
+    let spokes = Watcher::start(fleet.hub_api.admin(), SPOKES.into()).await?;
+    let mut watchers = Vec::new();
+    for cluster in CLUSTERS {
+        watchers.push(Watcher::start(alice.clone(), format!("/{cluster}{CONFIG_MAPS}")).await?);
+    }
+    let load = Load::start(&probes, &CLUSTERS);
+    load.check("the last release serves").await?;
+
+    steps.run_before_the_upgrade().await?;
+    steps.helm_upgrade(&fleet.hub, Chart::Hub).await?;
+    roll(&fleet.hub, "the hub", &load).await?;
+    steps.run_after_the_upgrade().await?;
+    let resumed = released.wait_for_rotation(&current, "signing", &[ABSENT]).await?;
+    assert_eq!((&resumed["signer"], &resumed["deadline"]), (&rotation["signer"], &rotation["deadline"]));
+    for cluster in CLUSTERS {
+        breaks.check(cluster, Stage::HubUpgraded).await?;
+    }
+
+    let agent = &fleet.cluster(upgraded).agent;
+    steps.helm_upgrade(agent, Chart::Agent).await?;
+    roll(agent, "an agent", &load).await?;
+    breaks.check(upgraded, Stage::AgentUpgraded).await?;
+    breaks.check(left_behind, Stage::HubUpgraded).await?;
+    breaks::check_others(&released, &steps).await?;
+
+    // A released agent with a leaf of the old CA returns, and the new hub finishes the rotation.
+    fleet.cluster(ABSENT).agent.pod(0).restart().await?;
+    assert_eq!(released.wait_for_rotation(&current, "stable", &[]).await?["signer"], rotation["signer"]);
+    for cluster in [upgraded, left_behind, ABSENT] {
+        fleet.wait_for_reason(cluster, "CACurrent", "Current").await?;
+        fleet.wait_for_reason(cluster, "Ready", "Ready").await?;
+    }
+    load.check("the rotation has ended").await?;
+    drop(load);
+
+    assert_eq!(agent_keys(fleet).await?, keys);
+    check_stayed_joined(&spokes.objects()?)?;
+    check_each_post_arrived_once(&released.web)?;
+    for (cluster, watcher) in CLUSTERS.into_iter().zip(&watchers) {
+        check_saw_every_write(&fleet.cluster(cluster).api, watcher).await?;
+        echoes(&mut alice.get(format!("/{cluster}{}", service("http:web", "/app"))).upgrade("websocket").await?)
+            .await?;
+        // What users hold of the last release: its kubeconfig, and its CLI.
+        let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", &kubeconfig);
+        assert!(kubectl.run(["--context", cluster, "auth", "whoami"]).await?.contains("admin"));
+        for cli in [&released.version, &current] {
+            fleet.spokegate_of(cli).run(["doctor", cluster]).await?;
+        }
+    }
+    assert!(fleet.spokegate_of(&released.version).run(["status"]).await?.contains("newcomer: no agent has used"));
+
+    let newcomer = fleet.add_cluster_on("newcomer", &fleet.hub_api).await?;
+    newcomer.agent.install(unused_bundle).await?;
+    fleet.wait_for_reason("newcomer", "Ready", "Ready").await?;
+    fleet.wait_until_served("newcomer").await
+}
+
+/// Replaces each pod as a Deployment does, with a round of requests in each mix of versions.
+async fn roll(release: &Release, what: &str, load: &Load) -> Result<()> {
+    for old in release.pods() {
+        release.add_pod().await?;
+        load.check(&format!("{what} has a new pod beside {}", old.name)).await?;
+        release.remove_pod(&old).await?;
+        load.check(&format!("{} is gone", old.name)).await?;
+    }
+    Ok(())
+}
+
+async fn agent_keys(fleet: &Fleet) -> Result<Vec<String>> {
+    let mut keys = Vec::new();
+    for cluster in fleet.clusters() {
+        let path = format!("/api/v1/namespaces/{}/secrets/spokegate-agent-identity", cluster.agent.namespace);
+        keys.push(cluster.api.secret_text(path, "public.pem").await?);
+    }
+    Ok(keys)
+}
+
+/// `spokes` holds every version of each Spoke since the upgrade began.
+fn check_stayed_joined(spokes: &[Value]) -> Result<()> {
+    let is_member = |spoke: &&Value| CLUSTERS.iter().chain([&ABSENT]).any(|name| spoke["metadata"]["name"] == *name);
+    for spoke in spokes.iter().filter(is_member) {
+        let conditions = spoke["status"]["conditions"].as_array().context("no conditions")?;
+        let is_joined = conditions.iter().any(|each| each["type"] == "Joined" && each["status"] == "True");
+        ensure!(is_joined, "a cluster had to join again: {spoke}");
+    }
+    Ok(())
+}
+
+fn check_each_post_arrived_once(service: &Recorder) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    for post in service.requests().into_iter().filter(|request| request.method == "POST") {
+        ensure!(seen.insert(post.target.clone()), "{} arrived twice", post.target);
+    }
+    Ok(())
+}
+
+async fn check_saw_every_write(api: &ApiServer, watcher: &Watcher) -> Result<()> {
+    let stored = api.get(CONFIG_MAPS).await?["items"].take();
+    let stored = stored.as_array().context("no items")?;
+    eventually(&format!("the watch on {} has seen every write", api.name), || async {
+        let seen = watcher.objects()?;
+        let seen: BTreeSet<_> = seen.iter().map(|object| object["metadata"]["name"].as_str()).collect();
+        let missed = stored.iter().filter(|object| !seen.contains(&object["metadata"]["name"].as_str())).count();
+        ensure!(missed == 0, "it lacks {missed} of {}", stored.len());
+        Ok(())
+    })
+    .await
+}
