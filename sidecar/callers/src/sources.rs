@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use spokegate_mirror::{Mirror, Seen, Selection, any_change, publish};
-use spokegate_pki::bundle::{Bundle, Problem};
+use spokegate_pki::bundle::{Bundle, BundleError, Problem, Reading};
 use spokegate_settings::{CaSource, SourceKind};
 use tokio::sync::watch;
 
@@ -112,16 +112,34 @@ fn look_at<K: Holder>(watches: &mut [(Option<SourceId>, Mirror<K>)], kind: Sourc
     complete
 }
 
-/// What each source gives now: its CAs, or its last good ones if it has turned bad.
+/// Each text completes a sentence that opens with the source's name.
+#[derive(Debug, thiserror::Error)]
+enum SourceError {
+    #[error(" cannot be read: {0}")]
+    Unreadable(String),
+    #[error(" has no key {}, only {present:?}: put the PEM under that key", wanted.join(" or "))]
+    NoKey { wanted: Vec<String>, present: Vec<String> },
+    #[error(", key {key}: {error}")]
+    Content { key: String, error: BundleError },
+}
+
+impl SourceError {
+    /// A source that is known to hold no CA withdraws those that it held.
+    fn keeps_last_good(&self) -> bool {
+        match self {
+            Self::Unreadable(_) => true,
+            Self::NoKey { .. } => false,
+            Self::Content { error, .. } => error.may_hide_a_ca(),
+        }
+    }
+}
+
+/// What each source gives now: its CAs, or its last good ones if it is damaged.
 pub fn gather(contents: &Contents, last_good: &Given, now: SystemTime) -> (Given, Vec<Report>) {
     let (mut given, mut reports) = (Given::new(), Vec::new());
     for (id, content) in contents {
-        let reading = content.as_ref().map_err(|reason| format!(" cannot be read: {reason}")).and_then(|data| {
-            let (key, text) = choose_key(id, data)?;
-            Bundle::read(text, now.into())
-                .map(|reading| (key, reading))
-                .map_err(|error| format!(", key {key}: {error}"))
-        });
+        let data = content.as_ref().map_err(|reason| SourceError::Unreadable(reason.clone()));
+        let reading = data.and_then(|data| read(id, data, now));
         let bundle = match reading {
             Ok((key, reading)) => {
                 if !reading.left_out.is_empty() {
@@ -133,10 +151,10 @@ pub fn gather(contents: &Contents, last_good: &Given, now: SystemTime) -> (Given
             }
             Err(problem) => {
                 let mut kept = last_good.get(&id.to_string()).cloned().unwrap_or_default();
-                kept.retain(|certificate| certificate.not_after() >= now);
+                kept.retain(|certificate| problem.keeps_last_good() && certificate.not_after() >= now);
                 let effect = match kept.is_empty() {
                     true => "It is left out",
-                    false => "Its last good CAs stay trusted until it is mended or removed",
+                    false => "Its last good CAs stay trusted until it is mended, emptied or removed",
                 };
                 reports.push(id.warning("CASourceInvalid", format!("{problem}. {effect}.")));
                 kept
@@ -150,13 +168,16 @@ pub fn gather(contents: &Contents, last_good: &Given, now: SystemTime) -> (Given
 }
 
 /// cert-manager leaves `ca.crt` empty when its issuer names no CA.
-fn choose_key<'a>(id: &'a SourceId, data: &'a Data) -> Result<(&'a str, &'a [u8]), String> {
+fn read<'a>(id: &'a SourceId, data: &'a Data, now: SystemTime) -> Result<(&'a str, Reading), SourceError> {
     let wanted = id.key.as_deref().map_or(DEFAULT_KEYS.to_vec(), |key| vec![key]);
     let present = || wanted.iter().filter_map(|&key| Some((key, data.get(key)?.as_slice())));
-    present().find(|(_, text)| !text.trim_ascii().is_empty()).or_else(|| present().next()).ok_or_else(|| {
-        let keys: Vec<&String> = data.keys().collect();
-        format!(" has no key {}, only {keys:?}: put the PEM under that key", wanted.join(" or "))
-    })
+    let chosen = present().find(|(_, text)| !text.trim_ascii().is_empty()).or_else(|| present().next());
+    let (key, text) = chosen.ok_or_else(|| SourceError::NoKey {
+        wanted: wanted.iter().map(ToString::to_string).collect(),
+        present: data.keys().cloned().collect(),
+    })?;
+    let reading = Bundle::read(text, now.into()).map_err(|error| SourceError::Content { key: key.into(), error })?;
+    Ok((key, reading))
 }
 
 pub fn union(given: &Given) -> Bundle {

@@ -27,7 +27,8 @@ const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 #[derive(Debug, PartialEq)]
 pub struct Judge {
     pub anchors: Bundle,
-    pub revoked: BTreeSet<String>,
+    /// `None` if the record of revocations cannot be read.
+    pub revoked: Option<BTreeSet<String>>,
     /// The key ids of the fleet CAs and the serving CAs.
     pub reserved: BTreeSet<String>,
 }
@@ -51,6 +52,8 @@ pub enum Refusal {
     OutOfDate,
     #[error("the client certificate, or a CA above it, is revoked")]
     Revoked,
+    #[error("no client certificate is accepted while the hub cannot read its record of revocations")]
+    RevocationsUnreadable,
     #[error("a certificate of the fleet or of the gateway cannot sign in as a user")]
     Reserved,
     #[error("the client certificate is not meant for client authentication")]
@@ -81,9 +84,10 @@ impl Judge {
         // The role tells an agent even where the fleet CA is an intermediate of a client CA.
         let has_role = names.any(|name| matches!(name, GeneralName::URI(uri) if Role::from_uri(uri).is_some()));
         let usage = x509.extended_key_usage();
+        let revoked = self.revoked.as_ref().ok_or(Refusal::RevocationsUnreadable)?;
         if has_role || self.reserved.contains(&certificate.key_id()) {
             Err(Refusal::Reserved)
-        } else if revocation::marks(certificate).iter().any(|mark| self.revoked.contains(mark)) {
+        } else if revocation::marks_of(certificate).iter().any(|mark| revoked.contains(mark)) {
             Err(Refusal::Revoked)
         } else if certificate.not_before() > now || certificate.not_after() < now {
             Err(Refusal::OutOfDate)

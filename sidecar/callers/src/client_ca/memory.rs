@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use spokegate_pki::bundle::{Certificate, read_chain};
 
-use super::revocation::Revoked;
 use crate::{
     cluster::{Data, data_of},
     sources::{self, Given},
@@ -15,7 +14,10 @@ const BUNDLE_KEY: &str = "tls.crt";
 const LEDGER_KEY: &str = "sources.json";
 const VERSION: u32 = 1;
 
-/// The last good state of each source and of each entry of revocations.
+/// The marks of keys of the revocation ConfigMap. They are imported into the record of revocations, and never added to.
+type Revoked = BTreeMap<String, BTreeSet<String>>;
+
+/// The last good state of each source.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
     pub given: Given,

@@ -5,31 +5,35 @@
 
 mod caller;
 mod memory;
-mod revocation;
+pub mod revocation;
 
 use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 pub use caller::Judge;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use futures::future::{BoxFuture, OptionFuture};
+use k8s_openapi::api::core::v1::Secret;
 use memory::Memory;
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
+use revocation::RevocationReconciler;
 use sha2::{Digest, Sha256};
-use spokegate_mirror::{Mirror, Seen, any_change, changed, latest};
+use spokegate_mirror::{Seen, any_change, latest};
 use spokegate_pki::bundle::{Certificate, read_chain};
 use spokegate_settings::CaSource;
 use tokio::sync::watch;
 
 use crate::{
+    Applied,
     clock::sleep_until,
-    cluster::{Holder, Home, Keeper, Report, Reporter},
+    cluster::{Home, Keeper, Report, Reporter},
     sources::{self, Contents, Sources},
 };
 
-const LABEL: &str = "spokegate.io/client-ca=true";
-const MERGED_SECRET: &str = "spokegate-merged-client-ca";
+/// The label, and its value, that makes a Secret or a ConfigMap a source.
+pub const SOURCE_LABEL: (&str, &str) = ("spokegate.io/client-ca", "true");
+pub const MERGED_SECRET: &str = "spokegate-merged-client-ca";
 
 /// What Envoy needs to check certificates at the handshake.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,12 +62,20 @@ pub struct Outputs {
 }
 
 /// `reserved` are the gateway's other kinds of trust, which must never vouch for a caller.
-pub fn start(home: &Home, named: &[CaSource], reserved: [OtherTrust; 2], registry: &mut Registry) -> Outputs {
+pub fn start(
+    home: &Home,
+    named: &[CaSource],
+    reserved: [OtherTrust; 2],
+    applied: Applied,
+    registry: &mut Registry,
+) -> Outputs {
     let (trust_sender, trust) = watch::channel(None);
     let (judge_sender, judge) = watch::channel(None);
     let merger = Merger {
-        sources: Sources::watch(home, named, Some(LABEL)),
-        revoked: home.mirror(revocation::CONFIG_MAP),
+        sources: Sources::watch(home, named, Some(&format!("{}={}", SOURCE_LABEL.0, SOURCE_LABEL.1))),
+        revocations: RevocationReconciler::new(home),
+        applied,
+        applying: None,
         reserved,
         merged: Keeper::new(home, MERGED_SECRET),
         memory: Memory::default(),
@@ -79,7 +91,10 @@ pub fn start(home: &Home, named: &[CaSource], reserved: [OtherTrust; 2], registr
 
 struct Merger {
     sources: Sources,
-    revoked: Mirror<ConfigMap>,
+    revocations: RevocationReconciler,
+    applied: Applied,
+    /// Ends when Envoy has the newest digest, so that the filter uses no cached answer of an earlier judge.
+    applying: Option<BoxFuture<'static, ()>>,
     reserved: [OtherTrust; 2],
     merged: Keeper<Secret>,
     memory: Memory,
@@ -97,21 +112,21 @@ impl Merger {
             let now = SystemTime::now();
             self.step(now).await;
             let expiry = sources::union(&self.memory.given).first_expiry().map(Into::into);
-            let retry = self.merged.retry_at();
+            let wake = [expiry, self.merged.retry_at(), self.revocations.retry_at()];
             tokio::select! {
                 () = self.sources.changed() => {}
                 () = self.merged.changed() => {}
-                () = changed(&mut self.revoked) => {}
+                () = self.revocations.changed() => {}
+                Some(()) = OptionFuture::from(self.applying.as_mut()) => self.applying = None,
                 () = any_change(&mut self.reserved) => {}
-                () = sleep_until(now, [expiry, retry]) => {}
+                () = sleep_until(now, wake) => {}
             }
         }
     }
 
     async fn step(&mut self, now: SystemTime) {
-        let revoked = self.revoked.borrow_and_update().one();
-        let (Some(contents), Seen::Known(revoked), Seen::Known(stored), Some(reserved)) =
-            (self.sources.look(), revoked, self.merged.look(), self.reserved_keys())
+        let (Some(contents), true, Seen::Known(stored), Some(reserved)) =
+            (self.sources.look(), self.revocations.is_synced(), self.merged.look(), self.reserved_keys())
         else {
             return;
         };
@@ -119,22 +134,20 @@ impl Merger {
             self.memory = stored;
         }
         let (given, mut reports) = merge(&contents, &self.memory, &reserved, now);
-        let entries = revoked.map(|config_map| config_map.data()).unwrap_or_default();
-        let revoked = revocation::gather(&entries, &self.memory.revoked, &mut reports);
-        self.memory = Memory { given, revoked };
+        self.memory.given = given;
+        let mut observation = self.revocations.observe(&self.memory.revoked, now).await;
 
-        let judge = Arc::new(Judge {
-            anchors: sources::union(&self.memory.given),
-            revoked: self.memory.revoked.values().flatten().cloned().collect(),
-            reserved,
-        });
+        let anchors = sources::union(&self.memory.given);
+        let judge = Arc::new(Judge { anchors, revoked: observation.marks.take(), reserved });
         if self.judge.borrow().as_ref() != Some(&judge) {
             // The judge comes first: the filter asks it anew as soon as the digest changes.
             self.judge.send_replace(Some(judge.clone()));
             self.trust.send_replace(Some(Arc::new(ClientTrust::new(&judge, now))));
+            self.applying = Some((self.applied)());
         }
         self.metrics.show(&self.memory, &judge);
 
+        reports.extend(self.revocations.save(observation, self.applying.is_none(), now).await);
         self.is_unsaved = !self.merged.keep(self.memory.to_data()).await;
         self.metrics.problems.set(self.reporter.set(reports.into_iter().chain(self.merged.failure())));
     }
@@ -201,7 +214,7 @@ impl Metrics {
             self.expiry.get_or_create(&[("source", source.clone())]).set(expiry);
         }
         self.certificates.set(judge.anchors.len() as i64);
-        self.revocations.set(judge.revoked.len() as i64);
+        self.revocations.set(judge.revoked.as_ref().map_or(0, BTreeSet::len) as i64);
     }
 }
 

@@ -1,7 +1,8 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertificateRevocationListParams, DistinguishedName, DnType, DnValue,
-    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyPair, RevokedCertParams, SanType, date_time_ymd,
+    BasicConstraints, CertificateParams, CertificateRevocationList, CertificateRevocationListParams, DistinguishedName,
+    DnType, DnValue, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyPair, RevokedCertParams, SanType,
+    date_time_ymd,
 };
 use spokegate_policy::names::Role;
 use spokegate_settings::SourceKind;
@@ -9,7 +10,7 @@ use spokegate_settings::SourceKind;
 use super::{caller::Refusal, *};
 use crate::{cluster::data_of, sources::SourceId};
 
-fn year(year: i32) -> SystemTime {
+pub(super) fn year(year: i32) -> SystemTime {
     date_time_ymd(year, 1, 1).into()
 }
 
@@ -17,9 +18,9 @@ fn new_key() -> KeyPair {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }
 
-struct Party {
-    certificate: Certificate,
-    issuer: Issuer<'static, KeyPair>,
+pub(super) struct Party {
+    pub certificate: Certificate,
+    pub issuer: Issuer<'static, KeyPair>,
 }
 
 impl Party {
@@ -32,33 +33,51 @@ impl Party {
         Self { certificate: Certificate::from_der(signed.unwrap().der()).unwrap(), issuer: Issuer::new(params, key) }
     }
 
-    fn root(name: &str) -> Self {
+    pub fn root(name: &str) -> Self {
         Self::make(name, None, new_key(), as_ca)
     }
 
-    fn sign(&self, name: &str, change: impl FnOnce(&mut CertificateParams)) -> Self {
+    pub fn sign(&self, name: &str, change: impl FnOnce(&mut CertificateParams)) -> Self {
         Self::make(name, Some(self), new_key(), change)
     }
 
-    fn pem(&self) -> String {
+    pub fn pem(&self) -> String {
         self.certificate.to_pem()
+    }
+
+    pub fn crl(&self, serials: &[u64]) -> CertificateRevocationList {
+        let at = date_time_ymd(2029, 1, 1);
+        let entry = |&serial: &u64| RevokedCertParams {
+            serial_number: serial.into(),
+            revocation_time: at,
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update: at,
+            next_update: date_time_ymd(2029, 2, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: serials.iter().map(entry).collect(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        list.signed_by(&self.issuer).unwrap()
     }
 }
 
-fn as_ca(params: &mut CertificateParams) {
+pub(super) fn as_ca(params: &mut CertificateParams) {
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
 }
 
 fn trusting(anchors: &[&Party]) -> Judge {
     let anchors = anchors.iter().map(|party| party.certificate.clone()).collect();
-    Judge { anchors, revoked: BTreeSet::new(), reserved: BTreeSet::new() }
+    Judge { anchors, revoked: Some(BTreeSet::new()), reserved: BTreeSet::new() }
 }
 
 fn revoking(anchor: &Party, text: String) -> Judge {
-    let mut reports = Vec::new();
-    let revoked = revocation::gather(&data_of([("entry", text)]), &Default::default(), &mut reports);
-    assert_eq!(reports, []);
-    Judge { revoked: revoked.into_values().flatten().collect(), ..trusting(&[anchor]) }
+    let file = revocation::RevocationFile::read(text.as_bytes());
+    assert_eq!(file.errors, []);
+    Judge { revoked: Some(revocation::Revocation::from(&file).marks().cloned().collect()), ..trusting(&[anchor]) }
 }
 
 fn chain(parties: &[&Party]) -> Vec<Certificate> {
@@ -144,21 +163,7 @@ fn revoking_a_certificate_shuts_out_its_key_and_nobody_else() {
 fn a_crl_revokes_the_serials_of_its_own_issuer() {
     let (root, other) = (Party::root("root"), Party::root("other"));
     let numbered = |ca: &Party, serial: u64| ca.sign("ann", |params| params.serial_number = Some(serial.into()));
-    let at = date_time_ymd(2029, 1, 1);
-    let list = CertificateRevocationListParams {
-        this_update: at,
-        next_update: date_time_ymd(2029, 2, 1),
-        crl_number: 1.into(),
-        issuing_distribution_point: None,
-        revoked_certs: vec![RevokedCertParams {
-            serial_number: 200.into(),
-            revocation_time: at,
-            reason_code: None,
-            invalidity_date: None,
-        }],
-        key_identifier_method: KeyIdMethod::Sha256,
-    };
-    let mut judge = revoking(&root, list.signed_by(&root.issuer).unwrap().pem().unwrap());
+    let mut judge = revoking(&root, root.crl(&[200]).pem().unwrap());
     judge.anchors.merge(&trusting(&[&other]).anchors);
     assert_eq!(verdict(&judge, &[&numbered(&root, 200)]), Err(Refusal::Revoked));
     assert_eq!(verdict(&judge, &[&numbered(&root, 201)]), Ok("ann".into()));
@@ -172,12 +177,10 @@ fn undoing_a_change_does_not_bring_back_the_digest() {
 }
 
 #[test]
-fn a_damaged_revocation_stays_in_force() {
-    let ann = Party::root("root").sign("ann", |_| ()).pem();
-    let mut reports = Vec::new();
-    let before = revocation::gather(&data_of([("ann", ann.clone())]), &Default::default(), &mut reports);
-    assert_eq!(revocation::gather(&data_of([("ann", ann[..100].into())]), &before, &mut reports), before);
-    assert!(reports[0].message.contains("key ann: block 1 (line 1) is cut off"), "{reports:?}");
+fn nobody_gets_in_while_the_revocations_are_unknown() {
+    let root = Party::root("root");
+    let judge = Judge { revoked: None, ..trusting(&[&root]) };
+    assert_eq!(verdict(&judge, &[&root.sign("ann", |_| ())]), Err(Refusal::RevocationsUnreadable));
 }
 
 fn source(name: &str, pairs: &[(&str, &str)]) -> (SourceId, Result<crate::cluster::Data, String>) {
@@ -217,9 +220,30 @@ fn a_kept_ca_still_goes_when_it_expires() {
         params.not_after = date_time_ymd(2031, 1, 1);
     });
     let given = [("Secret a".into(), trusting(&[&brief]).anchors)].into();
-    let (memory, broken) = (Memory { given, ..Memory::default() }, [source("a", &[("ca.crt", "oops")])].into());
+    let (memory, broken) =
+        (Memory { given, ..Memory::default() }, [source("a", &[("ca.crt", &brief.pem()[..200])])].into());
     assert_eq!(merge(&broken, &memory, &BTreeSet::new(), year(2030)).0, memory.given);
     assert!(merge(&broken, &memory, &BTreeSet::new(), year(2032)).0.is_empty());
+}
+
+#[test]
+fn a_source_that_holds_no_ca_withdraws_those_that_it_held() {
+    let ca = Party::root("ca");
+    let memory = Memory { given: [("Secret a".into(), trusting(&[&ca]).anchors)].into(), ..Memory::default() };
+    let commented_out = format!("# {}", ca.pem().replace('\n', "\n# "));
+    let leaf = ca.sign("web", |_| ()).pem();
+    for pairs in [
+        &[][..],
+        &[("ca.crt", "")],
+        &[("ca.crt", " \r\n")],
+        &[("ca.crt", "withdrawn, see the ticket")],
+        &[("ca.crt", &commented_out)],
+        &[("ca.crt.old", &ca.pem())],
+        &[("ca.crt", ""), ("tls.crt", &leaf)],
+    ] {
+        let (given, reports) = merge(&[source("a", pairs)].into(), &memory, &BTreeSet::new(), year(2030));
+        assert!(given.is_empty() && reports[0].message.ends_with("It is left out."), "{pairs:?}");
+    }
 }
 
 #[test]
@@ -244,10 +268,10 @@ proptest! {
         cases: 64, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default()
     })]
 
-    /// Each step sets a source to a CA (0 to 2), spoils it (3), hides it (4) or removes it (5), and restarts.
+    /// Each step sets a source to a CA (0 to 2), spoils it (3), hides it (4), removes it (5) or empties it (6).
     #[test]
     fn the_bundle_is_the_last_good_state_of_each_source_that_exists(
-        steps in prop::collection::vec((0..3usize, 0..6usize), 1..20),
+        steps in prop::collection::vec((0..3usize, 0..7usize), 1..20),
     ) {
         let cas = ["a", "b", "c"].map(Party::root);
         let (mut contents, mut memory, mut expected) = (Contents::new(), Memory::default(), [None; 3]);
@@ -255,6 +279,7 @@ proptest! {
             let text = cas.get(change).map_or(cas[0].pem()[..200].into(), Party::pem);
             let (id, content) = source(&index.to_string(), &[("ca.crt", &text)]);
             match change {
+                6 => (contents.insert(id, source("", &[("ca.crt", "")]).1), expected[index].take()),
                 5 => (contents.remove(&id), expected[index].take()),
                 4 => (contents.insert(id, Err("forbidden".into())), None),
                 3 => (contents.insert(id, content), None),

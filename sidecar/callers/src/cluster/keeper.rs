@@ -22,6 +22,8 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Keeper<K> {
     api: Api<K>,
     name: String,
+    /// Added to the object where it lacks them.
+    labels: Vec<(&'static str, &'static str)>,
     watched: Mirror<K>,
     /// As of the last look.
     stored: Seen<Option<Arc<K>>>,
@@ -31,8 +33,20 @@ pub struct Keeper<K> {
 
 impl<K: Holder> Keeper<K> {
     pub fn new(home: &Home, name: &str) -> Self {
-        let watched = home.mirror(name);
-        Self { api: home.api(), name: name.into(), watched, stored: Seen::Pending, last_try: None, failure: None }
+        Self {
+            api: home.api(),
+            name: name.into(),
+            labels: vec![("app.kubernetes.io/managed-by", "spokegate")],
+            watched: home.mirror(name),
+            stored: Seen::Pending,
+            last_try: None,
+            failure: None,
+        }
+    }
+
+    pub fn with_label(mut self, label: (&'static str, &'static str)) -> Self {
+        self.labels.push(label);
+        self
     }
 
     /// Fixes what the next write replaces, so that it cannot undo a change that its author never saw.
@@ -64,7 +78,9 @@ impl<K: Holder> Keeper<K> {
         }
         let mut object = stored.as_deref().cloned().unwrap_or_default();
         object.meta_mut().name = Some(self.name.clone());
-        object.labels_mut().entry("app.kubernetes.io/managed-by".into()).or_insert("spokegate".into());
+        for &(label, value) in &self.labels {
+            object.labels_mut().entry(label.into()).or_insert(value.into());
+        }
         object.set_data(data.clone());
         self.last_try = Some((data, now));
 

@@ -5,9 +5,10 @@
 
 use std::time::{Duration, SystemTime};
 
+use k8s_openapi::api::core::v1::Secret;
 use spokegate_pki::issue::{Authority, Certificate, IssueError};
 
-use crate::cluster::{Data, data_of};
+use crate::cluster::{Data, Holder, data_of};
 
 const VERSION: &str = "1";
 const ANNOUNCE_AT: f64 = 0.5;
@@ -20,6 +21,21 @@ pub struct Lineage {
     pub next: Option<Authority>,
     /// Published until it expires, since a replica may still serve a leaf of it.
     pub previous: Option<Certificate>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServingCaError {
+    #[error("it has format version {0:?}, which this release does not know")]
+    Version(String),
+    #[error("{0}.crt and {0}.key: {1}")]
+    Authority(&'static str, IssueError),
+    #[error("previous.crt: {0}")]
+    Previous(IssueError),
+}
+
+/// The CAs in the serving CA's Secret, each followed by its successor.
+pub fn serving_cas(secret: &Secret) -> Result<Vec<Certificate>, ServingCaError> {
+    Ok(Lineage::from_data(&secret.data())?.published(SystemTime::UNIX_EPOCH).into_iter().cloned().collect())
 }
 
 impl Lineage {
@@ -76,20 +92,20 @@ impl Lineage {
     }
 
     /// A plain TLS Secret with no version is read too, so that a CA can be brought along.
-    pub fn from_data(data: &Data) -> Result<Self, String> {
+    pub fn from_data(data: &Data) -> Result<Self, ServingCaError> {
         let text = |key: &str| data.get(key).map(|value| String::from_utf8_lossy(value));
         if let Some(version) = text("version").filter(|version| version.trim() != VERSION) {
-            return Err(format!("it has format version {version:?}, which this release does not know"));
+            return Err(ServingCaError::Version(version.into()));
         }
-        let authority = |name: &str| {
+        let authority = |name: &'static str| {
             let [certificate, key] = ["crt", "key"].map(|end| text(&format!("{name}.{end}")).unwrap_or_default());
-            Authority::from_pem(&certificate, &key).map_err(|error| format!("{name}.crt and {name}.key: {error}"))
+            Authority::from_pem(&certificate, &key).map_err(|error| ServingCaError::Authority(name, error))
         };
         let previous = text("previous.crt").map(|pem| Certificate::from_pem(&pem)).transpose();
         Ok(Self {
             signer: authority("tls")?,
             next: data.contains_key("next.crt").then(|| authority("next")).transpose()?,
-            previous: previous.map_err(|error| format!("previous.crt: {error}"))?,
+            previous: previous.map_err(ServingCaError::Previous)?,
         })
     }
 }

@@ -11,7 +11,9 @@ use std::{sync::Arc, time::SystemTime};
 use given::Given;
 pub use given::watch_tls_secret;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
+pub use lineage::{ServingCaError, serving_cas};
 use names::{NameError, Names};
+pub use own::CA_SECRET as SERVING_CA_SECRET;
 use own::Own;
 use pair::Pair;
 use prometheus_client::{

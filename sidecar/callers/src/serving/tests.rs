@@ -94,13 +94,13 @@ fn format_one_of_the_ca_secret_stays_readable() {
         ("previous.crt", old.certificate().pem()),
     ]);
     let lineage = Lineage { signer, next: Some(next), previous: Some(old.certificate().clone()) };
-    assert_eq!(Lineage::from_data(&data).as_ref(), Ok(&lineage));
+    assert_eq!(Lineage::from_data(&data).unwrap(), lineage);
     assert_eq!(lineage.to_data(), data);
 
     data.insert("next.key".into(), old.key().pem().into());
-    assert!(Lineage::from_data(&data).unwrap_err().starts_with("next.crt and next.key"));
+    assert!(Lineage::from_data(&data).unwrap_err().to_string().starts_with("next.crt and next.key"));
     data.insert("version".into(), "2".into());
-    assert!(Lineage::from_data(&data).unwrap_err().contains("version \"2\""));
+    assert!(Lineage::from_data(&data).unwrap_err().to_string().contains("version \"2\""));
 }
 
 #[test]

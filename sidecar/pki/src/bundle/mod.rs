@@ -9,7 +9,7 @@ mod strict;
 use std::collections::BTreeSet;
 
 pub use certificate::Certificate;
-pub use pem::{Block, blocks};
+pub use pem::{Block, blocks, complete_blocks};
 pub use problem::{BundleError, Fault, Problem};
 use time::OffsetDateTime;
 

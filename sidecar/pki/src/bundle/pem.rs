@@ -56,6 +56,11 @@ pub fn blocks(input: &[u8]) -> Result<Vec<Block>, BundleError> {
     if found.is_empty() { Err(diagnose(input, &text)) } else { Ok(found) }
 }
 
+/// The blocks that are whole, in a text for which [`blocks`] fails. Their numbers and lines mean nothing.
+pub fn complete_blocks(input: &[u8]) -> Vec<Block> {
+    tidy(input).split(BEGIN).skip(1).flat_map(|rest| scan(&[BEGIN, rest].concat()).unwrap_or_default()).collect()
+}
+
 /// The text without comments, on the same line numbers. A block that is commented out is gone.
 fn tidy(input: &[u8]) -> String {
     // `\n` is how a line ends in text copied from JSON. No backslash is base64, so it is unambiguous.

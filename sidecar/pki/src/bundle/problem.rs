@@ -23,6 +23,16 @@ pub enum BundleError {
     NothingUsable(Vec<Problem>),
 }
 
+impl BundleError {
+    /// Whether the text may hold a CA that cannot be read. Otherwise it is known to hold none.
+    pub fn may_hide_a_ca(&self) -> bool {
+        match self {
+            Self::Empty | Self::NotPem | Self::NothingUsable(_) => false,
+            Self::TooLarge | Self::Der | Self::EncodedTwice | Self::BareBase64 | Self::Block(_) => true,
+        }
+    }
+}
+
 /// A fault, and the block that has it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("block {block} (line {line}) {fault}")]

@@ -1,0 +1,114 @@
+//! Reads a file of certificates and CRLs, in PEM or DER.
+
+use std::collections::BTreeSet;
+
+use spokegate_pki::bundle::{Block, BundleError, Certificate, Fault, blocks, complete_blocks};
+use x509_parser::{
+    asn1_rs::{Any, oid},
+    prelude::{CertificateRevocationList, FromDer},
+};
+
+use super::marks::serial_mark;
+
+/// Whatever could be read, and what was wrong with the rest.
+#[derive(Debug, Default)]
+pub struct RevocationFile {
+    pub certificates: Vec<Certificate>,
+    /// CAs that came with a leaf. They are not revoked, since that would refuse everyone under them.
+    pub chain: Vec<Certificate>,
+    /// The marks of what its CRLs list.
+    pub serials: BTreeSet<String>,
+    pub errors: Vec<FileError>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum FileError {
+    #[error(transparent)]
+    Pem(#[from] BundleError),
+    #[error("it is neither PEM nor DER; give a certificate or a CRL")]
+    UnknownFormat,
+    #[error("its DER is cut off, or is neither a certificate nor a CRL; convert PKCS #7 or #12 to PEM with openssl")]
+    Der,
+    #[error("it has an indirect CRL, which lists certificates of other issuers; give those certificates themselves")]
+    IndirectCrl,
+}
+
+impl FileError {
+    /// Whether it is about a key or its parameters, so that nothing which should be revoked is missed.
+    pub fn is_key_material(&self) -> bool {
+        let Self::Pem(BundleError::Block(problem)) = self else { return false };
+        problem.fault == Fault::PrivateKey || problem.fault == Fault::Foreign("EC PARAMETERS".into())
+    }
+}
+
+impl RevocationFile {
+    pub fn read(bytes: &[u8]) -> Self {
+        let mut file = Self::default();
+        let unread = file.read_der(bytes);
+        if unread.len() == bytes.len() {
+            file.read_pem(bytes);
+        } else if !unread.trim_ascii().is_empty() {
+            file.errors.push(FileError::Der);
+        }
+        // A part that cannot be read may have been the leaf.
+        let may_have_leaf = file.errors.iter().any(|error| !error.is_key_material());
+        if may_have_leaf || file.certificates.iter().any(|certificate| !certificate.is_ca()) {
+            (file.chain, file.certificates) = file.certificates.into_iter().partition(Certificate::is_ca);
+        }
+        file
+    }
+
+    /// Returns what follows the last certificate or CRL.
+    fn read_der<'a>(&mut self, mut bytes: &'a [u8]) -> &'a [u8] {
+        while let Ok((rest, _)) = Any::from_der(bytes) {
+            let der = &bytes[..bytes.len() - rest.len()];
+            if let Some(certificate) = Certificate::from_der(der) {
+                self.certificates.push(certificate);
+            } else if let Ok((_, list)) = CertificateRevocationList::from_der(der) {
+                self.add_crl(&list);
+            } else {
+                break;
+            }
+            bytes = rest;
+        }
+        bytes
+    }
+
+    fn read_pem(&mut self, bytes: &[u8]) {
+        let blocks = blocks(bytes).unwrap_or_else(|error| {
+            self.errors.push(match error {
+                BundleError::Der => FileError::Der,
+                BundleError::NotPem => FileError::UnknownFormat,
+                error => error.into(),
+            });
+            complete_blocks(bytes)
+        });
+        for block in &blocks {
+            if let Err(error) = self.add_block(block) {
+                self.errors.push(error.into());
+            }
+        }
+    }
+
+    fn add_block(&mut self, block: &Block) -> Result<(), BundleError> {
+        if block.label == "X509 CRL" {
+            match CertificateRevocationList::from_der(&block.der()?) {
+                Ok(([], list)) => self.add_crl(&list),
+                _ => return Err(block.problem(Fault::Damaged).into()),
+            }
+        } else {
+            self.certificates.push(block.certificate()?);
+        }
+        Ok(())
+    }
+
+    /// Whoever may write a revocation may revoke anything, so the CRL's signature and dates add nothing.
+    fn add_crl(&mut self, list: &CertificateRevocationList<'_>) {
+        self.serials.extend(list.iter_revoked_certificates().map(|entry| serial_mark(list.issuer(), entry.serial())));
+        let certificate_issuer = oid!(2.5.29.29);
+        let mut extensions = list.iter_revoked_certificates().flat_map(|entry| entry.extensions());
+        if extensions.any(|extension| extension.oid == certificate_issuer) {
+            self.errors.push(FileError::IndirectCrl);
+        }
+    }
+}
