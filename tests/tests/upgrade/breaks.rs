@@ -45,6 +45,7 @@ const SCOPES: &str = "A scoped OpenShift token works only where its scopes are e
 const GKE: &str = "On a GKE hub, a Google account needs `connect`";
 const CROSS_SITE: &str = "Another site cannot use a browser's client certificate";
 
+const REVOCATIONS: &str = "A revocation lasts until it is undone by name";
 const SECRETS: &str = "The charts refuse a secret that is bound for a ConfigMap";
 
 /// Its owner limits the hub.
@@ -78,6 +79,7 @@ impl Breaks {
         let fleet = &released.fleet;
         let (alice, erin) = (fleet.client().token(fleet.alice()), fleet.client().certificate(&released.erin));
         let admin = fleet.client().token(fleet.hub_api.token("admin"));
+        let dave = fleet.client().certificate(&released.dave);
         let aks = hub_user(fleet, json!({"username": "clusterAdmin"}));
         let ocm = hub_user(fleet, json!({"username": "addon", "groups": ["open-cluster-management:reports"]}));
         let gke =
@@ -149,6 +151,11 @@ impl Breaks {
                 GKE,
                 Probe::whoami("any Google account", &stranger),
                 [Success, Refusal(403, "connect"), Refusal(403, "connect")],
+            ),
+            case(
+                REVOCATIONS,
+                Probe::whoami("a certificate whose revocation the step undoes", &dave),
+                [Refusal(401, "revoked"), User("dave"), User("dave")],
             ),
             case(CROSS_SITE, from_site("cross-site"), [Success, rejected, rejected]),
         ];

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use spokegate_tests::*;
 
 use crate::{
@@ -23,7 +23,7 @@ async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
     let rotation = released.rotate_half_way().await?;
     let kubeconfig = fleet.file("released.kubeconfig", fleet.spokegate().run(["kubeconfig"]).await?)?;
     let unused_bundle = fleet.join_values("newcomer").await?;
-    let keys = agent_keys(fleet).await?;
+    let joined = joins(fleet).await?;
 
     let probes = [released.probes(), breaks.probes()].concat();
     for cluster in CLUSTERS {
@@ -34,12 +34,15 @@ async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
         breaks.check(cluster, Stage::Released).await?;
     }
     let alice = fleet.client().token(fleet.alice());
-    let spokes = Watcher::start(fleet.hub_api.admin(), SPOKES.into()).await?;
     let mut watchers = Vec::new();
     for cluster in CLUSTERS {
         watchers.push(Watcher::start(alice.clone(), format!("/{cluster}{CONFIG_MAPS}")).await?);
     }
-    let load = Load::start(&probes, &CLUSTERS);
+    let mut load = Load::default();
+    for cluster in CLUSTERS {
+        probes.iter().for_each(|(probe, expect)| load.add_requests(cluster, probe, *expect));
+        load.add_upgraded_streams(&alice, format!("/{cluster}{}", service("http:web", "/app")));
+    }
     load.check("the last release serves").await?;
 
     steps.run_before_the_upgrade().await?;
@@ -57,6 +60,9 @@ async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
     roll(agent, "an agent", &load).await?;
     breaks.check(upgraded, Stage::AgentUpgraded).await?;
     breaks.check(left_behind, Stage::HubUpgraded).await?;
+    let capabilities = async |name| anyhow::Ok(fleet.spoke(name).await?["status"]["agentCapabilities"].to_string());
+    assert!(capabilities(upgraded).await?.contains("builtInNames"));
+    assert!(!capabilities(left_behind).await?.contains("builtInNames"));
     breaks::check_others(&released, &steps).await?;
 
     // A released agent with a leaf of the old CA returns, and the new hub finishes the rotation.
@@ -69,13 +75,10 @@ async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
     load.check("the rotation has ended").await?;
     drop(load);
 
-    assert_eq!(agent_keys(fleet).await?, keys);
-    check_stayed_joined(&spokes.objects()?)?;
+    assert_eq!(joins(fleet).await?, joined);
     check_each_post_arrived_once(&released.web)?;
     for (cluster, watcher) in CLUSTERS.into_iter().zip(&watchers) {
         check_saw_every_write(&fleet.cluster(cluster).api, watcher).await?;
-        echoes(&mut alice.get(format!("/{cluster}{}", service("http:web", "/app"))).upgrade("websocket").await?)
-            .await?;
         // What users hold of the last release: its kubeconfig, and its CLI.
         let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", &kubeconfig);
         assert!(kubectl.run(["--context", cluster, "auth", "whoami"]).await?.contains("admin"));
@@ -102,24 +105,21 @@ async fn roll(release: &Release, what: &str, load: &Load) -> Result<()> {
     Ok(())
 }
 
-async fn agent_keys(fleet: &Fleet) -> Result<Vec<String>> {
-    let mut keys = Vec::new();
-    for cluster in fleet.clusters() {
-        let path = format!("/api/v1/namespaces/{}/secrets/spokegate-agent-identity", cluster.agent.namespace);
-        keys.push(cluster.api.secret_text(path, "public.pem").await?);
-    }
-    Ok(keys)
-}
-
-/// `spokes` holds every version of each Spoke since the upgrade began.
-fn check_stayed_joined(spokes: &[Value]) -> Result<()> {
-    let is_member = |spoke: &&Value| CLUSTERS.iter().chain([&ABSENT]).any(|name| spoke["metadata"]["name"] == *name);
-    for spoke in spokes.iter().filter(is_member) {
+/// What a second join would change: each agent's key, its Spoke's UID, and since when that is `Joined`.
+async fn joins(fleet: &Fleet) -> Result<Vec<Value>> {
+    let mut joins = Vec::new();
+    for name in CLUSTERS.into_iter().chain([ABSENT]) {
+        let (cluster, spoke) = (fleet.cluster(name), fleet.spoke(name).await?);
+        let identity = format!("/api/v1/namespaces/{}/secrets/spokegate-agent-identity", cluster.agent.namespace);
         let conditions = spoke["status"]["conditions"].as_array().context("no conditions")?;
-        let is_joined = conditions.iter().any(|each| each["type"] == "Joined" && each["status"] == "True");
-        ensure!(is_joined, "a cluster had to join again: {spoke}");
+        let joined = conditions.iter().find(|each| each["type"] == "Joined" && each["status"] == "True");
+        joins.push(json!({
+            "key": cluster.api.secret_text(identity, "public.pem").await?,
+            "uid": spoke["metadata"]["uid"],
+            "since": joined.with_context(|| format!("{name} is not joined: {spoke}"))?["lastTransitionTime"],
+        }));
     }
-    Ok(())
+    Ok(joins)
 }
 
 fn check_each_post_arrived_once(service: &Recorder) -> Result<()> {

@@ -25,35 +25,51 @@ struct Tally {
     failures: BTreeMap<String, usize>,
 }
 
+#[derive(Default)]
 pub struct Load {
     tally: Arc<Mutex<Tally>>,
-    _callers: JoinSet<()>,
+    callers: JoinSet<()>,
 }
 
 impl Load {
-    /// Each caller takes turns between a kept HTTP/2 connection and a new HTTP/1.1 one.
-    pub fn start(probes: &[(Probe, Expect)], clusters: &[&'static str]) -> Self {
-        let (tally, mut callers) = (Arc::<Mutex<Tally>>::default(), JoinSet::new());
-        for (probe, expect) in probes {
-            for &cluster in clusters {
-                let (probe, expect, tally, index) = (probe.clone(), *expect, tally.clone(), callers.len());
-                tally.lock().unwrap().answers.push(0);
-                callers.spawn(async move {
-                    let mut kept = KeptConnection::new(&probe.client);
-                    for turn in 0_usize.. {
-                        let answer = match turn % 2 {
-                            0 => kept.send(|client| probe.call(client, cluster)).await,
-                            _ => probe.call(&probe.client, cluster).send().await,
-                        };
-                        let outcome = answer.and_then(|answer| expect.check(&answer));
-                        let outcome = outcome.map_err(|error| error.context(format!("{} on {cluster}", probe.name)));
-                        tally.lock().unwrap().note(index, outcome);
-                        tokio::time::sleep(PACE).await;
-                    }
-                });
+    /// A caller that takes turns between a kept HTTP/2 connection and a new HTTP/1.1 one.
+    pub fn add_requests(&mut self, cluster: &'static str, probe: &Probe, expect: Expect) {
+        let (probe, note) = (probe.clone(), self.add_caller(format!("{} on {cluster}", probe.name)));
+        self.callers.spawn(async move {
+            let mut kept = KeptConnection::new(&probe.client);
+            for is_kept in [true, false].into_iter().cycle() {
+                let answer = match is_kept {
+                    true => kept.send(|client| probe.call(client, cluster)).await,
+                    false => probe.call(&probe.client, cluster).send().await,
+                };
+                note(answer.and_then(|answer| expect.check(&answer)));
+                tokio::time::sleep(PACE).await;
+            }
+        });
+    }
+
+    /// A caller that opens a WebSocket to a Service that echoes, as `exec` and `port-forward` open theirs.
+    pub fn add_upgraded_streams(&mut self, client: &Client, path: String) {
+        let (client, note) = (client.clone(), self.add_caller(format!("a WebSocket to {path}")));
+        self.callers.spawn(async move {
+            loop {
+                note(async { echoes(&mut client.get(&path).upgrade("websocket").await?).await }.await);
+                tokio::time::sleep(PACE).await;
+            }
+        });
+    }
+
+    /// Returns what notes each of the caller's outcomes.
+    fn add_caller(&self, name: String) -> impl Fn(Result<()>) + use<> {
+        let (tally, index) = (self.tally.clone(), self.callers.len());
+        tally.lock().unwrap().answers.push(0);
+        move |outcome| {
+            let mut tally = tally.lock().unwrap();
+            tally.answers[index] += 1;
+            if let Err(error) = outcome {
+                *tally.failures.entry(format!("{name}: {error:#}")).or_default() += 1;
             }
         }
-        Self { tally, _callers: callers }
     }
 
     /// Waits until every caller has had more answers, and fails if any answer so far was wrong.
@@ -69,14 +85,5 @@ impl Load {
         ensure!(tally.failures.is_empty(), "requests failed by the time that {after}: {:#?}", tally.failures);
         println!("{after}: {} requests so far, and none failed", tally.answers.iter().sum::<usize>());
         Ok(())
-    }
-}
-
-impl Tally {
-    fn note(&mut self, caller: usize, outcome: Result<()>) {
-        self.answers[caller] += 1;
-        if let Err(error) = outcome {
-            *self.failures.entry(format!("{error:#}")).or_default() += 1;
-        }
     }
 }

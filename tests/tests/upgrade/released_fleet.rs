@@ -18,9 +18,10 @@ pub const CONFIG_MAPS: &str = "/api/v1/namespaces/demo/configmaps";
 pub struct ReleasedFleet {
     pub fleet: Fleet,
     pub version: Version,
-    /// Of the client CA: one that counts, and one that is revoked.
+    /// Of the client CA. Those of carol and dave are revoked.
     pub erin: Credential,
-    pub carol: Credential,
+    carol: Credential,
+    pub dave: Credential,
     pub web: Recorder,
     pub secure: Recorder,
     _webhook: Webhook,
@@ -35,7 +36,7 @@ impl ReleasedFleet {
     pub async fn start(customize: impl FnOnce(Builder) -> Builder) -> Result<Self> {
         let (version, webhook) = (Version::last_release()?, Webhook::start()?);
         let (staff, services) = (Authority::new("staff")?, Authority::new("services")?);
-        let (erin, carol) = (staff.client("erin", &["ops"])?, staff.client("carol", &["ops"])?);
+        let (erin, carol, dave) = (staff.client("erin", &[])?, staff.client("carol", &[])?, staff.client("dave", &[])?);
         let (web, secure) = (Recorder::http()?, Recorder::https(&services.server(&["secure.demo.svc"])?)?);
         // A watch holds a pod for the whole of its grace.
         let envoy = json!({"drainGrace": "5s"});
@@ -49,18 +50,18 @@ impl ReleasedFleet {
         let fleet = customize(builder.agent_values(json!({"envoy": envoy}))).start().await?;
 
         let kubectl = fleet.hub_api.kubectl().args(["-n", "spokegate"]);
-        for (name, key, pem) in
-            [("staff-ca", "ca.crt", &staff.pem), ("spokegate-revoked-certificates", "carol.crt", &carol.chain_pem)]
-        {
-            kubectl.run(["create", "configmap", name, &format!("--from-literal={key}={pem}")]).await?;
-        }
+        let create = kubectl.clone().args(["create", "configmap"]);
+        let entry = |key: &str, pem: &str| format!("--from-literal={key}={pem}");
+        create.run(["staff-ca", &entry("ca.crt", &staff.pem)]).await?;
+        let revoked = [entry("carol.crt", &carol.chain_pem), entry("dave.crt", &dave.chain_pem)];
+        create.args(["spokegate-revoked-certificates"]).run(revoked).await?;
         kubectl.run(["label", "configmap", "staff-ca", "spokegate.io/client-ca=true"]).await?;
         for api in CLUSTERS.map(|name| fleet.cluster(name).api.clone()) {
             api.bind(Some("demo"), "edit", "User", "alice").await?;
             api.external_service("demo", "web", web.port()).await?;
             api.external_service("demo", "secure", secure.port()).await?;
         }
-        Ok(Self { fleet, version, erin, carol, web, secure, _webhook: webhook })
+        Ok(Self { fleet, version, erin, carol, dave, web, secure, _webhook: webhook })
     }
 
     /// What `rotate-ca --status` of this version's CLI prints.
