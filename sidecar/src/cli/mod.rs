@@ -1,11 +1,14 @@
 //! The commands that people type.
 
+mod backup;
 mod doctor;
 mod gateway;
 mod hub;
 mod join;
 mod kubeconfig;
 mod private_file;
+mod restore;
+mod revoke;
 mod rotate_ca;
 mod status;
 mod terminal;
@@ -49,6 +52,12 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Start a rotation of the fleet CA, and show its progress
     RotateCa(rotate_ca::Args),
+    /// Revoke client certificates or CRLs, and wait until every hub replica refuses them
+    Revoke(revoke::Args),
+    /// Save all of the hub's state as one file
+    Backup(backup::Args),
+    /// Bring back from a backup what the hub has lost, and keep what is newer
+    Restore(restore::Args),
     /// Print the completions for a shell
     #[command(alias = "completion")]
     Completions {
@@ -67,6 +76,9 @@ pub async fn run(command: Command, options: Options, mut syntax: clap::Command) 
         Command::Status(args) => status::run(args, &hub().await?, json).await?,
         Command::Doctor(args) => return doctor::run(args, hub().await, json).await,
         Command::RotateCa(args) => rotate_ca::run(args, hub().await?.client()?, &options.namespace, json).await?,
+        Command::Revoke(args) => revoke::run(args, &hub().await?, json).await?,
+        Command::Backup(args) => backup::run(args, &hub().await?, json).await?,
+        Command::Restore(args) => restore::run(args, &hub().await?, json).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut syntax, "spokegate", &mut script);

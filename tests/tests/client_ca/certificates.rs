@@ -18,7 +18,7 @@ pub fn as_ca(params: &mut CertificateParams) {
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
 }
 
-fn credential(holder: &Authority) -> Credential {
+pub fn credential(holder: &Authority) -> Credential {
     Credential { chain_pem: holder.pem.clone(), key_pem: holder.issuer.key().serialize_pem() }
 }
 
@@ -115,29 +115,6 @@ async fn an_intermediate_may_come_from_the_caller_or_from_the_source() -> Result
     all_answer(fleet, &cousin, 401).await?;
     all_answer(fleet, &alone, 200).await?;
     all_answer(fleet, &chained, 200).await
-}
-
-#[tokio::test]
-async fn one_certificate_is_revoked_on_its_open_connection_and_its_ca_stays() -> Result<()> {
-    const LIST: &str = "spokegate-revoked-certificates";
-    let (fleet, _turn) = fleet().await?;
-    let hub = &fleet.hub_api;
-    let (stolen, other) = (hub.authority.client("carol", &[])?, hub.authority.client("carol", &[])?);
-    let client = fleet.client().certificate(&stolen);
-    let connection = served_connection(&client, 200).await?;
-
-    let file = format!("--from-file={}", fleet.file("carol.crt", &stolen.chain_pem)?.display());
-    hub.kubectl().run(["-n", NAMESPACE, "create", "configmap", LIST, &file]).await?;
-    let message = refusal_on(&client, connection, IN_FORCE_WITHIN).await?;
-    assert!(message.contains("revoked"), "{message}");
-    all_answer(fleet, &stolen, 401).await?;
-    all_answer(fleet, &other, 200).await?;
-
-    hub.patch(path("ConfigMap", LIST), json!({"data": {"carol.crt": stolen.chain_pem[..200]}})).await?;
-    hub.event_about(NAMESPACE, "RevocationInvalid", "key carol.crt: block 1 (line 1) is cut off").await?;
-    all_answer(fleet, &stolen, 401).await?;
-    hub.delete(path("ConfigMap", LIST)).await?;
-    all_answer(fleet, &stolen, 200).await
 }
 
 fn identity_secret(cluster: &Cluster) -> String {

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod openssl;
+mod revocation;
 mod serving;
 mod sources;
 

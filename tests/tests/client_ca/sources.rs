@@ -67,6 +67,23 @@ async fn removing_the_last_source_refuses_its_callers_on_open_connections_too() 
     fleet.hub.wait_until_ready().await
 }
 
+#[tokio::test]
+async fn an_emptied_source_withdraws_its_cas() -> Result<()> {
+    let (fleet, _turn) = fleet().await?;
+    let ca = Authority::new("emptied")?;
+    let carol = ca.client("carol", &[])?;
+    for emptied in [json!(""), Value::Null] {
+        label(fleet, "Secret", "emptied", "ca.crt", &ca.pem).await?;
+        all_answer(fleet, &carol, 200).await?;
+        let client = fleet.client().certificate(&carol);
+        let connection = served_connection(&client, 200).await?;
+        fleet.hub_api.patch(path("Secret", "emptied"), json!({"data": {"ca.crt": emptied}})).await?;
+        refusal_on(&client, connection, IN_FORCE_WITHIN).await?;
+        all_answer(fleet, &carol, 401).await?;
+    }
+    fleet.hub_api.delete(path("Secret", "emptied")).await
+}
+
 async fn wait_until_published(fleet: &Fleet, ca: &Authority) -> Result<()> {
     let check = || async {
         ensure!(merged(fleet).await?.contains(&ca.pem), "it is not there");

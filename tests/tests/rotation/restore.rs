@@ -1,4 +1,6 @@
-//! Losing the fleet CA, and moving the fleet to a new hub.
+//! Losing the fleet CA or the whole hub, and moving the fleet to a new hub.
+
+use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -16,7 +18,7 @@ async fn restore(onto: &Fleet, backup: &[Value], name: &str) -> Result<()> {
     onto.hub_api.create(path.trim_end_matches('/'), object).await.map(drop)
 }
 
-/// What the certificates page says to save.
+/// A backup made with kubectl.
 async fn back_up(fleet: &Fleet) -> Result<Vec<Value>> {
     let mut backup = Vec::new();
     for what in [&["secrets", "-n", "spokegate", "-l", "spokegate.io/backup"][..], &["spokes"]] {
@@ -105,7 +107,7 @@ async fn a_restore_onto_a_hub_that_has_made_its_own_ca_says_what_is_missing() ->
         kubectl.clone().stdin(json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
     };
     hub.kill();
-    kubectl.run(["delete", "spokes", "--all"]).await?;
+    fleet.delete_spoke("edge").await?;
     kubectl.run(["delete", "secrets", "-n", "spokegate", "-l", "spokegate.io/backup"]).await?;
     hub.restart().await?;
 
@@ -115,4 +117,122 @@ async fn a_restore_onto_a_hub_that_has_made_its_own_ca_says_what_is_missing() ->
     file("Secret").run(["replace", "--force", "-f", "-"]).await?;
     fleet.wait_for_reason("edge", "Ready", "Ready").await?;
     fleet.wait_until_served("edge").await
+}
+
+/// Stops the hub, deletes its namespace and all that it keeps outside, and installs it anew.
+async fn destroy_and_install(fleet: &Fleet, clusters: &[&str]) -> Result<()> {
+    let (api, namespace) = (&fleet.hub_api, "/api/v1/namespaces/spokegate");
+    fleet.hub.pods().iter().for_each(|pod| pod.kill());
+    for name in clusters {
+        fleet.delete_spoke(name).await?;
+    }
+    api.kubectl().run(["delete", "managedproxyserviceresolvers", "--all"]).await?;
+    api.delete(namespace).await?;
+    // No namespace controller runs here, so this is its work.
+    let kinds = "secrets,configmaps,leases,events,serviceaccounts,services,roles,rolebindings,deployments";
+    api.kubectl().run(["-n", "spokegate", "delete", kinds, "--all", "--wait=false"]).await?;
+    let finalized = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "spokegate"}, "spec": {}});
+    let finalize = ["replace", "--validate=false", "--raw", &format!("{namespace}/finalize"), "-f", "-"];
+    api.kubectl().stdin(finalized.to_string()).run(finalize).await?;
+    ensure!(api.get(namespace).await.is_err(), "the namespace is still there");
+    fleet.hub.install(json!({})).await?;
+    fleet.hub.wait_until_ready().await
+}
+
+/// The API server's version of everything that a restore could write, but for what the hub keeps writing.
+async fn versions(fleet: &Fleet) -> Result<String> {
+    let columns = "custom-columns=N:.metadata.name,U:.metadata.uid,G:.metadata.generation,D:.data.state\\.json";
+    fleet.hub_api.kubectl().run(["-n", "spokegate", "get", "secrets,spokes", "-o", columns]).await
+}
+
+async fn wait_for_status(client: &Client, path: &str, status: u16) -> Result<()> {
+    eventually(&format!("{path} answers {status}"), || async {
+        let answer = client.get(path).send().await?;
+        ensure!(answer.status == status, "{answer:?}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_destroyed_hub_returns_from_its_backup_and_an_old_backup_undoes_nothing() -> Result<()> {
+    let fleet = Fleet::builder().clusters(0).start().await?;
+    let (api, cli, clusters) = (&fleet.hub_api, fleet.spokegate(), ["one", "two"]);
+    join_all(&fleet, &clusters).await?;
+    let staff = Authority::new("staff")?;
+    let [carol, dave, erin] = [staff.client("carol", &[])?, staff.client("dave", &[])?, staff.client("erin", &[])?];
+    let config_map = |name: &str, labels: Value, data: Value| {
+        let metadata = json!({"name": name, "namespace": "spokegate", "labels": labels});
+        api.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
+    };
+    config_map("staff", json!({"spokegate.io/client-ca": "true"}), json!({"ca.crt": staff.pem})).await?;
+    config_map("spokegate-revoked-certificates", json!({}), json!({"carol.crt": carol.chain_pem})).await?;
+    cli.clone().stdin(&dave.chain_pem).run(["revoke", "-", "--name", "dave"]).await?;
+    fleet.expose("- {namespace: demo, service: listed}").await?;
+    let resolver = "{apiVersion: proxy.open-cluster-management.io/v1alpha1, kind: ManagedProxyServiceResolver,
+        metadata: {name: resolved}, spec: {managedClusterSelector: {managedClusterSet: {name: global}},
+        serviceSelector: {serviceRef: {namespace: demo, name: resolved}}}}";
+    api.apply_yaml(resolver).await?;
+    let kubeconfig = fleet.file("old.kubeconfig", cli.run(["kubeconfig"]).await?)?;
+    let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", &kubeconfig);
+
+    let file = fleet.path("hub.backup").display().to_string();
+    cli.run(["backup", &file]).await?;
+    assert_eq!(std::fs::metadata(&file)?.permissions().mode() & 0o777, 0o600);
+    destroy_and_install(&fleet, &clusters).await?;
+
+    let before = versions(&fleet).await?;
+    let plan = cli.run(["restore", "--dry-run", &file]).await?;
+    for line in ["update  Secret spokegate-fleet-ca", "update  Secret spokegate-serving-ca", "create  Spoke two"] {
+        assert!(plan.contains(line), "{plan}");
+    }
+    assert_eq!(versions(&fleet).await?, before);
+    assert!(cli.run(["restore", &file]).await?.starts_with(plan.split("Nothing was changed").next().unwrap()));
+    for name in clusters {
+        let whoami = ["--context", name, "auth", "whoami", "-ojsonpath={.status.userInfo.username}"];
+        assert_eq!(eventually("the old kubeconfig works", || kubectl.run(whoami)).await?, "admin");
+    }
+    wait_for_status(&fleet.client().certificate(&erin), "/one/version", 200).await?;
+    let is_revoked = async |credential: &Credential| {
+        let message = fleet.client().certificate(credential).get("/one/version").send().await?.refusal(401)?;
+        ensure!(message.contains("revoked"), "{message}");
+        Ok(())
+    };
+    is_revoked(&carol).await?;
+    is_revoked(&dave).await?;
+    assert_eq!(fleet.hub.pod(0).metric("spokegate_exposed_services").await?, 2.0);
+    let again = cli.run(["restore", &file]).await?;
+    assert!(again.starts_with("0 to create, 0 to update, 0 kept"), "{again}");
+
+    // Since the backup: a revocation, a new enrolment and a new fleet CA.
+    cli.clone().stdin(&erin.chain_pem).run(["revoke", "-", "--name", "erin"]).await?;
+    fleet.delete_spoke("two").await?;
+    fleet.join("two").await?;
+    fleet.wait_for_reason("two", "Ready", "Ready").await?;
+    let signer = rotate_ca(&fleet, &["--force"]).await?["signer"].take();
+    let plan = cli.run(["restore", &file]).await?;
+    for line in ["keep    Secret spokegate-fleet-ca", "keep    Secret spokegate-enrolment.two", "Nothing to change"] {
+        assert!(plan.contains(line), "{plan}");
+    }
+    assert_eq!(rotate_ca(&fleet, &["--status"]).await?["signer"], signer);
+    fleet.wait_until_served("two").await?;
+    is_revoked(&erin).await
+}
+
+#[tokio::test]
+async fn files_saved_with_kubectl_restore_by_the_command_too() -> Result<()> {
+    let fleet = Fleet::builder().clusters(0).start().await?;
+    join_all(&fleet, &["edge"]).await?;
+    // The first release knew no other annotation.
+    let mut spokes: Value = serde_json::from_str(&fleet.hub_api.kubectl().run(["get", "spokes", "-ojson"]).await?)?;
+    spokes["items"][0]["metadata"]["annotations"] = json!({"spokegate.io/joined": "true"});
+    let mut files = vec![fleet.file("spokes.json", spokes.to_string())?];
+    for (name, what) in [("secrets.yaml", "-lspokegate.io/backup"), ("serving-ca.yaml", "spokegate-serving-ca")] {
+        let text = fleet.hub_api.kubectl().run(["-n", "spokegate", "get", "secrets", what, "-o", "yaml"]).await?;
+        files.push(fleet.file(name, text)?);
+    }
+    destroy_and_install(&fleet, &["edge"]).await?;
+    fleet.spokegate().args(["restore"]).run(files.iter().map(|file| file.to_string_lossy())).await?;
+    fleet.wait_for_reason("edge", "Ready", "Ready").await?;
+    wait_for_status(&fleet.client().token(fleet.alice()), "/edge/version", 200).await
 }

@@ -1,0 +1,11 @@
+//! `spokegate restore`: brings back what a hub has lost, and keeps what it has gained since the backup.
+
+mod authorities;
+mod command;
+mod plan;
+mod step;
+
+pub use command::{Args, run};
+
+#[cfg(test)]
+mod tests;
