@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use http::Response;
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
 use spokegate_tests::*;
 
 use crate::{FLEET, call, enrolment, enrolment_path, new_cluster, wait_until_refused};
@@ -35,6 +37,36 @@ async fn an_agent_reports_its_capabilities_and_no_keys_by_default() -> Result<()
     let stored = enrolment(fleet, "cluster1").await?;
     assert_eq!(stored["agent"], json!({"release": 2, "clusterUid": uid, "capabilities": ["builtInNames"]}));
     assert_eq!(stored["clusterUid"], uid);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_agent_reports_token_scopes_where_the_authorizer_enforces_them() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    // It comes after RBAC here, so it stands in for the binding of `system:basic-user` as well as for the scopes.
+    let ca = Authority::new("authorizer")?;
+    let authorizer = Recorder::https(&ca.server(&["127.0.0.1"])?)?;
+    authorizer.respond("/", |request| async move {
+        let body = request.into_body().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        let mut review = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        let is_scoped = review["spec"]["extra"]["scopes.authorization.openshift.io"].is_array();
+        let is_basic = review["spec"]["resourceAttributes"]["resource"] == "selfsubjectaccessreviews";
+        review["status"] = json!({"allowed": is_basic && !is_scoped, "denied": is_scoped});
+        let head = Response::builder().header("content-type", "application/json");
+        head.body(full(review.to_string())).expect("the head is valid")
+    });
+    let config = kubeconfig("authorizer", authorizer.address, &fleet.file("authorizer.crt", &ca.pem)?, json!({}));
+    let flags = vec![
+        "--authorization-mode=Webhook".into(),
+        "--authorization-webhook-version=v1".into(),
+        format!("--authorization-webhook-config-file={}", fleet.file("authorizer.yaml", config)?.display()),
+    ];
+    let api = ApiServer::launch(fleet, &fleet.etcd, "scoped", ApiOptions { flags, ..Default::default() }).await?;
+    api.delete(format!("{RBAC}/clusterrolebindings/system:basic-user")).await?;
+    fleet.add_cluster_on("scoped", &Arc::new(api)).await?;
+    fleet.join("scoped").await?;
+    fleet.wait_for_reason("scoped", "Ready", "Ready").await?;
+    assert_eq!(fleet.spoke("scoped").await?["status"]["agentCapabilities"], json!(["builtInNames", "tokenScopes"]));
     Ok(())
 }
 

@@ -20,6 +20,7 @@ use super::{
     roster::Roster,
 };
 use crate::{
+    AgentInfo,
     fixtures::{DAY, agent, bundle, cluster, new_ca, reporting, seeded, sign},
     fleet_ca::{FleetCa, Retired},
     spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, REJOIN_ANNOTATION, Spoke},
@@ -236,6 +237,19 @@ fn the_filter_gets_what_the_agent_reported_and_nothing_for_an_agent_that_reporte
 
     hub.enrol(|enrolment| enrolment.agent.release = 0);
     assert!(hub.roster().members["edge"].filter_route().unavailable.unwrap().contains("upgrade the agent"));
+}
+
+#[test]
+fn the_first_uid_that_an_agent_reports_is_pinned() {
+    let mut hub = Hub::enrolled();
+    let mut pin_after = |reports: Vec<AgentInfo>| {
+        hub.enrol(|enrolment| reports.into_iter().for_each(|info| enrolment.record(info, SystemTime::now())));
+        hub.roster().members["edge"].tunnel_route().cluster_uid.map(|uid| uid.to_string())
+    };
+    let first_release = AgentInfo::default;
+    assert_eq!(pin_after(vec![first_release()]), None);
+    let reports = vec![first_release(), reporting("a", &[]), first_release(), reporting("b", &[])];
+    assert_eq!(pin_after(reports), Some("a".into()));
 }
 
 #[test]
