@@ -48,8 +48,8 @@ const CROSS_SITE: &str = "Another site cannot use a browser's client certificate
 const REVOCATIONS: &str = "A revocation lasts until it is undone by name";
 const SECRETS: &str = "The charts refuse a secret that is bound for a ConfigMap";
 
-/// Its owner limits the hub.
-const NARROWED: &str = "narrowed";
+/// Its owner limits the hub, and its Spoke names a transport that cannot work.
+const NARROWED: &str = "factory";
 /// The changelog's step deletes its Spoke.
 const RETIRED: &str = "retired";
 
@@ -190,6 +190,16 @@ impl Breaks {
         }
         Ok(())
     }
+}
+
+/// The last release serves such a Spoke over `builtin`.
+pub async fn misconfigure_a_transport(released: &ReleasedFleet) -> Result<()> {
+    let fleet = &released.fleet;
+    let spec =
+        json!({"transport": "konnectivity", "konnectivity": {"address": fleet.free_address()?, "secretName": "lost"}});
+    fleet.hub_api.patch(format!("{SPOKES}/{NARROWED}"), json!({"spec": spec})).await?;
+    fleet.wait_for_reason(NARROWED, "Ready", "Invalid").await?;
+    fleet.wait_until_served(NARROWED).await
 }
 
 /// The breaks that no request to [`CLUSTERS`] shows. The hub is upgraded, and the steps have run.

@@ -21,6 +21,7 @@ async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
     let steps = Steps::read(fleet)?;
     let breaks = Breaks::prepare(&released, &steps.breaks).await?;
     let rotation = released.rotate_half_way().await?;
+    breaks::misconfigure_a_transport(&released).await?;
     let kubeconfig = fleet.file("released.kubeconfig", fleet.spokegate().run(["kubeconfig"]).await?)?;
     let unused_bundle = fleet.join_values("newcomer").await?;
     let joined = joins(fleet).await?;
@@ -47,7 +48,16 @@ async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
 
     steps.run_before_the_upgrade().await?;
     steps.helm_upgrade(&fleet.hub, Chart::Hub).await?;
-    roll(&fleet.hub, "the hub", &load).await?;
+    for old in fleet.hub.pods() {
+        let new = fleet.hub.add_pod().await?;
+        // The load balancer needs a moment to follow.
+        let is_busy = || async {
+            ensure!(new.envoy.stdout().lines().count() >= 200, "its audit log is short");
+            Ok(())
+        };
+        eventually("the new replica takes its share", is_busy).await?;
+        remove_under_load(&fleet.hub, &old, &load).await?;
+    }
     steps.run_after_the_upgrade().await?;
     let resumed = released.wait_for_rotation(&current, "signing", &[ABSENT]).await?;
     assert_eq!((&resumed["signer"], &resumed["deadline"]), (&rotation["signer"], &rotation["deadline"]));
@@ -57,12 +67,11 @@ async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
 
     let agent = &fleet.cluster(upgraded).agent;
     steps.helm_upgrade(agent, Chart::Agent).await?;
-    roll(agent, "an agent", &load).await?;
+    agent.add_pod().await?;
+    remove_under_load(agent, &agent.pod(0), &load).await?;
     breaks.check(upgraded, Stage::AgentUpgraded).await?;
     breaks.check(left_behind, Stage::HubUpgraded).await?;
-    let capabilities = async |name| anyhow::Ok(fleet.spoke(name).await?["status"]["agentCapabilities"].to_string());
-    assert!(capabilities(upgraded).await?.contains("builtInNames"));
-    assert!(!capabilities(left_behind).await?.contains("builtInNames"));
+    check_reports(fleet, upgraded, left_behind).await?;
     breaks::check_others(&released, &steps).await?;
 
     // A released agent with a leaf of the old CA returns, and the new hub finishes the rotation.
@@ -94,13 +103,26 @@ async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
     fleet.wait_until_served("newcomer").await
 }
 
-/// Replaces each pod as a Deployment does, with a round of requests in each mix of versions.
-async fn roll(release: &Release, what: &str, load: &Load) -> Result<()> {
-    for old in release.pods() {
-        release.add_pod().await?;
-        load.check(&format!("{what} has a new pod beside {}", old.name)).await?;
-        release.remove_pod(&old).await?;
-        load.check(&format!("{} is gone", old.name)).await?;
+/// As a Deployment does once the new pod is ready, with a round of requests before and after.
+async fn remove_under_load(release: &Release, old: &Pod, load: &Load) -> Result<()> {
+    load.check(&format!("a new pod serves beside {}", old.name)).await?;
+    release.remove_pod(old).await?;
+    load.check(&format!("{} is gone", old.name)).await
+}
+
+/// Only the upgraded agent has reported what it enforces, and which cluster it runs in.
+async fn check_reports(fleet: &Fleet, upgraded: &str, left_behind: &str) -> Result<()> {
+    for (name, has_reported) in [(upgraded, true), (left_behind, false)] {
+        let uid = fleet.cluster(name).api.get("/api/v1/namespaces/kube-system").await?["metadata"]["uid"].to_string();
+        eventually(&format!("the hub has stored what {name} reports"), || async {
+            let capabilities = fleet.spoke(name).await?["status"]["agentCapabilities"].to_string();
+            ensure!(capabilities.contains("builtInNames") == has_reported, "{capabilities}");
+            let secret = fleet.secret_path(&format!("spokegate-enrolment.{name}"));
+            let enrolment = fleet.hub_api.secret_text(secret, "enrolment.json").await?;
+            ensure!(enrolment.contains(&uid) == has_reported, "{enrolment}");
+            Ok(())
+        })
+        .await?;
     }
     Ok(())
 }
