@@ -18,7 +18,7 @@ spec:
         'spokegate.io/joined' in oldObject.metadata.?annotations.orValue({}) ||
         oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Joined' && c.status == 'True')
     - name: rejoinsAlone
-      expression: has(oldObject.spec.agentPublicKey) && oldObject.spec.agentPublicKey != ''
+      expression: has(oldObject.spec.agentPublicKey) && oldObject.spec.agentPublicKey.trim() != ''
   validations:
     - expression: "!variables.joined || variables.rejoinsAlone || oldObject.?spec.?suspended.orValue(false)"
       reason: Forbidden

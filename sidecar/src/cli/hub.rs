@@ -1,6 +1,11 @@
 //! The hub's API server, found as kubectl finds it.
 
-use std::{env, path::PathBuf, sync::OnceLock, time::Duration};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -30,36 +35,35 @@ pub struct Hub {
     pub user: String,
     /// The file that kubectl would write to.
     pub first_file: Option<PathBuf>,
-    /// All the files that kubectl would read, and what they make together.
-    pub files: Vec<PathBuf>,
-    pub merged: Kubeconfig,
+    /// All the files that kubectl would read, if they existed.
+    listed: Vec<PathBuf>,
     /// Each new client runs the user's exec plugin again.
     client: OnceLock<Client>,
 }
 
 impl Hub {
     pub async fn load(options: &Options) -> Result<Self> {
-        let mut files = candidates(options);
-        let last_candidate = files.last().cloned();
+        let listed = candidates(options);
+        let (mut files, last_candidate) = (listed.clone(), listed.last().cloned());
         // kubectl passes over a missing file, unless a flag names it.
         files.retain(|file| options.kubeconfig.is_some() || file.exists());
-        let mut merged = Kubeconfig::default();
-        for file in &files {
-            let read = Kubeconfig::read_from(std::path::absolute(file)?).map_err(without_source_text);
-            let mut read = read.with_context(|| format!("cannot use the kubeconfig {}", file.display()))?;
-            // kubectl writes an empty one, and lets a later file's count.
-            read.current_context.take_if(|name| name.is_empty());
-            merged = merged.merge(read)?;
-        }
         let (config, cluster, user) = if files.is_empty() {
             let config =
                 Config::incluster().ok().context("no kubeconfig was found; set KUBECONFIG or pass --kubeconfig")?;
             (config, Cluster::default(), "in-cluster".into())
         } else {
-            select(&merged, options).await?
+            select(&read_merged(&files)?, options).await?
         };
         let (namespace, first_file) = (options.namespace.clone(), files.first().cloned().or(last_candidate));
-        Ok(Self { config, namespace, cluster, user, first_file, files, merged, client: OnceLock::new() })
+        Ok(Self { config, namespace, cluster, user, first_file, listed, client: OnceLock::new() })
+    }
+
+    /// What kubectl reads together with `file`: nothing, unless that is among the files of `KUBECONFIG`.
+    pub fn kubeconfig_beside(&self, file: &Path) -> Result<Kubeconfig> {
+        let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let (same, mut others): (Vec<_>, Vec<_>) = self.listed.iter().cloned().partition(|it| real(it) == real(file));
+        others.retain(|other| !same.is_empty() && other.exists());
+        read_merged(&others)
     }
 
     pub fn client(&self) -> Result<Client> {
@@ -108,6 +112,18 @@ impl Hub {
     }
 }
 
+fn read_merged(files: &[PathBuf]) -> Result<Kubeconfig> {
+    let mut merged = Kubeconfig::default();
+    for file in files {
+        let read = Kubeconfig::read_from(std::path::absolute(file)?).map_err(without_source_text);
+        let mut read = read.with_context(|| format!("cannot use the kubeconfig {}", file.display()))?;
+        // kubectl writes an empty one, and lets a later file's count.
+        read.current_context.take_if(|name| name.is_empty());
+        merged = merged.merge(read)?;
+    }
+    Ok(merged)
+}
+
 /// The chosen context's connection, its cluster entry, and its name for the user.
 async fn select(merged: &Kubeconfig, options: &Options) -> Result<(Config, Cluster, String)> {
     let name = options.context.clone().filter(|name| !name.is_empty()).or(merged.current_context.clone());
@@ -115,10 +131,13 @@ async fn select(merged: &Kubeconfig, options: &Options) -> Result<(Config, Clust
     let context = merged.contexts.iter().find(|context| context.name == name).and_then(|c| c.context.clone());
     let context = context.with_context(|| format!("the kubeconfig has no context {name:?}"))?;
     let cluster = merged.clusters.iter().find(|c| c.name == context.cluster).and_then(|c| c.cluster.clone());
+    let cluster = cluster.with_context(|| {
+        format!("the context {name:?} names the cluster {:?}, which the kubeconfig does not have", context.cluster)
+    })?;
     let selection = KubeConfigOptions { context: Some(name.clone()), ..Default::default() };
     let config = Config::from_custom_kubeconfig(merged.clone(), &selection).await;
     let config = config.with_context(|| format!("cannot use the context {name:?}"))?;
-    Ok((config, cluster.unwrap_or_default(), context.user.unwrap_or(name)))
+    Ok((config, cluster, context.user.unwrap_or(name)))
 }
 
 pub fn connect(mut config: Config) -> Result<Client> {

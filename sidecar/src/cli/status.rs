@@ -50,7 +50,13 @@ impl From<&Spoke> for Row {
     fn from(spoke: &Spoke) -> Self {
         let (status, ready) = (spoke.status.clone().unwrap_or_default(), spoke.condition(spoke::READY));
         // Ready repeats the cause that Joined or Connected gives.
-        let telling = [spoke::READY, spoke::IDENTIFIERS_ACCEPTED, spoke::SERVICES_ACCEPTED, spoke::CA_CURRENT];
+        let telling = [
+            spoke::READY,
+            spoke::IDENTIFIERS_ACCEPTED,
+            spoke::SERVICES_ACCEPTED,
+            spoke::PASS_THROUGH_ACCEPTED,
+            spoke::CA_CURRENT,
+        ];
         let failing = telling.iter().flat_map(|kind| spoke.condition(kind)).filter(|c| c.status == "False");
         Self {
             name: spoke.name_any(),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use spokegate_tests::{Tool, tools};
 
-use crate::{FLEET, cli_as, cli_as_alice, doctor::shifted_clock, kubeconfig::whoami};
+use crate::{FLEET, cli_as, cli_as_alice, doctor::shifted_clock, hub_kubeconfig, kubeconfig::whoami};
 
 fn mode(file: &Path) -> Result<u32> {
     Ok(file.metadata()?.permissions().mode() & 0o777)
@@ -28,6 +28,23 @@ async fn a_merge_never_changes_whom_another_context_signs_in_as() -> Result<()> 
         assert_eq!(whoami(&file, "alice-cluster1").await?, "alice");
     }
     assert_eq!([whoami(&file, "admin-cluster1").await?, whoami(&file, "again-cluster1").await?], ["admin", "admin"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_merged_credential_is_not_hidden_by_an_earlier_file() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let hub = hub_kubeconfig(fleet, json!({"token": fleet.alice()}))?;
+    let user = json!({"name": format!("hub@{}", fleet.users_address), "user": {"token": fleet.hub_api.token("admin")}});
+    let [first, second] = ["first", "second"].map(|name| hub.with_file_name(name));
+    for file in [&first, &second] {
+        fs::write(file, json!({"kind": "Config", "users": [user]}).to_string())?;
+    }
+    let all = std::env::join_paths([&first, &second, &hub])?;
+    let merge = format!("--merge={}", second.display());
+    fleet.spokegate().env("KUBECONFIG", &all).run(["kubeconfig", "cluster1", &merge]).await?;
+    assert!(fs::read_to_string(second)?.contains("#2"), "the names did not collide");
+    assert_eq!(whoami(Path::new(&all), "cluster1").await?, "alice");
     Ok(())
 }
 

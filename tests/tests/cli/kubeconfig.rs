@@ -80,12 +80,14 @@ async fn it_chooses_clusters_by_name_or_label_and_says_what_is_wrong_with_a_choi
     let [server, ca] = straight(fleet);
     assert_eq!(column(&["west", "--by-host", &server, &ca], "clusters", "/cluster/server").await?, [by_host]);
 
+    let dangling = fleet.file("dangling.kubeconfig", "contexts: [{name: a, context: {cluster: gone}}]")?;
     for (cli, args, cause) in [
         (&admin, &["nowhere"][..], "not registered"),
         (&admin, &["-l", "tier=none"], "no cluster matches"),
         (&admin, &["cluster1", "-n", "elsewhere"], "-n"),
         (&admin, &["cluster1", "--context", "other"], "no context \"other\""),
         (&admin, &["Cluster1"], "lower-case"),
+        (&admin, &["--kubeconfig", &dangling.to_string_lossy(), "--context=a"], "names the cluster \"gone\""),
         (&alice, &[], "name the clusters"),
     ] {
         let error = cli.clone().args(["kubeconfig"]).fails(args).await?;

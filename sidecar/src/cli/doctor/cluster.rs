@@ -52,6 +52,9 @@ fn unready(spoke: &Spoke) -> Option<Fault> {
         "AwaitingAgent" | "AwaitingBundle" | "BundleExpired" => never_joined(name, why),
         "CertificateExpired" | "MustJoinAgain" => Cause::CertificateExpired.fault(why, join_again),
         "Invalid" => Cause::Unavailable.fault(why, format!("kubectl edit spoke {name}")),
+        "EnrolmentNotAdopted" | "AgentTooOld" | spoke::WRONG_CLUSTER => {
+            Cause::Unavailable.fault(why, "do as the message says")
+        }
         "AgentUnready" | "ControlFailed" => Cause::Unavailable.fault(why, "the logs of the agent's pods say more"),
         _ => {
             let length = span(k8s_openapi::jiff::Timestamp::now().as_second() - since.as_second());

@@ -11,11 +11,11 @@ pub(super) fn unnumbered(name: &str) -> &str {
     name.rsplit_once(NUMBER_MARK).filter(|(_, number)| number.parse::<u32>().is_ok()).map_or(name, |(name, _)| name)
 }
 
-/// `file` is the one to be written, and `all` what it makes together with the other files of `KUBECONFIG`.
-pub(super) fn choose(ours: &mut Kubeconfig, file: &Kubeconfig, all: &Kubeconfig) {
+/// `file` is the one to be written, and `beside` what the other files of `KUBECONFIG` make together.
+pub(super) fn choose(ours: &mut Kubeconfig, file: &Kubeconfig, beside: &Kubeconfig) {
     let is_ours = |name: &str| ours.contexts.iter().any(|context| context.name == name);
-    let others = [file, all].into_iter().flat_map(|config| &config.contexts).filter(|named| !is_ours(&named.name));
-    let existing = Existing { file, all, others: others.flat_map(|named| &named.context).collect() };
+    let others = [file, beside].into_iter().flat_map(|config| &config.contexts).filter(|named| !is_ours(&named.name));
+    let existing = Existing { file, beside, others: others.flat_map(|named| &named.context).collect() };
 
     for user in &mut ours.auth_infos {
         let name = existing.free_name(&user.name, &json!(user.auth_info), credential, |c| c.user.as_deref());
@@ -34,7 +34,7 @@ pub(super) fn choose(ours: &mut Kubeconfig, file: &Kubeconfig, all: &Kubeconfig)
 
 struct Existing<'a> {
     file: &'a Kubeconfig,
-    all: &'a Kubeconfig,
+    beside: &'a Kubeconfig,
     /// The contexts that the merge does not write.
     others: Vec<&'a Context>,
 }
@@ -48,11 +48,11 @@ impl Existing<'_> {
         reference: fn(&Context) -> Option<&str>,
     ) -> String {
         let is_free = |name: &str| {
-            let (in_file, in_force) = (entry(self.file, name), entry(self.all, name));
-            let held: Vec<_> = in_file.iter().chain(&in_force).collect();
+            let (in_file, in_another_file) = (entry(self.file, name), entry(self.beside, name));
+            let held: Vec<_> = in_file.iter().chain(&in_another_file).collect();
             let changes_nothing = !held.is_empty() && held.iter().all(|entry| *entry == wanted);
-            let is_in_another_file = in_force.is_some() && in_force != in_file;
-            changes_nothing || !(is_in_another_file || self.others.iter().any(|other| reference(other) == Some(name)))
+            let is_used = self.others.iter().any(|other| reference(other) == Some(name));
+            changes_nothing || (in_another_file.is_none() && !is_used)
         };
         let (mut candidate, mut number) = (name.to_owned(), 1);
         while !is_free(&candidate) {

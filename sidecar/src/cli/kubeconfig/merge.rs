@@ -16,15 +16,15 @@ use super::entry_names::{self, credential, unnumbered};
 use crate::cli::{hub::without_source_text, private_file, terminal::printable};
 
 /// `hub_user` is what the user of `ours` is called in the kubeconfig that it came from. If `file` is among
-/// those of `KUBECONFIG`, `all` is what they make together, and else it is empty.
-pub(super) fn into_file(file: &Path, ours: Kubeconfig, hub_user: &str, all: &Kubeconfig) -> Result<()> {
-    write_merged(file, ours, hub_user, all).with_context(|| format!("{} is unchanged", file.display()))
+/// those of `KUBECONFIG`, `beside` is what the others make together, and else it is empty.
+pub(super) fn into_file(file: &Path, ours: Kubeconfig, hub_user: &str, beside: &Kubeconfig) -> Result<()> {
+    write_merged(file, ours, hub_user, beside).with_context(|| format!("{} is unchanged", file.display()))
 }
 
 /// A file hides the contexts and the current context of those after it in `KUBECONFIG`.
-fn defer_to(all: &Kubeconfig, ours: &mut Kubeconfig) -> Result<()> {
-    ours.current_context.take_if(|_| all.current_context.is_some());
-    refuse_clash(all, ours)
+fn defer_to(beside: &Kubeconfig, ours: &mut Kubeconfig) -> Result<()> {
+    ours.current_context.take_if(|_| beside.current_context.is_some());
+    refuse_clash(beside, ours)
 }
 
 /// A context that leads where ours does is from an earlier merge.
@@ -38,8 +38,8 @@ fn refuse_clash(theirs: &Kubeconfig, ours: &Kubeconfig) -> Result<()> {
     Ok(())
 }
 
-fn write_merged(file: &Path, mut ours: Kubeconfig, hub_user: &str, all: &Kubeconfig) -> Result<()> {
-    defer_to(all, &mut ours)?;
+fn write_merged(file: &Path, mut ours: Kubeconfig, hub_user: &str, beside: &Kubeconfig) -> Result<()> {
+    defer_to(beside, &mut ours)?;
     let file = std::path::absolute(file)?;
     fs::create_dir_all(file.parent().context("it is no file")?)?;
     let _lock = lock(&file)?;
@@ -53,11 +53,11 @@ fn write_merged(file: &Path, mut ours: Kubeconfig, hub_user: &str, all: &Kubecon
     // Unlike `resolved`, this keeps relative paths as they are.
     let theirs = Kubeconfig::from_yaml(&text).map_err(without_source_text)?;
     if !text.trim().is_empty() && theirs.kind.as_ref().map_or(!theirs.other.is_empty(), |kind| kind != "Config") {
-        bail!("it is not a kubeconfig");
+        bail!("it is not a kubeconfig, as it lacks `kind: Config`");
     }
     let renewed = renewed_contexts(&resolved, &ours);
     share_user(&mut ours, &resolved, hub_user);
-    entry_names::choose(&mut ours, &resolved, all);
+    entry_names::choose(&mut ours, &resolved, beside);
     let before = json!(theirs);
     let after = json!(merge(theirs, ours)?);
     let was_shared = file.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0);

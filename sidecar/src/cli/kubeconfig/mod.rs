@@ -71,9 +71,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         Some(file) => {
             let file =
                 file.as_ref().or(hub.first_file.as_ref()).context("there is no home directory; use --merge=FILE")?;
-            let is_read = hub.files.iter().any(|read| read.canonicalize().ok() == file.canonicalize().ok());
-            let all = if is_read { &hub.merged } else { &Kubeconfig::default() };
-            merge::into_file(file, build(&targets, &gateway, hub), &hub.user, all)?;
+            merge::into_file(file, build(&targets, &gateway, hub), &hub.user, &hub.kubeconfig_beside(file)?)?;
             notes.iter().for_each(|note| eprintln!("{note}"));
             let names: Vec<_> = targets.iter().map(|target| target.name.as_str()).collect();
             return Ok(terminal::print(&match json {

@@ -143,7 +143,8 @@ fn a_merge_gives_its_contexts_its_credential_and_changes_no_other() {
             let extensions = (setting % 3 > 0).then(|| json!([{"name": "exec", "extension": setting % 3}]));
             ours.clusters[0].cluster.as_mut().unwrap().extensions = serde_json::from_value(json!(extensions)).unwrap();
             expected.extend(credentials(&ours));
-            into_file(&files[file % 2], ours, "me", &all()).unwrap();
+            let beside = Kubeconfig::read_from(&files[1 - file % 2]).unwrap_or_default();
+            into_file(&files[file % 2], ours, "me", &beside).unwrap();
             assert_eq!(credentials(&all()), expected, "seed {seed}");
         }
     }
