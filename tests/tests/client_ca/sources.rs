@@ -48,22 +48,22 @@ async fn every_kind_of_source_counts_on_every_replica_until_it_is_removed() -> R
 
 #[tokio::test]
 async fn removing_the_last_source_refuses_its_callers_on_open_connections_too() -> Result<()> {
-    // With no cluster, a caller whom the hub knows gets a 404, and any other a 401.
+    // With no cluster, a caller whom the hub knows gets a 503, and any other a 401.
     let fleet = Fleet::builder().clusters(0).start().await?;
     let ca = Authority::new("only")?;
     let carol = ca.client("carol", &[])?;
     for _ in 0..2 {
         all_answer(&fleet, &carol, 401).await?;
         label(&fleet, "Secret", "only", "ca.crt", &ca.pem).await?;
-        all_answer(&fleet, &carol, 404).await?;
+        all_answer(&fleet, &carol, 503).await?;
         let client = fleet.client().http2().certificate(&carol);
-        let connection = served_connection(&client, 404).await?;
+        let connection = served_connection(&client, 503).await?;
         fleet.hub_api.delete(path("Secret", "only")).await?;
         refusal_on(&client, connection, IN_FORCE_WITHIN).await?;
     }
     let is_empty = || async { merged(&fleet).await?.is_empty().then_some(()).ok_or(anyhow::anyhow!("it has a CA")) };
     eventually("the merged Secret is empty", is_empty).await?;
-    fleet.client().certificate(&carol).token(fleet.alice()).get("/cluster1/version").send().await?.refusal(404)?;
+    fleet.client().certificate(&carol).token(fleet.alice()).get("/cluster1/version").send().await?.refusal(503)?;
     fleet.hub.wait_until_ready().await
 }
 

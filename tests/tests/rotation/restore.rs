@@ -227,6 +227,8 @@ async fn files_saved_with_kubectl_restore_by_the_command_too() -> Result<()> {
     let mut spokes: Value = serde_json::from_str(&fleet.hub_api.kubectl().run(["get", "spokes", "-ojson"]).await?)?;
     spokes["items"][0]["metadata"]["annotations"] = json!({"spokegate.io/joined": "true"});
     let mut files = vec![fleet.file("spokes.json", spokes.to_string())?];
+    // kubectl does not quote this value, which reads as a number that is too large.
+    fleet.hub_api.patch(fleet.secret_path(FLEET_CA), json!({"metadata": {"labels": {"commit": "12e4567"}}})).await?;
     for (name, what) in [("secrets.yaml", "-lspokegate.io/backup"), ("serving-ca.yaml", "spokegate-serving-ca")] {
         let text = fleet.hub_api.kubectl().run(["-n", "spokegate", "get", "secrets", what, "-o", "yaml"]).await?;
         files.push(fleet.file(name, text)?);

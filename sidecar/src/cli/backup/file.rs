@@ -5,8 +5,9 @@ use std::time::SystemTime;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
     ResourceExt,
-    api::{DynamicObject, ObjectMeta},
+    api::{DynamicObject, ObjectMeta, TypeMeta},
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 use spokegate_membership::{fleet_ca::ROTATE_ANNOTATION, spoke::Spoke};
 
@@ -24,10 +25,23 @@ pub struct Backup {
     pub namespace: Option<String>,
 }
 
+/// A backup, a List or one object. `metadata` is typed, since kubectl leaves a label such as `12e4567` unquoted.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Document {
+    api_version: Option<String>,
+    kind: Option<String>,
+    #[serde(default)]
+    metadata: ObjectMeta,
+    items: Option<Vec<Self>>,
+    #[serde(flatten)]
+    rest: serde_json::Map<String, Value>,
+}
+
 /// None quotes the file, which holds keys.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum FileError {
-    #[error("it is cut off, or is not JSON or YAML, near line {0}")]
+    #[error("it is cut off or damaged near line {0}, or is not a backup in JSON or YAML")]
     Syntax(u64),
     #[error("it is empty")]
     Empty,
@@ -35,8 +49,10 @@ pub enum FileError {
     NotABackup,
     #[error("it is not in format {VERSION}, the one that this release reads; use the release that wrote it")]
     Version,
-    #[error("item {0} is not a Spoke, a Secret, a ConfigMap or a ManagedProxyServiceResolver with a name")]
+    #[error("item {0} lacks the apiVersion and kind of a Spoke, Secret, ConfigMap or ManagedProxyServiceResolver")]
     UnknownItem(usize),
+    #[error("item {0} has the name {1:?}, which no Kubernetes object can have")]
+    Name(usize, String),
     #[error("its {0} {1:?} is damaged")]
     Damaged(Kind, String),
     #[error("it has a second {0} {1:?} that differs from the first; restore one backup at a time")]
@@ -80,26 +96,30 @@ impl Backup {
     pub fn read(&mut self, mut bytes: &[u8]) -> Result<(), FileError> {
         // The default budget is too small for thousands of clusters.
         let options = serde_saphyr::options! { budget: None, strict_booleans: true };
-        let documents: Result<Vec<Value>, _> = serde_saphyr::read_with_options(&mut bytes, options).collect();
+        let documents: Result<Vec<Option<Document>>, _> =
+            serde_saphyr::read_with_options(&mut bytes, options).collect();
         let documents = documents.map_err(|error| FileError::Syntax(error.location().map_or(1, |at| at.line())))?;
-        if documents.iter().all(Value::is_null) {
+        if documents.iter().all(Option::is_none) {
             return Err(FileError::Empty);
         }
         let mut items = Vec::new();
-        for mut document in documents.into_iter().filter(|document| !document.is_null()) {
-            match document["kind"].as_str() {
+        for document in documents.into_iter().flatten() {
+            match document.kind.as_deref() {
                 None => return Err(FileError::NotABackup),
-                Some(KIND) if document["version"] != VERSION => return Err(FileError::Version),
-                Some(KIND | "List") => items.append(document["items"].as_array_mut().ok_or(FileError::NotABackup)?),
+                Some(KIND) if document.rest.get("version") != Some(&json!(VERSION)) => return Err(FileError::Version),
+                Some(KIND | "List") => items.extend(document.items.ok_or(FileError::NotABackup)?),
                 Some(_) => items.push(document),
             }
         }
-        for (index, item) in items.into_iter().enumerate() {
-            let object = serde_json::from_value::<DynamicObject>(item).ok().filter(|it| it.metadata.name.is_some());
-            let types = object.as_ref().and_then(|object| object.types.clone());
+        for (number, Document { api_version, kind, metadata, rest, .. }) in (1..).zip(items) {
+            let types = api_version.zip(kind).map(|(api_version, kind)| TypeMeta { api_version, kind });
             let kind = Kind::ALL.into_iter().find(|kind| Some(kind.types()) == types);
-            let (kind, object) = kind.zip(object).ok_or(FileError::UnknownItem(index + 1))?;
-            self.add(kind, object)?;
+            let kind = kind.ok_or(FileError::UnknownItem(number))?;
+            let name = metadata.name.clone().unwrap_or_default();
+            if name.is_empty() || !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')) {
+                return Err(FileError::Name(number, name));
+            }
+            self.add(kind, DynamicObject { types, metadata, data: rest.into() })?;
         }
         Ok(())
     }

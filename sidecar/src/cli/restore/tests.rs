@@ -153,6 +153,16 @@ fn a_backup_as_powershell_redirects_it_reads_the_same() {
     assert!(plain.objects == wide.objects);
 }
 
+#[test]
+fn a_label_that_kubectl_leaves_unquoted_stays_text_and_an_impossible_name_is_refused() {
+    let text =
+        "apiVersion: spokegate.io/v1alpha1\nkind: Spoke\nmetadata: {name: edge, labels: {commit: 12e4567}}\nspec: {}";
+    let mut backup = Backup::default();
+    backup.read(text.as_bytes()).unwrap();
+    assert_eq!(json!(backup.objects.get(Kind::Spoke, "edge"))["metadata"]["labels"]["commit"], "12e4567");
+    assert!(backup.read(text.replace("edge", "Édge").as_bytes()).unwrap_err().to_string().contains("has the name"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 64, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default()
