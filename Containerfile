@@ -1,5 +1,5 @@
 # One image for both containers of both pods. `make image` builds it, from a folder that holds
-# `spokegate` and `filter.wasm` for the architecture at hand.
+# `spokegate`, `filter.wasm` and `half_close.so` for the architecture at hand.
 ARG BASE=docker.io/envoyproxy/envoy:v1.40.2
 FROM ${BASE}
 
@@ -7,7 +7,7 @@ LABEL org.opencontainers.image.title="Spokegate" \
       org.opencontainers.image.licenses="Apache-2.0"
 
 COPY --chmod=755 spokegate /usr/local/bin/spokegate
-COPY filter.wasm /usr/local/lib/spokegate/filter.wasm
+COPY filter.wasm half_close.so /usr/local/lib/spokegate/
 RUN chmod -R a+rX /usr/local/lib/spokegate
 
 # A number, so that kubelet can tell that it is not root. Any other works too, as OpenShift needs.

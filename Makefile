@@ -22,6 +22,8 @@ CARGO := $(BIN)/cargo
 OUT := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 WASM := --locked --package spokegate-filter --target wasm32-unknown-unknown --profile wasm
 MODULE := $(CARGO_TARGET_DIR)/wasm32-unknown-unknown/wasm/spokegate_filter.wasm
+# The sidecar looks for it beside the .wasm.
+HALF_CLOSE := $(dir $(MODULE))half_close.so
 RELEASE := spokegate-$(VERSION)-linux-$(shell uname -m)
 LAST_RELEASE := $(shell cat tests/last-release)
 RELEASED := $(abspath $(CARGO_TARGET_DIR))/releases/$(LAST_RELEASE)
@@ -86,12 +88,14 @@ lint: tools ## Check format, lints and licences
 image: programs ## Build the container image, named IMAGE
 	install -D "$(OUT)/spokegate" $(DIST)/image/spokegate
 	cp "$(MODULE)" $(DIST)/image/filter.wasm
+	cp "$(HALF_CLOSE)" $(DIST)/image/half_close.so
 	"$(BUILDER)" build --file Containerfile --tag "$(IMAGE)" $(if $(BASE),--build-arg "BASE=$(BASE)") $(DIST)/image
 
 dist: image ## Put the CLI, the filter, the charts and the image into dist/release
 	rm -rf $(DIST)/release $(DIST)/charts && mkdir $(DIST)/release && cp -RL charts $(DIST)/charts
 	tar -czf $(DIST)/release/$(RELEASE).tar.gz --owner 0 --group 0 LICENSE -C $(DIST)/image spokegate
 	cp $(DIST)/image/filter.wasm $(DIST)/release/spokegate-filter-$(VERSION).wasm
+	cp $(DIST)/image/half_close.so $(DIST)/release/$(RELEASE)-half_close.so
 	sed -i 's|^  repository: spokegate$$|  repository: $(REPOSITORY)|' $(DIST)/charts/*/values.yaml
 	$(BIN)/helm package $(DIST)/charts/*/ --version $(VERSION) --app-version $(VERSION) --destination $(DIST)/release
 ifeq ($(notdir $(BUILDER)),buildah)
@@ -110,6 +114,8 @@ programs: wasm
 
 wasm: tools
 	$(CARGO) build $(WASM)
+	$(CARGO) build --locked --release --package spokegate-half-close
+	install -C "$(CARGO_TARGET_DIR)/release/libspokegate_half_close.so" "$(HALF_CLOSE)"
 
 # The program shares our build's dependencies: with a workspace wrapper, cargo caches its own crates apart from ours.
 # Our tests turn on tokio's test-util, so it does too. The filter shares nothing, since the name of a .wasm has no hash.

@@ -63,6 +63,8 @@ impl Pod {
         let state_dir = sandbox.path(&addresses.health.port().to_string());
         // A copy, since Envoy reads it again at each change, and a build may replace it meanwhile.
         let wasm = sandbox.file(&format!("{name}.wasm"), fs::read(&spec.version.wasm)?)?;
+        // The first pod of a sandbox makes the link for all.
+        let _ = std::os::unix::fs::symlink(crate::tools::half_close_module()?, wasm.with_file_name("half_close.so"));
         let program = spec.version.program.clone();
         let mut args = vec![
             spec.chart.role().into(),

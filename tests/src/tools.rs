@@ -54,6 +54,11 @@ pub fn wasm() -> Result<PathBuf> {
     existing(module, "run `make build`")
 }
 
+/// Envoy's dynamic module, which the sidecar expects beside the `.wasm` under this name.
+pub fn half_close_module() -> Result<PathBuf> {
+    existing(wasm()?.with_file_name("half_close.so"), "run `make build`")
+}
+
 pub(crate) fn profile_dir() -> Result<PathBuf> {
     let program = env::current_exe()?;
     let dir = program.ancestors().skip(1).find(|dir| !dir.ends_with("deps"));

@@ -48,7 +48,8 @@ fn find() -> Result<Option<(Pid, String)>> {
 
 /// Changes whenever one of the programs does.
 fn build() -> Result<String> {
-    let programs = [std::env::current_exe()?, tools::spokegate()?, tools::wasm()?, tools::envoy()?];
+    let programs =
+        [std::env::current_exe()?, tools::spokegate()?, tools::wasm()?, tools::half_close_module()?, tools::envoy()?];
     programs.iter().map(|path| Ok(format!("{} {:?}\n", path.display(), path.metadata()?.modified()?))).collect()
 }
 

@@ -13,6 +13,7 @@ pub async fn its_files_have_one_version_and_work_outside_the_checkout(lab: &Lab)
     let name = release_name();
     let checked = lab.run("cd ../dist/release && sha256sum --check SHA256SUMS | cut -d: -f1 | LC_ALL=C sort").await?;
     let wanted = [
+        format!("{name}-half_close.so"),
         format!("{name}-image.tar"),
         format!("{name}.tar.gz"),
         format!("spokegate-agent-{VERSION}.tgz"),

@@ -1,0 +1,52 @@
+//! The filter between the agent's HTTP connection manager and a `tcp_proxy`, which can half-close the
+//! connection to the server. It reads what the manager sends, and writes what the server answers.
+
+use std::cell::Cell;
+
+use crate::{
+    filter::{Connection, Filter, Status},
+    frame::{self, Decoder},
+    response::Response,
+};
+
+#[derive(Default)]
+pub struct Agent {
+    response: Cell<Response>,
+    from_caller: Cell<Decoder>,
+}
+
+impl Filter for Agent {
+    fn on_read(&self, connection: &dyn Connection, end: bool) -> Status {
+        let mut data = connection.take_read();
+        let mut decoder = self.from_caller.get();
+        if !decoder.has_ended() {
+            if self.response.get() == Response::Switched {
+                data = decoder.decode(&data);
+                self.from_caller.set(decoder);
+            }
+            connection.inject_read(&data, decoder.has_ended());
+        }
+        // The manager closes when the stream has been reset, or the upgrade refused.
+        if end {
+            connection.close();
+        }
+        Status::StopIteration
+    }
+
+    fn on_write(&self, connection: &dyn Connection, end: bool) -> Status {
+        let (input, mut response) = (connection.take_write(), self.response.get());
+        let (http, stream) = response.split(&input);
+        self.response.set(response);
+        match response {
+            Response::Switched => {
+                let mut out = http.to_vec();
+                frame::encode(stream, end, &mut out);
+                connection.inject_write(&out, false);
+            }
+            // The manager answers 503.
+            Response::Invalid => connection.inject_write(&[], true),
+            _ => connection.inject_write(http, end),
+        }
+        Status::StopIteration
+    }
+}

@@ -1,0 +1,44 @@
+//! What the filters of both roles are told, and what they can do.
+
+/// The callbacks of one downstream connection. Envoy may call one from within another, so state is in cells.
+pub trait Filter {
+    fn on_read(&self, connection: &dyn Connection, end: bool) -> Status;
+    fn on_write(&self, connection: &dyn Connection, end: bool) -> Status;
+    fn on_tick(&self, _: &dyn Connection) {}
+}
+
+/// Envoy's `FilterStatus`.
+#[derive(Debug, PartialEq)]
+#[repr(u32)]
+pub enum Status {
+    Continue = 0,
+    StopIteration = 1,
+}
+
+/// How far the wasm filter has seen a framed stream come on this connection.
+#[derive(Clone, Copy, PartialEq)]
+pub enum HttpStream {
+    Open,
+    Ended,
+}
+
+pub trait Connection {
+    /// Empties the buffer of the running `on_read`.
+    fn take_read(&self) -> Vec<u8>;
+    /// Empties the buffer of the running `on_write`.
+    fn take_write(&self) -> Vec<u8>;
+    /// Passes data to the next read filter.
+    fn inject_read(&self, data: &[u8], end: bool);
+    /// Passes data to the socket.
+    fn inject_write(&self, data: &[u8], end: bool);
+    fn http_stream(&self) -> Option<HttpStream>;
+    fn enable_half_close(&self);
+    /// From now on only `close` closes the connection, which reads no more.
+    fn disable_close(&self);
+    /// Whether the socket has taken all that was written. Reads get slow from the first call on.
+    fn is_flushed(&self) -> bool;
+    /// Closes at once.
+    fn close(&self);
+    /// Has `on_tick` called each second from now on.
+    fn start_timer(&self);
+}

@@ -1,0 +1,83 @@
+//! The filter between a caller and the hub's HTTP connection manager. It leaves a connection alone until
+//! the wasm filter has marked it, which neither a caller nor a response body can bring about.
+
+use std::cell::Cell;
+
+use crate::{
+    filter::{Connection, Filter, HttpStream, Status},
+    frame::{self, Decoder},
+};
+
+/// A half-closed stream is closed after this many ticks of one second without data. Long enough for a
+/// slow reader to take what the buffers on the way hold, which this filter does not see move.
+pub const IDLE_TICKS: u32 = 300;
+
+#[derive(Default)]
+pub struct Hub {
+    is_framed: Cell<bool>,
+    from_server: Cell<Decoder>,
+    caller_has_ended: Cell<bool>,
+    idle_ticks: Cell<u32>,
+}
+
+impl Hub {
+    fn both_have_ended(&self) -> bool {
+        self.caller_has_ended.get() && self.from_server.get().has_ended()
+    }
+
+    fn on_end(&self, connection: &dyn Connection) {
+        connection.start_timer();
+        // Envoy would close before the agent has the caller's last bytes, or give a slow caller one second
+        // for the server's. `on_tick` closes in its place.
+        if self.both_have_ended() {
+            connection.disable_close();
+        }
+    }
+}
+
+impl Filter for Hub {
+    fn on_read(&self, connection: &dyn Connection, end: bool) -> Status {
+        if !self.is_framed.get() {
+            return Status::Continue;
+        }
+        self.idle_ticks.set(0);
+        let mut frames = Vec::new();
+        frame::encode(&connection.take_read(), end, &mut frames);
+        if end {
+            self.caller_has_ended.set(true);
+            self.on_end(connection);
+        }
+        connection.inject_read(&frames, false);
+        Status::StopIteration
+    }
+
+    fn on_write(&self, connection: &dyn Connection, _: bool) -> Status {
+        if !self.is_framed.get() {
+            // The mark is set on the headers of the 101, which the codec then writes by themselves.
+            if connection.http_stream().is_some() {
+                self.is_framed.set(true);
+                connection.enable_half_close();
+            }
+            return Status::Continue;
+        }
+        self.idle_ticks.set(0);
+        let mut decoder = self.from_server.get();
+        let data = decoder.decode(&connection.take_write());
+        self.from_server.set(decoder);
+        if decoder.has_ended() {
+            self.on_end(connection);
+        }
+        connection.inject_write(&data, decoder.has_ended());
+        Status::StopIteration
+    }
+
+    fn on_tick(&self, connection: &dyn Connection) {
+        self.idle_ticks.update(|ticks| ticks + 1);
+        // The agent ends the HTTP stream when the server has the caller's last byte.
+        let is_delivered =
+            self.both_have_ended() && connection.http_stream() == Some(HttpStream::Ended) && connection.is_flushed();
+        if is_delivered || self.idle_ticks.get() >= IDLE_TICKS {
+            connection.close();
+        }
+    }
+}
