@@ -64,7 +64,7 @@ async fn a_kubeconfig_that_lags_behind_works_through_leaf_renewals_and_ca_rotati
     let fleet = Fleet::builder().clusters(0).hub_replicas(2).hub_values(lifetimes).start().await?;
     let first = fleet.refresh_ca().await?;
     let client = fleet.client().http2();
-    let mut connection = client.connect().await?;
+    let mut connection = eventually("the load balancer has a backend", || client.connect()).await?;
     let (mut fetched, mut leaves) = (VecDeque::new(), BTreeSet::new());
     let began = Instant::now();
     loop {
