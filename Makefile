@@ -124,7 +124,7 @@ $(RELEASED)/.built: | tools
 	rm -rf $(@D) && mkdir -p $(@D) && git archive $(LAST_RELEASE) | tar -x -C $(@D) && ln -s /usr/bin/env $(@D)/env
 	cd $(@D) && RUSTC_WORKSPACE_WRAPPER=$(@D)/env CARGO_BUILD_BUILD_DIR=$(abspath $(CARGO_TARGET_DIR)) CARGO_INCREMENTAL=0 \
 		cargo build --locked --workspace --bin spokegate --features tokio/test-util --target-dir target
-	cd $(@D) && cargo build $(WASM) --target-dir target
+	$(MAKE) -C $(@D) -o tools wasm TOOLS=$(SPOKEGATE_TOOLS) CARGO_TARGET_DIR=$(@D)/target
 	@touch $@
 
 tools: compiler $(TOOLS)/env/.installed $(if $(ENVOY_BIN),,$(TOOLS)/bin/envoy) ## Install the pinned tools

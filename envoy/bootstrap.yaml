@@ -10,6 +10,11 @@ static_resources:
   clusters: $clusters
 dynamic_resources:
   cds_config: $cluster_source
+bootstrap_extensions:
+  - name: envoy.bootstrap.internal_listener
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
+      buffer_size_kb: 256
 cluster_manager:
   enable_deferred_cluster_creation: true
 layered_runtime:

@@ -3,8 +3,7 @@
 name: $name
 type: $discovery
 dns_lookup_family: V4_PREFERRED
-# With the one retry, a caller has the 503 within 5 s.
-connect_timeout: 2.3s
+connect_timeout: $connect_timeout
 per_connection_buffer_limit_bytes: 262144
 load_assignment:
   cluster_name: $name
@@ -22,6 +21,7 @@ typed_extension_protocol_options:
     "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
     common_http_protocol_options:
       idle_timeout: $idle_timeout
+      max_requests_per_connection: $max_requests
       # Certificates are checked at the handshake only. This moves new requests on, and spares streams.
       max_connection_duration: 600s
       max_headers_count: 1024

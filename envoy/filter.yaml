@@ -17,6 +17,7 @@ typed_config:
           proxy_on_vm_start: {}
           proxy_on_configure: {}
           proxy_on_tick: {}
+          proxy_on_downstream_data: {}
           proxy_on_request_headers: {}
           proxy_on_request_body: {}
           proxy_on_response_headers: {}
@@ -37,6 +38,7 @@ typed_config:
           proxy_continue_stream: {}
           proxy_close_stream: {}
           proxy_send_local_response: {}
+          proxy_call_foreign_function: {}
           proxy_define_metric: {}
           proxy_increment_metric: {}
     configuration:

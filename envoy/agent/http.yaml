@@ -1,4 +1,5 @@
 generate_request_id: false
+delayed_close_timeout: $delayed_close_timeout
 scheme_header_transformation: {match_upstream: true}
 # Room for the caller's headers, and for one more for each group.
 max_request_headers_kb: 1024
@@ -15,6 +16,7 @@ http2_protocol_options:
 route_config:
   validate_clusters: false
   request_headers_to_remove: [x-spokegate-upstream]
+  response_headers_to_add: $response_headers
   virtual_hosts:
     - name: cluster
       domains: ["*"]
@@ -36,13 +38,13 @@ route_config:
             prefix: /
             filter_state: [{key: wasm.route, string_match: {exact: api-impersonated-alone}}]
             headers: *impersonates
-          route: {cluster: api-impersonated-alone, timeout: 0s}
+          route: {cluster: $impersonated_alone, timeout: 0s}
         - match:
             prefix: /
             filter_state: [{key: wasm.route, string_match: {exact: api-own-token}}]
-          route: {cluster: api-own-token, timeout: 0s}
+          route: {cluster: $own_token, timeout: 0s}
         - match:
             prefix: /
             filter_state: [{key: wasm.route, string_match: {exact: service}}]
             headers: [{name: x-spokegate-upstream, string_match: {prefix: service/}}]
-          route: {cluster_header: x-spokegate-upstream, timeout: 0s}
+          route: {cluster_header: $service_header, inline_cluster_specifier_plugin: $service_cluster, timeout: 0s}

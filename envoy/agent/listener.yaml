@@ -18,7 +18,7 @@ filter_chains:
           cluster: control
   # The filter believes the identity header because only hub Envoy's certificate gets in here.
   - transport_socket_connect_timeout: 10s
-    transport_socket:
+    transport_socket: &from-hub
       name: envoy.transport_sockets.tls
       typed_config:
         "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
@@ -35,3 +35,9 @@ filter_chains:
             validation_context_sds_secret_config: $trust
     filters:
       - {name: envoy.filters.network.http_connection_manager, typed_config: $http}
+  # Upgrades from a hub that can read frames.
+  - filter_chain_match: {application_protocols: [$framing_protocol]}
+    transport_socket_connect_timeout: 10s
+    transport_socket: *from-hub
+    filters:
+      - {name: envoy.filters.network.http_connection_manager, typed_config: $upgrades_http}

@@ -38,6 +38,12 @@ route_config:
             # Only the filter can set filter state.
             filter_state: &admitted [{key: wasm.route, string_match: {exact: agent}}]
             headers: [{name: upgrade, present_match: true}]
+          # An agent that sends this value back has framed the stream. See filter/half-close.
+          request_headers_to_add:
+            - {header: {key: x-spokegate-framing, value: "%UNIQUE_ID%"}, append_action: OVERWRITE_IF_EXISTS_OR_ADD}
+          response_headers_to_add:
+            - header: {key: x-spokegate-framing-offer, value: "%REQ(x-spokegate-framing)%"}
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           route:
             cluster: agent-upgrades
             timeout: 0s

@@ -28,4 +28,6 @@ filter_chains:
           tls_certificate_sds_secret_configs: [$certificate]
           validation_context_sds_secret_config: $trust
     filters:
+      - $connections
+      - $half_close
       - {name: envoy.filters.network.http_connection_manager, typed_config: $http}

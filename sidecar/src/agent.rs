@@ -97,7 +97,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
             };
             publisher.publish(files(&state, &wasm, &settings, &known))?;
             if let Some((health, listener)) = at_first.take() {
-                publisher.write_bootstrap(&bootstrap(&state, &settings, envoy))?;
+                publisher.write_bootstrap(&bootstrap(&state, &wasm, &settings, envoy))?;
                 health.serve(listener);
             }
             publisher.settle().await;

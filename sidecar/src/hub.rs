@@ -89,8 +89,11 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let draining = pod::drain::serve(&state, admin.clone(), settings.envoy.drain_grace, leave)?;
     let parts = vec![fleet.readiness.clone(), callers.readiness.clone(), draining];
     let health = Health { parts, publisher: publisher.clone(), admin, registry };
-    let mut at_first =
-        Some((bootstrap(&state, &settings, pod::address_or(args.users_address, 9092))?, health, health_listener));
+    let mut at_first = Some((
+        bootstrap(&state, &wasm, &settings, pod::address_or(args.users_address, 9092))?,
+        health,
+        health_listener,
+    ));
 
     let (mut spokes, mut credentials, mut repool) =
         (fleet.spokes.clone(), fleet.credentials.clone(), fleet.tunnel.repool());

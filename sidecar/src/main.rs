@@ -4,14 +4,14 @@ mod agent;
 mod cli;
 mod envoy;
 mod hub;
+mod logging;
 mod pod;
 mod token_file;
 mod tokens;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use tracing_subscriber::EnvFilter;
 
 /// glibc's gives a download's buffers back to the kernel as fast as they are asked for again.
 #[global_allocator]
@@ -54,11 +54,7 @@ fn main() -> ExitCode {
 
 async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
     if matches!(command, Command::Hub(_) | Command::Agent(_)) {
-        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
-        // At its debug level, the Kubernetes client logs bodies that it cannot parse, Secrets among them.
-        let filter = filter.add_directive("kube_client=error".parse()?);
-        let stderr = std::io::stderr;
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_ansi(stderr().is_terminal()).init();
+        logging::init();
     }
     match command {
         Command::Cli(command) => return cli::run(command, options, Root::command()).await,

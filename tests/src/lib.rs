@@ -27,6 +27,7 @@ pub mod usage;
 mod version;
 mod vm_guard;
 mod wait;
+mod xds;
 
 pub use api_server::{ApiOptions, ApiServer, Etcd, kubeconfig};
 pub use authority::{Authority, Credential};
@@ -35,7 +36,8 @@ pub use balancer::Balancer;
 pub use changelog::{Break, UpgradeStep};
 pub use chart::{Chart, Manifests};
 pub use client::{
-    Answer, Body, ByteStream, Call, Client, Connection, KeptConnection, Streaming, Upgraded, echoes, full, streamed,
+    Answer, Body, Burst, ByteStream, Call, Client, Connection, KeptConnection, Streaming, Upgraded, echoes, full,
+    streamed,
 };
 pub use fleet::{Builder, Cluster, Fleet, SPOKES, SharedFleet};
 pub use forward_proxy::ForwardProxy;

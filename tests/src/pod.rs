@@ -61,10 +61,12 @@ impl Pod {
         let PodSpec { name, addresses, .. } = spec;
         // Not named for the pod, whose name may be too long for the path of a socket.
         let state_dir = sandbox.path(&addresses.health.port().to_string());
-        // A copy, since Envoy reads it again at each change, and a build may replace it meanwhile.
-        let wasm = sandbox.file(&format!("{name}.wasm"), fs::read(&spec.version.wasm)?)?;
-        // The first pod of a sandbox makes the link for all.
-        let _ = std::os::unix::fs::symlink(crate::tools::half_close_module()?, wasm.with_file_name("half_close.so"));
+        // Copies, since Envoy reads them again, and a build may replace them meanwhile.
+        let copy = |from: &Path, to: &str| sandbox.file(&format!("{name}-lib/{to}"), fs::read(from)?);
+        let wasm = copy(&spec.version.wasm, "filter.wasm")?;
+        if let Some(module) = &spec.version.half_close_module {
+            copy(module, "half_close.so")?;
+        }
         let program = spec.version.program.clone();
         let mut args = vec![
             spec.chart.role().into(),

@@ -1,4 +1,4 @@
-//! Just enough of an OIDC issuer to have one valid token.
+//! Just enough of an OIDC issuer to have valid tokens.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,13 +10,14 @@ use aws_lc_rs::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 use serde_json::{Value, json};
 
-use crate::{Authority, Recorder, full};
+use crate::{Authority, Recorder, chart::merge, full};
 
 pub struct TokenIssuer {
     /// An entry of the hub's `authentication.jwt`.
     pub authenticator: Value,
     /// Of the user `oidc:olga`, a member of the group `dev`.
     pub token: String,
+    key: EcdsaKeyPair,
     _server: Recorder,
 }
 
@@ -34,15 +35,23 @@ impl TokenIssuer {
             server.respond(path, move |_| std::future::ready(http::Response::new(full(document.to_string()))));
         }
 
-        let expiry = (SystemTime::UNIX_EPOCH.elapsed()? + Duration::from_hours(24)).as_secs();
-        let claims = json!({"iss": url, "aud": "gateway", "sub": "olga", "groups": ["dev"], "exp": expiry});
-        let signed =
-            [json!({"alg": "ES256", "kid": "1"}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
-        let token = format!("{signed}.{}", BASE64.encode(key.sign(&SystemRandom::new(), signed.as_bytes())?));
         let authenticator = json!({
             "issuer": {"url": url, "certificateAuthority": authority.pem, "audiences": ["gateway"]},
             "claimMappings": {"username": {"claim": "sub", "prefix": "oidc:"}, "groups": {"claim": "groups", "prefix": ""}},
         });
-        Ok(Self { authenticator, token, _server: server })
+        let mut issuer = Self { authenticator, token: String::new(), key, _server: server };
+        issuer.token = issuer.sign("1", json!({}))?;
+        Ok(issuer)
+    }
+
+    /// A token like [`Self::token`], with these claims changed. Only the key id `1` is published.
+    pub fn sign(&self, key_id: &str, changes: Value) -> Result<String> {
+        let expiry = (SystemTime::UNIX_EPOCH.elapsed()? + Duration::from_hours(24)).as_secs();
+        let url = &self.authenticator["issuer"]["url"];
+        let mut claims = json!({"iss": url, "aud": "gateway", "sub": "olga", "groups": ["dev"], "exp": expiry});
+        merge(&mut claims, changes);
+        let signed =
+            [json!({"alg": "ES256", "kid": key_id}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
+        Ok(format!("{signed}.{}", BASE64.encode(self.key.sign(&SystemRandom::new(), signed.as_bytes())?)))
     }
 }

@@ -16,21 +16,30 @@ pub struct Version {
     /// The sidecar and the CLI.
     pub program: PathBuf,
     pub wasm: PathBuf,
+    /// `None` for a release that has none.
+    pub half_close_module: Option<PathBuf>,
 }
 
 impl Version {
     pub fn current() -> Result<Self> {
-        Ok(Self { charts: tools::root().join("charts"), program: tools::spokegate()?, wasm: tools::wasm()? })
+        Ok(Self {
+            charts: tools::root().join("charts"),
+            program: tools::spokegate()?,
+            wasm: tools::wasm()?,
+            half_close_module: Some(tools::half_close_module()?),
+        })
     }
 
     /// As `make test-upgrade` builds it.
     pub fn last_release() -> Result<Self> {
         let dir = tools::profile_dir()?.with_file_name("releases").join(LAST_RELEASE);
         ensure!(dir.join(".built").exists(), "{} is not built: run `make test-upgrade`", dir.display());
+        let wasm = dir.join("target/wasm32-unknown-unknown/wasm/spokegate_filter.wasm");
         Ok(Self {
             charts: dir.join("charts"),
             program: dir.join("target/debug/spokegate"),
-            wasm: dir.join("target/wasm32-unknown-unknown/wasm/spokegate_filter.wasm"),
+            half_close_module: Some(wasm.with_file_name("half_close.so")).filter(|module| module.exists()),
+            wasm,
         })
     }
 }

@@ -32,6 +32,10 @@ const AUTHENTICATOR_FAILURES: &[&str] = &[
     "fetching keys",
 ];
 
+/// Parts of the errors of the ServiceAccount authenticator, whose rejection holds whatever else has failed.
+const ACCOUNT_REJECTIONS: &[&str] =
+    &["serviceaccounts \"", "pods \"", "has been invalidated", "has been deleted", "does not match claim"];
+
 #[derive(Clone)]
 pub struct Callout {
     pub upstream: &'static str,
@@ -193,14 +197,13 @@ impl Reading {
                 let status = serde_json::from_slice::<Review<TokenStatus>>(reply.body).ok()?.status;
                 // An authenticator that knows nothing of audiences may accept a token for any.
                 let for_us = audiences.is_empty() || audiences.iter().any(|ours| status.audiences.contains(ours));
+                let says = |texts: &[&str]| texts.iter().any(|text| status.error.contains(text));
                 match (status.authenticated, for_us) {
                     (true, true) => known(serde_json::from_value(status.user?).ok()?, None),
                     (true, false) => {
                         refused(Refusal::new(401, "the token is for another audience; get one for the gateway"))
                     }
-                    (false, _) if AUTHENTICATOR_FAILURES.iter().any(|text| status.error.contains(text)) => {
-                        Answer::Inconclusive
-                    }
+                    (false, _) if says(AUTHENTICATOR_FAILURES) && !says(ACCOUNT_REJECTIONS) => Answer::Inconclusive,
                     (false, _) => verdict(false),
                 }
             }

@@ -21,6 +21,7 @@ mod jwt;
 pub mod names;
 mod oidc;
 pub mod question;
+pub mod read_scheduler;
 pub mod request;
 mod response;
 pub mod status;

@@ -76,15 +76,19 @@ impl StreamCredential {
         }
     }
 
-    /// Names the user across credentials. A cluster's own ServiceAccount is no user of the hub.
+    /// Names the user across credentials. A cluster's own user is no user of the hub.
     pub fn user(&self) -> Option<String> {
         match (&self.caller, &self.secret) {
             (Some(caller), _) => Some(caller.identity().username.clone()),
             (None, Secret::PassThrough(token)) => {
                 let jwt = Unverified::read(token)?;
-                let (namespace, name) = jwt.service_account()?;
                 // No hub user's name has a line break.
-                Some(format!("{}\n{namespace}/{name}", self.cluster.as_ref()?))
+                Some(format!(
+                    "{}\n{}\n{}",
+                    self.cluster.as_ref()?,
+                    jwt.text("iss").unwrap_or_default(),
+                    jwt.text("sub")?
+                ))
             }
             (None, _) => None,
         }

@@ -3,7 +3,9 @@
 #![cfg(target_arch = "wasm32")]
 #![deny(clippy::panic, clippy::unwrap_used, clippy::expect_used)]
 
+mod connection;
 mod counters;
+mod half_close;
 mod host;
 mod root;
 mod stream;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use proxy_wasm::{
     hostcalls,
-    traits::{Context, HttpContext, RootContext},
+    traits::{Context, HttpContext, RootContext, StreamContext},
     types::{self, ContextType, LogLevel, MapType},
 };
 use spokegate_policy::{
@@ -15,10 +15,16 @@ use spokegate_policy::{
     question::Key,
 };
 
-use crate::{host, stream::Stream, worker::Worker};
+use crate::{
+    connection::{self, Connection},
+    host,
+    stream::Stream,
+    worker::Worker,
+};
 
 pub struct Root {
     id: u32,
+    /// `None` for the network filter's root context.
     worker: Option<Rc<Worker>>,
     callouts: BTreeMap<u32, Key>,
 }
@@ -42,6 +48,9 @@ impl Root {
                 }),
                 Action::End(Ending { stream, reason, reset }) => host::as_context(stream, self.id, || {
                     let _ = hostcalls::set_property(vec!["ended"], Some(audit::ended(&reason).as_bytes()));
+                    if worker.engine.borrow().is_agent() {
+                        log_ending(&reason);
+                    }
                     if reset {
                         let _ = hostcalls::reset_http_request();
                     }
@@ -61,6 +70,13 @@ impl Root {
     }
 }
 
+/// An agent has no audit log.
+fn log_ending(reason: &str) {
+    let id = hostcalls::get_property(vec!["request", "headers", "audit-id"]).ok().flatten().unwrap_or_default();
+    let _ =
+        hostcalls::log(LogLevel::Warn, &format!("ended the stream with the Audit-ID {}: {reason}", id.escape_ascii()));
+}
+
 impl Context for Root {
     fn on_http_call_response(&mut self, token: u32, header_count: usize, body_size: usize, _: usize) {
         let (Some(worker), Some(key)) = (self.worker.clone(), self.callouts.remove(&token)) else { return };
@@ -74,7 +90,12 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, _: usize) -> bool {
-        match serde_json::from_slice(&self.get_plugin_configuration().unwrap_or_default()) {
+        let configuration = self.get_plugin_configuration().unwrap_or_default();
+        if configuration == connection::CONFIGURATION {
+            connection::configure(self.id);
+            return true;
+        }
+        match serde_json::from_slice(&configuration) {
             Ok(config) => self.worker = Some(Worker::configure(self.id, config)),
             Err(error) => {
                 let _ = hostcalls::log(LogLevel::Error, &format!("the filter's configuration is refused: {error}"));
@@ -84,21 +105,26 @@ impl RootContext for Root {
     }
 
     fn on_tick(&mut self) {
-        match self.worker.clone().filter(|worker| worker.is_newest(self.id)) {
-            Some(worker) => {
+        match self.worker.clone() {
+            Some(worker) if worker.is_newest(self.id) => {
                 worker.engine.borrow_mut().tick(host::now());
                 self.act(&worker);
             }
-            None => self.set_tick_period(Duration::ZERO),
+            Some(_) => self.set_tick_period(Duration::ZERO),
+            None => connection::tick(self.id),
         }
     }
 
+    fn create_stream_context(&self, id: u32) -> Option<Box<dyn StreamContext>> {
+        Some(Box::new(Connection { id, is_http2: None }))
+    }
+
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
-        Some(Box::new(Stream { id, worker: self.worker.clone()?, awaits_switch: false }))
+        Some(Box::new(Stream { id, worker: self.worker.clone()?, awaits_switch: false, framed: None }))
     }
 
     fn get_type(&self) -> Option<ContextType> {
-        Some(ContextType::HttpContext)
+        Some(if self.worker.is_some() { ContextType::HttpContext } else { ContextType::StreamContext })
     }
 }
 

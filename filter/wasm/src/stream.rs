@@ -8,13 +8,19 @@ use proxy_wasm::{
 };
 use spokegate_policy::{headers::CLIENT_CERTIFICATE, request::Request, status::Refusal};
 
-use crate::{host, worker::Worker};
+use crate::{
+    connection,
+    half_close::{self, Framed},
+    host,
+    worker::Worker,
+};
 
 pub struct Stream {
     pub id: u32,
     pub worker: Rc<Worker>,
     /// An upgrade was asked for, and the server has not agreed.
     pub awaits_switch: bool,
+    pub framed: Option<Framed>,
 }
 
 impl Context for Stream {}
@@ -28,6 +34,7 @@ impl HttpContext for Stream {
         self.awaits_switch = request.is_upgrade();
         let verdict = self.worker.engine.borrow_mut().request(self.id, request, host::now());
         self.worker.schedule_tick(self.id);
+        connection::request_started(self.id);
         verdict.map_or(Action::Pause, |verdict| self.worker.carry_out(verdict))
     }
 
@@ -43,9 +50,16 @@ impl HttpContext for Stream {
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
         let map = MapType::HttpResponseHeaders;
-        self.awaits_switch = self.awaits_switch && host::headers(map).text(":status") != Some("101");
-        let outcome = self.worker.engine.borrow().response(self.id, || host::headers(map));
-        outcome.map_or(Action::Continue, |outcome| host::carry_out(map, outcome))
+        let mut is_framed = false;
+        if self.awaits_switch {
+            let headers = host::headers(map);
+            self.awaits_switch = headers.text(":status") != Some("101");
+            is_framed = half_close::take_agreement(&headers) && !self.awaits_switch;
+        }
+        let outcome = self.worker.engine.borrow_mut().response(self.id, || host::headers(map));
+        let action = outcome.map_or(Action::Continue, |outcome| host::carry_out(map, outcome));
+        self.framed = (is_framed && action == Action::Continue).then(Framed::begin);
+        action
     }
 }
 

@@ -13,12 +13,12 @@ mod sources;
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Context;
-pub use client_ca::ClientTrust;
+pub use client_ca::{ClientTrust, MERGED_SECRET, SOURCE_LABEL, revocation};
 pub use cluster_token::ClusterKeys;
 use futures::future::BoxFuture;
 pub use oidc::IssuerKeys;
 use prometheus_client::registry::Registry;
-pub use serving::watch_tls_secret;
+pub use serving::{SERVING_CA_SECRET, ServingCaError, serving_cas, watch_tls_secret};
 pub use sources::watch_roots;
 use spokegate_pki::KeyedChain;
 use spokegate_settings::HubSettings;
@@ -56,7 +56,7 @@ pub fn start(inputs: Inputs, registry: &mut Registry) -> anyhow::Result<Callers>
     let home = cluster::Home::new(&client, &settings.namespace, &replica);
     let issuers = oidc::start(&home, &settings.authentication.jwt, registry)?;
     let serving = serving::start(&home, &settings, registry)?;
-    let client_ca = client_ca::start(&home, &settings.client_ca.sources, [fleet_trust, serving.own_cas], registry);
+    let client_ca = client_ca::start(&home, &settings.client_ca.sources, [fleet_trust, serving.own_cas], applied.clone(), registry);
     let activity = activity::start(&home, settings.authentication.expired_stream_grace);
     let handlers = socket::Handlers { judge: client_ca.judge, issuers: issuers.clone(), applied, cluster_keys, activity };
     socket::serve(&socket, handlers)

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use spokegate_membership::Credentials;
 use spokegate_policy::{
     config::{AgentConfig, FilterConfig, grpc_cluster},
+    headers,
     names::{CONTROL_SERVER_NAME, Role},
     upstreams,
 };
@@ -13,7 +14,7 @@ use spokegate_services::{Resolved, Upstream};
 use spokegate_settings::AgentSettings;
 
 use super::{
-    cluster::{Cluster, Protocol},
+    cluster::{Cluster, FRAMING_PROTOCOL, Protocol, UPGRADES_LISTENER, upgrade_cluster},
     listener,
     resources::{self, CERTIFICATE, CLUSTERS, Files, OWN_TOKEN, TRUST, key_pair, secret_source},
     template::template,
@@ -26,19 +27,54 @@ use crate::{
 const UNREACHABLE: &str = "the API server or Service is unreachable from the cluster's agent \
                            (%RESPONSE_CODE_DETAILS%). Check that it is up, and its port, scheme and certificate";
 
-pub fn bootstrap(state: &StateDir, settings: &AgentSettings, address: SocketAddr) -> Value {
+pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &AgentSettings, address: SocketAddr) -> Value {
     let listener = template!("agent/listener", {
         "address": listener::address(address),
         "control_server_name": CONTROL_SERVER_NAME,
         "hub_role": Role::HubData.uri(),
         "certificate": secret_source(state, CERTIFICATE),
         "trust": secret_source(state, TRUST),
-        "http": listener::connection_manager(state, template!("agent/http", {}), UNREACHABLE, &Value::Null),
+        "http": http(state),
+        "framing_protocol": FRAMING_PROTOCOL,
+        "upgrades_http": upgrades_http(state),
     });
+    let upgrades =
+        template!("agent/upgrades", {"name": UPGRADES_LISTENER, "half_close": listener::half_close(wasm, "agent")});
     let control = Cluster::at_socket("control", &state.control_socket()).fixed();
     // Envoy closes a connection on which many requests are cancelled early. This one is everyone's.
     let runtime = json!({"overload.premature_reset_total_stream_count": u32::MAX});
-    listener::bootstrap(state, &settings.envoy, vec![listener], vec![control], runtime)
+    listener::bootstrap(state, &settings.envoy, vec![listener, upgrades], vec![control], runtime)
+}
+
+fn http(state: &StateDir) -> Value {
+    let role = template!("agent/http", {
+        "delayed_close_timeout": null,
+        "response_headers": null,
+        "impersonated_alone": upstreams::API_IMPERSONATED_ALONE,
+        "own_token": upstreams::API_OWN_TOKEN,
+        "service_header": headers::UPSTREAM,
+        "service_cluster": null,
+    });
+    listener::connection_manager(state, role, UNREACHABLE, &Value::Null)
+}
+
+/// The same filter and routes, to the clusters that lead through the half-close filter.
+fn upgrades_http(state: &StateDir) -> Value {
+    let parts = template!("agent/upgrades-http", {});
+    let role = template!("agent/http", {
+        // By default a close drops what is left once the reader has paused for a second.
+        "delayed_close_timeout": "0s",
+        "response_headers": parts["response_headers"],
+        "impersonated_alone": upgrade_cluster(upstreams::API_IMPERSONATED_ALONE),
+        "own_token": upgrade_cluster(upstreams::API_OWN_TOKEN),
+        "service_header": null,
+        "service_cluster": parts["service_cluster"],
+    });
+    let mut manager = listener::connection_manager(state, role, UNREACHABLE, &Value::Null);
+    if let Some(filters) = manager["http_filters"].as_array_mut() {
+        filters.insert(0, parts["first_filter"].clone());
+    }
+    manager
 }
 
 /// `None` is what the sidecar has not learned yet.
@@ -74,15 +110,13 @@ fn account_of(upstream: &Upstream) -> Option<Account> {
 }
 
 fn clusters(state: &StateDir, api: &ApiAccess, impersonator: Option<Account>, resolved: &Resolved) -> Vec<Value> {
-    let mut clusters = vec![
-        Cluster::for_reviews(state, api),
-        // One 401 closes an HTTP/2 connection and every watch on it, so other people's tokens get none.
-        Cluster::at_api_server(upstreams::API_OWN_TOKEN, api).speaking(Protocol::Http1),
-    ];
+    let mut clusters = vec![Cluster::for_reviews(state, api)];
+    // One 401 closes an HTTP/2 connection and every watch on it, so other people's tokens get none.
+    clusters.extend(Cluster::at_api_server(upstreams::API_OWN_TOKEN, api).speaking(Protocol::Http1).and_for_upgrades());
     if let Some(account) = impersonator {
         let impersonating = |name| Cluster::at_api_server(name, api).with_token(state, &account.secret_name());
         clusters.push(impersonating(upstreams::API_IMPERSONATED).speaking(Protocol::Http2));
-        clusters.push(impersonating(upstreams::API_IMPERSONATED_ALONE).speaking(Protocol::Http1));
+        clusters.extend(impersonating(upstreams::API_IMPERSONATED_ALONE).speaking(Protocol::Http1).and_for_upgrades());
     }
     for upstream in &resolved.upstreams {
         for (name, protocol) in
@@ -95,7 +129,10 @@ fn clusters(state: &StateDir, api: &ApiAccess, impersonator: Option<Account>, re
             if let Some(account) = account_of(upstream) {
                 cluster = cluster.with_token(state, &account.secret_name());
             }
-            clusters.push(cluster);
+            match protocol {
+                Protocol::Http1 => clusters.extend(cluster.and_for_upgrades()),
+                Protocol::Http2 => clusters.push(cluster),
+            }
         }
     }
     clusters.into_iter().map(Cluster::resource).collect()

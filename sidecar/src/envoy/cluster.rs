@@ -18,6 +18,18 @@ use crate::pod::{ApiAccess, StateDir};
 const NEAR_WINDOW: u32 = 1 << 20;
 /// Half a window moves in each round trip, so 4 MiB falls just short of 20 MB/s at 100 ms.
 const FAR_WINDOW: u32 = 5 << 20;
+/// How long a busy agent or API server may be silent.
+const PING_TIMEOUT: &str = "9s";
+
+/// Offered in ALPN by a hub that can read the frames of `filter/half-close`. It picks a filter chain.
+pub(super) const FRAMING_PROTOCOL: &str = "spokegate-upgrade/1";
+/// The agent's internal listener for framed upgrades.
+pub(super) const UPGRADES_LISTENER: &str = "upgrades";
+
+/// The Lua in `agent/upgrades-http.yaml` makes the same name.
+pub(super) fn upgrade_cluster(cluster: &str) -> String {
+    format!("{cluster}/upgrade")
+}
 
 #[derive(Clone, Copy, Default)]
 pub(super) enum Protocol {
@@ -38,6 +50,8 @@ pub(super) struct Cluster {
     credential: Option<Value>,
     /// Set for the clusters that lead to all agents. A change retires their pooled connections.
     fleet_generation: Option<u64>,
+    /// Set for a cluster that leads through the internal listener to the cluster of this name.
+    upgrades_to: Option<String>,
 }
 
 pub(super) fn socket_address(host: &str, port: u16) -> Value {
@@ -78,6 +92,26 @@ impl Cluster {
         Self { tls: Some(tls), takes_pings: true, fleet_generation: Some(generation), ..Self::at_socket(name, socket) }
     }
 
+    pub fn offering_frames(mut self) -> Self {
+        if let Some(tls) = &mut self.tls {
+            tls["typed_config"]["common_tls_context"]["alpn_protocols"] = json!([FRAMING_PROTOCOL, "http/1.1"]);
+        }
+        self
+    }
+
+    /// This cluster, and the one that takes framed upgrades to it with the same credential.
+    pub fn and_for_upgrades(self) -> [Self; 2] {
+        let for_upgrades = Self {
+            name: upgrade_cluster(&self.name),
+            addresses: vec![json!({"envoy_internal_address": {"server_listener_name": UPGRADES_LISTENER}})],
+            tls: Some(template!("agent/upgrades-transport", {})),
+            credential: self.credential.clone(),
+            upgrades_to: Some(self.name.clone()),
+            ..Self::default()
+        };
+        [self, for_upgrades]
+    }
+
     pub fn speaking(self, protocol: Protocol) -> Self {
         Self { protocol, ..self }
     }
@@ -103,7 +137,7 @@ impl Cluster {
         let http2 = template!("upstream-http2", {
             "stream_window": if to_fleet { FAR_WINDOW } else { NEAR_WINDOW },
             // Notices a frozen peer or a dead path within 15 s, whatever the transport.
-            "keepalive": self.takes_pings.then(|| json!({"interval": "5s", "timeout": "9s"})),
+            "keepalive": self.takes_pings.then(|| json!({"interval": "5s", "timeout": PING_TIMEOUT})),
         });
         let protocol = match self.protocol {
             Protocol::Http1 => json!({"http_protocol_options": {}}),
@@ -111,14 +145,21 @@ impl Cluster {
         };
         let by_header =
             json!({"auto_sni": true, "auto_san_validation": true, "override_auto_sni_header": headers::SERVER_NAME});
-        let is_tcp = self.addresses.iter().all(|address| address.get("pipe").is_none());
+        let is_tcp = self.addresses.iter().all(|address| address.get("socket_address").is_some());
+        let metadata = self.fleet_generation.map(|n| json!({"generation": n}));
+        let metadata = metadata.or(self.upgrades_to.as_ref().map(|name| json!({"cluster": name})));
         // For connections that carry no pings: 14 s from the last answer.
         let probes = json!({"tcp_keepalive": {"keepalive_time": 5, "keepalive_interval": 3, "keepalive_probes": 3}});
         template!("cluster", {
             "name": self.name,
             "discovery": if self.by_dns { "STRICT_DNS" } else { "STATIC" },
             "endpoints": self.addresses.iter().map(|address| json!({"endpoint": {"address": address}})).collect::<Value>(),
-            "metadata": self.fleet_generation.map(|n| json!({"filter_metadata": {"spokegate": {"generation": n}}})),
+            "metadata": metadata.map(|ours| json!({"filter_metadata": {"spokegate": ours}})),
+            // The half-close filter follows only the first response on a connection.
+            "max_requests": self.upgrades_to.is_some().then_some(1),
+            // In a burst, an agent or an API server may be as slow with a handshake as with a ping.
+            // For a Service, the one retry still gives the caller a 503 within 5 s.
+            "connect_timeout": if self.takes_pings { PING_TIMEOUT } else { "2.3s" },
             "tls": self.tls,
             "connection_options": is_tcp.then_some(probes),
             // Over a minute, so that a caller who is back after a pause waits for no handshake, and

@@ -28,7 +28,7 @@ const ISSUERS: &str = "issuers";
 const OFFLINE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline, or its agent did not answer \
                        (%RESPONSE_CODE_DETAILS%). Run `spokegate doctor %REQ(x-spokegate-cluster)%`";
 
-pub fn bootstrap(state: &StateDir, settings: &HubSettings, users: SocketAddr) -> anyhow::Result<Value> {
+pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: SocketAddr) -> anyhow::Result<Value> {
     let mut clusters = vec![
         Cluster::at_socket(upstreams::CALLERS, &state.callers_socket()).fixed(),
         Cluster::at_socket(upstreams::VERIFIER, &state.verifier_socket()).fixed(),
@@ -51,12 +51,16 @@ pub fn bootstrap(state: &StateDir, settings: &HubSettings, users: SocketAddr) ->
             "listener_filters": settings.user_server.proxy_protocol.then_some(proxy_protocol),
             "certificate": secret_source(state, CERTIFICATE),
             "trust": secret_source(state, TRUST),
+            "connections": template!("hub/connections", {"vm": resources::vm_config(wasm)}),
+            "half_close": listener::half_close(wasm, "hub"),
             "http": listener::connection_manager(state, http, OFFLINE, &audit),
         }),
         template!("hub/verifier", {"socket": state.verifier_socket(), "issuers_source": source(state, ISSUERS)}),
     ];
     let listeners = if settings.user_server.enabled { listeners } else { Vec::new() };
-    Ok(listener::bootstrap(state, &settings.envoy, listeners, clusters, json!({})))
+    // Lets the half-close filter put off a close.
+    let runtime = json!({"envoy.reloadable_features.connection_close_through_filter_manager": true});
+    Ok(listener::bootstrap(state, &settings.envoy, listeners, clusters, runtime))
 }
 
 /// `None` is what the sidecar has not learned yet.
@@ -94,7 +98,7 @@ fn clusters(state: &StateDir, known: &Known, credentials: &Credentials) -> Vec<V
     vec![
         Cluster::for_reviews(state, known.api).resource(),
         to_agents("agents").speaking(Protocol::Http2).resource(),
-        to_agents("agent-upgrades").speaking(Protocol::Http1).resource(),
+        to_agents("agent-upgrades").speaking(Protocol::Http1).offering_frames().resource(),
     ]
 }
 

@@ -1,6 +1,6 @@
 //! What the listeners and bootstraps of both roles share.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::Path};
 
 use serde_json::{Value, json};
 use spokegate_policy::status::reason;
@@ -11,7 +11,7 @@ use super::{
     resources::{CLUSTERS, FILTER, source},
     template::{merged, template},
 };
-use crate::pod::StateDir;
+use crate::pod::{StateDir, half_close_module};
 
 pub(super) fn bootstrap(
     state: &StateDir,
@@ -37,6 +37,10 @@ pub(super) fn address(at: SocketAddr) -> Value {
     let mut address = socket_address(&at.ip().to_string(), at.port());
     address["socket_address"]["ipv4_compat"] = (at.is_ipv6() && at.ip().is_unspecified()).into();
     address
+}
+
+pub(super) fn half_close(wasm: &Path, role: &str) -> Value {
+    template!("half-close", {"module": half_close_module(wasm), "role": role})
 }
 
 /// `unreachable` is the message for an upstream that fails. `audit` is `hub/audit.yaml`, or null.

@@ -1,6 +1,6 @@
 //! The few of Envoy's statistics that we publish, under names of our own that outlast Envoy's.
 
-use std::fmt::Write;
+use std::{collections::BTreeMap, fmt::Write};
 
 use super::admin::Admin;
 
@@ -10,7 +10,7 @@ struct Family {
     help: &'static str,
     /// Picks the statistics in Envoy.
     pattern: &'static str,
-    /// Their name in Envoy's Prometheus output.
+    /// How their names begin in Envoy's Prometheus output. Counters with equal labels are added up.
     exported_as: &'static str,
 }
 
@@ -51,6 +51,13 @@ const FAMILIES: &[Family] = &[
         exported_as: "envoy_cluster_upstream_rq_total",
     },
     Family {
+        name: "spokegate_filter_failures",
+        kind: "counter",
+        help: "Requests that found the wasm filter crashed. Envoy then loads it again.",
+        pattern: "wasm.spokegate.vm_reload_.*",
+        exported_as: "envoy_wasm_spokegate_vm_reload",
+    },
+    Family {
         name: "spokegate_envoy_heap_bytes",
         kind: "gauge",
         help: "Memory that Envoy has allocated.",
@@ -73,7 +80,7 @@ pub(super) fn rename(exported: &str) -> String {
     let mut text = String::new();
     for Family { name, kind, help, exported_as, .. } in FAMILIES {
         let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
-        let total = if *kind == "counter" { "_total" } else { "" };
+        let mut totals = BTreeMap::<String, u64>::new();
         for (suffix, labels, value) in exported.lines().filter_map(|line| split(line.strip_prefix(exported_as)?)) {
             let ours = |label: &str| {
                 let (key, value) = label.split_once('=')?;
@@ -81,8 +88,13 @@ pub(super) fn rename(exported: &str) -> String {
             };
             let labels = labels.split(',').filter_map(ours).collect::<Vec<_>>().join(",");
             let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
-            let _ = writeln!(text, "{name}{total}{suffix}{labels} {value}");
+            if *kind == "counter" {
+                *totals.entry(labels).or_default() += value.parse::<u64>().unwrap_or_default();
+            } else {
+                let _ = writeln!(text, "{name}{suffix}{labels} {value}");
+            }
         }
+        totals.iter().for_each(|(labels, total)| _ = writeln!(text, "{name}_total{labels} {total}"));
     }
     text
 }

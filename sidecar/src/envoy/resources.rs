@@ -65,6 +65,10 @@ pub(super) fn make_unique(name: &str, resources: &mut [Value]) {
     }
 }
 
+pub(super) fn vm_config(wasm: &Path) -> Value {
+    template!("filter", {"wasm": wasm, "configuration": null})["typed_config"]["config"]["vm_config"].take()
+}
+
 pub(super) fn filter(wasm: &Path, config: Option<FilterConfig>) -> File {
     let text = config.map(|config| serde_json::to_string(&config).expect("the configuration has only text keys"));
     file(FILTER, text.map(|text| template!("filter", {"wasm": wasm, "configuration": text})))

@@ -15,12 +15,14 @@ fn envoys_statistics_get_our_names_and_only_our_labels() {
     let renamed = metrics::rename(concat!(
         "envoy_http_downstream_rq_xx{envoy_response_code_class=\"2\",envoy_http_conn_manager_prefix=\"gateway\"} 7\n",
         "envoy_vhost_vcluster_upstream_rq_time_bucket{envoy_virtual_host=\"fleet\",le=\"0.5\"} 3\n",
+        "envoy_wasm_spokegate_vm_reload_backoff{} 2\nenvoy_wasm_spokegate_vm_reload_success{} 1\n",
         "envoy_server_memory_allocated{} 9\nenvoy_other{} 1\n",
     ));
     let samples: Vec<&str> = renamed.lines().filter(|line| !line.starts_with('#')).collect();
     let expected = [
         "spokegate_requests_total{code_class=\"2\"} 7",
         "spokegate_request_duration_milliseconds_bucket{le=\"0.5\"} 3",
+        "spokegate_filter_failures_total 3",
         "spokegate_envoy_heap_bytes 9",
     ];
     assert_eq!(samples, expected);

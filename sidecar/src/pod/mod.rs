@@ -35,7 +35,7 @@ pub struct Args {
     /// A directory shared with Envoy, for its configuration and for Unix sockets
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
-    /// The filter, at the path where Envoy finds it
+    /// The filter, at the path where Envoy finds it, with half_close.so beside it
     #[arg(long, value_name = "FILE", default_value = "/usr/local/lib/spokegate/filter.wasm")]
     wasm: PathBuf,
     /// Where to serve /startupz, /healthz, /readyz and /metrics [default: port 9090]
@@ -56,11 +56,17 @@ impl Pod {
     pub async fn open(args: Args) -> anyhow::Result<Self> {
         let wasm =
             args.wasm.canonicalize().with_context(|| format!("no filter at {}; see --wasm", args.wasm.display()))?;
+        let module = half_close_module(&wasm);
+        module.metadata().with_context(|| format!("no module at {}; it belongs beside --wasm", module.display()))?;
         let state = StateDir::create(&args.state_dir)?;
         let admin = Admin::new(state.admin_socket())?;
         let publisher = Publisher::new(state.clone(), admin.clone());
         Ok(Self { state, wasm, admin, publisher, health_listener: listen(args.health_address, 9090).await? })
     }
+}
+
+pub fn half_close_module(wasm: &std::path::Path) -> PathBuf {
+    wasm.with_file_name("half_close.so")
 }
 
 /// The address given, or else `port` on all addresses of both families, where the pod has both.

@@ -130,7 +130,7 @@ pub const ANSWER: Target = Target {
         bytes(&["location:https://gateway/api/../apis/%2e?a#b\nset-cookie:a=b; Path=/x; Domain=d", "location:../a"])
     },
     run: |input| {
-        let (engine, _) = decide(&HUB, b"/one/api/v1", [SIGNED_IN]).expect("alice is let in");
+        let (mut engine, _) = decide(&HUB, b"/one/api/v1", [SIGNED_IN]).expect("alice is let in");
         let answer = || headers([(":status", &b"302"[..])].into_iter().chain(lines(input)));
         let Some(Ok(edits)) = engine.response(1, answer) else { return false };
         for location in written(&edits, "location") {

@@ -2,6 +2,7 @@
 
 mod answer;
 mod body;
+mod burst;
 mod call;
 mod kept;
 
@@ -10,6 +11,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 pub use answer::{Answer, Streaming, Upgraded, echoes};
 use anyhow::{Context, Result};
 pub use body::{Body, full, streamed};
+pub use burst::Burst;
 pub use call::Call;
 use http::{Method, Request, Response};
 use hyper::{

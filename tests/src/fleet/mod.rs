@@ -1,8 +1,10 @@
 //! A hub and its managed clusters.
 
 mod builder;
+mod client_ca;
 mod front;
 mod joining;
+mod pass_through;
 mod shared;
 mod standing;
 

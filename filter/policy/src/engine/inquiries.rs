@@ -128,6 +128,8 @@ pub(super) struct Consultation<'a> {
     pub stream: u32,
     /// The answers that this request has had. It keeps them, so it ends even with a cache time of zero.
     pub answers: &'a mut Vec<(Key, Answer)>,
+    /// How many other requests wait, for any answer.
+    pub waiting: usize,
     pub now: Duration,
 }
 
@@ -155,10 +157,12 @@ impl Oracle for Consultation<'_> {
             return Ok(answer);
         }
         let too_many = || Refusal::new(429, "too many new credentials or permissions are under review; try again");
-        // More than may be open to one cluster would only hold memory until they are refused.
-        let most_waiters = self.inquiries.limits.streams_per_cluster as usize;
-        let pending = self.inquiries.start(key, question, was_good, self.now);
-        let pending = pending.filter(|pending| pending.waiters.len() < most_waiters).ok_or_else(too_many)?;
+        // Each holds memory. As many again are kept for callers who were accepted before.
+        let most_waiting =
+            (self.inquiries.limits.streams_per_cluster as usize).saturating_mul(1 + usize::from(was_good));
+        let has_room = self.waiting < most_waiting;
+        let pending = has_room.then(|| self.inquiries.start(key, question, was_good, self.now));
+        let pending = pending.flatten().ok_or_else(too_many)?;
         pending.waiters.push(Waiter::Stream(self.stream));
         Err(Halt::Wait)
     }

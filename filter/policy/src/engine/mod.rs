@@ -6,6 +6,7 @@ mod activity;
 mod cache;
 mod inquiries;
 mod rejection;
+mod run_queue;
 mod seats;
 mod sessions;
 
@@ -17,6 +18,7 @@ use std::{
 use activity::Activity;
 use inquiries::{Consultation, Inquiries, Revalidation, Waiter};
 pub use rejection::Rejection;
+use run_queue::RunQueue;
 use seats::{Seat, Seating};
 pub use sessions::Ending;
 use sessions::Sessions;
@@ -86,8 +88,10 @@ pub struct Engine {
     activity: Activity,
     seating: Seating,
     visitors: agent::Visitors,
-    /// Each stream and session is in these once at most, which bounds them.
-    runnable: VecDeque<Waiter>,
+    /// How many of the streams are waiting.
+    waiting: usize,
+    runnable: RunQueue,
+    /// Each stream is in it once at most.
     endings: VecDeque<Ending>,
     actions_left: usize,
     last_sweep: Duration,
@@ -105,7 +109,8 @@ impl Engine {
             activity: Activity::default(),
             seating: Seating::default(),
             visitors: agent::Visitors::default(),
-            runnable: VecDeque::new(),
+            waiting: 0,
+            runnable: RunQueue::default(),
             endings: VecDeque::new(),
             actions_left: ACTIONS_PER_TICK,
             last_sweep: Duration::ZERO,
@@ -125,14 +130,28 @@ impl Engine {
     }
 
     /// `None` if the stream's response is not ours to check. Only then are its headers not read.
-    pub fn response(&self, stream: u32, headers: impl FnOnce() -> Headers) -> Option<Result<Edits, Rejection>> {
-        let Stream::Admitted { scope: Some((scope, _)), .. } = self.streams.get(&stream)? else { return None };
-        Some(scope.confine(&headers()).map_err(Rejection::from))
+    pub fn response(&mut self, stream: u32, headers: impl FnOnce() -> Headers) -> Option<Result<Edits, Rejection>> {
+        let Stream::Admitted { scope: Some((scope, _)), tracking } = self.streams.get(&stream)? else { return None };
+        let headers = headers();
+        // Only its cluster can say that a pass-through token still authenticates. A Service may take any.
+        if let Tracking::Young { credential: own @ StreamCredential { caller: None, .. }, .. } = tracking
+            && scope.service_host.is_none()
+            && headers.text(":status").is_some_and(|status| status == "101" || status.starts_with('2'))
+        {
+            own.user().iter().for_each(|user| self.activity.authenticated(user));
+        }
+        Some(scope.confine(&headers).map_err(Rejection::from))
+    }
+
+    pub fn is_agent(&self) -> bool {
+        matches!(self.config, FilterConfig::Agent(_))
     }
 
     pub fn done(&mut self, stream: u32) {
-        if let Some(Stream::Admitted { tracking: Tracking::InSession(key), .. }) = self.streams.remove(&stream) {
-            self.sessions.remove(&key, stream);
+        match self.streams.remove(&stream) {
+            Some(Stream::Waiting { .. }) => self.waiting -= 1,
+            Some(Stream::Admitted { tracking: Tracking::InSession(key), .. }) => self.sessions.remove(&key, stream),
+            _ => {}
         }
     }
 
@@ -140,21 +159,18 @@ impl Engine {
         if key == activity::KEY {
             return self.activity.reply(reply);
         }
-        let side = if matches!(self.config, FilterConfig::Hub(_)) { "hub" } else { "managed cluster" };
+        let side = if self.is_agent() { "managed cluster" } else { "hub" };
         let Some((answer, waiters)) = self.inquiries.finish(key, reply, side) else { return };
-        for waiter in waiters {
+        self.runnable.push(waiters.into_iter().filter(|waiter| {
             let answers = match waiter {
-                Waiter::Stream(stream) => match self.streams.get_mut(&stream) {
+                Waiter::Stream(stream) => match self.streams.get_mut(stream) {
                     Some(Stream::Waiting { answers, .. }) => Some(answers),
                     _ => None,
                 },
-                Waiter::Session(key) => self.sessions.get(&key).map(|session| &mut session.answers),
+                Waiter::Session(key) => self.sessions.get(key).map(|session| &mut session.answers),
             };
-            if let Some(answers) = answers {
-                answers.push((key, answer.clone()));
-                self.runnable.push_back(waiter);
-            }
-        }
+            answers.map(|answers| answers.push((key, answer.clone()))).is_some()
+        }));
     }
 
     /// For a callout that will get no reply, since the root context that made it has gone.
@@ -186,7 +202,7 @@ impl Engine {
                 *tracking = Tracking::InSession(self.sessions.add(id, kind, credential, admitted));
             }
         }
-        self.runnable.extend(self.sessions.take_due(now).map(Waiter::Session));
+        self.runnable.push(self.sessions.take_due(now).map(Waiter::Session));
     }
 
     /// `None` if there is nothing to do before the next tick.
@@ -197,7 +213,7 @@ impl Engine {
                 Some((key, callout)) => Some(Action::Call(key, callout)),
                 None => match self.endings.pop_front() {
                     Some(ending) => self.streams.contains_key(&ending.stream).then_some(Action::End(ending)),
-                    None => match self.runnable.pop_front()? {
+                    None => match self.runnable.pop(|stream| self.streams.contains_key(&stream))? {
                         Waiter::Stream(stream) => self.resume(stream, now),
                         Waiter::Session(key) => self.revalidate(key, now).and(None),
                     },
@@ -213,6 +229,7 @@ impl Engine {
 
     fn resume(&mut self, stream: u32, now: Duration) -> Option<Action> {
         let Stream::Waiting { request, answers } = self.streams.remove(&stream)? else { return None };
+        self.waiting -= 1;
         Some(Action::Resume(stream, self.decide(stream, request, answers, now)?))
     }
 
@@ -249,7 +266,8 @@ impl Engine {
         now: Duration,
     ) -> Option<Verdict> {
         let waited = !answers.is_empty();
-        let mut oracle = Consultation { inquiries: &mut self.inquiries, stream, answers: &mut answers, now };
+        let mut oracle =
+            Consultation { inquiries: &mut self.inquiries, stream, answers: &mut answers, waiting: self.waiting, now };
         let mut record = Record::default();
         let young = |(credential, kind)| Tracking::Young { credential, kind, admitted: now };
         let (decision, hub) = match &self.config {
@@ -265,11 +283,7 @@ impl Engine {
             FilterConfig::Hub(config) => {
                 let decision = hub::decide(config, &request, &mut oracle, &mut record).and_then(|admission| {
                     let caller = record.caller.as_deref();
-                    match (caller, &admission.credential) {
-                        (Some(caller), _) => self.activity.authenticated(&caller.identity().username),
-                        (None, Some((own, _))) => own.user().iter().for_each(|user| self.activity.authenticated(user)),
-                        (None, None) => {}
-                    }
+                    caller.iter().for_each(|caller| self.activity.authenticated(&caller.identity().username));
                     let seat = self.seating.seat(&config.limits, admission.cluster, caller, request.is_upgrade())?;
                     let tracking = admission.credential.map_or(Tracking::None, young);
                     self.streams.insert(stream, Stream::Admitted { scope: Some((admission.scope, seat)), tracking });
@@ -283,6 +297,7 @@ impl Engine {
             Err(Halt::Refuse(refusal)) => Err(refusal),
             Err(Halt::Wait) => {
                 self.streams.insert(stream, Stream::Waiting { request, answers });
+                self.waiting += 1;
                 return None;
             }
         };

@@ -114,7 +114,9 @@ impl Session {
         match validity {
             Validity::Valid => {
                 self.last_active = now;
-                shared.into_iter().for_each(|(user, activity)| activity.authenticated(user));
+                // Of a pass-through token, the hub has checked only the signature.
+                let accepted = shared.filter(|_| self.credential.caller.is_some());
+                accepted.into_iter().for_each(|(user, activity)| activity.authenticated(user));
                 Vec::new()
             }
             Validity::Unknown => {

@@ -14,6 +14,8 @@ use crate::{
     validity::{Secret, StreamCredential, Validity, review},
 };
 
+const ISSUER_WITHDRAWN: &str = "the token's OIDC issuer or key is no longer trusted";
+
 /// What has expired can still be revoked, so all that can be checked of it still is.
 pub(crate) fn revalidate(
     config: &HubConfig,
@@ -30,12 +32,16 @@ pub(crate) fn revalidate(
             check_certificate(config, certificate, last_second, oracle)?
         }
         Secret::PassThrough(token) => or_unknown(check_pass_through(token, &to, has_expired, oracle))?,
-        _ if has_expired => Validity::Expired,
+        // Not its key, since an issuer withdraws that once its tokens have expired.
+        Secret::Oidc(token) if has_expired => {
+            let jwt = Unverified::read(token);
+            let issuer = jwt.as_ref().and_then(|jwt| jwt.text("iss"));
+            valid_if(config.issuers.iter().any(|trusted| issuer == Some(&trusted.rules.issuer.url)), ISSUER_WITHDRAWN)
+        }
+        Secret::Reviewed(_) if has_expired => Validity::Expired,
         Secret::Oidc(token) => match authentication::oidc(config, token, oracle) {
             Ok(Some(_)) => Validity::Valid,
-            Ok(None) | Err(Halt::Refuse(Refusal { code: 401, .. })) => {
-                Validity::Revoked("the token's OIDC issuer or key is no longer trusted".into())
-            }
+            Ok(None) | Err(Halt::Refuse(Refusal { code: 401, .. })) => Validity::Revoked(ISSUER_WITHDRAWN.into()),
             Err(halt) => or_unknown(Err(halt))?,
         },
         Secret::Reviewed(token) => {

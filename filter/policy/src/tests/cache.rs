@@ -28,12 +28,27 @@ fn any_number_of_requests_share_one_review_and_are_resumed_a_few_a_tick() {
 }
 
 #[test]
-fn no_more_requests_wait_for_one_lookup_than_a_cluster_takes() {
+fn no_more_requests_wait_than_a_cluster_takes_and_as_many_of_known_callers() {
     let mut path = Path::new();
-    path.hub.limits.streams_per_cluster = 3;
+    path.hub.limits.streams_per_cluster = 2;
     let mut engine = path.hub_engine();
-    let codes: Vec<_> = (1..=4).map(|stream| engine.request(stream, stranger(0), NOW).map(code)).collect();
-    assert_eq!(codes, [None, None, None, Some(429)]);
+    path.hub_servers.judge(&mut engine, alice(), NOW);
+    let later = NOW + Duration::from_secs(60);
+    let sent = [stranger(0), stranger(1), stranger(0), alice(), alice(), alice()];
+    let codes: Vec<_> = (2..).zip(sent).map(|(stream, sent)| engine.request(stream, sent, later).map(code)).collect();
+    assert_eq!(codes, [None, None, Some(429), None, None, Some(429)]);
+    (2..7).for_each(|stream| engine.done(stream));
+    assert!(engine.request(8, stranger(2), later).is_none());
+}
+
+#[test]
+fn one_request_overtakes_a_burst_whose_answer_came_first() {
+    let mut path = Path::new();
+    let mut engine = path.hub_engine();
+    (1..=1000).for_each(|stream| _ = engine.request(stream, stranger(0), NOW));
+    engine.request(1001, alice(), NOW);
+    let verdicts = path.hub_servers.serve(&mut engine, NOW);
+    assert_eq!(verdicts.iter().position(|(stream, _)| *stream == 1001), Some(1));
 }
 
 #[test]

@@ -89,6 +89,8 @@ struct Servers {
     has_revoked_certificates: bool,
     /// What other workers and replicas have reported: when each user last authenticated.
     last_seen: BTreeMap<String, u64>,
+    /// The users that the engine has reported as authenticated.
+    active: Vec<Value>,
     /// The streams that the engine has ended.
     ended: Vec<Ending>,
     /// The path and body of each callout.
@@ -102,6 +104,7 @@ impl Servers {
         let body: Value = serde_json::from_str(callout.body.as_deref().unwrap_or_default()).unwrap_or_default();
         let spec = body["spec"].clone();
         if path == "/activity" {
+            self.active.extend(body["authenticated"].as_array().unwrap().iter().cloned());
             return (Some(200), json!(self.last_seen));
         }
         self.asked.push((path.clone(), spec.clone()));

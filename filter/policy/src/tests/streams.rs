@@ -160,12 +160,35 @@ fn nothing_ends_while_the_api_server_or_its_webhook_cannot_be_asked() {
 }
 
 #[test]
-fn removing_an_oidc_issuer_ends_the_streams_of_its_tokens() {
-    let mut hub = Hub::new(oidc::path(""));
-    let stream = hub.open(LOG, &oidc::token("k", json!({"exp": NOW.as_secs() + 1000})));
-    assert_eq!(hub.wait(20), NONE);
-    hub.reconfigure(|path| path.hub.issuers.clear());
-    assert_eq!(hub.wait(1), [stream]);
+fn removing_an_oidc_issuer_ends_the_streams_of_its_tokens_even_after_they_have_expired() {
+    for lifetime in [5, 1000] {
+        let mut hub = Hub::new(oidc::path(""));
+        let stream = hub.open(LOG, &oidc::token("k", json!({"exp": NOW.as_secs() + lifetime})));
+        assert_eq!(hub.wait(20), NONE);
+        hub.reconfigure(|path| path.hub.issuers.clear());
+        assert_eq!(hub.wait(1), [stream]);
+    }
+}
+
+#[test]
+fn a_deleted_account_is_revoked_although_a_webhook_is_failing() {
+    let mut hub = Hub::new(Path::new());
+    let bob = hub.account("bob", 1000);
+    let stream = hub.open(LOG, &bob);
+    hub.reject(&bob);
+    hub.servers().review_error = Some(r#"[serviceaccounts "bob" not found, Post "https://webhook": EOF]"#);
+    assert_eq!(hub.wait(5), [stream]);
+}
+
+#[test]
+fn a_pass_through_token_shows_activity_only_if_its_cluster_accepts_it() {
+    for (status, is_active) in [("200", true), ("101", true), ("401", false)] {
+        let mut hub = Hub::new(Path::new().passing_all());
+        let stream = hub.open(LOG, &format!("Bearer {}", service_account("their-key")));
+        hub.engine.response(stream, || headers(&[(":status", status)]));
+        hub.wait(10);
+        assert_eq!(!hub.servers().active.is_empty(), is_active, "{status}");
+    }
 }
 
 #[test]

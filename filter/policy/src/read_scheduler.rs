@@ -1,0 +1,127 @@
+//! Spreads a flood of HTTP/2 requests over the turns of Envoy's event loop.
+//!
+//! Envoy starts every request of every readable connection before it polls again, and frees none of
+//! them until then. So 400 connections of 250 requests hold a gibibyte, and all other callers, for
+//! ten seconds. Past a budget, further reads wait here as the few bytes that they are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::engine::ACTIONS_PER_TICK;
+
+/// What may start between two ticks before reads wait.
+const REQUESTS_PER_TICK: usize = 256;
+/// What each tick lets go on: about that many requests, if their headers repeat.
+const BYTES_PER_TICK: usize = 4096;
+/// Pings, window updates and a few requests never wait.
+const SMALL_READ: usize = 128;
+
+#[derive(Default)]
+pub struct ReadScheduler {
+    started: usize,
+    /// The unread bytes of each connection that waits. Envoy bounds both the number and the bytes.
+    waiting: BTreeMap<u32, usize>,
+    by_size: BTreeSet<(usize, u32)>,
+    /// The connection that was last let go on in its turn, whatever its size.
+    cursor: u32,
+}
+
+impl ReadScheduler {
+    pub fn request_started(&mut self) {
+        self.started = self.started.saturating_add(1);
+    }
+
+    /// Whether Envoy may parse the `bytes` that the connection has buffered. If not, a later tick names it.
+    pub fn may_read(&mut self, connection: u32, bytes: usize) -> bool {
+        self.forget(connection);
+        let may_read = self.started < REQUESTS_PER_TICK || bytes <= SMALL_READ;
+        if !may_read {
+            self.waiting.insert(connection, bytes);
+            self.by_size.insert((bytes, connection));
+        }
+        may_read
+    }
+
+    pub fn forget(&mut self, connection: u32) {
+        if let Some(bytes) = self.waiting.remove(&connection) {
+            self.by_size.remove(&(bytes, connection));
+        }
+    }
+
+    /// It is asked for at half the budget, so that steady traffic renews that in time and never waits.
+    pub fn needs_tick(&self) -> bool {
+        self.started >= REQUESTS_PER_TICK / 2 || !self.waiting.is_empty()
+    }
+
+    /// The connections that go on now: the smallest, so that a single request overtakes a flood, and
+    /// one in turn, so that none starves.
+    pub fn tick(&mut self) -> Vec<u32> {
+        self.started = 0;
+        let mut budget = BYTES_PER_TICK;
+        let fits = |(bytes, _): &&(usize, u32)| budget.checked_sub(*bytes).map(|left| budget = left).is_some();
+        let mut chosen: Vec<u32> =
+            self.by_size.iter().take_while(fits).take(ACTIONS_PER_TICK - 1).map(|(_, id)| *id).collect();
+        chosen.iter().for_each(|connection| self.forget(*connection));
+        let later = self.waiting.range(self.cursor..).chain(&self.waiting).next();
+        if let Some((&connection, _)) = later {
+            self.cursor = connection.wrapping_add(1);
+            self.forget(connection);
+            chosen.push(connection);
+        }
+        chosen
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn over_budget() -> ReadScheduler {
+        ReadScheduler { started: REQUESTS_PER_TICK, ..ReadScheduler::default() }
+    }
+
+    #[test]
+    fn steady_traffic_never_waits() {
+        let mut scheduler = ReadScheduler::default();
+        for _ in 0..100 {
+            for connection in 0..100 {
+                assert!(scheduler.may_read(connection, 2000));
+                scheduler.request_started();
+            }
+            assert!(!scheduler.needs_tick() || scheduler.tick().is_empty());
+        }
+    }
+
+    #[test]
+    fn one_request_overtakes_a_flood_and_a_large_read_does_not_starve() {
+        let mut scheduler = over_budget();
+        assert!((1..=400).all(|connection| !scheduler.may_read(connection, 5000)));
+        assert!(scheduler.may_read(401, SMALL_READ) && !scheduler.may_read(402, 1500));
+        assert_eq!(scheduler.tick(), [402, 1]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn each_connection_that_waits_goes_on_once_and_few_at_a_time(
+            reads in prop::collection::vec((0..200u32, 0..9000usize), 0..300),
+            closed in prop::collection::vec(0..200u32, 0..20),
+        ) {
+            let (mut scheduler, mut waiting) = (over_budget(), BTreeMap::new());
+            for (connection, bytes) in reads {
+                if scheduler.may_read(connection, bytes) { waiting.remove(&connection) } else { waiting.insert(connection, bytes) };
+            }
+            for connection in closed {
+                scheduler.forget(connection);
+                waiting.remove(&connection);
+            }
+            while scheduler.needs_tick() {
+                let sizes: Vec<usize> = scheduler.tick().iter().map(|connection| waiting.remove(connection).unwrap()).collect();
+                prop_assert!(sizes.len() <= ACTIONS_PER_TICK && sizes.iter().rev().skip(1).sum::<usize>() <= BYTES_PER_TICK);
+            }
+            prop_assert!(waiting.is_empty());
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Tells the hub's half-close filter that a connection's upgraded stream is framed, and when it has ended.
+
+use proxy_wasm::{hostcalls, types::MapType};
+use spokegate_policy::headers::Headers;
+
+/// Hub Envoy's route gives each upgrade request a random value, which an agent that frames sends back.
+/// No server sees it.
+const ECHO: &str = "x-spokegate-framing";
+/// The same value, which that route puts on the response, as the request's headers are out of reach by then.
+const OFFER: &str = "x-spokegate-framing-offer";
+
+/// Whether the response to an upgrade agrees to frames. It removes the headers that tell.
+pub fn take_agreement(response: &Headers) -> bool {
+    let Some(offer) = response.text(OFFER) else { return false };
+    let is_agreed = response.text(ECHO) == Some(offer);
+    let _ = hostcalls::remove_map_value(MapType::HttpResponseHeaders, OFFER);
+    if is_agreed {
+        let _ = hostcalls::remove_map_value(MapType::HttpResponseHeaders, ECHO);
+    }
+    is_agreed
+}
+
+/// Lives as long as a framed stream.
+pub struct Framed(());
+
+impl Framed {
+    pub fn begin() -> Self {
+        set_connection_state("open");
+        Self(())
+    }
+}
+
+impl Drop for Framed {
+    fn drop(&mut self) {
+        set_connection_state("ended");
+    }
+}
+
+/// `set_property` would set the request's filter state, which a network filter cannot see.
+fn set_connection_state(value: &str) {
+    /// Envoy takes only the name of an object factory for a key.
+    const KEY: &str = "envoy.string";
+    // `SetEnvoyFilterStateArguments` in protobuf: the key, the value, and the life span `DownstreamConnection`.
+    let arguments =
+        [&[0x0a, KEY.len() as u8], KEY.as_bytes(), &[0x12, value.len() as u8], value.as_bytes(), &[0x18, 2]].concat();
+    let _ = hostcalls::call_foreign_function("set_envoy_filter_state", Some(&arguments));
+}

@@ -1,0 +1,87 @@
+//! Thousands of equal requests that arrive at once.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, future::try_join_all, poll, stream};
+use h2::{RecvStream, client::ResponseFuture};
+use http::{Request, Response, header};
+use tokio::task::{JoinSet, unconstrained};
+
+use super::Client;
+use crate::in_time;
+
+/// The hub's limit.
+const STREAMS_PER_CONNECTION: usize = 250;
+
+/// Its connections close when it is dropped.
+pub struct Burst {
+    waiting: Vec<ResponseFuture>,
+    answered: Vec<Response<RecvStream>>,
+    _connections: JoinSet<()>,
+}
+
+impl Client {
+    /// GETs over HTTP/2. All are encoded before the first is sent, so this client's speed does not spread them.
+    pub async fn burst(&self, count: usize, target: &str, headers: &[(&str, &str)]) -> Result<Burst> {
+        let mut request = Request::get(format!("https://{}{target}", self.authority()));
+        if let Some(token) = &self.token {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
+        }
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).body(())?;
+        let (client, mut waiting, mut encoded) = (self.http2(), Vec::new(), Vec::new());
+        while waiting.len() < count {
+            let (near, far) = tokio::io::duplex(1 << 20);
+            let mut builder = h2::client::Builder::new();
+            builder.initial_connection_window_size(1 << 24);
+            let (sender, mut connection) = builder.handshake::<_, &[u8]>(near).await?;
+            for _ in 0..STREAMS_PER_CONNECTION.min(count - waiting.len()) {
+                waiting.push(sender.clone().send_request(request.clone(), true)?.0);
+            }
+            let _ = unconstrained(async { poll!(&mut connection) }).await;
+            encoded.push((connection, far));
+        }
+        let dials = stream::repeat_with(|| client.dial()).take(encoded.len()).buffered(8);
+        let mut connections = JoinSet::new();
+        for (mut socket, (connection, mut far)) in dials.try_collect::<Vec<_>>().await?.into_iter().zip(encoded) {
+            connections.spawn(async move { _ = tokio::io::copy_bidirectional(&mut far, &mut socket).await });
+            connections.spawn(async move { _ = connection.await });
+        }
+        Ok(Burst { waiting, answered: Vec::new(), _connections: connections })
+    }
+}
+
+impl Burst {
+    /// Waits for the head of each answer, and counts them by status.
+    pub async fn statuses(&mut self) -> Result<BTreeMap<u16, usize>> {
+        self.answered.extend(in_time("the answers to a burst", try_join_all(self.waiting.drain(..))).await??);
+        let mut counts = BTreeMap::new();
+        self.answered.iter().for_each(|answer| *counts.entry(answer.status().as_u16()).or_default() += 1);
+        Ok(counts)
+    }
+
+    /// The status of the answer to the first request. It is safe to cancel.
+    pub async fn first_answer(&mut self) -> Result<u16> {
+        let answer = (&mut self.waiting[0]).await?;
+        drop(self.waiting.swap_remove(0));
+        Ok(self.answered.push_mut(answer).status().as_u16())
+    }
+
+    /// The start of the body of an answer with this status, if there was one.
+    pub async fn sample(&mut self, status: u16) -> Option<String> {
+        let answer = self.answered.iter_mut().find(|answer| answer.status() == status)?;
+        Some(String::from_utf8_lossy(&answer.body_mut().data().await?.ok()?).into())
+    }
+
+    /// Waits until each answer has ended, and returns how many were reset.
+    pub async fn resets(mut self) -> Result<usize> {
+        self.statuses().await?;
+        let mut resets = 0;
+        for answer in &mut self.answered {
+            let body = answer.body_mut();
+            let end = stream::poll_fn(|context| body.poll_data(context)).try_for_each(async |_| Ok(()));
+            resets += usize::from(in_time("the end of a stream", end).await?.is_err());
+        }
+        Ok(resets)
+    }
+}

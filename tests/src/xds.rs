@@ -1,0 +1,39 @@
+//! What a pod's sidecar has written for its Envoy.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::{Client, Credential, Fleet, Pod};
+
+impl Pod {
+    /// The resources of one of its xDS files.
+    pub fn xds(&self, name: &str) -> Result<Vec<Value>> {
+        let mut file: Value = serde_json::from_slice(&std::fs::read(self.state_dir.join(format!("xds/{name}.json")))?)?;
+        Ok(serde_json::from_value(file["resources"].take())?)
+    }
+}
+
+impl Credential {
+    /// From one of Envoy's `TlsCertificate`s.
+    pub fn from_xds(pair: &Value) -> Result<Self> {
+        let text = |key: &str| pair[key]["inline_string"].as_str().map(String::from).context("no key pair");
+        Ok(Self { chain_pem: text("certificate_chain")?, key_pem: text("private_key")? })
+    }
+}
+
+impl Fleet {
+    /// A client of the Envoy of the cluster's first agent, and the certificate that hub Envoy shows it.
+    pub fn agent_client(&self, cluster: &str) -> Result<(Client, Credential)> {
+        let hub = self.hub.pod(0);
+        let filter = hub.xds("filter")?;
+        let config = filter[0]["typed_config"]["config"]["configuration"]["value"].as_str().context("no filter")?;
+        let config: Value = serde_json::from_str(config)?;
+        let name = config["hub"]["spokes"][cluster]["serverName"].as_str().context("it has no server name")?;
+        let clusters = hub.xds("clusters")?;
+        let to_agents = clusters.iter().find(|cluster| cluster["name"] == "agents").context("no cluster for agents")?;
+        let tls = &to_agents["transport_socket"]["typed_config"]["common_tls_context"];
+        let roots = tls["validation_context"]["trusted_ca"]["inline_string"].as_str().context("no fleet trust")?;
+        let client = Client::tls(self.cluster(cluster).agent.pod(0).addresses.envoy, roots).server_name(name);
+        Ok((client, Credential::from_xds(&tls["tls_certificates"][0])?))
+    }
+}
