@@ -6,7 +6,7 @@ use spokegate_tests::*;
 
 /// cluster1 has an `alice` of its own, with another token, for the calls that go straight to it.
 static FLEET: SharedFleet =
-    SharedFleet::new(|| Fleet::builder().clusters(2).user("cluster1", "alice", &["dev", "ops"]));
+    SharedFleet::new(|| Fleet::builder().clusters(2).pass_through().user("cluster1", "alice", &["dev", "ops"]));
 
 /// kubectl as alice in `demo` on cluster1: straight, and through the gateway.
 async fn both_ways() -> Result<[Tool; 2]> {
@@ -188,7 +188,7 @@ async fn the_hub_s_admin_is_no_admin_of_a_managed_cluster() -> Result<()> {
 #[tokio::test]
 async fn a_cluster_s_own_token_arrives_as_itself_and_only_there() -> Result<()> {
     let fleet = FLEET.get().await?;
-    let token = fleet.cluster("cluster1").api.service_account_token("demo", "local", &[]).await?;
+    let token = fleet.passing_token("cluster1", "demo", "local").await?;
     let (user, groups) = whoami(&fleet.kubectl("cluster1", &token)).await?;
     assert_eq!(user, "system:serviceaccount:demo:local");
     assert_eq!(groups, ["system:authenticated", "system:serviceaccounts", "system:serviceaccounts:demo"]);
@@ -198,9 +198,23 @@ async fn a_cluster_s_own_token_arrives_as_itself_and_only_there() -> Result<()> 
 }
 
 #[tokio::test]
+async fn a_missing_cluster_or_prefix_is_not_taken_for_a_deleted_object() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let object = "/api/v1/namespaces/demo/configmaps/settings";
+    for cluster in ["nowhere", ""] {
+        let kubectl = fleet.kubectl(cluster, fleet.alice());
+        kubectl.fails(["delete", "--ignore-not-found", "configmap", "settings"]).await?;
+        kubectl.fails(["wait", "--for=delete", "--timeout=1s", "configmap/settings"]).await?;
+        let printed = kubectl.fails(["get", "--raw", object]).await?;
+        assert!(!printed.contains("NotFound"), "{printed}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn kubectl_prints_the_gateway_s_own_refusals() -> Result<()> {
     let fleet = FLEET.get().await?;
-    for (cluster, code) in [("nowhere", 404), ("No_Name", 400)] {
+    for (cluster, code) in [("nowhere", 503), ("No_Name", 400)] {
         let message = fleet.client().token(fleet.alice()).get(format!("/{cluster}/api")).send().await?.refusal(code)?;
         let printed = fleet.kubectl(cluster, fleet.alice()).fails(["get", "--raw", "/api"]).await?;
         assert!(printed.contains(&message), "{printed:?} lacks {message:?}");

@@ -5,6 +5,7 @@ mod bare;
 mod chart;
 mod figures;
 mod load;
+mod open_streams;
 mod probes;
 mod relay;
 mod route;

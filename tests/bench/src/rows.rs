@@ -26,6 +26,8 @@ pub enum Row {
     Keystroke,
     IdleMemory,
     IdleCpu,
+    StreamsCpu,
+    StreamsReviews,
 }
 
 /// A cell of the table that Spokegate's figure is held against.
@@ -78,6 +80,8 @@ impl Row {
             Self::Keystroke => ("keystroke echo beside a download, p99, ms", Aim::AtMost(10.0)),
             Self::IdleMemory => ("idle agent pod, anonymous memory, MiB", Aim::AtMost(40.0)),
             Self::IdleCpu => ("idle agent pod, CPU, millicores", Aim::AtMost(2.0)),
+            Self::StreamsCpu => ("10,000 open watches of 1,000 callers, hub CPU, % of a core", Aim::AtMost(5.0)),
+            Self::StreamsReviews => ("their TokenReviews for each credential and 4 s", Aim::AtMost(1.0)),
         }
     }
 

@@ -27,6 +27,8 @@ pub struct Stage {
     pub identities: Vec<(Row, Endpoint)>,
     /// The two processes of the agent's pod.
     pub agent: Vec<u32>,
+    /// The names of 1,000 hub users.
+    pub crowd: Vec<String>,
     _servers: (Vec<Task>, [bare::BareEnvoys; 2], TokenIssuer),
     pub fleet: Fleet,
 }
@@ -57,9 +59,7 @@ impl Stage {
         api.bind(Some("demo"), "view", "User", "bob").await?;
         api.bind(Some("demo"), "view", "Group", "dev").await?;
         let callers_ca = Authority::new("callers")?;
-        let source = json!({"name": "callers", "labels": {"spokegate.io/client-ca": "true"}});
-        let sources = format!("/api/v1/namespaces/{}/configmaps", fleet.hub.namespace);
-        hub.create(sources, json!({"metadata": source, "data": {"ca.crt": callers_ca.pem}})).await?;
+        fleet.trust_callers_of(&callers_ca).await?;
 
         let bare = bare::start(Way::BareEnvoys, &fleet, api, service_address, workers).await?;
         let skeleton = bare::start(Way::Skeleton, &fleet, api, service_address, workers).await?;
@@ -107,7 +107,7 @@ impl Stage {
             eventually("the Service answers", || route.service.length_of("/bytes/1")).await?;
         }
         let servers = (vec![service, with_certificate, without_certificate], [bare, skeleton], issuer);
-        Ok(Self { routes, identities, agent, _servers: servers, fleet })
+        Ok(Self { routes, identities, agent, crowd, _servers: servers, fleet })
     }
 }
 

@@ -9,7 +9,7 @@ use spokegate_tests::usage;
 
 use crate::{
     figures::{Figures, percentile},
-    load, probes,
+    load, open_streams, probes,
     route::{LIST, Route, Way},
     rows::Row,
     stage::Stage,
@@ -31,6 +31,8 @@ pub enum Trial {
     Upload,
     /// Keystroke echo beside a download.
     Keystroke,
+    /// The checks of 10,000 open watches.
+    Streams,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -47,7 +49,7 @@ pub struct Effort {
 }
 
 impl Effort {
-    /// About eight minutes.
+    /// About ten minutes.
     pub const FULL: Self = Self {
         rounds: 5,
         load_seconds: 3,
@@ -90,11 +92,18 @@ impl Run<'_> {
             eprintln!("Round {} of {}...", round + 1, self.effort.rounds);
             for &trial in trials {
                 match trial {
-                    Trial::Quiet => {}
+                    Trial::Quiet | Trial::Streams => {}
                     Trial::Identities => self.identities().await,
                     _ => self.each_way(trial, round).await,
                 }
             }
+        }
+        // Last, since it leaves every process with a larger heap.
+        if trials.contains(&Trial::Streams) {
+            eprintln!("Opening 10,000 watches...");
+            let time = Duration::from_secs(self.effort.quiet_seconds);
+            let cost = open_streams::measure(&self.stage.fleet, &self.stage.crowd, time).await;
+            self.record([Row::StreamsCpu, Row::StreamsReviews], Way::Spokegate, cost);
         }
     }
 
@@ -143,6 +152,7 @@ impl Run<'_> {
                 let figures = times.map(|times| [50.0, 99.0].map(|percent| percentile(&times, percent)));
                 self.record([Row::SingleMedian, Row::SingleP99], *way, figures);
             }
+            Trial::Streams => {}
             Trial::Download => self.record([Row::Download], *way, probes::download(service, length).await.map(rate)),
             Trial::Upload => self.record([Row::Upload], *way, probes::upload(service, length).await.map(rate)),
             Trial::Keystroke => {

@@ -26,7 +26,8 @@ pub struct Scene {
 impl Scene {
     pub async fn start() -> Result<Self> {
         println!("Starting the API servers of a hub and two managed clusters...");
-        let fleet = Fleet::builder().name("demo").clusters(2).start_api_servers().await?;
+        let agent_values = json!({"passThrough": {"serviceAccounts": ["default/*"]}});
+        let fleet = Fleet::builder().name("demo").clusters(2).agent_values(agent_values).start_api_servers().await?;
         println!("Installing the hub...");
         fleet.expose(EXPOSED).await?;
         fleet.install_hub().await?;

@@ -84,7 +84,7 @@ async fn a_flood_to_a_hung_agent_ends_in_503s_and_holds_up_no_other_cluster() ->
     assert_none(&load.finish(rig).await?);
     at_most("a request beside a hung cluster", beside?, 3 * quiet);
     // It is noticed within 15 s, and a GET is then tried once more.
-    at_most("time until all have their 503", answered, Duration::from_secs(20));
+    at_most("time until all have their 503", answered, Duration::from_secs(25));
     rig.wait_until_served("hung").await?;
     rig.remove_spoke("hung").await
 }

@@ -11,6 +11,7 @@ use spokegate_tests::*;
 use tokio::sync::{Mutex, MutexGuard};
 
 pub const CONFIG_MAPS: &str = "/api/v1/namespaces/demo/configmaps";
+pub const ECHO_ENTRY: &str = "- {namespace: demo, service: echo, protocol: http, access: authenticated}";
 
 pub struct Rig {
     pub fleet: Fleet,
@@ -38,8 +39,13 @@ pub async fn replicated() -> Result<Turn> {
     take(&REPLICATED).await
 }
 
+/// For a test that has a fleet of its own.
+pub async fn turn() -> MutexGuard<'static, ()> {
+    TURN.lock().await
+}
+
 async fn take(shared: &'static SharedFleet<Rig>) -> Result<Turn> {
-    let turn = TURN.lock().await;
+    let turn = turn().await;
     let rig = shared.get().await?;
     rig.wait_until_served("cluster1").await?;
     Ok((rig, turn))
@@ -47,7 +53,7 @@ async fn take(shared: &'static SharedFleet<Rig>) -> Result<Turn> {
 
 async fn start(builder: Builder) -> Result<Rig> {
     let issuer = TokenIssuer::start()?;
-    let builder = builder.hub_values(json!({"authentication": {"jwt": [issuer.authenticator]}}));
+    let builder = builder.pass_through().hub_values(json!({"authentication": {"jwt": [issuer.authenticator]}}));
     // The most that it allows: one request in fifty gets a GOAWAY.
     let fleet = builder.api_flags("cluster1", &["--goaway-chance=0.02"]).start().await?;
     let (echo, callers) = (Recorder::http()?, Authority::new("callers")?);
@@ -57,12 +63,8 @@ async fn start(builder: Builder) -> Result<Rig> {
         std::future::ready(Response::new(streamed(stream::iter(std::iter::repeat_n(block.clone(), mebibytes * 16)))))
     });
     fleet.cluster("cluster1").api.external_service("demo", "echo", echo.port()).await?;
-    fleet.expose("- {namespace: demo, service: echo, protocol: http, access: authenticated}").await?;
-    let metadata =
-        json!({"name": "callers", "namespace": fleet.hub.namespace, "labels": {"spokegate.io/client-ca": "true"}});
-    let source =
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"ca.crt": callers.pem}});
-    fleet.hub_api.apply(source).await?;
+    fleet.expose(ECHO_ENTRY).await?;
+    fleet.trust_callers_of(&callers).await?;
     Ok(Rig { fleet, echo, callers, issuer })
 }
 
@@ -97,7 +99,7 @@ impl Rig {
     pub async fn remove_spoke(&self, name: &str) -> Result<()> {
         let agent = &self.fleet.cluster(name).agent;
         agent.remove_pod(&agent.pod(0)).await?;
-        self.fleet.hub_api.delete(format!("{SPOKES}/{name}")).await
+        self.fleet.delete_spoke(name).await
     }
 
     /// New pods on both sides, which hold nothing that an earlier test left in an allocator.
@@ -127,9 +129,13 @@ pub fn watch(client: &Client, name: &str) -> Call {
 
 /// Makes an event for such a watch, straight at the API server.
 pub async fn touch(rig: &Rig, name: &str, value: &str) -> Result<()> {
+    touch_in(&rig.fleet, name, value).await
+}
+
+pub async fn touch_in(fleet: &Fleet, name: &str, value: &str) -> Result<()> {
     let metadata = json!({"name": name, "namespace": "demo"});
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"value": value}});
-    rig.fleet.cluster("cluster1").api.apply(map).await.map(drop)
+    fleet.cluster("cluster1").api.apply(map).await.map(drop)
 }
 
 pub async fn next_value(watch: &mut Streaming) -> Result<String> {

@@ -52,7 +52,7 @@ async fn a_malformed_request_is_a_400() -> Result<()> {
 async fn a_client_that_dropped_the_prefix_is_told_so() -> Result<()> {
     let alice = &Scene::get().await?.alice;
     for path in ["/api/v1/pods", "/apis", "/version", "/openapi/v3", "/healthz", "/livez", "/readyz", "/metrics"] {
-        assert_refused(&alice.get(path).send().await?, 404, "drops that prefix");
+        assert_refused(&alice.get(path).send().await?, 400, "drops that prefix");
     }
     Ok(())
 }
@@ -96,8 +96,8 @@ async fn a_service_that_is_not_exposed_or_a_refused_as_is_a_403() -> Result<()> 
 }
 
 #[tokio::test]
-async fn a_cluster_that_is_not_registered_is_a_404() -> Result<()> {
-    assert_refused(&Scene::get().await?.alice.get("/cluster9/api").send().await?, 404, "cluster9");
+async fn a_cluster_that_is_not_registered_is_a_503_and_not_a_missing_object() -> Result<()> {
+    assert_refused(&Scene::get().await?.alice.get("/cluster9/api").send().await?, 503, "cluster9");
     Ok(())
 }
 

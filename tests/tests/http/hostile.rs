@@ -83,7 +83,7 @@ async fn dot_segments_never_lead_to_another_cluster() -> Result<()> {
     let scene = Scene::get().await?;
     for dots in ["..", "%2e%2e", ".%2E", "x/../..", "..%2f.."] {
         let answer = scene.raw(format!("/cluster9/{dots}/cluster1{ECHO}/climbed"), "").await?;
-        assert!(matches!(answer.status, 400 | 404), "{dots}: {answer:?}");
+        assert!(matches!(answer.status, 400 | 503), "{dots}: {answer:?}");
     }
     assert!(!scene.recorder().saw("climbed"));
     Ok(())

@@ -4,6 +4,7 @@ mod errors;
 mod fidelity;
 mod hostile;
 mod streams;
+mod upgrade_close;
 
 use anyhow::Result;
 use spokegate_tests::*;
@@ -13,7 +14,7 @@ const ECHO: &str = "/apis/echo.example";
 
 static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
     Box::pin(async {
-        let builder = Fleet::builder().record_api("cluster1").user("hub", "newcomer", &[]);
+        let builder = Fleet::builder().pass_through().record_api("cluster1").user("hub", "newcomer", &[]);
         let fleet = builder.start().await?;
         let scene = Scene { cluster: fleet.cluster("cluster1"), alice: fleet.client().token(fleet.alice()), fleet };
         scene.recorder().echo(ECHO);

@@ -112,7 +112,7 @@ async fn bodies_far_above_every_buffer_pass_whole() -> Result<()> {
 #[tokio::test]
 async fn upgrades_pass_with_their_method_kept() -> Result<()> {
     let scene = Scene::get().await?;
-    let own_token = scene.cluster.api.service_account_token("demo", "upgrader", &[]).await?;
+    let own_token = scene.fleet.passing_token("cluster1", "demo", "upgrader").await?;
     for (client, user) in [(scene.alice.clone(), Some("alice")), (scene.alice.token(own_token), None)] {
         for (method, protocol) in [("POST", "SPDY/3.1"), ("GET", "SPDY/3.1"), ("GET", "websocket")] {
             let call = client.request(method, format!("/cluster1{ECHO}/exec?stdin=true"));

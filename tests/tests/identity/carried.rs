@@ -59,7 +59,7 @@ async fn large_and_odd_identities_and_service_accounts_arrive_whole() -> Result<
         token_of(&json!({"username": "joiner", "groups": many})),
         long,
         token_of(&json!({"username": "Doe, Jane", "groups": ["a,b", "100%", "%41", "dev", "dev", "system:masters"]})),
-        token_of(&json!({"username": "scoped", "extra": {"scopes.authorization.openshift.io": ["user:info", ""]}})),
+        token_of(&json!({"username": "scoped", "extra": {"scopes.authorization.openshift.io": ["user:full", ""]}})),
         token_of(&json!({"username": "cased", "extra": {"Key": ["upper"], "key": ["lower"], "%6bey": ["encoded"]}})),
         scene.fleet.hub_api.service_account_token("default", "deployer", &[]).await?,
         scene.fleet.alice().into(),

@@ -169,3 +169,17 @@ async fn the_sidecars_own_tokens_rotate_with_no_failed_request() -> Result<()> {
     }
     call().await.map(drop)
 }
+
+#[tokio::test]
+async fn a_browsers_certificate_does_not_count_for_an_image_on_another_site() -> Result<()> {
+    let fleet = &SCENE.get().await?.fleet;
+    let browser = fleet.client().certificate(&fleet.hub_api.authority.client("carol", &[])?);
+    let from = |site| browser.get("/cluster1/version").header("sec-fetch-site", site).send();
+    for site in ["none", "same-origin"] {
+        eventually("the certificate counts", || async { from(site).await?.ok() }).await?;
+    }
+    for site in ["cross-site", "same-site"] {
+        from(site).await?.refusal(401)?;
+    }
+    Ok(())
+}

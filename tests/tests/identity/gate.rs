@@ -1,6 +1,9 @@
 //! A hub that asks for more: its own audience on tokens, and a permission on each Spoke.
 
-use super::*;
+use super::{
+    open_streams::{Open, serve_streams},
+    *,
+};
 
 static STRICT: SharedFleet<Scene> = SharedFleet::with_setup(|| {
     let values = json!({"gate": {"enabled": true}, "authentication": {"tokenAudiences": ["gateway"]}});
@@ -28,6 +31,20 @@ async fn the_gate_sends_nothing_for_a_caller_without_connect_on_that_spoke() -> 
     eventually("the right is gone", || async { kim.get("/cluster1/version").send().await?.refusal(403) })
         .await
         .map(drop)
+}
+
+#[tokio::test]
+async fn streams_end_when_the_gate_no_longer_allows_their_caller() -> Result<()> {
+    let scene = STRICT.get().await?;
+    let (fleet, _service) = (&scene.fleet, serve_streams(&scene.fleet).await?);
+    let binding = fleet.hub_api.bind(None, "spokegate-connect", "User", "leaver").await?;
+    fleet.hub_api.bind(None, "spokegate-connect", "User", "stayer").await?;
+    let mut leaver = Open::of(&scene.client_of(&json!({"username": "leaver"}))).await?;
+    let mut stayer = Open::of(&scene.client_of(&json!({"username": "stayer"}))).await?;
+    fleet.hub_api.delete(binding).await?;
+    leaver.all_end().await?;
+    leaver.audited(fleet, 5, "the gate no longer allows").await?;
+    stayer.all_live(fleet).await
 }
 
 #[tokio::test]

@@ -84,9 +84,18 @@ async fn with_the_hub_api_server_down_unknown_tokens_get_503_and_watches_live_on
     let while_frozen = refused().await;
     fleet.hub_api.process.kill();
     let while_gone = refused().await;
+    // Each open stream's token is checked twice more, in vain.
+    let reviews =
+        async || fleet.hub.pod(0).envoy_admin("/stats?filter=^cluster.reviews.upstream_cx_connect_fail$").await;
+    let mut checked = Ok(());
+    for _ in 0..2 {
+        let before = reviews().await?;
+        let changed = || async { (reviews().await? != before).then_some(()).context("not yet") };
+        checked = checked.and(eventually("the streams are checked", changed).await);
+    }
     let delivered = watches.still_deliver(fleet).await;
     fleet.hub_api.start().await?;
-    while_frozen.and(while_gone).and(delivered)?;
+    while_frozen.and(while_gone).and(checked).and(delivered)?;
     assert!(unseen.iter().all(|token| !scene.has_left_the_hub(token)));
     for token in &unseen[..2] {
         eventually("it is served again", || async {
@@ -131,7 +140,7 @@ async fn a_flood_of_bad_tokens_is_bounded_and_holds_up_no_known_caller() -> Resu
     let (scene, _turn) = scene().await?;
     let fleet = &scene.fleet;
     let watches = Watches::open(fleet, "after-the-flood").await?;
-    // It looks like a managed cluster's own token, so it gets as far as that API server's 401.
+    // It looks like a managed cluster's own token, so the sidecar is asked about its signature too.
     let forged = |number: usize| {
         let parts = [
             json!({"alg": "RS256", "kid": "other"}),

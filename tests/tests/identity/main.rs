@@ -3,8 +3,10 @@
 mod act_as;
 mod carried;
 mod credentials;
+mod distributions;
 mod gate;
 mod hardship;
+mod open_streams;
 mod say;
 mod webhook;
 
@@ -33,10 +35,15 @@ impl Scene {
     async fn start(builder: Builder) -> Result<Self> {
         let webhook = Webhook::start()?;
         let builder = builder
+            .pass_through()
             .api_flags("hub", &webhook.flags)
             .hub_values(json!({"authentication": {"cacheSeconds": CACHE_SECONDS}}))
             .agent_values(json!({"cacheSeconds": CACHE_SECONDS}));
-        Ok(Self { fleet: builder.start().await?, webhook })
+        let fleet = builder.start().await?;
+        if fleet.hub.values()["gate"]["enabled"] != true {
+            fleet.passing_token("cluster1", "default", "first").await?;
+        }
+        Ok(Self { fleet, webhook })
     }
 
     fn client_of(&self, user: &Value) -> Client {

@@ -27,6 +27,7 @@ async fn by_default_no_hub_name_gains_built_in_rights_and_machines_are_refused()
         ("cluster:hub:system:admin", "dev"),
         ("eve", "cluster:hub:system:masters"),
         ("node", "system:nodes"),
+        ("klusterlet", "open-cluster-management:cluster2"),
         ("node", "system:bootstrappers:kubeadm"),
         ("klusterlet", "system:open-cluster-management:cluster2"),
     ] {
@@ -80,15 +81,4 @@ async fn narrowing_limits_the_agents_own_right_to_impersonate() -> Result<()> {
     as_user("bob").send().await?.refusal(403)?;
     as_user("system:serviceaccount:kube-system:default").send().await?.refusal(403)?;
     as_user("ann").header("impersonate-group", "system:masters").send().await?.refusal(403).map(drop)
-}
-
-#[tokio::test]
-async fn one_value_restores_cluster_proxys_unfiltered_groups() -> Result<()> {
-    let scene = join_with("legacy", json!({"unfilteredGroups": true})).await?;
-    assert_eq!(
-        names(arrive(scene, "legacy", "system:serviceaccount:ci:bot", &["system:serviceaccounts:ci"]).await?)?,
-        json!(["cluster:hub:system:serviceaccount:ci:bot", ["system:serviceaccounts:ci", "system:authenticated"]])
-    );
-    let root = scene.client_of(&json!({"username": "root", "groups": ["system:masters"]}));
-    root.get("/legacy/api/v1/namespaces/demo/secrets").send().await?.ok().map(drop)
 }

@@ -1,7 +1,7 @@
 //! A token webhook for the hub's API server, so that the hub can know any identity that a test makes up.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex,
     atomic::{AtomicBool, Ordering},
 };
 
@@ -22,6 +22,7 @@ pub fn token_of(user: &Value) -> String {
 pub struct Webhook {
     pub flags: Vec<String>,
     is_failing: Arc<AtomicBool>,
+    rejected: Arc<Mutex<Vec<Value>>>,
     server: Recorder,
     _files: Sandbox,
 }
@@ -31,14 +32,16 @@ impl Webhook {
         let (files, ca) = (Sandbox::new(None)?, Authority::new("webhook")?);
         let server = Recorder::https(&ca.server(&["127.0.0.1"])?)?;
         let is_failing = Arc::new(AtomicBool::new(false));
-        let failing = is_failing.clone();
+        let rejected = Arc::<Mutex<Vec<Value>>>::default();
+        let (failing, list) = (is_failing.clone(), rejected.clone());
         server.respond("/", move |request| {
             // The API server would retry a 500 for longer than the gateway waits.
             let status = if failing.load(Ordering::Relaxed) { 403 } else { 200 };
+            let rejected = list.lock().unwrap().clone();
             async move {
                 let body = request.into_body().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
                 let review = serde_json::from_slice::<Value>(&body).unwrap_or_default();
-                let answer = json!({"apiVersion": review["apiVersion"], "kind": "TokenReview", "status": judge(&review["spec"])});
+                let answer = json!({"apiVersion": review["apiVersion"], "kind": "TokenReview", "status": judge(&review["spec"], &rejected)});
                 let head = Response::builder().status(status).header("content-type", "application/json");
                 head.body(full(answer.to_string())).expect("the head is valid")
             }
@@ -49,11 +52,15 @@ impl Webhook {
             "--authentication-token-webhook-version=v1".into(),
             "--authentication-token-webhook-cache-ttl=0s".into(),
         ];
-        Ok(Self { flags, is_failing, server, _files: files })
+        Ok(Self { flags, is_failing, rejected, server, _files: files })
     }
 
     pub fn set_failing(&self, is_failing: bool) {
         self.is_failing.store(is_failing, Ordering::Relaxed);
+    }
+
+    pub fn reject(&self, token: &str) {
+        self.rejected.lock().unwrap().push(token.into());
     }
 
     /// How many tokens the API server has asked about.
@@ -62,8 +69,11 @@ impl Webhook {
     }
 }
 
-fn judge(spec: &Value) -> Value {
-    let encoded = spec["token"].as_str().and_then(|token| token.strip_prefix(PREFIX));
+fn judge(spec: &Value, rejected: &[Value]) -> Value {
+    let encoded = spec["token"]
+        .as_str()
+        .filter(|_| !rejected.contains(&spec["token"]))
+        .and_then(|token| token.strip_prefix(PREFIX));
     let user = encoded.and_then(|text| serde_json::from_slice::<Value>(&URL_SAFE_NO_PAD.decode(text).ok()?).ok());
     json!({"authenticated": user.is_some(), "user": user.unwrap_or(json!({})), "audiences": spec["audiences"]})
 }

@@ -115,13 +115,15 @@ async fn a_self_signed_issuer_needs_its_name_and_serves_on_with_the_hub_api_serv
     let ((issuer, rules), (misnamed, other_rules)) = (self_signed("127.0.0.1")?, self_signed("other.test")?);
     let values = json!({"authentication": {"jwt": [rules, other_rules]}});
     let fleet = Fleet::builder().clusters(0).hub_values(values).start().await?;
-    // With no cluster, a caller whom the gateway knows gets a 404.
+    // With no cluster, a caller whom the gateway knows is told so.
+    let is_known = |answer: Answer| anyhow::Ok(answer.refusal(503)?.contains("is not registered"));
     let call = |token: String| fleet.client().token(token).get("/cluster1/version").send();
-    call(issuer.token(json!({}))?).await?.refusal(404)?;
-    call(misnamed.token(json!({}))?).await?.refusal(503)?;
+    assert!(is_known(call(issuer.token(json!({}))?).await?)?);
+    assert!(!is_known(call(misnamed.token(json!({}))?).await?)?);
 
     fleet.hub_api.process.kill();
     let key = Key::new("during-the-outage")?;
     issuer.publish(&[key.public()]);
-    call(key.sign(&issuer.claims(json!({})))?).await?.refusal(404).map(drop)
+    assert!(is_known(call(key.sign(&issuer.claims(json!({})))?).await?)?);
+    Ok(())
 }

@@ -70,9 +70,11 @@ async fn set_up() -> Result<Scene> {
         .api_flags("hub", &[flag])
         .hub_values(json!({"authentication": {"jwt": all, "cacheSeconds": 2}}))
         .spoke_spec("cluster1", json!({"passThrough": "all"}))
+        .agent_values(json!({"passThrough": {"all": true}}))
         .record_api("cluster1")
         .start()
         .await?;
+    fleet.passing_token("cluster1", "default", "first").await?;
     Ok(Scene { fleet, provider, steady, bare, rotating, spoiled, flaky, misnamed, unverified, _files: files })
 }
 

@@ -33,7 +33,7 @@ async fn rbac_access_asks_the_managed_cluster_with_the_verb_of_the_method() -> R
 async fn authenticated_access_admits_whom_either_cluster_knows_and_shows_no_token() -> Result<()> {
     let scene = SCENE.get().await?;
     let (recorder, url) = scene.recorder("known", json!({"access": "authenticated"})).await?;
-    let local = scene.cluster("cluster1").api.service_account_token("demo", "local", &[]).await?;
+    let local = scene.passing_token("cluster1", "demo", "local").await?;
 
     scene.as_user("bob").get(format!("{url}/bob")).send().await?.ok()?;
     scene.client().token(&local).get(format!("{url}/local")).send().await?.ok()?;
@@ -63,7 +63,7 @@ async fn open_access_leaves_the_judging_to_the_service() -> Result<()> {
 async fn a_service_gets_the_callers_name_and_never_a_hub_token() -> Result<()> {
     let scene = SCENE.get().await?;
     let other_audience = scene.hub_api.service_account_token("default", "robot", &["elsewhere"]).await?;
-    let local = scene.cluster("cluster1").api.service_account_token("demo", "forwarded", &[]).await?;
+    let local = scene.passing_token("cluster1", "demo", "forwarded").await?;
     for (name, fields) in [
         ("to-open", json!({"access": "open"})),
         ("to-forward", json!({"access": "authenticated", "forwardToken": true})),

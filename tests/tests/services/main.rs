@@ -41,6 +41,7 @@ impl Scene {
         let strict =
             json!({"enableKubeApiProxy": false, "services": {"deny": ["demo/denied"], "loosestAccess": "rbac"}});
         let builder = Fleet::builder()
+            .pass_through()
             .user("hub", "bob", &[])
             .hub_values(json!({"konnectivity": {"enabled": true, "clientCASecret": "konnectivity-clients"}}))
             .agent_values_for("cluster1", generous)

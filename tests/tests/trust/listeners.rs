@@ -4,43 +4,47 @@ use serde_json::Value;
 
 use super::*;
 
-/// The resources of one of a pod's xDS files.
-fn resources(pod: &Pod, name: &str) -> Result<Vec<Value>> {
-    let file: Value = serde_json::from_slice(&std::fs::read(pod.state_dir.join(format!("xds/{name}.json")))?)?;
-    Ok(serde_json::from_value(file["resources"].clone())?)
-}
-
-fn credential(pair: &Value) -> Result<Credential> {
-    let text = |key: &str| pair[key]["inline_string"].as_str().map(String::from).context("no key pair");
-    Ok(Credential { chain_pem: text("certificate_chain")?, key_pem: text("private_key")? })
-}
-
 #[tokio::test]
 async fn rule_7_an_agents_envoy_believes_the_hubs_data_certificate_and_no_other() -> Result<()> {
     let scene = SCENE.get().await?;
-    let (hub, agent) = (scene.fleet.hub.pod(0), scene.clusters[0].agent.pod(0));
-    let filter = resources(&hub, "filter")?;
-    let config: Value =
-        serde_json::from_str(filter[0]["typed_config"]["config"]["configuration"]["value"].as_str().context("none")?)?;
-    let name = config["hub"]["spokes"]["cluster1"]["serverName"].as_str().context("cluster1 has no server name")?;
-    let clusters = resources(&hub, "clusters")?;
-    let to_agents = clusters.iter().find(|cluster| cluster["name"] == "agents").context("no cluster for agents")?;
-    let tls = &to_agents["transport_socket"]["typed_config"]["common_tls_context"];
-    let roots = tls["validation_context"]["trusted_ca"]["inline_string"].as_str().context("no fleet trust")?;
-    let client = Client::tls(agent.addresses.envoy, roots).server_name(name);
+    let (client, as_hub) = scene.fleet.agent_client("cluster1")?;
     let call = |client: Client, mark: &str| {
         client.get(format!("{ECHO}/{mark}")).header("x-spokegate-identity", r#"{"username":"root"}"#).send()
     };
 
-    call(client.certificate(&credential(&tls["tls_certificates"][0])?), "rule-7-hub").await?.ok()?;
-    let other_agent = credential(&resources(&scene.clusters[1].agent.pod(0), "certificate")?[0]["tls_certificate"])?;
-    let serving = credential(&resources(&hub, "certificate")?[0]["tls_certificate"])?;
+    call(client.certificate(&as_hub), "rule-7-hub").await?.ok()?;
+    let own = |pod: Arc<Pod>| Credential::from_xds(&pod.xds("certificate")?[0]["tls_certificate"]);
+    let (other_agent, serving) = (own(scene.clusters[1].agent.pod(0))?, own(scene.fleet.hub.pod(0))?);
     let hub_user = scene.fleet.hub_api.authority.client("root", &[])?;
     for stranger in [other_agent, serving, hub_user] {
         assert!(call(client.certificate(&stranger), "rule-7-stranger").await.is_err());
     }
     assert!(call(client, "rule-7-stranger").await.is_err());
     assert!(scene.nobody_saw("rule-7-stranger"));
+    Ok(())
+}
+
+/// A module that exports no callback, and so lets every request by unchanged.
+const IDLE_FILTER: &str = r#"(module
+    (memory (export "memory") 1)
+    (func (export "proxy_abi_version_0_2_1"))
+    (func (export "proxy_on_memory_allocate") (param i32) (result i32) i32.const 0))"#;
+
+#[tokio::test]
+async fn rule_4_without_the_filters_decision_no_header_leads_to_the_agents_credential() -> Result<()> {
+    let scene = SCENE.get().await?;
+    let (fleet, api) = (&scene.fleet, &scene.clusters[0].api);
+    let wasm = fleet.file("idle.wasm", wat::parse_str(IDLE_FILTER)?)?;
+    let agent = &fleet.add_cluster_on("unfiltered", api).await?.agent;
+    agent.set_version(Version { wasm, ..Version::current()? });
+    agent.install(fleet.join_values("unfiltered").await?).await?;
+    agent.wait_until_ready().await?;
+    let (client, as_hub) = eventually("the hub routes to it", || async { fleet.agent_client("unfiltered") }).await?;
+    for route in ["api-impersonated", "api-impersonated-alone", "api-own-token"] {
+        let call = client.certificate(&as_hub).get("/version").header("impersonate-user", "root");
+        let call = call.header("x-spokegate-upstream", route).header("wasm.route", route).header("route", route);
+        assert!(call.send().await?.refusal(400)?.contains("route_not_found"));
+    }
     Ok(())
 }
 
@@ -52,7 +56,7 @@ async fn envoy_knows_every_field_that_the_sidecars_write() -> Result<()> {
         let mut bootstrap: Value = serde_json::from_slice(&std::fs::read(pod.state_dir.join("envoy.json"))?)?;
         let mut filters = Vec::new();
         for file in std::fs::read_dir(pod.state_dir.join("xds"))? {
-            for mut resource in resources(&pod, &file?.path().file_stem().context("no name")?.to_string_lossy())? {
+            for mut resource in pod.xds(&file?.path().file_stem().context("no name")?.to_string_lossy())? {
                 let kind = resource.as_object_mut().and_then(|fields| fields.remove("@type")).context("no type")?;
                 let list = match kind.as_str().and_then(|kind| kind.rsplit('.').next()) {
                     Some("Cluster") => &mut bootstrap["static_resources"]["clusters"],
@@ -69,7 +73,8 @@ async fn envoy_knows_every_field_that_the_sidecars_write() -> Result<()> {
         let chain = bootstrap["static_resources"]["listeners"][0]["filter_chains"]
             .as_array_mut()
             .and_then(|all| all.last_mut());
-        let chain = chain.and_then(|chain| chain["filters"][0]["typed_config"]["http_filters"].as_array_mut());
+        let chain = chain.and_then(|chain| chain["filters"].as_array_mut()?.last_mut());
+        let chain = chain.and_then(|manager| manager["typed_config"]["http_filters"].as_array_mut());
         chain.context("no HTTP filters")?.splice(..1, filters);
         let file = scene.fleet.file(&format!("{}-static.json", pod.name), bootstrap.to_string())?;
         Tool::new(tools::envoy()?).run(["--mode", "validate", "--config-path", &file.to_string_lossy()]).await?;

@@ -4,11 +4,13 @@
 mod answers;
 mod identity;
 mod listeners;
+mod pass_through;
 mod tokens;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use serde_json::json;
 use spokegate_tests::*;
 
 /// Below this path, the recorder answers by itself.
@@ -17,10 +19,15 @@ const ECHO: &str = "/apis/echo.example";
 static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
     Box::pin(async {
         let builder = Fleet::builder().clusters(2).record_api("cluster1").record_api("cluster2");
-        let builder = builder.spoke_spec("cluster2", serde_json::json!({"passThrough": "all"}));
+        let builder = builder.spoke_spec("cluster2", json!({"passThrough": "all"}));
+        let builder = builder.agent_values_for("cluster2", json!({"passThrough": {"all": true}}));
+        let builder = builder.agent_values_for("cluster1", json!({"passThrough": {"serviceAccounts": ["default/*"]}}));
         let builder = builder.user("hub", "cluster:hub:twin", &[]).user("hub", "node", &["system:nodes"]);
         let fleet = builder.user("cluster2", "local", &[]).start().await?;
         let clusters = fleet.clusters();
+        for cluster in &clusters {
+            fleet.passing_token(&cluster.name, "default", "first").await?;
+        }
         clusters.iter().flat_map(|cluster| &cluster.recorder).for_each(|recorder| recorder.echo(ECHO));
         Ok(Scene { alice: fleet.client().token(fleet.alice()), clusters, fleet })
     })
@@ -28,7 +35,7 @@ static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
 
 struct Scene {
     fleet: Fleet,
-    /// The second passes every kind of token through.
+    /// The first passes the tokens of the namespace `default` through, and the second every kind.
     clusters: Vec<Arc<Cluster>>,
     alice: Client,
 }

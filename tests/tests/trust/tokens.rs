@@ -1,7 +1,6 @@
 //! Which tokens leave the hub.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use serde_json::json;
 
 use super::*;
 

@@ -1,0 +1,189 @@
+//! Ten thousand requests wait for one lookup of each kind, and are refused, resumed or reset.
+
+use std::{collections::BTreeMap, future::ready};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use futures::stream;
+use http::Response;
+use serde_json::json;
+use spokegate_tests::*;
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::rig::{next_value, service, touch_in, turn, watch};
+
+const WAITERS: usize = 10_000;
+/// The recorder answers here, with a body that never ends.
+const ENDLESS: &str = "/apis/endless.example";
+
+struct Scene {
+    fleet: Fleet,
+    issuer: TokenIssuer,
+    callers: Authority,
+}
+
+impl Scene {
+    async fn start() -> Result<Self> {
+        let (issuer, callers) = (TokenIssuer::start()?, Authority::new("callers")?);
+        // So that nothing but the lookup under test is waited for, and no limit comes before it.
+        let limits = json!({"streamsPerCluster": 2 * WAITERS});
+        let authentication = json!({"jwt": [issuer.authenticator], "cacheSeconds": 600});
+        let builder = Fleet::builder().record_api("cluster1").pass_through();
+        let builder =
+            builder.hub_values(json!({"authentication": authentication, "limits": limits, "gate": {"enabled": true}}));
+        let fleet = builder.agent_values(json!({"limits": limits})).start().await?;
+        fleet.hub_api.bind(None, "spokegate-connect", "Group", "dev").await?;
+        fleet.trust_callers_of(&callers).await?;
+        let cluster = fleet.cluster("cluster1");
+        let endless = |_| ready(Response::new(streamed(stream::pending::<Bytes>())));
+        cluster.recorder.as_ref().context("not recorded")?.respond(ENDLESS, endless);
+        cluster.api.external_service("demo", "echo", 1).await?;
+        fleet.expose("- {namespace: demo, service: echo, protocol: http, access: rbac}").await?;
+        Ok(Self { fleet, issuer, callers })
+    }
+}
+
+async fn open_requests(pod: &Pod) -> Result<usize> {
+    let stats = pod.envoy_admin("/stats?filter=^http.gateway.downstream_rq_active$").await?;
+    Ok(stats.rsplit(' ').next().context("no such gauge")?.trim().parse()?)
+}
+
+/// What answers a lookup.
+enum Server<'a> {
+    Process(&'a Process),
+    /// It is a part of Envoy, so a relay takes its socket's place.
+    Verifier,
+}
+
+/// Holds the server's answer until all of the burst waits in `pod`. A lookup times out after 4 s, so
+/// on a busy machine that takes more than one attempt.
+async fn waiting(pod: &Pod, server: Server<'_>, burst: impl AsyncFn() -> Result<Burst>) -> Result<Burst> {
+    let all_wait = async || {
+        let before = open_requests(pod).await?;
+        let mut burst = burst().await?;
+        let all_open = eventually("all wait", || async {
+            (open_requests(pod).await? >= before + WAITERS).then_some(()).context("not yet")
+        });
+        tokio::select! {
+            open = all_open => open.map(|()| burst),
+            answer = burst.first_answer() => anyhow::bail!("one had the status {answer:?} before all were waiting"),
+        }
+    };
+    match server {
+        Server::Process(process) => {
+            process.signal(Signal::SIGSTOP)?;
+            let burst = eventually("all wait at once", all_wait).await;
+            process.signal(Signal::SIGCONT)?;
+            burst
+        }
+        Server::Verifier => {
+            let (socket, real) = (pod.state_dir.join("verifier.sock"), pod.state_dir.join("real.sock"));
+            std::fs::rename(&socket, &real)?;
+            let relay = UnixListener::bind(&socket)?;
+            let burst = eventually("all wait at once", all_wait).await;
+            std::fs::rename(&real, &socket)?;
+            tokio::spawn(async move {
+                while let (Ok((mut near, _)), Ok(mut far)) = (relay.accept().await, UnixStream::connect(&socket).await)
+                {
+                    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+                }
+            });
+            burst
+        }
+    }
+}
+
+/// All get `status`, unless the lookup timed out at the last moment.
+async fn all_get(status: u16, what: &str, burst: impl AsyncFn() -> Result<Burst>) -> Result<()> {
+    let attempt = || async {
+        let statuses = burst().await?.statuses().await?;
+        ensure!(statuses == BTreeMap::from([(status, WAITERS)]), "{statuses:?}");
+        Ok(())
+    };
+    eventually(&format!("all that wait for {what} get a {status}"), attempt).await
+}
+
+#[tokio::test]
+async fn no_number_of_waiters_for_any_kind_of_lookup_harms_the_filter() -> Result<()> {
+    let _turn = turn().await;
+    let Scene { fleet, issuer, callers } = &Scene::start().await?;
+    let (hub, cluster, nobody) = (&*fleet.hub.pod(0), &*fleet.cluster("cluster1"), &fleet.client());
+    let alice = nobody.token(fleet.alice());
+    eventually("the gate lets alice in", || async { alice.get("/cluster1/version").send().await?.ok() }).await?;
+    let mut bystander = watch(&alice, "lookups").stream().await?;
+    let (hub_api, sidecar) = (|| Server::Process(&fleet.hub_api.process), || Server::Process(&hub.sidecar));
+    let unique = || format!("n{}", rand::random::<u64>());
+    let account = async || cluster.api.service_account_token("demo", &unique(), &[]).await;
+    // The hub's own refusal, once the caller is known.
+    let not_exposed = "/cluster1/api/v1/namespaces/demo/services/hidden/proxy-service/";
+
+    all_get(401, "a TokenReview", async || {
+        waiting(hub, hub_api(), async || nobody.token(unique()).burst(WAITERS, "/cluster1/version", &[]).await).await
+    })
+    .await?;
+    all_get(403, "the gate", async || {
+        let stranger = nobody.token(fleet.hub_api.service_account_token("default", &unique(), &[]).await?);
+        stranger.get("/elsewhere/version").send().await?.refusal(403)?;
+        waiting(hub, hub_api(), async || stranger.burst(WAITERS, "/cluster1/version", &[]).await).await
+    })
+    .await?;
+    all_get(403, "a certificate", async || {
+        let carol = nobody.certificate(&callers.client("carol", &["dev"])?);
+        waiting(hub, sidecar(), async || carol.burst(WAITERS, not_exposed, &[]).await).await
+    })
+    .await?;
+    all_get(403, "an OIDC signature", async || {
+        let olga = nobody.token(issuer.sign("1", json!({"jti": unique()}))?);
+        waiting(hub, Server::Verifier, async || olga.burst(WAITERS, not_exposed, &[]).await).await
+    })
+    .await?;
+    all_get(401, "an issuer's keys", async || {
+        let olga = nobody.token(issuer.sign(&unique(), json!({}))?);
+        waiting(hub, sidecar(), async || olga.burst(WAITERS, not_exposed, &[]).await).await
+    })
+    .await?;
+    for (what, server) in [("a cluster's signature", &sidecar as &dyn Fn() -> _), ("the hub's keys", &hub_api)] {
+        all_get(401, what, async || {
+            let own = nobody.token(account().await?);
+            own.get("/elsewhere/version").send().await?.refusal(401)?;
+            waiting(hub, server(), async || own.burst(WAITERS, "/cluster1/version", &[]).await).await
+        })
+        .await?;
+    }
+
+    let (agent, cluster_api) = (&*cluster.agent.pod(0), || Server::Process(&cluster.api.process));
+    let as_hub = fleet.agent_client("cluster1").map(|(client, certificate)| client.certificate(&certificate))?;
+    all_get(403, "the agent's TokenReview", async || {
+        let (own, target) = (as_hub.token(account().await?), service("", "/"));
+        waiting(agent, cluster_api(), async || own.burst(WAITERS, &target[1..], &[]).await).await
+    })
+    .await?;
+    all_get(403, "the agent's SubjectAccessReview", async || {
+        let headers = [("x-spokegate-identity", r#"{"username":"eve"}"#), ("impersonate-user", &unique())];
+        waiting(agent, cluster_api(), async || as_hub.burst(WAITERS, "/version", &headers).await).await
+    })
+    .await?;
+
+    // Their callers leave before the answer comes.
+    drop(
+        waiting(hub, hub_api(), async || nobody.token(unique()).burst(WAITERS, "/cluster1/version", &[]).await).await?,
+    );
+
+    // They are resumed, and later reset.
+    fleet.hub_api.bind(None, "spokegate-connect", "User", "system:serviceaccount:default:leaver").await?;
+    let resumed = || async {
+        let leaver = nobody.token(fleet.hub_api.service_account_token("default", "leaver", &[]).await?);
+        let target = format!("/cluster1{ENDLESS}");
+        let mut burst = waiting(hub, hub_api(), async || leaver.burst(WAITERS, &target, &[]).await).await?;
+        let statuses = burst.statuses().await?;
+        ensure!(statuses == BTreeMap::from([(200, WAITERS)]), "{statuses:?} {:?}", burst.sample(503).await);
+        Ok(burst)
+    };
+    let open = eventually("all are resumed", resumed).await?;
+    fleet.hub_api.delete("/api/v1/namespaces/default/serviceaccounts/leaver").await?;
+    assert_eq!(open.resets().await?, WAITERS);
+
+    touch_in(fleet, "lookups", "after").await?;
+    assert_eq!(next_value(&mut bystander).await?, "after");
+    Ok(())
+}
