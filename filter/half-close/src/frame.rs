@@ -29,7 +29,7 @@ impl Decoder {
             self.remaining -= data.len();
             let Some((&byte, rest)) = rest.split_first() else { break };
             input = rest;
-            self.length = self.length << 8 | u32::from(byte);
+            self.length = (self.length << 8) | u32::from(byte);
             self.length_bytes = (self.length_bytes + 1) % 4;
             if self.length_bytes == 0 {
                 self.remaining = self.length as usize;
