@@ -187,7 +187,7 @@ limits:
   reviewsPerSecond: 1000
 
 deletionPolicy:
-  # Admission policies refuse to delete a joined Spoke that is not suspended, and the Spoke CRD. A Spoke with `agentPublicKey` is exempt, since its agent joins again by itself.
+  # Admission policies refuse to delete a joined Spoke that is not suspended, and the Spoke CRD. A Spoke with `agentPublicKey` is exempt if its agent is newer than 0.1.0, since that joins again by itself.
   enabled: true
 
 networkPolicies:

@@ -17,8 +17,11 @@ spec:
       expression: >-
         'spokegate.io/joined' in oldObject.metadata.?annotations.orValue({}) ||
         oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Joined' && c.status == 'True')
+    # An agent of 0.1.0, which reports no capabilities, can rejoin only with hub.ca, and the hub cannot see that value.
     - name: rejoinsAlone
-      expression: has(oldObject.spec.agentPublicKey) && oldObject.spec.agentPublicKey.trim() != ''
+      expression: >-
+        has(oldObject.spec.agentPublicKey) && oldObject.spec.agentPublicKey.trim() != '' &&
+        size(oldObject.?status.?agentCapabilities.orValue([])) > 0
   validations:
     - expression: "!variables.joined || variables.rejoinsAlone || oldObject.?spec.?suspended.orValue(false)"
       reason: Forbidden

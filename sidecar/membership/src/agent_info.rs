@@ -28,7 +28,7 @@ pub struct AgentInfo {
     pub cluster_uid: Option<ClusterUid>,
     /// As text, since a later agent may report one that is not known here.
     pub capabilities: BTreeSet<String>,
-    /// Absent if the cluster's owner allows none.
+    /// Present even if the cluster's owner allows no token, so that no other cluster can claim its keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pass_through: Option<ReportedPassThrough>,
 }
@@ -40,6 +40,9 @@ pub struct ReportedPassThrough {
     pub service_accounts: Vec<String>,
     pub all: bool,
     pub keys: BTreeSet<SigningKey>,
+    /// The agent has not been able to read them since it started, so the hub keeps those that it has.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keys_unread: bool,
     /// Why keys or patterns are missing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,

@@ -9,7 +9,10 @@ use sha2::{Digest, Sha256};
 use spokegate_pki::issue::Certificate;
 use spokegate_tunnel::Address;
 
-use crate::agent_info::AgentInfo;
+use crate::{
+    agent_info::AgentInfo,
+    fleet_ca::{self, FleetCa},
+};
 
 /// `GET` answers with the report. `PUT` takes orders, and answers with the report once they are stored.
 pub const PATH: &str = "/control";
@@ -34,18 +37,34 @@ pub struct Orders {
     pub tunnelled: bool,
     /// Kept as it came, so that an agent upgraded later finds what it did not understand before.
     pub directive: serde_json::Value,
+    /// The Spoke names the agent's key, so the agent can join again with it, even without `hub.ca`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub joins_by_key: bool,
+    /// The ids of the CAs that a staged rotation has replaced. Any other that leaves `trust` was dropped by force.
+    #[serde(rename = "retiredCAs", default, skip_serializing_if = "Vec::is_empty")]
+    pub retired_cas: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate: Option<Certificate>,
 }
 
 impl Orders {
     pub fn new(
-        trust: Vec<Certificate>,
+        ca: &FleetCa,
         addresses: Vec<Address>,
         tunnelled: bool,
+        joins_by_key: bool,
         directive: serde_json::Value,
     ) -> Self {
-        let mut orders = Self { digest: String::new(), trust, addresses, tunnelled, directive, certificate: None };
+        let mut orders = Self {
+            digest: String::new(),
+            trust: ca.trust(),
+            addresses,
+            tunnelled,
+            directive,
+            joins_by_key,
+            retired_cas: ca.retired.iter().map(|retired| fleet_ca::id(&retired.certificate)).collect(),
+            certificate: None,
+        };
         orders.digest = hex::encode(&Sha256::digest(crate::format::write(&orders))[..16]);
         orders
     }

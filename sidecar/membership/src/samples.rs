@@ -44,10 +44,11 @@ const ENROLMENT_2: &str = r#"{"version":1,"id":"01010101010101010101010101010101
 const REPORT_2: &str = r#"{"version":1,"agentVersion":"0.2.0","signingRequest":"r","orders":null,
     "clock":"2027-01-01T00:00:00Z","problems":[],"agent":$AGENT}"#;
 const AGENT_2: &str = r#"{"release":2,"clusterUid":"c","capabilities":["builtInNames","tokenScopes"],
-    "passThrough":{"serviceAccounts":["ci/*"],"all":true,"problem":"p",
+    "passThrough":{"serviceAccounts":["ci/*"],"all":true,"keysUnread":true,"problem":"p",
         "keys":[{"kty":"EC","kid":"a","crv":"P-256","x":"AQ","y":"Ag"},{"kty":"RSA","kid":"b","n":"Aw","e":"AQAB"}]}}"#;
 const IDENTITY_2: &str = r#"{"version":1,"certificate":$LEAF,
-    "orders":{"digest":"d","trust":[$CA],"addresses":[],"tunnelled":true,"directive":{}},
+    "orders":{"digest":"d","trust":[$CA],"addresses":[],"tunnelled":true,"directive":{},
+        "joinsByKey":true,"retiredCAs":["r"]},
     "formerAddresses":[],"invited":"2027-01-01T00:00:00Z","spentCAs":[],"clusterUid":"c"}"#;
 
 fn filled(sample: &str) -> String {

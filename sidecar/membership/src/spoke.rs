@@ -16,6 +16,8 @@ pub const REJOIN_ANNOTATION: &str = "spokegate.io/rejoin";
 pub const JOINED_ANNOTATION: &str = "spokegate.io/joined";
 /// The id of the Spoke's enrolment. A restored enrolment Secret passes only to a Spoke that has it.
 pub const ENROLMENT_ANNOTATION: &str = "spokegate.io/enrolment";
+/// Other Spokes, separated by commas. A ServiceAccount key that one of them reported first counts for this one too.
+pub const SHARE_KEYS_ANNOTATION: &str = "spokegate.io/share-keys-with";
 
 pub const JOINED: &str = "Joined";
 pub const CONNECTED: &str = "Connected";

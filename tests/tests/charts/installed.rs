@@ -49,12 +49,15 @@ async fn by_default_a_joined_spoke_must_be_suspended_before_it_is_deleted() -> R
     let _only_hub = cluster.hub.lock().await;
     let api = &cluster.api;
     cluster.install(Chart::Hub, "spokegate", json!({})).await?;
-    for (name, joined) in [("joined", "True"), ("by-key", "True"), ("waiting", "False")] {
+    for (name, joined) in [("joined", "True"), ("by-key", "True"), ("old-agent", "True"), ("waiting", "False")] {
         api.apply(spoke(name)).await?;
         let condition = json!({"type": "Joined", "status": joined, "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
         api.patch(format!("{SPOKES}/{name}/status"), json!({"status": {"conditions": [condition]}})).await?;
     }
-    api.patch(format!("{SPOKES}/by-key"), json!({"spec": {"agentPublicKey": "PUBLIC KEY"}})).await?;
+    for name in ["by-key", "old-agent"] {
+        api.patch(format!("{SPOKES}/{name}"), json!({"spec": {"agentPublicKey": "PUBLIC KEY"}})).await?;
+    }
+    api.patch(format!("{SPOKES}/by-key/status"), json!({"status": {"agentCapabilities": ["builtInNames"]}})).await?;
     for name in ["new", "restored"] {
         api.apply(spoke(name)).await?;
     }
@@ -65,6 +68,7 @@ async fn by_default_a_joined_spoke_must_be_suspended_before_it_is_deleted() -> R
     for (args, fix) in [
         (["spoke", "joined"], r#"kubectl patch spoke joined --type merge -p '{"spec":{"suspended":true}}'"#),
         (["spoke", "restored"], "kubectl patch spoke restored"),
+        (["spoke", "old-agent"], "kubectl patch spoke old-agent"),
         (["crd", "spokes.spokegate.io"], "helm uninstall spokegate -n spokegate"),
     ] {
         let refusal = eventually("the policy is in force", || kubectl.fails(args)).await?;
@@ -73,10 +77,13 @@ async fn by_default_a_joined_spoke_must_be_suspended_before_it_is_deleted() -> R
     api.admin().request("DELETE", format!("{SPOKES}?dryRun=All")).send().await?.refusal(403)?;
     kubectl.run(["crd", "managedproxyserviceresolvers.proxy.open-cluster-management.io"]).await?;
 
-    for name in ["joined", "restored"] {
+    for name in ["joined", "restored", "old-agent"] {
         api.patch(format!("{SPOKES}/{name}"), json!({"spec": {"suspended": true}})).await?;
     }
-    api.kubectl().run(["delete", "spoke", "joined", "restored", "by-key", "waiting", "new"]).await.map(drop)
+    api.kubectl()
+        .run(["delete", "spoke", "joined", "restored", "old-agent", "by-key", "waiting", "new"])
+        .await
+        .map(drop)
 }
 
 #[tokio::test]

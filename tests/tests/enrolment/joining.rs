@@ -229,6 +229,26 @@ async fn an_agent_joins_by_the_key_that_its_spoke_names_as_often_as_it_has_to() 
 }
 
 #[tokio::test]
+async fn an_agent_that_joined_by_bundle_and_had_its_key_named_later_survives_a_prune() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let (cluster, path) = (new_cluster(fleet, "pruned").await?, format!("{SPOKES}/pruned"));
+    fleet.join("pruned").await?;
+    let identity = async |key| cluster.api.secret_text(agent_secret(&cluster, "identity"), key).await;
+    let spec = json!({"agentPublicKey": identity("public.pem").await?});
+    fleet.hub_api.patch(&path, json!({"spec": spec})).await?;
+    eventually("the agent learns that its key is named", || async {
+        ensure!(identity("identity.json").await?.contains("joinsByKey"));
+        Ok(())
+    })
+    .await?;
+
+    fleet.hub_api.delete(&path).await?;
+    fleet.hub_api.apply(spoke("pruned", spec)).await?;
+    fleet.wait_for_reason("pruned", "Ready", "Ready").await?;
+    fleet.wait_until_served("pruned").await
+}
+
+#[tokio::test]
 async fn an_expired_bundle_says_so_and_a_spoke_made_anew_behind_the_hubs_back_revives_nothing() -> Result<()> {
     let fleet =
         Fleet::builder().clusters(0).hub_values(json!({"certificates": {"joinLifetime": "1s"}})).start().await?;

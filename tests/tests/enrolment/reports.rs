@@ -19,6 +19,11 @@ async fn join_allowing_all_accounts(fleet: &Fleet, name: &str, api: &Arc<ApiServ
     Ok(cluster)
 }
 
+async fn share_keys(fleet: &Fleet, name: &str, owners: &str) -> Result<()> {
+    let change = json!({"metadata": {"annotations": {"spokegate.io/share-keys-with": owners}}});
+    fleet.hub_api.patch(format!("{SPOKES}/{name}"), change).await.map(drop)
+}
+
 async fn wait_for_status(fleet: &Fleet, name: &str, token: &str, status: u16) -> Result<()> {
     eventually(&format!("{name} answers the token with {status}"), || async {
         let answer = fleet.client().token(token).get(format!("/{name}/version")).send().await?;
@@ -29,12 +34,15 @@ async fn wait_for_status(fleet: &Fleet, name: &str, token: &str, status: u16) ->
 }
 
 #[tokio::test]
-async fn an_agent_reports_its_capabilities_and_no_keys_by_default() -> Result<()> {
+async fn an_agent_reports_its_capabilities_and_keys_but_allows_no_token_by_default() -> Result<()> {
     let fleet = FLEET.get().await?;
     fleet.wait_for_reason("cluster1", "PassThroughAccepted", "Off").await?;
     assert_eq!(fleet.spoke("cluster1").await?["status"]["agentCapabilities"], json!(["builtInNames"]));
     let uid = fleet.cluster("cluster1").api.get("/api/v1/namespaces/kube-system").await?["metadata"]["uid"].clone();
-    let stored = enrolment(fleet, "cluster1").await?;
+    let mut stored = enrolment(fleet, "cluster1").await?;
+    let reported = stored["agent"].as_object_mut().and_then(|agent| agent.remove("passThrough")).unwrap_or_default();
+    assert!(reported["keys"][0].is_object(), "{reported}");
+    assert_eq!((&reported["serviceAccounts"], &reported["all"]), (&json!([]), &json!(false)));
     assert_eq!(stored["agent"], json!({"release": 2, "clusterUid": uid, "capabilities": ["builtInNames"]}));
     assert_eq!(stored["clusterUid"], uid);
     Ok(())
@@ -71,30 +79,35 @@ async fn an_agent_reports_token_scopes_where_the_authorizer_enforces_them() -> R
 }
 
 #[tokio::test]
-async fn a_key_counts_only_in_the_cluster_that_reported_it_first() -> Result<()> {
+async fn a_key_counts_only_for_the_spoke_that_reported_it_first_unless_an_admin_shares_it() -> Result<()> {
     let fleet = FLEET.get().await?;
     let api = &fleet.cluster("cluster1").api;
     let flags = vec![format!("--service-account-key-file={}", fleet.path("cluster1/sa.pub").display())];
     let other = ApiServer::launch(fleet, &fleet.etcd, "copycat", ApiOptions { flags, ..Default::default() });
-    let (other, _) = tokio::try_join!(other, join_allowing_all_accounts(fleet, "owner", api))?;
-    let other = Arc::new(other);
+    let other = Arc::new(other.await?);
     let (_, copycat) = tokio::try_join!(
         join_allowing_all_accounts(fleet, "sibling", api),
         join_allowing_all_accounts(fleet, "copycat", &other)
     )?;
-    assert!(fleet.wait_for_reason("copycat", "PassThroughAccepted", "KeyConflict").await?.contains("Spoke owner"));
+    // cluster1 allows no token, and sibling states the same UID as it does.
+    for name in ["sibling", "copycat"] {
+        let message = fleet.wait_for_reason(name, "PassThroughAccepted", "KeyConflict").await?;
+        assert!(message.contains(&format!("annotate spoke {name} spokegate.io/share-keys-with=cluster1")), "{message}");
+    }
+    share_keys(fleet, "sibling", "cluster1").await?;
     fleet.wait_for_event("copycat", "KeyConflict").await?;
 
     let token = api.service_account_token("default", "deployer", &[]).await?;
     let its_own = other.service_account_token("default", "deployer", &[]).await?;
-    for (name, token) in [("owner", &token), ("sibling", &token), ("copycat", &its_own)] {
+    for (name, token) in [("sibling", &token), ("copycat", &its_own)] {
         wait_for_status(fleet, name, token, 200).await?;
     }
     // The hub's own refusal, which no other cluster's token can be told from.
     let refusal = async |token: &str| fleet.client().token(token).get("/copycat/version").send().await?.refusal(401);
     assert_eq!(refusal(&token).await?, refusal("made-up").await?);
 
-    // Keys that cannot be read are named, and are reported as soon as they can be.
+    // Keys that cannot be read stay in force, and are reported as soon as they can be.
+    share_keys(fleet, "copycat", "cluster1").await?;
     let role = format!("{RBAC}/clusterroles/spokegate-agent:{}", copycat.agent.namespace);
     let rules = other.get(&role).await?["rules"].clone();
     let narrowed: Vec<_> =
@@ -103,21 +116,16 @@ async fn a_key_counts_only_in_the_cluster_that_reported_it_first() -> Result<()>
     other.patch(&role, json!({"rules": narrowed})).await?;
     copycat.agent.pod(0).restart().await?;
     assert!(fleet.wait_for_reason("copycat", "PassThroughAccepted", "Incomplete").await?.contains("/openid/v1/jwks"));
-    wait_for_status(fleet, "copycat", &its_own, 401).await?;
+    wait_for_status(fleet, "copycat", &its_own, 200).await?;
     let handshakes =
         async || copycat.agent.pod(0).metric(r#"spokegate_tunnel_handshakes_total{outcome="admitted"}"#).await;
     let before = handshakes().await?;
     other.patch(&role, json!({"rules": rules})).await?;
-    wait_for_status(fleet, "copycat", &its_own, 200).await?;
     eventually("the agent dials again, so that the hub asks for a report", || async {
         ensure!(handshakes().await? > before);
         Ok(())
     })
     .await?;
-
-    for name in ["owner", "sibling"] {
-        fleet.delete_spoke(name).await?;
-    }
     fleet.wait_for_reason("copycat", "PassThroughAccepted", "Accepted").await.map(drop)
 }
 
@@ -125,6 +133,8 @@ async fn a_key_counts_only_in_the_cluster_that_reported_it_first() -> Result<()>
 async fn a_hub_that_manages_itself_shares_its_keys_with_that_spoke() -> Result<()> {
     let fleet = FLEET.get().await?;
     join_allowing_all_accounts(fleet, "local", &fleet.hub_api).await?;
+    // Other tests move these Spokes to the hub's API server.
+    share_keys(fleet, "local", "twin,near").await?;
     fleet.wait_for_reason("local", "PassThroughAccepted", "Accepted").await?;
     wait_for_status(fleet, "local", &fleet.hub_api.service_account_token("default", "ci", &[]).await?, 200).await
 }

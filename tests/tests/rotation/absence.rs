@@ -34,7 +34,18 @@ async fn an_absent_agent_returns_unaided_from_a_staged_rotation_and_not_from_a_f
     assert_eq!(signer, status(&fleet, "asleep", "certificateIssuer").await?);
 
     asleep.kill();
+    fleet.hub_api.bind(None, "view", "User", "alice").await?;
+    let alice = fleet.client().token(fleet.alice());
+    let watch = eventually("a watch is open", || async {
+        let mut watch = alice.get("/awake/api/v1/namespaces?watch=true").stream().await?;
+        ensure!(watch.next_json().await?["type"] == "ADDED");
+        Ok(watch)
+    })
+    .await?;
     assert_eq!(rotate_ca(&fleet, &["--force"]).await?["mustJoinAgain"], json!(["asleep"]));
+    drop(
+        tokio::time::timeout(std::time::Duration::from_secs(20), watch.collect()).await.expect("the watch stays open"),
+    );
     fleet.wait_until_served("awake").await?;
     fleet.wait_for_reason("asleep", "Joined", "MustJoinAgain").await?;
     asleep.start().await?;

@@ -57,7 +57,9 @@ impl Scene {
         for name in ["strict", "stock"] {
             fleet.add_cluster_on(name, &fleet.cluster("cluster1").api).await?;
         }
-        tokio::try_join!(fleet.join("cluster1"), fleet.join("strict"), fleet.join("stock"))?;
+        // The API server's keys count for the Spoke that reports them first.
+        fleet.join("cluster1").await?;
+        tokio::try_join!(fleet.join("strict"), fleet.join("stock"))?;
         Ok(Self { konnectivity_client: clients.client("controller", &[])?, fleet })
     }
 

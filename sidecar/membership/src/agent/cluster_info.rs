@@ -23,6 +23,8 @@ const JWKS_PATH: &str = "/openid/v1/jwks";
 const SCOPES_EXTRA: &str = "scopes.authorization.openshift.io";
 /// A new key counts, and a withdrawn one stops counting, within this time.
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
+/// Without pass-through, keys are reported only so that no other cluster can claim them.
+const CLAIM_INTERVAL: Duration = Duration::from_secs(600);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type InfoReceiver = watch::Receiver<Seen<Arc<AgentInfo>>>;
@@ -39,7 +41,8 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
             };
             backoff.wait().await;
         };
-        let mut backoff = Pauses::new(Duration::from_secs(1), POLL_INTERVAL / 2);
+        let interval = if allowed.allows_any() { POLL_INTERVAL } else { CLAIM_INTERVAL };
+        let mut backoff = Pauses::new(Duration::from_secs(1), interval / 2);
         let (mut has_scopes, mut keys) = (None, None);
         loop {
             if has_scopes.is_none() {
@@ -47,19 +50,18 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
                 has_scopes = probed.inspect_err(|why| tracing::warn!("cannot probe for token scopes: {why:#}")).ok();
             }
             let mut problem = None;
-            if allowed.allows_any() {
-                match in_time(signing_keys(&client)).await {
-                    Ok(read) => keys = Some(read),
-                    Err(why) => problem = Some(format!("the agent cannot read {JWKS_PATH}: {why:#}")),
-                }
+            match in_time(signing_keys(&client)).await {
+                Ok(read) => keys = Some(read),
+                Err(why) => problem = Some(format!("the agent cannot read {JWKS_PATH}: {why:#}")),
             }
             problem.iter().for_each(|problem| tracing::warn!("{problem}"));
             let is_complete = has_scopes.is_some() && problem.is_none();
 
-            let pass_through = allowed.allows_any().then(|| ReportedPassThrough {
+            let pass_through = Some(ReportedPassThrough {
                 service_accounts: allowed.service_accounts.clone(),
                 all: allowed.all,
                 keys: keys.clone().unwrap_or_default(),
+                keys_unread: keys.is_none(),
                 problem: problem.filter(|_| keys.is_none()),
             });
             let mut capabilities = vec![Capability::BuiltInNames];
@@ -67,7 +69,7 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
             publish(&sender, Seen::Known(Arc::new(AgentInfo::new(uid.clone(), &capabilities, pass_through))));
             if is_complete {
                 backoff.reset();
-                tokio::time::sleep(POLL_INTERVAL).await;
+                tokio::time::sleep(interval).await;
             } else {
                 backoff.wait().await;
             }

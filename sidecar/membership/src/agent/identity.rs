@@ -7,7 +7,7 @@ use spokegate_pki::issue::{Certificate, PublicKey};
 use spokegate_policy::names::{ClusterName, EnrolmentId, Role};
 use spokegate_tunnel::{Address, ClusterUid};
 
-use crate::{protocol::Orders, tls::Roots};
+use crate::{fleet_ca, protocol::Orders, tls::Roots};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,6 +36,16 @@ impl Identity {
             Some(Role::Agent(cluster, id)) => Some((cluster, id)),
             _ => None,
         }
+    }
+
+    /// Whether connections from the time of `earlier` must end: the agent has joined anew, or a CA was dropped by force.
+    pub fn revokes(&self, earlier: Option<&Self>) -> bool {
+        let is_dropped = |id: String| {
+            !self.orders.retired_cas.contains(&id) && self.orders.trust.iter().all(|ca| fleet_ca::id(ca) != id)
+        };
+        earlier.is_none_or(|earlier| {
+            earlier.enrolment() != self.enrolment() || earlier.orders.trust.iter().map(fleet_ca::id).any(is_dropped)
+        })
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = &Address> {

@@ -183,6 +183,11 @@ impl<S: Store> Follower<S> {
         self.announce(&standing, is_accepted.is_ok());
         let learned = standing.identity.iter().flat_map(Identity::addresses);
         self.member.follow(standing.member.as_ref().ok(), self.configured.addresses_with(learned))?;
+        let held = earlier.as_ref().and_then(|view| view.1.identity.as_ref());
+        let is_revoked = standing.identity.as_ref().is_some_and(|identity| identity.revokes(held));
+        if is_revoked {
+            self.member.tunnels.close_outdated();
+        }
         self.view.send_replace(Some((stored, standing.clone())));
 
         let tunnels = self.member.status.borrow().clone();
@@ -192,9 +197,11 @@ impl<S: Store> Follower<S> {
         let is_stuck = standing.member.is_err() || patience_ends.is_some_and(|end| now >= end);
         if let Some(application) = standing.application.as_ref().ok().filter(|by| by.by_bundle || is_stuck) {
             let start = || Dialler::start(self.wiring.clone(), &mut Registry::default());
-            self.applicant
-                .get_or_insert_with(start)
-                .follow(Some(&application.papers), application.addresses.clone())?;
+            let applicant = self.applicant.get_or_insert_with(start);
+            applicant.follow(Some(&application.papers), application.addresses.clone())?;
+            if is_revoked {
+                applicant.tunnels.close_outdated();
+            }
         } else if let Some(applicant) = self.applicant.take() {
             tokio::spawn(async move {
                 applicant.tunnels.drain(JOIN_TUNNEL_GRACE).await;

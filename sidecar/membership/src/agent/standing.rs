@@ -179,7 +179,9 @@ fn by_key(
     identity: Option<&Identity>,
     earlier: Option<&Standing>,
 ) -> Option<Application> {
-    configured.cas.first()?;
+    if configured.cas.is_empty() && !identity.is_some_and(|identity| identity.orders.joins_by_key) {
+        return None;
+    }
     let is_spent = |ca: &Certificate| identity.is_some_and(|identity| identity.spent_cas.contains(&fleet_ca::id(ca)));
     let learned = identity.iter().flat_map(|identity| &identity.orders.trust);
     let trust = configured.cas.iter().filter(|ca| !is_spent(ca)).chain(learned).cloned().collect();

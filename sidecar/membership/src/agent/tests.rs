@@ -31,7 +31,7 @@ fn addresses(hosts: &[&str]) -> Vec<Address> {
 }
 
 fn orders(ca: &FleetCa, hosts: &[&str], certificate: Option<Certificate>) -> Orders {
-    Orders { certificate, ..Orders::new(ca.trust(), addresses(hosts), true, serde_json::json!({})) }
+    Orders { certificate, ..Orders::new(ca, addresses(hosts), true, false, serde_json::json!({})) }
 }
 
 impl Agent {
@@ -141,4 +141,29 @@ fn a_ca_that_the_hub_dropped_is_not_brought_back_by_the_values() {
     assert_eq!(trusted(&it), new.trust());
     it.settings.hub.ca = Some(next.signer.certificate().pem());
     assert_eq!(trusted(&it), [next.trust(), new.trust()].concat());
+}
+
+#[test]
+fn an_agent_without_hub_ca_joins_again_by_key_once_its_spoke_names_the_key() {
+    let (mut it, ca, later) = (Agent::new(), new_ca(), SystemTime::now() + 2 * DAY);
+    it.take(&ca, true);
+    assert!(it.standing(later).application.is_err());
+    it.obey(Orders { joins_by_key: true, ..orders(&ca, &[], None) }, false).unwrap();
+    let application = it.standing(later).application.unwrap();
+    assert_eq!((application.papers.trust, application.addresses), (ca.trust(), addresses(&["a"])));
+    assert_eq!(application.papers.key, it.key);
+}
+
+#[test]
+fn only_a_new_enrolment_or_a_ca_dropped_by_force_revokes_connections() {
+    let (old, forced, mut staged) = (new_ca(), new_ca(), new_ca());
+    let certificate = old.signer.certificate().clone();
+    staged.retired.push(fleet_ca::Retired { link: certificate.clone(), certificate });
+    for (ca, id, revokes) in [(&old, 1, false), (&staged, 1, false), (&forced, 1, true), (&old, 2, true)] {
+        let mut it = Agent::new();
+        it.take(&old, true);
+        let earlier = it.identity.clone();
+        it.obey(orders(ca, &[], Some(sign(ca, agent(id), &it.key, SystemTime::now()))), id == 2).unwrap();
+        assert_eq!(it.identity.unwrap().revokes(earlier.as_ref()), revokes);
+    }
 }

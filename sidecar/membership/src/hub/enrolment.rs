@@ -100,7 +100,13 @@ impl Enrolment {
     }
 
     /// Takes in a report of an agent that has passed the check of the pin.
-    pub fn record(&mut self, agent: AgentInfo, now: SystemTime) {
+    pub fn record(&mut self, mut agent: AgentInfo, now: SystemTime) {
+        if let Some((reported, stored)) = agent.pass_through.as_mut().zip(self.agent.pass_through.as_ref())
+            && reported.keys_unread
+            && agent.cluster_uid == self.agent.cluster_uid
+        {
+            reported.keys.clone_from(&stored.keys);
+        }
         self.cluster_uid = self.cluster_uid.take().or_else(|| agent.cluster_uid.clone());
         let keys = agent.pass_through.iter().flat_map(|reported| &reported.keys);
         let in_use: Vec<String> = keys.filter_map(|key| key.fingerprint()).collect();

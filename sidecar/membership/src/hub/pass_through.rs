@@ -1,19 +1,23 @@
 //! Which of a cluster's own tokens the hub forwards, and by which keys it verifies them.
 //!
 //! Public keys are public, so an agent could report another cluster's to be sent that cluster's
-//! tokens. A key therefore counts only in the cluster that reported it first.
+//! tokens. A key therefore counts only for the Spoke that reported it first, and for those that a
+//! hub admin annotates. The cluster's UID proves nothing here, since the agent states that too.
 
 use std::{collections::HashMap, time::SystemTime};
 
+use kube::ResourceExt;
 use sha2::{Digest, Sha256};
 use spokegate_policy::{
     config::{PassThrough, PassThroughRoute},
     names::ClusterName,
 };
-use spokegate_tunnel::ClusterUid;
 
 use super::enrolment::Enrolment;
-use crate::{signing_key::Jwks, spoke};
+use crate::{
+    signing_key::Jwks,
+    spoke::{self, SHARE_KEYS_ANNOTATION, Spoke},
+};
 
 /// By fingerprint, the earliest claim.
 pub struct KeyOwners(HashMap<String, Owner>);
@@ -21,7 +25,6 @@ pub struct KeyOwners(HashMap<String, Owner>);
 struct Owner {
     since: SystemTime,
     name: ClusterName,
-    cluster_uid: Option<ClusterUid>,
 }
 
 impl KeyOwners {
@@ -30,9 +33,7 @@ impl KeyOwners {
         for (name, enrolment) in enrolments {
             for claim in &enrolment.key_claims {
                 if owners.get(&claim.fingerprint).is_none_or(|held| (claim.since, name) < (held.since, &held.name)) {
-                    let owner =
-                        Owner { since: claim.since, name: name.clone(), cluster_uid: enrolment.cluster_uid.clone() };
-                    owners.insert(claim.fingerprint.clone(), owner);
+                    owners.insert(claim.fingerprint.clone(), Owner { since: claim.since, name: name.clone() });
                 }
             }
         }
@@ -43,10 +44,11 @@ impl KeyOwners {
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PassThroughProblem {
     #[error(
-        "a ServiceAccount key is left out, as the Spoke {0} reported it first from another cluster; \
-         give each cluster its own key, or delete that Spoke if its cluster is gone"
+        "a ServiceAccount key is left out, as the Spoke {owner} reported it first; give each cluster its own key, \
+         or delete that Spoke if its cluster is gone. If both are one cluster, run: \
+         kubectl annotate spoke {spoke} {SHARE_KEYS_ANNOTATION}={owner}"
     )]
-    KeyConflict(ClusterName),
+    KeyConflict { spoke: String, owner: ClusterName },
     #[error("{0}")]
     Incomplete(String),
 }
@@ -60,9 +62,14 @@ pub struct EffectivePassThrough {
 
 impl EffectivePassThrough {
     /// `None` unless both the Spoke and the agent allow some token.
-    pub fn derive(spec: spoke::PassThrough, enrolment: &Enrolment, owners: &KeyOwners) -> Option<Self> {
+    pub fn derive(spoke: &Spoke, enrolment: &Enrolment, owners: &KeyOwners) -> Option<Self> {
         let reported = enrolment.agent.pass_through.as_ref()?;
-        let allowed = match (spec, reported.all) {
+        // A list that was left out for its size is empty too, and its problem must be shown.
+        if !reported.all && reported.service_accounts.is_empty() && (reported.keys_unread || reported.problem.is_none())
+        {
+            return None;
+        }
+        let allowed = match (spoke.spec.pass_through, reported.all) {
             (spoke::PassThrough::None, _) => return None,
             (spoke::PassThrough::All, true) => PassThrough { service_accounts: Vec::new(), all: true },
             (spoke::PassThrough::ServiceAccounts, true) => {
@@ -70,11 +77,17 @@ impl EffectivePassThrough {
             }
             (_, false) => PassThrough { service_accounts: reported.service_accounts.clone(), all: false },
         };
+        let (name, shared) = (spoke.name_any(), spoke.annotations().get(SHARE_KEYS_ANNOTATION));
+        let may_use_keys_of = |owner: &str| {
+            owner == name || shared.is_some_and(|names| names.split(',').any(|other| other.trim() == owner))
+        };
         let (mut keys, mut conflict) = (Vec::new(), None);
         for key in &reported.keys {
             match key.fingerprint().and_then(|fingerprint| owners.0.get(&fingerprint)) {
-                Some(owner) if owner.cluster_uid == enrolment.cluster_uid => keys.push(key.clone()),
-                Some(owner) => conflict = Some(PassThroughProblem::KeyConflict(owner.name.clone())),
+                Some(owner) if may_use_keys_of(owner.name.as_str()) => keys.push(key.clone()),
+                Some(owner) => {
+                    conflict = Some(PassThroughProblem::KeyConflict { spoke: name.clone(), owner: owner.name.clone() })
+                }
                 None => {}
             }
         }
@@ -97,8 +110,12 @@ mod tests {
     use super::*;
     use crate::{
         fixtures::{cluster, reporting, seeded, signing_key},
-        spoke::{PassThrough as Spec, Spoke},
+        spoke::{PassThrough as Spec, SpokeSpec},
     };
+
+    fn spoke(name: &str, pass_through: Spec) -> Spoke {
+        Spoke::new(name, SpokeSpec { pass_through, ..Default::default() })
+    }
 
     fn enrolment() -> Enrolment {
         let spoke = Spoke::new("edge", Default::default());
@@ -113,7 +130,8 @@ mod tests {
             info.pass_through.iter_mut().for_each(|reported| reported.all = all == Some(true));
             enrolment.record(info, SystemTime::now());
             let owners = KeyOwners::new([(&cluster(), &enrolment)]);
-            let allowed = EffectivePassThrough::derive(spec, &enrolment, &owners).map(|it| it.route.allowed);
+            let allowed =
+                EffectivePassThrough::derive(&spoke("edge", spec), &enrolment, &owners).map(|it| it.route.allowed);
             allowed.map_or("nothing".into(), |it| if it.all { "all".into() } else { it.service_accounts.concat() })
         };
         let row = |spec| [None, Some(false), Some(true)].map(|all| allowed(spec, all));
@@ -136,30 +154,57 @@ mod tests {
         assert_eq!(oldest.since, SystemTime::UNIX_EPOCH + Duration::from_secs(2));
     }
 
+    #[test]
+    fn a_report_of_unread_keys_keeps_the_stored_ones_of_the_same_cluster() {
+        let digest_after = |uid, keys_unread| {
+            let (mut enrolment, mut info) = (enrolment(), reporting(uid, &[]));
+            enrolment.record(reporting("a", &[1]), SystemTime::now());
+            let digest = |enrolment: &Enrolment| {
+                let owners = KeyOwners::new([(&cluster(), enrolment)]);
+                EffectivePassThrough::derive(&spoke("edge", Spec::All), enrolment, &owners).unwrap().route.keys_digest
+            };
+            let before = digest(&enrolment);
+            info.pass_through.as_mut().unwrap().keys_unread = keys_unread;
+            enrolment.record(info.clone(), SystemTime::now());
+            enrolment.record(info, SystemTime::now());
+            if digest(&enrolment) == before { "kept" } else { "replaced" }
+        };
+        assert_eq!(digest_after("a", true), "kept");
+        assert_eq!([digest_after("a", false), digest_after("b", true)], ["replaced"; 2]);
+    }
+
     proptest! {
         #![proptest_config(seeded(200))]
 
-        /// The first two Spokes are agents of one cluster.
+        /// Every agent states the same UID. That of `s3` allows no token, and `s1` shares the keys of `s0`.
         #[test]
-        fn a_key_counts_exactly_in_the_cluster_that_reported_it_first(reports in vec((0..4usize, vec(1..4u8, 0..3)), 1..10)) {
-            let (uids, mut first) = (["a", "a", "b", "c"], HashMap::new());
+        fn a_key_counts_exactly_for_the_spoke_that_reported_it_first_and_those_that_share_with_it(
+            reports in vec((0..4usize, vec(1..4u8, 0..3)), 1..10),
+        ) {
+            let mut first = HashMap::new();
             let mut fleet: Vec<(ClusterName, _)> = (0..4).map(|n| (format!("s{n}").parse().unwrap(), enrolment())).collect();
-            for (second, (spoke, keys)) in (0..).zip(&reports) {
-                fleet[*spoke].1.record(reporting(uids[*spoke], keys), SystemTime::UNIX_EPOCH + Duration::from_secs(second));
+            for (second, (index, keys)) in (0..).zip(&reports) {
+                let mut info = reporting("a", keys);
+                info.pass_through.as_mut().unwrap().service_accounts.retain(|_| *index != 3);
+                fleet[*index].1.record(info, SystemTime::UNIX_EPOCH + Duration::from_secs(second));
                 for key in keys {
-                    first.entry(*key).or_insert(uids[*spoke]);
+                    first.entry(*key).or_insert(*index);
                 }
             }
             let owners = KeyOwners::new(fleet.iter().map(|(name, enrolment)| (name, enrolment)));
-            for (spoke, keys) in reports.into_iter().collect::<HashMap<_, _>>() {
-                let effective = EffectivePassThrough::derive(Spec::All, &fleet[spoke].1, &owners).unwrap();
+            for (index, keys) in reports.into_iter().collect::<HashMap<_, _>>() {
+                let mut spoke = spoke(fleet[index].0.as_str(), Spec::All);
+                spoke.annotations_mut().insert(SHARE_KEYS_ANNOTATION.into(), if index == 1 { "s22, s0" } else { "s" }.into());
+                let effective = EffectivePassThrough::derive(&spoke, &fleet[index].1, &owners);
+                prop_assert_eq!(effective.is_none(), index == 3);
+                let Some(effective) = effective else { continue };
+                let counts = |key: &u8| first[key] == index || (index, first[key]) == (1, 0);
                 let in_force = serde_json::from_str::<Jwks>(&effective.jwks).unwrap().keys;
                 for key in 1..4 {
-                    let is_own = keys.contains(&key) && first[&key] == uids[spoke];
-                    prop_assert_eq!(in_force.contains(&signing_key(key)), is_own);
+                    prop_assert_eq!(in_force.contains(&signing_key(key)), keys.contains(&key) && counts(&key));
                 }
-                let has_conflict = matches!(effective.problem, Some(PassThroughProblem::KeyConflict(_)));
-                prop_assert_eq!(has_conflict, keys.iter().any(|key| first[key] != uids[spoke]));
+                let has_conflict = matches!(effective.problem, Some(PassThroughProblem::KeyConflict { .. }));
+                prop_assert_eq!(has_conflict, !keys.iter().all(counts));
             }
         }
     }

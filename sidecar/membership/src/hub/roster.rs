@@ -69,7 +69,7 @@ impl Roster {
             .collect();
         let owners = KeyOwners::new(members.iter().filter_map(|it| Some((&it.name, it.own_enrolment()?))));
         let complete = |member: Member| {
-            let derive = |held| EffectivePassThrough::derive(member.spoke.spec.pass_through, held, &owners);
+            let derive = |held| EffectivePassThrough::derive(&member.spoke, held, &owners);
             let pass_through = member.enrolment().and_then(derive);
             (member.name.clone(), Arc::new(Member { pass_through, ..member }))
         };

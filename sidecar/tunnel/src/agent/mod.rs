@@ -61,6 +61,7 @@ struct Shared {
     tasks: Tasks,
     leaving: CancellationToken,
     serving: watch::Sender<bool>,
+    close_outdated: watch::Sender<()>,
     /// Tunnels on which the hub has not yet confirmed that this agent is leaving.
     unheard: TaskTracker,
     /// Streams of users, which a drain waits for.
@@ -86,6 +87,7 @@ impl Agent {
             tasks: Tasks::default(),
             leaving: CancellationToken::new(),
             serving: watch::Sender::new(true),
+            close_outdated: watch::Sender::new(()),
             unheard: TaskTracker::new(),
             streams: TaskTracker::new(),
             status: watch::Sender::new(Err(health.trouble.clone())),
@@ -113,6 +115,11 @@ impl Agent {
     /// While this is false, the hub prefers other replicas. A tunnel tells of one such time only.
     pub fn set_serving(&self, serving: bool) {
         self.shared.serving.send_replace(serving);
+    }
+
+    /// Within seconds, closes each tunnel of an earlier TLS configuration than the present one, with its streams.
+    pub fn close_outdated(&self) {
+        self.shared.close_outdated.send_replace(());
     }
 
     /// Has the hub prefer other replicas for new connections. This one serves on.

@@ -14,7 +14,7 @@ use http::{Request, Response};
 use rustls::ClientConfig;
 use tokio::{
     net::UnixStream,
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
@@ -24,7 +24,7 @@ use crate::{
     listener::HANDSHAKE,
     protocol::{self, ConnectError, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
     stream::{Channel, Io, relay},
-    tasks::{Counted, first_success},
+    tasks::{Counted, changed, first_success},
     wire::{self, Wire},
 };
 
@@ -53,7 +53,8 @@ enum Failure {
 
 impl Tunnel {
     /// Returns once the hub has admitted the tunnel. The error is for a person to read.
-    pub async fn open(shared: &Arc<Shared>, tls: &ClientConfig, hub: &Address) -> Result<Self, String> {
+    pub async fn open(shared: &Arc<Shared>, tls: &Arc<ClientConfig>, hub: &Address) -> Result<Self, String> {
+        let revoked = revoked(shared, tls.clone());
         let late = || Failure::Unreachable(format!("no answer in {} s; check firewalls", HANDSHAKE.as_secs()));
         let outcome = timeout(HANDSHAKE, handshake(shared, tls, hub)).await.unwrap_or_else(|_| Err(late()));
         let (label, outcome) = match outcome {
@@ -72,6 +73,7 @@ impl Tunnel {
             session,
             hub.clone(),
             shared.unheard.token(),
+            revoked,
         ));
         Ok(tunnel)
     }
@@ -94,6 +96,7 @@ impl Tunnel {
         session: Session,
         hub: Address,
         unheard: TaskTrackerToken,
+        revoked: impl Future<Output = ()>,
     ) {
         let _open = Counted::new(&shared.tunnels);
         let (pings, owner) = (connection.ping_pong(), &shared);
@@ -115,6 +118,7 @@ impl Tunnel {
                     shared.report(format!("lost a tunnel to the hub at {hub}: {why}"));
                 },
                 () = wire::keep_alive(pings) => {}
+                () = revoked => tracing::info!(%hub, "closed a tunnel that was opened under a revoked CA or enrolment"),
             }
         };
         let talk = async {
@@ -151,6 +155,21 @@ impl Tunnel {
                 }
             }
         }
+    }
+}
+
+/// Ends when a tunnel that is opened from now on with `tls` must be closed.
+fn revoked(shared: &Shared, tls: Arc<ClientConfig>) -> impl Future<Output = ()> + use<> {
+    let (mut requests, current) = (shared.close_outdated.subscribe(), shared.config.tls.clone());
+    async move {
+        loop {
+            changed(&mut requests).await;
+            if current.borrow().as_ref().is_none_or(|current| !Arc::ptr_eq(current, &tls)) {
+                break;
+            }
+        }
+        // Its replacement comes up meanwhile, and the answer to the hub's update still travels on it.
+        sleep(LAST_CALL).await;
     }
 }
 

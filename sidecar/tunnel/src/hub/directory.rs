@@ -19,7 +19,7 @@ use super::{
     presence::{Offer, Offers, Presence},
 };
 use crate::{
-    Address, AgentIdentity, Grant, Hello, Route, Routes, Target, Transport,
+    Address, AgentIdentity, FIRST_RELEASE, Grant, Hello, Route, Routes, Target, Transport,
     route::{self, Refusal},
 };
 
@@ -248,19 +248,26 @@ impl Directory {
         Ok((cluster.route.transport.clone(), id.clone(), cluster.lease(joining, place)))
     }
 
-    /// Best first: what stays before what is leaving, then our own before a peer's, then by chance.
+    /// Best first: what stays before what is leaving, then an agent that stated the pinned UID before one that
+    /// stated none, then our own before a peer's, then by chance.
+    ///
+    /// An agent without a UID may be a clone, or a rollback. It cannot be refused while the pinned one is
+    /// connected: a rollback stops that one only after its replacement has a tunnel and is ready.
     pub fn paths(&self, name: &ClusterName, id: &EnrolmentId, target: &Target, with_peers: bool) -> Vec<Path> {
         let fits = |offer: &Offer| offer.enrolment == *id && offer.grant.carries(target);
         let state = self.read();
-        let own = state.clusters.get(name).into_iter().flat_map(|cluster| &cluster.tunnels);
-        let own = own.filter(|t| fits(&t.offer)).map(|t| (t.offer.leaving, &t.sender, None));
+        let cluster = state.clusters.get(name);
+        let is_pinned = cluster.is_some_and(|cluster| cluster.route.cluster_uid.is_some());
+        let rank = |offer: &Offer| (offer.leaving, is_pinned && offer.release <= FIRST_RELEASE);
+        let own = cluster.into_iter().flat_map(|cluster| &cluster.tunnels);
+        let own = own.filter(|t| fits(&t.offer)).map(|t| (rank(&t.offer), &t.sender, None));
         let forwarded = state.peers.values().filter(|_| with_peers).filter_map(|peer| {
-            let leaving = peer.offers.get(name)?.iter().filter(|offer| fits(offer)).map(|offer| offer.leaving).min()?;
-            Some((leaving || peer.leaving, &peer.sender, Some(peer.users.clone())))
+            let (leaving, lacks_uid) = peer.offers.get(name)?.iter().filter(|offer| fits(offer)).map(rank).min()?;
+            Some(((leaving || peer.leaving, lacks_uid), &peer.sender, Some(peer.users.clone())))
         });
         let mut paths: Vec<_> = own.chain(forwarded).collect();
         paths.shuffle(&mut rand::rng());
-        paths.sort_by_key(|(leaving, _, peer)| (*leaving, peer.is_some()));
+        paths.sort_by_key(|(rank, _, peer)| (*rank, peer.is_some()));
         paths.into_iter().map(|(_, sender, peer)| Path { sender: sender.clone(), peer }).collect()
     }
 

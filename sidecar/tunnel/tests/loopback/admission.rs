@@ -189,8 +189,28 @@ async fn a_pin_cuts_and_refuses_the_agents_of_other_clusters() {
     until(|| oldest() == Some(2)).await;
     let without_uid = rig.agent("edge", b'o', hub.address).await;
     until(|| oldest() == Some(1)).await;
+    for _ in 0..30 {
+        assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'a');
+    }
+    // A rollback: the agent without a UID serves once the pinned one leaves.
+    a.agent.leave().await;
+    assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'o');
     drop(without_uid);
     until(|| oldest() == Some(2)).await;
+}
+
+#[tokio::test]
+async fn an_agent_ends_the_streams_of_outdated_tunnels_only() {
+    let rig = Rig::new();
+    let hub = rig.hub().await;
+    let (edge, core) = (rig.agent("edge", b'e', hub.address).await, rig.agent("core", b'k', hub.address).await);
+    let ((_, mut old), (_, mut current)) = (hub.envoy("edge", 1).await.unwrap(), hub.envoy("core", 1).await.unwrap());
+    core.agent.close_outdated();
+    edge.tls.send_replace(Some(rig.pki.agent("edge", 1, Grant::Full)));
+    edge.agent.close_outdated();
+    ends(&mut old).await;
+    assert!(echoes(&mut current).await);
+    assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
 }
 
 #[tokio::test]

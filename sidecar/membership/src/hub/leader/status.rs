@@ -204,7 +204,7 @@ impl Facts<'_> {
         match self.member.pass_through.as_ref().map(|effective| &effective.problem) {
             None => (true, "Off", "the agent's passThrough values, or spec.passThrough, allow no token".into()),
             Some(None) => (true, "Accepted", String::new()),
-            Some(Some(why @ PassThroughProblem::KeyConflict(_))) => (false, "KeyConflict", why.to_string()),
+            Some(Some(why @ PassThroughProblem::KeyConflict { .. })) => (false, "KeyConflict", why.to_string()),
             Some(Some(why @ PassThroughProblem::Incomplete(_))) => (false, "Incomplete", why.to_string()),
         }
     }

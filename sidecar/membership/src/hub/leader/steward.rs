@@ -119,7 +119,9 @@ impl Steward {
         addresses: Vec<Address>,
     ) -> anyhow::Result<()> {
         let member = &*charge.member;
-        let orders = |directive| Orders::new(office.ca.trust(), addresses.clone(), member.is_tunnelled(), directive);
+        let orders = |directive| {
+            Orders::new(&office.ca, addresses.clone(), member.is_tunnelled(), member.key.is_some(), directive)
+        };
         let (mut orders_now, mut oversize) = (orders(json!(charge.directive)), None);
         // Renewals must go on, so the agent is told to expose nothing. A certificate needs room too.
         if format::write(&orders_now).len() > MAX_ORDERS_BYTES - 8 * 1024 {
