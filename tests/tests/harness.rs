@@ -98,10 +98,12 @@ async fn hub_whose_filter_traps(name: &str) -> Result<Fleet> {
 #[tokio::test]
 async fn a_vm_failure_fails_a_test_with_a_fleet_of_its_own() -> Result<()> {
     let fleet = hub_whose_filter_traps("harness-own-trap").await?;
-    assert_eq!(fleet.client().get("/").send().await?.status, 503);
+    // The network filter shares the VM, so Envoy may close the connection before it answers.
+    let answer = fleet.client().get("/").send().await;
+    assert!(answer.as_ref().ok().is_none_or(|answer| answer.status == 503), "{answer:?}");
     let pod = fleet.hub.pod(0);
     eventually("the failure is in the metric of the alert", || async {
-        fleet.client().get("/").send().await?;
+        let _ = fleet.client().get("/").send().await;
         (pod.metric("spokegate_filter_failures_total").await? > 0.0).then_some(()).context("not yet")
     })
     .await?;

@@ -28,7 +28,9 @@ async fn every_command_and_flag_is_there_with_its_default_and_choices() -> Resul
             let declares = |line: &str, flag: &str| {
                 line.trim_start().split("  ").next().unwrap_or_default().split([' ', ',', '[']).any(|it| it == flag)
             };
-            let line_of = |flag: &str| help.lines().filter(|line| line.trim_start().starts_with('-')).find(|line| declares(line, flag));
+            let line_of = |flag: &str| {
+                help.lines().filter(|line| line.trim_start().starts_with('-')).find(|line| declares(line, flag))
+            };
             released.check_kept(&format!("flags of {command}"), &flags, |flag| line_of(flag).is_some())?;
             let Some(now) = line_of(flag) else { continue };
             for label in ["default", "env"] {
