@@ -167,11 +167,10 @@ pub fn gather(contents: &Contents, last_good: &Given, now: SystemTime) -> (Given
     (given, reports)
 }
 
-/// cert-manager leaves `ca.crt` empty when its issuer names no CA.
+/// An empty `ca.crt` does not fall back to `tls.crt`, which may hold the CA that was just withdrawn.
 fn read<'a>(id: &'a SourceId, data: &'a Data, now: SystemTime) -> Result<(&'a str, Reading), SourceError> {
     let wanted = id.key.as_deref().map_or(DEFAULT_KEYS.to_vec(), |key| vec![key]);
-    let present = || wanted.iter().filter_map(|&key| Some((key, data.get(key)?.as_slice())));
-    let chosen = present().find(|(_, text)| !text.trim_ascii().is_empty()).or_else(|| present().next());
+    let chosen = wanted.iter().find_map(|&key| Some((key, data.get(key)?.as_slice())));
     let (key, text) = chosen.ok_or_else(|| SourceError::NoKey {
         wanted: wanted.iter().map(ToString::to_string).collect(),
         present: data.keys().cloned().collect(),

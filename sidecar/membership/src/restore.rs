@@ -17,6 +17,8 @@ use crate::{
 
 /// In place of the Secret's UID, which it never equals. The hub then looks for the Spoke by annotation.
 const RESTORED: &str = "restored";
+/// On a restored Secret, the id of an enrolment that replaced an older one. An interrupted restore reads it back.
+const REPLACED_OLDER_ANNOTATION: &str = "spokegate.io/replaced-older";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RestoreError {
@@ -34,6 +36,10 @@ pub struct Plan {
     pub secret: Option<Secret>,
     /// The hub has a later enrolment, or has voided this one, and that stays.
     pub keeps_newer: bool,
+    /// The saved enrolment replaces an older one of the hub's Spoke, so that Spoke is older than the backup too.
+    pub replaces_older: bool,
+    /// A restore has written the Secret, and no Spoke has adopted it yet.
+    pub is_pending: bool,
     enrolment: Enrolment,
     live_spoke: Option<Spoke>,
 }
@@ -66,13 +72,25 @@ pub fn plan(saved: &Secret, live: Option<&Secret>, live_spoke: Option<&Spoke>) -
     // The hub deletes an enrolment whose Spoke is gone, unless it is marked as restored.
     let spoke_uid = live_spoke.and_then(|spoke| spoke.metadata.uid.as_deref());
     let is_in_place = kept.is_some() && record.as_ref().is_some_and(|record| !record.is_left_over(spoke_uid));
+    let is_pending = kept.is_some_and(|live| live.secret_uid.as_deref() == Some(RESTORED));
+    let id = enrolment.id.to_string();
+    let replaces_older = match is_pending {
+        true => live.is_some_and(|live| live.annotations().get(REPLACED_OLDER_ANNOTATION) == Some(&id)),
+        false => (record.as_ref().filter(|record| !record.is_left_over(spoke_uid)))
+            .and_then(Record::enrolment)
+            .is_some_and(|live| live.id != enrolment.id),
+    };
+    let enrolment = Enrolment { secret_uid: Some(RESTORED.into()), ..enrolment };
     let secret = (!is_in_place).then(|| {
-        let restored = Enrolment { secret_uid: Some(RESTORED.into()), ..enrolment.clone() };
-        let mut secret = enrolment_secret(record.as_ref(), &cluster, &restored);
+        let mut secret = enrolment_secret(record.as_ref(), &cluster, &enrolment);
+        match replaces_older {
+            true => secret.annotations_mut().insert(REPLACED_OLDER_ANNOTATION.into(), id),
+            false => secret.annotations_mut().remove(REPLACED_OLDER_ANNOTATION),
+        };
         secret.metadata.resource_version = live.and_then(Secret::resource_version);
         secret
     });
-    Ok(Plan { secret, keeps_newer, enrolment, live_spoke: live_spoke.cloned() })
+    Ok(Plan { secret, keeps_newer, replaces_older, is_pending, enrolment, live_spoke: live_spoke.cloned() })
 }
 
 /// The first release stored no time, which sorts before any.
@@ -85,6 +103,11 @@ fn supersedes(one: &Enrolment, other: &Enrolment) -> bool {
 }
 
 impl Plan {
+    /// Whether the enrolment belongs to `spoke` as it is.
+    pub fn is_tied(&self, spoke: &Spoke) -> bool {
+        self.enrolment.belongs_to(spoke, None)
+    }
+
     /// Makes `spoke` the one that the enrolment belongs to.
     pub fn tie(&self, spoke: &mut Spoke) {
         spoke.annotations_mut().insert(ENROLMENT_ANNOTATION.into(), self.enrolment.id.to_string());

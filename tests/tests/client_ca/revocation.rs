@@ -130,7 +130,8 @@ async fn revoke_returns_when_every_replica_refuses_and_not_before() -> Result<()
 }
 
 #[tokio::test]
-async fn a_hub_that_starts_with_a_damaged_record_accepts_no_certificate_until_it_is_restored() -> Result<()> {
+async fn a_hub_that_starts_with_a_damaged_or_deleted_record_accepts_no_certificate_until_it_is_restored() -> Result<()>
+{
     let (fleet, _turn) = fleet().await?;
     let (hub, cli) = (&fleet.hub_api, fleet.spokegate());
     let (stolen, other) = (hub.authority.client("frank", &[])?, hub.authority.client("grace", &[])?);
@@ -144,7 +145,21 @@ async fn a_hub_that_starts_with_a_damaged_record_accepts_no_certificate_until_it
     assert!(message.contains("cannot read its record of revocations"), "{message}");
     hub.event_about(NAMESPACE, "RevocationInvalid", "No client certificate is accepted").await?;
 
-    cli.stdin(backup).run(["restore", "-"]).await?;
+    cli.clone().stdin(&backup).run(["restore", "-"]).await?;
+    all_answer(fleet, &other, 200).await?;
+    assert_answers(fleet, &stolen, 401).await?;
+
+    fleet.hub.pods().iter().for_each(|pod| pod.kill());
+    hub.delete(path("Secret", RECORD)).await?;
+    restart(fleet).await?;
+    assert_answers(fleet, &stolen, 401).await?;
+    assert_answers(fleet, &other, 401).await?;
+    hub.event_about(NAMESPACE, "RevocationInvalid", "has been deleted").await?;
+    let plan = cli.clone().stdin(backup).run(["restore", "--dry-run", "-"]).await?;
+    assert!(plan.contains("create  Secret spokegate-revocations"), "{plan}");
+    let cli = cli.stdin(&stolen.chain_pem);
+    assert!(cli.fails(["revoke", "-", "--name", "frank"]).await?.contains("--new-record"));
+    cli.run(["revoke", "-", "--name", "frank", "--new-record"]).await?;
     all_answer(fleet, &other, 200).await?;
     assert_answers(fleet, &stolen, 401).await
 }

@@ -159,7 +159,17 @@ impl Breaks {
             ),
             case(CROSS_SITE, from_site("cross-site"), [Success, rejected, rejected]),
         ];
+        let partner = Authority::new("partner")?;
+        let metadata =
+            json!({"name": "partner-ca", "namespace": "spokegate", "labels": {"spokegate.io/client-ca": "true"}});
+        let data = json!({"ca.crt": "", "tls.crt": partner.pem});
+        fleet
+            .hub_api
+            .apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}))
+            .await?;
+        let pat = fleet.client().certificate(&partner.client("pat", &[])?);
         let unaffected = vec![
+            (Probe::whoami("a certificate of a CA beside an empty ca.crt", &pat), User("pat")),
             (Probe::get("the rights of a hub admin", &admin, "/api/v1/namespaces/default/secrets"), Success),
             (Probe::whoami("a Google account that the step lets connect", &gke), User("gina@example.com")),
             (Probe::whoami("a token with the scope user:full", &scoped("user:full")), User("olga")),

@@ -84,10 +84,11 @@ impl Judge {
         // The role tells an agent even where the fleet CA is an intermediate of a client CA.
         let has_role = names.any(|name| matches!(name, GeneralName::URI(uri) if Role::from_uri(uri).is_some()));
         let usage = x509.extended_key_usage();
-        let revoked = self.revoked.as_ref().ok_or(Refusal::RevocationsUnreadable)?;
-        if has_role || self.reserved.contains(&certificate.key_id()) {
+        if self.revoked.is_none() {
+            Err(Refusal::RevocationsUnreadable)
+        } else if has_role || self.reserved.contains(&certificate.key_id()) {
             Err(Refusal::Reserved)
-        } else if revocation::marks_of(certificate).iter().any(|mark| revoked.contains(mark)) {
+        } else if self.is_revoked(certificate) {
             Err(Refusal::Revoked)
         } else if certificate.not_before() > now || certificate.not_after() < now {
             Err(Refusal::OutOfDate)
@@ -96,6 +97,25 @@ impl Judge {
         } else {
             Ok(())
         }
+    }
+
+    fn is_revoked(&self, certificate: &Certificate) -> bool {
+        self.revoked.as_ref().is_none_or(|all| revocation::marks_of(certificate).iter().any(|mark| all.contains(mark)))
+    }
+
+    /// Whether the anchors that signed this one lead to a revoked CA. A root is under no other certificate of its key.
+    fn is_under_revoked_ca(&self, anchor: &Certificate) -> bool {
+        let (mut reached, mut stack) = (BTreeSet::from([anchor]), vec![anchor]);
+        while let Some(child) = stack.pop() {
+            let parents = self.anchors.iter().filter(|it| it.key_id() != child.key_id() && has_signed(it, child, 0));
+            for parent in parents {
+                if self.is_revoked(parent) {
+                    return true;
+                }
+                stack.extend(reached.insert(parent).then_some(parent));
+            }
+        }
+        false
     }
 
     /// Searches breadth first, so that each certificate is reached once, by its shortest path.
@@ -110,7 +130,11 @@ impl Judge {
         let mut queue = VecDeque::from([(leaf, 0, leaf.not_after())]);
         while let Some((child, cas_below, not_after)) = queue.pop_front() {
             if self.anchors.contains(child) {
-                return Ok(not_after);
+                if !self.is_under_revoked_ca(child) {
+                    return Ok(not_after);
+                }
+                // A cross-signed CA may still lead to another root.
+                refusal = Refusal::Revoked;
             }
             for parent in self.anchors.iter().chain(others) {
                 if reached.contains(parent) || !has_signed(parent, child, cas_below) {

@@ -22,6 +22,8 @@ type Revoked = BTreeMap<String, BTreeSet<String>>;
 pub struct Memory {
     pub given: Given,
     pub revoked: Revoked,
+    /// The record of revocations has existed, so that its absence is a loss.
+    pub has_record: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +32,8 @@ struct Ledger {
     /// The fingerprints of each source's certificates.
     sources: BTreeMap<String, BTreeSet<String>>,
     revoked: Revoked,
+    #[serde(default, rename = "hasRecord", skip_serializing_if = "std::ops::Not::not")]
+    has_record: bool,
 }
 
 impl Memory {
@@ -38,7 +42,12 @@ impl Memory {
             .given
             .iter()
             .map(|(name, bundle)| (name.clone(), bundle.iter().map(Certificate::fingerprint).collect()));
-        let ledger = Ledger { version: VERSION, sources: sources.collect(), revoked: self.revoked.clone() };
+        let ledger = Ledger {
+            version: VERSION,
+            sources: sources.collect(),
+            revoked: self.revoked.clone(),
+            has_record: self.has_record,
+        };
         let ledger = serde_json::to_string(&ledger).expect("maps of strings are JSON");
         data_of([(BUNDLE_KEY, sources::union(&self.given).to_pem()), (LEDGER_KEY, ledger)])
     }
@@ -53,6 +62,6 @@ impl Memory {
             Some((name, bundle.collect::<Option<_>>()?))
         });
         let given = given.collect::<Option<_>>()?;
-        (ledger.version == VERSION).then_some(Self { given, revoked: ledger.revoked })
+        (ledger.version == VERSION).then_some(Self { given, revoked: ledger.revoked, has_record: ledger.has_record })
     }
 }

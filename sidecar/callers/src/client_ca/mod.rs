@@ -135,7 +135,7 @@ impl Merger {
         }
         let (given, mut reports) = merge(&contents, &self.memory, &reserved, now);
         self.memory.given = given;
-        let mut observation = self.revocations.observe(&self.memory.revoked, now).await;
+        let mut observation = self.revocations.observe(&mut self.memory, now).await;
 
         let anchors = sources::union(&self.memory.given);
         let judge = Arc::new(Judge { anchors, revoked: observation.marks.take(), reserved });

@@ -160,6 +160,41 @@ fn revoking_a_certificate_shuts_out_its_key_and_nobody_else() {
 }
 
 #[test]
+fn revoking_a_root_shuts_out_its_intermediates_in_the_sources_but_not_a_root_that_it_cross_signed() {
+    let (root, successor) = (Party::root("root"), Party::root("successor"));
+    let upper = root.sign("upper", as_ca);
+    let (lower, team) = (upper.sign("lower", as_ca), successor.sign("team", as_ca));
+    let same_key = KeyPair::from_pem(&successor.issuer.key().serialize_pem()).unwrap();
+    let cross_signed = Party::make("successor", Some(&root), same_key, as_ca);
+    let trusted = trusting(&[&root, &upper, &lower, &successor, &cross_signed, &team]);
+    let judge = Judge { anchors: trusted.anchors.clone(), ..revoking(&root, root.pem()) };
+    for (ca, expected) in [
+        (&upper, Err(Refusal::Revoked)),
+        (&lower, Err(Refusal::Revoked)),
+        (&successor, Ok("ann".into())),
+        (&team, Ok("ann".into())),
+    ] {
+        let ann = ca.sign("ann", |_| ());
+        assert_eq!(verdict(&trusted, &[&ann]), Ok("ann".into()));
+        assert_eq!(verdict(&judge, &[&ann]), expected);
+    }
+}
+
+#[test]
+fn a_missing_record_is_an_error_once_the_merged_secret_says_that_there_was_one() {
+    let read = |record: Option<&Secret>, ledger: &str| {
+        let mut merged = Secret::default();
+        crate::cluster::Holder::set_data(&mut merged, data_of([("sources.json", ledger.into())]));
+        revocation::read_all(record, None, Some(&merged)).map(drop)
+    };
+    let noted = r#"{"version":1,"sources":{},"revoked":{},"hasRecord":true}"#;
+    assert_eq!(Memory { has_record: true, ..Memory::default() }.to_data()["sources.json"], noted.as_bytes());
+    assert_eq!(read(None, r#"{"version":1,"sources":{},"revoked":{}}"#), Ok(()));
+    assert_eq!(read(None, noted), Err(revocation::RecordError::Missing));
+    assert_eq!(read(Some(&revocation::to_secret(&Default::default(), None)), noted), Ok(()));
+}
+
+#[test]
 fn a_crl_revokes_the_serials_of_its_own_issuer() {
     let (root, other) = (Party::root("root"), Party::root("other"));
     let numbered = |ca: &Party, serial: u64| ca.sign("ann", |params| params.serial_number = Some(serial.into()));
@@ -193,14 +228,14 @@ fn a_source_gives_ca_crt_else_tls_crt_and_never_a_reserved_ca() {
     let [first, second, fleet] = ["first", "second", "fleet"].map(Party::root);
     let contents = Contents::from([
         source("both", &[("ca.crt", &first.pem()), ("tls.crt", &second.pem())]),
-        source("empty-ca", &[("ca.crt", ""), ("tls.crt", &second.pem())]),
+        source("no-ca", &[("tls.crt", &second.pem())]),
         source("fleet", &[("ca.crt", &fleet.pem())]),
         source("misnamed", &[("ca.pem", &first.pem())]),
         source(MERGED_SECRET, &[("tls.crt", &first.pem())]),
     ]);
     let (given, reports) = merge(&contents, &Memory::default(), &[fleet.certificate.key_id()].into(), year(2030));
     let given: Vec<_> = given.iter().map(|(name, bundle)| (name.as_str(), bundle.to_pem())).collect();
-    assert_eq!(given, [("Secret both", first.pem()), ("Secret empty-ca", second.pem())]);
+    assert_eq!(given, [("Secret both", first.pem()), ("Secret no-ca", second.pem())]);
     let openings = [
         "Secret misnamed has no key ca.crt or tls.crt, only [\"ca.pem\"]",
         "Secret spokegate-merged-client-ca is the result",
@@ -239,7 +274,8 @@ fn a_source_that_holds_no_ca_withdraws_those_that_it_held() {
         &[("ca.crt", "withdrawn, see the ticket")],
         &[("ca.crt", &commented_out)],
         &[("ca.crt.old", &ca.pem())],
-        &[("ca.crt", ""), ("tls.crt", &leaf)],
+        &[("tls.crt", &leaf)],
+        &[("ca.crt", ""), ("tls.crt", &ca.pem())],
     ] {
         let (given, reports) = merge(&[source("a", pairs)].into(), &memory, &BTreeSet::new(), year(2030));
         assert!(given.is_empty() && reports[0].message.ends_with("It is left out."), "{pairs:?}");
@@ -256,6 +292,7 @@ fn format_one_of_the_merged_secret_stays_readable() {
     let memory = Memory {
         given: [("ConfigMap kube-system/auth [ca]".into(), trusting(&[&ca]).anchors)].into(),
         revoked: [("ann.crt".into(), ["0f".into()].into())].into(),
+        has_record: false,
     };
     let stored = |bundle: String| data_of([("tls.crt", bundle), ("sources.json", ledger.clone())]);
     assert_eq!(memory.to_data(), stored(ca.pem()));

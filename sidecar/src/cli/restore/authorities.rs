@@ -4,7 +4,7 @@
 //! saved one is not, since the saved one may have leaked.
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::{ResourceExt, api::DynamicObject};
+use kube::api::DynamicObject;
 use serde_json::Value;
 use spokegate_callers::{SERVING_CA_SECRET, ServingCaError, serving_cas};
 use spokegate_membership::{
@@ -13,14 +13,11 @@ use spokegate_membership::{
 };
 use spokegate_pki::issue::Certificate;
 
-use super::step::{Action, Decision};
+use super::{
+    installation,
+    step::{Action, Decision},
+};
 use crate::cli::backup::{Kind, Objects, parse};
-
-/// Whether this is still the installation that was saved: a new one has made the fleet CA's Secret anew.
-pub fn is_same_installation(saved: &Objects, live: &Objects) -> bool {
-    let uid = |objects: &Objects| objects.get(Kind::Secret, fleet_ca::NAME)?.uid();
-    uid(live).is_some() && uid(live) == uid(saved)
-}
 
 fn enrolments(objects: &Objects) -> impl Iterator<Item = Secret> {
     objects.of_kind(Kind::Secret).filter_map(parse).filter(|secret| enrolled_cluster(secret).is_some())
@@ -114,7 +111,7 @@ pub fn serving_ca(object: &DynamicObject, saved: &Objects, live: &Objects) -> De
         write().because("the saved serving CA is the successor of the hub's")
     } else if saved_cas.last().is_some_and(|newest| held.contains(newest)) {
         Action::Keep.because("the hub's serving CA is the successor of the saved one")
-    } else if !is_same_installation(saved, live) && enrolments(live).next().is_none() {
+    } else if installation::is_new(saved, live) && enrolments(live).next().is_none() {
         write().because("the hub is new; kubeconfigs made since it was installed stop working")
     } else {
         Action::Keep.because(

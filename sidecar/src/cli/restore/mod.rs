@@ -2,6 +2,7 @@
 
 mod authorities;
 mod command;
+mod installation;
 mod plan;
 mod step;
 

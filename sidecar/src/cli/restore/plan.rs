@@ -12,11 +12,11 @@ use spokegate_callers::{
 use spokegate_membership::{
     fleet_ca,
     restore::{self as enrolment, enrolled_cluster},
-    spoke::{JOINED_ANNOTATION, REJOIN_ANNOTATION, Spoke},
+    spoke::{ENROLMENT_ANNOTATION, REJOIN_ANNOTATION, Spoke},
 };
 
 use super::{
-    authorities,
+    authorities, installation,
     step::{Action, Decision, Stage, Step},
 };
 use crate::cli::backup::{Kind, Objects, parse, to_dynamic};
@@ -65,6 +65,9 @@ pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
         let name = spoke.name_any();
         add(Stage::Spokes, Kind::Spoke, &name, if_missing(spoke, live.get(Kind::Spoke, &name)));
     }
+    if installation::is_new(saved, live) && saved.secret(fleet_ca::NAME).is_some() {
+        add(Stage::Marker, Kind::ConfigMap, installation::MARKER, installation::marker());
+    }
     steps.sort_by_key(|step| step.stage);
     Ok(steps)
 }
@@ -72,18 +75,20 @@ pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
 /// The hub's revocations and the saved ones together. What the backup has as undone counts for nothing.
 fn revocations(saved: &Objects, live: &Objects) -> Result<Option<Decision>, PlanError> {
     let wanted = saved.revocations().map_err(PlanError::Saved)?;
-    let (mut all, is_damaged) = match live.revocations() {
-        Err(RecordError::Damaged) if saved.secret(revocation::SECRET).is_some() => (Default::default(), true),
+    let (mut all, is_lost) = match live.revocations() {
+        Err(RecordError::Damaged | RecordError::Missing) if saved.secret(revocation::SECRET).is_some() => {
+            (Default::default(), true)
+        }
         held => (held.map_err(PlanError::Live)?, false),
     };
     let missing: Vec<_> = wanted.iter().filter(|(name, revocation)| !all.covers(name, revocation)).collect();
-    if missing.is_empty() && !is_damaged {
+    if missing.is_empty() && !is_lost {
         return Ok(wanted.iter().next().map(|_| Action::Unchanged.because("")));
     }
     wanted.iter().for_each(|(name, revocation)| all.add(name, revocation));
     let record = to_dynamic(&revocation::to_secret(&all, live.secret(revocation::SECRET).as_ref()));
-    let reason = match is_damaged {
-        true => "the hub's is damaged; revoke again whatever was revoked since the backup".into(),
+    let reason = match is_lost {
+        true => "the hub's is missing or damaged; revoke again whatever was revoked since the backup".into(),
         false => format!("revokes {}", Vec::from_iter(missing.iter().map(|(name, _)| name.as_str())).join(", ")),
     };
     Ok(Some(Action::Write(Box::new(record)).because(reason)))
@@ -113,18 +118,17 @@ fn enrolment_and_spoke(
 ) -> (Decision, Option<Decision>) {
     let (saved_spoke, live_spoke) = (saved.get(Kind::Spoke, cluster), live.get(Kind::Spoke, cluster));
     let live_secret = live.secret(&secret.name_any());
-    let is_made_anew = live_spoke.zip(saved_spoke).is_some_and(|(live, saved)| live.uid() != saved.uid());
     let typed_live: Option<Spoke> = live_spoke.and_then(parse);
-    let was_tied = live_spoke.is_some_and(|spoke| spoke.annotations().contains_key(JOINED_ANNOTATION));
-    if is_made_anew && !was_tied && live_secret.is_none() && authorities::is_same_installation(saved, live) {
-        let reason = "its Spoke was made anew, which voided this enrolment; to bring the old agent back, delete the \
-                      Spoke and restore again";
-        return (Action::Keep.because(reason), None);
-    }
     let plan = match enrolment::plan(secret, live_secret.as_ref(), typed_live.as_ref()) {
         Ok(plan) => plan,
         Err(error) => return (Action::Fail.because(error.to_string()), None),
     };
+    let is_voided = |spoke: &Spoke| !plan.is_tied(spoke) && !installation::awaits_restore(spoke, saved, live);
+    if typed_live.as_ref().is_some_and(is_voided) && !plan.is_pending && !plan.replaces_older {
+        let reason = "its Spoke was made anew or has joined again, which voided this enrolment; to bring the old \
+                      agent back, delete the Spoke and restore again";
+        return (Action::Keep.because(reason), None);
+    }
     let of_secret = match &plan.secret {
         Some(secret) => Action::Write(Box::new(to_dynamic(secret))).because(""),
         None if plan.keeps_newer => Action::Keep.because("the cluster has joined again since, or this one is void"),
@@ -134,10 +138,14 @@ fn enrolment_and_spoke(
         return (of_secret, None);
     };
     let before = spoke.clone();
-    if let Some(saved) = saved_spoke.and_then(parse::<Spoke>).filter(|_| plan.secret.is_some() && !plan.keeps_newer) {
+    plan.tie(&mut spoke);
+    // An interrupted run has written the Secret already, so the Spoke shows what is left to do.
+    let is_untied = spoke.annotations().get(ENROLMENT_ANNOTATION) != before.annotations().get(ENROLMENT_ANNOTATION);
+    let takes_saved = !plan.keeps_newer && (is_untied || plan.secret.is_some());
+    if let Some(saved) = saved_spoke.and_then(parse::<Spoke>).filter(|_| takes_saved) {
         // A Spoke from Git must not let in an agent that was suspended.
         spoke.spec.suspended |= saved.spec.suspended;
-        if live_secret.is_some() {
+        if plan.replaces_older {
             // The hub's Spoke is as old as its enrolment, and its key would void the saved one.
             spoke.spec.agent_public_key.clone_from(&saved.spec.agent_public_key);
             spoke.annotations_mut().remove(REJOIN_ANNOTATION);
@@ -145,7 +153,6 @@ fn enrolment_and_spoke(
             spoke.annotations_mut().extend(request.map(|(key, value)| (key.clone(), value.clone())));
         }
     }
-    plan.tie(&mut spoke);
 
     let mut object = base.clone();
     object.metadata.annotations = spoke.metadata.annotations.clone();
@@ -158,6 +165,10 @@ fn enrolment_and_spoke(
     let of_spoke = match live_spoke {
         None => Some(Action::write(&object, None).because("")),
         Some(_) if spoke == before => None,
+        Some(_) if spoke.spec.agent_public_key != before.spec.agent_public_key => Some(
+            Action::Write(Box::new(object))
+                .because("it takes the saved enrolment and the saved agentPublicKey, which are later than its own"),
+        ),
         Some(_) => Some(Action::Write(Box::new(object)).because("it takes the enrolment, so that its agent returns")),
     };
     (of_secret, of_spoke)

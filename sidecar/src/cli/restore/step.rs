@@ -13,6 +13,8 @@ pub enum Stage {
     Configuration,
     FleetCa,
     Enrolments,
+    /// From here on, a saved enrolment that is missing counts as voided.
+    Marker,
     Spokes,
 }
 

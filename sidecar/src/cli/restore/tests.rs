@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 use spokegate_membership::fleet_ca::{FleetCa, Retired};
 use spokegate_pki::issue::{Authority, Key};
 
-use super::{plan::plan, step::Action};
+use super::{
+    plan::plan,
+    step::{Action, Stage},
+};
 use crate::cli::backup::{Backup, Kind, Objects};
 
 fn authority() -> Authority {
@@ -25,13 +28,21 @@ fn fleet_ca(uid: &str, ca: &FleetCa) -> Value {
 }
 
 fn serving_ca(ca: &Authority) -> Value {
-    secret("spokegate-serving-ca", "any", &[("tls.crt", ca.certificate().pem()), ("tls.key", ca.key().pem())])
+    secret(
+        "spokegate-serving-ca",
+        &spokegate_membership::fleet_ca::id(ca.certificate()),
+        &[("tls.crt", ca.certificate().pem()), ("tls.key", ca.key().pem())],
+    )
 }
 
 fn enrolment(ca: &FleetCa) -> Value {
+    enrolment_of_join(ca, "0a", "2027-01-02T00:00:00Z")
+}
+
+fn enrolment_of_join(ca: &FleetCa, id: &str, at: &str) -> Value {
     let key = Key::generate().unwrap().public();
-    let stored = json!({"version": 1, "id": "0a".repeat(16), "key": key, "origin": ca.origin, "spokeUid": "first"});
-    let mut secret = secret("spokegate-enrolment.edge", "any", &[("enrolment.json", stored.to_string())]);
+    let stored = json!({"version": 1, "id": id.repeat(16), "key": key, "origin": ca.origin, "spokeUid": "first", "enrolledAt": at});
+    let mut secret = secret("spokegate-enrolment.edge", id, &[("enrolment.json", stored.to_string())]);
     secret["metadata"]["labels"] = json!({"spokegate.io/kind": "enrolment", "spokegate.io/cluster": "edge"});
     secret
 }
@@ -65,8 +76,12 @@ fn verb(saved: &[Value], held: &[Value], name: &str) -> &'static str {
     plan(&objects(saved), &live(held)).unwrap().iter().find(|step| step.name == name).unwrap().action.verb()
 }
 
-fn restored(saved: &Objects, mut live: Objects) -> Objects {
-    for step in plan(saved, &live).unwrap() {
+fn restored(saved: &Objects, live: Objects) -> Objects {
+    restored_up_to(Stage::Spokes, saved, live)
+}
+
+fn restored_up_to(last: Stage, saved: &Objects, mut live: Objects) -> Objects {
+    for step in plan(saved, &live).unwrap().into_iter().filter(|step| step.stage <= last) {
         if let Action::Write(object) = step.action {
             live.insert(step.kind, *object);
         }
@@ -127,6 +142,63 @@ fn a_spoke_made_anew_takes_the_old_agent_only_on_a_new_hub_and_stays_suspended()
     let spoke = json!(after.get(Kind::Spoke, "edge"));
     assert_eq!(spoke["metadata"]["annotations"]["spokegate.io/enrolment"], "0a".repeat(16));
     assert_eq!((&spoke["spec"]["suspended"], &spoke["spec"]["passThrough"]), (&json!(true), &json!("none")));
+}
+
+fn joined(mut spoke: Value, id: &str) -> Value {
+    spoke["metadata"]["annotations"] = json!({"spokegate.io/joined": "true", "spokegate.io/enrolment": id.repeat(16)});
+    spoke
+}
+
+fn damaged_enrolment(ca: &FleetCa) -> Value {
+    let mut secret = enrolment(ca);
+    secret["data"] = json!({});
+    secret
+}
+
+#[test]
+fn a_restore_that_stops_after_any_stage_carries_the_suspension_and_takes_the_key_only_from_a_later_join() {
+    let ca = FleetCa::new(authority());
+    let saved_spoke = joined(spoke("first", json!({"suspended": true, "agentPublicKey": "saved"})), "0a");
+    let saved = objects(&[fleet_ca("a", &ca), enrolment(&ca), saved_spoke]);
+    let with_key = |uid| spoke(uid, json!({"agentPublicKey": "live"}));
+    let older = enrolment_of_join(&ca, "09", "2027-01-01T00:00:00Z");
+    for (held, key) in [
+        (vec![fleet_ca("b", &ca), with_key("second")], "live"),
+        (vec![fleet_ca("a", &ca), older, joined(with_key("first"), "09")], "saved"),
+        (vec![fleet_ca("a", &ca), damaged_enrolment(&ca), with_key("first")], "live"),
+    ] {
+        let steps = plan(&saved, &live(&held)).unwrap();
+        assert_eq!(steps.iter().any(|step| step.reason.contains("agentPublicKey")), key == "saved");
+        for stage in steps.iter().map(|step| step.stage) {
+            let after = restored(&saved, restored_up_to(stage, &saved, live(&held)));
+            let spoke = json!(after.get(Kind::Spoke, "edge"));
+            assert_eq!(spoke["metadata"]["annotations"]["spokegate.io/enrolment"], "0a".repeat(16), "{stage:?}");
+            assert_eq!(spoke["spec"], json!({"suspended": true, "agentPublicKey": key}), "{stage:?}");
+        }
+    }
+}
+
+#[test]
+fn a_voided_enrolment_stays_void_when_a_secret_is_lost_or_left_over_and_on_a_restored_hub() {
+    let (ca, serving) = (FleetCa::new(authority()), serving_ca(&authority()));
+    let (first, anew) = (spoke("first", json!({})), spoke("second", json!({})));
+    let saved = objects(&[fleet_ca("a", &ca), serving.clone(), enrolment(&ca), first.clone()]);
+    let mut restored_hub = restored(&saved, live(&[]));
+    restored_hub.0.remove(&(Kind::Secret, "spokegate-enrolment.edge".into())).unwrap();
+    restored_hub.0.extend(live(std::slice::from_ref(&anew)).0);
+    for held in [
+        live(&[serving.clone(), anew.clone()]),
+        live(&[serving.clone(), fleet_ca("b", &ca), anew.clone()]),
+        live(&[serving.clone(), enrolment(&ca), anew.clone()]),
+        live(&[serving.clone(), damaged_enrolment(&ca), anew]),
+        live(&[serving, damaged_enrolment(&ca), joined(first, "0b")]),
+        restored_hub,
+    ] {
+        let after = restored(&saved, held.clone());
+        for (kind, name) in [(Kind::Spoke, "edge"), (Kind::Secret, "spokegate-enrolment.edge")] {
+            assert_eq!(after.get(kind, name), held.get(kind, name));
+        }
+    }
 }
 
 const SAMPLE: &str = include_str!("backup-v1.json");

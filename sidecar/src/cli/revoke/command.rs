@@ -8,7 +8,7 @@ use spokegate_callers::revocation::{CONFIG_MAP, Revocation, Revocations};
 
 use super::{
     input::{Input, is_name_character},
-    record::{Enforcement, Record, remove_keys, wait_until_enforced},
+    record::{Enforcement, IfLost, Record, remove_keys, wait_until_enforced},
 };
 use crate::cli::{
     hub::{Hub, require_hub},
@@ -18,7 +18,7 @@ use crate::cli::{
 #[derive(clap::Args)]
 pub struct Args {
     /// Certificates or CRLs, in PEM or DER; - is standard input. With --undo, names of revocations
-    #[arg(value_name = "FILE", required_unless_present = "list")]
+    #[arg(value_name = "FILE", required_unless_present_any = ["list", "new_record"])]
     files: Vec<String>,
     /// The name to record them under [default: the file's]
     #[arg(long, value_parser = parse_name, conflicts_with = "undo")]
@@ -29,6 +29,9 @@ pub struct Args {
     /// Show what is revoked, and under which names
     #[arg(long, conflicts_with_all = ["files", "name", "undo"])]
     list: bool,
+    /// If the hub's record of revocations is lost, start a new one with these files
+    #[arg(long, conflicts_with_all = ["undo", "list"])]
+    new_record: bool,
     /// How long to wait until every hub replica enforces the change
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -64,7 +67,8 @@ async fn revoke(args: &Args, hub: &Hub, json: bool) -> Result<()> {
         });
         named.collect()
     };
-    let added = Record::update(hub, add).await?;
+    let if_lost = if args.new_record { IfLost::StartEmpty } else { IfLost::Fail };
+    let added = Record::update(hub, if_lost, add).await?;
     for input in &inputs {
         input.notes.iter().for_each(|note| eprintln!("{}: {}", input.file_name, printable(note)));
     }
@@ -89,7 +93,7 @@ async fn undo(args: &Args, hub: &Hub, json: bool) -> Result<()> {
         names.extend(names_for(argument, &before)?);
     }
     remove_keys(hub, &names).await?;
-    Record::update(hub, |revocations| names.iter().for_each(|name| revocations.undo(name))).await?;
+    Record::update(hub, IfLost::Fail, |revocations| names.iter().for_each(|name| revocations.undo(name))).await?;
     let enforcement = confirm(hub, args.timeout).await?;
     let after = Record::read(hub).await?.revocations;
     let mut undone = Vec::new();

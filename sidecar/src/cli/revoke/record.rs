@@ -14,7 +14,7 @@ use kube::{
 use serde_json::{Value, json};
 use spokegate_callers::{
     MERGED_SECRET,
-    revocation::{self, CONFIG_MAP, Revocations, SECRET},
+    revocation::{self, CONFIG_MAP, RecordError, Revocations, SECRET},
 };
 use tokio::time::Instant;
 
@@ -30,6 +30,13 @@ const WRITE_ATTEMPTS: usize = 20;
 /// What a Secret can hold, less room for the replicas' confirmations.
 const MAX_RECORD_BYTES: usize = (1 << 20) - (16 << 10);
 
+/// What to do if the record is damaged or has been deleted.
+#[derive(Clone, Copy)]
+pub enum IfLost {
+    Fail,
+    StartEmpty,
+}
+
 pub struct Record {
     secret: Option<Secret>,
     /// With those of the ConfigMap, which the hub may not have recorded yet.
@@ -38,20 +45,30 @@ pub struct Record {
 
 impl Record {
     pub async fn read(hub: &Hub) -> Result<Self> {
+        Self::read_or(hub, IfLost::Fail).await
+    }
+
+    async fn read_or(hub: &Hub, if_lost: IfLost) -> Result<Self> {
         let (secrets, config_maps) = (secrets(hub)?, config_maps(hub)?);
         let reads = async {
             let secret = secrets.get_opt(SECRET).await?;
             Ok((secret, config_maps.get_opt(CONFIG_MAP).await?, secrets.get_opt(MERGED_SECRET).await?))
         };
         let (secret, config_map, merged) = hub.ask(reads).await.context("cannot read the revocations")?;
-        Ok(Self { revocations: revocation::read_all(secret.as_ref(), config_map.as_ref(), merged.as_ref())?, secret })
+        let read = |record| revocation::read_all(record, config_map.as_ref(), merged.as_ref());
+        let empty = revocation::to_secret(&Revocations::default(), None);
+        let revocations = match (read(secret.as_ref()), if_lost) {
+            (Err(RecordError::Damaged | RecordError::Missing), IfLost::StartEmpty) => read(Some(&empty))?,
+            (held, _) => held?,
+        };
+        Ok(Self { secret, revocations })
     }
 
     /// Applies `change` to the newest record. It always writes, so that every replica confirms anew.
-    pub async fn update<T>(hub: &Hub, change: impl Fn(&mut Revocations) -> T) -> Result<T> {
+    pub async fn update<T>(hub: &Hub, if_lost: IfLost, change: impl Fn(&mut Revocations) -> T) -> Result<T> {
         let (api, params) = (secrets(hub)?, PostParams::default());
         for _ in 0..WRITE_ATTEMPTS {
-            let mut record = Self::read(hub).await?;
+            let mut record = Self::read_or(hub, if_lost).await?;
             let outcome = change(&mut record.revocations);
             let secret = revocation::to_secret(&record.revocations, record.secret.as_ref());
             ensure!(

@@ -12,7 +12,10 @@ use super::{
     CONFIG_MAP, RecordError, Revocation, RevocationFile, Revocations, SECRET,
     secret::{BACKUP_LABEL, Record},
 };
-use crate::cluster::{Data, Holder, Home, Keeper, Report, Reporter};
+use crate::{
+    client_ca::memory::Memory,
+    cluster::{Data, Holder, Home, Keeper, Report, Reporter},
+};
 
 /// A replica whose clock is behind by less does not add again what another has dropped as expired.
 const CLOCK_SKEW: Duration = Duration::from_hours(24);
@@ -61,14 +64,15 @@ impl RevocationReconciler {
         self.secret.look().known().is_some() && is_listed
     }
 
-    /// `imported` are the marks that the merged Secret lists.
-    pub async fn observe(&mut self, imported: &BTreeMap<String, BTreeSet<String>>, now: SystemTime) -> Observation {
+    /// `memory` is that of the merged Secret. It has marks to import, and notes that a record exists.
+    pub(in crate::client_ca) async fn observe(&mut self, memory: &mut Memory, now: SystemTime) -> Observation {
         let stored = self.secret.look().known().cloned().flatten();
         let config_map = self.config_map.borrow_and_update().one().known().cloned().flatten();
         let (listed, mut reports) = read_keys(&config_map.as_deref().map(Holder::data).unwrap_or_default());
-        let stored = match stored.as_ref().map(Record::from_data).transpose() {
+        memory.has_record |= stored.is_some();
+        let stored = match Record::read(stored.as_ref(), memory) {
             Ok(stored) => stored,
-            Err(RecordError::Damaged) if self.known.is_some() => Some(Record::default()),
+            Err(RecordError::Damaged | RecordError::Missing) if self.known.is_some() => Some(Record::default()),
             Err(error) => {
                 let message = format!("No client certificate is accepted, since {error}.");
                 reports.push(Report::warning("RevocationInvalid", message).about("Secret", SECRET));
@@ -78,7 +82,7 @@ impl RevocationReconciler {
         let before = stored.clone().unwrap_or_default();
         let mut revocations = before.revocations.clone();
         revocations.merge(&self.known.take().unwrap_or_default());
-        revocations.import(imported);
+        revocations.import(&memory.revoked);
 
         // An undo removes the key and then writes the record, but the two watches may show that in either order.
         let redone = listed.iter().filter(|(name, it)| revocations.was_undone(name) && !revocations.covers(name, it));

@@ -17,6 +17,7 @@ use crate::{
 
 const KEY: &str = "revocations.json";
 const VERSION: u32 = 1;
+const RECOVERY: &str = "run `spokegate restore`, or run `spokegate revoke --new-record` with all that was revoked";
 /// It cannot be made again, so a backup by label must find it.
 pub(super) const BACKUP_LABEL: (&str, &str) = ("spokegate.io/backup", "true");
 
@@ -37,13 +38,23 @@ struct Versioned<T> {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum RecordError {
-    #[error("the Secret {SECRET} is damaged; run `spokegate restore`, or delete it and revoke again")]
+    #[error("the Secret {SECRET} is damaged; {RECOVERY}")]
     Damaged,
+    #[error("the Secret {SECRET} has been deleted; {RECOVERY}")]
+    Missing,
     #[error("the Secret {SECRET} is in format {0}, and this release reads format {VERSION}; upgrade Spokegate")]
     Version(u32),
 }
 
 impl Record {
+    /// `None` if the hub has never had a record.
+    pub fn read(stored: Option<&Data>, memory: &Memory) -> Result<Option<Self>, RecordError> {
+        match stored {
+            None if memory.has_record => Err(RecordError::Missing),
+            _ => stored.map(Self::from_data).transpose(),
+        }
+    }
+
     pub fn from_data(data: &Data) -> Result<Self, RecordError> {
         let bytes = data.get(KEY).ok_or(RecordError::Damaged)?;
         match serde_json::from_slice::<Versioned<()>>(bytes).map_err(|_| RecordError::Damaged)?.version {
@@ -64,11 +75,9 @@ pub fn read_all(
     config_map: Option<&ConfigMap>,
     merged_client_ca: Option<&Secret>,
 ) -> Result<Revocations, RecordError> {
-    let record = record.map(|secret| Record::from_data(&secret.data())).transpose()?;
-    let mut revocations = record.unwrap_or_default().revocations;
-    if let Some(memory) = merged_client_ca.and_then(|secret| Memory::from_data(&secret.data())) {
-        revocations.import(&memory.revoked);
-    }
+    let memory = merged_client_ca.and_then(|secret| Memory::from_data(&secret.data())).unwrap_or_default();
+    let mut revocations = Record::read(record.map(Holder::data).as_ref(), &memory)?.unwrap_or_default().revocations;
+    revocations.import(&memory.revoked);
     for (name, bytes) in config_map.map(Holder::data).unwrap_or_default() {
         revocations.add(&name, &(&RevocationFile::read(&bytes)).into());
     }
