@@ -1,12 +1,12 @@
 # One image for both containers of both pods. `make image` builds it, from a folder that holds
-# `spokegate`, `filter.wasm` and `half_close.so` for the architecture at hand.
+# `spokegate`, `spokegate-sidecar`, `filter.wasm` and `half_close.so` for the architecture at hand.
 ARG BASE=docker.io/envoyproxy/envoy:v1.40.2
 FROM ${BASE}
 
 LABEL org.opencontainers.image.title="Spokegate" \
       org.opencontainers.image.licenses="Apache-2.0"
 
-COPY --chmod=755 spokegate /usr/local/bin/spokegate
+COPY --chmod=755 spokegate spokegate-sidecar /usr/local/bin/
 COPY filter.wasm half_close.so /usr/local/lib/spokegate/
 RUN chmod -R a+rX /usr/local/lib/spokegate
 
@@ -14,7 +14,7 @@ RUN chmod -R a+rX /usr/local/lib/spokegate
 USER 65532:65532
 
 # A binary for another architecture or a newer C library fails here, and not in a cluster.
-RUN spokegate --version
+RUN spokegate --version && spokegate-sidecar --version
 
 ENTRYPOINT ["spokegate"]
 CMD ["--help"]

@@ -66,7 +66,7 @@ bench: programs ## Measure the gateway; BENCH=--help lists the options
 	@"$(OUT)/spokegate-bench" $(BENCH)
 
 scale: wasm ## Put 500 and then 5,000 clusters on one hub replica; SCALE=--help lists the options
-	$(CARGO) build --locked --profile $(PROFILE) --package spokegate --package spokegate-scale
+	$(CARGO) build --locked --profile $(PROFILE) --package spokegate --package spokegate-sidecar --package spokegate-scale
 	@"$(OUT)/spokegate-scale" $(SCALE)
 
 fuzz: tools ## Fuzz each parser for FUZZ_SECONDS; needs a C++ compiler
@@ -86,7 +86,7 @@ lint: tools ## Check format, lints and licences
 	$(BIN)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
 
 image: programs ## Build the container image, named IMAGE
-	install -D "$(OUT)/spokegate" $(DIST)/image/spokegate
+	install -D -t $(DIST)/image "$(OUT)/spokegate" "$(OUT)/spokegate-sidecar"
 	cp "$(MODULE)" $(DIST)/image/filter.wasm
 	cp "$(HALF_CLOSE)" $(DIST)/image/half_close.so
 	"$(BUILDER)" build --file Containerfile --tag "$(IMAGE)" $(if $(BASE),--build-arg "BASE=$(BASE)") $(DIST)/image
@@ -110,7 +110,8 @@ build: wasm $(TOOLS)/oidc/.installed $(TOOLS)/clients/.installed ## Build all th
 	$(CARGO) build --locked --workspace --all-targets
 
 programs: wasm
-	$(CARGO) build --locked --profile $(PROFILE) --package spokegate --package spokegate-demo --package spokegate-bench
+	$(CARGO) build --locked --profile $(PROFILE) --package spokegate --package spokegate-sidecar \
+		--package spokegate-demo --package spokegate-bench
 
 wasm: tools
 	$(CARGO) build $(WASM)

@@ -1,42 +1,37 @@
-//! One binary: the hub sidecar, the agent sidecar and the CLI.
+//! The daemon of hub and agent pods. It only picks its role.
 
-mod agent;
-mod cli;
-mod envoy;
-mod hub;
 mod logging;
-mod pod;
-mod token_file;
-mod tokens;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
+use spokegate_agent::run as agent;
+use spokegate_envoy::drain;
+use spokegate_hub::run as hub;
 
 /// glibc's gives a download's buffers back to the kernel as fast as they are asked for again.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Reach a fleet of Kubernetes clusters through one gateway, as yourself.
+/// The sidecar of Spokegate's hub and agent pods.
 #[derive(Parser)]
-#[command(name = "spokegate", version)]
+#[command(name = "spokegate-sidecar", version)]
 struct Root {
-    #[command(flatten)]
-    options: cli::Options,
+    /// The kubeconfig to use, in place of the pod's ServiceAccount
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Connection")]
+    kubeconfig: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    #[command(flatten)]
-    Cli(cli::Command),
     /// Run the sidecar of a hub pod
     Hub(hub::Args),
     /// Run the sidecar of an agent pod
     Agent(agent::Args),
     /// Let this pod's requests finish, as Envoy's preStop hook
-    Drain(pod::drain::Args),
+    Drain(drain::Args),
 }
 
 fn main() -> ExitCode {
@@ -46,21 +41,22 @@ fn main() -> ExitCode {
         Command::Hub(_) => tokio::runtime::Builder::new_multi_thread().enable_all().build(),
         _ => tokio::runtime::Builder::new_current_thread().enable_all().build(),
     };
-    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(root))).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(root))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
-async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
+async fn run(Root { kubeconfig, command }: Root) -> anyhow::Result<()> {
     if matches!(command, Command::Hub(_) | Command::Agent(_)) {
         logging::init();
     }
     match command {
-        Command::Cli(command) => return cli::run(command, options, Root::command()).await,
-        Command::Hub(args) => hub::run(args, options.kubeconfig).await?,
-        Command::Agent(args) => agent::run(args, options.kubeconfig).await?,
-        Command::Drain(args) => pod::drain::run(args).await?,
+        Command::Hub(args) => hub::run(args, kubeconfig).await,
+        Command::Agent(args) => agent::run(args, kubeconfig).await,
+        Command::Drain(args) => drain::run(args).await,
     }
-    Ok(ExitCode::SUCCESS)
 }

@@ -15,7 +15,7 @@ pub enum Chart {
 }
 
 impl Chart {
-    /// The subcommand of `spokegate` that its pods run.
+    /// The subcommand of `spokegate-sidecar` that its pods run.
     pub(crate) fn role(self) -> &'static str {
         match self {
             Self::Hub => "hub",

@@ -67,7 +67,7 @@ impl Pod {
         if let Some(module) = &spec.version.half_close_module {
             copy(module, "half_close.so")?;
         }
-        let program = spec.version.program.clone();
+        let program = spec.version.sidecar.clone();
         let mut args = vec![
             spec.chart.role().into(),
             format!("--config={}", spec.config.display()),

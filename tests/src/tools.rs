@@ -44,9 +44,14 @@ pub fn envoy() -> Result<PathBuf> {
     }
 }
 
-/// The `spokegate` of the profile that this program was built with.
+/// The CLI of the profile that this program was built with.
 pub fn spokegate() -> Result<PathBuf> {
     existing(profile_dir()?.join("spokegate"), "run `make build`")
+}
+
+/// The daemon of that profile.
+pub fn sidecar() -> Result<PathBuf> {
+    existing(profile_dir()?.join("spokegate-sidecar"), "run `make build`")
 }
 
 pub fn wasm() -> Result<PathBuf> {

@@ -13,8 +13,8 @@ pub const LAST_RELEASE: &str = include_str!("../last-release").trim_ascii();
 pub struct Version {
     /// The folder that holds both charts.
     pub charts: PathBuf,
-    /// The sidecar and the CLI.
-    pub program: PathBuf,
+    pub cli: PathBuf,
+    pub sidecar: PathBuf,
     pub wasm: PathBuf,
     /// `None` for a release that has none.
     pub half_close_module: Option<PathBuf>,
@@ -24,7 +24,8 @@ impl Version {
     pub fn current() -> Result<Self> {
         Ok(Self {
             charts: tools::root().join("charts"),
-            program: tools::spokegate()?,
+            cli: tools::spokegate()?,
+            sidecar: tools::sidecar()?,
             wasm: tools::wasm()?,
             half_close_module: Some(tools::half_close_module()?),
         })
@@ -34,10 +35,13 @@ impl Version {
     pub fn last_release() -> Result<Self> {
         let dir = tools::profile_dir()?.with_file_name("releases").join(LAST_RELEASE);
         ensure!(dir.join(".built").exists(), "{} is not built: run `make test-upgrade`", dir.display());
+        // That release has one binary for both.
+        let program = dir.join("target/debug/spokegate");
         let wasm = dir.join("target/wasm32-unknown-unknown/wasm/spokegate_filter.wasm");
         Ok(Self {
             charts: dir.join("charts"),
-            program: dir.join("target/debug/spokegate"),
+            cli: program.clone(),
+            sidecar: program,
             half_close_module: Some(wasm.with_file_name("half_close.so")).filter(|module| module.exists()),
             wasm,
         })

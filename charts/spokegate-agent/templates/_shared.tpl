@@ -217,7 +217,7 @@ spec:
         - name: sidecar
           restartPolicy: Always
           {{- include "spokegate.container" $root | nindent 10 }}
-          command: [spokegate, {{ .role }}, --config, /etc/spokegate/config.yaml, --state-dir, {{ $state }}]
+          command: [spokegate-sidecar, {{ .role }}, --config, /etc/spokegate/config.yaml, --state-dir, {{ $state }}]
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -280,7 +280,7 @@ spec:
           lifecycle:
             preStop:
               exec:
-                command: [spokegate, drain, --state-dir, {{ $state }}]
+                command: [spokegate-sidecar, drain, --state-dir, {{ $state }}]
           resources: {{ toJson $values.envoy.resources }}
           volumeMounts:
             - {name: state, mountPath: {{ $state }}}

@@ -1,4 +1,4 @@
-# Generated from sidecar/membership/src/spoke.rs.
+# Generated from sidecar/api/src/spoke.rs.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

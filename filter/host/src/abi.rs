@@ -2,7 +2,7 @@
 
 use wasmtime::{Caller, ExternType, Linker, Memory, Module, Val};
 
-use crate::{Callout, Pairs, State, Stream};
+use crate::state::{Callout, Pairs, State, Stream};
 
 const OK: i32 = 0;
 const NOT_FOUND: i32 = 1;

@@ -5,14 +5,13 @@ use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::json;
+use spokegate_types::{activity::ActivityReport, upstreams};
 
 use crate::{
-    activity::ActivityReport,
     identity::{Caller, Identity},
+    lookup::{Answer, Question},
     oidc,
-    question::{Answer, Question},
     status::Refusal,
-    upstreams,
 };
 
 /// Leaves time for the 503 to arrive within 5 s.

@@ -6,9 +6,10 @@ use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
+use spokegate_types::header_names::CLIENT_CERTIFICATE;
 
 use crate::{
-    headers::{AUTHORIZATION, CLIENT_CERTIFICATE, Edits, Headers, SUBPROTOCOL},
+    headers::{AUTHORIZATION, Edits, Headers, SUBPROTOCOL},
     request::Request,
     status::Refusal,
 };
@@ -139,4 +140,8 @@ impl<'a> Certificate<'a> {
     pub fn into_owned(self) -> Certificate<'static> {
         Certificate { hash: self.hash.into_owned().into(), chain: self.chain.into_owned().into() }
     }
+}
+
+pub(crate) fn no_credential() -> Refusal {
+    Refusal::new(401, "the request has no credential that the hub or this cluster accepts; send a bearer token")
 }

@@ -2,26 +2,24 @@
 //! Entries only ever grant, as RBAC rules do: one never narrows another.
 
 use percent_encoding::percent_decode_str;
+use spokegate_types::config::ExposedService;
 
 use crate::{
-    config::ExposedService,
     request::{is_within, split_query},
     status::{Refusal, quote},
     target::ServiceUrl,
 };
 
-impl ExposedService {
-    /// Whether the entry is for this Service and scheme. The port is the caller's to compare.
-    pub(crate) fn names(&self, url: &ServiceUrl) -> bool {
-        self.namespace == url.namespace && self.service == url.name && self.protocol.is_none_or(|p| p == url.scheme)
-    }
+/// Whether the entry is for this Service and scheme. The port is the caller's to compare.
+pub(crate) fn names(entry: &ExposedService, url: &ServiceUrl) -> bool {
+    entry.namespace == url.namespace && entry.service == url.name && entry.protocol.is_none_or(|p| p == url.scheme)
+}
 
-    pub(crate) fn permits(&self, method: &str, url: &ServiceUrl) -> bool {
-        let path = split_query(&url.rest).0;
-        (self.methods.is_empty() || self.methods.iter().any(|allowed| allowed == method))
-            && (self.path_prefixes.is_empty()
-                || (self.path_prefixes.iter().any(|prefix| is_within(path, prefix)) && !may_climb(path)))
-    }
+pub(crate) fn permits(entry: &ExposedService, method: &str, url: &ServiceUrl) -> bool {
+    let path = split_query(&url.rest).0;
+    (entry.methods.is_empty() || entry.methods.iter().any(|allowed| allowed == method))
+        && (entry.path_prefixes.is_empty()
+            || (entry.path_prefixes.iter().any(|prefix| is_within(path, prefix)) && !may_climb(path)))
 }
 
 /// Whether some server might read a `..` in the path: after decoding it once or twice, with `\` as a

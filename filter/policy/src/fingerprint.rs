@@ -2,8 +2,6 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::question::Key;
-
 #[derive(Default)]
 pub(crate) struct Fingerprint(Sha256);
 
@@ -26,6 +24,9 @@ impl Fingerprint {
         self.0.finalize().into()
     }
 }
+
+/// Names a question without holding the token in it.
+pub type Key = [u8; 32];
 
 #[cfg(test)]
 mod tests {

@@ -1,24 +1,6 @@
-//! Header maps, the edits that we make to them, and the names that only we may write.
+//! Header maps, and the edits that we make to them.
 
 use std::{borrow::Cow, rc::Rc};
-
-/// From hub to agent: who the caller is.
-pub const IDENTITY: &str = "x-spokegate-identity";
-/// To hub Envoy: the SNI, and the name that the agent's certificate must bear.
-pub const SERVER_NAME: &str = "x-spokegate-server-name";
-/// To hub Envoy, for its error messages.
-pub const CLUSTER: &str = "x-spokegate-cluster";
-/// To hub Envoy: marks a long stream, and holds our part of the audit line for its start.
-pub const LONG: &str = "x-spokegate-long";
-/// From hub to agent: the part of the URL that leads to the Service.
-pub const PREFIX: &str = "x-spokegate-prefix";
-/// To agent Envoy: the cluster of the Service that gets the request.
-pub const UPSTREAM: &str = "x-spokegate-upstream";
-/// Envoy replaces this with the chain that the caller presented, or removes it.
-pub const CLIENT_CERTIFICATE: &str = "x-forwarded-client-cert";
-
-/// The filter state that says where a request may go. Envoy's routes require it, since no client can send it.
-pub const ROUTE_STATE: &str = "route";
 
 pub(crate) const AUTHORIZATION: &str = "authorization";
 pub(crate) const SUBPROTOCOL: &str = "sec-websocket-protocol";
@@ -81,7 +63,7 @@ pub enum Edit {
     /// Only for a header that occurs once at most, such as `:path`.
     Replace(&'static str, Value),
     Add(Cow<'static, str>, Value),
-    /// Sets [`ROUTE_STATE`].
+    /// Sets the filter state `ROUTE_STATE`.
     Route(&'static str),
 }
 
@@ -131,4 +113,8 @@ pub(crate) fn is_forged(name: &str) -> bool {
     }
     ["x-spokegate-", "x-remote-", "x-forwarded-", "x-envoy-", "x-real-ip"].iter().any(|prefix| begins(name, prefix))
         || matches!(name, "forwarded" | "proxy-authorization")
+}
+
+pub(crate) fn is_ours(name: &str) -> bool {
+    begins(name, "x-spokegate-") || begins(name, "x-remote-")
 }

@@ -3,11 +3,10 @@
 use std::{collections::BTreeMap, ops::Deref, rc::Rc};
 
 use serde::{Deserialize, Serialize};
+use spokegate_types::config::{Capability, OCM_GROUPS, is_built_in, matches_pattern};
 
 use crate::{
-    config::{Capability, OCM_GROUPS, is_built_in, matches_pattern},
-    fingerprint::Fingerprint,
-    question::Key,
+    fingerprint::{Fingerprint, Key},
     status::{Refusal, quote},
 };
 

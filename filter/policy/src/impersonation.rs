@@ -1,12 +1,12 @@
 //! Kubernetes' `Impersonate-*` headers: reading what a client asks for, and writing our own.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode_byte, utf8_percent_encode};
+use spokegate_types::names::{is_label, is_subdomain};
 
 use crate::{
     headers::{Edits, Headers, begins},
     identity::{Identity, check_extra_key},
-    names::{is_label, is_subdomain},
-    question::Attributes,
+    lookup::Attributes,
     status::Refusal,
 };
 

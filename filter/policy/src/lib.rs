@@ -4,29 +4,25 @@
 //! configuration, the request and the answers to their questions; [`engine`] gets and keeps those.
 #![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used))]
 
-pub mod activity;
 mod agent;
 pub mod audit;
 pub mod callout;
-pub mod config;
 mod credential;
 pub mod engine;
 mod exposure;
-mod fingerprint;
+pub mod fingerprint;
 pub mod headers;
 mod hub;
 mod identity;
 mod impersonation;
 mod jwt;
-pub mod names;
+mod lookup;
 mod oidc;
-pub mod question;
 pub mod read_scheduler;
 pub mod request;
 mod response;
 pub mod status;
 mod target;
-pub mod upstreams;
 mod validity;
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Turns the claims of an OIDC token into an identity, by the API server's rules.
 
 use serde_json::Value;
+use spokegate_types::config::{JwtAuthenticator, PrefixedClaim};
 
 use crate::{
-    config::{JwtAuthenticator, PrefixedClaim},
     identity::{CREDENTIAL_ID, Identity},
     jwt::Unverified,
     status::quote,

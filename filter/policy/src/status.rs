@@ -1,6 +1,7 @@
 //! Refusals, as the Kubernetes `Status` that kubectl prints.
 
 use serde_json::json;
+use spokegate_types::status_reason::reason;
 
 /// The message names the cause and the next step. The code is never 404 or 410, which clients read
 /// as "the object is gone".
@@ -35,20 +36,6 @@ impl Refusal {
     pub fn warning(&self) -> String {
         let text: String = self.message.chars().filter(|c| (' '..='~').contains(c)).take(512).collect();
         format!("299 - \"spokegate: {}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-    }
-}
-
-/// The `reason` that goes with a status code.
-pub fn reason(code: u16) -> &'static str {
-    match code {
-        400 => "BadRequest",
-        401 => "Unauthorized",
-        403 => "Forbidden",
-        408 | 504 => "Timeout",
-        413 | 414 | 431 => "RequestEntityTooLarge",
-        429 => "TooManyRequests",
-        503 => "ServiceUnavailable",
-        _ => "InternalError",
     }
 }
 

@@ -3,9 +3,12 @@
 
 use std::borrow::Cow;
 
-use crate::{
+use spokegate_types::{
     config::{Port, Scheme},
     names::{ClusterName, NameError, is_label},
+};
+
+use crate::{
     request::split_query,
     status::{Refusal, quote},
 };

@@ -2,13 +2,14 @@
 
 use std::{rc::Rc, time::Duration};
 
+use spokegate_types::names::ClusterName;
+
 use crate::{
     credential::{Certificate, Token},
-    fingerprint::Fingerprint,
+    fingerprint::{Fingerprint, Key},
     identity::Caller,
     jwt::Unverified,
-    names::ClusterName,
-    question::{Answer, Halt, Key, Oracle, Question},
+    lookup::{Answer, Halt, Oracle, Question},
 };
 
 /// An authenticator whose clock is ahead of ours rejects a token this long before we see it expire.

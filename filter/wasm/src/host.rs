@@ -8,9 +8,10 @@ use proxy_wasm::{
 };
 use spokegate_policy::{
     engine::Rejection,
-    headers::{Edit, Edits, Headers, ROUTE_STATE},
+    headers::{Edit, Edits, Headers},
     status::Refusal,
 };
+use spokegate_types::header_names::ROUTE_STATE;
 
 /// If the clock cannot be read, every credential has expired.
 pub fn now() -> Duration {

@@ -12,7 +12,7 @@ use spokegate_policy::{
     audit,
     callout::{Callout, Reply, TIMEOUT},
     engine::{Action, Ending},
-    question::Key,
+    fingerprint::Key,
 };
 
 use crate::{

@@ -6,7 +6,8 @@ use proxy_wasm::{
     traits::{Context, HttpContext},
     types::{Action, MapType},
 };
-use spokegate_policy::{headers::CLIENT_CERTIFICATE, request::Request, status::Refusal};
+use spokegate_policy::{request::Request, status::Refusal};
+use spokegate_types::header_names::CLIENT_CERTIFICATE;
 
 use crate::{
     connection,

@@ -10,10 +10,8 @@ use proxy_wasm::{
     hostcalls,
     types::{Action, MapType},
 };
-use spokegate_policy::{
-    config::FilterConfig,
-    engine::{Engine, Verdict},
-};
+use spokegate_policy::engine::{Engine, Verdict};
+use spokegate_types::config::FilterConfig;
 
 use crate::{counters::Counters, host};
 

@@ -1,7 +1,7 @@
 //! The way in for the fuzzer.
 
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
-use spokegate_policy::config::ExposedService;
+use spokegate_types::config::ExposedService;
 
 /// The good entries of a ConfigMap with this one file.
 pub fn allowlist(file: &[u8]) -> Vec<ExposedService> {

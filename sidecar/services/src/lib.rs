@@ -1,19 +1,16 @@
 //! What the hub may reach in a managed cluster: exposed Services and agent identifiers.
 //!
 //! The hub reads an [`Exposure`] from the allowlist and the resolvers. The [`IdentifierTable`] cuts it
-//! into a [`Directive`] for each agent, which narrows that by its own values and publishes [`Resolved`].
+//! into a [`Directive`] for each agent, which narrows that by its own values.
 
-mod agent;
-mod allowlist;
-mod directive;
+pub mod allowlist;
+#[cfg(feature = "fuzz")]
 pub mod fuzz;
-mod hub;
 mod identifiers;
+mod service_policy;
 
-pub use agent::{AgentInputs, AgentServices, RawRefusal, Resolved, Upstream, UpstreamTls, UpstreamToken, start_agent};
-pub use directive::{CLUSTER_SET_LABEL, Directive, Exposure, GLOBAL_SET};
-pub use hub::start_hub;
-pub use identifiers::{Claim, Identifier, IdentifierError, IdentifierTable, Identifiers, Leg};
+pub use identifiers::{Claim, Identifier, IdentifierError, IdentifierTable, Identifiers, Leg, excerpt};
+pub use service_policy::{Directive, Exposure, GLOBAL_SET, ServiceName};
 
 /// The same cases on every run, so that a failure can be repeated.
 #[cfg(test)]

@@ -4,8 +4,9 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, StatusCode, header};
 use http_body_util::Empty;
 use hyper_util::rt::TokioIo;
+use spokegate_api::address::Address;
 
-use crate::{Address, stream::Io};
+use crate::stream::Io;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum HttpConnectError {

@@ -3,8 +3,8 @@
 //! This crate knows neither Kubernetes nor X.509. It is given TLS configurations, a way to tell whose
 //! certificate a chain is, and a [`Route`] for each cluster, and follows them as they change.
 
-mod address;
 mod agent;
+#[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod hello;
 mod http_connect;
@@ -14,12 +14,10 @@ mod listener;
 mod protocol;
 mod route;
 mod stream;
-mod tasks;
 mod wire;
 
-pub use address::{Address, AddressError};
 pub use agent::{Agent, AgentConfig, Proxy, ProxyError, RawPolicy};
-pub use hello::{ACCEPT_CLUSTER_ANNOTATION, ClusterUid, ClusterUidError, FIRST_RELEASE, Hello, WrongCluster};
+pub use hello::Hello;
 pub use hub::{DialError, Hub, HubConfig, HubTls, Identify, Presence};
 pub use konnectivity::{KonnectivityConfig, Lookup};
 pub use route::{AgentIdentity, Grant, KonnectivityMode, KonnectivityProxy, Route, Routes, Target, Transport};

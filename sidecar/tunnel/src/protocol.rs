@@ -12,7 +12,7 @@ use rustls::{ClientConfig, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{
-    Target,
+    route::Target,
     stream::{Channel, Http2},
 };
 

@@ -4,9 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rustls::ClientConfig;
 use serde::{Deserialize, Serialize};
-use spokegate_policy::names::{ClusterName, EnrolmentId};
+use spokegate_api::{
+    address::Address,
+    cluster_uid::{ClusterUid, WrongCluster},
+};
+use spokegate_types::names::{ClusterName, EnrolmentId};
 
-use crate::{Address, ClusterUid, Hello, WrongCluster};
+use crate::hello::Hello;
 
 /// What a dial reaches in a managed cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]

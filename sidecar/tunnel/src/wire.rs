@@ -9,16 +9,14 @@ use std::{
 
 use bytes::Bytes;
 use socket2::{SockRef, TcpKeepalive};
+use spokegate_api::address::Address;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
     time::{Instant, Sleep, sleep},
 };
 
-use crate::{
-    Address,
-    stream::{CHUNK, Io, poll_chunk},
-};
+use crate::stream::{CHUNK, Io, poll_chunk};
 
 /// Only the side that dialled pings, which halves the idle work of a hub. Both sides hear something
 /// this often, and so does every NAT and load balancer between them.
@@ -34,6 +32,10 @@ const SEND_BUFFER: usize = 4 * CHUNK;
 const HEADER_LIST: u32 = 8 * 1024;
 /// Bounds the bookkeeping for unread tiny frames, which no window counts.
 const SMALL_FRAME_BUDGET: usize = 128 << 20;
+
+/// Connections to one cluster from one replica. Ordinary requests share a few; each exec or
+/// port-forward takes one. A flood to one cluster must leave descriptors for the others.
+pub(crate) const MAX_STREAMS: usize = 2048;
 
 /// The window of each stream, which is also what a stalled one holds in memory. It is sized to the
 /// path: three times what 20 MB/s keeps in flight, since a window is renewed only when half is used.
@@ -65,7 +67,7 @@ pub(crate) fn http2_client(round_trip: Duration) -> h2::client::Builder {
 pub(crate) fn http2_server(round_trip: Duration) -> h2::server::Builder {
     let mut builder = tuned!(h2::server::Builder::new(), round_trip);
     // The client is a hub, which cancels every dial that another tunnel answered first.
-    builder.max_pending_accept_reset_streams(crate::hub::MAX_STREAMS);
+    builder.max_pending_accept_reset_streams(MAX_STREAMS);
     builder
 }
 

@@ -6,6 +6,7 @@ mod chart;
 mod figures;
 mod load;
 mod open_streams;
+mod percentile;
 mod probes;
 mod relay;
 mod route;

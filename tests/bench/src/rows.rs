@@ -4,7 +4,7 @@ use std::ops::{Div, Sub};
 
 use serde::Serialize;
 
-use crate::{figures::percentile, route::Way};
+use crate::{percentile::percentile, route::Way};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]

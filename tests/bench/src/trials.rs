@@ -8,8 +8,10 @@ use serde::Serialize;
 use spokegate_tests::usage;
 
 use crate::{
-    figures::{Figures, percentile},
-    load, open_streams, probes,
+    figures::Figures,
+    load, open_streams,
+    percentile::percentile,
+    probes,
     route::{LIST, Route, Way},
     rows::Row,
     stage::Stage,

@@ -1,7 +1,7 @@
-//! A fleet to try by hand. It runs in a background process, the keeper, until `down`.
+//! A fleet to try by hand. It runs in a background process, the supervisor, until `down`.
 
-mod keeper;
 mod scene;
+mod supervisor;
 mod tour;
 
 use anyhow::Result;
@@ -22,25 +22,25 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Up => up().await,
         Command::Down => {
-            println!("{}", if keeper::stop().await? { "The demo has stopped." } else { "No demo is running." });
+            println!("{}", if supervisor::stop().await? { "The demo has stopped." } else { "No demo is running." });
             Ok(())
         }
-        Command::Keep => keeper::keep().await,
+        Command::Keep => supervisor::keep().await,
     }
 }
 
 async fn up() -> Result<()> {
     // Keeping a sound fleet keeps what the user made in it, and the variables in their shell.
-    if keeper::runs_this_build()?
+    if supervisor::runs_this_build()?
         && let Ok(calls) = tour::calls().await
     {
         println!("The demo is running already.\n{calls}{}", tour::next_steps());
         return Ok(());
     }
-    if keeper::stop().await? {
+    if supervisor::stop().await? {
         println!("Stopped an earlier demo. Source its variables again.");
     }
-    keeper::start().await?;
+    supervisor::start().await?;
     println!("{}{}", tour::calls().await?, tour::next_steps());
     Ok(())
 }

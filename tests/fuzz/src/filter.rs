@@ -5,11 +5,11 @@ use std::{sync::LazyLock, time::Duration};
 use serde_json::{Value, json};
 use spokegate_policy::{
     callout::Reply,
-    config::FilterConfig,
     engine::{Action, Engine},
     headers::{Edit, Edits, Headers},
     request::Request,
 };
+use spokegate_types::config::FilterConfig;
 
 use crate::{Target, bytes};
 

@@ -1,5 +1,7 @@
 //! Fuzz targets for each parser of ours. An input that once broke one stays here as a seed.
 
+#![cfg(any(test, feature = "libfuzzer"))]
+
 mod filter;
 mod sidecar;
 

@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use rustls::{ClientConfig, ClientConnection, RootCertStore, crypto::aws_lc_rs};
-use spokegate_membership::join_bundle::JoinBundle;
 use spokegate_pki::{bundle::Bundle, issue::Authority};
 use spokegate_services::Identifiers;
+use spokegate_storage::join_bundle::JoinBundle;
 use time::OffsetDateTime;
 
 use crate::{Target, bytes};
@@ -31,7 +31,7 @@ pub const ALLOWLIST: Target = Target {
     },
     run: |input| {
         let entries = spokegate_services::fuzz::allowlist(input);
-        let is_label = spokegate_policy::names::is_label;
+        let is_label = spokegate_types::names::is_label;
         assert!(entries.iter().all(|entry| is_label(&entry.namespace) && is_label(&entry.service)));
         !entries.is_empty()
     },
@@ -91,7 +91,5 @@ pub const CONTROL: Target = Target {
             r#"{"version":1,"agentVersion":"1","signingRequest":"r","clock":"2027-01-01T00:00:00Z","problems":["p"]}"#;
         bytes(&[&orders.to_string(), report])
     },
-    run: |input| {
-        spokegate_membership::fuzz::control(input) | JoinBundle::decode(&String::from_utf8_lossy(input)).is_ok()
-    },
+    run: |input| spokegate_control::fuzz::control(input) | JoinBundle::decode(&String::from_utf8_lossy(input)).is_ok(),
 };

@@ -8,12 +8,19 @@ use anyhow::{Context, Result, ensure};
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prometheus_client::registry::Registry;
-use spokegate_membership::{Agent, AgentInfo, AgentInputs, Store, Stored, join_bundle::JoinBundle, start_agent};
-use spokegate_mirror::Seen;
+use spokegate_agent::enrolment::{
+    reconciler::{Agent, AgentInputs, start_agent},
+    store::{Store, Stored},
+};
+use spokegate_api::{
+    agent_info::AgentInfo,
+    settings::{AgentSettings, Proxy},
+};
+use spokegate_k8s::reflector::Seen;
 use spokegate_pki::issue::Key;
-use spokegate_policy::config::Capability;
-use spokegate_settings::{AgentSettings, Proxy};
+use spokegate_storage::join_bundle::JoinBundle;
 use spokegate_tests::{Credential, full};
+use spokegate_types::config::Capability;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
-use spokegate_membership::join_bundle::JoinBundle;
+use spokegate_storage::join_bundle::JoinBundle;
 use spokegate_tests::{
     Connection, Fleet, Process, SPOKES, eventually_within,
     usage::{anonymous_mebibytes, cpu_seconds},

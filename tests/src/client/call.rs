@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use futures::Stream;
-use http::{HeaderValue, Request, StatusCode, header, request::Builder};
+use http::{HeaderValue, Method, Request, StatusCode, header, request::Builder};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 
@@ -15,8 +15,22 @@ pub struct Call {
     body: Body,
 }
 
+impl Client {
+    pub fn get(&self, target: impl AsRef<str>) -> Call {
+        self.request(Method::GET, target)
+    }
+
+    pub fn post(&self, target: impl AsRef<str>) -> Call {
+        self.request(Method::POST, target)
+    }
+
+    pub fn request(&self, method: impl AsRef<str>, target: impl AsRef<str>) -> Call {
+        Call::new(self.clone(), method.as_ref(), target.as_ref())
+    }
+}
+
 impl Call {
-    pub(super) fn new(client: Client, method: &str, target: &str) -> Self {
+    fn new(client: Client, method: &str, target: &str) -> Self {
         let scheme = if client.ca_pem.is_some() { "https" } else { "http" };
         let uri = if client.http2 { format!("{scheme}://{}{target}", client.authority()) } else { target.into() };
         let mut head = Request::builder().method(method).uri(uri);

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use crate::{ApiOptions, Fleet, Version, chart::merge, release::Installer};
+use crate::{ApiOptions, Version, chart::merge, release::Installer};
 
 #[derive(Clone)]
 pub struct Builder {
@@ -125,18 +123,5 @@ impl Builder {
 
     pub(super) fn site(&self, name: &str) -> Site {
         self.sites.get(name).cloned().unwrap_or_default()
-    }
-
-    /// Starts everything, and returns when every cluster answers through the gateway.
-    pub async fn start(self) -> Result<Fleet> {
-        let fleet = self.start_api_servers().await?;
-        fleet.install_hub().await?;
-        try_join_all(fleet.clusters().iter().map(|cluster| fleet.join(&cluster.name))).await?;
-        Ok(fleet)
-    }
-
-    /// Installs no chart: [`Fleet::install_hub`] and [`Fleet::join`] do.
-    pub async fn start_api_servers(self) -> Result<Fleet> {
-        Fleet::launch(self).await
     }
 }

@@ -5,17 +5,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::{ApiServer, Chart, Fleet, Recorder, Release, eventually, release::ReleaseSpec};
+use crate::{ApiServer, Chart, Cluster, Fleet, Recorder, Release, eventually, release::ReleaseSpec};
 
 pub const SPOKES: &str = "/apis/spokegate.io/v1alpha1/spokes";
-
-pub struct Cluster {
-    pub name: String,
-    pub agent: Arc<Release>,
-    /// Between agent and API server, if [`crate::Builder::record_api`] asked for it.
-    pub recorder: Option<Recorder>,
-    pub api: Arc<ApiServer>,
-}
 
 impl Fleet {
     pub fn clusters(&self) -> Vec<Arc<Cluster>> {

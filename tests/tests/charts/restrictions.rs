@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use spokegate_policy::config::{Access, Mapping};
-use spokegate_settings::AgentSettings;
+use spokegate_api::settings::AgentSettings;
 use spokegate_tests::{Chart, Client, Fleet, Recorder, eventually};
+use spokegate_types::config::{Access, Mapping};
 
 use crate::{render, values::settings};
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use spokegate_settings::{AgentSettings, HubSettings};
+use spokegate_api::settings::{AgentSettings, HubSettings};
 use spokegate_tests::{Chart, Manifests, Tool, tools};
 
 use crate::{CHARTS, everything, folder, least, of_kind, render};
@@ -13,7 +13,7 @@ use crate::{CHARTS, everything, folder, least, of_kind, render};
 pub fn settings<T: serde::de::DeserializeOwned>(manifests: &Manifests) -> Result<T> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, manifests.config()?)?;
-    Ok(spokegate_settings::load(file.path())?)
+    Ok(spokegate_api::settings::load(file.path())?)
 }
 
 fn pod(manifests: &Manifests) -> &Value {

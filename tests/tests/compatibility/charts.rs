@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use spokegate_settings::{AgentSettings, HubSettings};
+use spokegate_api::settings::{AgentSettings, HubSettings};
 use spokegate_tests::*;
 
 use crate::released::{RELEASED, Released, column};
@@ -27,8 +27,8 @@ async fn check_accepted(released: &Released, chart: Chart, mut values: Value) ->
     let config = tempfile::NamedTempFile::new()?;
     fs::write(&config, chart.render("spokegate", &values).await.with_context(|| values.to_string())?.config()?)?;
     match chart {
-        Chart::Hub => spokegate_settings::load::<HubSettings>(config.path()).map(drop)?,
-        Chart::Agent => spokegate_settings::load::<AgentSettings>(config.path()).map(drop)?,
+        Chart::Hub => spokegate_api::settings::load::<HubSettings>(config.path()).map(drop)?,
+        Chart::Agent => spokegate_api::settings::load::<AgentSettings>(config.path()).map(drop)?,
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use spokegate_tests::*;
 
-use crate::{SCENE, released::RELEASED};
+use crate::{released::RELEASED, scene::SCENE};
 
 /// What stands in `[label: ...]` of a line of help.
 fn note<'a>(help: &'a str, label: &str) -> Option<&'a str> {
@@ -13,12 +13,15 @@ fn note<'a>(help: &'a str, label: &str) -> Option<&'a str> {
 
 #[tokio::test]
 async fn every_command_and_flag_is_there_with_its_default_and_choices() -> Result<()> {
-    let (released, program) = (RELEASED.get().await?, Tool::new(tools::spokegate()?));
+    let released = RELEASED.get().await?;
     let page = released.read("docs/flags.md")?;
     for (command, section) in Markdown(&page).section("Flags")?.sections() {
         if released.removed().any(|removed| removed == command) {
             continue;
         }
+        // The sidecar has taken over the commands that the CLI has lost, with their flags.
+        let has_moved = released.removed().any(|removed| removed.strip_prefix("spokegate ") == Some(command));
+        let program = Tool::new(if has_moved { tools::sidecar()? } else { tools::spokegate()? });
         let help = program.run([command, "-h"].into_iter().filter(|word| *word != "Every command")).await?;
         for row in section.rows() {
             let (syntax, before) = (row[0].0.trim_matches('`'), row[1].0);

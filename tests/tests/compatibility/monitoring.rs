@@ -7,8 +7,8 @@ use serde_json::Value;
 use spokegate_tests::*;
 
 use crate::{
-    SCENE,
     released::{RELEASED, column},
+    scene::SCENE,
 };
 
 #[tokio::test]

@@ -2,80 +2,18 @@
 //!
 //! The formats that only our programs write, such as join bundles and enrolments, have theirs beside their readers.
 
-use std::cmp::Reverse;
-
 use anyhow::{Context, Result, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use rcgen::KeyPair;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use serde_json::Value;
 use spokegate_tests::*;
 
-use crate::SCENE;
-
-pub struct Samples {
-    /// The Service `demo/echo`.
-    pub service: Recorder,
-    /// The previous one, the one that signs, and the next.
-    serving_cas: [Authority; 3],
-    client_ca: Authority,
-    revoked: [Credential; 2],
-    placeholders: Vec<(&'static str, String)>,
-}
-
-/// How version 1 of the merged Secret names a revoked key.
-fn mark(credential: &Credential) -> Result<String> {
-    let key_id = hex::encode(Sha256::digest(KeyPair::from_pem(&credential.key_pem)?.public_key_raw()));
-    Ok(hex::encode(&Sha256::digest(format!("key{key_id}"))[..16]))
-}
-
-fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
-    Ok(CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?)
-}
-
-impl Samples {
-    pub fn new(fleet: &Fleet) -> Result<Self> {
-        let [previous, signer, next] =
-            [Authority::new("previous")?, Authority::new("signer")?, Authority::new("next")?];
-        let client_ca = Authority::new("staff")?;
-        let [carol, dave] = [client_ca.client("carol", &[])?, client_ca.client("dave", &[])?];
-        let mut placeholders = vec![
-            ("$PREVIOUS_CA", previous.pem.clone()),
-            ("$SERVING_CA", signer.pem.clone()),
-            ("$SERVING_CA_KEY", signer.issuer.key().serialize_pem()),
-            ("$SERVING_CA_BASE64", BASE64_STANDARD.encode(&signer.pem)),
-            ("$NEXT_CA", next.pem.clone()),
-            ("$NEXT_CA_KEY", next.issuer.key().serialize_pem()),
-            ("$CLIENT_CA", client_ca.pem.clone()),
-            ("$CLIENT_CA_FINGERPRINT", hex::encode(Sha256::digest(&certificates(&client_ca.pem)?[0]))),
-            ("$CAROL", carol.chain_pem.clone()),
-            ("$CAROL_KEY", carol.key_pem.clone()),
-            ("$CAROL_MARK", mark(&carol)?),
-            ("$DAVE_MARK", mark(&dave)?),
-            ("$PUBLIC_KEY", KeyPair::generate()?.public_key_pem()),
-            ("$ADDRESS", fleet.free_address()?.to_string()),
-            ("$SERVER", format!("{}/loopback", fleet.url())),
-            ("$CLUSTER_ENTRY", format!("loopback@{}", fleet.users_address)),
-            ("$USER_ENTRY", format!("hub@{}", fleet.users_address)),
-            ("$TOKEN", fleet.hub_api.token("admin").into()),
-        ];
-        // One name may begin another.
-        placeholders.sort_by_key(|(name, _)| Reverse(name.len()));
-        let (service, serving_cas) = (Recorder::http()?, [previous, signer, next]);
-        Ok(Self { service, serving_cas, client_ca, revoked: [carol, dave], placeholders })
-    }
-
-    pub fn fill(&self, sample: &str) -> String {
-        self.placeholders
-            .iter()
-            .fold(sample.into(), |text, (name, value)| text.replace(name, &json!(value).to_string()))
-    }
-}
+use crate::{
+    samples::certificates,
+    scene::{SCENE, Scene},
+};
 
 #[tokio::test]
 async fn the_serving_ca_secret_opens_with_all_three_cas() -> Result<()> {
-    let crate::Scene { fleet, samples } = SCENE.get().await?;
+    let Scene { fleet, samples } = SCENE.get().await?;
     let published = certificates(&fleet.refresh_ca().await?)?;
     for ca in &samples.serving_cas {
         ensure!(published.contains(&certificates(&ca.pem)?[0]), "this CA is not published: {}", ca.pem);
@@ -86,7 +24,7 @@ async fn the_serving_ca_secret_opens_with_all_three_cas() -> Result<()> {
 
 #[tokio::test]
 async fn the_merged_client_ca_secret_opens_with_its_sources_and_revocations() -> Result<()> {
-    let crate::Scene { fleet, samples } = SCENE.get().await?;
+    let Scene { fleet, samples } = SCENE.get().await?;
     let erin = fleet.client().certificate(&samples.client_ca.client("erin", &[])?);
     assert_eq!(erin.whoami("/loopback").send().await?.user()?["username"], "erin");
     for credential in &samples.revoked {
@@ -117,7 +55,7 @@ async fn the_allowlist_opens_with_every_entry_and_restriction() -> Result<()> {
 
 #[tokio::test]
 async fn spokes_and_resolvers_open_with_every_field() -> Result<()> {
-    let crate::Scene { fleet, samples } = SCENE.get().await?;
+    let Scene { fleet, samples } = SCENE.get().await?;
     let objects = serde_saphyr::from_multiple::<Value>(&samples.fill(include_str!("samples/resources-v1alpha1.yaml")))?;
     for object in objects.iter().filter(|object| object.is_object()) {
         let stored = fleet.hub_api.apply(object.clone()).await?;
@@ -139,7 +77,7 @@ async fn spokes_and_resolvers_open_with_every_field() -> Result<()> {
 
 #[tokio::test]
 async fn a_kubeconfig_works_and_a_merge_finds_its_entries() -> Result<()> {
-    let crate::Scene { fleet, samples } = SCENE.get().await?;
+    let Scene { fleet, samples } = SCENE.get().await?;
     let file = fleet.file("v1.kubeconfig", samples.fill(include_str!("samples/kubeconfig-v1.yaml")))?;
     let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", &file);
     let whoami = || kubectl.run(["auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"]);

@@ -1,13 +1,13 @@
 //! Who the managed cluster sees, whichever token the caller brought.
 
 mod act_as;
-mod carried;
 mod credentials;
 mod distributions;
 mod gate;
-mod hardship;
+mod hub_failures;
+mod mapping;
 mod open_streams;
-mod say;
+mod propagation;
 mod webhook;
 
 use anyhow::{Context, Result, ensure};

@@ -156,8 +156,9 @@ async fn a_field_that_we_do_not_implement_is_refused_by_name() -> Result<()> {
         let values = json!({"authentication": {"jwt": [rules]}});
         let from_helm = Chart::Hub.render(NAMESPACE, &values).await.err().map(|error| format!("{error:#}"));
         ensure!(from_helm.as_ref().is_some_and(|message| message.contains(field)), "{field}: {from_helm:?}");
-        let from_sidecar =
-            spokegate_settings::load::<spokegate_settings::HubSettings>(&files.file("hub.yaml", values.to_string())?);
+        let from_sidecar = spokegate_api::settings::load::<spokegate_api::settings::HubSettings>(
+            &files.file("hub.yaml", values.to_string())?,
+        );
         let message = from_sidecar.expect_err(field).to_string();
         ensure!(message.contains(&format!("unknown field `{field}`")), "{message}");
     }

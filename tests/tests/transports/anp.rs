@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use spokegate_policy::names::ClusterName;
 use spokegate_tests::*;
+use spokegate_types::names::ClusterName;
 
 #[tokio::test]
 async fn konnectivity_works_in_both_modes_over_the_real_server_and_agent() -> Result<()> {

@@ -15,7 +15,7 @@ pub struct Steps {
 pub fn shell(fleet: &Fleet, cli: &Version) -> Result<Tool> {
     let clusters = fleet.clusters();
     let apis = [&fleet.hub_api].into_iter().chain(clusters.iter().map(|cluster| &cluster.api));
-    let (cli, tools) = (cli.program.parent().context("no folder")?, tools::tools_dir().join("env/bin"));
+    let (cli, tools) = (cli.cli.parent().context("no folder")?, tools::tools_dir().join("env/bin"));
     let shell = Tool::new("/bin/sh")
         .env("KUBECONFIG", join_paths(apis.map(|api| &api.kubeconfig))?)
         .env("PATH", join_paths([cli, &tools, "/usr/bin".as_ref(), "/bin".as_ref()])?);

@@ -2,22 +2,26 @@
 
 use std::rc::Rc;
 
-use super::{act_as, is_ours, no_credential};
-use crate::{
-    audit::verb_of,
+use spokegate_types::{
     config::{
         Access, AgentConfig, ExposedService, Port, Resolution, ResolvedService, Scheme, ServicePort, grpc_cluster,
     },
-    credential::Credential,
-    exposure::{not_exposed, not_permitted},
-    headers::{self, AUTHORIZATION, Edits},
+    header_names,
+    upstreams::SERVICE_ROUTE,
+};
+
+use super::act_as::act_as;
+use crate::{
+    audit::verb_of,
+    credential::{Credential, no_credential},
+    exposure::{self, not_exposed, not_permitted},
+    headers::{AUTHORIZATION, Edits, is_ours},
     identity::Subject,
     impersonation::{self, is_impersonation},
-    question::{Attributes, Halt, Oracle, Question},
+    lookup::{Attributes, Halt, Oracle, Question},
     request::Request,
     status::{Refusal, quote},
     target::ServiceUrl,
-    upstreams::SERVICE_ROUTE,
 };
 
 pub(super) fn decide(
@@ -54,12 +58,12 @@ pub(super) fn decide(
     // The caller does not choose the host: behind an ingress controller, that would choose the Service.
     edits.replace(":authority", format!("{}:{port}", url.host()));
     edits.add("x-forwarded-host", request.authority().to_owned());
-    edits.add("x-forwarded-prefix", request.headers.text(headers::PREFIX).unwrap_or(url.prefix).to_owned());
+    edits.add("x-forwarded-prefix", request.headers.text(header_names::PREFIX).unwrap_or(url.prefix).to_owned());
     if let Some(caller) = caller {
         edits.add("x-remote-user", caller.username.clone());
         caller.groups.iter().for_each(|group| edits.add("x-remote-group", group.clone()));
     }
-    edits.add(headers::UPSTREAM, if is_grpc(request) { grpc_cluster(upstream) } else { upstream.into() });
+    edits.add(header_names::UPSTREAM, if is_grpc(request) { grpc_cluster(upstream) } else { upstream.into() });
     edits.route(SERVICE_ROUTE);
     Ok((edits, entry.access))
 }
@@ -73,9 +77,9 @@ fn choose<'a>(
     request: &Request,
     url: &ServiceUrl,
 ) -> Result<(&'a ExposedService, Backend<'a>), Refusal> {
-    let named = || config.services.iter().filter(|service| service.entry.names(url));
+    let named = || config.services.iter().filter(|service| exposure::names(&service.entry, url));
     let matching = || named().filter_map(|service| Some((&service.entry, backend(service, url)?)));
-    let permitted = matching().filter(|(entry, _)| entry.permits(request.method(), url));
+    let permitted = matching().filter(|(entry, _)| exposure::permits(entry, request.method(), url));
     let best = permitted.rev().max_by_key(|(entry, backend)| (backend.is_ok(), entry.access));
     best.ok_or_else(|| if matching().next().is_some() { not_permitted(url) } else { not_exposed(url) })
 }

@@ -6,10 +6,11 @@ use std::{
     time::Duration,
 };
 
+use spokegate_types::activity::{ActivityReport, LastSeen};
+
 use crate::{
-    activity::{ActivityReport, LastSeen},
     callout::{Callout, Reply},
-    question::Key,
+    fingerprint::Key,
 };
 
 /// No digest of a lookup has this value.

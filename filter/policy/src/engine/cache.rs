@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::question::{Answer, Key};
+use crate::{fingerprint::Key, lookup::Answer};
 
 /// Each is the size of one generation, and there are two. 8 MiB hold about 8,000 ServiceAccounts.
 const GOOD_BYTES: usize = 8 << 20;

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::inquiries::Waiter;
-use crate::question::Key;
+use super::singleflight::Waiter;
+use crate::fingerprint::Key;
 
 /// Each session and stream is in it once at most.
 #[derive(Default)]

@@ -8,7 +8,8 @@ use std::{
 
 use super::activity::Activity;
 use crate::{
-    question::{Answer, Key},
+    fingerprint::Key,
+    lookup::Answer,
     validity::{StreamCredential, StreamKind, Validity},
 };
 

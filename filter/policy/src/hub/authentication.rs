@@ -2,15 +2,15 @@
 
 use std::rc::Rc;
 
+use spokegate_types::{config::HubConfig, names::ClusterName};
+
 use super::pass_through::{Destination, may_pass};
 use crate::{
     audit::SignIn,
-    config::HubConfig,
     credential::{Certificate, Credential, Token},
     identity::Caller,
     jwt::Unverified,
-    names::ClusterName,
-    question::{Halt, Oracle, Question},
+    lookup::{Halt, Oracle, Question},
     request::Request,
     status::Refusal,
     validity::{Secret, StreamCredential},

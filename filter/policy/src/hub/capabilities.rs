@@ -1,11 +1,11 @@
 //! Keeps a request from a cluster that would not enforce one of its restrictions.
 
-use crate::{
+use spokegate_types::{
     config::{Access, Capability, ExposedService, SpokeRoute},
-    identity::Caller,
     names::ClusterName,
-    status::Refusal,
 };
+
+use crate::{identity::Caller, status::Refusal};
 
 const SCOPES: &str = "scopes.authorization.openshift.io";
 

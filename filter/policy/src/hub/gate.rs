@@ -1,9 +1,10 @@
 //! The gate: the hub's RBAC says who may connect to a cluster at all.
 
+use spokegate_types::config::HubConfig;
+
 use crate::{
-    config::HubConfig,
     identity::Subject,
-    question::{Attributes, Halt, Oracle},
+    lookup::{Attributes, Halt, Oracle},
     status::{Refusal, quote},
 };
 

@@ -1,11 +1,14 @@
 //! Decides whether a token that the hub has rejected may go on to the managed cluster.
 
-use crate::{
+use spokegate_types::{
     config::{HubConfig, PassThroughRoute, SpokeRoute},
+    names::ClusterName,
+};
+
+use crate::{
     credential::Token,
     jwt::Unverified,
-    names::ClusterName,
-    question::{Answer, Halt, Oracle, Question},
+    lookup::{Answer, Halt, Oracle, Question},
 };
 
 /// The cluster that a request names, which need not exist.
@@ -38,7 +41,7 @@ pub(super) fn may_pass(
 
 /// By the Spoke, and by the cluster's owner.
 pub(super) fn is_allowed(jwt: Option<&Unverified>, to: &Destination) -> bool {
-    to.pass_through().is_some_and(|route| route.allowed.allows(jwt))
+    to.pass_through().is_some_and(|route| route.allowed.allows(jwt.and_then(Unverified::service_account)))
 }
 
 pub(super) fn is_signed_by_cluster(token: &Token, to: &Destination, oracle: &mut impl Oracle) -> Result<bool, Halt> {

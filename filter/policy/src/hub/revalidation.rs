@@ -1,15 +1,16 @@
 //! Decides again on the credential of streams that are open.
 
+use spokegate_types::config::HubConfig;
+
 use super::{
     authentication, gate,
     pass_through::{self, Destination},
 };
 use crate::{
-    config::HubConfig,
     credential::{Certificate, Token},
     identity::Subject,
     jwt::Unverified,
-    question::{Answer, Halt, Oracle, Question},
+    lookup::{Answer, Halt, Oracle, Question},
     status::Refusal,
     validity::{Secret, StreamCredential, Validity, review},
 };

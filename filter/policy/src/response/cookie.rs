@@ -1,6 +1,6 @@
 //! Keeps a cookie within the authorised prefix.
 
-use super::Scope;
+use super::scope::Scope;
 use crate::request::is_within;
 
 /// Drops `Domain`, and writes one `Path` that lies within the prefix.

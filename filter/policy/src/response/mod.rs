@@ -1,54 +1,8 @@
 //! Keeps an answer from a managed cluster from using the caller's credential anywhere else.
 
+mod confine;
 mod cookie;
 mod redirect;
+mod scope;
 
-use crate::{
-    headers::{Edits, Headers},
-    status::Refusal,
-};
-
-/// What a request was authorised for.
-#[derive(Debug, Default)]
-pub(crate) struct Scope {
-    /// The path under which the destination lives, with no slash at its end.
-    pub prefix: String,
-    pub authority: String,
-    pub request_path: String,
-    /// The name of the Service within its cluster. `None` for an API server.
-    pub service_host: Option<String>,
-    pub caller_is_known: bool,
-    pub trusted_ui: bool,
-}
-
-impl Scope {
-    pub fn confine(&self, headers: &Headers) -> Result<Edits, Refusal> {
-        let mut edits = Edits::removing(headers, |name| match name {
-            // These speak for the whole origin, which all clusters share.
-            "alt-svc" | "clear-site-data" | "strict-transport-security" | "nel" | "report-to" => true,
-            "service-worker-allowed" | "refresh" => !self.trusted_ui,
-            name => name == "set-cookie",
-        });
-        if !self.trusted_ui {
-            // A second policy can only add to what the first forbids.
-            edits.add("content-security-policy", "sandbox");
-        }
-        for cookie in headers.all("set-cookie") {
-            edits.add("set-cookie", cookie::confine(cookie, self));
-        }
-        if headers.has("location") {
-            let only = headers.text("location").filter(|_| headers.all("location").count() == 1);
-            match only.and_then(|location| redirect::confine(location, self)) {
-                Some(location) => edits.replace("location", location),
-                // client-go sends its token to whatever host a redirect names.
-                None if self.caller_is_known && headers.text(":status").is_none_or(|code| code.starts_with('3')) => {
-                    let fault = format!("the managed cluster answered with a redirect out of {}/", self.prefix);
-                    let next = "It could carry your credential elsewhere; have the server redirect within its prefix";
-                    return Err(Refusal::new(502, format!("{fault}. {next}")));
-                }
-                None => {}
-            }
-        }
-        Ok(edits)
-    }
-}
+pub(crate) use scope::Scope;

@@ -1,8 +1,10 @@
 //! Resolves a `Location` to a path within the authorised prefix. The result has no host and no dot
 //! segment, so every client reads it alike.
 
-use super::Scope;
-use crate::{names::RESERVED, request::is_within};
+use spokegate_types::names::RESERVED;
+
+use super::scope::Scope;
+use crate::request::is_within;
 
 /// `None` if the location leads out of the prefix, or if clients might disagree on where it leads.
 pub(super) fn confine(location: &str, scope: &Scope) -> Option<String> {

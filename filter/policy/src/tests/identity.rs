@@ -1,13 +1,10 @@
 //! The mapping of identities, and `--as`.
 
 use proptest::prelude::*;
+use spokegate_types::config::{Mapping, is_built_in};
 
 use super::*;
-use crate::{
-    config::{Mapping, is_built_in},
-    identity::Identity,
-    impersonation,
-};
+use crate::{agent::mapping::apply, identity::Identity, impersonation};
 
 fn arrival(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
     let mut path = Path::new().with_alice(user);
@@ -129,7 +126,7 @@ proptest! {
     #[test]
     fn two_hub_names_never_become_one_or_a_reserved_one(a in NAME, b in NAME, prefix in "|hub:|cluster:|sys|kube|cluster:hub:") {
         let mapping = Mapping { prefix, ..Mapping::default() };
-        let map = |name: &str| mapping.apply(Identity { username: name.into(), groups: vec![name.into()], ..Identity::default() });
+        let map = |name: &str| apply(&mapping, Identity { username: name.into(), groups: vec![name.into()], ..Identity::default() });
         if let (Ok(x), Ok(y)) = (map(&a), map(&b)) {
             prop_assert_eq!(x.username == y.username, a == b);
             prop_assert_eq!(&x.groups[0], &x.username);

@@ -15,10 +15,12 @@ use std::{collections::BTreeMap, time::Duration};
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
+use spokegate_types::config::{
+    AgentConfig, Capability, FilterConfig, HubConfig, PassThrough, PassThroughRoute, SpokeRoute,
+};
 
 use crate::{
     callout::{Callout, Reply},
-    config::{AgentConfig, Capability, FilterConfig, HubConfig, PassThrough, PassThroughRoute, SpokeRoute},
     engine::{ACTIONS_PER_TICK, Action, Ending, Engine, Verdict},
     headers::{Edit, Edits, Headers},
     request::Request,

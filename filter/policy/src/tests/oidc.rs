@@ -1,9 +1,9 @@
 //! The API server's rules for OIDC tokens.
 
 use proptest::prelude::*;
+use spokegate_types::config::TrustedIssuer;
 
 use super::*;
-use crate::config::TrustedIssuer;
 
 pub(super) fn path(username_prefix: &str) -> Path {
     let rules = json!({

@@ -1,9 +1,9 @@
 //! Which calls reach a Service, and with what.
 
 use proptest::prelude::*;
+use spokegate_types::config::{self, ResolvedService};
 
 use super::*;
-use crate::config::ResolvedService;
 
 pub(super) const WEB: &str = "/cluster1/api/v1/namespaces/ns/services/http:web:80/proxy-service";
 
@@ -37,7 +37,7 @@ fn hub_and_agent_each_check_on_their_own() {
     let listed = std::mem::take(&mut path.hub.services);
     assert_eq!(path.code(WEB, &[ALICE]), 403);
     path.hub.services = listed;
-    path.agent.services[0].entry.access = crate::config::Access::Rbac;
+    path.agent.services[0].entry.access = config::Access::Rbac;
     assert_eq!(path.code(WEB, &[]), 401);
     path.agent.services.clear();
     assert_eq!(path.code(WEB, &[ALICE]), 403);

@@ -1,13 +1,13 @@
 //! Names, URLs, and what the audit line makes of them.
 
 use proptest::prelude::*;
-
-use super::*;
-use crate::{
+use spokegate_types::{
     config::{Port, Scheme},
     names::{ClusterName, EnrolmentId, Role},
-    target::{ServiceUrl, Target},
 };
+
+use super::*;
+use crate::target::{ServiceUrl, Target};
 
 #[test]
 fn the_service_proxy_host_is_cluster_proxys() {

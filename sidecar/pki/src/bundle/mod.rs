@@ -1,113 +1,20 @@
 //! Sets of CA certificates: read from PEM as people paste it, merged, and written as equal bytes
 //! for equal input. The client CAs, the fleet trust and the Service roots are all such bundles.
 
+mod by_source;
 mod certificate;
+mod chain;
 mod pem;
 mod problem;
+mod set;
 mod strict;
 
-use std::collections::BTreeSet;
-
+pub use by_source::{Given, union};
 pub use certificate::Certificate;
+pub use chain::read_chain;
 pub use pem::{Block, blocks, complete_blocks};
 pub use problem::{BundleError, Fault, Problem};
-use time::OffsetDateTime;
-
-/// Certificates without duplicates, in the order of their digests.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Bundle(BTreeSet<Certificate>);
-
-/// The usable CAs of a text, of which there is at least one, and the blocks that were left out.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reading {
-    pub bundle: Bundle,
-    pub left_out: Vec<Problem>,
-}
-
-impl Bundle {
-    /// Keys, leaves and expired CAs are left out. A damaged block fails the whole text, because it may
-    /// have been a CA that is in use.
-    pub fn read(input: impl AsRef<[u8]>, now: OffsetDateTime) -> Result<Reading, BundleError> {
-        let (mut bundle, mut left_out) = (Self::default(), Vec::new());
-        for block in blocks(input.as_ref())? {
-            if !block.is_certificate() {
-                left_out.push(block.foreign());
-                continue;
-            }
-            let certificate = block.certificate()?;
-            if !certificate.is_loadable() {
-                return Err(block.problem(Fault::Damaged).into());
-            }
-            let (subject, at) = (certificate.subject(), certificate.not_after());
-            if !certificate.is_ca() {
-                left_out.push(block.problem(Fault::Leaf { subject }));
-            } else if at < now {
-                left_out.push(block.problem(Fault::Expired { subject, at }));
-            } else {
-                bundle.0.insert(certificate);
-            }
-        }
-        if bundle.is_empty() { Err(BundleError::NothingUsable(left_out)) } else { Ok(Reading { bundle, left_out }) }
-    }
-
-    pub fn merge(&mut self, other: &Self) {
-        self.0.extend(other.iter().cloned());
-    }
-
-    pub fn retain(&mut self, keep: impl FnMut(&Certificate) -> bool) {
-        self.0.retain(keep);
-    }
-
-    pub fn contains(&self, certificate: &Certificate) -> bool {
-        self.0.contains(certificate)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Certificate> {
-        self.0.iter()
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// When the first of them expires.
-    pub fn first_expiry(&self) -> Option<OffsetDateTime> {
-        self.iter().map(Certificate::not_after).min()
-    }
-
-    pub fn to_pem(&self) -> String {
-        self.iter().map(Certificate::to_pem).collect()
-    }
-}
-
-impl FromIterator<Certificate> for Bundle {
-    fn from_iter<I: IntoIterator<Item = Certificate>>(certificates: I) -> Self {
-        Self(certificates.into_iter().collect())
-    }
-}
-
-impl Block {
-    pub fn certificate(&self) -> Result<Certificate, Problem> {
-        if !self.is_certificate() {
-            return Err(self.foreign());
-        }
-        Certificate::from_der(&self.der()?).ok_or_else(|| self.problem(Fault::Damaged))
-    }
-}
-
-/// Every certificate of a text in its order, CA or not and in date or not: for a chain. There is at
-/// least one. Blocks of other kinds are passed over.
-pub fn read_chain(input: impl AsRef<[u8]>) -> Result<Vec<Certificate>, BundleError> {
-    let (wanted, foreign): (Vec<_>, Vec<_>) = blocks(input.as_ref())?.into_iter().partition(Block::is_certificate);
-    if wanted.is_empty() {
-        return Err(BundleError::NothingUsable(foreign.iter().map(Block::foreign).collect()));
-    }
-    Ok(wanted.iter().map(Block::certificate).collect::<Result<_, _>>()?)
-}
+pub use set::{Bundle, Reading};
 
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,10 @@ use std::borrow::Cow;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
-use super::{BundleError, Fault, Problem};
+use super::{
+    certificate::Certificate,
+    problem::{BundleError, Fault, Problem},
+};
 
 /// The most that a Secret or a ConfigMap can hold.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -132,5 +135,14 @@ fn diagnose(input: &[u8], text: &str) -> BundleError {
         Some(inner) if is_der(&inner) => BundleError::BareBase64,
         Some(inner) if decode_text(&inner).contains(BEGIN) => BundleError::EncodedTwice,
         _ => BundleError::NotPem,
+    }
+}
+
+impl Block {
+    pub fn certificate(&self) -> Result<Certificate, Problem> {
+        if !self.is_certificate() {
+            return Err(self.foreign());
+        }
+        Certificate::from_der(&self.der()?).ok_or_else(|| self.problem(Fault::Damaged))
     }
 }

@@ -1,10 +1,17 @@
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use proptest::{prelude::*, test_runner::RngSeed};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose, date_time_ymd};
+use time::OffsetDateTime;
 
-use super::*;
+use super::{
+    certificate::Certificate,
+    chain::read_chain,
+    pem,
+    problem::{BundleError, Fault, Problem},
+    set::Bundle,
+};
 
 fn now() -> OffsetDateTime {
     date_time_ymd(2030, 1, 1)

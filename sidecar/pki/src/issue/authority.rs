@@ -3,78 +3,17 @@
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
-    KeyUsagePurpose, SanType,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose,
 };
-use rustls::pki_types::DnsName;
-use spokegate_policy::names::Role;
 
-use super::{Certificate, IssueError, Key, PublicKey, certificate::BACKDATE};
-use crate::KeyedChain;
-
-/// The end of a TLS connection at which a leaf may stand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Usage {
-    Server,
-    Client,
-    Both,
-}
-
-/// All that a leaf says, but for its key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leaf {
-    pub common_name: String,
-    pub role: Option<Role>,
-    /// DNS names (which may start `*.`) and IP addresses.
-    pub names: Vec<String>,
-    pub usage: Usage,
-    /// It is cut short where the CA ends sooner.
-    pub lifetime: Duration,
-}
-
-impl Leaf {
-    pub fn server(names: Vec<String>, lifetime: Duration) -> Self {
-        Self { common_name: "spokegate".into(), role: None, names, usage: Usage::Server, lifetime }
-    }
-
-    /// A leaf of the fleet. Only an agent's bears the name that hub Envoy sends user traffic to.
-    pub fn fleet(role: Role, lifetime: Duration) -> Self {
-        let (common_name, names, usage) = match &role {
-            Role::HubData => ("spokegate hub data", vec![], Usage::Client),
-            Role::HubControl => ("spokegate hub control", vec![], Usage::Both),
-            Role::HubPeer => ("spokegate hub peer", vec![], Usage::Both),
-            Role::Agent(cluster, id) => ("spokegate agent", vec![cluster.data_server_name(id)], Usage::Both),
-            Role::Join(..) => ("spokegate join", vec![], Usage::Both),
-        };
-        Self { common_name: common_name.into(), role: Some(role), names, usage, lifetime }
-    }
-
-    pub(super) fn params(&self) -> Result<CertificateParams, IssueError> {
-        let mut params = named(&self.common_name);
-        params.is_ca = IsCa::ExplicitNoCa;
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        if self.usage != Usage::Client {
-            params.insert_extended_key_usage(ExtendedKeyUsagePurpose::ServerAuth);
-        }
-        if self.usage != Usage::Server {
-            params.insert_extended_key_usage(ExtendedKeyUsagePurpose::ClientAuth);
-        }
-        for name in &self.names {
-            params.subject_alt_names.push(match name.parse() {
-                Ok(address) => SanType::IpAddress(address),
-                Err(_) => {
-                    DnsName::try_from(name.strip_prefix("*.").unwrap_or(name))
-                        .map_err(|_| IssueError::Name(name.clone()))?;
-                    SanType::DnsName(name.as_str().try_into()?)
-                }
-            });
-        }
-        if let Some(role) = &self.role {
-            params.subject_alt_names.push(SanType::URI(role.uri().try_into()?));
-        }
-        Ok(params)
-    }
-}
+use super::{
+    certificate::{BACKDATE, Certificate},
+    error::IssueError,
+    key::Key,
+    leaf::{Leaf, named},
+    public_key::PublicKey,
+};
+use crate::credentials::KeyedChain;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Authority {
@@ -173,14 +112,6 @@ fn subject(certificate: &x509_parser::certificate::X509Certificate<'_>) -> Resul
         name.push(DnType::from_oid(&oid), value);
     }
     Ok(name)
-}
-
-fn named(common_name: &str) -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::CommonName, common_name);
-    params.use_authority_key_identifier_extension = true;
-    params
 }
 
 fn as_ca(params: &mut CertificateParams) {

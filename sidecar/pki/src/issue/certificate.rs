@@ -8,10 +8,11 @@ use std::{
 
 use rustls::pki_types::{CertificateDer, pem::SectionKind};
 use sha2::{Digest, Sha256};
-use spokegate_policy::names::Role;
+use spokegate_types::names::Role;
 use x509_parser::{extensions::GeneralName, parse_x509_certificate, time::ASN1Time};
 
-use super::{IssueError, PublicKey, blocks, to_pem};
+use super::{error::IssueError, pem::blocks, public_key::PublicKey};
+use crate::pem::to_pem;
 
 /// A certificate is valid from this long before it is made, for peers whose clocks are behind.
 pub(super) const BACKDATE: Duration = Duration::from_secs(60 * 60);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use super::{Authority, Certificate, Key, PublicKey};
+use super::{authority::Authority, certificate::Certificate, key::Key, public_key::PublicKey};
 
 macro_rules! as_pem {
     ($($name:ident),*) => {$(
@@ -18,6 +18,7 @@ macro_rules! as_pem {
         }
     )*};
 }
+
 as_pem!(Certificate, Key, PublicKey);
 
 #[derive(Serialize, Deserialize)]

@@ -2,9 +2,13 @@ use std::time::{Duration, SystemTime};
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use rcgen::{BasicConstraints, CertificateParams, IsCa};
-use spokegate_policy::names::Role;
+use spokegate_types::names::Role;
 
-use super::*;
+use super::{
+    authority::Authority, certificate::Certificate, error::IssueError, key::Key, leaf::Leaf, pem::blocks,
+    public_key::PublicKey,
+};
+use crate::pem::to_pem;
 
 const DAY: Duration = Duration::from_secs(86_400);
 

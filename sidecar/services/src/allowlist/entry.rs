@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 use spokegate_pki::bundle::Bundle;
-use spokegate_policy::{
+use spokegate_types::{
     config::{Access, ExposedService, Port, Scheme},
     names::{is_label, is_subdomain},
 };
 
-use crate::{directive::ServiceName, identifiers::excerpt};
+use crate::{identifiers::excerpt, service_policy::ServiceName};
 
 const FIELDS: &str = "namespace, service, port, protocol, access, forwardToken, trustedUI, methods, pathPrefixes, \
                       ca, serverName, serviceAccount";

@@ -1,8 +1,8 @@
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::*;
+use super::config_map::{Allowlist, MOST_ENTRIES, decode, read};
 
 const CLEAN: &str = "\
 - namespace: monitoring

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
-use spokegate_policy::names::ClusterName;
-use spokegate_settings::HubSettings;
+use spokegate_api::settings::HubSettings;
+use spokegate_types::names::ClusterName;
 
-use super::{Identifier, Identifiers};
-use crate::{Directive, Exposure, directive::ServiceName};
+use super::query::{Identifier, Identifiers};
+use crate::service_policy::{Directive, Exposure, ServiceName};
 
 /// The port at which cluster-proxy's clients dial the service-proxy host.
 const ENVOY_PORT: u16 = 7443;

@@ -1,9 +1,15 @@
-use proptest::prelude::*;
-use spokegate_policy::{config::ExposedService, names::ClusterName};
-use spokegate_settings::HubSettings;
+use std::net::IpAddr;
 
-use super::*;
-use crate::Exposure;
+use ipnet::IpNet;
+use proptest::prelude::*;
+use spokegate_api::settings::HubSettings;
+use spokegate_types::{config::ExposedService, names::ClusterName};
+
+use super::{
+    query::{Identifier, Identifiers},
+    table::{Claim, IdentifierTable, Leg},
+};
+use crate::service_policy::Exposure;
 
 const LOOPBACK: &str = "host=cluster-64edaa3fb9310e98cdb183cddbf156d9964a05c017fa7f8e.open-cluster-management.proxy\
                         &host=loopback&host=loopback.open-cluster-management-cluster-proxy";

@@ -8,9 +8,9 @@ use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
+use spokegate_api::address::Address;
 
 use crate::{
-    Address,
     http_connect::{HttpConnectError, http_connect},
     protocol,
     stream::Io,

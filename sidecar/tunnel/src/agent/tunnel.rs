@@ -12,19 +12,20 @@ use futures::TryFutureExt;
 use h2::{RecvStream, server::SendResponse};
 use http::{Request, Response};
 use rustls::ClientConfig;
+use spokegate_api::address::Address;
+use spokegate_supervisor::tasks::{Counted, changed, first_success};
 use tokio::{
     net::UnixStream,
     time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
-use super::Shared;
+use super::shared::Shared;
 use crate::{
-    Address, Target,
     listener::HANDSHAKE,
     protocol::{self, ConnectError, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
+    route::Target,
     stream::{Channel, Io, relay},
-    tasks::{Counted, changed, first_success},
     wire::{self, Wire},
 };
 

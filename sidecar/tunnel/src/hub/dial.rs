@@ -3,22 +3,28 @@
 use std::{io, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
-use spokegate_policy::names::{ClusterName, EnrolmentId};
+use spokegate_api::address::Address;
+use spokegate_supervisor::tasks::{changed, first_success};
+use spokegate_types::names::{ClusterName, EnrolmentId};
 use tokio::{
     net::TcpStream,
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{MAX_STREAMS, Shared, directory::Path, peer_server};
+use super::{
+    dial_error::{DEADLINE, DialError},
+    peer_protocol,
+    registry::Path,
+    shared::Shared,
+};
 use crate::{
-    Address, Channel, Target, Transport, konnectivity,
+    konnectivity,
     protocol::{self, ConnectError},
-    tasks::{changed, first_success},
+    route::{Target, Transport},
+    stream::Channel,
     wire,
 };
 
-/// A caller must have its 503 within 5 s.
-const DEADLINE: Duration = Duration::from_secs(4);
 /// How long a dial waits for a tunnel, which bridges an agent's move from one replica to another.
 pub(super) const WAIT: Duration = Duration::from_secs(2);
 /// How long one tunnel has to answer before the next is asked too. It may be dead and not yet known to be.
@@ -27,28 +33,6 @@ const STAGGER: Duration = Duration::from_millis(400);
 const RETRY: Duration = Duration::from_millis(50);
 /// The port of the agent's Envoy, as cluster-proxy's agents know it.
 const AGENT_PORT: u16 = 7443;
-
-#[derive(Debug, thiserror::Error)]
-pub enum DialError {
-    #[error("there is no such Spoke")]
-    Unknown,
-    #[error("the Spoke is suspended")]
-    Suspended,
-    #[error("the Spoke has no enrolment for this; run `spokegate join`")]
-    NotEnrolled,
-    #[error("the Spoke's transport is misconfigured; its Ready condition says how")]
-    NoTransport,
-    #[error("no agent of the cluster has a tunnel to the hub; see the agent's readiness and log")]
-    Offline,
-    #[error("this hub replica already has {MAX_STREAMS} connections to the cluster")]
-    Busy,
-    #[error("the cluster did not answer within {} s", DEADLINE.as_secs())]
-    Timeout,
-    #[error("the agent cannot connect: {0}")]
-    Declined(String),
-    #[error("{0}")]
-    Unreachable(String),
-}
 
 /// Which ways a dial may take. The narrower ones keep a connection from going round in a circle.
 #[derive(Clone, Copy)]
@@ -157,7 +141,7 @@ impl Shared {
     ) -> Result<Channel, DialError> {
         let attempt = |Path { sender, peer }| async move {
             let request = protocol::connect_request(target);
-            let request = if peer.is_some() { peer_server::forwarded(request, cluster, id) } else { request };
+            let request = if peer.is_some() { peer_protocol::forwarded(request, cluster, id) } else { request };
             Ok(protocol::connect(sender, request).await?.holding(peer.filter(|_| !target.is_control())))
         };
         let attempts = self.directory.paths(cluster, id, target, with_peers).into_iter().map(attempt).collect();

@@ -6,20 +6,21 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use h2::client::SendRequest;
 use http::Request;
+use spokegate_api::address::Address;
+use spokegate_supervisor::tasks::{Backoff, changed, known};
 use tokio::time::{Instant, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{
-    HubTls, Shared,
-    directory::Peer,
-    peer_server::FEED,
-    presence::{Notice, Offers, apply},
+    config::HubTls,
+    peer_protocol::FEED,
+    registry::Peer,
+    shared::Shared,
+    tunnel_info::{Notice, Offers, apply},
 };
 use crate::{
-    Address, Channel,
     protocol::{self, PEER_ALPN},
-    stream::Http2,
-    tasks::{Backoff, changed, known},
+    stream::{Channel, Http2},
     wire::{self, Wire},
 };
 

@@ -4,8 +4,8 @@ use std::{io, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use h2::{RecvStream, server::SendResponse};
-use http::{Method, Request, Response, request::Builder};
-use spokegate_policy::names::{ClusterName, EnrolmentId};
+use http::{Method, Request, Response};
+use spokegate_supervisor::tasks::{changed, known};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
@@ -14,26 +14,18 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    DialError, Reach, Shared,
-    presence::{Notice, Offers, differences},
+    dial::Reach,
+    dial_error::DialError,
+    peer_protocol::{CLUSTER, ENROLMENT},
+    shared::Shared,
+    tunnel_info::{Notice, Offers, differences},
 };
 use crate::{
-    Channel,
     listener::{Listener, Stranger},
     protocol::{self, ConnectError, PEER_ALPN},
-    stream::{Http2, relay},
-    tasks::{changed, known},
+    stream::{Channel, Http2, relay},
     wire::{self, Wire},
 };
-
-pub(super) const FEED: &str = "https://spokegate.invalid/tunnels";
-const CLUSTER: &str = "spokegate-cluster";
-const ENROLMENT: &str = "spokegate-enrolment";
-
-/// Turns a CONNECT for an agent into one for the peer that has its tunnel.
-pub(super) fn forwarded(request: Builder, cluster: &ClusterName, id: &EnrolmentId) -> Builder {
-    request.header(CLUSTER, cluster.as_str()).header(ENROLMENT, id.as_str())
-}
 
 pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) {
     let listener = Listener::new(listener);

@@ -5,6 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc};
 use bytes::Bytes;
 use h2::client::SendRequest;
 use rustls::pki_types::CertificateDer;
+use spokegate_supervisor::tasks::{Counted, changed, known};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
@@ -12,13 +13,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{HubTls, Shared, directory::Lease, proxy_protocol};
+use super::{config::HubTls, proxy_protocol, registry::Lease, shared::Shared};
 use crate::{
-    AgentIdentity, Hello,
+    hello::Hello,
     listener::{HANDSHAKE, Listener, Stranger},
     protocol::{self, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
-    route::Refusal,
-    tasks::{Counted, changed, known},
+    route::{AgentIdentity, Refusal},
     wire::{self, Wire},
 };
 

@@ -5,19 +5,22 @@ use std::{io, path::Path, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
 use rustls::server::Acceptor;
-use spokegate_policy::names::ClusterName;
+use spokegate_supervisor::tasks::changed;
+use spokegate_types::names::ClusterName;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     net::{UnixListener, UnixStream},
     time::{sleep, timeout},
 };
 
-use super::{Reach, Shared, dial::WAIT};
+use super::{
+    dial::{Reach, WAIT},
+    shared::Shared,
+};
 use crate::{
-    Channel, Target,
     listener::{ACCEPT_PAUSE, HANDSHAKE},
-    stream::relay,
-    tasks::changed,
+    route::Target,
+    stream::{Channel, relay},
 };
 
 /// Envoy's is under 2 KiB, with a post-quantum key share.

@@ -8,20 +8,18 @@ use http::{Request, Response, StatusCode, Uri, uri::PathAndQuery};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
+use spokegate_api::address::Address;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{body::Body, client::Grpc, codegen::Service};
 use tonic_prost::ProstCodec;
 
-use super::{
-    METHOD,
-    packet::{DialRequest, Packet, Packets, Payload, QUEUE, Side},
-};
+use super::packet::{DialRequest, METHOD, Packet, Packets, Payload, QUEUE, Side};
 use crate::{
-    Address, Channel, KonnectivityMode, KonnectivityProxy,
     http_connect::{HttpConnectError, causes, http_connect},
     protocol,
-    stream::Io,
+    route::{KonnectivityMode, KonnectivityProxy},
+    stream::{Channel, Io},
     wire,
 };
 

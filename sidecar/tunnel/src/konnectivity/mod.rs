@@ -7,5 +7,3 @@ mod server;
 pub(crate) use client::dial;
 pub(crate) use server::serve;
 pub use server::{KonnectivityConfig, Lookup};
-
-const METHOD: &str = "/ProxyService/Proxy";

@@ -17,6 +17,8 @@ use crate::stream::Pipe;
 /// Packets queued towards the other side. Beyond that, a slow reader holds the sender back.
 pub(super) const QUEUE: usize = 2;
 
+pub(super) const METHOD: &str = "/ProxyService/Proxy";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 enum Kind {
     DialRequest = 0,

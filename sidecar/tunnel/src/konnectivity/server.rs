@@ -24,7 +24,9 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ServerConfig;
-use spokegate_policy::names::ClusterName;
+use spokegate_api::address::Address;
+use spokegate_supervisor::tasks::{changed, known};
+use spokegate_types::names::ClusterName;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{mpsc, watch},
@@ -37,17 +39,13 @@ use tonic::{
 };
 use tonic_prost::ProstCodec;
 
-use super::{
-    METHOD,
-    packet::{DialResponse, Packet, Packets, Payload, QUEUE, Side},
-};
+use super::packet::{DialResponse, METHOD, Packet, Packets, Payload, QUEUE, Side};
 use crate::{
-    Address, Channel, DialError, Target,
-    hub::{Reach, Shared},
+    hub::{dial::Reach, dial_error::DialError, shared::Shared},
     listener::{HANDSHAKE, Listener, Stranger},
     protocol,
-    stream::relay,
-    tasks::{changed, known},
+    route::Target,
+    stream::{Channel, relay},
 };
 
 /// Each stream carries one connection, so its id need not tell it from another.

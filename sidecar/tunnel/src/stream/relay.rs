@@ -13,13 +13,13 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
+use spokegate_supervisor::tasks::Counted;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{
-    Channel,
+    channel::Channel,
     unread::{Account, UNREAD},
 };
-use crate::tasks::Counted;
 
 /// How long one direction may stay silent once the other has ended. Without a bound, a hung agent
 /// would hold a descriptor for every connection that Envoy ever closed.

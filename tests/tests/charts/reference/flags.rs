@@ -1,4 +1,4 @@
-//! The flags page is made from the program's help.
+//! The flags page is made from the help of both programs.
 
 use std::fmt::Write;
 
@@ -6,9 +6,6 @@ use anyhow::{Context, Result};
 use spokegate_tests::{Tool, tools};
 
 use super::{cell, check_generated};
-
-/// The heading of the flags that every command takes.
-const COMMON: &str = "Connection and output";
 
 /// The entries under `heading`, each as what to type and what it does.
 fn entries<'a>(help: &'a str, heading: &str) -> Result<Vec<(&'a str, &'a str)>> {
@@ -27,15 +24,23 @@ fn write_table(text: &mut String, entries: &[(&str, &str)]) -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn the_flags_page_says_what_the_help_does() -> Result<()> {
-    let program = Tool::new(tools::spokegate()?);
-    let (root, mut text) = (program.run(["-h"]).await?, "\n## Every command\n".to_owned());
-    write_table(&mut text, &entries(&root, COMMON)?)?;
+/// The flags that every command takes, which its help lists under `common`, and then each command.
+async fn write_commands(text: &mut String, program: Tool, common: &str, prefix: &str) -> Result<()> {
+    let root = program.run(["-h"]).await?;
+    write_table(text, &entries(&root, common)?)?;
     for (command, purpose) in entries(&root, "Commands")? {
         let help = program.run([command, "-h"]).await?;
-        writeln!(text, "\n## {command}\n\n{}.", purpose.trim())?;
-        write_table(&mut text, &[entries(&help, "Arguments")?, entries(&help, "Options")?].concat())?;
+        writeln!(text, "\n## {prefix}{command}\n\n{}.", purpose.trim())?;
+        write_table(text, &[entries(&help, "Arguments")?, entries(&help, "Options")?].concat())?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_flags_page_says_what_the_help_does() -> Result<()> {
+    let mut text = "\n## Every command\n".to_owned();
+    write_commands(&mut text, Tool::new(tools::spokegate()?), "Connection and output", "").await?;
+    text.push_str("\n## Every command of spokegate-sidecar\n");
+    write_commands(&mut text, Tool::new(tools::sidecar()?), "Connection", "spokegate-sidecar ").await?;
     check_generated("flags.md", &text)
 }

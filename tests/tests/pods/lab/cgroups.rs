@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::system;
+use super::commands::system;
 
 const PREFIX: &str = "spokegate-node-";
 

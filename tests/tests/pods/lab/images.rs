@@ -39,7 +39,7 @@ pub async fn build(sandbox: &Sandbox) -> Result<()> {
 
     // The same folder grows into the base: Envoy, the C library and the system's roots.
     install(&tools::envoy()?, &busybox.join("usr/local/bin/envoy"))?;
-    let programs = [tools::envoy()?, tools::spokegate()?];
+    let programs = [tools::envoy()?, tools::spokegate()?, tools::sidecar()?];
     let libraries = Tool::new("ldd").args(programs).run([""; 0]).await?;
     let loaded = libraries.lines().filter(|line| line.starts_with('\t')).flat_map(str::split_whitespace);
     for file in loaded.filter(|word| word.starts_with('/')).chain(["/etc/ssl/certs/ca-certificates.crt"]) {

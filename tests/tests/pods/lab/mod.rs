@@ -1,6 +1,7 @@
 //! Two real single-node clusters, `hub` and `cluster1`, and a workstation that reaches both.
 
 mod cgroups;
+mod commands;
 pub mod images;
 pub mod network;
 pub mod node;
@@ -163,15 +164,4 @@ impl Lab {
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
     conditions.into_iter().find(|each| each["type"] == kind).unwrap_or(&Value::Null)
-}
-
-fn system(command: &[&str]) -> Result<()> {
-    let output =
-        Command::new(command[0]).args(&command[1..]).output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
-}
-
-fn shell(script: &str) -> Result<()> {
-    system(&["sh", "-ec", script])
 }

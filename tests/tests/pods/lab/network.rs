@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 
-use super::shell;
+use super::commands::shell;
 
 pub const SERVICES: &str = "10.96.0.0/16";
 pub const API_SERVICE: &str = "10.96.0.1";

@@ -19,8 +19,8 @@ use spokegate_tests::tools;
 
 use super::{
     cgroups,
+    commands::{shell, system},
     network::{SERVICES, Site},
-    shell, system,
 };
 
 /// kubelet wants these. It is shown files in their place, since the real ones are the host's.

@@ -1,17 +1,20 @@
 //! Starts hubs and agents, and holds the inputs that the rest of the sidecar would feed them.
 
+mod names;
 mod network;
 mod pki;
+mod wait;
 
 use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::FutureExt;
+pub use names::{id, name};
 pub use network::*;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use pki::Pki;
 use prometheus_client::registry::Registry;
 use rustls::{ClientConfig, ClientConnection};
-use spokegate_policy::names::{ClusterName, EnrolmentId};
+use spokegate_api::address::Address;
 use spokegate_tunnel::*;
 use tempfile::TempDir;
 use tokio::{
@@ -20,19 +23,7 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
-
-pub fn name(cluster: &str) -> ClusterName {
-    cluster.parse().unwrap()
-}
-
-pub fn id(number: u8) -> EnrolmentId {
-    [number; 16].into()
-}
-
-/// Generous, since it only bounds a test that fails.
-pub async fn in_time<T>(future: impl Future<Output = T>) -> T {
-    timeout(Duration::from_secs(60), future).await.expect("it did not happen in time")
-}
+pub use wait::in_time;
 
 pub async fn until(mut condition: impl FnMut() -> bool) {
     in_time(async {

@@ -1,0 +1,87 @@
+//! Counts open streams, so that one cluster or caller cannot starve the rest.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+
+use spokegate_types::{config::Limits, names::ClusterName};
+
+use crate::{identity::Caller, status::Refusal};
+
+/// Each upgrade takes one of the 2,048 connections that a cluster's transport allows.
+const UPGRADES_PER_CALLER: u32 = 512;
+
+/// An empty user stands for all callers whom the hub does not know. They share one caller's part.
+#[derive(Default)]
+struct Counts {
+    clusters: BTreeMap<ClusterName, u32>,
+    callers: BTreeMap<String, u32>,
+    pairs: BTreeMap<(ClusterName, String), u32>,
+    upgrades: BTreeMap<(ClusterName, String), u32>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Seating(Rc<RefCell<Counts>>);
+
+/// Given back when it is dropped.
+pub(super) struct Seat {
+    seating: Seating,
+    pair: (ClusterName, String),
+    is_upgrade: bool,
+}
+
+impl Seating {
+    pub fn seat(
+        &self,
+        limits: &Limits,
+        cluster: ClusterName,
+        caller: Option<&Caller>,
+        is_upgrade: bool,
+    ) -> Result<Seat, Refusal> {
+        let pair = (cluster, caller.map(|caller| caller.identity().username.clone()).unwrap_or_default());
+        let counts = &mut *self.0.borrow_mut();
+        let check = |count: Option<&u32>, limit: u32, what: &str| {
+            if count.copied().unwrap_or_default() < limit {
+                return Ok(());
+            }
+            Err(Refusal::new(429, format!("the limit of {limit} open {what} is reached; close some")))
+        };
+        let (whole, own) = (limits.streams_per_cluster, limits.streams_per_caller);
+        check(counts.clusters.get(&pair.0), whole, "requests to one cluster (limits.streamsPerCluster)")?;
+        check(counts.callers.get(&pair.1), own, "requests of one caller (limits.streamsPerCaller)")?;
+        // A quarter of each cluster is left for the others.
+        check(counts.pairs.get(&pair), whole - whole / 4, "requests of one caller to one cluster")?;
+        if is_upgrade {
+            check(counts.upgrades.get(&pair), UPGRADES_PER_CALLER, "upgrades of one caller to one cluster")?;
+            raise(&mut counts.upgrades, &pair);
+        }
+        raise(&mut counts.clusters, &pair.0);
+        raise(&mut counts.callers, &pair.1);
+        raise(&mut counts.pairs, &pair);
+        Ok(Seat { seating: self.clone(), pair, is_upgrade })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let counts = &mut *self.seating.0.borrow_mut();
+        lower(&mut counts.clusters, &self.pair.0);
+        lower(&mut counts.callers, &self.pair.1);
+        lower(&mut counts.pairs, &self.pair);
+        if self.is_upgrade {
+            lower(&mut counts.upgrades, &self.pair);
+        }
+    }
+}
+
+fn raise<K: Ord + Clone>(counts: &mut BTreeMap<K, u32>, key: &K) {
+    match counts.get_mut(key) {
+        Some(count) => *count += 1,
+        None => drop(counts.insert(key.clone(), 1)),
+    }
+}
+
+fn lower<K: Ord>(counts: &mut BTreeMap<K, u32>, key: &K) {
+    match counts.get_mut(key) {
+        Some(count) if *count > 1 => *count -= 1,
+        _ => drop(counts.remove(key)),
+    }
+}

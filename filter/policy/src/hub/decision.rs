@@ -1,0 +1,178 @@
+//! The hub's decision on a request.
+
+use spokegate_types::{
+    config::{Access, ExposedService, HubConfig, Port, SpokeRoute},
+    header_names,
+    names::ClusterName,
+    upstreams::AGENT_ROUTE,
+};
+
+use super::{
+    authentication::{Principal, authenticate},
+    capabilities, gate,
+    pass_through::Destination,
+    watch_timeout,
+};
+use crate::{
+    audit::Record,
+    credential::remove_bearer_subprotocols,
+    exposure::{self, not_exposed, not_permitted},
+    headers::{AUTHORIZATION, Edits, Value, is_forged},
+    impersonation,
+    lookup::{Halt, Oracle},
+    request::{Request, split_query},
+    response::Scope,
+    status::Refusal,
+    target::{ServiceUrl, Target},
+    validity::{StreamCredential, StreamKind},
+};
+
+pub(crate) struct Admission {
+    pub edits: Edits,
+    pub cluster: ClusterName,
+    pub scope: Scope,
+    pub credential: Option<(StreamCredential, StreamKind)>,
+}
+
+/// Decides on a request, and notes in `record` what it learns on the way, refused or not.
+pub(crate) fn decide(
+    config: &HubConfig,
+    request: &Request,
+    oracle: &mut impl Oracle,
+    record: &mut Record,
+) -> Result<Admission, Halt> {
+    let url = request.url()?;
+    let target = Target::parse(url, request.authority(), config.domain.as_deref())?;
+    let service = ServiceUrl::parse(&target.rest)?;
+    let spoke = config.spokes.get(&target.cluster);
+    record.note_target(request, &target, service.as_ref());
+
+    let principal = authenticate(config, request, &Destination { cluster: &target.cluster, spoke }, oracle)?;
+    record.note_caller(principal.sign_in(), principal.caller().cloned());
+    let entries = service.as_ref().map(|url| entries(config, spoke, request, url)).transpose();
+    if let Principal::Nobody(refusal) = &principal {
+        let open = entries.iter().flatten().flatten().any(|entry| entry.access == Access::Open);
+        if !open || config.gate {
+            return Err(refusal.clone().into());
+        }
+    }
+    record.impersonated = impersonation::requested(&request.headers)?;
+    match principal.caller().map(|caller| caller.identity()) {
+        Some(caller) if gate::applies(config, caller) => gate::check(caller, target.cluster.as_str(), oracle)?,
+        None if config.gate => {
+            let message = "the hub's gate lets only hub identities through; use a hub credential";
+            return Err(Refusal::new(401, message).into());
+        }
+        _ => {}
+    }
+    let (spoke, server_name) = reach(spoke, &target.cluster)?;
+    let entries = entries?;
+    if let Some(caller) = principal.caller() {
+        capabilities::check(caller, &target.cluster, spoke, entries.as_deref().unwrap_or_default())?;
+    }
+    let known = principal.caller().is_some();
+    if known && service.is_none() && !config.impersonation {
+        let message = "hub identities cannot reach API servers, as the hub has enableImpersonation: false. \
+                       Use a token of the managed cluster";
+        return Err(Refusal::new(403, message).into());
+    }
+
+    let mut edits = state_caller(request, &principal);
+    edits.add(header_names::SERVER_NAME, server_name.to_owned());
+    edits.add(header_names::CLUSTER, target.cluster.as_str().to_owned());
+    edits.route(AGENT_ROUTE);
+    let credential = principal.into_credential(target.cluster.clone());
+    let now = oracle.now();
+    let expiry = credential.as_ref().filter(|_| record.is_watch()).and_then(|credential| credential.expiry(now));
+    // The extra second lets the audit record get its reason first.
+    let limited =
+        expiry.and_then(|end| watch_timeout::limit(&target.rest, end.saturating_add(1).saturating_sub(now.as_secs())));
+    let kind = match limited {
+        Some(_) => StreamKind::LimitedWatch,
+        None if record.is_watch() => StreamKind::Watch,
+        None => StreamKind::Other,
+    };
+    if let Some(path) = limited.or_else(|| (!target.prefix.is_empty()).then(|| target.rest.as_ref().to_owned())) {
+        edits.replace(":path", path);
+    }
+    if record.is_long {
+        edits.add(header_names::LONG, record.members(request, None));
+    }
+    let prefix = [target.prefix, service.as_ref().map_or("", |url| url.prefix)].concat();
+    if service.is_some() {
+        edits.add(header_names::PREFIX, prefix.clone());
+    }
+    let scope = Scope {
+        prefix,
+        authority: request.authority().into(),
+        request_path: split_query(url).0.into(),
+        service_host: service.as_ref().map(ServiceUrl::host),
+        caller_is_known: known,
+        trusted_ui: entries.is_some_and(|entries| entries.iter().all(|entry| entry.trusted_ui)),
+    };
+    Ok(Admission { edits, cluster: target.cluster, scope, credential: credential.map(|it| (it, kind)) })
+}
+
+/// The entries that may let this request in. Only the agent can tell a port's name from its number.
+fn entries<'a>(
+    config: &'a HubConfig,
+    spoke: Option<&SpokeRoute>,
+    request: &Request,
+    url: &ServiceUrl,
+) -> Result<Vec<&'a ExposedService>, Refusal> {
+    let spoke = spoke.ok_or_else(|| not_exposed(url))?;
+    if !config.service_proxy {
+        return Err(Refusal::new(403, "no Service is exposed, as the hub has enableServiceProxy: false"));
+    }
+    let in_set = |set: &str| set == "global" || spoke.cluster_set.as_deref() == Some(set);
+    let may_be_port = |entry: &ExposedService| match (&entry.port, &url.port) {
+        (Some(a @ Port::Number(_)), Some(b @ Port::Number(_))) | (Some(a @ Port::Name(_)), Some(b @ Port::Name(_))) => {
+            a == b
+        }
+        _ => true,
+    };
+    let mut entries: Vec<_> = (config.services.iter())
+        .filter(|entry| {
+            exposure::names(entry, url) && may_be_port(entry) && entry.cluster_set.as_deref().is_none_or(in_set)
+        })
+        .collect();
+    if entries.is_empty() {
+        return Err(not_exposed(url));
+    }
+    entries.retain(|entry| exposure::permits(entry, request.method(), url));
+    if entries.is_empty() { Err(not_permitted(url)) } else { Ok(entries) }
+}
+
+/// The Spoke and its server name.
+fn reach<'a>(spoke: Option<&'a SpokeRoute>, name: &ClusterName) -> Result<(&'a SpokeRoute, &'a str), Refusal> {
+    let fault = match spoke {
+        Some(SpokeRoute { suspended: true, .. }) => "is suspended. Unset spec.suspended on its Spoke".into(),
+        Some(SpokeRoute { unavailable: Some(why), .. }) => format!("is unavailable: {why}"),
+        Some(spoke @ SpokeRoute { server_name: Some(server_name), .. }) => return Ok((spoke, server_name)),
+        Some(_) => format!("is offline: it has not joined yet. Install its agent with `spokegate join {name}`"),
+        None => format!("is not registered. See `spokegate status`, or add it with `spokegate join {name}`"),
+    };
+    Err(Refusal::new(503, format!("cluster \"{name}\" {fault}")))
+}
+
+/// Leaves on the request the identity, or the one credential that was judged not to be the hub's.
+fn state_caller(request: &Request, principal: &Principal) -> Edits {
+    let judged = !matches!(principal, Principal::Nobody(_));
+    let mut edits = Edits::removing(&request.headers, |name| {
+        is_forged(name) || matches!(name, "connection" | "audit-id") || (judged && name == AUTHORIZATION)
+    });
+    remove_bearer_subprotocols(&request.headers, &mut edits);
+    // A later hop drops each header that `Connection` names, so it may name nothing else.
+    if request.is_upgrade() {
+        edits.add("connection", "Upgrade");
+    }
+    if let Some(id) = crate::audit::id(&request.headers) {
+        edits.add("audit-id", id.to_owned());
+    }
+    match principal {
+        Principal::Known(caller, _) => edits.add(header_names::IDENTITY, Value::Shared(caller.header().clone())),
+        Principal::Foreign(token) => edits.add(AUTHORIZATION, format!("Bearer {}", token.expose())),
+        Principal::Nobody(_) => {}
+    }
+    edits
+}

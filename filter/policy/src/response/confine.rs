@@ -1,0 +1,39 @@
+//! Edits the headers of a response so that they stay within its scope.
+
+use super::{cookie, redirect, scope::Scope};
+use crate::{
+    headers::{Edits, Headers},
+    status::Refusal,
+};
+
+impl Scope {
+    pub fn confine(&self, headers: &Headers) -> Result<Edits, Refusal> {
+        let mut edits = Edits::removing(headers, |name| match name {
+            // These speak for the whole origin, which all clusters share.
+            "alt-svc" | "clear-site-data" | "strict-transport-security" | "nel" | "report-to" => true,
+            "service-worker-allowed" | "refresh" => !self.trusted_ui,
+            name => name == "set-cookie",
+        });
+        if !self.trusted_ui {
+            // A second policy can only add to what the first forbids.
+            edits.add("content-security-policy", "sandbox");
+        }
+        for cookie in headers.all("set-cookie") {
+            edits.add("set-cookie", cookie::confine(cookie, self));
+        }
+        if headers.has("location") {
+            let only = headers.text("location").filter(|_| headers.all("location").count() == 1);
+            match only.and_then(|location| redirect::confine(location, self)) {
+                Some(location) => edits.replace("location", location),
+                // client-go sends its token to whatever host a redirect names.
+                None if self.caller_is_known && headers.text(":status").is_none_or(|code| code.starts_with('3')) => {
+                    let fault = format!("the managed cluster answered with a redirect out of {}/", self.prefix);
+                    let next = "It could carry your credential elsewhere; have the server redirect within its prefix";
+                    return Err(Refusal::new(502, format!("{fault}. {next}")));
+                }
+                None => {}
+            }
+        }
+        Ok(edits)
+    }
+}

@@ -1,0 +1,81 @@
+//! The configuration of each role's filter.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    issuer::TrustedIssuer,
+    mapping::Mapping,
+    pass_through::PassThrough,
+    service::{ExposedService, ResolvedService},
+    spoke::SpokeRoute,
+};
+use crate::names::ClusterName;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FilterConfig {
+    Hub(HubConfig),
+    Agent(AgentConfig),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct HubConfig {
+    pub spokes: BTreeMap<ClusterName, SpokeRoute>,
+    /// Also serve each cluster as `<cluster>.<domain>`.
+    pub domain: Option<String>,
+    pub token_audiences: Vec<String>,
+    pub issuers: Vec<TrustedIssuer>,
+    /// A digest of the client CAs and revocations, if there is a client CA. It is part of the cache
+    /// key of each certificate, so a change judges callers anew on open connections too.
+    pub client_trust: Option<String>,
+    /// Callers need the verb `connect` on the Spoke, by the hub's RBAC.
+    pub gate: bool,
+    pub impersonation: bool,
+    pub service_proxy: bool,
+    pub services: Vec<ExposedService>,
+    pub audit: bool,
+    pub cache_seconds: u64,
+    /// How long a stream outlives its expired credential, from when its user last authenticated.
+    pub expired_stream_grace_seconds: u64,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct AgentConfig {
+    pub cluster: String,
+    pub impersonation: bool,
+    pub mapping: Mapping,
+    pub pass_through: PassThrough,
+    pub services: Vec<ResolvedService>,
+    pub cache_seconds: u64,
+    pub limits: Limits,
+}
+
+/// Each limit holds for one Envoy worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Limits {
+    pub streams_per_cluster: u32,
+    pub streams_per_caller: u32,
+    /// Reviews under way at once for credentials that were not accepted lately.
+    pub pending_reviews: u32,
+    /// How many such reviews may start in a second.
+    pub reviews_per_second: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            // Argo CD holds a watch for each kind on each cluster, as one caller.
+            streams_per_cluster: 10_000,
+            streams_per_caller: 50_000,
+            // A thousand callers may arrive at once after a restart.
+            pending_reviews: 1_000,
+            reviews_per_second: 1_000,
+        }
+    }
+}

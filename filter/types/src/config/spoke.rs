@@ -1,0 +1,49 @@
+//! What the hub's filter knows of one Spoke.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::pass_through::PassThrough;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct SpokeRoute {
+    /// Absent until the cluster has joined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_name: Option<String>,
+    /// Absent unless both the Spoke and its agent allow some token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pass_through: Option<Box<PassThroughRoute>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
+    /// Why the cluster gets no traffic, which callers are told in a 503.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unavailable: Option<String>,
+    /// The Spoke's cluster set, which resolvers select by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_set: Option<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub capabilities: BTreeSet<Capability>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PassThroughRoute {
+    /// What the agent reports, narrowed by the Spoke's `spec.passThrough`.
+    pub allowed: PassThrough,
+    /// A digest of the cluster's ServiceAccount keys. The sidecar holds the keys, and this is part of
+    /// each token's cache key, so that a withdrawn key stops counting at once.
+    pub keys_digest: String,
+}
+
+/// A restriction that an agent reports that it enforces. The hub sends no request that depends on
+/// one to an agent that has not reported it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Capability {
+    /// It maps the built-in names of Kubernetes distributions, and refuses all of OCM's machine groups.
+    BuiltInNames,
+    /// Its API server enforces the scopes of OpenShift tokens.
+    TokenScopes,
+}

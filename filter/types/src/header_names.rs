@@ -1,0 +1,19 @@
+//! The headers and the filter state that the filter and Envoy's configuration both name.
+
+/// From hub to agent: who the caller is.
+pub const IDENTITY: &str = "x-spokegate-identity";
+/// To hub Envoy: the SNI, and the name that the agent's certificate must bear.
+pub const SERVER_NAME: &str = "x-spokegate-server-name";
+/// To hub Envoy, for its error messages.
+pub const CLUSTER: &str = "x-spokegate-cluster";
+/// To hub Envoy: marks a long stream, and holds our part of the audit line for its start.
+pub const LONG: &str = "x-spokegate-long";
+/// From hub to agent: the part of the URL that leads to the Service.
+pub const PREFIX: &str = "x-spokegate-prefix";
+/// To agent Envoy: the cluster of the Service that gets the request.
+pub const UPSTREAM: &str = "x-spokegate-upstream";
+/// Envoy replaces this with the chain that the caller presented, or removes it.
+pub const CLIENT_CERTIFICATE: &str = "x-forwarded-client-cert";
+
+/// The filter state that says where a request may go. Envoy's routes require it, since no client can send it.
+pub const ROUTE_STATE: &str = "route";

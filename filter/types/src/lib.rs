@@ -1,0 +1,11 @@
+//! The names and types that the filter and the sidecars share. It decides nothing on a request, so an edit of a
+//! policy decision rebuilds no sidecar.
+
+#![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used))]
+
+pub mod activity;
+pub mod config;
+pub mod header_names;
+pub mod names;
+pub mod status_reason;
+pub mod upstreams;

@@ -1,0 +1,15 @@
+//! The `reason` of a Kubernetes `Status`, for the filter's replies and Envoy's own.
+
+/// The `reason` that goes with a status code.
+pub fn reason(code: u16) -> &'static str {
+    match code {
+        400 => "BadRequest",
+        401 => "Unauthorized",
+        403 => "Forbidden",
+        408 | 504 => "Timeout",
+        413 | 414 | 431 => "RequestEntityTooLarge",
+        429 => "TooManyRequests",
+        503 => "ServiceUnavailable",
+        _ => "InternalError",
+    }
+}

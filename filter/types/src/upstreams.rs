@@ -1,0 +1,23 @@
+//! The Envoy clusters that the filter calls or routes to. The files in `envoy/` define them.
+
+/// The local API server, with the pod's own credential.
+pub const REVIEWS: &str = "reviews";
+/// The hub sidecar, which verifies client certificates and clusters' own tokens, fetches OIDC keys and
+/// records users' activity.
+pub const CALLERS: &str = "callers";
+/// Hub Envoy's inner listener, which verifies the signatures of OIDC tokens.
+pub const VERIFIER: &str = "verifier";
+/// The managed cluster's API server, with the credential that can impersonate.
+pub const API_IMPERSONATED: &str = "api-impersonated";
+/// The same over HTTP/1.1, where each request has a connection to itself.
+pub const API_IMPERSONATED_ALONE: &str = "api-impersonated-alone";
+/// The same API server, with no credential of ours.
+pub const API_OWN_TOKEN: &str = "api-own-token";
+
+pub fn verifier_path(issuer: usize) -> String {
+    format!("/issuers/{issuer}")
+}
+
+/// The routes that have no cluster of their name: the hub's to agents, and the agent's to Services.
+pub const AGENT_ROUTE: &str = "agent";
+pub const SERVICE_ROUTE: &str = "service";

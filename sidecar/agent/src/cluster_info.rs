@@ -1,0 +1,116 @@
+//! Reads from the agent's API server what the agent reports of its cluster.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use k8s_openapi::api::{
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    core::v1::Namespace,
+};
+use kube::{Api, Client, api::PostParams};
+use spokegate_api::{
+    agent_info::{AgentInfo, ReportedPassThrough},
+    cluster_uid::ClusterUid,
+    signing_key::{Jwks, SigningKey},
+};
+use spokegate_k8s::reflector::Seen;
+use spokegate_supervisor::{backoff::Pauses, channel::publish};
+use spokegate_types::config::{Capability, PassThrough};
+use tokio::{sync::watch, time::timeout};
+
+const JWKS_PATH: &str = "/openid/v1/jwks";
+const SCOPES_EXTRA: &str = "scopes.authorization.openshift.io";
+/// A new key counts, and a withdrawn one stops counting, within this time.
+const POLL_INTERVAL: Duration = Duration::from_secs(60);
+/// Without pass-through, keys are reported only so that no other cluster can claim them.
+const CLAIM_INTERVAL: Duration = Duration::from_secs(600);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type InfoReceiver = watch::Receiver<Seen<Arc<AgentInfo>>>;
+
+/// Known once the cluster's UID is. What else fails is tried again, and its last good value stays.
+pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver {
+    let (sender, receiver) = watch::channel(Seen::Pending);
+    tokio::spawn(async move {
+        let mut backoff = Pauses::for_api();
+        let uid = loop {
+            match in_time(cluster_uid(&client)).await {
+                Ok(uid) => break uid,
+                Err(why) => publish(&sender, Seen::Failed(format!("cannot read the namespace kube-system: {why:#}"))),
+            };
+            backoff.wait().await;
+        };
+        let interval = if allowed.allows_any() { POLL_INTERVAL } else { CLAIM_INTERVAL };
+        let mut backoff = Pauses::new(Duration::from_secs(1), interval / 2);
+        let (mut has_scopes, mut keys) = (None, None);
+        loop {
+            if has_scopes.is_none() {
+                let probed = in_time(enforces_scopes(&client)).await;
+                has_scopes = probed.inspect_err(|why| tracing::warn!("cannot probe for token scopes: {why:#}")).ok();
+            }
+            let mut problem = None;
+            match in_time(signing_keys(&client)).await {
+                Ok(read) => keys = Some(read),
+                Err(why) => problem = Some(format!("the agent cannot read {JWKS_PATH}: {why:#}")),
+            }
+            problem.iter().for_each(|problem| tracing::warn!("{problem}"));
+            let is_complete = has_scopes.is_some() && problem.is_none();
+
+            let pass_through = Some(ReportedPassThrough {
+                service_accounts: allowed.service_accounts.clone(),
+                all: allowed.all,
+                keys: keys.clone().unwrap_or_default(),
+                keys_unread: keys.is_none(),
+                problem: problem.filter(|_| keys.is_none()),
+            });
+            let mut capabilities = vec![Capability::BuiltInNames];
+            capabilities.extend((has_scopes == Some(true)).then_some(Capability::TokenScopes));
+            publish(&sender, Seen::Known(Arc::new(AgentInfo::new(uid.clone(), &capabilities, pass_through))));
+            if is_complete {
+                backoff.reset();
+                tokio::time::sleep(interval).await;
+            } else {
+                backoff.wait().await;
+            }
+        }
+    });
+    receiver
+}
+
+async fn in_time<T>(call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(CALL_TIMEOUT, call).await.context("the API server does not answer")?
+}
+
+async fn cluster_uid(client: &Client) -> anyhow::Result<ClusterUid> {
+    let namespace = Api::<Namespace>::all(client.clone()).get_metadata("kube-system").await?;
+    Ok(namespace.metadata.uid.unwrap_or_default().parse()?)
+}
+
+async fn signing_keys(client: &Client) -> anyhow::Result<BTreeSet<SigningKey>> {
+    let text = client.request_text(http::Request::get(JWKS_PATH).body(Vec::new())?).await?;
+    Ok(serde_json::from_str::<Jwks>(&text).context("it is no JWKS")?.keys.into_iter().collect())
+}
+
+/// Every authenticated user may create a SelfSubjectAccessReview, and the scope `user:info` does not cover that.
+async fn enforces_scopes(client: &Client) -> anyhow::Result<bool> {
+    let reviews = Api::<SubjectAccessReview>::all(client.clone());
+    let review = async |scope: Option<&str>| {
+        let spec = SubjectAccessReviewSpec {
+            user: Some("spokegate:scope-probe".into()),
+            groups: Some(vec!["system:authenticated".into()]),
+            extra: scope.map(|scope| [(SCOPES_EXTRA.into(), vec![scope.into()])].into()),
+            resource_attributes: Some(ResourceAttributes {
+                verb: Some("create".into()),
+                group: Some("authorization.k8s.io".into()),
+                resource: Some("selfsubjectaccessreviews".into()),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let answer =
+            reviews.create(&PostParams::default(), &SubjectAccessReview { spec, ..Default::default() }).await?;
+        answer.status.context("the SubjectAccessReview has no status")
+    };
+    // An explicit denial, so that an authorizer which merely failed is not taken for one that reads scopes.
+    Ok(review(Some("user:info")).await?.denied == Some(true) && review(None).await?.allowed)
+}

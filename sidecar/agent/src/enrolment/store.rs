@@ -1,0 +1,100 @@
+//! Where an agent keeps its key and identity: a Secret that all of its replicas share.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Api, Client, api::PostParams};
+use spokegate_api::{secret::text, settings::AgentSettings};
+use spokegate_k8s::reflector::{Seen, Selection};
+use spokegate_pki::issue::Key;
+use spokegate_storage::join_bundle::BUNDLE_KEY;
+use spokegate_supervisor::channel::{changed, publish};
+use tokio::sync::watch;
+
+const PRIVATE_KEY: &str = "tls.key";
+/// For whoever copies it into a Spoke.
+const PUBLIC_KEY: &str = "public.pem";
+const IDENTITY_KEY: &str = "identity.json";
+
+/// The contents of a store, as text that may be damaged.
+#[derive(Clone, Default, PartialEq)]
+pub struct Stored {
+    pub key: Option<String>,
+    pub identity: Option<String>,
+    /// The join bundle, which someone else puts there.
+    pub bundle: Option<String>,
+}
+
+pub trait Store: Send + Sync + 'static {
+    /// `None` until the contents are known.
+    fn contents(&self) -> watch::Receiver<Option<Arc<Stored>>>;
+
+    /// Fails if the key or the identity is no longer as in `over`.
+    fn save(
+        &self,
+        over: &Stored,
+        key: &Key,
+        identity: Option<String>,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
+
+pub struct SecretStore {
+    api: Api<Secret>,
+    name: String,
+    contents: watch::Receiver<Option<Arc<Stored>>>,
+}
+
+impl SecretStore {
+    pub fn start(client: Client, settings: &AgentSettings) -> Self {
+        let api: Api<Secret> = Api::namespaced(client, &settings.namespace);
+        let mut own = Selection::named(api.clone(), &settings.identity_secret).mirror_as(|it| Some(kept(&it)));
+        let mut join = Selection::named(api.clone(), &settings.join_secret).mirror_as(|it| text(&it, BUNDLE_KEY));
+        let (sender, contents) = watch::channel(None);
+        tokio::spawn(async move {
+            loop {
+                let seen = (own.borrow_and_update().one(), join.borrow_and_update().one());
+                if let (Seen::Known(own), Seen::Known(join)) = seen {
+                    let (key, identity) = own.as_deref().cloned().unwrap_or_default();
+                    let bundle = join.as_deref().cloned();
+                    publish(&sender, Some(Arc::new(Stored { key, identity, bundle })));
+                }
+                tokio::select! {
+                    () = changed(&mut own) => {}
+                    () = changed(&mut join) => {}
+                    () = sender.closed() => return,
+                }
+            }
+        });
+        Self { api, name: settings.identity_secret.clone(), contents }
+    }
+}
+
+fn kept(secret: &Secret) -> (Option<String>, Option<String>) {
+    (text(secret, PRIVATE_KEY).filter(|key| !key.trim().is_empty()), text(secret, IDENTITY_KEY))
+}
+
+impl Store for SecretStore {
+    fn contents(&self) -> watch::Receiver<Option<Arc<Stored>>> {
+        self.contents.clone()
+    }
+
+    async fn save(&self, over: &Stored, key: &Key, identity: Option<String>) -> anyhow::Result<()> {
+        let failure = || format!("cannot write the Secret {}", self.name);
+        let mut secret = self.api.get_opt(&self.name).await.with_context(failure)?.unwrap_or_default();
+        anyhow::ensure!(kept(&secret) == (over.key.clone(), over.identity.clone()), "another replica wrote first");
+        let data = secret.data.get_or_insert_default();
+        data.insert(PRIVATE_KEY.into(), ByteString(over.key.clone().unwrap_or_else(|| key.pem()).into()));
+        data.insert(PUBLIC_KEY.into(), ByteString(key.public().pem().into()));
+        match identity {
+            Some(identity) => data.insert(IDENTITY_KEY.into(), ByteString(identity.into())),
+            None => data.remove(IDENTITY_KEY),
+        };
+        let written = if secret.metadata.name.replace(self.name.clone()).is_some() {
+            self.api.replace(&self.name, &PostParams::default(), &secret).await
+        } else {
+            self.api.create(&PostParams::default(), &secret).await
+        };
+        written.map(drop).with_context(failure)
+    }
+}

@@ -1,0 +1,152 @@
+//! Agent Envoy's configuration, as a pure function of what the sidecar knows.
+
+use std::{net::SocketAddr, path::Path};
+
+use serde_json::{Value, json};
+use spokegate_api::settings::AgentSettings;
+use spokegate_envoy::{
+    cluster::{Cluster, FRAMING_PROTOCOL, Protocol, UPGRADES_LISTENER, upgrade_cluster},
+    listener,
+    resources::{self, CERTIFICATE, CLUSTERS, Files, OWN_TOKEN, TRUST, key_pair, secret_source},
+    state_dir::StateDir,
+    template,
+};
+use spokegate_k8s::api_access::ApiAccess;
+use spokegate_pki::credentials::Credentials;
+use spokegate_types::{
+    config::{AgentConfig, FilterConfig, grpc_cluster},
+    header_names,
+    names::{CONTROL_SERVER_NAME, Role},
+    upstreams,
+};
+
+use crate::{
+    services::{Resolved, Upstream},
+    tokens::{Account, Tokens},
+};
+
+const UNREACHABLE: &str = "the API server or Service is unreachable from the cluster's agent \
+                           (%RESPONSE_CODE_DETAILS%). Check that it is up, and its port, scheme and certificate";
+
+pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &AgentSettings, address: SocketAddr) -> Value {
+    let listener = template!("agent/listener", {
+        "address": listener::address(address),
+        "control_server_name": CONTROL_SERVER_NAME,
+        "hub_role": Role::HubData.uri(),
+        "certificate": secret_source(state, CERTIFICATE),
+        "trust": secret_source(state, TRUST),
+        "http": http(state),
+        "framing_protocol": FRAMING_PROTOCOL,
+        "upgrades_http": upgrades_http(state),
+    });
+    let upgrades =
+        template!("agent/upgrades", {"name": UPGRADES_LISTENER, "half_close": listener::half_close(wasm, "agent")});
+    let control = Cluster::at_socket("control", &state.control_socket()).fixed();
+    // Envoy closes a connection on which many requests are cancelled early. This one is everyone's.
+    let runtime = json!({"overload.premature_reset_total_stream_count": u32::MAX});
+    listener::bootstrap(state, &settings.envoy, vec![listener, upgrades], vec![control], runtime)
+}
+
+fn http(state: &StateDir) -> Value {
+    let role = template!("agent/http", {
+        "delayed_close_timeout": null,
+        "response_headers": null,
+        "impersonated_alone": upstreams::API_IMPERSONATED_ALONE,
+        "own_token": upstreams::API_OWN_TOKEN,
+        "service_header": header_names::UPSTREAM,
+        "service_cluster": null,
+    });
+    listener::connection_manager(state, role, UNREACHABLE, &Value::Null)
+}
+
+/// The same filter and routes, to the clusters that lead through the half-close filter.
+fn upgrades_http(state: &StateDir) -> Value {
+    let parts = template!("agent/upgrades-http", {});
+    let role = template!("agent/http", {
+        // By default a close drops what is left once the reader has paused for a second.
+        "delayed_close_timeout": "0s",
+        "response_headers": parts["response_headers"],
+        "impersonated_alone": upgrade_cluster(upstreams::API_IMPERSONATED_ALONE),
+        "own_token": upgrade_cluster(upstreams::API_OWN_TOKEN),
+        "service_header": null,
+        "service_cluster": parts["service_cluster"],
+    });
+    let mut manager = listener::connection_manager(state, role, UNREACHABLE, &Value::Null);
+    if let Some(filters) = manager["http_filters"].as_array_mut() {
+        filters.insert(0, parts["first_filter"].clone());
+    }
+    manager
+}
+
+/// `None` is what the sidecar has not learned yet.
+pub struct Known<'a> {
+    pub api: &'a ApiAccess,
+    pub credentials: Option<&'a Credentials>,
+    pub resolved: Option<&'a Resolved>,
+    pub tokens: &'a Tokens,
+}
+
+pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, known: &Known) -> Files {
+    let impersonator = Account::impersonator(settings);
+    let upstreams = known.resolved.iter().flat_map(|resolved| &resolved.upstreams);
+    let mut accounts: Vec<Account> = upstreams.filter_map(account_of).chain(impersonator.clone()).collect();
+    accounts.sort();
+    accounts.dedup();
+    let token =
+        |account: &Account| resources::bearer(&account.secret_name(), known.tokens.get(account).map(|t| t.expose()));
+    let mut files: Files = accounts.iter().map(token).collect();
+    files.extend([
+        resources::bearer(OWN_TOKEN, Some(known.api.token.expose())),
+        (CLUSTERS.into(), known.resolved.map(|resolved| clusters(state, known.api, impersonator, resolved))),
+        resources::filter(wasm, known.resolved.map(|resolved| filter(settings, resolved))),
+        resources::trust(known.credentials.map(|own| json!({"trusted_ca": {"inline_string": own.trust_pem}}))),
+        resources::certificate(known.credentials.map(|own| key_pair(&own.chain_pem, &own.key_pem))),
+    ]);
+    files
+}
+
+fn account_of(upstream: &Upstream) -> Option<Account> {
+    let token = upstream.token.as_ref()?;
+    Some(Account { name: token.service_account.clone(), audiences: token.audiences.clone() })
+}
+
+fn clusters(state: &StateDir, api: &ApiAccess, impersonator: Option<Account>, resolved: &Resolved) -> Vec<Value> {
+    let mut clusters = vec![Cluster::for_reviews(state, api)];
+    // One 401 closes an HTTP/2 connection and every watch on it, so other people's tokens get none.
+    clusters.extend(Cluster::at_api_server(upstreams::API_OWN_TOKEN, api).speaking(Protocol::Http1).and_for_upgrades());
+    if let Some(account) = impersonator {
+        let impersonating = |name| Cluster::at_api_server(name, api).with_token(state, &account.secret_name());
+        clusters.push(impersonating(upstreams::API_IMPERSONATED).speaking(Protocol::Http2));
+        clusters.extend(impersonating(upstreams::API_IMPERSONATED_ALONE).speaking(Protocol::Http1).and_for_upgrades());
+    }
+    for upstream in &resolved.upstreams {
+        for (name, protocol) in
+            [(upstream.cluster.clone(), Protocol::Http1), (grpc_cluster(&upstream.cluster), Protocol::Http2)]
+        {
+            let mut cluster = Cluster::at_endpoints(&name, &upstream.endpoints).speaking(protocol);
+            if let Some(tls) = &upstream.tls {
+                cluster = cluster.verifying(&tls.server_name, &tls.roots_pem);
+            }
+            if let Some(account) = account_of(upstream) {
+                cluster = cluster.with_token(state, &account.secret_name());
+            }
+            match protocol {
+                Protocol::Http1 => clusters.extend(cluster.and_for_upgrades()),
+                Protocol::Http2 => clusters.push(cluster),
+            }
+        }
+    }
+    clusters.into_iter().map(Cluster::resource).collect()
+}
+
+fn filter(settings: &AgentSettings, resolved: &Resolved) -> FilterConfig {
+    FilterConfig::Agent(AgentConfig {
+        cluster: settings.cluster_name.clone(),
+        impersonation: settings.enable_impersonation,
+        mapping: settings.identity.clone(),
+        pass_through: settings.pass_through.clone(),
+        services: resolved.services.clone(),
+        cache_seconds: settings.cache_seconds,
+        limits: settings.limits,
+    })
+}

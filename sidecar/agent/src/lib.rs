@@ -1,0 +1,11 @@
+//! The agent sidecar. It starts in [`run`], joins the fleet, and applies what the hub sends on the control channel.
+
+mod cluster_info;
+mod control_server;
+mod dialer;
+pub mod enrolment;
+mod envoy_config;
+mod readiness_watch;
+pub mod run;
+mod services;
+mod tokens;

@@ -1,0 +1,126 @@
+//! The agent sidecar: starts each part, and keeps Envoy's configuration in step with them.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use futures::FutureExt;
+use prometheus_client::registry::Registry;
+use spokegate_api::{
+    address::Address,
+    settings::{self, AgentSettings},
+};
+use spokegate_envoy::{
+    drain,
+    health::Health,
+    pod::{self, Pod},
+};
+use spokegate_k8s::api_access::Api;
+use spokegate_supervisor::{
+    channel::{changed, latest},
+    listen, shutdown,
+};
+use tokio::sync::watch;
+
+use crate::{
+    cluster_info,
+    enrolment::{reconciler, store::SecretStore},
+    envoy_config::{Known, bootstrap, files},
+    services, tokens,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pod: pod::Args,
+    /// Where Envoy serves the hub [default: port 7443]
+    #[arg(long, value_name = "ADDRESS")]
+    envoy_address: Option<SocketAddr>,
+}
+
+pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> {
+    let settings: Arc<AgentSettings> = Arc::new(settings::load(&args.pod.config)?);
+    spokegate_tunnel::limit_unread(settings.sidecar.max_unread_bytes());
+    let Pod { state, wasm, admin, publisher, health_listener } = Pod::open(args.pod).await?;
+    let Api { client, mut access } = Api::connect(kubeconfig).await?;
+    let mut registry = Registry::with_prefix("spokegate");
+    let envoy = listen::address_or(args.envoy_address, 7443);
+
+    let (directive, told) = watch::channel(None);
+    let api = latest(&mut access);
+    let inputs = services::AgentInputs {
+        client: client.clone(),
+        settings: settings.clone(),
+        api_server: (api.host.clone(), api.port),
+        cluster_ca_pem: api.roots_pem.clone(),
+        own_ports: vec![envoy.port(), health_listener.local_addr()?.port()],
+        directive: told,
+    };
+    let services = services::start_agent(inputs, &mut registry);
+    let mut resolved = services.resolved.clone();
+    let raw = move |to: Address| {
+        let services = services.clone();
+        async move {
+            let allowed = services.raw_dial(to.host(), to.port()).await.map_err(|refusal| refusal.to_string())?;
+            Ok(allowed.into_iter().map(Address::from).collect())
+        }
+        .boxed()
+    };
+    let (mut tokens, can_impersonate) = tokens::start(client.clone(), &settings);
+    let probed = (publisher.clone(), can_impersonate.clone());
+    let serving = move || {
+        let (publisher, can_impersonate) = (probed.0.clone(), probed.1.borrow().clone());
+        async move { can_impersonate.and(publisher.readiness().await.map_err(|why| format!("{why:#}"))) }.boxed()
+    };
+    let inputs = reconciler::AgentInputs {
+        info: cluster_info::watch_cluster_info(client.clone(), settings.pass_through.clone()),
+        store: SecretStore::start(client, &settings),
+        settings: settings.clone(),
+        control: state.control_socket(),
+        data: if envoy.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, envoy.port()).into() } else { envoy },
+        directive,
+        resolved: resolved.clone(),
+        raw: Arc::new(raw),
+        serving: Arc::new(serving),
+    };
+    let member = reconciler::start_agent(inputs, &mut registry)?;
+
+    let tunnel = member.tunnel.clone();
+    let leave = async move { tunnel.leave().await }.boxed();
+    let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, leave)?;
+    let parts = vec![member.readiness.clone(), can_impersonate, draining];
+    let mut at_first = Some((Health { parts, publisher: publisher.clone(), admin, registry }, health_listener));
+
+    let mut credentials = member.credentials.clone();
+    let follow = async {
+        let mut has_settled = false;
+        loop {
+            let now = (latest(&mut access), latest(&mut credentials), latest(&mut resolved), latest(&mut tokens));
+            // Until each Service has been looked up once, what Envoy has from before a restart is better.
+            has_settled |= now.2.settled;
+            let known = Known {
+                api: &now.0,
+                credentials: now.1.as_deref(),
+                resolved: has_settled.then_some(&now.2),
+                tokens: &now.3,
+            };
+            publisher.publish(files(&state, &wasm, &settings, &known))?;
+            if let Some((health, listener)) = at_first.take() {
+                publisher.write_bootstrap(&bootstrap(&state, &wasm, &settings, envoy))?;
+                health.serve(listener);
+            }
+            publisher.settle().await;
+            tokio::select! {
+                () = changed(&mut access) => {}
+                () = changed(&mut credentials) => {}
+                () = changed(&mut resolved) => {}
+                () = changed(&mut tokens) => {}
+            }
+        }
+    };
+    shutdown::until_stopped(follow).await?;
+    member.drain(shutdown::TUNNEL_GRACE).await;
+    Ok(())
+}

@@ -1,0 +1,18 @@
+//! What the agent needs to find exposed Services.
+
+use std::sync::Arc;
+
+use spokegate_api::settings::AgentSettings;
+use spokegate_services::Directive;
+use tokio::sync::watch;
+
+pub struct AgentInputs {
+    pub client: kube::Client,
+    pub settings: Arc<AgentSettings>,
+    /// The host and port at which the sidecar reaches its API server.
+    pub api_server: (String, u16),
+    pub cluster_ca_pem: String,
+    /// The ports that the agent's pod listens on.
+    pub own_ports: Vec<u16>,
+    pub directive: watch::Receiver<Option<Arc<Directive>>>,
+}

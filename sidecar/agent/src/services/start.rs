@@ -1,0 +1,64 @@
+//! Starts the reconciler of exposed Services, and answers raw dials from its state.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use spokegate_api::settings::AgentSettings;
+use tokio::sync::watch;
+
+use super::{
+    inputs::AgentInputs,
+    network,
+    raw::{self, RawRefusal, RawRoutes, RawTarget},
+    reconciler,
+    resolved::Resolved,
+};
+
+#[derive(Clone)]
+pub struct AgentServices {
+    pub resolved: watch::Receiver<Arc<Resolved>>,
+    raw_routes: watch::Receiver<Arc<RawRoutes>>,
+    settings: Arc<AgentSettings>,
+    api_server: (String, u16),
+    own_ports: Vec<u16>,
+}
+
+pub fn start_agent(inputs: AgentInputs, registry: &mut Registry) -> AgentServices {
+    let outputs =
+        reconciler::Outputs { resolved: Default::default(), raw_routes: Default::default(), refused: Gauge::default() };
+    registry.register("refused_services", "Entries of the hub that this agent refuses", outputs.refused.clone());
+    let services = AgentServices {
+        resolved: outputs.resolved.subscribe(),
+        raw_routes: outputs.raw_routes.subscribe(),
+        settings: inputs.settings.clone(),
+        api_server: inputs.api_server.clone(),
+        own_ports: inputs.own_ports.clone(),
+    };
+    tokio::spawn(reconciler::run(inputs, outputs));
+    services
+}
+
+impl AgentServices {
+    /// The addresses to try, in order, for a raw dial from the hub.
+    pub async fn raw_dial(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, RawRefusal> {
+        let refuse = |reason: String| RawRefusal::new(host, reason);
+        let target = self.raw_routes.borrow().target(host, port, &self.settings).map_err(refuse)?;
+        match target {
+            RawTarget::Endpoints(endpoints) => Ok(endpoints),
+            RawTarget::ApiServer => network::sockets_of(&self.api_server.0, self.api_server.1).await.map_err(refuse),
+            RawTarget::Host => {
+                // A name that does not resolve is refused in the same words, so that dials cannot map the cluster's DNS.
+                let mut sockets = network::sockets_of(host, port).await.unwrap_or_default();
+                sockets.retain(|socket| raw::may_reach(host, socket.ip(), &self.settings));
+                if sockets.is_empty() {
+                    Err(refuse(format!("{}, or has no address", raw::NOT_ALLOWED)))
+                } else if self.own_ports.contains(&port) && sockets.iter().any(|socket| network::is_local(socket.ip()))
+                {
+                    Err(refuse("that is a port of the agent itself".into()))
+                } else {
+                    Ok(sockets)
+                }
+            }
+        }
+    }
+}

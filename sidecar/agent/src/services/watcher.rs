@@ -1,0 +1,83 @@
+//! Follows one Service: its object, its EndpointSlices, and the DNS names that they hold.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
+use kube::{Api, Client};
+use spokegate_k8s::reflector::{Seen, Selection};
+use spokegate_services::ServiceName;
+use spokegate_supervisor::channel::{changed, latest};
+use tokio::sync::mpsc;
+
+use super::{backend::Observed, network};
+
+/// How long cluster DNS lets its answers be kept.
+const DNS_REFRESH: Duration = Duration::from_secs(30);
+/// A name with no address is asked for sooner, since its Service is down meanwhile.
+const DNS_RETRY: Duration = Duration::from_secs(3);
+
+/// What is known of a Service, or why the agent cannot read it.
+pub(super) type Observation = Result<Arc<Observed>, String>;
+
+pub(super) struct Observer {
+    pub client: Client,
+    pub name: ServiceName,
+    /// Without it no name is looked up, as none would be dialled.
+    pub allow_external_name: bool,
+    /// Envoy spreads requests over all endpoints, so it must get none of a family that the pod lacks.
+    pub prefer_ipv6: bool,
+    pub observations: mpsc::Sender<(ServiceName, Observation)>,
+}
+
+impl Observer {
+    pub async fn run(self) {
+        let ServiceName { namespace, service } = &self.name;
+        let of_service = format!("kubernetes.io/service-name={service}");
+        let mut object = Selection::<Service>::named(Api::namespaced(self.client.clone(), namespace), service).mirror();
+        let mut slices =
+            Selection::<EndpointSlice>::labelled(Api::namespaced(self.client.clone(), namespace), &of_service).mirror();
+        let mut last = Arc::new(Observed::default());
+        loop {
+            let names = last.dns_names().len();
+            let pause = if last.addresses.len() < names { DNS_RETRY } else { DNS_REFRESH };
+            tokio::select! {
+                () = changed(&mut object) => {}
+                () = changed(&mut slices) => {}
+                () = tokio::time::sleep(pause), if names > 0 && self.allow_external_name => {}
+            }
+            let observation = match (latest(&mut object).one(), latest(&mut slices)) {
+                (Seen::Failed(error), _) | (_, Seen::Failed(error)) => Err(error),
+                (Seen::Known(service), Seen::Known(slices)) => {
+                    let service = service.as_deref().cloned();
+                    let slices = slices.into_values().map(Arc::unwrap_or_clone).collect();
+                    last = Arc::new(self.locate(Observed { service, slices, ..Observed::default() }, &last).await);
+                    Ok(last.clone())
+                }
+                _ => continue,
+            };
+            if self.observations.send((self.name.clone(), observation)).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn locate(&self, mut observed: Observed, last: &Observed) -> Observed {
+        let names = observed.dns_names().into_iter().filter(|_| self.allow_external_name).map(str::to_owned);
+        for name in names.collect::<Vec<_>>() {
+            let mut addresses = network::addresses_of(&name).await.unwrap_or_else(|error| {
+                tracing::debug!(service = %self.name, name, error, "cannot look up a name; keeping its last addresses");
+                last.addresses.get(&name).cloned().unwrap_or_default()
+            });
+            if addresses.iter().any(|address| address.is_ipv6() == self.prefer_ipv6) {
+                addresses.retain(|address| address.is_ipv6() == self.prefer_ipv6);
+            }
+            if !addresses.is_empty() {
+                observed.addresses.insert(name, addresses);
+            }
+        }
+        // Any port will do for one that is not listed: only the addresses matter here.
+        let reached = observed.ports(Some(1)).into_iter().flat_map(|port| port.reaches).map(|socket| socket.ip());
+        observed.local = reached.filter(|address| network::is_local(*address)).collect();
+        observed
+    }
+}

@@ -1,0 +1,179 @@
+//! What an agent reports of itself and its cluster. The hub routes by it, and keeps it in the enrolment.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize, de::IntoDeserializer};
+use spokegate_types::config::Capability;
+
+use crate::{cluster_uid::ClusterUid, signing_key::SigningKey};
+
+/// Raised by one in each release. A hub serves agents of the release before its own.
+pub const RELEASE: u32 = 2;
+
+/// A rotation needs two or three. Managed services that rotate often list about ten.
+pub const MAX_KEYS: usize = 32;
+/// As JSON. With the patterns, this leaves half of a report for the rest.
+const MAX_KEY_BYTES: usize = 20 * 1024;
+/// About 200 patterns. They go into every hub Envoy's configuration.
+const MAX_PATTERN_BYTES: usize = 8 * 1024;
+const MAX_PROBLEM_CHARS: usize = 400;
+
+/// An honest report is about 1 KiB, and its problems are cut to fit.
+pub const MAX_REPORT_BYTES: usize = 64 * 1024;
+
+/// Of an agent that states no release number.
+pub const FIRST_RELEASE: u32 = 1;
+
+/// The default stands for an agent of the first release, which reports none of this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AgentInfo {
+    pub release: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_uid: Option<ClusterUid>,
+    /// As text, since a later agent may report one that is not known here.
+    pub capabilities: BTreeSet<String>,
+    /// Present even if the cluster's owner allows no token, so that no other cluster can claim its keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pass_through: Option<ReportedPassThrough>,
+}
+
+/// The agent's `passThrough` values, and the keys to verify tokens by.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ReportedPassThrough {
+    pub service_accounts: Vec<String>,
+    pub all: bool,
+    pub keys: BTreeSet<SigningKey>,
+    /// The agent has not been able to read them since it started, so the hub keeps those that it has.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keys_unread: bool,
+    /// Why keys or patterns are missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+impl Default for AgentInfo {
+    fn default() -> Self {
+        Self { release: FIRST_RELEASE, cluster_uid: None, capabilities: BTreeSet::new(), pass_through: None }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("its agent is of release {agent}, more than one before the hub's release {hub}; upgrade the agent")]
+pub struct AgentTooOld {
+    agent: u32,
+    hub: u32,
+}
+
+pub fn check_release(hub: u32, agent: u32) -> Result<(), AgentTooOld> {
+    if hub.saturating_sub(agent) > 1 { Err(AgentTooOld { agent, hub }) } else { Ok(()) }
+}
+
+fn capability(name: &str) -> Option<Capability> {
+    Capability::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(name)).ok()
+}
+
+pub fn json_size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
+}
+
+impl AgentInfo {
+    pub fn new(
+        cluster_uid: ClusterUid,
+        capabilities: &[Capability],
+        pass_through: Option<ReportedPassThrough>,
+    ) -> Self {
+        let name = |capability| Some(serde_json::to_value(capability).ok()?.as_str()?.to_owned());
+        let capabilities = capabilities.iter().filter_map(name).collect();
+        Self { release: RELEASE, cluster_uid: Some(cluster_uid), capabilities, pass_through }.bounded()
+    }
+
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn known_capabilities(&self) -> BTreeSet<Capability> {
+        self.capabilities.iter().filter_map(|name| capability(name)).collect()
+    }
+
+    /// Without what is unknown, unusable or too large. The hub applies it again to what it receives.
+    pub fn bounded(mut self) -> Self {
+        self.capabilities.retain(|name| capability(name).is_some());
+        // Without a UID, a key could not be tied to one cluster.
+        self.pass_through.take_if(|_| self.cluster_uid.is_none());
+        if let Some(reported) = &mut self.pass_through {
+            reported.keys.retain(|key| key.fingerprint().is_some());
+            reported.problem = reported.problem.take().map(|text| text.chars().take(MAX_PROBLEM_CHARS).collect());
+            if reported.keys.len() > MAX_KEYS || json_size(&reported.keys) > MAX_KEY_BYTES {
+                reported.keys.clear();
+                reported.problem = Some(format!("the cluster's JWKS exceeds {MAX_KEYS} keys or {MAX_KEY_BYTES} bytes"));
+            }
+            if json_size(&reported.service_accounts) > MAX_PATTERN_BYTES {
+                reported.service_accounts.clear();
+                reported.problem = Some(format!("passThrough.serviceAccounts exceeds {MAX_PATTERN_BYTES} bytes"));
+            }
+        }
+        self
+    }
+
+    /// What holds for every replica, if one of them is of the release `oldest`. Any may get a request.
+    pub fn beside(self, oldest: Option<u32>) -> Self {
+        match oldest.filter(|oldest| *oldest < self.release) {
+            Some(release) => Self { release, cluster_uid: self.cluster_uid, ..Self::default() },
+            None => self,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+    use serde_json::json;
+
+    use super::MAX_REPORT_BYTES;
+    use super::*;
+    use crate::fixtures::{reporting, seeded, signing_key};
+
+    #[test]
+    fn an_agent_more_than_one_release_old_is_refused_and_a_newer_one_is_not() {
+        let served = |hub| (0..=5).filter(|agent| check_release(hub, *agent).is_ok()).collect::<Vec<_>>();
+        assert_eq!((served(2), served(3)), (vec![1, 2, 3, 4, 5], vec![2, 3, 4, 5]));
+        assert_eq!(check_release(RELEASE, u32::MAX), Ok(()));
+        assert_eq!(AgentInfo::default().release, 1);
+    }
+
+    #[test]
+    fn an_unknown_capability_is_ignored() {
+        let info: AgentInfo = serde_json::from_value(json!({"capabilities": ["locks", "tokenScopes"]})).unwrap();
+        assert_eq!(info.known_capabilities(), [Capability::TokenScopes].into());
+        assert_eq!(info.bounded().capabilities, ["tokenScopes".to_owned()].into());
+    }
+
+    #[test]
+    fn nothing_is_relied_on_while_a_replica_of_an_earlier_release_serves() {
+        let info = reporting("a", &[1]);
+        for oldest in [None, Some(RELEASE), Some(RELEASE + 1)] {
+            assert_eq!(info.clone().beside(oldest), info);
+        }
+        assert_eq!(info.clone().beside(Some(1)), AgentInfo { cluster_uid: info.cluster_uid, ..AgentInfo::default() });
+    }
+
+    proptest! {
+        #![proptest_config(seeded(100))]
+
+        #[test]
+        fn what_is_small_is_kept_and_the_rest_is_dropped_with_a_reason(
+            keys in 0..60u8, patterns in vec("[a-z]{60}/\\*", 0..200),
+        ) {
+            let is_small = usize::from(keys) <= MAX_KEYS && json_size(&patterns) <= MAX_PATTERN_BYTES;
+            let keys = (1..=keys).map(signing_key).collect();
+            let reported = ReportedPassThrough { service_accounts: patterns, keys, ..Default::default() };
+            let info = AgentInfo { pass_through: Some(reported), ..reporting("a", &[]) };
+            let bounded = info.clone().bounded();
+            prop_assert!(json_size(&bounded) < MAX_REPORT_BYTES / 2);
+            prop_assert_eq!(bounded == info, is_small);
+            prop_assert_eq!(bounded.pass_through.unwrap().problem.is_none(), is_small);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Names and agent reports for the unit tests of this crate and those above it.
+
+use std::time::Duration;
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use proptest::test_runner::{Config, RngSeed};
+use spokegate_types::{
+    config::Capability,
+    names::{ClusterName, Role},
+};
+
+use crate::{
+    agent_info::{AgentInfo, ReportedPassThrough},
+    signing_key::SigningKey,
+};
+
+pub const DAY: Duration = Duration::from_secs(86_400);
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn cluster() -> ClusterName {
+    "edge".parse().unwrap()
+}
+
+pub fn agent(id: u8) -> Role {
+    Role::Agent(cluster(), [id; 16].into())
+}
+
+pub fn signing_key(number: u8) -> SigningKey {
+    let x = BASE64_URL_SAFE_NO_PAD.encode([number; 32]);
+    serde_json::from_value(serde_json::json!({"kty": "EC", "kid": "k", "crv": "P-256", "x": x, "y": x})).unwrap()
+}
+
+/// An agent in the cluster `uid` that allows `default/*`.
+pub fn reporting(uid: &str, keys: &[u8]) -> AgentInfo {
+    let keys = keys.iter().copied().map(signing_key).collect();
+    let reported = ReportedPassThrough { service_accounts: vec!["default/*".into()], keys, ..Default::default() };
+    AgentInfo::new(uid.parse().unwrap(), &[Capability::BuiltInNames], Some(reported))
+}

@@ -1,0 +1,67 @@
+//! Secrets and ConfigMaps as maps of keys to bytes.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    ByteString, NamespaceResourceScope,
+    api::core::v1::{ConfigMap, Secret},
+};
+use kube::Resource;
+use serde::{Serialize, de::DeserializeOwned};
+
+/// The keys of a Secret or a ConfigMap.
+pub type Data = BTreeMap<String, Vec<u8>>;
+
+pub trait Object:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Default
+    + PartialEq
+    + std::fmt::Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl Object for Secret {}
+impl Object for ConfigMap {}
+impl Object for k8s_openapi::api::core::v1::Service {}
+
+/// What Secrets and ConfigMaps have in common.
+pub trait Holder: Object {
+    fn data(&self) -> Data;
+    fn set_data(&mut self, data: Data);
+}
+
+impl Holder for Secret {
+    fn data(&self) -> Data {
+        self.data.iter().flatten().map(|(key, value)| (key.clone(), value.0.clone())).collect()
+    }
+
+    fn set_data(&mut self, data: Data) {
+        if self.type_.is_none() && data.contains_key("tls.key") {
+            self.type_ = Some("kubernetes.io/tls".into());
+        }
+        self.data = Some(data.into_iter().map(|(key, value)| (key, ByteString(value))).collect());
+    }
+}
+
+impl Holder for ConfigMap {
+    /// `kubectl create configmap --from-file` puts what is not UTF-8 under `binaryData`.
+    fn data(&self) -> Data {
+        let text = self.data.iter().flatten().map(|(key, value)| (key.clone(), value.clone().into_bytes()));
+        text.chain(self.binary_data.iter().flatten().map(|(key, value)| (key.clone(), value.0.clone()))).collect()
+    }
+
+    fn set_data(&mut self, data: Data) {
+        self.data = Some(data.into_iter().map(|(key, value)| (key, String::from_utf8_lossy(&value).into())).collect());
+        self.binary_data = None;
+    }
+}
+
+pub fn data_of<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Data {
+    pairs.into_iter().map(|(key, value)| (key.into(), value.into_bytes())).collect()
+}

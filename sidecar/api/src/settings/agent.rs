@@ -1,0 +1,122 @@
+//! The agent sidecar's configuration: the managed cluster's own say.
+
+use serde::Deserialize;
+use spokegate_types::config::{Access, Limits, Mapping, PassThrough};
+
+use super::{
+    ca_source::CaSource,
+    containers::{Envoy, Sidecar},
+};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct AgentSettings {
+    pub namespace: String,
+    pub cluster_name: String,
+    pub hub: Hub,
+    /// The Secret that holds the join bundle. It is ignored once spent.
+    pub join_secret: String,
+    /// The Secret in which the agent keeps its key, its certificate and what the hub last told it.
+    pub identity_secret: String,
+    /// The ServiceAccount that can impersonate and do nothing else.
+    pub impersonator: String,
+    /// Lets the hub's konnectivity clients reach the API server as raw TCP.
+    pub enable_kube_api_proxy: bool,
+    pub enable_service_proxy: bool,
+    pub enable_impersonation: bool,
+    pub identity: Mapping,
+    pub pass_through: PassThrough,
+    pub cache_seconds: u64,
+    pub allow_external_name: bool,
+    pub services: Services,
+    /// Hosts, addresses and CIDRs that a Spoke's extra identifiers may reach as raw TCP.
+    pub allowed_raw_destinations: Vec<String>,
+    pub proxy: Proxy,
+    pub limits: Limits,
+    pub envoy: Envoy,
+    pub sidecar: Sidecar,
+}
+
+impl Default for AgentSettings {
+    fn default() -> Self {
+        Self {
+            namespace: "spokegate-agent".into(),
+            cluster_name: String::new(),
+            hub: Hub::default(),
+            join_secret: "spokegate-agent-join".into(),
+            identity_secret: "spokegate-agent-identity".into(),
+            impersonator: "spokegate-impersonator".into(),
+            enable_kube_api_proxy: true,
+            enable_service_proxy: true,
+            enable_impersonation: true,
+            identity: Mapping::default(),
+            pass_through: PassThrough::default(),
+            cache_seconds: 10,
+            allow_external_name: false,
+            services: Services::default(),
+            allowed_raw_destinations: Vec::new(),
+            proxy: Proxy::default(),
+            limits: Limits::default(),
+            envoy: Envoy::default(),
+            sidecar: Sidecar::default(),
+        }
+    }
+}
+
+/// Nothing here is secret.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hub {
+    /// Each `host:port` to dial, besides those of the join bundle and those learned over control.
+    pub addresses: Vec<String>,
+    /// The fleet CA as PEM, for an agent that joins by its public key and so has no bundle.
+    pub ca: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Services {
+    /// `namespace/name` or `namespace/*`. If there is any, the hub can expose no other.
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    /// An entry with looser access is tightened to this.
+    pub loosest_access: Access,
+    /// Roots for Services, besides the cluster's CA and OpenShift's service CA.
+    #[serde(rename = "extraCAs")]
+    pub extra_cas: Vec<CaSource>,
+    pub tokens: Vec<ServiceToken>,
+}
+
+impl Default for Services {
+    fn default() -> Self {
+        Self {
+            allow: Vec::new(),
+            deny: Vec::new(),
+            loosest_access: Access::Open,
+            extra_cas: Vec::new(),
+            tokens: Vec::new(),
+        }
+    }
+}
+
+/// A ServiceAccount of the agent's namespace whose token an entry may attach.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ServiceToken {
+    pub service_account: String,
+    /// The only Services that may get it, as `namespace/name`.
+    pub services: Vec<String>,
+    #[serde(default)]
+    pub audiences: Vec<String>,
+}
+
+/// How the agent dials out. Each falls back on the environment variable of its name.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Proxy {
+    /// The chart sets the variable instead, from a Secret, since the URL may hold a password.
+    pub https_proxy: Option<String>,
+    pub no_proxy: Option<String>,
+    /// PEM that verifies an `https://` proxy, besides the system's roots.
+    pub ca: Option<String>,
+}

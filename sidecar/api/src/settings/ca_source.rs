@@ -1,0 +1,21 @@
+//! Where CA certificates are read from.
+
+use serde::Deserialize;
+
+/// A Secret or ConfigMap that holds CA certificates.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CaSource {
+    pub kind: SourceKind,
+    /// The sidecar's own, if absent.
+    pub namespace: Option<String>,
+    pub name: String,
+    /// `ca.crt`, else `tls.crt`, if absent.
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub enum SourceKind {
+    Secret,
+    ConfigMap,
+}

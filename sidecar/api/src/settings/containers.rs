@@ -1,0 +1,33 @@
+//! The settings of the two containers, which both roles have.
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Envoy {
+    /// Envoy sheds load as its heap nears this. Keep it under the container's limit; 0 is no limit.
+    pub max_heap_bytes: u64,
+    /// How long streams may go on once the pod is told to stop.
+    #[serde(with = "humantime_serde")]
+    pub drain_grace: std::time::Duration,
+}
+
+impl Default for Envoy {
+    fn default() -> Self {
+        Self { max_heap_bytes: 0, drain_grace: std::time::Duration::from_secs(30) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Sidecar {
+    /// The container's. 0 is none.
+    pub memory_limit_bytes: usize,
+}
+
+impl Sidecar {
+    /// The part of its memory that stalled streams may hold.
+    pub fn max_unread_bytes(&self) -> usize {
+        if self.memory_limit_bytes == 0 { 1 << 30 } else { self.memory_limit_bytes / 3 }
+    }
+}

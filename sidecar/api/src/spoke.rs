@@ -1,0 +1,208 @@
+//! The Spoke resource: one managed cluster, as the hub knows it.
+
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+};
+use kube::{CustomResource, CustomResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use spokegate_types::names::RESERVED;
+
+/// Giving this annotation a new value asks for a new join bundle.
+pub const REJOIN_ANNOTATION: &str = "spokegate.io/rejoin";
+/// Marks a Spoke that has joined. Unlike the status, it survives a restore from backup.
+pub const JOINED_ANNOTATION: &str = "spokegate.io/joined";
+/// The id of the Spoke's enrolment. A restored enrolment Secret passes only to a Spoke that has it.
+pub const ENROLMENT_ANNOTATION: &str = "spokegate.io/enrolment";
+/// Other Spokes, separated by commas. A ServiceAccount key that one of them reported first counts for this one too.
+pub const SHARE_KEYS_ANNOTATION: &str = "spokegate.io/share-keys-with";
+
+pub const JOINED: &str = "Joined";
+pub const CONNECTED: &str = "Connected";
+pub const READY: &str = "Ready";
+pub const IDENTIFIERS_ACCEPTED: &str = "IdentifiersAccepted";
+pub const SERVICES_ACCEPTED: &str = "ServicesAccepted";
+pub const CA_CURRENT: &str = "CACurrent";
+pub const PASS_THROUGH_ACCEPTED: &str = "PassThroughAccepted";
+
+/// The reason for an agent that runs in another cluster than the one that joined.
+pub const WRONG_CLUSTER: &str = "WrongCluster";
+
+/// The label that puts a Spoke in a cluster set.
+pub const CLUSTER_SET_LABEL: &str = "cluster.open-cluster-management.io/clusterset";
+
+/// How the hub reaches a managed cluster, and what it lets through.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "spokegate.io",
+    version = "v1alpha1",
+    kind = "Spoke",
+    doc = "A managed cluster. Its name is the first segment of the gateway's URLs.",
+    status = "SpokeStatus",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Transport","type":"string","jsonPath":".spec.transport"}"#,
+    printcolumn = r#"{"name":"Agent","type":"string","jsonPath":".status.agentVersion"}"#,
+    printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.certificateExpiry"}"#,
+    printcolumn = r#"{"name":"CA","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"CACurrent\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct SpokeSpec {
+    /// With builtin the agent dials the hub; with direct the hub dials the agent; with konnectivity it dials a proxy.
+    #[serde(default)]
+    pub transport: Transport,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub direct: Option<Direct>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub konnectivity: Option<Konnectivity>,
+    /// Narrows which of the cluster's own tokens its agent accepts.
+    #[serde(default)]
+    pub pass_through: PassThrough,
+    /// Cuts the cluster off until it is unset.
+    #[serde(default)]
+    pub suspended: bool,
+    /// The PEM public key of the agent, which then joins with no bundle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096))]
+    pub agent_public_key: Option<String>,
+    /// More agent identifiers, as a URL query: host=db.internal&cidr=10.1.0.0/16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 65536))]
+    pub extra_identifiers: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Transport {
+    #[default]
+    Builtin,
+    Direct,
+    Konnectivity,
+}
+
+/// Where the direct transport dials.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Direct {
+    /// The host:port of the agent's Envoy.
+    pub address: String,
+}
+
+/// The apiserver-network-proxy server that the konnectivity transport dials through.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Konnectivity {
+    /// The host:port at which it takes clients.
+    pub address: String,
+    #[serde(default)]
+    pub mode: KonnectivityMode,
+    /// A Secret of the hub namespace: ca.crt verifies the server, and tls.crt and tls.key are shown to it.
+    pub secret_name: String,
+    /// The name in its certificate, if that is not the host of the address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum KonnectivityMode {
+    #[default]
+    Grpc,
+    HttpConnect,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum PassThrough {
+    #[default]
+    ServiceAccounts,
+    All,
+    None,
+}
+
+/// What the hub last saw. All of it is found anew if it is lost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SpokeStatus {
+    /// The agent identifiers in force, as a URL query.
+    pub agent_identifiers: Option<String>,
+    pub agent_version: Option<String>,
+    /// The restrictions that the agent reports that it enforces.
+    #[serde(default)]
+    pub agent_capabilities: Vec<String>,
+    /// When the agent's certificate ends.
+    pub certificate_expiry: Option<Time>,
+    /// The id of the fleet CA that signed it.
+    pub certificate_issuer: Option<String>,
+    /// The ids of the fleet CAs that the agent trusts.
+    #[serde(rename = "trustedCAs", default)]
+    pub trusted_cas: Vec<String>,
+    /// How far the agent's clock is ahead of the hub's, if they differ by a minute or more.
+    pub clock_skew_seconds: Option<i64>,
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+impl Spoke {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    /// Whether the condition `kind` is true.
+    pub fn is(&self, kind: &str) -> bool {
+        self.status.as_ref().is_some_and(|status| status.is(kind))
+    }
+}
+
+impl SpokeStatus {
+    pub fn is(&self, kind: &str) -> bool {
+        self.conditions.iter().any(|condition| condition.type_ == kind && condition.status == "True")
+    }
+}
+
+/// The definition that the hub chart installs.
+pub fn definition() -> serde_json::Result<CustomResourceDefinition> {
+    let mut definition = serde_json::to_value(Spoke::crd())?;
+    let schema = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    schema["properties"]["spec"]["default"] = json!({});
+    let needs = |transport: &str| {
+        json!({
+            "rule": format!("!has(self.transport) || self.transport != '{transport}' || has(self.{transport})"),
+            "message": format!("the {transport} transport needs spec.{transport}.address"),
+        })
+    };
+    let secret = json!({
+        "rule": "!has(self.agentPublicKey) || !self.agentPublicKey.contains('PRIVATE KEY')",
+        "message": "agentPublicKey holds a private key; `openssl pkey -pubout` prints its public half",
+    });
+    schema["properties"]["spec"]["x-kubernetes-validations"] = json!([needs("direct"), needs("konnectivity"), secret]);
+    schema["x-kubernetes-validations"] = json!([
+        {
+            "rule": "self.metadata.name.matches('^[a-z0-9-]{1,63}$')",
+            "message": "a cluster name is 1 to 63 lower-case letters, digits and hyphens",
+        },
+        {
+            "rule": format!("!(self.metadata.name in {RESERVED:?})"),
+            "message": "this name is a path of the Kubernetes API, so it cannot name a cluster",
+        },
+    ]);
+    serde_json::from_value(definition)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_chart_holds_the_definition_of_these_types() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/spokegate-hub/files/spokes.yaml");
+        let wanted = serde_json::to_value(super::definition().unwrap()).unwrap();
+        if std::env::var_os("UPDATE_CRDS").is_some() {
+            let yaml = serde_saphyr::to_string(&wanted).unwrap();
+            std::fs::write(path, format!("# Generated from sidecar/api/src/spoke.rs.\n{yaml}")).unwrap();
+        }
+        let held: serde_json::Value = serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
+        assert_eq!(held, wanted, "run this test with UPDATE_CRDS=1");
+    }
+}

@@ -1,0 +1,67 @@
+//! Keeps the shared ConfigMap in step with this replica's table.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use spokegate_api::key_value::data_of;
+use spokegate_k8s::{events::Reporter, managed_object::Keeper, pod_context::Home, reflector::Seen};
+use spokegate_types::activity::{ActivityReport, LastSeen};
+use tokio::sync::Notify;
+
+use super::table::{Shared, Table};
+
+const CONFIG_MAP: &str = "spokegate-user-activity";
+const KEY: &str = "activity.json";
+const RECONCILE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct UserActivity {
+    table: Mutex<Table>,
+    wanted: Notify,
+}
+
+impl UserActivity {
+    pub fn record(&self, report: ActivityReport) -> LastSeen {
+        if !report.wanted.is_empty() {
+            self.wanted.notify_one();
+        }
+        self.table().record(report, now())
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+pub fn start(home: &Home, grace: Duration) -> Arc<UserActivity> {
+    let activity = Arc::new(UserActivity { table: Mutex::new(Table::new(grace.as_secs())), wanted: Notify::new() });
+    tokio::spawn(run(activity.clone(), Keeper::new(home, CONFIG_MAP), Reporter::new(home)));
+    activity
+}
+
+async fn run(activity: Arc<UserActivity>, mut config_map: Keeper<ConfigMap>, mut reporter: Reporter) {
+    loop {
+        if let Seen::Known(data) = config_map.look() {
+            let stored = data.and_then(|data| Shared::read(data.get(KEY)?)).unwrap_or_default();
+            activity.table().shared = stored.clone();
+            let next = activity.table().next_shared(now());
+            if next != stored {
+                let text = serde_json::to_string(&next).expect("maps of numbers are JSON");
+                config_map.keep(data_of([(KEY, text)])).await;
+                reporter.set(config_map.failure());
+            }
+        }
+        let is_in_use = activity.table().is_in_use();
+        tokio::select! {
+            () = config_map.changed() => {}
+            () = activity.wanted.notified(), if !is_in_use => {}
+            () = tokio::time::sleep(RECONCILE_INTERVAL), if is_in_use => {}
+        }
+    }
+}

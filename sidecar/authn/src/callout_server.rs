@@ -1,0 +1,109 @@
+//! What the filter asks the sidecar, through Envoy, on a Unix socket.
+
+use std::{
+    io,
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use serde::Deserialize;
+use spokegate_pki::bundle::read_chain;
+use tokio::{net::UnixListener, sync::watch};
+use warp::{
+    Filter,
+    http::StatusCode,
+    hyper::body::Bytes,
+    reply::{Reply, Response, json, with_status},
+};
+
+use crate::{
+    activity::UserActivity,
+    client_ca::Judge,
+    cluster_token::{ClusterKeys, is_signed_by},
+    config_applied::Applied,
+    oidc::Issuers,
+};
+
+/// BoringSSL takes a chain of 100 KiB, which PEM and percent-encoding make longer by half.
+/// A token is within the limit of a header, which is the same.
+const LARGEST_CREDENTIAL: u64 = 256 * 1024;
+/// Room for the names of 50,000 users with open streams.
+const LARGEST_REPORT: u64 = 16 << 20;
+/// The caller is owed its 503 within five seconds.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(3);
+
+type CurrentJudge = watch::Receiver<Option<Arc<Judge>>>;
+
+pub struct Handlers {
+    pub judge: CurrentJudge,
+    pub issuers: Issuers,
+    pub applied: Applied,
+    pub cluster_keys: ClusterKeys,
+    pub activity: Arc<UserActivity>,
+}
+
+/// The Unix time as of which a certificate's dates are checked, if that is not now.
+#[derive(Deserialize)]
+struct AsOf {
+    at: Option<u64>,
+}
+
+pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
+    let Handlers { judge, issuers, applied, cluster_keys, activity } = handlers;
+    // A sidecar that was killed leaves its socket behind.
+    match std::fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    let listener = UnixListener::bind(path)?;
+    let credential = warp::body::content_length_limit(LARGEST_CREDENTIAL).and(warp::body::bytes());
+    let certificate = warp::path!("certificate")
+        .and(warp::query())
+        .and(credential)
+        .map(move |AsOf { at }, body: Bytes| identify(&judge, &body, at));
+    let token = warp::path!("clusters" / String / "token").and(credential).map(move |cluster: String, token: Bytes| {
+        let is_its_own =
+            cluster_keys(&cluster).is_some_and(|keys| is_signed_by(&String::from_utf8_lossy(&token), &keys));
+        if is_its_own { StatusCode::NO_CONTENT } else { StatusCode::FORBIDDEN }
+    });
+    let report = warp::body::content_length_limit(LARGEST_REPORT).and(warp::body::json());
+    let activity = warp::path!("activity").and(report).map(move |report| json(&activity.record(report)));
+    let refresh =
+        warp::path!("issuers" / usize / "refresh").then(move |index| refresh(issuers.clone(), index, applied.clone()));
+    tokio::spawn(
+        warp::serve(warp::post().and(certificate.or(token).or(activity).or(refresh))).incoming(listener).run(),
+    );
+    Ok(())
+}
+
+fn identify(judge: &CurrentJudge, encoded_chain: &[u8], at: Option<u64>) -> Response {
+    let Some(judge) = judge.borrow().clone() else {
+        return refuse(StatusCode::SERVICE_UNAVAILABLE, "the client CAs are not known yet");
+    };
+    let Ok(chain) = read_chain(percent_encoding::percent_decode(encoded_chain).collect::<Vec<u8>>()) else {
+        return refuse(StatusCode::FORBIDDEN, "the client certificate cannot be parsed");
+    };
+    let at = at.and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(at)));
+    match judge.identify(&chain, at.unwrap_or_else(SystemTime::now)) {
+        Ok(caller) => json(&caller).into_response(),
+        Err(refusal) => refuse(StatusCode::FORBIDDEN, refusal),
+    }
+}
+
+async fn refresh(issuers: Issuers, index: usize, applied: Applied) -> Response {
+    let refreshed = async {
+        let is_fresh = issuers.refresh(index).await?;
+        applied().await;
+        Some(is_fresh)
+    };
+    match tokio::time::timeout(REFRESH_TIMEOUT, refreshed).await {
+        Ok(Some(true)) => StatusCode::NO_CONTENT.into_response(),
+        Ok(None) => refuse(StatusCode::NOT_FOUND, "there is no such issuer"),
+        Ok(Some(false)) | Err(_) => refuse(StatusCode::SERVICE_UNAVAILABLE, "the issuer's keys cannot be fetched"),
+    }
+}
+
+fn refuse(status: StatusCode, reason: impl ToString) -> Response {
+    with_status(reason.to_string(), status).into_response()
+}

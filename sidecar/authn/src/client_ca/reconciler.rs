@@ -1,0 +1,212 @@
+//! Merges the client CA sources and the revocations into what Envoy and the verifier trust.
+
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
+
+use futures::future::{BoxFuture, OptionFuture};
+use k8s_openapi::api::core::v1::Secret;
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use sha2::{Digest, Sha256};
+use spokegate_api::settings::CaSource;
+use spokegate_k8s::{
+    ca_sources::{self, Contents, Sources},
+    events::{Report, Reporter},
+    managed_object::Keeper,
+    pod_context::Home,
+    reflector::Seen,
+};
+use spokegate_pki::bundle::{self, Certificate, read_chain};
+use spokegate_storage::merged_client_ca::{MERGED_SECRET, Memory, SOURCE_LABEL};
+use spokegate_supervisor::{
+    channel::{any_change, latest},
+    requeue::sleep_until,
+};
+use tokio::sync::watch;
+
+use super::verifier::Judge;
+use crate::{config_applied::Applied, revocation::RevocationReconciler};
+
+/// What Envoy needs to check certificates at the handshake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClientTrust {
+    /// Empty if there is no client CA.
+    pub bundle_pem: String,
+    /// It changes whenever some certificate might be judged differently, and never comes back.
+    pub digest: String,
+}
+
+impl ClientTrust {
+    /// Envoy lags behind the judge, so the filter may have cached a later judge's answer under this
+    /// digest. If undoing that later change brought the digest back, that answer would count again.
+    pub(super) fn new(judge: &Judge, since: SystemTime) -> Self {
+        let digest = hex::encode(Sha256::digest(format!("{judge:?} {since:?}")));
+        Self { bundle_pem: judge.anchors.to_pem(), digest }
+    }
+}
+
+/// CAs as PEM, or `None` while they are not known.
+pub type OtherTrust = watch::Receiver<Option<Arc<String>>>;
+
+pub struct Outputs {
+    pub trust: watch::Receiver<Option<Arc<ClientTrust>>>,
+    pub judge: watch::Receiver<Option<Arc<Judge>>>,
+}
+
+/// `reserved` are the gateway's other kinds of trust, which must never vouch for a caller.
+pub fn start(
+    home: &Home,
+    named: &[CaSource],
+    reserved: [OtherTrust; 2],
+    applied: Applied,
+    registry: &mut Registry,
+) -> Outputs {
+    let (trust_sender, trust) = watch::channel(None);
+    let (judge_sender, judge) = watch::channel(None);
+    let merger = Merger {
+        sources: Sources::watch(home, named, Some(&format!("{}={}", SOURCE_LABEL.0, SOURCE_LABEL.1))),
+        revocations: RevocationReconciler::new(home),
+        applied,
+        applying: None,
+        reserved,
+        merged: Keeper::new(home, MERGED_SECRET),
+        memory: Memory::default(),
+        is_unsaved: false,
+        reporter: Reporter::new(home),
+        metrics: Metrics::new(registry),
+        trust: trust_sender,
+        judge: judge_sender,
+    };
+    tokio::spawn(merger.run());
+    Outputs { trust, judge }
+}
+
+struct Merger {
+    sources: Sources,
+    revocations: RevocationReconciler,
+    applied: Applied,
+    /// Ends when Envoy has the newest digest, so that the filter uses no cached answer of an earlier judge.
+    applying: Option<BoxFuture<'static, ()>>,
+    reserved: [OtherTrust; 2],
+    merged: Keeper<Secret>,
+    memory: Memory,
+    /// The memory is newer than the Secret. Otherwise the Secret counts, so that replicas agree.
+    is_unsaved: bool,
+    reporter: Reporter,
+    metrics: Metrics,
+    trust: watch::Sender<Option<Arc<ClientTrust>>>,
+    judge: watch::Sender<Option<Arc<Judge>>>,
+}
+
+impl Merger {
+    async fn run(mut self) {
+        loop {
+            let now = SystemTime::now();
+            self.step(now).await;
+            let expiry = bundle::union(&self.memory.given).first_expiry().map(Into::into);
+            let wake = [expiry, self.merged.retry_at(), self.revocations.retry_at()];
+            tokio::select! {
+                () = self.sources.changed() => {}
+                () = self.merged.changed() => {}
+                () = self.revocations.changed() => {}
+                Some(()) = OptionFuture::from(self.applying.as_mut()) => self.applying = None,
+                () = any_change(&mut self.reserved) => {}
+                () = sleep_until(now, wake) => {}
+            }
+        }
+    }
+
+    async fn step(&mut self, now: SystemTime) {
+        let (Some(contents), true, Seen::Known(stored), Some(reserved)) =
+            (self.sources.look(), self.revocations.is_synced(), self.merged.look(), self.reserved_keys())
+        else {
+            return;
+        };
+        if let Some(stored) = stored.as_ref().filter(|_| !self.is_unsaved).and_then(Memory::from_data) {
+            self.memory = stored;
+        }
+        let (given, mut reports) = merge(&contents, &self.memory, &reserved, now);
+        self.memory.given = given;
+        let mut observation = self.revocations.observe(&mut self.memory, now).await;
+
+        let anchors = bundle::union(&self.memory.given);
+        let judge = Arc::new(Judge { anchors, revoked: observation.marks.take(), reserved });
+        if self.judge.borrow().as_ref() != Some(&judge) {
+            // The judge comes first: the filter asks it anew as soon as the digest changes.
+            self.judge.send_replace(Some(judge.clone()));
+            self.trust.send_replace(Some(Arc::new(ClientTrust::new(&judge, now))));
+            self.applying = Some((self.applied)());
+        }
+        self.metrics.show(&self.memory, &judge);
+
+        reports.extend(self.revocations.save(observation, self.applying.is_none(), now).await);
+        self.is_unsaved = !self.merged.keep(self.memory.to_data()).await;
+        self.metrics.problems.set(self.reporter.set(reports.into_iter().chain(self.merged.failure())));
+    }
+
+    fn reserved_keys(&mut self) -> Option<BTreeSet<String>> {
+        let texts: Option<Vec<_>> = self.reserved.iter_mut().map(latest).collect();
+        let certificates = texts?.into_iter().flat_map(|text| read_chain(text.as_str()).unwrap_or_default());
+        Some(certificates.map(|certificate| certificate.key_id()).collect())
+    }
+}
+
+/// What each source gives, but for CAs with a `reserved` key.
+pub(super) fn merge(
+    contents: &Contents,
+    memory: &Memory,
+    reserved: &BTreeSet<String>,
+    now: SystemTime,
+) -> (bundle::Given, Vec<Report>) {
+    // Were the result a source too, no CA could ever leave it.
+    let is_result = |id: &ca_sources::SourceId| id.namespace.is_none() && id.name == MERGED_SECRET;
+    let (own, contents): (Contents, Contents) = contents.clone().into_iter().partition(|(id, _)| is_result(id));
+    let (mut given, mut reports) = ca_sources::gather(&contents, &memory.given, now);
+    reports.extend(own.keys().map(|id| id.warning("CASourceInvalid", " is the result, and cannot be a source.")));
+
+    let is_reserved = |certificate: &Certificate| reserved.contains(&certificate.key_id());
+    for id in contents.keys() {
+        let Some(bundle) = given.get_mut(&id.to_string()) else { continue };
+        for subject in bundle.iter().filter(|certificate| is_reserved(certificate)).map(Certificate::subject) {
+            let predicate = format!(
+                ": {subject:?} is the fleet CA or the serving CA, which never signs in a caller. It is left out; \
+                 use a CA of another key for callers."
+            );
+            reports.push(id.warning("CABlockLeftOut", predicate));
+        }
+        bundle.retain(|certificate| !is_reserved(certificate));
+    }
+    given.retain(|_, bundle| !bundle.is_empty());
+    (given, reports)
+}
+
+#[derive(Default)]
+struct Metrics {
+    expiry: Family<[(&'static str, String); 1], Gauge>,
+    certificates: Gauge,
+    revocations: Gauge,
+    problems: Gauge,
+}
+
+impl Metrics {
+    fn new(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        let registry = registry.sub_registry_with_prefix("client_ca");
+        registry.register("expiry_timestamp_seconds", "When a source's first CA expires", metrics.expiry.clone());
+        registry.register("certificates", "CAs in the merged client CA", metrics.certificates.clone());
+        registry.register("revocations", "Revoked keys and serial numbers", metrics.revocations.clone());
+        registry.register("problems", "Problems with client CAs; each has an Event", metrics.problems.clone());
+        metrics
+    }
+
+    fn show(&self, memory: &Memory, judge: &Judge) {
+        self.expiry.clear();
+        for (source, bundle) in &memory.given {
+            let expiry = bundle.first_expiry().map_or(0, |moment| moment.unix_timestamp());
+            self.expiry.get_or_create(&[("source", source.clone())]).set(expiry);
+        }
+        self.certificates.set(judge.anchors.len() as i64);
+        self.revocations.set(judge.revoked.as_ref().map_or(0, BTreeSet::len) as i64);
+    }
+}

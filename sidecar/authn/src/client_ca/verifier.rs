@@ -1,0 +1,197 @@
+//! Who a client certificate is, by today's CAs and revocations.
+//!
+//! Envoy checks the chain in full, but at the handshake only. This repeats the checks whose outcome
+//! can change while a connection is open. webpki cannot do it, because it refuses the version 1
+//! leaves that `openssl x509 -req` makes and the API server takes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::SystemTime,
+};
+
+use serde::Serialize;
+use spokegate_pki::bundle::{Bundle, Certificate};
+use spokegate_storage::revocation;
+use spokegate_types::names::Role;
+use time::OffsetDateTime;
+use x509_parser::{
+    asn1_rs::{Tag, oid},
+    prelude::{AttributeTypeAndValue, GeneralName},
+};
+
+/// Real chains have up to four. Each certificate may cost a signature check against every other.
+const LONGEST_CHAIN: usize = 10;
+const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
+
+#[derive(Debug, PartialEq)]
+pub struct Judge {
+    pub anchors: Bundle,
+    /// `None` if the record of revocations cannot be read.
+    pub revoked: Option<BTreeSet<String>>,
+    /// The key ids of the fleet CAs and the serving CAs.
+    pub reserved: BTreeSet<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Caller {
+    pub user: String,
+    pub uid: String,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<&'static str, [String; 1]>,
+    /// When the first certificate on the way to the CA expires, in Unix seconds.
+    pub not_after: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the client certificate leads to no CA of the merged client CA")]
+    Untrusted,
+    #[error("the client certificate, or a CA above it, has expired or is not yet valid")]
+    OutOfDate,
+    #[error("the client certificate, or a CA above it, is revoked")]
+    Revoked,
+    #[error("no client certificate is accepted while the hub cannot read its record of revocations")]
+    RevocationsUnreadable,
+    #[error("a certificate of the fleet or of the gateway cannot sign in as a user")]
+    Reserved,
+    #[error("the client certificate is not meant for client authentication")]
+    WrongUsage,
+    #[error("the client certificate's subject has no readable common name, or an unreadable group or uid")]
+    Nameless,
+    #[error("the client certificate comes with more than {LONGEST_CHAIN} certificates in all")]
+    TooLong,
+}
+
+impl Judge {
+    /// `presented` is the leaf, and then whatever else the client sent, in any order.
+    pub fn identify(&self, presented: &[Certificate], now: SystemTime) -> Result<Caller, Refusal> {
+        let (leaf, others) = presented.split_first().ok_or(Refusal::Untrusted)?;
+        if presented.len() > LONGEST_CHAIN {
+            return Err(Refusal::TooLong);
+        }
+        self.check(leaf, now)?;
+        let not_after = self.reach_anchor(leaf, others, now)?;
+        caller(leaf, not_after).ok_or(Refusal::Nameless)
+    }
+
+    /// What must hold for every certificate on the way.
+    fn check(&self, certificate: &Certificate, now: SystemTime) -> Result<(), Refusal> {
+        let x509 = certificate.x509();
+        let names = x509.subject_alternative_name().ok().flatten();
+        let mut names = names.iter().flat_map(|extension| &extension.value.general_names);
+        // The role tells an agent even where the fleet CA is an intermediate of a client CA.
+        let has_role = names.any(|name| matches!(name, GeneralName::URI(uri) if Role::from_uri(uri).is_some()));
+        let usage = x509.extended_key_usage();
+        if self.revoked.is_none() {
+            Err(Refusal::RevocationsUnreadable)
+        } else if has_role || self.reserved.contains(&certificate.key_id()) {
+            Err(Refusal::Reserved)
+        } else if self.is_revoked(certificate) {
+            Err(Refusal::Revoked)
+        } else if certificate.not_before() > now || certificate.not_after() < now {
+            Err(Refusal::OutOfDate)
+        } else if !usage.is_ok_and(|usage| usage.is_none_or(|usage| usage.value.client_auth || usage.value.any)) {
+            Err(Refusal::WrongUsage)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn is_revoked(&self, certificate: &Certificate) -> bool {
+        self.revoked.as_ref().is_none_or(|all| revocation::marks_of(certificate).iter().any(|mark| all.contains(mark)))
+    }
+
+    /// Whether the anchors that signed this one lead to a revoked CA. A root is under no other certificate of its key.
+    fn is_under_revoked_ca(&self, anchor: &Certificate) -> bool {
+        let (mut reached, mut stack) = (BTreeSet::from([anchor]), vec![anchor]);
+        while let Some(child) = stack.pop() {
+            let parents = self.anchors.iter().filter(|it| it.key_id() != child.key_id() && has_signed(it, child, 0));
+            for parent in parents {
+                if self.is_revoked(parent) {
+                    return true;
+                }
+                stack.extend(reached.insert(parent).then_some(parent));
+            }
+        }
+        false
+    }
+
+    /// Searches breadth first, so that each certificate is reached once, by its shortest path.
+    fn reach_anchor(
+        &self,
+        leaf: &Certificate,
+        others: &[Certificate],
+        now: SystemTime,
+    ) -> Result<OffsetDateTime, Refusal> {
+        let mut refusal = Refusal::Untrusted;
+        let mut reached = BTreeSet::from([leaf]);
+        let mut queue = VecDeque::from([(leaf, 0, leaf.not_after())]);
+        while let Some((child, cas_below, not_after)) = queue.pop_front() {
+            if self.anchors.contains(child) {
+                if !self.is_under_revoked_ca(child) {
+                    return Ok(not_after);
+                }
+                // A cross-signed CA may still lead to another root.
+                refusal = Refusal::Revoked;
+            }
+            for parent in self.anchors.iter().chain(others) {
+                if reached.contains(parent) || !has_signed(parent, child, cas_below) {
+                    continue;
+                }
+                reached.insert(parent);
+                match self.check(parent, now) {
+                    Ok(()) => queue.push_back((parent, cas_below + 1, not_after.min(parent.not_after()))),
+                    Err(reason) => refusal = reason,
+                }
+            }
+        }
+        Err(refusal)
+    }
+}
+
+fn has_signed(parent: &Certificate, child: &Certificate, cas_below: u32) -> bool {
+    let (issuer, signed) = (parent.x509(), child.x509());
+    if issuer.subject().as_raw() != signed.issuer().as_raw() || !parent.is_ca() {
+        return false;
+    }
+    let limit = issuer.basic_constraints().ok().flatten().and_then(|extension| extension.value.path_len_constraint);
+    // rustls knows P-521, which x509-parser does not, and like the API server it refuses SHA-1.
+    let algorithms = rustls::crypto::aws_lc_rs::default_provider().signature_verification_algorithms.all;
+    let oid = signed.signature_algorithm.algorithm.as_bytes();
+    let encoded_oid = [&[Tag::Oid.0 as u8, oid.len() as u8], oid].concat();
+    let key = &issuer.public_key().subject_public_key.data;
+    limit.is_none_or(|limit| cas_below <= limit)
+        && algorithms.iter().filter(|algorithm| algorithm.signature_alg_id().starts_with(&encoded_oid)).any(
+            |algorithm| {
+                algorithm.verify_signature(key, signed.tbs_certificate.as_ref(), &signed.signature_value.data).is_ok()
+            },
+        )
+}
+
+/// Reads the subject as the API server does: the last CN, every O, and Kubernetes' own uid attribute.
+fn caller(leaf: &Certificate, not_after: OffsetDateTime) -> Option<Caller> {
+    let x509 = leaf.x509();
+    let subject = x509.subject();
+    let uids: Vec<String> = subject.iter_by_oid(&oid!(1.3.6.1.4.1.57683.2)).map(text).collect::<Option<_>>()?;
+    Some(Caller {
+        user: text(subject.iter_common_name().last()?).filter(|name| !name.is_empty())?,
+        uid: (uids.len() <= 1).then(|| uids.concat())?,
+        groups: subject.iter_organization().map(text).collect::<Option<_>>()?,
+        extra: [(CREDENTIAL_ID, [format!("X509SHA256={}", leaf.fingerprint())])].into(),
+        not_after: not_after.unix_timestamp(),
+    })
+}
+
+fn text(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {
+    let bytes = attribute.as_slice();
+    match attribute.attr_value().tag() {
+        // Older CAs write these two for names outside ASCII.
+        Tag::T61String => Some(bytes.iter().copied().map(char::from).collect()),
+        Tag::BmpString => {
+            let (pairs, []) = bytes.as_chunks() else { return None };
+            pairs.iter().map(|&pair| char::from_u32(u16::from_be_bytes(pair).into())).collect()
+        }
+        _ => attribute.as_str().ok().map(Into::into),
+    }
+}

@@ -1,0 +1,8 @@
+//! Waits until Envoy has taken the newest configuration.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+/// Returns once Envoy has the newest issuer keys and client trust.
+pub type Applied = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;

@@ -1,0 +1,149 @@
+//! Fetches each issuer's keys on a timer and on demand, and publishes them.
+
+use std::{sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use spokegate_k8s::{
+    events::{Report, Reporter},
+    pod_context::Home,
+};
+use spokegate_types::config::{JwtAuthenticator, TrustedIssuer};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, sleep, sleep_until},
+};
+
+use super::{discovery, keys::KeySet, rules};
+
+/// How long a withdrawn key may stay trusted. A new key is fetched as soon as a token names it.
+const REFRESH_EVERY: Duration = Duration::from_secs(5 * 60);
+/// Anyone can send a token with an unknown `kid`, and must not make us flood the issuer.
+const SHORTEST_GAP: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// The filter's limit on pending reviews is far lower, for each worker.
+const MOST_WAITING: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct IssuerKeys {
+    pub issuer: TrustedIssuer,
+    /// A key set that Envoy is sure to take. `None` while the issuer has given no usable key.
+    pub jwks: Option<String>,
+}
+
+/// Hears whether a fetch that began after the request has succeeded.
+type Waiter = oneshot::Sender<bool>;
+
+#[derive(Clone)]
+pub struct Issuers {
+    pub keys: watch::Receiver<Arc<Vec<IssuerKeys>>>,
+    requests: Arc<[mpsc::Sender<Waiter>]>,
+}
+
+impl Issuers {
+    /// Whether `keys` now has what the issuer published after this call. `None` for an unknown index.
+    pub async fn refresh(&self, index: usize) -> Option<bool> {
+        let (waiter, answer) = oneshot::channel();
+        let is_queued = self.requests.get(index)?.try_send(waiter).is_ok();
+        Some(is_queued && answer.await.unwrap_or(false))
+    }
+}
+
+pub fn start(home: &Home, settings: &[JwtAuthenticator], registry: &mut Registry) -> Result<Issuers, rules::RuleError> {
+    rules::check(settings)?;
+    let keyless = |rules: &JwtAuthenticator| IssuerKeys {
+        issuer: TrustedIssuer { rules: rules.clone(), key_ids: Vec::new() },
+        jwks: None,
+    };
+    let (sender, keys) = watch::channel(Arc::new(settings.iter().map(keyless).collect::<Vec<_>>()));
+    let (up, key_count) = <(Family<[(&str, String); 1], Gauge>, Family<_, Gauge>)>::default();
+    registry.register("oidc_issuer_up", "Whether the last fetch of the issuer's keys succeeded", up.clone());
+    registry.register("oidc_issuer_keys", "The issuer's usable keys", key_count.clone());
+
+    let requests = settings.iter().enumerate().map(|(index, rules)| {
+        let label = [("issuer", rules.issuer.url.clone())];
+        let (requests, waiters) = mpsc::channel(MOST_WAITING);
+        let follower = Follower {
+            index,
+            rules: rules.clone(),
+            keys: sender.clone(),
+            reporter: Reporter::new(home),
+            up: up.get_or_create_owned(&label),
+            key_count: key_count.get_or_create_owned(&label),
+        };
+        tokio::spawn(follower.run(waiters));
+        requests
+    });
+    Ok(Issuers { keys, requests: requests.collect() })
+}
+
+struct Follower {
+    index: usize,
+    rules: JwtAuthenticator,
+    keys: watch::Sender<Arc<Vec<IssuerKeys>>>,
+    reporter: Reporter,
+    up: Gauge,
+    key_count: Gauge,
+}
+
+impl Follower {
+    async fn run(mut self, mut requests: mpsc::Receiver<Waiter>) {
+        let backoff = ExponentialBuilder::new().with_min_delay(SHORTEST_GAP).with_max_delay(LONGEST_RETRY);
+        let backoff = backoff.with_jitter().without_max_times();
+        let mut retries = backoff.build();
+        let mut waiters: Vec<Waiter> = Vec::new();
+        loop {
+            let began = Instant::now();
+            waiters.extend(std::iter::from_fn(|| requests.try_recv().ok()));
+            let succeeded = self.fetch().await;
+            for waiter in waiters.drain(..) {
+                let _ = waiter.send(succeeded);
+            }
+            let pause = if succeeded {
+                retries = backoff.build();
+                REFRESH_EVERY
+            } else {
+                retries.next().unwrap_or(LONGEST_RETRY)
+            };
+            tokio::select! {
+                () = sleep(pause) => {}
+                Some(waiter) = requests.recv() => waiters.push(waiter),
+            }
+            sleep_until(began + SHORTEST_GAP).await;
+        }
+    }
+
+    /// An issuer that cannot be asked keeps its last keys. One that answers is believed, even if it
+    /// has withdrawn them all.
+    async fn fetch(&mut self) -> bool {
+        let fetched = discovery::fetch(&self.rules.issuer).await;
+        let url = &self.rules.issuer.url;
+        let problem = match &fetched {
+            Err(error) => Some(("IssuerUnavailable", format!("{error:#}. Keys fetched earlier stay in use"))),
+            Ok(set) if !set.left_out.is_empty() => Some(("IssuerKeyLeftOut", set.left_out.join("; "))),
+            Ok(set) if set.jwks().is_none() => Some(("IssuerKeyLeftOut", "it publishes no signing key".into())),
+            Ok(_) => None,
+        };
+        self.reporter.set(problem.map(|(reason, text)| Report::warning(reason, format!("OIDC issuer {url}: {text}."))));
+        self.up.set(fetched.is_ok().into());
+        fetched.map(|set| self.publish(&set)).is_ok()
+    }
+
+    fn publish(&self, set: &KeySet) {
+        let new = IssuerKeys {
+            issuer: TrustedIssuer { rules: self.rules.clone(), key_ids: set.key_ids() },
+            jwks: set.jwks(),
+        };
+        self.key_count.set(new.issuer.key_ids.len() as i64);
+        self.keys.send_if_modified(|all| {
+            let is_new = all[self.index] != new;
+            if is_new {
+                Arc::make_mut(all)[self.index] = new;
+            }
+            is_new
+        });
+    }
+}

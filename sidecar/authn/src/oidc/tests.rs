@@ -1,0 +1,164 @@
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+use spokegate_types::config::JwtAuthenticator;
+
+use super::{
+    keys::{KeySet, KeySetError},
+    rules,
+};
+
+fn settings(change: impl FnOnce(&mut Value)) -> Vec<JwtAuthenticator> {
+    let entry = |url: &str| {
+        json!({
+            "issuer": {"url": url, "discoveryURL": format!("{url}/discovery"), "audiences": ["gateway"]},
+            "claimMappings": {"username": {"claim": "sub", "prefix": ""}, "groups": {"claim": "groups", "prefix": ""}},
+        })
+    };
+    let mut second = entry("https://b.example/tenant");
+    change(&mut second);
+    serde_json::from_value(json!([entry("https://a.example"), second])).unwrap()
+}
+
+#[test]
+fn settings_that_the_api_server_refuses_are_refused_by_field() {
+    assert_eq!(rules::check(&settings(|_| ())), Ok(()));
+    let cases = [
+        ("issuer.url", json!("http://b.example")),
+        ("issuer.url", json!("https:b.example")),
+        ("issuer.url", json!("https://b.example\n")),
+        ("issuer.url", json!("https://me@b.example")),
+        ("issuer.url", json!("https://b.example?tenant=1")),
+        ("issuer.url", json!("https://b.example#top")),
+        ("issuer.url", json!("https://a.example")),
+        ("issuer.discoveryURL", json!("https://b.example/tenant/")),
+        ("issuer.discoveryURL", json!("https://a.example/discovery")),
+        ("issuer.discoveryURL", json!("http://b.example/discovery")),
+        ("issuer.certificateAuthority", json!("/etc/ssl/ca.crt")),
+        ("issuer.audiences", json!([])),
+        ("issuer.audiences", json!([""])),
+        ("issuer.audiences", json!(["a", "a"])),
+        ("claimMappings.username.claim", json!("")),
+        ("claimMappings.username.prefix", json!("system:oidc:")),
+        ("claimMappings.groups.claim", json!("")),
+        ("claimMappings.groups.prefix", json!("system:")),
+        ("claimMappings.uid.claim", json!("")),
+        ("claimValidationRules", json!([{"claim": "hd"}, {"claim": "hd"}])),
+    ];
+    for (field, value) in cases {
+        let broken = settings(|entry| *field.split('.').fold(entry, |within, key| &mut within[key]) = value.clone());
+        let message = rules::check(&broken).expect_err(&format!("{field} = {value}")).to_string();
+        assert!(message.starts_with(&format!("authentication.jwt[1].{field}: ")), "{message}");
+    }
+}
+
+#[test]
+fn several_audiences_need_the_match_policy() {
+    let several = |policy: Value| {
+        rules::check(&settings(|entry| {
+            entry["issuer"]["audiences"] = json!(["a", "b"]);
+            entry["issuer"]["audienceMatchPolicy"] = policy;
+        }))
+    };
+    assert!(several(Value::Null).unwrap_err().to_string().contains("audienceMatchPolicy"));
+    assert_eq!(several(json!("MatchAny")), Ok(()));
+}
+
+fn rsa(modulus: &[u8]) -> Value {
+    json!({"kty": "RSA", "kid": "rsa", "alg": "RS256", "n": URL_SAFE_NO_PAD.encode(modulus), "e": "AQAB"})
+}
+
+fn elliptic() -> Value {
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let [x, y] = [1..33, 33..65].map(|range| URL_SAFE_NO_PAD.encode(&key.public_key_raw()[range]));
+    json!({"kty": "EC", "kid": "ec", "crv": "P-256", "x": x, "y": y})
+}
+
+fn with(mut key: Value, field: &str, value: Value) -> Value {
+    key[field] = value;
+    key
+}
+
+fn read(keys: &[Value]) -> KeySet {
+    KeySet::read(json!({ "keys": keys }).to_string().as_bytes()).unwrap()
+}
+
+fn written(set: &KeySet) -> Value {
+    serde_json::from_str::<Value>(&set.jwks().unwrap()).unwrap()["keys"].take()
+}
+
+#[test]
+fn a_key_that_envoy_would_reject_is_left_out_and_the_rest_stay() {
+    let good = rsa(&[0xff; 256]);
+    let bad = [
+        json!("text"),
+        json!({}),
+        json!({"kty": "oct", "k": "c2VjcmV0"}),
+        json!({"kty": "OKP", "crv": "Ed25519", "x": URL_SAFE_NO_PAD.encode([1; 32])}),
+        rsa(&[]),
+        rsa(&[0xff; 128]),
+        rsa(&[0xfe; 256]),
+        rsa(&[0xff; 4096]),
+        with(good.clone(), "e", json!("EQ")),
+        with(good.clone(), "n", json!("not base64!")),
+        with(good.clone(), "n", json!(7)),
+        with(good.clone(), "alg", json!("RSA-OAEP")),
+        with(good.clone(), "alg", json!("none")),
+        with(good.clone(), "kid", json!("a\u{0}b")),
+        with(elliptic(), "alg", json!("ES384")),
+        with(elliptic(), "crv", json!("secp256k1")),
+        with(elliptic(), "y", elliptic()["y"].take()),
+        with(elliptic(), "x", json!(URL_SAFE_NO_PAD.encode([1; 40]))),
+    ];
+    for key in bad {
+        let set = read(&[good.clone(), key.clone()]);
+        assert_eq!(written(&set), json!([good]), "{key}");
+        assert!(set.left_out[0].starts_with("key 2 "), "{key}");
+        assert_eq!(read(&[key]).jwks(), None);
+    }
+}
+
+#[test]
+fn equal_keys_give_equal_text_however_they_are_served() {
+    let (first, second) = (rsa(&[0xff; 256]), elliptic());
+    let signed_and_padded = base64::engine::general_purpose::STANDARD.encode([&[0][..], &[0xff; 256]].concat());
+    let spelled = with(with(first.clone(), "n", json!(signed_and_padded)), "d", json!("private"));
+    let for_encryption = with(with(first.clone(), "use", json!("enc")), "kid", json!("other"));
+    let set = read(&[spelled, for_encryption, second.clone(), second.clone()]);
+    assert_eq!(written(&set), json!([second, first]));
+    assert_eq!((set.key_ids(), set.left_out.len()), (vec!["ec".to_owned(), "rsa".to_owned()], 0));
+    assert_eq!(read(&[with(second, "kid", Value::Null)]).key_ids(), [""]);
+}
+
+#[test]
+fn what_is_no_key_set_is_an_error_and_not_an_empty_set() {
+    for body in ["", "<html>", "[]", "{}", r#"{"keys":{}}"#] {
+        assert_eq!(KeySet::read(body.as_bytes()), Err(KeySetError::Malformed), "{body}");
+    }
+    let flood = json!({"keys": vec![json!({}); 101]}).to_string();
+    assert_eq!(KeySet::read(flood.as_bytes()), Err(KeySetError::TooMany));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_key_set_that_we_wrote_passes_our_own_checks_unchanged(
+        changes in prop::collection::vec((
+            prop::sample::select(vec!["kty", "kid", "alg", "use", "n", "e", "crv", "x", "y"]),
+            prop_oneof![
+                Just(Value::Null),
+                any::<i8>().prop_map(Value::from),
+                "RSA|EC|ES256|PS512|P-384|Aw|AAEAAQ==|\\PC{0,4}".prop_map(Value::from),
+                prop::collection::vec(any::<u8>(), 250..260).prop_map(|bytes| URL_SAFE_NO_PAD.encode(bytes).into()),
+            ],
+        ), 0..4),
+    ) {
+        let keys = [rsa(&[0xff; 256]), elliptic()]
+            .map(|key| changes.iter().fold(key, |key, (field, value)| with(key, field, value.clone())));
+        if let Some(jwks) = read(&keys).jwks() {
+            let again = KeySet::read(jwks.as_bytes()).unwrap();
+            prop_assert_eq!((again.jwks(), again.left_out), (Some(jwks), vec![]));
+        }
+    }
+}

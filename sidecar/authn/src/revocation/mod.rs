@@ -1,0 +1,5 @@
+//! Enforces the revocations of client certificates.
+
+mod reconciler;
+
+pub(crate) use reconciler::RevocationReconciler;

@@ -1,0 +1,122 @@
+//! The API objects that hold a hub's state. They are kept untyped, so that no field is lost on the way.
+
+use std::{collections::BTreeMap, fmt};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, TypeMeta},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use spokegate_api::spoke::Spoke;
+use spokegate_storage::{
+    merged_client_ca::{MERGED_SECRET, SOURCE_LABEL},
+    revocation::{self, RecordError, Revocations},
+};
+
+use crate::hub::{Hub, code};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Kind {
+    Secret,
+    ConfigMap,
+    Spoke,
+    #[serde(rename = "ManagedProxyServiceResolver")]
+    Resolver,
+}
+
+impl Kind {
+    /// Secrets come after Spokes: a Spoke that has joined is then never read without its enrolment.
+    pub const ALL: [Self; 4] = [Self::Spoke, Self::Secret, Self::ConfigMap, Self::Resolver];
+
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::Secret => ApiResource::erase::<Secret>(&()),
+            Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
+            Self::Spoke => ApiResource::erase::<Spoke>(&()),
+            Self::Resolver => ApiResource::from_gvk(&GroupVersionKind::gvk(
+                "proxy.open-cluster-management.io",
+                "v1alpha1",
+                "ManagedProxyServiceResolver",
+            )),
+        }
+    }
+
+    pub fn types(self) -> TypeMeta {
+        let ApiResource { api_version, kind, .. } = self.resource();
+        TypeMeta { api_version, kind }
+    }
+
+    pub fn api(self, hub: &Hub) -> Result<Api<DynamicObject>> {
+        Ok(match self {
+            Self::Secret | Self::ConfigMap => Api::namespaced_with(hub.client()?, &hub.namespace, &self.resource()),
+            Self::Spoke | Self::Resolver => Api::all_with(hub.client()?, &self.resource()),
+        })
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.resource().kind)
+    }
+}
+
+/// By kind and name. It has no `Debug`, since it holds keys.
+#[derive(Clone, Default, PartialEq)]
+pub struct Objects(pub BTreeMap<(Kind, String), DynamicObject>);
+
+impl Objects {
+    /// Every object of these kinds that the hub can see.
+    pub async fn list(hub: &Hub) -> Result<Self> {
+        let mut objects = Self::default();
+        for kind in Kind::ALL {
+            let listed = hub.ask(kind.api(hub)?.list(&ListParams::default())).await;
+            let items = match (kind, listed.as_ref().err().and_then(code)) {
+                (Kind::Resolver, Some(404)) => continue,
+                (Kind::Spoke, Some(404)) => anyhow::bail!("this cluster has no Spoke CRD; install the hub chart first"),
+                _ => listed.with_context(|| format!("cannot list {kind}s"))?.items,
+            };
+            items.into_iter().for_each(|object| objects.insert(kind, object));
+        }
+        Ok(objects)
+    }
+
+    pub fn insert(&mut self, kind: Kind, object: DynamicObject) {
+        self.0.insert((kind, object.name_any()), DynamicObject { types: Some(kind.types()), ..object });
+    }
+
+    pub fn get(&self, kind: Kind, name: &str) -> Option<&DynamicObject> {
+        self.0.get(&(kind, name.into()))
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &DynamicObject> {
+        self.0.iter().filter(move |((each, _), _)| *each == kind).map(|(_, object)| object)
+    }
+
+    pub fn secret(&self, name: &str) -> Option<Secret> {
+        self.get(Kind::Secret, name).and_then(parse)
+    }
+
+    pub fn config_map(&self, name: &str) -> Option<ConfigMap> {
+        self.get(Kind::ConfigMap, name).and_then(parse)
+    }
+
+    pub fn revocations(&self) -> Result<Revocations, RecordError> {
+        let (record, merged) = (self.secret(revocation::SECRET), self.secret(MERGED_SECRET));
+        revocation::read_all(record.as_ref(), self.config_map(revocation::CONFIG_MAP).as_ref(), merged.as_ref())
+    }
+
+    pub fn is_client_ca(object: &DynamicObject) -> bool {
+        object.labels().get(SOURCE_LABEL.0).is_some_and(|value| value == SOURCE_LABEL.1)
+    }
+}
+
+/// The cause of a failure is dropped, since it may quote a key.
+pub fn parse<K: DeserializeOwned>(object: &DynamicObject) -> Option<K> {
+    serde_json::to_value(object).and_then(serde_json::from_value).ok()
+}
+
+pub fn to_dynamic(object: &impl Serialize) -> DynamicObject {
+    serde_json::to_value(object).and_then(serde_json::from_value).expect("an API object has metadata")
+}

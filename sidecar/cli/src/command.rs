@@ -1,0 +1,61 @@
+//! The commands that people type.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::{
+    backup, doctor,
+    hub::Hub,
+    join, kubeconfig,
+    options::{Format, Options},
+    restore, revoke, rotate_ca, status, terminal,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a Spoke, and print the values of its agent chart
+    Join(join::Args),
+    /// Print a kubeconfig with a context for each cluster, reusing your hub credential
+    Kubeconfig(kubeconfig::Args),
+    /// Show the fleet at a glance
+    Status(status::Args),
+    /// Walk the path to a cluster, and name the first thing that is wrong and its fix
+    Doctor(doctor::Args),
+    /// Start a rotation of the fleet CA, and show its progress
+    RotateCa(rotate_ca::Args),
+    /// Revoke client certificates or CRLs, and wait until every hub replica refuses them
+    Revoke(revoke::Args),
+    /// Save all of the hub's state as one file
+    Backup(backup::Args),
+    /// Bring back from a backup what the hub has lost, and keep what is newer
+    Restore(restore::Args),
+    /// Print the completions for a shell
+    #[command(alias = "completion")]
+    Completions {
+        /// The shell that will read them
+        shell: clap_complete::Shell,
+    },
+}
+
+/// `syntax` is that of the whole program, for completions.
+pub async fn run(command: Command, options: Options, mut syntax: clap::Command) -> Result<ExitCode> {
+    let json = options.output == Some(Format::Json);
+    let hub = || Hub::load(&options);
+    match command {
+        Command::Join(args) => join::run(args, hub().await?.client()?, &options.namespace, json).await?,
+        Command::Kubeconfig(args) => kubeconfig::run(args, &hub().await?, json).await?,
+        Command::Status(args) => status::run(args, &hub().await?, json).await?,
+        Command::Doctor(args) => return doctor::run(args, hub().await, json).await,
+        Command::RotateCa(args) => rotate_ca::run(args, hub().await?.client()?, &options.namespace, json).await?,
+        Command::Revoke(args) => revoke::run(args, &hub().await?, json).await?,
+        Command::Backup(args) => backup::run(args, &hub().await?, json).await?,
+        Command::Restore(args) => restore::run(args, &hub().await?, json).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut syntax, "spokegate", &mut script);
+            terminal::print(&String::from_utf8(script)?)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

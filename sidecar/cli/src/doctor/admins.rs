@@ -1,0 +1,132 @@
+//! The names that a cluster binds to `cluster-admin`, and that a hub user or group of the same name would arrive as.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::rbac::v1::Subject;
+use serde::Deserialize;
+use serde_json::Value;
+use spokegate_types::config::Mapping;
+
+use super::{
+    probe::Probe,
+    report::{Cause, Fault, Report},
+};
+
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+const AGENT_CONFIGS: &str = "/api/v1/configmaps?fieldSelector=metadata.name%3Dspokegate-agent&";
+const AUTHENTICATED: &str = "system:authenticated";
+
+/// Asks as the caller. It only warns, since an owner may mean a hub name to be an admin.
+pub(super) async fn check(probe: &Probe, report: &mut Report) -> Result<(), Fault> {
+    let (mut bindings, mut is_complete) = (Vec::new(), true);
+    for resource in ["clusterrolebindings", "rolebindings"] {
+        match probe.list(&format!("{RBAC}/{resource}?"), |b| b["roleRef"]["name"] == "cluster-admin").await? {
+            Ok(listed) => bindings.extend(listed.into_iter().filter(|b| b["roleRef"]["kind"] == "ClusterRole")),
+            Err(answer) => {
+                let why = if answer.code == 403 { "you may not list them".into() } else { answer.message() };
+                let message = format!("its {resource} to cluster-admin were not checked: {why}");
+                let fix = format!("run this as someone who may list {resource} in all of the cluster");
+                report.warn(Cause::AdminsUnchecked.fault(message, fix));
+                is_complete = false;
+            }
+        }
+    }
+    let mapping = if bindings.is_empty() { None } else { agent_mapping(probe).await? };
+    let basis = if mapping.is_some() { "" } else { " (by the default values, as you cannot read its agent's)" };
+    let exposed = exposed(&bindings, &mapping.unwrap_or_default());
+    if exposed.is_empty() && is_complete {
+        report.pass("admins", "no hub name arrives unchanged as one that is bound to cluster-admin");
+    }
+    for ((kind, name), bindings) in exposed {
+        let bindings = Vec::from_iter(bindings).join(", ");
+        let message = format!("a hub {kind} named {name:?} is cluster-admin there, through {bindings}{basis}");
+        let fix = match name.as_str() {
+            AUTHENTICATED => "delete that binding: every hub user is in this group",
+            _ => "unless that is meant, add the name to the agent's identity.reservedPrefixes, or set identity.prefix",
+        };
+        report.warn(Cause::UnprefixedAdmin.fault(message, fix));
+    }
+    Ok(())
+}
+
+/// The bindings of each such subject, by its kind and name.
+fn exposed(bindings: &[Value], mapping: &Mapping) -> BTreeMap<(String, String), BTreeSet<String>> {
+    let mut exposed = BTreeMap::<_, BTreeSet<_>>::new();
+    for binding in bindings {
+        let name = binding["metadata"]["name"].as_str().unwrap_or_default();
+        let title = match binding["metadata"]["namespace"].as_str() {
+            Some(namespace) => format!("the RoleBinding {namespace}/{name}"),
+            None => format!("the ClusterRoleBinding {name}"),
+        };
+        let subjects = Vec::<Subject>::deserialize(&binding["subjects"]).unwrap_or_default();
+        for subject in subjects.into_iter().filter(|subject| arrives_unchanged(subject, mapping)) {
+            exposed.entry((subject.kind.to_lowercase(), subject.name)).or_default().insert(title.clone());
+        }
+    }
+    exposed
+}
+
+fn arrives_unchanged(Subject { kind, name, .. }: &Subject, mapping: &Mapping) -> bool {
+    let only = match kind.as_str() {
+        "Group" if name == AUTHENTICATED => return true,
+        "Group" => &mapping.impersonate_only.groups,
+        "User" => &mapping.impersonate_only.users,
+        _ => return false,
+    };
+    // Whoever binds a name with this prefix has the hub in mind.
+    !name.starts_with("cluster:hub:")
+        && (only.is_empty() || only.contains(name))
+        && mapping.rename(name.clone()).is_ok_and(|mapped| mapped == *name)
+}
+
+/// The agent's own values, if the caller can read them and only one ConfigMap claims to hold them.
+async fn agent_mapping(probe: &Probe) -> Result<Option<Mapping>, Fault> {
+    let config_maps = probe.list(AGENT_CONFIGS, |_| true).await?.unwrap_or_default();
+    let texts = config_maps.iter().filter_map(|config_map| config_map["data"]["config.yaml"].as_str());
+    let mut settings: Vec<Value> = texts.flat_map(serde_saphyr::from_str).collect();
+    settings.retain(|settings| settings["clusterName"] == probe.cluster.as_str());
+    let [settings] = settings.as_slice() else { return Ok(None) };
+    // An agent of another version has other keys beside these.
+    let known = ["prefix", "reservedPrefixes", "impersonateOnly"].into_iter();
+    let identity: Value = known.filter_map(|key| Some((key, settings["identity"].get(key)?.clone()))).collect();
+    Ok(Mapping::deserialize(identity).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use sha2::{Digest, Sha256};
+
+    use super::*;
+
+    /// Seeded bindings, against the rule: a subject is listed if the hub can send that very name.
+    #[test]
+    fn a_subject_is_listed_if_a_hub_name_arrives_as_it_unchanged() {
+        let names = [
+            ("ops", true),
+            ("clusterAdmins", true),
+            ("clusterAdmin", false),
+            ("system:masters", false),
+            ("kubeadm:cluster-admins", false),
+            ("cluster:hub:system:masters", false),
+        ];
+        let mut listed = 0;
+        for seed in 0..=u8::MAX {
+            let [name, kind, prefix] = std::array::from_fn(|index| usize::from(Sha256::digest([seed])[index]));
+            let ((name, is_unreserved), prefix) = (names[name % names.len()], ["", "", "hub:"][prefix % 3]);
+            let kind = ["User", "Group", "ServiceAccount"][kind % 3];
+            let binding = json!({"metadata": {"name": "admins"}, "subjects": [{"kind": kind, "name": name}]});
+            let found = exposed(&[binding], &Mapping { prefix: prefix.into(), ..Mapping::default() }).len();
+            let expected = is_unreserved && prefix.is_empty() && kind != "ServiceAccount";
+            assert_eq!(found, usize::from(expected), "{kind} {name} with the prefix {prefix:?}");
+            listed += found;
+        }
+        assert!(listed > 10, "{listed}");
+    }
+
+    #[test]
+    fn no_prefix_protects_a_binding_of_all_authenticated_users() {
+        let binding = json!({"metadata": {"name": "all"}, "subjects": [{"kind": "Group", "name": AUTHENTICATED}]});
+        assert_eq!(exposed(&[binding], &Mapping { prefix: "hub:".into(), ..Mapping::default() }).len(), 1);
+    }
+}

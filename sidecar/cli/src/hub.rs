@@ -1,0 +1,202 @@
+//! The hub's API server, found as kubectl finds it.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Client, Config,
+    api::ListParams,
+    client::AuthError,
+    config::{Cluster, KubeConfigOptions, Kubeconfig},
+};
+use serde_json::json;
+use spokegate_api::{spoke::Spoke, token_file};
+
+use crate::{
+    options::Options,
+    terminal::{printable, progress},
+};
+
+/// Twice what the gateway may take to say that a cluster is offline.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Hub {
+    pub config: Config,
+    pub namespace: String,
+    /// The kubeconfig's entry for the hub, and its name for the user.
+    pub cluster: Cluster,
+    pub user: String,
+    /// The file that kubectl would write to.
+    pub first_file: Option<PathBuf>,
+    /// All the files that kubectl would read, if they existed.
+    listed: Vec<PathBuf>,
+    /// Each new client runs the user's exec plugin again.
+    client: OnceLock<Client>,
+}
+
+impl Hub {
+    pub async fn load(options: &Options) -> Result<Self> {
+        let listed = candidates(options);
+        let (mut files, last_candidate) = (listed.clone(), listed.last().cloned());
+        // kubectl passes over a missing file, unless a flag names it.
+        files.retain(|file| options.kubeconfig.is_some() || file.exists());
+        let (config, cluster, user) = if files.is_empty() {
+            let config =
+                Config::incluster().ok().context("no kubeconfig was found; set KUBECONFIG or pass --kubeconfig")?;
+            (config, Cluster::default(), "in-cluster".into())
+        } else {
+            select(&read_merged(&files)?, options).await?
+        };
+        let (namespace, first_file) = (options.namespace.clone(), files.first().cloned().or(last_candidate));
+        Ok(Self { config, namespace, cluster, user, first_file, listed, client: OnceLock::new() })
+    }
+
+    /// What kubectl reads together with `file`: nothing, unless that is among the files of `KUBECONFIG`.
+    pub fn kubeconfig_beside(&self, file: &Path) -> Result<Kubeconfig> {
+        let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let (same, mut others): (Vec<_>, Vec<_>) = self.listed.iter().cloned().partition(|it| real(it) == real(file));
+        others.retain(|other| !same.is_empty() && other.exists());
+        read_merged(&others)
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client.clone());
+        }
+        let client = connect(self.config.clone())?;
+        Ok(self.client.get_or_init(|| client).clone())
+    }
+
+    /// The hub's credential for another server, through the proxy that kubectl would take to that one.
+    pub async fn config_for(&self, server: &str) -> Result<Config> {
+        let kubeconfig = serde_json::from_value(json!({
+            "clusters": [{"name": "other", "cluster": {"server": server, "proxy-url": self.cluster.proxy_url}}],
+            "contexts": [{"name": "other", "context": {"cluster": "other"}}],
+            "current-context": "other",
+        }))?;
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        config.auth_info = self.config.auth_info.clone();
+        Ok(config)
+    }
+
+    pub async fn spokes(&self, selector: Option<&str>) -> Result<Vec<Spoke>> {
+        let (api, selection) =
+            (Api::<Spoke>::all(self.client()?), ListParams::default().labels(selector.unwrap_or("")));
+        let listed = self.ask(api.list(&selection)).await;
+        match listed.as_ref().err().and_then(code) {
+            Some(404) => {
+                Err(anyhow!("{} has no Spokes: is this the hub, with its chart installed?", self.config.cluster_url))
+            }
+            _ => Ok(listed.context("cannot list Spokes")?.items),
+        }
+    }
+
+    /// One call to the hub's API server, with progress and a deadline.
+    pub async fn ask<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        let url = &self.config.cluster_url;
+        match progress("Asking the hub", tokio::time::timeout(3 * PATIENCE, call)).await {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(kube::Error::Api(status))) => {
+                Err(Refusal { code: status.code, message: printable(&status.message) }.into())
+            }
+            Ok(Err(error)) => Err(Unreachable(url.clone(), anyhow!(error).root_cause().to_string()).into()),
+            Err(_) => Err(Unreachable(url.clone(), "it does not answer".into()).into()),
+        }
+    }
+}
+
+fn read_merged(files: &[PathBuf]) -> Result<Kubeconfig> {
+    let mut merged = Kubeconfig::default();
+    for file in files {
+        let read = Kubeconfig::read_from(std::path::absolute(file)?).map_err(without_source_text);
+        let mut read = read.with_context(|| format!("cannot use the kubeconfig {}", file.display()))?;
+        // kubectl writes an empty one, and lets a later file's count.
+        read.current_context.take_if(|name| name.is_empty());
+        merged = merged.merge(read)?;
+    }
+    Ok(merged)
+}
+
+/// The chosen context's connection, its cluster entry, and its name for the user.
+async fn select(merged: &Kubeconfig, options: &Options) -> Result<(Config, Cluster, String)> {
+    let name = options.context.clone().filter(|name| !name.is_empty()).or(merged.current_context.clone());
+    let name = name.context("the kubeconfig has no current context; pass the hub's with --context")?;
+    let context = merged.contexts.iter().find(|context| context.name == name).and_then(|c| c.context.clone());
+    let context = context.with_context(|| format!("the kubeconfig has no context {name:?}"))?;
+    let cluster = merged.clusters.iter().find(|c| c.name == context.cluster).and_then(|c| c.cluster.clone());
+    let cluster = cluster.with_context(|| {
+        format!("the context {name:?} names the cluster {:?}, which the kubeconfig does not have", context.cluster)
+    })?;
+    let selection = KubeConfigOptions { context: Some(name.clone()), ..Default::default() };
+    let config = Config::from_custom_kubeconfig(merged.clone(), &selection).await;
+    let config = config.with_context(|| format!("cannot use the context {name:?}"))?;
+    Ok((config, cluster, context.user.unwrap_or(name)))
+}
+
+pub fn connect(mut config: Config) -> Result<Client> {
+    config.connect_timeout = Some(PATIENCE);
+    Client::try_from(token_file::trimmed(config)).map_err(|error| match error {
+        // kube's own texts for these two quote what the plugin printed, which may be a token.
+        kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
+            let said = printable(&String::from_utf8_lossy(&out.stderr));
+            NoCredential(format!("the exec plugin {cmd} ended with {} {said}", out.status).trim_end().into()).into()
+        }
+        kube::Error::Auth(AuthError::AuthExecParse(_)) => {
+            NoCredential("the exec plugin printed no ExecCredential".into()).into()
+        }
+        kube::Error::Auth(error) => NoCredential(error.to_string()).into(),
+        error => anyhow!(error).context("cannot use the hub's context"),
+    })
+}
+
+/// Keeps a command from writing into a namespace that was mistyped.
+pub async fn require_hub(client: &Client, namespace: &str) -> Result<()> {
+    let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    match config_maps.get_metadata_opt("spokegate-hub").await {
+        Ok(None) => bail!("no hub is installed in the namespace {namespace}; name the hub's with -n"),
+        // The calls that follow need other rights than this one, and will say so themselves.
+        Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(()),
+        found => found.map(drop).context("cannot reach the hub's API server"),
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the hub answers {code}: {message}")]
+struct Refusal {
+    code: u16,
+    message: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach the hub at {0}: {1}")]
+pub struct Unreachable(http::Uri, String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot get the credential of the hub's context: {0}")]
+pub struct NoCredential(String);
+
+/// The status with which the hub refused a call of [`Hub::ask`].
+pub fn code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+}
+
+fn candidates(options: &Options) -> Vec<PathBuf> {
+    let listed = env::var_os("KUBECONFIG").unwrap_or_default();
+    let listed: Vec<_> = env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect();
+    match &options.kubeconfig {
+        Some(file) => vec![file.clone()],
+        None if listed.is_empty() => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        None => listed,
+    }
+}
+
+/// The YAML parser quotes the lines around a fault, and those may hold a token.
+pub fn without_source_text(error: kube::config::KubeconfigError) -> anyhow::Error {
+    anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
+}

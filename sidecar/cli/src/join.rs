@@ -1,0 +1,145 @@
+//! `spokegate join`: registers a cluster, and prints the values that let its agent join.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, anyhow, bail};
+use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Secret};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::{Map, Value, json};
+use spokegate_api::spoke::{JOINED, REJOIN_ANNOTATION, Spoke, SpokeSpec};
+use spokegate_storage::{
+    fleet_ca,
+    join_bundle::{self, BUNDLE_KEY, JoinBundle},
+};
+use spokegate_types::{config::Mapping, names::ClusterName};
+
+use crate::{
+    hub::require_hub,
+    terminal::{print_secret, progress},
+};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster's name in the gateway's URLs
+    cluster: ClusterName,
+    /// Make a new bundle, even for a cluster that has joined; its agent works on until the bundle is used
+    #[arg(long)]
+    again: bool,
+    /// Bind this ClusterRole to you there, under the name that you will arrive as
+    #[arg(long, value_name = "CLUSTERROLE")]
+    bind: Option<String>,
+    /// Set the agent's identity.prefix, which is part of that name
+    #[arg(long, value_name = "PREFIX")]
+    identity_prefix: Option<String>,
+    /// How long to wait for the hub to write the bundle
+    #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> anyhow::Result<()> {
+    let (cluster, spokes) = (args.cluster.as_str(), Api::<Spoke>::all(client.clone()));
+    let secret = JoinSecret { secrets: Api::namespaced(client.clone(), namespace), cluster: &args.cluster };
+    require_hub(&client, namespace).await?;
+    let mut values = identity_values(&args, &client).await?;
+
+    let mut spoke = match spokes.get_opt(cluster).await.context("cannot read the Spoke")? {
+        Some(spoke) => spoke,
+        None => (spokes.create(&PostParams::default(), &Spoke::new(cluster, SpokeSpec::default())).await)
+            .context("cannot create the Spoke")?,
+    };
+    if spoke.spec.agent_public_key.is_some() {
+        bail!(
+            "the Spoke {cluster} names its agent's key, so it takes no join bundle; give the agent chart hub.addresses \
+             and hub.ca from the ConfigMap {}",
+            fleet_ca::NAME
+        );
+    }
+    if spoke.is(JOINED) && !args.again {
+        bail!("{cluster} has joined already; add --again for a new join bundle");
+    }
+    let is_stale = match secret.bundle(&spoke).await? {
+        Some(bundle) => SystemTime::now() >= bundle.certificate.renew_at(),
+        None => spoke.status.is_some(),
+    };
+    if args.again || is_stale {
+        let request = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {REJOIN_ANNOTATION: request}}}));
+        spoke = spokes.patch(cluster, &PatchParams::default(), &patch).await.context("cannot annotate the Spoke")?;
+    }
+
+    let waiting = progress("Waiting for the hub to write the join bundle", secret.wait_for_bundle(&spoke));
+    let Ok(bundle) = tokio::time::timeout(args.timeout, waiting).await else {
+        let spoke = spokes.get(cluster).await?;
+        let why = spoke.condition(JOINED).map(|condition| condition.message.clone());
+        let why = why.unwrap_or_else(|| format!("see whether its pods are ready: kubectl -n {namespace} get pods"));
+        bail!("the hub has not written a join bundle within {}; {why}", humantime::format_duration(args.timeout));
+    };
+    let bundle = bundle?;
+    let (text, end) = (bundle.encode(), humantime::format_rfc3339_seconds(bundle.certificate.not_after));
+    eprintln!("The join bundle works once, until {end}.");
+    Ok(print_secret(&if json {
+        values.extend([("clusterName".into(), json!(cluster)), ("joinBundle".into(), json!(text))]);
+        format!("{}\n", Value::from(values))
+    } else {
+        // Quoted, since YAML would read a cluster named 123 or no as something else. JSON is YAML.
+        let rest: String = values.iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
+        format!("# Good for one join, until {end}.\nclusterName: \"{cluster}\"\njoinBundle: {text}\n{rest}")
+    })?)
+}
+
+/// The values that `--bind` and `--identity-prefix` stand for.
+async fn identity_values(args: &Args, client: &Client) -> anyhow::Result<Map<String, Value>> {
+    let mut values = Map::new();
+    if let Some(prefix) = &args.identity_prefix {
+        values.insert("identity".into(), json!({"prefix": prefix}));
+    }
+    let Some(role) = &args.bind else { return Ok(values) };
+    let reviews = Api::<SelfSubjectReview>::all(client.clone());
+    let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
+    let user = review.context("cannot ask the hub who you are")?.status.and_then(|status| status.user_info?.username);
+    let user = user.context("the hub does not say who you are")?;
+    let mapping = Mapping { prefix: args.identity_prefix.clone().unwrap_or_default(), ..Mapping::default() };
+    let mapped =
+        mapping.rename(user).map_err(|_| anyhow!("--identity-prefix makes a reserved name; choose another"))?;
+    eprintln!("On {} you will be {mapped:?}, with the ClusterRole {role:?}.", args.cluster);
+    values.insert("bindings".into(), json!([{"clusterRole": role, "users": [mapped]}]));
+    Ok(values)
+}
+
+fn is_asked(spoke: &Spoke) -> bool {
+    spoke.annotations().contains_key(REJOIN_ANNOTATION)
+}
+
+struct JoinSecret<'a> {
+    secrets: Api<Secret>,
+    cluster: &'a ClusterName,
+}
+
+impl JoinSecret<'_> {
+    /// The bundle that answers the latest request of this very Spoke.
+    async fn bundle(&self, spoke: &Spoke) -> anyhow::Result<Option<JoinBundle>> {
+        let name = join_bundle::secret_name(self.cluster);
+        let secret = self.secrets.get_opt(&name).await.with_context(|| format!("cannot read the Secret {name}"))?;
+        let secret = secret.filter(|secret| {
+            secret.owner_references().iter().any(|owner| Some(&owner.uid) == spoke.metadata.uid.as_ref())
+                && (!is_asked(spoke)
+                    || secret.annotations().get(REJOIN_ANNOTATION) == spoke.annotations().get(REJOIN_ANNOTATION))
+        });
+        let text = secret.and_then(|secret| secret.data?.remove(BUNDLE_KEY));
+        Ok(text.and_then(|text| JoinBundle::decode(&String::from_utf8_lossy(&text.0)).ok()))
+    }
+
+    async fn wait_for_bundle(&self, spoke: &Spoke) -> anyhow::Result<JoinBundle> {
+        loop {
+            if let Some(bundle) = self.bundle(spoke).await? {
+                return Ok(bundle);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Argo CD's cluster Secrets. They travel to another machine, so they name no file of this one.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::config::AuthInfo;
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+use spokegate_api::token_file;
+
+use super::target::Target;
+use crate::gateway::Gateway;
+
+pub(super) fn secrets(targets: &[Target], gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
+    let config = connection(gateway, user)?.to_string();
+    let secret = |target: &Target| {
+        // ApplicationSets choose clusters by these.
+        let mut labels = target.labels.clone();
+        labels.insert("argocd.argoproj.io/secret-type".into(), "cluster".into());
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": format!("spokegate-{}", target.name), "labels": labels},
+            "stringData": {"name": target.name, "server": target.server, "config": config},
+        })
+    };
+    Ok(json!({"apiVersion": "v1", "kind": "List", "items": targets.iter().map(secret).collect::<Vec<_>>()}))
+}
+
+fn connection(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
+    let read = |file: &Option<String>| {
+        file.as_ref()
+            .map(|file| std::fs::read_to_string(file).with_context(|| format!("cannot read {file}")))
+            .transpose()
+    };
+    let encoded = |data: Option<&str>, file| match data {
+        Some(data) => anyhow::Ok(Some(data.to_owned())),
+        None => Ok(read(file)?.map(|pem| BASE64_STANDARD.encode(pem))),
+    };
+    let token = match &user.token {
+        Some(token) => Some(token.expose_secret().to_owned()),
+        None => read(&user.token_file)?.map(|token| token_file::trim(&token).into()),
+    };
+    let certificate = encoded(user.client_certificate_data.as_deref(), &user.client_certificate)?;
+    ensure!(
+        token.is_some() || certificate.is_some() || user.exec.is_some(),
+        "Argo CD takes a token, a client certificate or an exec plugin, and the hub's context has none"
+    );
+    let exec = user.exec.as_ref().map(|exec| {
+        let env: BTreeMap<_, _> =
+            exec.env.iter().flatten().filter_map(|e| Some((e.get("name")?, e.get("value")?))).collect();
+        without_nulls(json!({"apiVersion": exec.api_version, "command": exec.command, "args": exec.args, "env": env}))
+    });
+    let tls = json!({
+        "caData": gateway.roots_pem().map(|pem| BASE64_STANDARD.encode(pem)),
+        "certData": certificate,
+        "keyData": encoded(user.client_key_data.as_ref().map(ExposeSecret::expose_secret), &user.client_key)?,
+    });
+    Ok(without_nulls(json!({"bearerToken": token, "execProviderConfig": exec, "tlsClientConfig": without_nulls(tls)})))
+}
+
+fn without_nulls(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}

@@ -1,0 +1,25 @@
+//! The flags that every command takes.
+
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection and output")]
+pub struct Options {
+    /// The kubeconfig to use, in place of KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context that leads to the hub
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// The namespace that the hub chart is installed in
+    #[arg(short, long, global = true, env = "SPOKEGATE_NAMESPACE", default_value = "spokegate")]
+    pub namespace: String,
+    /// Print for programs instead of people
+    #[arg(short, long, global = true, value_name = "FORMAT", ignore_case = true)]
+    pub output: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Json,
+}

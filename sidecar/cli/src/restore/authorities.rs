@@ -1,0 +1,122 @@
+//! Whether the hub's fleet CA and serving CA give way to the saved ones.
+//!
+//! A hub that was just installed has made CAs that nobody relies on, and those are replaced. A CA that followed the
+//! saved one is not, since the saved one may have leaked.
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::DynamicObject;
+use serde_json::Value;
+use spokegate_pki::issue::Certificate;
+use spokegate_storage::{
+    enrolment_restore::enrolled_cluster,
+    fleet_ca::{self, FleetCa, STATE_KEY},
+    serving_ca::{SERVING_CA_SECRET, ServingCaError, serving_cas},
+};
+
+use super::{
+    installation,
+    step::{Action, Decision},
+};
+use crate::backup::{Kind, Objects, parse};
+
+fn enrolments(objects: &Objects) -> impl Iterator<Item = Secret> {
+    objects.of_kind(Kind::Secret).filter_map(parse).filter(|secret| enrolled_cluster(secret).is_some())
+}
+
+fn value(secret: Option<Secret>, key: &str) -> Vec<u8> {
+    secret.and_then(|secret| secret.data?.remove(key)).unwrap_or_default().0
+}
+
+/// A field of a stored format, whatever its version.
+fn field(bytes: &[u8], name: &str) -> Option<Value> {
+    serde_json::from_slice::<Value>(bytes).ok()?.get(name).cloned()
+}
+
+pub fn fleet_ca(object: &DynamicObject, live: &Objects) -> Decision {
+    let saved_state = value(parse(object), STATE_KEY);
+    let saved = match FleetCa::read(&saved_state) {
+        Ok(saved) => saved,
+        Err(error) => return Action::Fail.because(format!("cannot use the saved fleet CA: {error}")),
+    };
+    let live_object = live.get(Kind::Secret, fleet_ca::NAME);
+    let write = || Action::write(object, live_object);
+    let live_state = value(live_object.and_then(parse), STATE_KEY);
+    let held = match FleetCa::read(&live_state) {
+        Ok(held) => held,
+        Err(error) if field(&live_state, "version").is_some_and(|it| Some(it) != field(&saved_state, "version")) => {
+            return Action::Fail.because(format!("cannot compare it with the hub's: {error}"));
+        }
+        _ if was_rotated_away(&saved, live) => {
+            return Action::Fail.because(
+                "the fleet has moved on to a later CA; restore a later backup, or run `spokegate rotate-ca --force`",
+            );
+        }
+        _ => return write().because(""),
+    };
+    if held == saved {
+        return Action::Unchanged.because("");
+    }
+    if held.origin == saved.origin {
+        return match follows(&saved, &held) {
+            true => write().because("the saved fleet CA is the successor of the hub's"),
+            false => Action::Keep.because("the hub's fleet CA has been rotated or renewed since"),
+        };
+    }
+    let origin = |secret: &Secret| field(&value(Some(secret.clone()), "enrolment.json"), "origin");
+    let joined = enrolments(live).filter(|secret| origin(secret).is_some_and(|origin| origin == held.origin));
+    match Vec::from_iter(joined.filter_map(|secret| enrolled_cluster(&secret))).as_slice() {
+        [] => write().because("no cluster has joined under the CA that the hub has made"),
+        joined @ [first, ..] => Action::Fail.because(format!(
+            "clusters have joined under another fleet CA ({} of them, such as {first}). Delete their Spokes and \
+             restore again, or join the saved clusters again",
+            joined.len(),
+        )),
+    }
+}
+
+/// Whether a staged rotation leads from `earlier` to `later`.
+fn follows(later: &FleetCa, earlier: &FleetCa) -> bool {
+    let has_retired = |ca: &FleetCa, id: String| ca.retired.iter().any(|it| fleet_ca::id(&it.certificate) == id);
+    let is_forced = earlier.rotation.as_ref().is_some_and(|rotation| rotation.forced);
+    !is_forced && has_retired(later, earlier.signer_id()) && !has_retired(earlier, later.signer_id())
+}
+
+/// With its Secret lost, the ConfigMap still shows which CAs the agents trust.
+fn was_rotated_away(saved: &FleetCa, live: &Objects) -> bool {
+    let published = live.config_map(fleet_ca::NAME).and_then(|config_map| config_map.data?.remove("ca.crt"));
+    let Some(published) = published.and_then(|pem| Certificate::chain_from_pem(&pem).ok()) else { return false };
+    let is_later =
+        |ca: &Certificate| !saved.knows(&fleet_ca::id(ca)) && ca.not_before >= saved.signer.certificate().not_before;
+    published.iter().all(is_later) && enrolments(live).next().is_some()
+}
+
+pub fn serving_ca(object: &DynamicObject, saved: &Objects, live: &Objects) -> Decision {
+    let read = |object: &DynamicObject| serving_cas(&parse(object).unwrap_or_default());
+    let saved_cas = match read(object) {
+        Ok(cas) => cas,
+        Err(error) => return Action::Fail.because(format!("cannot use the saved serving CA: {error}")),
+    };
+    let live_object = live.get(Kind::Secret, SERVING_CA_SECRET);
+    let write = || Action::write(object, live_object);
+    let held = match live_object.map(read) {
+        Some(Ok(held)) => held,
+        Some(Err(error @ ServingCaError::Version(_))) => {
+            return Action::Fail.because(format!("cannot compare it with the hub's: {error}"));
+        }
+        _ => return write().because(""),
+    };
+    if held.last() == saved_cas.last() {
+        Action::Unchanged.because("")
+    } else if held.last().is_some_and(|newest| saved_cas.contains(newest)) {
+        write().because("the saved serving CA is the successor of the hub's")
+    } else if saved_cas.last().is_some_and(|newest| held.contains(newest)) {
+        Action::Keep.because("the hub's serving CA is the successor of the saved one")
+    } else if installation::is_new(saved, live) && enrolments(live).next().is_none() {
+        write().because("the hub is new; kubeconfigs made since it was installed stop working")
+    } else {
+        Action::Keep.because(
+            "the hub is in use with another serving CA, so kubeconfigs of the saved one do not work. Unless that one \
+             has leaked, delete this Secret and restore again",
+        )
+    }
+}

@@ -1,0 +1,138 @@
+//! Shows the plan of a restore, and carries it out.
+
+use std::{collections::BTreeSet, io::Read, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::api::PostParams;
+use serde_json::json;
+
+use super::{
+    plan::plan,
+    step::{Action, Stage, Step},
+};
+use crate::{
+    backup::{Backup, Objects},
+    hub::{Hub, PATIENCE, require_hub},
+    revoke::{ready_replicas, wait_until_enforced},
+    terminal::{narrate, printable, progress},
+};
+
+/// A running hub writes the same objects. After a conflict, the rest is planned again.
+const ATTEMPTS: usize = 10;
+const CONCURRENT_WRITES: usize = 16;
+const ENFORCEMENT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file of `spokegate backup`, or all the files of one backup made with `kubectl get`; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+enum Outcome {
+    Done,
+    /// An object changed after it was read.
+    Conflict,
+}
+
+pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
+    let backup = read(&args.files)?;
+    // The namespace that was saved is no typing error, and may be filled before the chart is installed.
+    if backup.namespace.as_ref() != Some(&hub.namespace) {
+        require_hub(&hub.client()?, &hub.namespace).await?;
+    }
+    let mut steps = plan(&backup.objects, &Objects::list(hub).await?)?;
+    narrate(&if json { to_json(&steps, args.dry_run) } else { steps.iter().filter_map(line).collect() })?;
+    let count = |steps: &[Step], verb| steps.iter().filter(|step| step.action.verb() == verb).count();
+    let [create, update, keep, unchanged] = ["create", "update", "keep", "unchanged"].map(|verb| count(&steps, verb));
+    let say = |text: &str| if json { Ok(()) } else { narrate(text) };
+    say(&format!("{create} to create, {update} to update, {keep} kept, {unchanged} unchanged.\n"))?;
+
+    let mut shown: BTreeSet<String> = steps.iter().filter_map(line).collect();
+    let mut attempts = 1;
+    while !args.dry_run && matches!(progress("Restoring", apply(&steps, hub)).await?, Outcome::Conflict) {
+        ensure!(attempts < ATTEMPTS, "the hub's objects keep changing; run the restore again to finish it");
+        attempts += 1;
+        steps = plan(&backup.objects, &Objects::list(hub).await?)?;
+        steps.iter().filter_map(line).filter(|line| shown.insert(line.clone())).for_each(|line| eprint!("{line}"));
+    }
+    if let Some(Step { kind, name, reason, .. }) = steps.iter().find(|step| matches!(step.action, Action::Fail)) {
+        let failed = count(&steps, "fail");
+        bail!(printable(&format!("{failed} of the objects cannot be restored. {kind} {name}: {reason}")));
+    }
+    Ok(say(match (create + update, args.dry_run) {
+        (0, _) => "Nothing to change.\n",
+        (_, true) => "Nothing was changed, since this is a dry run.\n",
+        (_, false) => "Restored. `spokegate status` shows the agents as they return.\n",
+    })?)
+}
+
+fn read(files: &[PathBuf]) -> Result<Backup> {
+    let mut backup = Backup::default();
+    for path in files {
+        let (mut bytes, shown) = (Vec::new(), printable(&path.to_string_lossy()));
+        let read = match path.to_str() {
+            Some("-") => std::io::stdin().read_to_end(&mut bytes),
+            _ => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+        };
+        read.with_context(|| format!("cannot read {shown}"))?;
+        backup.read(&bytes).with_context(|| format!("cannot use {shown}"))?;
+    }
+    Ok(backup)
+}
+
+async fn apply(steps: &[Step], hub: &Hub) -> Result<Outcome> {
+    for stage in steps.chunk_by(|one, next| one.stage == next.stage) {
+        let writes = stream::iter(stage).map(|step| write(step, hub)).buffer_unordered(CONCURRENT_WRITES);
+        if writes.try_collect::<Vec<_>>().await?.iter().any(|outcome| matches!(outcome, Outcome::Conflict)) {
+            return Ok(Outcome::Conflict);
+        }
+        // A replica that starts later reads the revocations before it serves.
+        let first = &stage[0];
+        if first.stage == Stage::Revocations
+            && matches!(first.action, Action::Write(_))
+            && ready_replicas(hub).await? > 0
+        {
+            let enforced = wait_until_enforced(hub, ENFORCEMENT_TIMEOUT).await;
+            enforced.context("only the revocations were restored; run the restore again once they are in force")?;
+        }
+    }
+    Ok(Outcome::Done)
+}
+
+async fn write(Step { kind, name, action, .. }: &Step, hub: &Hub) -> Result<Outcome> {
+    let Action::Write(object) = action else { return Ok(Outcome::Done) };
+    let (api, params) = (kind.api(hub)?, PostParams::default());
+    let is_update = object.metadata.resource_version.is_some();
+    let call =
+        async { if is_update { api.replace(name, &params, object).await } else { api.create(&params, object).await } };
+    let cause = match tokio::time::timeout(3 * PATIENCE, call).await {
+        Ok(Ok(_)) => return Ok(Outcome::Done),
+        Ok(Err(kube::Error::Api(status))) => match status.code {
+            409 => return Ok(Outcome::Conflict),
+            404 if is_update => return Ok(Outcome::Conflict),
+            404 => format!("{}; install the hub chart", status.message.trim()),
+            _ => status.message.clone(),
+        },
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "the API server does not answer".into(),
+    };
+    bail!(printable(&format!("cannot write {kind} {name}: {cause}. Running the restore again finishes it")))
+}
+
+fn line(Step { kind, name, action, reason, .. }: &Step) -> Option<String> {
+    let separator = if reason.is_empty() { "" } else { ": " };
+    let text = printable(&format!("{:<6}  {kind} {name}{separator}{reason}", action.verb()));
+    (!matches!(action, Action::Unchanged)).then(|| text + "\n")
+}
+
+fn to_json(steps: &[Step], dry_run: bool) -> String {
+    let steps: Vec<_> = (steps.iter())
+        .map(|step| json!({"action": step.action.verb(), "kind": step.kind, "name": step.name, "reason": step.reason}))
+        .collect();
+    format!("{}\n", json!({"dryRun": dry_run, "steps": steps}))
+}

@@ -1,0 +1,174 @@
+//! Decides what to write, from the saved objects and the hub's.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::{Value, json};
+use spokegate_api::spoke::{ENROLMENT_ANNOTATION, REJOIN_ANNOTATION, Spoke};
+use spokegate_storage::{
+    enrolment_restore::{self, enrolled_cluster},
+    fleet_ca,
+    merged_client_ca::MERGED_SECRET,
+    revocation::{self, RecordError},
+    serving_ca::SERVING_CA_SECRET,
+};
+
+use super::{
+    authorities, installation,
+    step::{Action, Decision, Stage, Step},
+};
+use crate::backup::{Kind, Objects, parse, to_dynamic};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    #[error("cannot read the saved revocations: {0}")]
+    Saved(RecordError),
+    #[error("cannot read the hub's revocations: {0}")]
+    Live(RecordError),
+}
+
+/// The steps in their order. Once they are taken, the same backup plans no write.
+pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
+    let mut steps = Vec::new();
+    let mut add = |stage, kind, name: &str, (action, reason): Decision| {
+        steps.push(Step { stage, kind, name: name.into(), action, reason });
+    };
+    if let Some(decision) = revocations(saved, live)? {
+        add(Stage::Revocations, Kind::Secret, revocation::SECRET, decision);
+    }
+    let mut enrolled = BTreeSet::new();
+    for ((kind, name), object) in &saved.0 {
+        let secret = (*kind == Kind::Secret).then(|| parse::<Secret>(object)).flatten();
+        if let Some((cluster, secret)) = secret.as_ref().and_then(|it| Some((enrolled_cluster(it)?, it))) {
+            let (of_secret, of_spoke) = enrolment_and_spoke(cluster.as_str(), secret, saved, live);
+            add(Stage::Enrolments, *kind, name, of_secret);
+            if let Some(decision) = of_spoke {
+                add(Stage::Spokes, Kind::Spoke, cluster.as_str(), decision);
+                enrolled.insert(cluster.to_string());
+            }
+            continue;
+        }
+        match (kind, name.as_str()) {
+            (Kind::Secret, fleet_ca::NAME) => add(Stage::FleetCa, *kind, name, authorities::fleet_ca(object, live)),
+            (Kind::Secret, SERVING_CA_SECRET) => {
+                add(Stage::ServingCa, *kind, name, authorities::serving_ca(object, saved, live));
+            }
+            (Kind::Secret, revocation::SECRET | MERGED_SECRET) | (Kind::Spoke, _) => {}
+            // A join bundle may have been used or voided since.
+            (Kind::Secret, _) if object.labels().get("spokegate.io/kind").is_some_and(|kind| kind == "join") => {}
+            _ => add(Stage::Configuration, *kind, name, if_missing(object, live.get(*kind, name))),
+        }
+    }
+    for spoke in saved.of_kind(Kind::Spoke).filter(|spoke| !enrolled.contains(&spoke.name_any())) {
+        let name = spoke.name_any();
+        add(Stage::Spokes, Kind::Spoke, &name, if_missing(spoke, live.get(Kind::Spoke, &name)));
+    }
+    if installation::is_new(saved, live) && saved.secret(fleet_ca::NAME).is_some() {
+        add(Stage::Marker, Kind::ConfigMap, installation::MARKER, installation::marker());
+    }
+    steps.sort_by_key(|step| step.stage);
+    Ok(steps)
+}
+
+/// The hub's revocations and the saved ones together. What the backup has as undone counts for nothing.
+fn revocations(saved: &Objects, live: &Objects) -> Result<Option<Decision>, PlanError> {
+    let wanted = saved.revocations().map_err(PlanError::Saved)?;
+    let (mut all, is_lost) = match live.revocations() {
+        Err(RecordError::Damaged | RecordError::Missing) if saved.secret(revocation::SECRET).is_some() => {
+            (Default::default(), true)
+        }
+        held => (held.map_err(PlanError::Live)?, false),
+    };
+    let missing: Vec<_> = wanted.iter().filter(|(name, revocation)| !all.covers(name, revocation)).collect();
+    if missing.is_empty() && !is_lost {
+        return Ok(wanted.iter().next().map(|_| Action::Unchanged.because("")));
+    }
+    wanted.iter().for_each(|(name, revocation)| all.add(name, revocation));
+    let record = to_dynamic(&revocation::to_secret(&all, live.secret(revocation::SECRET).as_ref()));
+    let reason = match is_lost {
+        true => "the hub's is missing or damaged; revoke again whatever was revoked since the backup".into(),
+        false => format!("revokes {}", Vec::from_iter(missing.iter().map(|(name, _)| name.as_str())).join(", ")),
+    };
+    Ok(Some(Action::Write(Box::new(record)).because(reason)))
+}
+
+/// What the hub has is never overwritten: the difference may be a suspension, or a CA or a Service that was withdrawn.
+fn if_missing(saved: &DynamicObject, live: Option<&DynamicObject>) -> Decision {
+    let content = |object: &DynamicObject| {
+        let mut fields = ["spec", "data", "binaryData"].map(|field| object.data[field].clone());
+        fields.iter_mut().filter_map(Value::as_object_mut).for_each(|map| map.retain(|_, value| !value.is_null()));
+        (fields, Objects::is_client_ca(object))
+    };
+    match live {
+        None if Objects::is_client_ca(saved) => Action::write(saved, None).because("its CAs sign callers in"),
+        None => Action::write(saved, None).because(""),
+        Some(live) if content(live) == content(saved) => Action::Unchanged.because(""),
+        Some(_) => Action::Keep.because("the hub's differs; to take the saved one, delete it and restore again"),
+    }
+}
+
+/// The second decision is absent if the Spoke needs no tie to the enrolment, or is nowhere to be had.
+fn enrolment_and_spoke(
+    cluster: &str,
+    secret: &Secret,
+    saved: &Objects,
+    live: &Objects,
+) -> (Decision, Option<Decision>) {
+    let (saved_spoke, live_spoke) = (saved.get(Kind::Spoke, cluster), live.get(Kind::Spoke, cluster));
+    let live_secret = live.secret(&secret.name_any());
+    let typed_live: Option<Spoke> = live_spoke.and_then(parse);
+    let plan = match enrolment_restore::plan(secret, live_secret.as_ref(), typed_live.as_ref()) {
+        Ok(plan) => plan,
+        Err(error) => return (Action::Fail.because(error.to_string()), None),
+    };
+    let is_voided = |spoke: &Spoke| !plan.is_tied(spoke) && !installation::awaits_restore(spoke, saved, live);
+    if typed_live.as_ref().is_some_and(is_voided) && !plan.is_pending && !plan.replaces_older {
+        let reason = "its Spoke was made anew or has joined again, which voided this enrolment; to bring the old \
+                      agent back, delete the Spoke and restore again";
+        return (Action::Keep.because(reason), None);
+    }
+    let of_secret = match &plan.secret {
+        Some(secret) => Action::Write(Box::new(to_dynamic(secret))).because(""),
+        None if plan.keeps_newer => Action::Keep.because("the cluster has joined again since, or this one is void"),
+        None => Action::Unchanged.because(""),
+    };
+    let Some((base, mut spoke)) = live_spoke.or(saved_spoke).and_then(|it| Some((it, parse::<Spoke>(it)?))) else {
+        return (of_secret, None);
+    };
+    let before = spoke.clone();
+    plan.tie(&mut spoke);
+    // An interrupted run has written the Secret already, so the Spoke shows what is left to do.
+    let is_untied = spoke.annotations().get(ENROLMENT_ANNOTATION) != before.annotations().get(ENROLMENT_ANNOTATION);
+    let takes_saved = !plan.keeps_newer && (is_untied || plan.secret.is_some());
+    if let Some(saved) = saved_spoke.and_then(parse::<Spoke>).filter(|_| takes_saved) {
+        // A Spoke from Git must not let in an agent that was suspended.
+        spoke.spec.suspended |= saved.spec.suspended;
+        if plan.replaces_older {
+            // The hub's Spoke is as old as its enrolment, and its key would void the saved one.
+            spoke.spec.agent_public_key.clone_from(&saved.spec.agent_public_key);
+            spoke.annotations_mut().remove(REJOIN_ANNOTATION);
+            let request = saved.annotations().get_key_value(REJOIN_ANNOTATION);
+            spoke.annotations_mut().extend(request.map(|(key, value)| (key.clone(), value.clone())));
+        }
+    }
+
+    let mut object = base.clone();
+    object.metadata.annotations = spoke.metadata.annotations.clone();
+    object.data["spec"]["suspended"] = json!(spoke.spec.suspended);
+    object.data["spec"]["agentPublicKey"] = json!(spoke.spec.agent_public_key);
+    // The API server would store the null.
+    if let Some(spec) = object.data["spec"].as_object_mut() {
+        spec.retain(|_, value| !value.is_null());
+    }
+    let of_spoke = match live_spoke {
+        None => Some(Action::write(&object, None).because("")),
+        Some(_) if spoke == before => None,
+        Some(_) if spoke.spec.agent_public_key != before.spec.agent_public_key => Some(
+            Action::Write(Box::new(object))
+                .because("it takes the saved enrolment and the saved agentPublicKey, which are later than its own"),
+        ),
+        Some(_) => Some(Action::Write(Box::new(object)).because("it takes the enrolment, so that its agent returns")),
+    };
+    (of_secret, of_spoke)
+}

@@ -1,0 +1,263 @@
+use std::time::{Duration, SystemTime};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+use spokegate_pki::issue::{Authority, Key};
+use spokegate_storage::fleet_ca::{self, FleetCa, Retired};
+
+use super::{
+    plan::plan,
+    step::{Action, Stage},
+};
+use crate::backup::{Backup, Kind, Objects};
+
+fn authority() -> Authority {
+    Authority::generate("ca", SystemTime::now(), Duration::from_hours(24)).unwrap()
+}
+
+fn secret(name: &str, uid: &str, pairs: &[(&str, String)]) -> Value {
+    let data: Value = pairs.iter().map(|(key, text)| (*key, BASE64_STANDARD.encode(text))).collect();
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "uid": uid}, "data": data})
+}
+
+fn fleet_ca(uid: &str, ca: &FleetCa) -> Value {
+    let mut state = json!(ca);
+    state["version"] = json!(1);
+    secret("spokegate-fleet-ca", uid, &[("state.json", state.to_string())])
+}
+
+fn serving_ca(ca: &Authority) -> Value {
+    secret(
+        "spokegate-serving-ca",
+        &fleet_ca::id(ca.certificate()),
+        &[("tls.crt", ca.certificate().pem()), ("tls.key", ca.key().pem())],
+    )
+}
+
+fn enrolment(ca: &FleetCa) -> Value {
+    enrolment_of_join(ca, "0a", "2027-01-02T00:00:00Z")
+}
+
+fn enrolment_of_join(ca: &FleetCa, id: &str, at: &str) -> Value {
+    let key = Key::generate().unwrap().public();
+    let stored = json!({"version": 1, "id": id.repeat(16), "key": key, "origin": ca.origin, "spokeUid": "first", "enrolledAt": at});
+    let mut secret = secret("spokegate-enrolment.edge", id, &[("enrolment.json", stored.to_string())]);
+    secret["metadata"]["labels"] = json!({"spokegate.io/kind": "enrolment", "spokegate.io/cluster": "edge"});
+    secret
+}
+
+fn spoke(uid: &str, spec: Value) -> Value {
+    json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": {"name": "edge", "uid": uid}, "spec": spec})
+}
+
+/// Each name has its generation and its marks.
+fn record(entries: impl IntoIterator<Item = (String, (u8, Vec<String>))>) -> Value {
+    let entry = |(generation, marks)| json!({"generation": generation, "certificates": {}, "undated": marks});
+    let revocations: Value = entries.into_iter().map(|(name, state)| (name, entry(state))).collect();
+    let text = json!({"version": 1, "revocations": revocations, "enforcedBy": {}}).to_string();
+    secret("spokegate-revocations", "any", &[("revocations.json", text)])
+}
+
+fn objects(items: &[Value]) -> Objects {
+    let mut backup = Backup::default();
+    backup.read(json!({"kind": "List", "items": items}).to_string().as_bytes()).unwrap();
+    backup.objects
+}
+
+/// What the API server would hold.
+fn live(items: &[Value]) -> Objects {
+    let mut live = objects(items);
+    live.0.values_mut().for_each(|object| object.metadata.resource_version = Some("1".into()));
+    live
+}
+
+fn verb(saved: &[Value], held: &[Value], name: &str) -> &'static str {
+    plan(&objects(saved), &live(held)).unwrap().iter().find(|step| step.name == name).unwrap().action.verb()
+}
+
+fn restored(saved: &Objects, live: Objects) -> Objects {
+    restored_up_to(Stage::Spokes, saved, live)
+}
+
+fn restored_up_to(last: Stage, saved: &Objects, mut live: Objects) -> Objects {
+    for step in plan(saved, &live).unwrap().into_iter().filter(|step| step.stage <= last) {
+        if let Action::Write(object) = step.action {
+            live.insert(step.kind, *object);
+        }
+    }
+    live
+}
+
+#[test]
+fn a_fleet_ca_gives_way_only_if_it_is_unused_or_precedes_the_saved_one() {
+    let (first, other, successor) = (FleetCa::new(authority()), FleetCa::new(authority()), authority());
+    let link = first.signer.cross_sign(successor.certificate(), SystemTime::now()).unwrap();
+    let retired = vec![Retired { certificate: first.signer.certificate().clone(), link }];
+    let rotated = FleetCa { signer: successor, retired, ..first.clone() };
+    let forced = FleetCa { signer: authority(), ..first.clone() };
+    let published = |ca: &FleetCa| {
+        let data = json!({"ca.crt": ca.signer.certificate().pem()});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "spokegate-fleet-ca"}, "data": data})
+    };
+    for (saved, held, expected) in [
+        (&first, vec![], "create"),
+        (&first, vec![fleet_ca("a", &first)], "unchanged"),
+        (&first, vec![secret("spokegate-fleet-ca", "a", &[])], "update"),
+        (&first, vec![secret("spokegate-fleet-ca", "a", &[("state.json", r#"{"version":2}"#.into())])], "fail"),
+        (&first, vec![fleet_ca("b", &other), enrolment(&first)], "update"),
+        (&first, vec![fleet_ca("b", &other), enrolment(&other)], "fail"),
+        (&first, vec![fleet_ca("a", &rotated)], "keep"),
+        (&first, vec![fleet_ca("a", &forced)], "keep"),
+        (&rotated, vec![fleet_ca("a", &forced)], "keep"),
+        (&rotated, vec![fleet_ca("a", &first)], "update"),
+        (&first, vec![published(&first), enrolment(&first)], "create"),
+        (&first, vec![published(&forced), enrolment(&first)], "fail"),
+    ] {
+        assert_eq!(verb(&[fleet_ca("a", saved)], &held, "spokegate-fleet-ca"), expected, "{} objects", held.len());
+    }
+}
+
+#[test]
+fn a_serving_ca_gives_way_only_on_a_new_hub() {
+    let (ca, old, new) = (FleetCa::new(authority()), serving_ca(&authority()), serving_ca(&authority()));
+    for (held, expected) in [
+        (vec![fleet_ca("a", &ca)], "create"),
+        (vec![fleet_ca("a", &ca), old.clone()], "unchanged"),
+        (vec![fleet_ca("b", &ca), new.clone()], "update"),
+        (vec![fleet_ca("a", &ca), new.clone()], "keep"),
+        (vec![fleet_ca("b", &ca), new.clone(), enrolment(&ca)], "keep"),
+    ] {
+        assert_eq!(verb(&[fleet_ca("a", &ca), old.clone()], &held, "spokegate-serving-ca"), expected);
+    }
+}
+
+#[test]
+fn a_spoke_made_anew_takes_the_old_agent_only_on_a_new_hub_and_stays_suspended() {
+    let ca = FleetCa::new(authority());
+    let saved = [fleet_ca("a", &ca), enrolment(&ca), spoke("first", json!({"suspended": true}))];
+    let anew = spoke("second", json!({"passThrough": "none"}));
+    assert_eq!(verb(&saved, &[fleet_ca("a", &ca), anew.clone()], "spokegate-enrolment.edge"), "keep");
+    let after = restored(&objects(&saved), live(&[fleet_ca("b", &ca), anew]));
+    let spoke = json!(after.get(Kind::Spoke, "edge"));
+    assert_eq!(spoke["metadata"]["annotations"]["spokegate.io/enrolment"], "0a".repeat(16));
+    assert_eq!((&spoke["spec"]["suspended"], &spoke["spec"]["passThrough"]), (&json!(true), &json!("none")));
+}
+
+fn joined(mut spoke: Value, id: &str) -> Value {
+    spoke["metadata"]["annotations"] = json!({"spokegate.io/joined": "true", "spokegate.io/enrolment": id.repeat(16)});
+    spoke
+}
+
+fn damaged_enrolment(ca: &FleetCa) -> Value {
+    let mut secret = enrolment(ca);
+    secret["data"] = json!({});
+    secret
+}
+
+#[test]
+fn a_restore_that_stops_after_any_stage_carries_the_suspension_and_takes_the_key_only_from_a_later_join() {
+    let ca = FleetCa::new(authority());
+    let saved_spoke = joined(spoke("first", json!({"suspended": true, "agentPublicKey": "saved"})), "0a");
+    let saved = objects(&[fleet_ca("a", &ca), enrolment(&ca), saved_spoke]);
+    let with_key = |uid| spoke(uid, json!({"agentPublicKey": "live"}));
+    let older = enrolment_of_join(&ca, "09", "2027-01-01T00:00:00Z");
+    for (held, key) in [
+        (vec![fleet_ca("b", &ca), with_key("second")], "live"),
+        (vec![fleet_ca("a", &ca), older, joined(with_key("first"), "09")], "saved"),
+        (vec![fleet_ca("a", &ca), damaged_enrolment(&ca), with_key("first")], "live"),
+    ] {
+        let steps = plan(&saved, &live(&held)).unwrap();
+        assert_eq!(steps.iter().any(|step| step.reason.contains("agentPublicKey")), key == "saved");
+        for stage in steps.iter().map(|step| step.stage) {
+            let after = restored(&saved, restored_up_to(stage, &saved, live(&held)));
+            let spoke = json!(after.get(Kind::Spoke, "edge"));
+            assert_eq!(spoke["metadata"]["annotations"]["spokegate.io/enrolment"], "0a".repeat(16), "{stage:?}");
+            assert_eq!(spoke["spec"], json!({"suspended": true, "agentPublicKey": key}), "{stage:?}");
+        }
+    }
+}
+
+#[test]
+fn a_voided_enrolment_stays_void_when_a_secret_is_lost_or_left_over_and_on_a_restored_hub() {
+    let (ca, serving) = (FleetCa::new(authority()), serving_ca(&authority()));
+    let (first, anew) = (spoke("first", json!({})), spoke("second", json!({})));
+    let saved = objects(&[fleet_ca("a", &ca), serving.clone(), enrolment(&ca), first.clone()]);
+    let mut restored_hub = restored(&saved, live(&[]));
+    restored_hub.0.remove(&(Kind::Secret, "spokegate-enrolment.edge".into())).unwrap();
+    restored_hub.0.extend(live(std::slice::from_ref(&anew)).0);
+    for held in [
+        live(&[serving.clone(), anew.clone()]),
+        live(&[serving.clone(), fleet_ca("b", &ca), anew.clone()]),
+        live(&[serving.clone(), enrolment(&ca), anew.clone()]),
+        live(&[serving.clone(), damaged_enrolment(&ca), anew]),
+        live(&[serving, damaged_enrolment(&ca), joined(first, "0b")]),
+        restored_hub,
+    ] {
+        let after = restored(&saved, held.clone());
+        for (kind, name) in [(Kind::Spoke, "edge"), (Kind::Secret, "spokegate-enrolment.edge")] {
+            assert_eq!(after.get(kind, name), held.get(kind, name));
+        }
+    }
+}
+
+const SAMPLE: &str = include_str!("backup-v1.json");
+
+#[test]
+fn format_one_of_the_file_stays_readable() {
+    let mut backup = Backup::default();
+    backup.read(SAMPLE.as_bytes()).unwrap();
+    assert_eq!(Kind::ALL.map(|kind| backup.objects.of_kind(kind).count()), [1, 1, 1, 1]);
+    assert_eq!(backup.namespace.as_deref(), Some("spokegate"));
+    assert_eq!(backup.objects.revocations().unwrap().marks().collect::<Vec<_>>(), ["0b"]);
+    let written = backup.to_json(humantime::parse_rfc3339("2027-01-05T09:30:12Z").unwrap());
+    assert_eq!(serde_json::from_str::<Value>(&written).unwrap(), serde_json::from_str::<Value>(SAMPLE).unwrap());
+    let later = Backup::default().read(SAMPLE.replace("\"version\": 1", "\"version\": 2").as_bytes());
+    assert!(later.unwrap_err().to_string().contains("not in format 1"));
+}
+
+#[test]
+fn a_backup_as_powershell_redirects_it_reads_the_same() {
+    let text = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+    let [mut plain, mut wide] = [Backup::default(), Backup::default()];
+    plain.read(SAMPLE.as_bytes()).unwrap();
+    wide.read(&text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    assert!(plain.objects == wide.objects);
+}
+
+#[test]
+fn a_label_that_kubectl_leaves_unquoted_stays_text_and_an_impossible_name_is_refused() {
+    let text =
+        "apiVersion: spokegate.io/v1alpha1\nkind: Spoke\nmetadata: {name: edge, labels: {commit: 12e4567}}\nspec: {}";
+    let mut backup = Backup::default();
+    backup.read(text.as_bytes()).unwrap();
+    assert_eq!(json!(backup.objects.get(Kind::Spoke, "edge"))["metadata"]["labels"]["commit"], "12e4567");
+    assert!(backup.read(text.replace("edge", "Édge").as_bytes()).unwrap_err().to_string().contains("has the name"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn a_restore_adds_revocations_and_takes_none_away_and_a_second_writes_nothing(
+        [saved, held] in prop::array::uniform2(
+            prop::collection::btree_map("[abc]", (0..3u8, prop::collection::vec("[0-3]", 0..3)), 0..4),
+        ),
+    ) {
+        let (saved, held) = (objects(&[record(saved)]), live(&[record(held)]));
+        let after = restored(&saved, held.clone());
+        let marks = |objects: &Objects| -> std::collections::BTreeSet<String> {
+            objects.revocations().unwrap().marks().cloned().collect()
+        };
+        prop_assert_eq!(marks(&after), &marks(&saved) | &marks(&held));
+        prop_assert!(plan(&saved, &after).unwrap().iter().all(|step| step.action.verb() == "unchanged"));
+    }
+
+    #[test]
+    fn a_cut_off_backup_is_refused_without_being_quoted(length in 0..SAMPLE.trim_end().len()) {
+        let error = Backup::default().read(&SAMPLE.as_bytes()[..length]).unwrap_err().to_string();
+        prop_assert!(error.starts_with("it is cut off") || error == "it is empty", "{error}");
+    }
+}

@@ -1,0 +1,176 @@
+//! The arguments of `revoke`, its three modes, and what they print.
+
+use std::{collections::BTreeSet, path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use spokegate_storage::revocation::{CONFIG_MAP, Revocation, Revocations};
+
+use super::{
+    input::{Input, is_name_character},
+    record::{Enforcement, IfLost, Record, remove_keys, wait_until_enforced},
+};
+use crate::{
+    hub::{Hub, require_hub},
+    terminal::{narrate, print, printable, progress},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Certificates or CRLs, in PEM or DER; - is standard input. With --undo, names of revocations
+    #[arg(value_name = "FILE", required_unless_present_any = ["list", "new_record"])]
+    files: Vec<String>,
+    /// The name to record them under [default: the file's]
+    #[arg(long, value_parser = parse_name, conflicts_with = "undo")]
+    name: Option<String>,
+    /// Undo the named revocations
+    #[arg(long)]
+    undo: bool,
+    /// Show what is revoked, and under which names
+    #[arg(long, conflicts_with_all = ["files", "name", "undo"])]
+    list: bool,
+    /// If the hub's record of revocations is lost, start a new one with these files
+    #[arg(long, conflicts_with_all = ["undo", "list"])]
+    new_record: bool,
+    /// How long to wait until every hub replica enforces the change
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+fn parse_name(text: &str) -> Result<String> {
+    ensure!(
+        !text.is_empty() && !text.starts_with('-') && text.chars().all(is_name_character),
+        "a name has letters, digits and . _ - @ only, and does not begin with -"
+    );
+    Ok(text.into())
+}
+
+pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
+    require_hub(&hub.client()?, &hub.namespace).await?;
+    if args.list {
+        list(&Record::read(hub).await?.revocations, json)
+    } else if args.undo {
+        undo(&args, hub, json).await
+    } else {
+        revoke(&args, hub, json).await
+    }
+}
+
+async fn revoke(args: &Args, hub: &Hub, json: bool) -> Result<()> {
+    let inputs: Result<Vec<_>> = args.files.iter().map(|path| Input::read(path)).collect();
+    let inputs = inputs.context("nothing was revoked")?;
+    let add = |revocations: &mut Revocations| -> Vec<(String, &Revocation)> {
+        let named = inputs.iter().filter(|input| !input.revocation.is_empty()).map(|input| {
+            let name = args.name.clone().unwrap_or_else(|| input.free_name(revocations));
+            revocations.add(&name, &input.revocation);
+            (name, &input.revocation)
+        });
+        named.collect()
+    };
+    let if_lost = if args.new_record { IfLost::StartEmpty } else { IfLost::Fail };
+    let added = Record::update(hub, if_lost, add).await?;
+    for input in &inputs {
+        input.notes.iter().for_each(|note| eprintln!("{}: {}", input.file_name, printable(note)));
+    }
+    if !json {
+        for (name, revocation) in &added {
+            narrate(&lines(&format!("Revoked as {name}:"), revocation))?;
+        }
+    }
+    let enforcement = confirm(hub, args.timeout).await?;
+    let held = Record::read(hub).await?.revocations;
+    for (name, revocation) in &added {
+        ensure!(held.covers(name, revocation), "{name} was undone meanwhile; revoke it again");
+    }
+    let added: Vec<_> = added.iter().map(|(name, revocation)| to_json(name, revocation)).collect();
+    conclude(&enforcement, json.then(|| json!({"revoked": added})))
+}
+
+async fn undo(args: &Args, hub: &Hub, json: bool) -> Result<()> {
+    let before = Record::read(hub).await?.revocations;
+    let mut names = BTreeSet::new();
+    for argument in &args.files {
+        names.extend(names_for(argument, &before)?);
+    }
+    remove_keys(hub, &names).await?;
+    Record::update(hub, IfLost::Fail, |revocations| names.iter().for_each(|name| revocations.undo(name))).await?;
+    let enforcement = confirm(hub, args.timeout).await?;
+    let after = Record::read(hub).await?.revocations;
+    let mut undone = Vec::new();
+    for (name, revocation) in before.iter().filter(|(name, _)| names.contains(*name)) {
+        let shown = printable(name);
+        ensure!(after.get(name).is_none(), "{shown} is revoked again; see what writes the ConfigMap {CONFIG_MAP}");
+        for (other, _) in after.iter().filter(|(_, other)| revocation.marks().any(|mark| other.has(mark))) {
+            eprintln!("{shown}: what it has in common with {} stays revoked under that name.", printable(other));
+        }
+        if !json {
+            narrate(&lines(&format!("Undid {name}:"), revocation))?;
+        }
+        undone.push(to_json(name, revocation));
+    }
+    conclude(&enforcement, json.then(|| json!({"undone": undone})))
+}
+
+/// The argument is a name, or the file that was revoked. If it is both and they differ, nothing is guessed.
+fn names_for(argument: &str, revocations: &Revocations) -> Result<Vec<String>> {
+    let shown = printable(argument);
+    let file = Path::new(argument).is_file().then(|| Input::read(argument).ok()).flatten();
+    let in_file = revocations.iter().filter(|(_, held)| file.as_ref().is_some_and(|it| it.revocation.covers(held)));
+    let in_file: Vec<String> = in_file.map(|(name, _)| name.clone()).collect();
+    if revocations.get(argument).is_none() {
+        ensure!(!in_file.is_empty(), "no revocation is named {shown}; `spokegate revoke --list` shows the names");
+        return Ok(in_file);
+    }
+    ensure!(
+        in_file.is_empty() || in_file.iter().any(|name| name == argument),
+        "the file {shown} is revoked as {}, and the name {shown} is of something else; undo that name, or run this \
+         in a directory without the file",
+        printable(&in_file.join(", "))
+    );
+    Ok(vec![argument.into()])
+}
+
+fn list(revocations: &Revocations, json: bool) -> Result<()> {
+    let text = if json {
+        let all: Vec<_> = revocations.iter().map(|(name, revocation)| to_json(name, revocation)).collect();
+        format!("{}\n", json!({"revoked": all}))
+    } else {
+        revocations.iter().map(|(name, revocation)| lines(&format!("{name}:"), revocation)).collect()
+    };
+    Ok(print(if text.is_empty() { "Nothing is revoked.\n" } else { &text })?)
+}
+
+async fn confirm(hub: &Hub, timeout: Duration) -> Result<Enforcement> {
+    let enforced = progress("Waiting for the hub's replicas", wait_until_enforced(hub, timeout)).await;
+    enforced.context("the change is recorded, but may not be in force yet")
+}
+
+fn conclude(Enforcement { replicas, unready }: &Enforcement, json: Option<Value>) -> Result<()> {
+    if let Some(mut value) = json {
+        (value["enforcedBy"], value["unready"]) = (json!(replicas), json!(unready));
+        return Ok(narrate(&format!("{value}\n"))?);
+    }
+    let names = |pods: &BTreeSet<String>| printable(&Vec::from_iter(pods.iter().cloned()).join(", "));
+    narrate(&format!("In force on every ready hub replica: {}\n", names(replicas)))?;
+    if !unready.is_empty() {
+        narrate(&format!("Not ready, and not confirmed: {}\n", names(unready)))?;
+    }
+    Ok(())
+}
+
+fn lines(prefix: &str, revocation: &Revocation) -> String {
+    let certificates = revocation.certificates().map(|(subject, end)| format!("{subject}, expiry {}", end.date()));
+    let serials = match revocation.undated_count() {
+        0 => None,
+        1 => Some("1 serial number".into()),
+        count => Some(format!("{count} serial numbers")),
+    };
+    certificates.chain(serials).map(|what| printable(&format!("{prefix} {what}")) + "\n").collect()
+}
+
+fn to_json(name: &str, revocation: &Revocation) -> Value {
+    let certificates: Vec<_> = (revocation.certificates())
+        .map(|(subject, end)| json!({"subject": subject, "expiry": end.date().to_string()}))
+        .collect();
+    json!({"name": name, "certificates": certificates, "serialNumbers": revocation.undated_count()})
+}

@@ -1,0 +1,8 @@
+//! `spokegate revoke`: revokes client certificates, undoes that by name, and lists what is revoked.
+
+mod command;
+mod input;
+mod record;
+
+pub(crate) use command::{Args, run};
+pub(crate) use record::{ready_replicas, wait_until_enforced};

@@ -1,0 +1,164 @@
+//! Reads and writes the hub's record of revocations, and waits for the replicas to enforce it.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Secret},
+    discovery::v1::{Endpoint, EndpointSlice},
+};
+use kube::{
+    Api,
+    api::{ListParams, Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+use spokegate_storage::{
+    merged_client_ca::MERGED_SECRET,
+    revocation::{self, CONFIG_MAP, RecordError, Revocations, SECRET},
+};
+use tokio::time::Instant;
+
+use crate::{
+    backup::hub_settings,
+    hub::{Hub, code},
+    terminal::printable,
+};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Each replica writes once after each change, and may make one attempt conflict.
+const WRITE_ATTEMPTS: usize = 20;
+/// What a Secret can hold, less room for the replicas' confirmations.
+const MAX_RECORD_BYTES: usize = (1 << 20) - (16 << 10);
+
+/// What to do if the record is damaged or has been deleted.
+#[derive(Clone, Copy)]
+pub enum IfLost {
+    Fail,
+    StartEmpty,
+}
+
+pub struct Record {
+    secret: Option<Secret>,
+    /// With those of the ConfigMap, which the hub may not have recorded yet.
+    pub revocations: Revocations,
+}
+
+impl Record {
+    pub async fn read(hub: &Hub) -> Result<Self> {
+        Self::read_or(hub, IfLost::Fail).await
+    }
+
+    async fn read_or(hub: &Hub, if_lost: IfLost) -> Result<Self> {
+        let (secrets, config_maps) = (secrets(hub)?, config_maps(hub)?);
+        let reads = async {
+            let secret = secrets.get_opt(SECRET).await?;
+            Ok((secret, config_maps.get_opt(CONFIG_MAP).await?, secrets.get_opt(MERGED_SECRET).await?))
+        };
+        let (secret, config_map, merged) = hub.ask(reads).await.context("cannot read the revocations")?;
+        let read = |record| revocation::read_all(record, config_map.as_ref(), merged.as_ref());
+        let empty = revocation::to_secret(&Revocations::default(), None);
+        let revocations = match (read(secret.as_ref()), if_lost) {
+            (Err(RecordError::Damaged | RecordError::Missing), IfLost::StartEmpty) => read(Some(&empty))?,
+            (held, _) => held?,
+        };
+        Ok(Self { secret, revocations })
+    }
+
+    /// Applies `change` to the newest record. It always writes, so that every replica confirms anew.
+    pub async fn update<T>(hub: &Hub, if_lost: IfLost, change: impl Fn(&mut Revocations) -> T) -> Result<T> {
+        let (api, params) = (secrets(hub)?, PostParams::default());
+        for _ in 0..WRITE_ATTEMPTS {
+            let mut record = Self::read_or(hub, if_lost).await?;
+            let outcome = change(&mut record.revocations);
+            let secret = revocation::to_secret(&record.revocations, record.secret.as_ref());
+            ensure!(
+                secret.data.iter().flatten().map(|(_, value)| value.0.len()).sum::<usize>() <= MAX_RECORD_BYTES,
+                "nothing was changed, since the revocations would not fit in the Secret {SECRET}; undo CRLs that a \
+                 later one has replaced, or replace the CA"
+            );
+            let written = match record.secret {
+                Some(_) => hub.ask(api.replace(SECRET, &params, &secret)).await,
+                None => hub.ask(api.create(&params, &secret)).await,
+            };
+            if written.as_ref().err().and_then(code) != Some(409) {
+                return written.map(|_| outcome).with_context(|| format!("cannot write the Secret {SECRET}"));
+            }
+        }
+        bail!("the Secret {SECRET} keeps changing; try again")
+    }
+}
+
+/// The hub would revoke again what the ConfigMap still lists.
+pub async fn remove_keys(hub: &Hub, names: &BTreeSet<String>) -> Result<()> {
+    let api = config_maps(hub)?;
+    let Some(held) = hub.ask(api.get_opt(CONFIG_MAP)).await? else { return Ok(()) };
+    let keys = held.data.iter().flat_map(|data| data.keys()).chain(held.binary_data.iter().flat_map(|it| it.keys()));
+    let removed: serde_json::Map<_, _> =
+        keys.filter(|key| names.contains(*key)).map(|key| (key.clone(), Value::Null)).collect();
+    if !removed.is_empty() {
+        let patch = Patch::Merge(json!({"data": removed, "binaryData": removed}));
+        let patched = hub.ask(api.patch(CONFIG_MAP, &PatchParams::default(), &patch)).await;
+        patched.with_context(|| format!("cannot take the key out of the ConfigMap {CONFIG_MAP}"))?;
+    }
+    Ok(())
+}
+
+pub struct Enforcement {
+    /// The pods that have confirmed the record.
+    pub replicas: BTreeSet<String>,
+    /// Those that have not, and get no new connections.
+    pub unready: BTreeSet<String>,
+}
+
+/// Returns once every ready replica has confirmed the record, and at least one has.
+pub async fn wait_until_enforced(hub: &Hub, timeout: Duration) -> Result<Enforcement> {
+    let (api, start) = (secrets(hub)?, Instant::now());
+    let service = hub_settings(hub).await?.proxy_server.peer_service_name;
+    loop {
+        let endpoints = endpoints(hub, &service).await?;
+        let secret = hub.ask(api.get_opt(SECRET)).await?;
+        let replicas = secret.as_ref().map(revocation::enforcing_replicas).transpose()?.unwrap_or_default();
+        let pending = |ready: bool| -> BTreeSet<String> {
+            let pods = endpoints.iter().filter(|it| is_ready(it) == ready).filter_map(pod_name);
+            pods.filter(|pod| !replicas.contains(pod)).collect()
+        };
+        let awaited = Vec::from_iter(pending(true));
+        if awaited.is_empty() && !replicas.is_empty() {
+            return Ok(Enforcement { unready: pending(false), replicas });
+        }
+        if start.elapsed() >= timeout {
+            let who = if awaited.is_empty() { "any hub replica".into() } else { printable(&awaited.join(", ")) };
+            bail!("no confirmation came from {who}; check that the hub runs, and is of this release");
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+pub async fn ready_replicas(hub: &Hub) -> Result<usize> {
+    let service = hub_settings(hub).await?.proxy_server.peer_service_name;
+    Ok(endpoints(hub, &service).await?.iter().filter(|endpoint| is_ready(endpoint)).count())
+}
+
+async fn endpoints(hub: &Hub, service: &str) -> Result<Vec<Endpoint>> {
+    let api = Api::<EndpointSlice>::namespaced(hub.client()?, &hub.namespace);
+    let params = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
+    let slices = hub.ask(api.list(&params)).await.context("cannot list the hub's replicas")?;
+    Ok(slices.into_iter().flat_map(|slice| slice.endpoints).collect())
+}
+
+/// The peer Service calls every address `ready`, and only `serving` follows the pod's probe.
+fn is_ready(endpoint: &Endpoint) -> bool {
+    endpoint.conditions.as_ref().and_then(|conditions| conditions.serving.or(conditions.ready)).unwrap_or(true)
+}
+
+fn pod_name(endpoint: &Endpoint) -> Option<String> {
+    endpoint.target_ref.as_ref()?.name.clone()
+}
+
+fn secrets(hub: &Hub) -> Result<Api<Secret>> {
+    Ok(Api::namespaced(hub.client()?, &hub.namespace))
+}
+
+fn config_maps(hub: &Hub) -> Result<Api<ConfigMap>> {
+    Ok(Api::namespaced(hub.client()?, &hub.namespace))
+}

@@ -1,0 +1,161 @@
+//! `spokegate rotate-ca`: starts a rotation of the fleet CA, and shows its progress.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch, PatchParams, PostParams},
+};
+use serde::Serialize;
+use serde_json::json;
+use spokegate_api::spoke::Spoke;
+use spokegate_storage::fleet_ca::{self, FleetCa, ROTATE_ANNOTATION, Request, STATE_KEY, Standing};
+
+use crate::{
+    hub::require_hub,
+    terminal::{self, narrate},
+};
+
+/// Each look lists every Spoke.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Longer than it takes another replica to take over the Lease.
+const ACCEPT_TIME: Duration = Duration::from_secs(60);
+/// More names than this would not be read; `-o json` gives all.
+const NAMES_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// For a leaked or lost key: wait a minute a stage at most, and leave no way back for a cluster that misses it
+    #[arg(long)]
+    force: bool,
+    /// Only show how far a rotation has come
+    #[arg(long, conflicts_with = "force")]
+    status: bool,
+    /// Return once the rotation has started; the hub carries on by itself
+    #[arg(long, conflicts_with = "status")]
+    no_wait: bool,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Progress {
+    stage: &'static str,
+    signer: String,
+    deadline: Option<String>,
+    /// The clusters that the stage waits for.
+    awaited: Vec<String>,
+    /// Those that missed a rotation, and are renewed when they return.
+    behind: Vec<String>,
+    must_join_again: Vec<String>,
+}
+
+pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> anyhow::Result<()> {
+    require_hub(&client, namespace).await?;
+    let (secrets, spokes) = (Api::<Secret>::namespaced(client.clone(), namespace), Api::<Spoke>::all(client));
+    if !args.status {
+        terminal::progress("Waiting for the hub to take the request", start(&secrets, args.force)).await?;
+    }
+    let mut shown = None;
+    loop {
+        let ca = state(read(&secrets).await?.as_ref())?;
+        let spokes = spokes.list(&ListParams::default()).await.context("cannot list the Spokes")?;
+        let progress = Progress::new(&ca, &spokes.iter().map(Standing::from).collect::<Vec<_>>());
+        let is_last = args.status || args.no_wait || ca.rotation.is_none();
+        if json && is_last {
+            narrate(&format!("{}\n", json!(progress)))?;
+        } else if !json && shown.as_ref() != Some(&progress) {
+            narrate(&progress.text())?;
+        }
+        if is_last {
+            return Ok(());
+        }
+        shown = Some(progress);
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+async fn read(secrets: &Api<Secret>) -> anyhow::Result<Option<Secret>> {
+    secrets.get_opt(fleet_ca::NAME).await.with_context(|| format!("cannot read the Secret {}", fleet_ca::NAME))
+}
+
+fn state(secret: Option<&Secret>) -> anyhow::Result<FleetCa> {
+    let advice = "restore it from a backup, or add --force, after which every cluster must join again";
+    let bytes = secret.and_then(|secret| secret.data.as_ref()?.get(STATE_KEY));
+    let bytes = bytes.with_context(|| format!("the Secret {} is missing or empty; {advice}", fleet_ca::NAME))?;
+    FleetCa::read(&bytes.0).map_err(|why| anyhow::anyhow!("cannot use the Secret {}: {why}; {advice}", fleet_ca::NAME))
+}
+
+/// Returns once the hub has taken the request. A staged rotation that is under way is left to run.
+async fn start(secrets: &Api<Secret>, force: bool) -> anyhow::Result<()> {
+    let secret = read(secrets).await?;
+    let before = if force { state(secret.as_ref()).ok() } else { Some(state(secret.as_ref())?) };
+    if !force && before.as_ref().is_some_and(|ca| ca.rotation.is_some()) {
+        return Ok(());
+    }
+    let request = if force { Request::Forced } else { Request::Staged };
+    let asking = json!({"metadata": {"name": fleet_ca::NAME, "annotations": {ROTATE_ANNOTATION: request.as_str()}}});
+    let asked = match secret {
+        Some(_) => secrets.patch(fleet_ca::NAME, &PatchParams::default(), &Patch::Merge(asking)).await,
+        None => secrets.create(&PostParams::default(), &serde_json::from_value(asking)?).await,
+    };
+    let mut secret = Some(asked.with_context(|| format!("cannot write the Secret {}", fleet_ca::NAME))?);
+    let deadline = tokio::time::Instant::now() + ACCEPT_TIME;
+    while secret.as_ref().is_some_and(|secret| secret.annotations().contains_key(ROTATE_ANNOTATION)) {
+        ensure!(
+            tokio::time::Instant::now() < deadline,
+            "no hub replica has taken the request; it stands until one does"
+        );
+        tokio::time::sleep(POLL_INTERVAL / 5).await;
+        secret = read(secrets).await?;
+    }
+    ensure!(
+        before != Some(state(secret.as_ref())?),
+        "the hub uses your own CA (certificates.existingCASecret); put a new one in that Secret, and it rotates by itself"
+    );
+    Ok(())
+}
+
+impl Progress {
+    fn new(ca: &FleetCa, spokes: &[Standing]) -> Self {
+        let agents: Vec<Standing> = spokes.iter().filter(|spoke| spoke.issuer.is_some()).cloned().collect();
+        let with_issuer = |test: &dyn Fn(&str) -> bool| {
+            agents.iter().filter(|it| it.issuer.as_deref().is_some_and(test)).map(|it| it.cluster.clone()).collect()
+        };
+        let signer = ca.signer_id();
+        Self {
+            stage: match (&ca.rotation, ca.incoming()) {
+                (None, _) => "stable",
+                (Some(_), Some(_)) => "trusting",
+                (Some(_), None) => "signing",
+            },
+            deadline: ca.rotation.as_ref().map(|it| humantime::format_rfc3339_seconds(it.deadline).to_string()),
+            awaited: ca.awaited(&agents, SystemTime::now()).into_iter().map(str::to_owned).collect(),
+            behind: with_issuer(&|issuer| ca.rotation.is_none() && issuer != signer && ca.knows(issuer)),
+            must_join_again: with_issuer(&|issuer| !ca.knows(issuer)),
+            signer,
+        }
+    }
+
+    fn text(&self) -> String {
+        let mut text = match self.stage {
+            "trusting" => "Stage 1 of 2: agents learn to trust the new CA.\n".to_owned(),
+            "signing" => format!("Stage 2 of 2: the new CA {} signs every certificate anew.\n", self.signer),
+            _ => format!("No rotation is under way. Only the CA {} is trusted.\n", self.signer),
+        };
+        let waiting = format!("Waiting until {} for", self.deadline.as_deref().unwrap_or_default());
+        for (what, clusters) in [
+            (waiting.as_str(), &self.awaited),
+            ("Renewed when they return", &self.behind),
+            ("Must join again (spokegate join <cluster>)", &self.must_join_again),
+        ] {
+            let (named, rest) = clusters.split_at(clusters.len().min(NAMES_SHOWN));
+            let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+            if !named.is_empty() {
+                text += &format!("  {what}: {}{rest}\n", named.join(", "));
+            }
+        }
+        text
+    }
+}

@@ -1,0 +1,118 @@
+//! Every stored format and control message, as its first release wrote it. Later ones must read
+//! these for ever: add samples, and never change one.
+//!
+//! Keys and certificates are made at test time, and stand where a sample has a `$NAME`.
+
+use std::time::SystemTime;
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use proptest::prelude::*;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use spokegate_api::{
+    fixtures::seeded,
+    format::{self, FormatError},
+};
+use spokegate_storage::{
+    enrolment::Enrolment,
+    fixtures::{bundle, new_ca},
+    fleet_ca::FleetCa,
+    join_bundle::JoinBundle,
+};
+
+use crate::{
+    agent_identity::Identity,
+    messages::{Orders, Report},
+};
+
+const FLEET_CA: &str = r#"{"version":1,"origin":"o","signer":{"certificate":$CA,"key":$CA_KEY},
+    "rotation":{"incoming":{"certificate":$CA,"key":$CA_KEY},"outgoing":[$CA],"forced":false,
+        "deadline":"2027-01-08T00:00:00Z","settled":"2027-01-01T00:00:05.250000000Z"},
+    "retired":[{"certificate":$CA,"link":$CA}]}"#;
+const ENROLMENT: &str = r#"{"version":1,"id":"01010101010101010101010101010101","key":$PUBLIC_KEY,
+    "origin":"o","request":"again","spokeUid":"a","secretUid":"b"}"#;
+const JOIN_BUNDLE: &str =
+    r#"{"version":1,"addresses":["hub.example:8091"],"trust":[$CA],"certificate":$LEAF,"key":$LEAF_KEY}"#;
+const ORDERS: &str = r#"{"version":1,"digest":"d","trust":[$CA],"addresses":["[fd00::1]:443"],"tunnelled":true,
+    "directive":{},"certificate":$LEAF}"#;
+const REPORT: &str = r#"{"version":1,"agentVersion":"0.1.0","signingRequest":"r","orders":"d",
+    "clock":"2027-01-01T00:00:00Z","problems":["p"],"unready":"u"}"#;
+const IDENTITY: &str = r#"{"version":1,"certificate":$LEAF,
+    "orders":{"digest":"d","trust":[$CA],"addresses":["hub.example:8091"],"tunnelled":false,"directive":{}},
+    "formerAddresses":["10.0.0.1:8091"],"invited":"2027-01-01T00:00:00Z","spentCAs":["c"]}"#;
+
+// With the fields that release 2 added. A reader may ignore them, so the version is the same.
+const ENROLMENT_2: &str = r#"{"version":1,"id":"01010101010101010101010101010101","key":$PUBLIC_KEY,
+    "origin":"o","spokeUid":"a","secretUid":"b","spokeGeneration":3,"enrolledAt":"2027-01-01T00:00:00Z",
+    "voidedAt":"2027-01-02T00:00:00Z","clusterUid":"c","agent":$AGENT,
+    "keyClaims":[{"fingerprint":"f","since":"2027-01-01T00:00:05.250000000Z"}]}"#;
+const REPORT_2: &str = r#"{"version":1,"agentVersion":"0.2.0","signingRequest":"r","orders":null,
+    "clock":"2027-01-01T00:00:00Z","problems":[],"agent":$AGENT}"#;
+const AGENT_2: &str = r#"{"release":2,"clusterUid":"c","capabilities":["builtInNames","tokenScopes"],
+    "passThrough":{"serviceAccounts":["ci/*"],"all":true,"keysUnread":true,"problem":"p",
+        "keys":[{"kty":"EC","kid":"a","crv":"P-256","x":"AQ","y":"Ag"},{"kty":"RSA","kid":"b","n":"Aw","e":"AQAB"}]}}"#;
+const IDENTITY_2: &str = r#"{"version":1,"certificate":$LEAF,
+    "orders":{"digest":"d","trust":[$CA],"addresses":[],"tunnelled":true,"directive":{},
+        "joinsByKey":true,"retiredCAs":["r"]},
+    "formerAddresses":[],"invited":"2027-01-01T00:00:00Z","spentCAs":[],"clusterUid":"c"}"#;
+
+fn filled(sample: &str) -> String {
+    let ca = new_ca();
+    let (leaf, signer) = (bundle(&ca, 1, SystemTime::now()), ca.signer);
+    let parts = [
+        ("$CA_KEY", signer.key().pem()),
+        ("$CA", signer.certificate().pem()),
+        ("$LEAF_KEY", leaf.key.pem()),
+        ("$LEAF", leaf.certificate.pem()),
+        ("$PUBLIC_KEY", leaf.key.public().pem()),
+    ];
+    parts
+        .iter()
+        .fold(sample.replace("$AGENT", AGENT_2), |text, (name, pem)| text.replace(name, &json!(pem).to_string()))
+}
+
+#[track_caller]
+fn opens<T: Serialize + DeserializeOwned>(sample: &str) {
+    let mut sample: Value = serde_json::from_str(&filled(sample)).unwrap();
+    let rewritten = |value: &Value| {
+        format::read::<T>(value.to_string().as_bytes()).map(|it| serde_json::from_slice(&format::write(&it)).unwrap())
+    };
+    let whole = sample.clone();
+    assert_eq!(rewritten(&sample), Ok(whole.clone()));
+    sample["news"] = json!(["of a later release"]);
+    assert_eq!(rewritten(&sample), Ok(whole));
+    sample["version"] = json!(2);
+    assert_eq!(rewritten(&sample), Err(FormatError::Version(2)));
+}
+
+#[test]
+fn every_format_of_version_1_opens_with_nothing_lost() {
+    opens::<FleetCa>(FLEET_CA);
+    opens::<Enrolment>(ENROLMENT);
+    opens::<JoinBundle>(JOIN_BUNDLE);
+    opens::<Orders>(ORDERS);
+    opens::<Report>(REPORT);
+    opens::<Identity>(IDENTITY);
+    opens::<Enrolment>(ENROLMENT_2);
+    opens::<Report>(REPORT_2);
+    opens::<Identity>(IDENTITY_2);
+    JoinBundle::decode(&format!("spokegate-join.{}", BASE64_URL_SAFE_NO_PAD.encode(filled(JOIN_BUNDLE)))).unwrap();
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn a_damaged_message_never_panics_and_is_never_quoted(at: prop::sample::Index, byte: u8) {
+        let damaged = |sample| {
+            let mut bytes = filled(sample).into_bytes();
+            *at.get_mut(&mut bytes) = byte;
+            bytes
+        };
+        let _ = (format::read::<Orders>(&damaged(ORDERS)), format::read::<Report>(&damaged(REPORT)));
+        let _ = format::read::<Report>(&damaged(REPORT_2)).map(|report| report.agent.bounded());
+        if let Err(why) = FleetCa::read(&damaged(FLEET_CA)) {
+            prop_assert!(why.to_string().len() < 80);
+        }
+    }
+}

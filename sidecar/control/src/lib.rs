@@ -1,0 +1,9 @@
+//! The control channel between the hub's leader and an agent: its messages, and what the agent keeps of them.
+
+pub mod agent_identity;
+pub mod expiry_metric;
+#[cfg(test)]
+mod format_samples;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
+pub mod messages;

@@ -1,0 +1,180 @@
+//! Envoy clusters: where a request can go, by which protocol, and with which credential.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
+
+use serde_json::{Value, json};
+use spokegate_k8s::api_access::ApiAccess;
+use spokegate_types::{header_names, upstreams};
+
+use crate::{
+    resources::{OWN_TOKEN, secret_source},
+    state_dir::StateDir,
+    template,
+};
+
+/// Enough for a server in the same cluster.
+const NEAR_WINDOW: u32 = 1 << 20;
+/// Half a window moves in each round trip, so 4 MiB falls just short of 20 MB/s at 100 ms.
+const FAR_WINDOW: u32 = 5 << 20;
+/// How long a busy agent or API server may be silent.
+const PING_TIMEOUT: &str = "9s";
+
+/// Offered in ALPN by a hub that can read the frames of `filter/half-close`. It picks a filter chain.
+pub const FRAMING_PROTOCOL: &str = "spokegate-upgrade/1";
+/// The agent's internal listener for framed upgrades.
+pub const UPGRADES_LISTENER: &str = "upgrades";
+
+/// The Lua in `agent/upgrades-http.yaml` makes the same name.
+pub fn upgrade_cluster(cluster: &str) -> String {
+    format!("{cluster}/upgrade")
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Protocol {
+    #[default]
+    Http1,
+    Http2,
+}
+
+#[derive(Clone, Default)]
+pub struct Cluster {
+    name: String,
+    addresses: Vec<Value>,
+    by_dns: bool,
+    protocol: Protocol,
+    /// A gRPC server hangs up on frequent pings, so a Service gets none.
+    takes_pings: bool,
+    tls: Option<Value>,
+    credential: Option<Value>,
+    /// Set for the clusters that lead to all agents. A change retires their pooled connections.
+    fleet_generation: Option<u64>,
+    /// Set for a cluster that leads through the internal listener to the cluster of this name.
+    upgrades_to: Option<String>,
+}
+
+pub(crate) fn socket_address(host: &str, port: u16) -> Value {
+    json!({"socket_address": {"address": host, "port_value": port}})
+}
+
+impl Cluster {
+    pub fn at_socket(name: &str, path: &Path) -> Self {
+        Self { name: name.into(), addresses: vec![json!({"pipe": {"path": path}})], ..Self::default() }
+    }
+
+    pub fn at_host(name: &str, host: &str, port: u16) -> Self {
+        let by_dns = host.parse::<IpAddr>().is_err();
+        Self { name: name.into(), addresses: vec![socket_address(host, port)], by_dns, ..Self::default() }
+    }
+
+    pub fn at_endpoints(name: &str, endpoints: &[SocketAddr]) -> Self {
+        let addresses = endpoints.iter().map(|at| socket_address(&at.ip().to_string(), at.port())).collect();
+        Self { name: name.into(), addresses, ..Self::default() }
+    }
+
+    pub fn at_api_server(name: &str, api: &ApiAccess) -> Self {
+        Self {
+            takes_pings: true,
+            ..Self::at_host(name, &api.host, api.port).verifying(&api.server_name, &api.roots_pem)
+        }
+    }
+
+    pub fn for_reviews(state: &StateDir, api: &ApiAccess) -> Self {
+        Self::at_api_server(upstreams::REVIEWS, api).speaking(Protocol::Http2).with_token(state, OWN_TOKEN)
+    }
+
+    /// One cluster serves the whole fleet. It has a pool for each server name that the filter writes,
+    /// and requires that name of the agent's certificate.
+    pub fn to_agents(name: &str, socket: &Path, key_pair: Value, roots_pem: &str, generation: u64) -> Self {
+        let tls =
+            template!("upstream-tls", {"sni": null, "certificates": [key_pair], "roots": roots_pem, "names": null});
+        Self { tls: Some(tls), takes_pings: true, fleet_generation: Some(generation), ..Self::at_socket(name, socket) }
+    }
+
+    pub fn offering_frames(mut self) -> Self {
+        if let Some(tls) = &mut self.tls {
+            tls["typed_config"]["common_tls_context"]["alpn_protocols"] = json!([FRAMING_PROTOCOL, "http/1.1"]);
+        }
+        self
+    }
+
+    /// This cluster, and the one that takes framed upgrades to it with the same credential.
+    pub fn and_for_upgrades(self) -> [Self; 2] {
+        let for_upgrades = Self {
+            name: upgrade_cluster(&self.name),
+            addresses: vec![json!({"envoy_internal_address": {"server_listener_name": UPGRADES_LISTENER}})],
+            tls: Some(template!("agent/upgrades-transport", {})),
+            credential: self.credential.clone(),
+            upgrades_to: Some(self.name.clone()),
+            ..Self::default()
+        };
+        [self, for_upgrades]
+    }
+
+    pub fn speaking(self, protocol: Protocol) -> Self {
+        Self { protocol, ..self }
+    }
+
+    pub fn verifying(self, server_name: &str, roots_pem: &str) -> Self {
+        let is_address = server_name.parse::<IpAddr>().is_ok();
+        let tls = template!("upstream-tls", {
+            "sni": (!is_address).then_some(server_name),
+            "certificates": null,
+            "roots": roots_pem,
+            "names": [{"san_type": if is_address { "IP_ADDRESS" } else { "DNS" }, "matcher": {"exact": server_name}}],
+        });
+        Self { tls: Some(tls), ..self }
+    }
+
+    pub fn with_token(self, state: &StateDir, secret: &str) -> Self {
+        Self { credential: Some(template!("credential", {"secret": secret_source(state, secret)})), ..self }
+    }
+
+    /// As an xDS resource.
+    pub fn resource(self) -> Value {
+        let to_fleet = self.fleet_generation.is_some();
+        let http2 = template!("upstream-http2", {
+            "stream_window": if to_fleet { FAR_WINDOW } else { NEAR_WINDOW },
+            // Notices a frozen peer or a dead path within 15 s, whatever the transport.
+            "keepalive": self.takes_pings.then(|| json!({"interval": "5s", "timeout": PING_TIMEOUT})),
+        });
+        let protocol = match self.protocol {
+            Protocol::Http1 => json!({"http_protocol_options": {}}),
+            Protocol::Http2 => json!({"http2_protocol_options": http2}),
+        };
+        let by_header = json!({"auto_sni": true, "auto_san_validation": true, "override_auto_sni_header": header_names::SERVER_NAME});
+        let is_tcp = self.addresses.iter().all(|address| address.get("socket_address").is_some());
+        let metadata = self.fleet_generation.map(|n| json!({"generation": n}));
+        let metadata = metadata.or(self.upgrades_to.as_ref().map(|name| json!({"cluster": name})));
+        // For connections that carry no pings: 14 s from the last answer.
+        let probes = json!({"tcp_keepalive": {"keepalive_time": 5, "keepalive_interval": 3, "keepalive_probes": 3}});
+        template!("cluster", {
+            "name": self.name,
+            "discovery": if self.by_dns { "STRICT_DNS" } else { "STATIC" },
+            "endpoints": self.addresses.iter().map(|address| json!({"endpoint": {"address": address}})).collect::<Value>(),
+            "metadata": metadata.map(|ours| json!({"filter_metadata": {"spokegate": ours}})),
+            // The half-close filter follows only the first response on a connection.
+            "max_requests": self.upgrades_to.is_some().then_some(1),
+            // In a burst, an agent or an API server may be as slow with a handshake as with a ping.
+            // For a Service, the one retry still gives the caller a 503 within 5 s.
+            "connect_timeout": if self.takes_pings { PING_TIMEOUT } else { "2.3s" },
+            "tls": self.tls,
+            "connection_options": is_tcp.then_some(probes),
+            // Over a minute, so that a caller who is back after a pause waits for no handshake, and
+            // under the 90 s after which an API server closes an idle connection.
+            "idle_timeout": if to_fleet { "300s" } else { "80s" },
+            "server_name_from_header": to_fleet.then_some(by_header),
+            "protocol": protocol,
+            "filters": self.credential,
+        })
+    }
+
+    /// As a part of the bootstrap.
+    pub fn fixed(self) -> Value {
+        let mut resource = self.resource();
+        resource.as_object_mut().map(|fields| fields.remove("@type"));
+        resource
+    }
+}

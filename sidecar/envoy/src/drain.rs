@@ -1,0 +1,69 @@
+//! Envoy's preStop hook, and the sidecar's end of it: move callers on, and let requests finish.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Context;
+use futures::{FutureExt, future::BoxFuture};
+use spokegate_supervisor::readiness::Readiness;
+use tokio::{net::UnixListener, sync::watch, time::Instant};
+use warp::Filter;
+
+use crate::{
+    admin::{Admin, unix_client},
+    state_dir::StateDir,
+};
+
+/// Load balancers and kube-proxy learn that a pod is going a little after the pod does.
+const NEWS_TRAVELS: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The directory shared with the sidecar
+    #[arg(long, value_name = "DIR")]
+    state_dir: PathBuf,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let client = unix_client(StateDir::at(&args.state_dir).drain_socket()).build()?;
+    let response = client.post("http://sidecar/drain").send().await.context("the sidecar does not answer")?;
+    println!("{}", response.error_for_status()?.text().await?);
+    Ok(())
+}
+
+/// Waits for the hook. `leave` runs first, and takes the pod out of the tunnels' choice.
+pub fn serve(
+    state: &StateDir,
+    admin: Admin,
+    grace: Duration,
+    leave: BoxFuture<'static, ()>,
+) -> anyhow::Result<Readiness> {
+    let socket = state.drain_socket();
+    // An earlier sidecar may have left one; any other fault shows when we bind.
+    let _ = std::fs::remove_file(&socket);
+    let listener = UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+    let (sender, readiness) = watch::channel(Ok(()));
+    let drain = async move {
+        sender.send_modify(|readiness| *readiness = Err("the pod is draining".into()));
+        let deadline = Instant::now() + grace;
+        leave.await;
+        let outcome = empty(&admin, deadline).await.unwrap_or_else(|error| format!("{error:#}"));
+        tracing::info!("drained: {outcome}");
+        outcome
+    };
+    let drain = drain.boxed().shared();
+    let route = warp::post().and(warp::path!("drain")).then(move || drain.clone());
+    tokio::spawn(warp::serve(route).incoming(listener).run());
+    Ok(readiness)
+}
+
+async fn empty(admin: &Admin, deadline: Instant) -> anyhow::Result<String> {
+    admin.start_draining().await?;
+    tokio::time::sleep_until(deadline.min(Instant::now() + NEWS_TRAVELS)).await;
+    loop {
+        match admin.open_requests().await? {
+            0 => return Ok("no request is open".into()),
+            open if Instant::now() >= deadline => return Ok(format!("the grace is over, with {open} streams open")),
+            _ => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
+    }
+}

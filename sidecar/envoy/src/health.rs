@@ -1,0 +1,60 @@
+//! The health port: probes that tell the truth, and the metrics of sidecar and Envoy together.
+
+use std::sync::Arc;
+
+use prometheus_client::{encoding::text, metrics::gauge::Gauge, registry::Registry};
+use spokegate_supervisor::readiness::Readiness;
+use tokio::{net::TcpListener, runtime::Handle};
+use warp::{Filter, Reply, http::StatusCode, reply};
+
+use crate::{admin::Admin, metrics, xds_writer::Publisher};
+
+pub struct Health {
+    pub parts: Vec<Readiness>,
+    pub publisher: Publisher,
+    pub admin: Admin,
+    pub registry: Registry,
+}
+
+impl Health {
+    /// Call this once Envoy's bootstrap is written: the first answer lets Envoy's container start.
+    pub fn serve(mut self, listener: TcpListener) {
+        let (ready, tasks) = (Gauge::<i64>::default(), Gauge::<i64>::default());
+        self.registry.register("ready", "Whether the pod is ready", ready.clone());
+        self.registry.register("tasks", "Tasks that the sidecar runs", tasks.clone());
+        let health = Arc::new(self);
+        let with = warp::any().map(move || health.clone());
+        let alive = warp::path!("startupz").or(warp::path!("healthz")).map(|_| "ok\n");
+        let readyz = warp::path!("readyz").and(with.clone()).then(|health: Arc<Self>| async move {
+            match health.faults().await.as_slice() {
+                [] => reply::with_status("ok\n".to_owned(), StatusCode::OK),
+                faults => reply::with_status(faults.join("\n") + "\n", StatusCode::SERVICE_UNAVAILABLE),
+            }
+        });
+        let metrics = warp::path!("metrics").and(with).then(move |health: Arc<Self>| {
+            let ready = ready.clone();
+            tasks.set(Handle::current().metrics().num_alive_tasks() as i64);
+            async move {
+                ready.set(health.faults().await.is_empty().into());
+                health.metrics().await
+            }
+        });
+        tokio::spawn(warp::serve(warp::get().and(alive.or(readyz).or(metrics))).incoming(listener).run());
+    }
+
+    async fn faults(&self) -> Vec<String> {
+        let mut faults: Vec<String> = self.parts.iter().filter_map(|part| part.borrow().clone().err()).collect();
+        faults.extend(self.publisher.readiness().await.err().map(|error| format!("{error:#}")));
+        faults
+    }
+
+    async fn metrics(&self) -> reply::Response {
+        // With Envoy down, the sidecar's own metrics are needed all the more.
+        let mut body = metrics::scrape(&self.admin).await.unwrap_or_default();
+        if text::encode(&mut body, &self.registry).is_err() {
+            return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+        }
+        reply::with_header(body, "content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")
+            .into_response()
+    }
+}

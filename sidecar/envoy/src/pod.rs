@@ -1,0 +1,48 @@
+//! The flags that both sidecars take, and what they open to reach their Envoy.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::Context;
+use spokegate_supervisor::listen::listen;
+use tokio::net::TcpListener;
+
+use crate::{admin::Admin, listener::half_close_module, state_dir::StateDir, xds_writer::Publisher};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The configuration file that the chart renders
+    #[arg(long, value_name = "FILE")]
+    pub config: PathBuf,
+    /// A directory shared with Envoy, for its configuration and for Unix sockets
+    #[arg(long, value_name = "DIR")]
+    state_dir: PathBuf,
+    /// The filter, at the path where Envoy finds it, with half_close.so beside it
+    #[arg(long, value_name = "FILE", default_value = "/usr/local/lib/spokegate/filter.wasm")]
+    wasm: PathBuf,
+    /// Where to serve /startupz, /healthz, /readyz and /metrics [default: port 9090]
+    #[arg(long, value_name = "ADDRESS")]
+    health_address: Option<SocketAddr>,
+}
+
+/// The sidecar's side of its pod.
+pub struct Pod {
+    pub state: StateDir,
+    pub wasm: PathBuf,
+    pub admin: Admin,
+    pub publisher: Publisher,
+    pub health_listener: TcpListener,
+}
+
+impl Pod {
+    pub async fn open(args: Args) -> anyhow::Result<Self> {
+        let wasm =
+            args.wasm.canonicalize().with_context(|| format!("no filter at {}; see --wasm", args.wasm.display()))?;
+        let module = half_close_module(&wasm);
+        module.metadata().with_context(|| format!("no module at {}; it belongs beside --wasm", module.display()))?;
+        let state = StateDir::create(&args.state_dir)?;
+        let admin = Admin::new(state.admin_socket())?;
+        let publisher = Publisher::new(state.clone(), admin.clone());
+        Ok(Self { state, wasm, admin, publisher, health_listener: listen(args.health_address, 9090).await? })
+    }
+}

@@ -1,0 +1,44 @@
+use serde_json::json;
+
+use crate::{admin::Admin, metrics, state_dir::StateDir, template::fill, xds_writer::Publisher};
+
+#[test]
+fn a_value_stays_a_value_and_null_removes_its_place() {
+    let template = json!({"a": "$text", "b": "$nothing", "c": ["$nothing", "$number"], "d": "costs $5"});
+    let filled = fill(&template, &json!({"text": "$number\n  injected: true", "nothing": null, "number": 7}));
+    assert_eq!(filled, json!({"a": "$number\n  injected: true", "c": [7], "d": "costs $5"}));
+}
+
+#[test]
+fn envoys_statistics_get_our_names_and_only_our_labels() {
+    let renamed = metrics::rename(concat!(
+        "envoy_http_downstream_rq_xx{envoy_response_code_class=\"2\",envoy_http_conn_manager_prefix=\"gateway\"} 7\n",
+        "envoy_vhost_vcluster_upstream_rq_time_bucket{envoy_virtual_host=\"fleet\",le=\"0.5\"} 3\n",
+        "envoy_wasm_spokegate_vm_reload_backoff{} 2\nenvoy_wasm_spokegate_vm_reload_success{} 1\n",
+        "envoy_server_memory_allocated{} 9\nenvoy_other{} 1\n",
+    ));
+    let samples: Vec<&str> = renamed.lines().filter(|line| !line.starts_with('#')).collect();
+    let expected = [
+        "spokegate_requests_total{code_class=\"2\"} 7",
+        "spokegate_request_duration_milliseconds_bucket{le=\"0.5\"} 3",
+        "spokegate_filter_failures_total 3",
+        "spokegate_envoy_heap_bytes 9",
+    ];
+    assert_eq!(samples, expected);
+}
+
+#[test]
+fn a_restarted_sidecar_leaves_in_force_what_it_does_not_know_yet() -> anyhow::Result<()> {
+    let dir = tempfile::tempdir()?;
+    let state = StateDir::create(dir.path())?;
+    let publish = |resources| {
+        Publisher::new(state.clone(), Admin::new(state.admin_socket())?).publish(vec![("a".into(), resources)])?;
+        anyhow::Ok(std::fs::read_to_string(state.xds_file("a"))?)
+    };
+    assert_eq!(publish(None)?, "{}");
+    let good = publish(Some(vec![json!("good")]))?;
+    assert!(good.contains("good"));
+    assert_eq!(publish(None)?, good);
+    assert_eq!(publish(Some(vec![json!("good")]))?, good);
+    Ok(())
+}

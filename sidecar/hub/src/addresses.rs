@@ -1,0 +1,76 @@
+//! Where the hub is: for its agents, and for its own replicas.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::Context;
+use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
+use kube::{Api, Client, ResourceExt};
+use spokegate_api::{address::Address, settings::HubSettings};
+use spokegate_k8s::reflector::{Seen, Selection};
+use spokegate_supervisor::channel::{changed, publish};
+use tokio::sync::watch;
+
+/// What agents dial. It is empty while that is not known.
+pub fn for_agents(client: &Client, settings: &HubSettings) -> anyhow::Result<watch::Receiver<Vec<Address>>> {
+    let given = settings.proxy_server.addresses.iter();
+    let given = given.map(|text| text.parse().with_context(|| format!("cannot use the hub address {text:?}")));
+    let (sender, receiver) = watch::channel(given.collect::<anyhow::Result<Vec<_>>>()?);
+    if receiver.borrow().is_empty() {
+        let api = Api::namespaced(client.clone(), &settings.namespace);
+        let mut service = Selection::named(api, &settings.proxy_server.service_name).mirror_as(|it| of_service(&it));
+        tokio::spawn(async move {
+            loop {
+                if let Seen::Known(found) = service.borrow_and_update().one() {
+                    publish(&sender, found.as_deref().cloned().unwrap_or_default());
+                }
+                changed(&mut service).await;
+            }
+        });
+    }
+    Ok(receiver)
+}
+
+fn of_service(service: &Service) -> Option<Vec<Address>> {
+    let spec = service.spec.as_ref()?;
+    let ports = spec.ports.as_ref()?;
+    let port = ports.iter().find(|port| port.name.as_deref() == Some("tunnels")).or(ports.first())?.port;
+    let hosts = if spec.type_.as_deref() == Some("LoadBalancer") {
+        let ingress = service.status.as_ref()?.load_balancer.as_ref()?.ingress.iter().flatten();
+        ingress.filter_map(|ingress| ingress.hostname.clone().or(ingress.ip.clone())).collect()
+    } else {
+        BTreeSet::from([format!("{}.{}.svc", service.name_any(), service.namespace()?)])
+    };
+    Some(hosts.iter().filter_map(|host| Address::new(host, port.try_into().ok()?).ok()).collect())
+}
+
+/// The other replicas, ready or not: one that is starting or leaving may hold tunnels.
+pub fn of_peers(
+    client: &Client,
+    settings: &HubSettings,
+    replica: String,
+    extra: Vec<Address>,
+) -> (watch::Receiver<Arc<BTreeSet<Address>>>, impl Future<Output = ()> + use<>) {
+    let selector = format!("kubernetes.io/service-name={}", settings.proxy_server.peer_service_name);
+    let api = Api::namespaced(client.clone(), &settings.namespace);
+    let mut slices = Selection::labelled(api, &selector).mirror_as(move |it| of_slice(&it, &replica));
+    let (sender, receiver) = watch::channel(Arc::new(extra.iter().cloned().collect()));
+    let (listed, mut is_listed) = watch::channel(false);
+    tokio::spawn(async move {
+        loop {
+            if let Some(slices) = slices.borrow_and_update().known() {
+                publish(&sender, Arc::new(slices.values().flat_map(|it| it.iter()).chain(&extra).cloned().collect()));
+                publish(&listed, true);
+            }
+            changed(&mut slices).await;
+        }
+    });
+    (receiver, async move { _ = is_listed.wait_for(|listed| *listed).await })
+}
+
+fn of_slice(slice: &EndpointSlice, replica: &str) -> Option<Vec<Address>> {
+    let ports = slice.ports.as_ref()?;
+    let port = ports.iter().find(|port| port.name.as_deref() == Some("peers")).or(ports.first())?.port?;
+    let endpoints = slice.endpoints.iter();
+    let others = endpoints.filter(|it| it.target_ref.as_ref().and_then(|pod| pod.name.as_deref()) != Some(replica));
+    Some(others.filter_map(|it| Address::new(it.addresses.first()?, port.try_into().ok()?).ok()).collect())
+}

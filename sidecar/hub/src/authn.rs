@@ -1,0 +1,62 @@
+//! Starts authentication and the serving certificate, which together decide who may connect.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::Context;
+use prometheus_client::registry::Registry;
+use spokegate_api::settings::HubSettings;
+use spokegate_authn::{
+    activity, callout_server,
+    client_ca::{self, ClientTrust},
+    cluster_token::ClusterKeys,
+    config_applied::Applied,
+    oidc::{self, IssuerKeys},
+};
+use spokegate_k8s::pod_context;
+use spokegate_pki::credentials::KeyedChain;
+use tokio::sync::watch;
+
+use crate::serving_certificate;
+
+pub struct Inputs {
+    pub client: kube::Client,
+    pub settings: Arc<HubSettings>,
+    /// The name of this pod.
+    pub replica: String,
+    /// Where to answer the filter.
+    pub socket: PathBuf,
+    /// The fleet's CAs as PEM. They are kept out of the client trust, which waits for them.
+    pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
+    pub applied: Applied,
+    pub cluster_keys: ClusterKeys,
+}
+
+#[derive(Clone)]
+pub struct Callers {
+    pub serving: watch::Receiver<Option<Arc<KeyedChain>>>,
+    pub client_trust: watch::Receiver<Option<Arc<ClientTrust>>>,
+    /// In the order of the settings.
+    pub issuers: watch::Receiver<Arc<Vec<IssuerKeys>>>,
+    /// Why there is no serving certificate.
+    pub readiness: watch::Receiver<Result<(), String>>,
+}
+
+/// Fails for bad settings, and never because the API server or an issuer is down.
+pub fn start(inputs: Inputs, registry: &mut Registry) -> anyhow::Result<Callers> {
+    let Inputs { client, settings, replica, socket, fleet_trust, applied, cluster_keys } = inputs;
+    let home = pod_context::Home::new(&client, &settings.namespace, &replica);
+    let issuers = oidc::start(&home, &settings.authentication.jwt, registry)?;
+    let serving = serving_certificate::start(&home, &settings, registry)?;
+    let client_ca =
+        client_ca::start(&home, &settings.client_ca.sources, [fleet_trust, serving.own_cas], applied.clone(), registry);
+    let activity = activity::start(&home, settings.authentication.expired_stream_grace);
+    let handlers =
+        callout_server::Handlers { judge: client_ca.judge, issuers: issuers.clone(), applied, cluster_keys, activity };
+    callout_server::serve(&socket, handlers).with_context(|| format!("cannot listen on {}", socket.display()))?;
+    Ok(Callers {
+        serving: serving.serving,
+        client_trust: client_ca.trust,
+        issuers: issuers.keys,
+        readiness: serving.readiness,
+    })
+}

@@ -1,0 +1,148 @@
+//! Hub Envoy's configuration, as a pure function of what the sidecar knows.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::Path};
+
+use anyhow::Context;
+use serde_json::{Map, Value, json};
+use spokegate_api::{address::Address, settings::HubSettings};
+use spokegate_authn::{client_ca::ClientTrust, oidc::IssuerKeys};
+use spokegate_envoy::{
+    cluster::{Cluster, Protocol},
+    listener,
+    resources::{self, CERTIFICATE, CLUSTERS, Files, OWN_TOKEN, TRUST, key_pair, secret_source, source},
+    state_dir::StateDir,
+    template,
+};
+use spokegate_k8s::api_access::ApiAccess;
+use spokegate_pki::credentials::{Credentials, KeyedChain};
+use spokegate_types::{
+    config::{ExposedService, FilterConfig, HubConfig, SpokeRoute},
+    names::ClusterName,
+    upstreams,
+};
+
+const ISSUERS: &str = "issuers";
+
+const OFFLINE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline, or its agent did not answer \
+                       (%RESPONSE_CODE_DETAILS%). Run `spokegate doctor %REQ(x-spokegate-cluster)%`";
+
+pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: SocketAddr) -> anyhow::Result<Value> {
+    let mut clusters = vec![
+        Cluster::at_socket(upstreams::CALLERS, &state.callers_socket()).fixed(),
+        Cluster::at_socket(upstreams::VERIFIER, &state.verifier_socket()).fixed(),
+    ];
+    let mut tracing = Value::Null;
+    if let Some(endpoint) = &settings.tracing.otlp_endpoint {
+        let at: Address = endpoint.parse().context("tracing.otlpEndpoint")?;
+        clusters.push(Cluster::at_host("collector", at.host(), at.port()).speaking(Protocol::Http2).fixed());
+        tracing = template!("hub/tracing", {"percent": settings.tracing.sample_percent.unwrap_or(1.0)});
+    }
+    let audit = if settings.audit.enabled { template!("hub/audit", {}) } else { Value::Null };
+    let http = template!("hub/http", {"access_log": audit["end"], "tracing": tracing});
+    let proxy_protocol = json!([{
+        "name": "envoy.filters.listener.proxy_protocol",
+        "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.listener.proxy_protocol.v3.ProxyProtocol"},
+    }]);
+    let listeners = vec![
+        template!("hub/listener", {
+            "address": listener::address(users),
+            "listener_filters": settings.user_server.proxy_protocol.then_some(proxy_protocol),
+            "certificate": secret_source(state, CERTIFICATE),
+            "trust": secret_source(state, TRUST),
+            "connections": template!("hub/connections", {"vm": resources::vm_config(wasm)}),
+            "half_close": listener::half_close(wasm, "hub"),
+            "http": listener::connection_manager(state, http, OFFLINE, &audit),
+        }),
+        template!("hub/verifier", {"socket": state.verifier_socket(), "issuers_source": source(state, ISSUERS)}),
+    ];
+    let listeners = if settings.user_server.enabled { listeners } else { Vec::new() };
+    // Lets the half-close filter put off a close.
+    let runtime = json!({"envoy.reloadable_features.connection_close_through_filter_manager": true});
+    Ok(listener::bootstrap(state, &settings.envoy, listeners, clusters, runtime))
+}
+
+/// `None` is what the sidecar has not learned yet.
+pub struct Known<'a> {
+    pub api: &'a ApiAccess,
+    pub spokes: Option<&'a BTreeMap<ClusterName, SpokeRoute>>,
+    pub services: Option<&'a [ExposedService]>,
+    pub credentials: Option<&'a Credentials>,
+    pub pool_generation: u64,
+    pub serving: Option<&'a KeyedChain>,
+    pub client_trust: Option<&'a ClientTrust>,
+    pub issuers: &'a [IssuerKeys],
+}
+
+pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, known: &Known) -> Files {
+    if !settings.user_server.enabled {
+        return vec![(CLUSTERS.into(), Some(Vec::new()))];
+    }
+    vec![
+        resources::bearer(OWN_TOKEN, Some(known.api.token.expose())),
+        (CLUSTERS.into(), known.credentials.map(|credentials| clusters(state, known, credentials))),
+        resources::certificate(known.serving.map(|serving| key_pair(&serving.chain_pem, &serving.key_pem))),
+        resources::file(ISSUERS, Some(issuers(known.issuers))),
+        resources::filter(wasm, filter(settings, known).map(FilterConfig::Hub)),
+        resources::trust(known.client_trust.map(client_validation)),
+    ]
+}
+
+fn clusters(state: &StateDir, known: &Known, credentials: &Credentials) -> Vec<Value> {
+    // The certificate is inline, so that a new one also retires the connections made with the old.
+    let to_agents = |name| {
+        let pair = key_pair(&credentials.chain_pem, &credentials.key_pem);
+        Cluster::to_agents(name, &state.upstream_socket(), pair, &credentials.trust_pem, known.pool_generation)
+    };
+    vec![
+        Cluster::for_reviews(state, known.api).resource(),
+        to_agents("agents").speaking(Protocol::Http2).resource(),
+        to_agents("agent-upgrades").speaking(Protocol::Http1).offering_frames().resource(),
+    ]
+}
+
+fn client_validation(trust: &ClientTrust) -> Value {
+    // Envoy rejects an empty `trusted_ca`, and would go on trusting the last one.
+    if trust.bundle_pem.is_empty() {
+        return json!({});
+    }
+    // A certificate that we do not trust is ignored, so it must not fail the handshake.
+    json!({"trusted_ca": {"inline_string": trust.bundle_pem}, "trust_chain_verification": "ACCEPT_UNTRUSTED"})
+}
+
+/// An issuer with no keys is left out, as one empty key set would make Envoy reject them all.
+fn issuers(all: &[IssuerKeys]) -> Value {
+    let (mut providers, mut rules) = (Map::new(), Vec::new());
+    for (index, keys) in all.iter().enumerate().filter(|(_, keys)| keys.jwks.is_some()) {
+        let issuer = &keys.issuer.rules.issuer;
+        let provider = template!("hub/issuer", {"url": issuer.url, "audiences": issuer.audiences, "keys": keys.jwks});
+        providers.insert(index.to_string(), provider);
+        rules.push(json!({"match": {"path": upstreams::verifier_path(index)}, "requires": {"provider_name": index.to_string()}}));
+    }
+    json!({
+        "@type": "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig",
+        "name": ISSUERS,
+        "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication",
+            "providers": providers,
+            "rules": rules,
+        },
+    })
+}
+
+fn filter(settings: &HubSettings, known: &Known) -> Option<HubConfig> {
+    Some(HubConfig {
+        spokes: known.spokes?.clone(),
+        domain: settings.user_server.domain.clone(),
+        token_audiences: settings.authentication.token_audiences.clone(),
+        issuers: known.issuers.iter().map(|keys| keys.issuer.clone()).collect(),
+        client_trust: Some(known.client_trust?).filter(|trust| !trust.bundle_pem.is_empty()).map(|t| t.digest.clone()),
+        gate: settings.gate.enabled,
+        impersonation: settings.enable_impersonation,
+        service_proxy: settings.enable_service_proxy,
+        services: known.services?.to_vec(),
+        audit: settings.audit.enabled,
+        cache_seconds: settings.authentication.cache_seconds,
+        expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),
+        limits: settings.limits,
+    })
+}

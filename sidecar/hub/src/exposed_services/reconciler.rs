@@ -1,0 +1,88 @@
+//! The hub's side: watches the allowlist and the resolvers, and publishes what they expose.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client, Resource};
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use spokegate_api::settings::HubSettings;
+use spokegate_k8s::reflector::{Objects, Seen, Selection};
+use spokegate_services::{Exposure, allowlist};
+use spokegate_supervisor::channel::{changed, latest, publish};
+use spokegate_types::config::ExposedService;
+use tokio::sync::watch;
+
+use super::{
+    resolver::Resolver,
+    status::{self, ClusterSets},
+};
+
+/// The exposure is `None` until both kinds have been listed.
+pub fn start_hub(
+    client: Client,
+    settings: &HubSettings,
+    cluster_sets: ClusterSets,
+    registry: &mut Registry,
+) -> watch::Receiver<Option<Arc<Exposure>>> {
+    let (entries, bad_entries): (Gauge, Gauge) = Default::default();
+    registry.register("exposed_services", "Entries in force, from the allowlist and from resolvers", entries.clone());
+    registry.register("allowlist_bad_entries", "Entries of the allowlist that are left out", bad_entries.clone());
+    if !settings.enable_service_proxy {
+        let (exposure, receiver) = watch::channel(Some(Arc::default()));
+        // A closed channel would tell its readers that this task has died.
+        tokio::spawn(async move { exposure.closed().await });
+        return receiver;
+    }
+
+    let (exposure, receiver) = watch::channel(None);
+    let findings = watch::Sender::default();
+    let config_maps: Api<ConfigMap> = Api::namespaced(client.clone(), &settings.namespace);
+    let mut config_map = Selection::named(config_maps, &settings.exposed_services_config_map_name).mirror();
+    let mut resolvers =
+        Selection::all(Api::all(client.clone())).of_optional_kind().mirror_as(|it| Some(Resolver::read(&it)));
+    tokio::spawn(status::announce_problems(client.clone(), findings.subscribe()));
+    tokio::spawn(status::write_conditions(Api::all(client), resolvers.clone(), cluster_sets));
+
+    tokio::spawn(async move {
+        let (mut listed, mut resolved) = (None, None);
+        loop {
+            tokio::select! {
+                () = changed(&mut config_map) => {
+                    let Seen::Known(config_map) = latest(&mut config_map).one() else { continue };
+                    let config_map = config_map.unwrap_or_default();
+                    let list = allowlist::read(&config_map);
+                    bad_entries.set(list.problems.len() as i64);
+                    report(&findings, &config_map, list.problems);
+                    listed = Some(list.entries);
+                }
+                () = changed(&mut resolvers) => resolved = latest(&mut resolvers).known().map(resolver_entries),
+                () = exposure.closed() => return,
+            }
+            if let (Some(listed), Some(resolved)) = (&listed, &resolved) {
+                let services = [listed.as_slice(), resolved].concat();
+                entries.set(services.len() as i64);
+                publish(&exposure, Some(Arc::new(Exposure { services })));
+            }
+        }
+    });
+    receiver
+}
+
+fn report(findings: &watch::Sender<status::Findings>, config_map: &ConfigMap, problems: Vec<allowlist::Problem>) {
+    let mut reference = config_map.object_ref(&());
+    // The same problems in a new version are no news.
+    reference.resource_version = None;
+    if publish(findings, (reference, problems.clone())) {
+        for problem in problems {
+            tracing::warn!("in the allowlist, {problem}");
+        }
+    }
+}
+
+fn resolver_entries(resolvers: &Objects<Resolver>) -> Vec<ExposedService> {
+    let live = resolvers.values().filter(|resolver| resolver.metadata.deletion_timestamp.is_none());
+    let mut entries: Vec<_> = live.flat_map(|resolver| resolver.entry.clone()).collect();
+    entries.sort_by_cached_key(|entry| (entry.namespace.clone(), entry.service.clone(), entry.cluster_set.clone()));
+    entries.dedup();
+    entries
+}

@@ -1,0 +1,208 @@
+//! The ManagedProxyServiceResolver, which exposes one Service on a set of clusters.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    jiff::Timestamp,
+};
+use kube::{CustomResource, Resource, api::ObjectMeta};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use spokegate_api::spoke::CLUSTER_SET_LABEL;
+use spokegate_services::{GLOBAL_SET, ServiceName};
+use spokegate_types::{config::ExposedService, names::is_label};
+
+// Spelled as cluster-proxy spells them, for the clients that wait on them.
+const CONDITION: &str = "ServiceResolverAvaliable";
+const AVAILABLE: &str = "ManagedProxyServiceResolverAvaliable";
+const NOT_LEGAL: &str = "ManagedProxyServiceResolverNotLegal";
+const NO_SUCH_SET: &str = "ManagedClusterSetNotExisted";
+
+/// Exposes one Service on every cluster of a set.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "proxy.open-cluster-management.io",
+    version = "v1alpha1",
+    kind = "ManagedProxyServiceResolver",
+    doc = "Exposes one Service on every cluster of a set.",
+    status = "ResolverStatus",
+    printcolumn = r#"{"name":"Set","type":"string","jsonPath":".spec.managedClusterSelector.managedClusterSet.name"}"#,
+    printcolumn = r#"{"name":"Namespace","type":"string","jsonPath":".spec.serviceSelector.serviceRef.namespace"}"#,
+    printcolumn = r#"{"name":"Service","type":"string","jsonPath":".spec.serviceSelector.serviceRef.name"}"#,
+    printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[0].status"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ResolverSpec {
+    managed_cluster_selector: ClusterSelector,
+    service_selector: ServiceSelector,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ClusterSelector {
+    #[serde(default, rename = "type")]
+    kind: ClusterSelectorKind,
+    managed_cluster_set: Option<ClusterSet>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+enum ClusterSelectorKind {
+    #[default]
+    ManagedClusterSet,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+struct ClusterSet {
+    /// The value of the Spokes' label cluster.open-cluster-management.io/clusterset, or "global" for all.
+    name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ServiceSelector {
+    #[serde(default, rename = "type")]
+    kind: ServiceSelectorKind,
+    service_ref: Option<ServiceRef>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+enum ServiceSelectorKind {
+    #[default]
+    ServiceRef,
+}
+
+/// The Service, in each managed cluster.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+struct ServiceRef {
+    namespace: String,
+    name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub(crate) struct ResolverStatus {
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+/// A resolver as it is watched. The schema allows one with no spec, which must not fail the whole list.
+pub(crate) type Watched = kube::core::DeserializeGuard<ManagedProxyServiceResolver>;
+
+/// What the hub keeps of a resolver.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Resolver {
+    pub metadata: ObjectMeta,
+    /// The entry that it stands for, or why it stands for none.
+    pub entry: Result<ExposedService, &'static str>,
+    condition: Option<Condition>,
+}
+
+impl Resolver {
+    pub fn read(resolver: &Watched) -> Self {
+        let mut conditions = resolver.0.iter().flat_map(|it| &it.status).flat_map(|status| &status.conditions);
+        let condition = conditions.find(|condition| condition.type_ == CONDITION).cloned();
+        Self { metadata: resolver.meta().clone(), entry: entry(resolver), condition }
+    }
+}
+
+fn entry(resolver: &Watched) -> Result<ExposedService, &'static str> {
+    let spec = &resolver.0.as_ref().or(Err("set spec.managedClusterSelector and spec.serviceSelector"))?.spec;
+    let set = spec.managed_cluster_selector.managed_cluster_set.as_ref().filter(|set| !set.name.is_empty());
+    let set = set.ok_or("set spec.managedClusterSelector.managedClusterSet.name")?;
+    let service = spec.service_selector.service_ref.as_ref().ok_or("set spec.serviceSelector.serviceRef")?;
+    let entry = ExposedService {
+        namespace: service.namespace.clone(),
+        service: service.name.clone(),
+        cluster_set: Some(set.name.clone()),
+        ..ExposedService::default()
+    };
+    if !is_label(&entry.namespace) || !is_label(&entry.service) {
+        Err("the namespace and name of serviceRef must be lower-case letters, digits and hyphens")
+    } else if ServiceName::from(&entry) == ServiceName::api_server() {
+        Err("default/kubernetes is the API server, which needs no resolver")
+    } else {
+        Ok(entry)
+    }
+}
+
+/// The condition that a resolver should have, if it does not have it already.
+pub(crate) fn new_condition(resolver: &Resolver, sets: &BTreeSet<String>, now: Timestamp) -> Option<Condition> {
+    let (reason, message) = match resolver.entry.clone().map(|entry| entry.cluster_set.unwrap_or_default()) {
+        Err(fault) => (NOT_LEGAL, fault.into()),
+        Ok(set) if set == GLOBAL_SET || sets.contains(&set) => (AVAILABLE, String::new()),
+        Ok(_) => (NO_SUCH_SET, format!("no Spoke is in this set; give one the label {CLUSTER_SET_LABEL}")),
+    };
+    let status = if reason == AVAILABLE { "True" } else { "False" };
+    let old = resolver.condition.as_ref();
+    let since = old.filter(|old| old.status == status).map_or(Time(now), |old| old.last_transition_time.clone());
+    let new = Condition {
+        type_: CONDITION.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: resolver.metadata.generation,
+        last_transition_time: since,
+    };
+    (old != Some(&new)).then_some(new)
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::CustomResourceExt;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn resolver(set: Value, service: Value) -> Watched {
+        let spec =
+            json!({"managedClusterSelector": {"managedClusterSet": set}, "serviceSelector": {"serviceRef": service}});
+        serde_json::from_value(json!({"metadata": {"name": "r", "generation": 3}, "spec": spec})).unwrap()
+    }
+
+    fn condition(resolver: &Watched) -> Option<Condition> {
+        new_condition(&Resolver::read(resolver), &["prod".into()].into(), Timestamp::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn the_condition_says_whether_a_resolver_is_legal_and_its_set_exists() {
+        let web = json!({"namespace": "apps", "name": "web"});
+        let bare = serde_json::from_value(json!({"metadata": {"name": "r"}})).unwrap();
+        for (resolver, status, reason) in [
+            (resolver(json!({"name": "prod"}), web.clone()), "True", AVAILABLE),
+            (resolver(json!({"name": "global"}), web.clone()), "True", AVAILABLE),
+            (resolver(json!({"name": "test"}), web.clone()), "False", NO_SUCH_SET),
+            (resolver(Value::Null, web), "False", NOT_LEGAL),
+            (resolver(json!({"name": "prod"}), Value::Null), "False", NOT_LEGAL),
+            (resolver(json!({"name": "prod"}), json!({"namespace": "a/b", "name": "web"})), "False", NOT_LEGAL),
+            (
+                resolver(json!({"name": "prod"}), json!({"namespace": "default", "name": "kubernetes"})),
+                "False",
+                NOT_LEGAL,
+            ),
+            (bare, "False", NOT_LEGAL),
+        ] {
+            let condition = condition(&resolver).unwrap();
+            assert_eq!((condition.status.as_str(), condition.reason.as_str()), (status, reason), "{resolver:?}");
+        }
+    }
+
+    #[test]
+    fn a_condition_that_is_right_is_not_written_again() {
+        let mut resolver = resolver(json!({"name": "prod"}), json!({"namespace": "apps", "name": "web"}));
+        let conditions = vec![condition(&resolver).unwrap()];
+        resolver.0.as_mut().unwrap().status = Some(ResolverStatus { conditions });
+        assert_eq!(new_condition(&Resolver::read(&resolver), &["prod".into()].into(), Timestamp::now()), None);
+    }
+
+    #[test]
+    fn the_chart_holds_the_generated_crd() {
+        let path =
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/spokegate-hub/crds/managedproxyserviceresolvers.yaml");
+        let generated = serde_saphyr::to_string(&ManagedProxyServiceResolver::crd()).unwrap();
+        if std::env::var_os("UPDATE_CRDS").is_some() {
+            std::fs::write(path, &generated).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == generated, "run this test with UPDATE_CRDS=1");
+    }
+}

@@ -1,0 +1,261 @@
+//! The fleet as every replica derives it from Spokes and Secrets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use kube::ResourceExt;
+use spokegate_api::{
+    agent_info::{AgentTooOld, RELEASE, check_release},
+    settings::HubSettings,
+    spoke::{self, CLUSTER_SET_LABEL, JOINED_ANNOTATION, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec, WRONG_CLUSTER},
+};
+use spokegate_k8s::reflector::Objects;
+use spokegate_pki::issue::PublicKey;
+use spokegate_services::{Claim, Exposure, IdentifierTable};
+use spokegate_storage::{
+    enrolment::Enrolment,
+    hub_secret::{Content, Invitation, Record, enrolment_name},
+    join_bundle,
+};
+use spokegate_tunnel::{KonnectivityMode, KonnectivityProxy, Route, Transport};
+use spokegate_types::{
+    config::SpokeRoute,
+    names::{ClusterName, EnrolmentId},
+};
+
+use super::pass_through::{EffectivePassThrough, KeyOwners};
+use crate::konnectivity;
+
+#[derive(Default, PartialEq)]
+pub struct Roster {
+    pub members: BTreeMap<ClusterName, Arc<Member>>,
+    pub identifiers: IdentifierTable,
+    /// Secrets whose Spoke is gone.
+    pub left_over: Vec<Arc<Record>>,
+    /// Whether anything shows that there has been a fleet CA.
+    pub has_history: bool,
+}
+
+#[derive(PartialEq)]
+pub struct Member {
+    pub name: ClusterName,
+    pub spoke: Arc<Spoke>,
+    pub enrolment_record: Option<Arc<Record>>,
+    pub invitation_record: Option<Arc<Record>>,
+    /// The key that the spec names.
+    pub key: Option<PublicKey>,
+    pub transport: Transport,
+    /// What is wrong with the spec, or with a Secret that it depends on.
+    pub problem: Option<String>,
+    pub pass_through: Option<EffectivePassThrough>,
+    transport_problem: Option<String>,
+    /// This replica has seen the spec name another key than the enrolment's.
+    was_voided: bool,
+}
+
+impl Roster {
+    /// `voided` holds what [`Member::newly_void`] gave in the roster before.
+    pub fn derive(
+        settings: &HubSettings,
+        exposure: &Exposure,
+        spokes: &Objects<Spoke>,
+        secrets: &Objects<Record>,
+        voided: &BTreeSet<EnrolmentId>,
+    ) -> Self {
+        let members: Vec<_> = (spokes.iter())
+            .filter_map(|(name, spoke)| Some(Member::new(name.parse().ok()?, spoke.clone(), secrets, voided)))
+            .collect();
+        let owners = KeyOwners::new(members.iter().filter_map(|it| Some((&it.name, it.own_enrolment()?))));
+        let complete = |member: Member| {
+            let derive = |held| EffectivePassThrough::derive(&member.spoke, held, &owners);
+            let pass_through = member.enrolment().and_then(derive);
+            (member.name.clone(), Arc::new(Member { pass_through, ..member }))
+        };
+        let members: BTreeMap<_, _> = members.into_iter().map(complete).collect();
+        let claims = members.values().map(|member| Claim {
+            cluster: &member.name,
+            created: member.spoke.creation_timestamp().map_or(0, |time| time.0.as_second()),
+            cluster_set: member.cluster_set(),
+            extra: member.spoke.spec.extra_identifiers.as_deref().unwrap_or_default(),
+            held: member.spoke.status.as_ref().and_then(|it| it.agent_identifiers.as_deref()).unwrap_or_default(),
+        });
+        let spoke_uid = |record: &Record| spokes.get(record.cluster()?)?.metadata.uid.as_deref();
+        Self {
+            identifiers: IdentifierTable::derive(settings, exposure, claims),
+            left_over: secrets.values().filter(|record| record.is_left_over(spoke_uid(record))).cloned().collect(),
+            has_history: spokes.values().any(|spoke| spoke.annotations().contains_key(JOINED_ANNOTATION))
+                || secrets.values().any(|it| matches!(it.content, Content::Enrolment(_) | Content::Invitation(_))),
+            members,
+        }
+    }
+}
+
+impl Member {
+    fn new(name: ClusterName, spoke: Arc<Spoke>, secrets: &Objects<Record>, voided: &BTreeSet<EnrolmentId>) -> Self {
+        let record = |name: String| {
+            let is_ours =
+                |record: &&Arc<Record>| matches!(record.content, Content::Enrolment(_) | Content::Invitation(_));
+            secrets.get(&name).filter(is_ours).filter(|it| !it.is_left_over(spoke.metadata.uid.as_deref())).cloned()
+        };
+        let (enrolment_record, invitation_record) =
+            (record(enrolment_name(&name)), record(join_bundle::secret_name(&name)));
+        let key = spoke.spec.agent_public_key.as_deref().filter(|pem| !pem.trim().is_empty());
+        let key = key
+            .map(PublicKey::from_pem)
+            .transpose()
+            .map_err(|why| format!("cannot use spec.agentPublicKey: {why}; a key that joined before stays in force"));
+        let transport = transport(&spoke.spec, secrets);
+        let damage = enrolment_record.as_ref().and_then(|record| match &record.content {
+            Content::Enrolment(Err(why)) => {
+                Some(format!("cannot use the Secret {}: {why}; restore it, or join again", enrolment_name(&name)))
+            }
+            _ => None,
+        });
+        Self {
+            problem: key.as_ref().err().or(transport.as_ref().err()).cloned().or(damage),
+            key: key.unwrap_or_default(),
+            transport_problem: transport.as_ref().err().cloned(),
+            transport: transport.unwrap_or(Transport::Unusable),
+            pass_through: None,
+            was_voided: enrolment_record
+                .as_ref()
+                .and_then(|it| it.enrolment())
+                .is_some_and(|it| voided.contains(&it.id)),
+            name,
+            spoke,
+            enrolment_record,
+            invitation_record,
+        }
+    }
+
+    pub fn cluster_set(&self) -> Option<&str> {
+        self.spoke.labels().get(CLUSTER_SET_LABEL).map(String::as_str)
+    }
+
+    pub fn is_tunnelled(&self) -> bool {
+        self.transport == Transport::Builtin
+    }
+
+    pub fn request(&self) -> Option<&String> {
+        self.spoke.annotations().get(REJOIN_ANNOTATION)
+    }
+
+    /// The enrolment that belongs to this Spoke, even if it is void.
+    pub fn own_enrolment(&self) -> Option<&Enrolment> {
+        let record = self.enrolment_record.as_ref()?;
+        record.enrolment().filter(|held| held.belongs_to(&self.spoke, record.metadata.uid.as_deref()))
+    }
+
+    /// An enrolment from a backup that this Spoke was not part of.
+    pub fn unadopted_enrolment(&self) -> Option<&Enrolment> {
+        let stored = self.enrolment_record.as_ref()?.enrolment();
+        stored.filter(|stored| stored.voided_at.is_none() && self.own_enrolment().is_none())
+    }
+
+    /// The enrolment in force. Naming another key in the spec voids it for good.
+    pub fn enrolment(&self) -> Option<&Enrolment> {
+        self.own_enrolment().filter(|held| held.voided_at.is_none() && !self.was_voided && !self.names_other_key(held))
+    }
+
+    /// An enrolment that is void, though its Secret does not say so yet.
+    pub fn newly_void(&self) -> Option<&Enrolment> {
+        let is_void =
+            |held: &Enrolment| self.was_voided || (self.names_other_key(held) && !held.is_ahead_of(&self.spoke));
+        self.own_enrolment().filter(|held| held.voided_at.is_none() && is_void(held))
+    }
+
+    fn names_other_key(&self, held: &Enrolment) -> bool {
+        self.key.as_ref().is_some_and(|key| *key != held.key)
+    }
+
+    pub fn too_old(&self) -> Option<AgentTooOld> {
+        check_release(RELEASE, self.enrolment()?.agent.release).err()
+    }
+
+    /// Why the cluster gets no user traffic.
+    pub fn unavailable(&self) -> Option<String> {
+        // Without tunnels, only the leader's control channel shows which cluster answers.
+        let is_wrong = !self.is_tunnelled() && self.spoke.condition(READY).is_some_and(|it| it.reason == WRONG_CLUSTER);
+        (self.transport_problem.clone()).or_else(|| self.too_old().map(|why| why.to_string())).or_else(|| {
+            is_wrong.then(|| "another cluster answers at its address; see the Spoke's Ready condition".into())
+        })
+    }
+
+    /// Whether the spec names a key, even one that cannot be read.
+    fn joins_by_key(&self) -> bool {
+        self.spoke.spec.agent_public_key.as_ref().is_some_and(|pem| !pem.trim().is_empty())
+    }
+
+    pub fn wants_invitation(&self) -> bool {
+        let is_asked = |enrolment: &Enrolment| self.request().is_some() && self.request() != enrolment.request.as_ref();
+        !self.joins_by_key() && self.enrolment().is_none_or(is_asked)
+    }
+
+    /// The invitation that may be used. It outlasts the enrolment's write until the agent has its
+    /// certificate, so that a crash between the two strands nobody.
+    pub fn invitation(&self) -> Option<&Invitation> {
+        let invitation = self.invitation_record.as_ref()?.invitation()?;
+        let is_half_used = self.enrolment().is_some_and(|enrolment| enrolment.id == invitation.id);
+        let is_latest = self.request().is_none() || self.request() == invitation.request.as_ref();
+        (is_latest && (self.wants_invitation() || is_half_used && !self.joins_by_key())).then_some(invitation)
+    }
+
+    /// The id in the join certificate that is admitted, if any is.
+    pub fn join_id(&self) -> Option<EnrolmentId> {
+        match &self.key {
+            Some(key) => key.id().parse().ok(),
+            None => self.invitation().map(|invitation| invitation.id.clone()),
+        }
+    }
+
+    pub fn tunnel_route(&self) -> Route {
+        Route {
+            enrolment: self.enrolment().map(|enrolment| enrolment.id.clone()),
+            join: self.join_id(),
+            cluster_uid: self.enrolment().and_then(|enrolment| enrolment.cluster_uid.clone()),
+            suspended: self.spoke.spec.suspended,
+            transport: self.transport.clone(),
+        }
+    }
+
+    pub fn filter_route(&self) -> SpokeRoute {
+        SpokeRoute {
+            server_name: self.enrolment().map(|enrolment| self.name.data_server_name(&enrolment.id)),
+            suspended: self.spoke.spec.suspended,
+            cluster_set: self.cluster_set().map(str::to_owned),
+            pass_through: (self.pass_through.as_ref())
+                .filter(|effective| effective.route.allowed.allows_any())
+                .map(|effective| Box::new(effective.route.clone())),
+            unavailable: self.unavailable(),
+            capabilities: self.enrolment().map(|enrolment| enrolment.agent.known_capabilities()).unwrap_or_default(),
+        }
+    }
+}
+
+fn transport(spec: &SpokeSpec, secrets: &Objects<Record>) -> Result<Transport, String> {
+    let address =
+        |field: &str, text: &str| text.trim().parse().map_err(|why| format!("cannot use spec.{field}.address: {why}"));
+    match spec.transport {
+        spoke::Transport::Builtin => Ok(Transport::Builtin),
+        spoke::Transport::Direct => {
+            let direct = spec.direct.as_ref().ok_or("the direct transport needs spec.direct")?;
+            Ok(Transport::Direct(address("direct", &direct.address)?))
+        }
+        spoke::Transport::Konnectivity => {
+            let proxy = spec.konnectivity.as_ref().ok_or("the konnectivity transport needs spec.konnectivity")?;
+            Ok(Transport::Konnectivity(KonnectivityProxy {
+                address: address("konnectivity", &proxy.address)?,
+                mode: match proxy.mode {
+                    spoke::KonnectivityMode::Grpc => KonnectivityMode::Grpc,
+                    spoke::KonnectivityMode::HttpConnect => KonnectivityMode::HttpConnect,
+                },
+                server_name: proxy.server_name.clone(),
+                tls: konnectivity::client(secrets, &proxy.secret_name)?,
+            }))
+        }
+    }
+}
+
+pub type SpokeRoutes = BTreeMap<ClusterName, SpokeRoute>;

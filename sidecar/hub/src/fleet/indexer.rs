@@ -1,0 +1,87 @@
+//! Keeps the roster, and the tables made from it, in step with the API server.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kube::core::DeserializeGuard;
+use spokegate_api::{
+    settings::HubSettings,
+    spoke::{self, Spoke},
+};
+use spokegate_k8s::reflector::Mirror;
+use spokegate_services::Exposure;
+use spokegate_storage::hub_secret::Record;
+use spokegate_supervisor::channel::{changed, latest, publish};
+use spokegate_tunnel::Routes;
+use spokegate_types::names::EnrolmentId;
+use tokio::sync::watch;
+
+use super::index::{Roster, SpokeRoutes};
+use crate::metrics::Metrics;
+
+pub struct Registrar {
+    pub settings: Arc<HubSettings>,
+    pub spokes: Mirror<Spoke>,
+    pub secrets: Mirror<Record>,
+    pub exposure: watch::Receiver<Option<Arc<Exposure>>>,
+    pub metrics: Metrics,
+    pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
+    pub roster: watch::Sender<Option<Arc<Roster>>>,
+    pub tunnel_routes: watch::Sender<Option<Arc<Routes>>>,
+    pub filter_routes: watch::Sender<Option<Arc<SpokeRoutes>>>,
+    /// Void enrolments whose Secrets do not say so yet.
+    pub voided: BTreeSet<EnrolmentId>,
+}
+
+impl Registrar {
+    pub async fn run(mut self) {
+        loop {
+            let start = Instant::now();
+            self.derive();
+            // Each pass reads the whole fleet. Resting keeps a storm of changes to a fifth of a core.
+            tokio::time::sleep((start.elapsed() * 4).min(Duration::from_secs(1))).await;
+            tokio::select! {
+                () = changed(&mut self.spokes) => {}
+                () = changed(&mut self.secrets) => {}
+                () = changed(&mut self.exposure) => {}
+            }
+        }
+    }
+
+    fn derive(&mut self) -> Option<()> {
+        let (spokes, secrets) = (latest(&mut self.spokes), latest(&mut self.secrets));
+        let exposure = latest(&mut self.exposure);
+        let spokes = spokes.known()?;
+        let sets = spokes.values().filter_map(|it| it.metadata.labels.as_ref()?.get(spoke::CLUSTER_SET_LABEL));
+        publish(&self.cluster_sets, Some(Arc::new(sets.cloned().collect())));
+
+        let roster = Arc::new(Roster::derive(&self.settings, &*exposure?, spokes, secrets.known()?, &self.voided));
+        self.voided = roster.members.values().filter_map(|it| Some(it.newly_void()?.id.clone())).collect();
+        self.metrics.count(&roster);
+        publish(&self.roster, Some(roster.clone()));
+        let members = roster.members.iter();
+        publish(
+            &self.tunnel_routes,
+            Some(Arc::new(members.clone().map(|(name, it)| (name.clone(), it.tunnel_route())).collect())),
+        );
+        publish(
+            &self.filter_routes,
+            Some(Arc::new(members.map(|(name, it)| (name.clone(), it.filter_route())).collect())),
+        );
+        Some(())
+    }
+}
+
+/// One Spoke that a later release wrote must not hide the rest.
+pub fn readable(spoke: DeserializeGuard<Spoke>) -> Option<Spoke> {
+    let mut spoke = spoke
+        .0
+        .inspect_err(|bad| tracing::warn!(spoke = bad.metadata.name, "cannot read a Spoke: {}", bad.error))
+        .ok()?;
+    spoke.metadata.managed_fields = None;
+    // A finalizer of someone else's must not keep a deleted cluster reachable.
+    spoke.metadata.deletion_timestamp.is_none().then_some(spoke)
+}

@@ -1,0 +1,210 @@
+//! Which of a cluster's own tokens the hub forwards, and by which keys it verifies them.
+//!
+//! Public keys are public, so an agent could report another cluster's to be sent that cluster's
+//! tokens. A key therefore counts only for the Spoke that reported it first, and for those that a
+//! hub admin annotates. The cluster's UID proves nothing here, since the agent states that too.
+
+use std::{collections::HashMap, time::SystemTime};
+
+use kube::ResourceExt;
+use sha2::{Digest, Sha256};
+use spokegate_api::{
+    signing_key::Jwks,
+    spoke::{self, SHARE_KEYS_ANNOTATION, Spoke},
+};
+use spokegate_storage::enrolment::Enrolment;
+use spokegate_types::{
+    config::{PassThrough, PassThroughRoute},
+    names::ClusterName,
+};
+
+/// By fingerprint, the earliest claim.
+pub struct KeyOwners(HashMap<String, Owner>);
+
+struct Owner {
+    since: SystemTime,
+    name: ClusterName,
+}
+
+impl KeyOwners {
+    pub fn new<'a>(enrolments: impl IntoIterator<Item = (&'a ClusterName, &'a Enrolment)>) -> Self {
+        let mut owners = HashMap::<String, Owner>::new();
+        for (name, enrolment) in enrolments {
+            for claim in &enrolment.key_claims {
+                if owners.get(&claim.fingerprint).is_none_or(|held| (claim.since, name) < (held.since, &held.name)) {
+                    owners.insert(claim.fingerprint.clone(), Owner { since: claim.since, name: name.clone() });
+                }
+            }
+        }
+        Self(owners)
+    }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum PassThroughProblem {
+    #[error(
+        "a ServiceAccount key is left out, as the Spoke {owner} reported it first; give each cluster its own key, \
+         or delete that Spoke if its cluster is gone. If both are one cluster, run: \
+         kubectl annotate spoke {spoke} {SHARE_KEYS_ANNOTATION}={owner}"
+    )]
+    KeyConflict { spoke: String, owner: ClusterName },
+    #[error("{0}")]
+    Incomplete(String),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct EffectivePassThrough {
+    pub route: PassThroughRoute,
+    pub jwks: String,
+    pub problem: Option<PassThroughProblem>,
+}
+
+impl EffectivePassThrough {
+    /// `None` unless both the Spoke and the agent allow some token.
+    pub fn derive(spoke: &Spoke, enrolment: &Enrolment, owners: &KeyOwners) -> Option<Self> {
+        let reported = enrolment.agent.pass_through.as_ref()?;
+        // A list that was left out for its size is empty too, and its problem must be shown.
+        if !reported.all && reported.service_accounts.is_empty() && (reported.keys_unread || reported.problem.is_none())
+        {
+            return None;
+        }
+        let allowed = match (spoke.spec.pass_through, reported.all) {
+            (spoke::PassThrough::None, _) => return None,
+            (spoke::PassThrough::All, true) => PassThrough { service_accounts: Vec::new(), all: true },
+            (spoke::PassThrough::ServiceAccounts, true) => {
+                PassThrough { service_accounts: vec!["*/*".into()], all: false }
+            }
+            (_, false) => PassThrough { service_accounts: reported.service_accounts.clone(), all: false },
+        };
+        let (name, shared) = (spoke.name_any(), spoke.annotations().get(SHARE_KEYS_ANNOTATION));
+        let may_use_keys_of = |owner: &str| {
+            owner == name || shared.is_some_and(|names| names.split(',').any(|other| other.trim() == owner))
+        };
+        let (mut keys, mut conflict) = (Vec::new(), None);
+        for key in &reported.keys {
+            match key.fingerprint().and_then(|fingerprint| owners.0.get(&fingerprint)) {
+                Some(owner) if may_use_keys_of(owner.name.as_str()) => keys.push(key.clone()),
+                Some(owner) => {
+                    conflict = Some(PassThroughProblem::KeyConflict { spoke: name.clone(), owner: owner.name.clone() })
+                }
+                None => {}
+            }
+        }
+        let missing = || keys.is_empty().then(|| "the cluster publishes no RSA or EC ServiceAccount key".to_owned());
+        let problem =
+            conflict.or_else(|| reported.problem.clone().or_else(missing).map(PassThroughProblem::Incomplete));
+        let jwks = serde_json::to_string(&Jwks { keys }).ok()?;
+        let keys_digest = hex::encode(&Sha256::digest(&jwks)[..16]);
+        Some(Self { route: PassThroughRoute { allowed, keys_digest }, jwks, problem })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use proptest::{collection::vec, prelude::*};
+    use spokegate_pki::issue::Key;
+
+    use super::*;
+    use spokegate_api::{
+        fixtures::{cluster, reporting, seeded, signing_key},
+        spoke::{PassThrough as Spec, SpokeSpec},
+    };
+
+    fn spoke(name: &str, pass_through: Spec) -> Spoke {
+        Spoke::new(name, SpokeSpec { pass_through, ..Default::default() })
+    }
+
+    fn enrolment() -> Enrolment {
+        let spoke = Spoke::new("edge", Default::default());
+        Enrolment::new([1; 16].into(), Key::generate().unwrap().public(), String::new(), &spoke, None)
+    }
+
+    #[test]
+    fn the_spoke_only_narrows_what_the_agent_allows_and_all_needs_both() {
+        let allowed = |spec, all: Option<bool>| {
+            let (mut enrolment, mut info) = (enrolment(), reporting("a", &[1]));
+            info.pass_through.take_if(|_| all.is_none());
+            info.pass_through.iter_mut().for_each(|reported| reported.all = all == Some(true));
+            enrolment.record(info, SystemTime::now());
+            let owners = KeyOwners::new([(&cluster(), &enrolment)]);
+            let allowed =
+                EffectivePassThrough::derive(&spoke("edge", spec), &enrolment, &owners).map(|it| it.route.allowed);
+            allowed.map_or("nothing".into(), |it| if it.all { "all".into() } else { it.service_accounts.concat() })
+        };
+        let row = |spec| [None, Some(false), Some(true)].map(|all| allowed(spec, all));
+        assert_eq!(row(Spec::None), ["nothing"; 3]);
+        assert_eq!(row(Spec::ServiceAccounts), ["nothing", "default/*", "*/*"]);
+        assert_eq!(row(Spec::All), ["nothing", "default/*", "all"]);
+    }
+
+    #[test]
+    fn claims_are_bounded_and_those_in_use_stay() {
+        let mut enrolment = enrolment();
+        for number in 2..=200 {
+            enrolment.record(reporting("a", &[1, number]), SystemTime::UNIX_EPOCH + Duration::from_secs(number.into()));
+        }
+        let oldest = &enrolment.key_claims[0];
+        assert_eq!(
+            (enrolment.key_claims.len(), Some(&oldest.fingerprint)),
+            (64, signing_key(1).fingerprint().as_ref())
+        );
+        assert_eq!(oldest.since, SystemTime::UNIX_EPOCH + Duration::from_secs(2));
+    }
+
+    #[test]
+    fn a_report_of_unread_keys_keeps_the_stored_ones_of_the_same_cluster() {
+        let digest_after = |uid, keys_unread| {
+            let (mut enrolment, mut info) = (enrolment(), reporting(uid, &[]));
+            enrolment.record(reporting("a", &[1]), SystemTime::now());
+            let digest = |enrolment: &Enrolment| {
+                let owners = KeyOwners::new([(&cluster(), enrolment)]);
+                EffectivePassThrough::derive(&spoke("edge", Spec::All), enrolment, &owners).unwrap().route.keys_digest
+            };
+            let before = digest(&enrolment);
+            info.pass_through.as_mut().unwrap().keys_unread = keys_unread;
+            enrolment.record(info.clone(), SystemTime::now());
+            enrolment.record(info, SystemTime::now());
+            if digest(&enrolment) == before { "kept" } else { "replaced" }
+        };
+        assert_eq!(digest_after("a", true), "kept");
+        assert_eq!([digest_after("a", false), digest_after("b", true)], ["replaced"; 2]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        /// Every agent states the same UID. That of `s3` allows no token, and `s1` shares the keys of `s0`.
+        #[test]
+        fn a_key_counts_exactly_for_the_spoke_that_reported_it_first_and_those_that_share_with_it(
+            reports in vec((0..4usize, vec(1..4u8, 0..3)), 1..10),
+        ) {
+            let mut first = HashMap::new();
+            let mut fleet: Vec<(ClusterName, _)> = (0..4).map(|n| (format!("s{n}").parse().unwrap(), enrolment())).collect();
+            for (second, (index, keys)) in (0..).zip(&reports) {
+                let mut info = reporting("a", keys);
+                info.pass_through.as_mut().unwrap().service_accounts.retain(|_| *index != 3);
+                fleet[*index].1.record(info, SystemTime::UNIX_EPOCH + Duration::from_secs(second));
+                for key in keys {
+                    first.entry(*key).or_insert(*index);
+                }
+            }
+            let owners = KeyOwners::new(fleet.iter().map(|(name, enrolment)| (name, enrolment)));
+            for (index, keys) in reports.into_iter().collect::<HashMap<_, _>>() {
+                let mut spoke = spoke(fleet[index].0.as_str(), Spec::All);
+                spoke.annotations_mut().insert(SHARE_KEYS_ANNOTATION.into(), if index == 1 { "s22, s0" } else { "s" }.into());
+                let effective = EffectivePassThrough::derive(&spoke, &fleet[index].1, &owners);
+                prop_assert_eq!(effective.is_none(), index == 3);
+                let Some(effective) = effective else { continue };
+                let counts = |key: &u8| first[key] == index || (index, first[key]) == (1, 0);
+                let in_force = serde_json::from_str::<Jwks>(&effective.jwks).unwrap().keys;
+                for key in 1..4 {
+                    prop_assert_eq!(in_force.contains(&signing_key(key)), keys.contains(&key) && counts(&key));
+                }
+                let has_conflict = matches!(effective.problem, Some(PassThroughProblem::KeyConflict { .. }));
+                prop_assert_eq!(has_conflict, !keys.iter().all(counts));
+            }
+        }
+    }
+}

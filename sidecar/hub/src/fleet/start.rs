@@ -1,0 +1,173 @@
+//! Starts the fleet index, this replica's certificates, the transports and leader election.
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
+
+use kube::{Api, Client};
+use prometheus_client::registry::Registry;
+use spokegate_api::{address::Address, settings::HubSettings};
+use spokegate_k8s::reflector::{Mirror, Selection};
+use spokegate_pki::credentials::{Credentials, KeyedChain};
+use spokegate_services::{Exposure, Leg};
+use spokegate_storage::hub_secret::Record;
+use spokegate_supervisor::channel::{changed, latest, publish};
+use spokegate_tunnel::{HubConfig, KonnectivityConfig, Target};
+use tokio::{net::TcpListener, sync::watch};
+
+use super::{
+    index::{Roster, SpokeRoutes},
+    indexer::{Registrar, readable},
+    throttle,
+};
+use crate::{
+    addresses, certificates::Leaves, context, konnectivity, leader_election::Candidacy, metrics::Metrics,
+    spoke::rejections,
+};
+
+pub struct HubInputs {
+    pub client: Client,
+    pub settings: Arc<HubSettings>,
+    pub replica: String,
+    pub tunnels: TcpListener,
+    pub peers: TcpListener,
+    /// Replicas besides those that the EndpointSlices list.
+    pub extra_peers: Vec<Address>,
+    /// The Unix socket on which to take Envoy's connections.
+    pub upstream: PathBuf,
+    pub exposure: watch::Receiver<Option<Arc<Exposure>>>,
+    pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
+}
+
+#[derive(Clone)]
+pub struct Hub {
+    pub spokes: watch::Receiver<Option<Arc<SpokeRoutes>>>,
+    /// What Envoy shows to agents.
+    pub credentials: watch::Receiver<Option<Arc<Credentials>>>,
+    /// Every CA whose leaves belong to the fleet, as PEM.
+    pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
+    pub readiness: watch::Receiver<Result<(), String>>,
+    pub tunnel: spokegate_tunnel::Hub,
+    settings: Arc<HubSettings>,
+    secrets: Mirror<Record>,
+    roster: watch::Receiver<Option<Arc<Roster>>>,
+    candidacy: Candidacy,
+}
+
+pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<Hub> {
+    let HubInputs { client, settings, replica, tunnels, peers, extra_peers, upstream, exposure, cluster_sets } = inputs;
+    let metrics = Metrics::register(registry);
+    let addresses = addresses::for_agents(&client, &settings)?;
+    let (peer_addresses, peers_listed) = addresses::of_peers(&client, &settings, replica.clone(), extra_peers);
+    let secrets = Selection::all(Api::namespaced(client.clone(), &settings.namespace)).mirror_as(Record::read);
+    let registrar = Registrar {
+        settings: settings.clone(),
+        spokes: Selection::all(Api::all(client.clone())).mirror_as(readable),
+        secrets: secrets.clone(),
+        exposure,
+        metrics: metrics.clone(),
+        cluster_sets,
+        roster: watch::Sender::new(None),
+        tunnel_routes: watch::Sender::new(None),
+        filter_routes: watch::Sender::new(None),
+        voided: BTreeSet::new(),
+    };
+    let roster = registrar.roster.subscribe();
+    let leaves = Leaves {
+        settings: settings.clone(),
+        secrets: secrets.clone(),
+        roster: roster.clone(),
+        metrics: metrics.clone(),
+        office: watch::Sender::new(None),
+        tls: watch::Sender::new(None),
+        credentials: watch::Sender::new(None),
+        fleet_trust: watch::Sender::new(None),
+        readiness: watch::Sender::new(Err("the hub's Secrets have not been read yet".into())),
+    };
+    let config = HubConfig {
+        tunnels,
+        peers,
+        upstream,
+        proxy_protocol: settings.proxy_server.proxy_protocol,
+        tls: leaves.tls.subscribe(),
+        routes: registrar.tunnel_routes.subscribe(),
+        peer_addresses,
+    };
+    let tunnel = spokegate_tunnel::Hub::start(config, registry)?;
+    let (peering, office) = (tunnel.clone(), leaves.office.subscribe());
+    let settled = async move {
+        peers_listed.await;
+        peering.settled().await;
+    };
+    let desk = Arc::new(context::Desk::new(client, &settings, &replica, &tunnel, metrics));
+    tokio::spawn(rejections::void_enrolments(desk.clone(), roster.clone()));
+    tokio::spawn(rejections::announce_wrong_clusters(desk.clone(), roster.clone(), tunnel.wrong_clusters()));
+    let hub = Hub {
+        spokes: throttle::paced(registrar.filter_routes.subscribe(), throttle::PAUSE_PER_SPOKE),
+        credentials: leaves.credentials.subscribe(),
+        fleet_trust: leaves.fleet_trust.subscribe(),
+        readiness: readiness(leaves.readiness.subscribe(), roster.clone(), settled),
+        candidacy: Candidacy::start(
+            desk,
+            context::Sources { secrets: secrets.clone(), roster: roster.clone(), office, addresses },
+        ),
+        tunnel,
+        settings,
+        secrets,
+        roster,
+    };
+    tokio::spawn(registrar.run());
+    tokio::spawn(leaves.run());
+    Ok(hub)
+}
+
+impl Hub {
+    /// The JWKS that verifies a cluster's own ServiceAccount tokens, if any may pass through.
+    pub fn signing_keys(&self, cluster: &str) -> Option<String> {
+        Some(self.roster.borrow().as_ref()?.members.get(cluster)?.pass_through.as_ref()?.jwks.clone())
+    }
+
+    /// Offers konnectivity's client protocols, showing `serving` unless the settings name another certificate.
+    pub fn serve_konnectivity(&self, listener: TcpListener, serving: watch::Receiver<Option<Arc<KeyedChain>>>) {
+        let roster = self.roster.clone();
+        let lookup = move |address: &Address| {
+            let roster = roster.borrow().clone()?;
+            let (cluster, leg) = roster.identifiers.lookup(address.host(), address.port())?;
+            if roster.members.get(cluster)?.unavailable().is_some() {
+                return None;
+            }
+            let target = match leg {
+                Leg::Envoy => Target::Data,
+                Leg::Raw => Target::Raw(address.clone()),
+            };
+            Some((cluster.clone(), target))
+        };
+        let tls = konnectivity::server(self.settings.konnectivity.clone(), self.secrets.clone(), serving);
+        self.tunnel.serve_konnectivity(KonnectivityConfig { listener, tls, lookup: Arc::new(lookup) });
+    }
+
+    /// Hands the Lease on, and gives open streams `grace` to finish.
+    pub async fn drain(&self, grace: Duration) {
+        tokio::join!(self.candidacy.withdraw(), self.tunnel.drain(grace));
+    }
+}
+
+fn readiness(
+    mut leaves: watch::Receiver<Result<(), String>>,
+    mut roster: watch::Receiver<Option<Arc<Roster>>>,
+    settled: impl Future<Output = ()> + Send + 'static,
+) -> watch::Receiver<Result<(), String>> {
+    let (sender, receiver) = watch::channel(Err("the Spokes have not been read yet".to_owned()));
+    tokio::spawn(async move {
+        let _ = roster.wait_for(Option::is_some).await;
+        while let Err(why) = latest(&mut leaves) {
+            publish(&sender, Err(why));
+            changed(&mut leaves).await;
+        }
+        publish(&sender, Err("the other replicas have not been tried yet".into()));
+        settled.await;
+        loop {
+            publish(&sender, latest(&mut leaves));
+            changed(&mut leaves).await;
+        }
+    });
+    receiver
+}

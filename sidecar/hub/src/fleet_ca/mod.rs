@@ -1,0 +1,3 @@
+//! The reconciler of the fleet CA's Secret.
+
+pub(crate) mod reconciler;

@@ -1,0 +1,104 @@
+//! TLS for both directions of konnectivity, from Secrets that the user names. The fleet CA has no part in it.
+
+use std::{sync::Arc, time::SystemTime};
+
+use anyhow::Context;
+use rustls::{ClientConfig, ServerConfig, server::WebPkiClientVerifier};
+use spokegate_api::settings::Konnectivity;
+use spokegate_k8s::reflector::{Mirror, Objects};
+use spokegate_pki::{
+    bundle::Bundle,
+    credentials::KeyedChain,
+    issue::{Certificate, Key},
+    mtls::{Roots, Shown, provider},
+};
+use spokegate_storage::hub_secret::{Content, Record, TlsSecret};
+use spokegate_supervisor::channel::{changed, latest};
+use tokio::sync::watch;
+
+pub fn tls_secret<'a>(secrets: &'a Objects<Record>, name: &str) -> Result<&'a TlsSecret, String> {
+    match secrets.get(name).map(|record| &record.content) {
+        Some(Content::Tls(secret)) => Ok(secret),
+        _ => Err(format!("the hub namespace has no Secret {name} that holds certificates")),
+    }
+}
+
+fn roots(pem: Option<&String>) -> anyhow::Result<Roots> {
+    let bundle = Bundle::read(pem.context("it has no ca.crt")?.as_bytes(), SystemTime::now().into())?.bundle;
+    Ok(Roots::new(&Certificate::chain_from_pem(&bundle.to_pem())?))
+}
+
+fn shown(certificate: Option<&String>, key: Option<&String>) -> anyhow::Result<Shown> {
+    let chain = Certificate::chain_from_pem(certificate.context("it has no tls.crt")?)?;
+    Ok(Shown::new(&chain, &Key::from_pem(key.context("it has no tls.key")?)?)?)
+}
+
+/// How the hub speaks to an apiserver-network-proxy server.
+pub fn client(secrets: &Objects<Record>, name: &str) -> Result<Arc<ClientConfig>, String> {
+    let secret = tls_secret(secrets, name)?;
+    let build = || {
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots(secret.ca.as_ref())?.store())
+            .with_client_cert_resolver(shown(secret.certificate.as_ref(), secret.key.as_ref())?.resolver());
+        anyhow::Ok(Arc::new(config))
+    };
+    secret.client.get_or_init(|| build().map_err(|why| format!("cannot use the Secret {name}: {why:#}"))).clone()
+}
+
+/// How the hub takes konnectivity clients. Without its client CA it takes none.
+pub fn server(
+    settings: Konnectivity,
+    mut secrets: Mirror<Record>,
+    mut serving: watch::Receiver<Option<Arc<KeyedChain>>>,
+) -> watch::Receiver<Option<Arc<ServerConfig>>> {
+    let (sender, receiver) = watch::channel(None);
+    tokio::spawn(async move {
+        let mut held = None;
+        loop {
+            let serving_now = latest(&mut serving);
+            let inputs = secrets.borrow_and_update().known().map(|secrets| material(&settings, secrets, serving_now));
+            if inputs != held {
+                let config = inputs.clone().map(|inputs| server_config(inputs.map_err(anyhow::Error::msg)?));
+                let config =
+                    config.transpose().inspect_err(|why| tracing::warn!("no konnectivity client is taken: {why:#}"));
+                sender.send_replace(config.unwrap_or_default());
+                held = inputs;
+            }
+            tokio::select! {
+                () = changed(&mut secrets) => {}
+                () = changed(&mut serving) => {}
+            }
+        }
+    });
+    receiver
+}
+
+/// The client CA, the serving chain and its key.
+type Material = [Option<String>; 3];
+
+fn material(
+    settings: &Konnectivity,
+    secrets: &Objects<Record>,
+    serving: Option<Arc<KeyedChain>>,
+) -> Result<Material, String> {
+    let name = settings.client_ca_secret.as_deref().ok_or("konnectivity.clientCASecret is not set")?;
+    let ca = tls_secret(secrets, name)?.ca.clone();
+    match &settings.serving_secret {
+        Some(name) => tls_secret(secrets, name).map(|secret| [ca, secret.certificate.clone(), secret.key.clone()]),
+        None => {
+            let serving = serving.ok_or("there is no serving certificate yet")?;
+            Ok([ca, Some(serving.chain_pem.clone()), Some(serving.key_pem.clone())])
+        }
+    }
+}
+
+fn server_config([ca, certificate, key]: Material) -> anyhow::Result<Arc<ServerConfig>> {
+    let roots = roots(ca.as_ref()).context("cannot use konnectivity.clientCASecret")?;
+    let shown = shown(certificate.as_ref(), key.as_ref()).context("cannot use konnectivity.servingSecret")?;
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(roots.store(), provider()).build()?)
+        .with_cert_resolver(shown.resolver());
+    Ok(Arc::new(config))
+}

@@ -1,0 +1,62 @@
+//! The hub's metrics of membership. No label names a cluster.
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use spokegate_api::spoke::READY;
+use spokegate_control::expiry_metric::Expiry;
+use spokegate_storage::fleet_ca::Standing;
+
+use crate::fleet::index::{Member, Roster};
+
+type Label = [(&'static str, &'static str); 1];
+
+#[derive(Clone, Default)]
+pub struct Metrics {
+    pub expiry: Expiry,
+    pub leader: Gauge,
+    pub ca_unusable: Gauge,
+    pub rotating: Gauge,
+    pub errors: Counter,
+    pub control_sessions: Counter,
+    spokes: Family<Label, Gauge>,
+    issued: Family<Label, Counter>,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let it = Self { expiry: Expiry::register(registry), ..Self::default() };
+        registry.register("leader", "1 on the replica that writes CA state and Spoke status", it.leader.clone());
+        registry.register(
+            "fleet_ca_unusable",
+            "1 while the fleet CA's Secret is missing or damaged",
+            it.ca_unusable.clone(),
+        );
+        registry.register("fleet_ca_rotating", "1 while the fleet CA rotates", it.rotating.clone());
+        registry.register("spoke_reconcile_errors", "Writes for Spokes or the fleet CA that failed", it.errors.clone());
+        registry.register("control_sessions", "Control connections that the hub started", it.control_sessions.clone());
+        registry.register("spokes", "Spokes, by state", it.spokes.clone());
+        registry.register("fleet_certificates_issued", "Certificates that this replica signed", it.issued.clone());
+        it
+    }
+
+    pub fn issued(&self, certificate: &'static str) {
+        self.issued.get_or_create(&[("certificate", certificate)]).inc();
+    }
+
+    pub fn count(&self, roster: &Roster) {
+        let state = |member: &Member| match member.enrolment() {
+            _ if member.spoke.spec.suspended => "suspended",
+            None => "unjoined",
+            Some(_) if member.spoke.is(READY) => "ready",
+            Some(_) => "unready",
+        };
+        for wanted in ["ready", "unready", "unjoined", "suspended"] {
+            let count = roster.members.values().filter(|member| state(member) == wanted).count();
+            self.spokes.get_or_create(&[("state", wanted)]).set(count as i64);
+        }
+        let ends = roster.members.values().filter_map(|member| Standing::from(&*member.spoke).expiry);
+        self.expiry.set("agent", ends.min());
+    }
+}

@@ -1,0 +1,151 @@
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::api::core::v1::Service;
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
+use spokegate_api::{key_value::data_of, settings::UserServer};
+use spokegate_pki::{
+    credentials::KeyedChain,
+    issue::{Authority, Key, Leaf},
+};
+use spokegate_storage::serving_ca::Lineage;
+
+use super::{
+    key_pair::{Pair, tls_data},
+    names::{NameError, Names},
+    self_issued::fits,
+};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+fn day(number: u32) -> SystemTime {
+    SystemTime::UNIX_EPOCH + DAY * (20_000 + number)
+}
+
+fn names(settings: serde_json::Value) -> Result<Names, NameError> {
+    Names::new(&serde_json::from_value::<UserServer>(settings).unwrap(), "hub")
+}
+
+#[test]
+fn the_leaf_bears_every_name_by_which_callers_come() {
+    let names = names(json!({
+        "url": "https://[2001:DB8::1]:443/",
+        "domain": "Fleet.Example.com.",
+        "additionalSANs": [" Gate.example.com ", "gate.example.com", "10.0.0.9"],
+    }))
+    .unwrap();
+    let service =
+        json!({"status": {"loadBalancer": {"ingress": [{"hostname": "lb.example.net"}, {"ip": "192.0.2.7"}]}}});
+    let service: Service = serde_json::from_value(service).unwrap();
+    let all = names.all(Some(&service));
+    let expected = "*.fleet.example.com 10.0.0.9 192.0.2.7 2001:db8::1 gate.example.com lb.example.net \
+                    spokegate spokegate.hub spokegate.hub.svc spokegate.hub.svc.cluster.local";
+    assert_eq!(all.join(" "), expected);
+
+    let authority = Authority::generate("test", day(0), DAY * 100).unwrap();
+    let wanted = Leaf::server(all, DAY * 30);
+    let pair = Pair::from_data(&tls_data(&authority.issue_keyed(&wanted, day(0)).unwrap()), day(0)).unwrap();
+    assert!(fits(&pair, &authority, &wanted, day(14)));
+    assert!(!fits(&pair, &authority, &wanted, day(21)), "it is due");
+    assert!(!fits(&pair, &authority, &Leaf::server(names.all(None), DAY * 30), day(0)), "an address went");
+    assert!(!fits(&pair, &authority, &Leaf { lifetime: DAY, ..wanted.clone() }, day(0)), "the lifetime shrank");
+    assert!(!fits(&pair, &Authority::generate("test", day(0), DAY).unwrap(), &wanted, day(0)), "the CA changed");
+}
+
+#[test]
+fn the_url_falls_back_on_the_load_balancer_and_then_on_the_service() {
+    let service =
+        json!({"spec": {"ports": [{"port": 443}]}, "status": {"loadBalancer": {"ingress": [{"ip": "fd00::7"}]}}});
+    let service: Service = serde_json::from_value(service).unwrap();
+    assert_eq!(names(json!({"url": "https://g.example/"})).unwrap().url(Some(&service)), "https://g.example");
+    assert_eq!(names(json!({"url": ""})).unwrap().url(Some(&service)), "https://[fd00::7]:443");
+    assert_eq!(names(json!({})).unwrap().url(None), "https://spokegate.hub.svc:9092");
+}
+
+#[test]
+fn a_setting_that_is_no_name_is_refused_by_name() {
+    for name in ["https://gate.example.com", "gate.example.com:443", "a b", "", "*.*.example.com", "10.0.0.256"] {
+        let error = names(json!({"additionalSANs": [name]})).unwrap_err();
+        assert_eq!(error, NameError::Name("additionalSANs", name.into()));
+    }
+    assert_eq!(names(json!({"url": "gate.example.com"})).unwrap_err(), NameError::Url("gate.example.com".into()));
+}
+
+#[test]
+fn a_given_pair_that_envoy_would_refuse_is_never_served() {
+    let authority = Authority::generate("test", day(0), DAY * 100).unwrap();
+    let leaf = Leaf::server(vec!["gate.example.com".into()], DAY);
+    let good = authority.issue_keyed(&leaf, day(0)).unwrap();
+    let pasted = |text: &str| format!("\u{feff}  {}", text.trim_end().replace('\n', "\r\n  "));
+    let untidy = KeyedChain { chain_pem: pasted(&good.chain_pem), key_pem: pasted(&good.key_pem) };
+    assert_eq!(*Pair::from_data(&tls_data(&untidy), day(0)).unwrap().keyed, good);
+
+    let refusal = |keyed: &KeyedChain, now| Pair::from_data(&tls_data(keyed), now).unwrap_err();
+    let other_key = KeyedChain { key_pem: Key::generate().unwrap().pem(), ..good.clone() };
+    assert!(refusal(&other_key, day(0)).contains("is not the key"));
+    let ca_first = KeyedChain { chain_pem: authority.certificate().pem() + &good.chain_pem, ..good.clone() };
+    assert!(refusal(&ca_first, day(0)).contains("first certificate"));
+    assert!(refusal(&good, day(2)).contains("expired"));
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+    let chain_pem = rcgen::CertificateParams::default().self_signed(&key).unwrap().pem();
+    assert!(refusal(&KeyedChain { chain_pem, key_pem: key.serialize_pem() }, day(0)).contains("RSA and ECDSA"));
+}
+
+#[test]
+fn format_one_of_the_ca_secret_stays_readable() {
+    let [old, signer, next] = [(); 3].map(|()| Authority::generate("test", day(0), DAY).unwrap());
+    let mut data = data_of([
+        ("version", "1".into()),
+        ("tls.crt", signer.certificate().pem()),
+        ("tls.key", signer.key().pem()),
+        ("next.crt", next.certificate().pem()),
+        ("next.key", next.key().pem()),
+        ("previous.crt", old.certificate().pem()),
+    ]);
+    let lineage = Lineage { signer, next: Some(next), previous: Some(old.certificate().clone()) };
+    assert_eq!(Lineage::from_data(&data).unwrap(), lineage);
+    assert_eq!(lineage.to_data(), data);
+
+    data.insert("next.key".into(), old.key().pem().into());
+    assert!(Lineage::from_data(&data).unwrap_err().to_string().starts_with("next.crt and next.key"));
+    data.insert("version".into(), "2".into());
+    assert!(Lineage::from_data(&data).unwrap_err().to_string().contains("version \"2\""));
+}
+
+#[test]
+fn a_hub_that_was_off_until_its_ca_expired_starts_anew_and_says_so() {
+    let (lineage, news) = Lineage::new(day(0), DAY * 100).unwrap().advance(day(101), DAY * 100).unwrap();
+    assert_eq!(lineage.published(day(101)).len(), 1);
+    assert!(lineage.due() > day(101) && news.contains("expired"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 32, rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Default::default()
+    })]
+
+    /// Each step goes through the Secret's format, as after a restart.
+    #[test]
+    fn a_kubeconfig_works_for_three_tenths_of_a_lifetime_whenever_it_was_made(
+        pauses in prop::collection::vec(1..5u32, 150),
+    ) {
+        let lifetime = DAY * 100;
+        let (mut today, mut lineage) = (0, Lineage::new(day(0), lifetime).unwrap());
+        let (mut kubeconfigs, mut switches) = (Vec::new(), 0);
+        for pause in pauses {
+            today += pause;
+            while day(today) >= lineage.due() {
+                let next = lineage.advance(day(today), lifetime).unwrap().0;
+                switches += usize::from(next.signer != lineage.signer);
+                lineage = Lineage::from_data(&next.to_data()).unwrap();
+            }
+            kubeconfigs.push((today, lineage.published(day(today)).into_iter().cloned().collect::<Vec<_>>()));
+            let signer = lineage.signer.certificate();
+            prop_assert!(signer.not_after > day(today + 5));
+            for (made, trusted) in kubeconfigs.iter().filter(|(made, _)| made + 30 >= today) {
+                prop_assert!(trusted.contains(signer), "made on day {made}, broken on day {today}");
+            }
+        }
+        prop_assert!(switches >= 3);
+    }
+}

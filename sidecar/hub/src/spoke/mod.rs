@@ -1,0 +1,10 @@
+//! The Spoke controller, which runs one reconciler for each Spoke.
+
+mod control_client;
+pub(crate) mod controller;
+mod join_secret;
+mod reconciler;
+pub(crate) mod rejections;
+mod schedule;
+mod status;
+mod status_writer;

@@ -1,0 +1,9 @@
+//! The sidecars' use of the Kubernetes API: the client, reflectors, Events and the objects that a sidecar writes.
+
+pub mod api_access;
+pub mod ca_sources;
+pub mod events;
+pub mod managed_object;
+pub mod pod_context;
+pub mod reflector;
+pub mod token;

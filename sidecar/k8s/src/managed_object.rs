@@ -1,0 +1,127 @@
+//! One Secret or ConfigMap that the sidecar writes.
+//!
+//! Every replica may write it. Each write names the version that it replaces, so that one wins and
+//! the others read what it wrote.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use kube::{Api, ResourceExt, api::PostParams};
+use spokegate_api::key_value::{Data, Holder};
+use spokegate_supervisor::channel::changed;
+
+use crate::{
+    events::Report,
+    pod_context::Home,
+    reflector::{Mirror, Seen},
+};
+
+/// How soon the same data is written again. In a rolling upgrade old and new replicas may want
+/// different data, and must not take turns as fast as they can.
+const REPEAT_AFTER: Duration = Duration::from_secs(2);
+/// A write that hangs must not hold up the changes behind it.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Keeper<K> {
+    api: Api<K>,
+    name: String,
+    /// Added to the object where it lacks them.
+    labels: Vec<(&'static str, &'static str)>,
+    watched: Mirror<K>,
+    /// As of the last look.
+    stored: Seen<Option<Arc<K>>>,
+    last_try: Option<(Data, SystemTime)>,
+    failure: Option<String>,
+}
+
+impl<K: Holder> Keeper<K> {
+    pub fn new(home: &Home, name: &str) -> Self {
+        Self {
+            api: home.api(),
+            name: name.into(),
+            labels: vec![("app.kubernetes.io/managed-by", "spokegate")],
+            watched: home.mirror(name),
+            stored: Seen::Pending,
+            last_try: None,
+            failure: None,
+        }
+    }
+
+    pub fn with_label(mut self, label: (&'static str, &'static str)) -> Self {
+        self.labels.push(label);
+        self
+    }
+
+    /// Fixes what the next write replaces, so that it cannot undo a change that its author never saw.
+    pub fn look(&mut self) -> Seen<Option<Data>> {
+        self.stored = self.watched.borrow_and_update().one();
+        match &self.stored {
+            Seen::Pending => Seen::Pending,
+            Seen::Failed(reason) => Seen::Failed(format!("cannot read {} {}: {reason}", K::kind(&()), self.name)),
+            Seen::Known(object) => Seen::Known(object.as_ref().map(|object| object.data())),
+        }
+    }
+
+    /// Asks the API server itself, which a watch can lag behind.
+    pub async fn is_surely_missing(&self) -> bool {
+        matches!(tokio::time::timeout(WRITE_TIMEOUT, self.api.get_opt(&self.name)).await, Ok(Ok(None)))
+    }
+
+    /// Whether the object holds `data` now. Equal data costs no write.
+    pub async fn keep(&mut self, data: Data) -> bool {
+        let Seen::Known(stored) = &self.stored else { return false };
+        if stored.as_ref().is_some_and(|object| object.data() == data) {
+            self.failure = None;
+            return true;
+        }
+        let now = SystemTime::now();
+        let is_repeat = self.failure.is_some() || self.last_try.as_ref().is_some_and(|(tried, _)| *tried == data);
+        if is_repeat && self.retry_at().is_some_and(|moment| now < moment) {
+            return false;
+        }
+        let mut object = stored.as_deref().cloned().unwrap_or_default();
+        object.meta_mut().name = Some(self.name.clone());
+        for &(label, value) in &self.labels {
+            object.labels_mut().entry(label.into()).or_insert(value.into());
+        }
+        object.set_data(data.clone());
+        self.last_try = Some((data, now));
+
+        let params = PostParams::default();
+        let write = async {
+            match stored {
+                Some(_) => self.api.replace(&self.name, &params, &object).await,
+                None => self.api.create(&params, &object).await,
+            }
+        };
+        let outcome = tokio::time::timeout(WRITE_TIMEOUT, write).await;
+        self.failure = match &outcome {
+            Ok(Ok(_)) => None,
+            Ok(Err(kube::Error::Api(status))) => (status.code != 409).then(|| status.message.clone()),
+            Ok(Err(error)) => Some(error.to_string()),
+            Err(_) => Some("the API server did not answer".into()),
+        };
+        matches!(outcome, Ok(Ok(_)))
+    }
+
+    pub fn retry_at(&self) -> Option<SystemTime> {
+        self.last_try.as_ref().map(|(_, at)| *at + REPEAT_AFTER)
+    }
+
+    pub fn failure(&self) -> Option<Report> {
+        let reason = self.failure.as_ref()?;
+        Some(self.warning("WriteFailed", format!("cannot be written: {reason}")))
+    }
+
+    /// `predicate` completes a sentence that opens with the object's name.
+    pub fn warning(&self, reason: &'static str, predicate: String) -> Report {
+        let kind = K::kind(&());
+        Report::warning(reason, format!("{kind} {} {predicate}", self.name)).about(&kind, &self.name)
+    }
+
+    pub async fn changed(&mut self) {
+        changed(&mut self.watched).await;
+    }
+}

@@ -1,0 +1,12 @@
+//! Bundles by the name of their source, and their union.
+
+use std::collections::BTreeMap;
+
+use super::set::Bundle;
+
+/// The last good certificates of each source, by its name.
+pub type Given = BTreeMap<String, Bundle>;
+
+pub fn union(given: &Given) -> Bundle {
+    given.values().flat_map(Bundle::iter).cloned().collect()
+}

@@ -1,0 +1,42 @@
+//! Certificates with their private keys, as PEM for Envoy.
+
+use std::fmt;
+
+use crate::issue::{Certificate, Key};
+
+/// A certificate chain, leaf first, and the leaf's private key.
+#[derive(Clone, PartialEq, Eq)]
+pub struct KeyedChain {
+    pub chain_pem: String,
+    pub key_pem: String,
+}
+
+impl fmt::Debug for KeyedChain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyedChain").field("chain_pem", &self.chain_pem).finish_non_exhaustive()
+    }
+}
+
+/// What an Envoy shows to the other Envoy, and the CAs by which it verifies that one.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Credentials {
+    pub chain_pem: String,
+    pub key_pem: String,
+    pub trust_pem: String,
+}
+
+impl Credentials {
+    pub fn new(certificate: &Certificate, key: &Key, trust: &[Certificate]) -> Self {
+        Self {
+            chain_pem: certificate.pem(),
+            key_pem: key.pem(),
+            trust_pem: trust.iter().map(Certificate::pem).collect(),
+        }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").field("chain_pem", &self.chain_pem).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,208 @@
+//! TLS between sidecars. A peer is known by the role in its certificate, never by a host name.
+
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+    time::SystemTime,
+};
+
+use rustls::{
+    CertificateError, CipherSuite, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, OtherError,
+    RootCertStore, ServerConfig, SignatureScheme,
+    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs},
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::{
+        ParsedCertificate,
+        danger::{ClientCertVerified, ClientCertVerifier},
+    },
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use spokegate_api::timestamp::date;
+use spokegate_types::names::Role;
+
+use crate::issue::{Certificate, Key};
+
+pub fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        let mut provider = aws_lc_rs::default_provider();
+        // The fastest goes first. The Envoys choose the same for the session within.
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        Arc::new(provider)
+    });
+    PROVIDER.clone()
+}
+
+fn algorithms() -> WebPkiSupportedAlgorithms {
+    provider().signature_verification_algorithms
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Distrust {
+    #[error("expired at {}", date(*.0))]
+    Expired(SystemTime),
+    #[error("is not valid before {}, so one of the two clocks is wrong", date(*.0))]
+    Early(SystemTime),
+    #[error("is not signed by a fleet CA that is trusted here")]
+    Foreign,
+}
+
+/// A set of CAs.
+#[derive(Clone, Debug)]
+pub struct Roots(Arc<RootCertStore>);
+
+impl Roots {
+    pub fn new<'a>(certificates: impl IntoIterator<Item = &'a Certificate>) -> Self {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(certificates.into_iter().map(|certificate| certificate.der().clone()));
+        Self(Arc::new(store))
+    }
+
+    pub fn store(&self) -> Arc<RootCertStore> {
+        self.0.clone()
+    }
+
+    /// The leaf, if the chain leads to one of these. Every role that a sidecar shows may stand at
+    /// either end of a connection, so one check serves both directions.
+    pub fn verify(&self, chain: &[CertificateDer<'_>], now: SystemTime) -> Result<Certificate, Distrust> {
+        let (first, rest) = chain.split_first().ok_or(Distrust::Foreign)?;
+        let leaf = Certificate::from_der(first).map_err(|_| Distrust::Foreign)?;
+        let parsed = ParsedCertificate::try_from(first).map_err(|_| Distrust::Foreign)?;
+        let time = UnixTime::since_unix_epoch(now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+        match rustls::client::verify_server_cert_signed_by_trust_anchor(&parsed, &self.0, rest, time, algorithms().all)
+        {
+            Ok(()) => Ok(leaf),
+            Err(_) if now > leaf.not_after => Err(Distrust::Expired(leaf.not_after)),
+            Err(_) if now < leaf.not_before => Err(Distrust::Early(leaf.not_before)),
+            Err(_) => Err(Distrust::Foreign),
+        }
+    }
+}
+
+type Judge = dyn Fn(&[CertificateDer<'_>]) -> Result<(), String> + Send + Sync;
+
+/// Who may be at the other end. That the peer holds its leaf's key is always checked.
+#[derive(Clone)]
+pub struct Peer(Arc<Judge>);
+
+impl Peer {
+    pub fn judged_by(judge: impl Fn(&[CertificateDer<'_>]) -> Result<(), String> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(judge))
+    }
+
+    /// A hub replica in exactly this role. `advice` follows the refusal of a foreign certificate.
+    pub fn hub(role: Role, roots: Roots, advice: &'static str) -> Self {
+        Self::judged_by(move |chain| match roots.verify(chain, SystemTime::now()) {
+            Ok(leaf) if leaf.role.as_ref() == Some(&role) => Ok(()),
+            Ok(_) => Err(format!("the peer's certificate does not have the role {}", role.uri())),
+            Err(why @ Distrust::Foreign) => Err(format!("the hub's certificate {why}: {advice}")),
+            Err(why) => Err(format!("the hub's certificate {why}")),
+        })
+    }
+
+    fn check(&self, leaf: &CertificateDer<'_>, rest: &[CertificateDer<'_>]) -> Result<(), Error> {
+        let chain: Vec<_> = std::iter::once(leaf).chain(rest).cloned().collect();
+        (self.0)(&chain).map_err(|why| Error::Other(OtherError(Arc::from(Box::from(why)))))
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Peer")
+    }
+}
+
+macro_rules! handshake_signatures {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _: &[u8],
+            _: &CertificateDer<'_>,
+            _: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            // Only TLS 1.3 is offered.
+            Err(CertificateError::BadSignature.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            leaf: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            rustls::crypto::verify_tls13_signature(message, leaf, signature, &algorithms())
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            algorithms().supported_schemes()
+        }
+    };
+}
+
+impl ServerCertVerifier for Peer {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        rest: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.check(leaf, rest).map(|()| ServerCertVerified::assertion())
+    }
+
+    handshake_signatures!();
+}
+
+impl ClientCertVerifier for Peer {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        rest: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.check(leaf, rest).map(|()| ClientCertVerified::assertion())
+    }
+
+    handshake_signatures!();
+}
+
+/// What this end shows.
+#[derive(Clone)]
+pub struct Shown(Arc<CertifiedKey>);
+
+impl Shown {
+    pub fn new<'a>(chain: impl IntoIterator<Item = &'a Certificate>, key: &Key) -> Result<Self, Error> {
+        let chain = chain.into_iter().map(|certificate| certificate.der().clone()).collect();
+        Ok(Self(Arc::new(CertifiedKey::from_der(chain, key.der(), &provider())?)))
+    }
+
+    pub fn resolver(&self) -> Arc<SingleCertAndKey> {
+        Arc::new(self.0.clone().into())
+    }
+
+    /// Resumption is off at both ends, since a resumed session is not judged again.
+    pub fn client(&self, peer: Peer) -> Result<ClientConfig, Error> {
+        let mut config = ClientConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(peer))
+            .with_client_cert_resolver(self.resolver());
+        config.resumption = rustls::client::Resumption::disabled();
+        Ok(config)
+    }
+
+    pub fn server(&self, peer: Peer) -> Result<ServerConfig, Error> {
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_client_cert_verifier(Arc::new(peer))
+            .with_cert_resolver(self.resolver());
+        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        Ok(config)
+    }
+}

@@ -1,0 +1,67 @@
+//! Reads every key of the ConfigMap into entries and problems.
+
+use std::fmt;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use spokegate_types::config::ExposedService;
+
+use super::{entry, list};
+
+/// Each exposed Service costs every agent two watches.
+pub(super) const MOST_ENTRIES: usize = 1_000;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Allowlist {
+    pub entries: Vec<ExposedService>,
+    pub problems: Vec<Problem>,
+}
+
+/// Something that is left out, and why.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Problem {
+    key: String,
+    /// Both counted from 1.
+    pub(super) entry: usize,
+    line: usize,
+    pub(super) reason: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "key {:?}, entry {} (line {}) is left out: {}", self.key, self.entry, self.line, self.reason)
+    }
+}
+
+pub fn read(config_map: &ConfigMap) -> Allowlist {
+    let text = config_map.data.iter().flatten().map(|(key, text)| (key, text.clone()));
+    // kubectl stores a file that is not UTF-8, as PowerShell writes them, under `binaryData`.
+    let binary = config_map.binary_data.iter().flatten().map(|(key, bytes)| (key, decode(&bytes.0)));
+    let mut allowlist = Allowlist::default();
+    let mut count = 0;
+    for (key, text) in text.chain(binary) {
+        for (index, item) in list::items(&text).enumerate() {
+            let problem = |reason| Problem { key: key.clone(), entry: index + 1, line: item.line, reason };
+            count += 1;
+            if count > MOST_ENTRIES {
+                allowlist.problems.push(problem(format!("so are all after it, as {MOST_ENTRIES} is the most")));
+                return allowlist;
+            }
+            match item.value.clone().and_then(entry::read) {
+                Ok(entry) if allowlist.entries.contains(&entry) => {}
+                Ok(entry) => allowlist.entries.push(entry),
+                Err(reason) => allowlist.problems.push(problem(reason)),
+            }
+        }
+    }
+    allowlist
+}
+
+pub(super) fn decode(bytes: &[u8]) -> String {
+    let (units, unit): (_, fn([u8; 2]) -> u16) = match bytes {
+        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
+        // Only a comment can hold more than ASCII, so the code page does not matter.
+        _ => return String::from_utf8_lossy(bytes).into_owned(),
+    };
+    String::from_utf16_lossy(&units.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+}

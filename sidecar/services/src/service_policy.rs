@@ -1,0 +1,68 @@
+//! What the hub exposes, and what it tells one agent of that.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use spokegate_types::config::ExposedService;
+
+/// The set that holds every Spoke.
+pub const GLOBAL_SET: &str = "global";
+
+/// Every entry in force: those of the allowlist, then those of resolvers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Exposure {
+    pub services: Vec<ExposedService>,
+}
+
+impl Exposure {
+    /// The entries of a Spoke in this cluster set.
+    pub fn on(&self, cluster_set: Option<&str>) -> impl Iterator<Item = &ExposedService> {
+        self.services.iter().filter(move |entry| {
+            entry.cluster_set.as_deref().is_none_or(|set| set == GLOBAL_SET || Some(set) == cluster_set)
+        })
+    }
+}
+
+/// Sent over control, and kept by the agent across restarts. Its fields only grant, so an agent may
+/// ignore one that it does not know. A restriction goes inside an entry, where it may not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Directive {
+    /// Left as JSON, so that an entry from a newer hub costs no other.
+    pub services: Vec<Value>,
+    pub api_server_hosts: Vec<String>,
+    pub service_hosts: BTreeMap<String, ServiceName>,
+    pub extra_identifiers: Vec<String>,
+}
+
+impl Directive {
+    pub fn expose<'a>(&mut self, entries: impl Iterator<Item = &'a ExposedService>) {
+        self.services.extend(entries.flat_map(serde_json::to_value));
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ServiceName {
+    pub namespace: String,
+    pub service: String,
+}
+
+impl ServiceName {
+    /// The Service in front of every cluster's API server.
+    pub fn api_server() -> Self {
+        Self { namespace: "default".into(), service: "kubernetes".into() }
+    }
+}
+
+impl From<&ExposedService> for ServiceName {
+    fn from(entry: &ExposedService) -> Self {
+        Self { namespace: entry.namespace.clone(), service: entry.service.clone() }
+    }
+}
+
+impl fmt::Display for ServiceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.service)
+    }
+}

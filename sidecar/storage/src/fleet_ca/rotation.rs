@@ -1,0 +1,199 @@
+//! Rotation of the fleet CA, as a pure function from one stored state to the next.
+//!
+//! Trust both, sign with the new, drop the old. A stage ends when every agent has done its part or
+//! the deadline has passed.
+
+use std::time::{Duration, SystemTime};
+
+use spokegate_api::{settings::Certificates, spoke::Spoke};
+use spokegate_pki::issue::{Authority, IssueError};
+
+use super::state::{FleetCa, Retired, Rotation, id};
+
+/// Control reaches one replica of an agent. Its others, and every Envoy, follow within this time.
+const SETTLE: Duration = Duration::from_secs(5);
+/// With a leaked key, a stage waits only as long as it takes to reach a fleet that is online.
+const FORCED_DEADLINE: Duration = Duration::from_secs(60);
+/// rustls follows six intermediates at most.
+const MAX_RETIRED: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Staged,
+    /// Waits only briefly, and leaves no way back for an agent that misses it.
+    Forced,
+}
+
+impl Request {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Staged => "staged",
+            Self::Forced => "forced",
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Staged, Self::Forced].into_iter().find(|request| request.as_str().eq_ignore_ascii_case(text.trim()))
+    }
+}
+
+/// What one agent is known to hold.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub cluster: String,
+    pub issuer: Option<String>,
+    pub trusts: Vec<String>,
+    pub expiry: Option<SystemTime>,
+    pub suspended: bool,
+}
+
+impl From<&Spoke> for Standing {
+    fn from(spoke: &Spoke) -> Self {
+        let status = spoke.status.as_ref();
+        Self {
+            cluster: spoke.metadata.name.clone().unwrap_or_default(),
+            issuer: status.and_then(|status| status.certificate_issuer.clone()),
+            trusts: status.map(|status| status.trusted_cas.clone()).unwrap_or_default(),
+            expiry: status.and_then(|status| Some(status.certificate_expiry.as_ref()?.0.into())),
+            suspended: spoke.spec.suspended,
+        }
+    }
+}
+
+pub struct Situation<'a> {
+    pub now: SystemTime,
+    pub request: Option<Request>,
+    /// Whether the user brings the CA, and that CA if it can be used.
+    pub own: Option<Option<&'a Authority>>,
+    /// Every cluster that has joined.
+    pub agents: &'a [Standing],
+    pub settings: &'a Certificates,
+}
+
+impl Situation<'_> {
+    /// The CA that a rotation would lead to. There is none while the user's own cannot be used.
+    fn successor(&self) -> Result<Option<Authority>, IssueError> {
+        match self.own {
+            Some(own) => Ok(own.cloned()),
+            None => Authority::generate("Spokegate fleet CA", self.now, self.settings.ca_lifetime).map(Some),
+        }
+    }
+
+    /// Both stages must fit in what is left of the old CA's life.
+    fn deadline(&self, forced: bool, old_ends: SystemTime) -> SystemTime {
+        let wait = self.settings.stage_deadline.min(old_ends.duration_since(self.now).unwrap_or_default() / 3);
+        self.now + if forced { wait.min(FORCED_DEADLINE) } else { wait }
+    }
+}
+
+impl FleetCa {
+    pub fn found(situation: &Situation) -> Result<Option<Self>, IssueError> {
+        Ok(situation.successor()?.map(Self::new))
+    }
+
+    /// The agents that the present stage waits for. It does not wait for those that cannot answer.
+    pub fn awaited<'a>(&self, agents: &'a [Standing], now: SystemTime) -> Vec<&'a str> {
+        let known: Vec<String> = self.known().iter().map(id).collect();
+        let (incoming, signer) = (self.incoming().map(id), self.signer_id());
+        let can_answer = |agent: &&Standing| {
+            !agent.suspended
+                && agent.expiry.is_none_or(|expiry| expiry > now)
+                && agent.issuer.as_ref().is_none_or(|issuer| known.contains(issuer))
+        };
+        let is_behind = |agent: &&Standing| match &incoming {
+            Some(incoming) => !agent.trusts.contains(incoming),
+            None => self.rotation.is_some() && agent.issuer.as_ref() != Some(&signer),
+        };
+        agents.iter().filter(can_answer).filter(is_behind).map(|agent| agent.cluster.as_str()).collect()
+    }
+
+    /// When the clock alone may next change the state.
+    pub fn due(&self, own: bool) -> Option<SystemTime> {
+        match &self.rotation {
+            Some(rotation) => Some(rotation.settled.unwrap_or(rotation.deadline)),
+            None => (!own).then(|| self.signer.certificate().renew_at()),
+        }
+    }
+
+    /// The next state, which is this one if nothing is to be done.
+    pub fn step(&self, situation: &Situation) -> Result<Self, IssueError> {
+        let (mut next, now) = (self.clone(), situation.now);
+        if let Some(Some(own)) = situation.own {
+            next.take_renewed(own);
+        }
+        if now >= next.signer.certificate().not_after {
+            // Every leaf has ended with it, so there is nobody to wait for.
+            return match next.rotation.take().and_then(|rotation| rotation.incoming) {
+                Some(signer) => Ok(Self::new(signer)),
+                None => Ok(Self::found(situation)?.unwrap_or_else(|| self.clone())),
+            };
+        }
+        if situation.request == Some(Request::Forced) {
+            next.force(situation)?;
+        } else if next.rotation.is_some() {
+            next.proceed(situation)?;
+        } else if next.wants_rotation(situation)
+            && let Some(incoming) = situation.successor()?
+        {
+            next.begin(Some(incoming), false, situation);
+        }
+        Ok(next)
+    }
+
+    /// A new certificate for the same key needs no rotation: both verify the same leaves.
+    fn take_renewed(&mut self, own: &Authority) {
+        let incoming = self.rotation.as_mut().and_then(|rotation| rotation.incoming.as_mut());
+        for held in incoming.into_iter().chain([&mut self.signer]).filter(|held| held.key() == own.key()) {
+            *held = own.clone();
+        }
+    }
+
+    fn wants_rotation(&self, situation: &Situation) -> bool {
+        match situation.own {
+            Some(own) => own.is_some_and(|own| own.key() != self.signer.key()),
+            None => situation.request.is_some() || situation.now >= self.signer.certificate().renew_at(),
+        }
+    }
+
+    fn begin(&mut self, incoming: Option<Authority>, forced: bool, situation: &Situation) {
+        let outgoing = self.rotation.take().map(|rotation| rotation.outgoing).unwrap_or_default();
+        let deadline = situation.deadline(forced, self.signer.certificate().not_after);
+        self.rotation = Some(Rotation { incoming, outgoing, forced, deadline, settled: None });
+    }
+
+    /// An incoming CA of ours was stored beside the leaked one, so it is replaced too.
+    fn force(&mut self, situation: &Situation) -> Result<(), IssueError> {
+        self.retired.clear();
+        let incoming = situation.successor()?.filter(|successor| successor.key() != self.signer.key());
+        if incoming.is_some() || self.rotation.is_some() {
+            self.begin(incoming, true, situation);
+        }
+        Ok(())
+    }
+
+    fn proceed(&mut self, situation: &Situation) -> Result<(), IssueError> {
+        let now = situation.now;
+        let nobody_is_awaited = self.awaited(situation.agents, now).is_empty();
+        let Some(rotation) = &mut self.rotation else { return Ok(()) };
+        match rotation.settled {
+            None if nobody_is_awaited || now >= rotation.deadline => rotation.settled = Some(now + SETTLE),
+            Some(settled) if now >= settled => match rotation.incoming.take() {
+                None => self.rotation = None,
+                Some(incoming) => {
+                    let old = std::mem::replace(&mut self.signer, incoming);
+                    if !rotation.forced {
+                        let link = old.cross_sign(self.signer.certificate(), now)?;
+                        self.retired.retain(|retired| retired.link.not_after > now);
+                        self.retired.insert(0, Retired { certificate: old.certificate().clone(), link });
+                        self.retired.truncate(MAX_RETIRED);
+                    }
+                    rotation.outgoing.push(old.certificate().clone());
+                    rotation.deadline = situation.deadline(rotation.forced, old.certificate().not_after);
+                    rotation.settled = None;
+                }
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+}

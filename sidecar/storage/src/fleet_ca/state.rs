@@ -1,0 +1,103 @@
+//! The fleet CA as it is stored: who signs, who is trusted, and how far a rotation has come.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use spokegate_api::format::{self, FormatError};
+use spokegate_pki::issue::{Authority, Certificate};
+
+/// The Secret that holds the state, and the ConfigMap that publishes what agents need of it.
+pub const NAME: &str = "spokegate-fleet-ca";
+/// The Secret's one key. The whole state changes in one write, so a crash leaves no half of a step.
+pub const STATE_KEY: &str = "state.json";
+/// A [`Request`] on the Secret. The write that serves it removes it.
+pub const ROTATE_ANNOTATION: &str = "spokegate.io/rotate";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FleetCa {
+    /// The id of the first CA of this fleet. Enrolments bear it, which shows a restore that left the CA out.
+    pub origin: String,
+    pub signer: Authority,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
+    /// Former signers, the latest first. Their leaves may still ask for renewal.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<Retired>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rotation {
+    /// The CA that agents are told to trust, until it becomes the signer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub incoming: Option<Authority>,
+    /// CAs that no longer sign, and are trusted until the rotation ends.
+    pub outgoing: Vec<Certificate>,
+    pub forced: bool,
+    /// When this stage stops waiting for agents.
+    #[serde(with = "humantime_serde")]
+    pub deadline: SystemTime,
+    /// When this stage ends, once no agent is awaited.
+    #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
+    pub settled: Option<SystemTime>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retired {
+    pub certificate: Certificate,
+    /// Its successor, as signed by it.
+    pub link: Certificate,
+}
+
+/// A CA's id is that of its key, so it stays when the certificate is renewed or cross-signed.
+pub fn id(certificate: &Certificate) -> String {
+    certificate.public_key.id()
+}
+
+impl FleetCa {
+    pub fn new(signer: Authority) -> Self {
+        Self { origin: id(signer.certificate()), signer, rotation: None, retired: Vec::new() }
+    }
+
+    pub fn read(bytes: &[u8]) -> Result<Self, FormatError> {
+        format::read(bytes)
+    }
+
+    pub fn signer_id(&self) -> String {
+        id(self.signer.certificate())
+    }
+
+    pub fn incoming(&self) -> Option<&Certificate> {
+        Some(self.rotation.as_ref()?.incoming.as_ref()?.certificate())
+    }
+
+    /// The CAs whose leaves carry user traffic, in an order that no stage changes.
+    pub fn trust(&self) -> Vec<Certificate> {
+        let outgoing = self.rotation.iter().flat_map(|rotation| &rotation.outgoing);
+        outgoing.chain([self.signer.certificate()]).chain(self.incoming()).cloned().collect()
+    }
+
+    /// The CAs whose leaves may at least be renewed.
+    pub fn known(&self) -> Vec<Certificate> {
+        let mut known = self.trust();
+        for retired in &self.retired {
+            if !known.contains(&retired.certificate) {
+                known.push(retired.certificate.clone());
+            }
+        }
+        known
+    }
+
+    pub fn knows(&self, issuer: &str) -> bool {
+        self.known().iter().any(|certificate| id(certificate) == issuer)
+    }
+
+    /// The id of the known CA that signed `leaf`.
+    pub fn issuer_of(&self, leaf: &Certificate) -> Option<String> {
+        self.known().iter().find(|ca| leaf.is_signed_by(ca)).map(id)
+    }
+
+    /// What leads from the signer's leaves to each retired CA.
+    pub fn links(&self) -> impl Iterator<Item = &Certificate> {
+        self.retired.iter().map(|retired| &retired.link)
+    }
+}

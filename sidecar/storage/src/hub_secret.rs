@@ -1,0 +1,184 @@
+//! The Secrets of the hub namespace that membership reads and writes.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::SystemTime,
+};
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use spokegate_api::{
+    address::Address,
+    format::{self, FormatError},
+    secret::text,
+    spoke::{REJOIN_ANNOTATION, Spoke},
+};
+use spokegate_pki::issue::Certificate;
+use spokegate_types::names::{ClusterName, EnrolmentId};
+
+use crate::{
+    enrolment::Enrolment,
+    fleet_ca::{self, FleetCa, ROTATE_ANNOTATION, Request, STATE_KEY},
+    join_bundle::{self, BUNDLE_KEY, JoinBundle},
+};
+
+/// Says what one of our Secrets is: `fleet-ca`, `enrolment` or `join`.
+const KIND_LABEL: &str = "spokegate.io/kind";
+const CLUSTER_LABEL: &str = "spokegate.io/cluster";
+/// On what cannot be made again.
+pub const BACKUP_LABEL: &str = "spokegate.io/backup";
+const ENROLMENT_KEY: &str = "enrolment.json";
+
+/// A join bundle that waits to be used, without its key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Invitation {
+    pub id: EnrolmentId,
+    pub certificate: Certificate,
+    pub addresses: Vec<Address>,
+    pub request: Option<String>,
+    pub spoke_uid: String,
+}
+
+/// The keys of a TLS Secret that a user names: their own CA, or what konnectivity needs.
+#[derive(Default)]
+pub struct TlsSecret {
+    pub ca: Option<String>,
+    pub certificate: Option<String>,
+    pub key: Option<String>,
+    /// Made once, because the tunnel tells configurations apart by their address.
+    pub client: OnceLock<Result<Arc<rustls::ClientConfig>, String>>,
+}
+
+pub enum Content {
+    FleetCa {
+        state: Result<Arc<FleetCa>, String>,
+        request: Option<Request>,
+    },
+    Enrolment(Result<Enrolment, FormatError>),
+    /// `None` if it is damaged.
+    Invitation(Option<Invitation>),
+    Tls(TlsSecret),
+}
+
+pub struct Record {
+    pub metadata: ObjectMeta,
+    pub content: Content,
+}
+
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        self.metadata == other.metadata
+    }
+}
+
+impl Record {
+    /// `None` for a Secret that is of no concern here.
+    pub fn read(mut secret: Secret) -> Option<Self> {
+        let bytes = |key| secret.data.as_ref().and_then(|data| data.get(key)).map(|value| &value.0[..]);
+        let content = match secret.labels().get(KIND_LABEL).map(String::as_str) {
+            _ if secret.name_any() == fleet_ca::NAME => Content::FleetCa {
+                state: match bytes(STATE_KEY) {
+                    Some(state) => {
+                        FleetCa::read(state).map(Arc::new).map_err(|why| format!("has a bad {STATE_KEY}: {why}"))
+                    }
+                    None => Err(format!("has no {STATE_KEY}")),
+                },
+                request: secret.annotations().get(ROTATE_ANNOTATION).and_then(|value| Request::parse(value)),
+            },
+            Some("enrolment") => Content::Enrolment(format::read(bytes(ENROLMENT_KEY).unwrap_or_default())),
+            Some("join") => Content::Invitation(Invitation::read(&secret)),
+            _ => {
+                let (ca, certificate, key) =
+                    (text(&secret, "ca.crt"), text(&secret, "tls.crt"), text(&secret, "tls.key"));
+                ca.as_ref().or(certificate.as_ref())?;
+                Content::Tls(TlsSecret { ca, certificate, key, client: OnceLock::new() })
+            }
+        };
+        secret.metadata.managed_fields = None;
+        // `kubectl apply` leaves a copy of the data here, which a later write would carry along.
+        secret.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+        Some(Self { metadata: secret.metadata, content })
+    }
+
+    pub fn cluster(&self) -> Option<&str> {
+        self.metadata.labels.as_ref()?.get(CLUSTER_LABEL).map(String::as_str)
+    }
+
+    pub fn enrolment(&self) -> Option<&Enrolment> {
+        if let Content::Enrolment(Ok(enrolment)) = &self.content { Some(enrolment) } else { None }
+    }
+
+    pub fn invitation(&self) -> Option<&Invitation> {
+        if let Content::Invitation(invitation) = &self.content { invitation.as_ref() } else { None }
+    }
+
+    /// Whether it is left over from a Spoke that is gone, given the UID of today's Spoke of that name.
+    pub fn is_left_over(&self, spoke_uid: Option<&str>) -> bool {
+        match &self.content {
+            Content::Enrolment(Ok(enrolment)) => {
+                !enrolment.is_restored(self.metadata.uid.as_deref()) && spoke_uid != Some(&enrolment.spoke_uid)
+            }
+            Content::Invitation(invitation) => invitation.as_ref().is_none_or(|it| spoke_uid != Some(&it.spoke_uid)),
+            _ => false,
+        }
+    }
+}
+
+impl Invitation {
+    fn read(secret: &Secret) -> Option<Self> {
+        let bundle = JoinBundle::decode(&text(secret, BUNDLE_KEY)?).ok()?;
+        Some(Self {
+            id: bundle.grants()?.1.clone(),
+            certificate: bundle.certificate,
+            addresses: bundle.addresses,
+            request: secret.annotations().get(REJOIN_ANNOTATION).cloned(),
+            spoke_uid: secret.owner_references().first()?.uid.clone(),
+        })
+    }
+
+    pub fn has_expired(&self, now: SystemTime) -> bool {
+        now > self.certificate.not_after
+    }
+}
+
+pub fn enrolment_name(cluster: &ClusterName) -> String {
+    // No cluster name holds a dot, so no join Secret can have this name.
+    format!("spokegate-enrolment.{cluster}")
+}
+
+/// A Secret to write over the one that `over` was read from, or a new one.
+fn secret(over: Option<&Record>, name: String, labels: &[(&str, &str)], key: &str, value: Vec<u8>) -> Secret {
+    let mut secret = Secret {
+        metadata: over.map(|record| record.metadata.clone()).unwrap_or_default(),
+        data: Some(BTreeMap::from([(key.to_owned(), ByteString(value))])),
+        ..Secret::default()
+    };
+    secret.metadata.name = Some(name);
+    secret.labels_mut().extend(labels.iter().map(|&(label, value)| (label.into(), value.into())));
+    secret
+}
+
+pub fn fleet_ca_secret(over: Option<&Record>, state: &FleetCa) -> Secret {
+    let labels = [(KIND_LABEL, "fleet-ca"), (BACKUP_LABEL, "true")];
+    let mut secret = secret(over, fleet_ca::NAME.into(), &labels, STATE_KEY, format::write(state));
+    secret.annotations_mut().remove(ROTATE_ANNOTATION);
+    secret
+}
+
+/// It has no owner, since the garbage collector would take it for an orphan after a restore.
+pub fn enrolment_secret(over: Option<&Record>, cluster: &ClusterName, enrolment: &Enrolment) -> Secret {
+    let labels = [(KIND_LABEL, "enrolment"), (CLUSTER_LABEL, cluster.as_str()), (BACKUP_LABEL, "true")];
+    secret(over, enrolment_name(cluster), &labels, ENROLMENT_KEY, format::write(enrolment))
+}
+
+pub fn join_secret(over: Option<&Record>, cluster: &ClusterName, spoke: &Spoke, bundle: &JoinBundle) -> Secret {
+    let labels = [(KIND_LABEL, "join"), (CLUSTER_LABEL, cluster.as_str())];
+    let mut secret = secret(over, join_bundle::secret_name(cluster), &labels, BUNDLE_KEY, bundle.encode().into());
+    secret.metadata.owner_references = Some(spoke.owner_ref(&()).into_iter().collect());
+    match spoke.annotations().get(REJOIN_ANNOTATION) {
+        Some(request) => secret.annotations_mut().insert(REJOIN_ANNOTATION.into(), request.clone()),
+        None => secret.annotations_mut().remove(REJOIN_ANNOTATION),
+    };
+    secret
+}

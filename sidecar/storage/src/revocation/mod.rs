@@ -1,0 +1,17 @@
+//! Revoked client certificates.
+//!
+//! The hub keeps its own record of them in a Secret. `spokegate revoke` writes that record, and the hub copies into it
+//! whatever users put in a ConfigMap. Only expiry or an undo by name takes anything out.
+
+mod file;
+mod marks;
+mod record;
+mod secret;
+
+pub use file::{FileError, RevocationFile};
+pub use marks::marks_of;
+pub use record::{Revocation, Revocations};
+pub use secret::{BACKUP_LABEL, CONFIG_MAP, Record, RecordError, SECRET, enforcing_replicas, read_all, to_secret};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,160 @@
+//! Revocations by name. Copies merge in any order to the same result, so every replica and the CLI may write one.
+
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use super::{file::RevocationFile, marks::key_mark};
+
+/// A stream can outlive its expired certificate, and a revocation must still end it.
+const KEPT_AFTER_EXPIRY: Duration = Duration::from_hours(30 * 24);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Revocations(BTreeMap<String, Revocation>);
+
+/// What is revoked under one name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Revocation {
+    /// How often the name was undone. A copy with a lower count is out of date.
+    generation: u64,
+    /// By the mark of the key.
+    certificates: BTreeMap<String, RevokedCertificate>,
+    /// Marks with no known expiry, as those of a CRL.
+    undated: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct RevokedCertificate {
+    /// In Unix seconds.
+    expires: i64,
+    subject: String,
+}
+
+impl From<&RevocationFile> for Revocation {
+    fn from(file: &RevocationFile) -> Self {
+        let mut revocation = Self::undated(file.serials.clone());
+        for certificate in &file.certificates {
+            let (expires, subject) = (certificate.not_after().unix_timestamp(), certificate.subject());
+            revocation.insert(key_mark(certificate), RevokedCertificate { expires, subject });
+        }
+        revocation
+    }
+}
+
+impl Revocation {
+    pub(super) fn undated(marks: BTreeSet<String>) -> Self {
+        Self { undated: marks, ..Self::default() }
+    }
+
+    pub fn marks(&self) -> impl Iterator<Item = &String> {
+        self.certificates.keys().chain(&self.undated)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.marks().next().is_none()
+    }
+
+    pub fn has(&self, mark: &str) -> bool {
+        self.certificates.contains_key(mark) || self.undated.contains(mark)
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        other.marks().all(|mark| self.has(mark))
+    }
+
+    /// The subject of each certificate, and when it expires.
+    pub fn certificates(&self) -> impl Iterator<Item = (&str, OffsetDateTime)> {
+        let moment = |seconds| OffsetDateTime::from_unix_timestamp(seconds).unwrap_or(OffsetDateTime::UNIX_EPOCH);
+        self.certificates.values().map(move |it| (it.subject.as_str(), moment(it.expires)))
+    }
+
+    pub fn undated_count(&self) -> usize {
+        self.undated.len()
+    }
+
+    pub fn drop_expired(&mut self, now: SystemTime) {
+        let limit = (OffsetDateTime::from(now) - KEPT_AFTER_EXPIRY).unix_timestamp();
+        self.certificates.retain(|_, certificate| certificate.expires >= limit);
+    }
+
+    /// Of two certificates for one key, the later expiry counts.
+    fn insert(&mut self, mark: String, certificate: RevokedCertificate) {
+        if self.certificates.get(&mark).is_none_or(|held| *held < certificate) {
+            self.certificates.insert(mark, certificate);
+        }
+    }
+
+    fn extend(&mut self, other: &Self) {
+        other.certificates.iter().for_each(|(mark, certificate)| self.insert(mark.clone(), certificate.clone()));
+        self.undated.extend(other.undated.iter().cloned());
+        self.undated.retain(|mark| !self.certificates.contains_key(mark));
+    }
+}
+
+impl Revocations {
+    /// Those in force.
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &Revocation)> {
+        self.0.iter().filter(|(_, revocation)| !revocation.is_empty())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Revocation> {
+        self.0.get(name).filter(|revocation| !revocation.is_empty())
+    }
+
+    pub fn marks(&self) -> impl Iterator<Item = &String> {
+        self.0.values().flat_map(Revocation::marks)
+    }
+
+    /// Whether all of `revocation` is in force under this name.
+    pub fn covers(&self, name: &str, revocation: &Revocation) -> bool {
+        revocation.is_empty() || self.get(name).is_some_and(|held| held.covers(revocation))
+    }
+
+    pub fn add(&mut self, name: &str, revocation: &Revocation) {
+        if !revocation.is_empty() {
+            self.0.entry(name.into()).or_default().extend(revocation);
+        }
+    }
+
+    /// The name stays, so that an older copy cannot bring its marks back.
+    pub fn undo(&mut self, name: &str) {
+        let revocation = self.0.entry(name.into()).or_default();
+        *revocation = Revocation { generation: revocation.generation.saturating_add(1), ..Revocation::default() };
+    }
+
+    pub fn was_undone(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|revocation| revocation.generation > 0)
+    }
+
+    /// Takes over the marks that the merged Secret lists for keys of the ConfigMap, but for names that were undone.
+    pub fn import(&mut self, marks_by_name: &BTreeMap<String, BTreeSet<String>>) {
+        for (name, marks) in marks_by_name {
+            if !self.was_undone(name) {
+                self.add(name, &Revocation::undated(marks.clone()));
+            }
+        }
+    }
+
+    /// Merges another copy of the same record.
+    pub fn merge(&mut self, other: &Self) {
+        for (name, theirs) in &other.0 {
+            let ours = self.0.entry(name.clone()).or_default();
+            match theirs.generation.cmp(&ours.generation) {
+                Ordering::Greater => ours.clone_from(theirs),
+                Ordering::Equal => ours.extend(theirs),
+                Ordering::Less => {}
+            }
+        }
+    }
+
+    pub fn drop_expired(&mut self, now: SystemTime) {
+        self.0.values_mut().for_each(|revocation| revocation.drop_expired(now));
+        self.0.retain(|_, revocation| *revocation != Revocation::default());
+    }
+}

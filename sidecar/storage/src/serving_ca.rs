@@ -1,0 +1,116 @@
+//! The serving CA through time, and the Secret that holds it.
+//!
+//! Nobody reports when their kubeconfig has the next CA, so the stages go by the clock and are long:
+//! a successor is published at half of a CA's life, and signs only in the last tenth.
+
+use std::time::{Duration, SystemTime};
+
+use k8s_openapi::api::core::v1::Secret;
+use spokegate_api::key_value::{Data, Holder, data_of};
+use spokegate_pki::issue::{Authority, Certificate, IssueError};
+
+const VERSION: &str = "1";
+const ANNOUNCE_AT: f64 = 0.5;
+/// Of the time from the announcement to the expiry.
+const SWITCH_AT: f64 = 0.8;
+
+pub const SERVING_CA_SECRET: &str = "spokegate-serving-ca";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lineage {
+    pub signer: Authority,
+    pub next: Option<Authority>,
+    /// Published until it expires, since a replica may still serve a leaf of it.
+    pub previous: Option<Certificate>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServingCaError {
+    #[error("it has format version {0:?}, which this release does not know")]
+    Version(String),
+    #[error("{0}.crt and {0}.key: {1}")]
+    Authority(&'static str, IssueError),
+    #[error("previous.crt: {0}")]
+    Previous(IssueError),
+}
+
+/// The CAs in the serving CA's Secret, each followed by its successor.
+pub fn serving_cas(secret: &Secret) -> Result<Vec<Certificate>, ServingCaError> {
+    Ok(Lineage::from_data(&secret.data())?.published(SystemTime::UNIX_EPOCH).into_iter().cloned().collect())
+}
+
+impl Lineage {
+    pub fn new(now: SystemTime, lifetime: Duration) -> Result<Self, IssueError> {
+        Ok(Self { signer: generate(now, lifetime)?, next: None, previous: None })
+    }
+
+    /// When the next stage is due.
+    pub fn due(&self) -> SystemTime {
+        let signer = self.signer.certificate();
+        let (start, share) = match &self.next {
+            None => (signer.issued_at(), ANNOUNCE_AT),
+            Some(next) => (next.certificate().issued_at(), SWITCH_AT),
+        };
+        (start + signer.not_after.duration_since(start).unwrap_or_default().mul_f64(share)).min(signer.not_after)
+    }
+
+    /// The next stage, and what to tell people about it.
+    pub fn advance(&self, now: SystemTime, lifetime: Duration) -> Result<(Self, String), IssueError> {
+        let old = self.signer.certificate();
+        // After the lifetime was shortened, a successor must still outlive the CA that it follows.
+        let lifetime = lifetime.max(old.not_after.duration_since(now).unwrap_or_default() * 2);
+        Ok(match self.next.as_ref().filter(|next| next.certificate().not_after > now) {
+            Some(next) => (
+                Self { signer: next.clone(), next: None, previous: Some(old.clone()) },
+                "The new serving CA signs from now on. A kubeconfig that lacks it needs today's ca.crt".into(),
+            ),
+            None if old.not_after > now => {
+                let announced = Self { next: Some(generate(now, lifetime)?), ..self.clone() };
+                let day = time::OffsetDateTime::from(announced.due()).date();
+                (announced, format!("A new serving CA signs from {day}. Until then, give callers today's ca.crt"))
+            }
+            None => (
+                Self::new(now, lifetime)?,
+                "The serving CA expired while the hub was off, and is replaced. Callers need today's ca.crt".into(),
+            ),
+        })
+    }
+
+    /// What callers should trust.
+    pub fn published(&self, now: SystemTime) -> Vec<&Certificate> {
+        let previous = self.previous.iter().filter(|previous| previous.not_after > now);
+        previous.chain([&self.signer].into_iter().chain(&self.next).map(Authority::certificate)).collect()
+    }
+
+    pub fn to_data(&self) -> Data {
+        let mut pairs = vec![("version", VERSION.into())];
+        pairs.extend([("tls.crt", self.signer.certificate().pem()), ("tls.key", self.signer.key().pem())]);
+        if let Some(next) = &self.next {
+            pairs.extend([("next.crt", next.certificate().pem()), ("next.key", next.key().pem())]);
+        }
+        pairs.extend(self.previous.iter().map(|previous| ("previous.crt", previous.pem())));
+        data_of(pairs)
+    }
+
+    /// A plain TLS Secret with no version is read too, so that a CA can be brought along.
+    pub fn from_data(data: &Data) -> Result<Self, ServingCaError> {
+        let text = |key: &str| data.get(key).map(|value| String::from_utf8_lossy(value));
+        if let Some(version) = text("version").filter(|version| version.trim() != VERSION) {
+            return Err(ServingCaError::Version(version.into()));
+        }
+        let authority = |name: &'static str| {
+            let [certificate, key] = ["crt", "key"].map(|end| text(&format!("{name}.{end}")).unwrap_or_default());
+            Authority::from_pem(&certificate, &key).map_err(|error| ServingCaError::Authority(name, error))
+        };
+        let previous = text("previous.crt").map(|pem| Certificate::from_pem(&pem)).transpose();
+        Ok(Self {
+            signer: authority("tls")?,
+            next: data.contains_key("next.crt").then(|| authority("next")).transpose()?,
+            previous: previous.map_err(ServingCaError::Previous)?,
+        })
+    }
+}
+
+fn generate(now: SystemTime, lifetime: Duration) -> Result<Authority, IssueError> {
+    Authority::generate("spokegate serving CA", now, lifetime)
+}

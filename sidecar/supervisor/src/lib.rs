@@ -1,0 +1,11 @@
+//! What every task of a sidecar runs on: channels, timers, backoff, readiness and shutdown.
+
+pub mod backoff;
+pub mod channel;
+pub mod clock;
+pub mod listen;
+pub mod rate_limiter;
+pub mod readiness;
+pub mod requeue;
+pub mod shutdown;
+pub mod tasks;

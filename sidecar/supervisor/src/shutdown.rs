@@ -1,0 +1,19 @@
+//! Stops a sidecar on SIGTERM or SIGINT.
+
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Envoy has stopped when the sidecar is told to, so only raw and forwarded streams are left. The
+/// charts' termination grace leaves time for this after `envoy.drainGrace`.
+pub const TUNNEL_GRACE: Duration = Duration::from_secs(10);
+
+/// Runs `work` until the process is told to stop.
+pub async fn until_stopped(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        result = work => result,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}

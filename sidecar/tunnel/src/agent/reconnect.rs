@@ -1,0 +1,82 @@
+//! Keeps one tunnel up and current. A new one is always open before the old one is given up.
+
+use std::{sync::Arc, time::Duration};
+
+use rustls::ClientConfig;
+use spokegate_api::address::Address;
+use spokegate_supervisor::tasks::{Backoff, changed, first_success};
+use tokio::time::Instant;
+
+use super::{shared::Shared, tunnel::Tunnel};
+
+/// With jitter a pause is at most twice this, so agents are back within 5 s of a hub's return.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// After a long outage a whole fleet dials at once. Its spare tunnels can wait until all have a first.
+const LONGEST_SPARE_PAUSE: Duration = Duration::from_secs(20);
+/// A tunnel that ends sooner does not reset the backoff, or a flapping hub would be hammered.
+const STEADY: Duration = Duration::from_secs(2);
+/// How long one address of the hub has to itself before the next is tried too.
+const STAGGER: Duration = Duration::from_secs(1);
+
+struct Current {
+    tunnel: Tunnel,
+    tls: Arc<ClientConfig>,
+    address: Address,
+    since: Instant,
+}
+
+pub(super) async fn keep(shared: Arc<Shared>, slot: usize) {
+    let (mut tls_input, mut address_input) = (shared.config.tls.clone(), shared.config.addresses.clone());
+    let mut backoff = Backoff::up_to(if slot == 0 { LONGEST_PAUSE } else { LONGEST_SPARE_PAUSE });
+    let mut current: Option<Current> = None;
+    loop {
+        let (tls, addresses) = (tls_input.borrow_and_update().clone(), address_input.borrow_and_update().clone());
+        shared.update(|health| health.wanted = tls.is_none() || !addresses.is_empty());
+        let step = async {
+            let Some(tls) = tls.filter(|_| !addresses.is_empty()) else {
+                current.take().inspect(|old| old.tunnel.retire());
+                return std::future::pending().await;
+            };
+            if let Some(open) = &current
+                && Arc::ptr_eq(&open.tls, &tls)
+                && addresses.contains(&open.address)
+            {
+                open.tunnel.needs_replacing().await;
+                if open.since.elapsed() >= STEADY {
+                    backoff.reset();
+                }
+                backoff.pause().await;
+            }
+            loop {
+                match dial(&shared, &tls, &addresses, slot).await {
+                    Ok(new) => break drop(current.replace(new).inspect(|old| old.tunnel.retire())),
+                    Err(trouble) => shared.report(trouble),
+                }
+                backoff.pause().await;
+            }
+        };
+        tokio::select! {
+            () = step => continue,
+            () = changed(&mut tls_input) => {}
+            () = changed(&mut address_input) => {}
+        }
+        backoff.reset();
+    }
+}
+
+async fn dial(
+    shared: &Arc<Shared>,
+    tls: &Arc<ClientConfig>,
+    addresses: &[Address],
+    slot: usize,
+) -> Result<Current, String> {
+    // Each slot starts at another address, so that the tunnels take different paths if there are any.
+    let attempts = addresses.iter().cycle().skip(slot).take(addresses.len()).map(|address| async move {
+        let tunnel = Tunnel::open(shared, tls, address).await?;
+        Ok(Current { tunnel, tls: tls.clone(), address: address.clone(), since: Instant::now() })
+    });
+    first_success(attempts.collect(), STAGGER).await.map_err(|mut troubles: Vec<String>| {
+        troubles.sort();
+        troubles.join(". ")
+    })
+}

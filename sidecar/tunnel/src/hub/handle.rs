@@ -1,0 +1,146 @@
+//! Starts the hub's end, dials through it, and drains it.
+
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+
+use prometheus_client::registry::Registry;
+use spokegate_api::cluster_uid::WrongCluster;
+use spokegate_supervisor::tasks::{self, Tasks, changed};
+use spokegate_types::names::ClusterName;
+use tokio::{
+    sync::{broadcast, watch},
+    time::timeout,
+};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use super::{
+    config::HubConfig, dial::Reach, dial_error::DialError, metrics::Metrics, peer_link, peer_server,
+    registry::Directory, shared::Shared, snapshot, tunnel_info::Presence, tunnels, upstream,
+};
+use crate::{
+    konnectivity::KonnectivityConfig,
+    route::{Routes, Target},
+    stream::{Channel, Traffic},
+};
+
+/// How long a stopping replica waits for its agents to find another. It covers the longest pause of an
+/// agent's first tunnel.
+const VACATE: Duration = Duration::from_secs(5);
+/// Reports beyond this many are dropped while their reader is behind.
+const WRONG_CLUSTER_BACKLOG: usize = 64;
+
+/// Reaches managed clusters, until it is drained or its last clone is dropped.
+#[derive(Clone)]
+pub struct Hub {
+    shared: Arc<Shared>,
+    _stop: Arc<DropGuard>,
+}
+
+impl Hub {
+    pub fn start(config: HubConfig, registry: &mut Registry) -> io::Result<Self> {
+        let upstream = upstream::bind(&config.upstream)?;
+        let shared = Arc::new(Shared {
+            tasks: Tasks::default(),
+            traffic: Traffic::register(registry),
+            instance: rand::random(),
+            tls: config.tls,
+            peer_addresses: config.peer_addresses,
+            peers_tried: watch::Sender::default(),
+            directory: Directory::default(),
+            offers: watch::Sender::default(),
+            connected: watch::Sender::default(),
+            repool: watch::Sender::default(),
+            wrong_clusters: broadcast::Sender::new(WRONG_CLUSTER_BACKLOG),
+            routes_known: CancellationToken::new(),
+            leaving: CancellationToken::new(),
+            vacated: CancellationToken::new(),
+            streams: TaskTracker::new(),
+            metrics: Metrics::register(registry),
+        });
+        shared.tasks.spawn(follow_routes(shared.clone(), config.routes));
+        shared.tasks.spawn(snapshot::publish(shared.clone()));
+        shared.tasks.spawn(upstream::serve(shared.clone(), upstream));
+        shared.tasks.spawn(tunnels::serve(shared.clone(), config.tunnels, config.proxy_protocol));
+        shared.tasks.spawn(peer_server::serve(shared.clone(), config.peers));
+        shared.tasks.spawn(peer_link::follow_all(shared.clone()));
+        shared.tasks.spawn(vacate(shared.clone()));
+        Ok(Self { _stop: Arc::new(shared.tasks.stop_on_drop()), shared })
+    }
+
+    /// Connects over the cluster's transport, through a peer if its tunnels end there.
+    pub async fn dial(&self, cluster: &ClusterName, target: Target) -> Result<Channel, DialError> {
+        self.shared.dial(cluster, &target, Reach::AnyTransport).await
+    }
+
+    /// The clusters that have a tunnel to any replica.
+    pub fn connected(&self) -> watch::Receiver<Arc<BTreeMap<ClusterName, Presence>>> {
+        self.shared.connected.subscribe()
+    }
+
+    /// Agents that this replica refused for running in another cluster: one in ten minutes for each Spoke.
+    pub fn wrong_clusters(&self) -> broadcast::Receiver<WrongCluster> {
+        self.shared.wrong_clusters.subscribe()
+    }
+
+    /// Changes when Envoy should move new requests to new connections, because the path under its
+    /// pooled ones is going away. They carry ciphertext, so only Envoy can end them gracefully.
+    pub fn repool(&self) -> watch::Receiver<u64> {
+        self.shared.repool.subscribe()
+    }
+
+    /// Returns once every listed peer has been asked for its tunnels. A new replica has none of its
+    /// own, so until then it would call every cluster offline.
+    pub async fn settled(&self) {
+        let (mut listed, mut tried) = (self.shared.peer_addresses.clone(), self.shared.peers_tried.subscribe());
+        loop {
+            let addresses = listed.borrow_and_update().clone();
+            if addresses.is_subset(&tried.borrow_and_update()) {
+                return;
+            }
+            tokio::select! {
+                () = changed(&mut listed) => {}
+                () = changed(&mut tried) => {}
+            }
+        }
+    }
+
+    /// Offers the client protocols of apiserver-network-proxy.
+    pub fn serve_konnectivity(&self, config: KonnectivityConfig) {
+        self.shared.tasks.spawn(crate::konnectivity::serve(self.shared.clone(), config));
+    }
+
+    /// Takes no new tunnel, and asks agents and peers to go elsewhere. What is open serves on.
+    pub fn leave(&self) {
+        self.shared.leaving.cancel();
+    }
+
+    /// Leaves, lets the agents move, gives streams up to `grace` to end, and closes everything.
+    pub async fn drain(&self, grace: Duration) {
+        self.leave();
+        let _ = timeout(VACATE, self.shared.vacated.cancelled()).await;
+        tasks::finish_streams(&self.shared.streams, grace).await;
+        self.shared.tasks.stop();
+    }
+}
+
+async fn follow_routes(shared: Arc<Shared>, mut input: watch::Receiver<Option<Arc<Routes>>>) {
+    loop {
+        let routes = tasks::known(&mut input).await;
+        if shared.directory.set_routes(&routes) {
+            shared.request_repool();
+        }
+        shared.routes_known.cancel();
+        changed(&mut input).await;
+    }
+}
+
+async fn vacate(shared: Arc<Shared>) {
+    shared.leaving.cancelled().await;
+    // The only replica has nowhere to send its agents.
+    if shared.metrics.peers.get() > 0 {
+        let _ = timeout(VACATE, shared.offers.subscribe().wait_for(|offers| offers.is_empty())).await;
+    }
+    shared.vacated.cancel();
+}
