@@ -67,6 +67,7 @@ callbacks! {
     unsafe filter_inject_read_data(Envoy, Buffer, bool);
     unsafe filter_inject_write_data(Envoy, Buffer, bool);
     unsafe get_filter_state_typed(Envoy, Buffer, *mut Buffer) -> bool;
+    safe filter_read_enabled(Envoy) -> bool;
     safe filter_enable_half_close(Envoy, bool);
     safe filter_disable_close(Envoy, bool);
     safe filter_set_buffer_limits(Envoy, u32);
@@ -148,6 +149,10 @@ impl Connection for Instance {
         let value =
             unsafe { get_filter_state_typed(self.envoy, Buffer::of(STATE_KEY), &raw mut value).then(|| value.bytes()) };
         Some(if value? == STATE_ENDED { HttpStream::Ended } else { HttpStream::Open })
+    }
+
+    fn is_reading(&self) -> bool {
+        filter_read_enabled(self.envoy)
     }
 
     fn enable_half_close(&self) {

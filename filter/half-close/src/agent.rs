@@ -7,12 +7,14 @@ use crate::{
     filter::{Connection, Filter, Status},
     frame::{self, Decoder},
     response::Response,
+    stall::StallTimer,
 };
 
 #[derive(Default)]
 pub struct Agent {
     response: Cell<Response>,
     from_caller: Cell<Decoder>,
+    stall: StallTimer,
 }
 
 impl Filter for Agent {
@@ -29,6 +31,8 @@ impl Filter for Agent {
         // The manager closes when the stream has been reset, or the upgrade refused.
         if end {
             connection.close();
+        } else {
+            self.stall.on_data(connection);
         }
         Status::StopIteration
     }
@@ -37,6 +41,7 @@ impl Filter for Agent {
         let (input, mut response) = (connection.take_write(), self.response.get());
         let (http, stream) = response.split(&input);
         self.response.set(response);
+        self.stall.on_data(connection);
         match response {
             Response::Switched => {
                 let mut out = http.to_vec();
@@ -48,5 +53,9 @@ impl Filter for Agent {
             _ => connection.inject_write(http, end),
         }
         Status::StopIteration
+    }
+
+    fn on_tick(&self, connection: &dyn Connection) {
+        self.stall.on_tick(connection);
     }
 }

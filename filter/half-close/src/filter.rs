@@ -4,7 +4,7 @@
 pub trait Filter {
     fn on_read(&self, connection: &dyn Connection, end: bool) -> Status;
     fn on_write(&self, connection: &dyn Connection, end: bool) -> Status;
-    fn on_tick(&self, _: &dyn Connection) {}
+    fn on_tick(&self, connection: &dyn Connection);
 }
 
 /// Envoy's `FilterStatus`.
@@ -32,6 +32,8 @@ pub trait Connection {
     /// Passes data to the socket.
     fn inject_write(&self, data: &[u8], end: bool);
     fn http_stream(&self) -> Option<HttpStream>;
+    /// False while backpressure keeps Envoy from reading.
+    fn is_reading(&self) -> bool;
     fn enable_half_close(&self);
     /// From now on only `close` closes the connection, which reads no more.
     fn disable_close(&self);

@@ -6,6 +6,7 @@ use std::cell::Cell;
 use crate::{
     filter::{Connection, Filter, HttpStream, Status},
     frame::{self, Decoder},
+    stall::StallTimer,
 };
 
 /// A half-closed stream is closed after this many ticks of one second without data. Long enough for a
@@ -18,6 +19,7 @@ pub struct Hub {
     from_server: Cell<Decoder>,
     caller_has_ended: Cell<bool>,
     idle_ticks: Cell<u32>,
+    stall: StallTimer,
 }
 
 impl Hub {
@@ -48,6 +50,7 @@ impl Filter for Hub {
             self.on_end(connection);
         }
         connection.inject_read(&frames, false);
+        self.stall.on_data(connection);
         Status::StopIteration
     }
 
@@ -61,6 +64,7 @@ impl Filter for Hub {
             return Status::Continue;
         }
         self.idle_ticks.set(0);
+        self.stall.on_data(connection);
         let mut decoder = self.from_server.get();
         let data = decoder.decode(&connection.take_write());
         self.from_server.set(decoder);
@@ -72,6 +76,9 @@ impl Filter for Hub {
     }
 
     fn on_tick(&self, connection: &dyn Connection) {
+        if !self.caller_has_ended.get() && !self.from_server.get().has_ended() {
+            return self.stall.on_tick(connection);
+        }
         self.idle_ticks.update(|ticks| ticks + 1);
         // The agent ends the HTTP stream when the server has the caller's last byte.
         let is_delivered =

@@ -19,6 +19,7 @@ mod filter;
 mod frame;
 mod hub;
 mod response;
+mod stall;
 #[cfg(test)]
 mod tests;
 #[cfg(not(test))]

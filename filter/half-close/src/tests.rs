@@ -7,6 +7,7 @@ use crate::{
     filter::{Connection, Filter, HttpStream, Status},
     frame::Decoder,
     hub::{Hub, IDLE_TICKS},
+    stall::STALL_TICKS,
 };
 
 const SWITCH: &[u8] = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n";
@@ -20,6 +21,7 @@ struct Mock<F> {
     read: RefCell<(Vec<u8>, bool)>,
     written: RefCell<(Vec<u8>, bool)>,
     http_stream: Cell<Option<HttpStream>>,
+    backpressure: Cell<bool>,
     half_close: Cell<bool>,
     close_disabled: Cell<bool>,
     flushed: Cell<bool>,
@@ -49,6 +51,9 @@ impl<F> Connection for Mock<F> {
     }
     fn http_stream(&self) -> Option<HttpStream> {
         self.http_stream.get()
+    }
+    fn is_reading(&self) -> bool {
+        !self.backpressure.get()
     }
     fn enable_half_close(&self) {
         self.half_close.set(true);
@@ -123,6 +128,28 @@ fn only_a_half_closed_stream_has_an_idle_limit_and_data_renews_it() {
         hub.wait(1);
         assert!(hub.closed.get());
     }
+}
+
+fn closes_after_a_silent_stall<F: Filter>(it: Mock<F>) {
+    const FRAME: &[u8] = b"\0\0\0\x01a";
+    it.backpressure.set(true);
+    it.read(FRAME, false);
+    it.wait(STALL_TICKS - 1);
+    it.write(FRAME, false);
+    it.wait(STALL_TICKS - 1);
+    it.backpressure.set(false);
+    it.wait(2 * STALL_TICKS);
+    it.backpressure.set(true);
+    it.wait(STALL_TICKS - 1);
+    assert!(!it.closed.get());
+    it.wait(1);
+    assert!(it.closed.get());
+}
+
+#[test]
+fn a_stream_whose_server_neither_reads_nor_writes_is_closed_in_the_end() {
+    closes_after_a_silent_stall(upgraded_hub());
+    closes_after_a_silent_stall(upgraded_agent());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! One thread that ticks for all half-closed connections, as Envoy gives a network filter no timer.
+//! One thread that ticks for all half-closed and stalled connections, as Envoy gives a network filter no timer.
 
 use std::{
     sync::{

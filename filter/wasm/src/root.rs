@@ -49,7 +49,7 @@ impl Root {
                 Action::End(Ending { stream, reason, reset }) => host::as_context(stream, self.id, || {
                     let _ = hostcalls::set_property(vec!["ended"], Some(audit::ended(&reason).as_bytes()));
                     if worker.engine.borrow().is_agent() {
-                        log_ending(&reason);
+                        worker.unlogged_endings.borrow_mut().insert(stream, reason);
                     }
                     if reset {
                         let _ = hostcalls::reset_http_request();
@@ -68,13 +68,6 @@ impl Root {
             Err(_) => worker.engine.borrow_mut().reply(key, &Reply { status: None, body: &[] }),
         }
     }
-}
-
-/// An agent has no audit log.
-fn log_ending(reason: &str) {
-    let id = hostcalls::get_property(vec!["request", "headers", "audit-id"]).ok().flatten().unwrap_or_default();
-    let _ =
-        hostcalls::log(LogLevel::Warn, &format!("ended the stream with the Audit-ID {}: {reason}", id.escape_ascii()));
 }
 
 impl Context for Root {

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use proxy_wasm::{
+    hostcalls,
     traits::{Context, HttpContext},
-    types::{Action, MapType},
+    types::{Action, LogLevel, MapType},
 };
 use spokegate_policy::{headers::CLIENT_CERTIFICATE, request::Request, status::Refusal};
 
@@ -61,10 +62,19 @@ impl HttpContext for Stream {
         self.framed = (is_framed && action == Action::Continue).then(Framed::begin);
         action
     }
+
+    /// Between its request and here, a stream's request headers are out of reach.
+    fn on_log(&mut self) {
+        let Some(reason) = self.worker.unlogged_endings.borrow_mut().remove(&self.id) else { return };
+        let id = self.get_property(vec!["request", "headers", "audit-id"]).unwrap_or_default();
+        let line = format!("ended the stream with the Audit-ID {}: {reason}", id.escape_ascii());
+        let _ = hostcalls::log(LogLevel::Warn, &line);
+    }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         self.worker.engine.borrow_mut().done(self.id);
+        self.worker.unlogged_endings.borrow_mut().remove(&self.id);
     }
 }

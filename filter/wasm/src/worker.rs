@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
+    collections::BTreeMap,
     rc::Rc,
     time::Duration,
 };
@@ -23,6 +24,8 @@ thread_local! {
 
 pub struct Worker {
     pub engine: RefCell<Engine>,
+    /// On an agent, which has no audit log: why streams were ended, until their `on_log` runs.
+    pub unlogged_endings: RefCell<BTreeMap<u32, Rc<str>>>,
     counters: Counters,
     /// The root contexts that Envoy keeps, from the oldest to the newest.
     roots: RefCell<Vec<u32>>,
@@ -39,7 +42,13 @@ impl Worker {
             }
             None => {
                 let (engine, counters) = (RefCell::new(Engine::new(config)), Counters::define());
-                let worker = Self { engine, counters, roots: RefCell::default(), timer: Cell::default() };
+                let worker = Self {
+                    engine,
+                    unlogged_endings: RefCell::default(),
+                    counters,
+                    roots: RefCell::default(),
+                    timer: Cell::default(),
+                };
                 cell.get_or_init(|| Rc::new(worker)).clone()
             }
         });

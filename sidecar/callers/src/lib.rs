@@ -56,11 +56,12 @@ pub fn start(inputs: Inputs, registry: &mut Registry) -> anyhow::Result<Callers>
     let home = cluster::Home::new(&client, &settings.namespace, &replica);
     let issuers = oidc::start(&home, &settings.authentication.jwt, registry)?;
     let serving = serving::start(&home, &settings, registry)?;
-    let client_ca = client_ca::start(&home, &settings.client_ca.sources, [fleet_trust, serving.own_cas], applied.clone(), registry);
+    let client_ca =
+        client_ca::start(&home, &settings.client_ca.sources, [fleet_trust, serving.own_cas], applied.clone(), registry);
     let activity = activity::start(&home, settings.authentication.expired_stream_grace);
-    let handlers = socket::Handlers { judge: client_ca.judge, issuers: issuers.clone(), applied, cluster_keys, activity };
-    socket::serve(&socket, handlers)
-        .with_context(|| format!("cannot listen on {}", socket.display()))?;
+    let handlers =
+        socket::Handlers { judge: client_ca.judge, issuers: issuers.clone(), applied, cluster_keys, activity };
+    socket::serve(&socket, handlers).with_context(|| format!("cannot listen on {}", socket.display()))?;
     Ok(Callers {
         serving: serving.serving,
         client_trust: client_ca.trust,

@@ -200,7 +200,11 @@ async fn a_deleted_service_account_ends_its_streams_and_no_other_on_their_connec
     fleet.cluster("cluster1").api.delete(account).await?;
     of_cluster.all_end().await?;
     let line = format!("Audit-ID {}: the API server rejects the token", of_cluster.name);
-    assert_eq!(fleet.cluster("cluster1").agent.pod(0).envoy.log().matches(&line).count(), 5);
+    eventually("the agent logs each ending", async || {
+        let count = fleet.cluster("cluster1").agent.pod(0).envoy.log().matches(&line).count();
+        (count == 5).then_some(()).with_context(|| format!("{count} lines"))
+    })
+    .await?;
     bystander.all_live(fleet).await
 }
 

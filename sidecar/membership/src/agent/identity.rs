@@ -44,7 +44,11 @@ impl Identity {
             !self.orders.retired_cas.contains(&id) && self.orders.trust.iter().all(|ca| fleet_ca::id(ca) != id)
         };
         earlier.is_none_or(|earlier| {
-            earlier.enrolment() != self.enrolment() || earlier.orders.trust.iter().map(fleet_ca::id).any(is_dropped)
+            // A staged rotation always leaves a retired CA, so only force empties the list.
+            let retired_are_dropped = self.orders.retired_cas.is_empty() && !earlier.orders.retired_cas.is_empty();
+            earlier.enrolment() != self.enrolment()
+                || retired_are_dropped
+                || earlier.orders.trust.iter().map(fleet_ca::id).any(is_dropped)
         })
     }
 

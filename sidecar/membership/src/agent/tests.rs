@@ -166,4 +166,12 @@ fn only_a_new_enrolment_or_a_ca_dropped_by_force_revokes_connections() {
         it.obey(orders(ca, &[], Some(sign(ca, agent(id), &it.key, SystemTime::now()))), id == 2).unwrap();
         assert_eq!(it.identity.unwrap().revokes(earlier.as_ref()), revokes);
     }
+
+    // The operator replaced their own CA, and that rotation had ended before they forced it.
+    let mut it = Agent::new();
+    it.take(&staged, true);
+    let earlier = it.identity.clone();
+    staged.retired.clear();
+    it.take(&staged, false);
+    assert!(it.identity.unwrap().revokes(earlier.as_ref()));
 }
