@@ -1,6 +1,6 @@
 # The name of this cluster's Spoke. Required; `spokegate join` prints it.
 clusterName: ""
-# What `spokegate join` prints. It works once, and is ignored once the agent has joined.
+# What `spokegate join` prints. It is single-use, and is ignored once the agent has joined.
 joinBundle: ""
 # A Secret of yours that holds the join bundle under the key `bundle`, in place of `joinBundle`.
 existingSecret: ""
@@ -8,7 +8,7 @@ existingSecret: ""
 joinSecret: spokegate-agent-join
 # The Secret in which the agent keeps its key and certificate. It outlives the release.
 identitySecret: spokegate-agent-identity
-# The ServiceAccount that can impersonate and do nothing else.
+# The ServiceAccount that can only impersonate.
 impersonator: spokegate-impersonator
 
 hub:
@@ -25,46 +25,46 @@ proxy:
   # PEM that verifies an `https://` proxy, besides the system's roots.
   ca: ""
 
-# Lets the hub's konnectivity clients reach the API server as raw TCP. They get no identity, and sign in with a credential of this cluster.
+# Lets the hub's konnectivity clients reach the API server as raw TCP. They get no identity, and authenticate with a credential of this cluster.
 enableKubeApiProxy: true
 # Lets the hub expose Services of this cluster.
 enableServiceProxy: true
-# Lets hub users reach the API server. Without it the agent has no right to impersonate.
+# Lets hub users reach the API server. Without it the agent has no permission to impersonate.
 enableImpersonation: true
 
-# First rights for hub users, each as `{clusterRole, namespace, users, groups}` with the mapped names. With no namespace, cluster-wide.
+# Initial RBAC bindings for hub users, each as `{clusterRole, namespace, users, groups}` with the mapped names. With no namespace, cluster-wide.
 bindings: []
 
 identity:
-  # Put before every hub user and group.
+  # The prefix for every hub user and group.
   prefix: ""
-  # Users and groups that begin with one of these get `cluster:hub:` in front, as the built-in names always do.
+  # Users and groups that begin with one of these get the prefix `cluster:hub:`, as the built-in names always do.
   reservedPrefixes: []
-  # Members of these hub groups are refused. A last `*` matches any ending, here and below.
+  # Members of these hub groups are refused. A trailing `*` matches any suffix, here and below.
   machineGroups: ["system:open-cluster-management:*", "system:bootstrappers*", "system:nodes", "open-cluster-management:*"]
   # If this or `allowedGroups` has a pattern, a caller must match one of the two.
   allowedUsers: []
-  # Hub groups whose members may come.
+  # Hub groups whose members are allowed.
   allowedGroups: []
   # Hub users who are refused.
   deniedUsers: []
   # Hub groups whose members are refused.
   deniedGroups: []
   impersonateOnly:
-    # Narrows the agent's RBAC to these mapped users. Any other is refused. Needs `groups`, or `prefix`.
+    # Restricts the agent's RBAC to these mapped users. Any other is refused. Needs `groups`, or `prefix`.
     users: []
-    # Narrows it to these mapped groups. Any other is left behind. `[system:authenticated]` allows no other group. Needs `users`, or `prefix`.
+    # Restricts it to these mapped groups. Any other is dropped. `[system:authenticated]` allows no other group. Needs `users`, or `prefix`.
     groups: []
 
 passThrough:
   # This cluster's ServiceAccounts whose own tokens work at the gateway, each as `namespace/name`. Either part may end in `*`.
   serviceAccounts: []
-  # Consents to the Spoke's `passThrough: all`: every token of this cluster, of any kind.
+  # Allows the Spoke's `passThrough: all`: every token of this cluster, of any kind.
   all: false
 
-# How long the answer to a review is kept.
+# Cache TTL of TokenReview and SubjectAccessReview results.
 cacheSeconds: 10
-# Lets an exposed Service be an ExternalName, and so lead out of the cluster.
+# Lets an exposed Service be an ExternalName, and so point outside the cluster.
 allowExternalName: false
 # Hosts, addresses and CIDRs that a Spoke's extra identifiers may reach as raw TCP.
 allowedRawDestinations: []
@@ -74,13 +74,13 @@ services:
   allow: []
   # Services that the hub can never expose.
   deny: []
-  # An entry with looser access is tightened to this: `rbac`, `authenticated` or `open`. If empty, `rbac` with `identity.prefix`, `identity.impersonateOnly` or `enableImpersonation: false`, and else `open`.
+  # The most permissive access that an entry gets: `rbac`, `authenticated` or `open`. If empty, `rbac` with `identity.prefix`, `identity.impersonateOnly` or `enableImpersonation: false`, and else `open`.
   loosestAccess: ""
   # More roots that verify Services, each as `{kind, namespace, name, key}`.
   extraCAs: []
   # ServiceAccounts whose token an entry may attach, each as `{serviceAccount, services, audiences}`.
   tokens: []
-  # The chart creates those ServiceAccounts. They have no rights until you bind some.
+  # The chart creates those ServiceAccounts. They have no permissions until you bind some.
   createServiceAccounts: true
 
 limits:
@@ -88,9 +88,9 @@ limits:
   streamsPerCluster: 10000
   # Open requests of one caller, on each Envoy worker.
   streamsPerCaller: 50000
-  # Reviews under way at once for credentials that were not accepted lately.
+  # TokenReviews and other lookups in flight for clients not recently authenticated.
   pendingReviews: 1000
-  # How many such reviews may start in a second.
+  # Rate limit of those lookups, per second.
   reviewsPerSecond: 1000
 
 service:
@@ -116,7 +116,7 @@ networkPolicies:
   enabled: false
   # The NetworkPolicy peers that may dial the Service. If empty, anyone.
   hubFrom: []
-  # Those that may read metrics.
+  # Peers that may read metrics.
   metricsFrom: []
 
 podMonitor:
@@ -135,7 +135,7 @@ image:
   repository: spokegate
   # The chart's version, if empty.
   tag: ""
-  # `sha256:...`. It wins over the tag.
+  # `sha256:...`. It overrides the tag.
   digest: ""
   # `Always`, `IfNotPresent` or `Never`.
   pullPolicy: IfNotPresent
@@ -147,11 +147,11 @@ envoy:
   concurrency: 1
   # From `trace` to `off`. `debug` and `trace` apply to connections, pools, clusters and DNS, whose loggers print no header or key.
   logLevel: warn
-  # How long streams may go on once the pod is told to stop.
+  # How long streams may continue once the pod is terminating.
   drainGrace: 30s
   # Envoy sheds load as its heap nears this. If 0, four fifths of its memory limit.
   maxHeapBytes: 0
-  # Of the Envoy container.
+  # Envoy's requests and limits.
   resources:
     requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 512Mi}
@@ -159,7 +159,7 @@ envoy:
 sidecar:
   # A level, or a filter as in `RUST_LOG`.
   logLevel: info
-  # Of the sidecar container.
+  # The sidecar's requests and limits.
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 256Mi}
@@ -184,18 +184,18 @@ affinity: {}
 topologySpreadConstraints: []
 # As in a pod.
 priorityClassName: ""
-# It names no user, since OpenShift assigns one.
+# It sets no `runAsUser`, since OpenShift assigns one.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
-# Of both containers.
+# Applies to both containers.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 
 podDisruptionBudget:
-  # It is made only for two replicas or more, so that it never blocks a node's drain.
+  # It is created only for two replicas or more, so that it never blocks a node's drain.
   enabled: true
   # A number or a percentage.
   maxUnavailable: 1

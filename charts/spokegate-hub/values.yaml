@@ -1,8 +1,8 @@
-# Gives each cluster the identifiers that lead konnectivity clients to its API server.
+# Gives each cluster the identifiers that route konnectivity clients to its API server.
 enableKubeApiProxy: true
-# Serves Service URLs, and follows ManagedProxyServiceResolvers.
+# Serves Service URLs, and watches ManagedProxyServiceResolvers.
 enableServiceProxy: true
-# Lets callers known to the hub reach API servers. Without it only a cluster's own tokens do.
+# Lets hub-authenticated callers reach API servers. Without it only a cluster's own tokens do.
 enableImpersonation: true
 # The namespace in the identifier `host=<cluster>.<namespace>`.
 spokeAddonNamespace: open-cluster-management-cluster-proxy
@@ -18,7 +18,7 @@ caReaderGroups: ["system:authenticated"]
 userServer:
   # Serves callers.
   enabled: true
-  # What callers type, such as `https://gateway.example.com`. Its host is in the serving certificate.
+  # The gateway's external URL, such as `https://gateway.example.com`. Its host is in the serving certificate.
   url: ""
   # More names and addresses for the serving certificate.
   additionalSANs: []
@@ -73,7 +73,7 @@ proxyServer:
   addresses: []
   # The Service for tunnels.
   serviceName: spokegate-tunnels
-  # The headless Service by which replicas find each other.
+  # The headless Service by which replicas discover each other.
   peerServiceName: spokegate-peers
   # Every tunnel must begin with a PROXY protocol header.
   proxyProtocol: false
@@ -106,7 +106,7 @@ proxyServer:
     parentRefs: []
 
 authentication:
-  # How long the answer to a review is kept.
+  # Cache TTL of TokenReview and SubjectAccessReview results.
   cacheSeconds: 10
   # How long an exec, port-forward, followed log or Service stream outlives its expired credential, counted from when its user last authenticated with any.
   expiredStreamGrace: 4h
@@ -124,17 +124,17 @@ clientCA:
   sources: []
 
 certificates:
-  # Of the fleet CA.
+  # Lifetime of the fleet CA.
   caLifetime: 3650d
-  # Of the hub's certificates towards agents and peers.
+  # Lifetime of the hub's leaf certificates for agents and peers.
   hubLifetime: 30d
-  # Of an agent's certificate.
+  # Lifetime of an agent's leaf certificate.
   agentLifetime: 365d
-  # Of a join bundle.
+  # Lifetime of a join bundle.
   joinLifetime: 24h
-  # Of the CA that callers verify.
+  # Lifetime of the serving CA.
   servingCaLifetime: 3650d
-  # Of the serving certificate.
+  # Lifetime of the serving certificate.
   servingLifetime: 90d
   # How long a stage of a CA rotation waits for the last agent.
   stageDeadline: 7d
@@ -146,7 +146,7 @@ konnectivity:
   enabled: false
   # A Secret whose `ca.crt` verifies those clients. Required.
   clientCASecret: ""
-  # A TLS Secret to show them, in place of the serving certificate.
+  # A TLS Secret to present to them, in place of the serving certificate.
   servingSecret: ""
   # The Service for them.
   serviceName: spokegate-konnectivity
@@ -171,7 +171,7 @@ audit:
   enabled: true
 
 tracing:
-  # `host:port` of an OpenTelemetry collector that takes OTLP over gRPC.
+  # `host:port` of an OpenTelemetry collector that accepts OTLP over gRPC.
   otlpEndpoint: ""
   # The share of requests that is traced.
   samplePercent: 1
@@ -181,13 +181,13 @@ limits:
   streamsPerCluster: 10000
   # Open requests of one caller, on each Envoy worker.
   streamsPerCaller: 50000
-  # Reviews under way at once for credentials that were not accepted lately.
+  # TokenReviews and other lookups in flight for clients not recently authenticated.
   pendingReviews: 1000
-  # How many such reviews may start in a second.
+  # Rate limit of those lookups, per second.
   reviewsPerSecond: 1000
 
 deletionPolicy:
-  # Admission policies refuse to delete a joined Spoke that is not suspended, and the Spoke CRD. A Spoke with `agentPublicKey` is exempt if its agent is newer than 0.1.0, since that joins again by itself.
+  # Admission policies refuse to delete a joined Spoke that is not suspended, and the Spoke CRD. A Spoke with `agentPublicKey` is exempt if its agent is newer than 0.1.0, since that rejoins automatically.
   enabled: true
 
 networkPolicies:
@@ -195,11 +195,11 @@ networkPolicies:
   enabled: false
   # The NetworkPolicy peers that may call the gateway. If empty, anyone.
   usersFrom: []
-  # Those that may open tunnels.
+  # Peers that may open tunnels.
   tunnelsFrom: []
-  # Those that may use konnectivity.
+  # Peers that may use konnectivity.
   konnectivityFrom: []
-  # Those that may read metrics.
+  # Peers that may read metrics.
   metricsFrom: []
 
 serviceMonitor:
@@ -230,7 +230,7 @@ image:
   repository: spokegate
   # The chart's version, if empty.
   tag: ""
-  # `sha256:...`. It wins over the tag.
+  # `sha256:...`. It overrides the tag.
   digest: ""
   # `Always`, `IfNotPresent` or `Never`.
   pullPolicy: IfNotPresent
@@ -242,11 +242,11 @@ envoy:
   concurrency: 2
   # From `trace` to `off`. `debug` and `trace` apply to connections, pools, clusters and DNS, whose loggers print no header or key.
   logLevel: warn
-  # How long streams may go on once the pod is told to stop.
+  # How long streams may continue once the pod is terminating.
   drainGrace: 30s
   # Envoy sheds load as its heap nears this. If 0, four fifths of its memory limit.
   maxHeapBytes: 0
-  # Of the Envoy container.
+  # Envoy's requests and limits.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}
@@ -254,7 +254,7 @@ envoy:
 sidecar:
   # A level, or a filter as in `RUST_LOG`.
   logLevel: info
-  # Of the sidecar container.
+  # The sidecar's requests and limits.
   resources:
     requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 1Gi}
@@ -279,18 +279,18 @@ affinity: {}
 topologySpreadConstraints: []
 # As in a pod.
 priorityClassName: ""
-# It names no user, since OpenShift assigns one.
+# It sets no `runAsUser`, since OpenShift assigns one.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
-# Of both containers.
+# Applies to both containers.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 
 podDisruptionBudget:
-  # It is made only for two replicas or more, so that it never blocks a node's drain.
+  # It is created only for two replicas or more, so that it never blocks a node's drain.
   enabled: true
   # A number or a percentage.
   maxUnavailable: 1

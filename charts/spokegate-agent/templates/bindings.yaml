@@ -1,4 +1,4 @@
-{{- /* One binding for each role and namespace. It is named after its role, which Kubernetes never lets it change. */ -}}
+{{- /* One binding for each role and namespace. It is named after its role, since roleRef is immutable. */ -}}
 {{- $bindings := dict }}
 {{- range .Values.bindings }}
 {{- $key := printf "%s/%s" (.namespace | default "") .clusterRole }}

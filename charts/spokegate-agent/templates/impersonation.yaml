@@ -1,4 +1,4 @@
-{{- /* The rights of the ServiceAccount that callers' requests travel under: to impersonate, and no other. */ -}}
+{{- /* RBAC of the ServiceAccount that sends callers' requests: `impersonate` only. */ -}}
 
 {{- define "spokegate.agent.impersonationRules" }}
 {{- if not .only.users }}
@@ -40,9 +40,9 @@
 {{- end }}
 
 {{- $rules := include "spokegate.agent.impersonationRules" (dict "only" $only "people" $people) }}
-{{- include "spokegate.grant" (dict "root" . "name" $name "clusterWide" true "account" .Values.impersonator "rules" $rules) }}
+{{- include "spokegate.roleAndBinding" (dict "root" . "name" $name "clusterWide" true "account" .Values.impersonator "rules" $rules) }}
 {{- range $namespace, $names := $accounts }}
 {{- $rule := dict "apiGroups" (list "") "resources" (list "serviceaccounts") "resourceNames" $names "verbs" (list "impersonate") }}
-{{- include "spokegate.grant" (dict "root" $ "name" $name "namespace" $namespace "account" $.Values.impersonator "rules" (toYaml (list $rule))) }}
+{{- include "spokegate.roleAndBinding" (dict "root" $ "name" $name "namespace" $namespace "account" $.Values.impersonator "rules" (toYaml (list $rule))) }}
 {{- end }}
 {{- end }}

@@ -10,9 +10,9 @@ spec:
   # Egress stays open: the chart cannot know where the hub, the API server and exposed Services are.
   policyTypes: [Ingress]
   ingress:
-    {{- include "spokegate.admit" (dict "port" 9090 "from" .metricsFrom) | nindent 4 }}
+    {{- include "spokegate.ingressRule" (dict "port" 9090 "from" .metricsFrom) | nindent 4 }}
     {{- if $.Values.service.enabled }}
-    {{- include "spokegate.admit" (dict "port" 7443 "from" .hubFrom) | nindent 4 }}
+    {{- include "spokegate.ingressRule" (dict "port" 7443 "from" .hubFrom) | nindent 4 }}
     {{- end }}
 {{- end }}
 {{- end }}

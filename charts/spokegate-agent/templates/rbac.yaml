@@ -1,4 +1,4 @@
-{{- /* The rights of the pod's own ServiceAccount. Names outside its namespace hold the namespace, so that a cluster can have agents of several hubs. */ -}}
+{{- /* RBAC of the pod's own ServiceAccount. Names outside its namespace include the namespace, so that a cluster can have agents of several hubs. */ -}}
 
 {{- define "spokegate.agent.clusterRules" }}
 {{- $passThrough := .Values.passThrough | default dict }}
@@ -71,10 +71,10 @@
 {{- end }}
 {{- $forCallers := ternary (list $v.impersonator) (list) $v.enableImpersonation }}
 
-{{- include "spokegate.grant" (dict "root" . "name" (printf "spokegate-agent:%s" .Release.Namespace) "clusterWide" true "rules" (include "spokegate.agent.clusterRules" .)) }}
-{{- include "spokegate.grant" (dict "root" . "name" "spokegate-agent" "rules" (include "spokegate.agent.namespaceRules" (dict "root" . "accounts" (concat $forCallers $forServices)))) }}
+{{- include "spokegate.roleAndBinding" (dict "root" . "name" (printf "spokegate-agent:%s" .Release.Namespace) "clusterWide" true "rules" (include "spokegate.agent.clusterRules" .)) }}
+{{- include "spokegate.roleAndBinding" (dict "root" . "name" "spokegate-agent" "rules" (include "spokegate.agent.namespaceRules" (dict "root" . "accounts" (concat $forCallers $forServices)))) }}
 {{- if $v.enableServiceProxy }}
-{{- include "spokegate.caSourceGrants" (dict "root" . "sources" $v.services.extraCAs) }}
+{{- include "spokegate.caSourceRoles" (dict "root" . "sources" $v.services.extraCAs) }}
 {{- end }}
 {{- range concat $forCallers (ternary $forServices (list) $v.services.createServiceAccounts) }}
 ---

@@ -25,7 +25,7 @@
 {{- $reserved := list "system:" "kubeadm:" "eks:" "kube:" "cluster-admins" "dedicated-admins" }}
 {{- $reserved = concat $reserved ($v.identity.reservedPrefixes | default list) | uniq }}
 {{- $_ := set $settings "identity" (set (omit $v.identity "unfilteredGroups") "reservedPrefixes" $reserved) }}
-{{- /* An owner who limits the hub's rights does not mean it to reach every Service unchecked. */}}
+{{- /* If the hub's permissions are restricted, Services default to an RBAC check too. */}}
 {{- $narrowed := or $v.identity.prefix $only.users $only.groups (not $v.enableImpersonation) }}
 {{- $access := $v.services.loosestAccess | default (ternary "open" "rbac" (not $narrowed)) }}
 {{- $_ := set $settings "services" (set (omit $v.services "createServiceAccounts") "loosestAccess" $access) }}

@@ -1,4 +1,7 @@
-{{- /* What hub and agent have in common. Each chart stands alone, so each has a copy; a test keeps them equal. */ -}}
+{{- /*
+Named templates of both charts. Each has a copy, and a test keeps them equal: Helm warns about a symlink on every
+command, Windows checks one out as text, and a library chart needs `helm dependency build` before an install.
+*/ -}}
 
 {{- define "spokegate.selector" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
@@ -82,7 +85,7 @@ securityContext: {{ toJson .Values.securityContext }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
-{{- /* Fails if text that is bound for a ConfigMap or a pod, which the role `view` can read, holds a secret. */ -}}
+{{- /* Fails if text that goes into a ConfigMap or a pod, which the ClusterRole `view` can read, holds a secret. */ -}}
 {{- define "spokegate.refuseSecrets" -}}
 {{- if regexMatch `PRIVATE\s+KEY-----` . }}
 {{- fail "a value holds a private key, which would be readable outside a Secret: give a CA its certificates only" }}
@@ -93,9 +96,9 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
 {{- /*
-The containers' environment, as {sidecar, envoy, secret}. Any literal value may be a secret, and the role
+The containers' environment, as {sidecar, envoy, secret}. Any literal value may be a secret, and the ClusterRole
 `view` can read a pod, so each moves to a Secret. One that names another variable stays, for kubelet to expand.
-Takes root, and sidecarEnv: a mapping that wins over extraEnv.
+Takes root, and sidecarEnv: a mapping that overrides extraEnv.
 */ -}}
 {{- define "spokegate.env" -}}
 {{- $name := printf "%s-env" .root.Chart.Name }}
@@ -124,7 +127,7 @@ Takes root, and sidecarEnv: a mapping that wins over extraEnv.
 
 {{- /*
 Envoy's flags for a log level. Below `info`, most of its loggers print headers, tokens or keys, so only
-those of connections go that low.
+the connection loggers get that level.
 */ -}}
 {{- define "spokegate.envoyLogFlags" -}}
 {{- $flags := list "--log-level" . }}
@@ -139,7 +142,7 @@ those of connections go that low.
 {{- end }}
 
 {{- /*
-The ConfigMap, Secret, ServiceAccount, Deployment and budget. Takes root, role, settings, envoyPorts and
+The ConfigMap, Secret, ServiceAccount, Deployment and PDB. Takes root, role, settings, envoyPorts and
 sidecarPorts, and optionally sidecarEnv.
 */ -}}
 {{- define "spokegate.workload" -}}
@@ -186,7 +189,7 @@ spec:
       annotations:
         {{- $ours := dict "checksum/config" (sha256sum .settings) "kubectl.kubernetes.io/default-container" "sidecar" }}
         {{- with $env.secret }}
-        {{- /* derivePassword is a salted scrypt. Against a plain digest, a reader of pods could try passwords by the billion. */}}
+        {{- /* derivePassword is a salted scrypt. Anyone who can read pods could brute-force a plain digest. */}}
         {{- $salt := printf "%s/%s" $root.Release.Namespace ($values.clusterName | default $name) }}
         {{- $_ := set $ours "checksum/env" (derivePassword 1 "maximum" (toJson .) $salt $name | sha256sum) }}
         {{- end }}
@@ -331,7 +334,7 @@ spec:
 {{- end }}
 
 {{- /* One rule of a NetworkPolicy. Takes port and from. */ -}}
-{{- define "spokegate.admit" -}}
+{{- define "spokegate.ingressRule" -}}
 - ports: [{port: {{ .port }}}]
   {{- with .from }}
   from: {{ toJson . }}
@@ -342,7 +345,7 @@ spec:
 A role and its binding. Takes root, name and rules (YAML), and optionally namespace or clusterWide, and
 account or groups (else the pod's own account). With no rules there is neither, and with empty groups no binding.
 */ -}}
-{{- define "spokegate.grant" -}}
+{{- define "spokegate.roleAndBinding" -}}
 {{- if trim .rules }}
 {{- $kind := ternary "ClusterRole" "Role" (not (not .clusterWide)) }}
 ---
@@ -367,8 +370,8 @@ subjects:
 {{- end }}
 {{- end }}
 
-{{- /* Lets the pod read the named CA sources, and nothing beside them. Takes root and sources. */ -}}
-{{- define "spokegate.caSourceGrants" -}}
+{{- /* Lets the pod read the named CA sources, and nothing else. Takes root and sources. */ -}}
+{{- define "spokegate.caSourceRoles" -}}
 {{- $root := .root }}
 {{- $rules := dict }}
 {{- range .sources }}
@@ -378,6 +381,6 @@ subjects:
 {{- end }}
 {{- range $namespace, $list := $rules }}
 {{- $name := printf "%s:%s:ca-sources" $root.Chart.Name $root.Release.Namespace }}
-{{- include "spokegate.grant" (dict "root" $root "name" $name "namespace" $namespace "rules" (toYaml $list)) }}
+{{- include "spokegate.roleAndBinding" (dict "root" $root "name" $name "namespace" $namespace "rules" (toYaml $list)) }}
 {{- end }}
 {{- end }}

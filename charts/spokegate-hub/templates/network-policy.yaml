@@ -10,14 +10,14 @@ spec:
   # Egress stays open: the chart cannot know where the API server, issuers and direct agents are.
   policyTypes: [Ingress]
   ingress:
-    {{- include "spokegate.admit" (dict "port" 8091 "from" .tunnelsFrom) | nindent 4 }}
-    {{- include "spokegate.admit" (dict "port" 8092 "from" (list (dict "podSelector" (dict "matchLabels" $selector)))) | nindent 4 }}
-    {{- include "spokegate.admit" (dict "port" 9090 "from" .metricsFrom) | nindent 4 }}
+    {{- include "spokegate.ingressRule" (dict "port" 8091 "from" .tunnelsFrom) | nindent 4 }}
+    {{- include "spokegate.ingressRule" (dict "port" 8092 "from" (list (dict "podSelector" (dict "matchLabels" $selector)))) | nindent 4 }}
+    {{- include "spokegate.ingressRule" (dict "port" 9090 "from" .metricsFrom) | nindent 4 }}
     {{- if $.Values.userServer.enabled }}
-    {{- include "spokegate.admit" (dict "port" 9092 "from" .usersFrom) | nindent 4 }}
+    {{- include "spokegate.ingressRule" (dict "port" 9092 "from" .usersFrom) | nindent 4 }}
     {{- end }}
     {{- if $.Values.konnectivity.enabled }}
-    {{- include "spokegate.admit" (dict "port" 8090 "from" .konnectivityFrom) | nindent 4 }}
+    {{- include "spokegate.ingressRule" (dict "port" 8090 "from" .konnectivityFrom) | nindent 4 }}
     {{- end }}
 {{- end }}
 {{- end }}

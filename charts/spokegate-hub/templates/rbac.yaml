@@ -56,10 +56,10 @@
   verbs: [get]
 {{- end }}
 
-{{- include "spokegate.grant" (dict "root" . "name" "spokegate-hub" "clusterWide" true "rules" (include "spokegate.hub.clusterRules" .)) }}
-{{- include "spokegate.grant" (dict "root" . "name" "spokegate-hub" "rules" (include "spokegate.hub.namespaceRules" .)) }}
-{{- include "spokegate.grant" (dict "root" . "name" "spokegate-ca-reader" "groups" .Values.caReaderGroups "rules" (include "spokegate.hub.publicRules" .)) }}
-{{- include "spokegate.caSourceGrants" (dict "root" . "sources" .Values.clientCA.sources) }}
+{{- include "spokegate.roleAndBinding" (dict "root" . "name" "spokegate-hub" "clusterWide" true "rules" (include "spokegate.hub.clusterRules" .)) }}
+{{- include "spokegate.roleAndBinding" (dict "root" . "name" "spokegate-hub" "rules" (include "spokegate.hub.namespaceRules" .)) }}
+{{- include "spokegate.roleAndBinding" (dict "root" . "name" "spokegate-ca-reader" "groups" .Values.caReaderGroups "rules" (include "spokegate.hub.publicRules" .)) }}
+{{- include "spokegate.caSourceRoles" (dict "root" . "sources" .Values.clientCA.sources) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,4 +1,4 @@
-{{- /* Ingresses and TLSRoutes. TLS must pass through: the hub checks the certificates of callers and agents itself. */ -}}
+{{- /* Ingresses and TLSRoutes. TLS must pass through: the hub verifies the certificates of callers and agents itself. */ -}}
 {{- $v := .Values }}
 {{- $userHosts := list }}
 {{- with $v.userServer.url }}{{ $userHosts = append $userHosts (urlParse .).hostname }}{{ end }}
