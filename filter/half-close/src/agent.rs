@@ -13,18 +13,18 @@ use crate::{
 #[derive(Default)]
 pub struct Agent {
     response: Cell<Response>,
-    from_caller: Cell<Decoder>,
+    from_downstream: Cell<Decoder>,
     stall: StallTimer,
 }
 
 impl Filter for Agent {
     fn on_read(&self, connection: &dyn Connection, end: bool) -> Status {
         let mut data = connection.take_read();
-        let mut decoder = self.from_caller.get();
+        let mut decoder = self.from_downstream.get();
         if !decoder.has_ended() {
             if self.response.get() == Response::Switched {
                 data = decoder.decode(&data);
-                self.from_caller.set(decoder);
+                self.from_downstream.set(decoder);
             }
             connection.inject_read(&data, decoder.has_ended());
         }

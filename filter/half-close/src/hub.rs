@@ -16,15 +16,15 @@ pub const IDLE_TICKS: u32 = 300;
 #[derive(Default)]
 pub struct Hub {
     is_framed: Cell<bool>,
-    from_server: Cell<Decoder>,
-    caller_has_ended: Cell<bool>,
+    from_upstream: Cell<Decoder>,
+    downstream_has_ended: Cell<bool>,
     idle_ticks: Cell<u32>,
     stall: StallTimer,
 }
 
 impl Hub {
     fn both_have_ended(&self) -> bool {
-        self.caller_has_ended.get() && self.from_server.get().has_ended()
+        self.downstream_has_ended.get() && self.from_upstream.get().has_ended()
     }
 
     fn on_end(&self, connection: &dyn Connection) {
@@ -46,7 +46,7 @@ impl Filter for Hub {
         let mut frames = Vec::new();
         frame::encode(&connection.take_read(), end, &mut frames);
         if end {
-            self.caller_has_ended.set(true);
+            self.downstream_has_ended.set(true);
             self.on_end(connection);
         }
         connection.inject_read(&frames, false);
@@ -65,9 +65,9 @@ impl Filter for Hub {
         }
         self.idle_ticks.set(0);
         self.stall.on_data(connection);
-        let mut decoder = self.from_server.get();
+        let mut decoder = self.from_upstream.get();
         let data = decoder.decode(&connection.take_write());
-        self.from_server.set(decoder);
+        self.from_upstream.set(decoder);
         if decoder.has_ended() {
             self.on_end(connection);
         }
@@ -76,7 +76,7 @@ impl Filter for Hub {
     }
 
     fn on_tick(&self, connection: &dyn Connection) {
-        if !self.caller_has_ended.get() && !self.from_server.get().has_ended() {
+        if !self.downstream_has_ended.get() && !self.from_upstream.get().has_ended() {
             return self.stall.on_tick(connection);
         }
         self.idle_ticks.update(|ticks| ticks + 1);

@@ -113,15 +113,15 @@ fn a_response_body_that_looks_like_an_upgrade_changes_nothing() {
 }
 
 #[test]
-fn only_a_half_closed_stream_has_an_idle_limit_and_data_renews_it() {
-    let (caller_ended, server_ended) = (upgraded_hub(), upgraded_hub());
-    caller_ended.wait(2 * IDLE_TICKS);
-    caller_ended.read(b"", true);
-    server_ended.write(END, false);
-    let both = [&caller_ended, &server_ended];
+fn only_a_half_closed_stream_has_an_idle_timeout_and_data_resets_it() {
+    let (downstream_ended, upstream_ended) = (upgraded_hub(), upgraded_hub());
+    downstream_ended.wait(2 * IDLE_TICKS);
+    downstream_ended.read(b"", true);
+    upstream_ended.write(END, false);
+    let both = [&downstream_ended, &upstream_ended];
     both.iter().for_each(|hub| hub.wait(IDLE_TICKS - 1));
-    caller_ended.write(b"\0\0\0\x01a", false);
-    server_ended.read(b"a", false);
+    downstream_ended.write(b"\0\0\0\x01a", false);
+    upstream_ended.read(b"a", false);
     for hub in both {
         hub.wait(IDLE_TICKS - 1);
         assert!(!hub.closed.get() && !hub.close_disabled.get());
@@ -147,7 +147,7 @@ fn closes_after_a_silent_stall<F: Filter>(it: Mock<F>) {
 }
 
 #[test]
-fn a_stream_whose_server_neither_reads_nor_writes_is_closed_in_the_end() {
+fn a_stalled_stream_is_closed_at_the_stall_timeout() {
     closes_after_a_silent_stall(upgraded_hub());
     closes_after_a_silent_stall(upgraded_agent());
 }
@@ -168,7 +168,7 @@ fn the_hub_closes_once_both_peers_have_everything() {
 }
 
 #[test]
-fn a_status_line_that_envoy_might_read_otherwise_never_reaches_it() {
+fn an_ambiguous_status_line_never_reaches_envoys_codec() {
     for line in
         ["HTTP/1.1  101", "\r\nHTTP/1.1 101", "HTTP/1.1 0101", "HTTP/1.1 1010", "HTTP/1.1 101\t", "http/1.1 101"]
     {

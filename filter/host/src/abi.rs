@@ -21,7 +21,7 @@ pub fn define(linker: &mut Linker<State>, module: &Module) {
         let function = move |caller: Caller<'_, State>, arguments: &[Val], results: &mut [Val]| {
             let number = |value: &Val| value.i32().unwrap_or_else(|| value.unwrap_i64() as i32);
             let mut call = Call { caller, arguments: arguments.iter().map(number).collect() };
-            results[0] = Val::I32(call.serve(&name));
+            results[0] = Val::I32(call.dispatch(&name));
             Ok(())
         };
         linker.func_new("env", import.name(), signature, function).expect("each name is imported once");
@@ -34,7 +34,7 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    fn serve(&mut self, name: &str) -> i32 {
+    fn dispatch(&mut self, name: &str) -> i32 {
         assert!(is_allowed(name), "Envoy is not told to allow {name}");
         let first = self.arguments.first().copied().unwrap_or_default();
         match name {
@@ -52,16 +52,16 @@ impl Call<'_> {
             }
             "proxy_set_effective_context" if !self.state().has_context(first) => return BAD_ARGUMENT,
             "proxy_set_effective_context" => self.state().effective = first,
-            "proxy_continue_stream" => self.act().forwarded = true,
-            "proxy_close_stream" => self.act().is_reset = true,
+            "proxy_continue_stream" => self.stream_for_action().forwarded = true,
+            "proxy_close_stream" => self.stream_for_action().is_reset = true,
             "proxy_get_buffer_bytes" => {
                 let state = self.state();
                 let bytes = if first == 4 { state.reply.1.clone() } else { state.configuration.clone() };
-                self.give(3, &bytes);
+                self.return_bytes(3, &bytes);
             }
             "proxy_get_header_map_pairs" => {
                 let bytes = encode(self.map());
-                self.give(1, &bytes);
+                self.return_bytes(1, &bytes);
             }
             "proxy_remove_header_map_value" | "proxy_replace_header_map_value" | "proxy_add_header_map_value" => {
                 let key = self.text(1);
@@ -75,7 +75,7 @@ impl Call<'_> {
             }
             "proxy_get_property" if self.text(0) == "connection\0peer_certificate_valid" => {
                 let valid = self.stream().certificate_is_valid;
-                self.give(2, &[valid.into()]);
+                self.return_bytes(2, &[valid.into()]);
             }
             "proxy_get_property" => return NOT_FOUND,
             "proxy_set_property" => {
@@ -84,7 +84,7 @@ impl Call<'_> {
             }
             "proxy_send_local_response" => {
                 let body = serde_json::from_slice(&self.bytes(3)).expect("each answer of the filter is JSON");
-                self.act().answer = Some((first as u32, body));
+                self.stream_for_action().local_reply = Some((first as u32, body));
             }
             "proxy_http_call" => {
                 let (token, owner) = (self.state().next_id(), self.state().effective);
@@ -121,7 +121,7 @@ impl Call<'_> {
     }
 
     /// The stream, for an action that Envoy would run nested in those before it.
-    fn act(&mut self) -> &mut Stream {
+    fn stream_for_action(&mut self) -> &mut Stream {
         self.state().nested_actions += 1;
         assert!(self.state().nested_actions <= MAX_NESTED_ACTIONS, "Envoy would overflow the VM's stack");
         self.stream()
@@ -155,7 +155,7 @@ impl Call<'_> {
     }
 
     /// Copies `bytes` into the module, and says where in the two places at `index` of the arguments.
-    fn give(&mut self, index: usize, bytes: &[u8]) {
+    fn return_bytes(&mut self, index: usize, bytes: &[u8]) {
         let malloc = self.caller.get_export("malloc").and_then(|export| export.into_func()).expect("it allocates");
         let at =
             malloc.typed::<i32, i32>(&self.caller).and_then(|malloc| malloc.call(&mut self.caller, bytes.len() as i32));

@@ -13,7 +13,7 @@ pub struct Stream {
     /// Whether the request has been let on to the upstream.
     pub forwarded: bool,
     /// The filter's own answer.
-    pub answer: Option<(u32, Value)>,
+    pub local_reply: Option<(u32, Value)>,
     pub is_reset: bool,
     pub filter_state: BTreeMap<String, String>,
     pub certificate_is_valid: bool,

@@ -77,12 +77,12 @@ impl Vm {
         self.state().streams.insert(id, stream);
         self.call("proxy_on_context_create", &[id, self.root]);
         self.stream(id).forwarded = self.call("proxy_on_request_headers", &[id, count, 0]) == 0;
-        self.pass(Duration::ZERO);
+        self.advance(Duration::ZERO);
         id
     }
 
     /// Moves the clock, and ticks until the filter asks for no tick at once.
-    pub fn pass(&mut self, time: Duration) {
+    pub fn advance(&mut self, time: Duration) {
         self.state().now += time;
         let mut longest = time.as_millis().max(1);
         loop {
@@ -117,7 +117,7 @@ impl Vm {
         let sizes = (headers.len() as i32, body.len() as i32);
         self.state().reply = (headers, body);
         self.call("proxy_on_http_call_response", &[callout.owner, callout.token, sizes.0, sizes.1, 0]);
-        self.pass(Duration::ZERO);
+        self.advance(Duration::ZERO);
         callout
     }
 

@@ -46,7 +46,7 @@ fn warm_hub() -> Vm {
 }
 
 fn code(vm: &mut Vm, id: i32) -> Option<u32> {
-    let (code, status) = vm.stream(id).answer.clone()?;
+    let (code, status) = vm.stream(id).local_reply.clone()?;
     assert_eq!((&status["kind"], &status["code"]), (&json!("Status"), &json!(code)));
     Some(code)
 }
@@ -56,26 +56,26 @@ fn the_hub_swaps_the_token_for_an_identity_that_the_agent_impersonates() {
     let mut hub = started(hub_config());
     let id = hub.request(with_token("secret"));
     assert!(!hub.stream(id).forwarded);
-    let review = hub.reply(accepted());
-    assert_eq!(review.upstream, "reviews");
-    assert_eq!(values(&review.headers, ":path"), ["/apis/authentication.k8s.io/v1/tokenreviews"]);
-    assert!(String::from_utf8_lossy(&review.body).contains("secret") && hub.state().log.is_empty());
-    let left = hub.stream(id);
-    assert!(left.forwarded && left.filter_state["audit"].contains(r#""user":"alice""#));
-    assert_eq!(left.filter_state["route"], "agent");
-    assert!(left.request.iter().all(|(_, value)| !String::from_utf8_lossy(value).contains("secret")));
+    let token_review = hub.reply(accepted());
+    assert_eq!(token_review.upstream, "reviews");
+    assert_eq!(values(&token_review.headers, ":path"), ["/apis/authentication.k8s.io/v1/tokenreviews"]);
+    assert!(String::from_utf8_lossy(&token_review.body).contains("secret") && hub.state().log.is_empty());
+    let at_hub = hub.stream(id);
+    assert!(at_hub.forwarded && at_hub.filter_state["audit"].contains(r#""user":"alice""#));
+    assert_eq!(at_hub.filter_state["route"], "agent");
+    assert!(at_hub.request.iter().all(|(_, value)| !String::from_utf8_lossy(value).contains("secret")));
 
     let mut agent = started(json!({"agent": {"cluster": "one", "impersonation": true}}));
-    let id = agent.request(Stream { request: left.request.clone(), ..Stream::default() });
-    let arrived = agent.stream(id);
-    assert!(arrived.forwarded && arrived.filter_state["route"] == "api-impersonated");
-    assert_eq!(values(&arrived.request, ":path"), ["/api/v1/pods"]);
-    assert_eq!(values(&arrived.request, "impersonate-user"), ["alice"]);
-    assert_eq!(values(&arrived.request, "impersonate-group"), ["cluster:hub:system:masters", "system:authenticated"]);
+    let id = agent.request(Stream { request: at_hub.request.clone(), ..Stream::default() });
+    let at_agent = agent.stream(id);
+    assert!(at_agent.forwarded && at_agent.filter_state["route"] == "api-impersonated");
+    assert_eq!(values(&at_agent.request, ":path"), ["/api/v1/pods"]);
+    assert_eq!(values(&at_agent.request, "impersonate-user"), ["alice"]);
+    assert_eq!(values(&at_agent.request, "impersonate-group"), ["cluster:hub:system:masters", "system:authenticated"]);
 }
 
 #[test]
-fn one_review_serves_many_requests_and_outlives_the_first() {
+fn one_token_review_serves_many_requests_and_outlives_the_first() {
     let mut vm = started(hub_config());
     let ids: Vec<i32> = (0..1000).map(|_| vm.request(with_token("secret"))).collect();
     vm.close(ids[0]);
@@ -85,12 +85,12 @@ fn one_review_serves_many_requests_and_outlives_the_first() {
 }
 
 #[test]
-fn a_review_is_sent_again_if_its_configuration_goes_before_the_reply() {
+fn a_token_review_is_retried_if_its_root_context_is_deleted() {
     let mut vm = started(hub_config());
     let (id, first_root) = (vm.request(with_token("secret")), vm.root);
     assert!(vm.configure(&hub_config()));
     vm.close(first_root);
-    vm.pass(Duration::ZERO);
+    vm.advance(Duration::ZERO);
     vm.reply(accepted());
     assert!(vm.stream(id).forwarded);
 }
@@ -101,7 +101,7 @@ fn a_rejected_token_resets_its_watches_across_a_new_configuration_and_says_why()
     let watch = || get(b"/one/api/v1/pods?watch=1", &[("authorization", b"Bearer secret")]);
     let ids: Vec<i32> = (0..1000).map(|_| vm.request(watch())).collect();
     assert!(vm.configure(&hub_config()));
-    vm.pass(Duration::from_secs(5));
+    vm.advance(Duration::from_secs(5));
     assert_eq!(vm.state().callouts.len(), 1);
     vm.reply(Some((201, json!({"status": {}}))));
     for id in ids {
@@ -128,7 +128,7 @@ fn a_cached_token_costs_no_callout_across_a_new_configuration_until_its_time_is_
 }
 
 #[test]
-fn a_review_that_fails_in_any_way_is_a_503() {
+fn a_token_review_that_fails_in_any_way_is_a_503() {
     let mut vm = started(hub_config());
     for reply in [None, Some((401, json!({}))), Some((500, json!({}))), Some((201, json!("nonsense")))] {
         let id = vm.request(with_token("secret"));
@@ -138,14 +138,14 @@ fn a_review_that_fails_in_any_way_is_a_503() {
 }
 
 #[test]
-fn a_certificate_is_looked_at_only_if_envoy_verified_it() {
+fn a_client_certificate_is_used_only_if_envoy_verified_it() {
     let mut vm = started(hub_config());
     let presented = || get(b"/one/api", &[("x-forwarded-client-cert", b"Hash=ab;Chain=\"pem\"")]);
     let id = vm.request(presented());
     assert_eq!(code(&mut vm, id), Some(401));
     let id = vm.request(Stream { certificate_is_valid: true, ..presented() });
-    let asked = vm.reply(Some((200, json!({"user": "carol", "groups": [], "extra": {}, "notAfter": u32::MAX}))));
-    assert_eq!((asked.upstream.as_str(), asked.body.as_slice()), ("callers", &b"pem"[..]));
+    let callout = vm.reply(Some((200, json!({"user": "carol", "groups": [], "extra": {}, "notAfter": u32::MAX}))));
+    assert_eq!((callout.upstream.as_str(), callout.body.as_slice()), ("callers", &b"pem"[..]));
     assert!(vm.stream(id).forwarded);
 }
 
@@ -175,7 +175,7 @@ fn a_redirect_out_of_the_prefix_is_replaced() {
 }
 
 #[test]
-fn no_data_follows_an_upgrade_that_the_server_has_not_agreed_to() {
+fn no_data_follows_an_upgrade_request_before_the_101() {
     let mut vm = warm_hub();
     for (status, passes) in [(None, false), (Some(b"200"), false), (Some(b"101"), true)] {
         let id = vm.request(get(b"/one/api", &[("authorization", b"Bearer secret"), ("upgrade", b"SPDY/3.1")]));

@@ -6,31 +6,31 @@ use percent_encoding::percent_decode_str;
 
 use crate::{
     headers::Headers,
-    identity::{Caller, Identity},
+    identity::{Caller, UserInfo},
     request::{Request, split_query},
-    target::{ServiceUrl, Target},
+    url::{ClusterUrl, ServiceUrl},
 };
 
-const USUAL_LINE_BYTES: usize = 512;
+const LINE_CAPACITY: usize = 512;
 
 /// How a caller signed in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum SignIn {
+pub enum AuthMethod {
     #[default]
     None,
-    Certificate,
+    ClientCert,
     Oidc,
     Token,
     PassThrough,
 }
 
-impl SignIn {
-    pub const ALL: [Self; 5] = [Self::None, Self::Certificate, Self::Oidc, Self::Token, Self::PassThrough];
+impl AuthMethod {
+    pub const ALL: [Self; 5] = [Self::None, Self::ClientCert, Self::Oidc, Self::Token, Self::PassThrough];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::None => "none",
-            Self::Certificate => "certificate",
+            Self::ClientCert => "certificate",
             Self::Oidc => "oidc",
             Self::Token => "token",
             Self::PassThrough => "passThrough",
@@ -39,17 +39,17 @@ impl SignIn {
 }
 
 #[derive(Default)]
-pub(crate) struct Record {
-    pub sign_in: SignIn,
+pub(crate) struct AuditRecord {
+    pub auth_method: AuthMethod,
     pub caller: Option<Rc<Caller>>,
-    pub impersonated: Option<Identity>,
-    pub is_long: bool,
-    action: Action,
+    pub impersonated: Option<UserInfo>,
+    pub is_long_running: bool,
+    info: RequestInfo,
 }
 
 /// A request in the terms of RBAC. What is empty stays out of the line.
 #[derive(Default)]
-struct Action {
+struct RequestInfo {
     cluster: String,
     verb: &'static str,
     namespace: String,
@@ -59,46 +59,47 @@ struct Action {
     service: String,
 }
 
-impl Record {
-    pub fn note_caller(&mut self, sign_in: SignIn, caller: Option<Rc<Caller>>) {
-        (self.sign_in, self.caller) = (sign_in, caller);
+impl AuditRecord {
+    pub fn set_caller(&mut self, auth_method: AuthMethod, caller: Option<Rc<Caller>>) {
+        (self.auth_method, self.caller) = (auth_method, caller);
     }
 
     pub fn is_watch(&self) -> bool {
-        self.action.verb == "watch"
+        self.info.verb == "watch"
     }
 
-    pub fn note_target(&mut self, request: &Request, target: &Target, service: Option<&ServiceUrl>) {
-        let (path, query) = split_query(&target.rest);
-        let action = &mut self.action;
-        action.cluster = target.cluster.as_str().into();
-        action.verb = verb_of(request.method());
+    pub fn set_request_info(&mut self, request: &Request, cluster_url: &ClusterUrl, service: Option<&ServiceUrl>) {
+        let (path, query) = split_query(&cluster_url.rest);
+        let info = &mut self.info;
+        info.cluster = cluster_url.cluster.as_str().into();
+        info.verb = verb_of(request.method());
         match service {
-            Some(url) => (action.namespace, action.service) = (url.namespace.into(), url.spelling.into()),
-            None => action.read_api_path(path, query),
+            Some(url) => (info.namespace, info.service) = (url.namespace.into(), url.segment.into()),
+            None => info.parse_api_path(path, query),
         }
         let is_event_stream = request.headers.text("accept") == Some("text/event-stream");
-        self.is_long = request.is_upgrade() || action.verb == "watch" || is_set(query, "follow") || is_event_stream;
+        self.is_long_running =
+            request.is_upgrade() || info.verb == "watch" || is_set(query, "follow") || is_event_stream;
     }
 
     /// The members of a JSON object, each with a comma after it, for Envoy to put into its line.
-    pub fn members(&self, request: &Request, refusal: Option<&str>) -> String {
-        let Action { cluster, verb, namespace, resource, name, service } = &self.action;
-        let mut line = Vec::with_capacity(USUAL_LINE_BYTES);
-        let mut put = |key: &str, value: Option<&str>| {
+    pub fn json_fields(&self, request: &Request, denial: Option<&str>) -> String {
+        let RequestInfo { cluster, verb, namespace, resource, name, service } = &self.info;
+        let mut line = Vec::with_capacity(LINE_CAPACITY);
+        let mut add_field = |key: &str, value: Option<&str>| {
             let Some(value) = value else { return };
             ["\"", key, "\":"].iter().for_each(|part| line.extend_from_slice(part.as_bytes()));
             // Writing a text into memory cannot fail.
             let _ = serde_json::to_writer(&mut line, value);
             line.push(b',');
         };
-        put("auditID", Some(id(&request.headers).unwrap_or_default()));
-        put("signIn", Some(self.sign_in.as_str()));
-        put("user", self.caller.as_ref().map(|caller| cut(&caller.identity().username)));
-        put("as", self.impersonated.as_ref().map(|wanted| cut(&wanted.username)));
-        put("method", Some(cut(request.method())));
-        put("path", Some(cut(split_query(request.headers.text(":path").unwrap_or_default()).0)));
-        let action = [
+        add_field("auditID", Some(id(&request.headers).unwrap_or_default()));
+        add_field("signIn", Some(self.auth_method.as_str()));
+        add_field("user", self.caller.as_ref().map(|caller| truncate(&caller.subject().username)));
+        add_field("as", self.impersonated.as_ref().map(|user| truncate(&user.username)));
+        add_field("method", Some(truncate(request.method())));
+        add_field("path", Some(truncate(split_query(request.headers.text(":path").unwrap_or_default()).0)));
+        let info = [
             ("cluster", &**cluster),
             ("verb", verb),
             ("namespace", namespace),
@@ -106,19 +107,19 @@ impl Record {
             ("name", name),
             ("service", service),
         ];
-        for (key, value) in action {
-            put(key, Some(value).filter(|value| !value.is_empty()));
+        for (key, value) in info {
+            add_field(key, Some(value).filter(|value| !value.is_empty()));
         }
-        put("refusal", refusal);
+        add_field("refusal", denial);
         String::from_utf8(line).unwrap_or_default()
     }
 }
 
-impl Action {
-    fn read_api_path(&mut self, path: &str, query: &str) {
+impl RequestInfo {
+    fn parse_api_path(&mut self, path: &str, query: &str) {
         // As the API server reads it, so that no spelling hides what was asked for.
         let path = percent_decode_str(path).decode_utf8_lossy();
-        let segments: Vec<&str> = cut(path.trim_matches('/')).split('/').take(9).collect();
+        let segments: Vec<&str> = truncate(path.trim_matches('/')).split('/').take(9).collect();
         let (group, rest) = match segments.as_slice() {
             ["api", _, rest @ ..] => ("", rest),
             ["apis", group, _, rest @ ..] => (*group, rest),
@@ -149,9 +150,9 @@ impl Action {
 
 /// Whether the API server takes a request for `url`, which names no cluster, as a watch.
 pub(crate) fn is_watch(method: &str, url: &str) -> bool {
-    let ((path, query), mut action) = (split_query(url), Action { verb: verb_of(method), ..Action::default() });
-    action.read_api_path(path, query);
-    action.verb == "watch"
+    let ((path, query), mut info) = (split_query(url), RequestInfo { verb: verb_of(method), ..RequestInfo::default() });
+    info.parse_api_path(path, query);
+    info.verb == "watch"
 }
 
 /// The member of the audit line that says why a stream was ended, with a comma after it.
@@ -173,10 +174,10 @@ pub(crate) fn verb_of(method: &str) -> &'static str {
 
 /// The caller's `Audit-ID` if it is a plain one, else the id that Envoy made for the request.
 pub(crate) fn id(headers: &Headers) -> Option<&str> {
-    let is_plain = |id: &&str| {
+    let is_valid = |id: &&str| {
         (1..=64).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
     };
-    headers.text("audit-id").filter(is_plain).or_else(|| headers.text("x-request-id").filter(is_plain))
+    headers.text("audit-id").filter(is_valid).or_else(|| headers.text("x-request-id").filter(is_valid))
 }
 
 /// The API server goes by the first such parameter, and takes all but `0` and `false` for yes.
@@ -189,6 +190,6 @@ fn is_set(query: &str, flag: &str) -> bool {
 }
 
 /// Keeps a stranger from filling the log.
-fn cut(text: &str) -> &str {
+fn truncate(text: &str) -> &str {
     &text[..text.floor_char_boundary(1024)]
 }

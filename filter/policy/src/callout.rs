@@ -8,10 +8,10 @@ use serde_json::json;
 use spokegate_types::{activity::ActivityReport, upstreams};
 
 use crate::{
-    identity::{Caller, Identity},
-    lookup::{Answer, Question},
+    identity::{Caller, UserInfo},
+    lookup::{Lookup, LookupResult},
     oidc,
-    status::Refusal,
+    status::Denial,
 };
 
 /// Leaves time for the 503 to arrive within 5 s.
@@ -19,7 +19,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A TokenReview has no field that tells a failed webhook or OIDC issuer from a rejection. These are
 /// parts of the errors that Go's HTTP client and the API server's authenticators give for one.
-const AUTHENTICATOR_FAILURES: &[&str] = &[
+const AUTHENTICATOR_ERRORS: &[&str] = &[
     "Post \"",
     "Get \"",
     "context deadline exceeded",
@@ -32,7 +32,7 @@ const AUTHENTICATOR_FAILURES: &[&str] = &[
 ];
 
 /// Parts of the errors of the ServiceAccount authenticator, whose rejection holds whatever else has failed.
-const ACCOUNT_REJECTIONS: &[&str] =
+const SERVICE_ACCOUNT_ERRORS: &[&str] =
     &["serviceaccounts \"", "pods \"", "has been invalidated", "has been deleted", "does not match claim"];
 
 #[derive(Clone)]
@@ -42,21 +42,21 @@ pub struct Callout {
     pub body: Option<String>,
 }
 
-pub struct Reply<'a> {
+pub struct CalloutResponse<'a> {
     /// `None` if there was no reply at all.
     pub status: Option<u16>,
     pub body: &'a [u8],
 }
 
 /// How to read the reply to a callout.
-pub(crate) enum Reading {
+pub(crate) enum ResponseParser {
     TokenReview { audiences: Vec<String> },
-    OwnKey { key_id: String },
-    Certificate,
+    HubSigningKey { key_id: String },
+    ClientCert,
     ClusterToken,
-    Refresh,
-    Oidc { claimed: Result<(Identity, u64), String> },
-    AccessReview,
+    JwksRefresh,
+    Oidc { claims: Result<(UserInfo, u64), String> },
+    SubjectAccessReview,
 }
 
 impl Callout {
@@ -83,40 +83,40 @@ impl Callout {
         Some(Self::new(upstreams::CALLERS, "/activity".into(), Some(serde_json::to_string(report).ok()?)))
     }
 
-    pub(crate) fn of(question: &Question) -> (Self, Reading) {
-        match *question {
-            Question::Token { token, audiences } => {
+    pub(crate) fn for_lookup(lookup: &Lookup) -> (Self, ResponseParser) {
+        match *lookup {
+            Lookup::TokenReview { token, audiences } => {
                 let spec = json!({"token": token.expose(), "audiences": audiences});
-                let reading = Reading::TokenReview { audiences: audiences.into() };
-                (Self::review("authentication.k8s.io", "TokenReview", spec), reading)
+                let parser = ResponseParser::TokenReview { audiences: audiences.into() };
+                (Self::review("authentication.k8s.io", "TokenReview", spec), parser)
             }
-            Question::OwnKey { key_id, .. } => (
+            Lookup::HubSigningKey { key_id, .. } => (
                 Self::new(upstreams::REVIEWS, "/openid/v1/jwks".into(), None),
-                Reading::OwnKey { key_id: key_id.into() },
+                ResponseParser::HubSigningKey { key_id: key_id.into() },
             ),
-            Question::Certificate { certificate, at, .. } => {
+            Lookup::ClientCert { certificate, at, .. } => {
                 let path = at.map_or("/certificate".into(), |at| format!("/certificate?at={at}"));
-                (Self::new(upstreams::CALLERS, path, Some(certificate.chain.to_string())), Reading::Certificate)
+                (Self::new(upstreams::CALLERS, path, Some(certificate.chain.to_string())), ResponseParser::ClientCert)
             }
-            Question::ClusterToken { token, cluster, .. } => {
+            Lookup::ClusterToken { token, cluster, .. } => {
                 let path = format!("/clusters/{cluster}/token");
-                (Self::new(upstreams::CALLERS, path, Some(token.expose().into())), Reading::ClusterToken)
+                (Self::new(upstreams::CALLERS, path, Some(token.expose().into())), ResponseParser::ClusterToken)
             }
-            Question::Refresh { issuer, .. } => {
+            Lookup::JwksRefresh { issuer, .. } => {
                 let path = format!("/issuers/{issuer}/refresh");
-                (Self::new(upstreams::CALLERS, path, Some(String::new())), Reading::Refresh)
+                (Self::new(upstreams::CALLERS, path, Some(String::new())), ResponseParser::JwksRefresh)
             }
-            Question::Oidc { issuer, rules, token, jwt } => {
+            Lookup::Oidc { issuer, rules, token, jwt } => {
                 let mut callout = Self::new(upstreams::VERIFIER, upstreams::verifier_path(issuer), None);
                 callout.headers.push(("authorization", format!("Bearer {}", token.expose())));
-                (callout, Reading::Oidc { claimed: oidc::identify(rules, jwt) })
+                (callout, ResponseParser::Oidc { claims: oidc::map_claims(rules, jwt) })
             }
-            Question::Access { who, what } => {
+            Lookup::SubjectAccessReview { subject, attrs } => {
                 let spec = json!({
-                    "user": who.username, "uid": who.uid, "groups": who.groups, "extra": who.extra,
-                    "resourceAttributes": what,
+                    "user": subject.username, "uid": subject.uid, "groups": subject.groups, "extra": subject.extra,
+                    "resourceAttributes": attrs,
                 });
-                (Self::review("authorization.k8s.io", "SubjectAccessReview", spec), Reading::AccessReview)
+                (Self::review("authorization.k8s.io", "SubjectAccessReview", spec), ResponseParser::SubjectAccessReview)
             }
         }
     }
@@ -128,7 +128,7 @@ struct Review<T> {
 }
 
 #[derive(Deserialize)]
-struct TokenStatus {
+struct TokenReviewStatus {
     #[serde(default)]
     authenticated: bool,
     user: Option<serde_json::Value>,
@@ -139,25 +139,25 @@ struct TokenStatus {
 }
 
 #[derive(Deserialize)]
-struct AccessStatus {
+struct AccessReviewStatus {
     allowed: bool,
 }
 
 #[derive(Deserialize)]
-struct KeySet {
+struct Jwks {
     #[serde(default)]
-    keys: Vec<SigningKey>,
+    keys: Vec<Jwk>,
 }
 
 #[derive(Deserialize)]
-struct SigningKey {
+struct Jwk {
     #[serde(default)]
     kid: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Subject {
+struct CertSubject {
     user: String,
     #[serde(default)]
     uid: String,
@@ -166,74 +166,77 @@ struct Subject {
     not_after: u64,
 }
 
-impl Reading {
+impl ResponseParser {
     /// A reply that is not plainly a yes or a no is neither. `side` names whose API server was asked.
-    pub(crate) fn answer(self, reply: &Reply, side: &str) -> Answer {
-        let asked = match self {
-            Self::Certificate | Self::ClusterToken => "the gateway's sidecar".into(),
-            Self::Refresh => "the token's OIDC issuer".into(),
+    pub(crate) fn parse(self, response: &CalloutResponse, side: &str) -> LookupResult {
+        let server = match self {
+            Self::ClientCert | Self::ClusterToken => "the gateway's sidecar".into(),
+            Self::JwksRefresh => "the token's OIDC issuer".into(),
             Self::Oidc { .. } => "the gateway's OIDC verifier".into(),
             _ => format!("the {side}'s API server"),
         };
-        self.read(reply).unwrap_or_else(|| {
-            let advice = match reply.status {
+        self.try_parse(response).unwrap_or_else(|| {
+            let hint = match response.status {
                 Some(code @ (401 | 403)) => format!("it refused Spokegate's own account with {code}; check its RBAC"),
                 Some(code) => format!("status {code}; try again"),
                 None => "no reply; try again".into(),
             };
-            Answer::Unavailable(
-                Refusal::new(503, format!("{asked} cannot be asked about this request: {advice}")).into(),
+            LookupResult::Unavailable(
+                Denial::new(503, format!("{server} cannot be asked about this request: {hint}")).into(),
             )
         })
     }
 
     /// A TokenReview's reply echoes the token, so no part of it is ever shown.
-    fn read(self, reply: &Reply) -> Option<Answer> {
-        let verdict = |yes: bool| if yes { Answer::Yes } else { Answer::No("".into()) };
-        let reason = || Answer::No(String::from_utf8_lossy(reply.body).chars().take(200).collect::<String>().into());
-        Some(match (self, reply.status?) {
+    fn try_parse(self, response: &CalloutResponse) -> Option<LookupResult> {
+        let yes_if = |yes: bool| if yes { LookupResult::Yes } else { LookupResult::No("".into()) };
+        let reason =
+            || LookupResult::No(String::from_utf8_lossy(response.body).chars().take(200).collect::<String>().into());
+        Some(match (self, response.status?) {
             (Self::TokenReview { audiences }, 200 | 201) => {
-                let status = serde_json::from_slice::<Review<TokenStatus>>(reply.body).ok()?.status;
+                let status = serde_json::from_slice::<Review<TokenReviewStatus>>(response.body).ok()?.status;
                 // An authenticator that knows nothing of audiences may accept a token for any.
-                let for_us = audiences.is_empty() || audiences.iter().any(|ours| status.audiences.contains(ours));
-                let says = |texts: &[&str]| texts.iter().any(|text| status.error.contains(text));
-                match (status.authenticated, for_us) {
-                    (true, true) => known(serde_json::from_value(status.user?).ok()?, None),
+                let audience_ok = audiences.is_empty() || audiences.iter().any(|ours| status.audiences.contains(ours));
+                let error_has = |texts: &[&str]| texts.iter().any(|text| status.error.contains(text));
+                match (status.authenticated, audience_ok) {
+                    (true, true) => authenticated(serde_json::from_value(status.user?).ok()?, None),
                     (true, false) => {
-                        refused(Refusal::new(401, "the token is for another audience; get one for the gateway"))
+                        denied(Denial::new(401, "the token is for another audience; get one for the gateway"))
                     }
-                    (false, _) if says(AUTHENTICATOR_FAILURES) && !says(ACCOUNT_REJECTIONS) => Answer::Inconclusive,
-                    (false, _) => verdict(false),
+                    (false, _) if error_has(AUTHENTICATOR_ERRORS) && !error_has(SERVICE_ACCOUNT_ERRORS) => {
+                        LookupResult::Inconclusive
+                    }
+                    (false, _) => yes_if(false),
                 }
             }
-            (Self::OwnKey { key_id }, 200) => {
-                let keys = serde_json::from_slice::<KeySet>(reply.body).ok()?.keys;
-                verdict(keys.iter().any(|key| key.kid == key_id))
+            (Self::HubSigningKey { key_id }, 200) => {
+                let keys = serde_json::from_slice::<Jwks>(response.body).ok()?.keys;
+                yes_if(keys.iter().any(|key| key.kid == key_id))
             }
             // Some hubs publish no keys. The other checks of pass-through then stand alone.
-            (Self::OwnKey { .. }, 403 | 404) | (Self::ClusterToken, 403) => verdict(false),
-            (Self::ClusterToken, 204) => verdict(true),
-            (Self::Certificate, 200) => {
-                let Subject { user, uid, groups, extra, not_after } = serde_json::from_slice(reply.body).ok()?;
-                known(Identity { username: user, uid, groups, extra }.authenticated(), Some(not_after))
+            (Self::HubSigningKey { .. }, 403 | 404) | (Self::ClusterToken, 403) => yes_if(false),
+            (Self::ClusterToken, 204) => yes_if(true),
+            (Self::ClientCert, 200) => {
+                let CertSubject { user, uid, groups, extra, not_after } = serde_json::from_slice(response.body).ok()?;
+                authenticated(UserInfo { username: user, uid, groups, extra }.authenticated(), Some(not_after))
             }
-            (Self::Certificate, 403) | (Self::Oidc { .. }, 401 | 403) => reason(),
+            (Self::ClientCert, 403) | (Self::Oidc { .. }, 401 | 403) => reason(),
             // A no, so that made-up key ids count against the budget for strangers.
-            (Self::Refresh, 204) => verdict(false),
-            (Self::Oidc { claimed: Ok((identity, expiry)) }, 200) => known(identity, Some(expiry)),
-            (Self::Oidc { claimed: Err(reason) }, 200) => Answer::No(reason.into()),
-            (Self::AccessReview, 200 | 201) => {
-                verdict(serde_json::from_slice::<Review<AccessStatus>>(reply.body).ok()?.status.allowed)
+            (Self::JwksRefresh, 204) => yes_if(false),
+            (Self::Oidc { claims: Ok((identity, expiry)) }, 200) => authenticated(identity, Some(expiry)),
+            (Self::Oidc { claims: Err(reason) }, 200) => LookupResult::No(reason.into()),
+            (Self::SubjectAccessReview, 200 | 201) => {
+                yes_if(serde_json::from_slice::<Review<AccessReviewStatus>>(response.body).ok()?.status.allowed)
             }
             _ => return None,
         })
     }
 }
 
-fn known(identity: Identity, expiry: Option<u64>) -> Answer {
-    Caller::new(identity, expiry).map_or_else(refused, |caller| Answer::Known(Rc::new(caller)))
+fn authenticated(identity: UserInfo, expiry: Option<u64>) -> LookupResult {
+    Caller::new(identity, expiry).map_or_else(denied, |caller| LookupResult::Authenticated(Rc::new(caller)))
 }
 
-fn refused(refusal: Refusal) -> Answer {
-    Answer::Refused(refusal.into())
+fn denied(denial: Denial) -> LookupResult {
+    LookupResult::Denied(denial.into())
 }

@@ -11,7 +11,7 @@ use spokegate_types::header_names::CLIENT_CERTIFICATE;
 use crate::{
     headers::{AUTHORIZATION, Edits, Headers, SUBPROTOCOL},
     request::Request,
-    status::Refusal,
+    status::Denial,
 };
 
 const BEARER_SUBPROTOCOL: &[u8] = b"base64url.bearer.authorization.k8s.io.";
@@ -32,10 +32,10 @@ impl fmt::Debug for Token<'_> {
 }
 
 impl<'a> Token<'a> {
-    fn new(text: Option<Cow<'a, str>>) -> Result<Self, Refusal> {
+    fn new(text: Option<Cow<'a, str>>) -> Result<Self, Denial> {
         text.filter(|text| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic()))
             .map(Self)
-            .ok_or_else(|| Refusal::new(401, "the bearer token is empty or malformed; check how it was copied"))
+            .ok_or_else(|| Denial::new(401, "the bearer token is empty or malformed; check how it was copied"))
     }
 
     pub fn expose(&self) -> &str {
@@ -57,25 +57,25 @@ pub(crate) enum Credential<'a> {
 
 impl<'a> Credential<'a> {
     /// Refuses a request whose credentials two servers could read differently.
-    pub fn check_unambiguous(headers: &Headers) -> Result<(), Refusal> {
+    pub fn check_unambiguous(headers: &Headers) -> Result<(), Denial> {
         if headers.all(AUTHORIZATION).count() > 1 || headers.all(AUTHORIZATION).any(is_joined) {
-            return Err(Refusal::new(400, "the request has more than one Authorization header; send one"));
+            return Err(Denial::new(400, "the request has more than one Authorization header; send one"));
         }
         if subprotocols(headers).filter_map(bearer_subprotocol).count() > 1 {
-            return Err(Refusal::new(400, "the request has more than one bearer subprotocol; send one"));
+            return Err(Denial::new(400, "the request has more than one bearer subprotocol; send one"));
         }
         Ok(())
     }
 
     /// The one credential that counts: `Authorization`, else the WebSocket subprotocol.
-    pub fn of(headers: &'a Headers) -> Result<Self, Refusal> {
+    pub fn of(headers: &'a Headers) -> Result<Self, Denial> {
         if let Some(value) = headers.all(AUTHORIZATION).next().map(<[u8]>::trim_ascii).filter(|v| !v.is_empty()) {
             let (scheme, rest) = value.split_at(value.iter().position(u8::is_ascii_whitespace).unwrap_or(value.len()));
             return if scheme.eq_ignore_ascii_case(b"bearer") {
                 Token::new(std::str::from_utf8(rest.trim_ascii()).ok().map(Cow::from)).map(Self::Bearer)
-            } else if rest.is_empty() || strip_any_case(scheme, b"bearer").is_some() {
+            } else if rest.is_empty() || strip_prefix_ignore_case(scheme, b"bearer").is_some() {
                 // This may well be a hub token, so it must not count as another scheme and travel on.
-                Err(Refusal::new(401, "the Authorization header has no known form; write \"Bearer <token>\""))
+                Err(Denial::new(401, "the Authorization header has no known form; write \"Bearer <token>\""))
             } else {
                 Ok(Self::OtherScheme)
             };
@@ -88,11 +88,11 @@ impl<'a> Credential<'a> {
 
 /// Envoy and other proxies may join two headers with a comma.
 fn is_joined(value: &[u8]) -> bool {
-    let is_bearer = |part: &[u8]| strip_any_case(part.trim_ascii(), b"bearer ").is_some();
+    let is_bearer = |part: &[u8]| strip_prefix_ignore_case(part.trim_ascii(), b"bearer ").is_some();
     value.contains(&b',') && value.split(|&b| b == b',').any(is_bearer)
 }
 
-fn strip_any_case<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
+fn strip_prefix_ignore_case<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
@@ -102,7 +102,7 @@ fn subprotocols(headers: &Headers) -> impl Iterator<Item = &[u8]> {
 }
 
 fn bearer_subprotocol(protocol: &[u8]) -> Option<&[u8]> {
-    strip_any_case(protocol, BEARER_SUBPROTOCOL)
+    strip_prefix_ignore_case(protocol, BEARER_SUBPROTOCOL)
 }
 
 /// Removes every bearer subprotocol, used or not, and keeps the others.
@@ -119,29 +119,29 @@ pub(crate) fn remove_bearer_subprotocols(headers: &Headers, edits: &mut Edits) {
 }
 
 /// A client certificate that Envoy verified at the handshake.
-pub(crate) struct Certificate<'a> {
+pub(crate) struct ClientCert<'a> {
     /// SHA-256, in hexadecimal.
     pub hash: Cow<'a, str>,
     /// URL-encoded PEM.
     pub chain: Cow<'a, str>,
 }
 
-impl<'a> Certificate<'a> {
+impl<'a> ClientCert<'a> {
     /// A browser shows its certificate whichever page asks, so it does not count for a foreign one.
     pub fn of(request: &'a Request) -> Option<Self> {
         if !request.certificate_verified || request.is_cross_origin() {
             return None;
         }
-        let details = request.headers.text(CLIENT_CERTIFICATE)?;
-        let field = |key: &str| details.split(';').find_map(|pair| pair.strip_prefix(key));
+        let xfcc = request.headers.text(CLIENT_CERTIFICATE)?;
+        let field = |key: &str| xfcc.split(';').find_map(|pair| pair.strip_prefix(key));
         Some(Self { hash: field("Hash=")?.into(), chain: field("Chain=")?.trim_matches('"').into() })
     }
 
-    pub fn into_owned(self) -> Certificate<'static> {
-        Certificate { hash: self.hash.into_owned().into(), chain: self.chain.into_owned().into() }
+    pub fn into_owned(self) -> ClientCert<'static> {
+        ClientCert { hash: self.hash.into_owned().into(), chain: self.chain.into_owned().into() }
     }
 }
 
-pub(crate) fn no_credential() -> Refusal {
-    Refusal::new(401, "the request has no credential that the hub or this cluster accepts; send a bearer token")
+pub(crate) fn no_credential() -> Denial {
+    Denial::new(401, "the request has no credential that the hub or this cluster accepts; send a bearer token")
 }

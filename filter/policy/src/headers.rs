@@ -67,7 +67,7 @@ pub enum Edit {
     Route(&'static str),
 }
 
-const USUAL_EDITS: usize = 16;
+const EDITS_CAPACITY: usize = 16;
 
 /// Changes to a header map, to be made in order. Each one is a call to the host.
 #[derive(Default)]
@@ -75,10 +75,10 @@ pub struct Edits(pub Vec<Edit>);
 
 impl Edits {
     /// Removes each header of `headers` whose name `unwanted` picks.
-    pub(crate) fn removing(headers: &Headers, unwanted: impl Fn(&str) -> bool) -> Self {
-        let mut edits = Self(Vec::with_capacity(USUAL_EDITS));
+    pub(crate) fn removing(headers: &Headers, predicate: impl Fn(&str) -> bool) -> Self {
+        let mut edits = Self(Vec::with_capacity(EDITS_CAPACITY));
         // A name that occurs twice is removed twice, which costs less than to look for that.
-        headers.0.iter().filter(|(name, _)| unwanted(name)).for_each(|(name, _)| edits.remove(name));
+        headers.0.iter().filter(|(name, _)| predicate(name)).for_each(|(name, _)| edits.remove(name));
         edits
     }
 
@@ -101,20 +101,20 @@ impl Edits {
 }
 
 /// Whether `name` begins with `prefix`. Servers in the CGI tradition read `_` as `-`, so we do too.
-pub(crate) fn begins(name: &str, prefix: &str) -> bool {
+pub(crate) fn has_prefix(name: &str, prefix: &str) -> bool {
     name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(|(a, b)| a == b || (a == b'_' && b == b'-'))
 }
 
 /// Whether a header is one that a client must not bring: it states identity or origin, or steers Envoy.
-pub(crate) fn is_forged(name: &str) -> bool {
+pub(crate) fn is_spoofable(name: &str) -> bool {
     // Envoy has overwritten this one, and finds no route without it.
     if name == "x-forwarded-proto" {
         return false;
     }
-    ["x-spokegate-", "x-remote-", "x-forwarded-", "x-envoy-", "x-real-ip"].iter().any(|prefix| begins(name, prefix))
+    ["x-spokegate-", "x-remote-", "x-forwarded-", "x-envoy-", "x-real-ip"].iter().any(|prefix| has_prefix(name, prefix))
         || matches!(name, "forwarded" | "proxy-authorization")
 }
 
-pub(crate) fn is_ours(name: &str) -> bool {
-    begins(name, "x-spokegate-") || begins(name, "x-remote-")
+pub(crate) fn is_gateway_header(name: &str) -> bool {
+    has_prefix(name, "x-spokegate-") || has_prefix(name, "x-remote-")
 }

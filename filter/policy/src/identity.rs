@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 use spokegate_types::config::{Capability, OCM_GROUPS, is_built_in, matches_pattern};
 
 use crate::{
-    fingerprint::{Fingerprint, Key},
-    status::{Refusal, quote},
+    digest::{Digest, DigestBuilder},
+    status::{Denial, quote},
 };
 
 pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 pub(crate) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 /// Extras under this prefix are the gateway's word, so no caller may bring one.
-const OUR_EXTRAS: &str = "spokegate.io/";
+const RESERVED_EXTRA_PREFIX: &str = "spokegate.io/";
 
 /// Each group and each value of an extra becomes a header. Both limits leave room, within the API
 /// server's 1 MiB of headers, for their names and for the caller's own headers.
@@ -24,7 +24,7 @@ const MAX_HEADER_BYTES: usize = 240 * 1024;
 
 /// Kubernetes' `UserInfo`. Its JSON is also the value of the identity header.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Identity {
+pub(crate) struct UserInfo {
     pub username: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub uid: String,
@@ -34,7 +34,7 @@ pub(crate) struct Identity {
     pub extra: BTreeMap<String, Vec<String>>,
 }
 
-impl Identity {
+impl UserInfo {
     /// Adds the group that the API server gives to everyone it knows.
     pub fn authenticated(mut self) -> Self {
         if !self.groups.iter().any(|group| group == AUTHENTICATED) {
@@ -44,19 +44,19 @@ impl Identity {
     }
 
     /// Refuses an identity that headers cannot carry unchanged. To alter it could make it another's.
-    pub fn check(&self) -> Result<(), Refusal> {
+    pub fn check(&self) -> Result<(), Denial> {
         let values =
             || [&self.username, &self.uid].into_iter().chain(&self.groups).chain(self.extra.values().flatten());
         if self.username.is_empty() {
-            return Err(Refusal::new(403, "the identity has no user name; ask the admin of its provider"));
+            return Err(Denial::new(403, "the identity has no user name; ask the admin of its provider"));
         }
         let keys: usize = self.extra.iter().map(|(key, values)| key.len() * values.len()).sum();
         if values().count() > MAX_VALUES || keys + values().map(String::len).sum::<usize>() > MAX_BYTES {
             return Err(too_large());
         }
-        if let Some(value) = values().find(|value| !fits_in_header(value)) {
-            let fault = "has a control character, or a space at one end, so a header cannot carry it unchanged";
-            return Err(Refusal::new(403, format!("the name {} {fault}; have it renamed", quote(value))));
+        if let Some(value) = values().find(|value| !is_header_safe(value)) {
+            let cause = "has a control character, or a space at one end, so a header cannot carry it unchanged";
+            return Err(Denial::new(403, format!("the name {} {cause}; have it renamed", quote(value))));
         }
         self.extra.keys().try_for_each(|key| check_extra_key(key))
     }
@@ -67,7 +67,7 @@ impl Identity {
     }
 
     /// Reads the identity header.
-    pub fn from_header(value: &[u8]) -> Result<Self, Refusal> {
+    pub fn from_header(value: &[u8]) -> Result<Self, Denial> {
         /// A field that a later hub adds may be a restriction, so an unknown one is refused.
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
@@ -84,7 +84,7 @@ impl Identity {
             _requires: Vec<Capability>,
         }
         let Strict { username, uid, groups, extra, .. } = serde_json::from_slice(value).map_err(|_| {
-            Refusal::new(403, "the agent cannot read the identity that the hub states; upgrade the agent")
+            Denial::new(403, "the agent cannot read the identity that the hub states; upgrade the agent")
         })?;
         let identity = Self { username, uid, groups, extra };
         identity.check()?;
@@ -92,50 +92,50 @@ impl Identity {
     }
 }
 
-pub(crate) fn check_extra_key(key: &str) -> Result<(), Refusal> {
-    if key.get(..OUR_EXTRAS.len()).is_some_and(|start| start.eq_ignore_ascii_case(OUR_EXTRAS)) {
-        return Err(Refusal::new(403, format!("only the gateway may set the extra {}; leave it out", quote(key))));
+pub(crate) fn check_extra_key(key: &str) -> Result<(), Denial> {
+    if key.get(..RESERVED_EXTRA_PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(RESERVED_EXTRA_PREFIX)) {
+        return Err(Denial::new(403, format!("only the gateway may set the extra {}; leave it out", quote(key))));
     }
     Ok(())
 }
 
-fn too_large() -> Refusal {
+fn too_large() -> Denial {
     let limit = format!("{MAX_VALUES} groups and extras, or {MAX_BYTES} bytes");
-    Refusal::new(431, format!("the identity has more than {limit}; sign in with fewer groups"))
+    Denial::new(431, format!("the identity has more than {limit}; sign in with fewer groups"))
 }
 
-fn fits_in_header(value: &str) -> bool {
+fn is_header_safe(value: &str) -> bool {
     value.trim_matches([' ', '\t']).len() == value.len() && value.bytes().all(|b| b == b'\t' || !b.is_ascii_control())
 }
 
 /// An identity that RBAC can be asked about. Its digest is made once, not once for a question.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Subject {
-    identity: Identity,
-    key: Key,
+    identity: UserInfo,
+    digest: Digest,
 }
 
 impl Subject {
-    pub fn new(identity: Identity) -> Rc<Self> {
-        let Identity { username, uid, groups, extra } = &identity;
-        let mut print = Fingerprint::default();
-        print.add(&[username, uid]);
-        groups.iter().for_each(|group| print.add(&[group]));
+    pub fn new(identity: UserInfo) -> Rc<Self> {
+        let UserInfo { username, uid, groups, extra } = &identity;
+        let mut digest = DigestBuilder::default();
+        digest.add(&[username, uid]);
+        groups.iter().for_each(|group| digest.add(&[group]));
         for (key, values) in extra {
-            values.iter().for_each(|value| print.add(&[key, value]));
+            values.iter().for_each(|value| digest.add(&[key, value]));
         }
-        Rc::new(Self { key: print.finish(), identity })
+        Rc::new(Self { digest: digest.finish(), identity })
     }
 
-    pub fn key(&self) -> &Key {
-        &self.key
+    pub fn digest(&self) -> &Digest {
+        &self.digest
     }
 }
 
 impl Deref for Subject {
-    type Target = Identity;
+    type Target = UserInfo;
 
-    fn deref(&self) -> &Identity {
+    fn deref(&self) -> &UserInfo {
         &self.identity
     }
 }
@@ -143,7 +143,7 @@ impl Deref for Subject {
 /// A checked identity that an authenticator has vouched for. Only this can become a header.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Caller {
-    identity: Rc<Subject>,
+    subject: Rc<Subject>,
     /// Encoded once for a cache entry, not once for a request.
     header: Rc<str>,
     /// Unix seconds.
@@ -154,7 +154,7 @@ pub(crate) struct Caller {
 #[derive(Serialize)]
 struct Header<'a> {
     #[serde(flatten)]
-    identity: &'a Identity,
+    identity: &'a UserInfo,
     /// The replica of an agent that reports need not be the one that serves. One that does not know
     /// this field, or a value of it, refuses the request.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -162,19 +162,19 @@ struct Header<'a> {
 }
 
 impl Caller {
-    pub fn new(identity: Identity, expiry: Option<u64>) -> Result<Self, Refusal> {
+    pub fn new(identity: UserInfo, expiry: Option<u64>) -> Result<Self, Denial> {
         identity.check()?;
         let has_built_in_name = identity.has_built_in_name();
         let header = Header { identity: &identity, requires: has_built_in_name.then_some([Capability::BuiltInNames]) };
-        let header = serde_json::to_string(&header).map_err(|error| Refusal::new(500, error.to_string()))?;
+        let header = serde_json::to_string(&header).map_err(|error| Denial::new(500, error.to_string()))?;
         if header.len() > MAX_HEADER_BYTES {
             return Err(too_large());
         }
-        Ok(Self { identity: Subject::new(identity), header: header.into(), expiry, has_built_in_name })
+        Ok(Self { subject: Subject::new(identity), header: header.into(), expiry, has_built_in_name })
     }
 
-    pub fn identity(&self) -> &Rc<Subject> {
-        &self.identity
+    pub fn subject(&self) -> &Rc<Subject> {
+        &self.subject
     }
 
     pub fn header(&self) -> &Rc<str> {

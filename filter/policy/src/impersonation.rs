@@ -4,10 +4,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use spokegate_types::names::{is_label, is_subdomain};
 
 use crate::{
-    headers::{Edits, Headers, begins},
-    identity::{Identity, check_extra_key},
-    lookup::Attributes,
-    status::Refusal,
+    headers::{Edits, Headers, has_prefix},
+    identity::{UserInfo, check_extra_key},
+    lookup::ResourceAttributes,
+    status::Denial,
 };
 
 pub const USER: &str = "impersonate-user";
@@ -19,39 +19,39 @@ const EXTRA: &str = "impersonate-extra-";
 const MAX_HEADERS: usize = 256;
 
 pub(crate) fn is_impersonation(name: &str) -> bool {
-    begins(name, "impersonate-")
+    has_prefix(name, "impersonate-")
 }
 
 /// The identity that `kubectl --as` asks for, if any.
-pub(crate) fn requested(headers: &Headers) -> Result<Option<Identity>, Refusal> {
-    let asked = || headers.0.iter().filter(|(name, _)| is_impersonation(name));
-    match asked().count() {
+pub(crate) fn requested(headers: &Headers) -> Result<Option<UserInfo>, Denial> {
+    let matching = || headers.0.iter().filter(|(name, _)| is_impersonation(name));
+    match matching().count() {
         0 => return Ok(None),
         1..=MAX_HEADERS => {}
-        _ => return Err(Refusal::new(431, format!("more than {MAX_HEADERS} Impersonate-* headers; ask for fewer"))),
+        _ => return Err(Denial::new(431, format!("more than {MAX_HEADERS} Impersonate-* headers; ask for fewer"))),
     }
-    let bad = |message: &str| Refusal::new(400, message);
+    let bad_request = |message: &str| Denial::new(400, message);
     if headers.all(USER).count() > 1 || headers.all(UID).count() > 1 {
-        return Err(bad("the request has more than one Impersonate-User or Impersonate-Uid header; send one"));
+        return Err(bad_request("the request has more than one Impersonate-User or Impersonate-Uid header; send one"));
     }
-    let mut identity = Identity::default();
-    for (name, value) in asked() {
-        let value = String::from_utf8(value.clone()).map_err(|_| bad("Impersonate-* headers must be UTF-8"))?;
+    let mut identity = UserInfo::default();
+    for (name, value) in matching() {
+        let value = String::from_utf8(value.clone()).map_err(|_| bad_request("Impersonate-* headers must be UTF-8"))?;
         match name.as_str() {
             USER => identity.username = value,
             UID => identity.uid = value,
             GROUP => identity.groups.push(value),
             _ => {
                 let key = name.strip_prefix(EXTRA).and_then(decode_key);
-                let key =
-                    key.ok_or_else(|| bad("an Impersonate-* header is unknown or badly encoded; leave it out"))?;
+                let key = key
+                    .ok_or_else(|| bad_request("an Impersonate-* header is unknown or badly encoded; leave it out"))?;
                 check_extra_key(&key)?;
                 identity.extra.entry(key).or_default().push(value);
             }
         }
     }
     if identity.username.is_empty() {
-        return Err(bad("--as-group, --as-uid and extras need a user; add --as (Impersonate-User)"));
+        return Err(bad_request("--as-group, --as-uid and extras need a user; add --as (Impersonate-User)"));
     }
     identity.check()?;
     Ok(Some(identity))
@@ -82,7 +82,7 @@ fn encode_key(key: &str) -> String {
     name
 }
 
-pub(crate) fn write(identity: &Identity, edits: &mut Edits) {
+pub(crate) fn write(identity: &UserInfo, edits: &mut Edits) {
     edits.add(USER, identity.username.clone());
     if !identity.uid.is_empty() {
         edits.add(UID, identity.uid.clone());
@@ -99,35 +99,36 @@ pub(crate) fn write(identity: &Identity, edits: &mut Edits) {
 }
 
 /// What the API server would check before it let someone act as `wanted`.
-pub(crate) fn permissions(wanted: &Identity) -> Vec<Attributes<'_>> {
-    let core = |resource, name| Attributes { verb: "impersonate", resource, name, ..Attributes::default() };
-    let named = |resource, name| Attributes { group: "authentication.k8s.io", ..core(resource, name) };
-    let mut all = vec![match service_account(&wanted.username) {
-        Some((namespace, name)) => Attributes { namespace, ..core("serviceaccounts", name) },
-        None => core("users", &wanted.username),
+pub(crate) fn permissions(user: &UserInfo) -> Vec<ResourceAttributes<'_>> {
+    let core =
+        |resource, name| ResourceAttributes { verb: "impersonate", resource, name, ..ResourceAttributes::default() };
+    let authn = |resource, name| ResourceAttributes { group: "authentication.k8s.io", ..core(resource, name) };
+    let mut all = vec![match service_account(&user.username) {
+        Some((namespace, name)) => ResourceAttributes { namespace, ..core("serviceaccounts", name) },
+        None => core("users", &user.username),
     }];
-    all.extend(wanted.groups.iter().map(|group| core("groups", group)));
-    all.extend((!wanted.uid.is_empty()).then(|| named("uids", &wanted.uid)));
-    for (key, values) in &wanted.extra {
-        all.extend(values.iter().map(|value| Attributes { subresource: key, ..named("userextras", value) }));
+    all.extend(user.groups.iter().map(|group| core("groups", group)));
+    all.extend((!user.uid.is_empty()).then(|| authn("uids", &user.uid)));
+    for (key, values) in &user.extra {
+        all.extend(values.iter().map(|value| ResourceAttributes { subresource: key, ..authn("userextras", value) }));
     }
     all
 }
 
 /// `wanted`, with the groups that the API server would add to it.
-pub(crate) fn completed(mut wanted: Identity) -> Identity {
+pub(crate) fn with_implied_groups(mut user: UserInfo) -> UserInfo {
     const UNAUTHENTICATED: &str = "system:unauthenticated";
-    if let Some((namespace, _)) = service_account(&wanted.username).filter(|_| wanted.groups.is_empty()) {
-        wanted.groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+    if let Some((namespace, _)) = service_account(&user.username).filter(|_| user.groups.is_empty()) {
+        user.groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
     }
-    if wanted.groups.iter().any(|group| group == UNAUTHENTICATED) {
-        return wanted;
+    if user.groups.iter().any(|group| group == UNAUTHENTICATED) {
+        return user;
     }
-    if wanted.username == "system:anonymous" {
-        wanted.groups.push(UNAUTHENTICATED.into());
-        return wanted;
+    if user.username == "system:anonymous" {
+        user.groups.push(UNAUTHENTICATED.into());
+        return user;
     }
-    wanted.authenticated()
+    user.authenticated()
 }
 
 fn service_account(username: &str) -> Option<(&str, &str)> {

@@ -5,14 +5,14 @@ use serde_json::{Map, Value};
 
 use crate::credential::{BASE64URL, Token};
 
-pub(crate) struct Unverified {
+pub(crate) struct UnverifiedJwt {
     /// Empty if there is none.
     pub key_id: String,
     pub claims: Map<String, Value>,
 }
 
-impl Unverified {
-    pub fn read(token: &Token) -> Option<Self> {
+impl UnverifiedJwt {
+    pub fn parse(token: &Token) -> Option<Self> {
         let mut parts = token.expose().split('.');
         let [Some(header), Some(claims), Some(signature), None] = std::array::from_fn(|_| parts.next()) else {
             return None;

@@ -5,12 +5,12 @@
 #![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used))]
 
 mod agent;
+mod allowlist;
 pub mod audit;
 pub mod callout;
 mod credential;
+pub mod digest;
 pub mod engine;
-mod exposure;
-pub mod fingerprint;
 pub mod headers;
 mod hub;
 mod identity;
@@ -22,7 +22,7 @@ pub mod read_scheduler;
 pub mod request;
 mod response;
 pub mod status;
-mod target;
+mod url;
 mod validity;
 
 #[cfg(test)]

@@ -7,34 +7,34 @@ use serde::Serialize;
 use spokegate_types::config::JwtAuthenticator;
 
 use crate::{
-    credential::{Certificate, Token},
-    fingerprint::{Fingerprint, Key},
+    credential::{ClientCert, Token},
+    digest::{Digest, DigestBuilder},
     identity::{Caller, Subject},
-    jwt::Unverified,
-    status::Refusal,
+    jwt::UnverifiedJwt,
+    status::Denial,
 };
 
-pub(crate) enum Question<'a> {
+pub(crate) enum Lookup<'a> {
     /// Whose token is this, by the API server's TokenReview?
-    Token { token: &'a Token<'a>, audiences: &'a [String] },
+    TokenReview { token: &'a Token<'a>, audiences: &'a [String] },
     /// Is this one of the API server's signing keys? It is asked anew for each token, so that the
     /// answer is never older than the token.
-    OwnKey { token: &'a Token<'a>, key_id: &'a str },
+    HubSigningKey { token: &'a Token<'a>, key_id: &'a str },
     /// Whose certificate is this, by today's client CAs? Its dates are checked as of `at`, or now.
-    Certificate { certificate: &'a Certificate<'a>, trust: &'a str, at: Option<u64> },
+    ClientCert { certificate: &'a ClientCert<'a>, trust: &'a str, at: Option<u64> },
     /// Did one of the keys that this cluster has reported sign this token?
     ClusterToken { token: &'a Token<'a>, cluster: &'a str, keys_digest: &'a str },
     /// Has the sidecar looked for a key of this issuer that we do not know?
-    Refresh { issuer: usize, key_id: &'a str },
+    JwksRefresh { issuer: usize, key_id: &'a str },
     /// Whose OIDC token is this, if its signature holds?
-    Oidc { issuer: usize, rules: &'a JwtAuthenticator, token: &'a Token<'a>, jwt: &'a Unverified },
+    Oidc { issuer: usize, rules: &'a JwtAuthenticator, token: &'a Token<'a>, jwt: &'a UnverifiedJwt },
     /// Does RBAC allow this?
-    Access { who: &'a Subject, what: &'a Attributes<'a> },
+    SubjectAccessReview { subject: &'a Subject, attrs: &'a ResourceAttributes<'a> },
 }
 
 /// The `resourceAttributes` of a SubjectAccessReview.
 #[derive(Debug, Default, PartialEq, Serialize)]
-pub(crate) struct Attributes<'a> {
+pub(crate) struct ResourceAttributes<'a> {
     pub verb: &'a str,
     pub group: &'a str,
     pub resource: &'a str,
@@ -43,88 +43,88 @@ pub(crate) struct Attributes<'a> {
     pub name: &'a str,
 }
 
-impl Question<'_> {
+impl Lookup<'_> {
     /// `issuers` is a digest of the OIDC issuers and their keys, on which some answers depend.
-    pub fn key(&self, issuers: &Key) -> Key {
-        let mut print = Fingerprint::default();
+    pub fn cache_key(&self, issuers: &Digest) -> Digest {
+        let mut digest = DigestBuilder::default();
         match self {
-            Self::Token { token, audiences } => {
-                print.add(&["token", token.expose()]);
-                audiences.iter().for_each(|audience| print.add(&[audience]));
+            Self::TokenReview { token, audiences } => {
+                digest.add(&["token", token.expose()]);
+                audiences.iter().for_each(|audience| digest.add(&[audience]));
             }
-            Self::OwnKey { token, .. } => print.add(&["key", token.expose()]),
-            Self::Certificate { certificate, trust, at } => {
-                print.add(&["certificate", &certificate.hash, trust]);
-                at.iter().for_each(|at| print.add(&[&at.to_string()]));
+            Self::HubSigningKey { token, .. } => digest.add(&["key", token.expose()]),
+            Self::ClientCert { certificate, trust, at } => {
+                digest.add(&["certificate", &certificate.hash, trust]);
+                at.iter().for_each(|at| digest.add(&[&at.to_string()]));
             }
             Self::ClusterToken { token, cluster, keys_digest } => {
-                print.add(&["cluster token", token.expose(), cluster, keys_digest]);
+                digest.add(&["cluster token", token.expose(), cluster, keys_digest]);
             }
-            Self::Refresh { issuer, key_id } => print.add(&["refresh", &issuer.to_string(), key_id]),
+            Self::JwksRefresh { issuer, key_id } => digest.add(&["refresh", &issuer.to_string(), key_id]),
             Self::Oidc { token, .. } => {
-                print.add(&["oidc", token.expose()]);
-                print.add_key(issuers);
+                digest.add(&["oidc", token.expose()]);
+                digest.add_digest(issuers);
             }
-            Self::Access { who, what } => {
-                let Attributes { verb, group, resource, subresource, namespace, name } = what;
-                print.add(&["access", verb, group, resource, subresource, namespace, name]);
-                print.add_key(who.key());
+            Self::SubjectAccessReview { subject, attrs } => {
+                let ResourceAttributes { verb, group, resource, subresource, namespace, name } = attrs;
+                digest.add(&["access", verb, group, resource, subresource, namespace, name]);
+                digest.add_digest(subject.digest());
             }
         }
-        print.finish()
+        digest.finish()
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Answer {
-    Known(Rc<Caller>),
+pub(crate) enum LookupResult {
+    Authenticated(Rc<Caller>),
     Yes,
     /// With the reason, if there is one that the caller may read.
     No(Rc<str>),
     /// A TokenReview failed because the API server could not reach one of its authenticators.
     Inconclusive,
     /// The request ends here, and so does the next one like it.
-    Refused(Rc<Refusal>),
+    Denied(Rc<Denial>),
     /// Nobody could be asked. This is never kept.
-    Unavailable(Rc<Refusal>),
+    Unavailable(Rc<Denial>),
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Halt {
-    Refuse(Refusal),
-    Wait,
+pub(crate) enum Stop {
+    Deny(Denial),
+    Pending,
 }
 
-impl From<Refusal> for Halt {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refuse(refusal)
+impl From<Denial> for Stop {
+    fn from(denial: Denial) -> Self {
+        Self::Deny(denial)
     }
 }
 
-pub(crate) trait Oracle {
+pub(crate) trait Lookups {
     /// Since the Unix epoch.
     fn now(&self) -> Duration;
 
-    fn lookup(&mut self, question: &Question) -> Result<Answer, Halt>;
+    fn get(&mut self, lookup: &Lookup) -> Result<LookupResult, Stop>;
 
-    fn ask(&mut self, question: &Question) -> Result<Answer, Halt> {
-        match self.lookup(question)? {
-            Answer::Refused(refusal) | Answer::Unavailable(refusal) => Err(Refusal::clone(&refusal).into()),
-            answer => Ok(answer),
+    fn get_or_deny(&mut self, lookup: &Lookup) -> Result<LookupResult, Stop> {
+        match self.get(lookup)? {
+            LookupResult::Denied(denial) | LookupResult::Unavailable(denial) => Err(Denial::clone(&denial).into()),
+            result => Ok(result),
         }
     }
 
     /// The caller, or the reason why the credential does not count. Expiry is checked each time.
-    fn identify(&mut self, question: &Question) -> Result<Result<Rc<Caller>, Rc<str>>, Halt> {
-        Ok(match self.ask(question)? {
-            Answer::Known(caller) if caller.has_expired(self.now()) => Err("it has expired".into()),
-            Answer::Known(caller) => Ok(caller),
-            Answer::No(reason) => Err(reason),
+    fn authenticate(&mut self, lookup: &Lookup) -> Result<Result<Rc<Caller>, Rc<str>>, Stop> {
+        Ok(match self.get_or_deny(lookup)? {
+            LookupResult::Authenticated(caller) if caller.has_expired(self.now()) => Err("it has expired".into()),
+            LookupResult::Authenticated(caller) => Ok(caller),
+            LookupResult::No(reason) => Err(reason),
             _ => Err("".into()),
         })
     }
 
-    fn allows(&mut self, who: &Subject, what: &Attributes) -> Result<bool, Halt> {
-        Ok(self.ask(&Question::Access { who, what })? == Answer::Yes)
+    fn allows(&mut self, subject: &Subject, attrs: &ResourceAttributes) -> Result<bool, Stop> {
+        Ok(self.get_or_deny(&Lookup::SubjectAccessReview { subject, attrs })? == LookupResult::Yes)
     }
 }

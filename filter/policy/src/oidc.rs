@@ -4,13 +4,13 @@ use serde_json::Value;
 use spokegate_types::config::{JwtAuthenticator, PrefixedClaim};
 
 use crate::{
-    identity::{CREDENTIAL_ID, Identity},
-    jwt::Unverified,
+    identity::{CREDENTIAL_ID, UserInfo},
+    jwt::UnverifiedJwt,
     status::quote,
 };
 
 /// The identity that the token states, and its expiry. It counts once Envoy has verified the signature.
-pub(crate) fn identify(rules: &JwtAuthenticator, jwt: &Unverified) -> Result<(Identity, u64), String> {
+pub(crate) fn map_claims(rules: &JwtAuthenticator, jwt: &UnverifiedJwt) -> Result<(UserInfo, u64), String> {
     let expiry = jwt.expiry().ok_or("it has no expiry (exp)")?;
     // Envoy compares audiences loosely, so the exact comparison is ours.
     if !strings(jwt, "aud")?.iter().any(|&given| rules.issuer.audiences.iter().any(|wanted| wanted == given)) {
@@ -26,11 +26,11 @@ pub(crate) fn identify(rules: &JwtAuthenticator, jwt: &Unverified) -> Result<(Id
     if mappings.username.claim == "email" && jwt.claims.get("email_verified").is_some_and(|v| v != true) {
         return Err("its email address is not verified".into());
     }
-    let mut identity = Identity {
+    let mut identity = UserInfo {
         username: prefixed(&mappings.username, required(&mappings.username.claim)?)?,
         uid: mappings.uid.as_ref().map(|uid| required(&uid.claim)).transpose()?.unwrap_or_default().into(),
         groups: mappings.groups.as_ref().map(|mapping| groups(mapping, jwt)).transpose()?.unwrap_or_default(),
-        ..Identity::default()
+        ..UserInfo::default()
     };
     if let Some(id) = jwt.text("jti").filter(|id| !id.is_empty()) {
         identity.extra.insert(CREDENTIAL_ID.into(), vec![format!("JTI={id}")]);
@@ -38,7 +38,7 @@ pub(crate) fn identify(rules: &JwtAuthenticator, jwt: &Unverified) -> Result<(Id
     Ok((identity.authenticated(), expiry))
 }
 
-fn groups(mapping: &PrefixedClaim, jwt: &Unverified) -> Result<Vec<String>, String> {
+fn groups(mapping: &PrefixedClaim, jwt: &UnverifiedJwt) -> Result<Vec<String>, String> {
     // To go on without them could slip the caller past a denied group.
     if jwt.claims.get("_claim_names").is_some_and(|names| names.get(&mapping.claim).is_some()) {
         return Err("its groups are a distributed claim, which the gateway does not fetch".into());
@@ -54,7 +54,7 @@ fn prefixed(mapping: &PrefixedClaim, value: &str) -> Result<String, String> {
     Ok(name)
 }
 
-fn strings<'a>(jwt: &'a Unverified, claim: &str) -> Result<Vec<&'a str>, String> {
+fn strings<'a>(jwt: &'a UnverifiedJwt, claim: &str) -> Result<Vec<&'a str>, String> {
     match jwt.claims.get(claim) {
         None | Some(Value::Null) => Some(Vec::new()),
         Some(Value::String(one)) => Some(vec![one.as_str()]),

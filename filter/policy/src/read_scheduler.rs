@@ -19,7 +19,7 @@ const SMALL_READ: usize = 128;
 pub struct ReadScheduler {
     started: usize,
     /// The unread bytes of each connection that waits. Envoy bounds both the number and the bytes.
-    waiting: BTreeMap<u32, usize>,
+    paused: BTreeMap<u32, usize>,
     by_size: BTreeSet<(usize, u32)>,
     /// The connection that was last let go on in its turn, whatever its size.
     cursor: u32,
@@ -32,24 +32,24 @@ impl ReadScheduler {
 
     /// Whether Envoy may parse the `bytes` that the connection has buffered. If not, a later tick names it.
     pub fn may_read(&mut self, connection: u32, bytes: usize) -> bool {
-        self.forget(connection);
+        self.remove(connection);
         let may_read = self.started < REQUESTS_PER_TICK || bytes <= SMALL_READ;
         if !may_read {
-            self.waiting.insert(connection, bytes);
+            self.paused.insert(connection, bytes);
             self.by_size.insert((bytes, connection));
         }
         may_read
     }
 
-    pub fn forget(&mut self, connection: u32) {
-        if let Some(bytes) = self.waiting.remove(&connection) {
+    pub fn remove(&mut self, connection: u32) {
+        if let Some(bytes) = self.paused.remove(&connection) {
             self.by_size.remove(&(bytes, connection));
         }
     }
 
     /// It is asked for at half the budget, so that steady traffic renews that in time and never waits.
     pub fn needs_tick(&self) -> bool {
-        self.started >= REQUESTS_PER_TICK / 2 || !self.waiting.is_empty()
+        self.started >= REQUESTS_PER_TICK / 2 || !self.paused.is_empty()
     }
 
     /// The connections that go on now: the smallest, so that a single request overtakes a flood, and
@@ -60,11 +60,11 @@ impl ReadScheduler {
         let fits = |(bytes, _): &&(usize, u32)| budget.checked_sub(*bytes).map(|left| budget = left).is_some();
         let mut chosen: Vec<u32> =
             self.by_size.iter().take_while(fits).take(ACTIONS_PER_TICK - 1).map(|(_, id)| *id).collect();
-        chosen.iter().for_each(|connection| self.forget(*connection));
-        let later = self.waiting.range(self.cursor..).chain(&self.waiting).next();
-        if let Some((&connection, _)) = later {
+        chosen.iter().for_each(|connection| self.remove(*connection));
+        let round_robin = self.paused.range(self.cursor..).chain(&self.paused).next();
+        if let Some((&connection, _)) = round_robin {
             self.cursor = connection.wrapping_add(1);
-            self.forget(connection);
+            self.remove(connection);
             chosen.push(connection);
         }
         chosen
@@ -82,7 +82,7 @@ mod tests {
     }
 
     #[test]
-    fn steady_traffic_never_waits() {
+    fn steady_traffic_is_never_paused() {
         let mut scheduler = ReadScheduler::default();
         for _ in 0..100 {
             for connection in 0..100 {
@@ -94,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn one_request_overtakes_a_flood_and_a_large_read_does_not_starve() {
+    fn a_small_read_resumes_before_a_flood_and_a_large_read_does_not_starve() {
         let mut scheduler = over_budget();
         assert!((1..=400).all(|connection| !scheduler.may_read(connection, 5000)));
         assert!(scheduler.may_read(401, SMALL_READ) && !scheduler.may_read(402, 1500));
@@ -105,23 +105,23 @@ mod tests {
         #![proptest_config(crate::tests::seeded())]
 
         #[test]
-        fn each_connection_that_waits_goes_on_once_and_few_at_a_time(
+        fn each_paused_connection_resumes_once_and_few_per_tick(
             reads in prop::collection::vec((0..200u32, 0..9000usize), 0..300),
             closed in prop::collection::vec(0..200u32, 0..20),
         ) {
-            let (mut scheduler, mut waiting) = (over_budget(), BTreeMap::new());
+            let (mut scheduler, mut paused) = (over_budget(), BTreeMap::new());
             for (connection, bytes) in reads {
-                if scheduler.may_read(connection, bytes) { waiting.remove(&connection) } else { waiting.insert(connection, bytes) };
+                if scheduler.may_read(connection, bytes) { paused.remove(&connection) } else { paused.insert(connection, bytes) };
             }
             for connection in closed {
-                scheduler.forget(connection);
-                waiting.remove(&connection);
+                scheduler.remove(connection);
+                paused.remove(&connection);
             }
             while scheduler.needs_tick() {
-                let sizes: Vec<usize> = scheduler.tick().iter().map(|connection| waiting.remove(connection).unwrap()).collect();
+                let sizes: Vec<usize> = scheduler.tick().iter().map(|connection| paused.remove(connection).unwrap()).collect();
                 prop_assert!(sizes.len() <= ACTIONS_PER_TICK && sizes.iter().rev().skip(1).sum::<usize>() <= BYTES_PER_TICK);
             }
-            prop_assert!(waiting.is_empty());
+            prop_assert!(paused.is_empty());
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the filter knows of a request.
 
-use crate::{headers::Headers, status::Refusal};
+use crate::{headers::Headers, status::Denial};
 
 /// `kubectl exec` puts its whole command into the URL, and scripts of tens of KiB do occur.
 const MAX_URL_BYTES: usize = 128 * 1024;
@@ -22,13 +22,13 @@ impl Request {
     }
 
     /// The path and the query.
-    pub(crate) fn url(&self) -> Result<&str, Refusal> {
+    pub(crate) fn url(&self) -> Result<&str, Denial> {
         match self.headers.text(":path") {
             Some(url) if url.len() > MAX_URL_BYTES => {
-                Err(Refusal::new(414, format!("the URL is longer than {MAX_URL_BYTES} bytes; send the data in a body")))
+                Err(Denial::new(414, format!("the URL is longer than {MAX_URL_BYTES} bytes; send the data in a body")))
             }
             Some(url) if url.starts_with('/') => Ok(url),
-            _ => Err(Refusal::new(400, "the URL must be a path in UTF-8; percent-encode other bytes")),
+            _ => Err(Denial::new(400, "the URL must be a path in UTF-8; percent-encode other bytes")),
         }
     }
 

@@ -6,12 +6,12 @@ use spokegate_types::status_reason::reason;
 /// The message names the cause and the next step. The code is never 404 or 410, which clients read
 /// as "the object is gone".
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct Denial {
     pub code: u16,
     pub message: String,
 }
 
-impl Refusal {
+impl Denial {
     pub fn new(code: u16, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }

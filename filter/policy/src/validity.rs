@@ -5,11 +5,11 @@ use std::{rc::Rc, time::Duration};
 use spokegate_types::names::ClusterName;
 
 use crate::{
-    credential::{Certificate, Token},
-    fingerprint::{Fingerprint, Key},
+    credential::{ClientCert, Token},
+    digest::{Digest, DigestBuilder},
     identity::Caller,
-    jwt::Unverified,
-    lookup::{Answer, Halt, Oracle, Question},
+    jwt::UnverifiedJwt,
+    lookup::{Lookup, LookupResult, Lookups, Stop},
 };
 
 /// An authenticator whose clock is ahead of ours rejects a token this long before we see it expire.
@@ -17,17 +17,17 @@ const CLOCK_SKEW: Duration = Duration::from_secs(30);
 
 /// What a stream was admitted with.
 pub(crate) struct StreamCredential {
-    pub secret: Secret,
+    pub data: CredentialData,
     /// `None` on the agent.
     pub cluster: Option<ClusterName>,
     /// `None` for a token that passes through.
     pub caller: Option<Rc<Caller>>,
 }
 
-pub(crate) enum Secret {
-    Certificate(Certificate<'static>),
+pub(crate) enum CredentialData {
+    ClientCert(ClientCert<'static>),
     Oidc(Token<'static>),
-    Reviewed(Token<'static>),
+    TokenReview(Token<'static>),
     PassThrough(Token<'static>),
 }
 
@@ -35,7 +35,7 @@ pub(crate) enum Secret {
 pub(crate) enum StreamKind {
     Watch,
     /// A watch whose `timeoutSeconds` ends it when its credential expires.
-    LimitedWatch,
+    WatchWithTimeout,
     Other,
 }
 
@@ -52,37 +52,37 @@ pub(crate) enum Validity {
 
 impl StreamCredential {
     /// Streams with equal keys are checked as one.
-    pub fn key(&self) -> Key {
-        let (kind, secret) = match &self.secret {
-            Secret::Certificate(certificate) => ("certificate", &*certificate.hash),
-            Secret::Oidc(token) => ("oidc", token.expose()),
-            Secret::Reviewed(token) => ("reviewed", token.expose()),
-            Secret::PassThrough(token) => ("pass-through", token.expose()),
+    pub fn key(&self) -> Digest {
+        let (kind, value) = match &self.data {
+            CredentialData::ClientCert(certificate) => ("certificate", &*certificate.hash),
+            CredentialData::Oidc(token) => ("oidc", token.expose()),
+            CredentialData::TokenReview(token) => ("reviewed", token.expose()),
+            CredentialData::PassThrough(token) => ("pass-through", token.expose()),
         };
-        let mut print = Fingerprint::default();
-        print.add(&[kind, secret, self.cluster.as_ref().map_or("", ClusterName::as_str)]);
+        let mut digest = DigestBuilder::default();
+        digest.add(&[kind, value, self.cluster.as_ref().map_or("", ClusterName::as_str)]);
         if let Some(caller) = &self.caller {
-            print.add_key(caller.identity().key());
+            digest.add_digest(caller.subject().digest());
         }
-        print.finish()
+        digest.finish()
     }
 
     /// In Unix seconds. A token that was accepted after its `exp` counts as having none.
-    pub fn expiry(&self, admitted: Duration) -> Option<u64> {
-        match &self.secret {
-            Secret::Certificate(_) | Secret::Oidc(_) => self.caller.as_ref()?.expiry(),
-            Secret::Reviewed(token) | Secret::PassThrough(token) => {
-                Unverified::read(token)?.expiry().filter(|expiry| *expiry > admitted.as_secs())
+    pub fn expiry(&self, allowed_at: Duration) -> Option<u64> {
+        match &self.data {
+            CredentialData::ClientCert(_) | CredentialData::Oidc(_) => self.caller.as_ref()?.expiry(),
+            CredentialData::TokenReview(token) | CredentialData::PassThrough(token) => {
+                UnverifiedJwt::parse(token)?.expiry().filter(|expiry| *expiry > allowed_at.as_secs())
             }
         }
     }
 
     /// Names the user across credentials. A cluster's own user is no user of the hub.
     pub fn user(&self) -> Option<String> {
-        match (&self.caller, &self.secret) {
-            (Some(caller), _) => Some(caller.identity().username.clone()),
-            (None, Secret::PassThrough(token)) => {
-                let jwt = Unverified::read(token)?;
+        match (&self.caller, &self.data) {
+            (Some(caller), _) => Some(caller.subject().username.clone()),
+            (None, CredentialData::PassThrough(token)) => {
+                let jwt = UnverifiedJwt::parse(token)?;
                 // No hub user's name has a line break.
                 Some(format!(
                     "{}\n{}\n{}",
@@ -97,18 +97,18 @@ impl StreamCredential {
 }
 
 /// Asks the API server about a token that has not expired. If it is valid, the caller comes too.
-pub(crate) fn review(
+pub(crate) fn token_review(
     token: &Token,
     audiences: &[String],
-    oracle: &mut impl Oracle,
-) -> Result<(Validity, Option<Rc<Caller>>), Halt> {
-    let validity = match oracle.lookup(&Question::Token { token, audiences })? {
-        Answer::Known(caller) => return Ok((Validity::Valid, Some(caller))),
-        Answer::Inconclusive | Answer::Unavailable(_) => Validity::Unknown,
-        _ => match Unverified::read(token).map(|jwt| jwt.expiry()) {
+    lookups: &mut impl Lookups,
+) -> Result<(Validity, Option<Rc<Caller>>), Stop> {
+    let validity = match lookups.get(&Lookup::TokenReview { token, audiences })? {
+        LookupResult::Authenticated(caller) => return Ok((Validity::Valid, Some(caller))),
+        LookupResult::Inconclusive | LookupResult::Unavailable(_) => Validity::Unknown,
+        _ => match UnverifiedJwt::parse(token).map(|jwt| jwt.expiry()) {
             // Nothing tells an opaque token that has expired from one that was revoked.
             None => Validity::Expired,
-            Some(Some(expiry)) if (oracle.now() + CLOCK_SKEW).as_secs() >= expiry => Validity::Expired,
+            Some(Some(expiry)) if (lookups.now() + CLOCK_SKEW).as_secs() >= expiry => Validity::Expired,
             Some(_) => Validity::Revoked("the API server rejects the token".into()),
         },
     };

@@ -34,7 +34,7 @@ fn with_scheduler<T>(current: u32, change: impl FnOnce(&mut ReadScheduler) -> T)
     let (outcome, needs_tick) = SCHEDULER.with_borrow_mut(|scheduler| (change(scheduler), scheduler.needs_tick()));
     if let Some((root, _)) = ROOT.get().filter(|(_, ticks)| *ticks != needs_tick) {
         ROOT.set(Some((root, needs_tick)));
-        host::as_context(root, current, || _ = hostcalls::set_tick_period(Duration::from_millis(needs_tick.into())));
+        host::with_context(root, current, || _ = hostcalls::set_tick_period(Duration::from_millis(needs_tick.into())));
     }
     outcome
 }
@@ -45,7 +45,7 @@ pub fn request_started(stream: u32) {
 
 pub fn tick(root: u32) {
     for connection in with_scheduler(root, ReadScheduler::tick) {
-        host::as_context(connection, root, || _ = hostcalls::resume_downstream());
+        host::with_context(connection, root, || _ = hostcalls::resume_downstream());
     }
 }
 
@@ -69,6 +69,6 @@ impl StreamContext for Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        SCHEDULER.with_borrow_mut(|scheduler| scheduler.forget(self.id));
+        SCHEDULER.with_borrow_mut(|scheduler| scheduler.remove(self.id));
     }
 }

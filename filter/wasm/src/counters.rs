@@ -1,24 +1,26 @@
 //! The filter's metrics. proxy-wasm has no labels, so they stand in the name, for Envoy to extract.
 
 use proxy_wasm::{hostcalls, types::MetricType};
-use spokegate_policy::{audit::SignIn, engine::Verdict};
+use spokegate_policy::{audit::AuthMethod, engine::Decision};
 
 pub struct Counters {
     /// For each way to sign in: without a wait for a review, and with one.
-    decisions: [[Option<u32>; 2]; SignIn::ALL.len()],
+    decisions: [[Option<u32>; 2]; AuthMethod::ALL.len()],
 }
 
 impl Counters {
     pub fn define() -> Self {
-        let define = |sign_in: SignIn, cache: &str| {
-            let name = format!("authentications.method.{}.cache.{cache}.total", sign_in.as_str());
+        let define = |auth_method: AuthMethod, cache: &str| {
+            let name = format!("authentications.method.{}.cache.{cache}.total", auth_method.as_str());
             hostcalls::define_metric(MetricType::Counter, &name).ok()
         };
-        Self { decisions: SignIn::ALL.map(|sign_in| ["hit", "miss"].map(|cache| define(sign_in, cache))) }
+        Self { decisions: AuthMethod::ALL.map(|auth_method| ["hit", "miss"].map(|cache| define(auth_method, cache))) }
     }
 
-    pub fn count(&self, verdict: &Verdict) {
-        let id = verdict.sign_in.and_then(|sign_in| self.decisions[sign_in as usize][usize::from(verdict.waited)]);
+    pub fn count(&self, decision: &Decision) {
+        let id = decision
+            .auth_method
+            .and_then(|auth_method| self.decisions[auth_method as usize][usize::from(decision.waited)]);
         if let Some(id) = id {
             // A lost count is no reason to fail a request.
             let _ = hostcalls::increment_metric(id, 1);

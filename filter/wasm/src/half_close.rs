@@ -10,14 +10,14 @@ const ECHO: &str = "x-spokegate-framing";
 const OFFER: &str = "x-spokegate-framing-offer";
 
 /// Whether the response to an upgrade agrees to frames. It removes the headers that tell.
-pub fn take_agreement(response: &Headers) -> bool {
+pub fn take_framing_ack(response: &Headers) -> bool {
     let Some(offer) = response.text(OFFER) else { return false };
-    let is_agreed = response.text(ECHO) == Some(offer);
+    let is_acked = response.text(ECHO) == Some(offer);
     let _ = hostcalls::remove_map_value(MapType::HttpResponseHeaders, OFFER);
-    if is_agreed {
+    if is_acked {
         let _ = hostcalls::remove_map_value(MapType::HttpResponseHeaders, ECHO);
     }
-    is_agreed
+    is_acked
 }
 
 /// Lives as long as a framed stream.

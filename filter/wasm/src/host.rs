@@ -7,9 +7,9 @@ use proxy_wasm::{
     types::{Action, MapType, Status},
 };
 use spokegate_policy::{
-    engine::Rejection,
+    engine::LocalReply,
     headers::{Edit, Edits, Headers},
-    status::Refusal,
+    status::Denial,
 };
 use spokegate_types::header_names::ROUTE_STATE;
 
@@ -21,7 +21,7 @@ pub fn now() -> Duration {
 
 /// Makes the host calls of `act` for `context`, and then goes back to `current`. It does nothing if
 /// that context has gone.
-pub fn as_context(context: u32, current: u32, act: impl FnOnce()) {
+pub fn with_context(context: u32, current: u32, act: impl FnOnce()) {
     if hostcalls::set_effective_context(context).is_ok() {
         act();
         let _ = hostcalls::set_effective_context(current);
@@ -33,12 +33,12 @@ pub fn headers(map: MapType) -> Headers {
 }
 
 /// Edits the headers and goes on, or answers in the upstream's place. A half-made edit goes nowhere.
-pub fn carry_out(map: MapType, outcome: Result<Edits, Rejection>) -> Action {
-    let failed = |_| Refusal::new(500, "Envoy did not let the filter edit the headers; see its log").into();
-    let Err(rejection) = outcome.and_then(|edits| edit(map, &edits).map_err(failed)) else { return Action::Continue };
-    let headers = rejection.headers.iter().map(|(name, value)| (*name, value.as_str())).collect();
+pub fn apply(map: MapType, outcome: Result<Edits, LocalReply>) -> Action {
+    let failed = |_| Denial::new(500, "Envoy did not let the filter edit the headers; see its log").into();
+    let Err(local_reply) = outcome.and_then(|edits| edit(map, &edits).map_err(failed)) else { return Action::Continue };
+    let headers = local_reply.headers.iter().map(|(name, value)| (*name, value.as_str())).collect();
     // If even this fails, the stream stays paused.
-    let _ = hostcalls::send_http_response(rejection.code.into(), headers, Some(rejection.body.as_bytes()));
+    let _ = hostcalls::send_http_response(local_reply.code.into(), headers, Some(local_reply.body.as_bytes()));
     Action::Pause
 }
 

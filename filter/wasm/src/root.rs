@@ -10,9 +10,9 @@ use proxy_wasm::{
 };
 use spokegate_policy::{
     audit,
-    callout::{Callout, Reply, TIMEOUT},
-    engine::{Action, Ending},
-    fingerprint::Key,
+    callout::{Callout, CalloutResponse, TIMEOUT},
+    digest::Digest,
+    engine::{Action, Termination},
 };
 
 use crate::{
@@ -26,7 +26,7 @@ pub struct Root {
     id: u32,
     /// `None` for the network filter's root context.
     worker: Option<Rc<Worker>>,
-    callouts: BTreeMap<u32, Key>,
+    callouts: BTreeMap<u32, Digest>,
 }
 
 impl Root {
@@ -35,21 +35,21 @@ impl Root {
     }
 
     /// Does as much as the engine allows before the next tick.
-    fn act(&mut self, worker: &Worker) {
+    fn run_actions(&mut self, worker: &Worker) {
         let now = host::now();
         let next = || worker.engine.borrow_mut().next_action(now);
         while let Some(action) = next() {
             match action {
-                Action::Call(key, callout) => self.call(worker, key, &callout),
-                Action::Resume(stream, verdict) => host::as_context(stream, self.id, || {
-                    if worker.carry_out(verdict) == types::Action::Continue {
+                Action::Dispatch(key, callout) => self.dispatch(worker, key, &callout),
+                Action::Resume(stream, decision) => host::with_context(stream, self.id, || {
+                    if worker.apply(decision) == types::Action::Continue {
                         let _ = hostcalls::resume_http_request();
                     }
                 }),
-                Action::End(Ending { stream, reason, reset }) => host::as_context(stream, self.id, || {
+                Action::Terminate(Termination { stream, reason, reset }) => host::with_context(stream, self.id, || {
                     let _ = hostcalls::set_property(vec!["ended"], Some(audit::ended(&reason).as_bytes()));
                     if worker.engine.borrow().is_agent() {
-                        worker.unlogged_endings.borrow_mut().insert(stream, reason);
+                        worker.end_reasons.borrow_mut().insert(stream, reason);
                     }
                     if reset {
                         let _ = hostcalls::reset_http_request();
@@ -60,12 +60,12 @@ impl Root {
         worker.schedule_tick(self.id);
     }
 
-    fn call(&mut self, worker: &Worker, key: Key, callout: &Callout) {
+    fn dispatch(&mut self, worker: &Worker, key: Digest, callout: &Callout) {
         let headers = callout.headers.iter().map(|(name, value)| (*name, value.as_str())).collect();
         let body = callout.body.as_ref().map(String::as_bytes);
         match self.dispatch_http_call(callout.upstream, headers, body, Vec::new(), TIMEOUT) {
             Ok(token) => drop(self.callouts.insert(token, key)),
-            Err(_) => worker.engine.borrow_mut().reply(key, &Reply { status: None, body: &[] }),
+            Err(_) => worker.engine.borrow_mut().on_callout_response(key, &CalloutResponse { status: None, body: &[] }),
         }
     }
 }
@@ -76,8 +76,11 @@ impl Context for Root {
         let headers = (header_count > 0).then(|| host::headers(MapType::HttpCallResponseHeaders));
         let status = headers.and_then(|headers| headers.text(":status")?.parse().ok());
         let body = (body_size > 0).then(|| self.get_http_call_response_body(0, body_size)).flatten();
-        worker.engine.borrow_mut().reply(key, &Reply { status, body: &body.unwrap_or_default() });
-        if worker.is_newest(self.id) { self.act(&worker) } else { worker.schedule_tick(self.id) }
+        worker
+            .engine
+            .borrow_mut()
+            .on_callout_response(key, &CalloutResponse { status, body: &body.unwrap_or_default() });
+        if worker.is_newest(self.id) { self.run_actions(&worker) } else { worker.schedule_tick(self.id) }
     }
 }
 
@@ -101,7 +104,7 @@ impl RootContext for Root {
         match self.worker.clone() {
             Some(worker) if worker.is_newest(self.id) => {
                 worker.engine.borrow_mut().tick(host::now());
-                self.act(&worker);
+                self.run_actions(&worker);
             }
             Some(_) => self.set_tick_period(Duration::ZERO),
             None => connection::tick(self.id),
@@ -113,7 +116,7 @@ impl RootContext for Root {
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
-        Some(Box::new(Stream { id, worker: self.worker.clone()?, awaits_switch: false, framed: None }))
+        Some(Box::new(Stream { id, worker: self.worker.clone()?, upgrade_pending: false, framed: None }))
     }
 
     fn get_type(&self) -> Option<ContextType> {
@@ -124,8 +127,8 @@ impl RootContext for Root {
 impl Drop for Root {
     fn drop(&mut self) {
         if let Some(worker) = &self.worker {
-            self.callouts.values().for_each(|key| worker.engine.borrow_mut().repeat(*key));
-            worker.forget_root(self.id);
+            self.callouts.values().for_each(|key| worker.engine.borrow_mut().retry(*key));
+            worker.remove_root(self.id);
         }
     }
 }

@@ -7,7 +7,7 @@ use proxy_wasm::{
     traits::{Context, HttpContext},
     types::{Action, LogLevel, MapType},
 };
-use spokegate_policy::{request::Request, status::Refusal};
+use spokegate_policy::{request::Request, status::Denial};
 use spokegate_types::header_names::CLIENT_CERTIFICATE;
 
 use crate::{
@@ -21,7 +21,7 @@ pub struct Stream {
     pub id: u32,
     pub worker: Rc<Worker>,
     /// An upgrade was asked for, and the server has not agreed.
-    pub awaits_switch: bool,
+    pub upgrade_pending: bool,
     pub framed: Option<Framed>,
 }
 
@@ -33,40 +33,40 @@ impl HttpContext for Stream {
         let certificate_verified = headers.has(CLIENT_CERTIFICATE)
             && self.get_property(vec!["connection", "peer_certificate_valid"]).is_some_and(|valid| valid == [1]);
         let request = Request { headers, certificate_verified };
-        self.awaits_switch = request.is_upgrade();
-        let verdict = self.worker.engine.borrow_mut().request(self.id, request, host::now());
+        self.upgrade_pending = request.is_upgrade();
+        let decision = self.worker.engine.borrow_mut().on_request(self.id, request, host::now());
         self.worker.schedule_tick(self.id);
         connection::request_started(self.id);
-        verdict.map_or(Action::Pause, |verdict| self.worker.carry_out(verdict))
+        decision.map_or(Action::Pause, |decision| self.worker.apply(decision))
     }
 
     /// Envoy sends on whatever follows an upgrade request. A server that has not switched protocols
     /// would read it as a second request, which no filter has seen.
     fn on_http_request_body(&mut self, size: usize, _: bool) -> Action {
-        if !self.awaits_switch || size == 0 {
+        if !self.upgrade_pending || size == 0 {
             return Action::Continue;
         }
-        let refusal = Refusal::new(400, "data came before the server agreed to the upgrade; wait for its 101");
-        host::carry_out(MapType::HttpRequestHeaders, Err(refusal.into()))
+        let denial = Denial::new(400, "data came before the server agreed to the upgrade; wait for its 101");
+        host::apply(MapType::HttpRequestHeaders, Err(denial.into()))
     }
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {
         let map = MapType::HttpResponseHeaders;
         let mut is_framed = false;
-        if self.awaits_switch {
+        if self.upgrade_pending {
             let headers = host::headers(map);
-            self.awaits_switch = headers.text(":status") != Some("101");
-            is_framed = half_close::take_agreement(&headers) && !self.awaits_switch;
+            self.upgrade_pending = headers.text(":status") != Some("101");
+            is_framed = half_close::take_framing_ack(&headers) && !self.upgrade_pending;
         }
-        let outcome = self.worker.engine.borrow_mut().response(self.id, || host::headers(map));
-        let action = outcome.map_or(Action::Continue, |outcome| host::carry_out(map, outcome));
+        let outcome = self.worker.engine.borrow_mut().on_response(self.id, || host::headers(map));
+        let action = outcome.map_or(Action::Continue, |outcome| host::apply(map, outcome));
         self.framed = (is_framed && action == Action::Continue).then(Framed::begin);
         action
     }
 
     /// Between its request and here, a stream's request headers are out of reach.
     fn on_log(&mut self) {
-        let Some(reason) = self.worker.unlogged_endings.borrow_mut().remove(&self.id) else { return };
+        let Some(reason) = self.worker.end_reasons.borrow_mut().remove(&self.id) else { return };
         let id = self.get_property(vec!["request", "headers", "audit-id"]).unwrap_or_default();
         let line = format!("ended the stream with the Audit-ID {}: {reason}", id.escape_ascii());
         let _ = hostcalls::log(LogLevel::Warn, &line);
@@ -75,7 +75,7 @@ impl HttpContext for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.worker.engine.borrow_mut().done(self.id);
-        self.worker.unlogged_endings.borrow_mut().remove(&self.id);
+        self.worker.engine.borrow_mut().on_done(self.id);
+        self.worker.end_reasons.borrow_mut().remove(&self.id);
     }
 }

@@ -11,7 +11,7 @@ use proxy_wasm::{
     hostcalls,
     types::{Action, MapType},
 };
-use spokegate_policy::engine::{Engine, Verdict};
+use spokegate_policy::engine::{Decision, Engine};
 use spokegate_types::config::FilterConfig;
 
 use crate::{counters::Counters, host};
@@ -23,7 +23,7 @@ thread_local! {
 pub struct Worker {
     pub engine: RefCell<Engine>,
     /// On an agent, which has no audit log: why streams were ended, until their `on_log` runs.
-    pub unlogged_endings: RefCell<BTreeMap<u32, Rc<str>>>,
+    pub end_reasons: RefCell<BTreeMap<u32, Rc<str>>>,
     counters: Counters,
     /// The root contexts that Envoy keeps, from the oldest to the newest.
     roots: RefCell<Vec<u32>>,
@@ -42,7 +42,7 @@ impl Worker {
                 let (engine, counters) = (RefCell::new(Engine::new(config)), Counters::define());
                 let worker = Self {
                     engine,
-                    unlogged_endings: RefCell::default(),
+                    end_reasons: RefCell::default(),
                     counters,
                     roots: RefCell::default(),
                     timer: Cell::default(),
@@ -59,7 +59,7 @@ impl Worker {
         self.roots.borrow().last() == Some(&root)
     }
 
-    pub fn forget_root(&self, root: u32) {
+    pub fn remove_root(&self, root: u32) {
         self.roots.borrow_mut().retain(|other| *other != root);
         self.schedule_tick(root);
     }
@@ -71,16 +71,16 @@ impl Worker {
         let period = self.engine.borrow().tick_period();
         // To set the same period again would put the tick off, for ever under load.
         if self.timer.replace((root, period)) != (root, period) {
-            host::as_context(root, current, || _ = hostcalls::set_tick_period(period.unwrap_or_default()));
+            host::with_context(root, current, || _ = hostcalls::set_tick_period(period.unwrap_or_default()));
         }
     }
 
-    pub fn carry_out(&self, verdict: Verdict) -> Action {
-        self.counters.count(&verdict);
-        if let Some(members) = &verdict.audit {
+    pub fn apply(&self, decision: Decision) -> Action {
+        self.counters.count(&decision);
+        if let Some(json_fields) = &decision.audit {
             // Envoy writes the line whether or not it has our part.
-            let _ = hostcalls::set_property(vec!["audit"], Some(members.as_bytes()));
+            let _ = hostcalls::set_property(vec!["audit"], Some(json_fields.as_bytes()));
         }
-        host::carry_out(MapType::HttpRequestHeaders, verdict.outcome)
+        host::apply(MapType::HttpRequestHeaders, decision.outcome)
     }
 }

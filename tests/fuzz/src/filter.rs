@@ -4,7 +4,7 @@ use std::{sync::LazyLock, time::Duration};
 
 use serde_json::{Value, json};
 use spokegate_policy::{
-    callout::Reply,
+    callout::CalloutResponse,
     engine::{Action, Engine},
     headers::{Edit, Edits, Headers},
     request::Request,
@@ -13,7 +13,7 @@ use spokegate_types::config::FilterConfig;
 
 use crate::{Target, bytes};
 
-const SIGNED_IN: (&str, &[u8]) = ("authorization", b"Bearer alice");
+const ALICE: (&str, &[u8]) = ("authorization", b"Bearer alice");
 
 static HUB: LazyLock<FilterConfig> = LazyLock::new(|| {
     let rules = json!({
@@ -55,19 +55,21 @@ fn decide<'a>(
     let request = Request { headers: headers(head.into_iter().chain(more)), certificate_verified: false };
     let mut engine = Engine::new(config.clone());
     let body = br#"{"status": {"allowed": true, "authenticated": true, "user": {"username": "alice"}}}"#;
-    let mut verdict = engine.request(1, request, Duration::ZERO);
+    let mut decision = engine.on_request(1, request, Duration::ZERO);
     while engine.tick_period() == Some(Duration::from_millis(1)) {
         engine.tick(Duration::ZERO);
         match engine.next_action(Duration::ZERO) {
-            Some(Action::Call(key, _)) => engine.reply(key, &Reply { status: Some(200), body }),
-            Some(Action::Resume(_, last)) => verdict = Some(last),
+            Some(Action::Dispatch(key, _)) => {
+                engine.on_callout_response(key, &CalloutResponse { status: Some(200), body })
+            }
+            Some(Action::Resume(_, last)) => decision = Some(last),
             _ => {}
         }
     }
-    let verdict = verdict.expect("every request gets a verdict");
-    let line = format!("{{{}\"status\":0}}", verdict.audit.unwrap_or_default());
+    let decision = decision.expect("every request gets a decision");
+    let line = format!("{{{}\"status\":0}}", decision.audit.unwrap_or_default());
     assert!(!line.contains('\n') && serde_json::from_str::<Value>(&line).is_ok(), "{line}");
-    Some((engine, verdict.outcome.ok()?))
+    Some((engine, decision.outcome.ok()?))
 }
 
 fn written<'a>(edits: &'a Edits, wanted: &'a str) -> impl Iterator<Item = &'a [u8]> {
@@ -82,7 +84,7 @@ pub const PATH: Target = Target {
     name: "path",
     seeds: || bytes(&["/one/api/v1/namespaces/n/services/http:s:80/proxy-service/p/%2e?a", "/one/apis/g/v/watch/r/n"]),
     run: |input| {
-        let Some((_, edits)) = decide(&HUB, input, [SIGNED_IN]) else { return false };
+        let Some((_, edits)) = decide(&HUB, input, [ALICE]) else { return false };
         let (rest, sent) =
             (input.strip_prefix(b"/one").expect("only its name reaches a cluster"), written(&edits, ":path").next());
         assert!(sent == Some(rest) || sent == Some(&[b"/", rest].concat()));
@@ -130,9 +132,9 @@ pub const ANSWER: Target = Target {
         bytes(&["location:https://gateway/api/../apis/%2e?a#b\nset-cookie:a=b; Path=/x; Domain=d", "location:../a"])
     },
     run: |input| {
-        let (mut engine, _) = decide(&HUB, b"/one/api/v1", [SIGNED_IN]).expect("alice is let in");
-        let answer = || headers([(":status", &b"302"[..])].into_iter().chain(lines(input)));
-        let Some(Ok(edits)) = engine.response(1, answer) else { return false };
+        let (mut engine, _) = decide(&HUB, b"/one/api/v1", [ALICE]).expect("alice is let in");
+        let response = || headers([(":status", &b"302"[..])].into_iter().chain(lines(input)));
+        let Some(Ok(edits)) = engine.on_response(1, response) else { return false };
         for location in written(&edits, "location") {
             let path = location.split(|byte| b"?#".contains(byte)).next().unwrap_or_default();
             assert!(

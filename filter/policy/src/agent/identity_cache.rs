@@ -6,8 +6,8 @@ use spokegate_types::config::Mapping;
 
 use super::mapping::apply;
 use crate::{
-    identity::{Identity, Subject},
-    status::Refusal,
+    identity::{Subject, UserInfo},
+    status::Denial,
 };
 
 /// Room for about 2,000 ServiceAccounts. When it is full it starts anew, which costs only time.
@@ -15,17 +15,17 @@ const MAX_BYTES: usize = 4 << 20;
 
 /// The result depends on the header and the mapping alone, so it holds as long as the configuration.
 #[derive(Default)]
-pub(crate) struct Visitors {
+pub(crate) struct MappedIdentityCache {
     by_header: BTreeMap<Box<[u8]>, Rc<Subject>>,
     bytes: usize,
 }
 
-impl Visitors {
-    pub(super) fn mapped(&mut self, header: &[u8], mapping: &Mapping) -> Result<Rc<Subject>, Refusal> {
-        if let Some(known) = self.by_header.get(header) {
-            return Ok(known.clone());
+impl MappedIdentityCache {
+    pub(super) fn get_or_map(&mut self, header: &[u8], mapping: &Mapping) -> Result<Rc<Subject>, Denial> {
+        if let Some(cached) = self.by_header.get(header) {
+            return Ok(cached.clone());
         }
-        let subject = Subject::new(apply(mapping, Identity::from_header(header)?)?);
+        let subject = Subject::new(apply(mapping, UserInfo::from_header(header)?)?);
         let values = subject.groups.iter().chain(subject.extra.values().flatten());
         let bytes = 512 + 2 * header.len() + values.map(|value| 32 + value.len()).sum::<usize>();
         if self.bytes + bytes > MAX_BYTES {
@@ -42,13 +42,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_header_keeps_its_own_identity_and_a_crowd_is_bounded() {
-        let (mut visitors, mapping) = (Visitors::default(), Mapping::default());
+    fn each_header_maps_to_its_own_identity_and_the_cache_is_bounded() {
+        let (mut cache, mapping) = (MappedIdentityCache::default(), Mapping::default());
         for number in (0..20_000).flat_map(|number| [number, number / 2]) {
             let header = format!(r#"{{"username":"system:user-{number}"}}"#);
-            let mapped = visitors.mapped(header.as_bytes(), &mapping).unwrap();
+            let mapped = cache.get_or_map(header.as_bytes(), &mapping).unwrap();
             assert_eq!(mapped.username, format!("cluster:hub:system:user-{number}"));
-            assert!(visitors.by_header.len() * 512 <= MAX_BYTES);
+            assert!(cache.by_header.len() * 512 <= MAX_BYTES);
         }
     }
 }

@@ -3,17 +3,17 @@
 use spokegate_types::config::{HUB_PREFIX, Mapping, ReservedName, matches_pattern};
 
 use crate::{
-    identity::{AUTHENTICATED, Identity},
-    status::{Refusal, quote},
+    identity::{AUTHENTICATED, UserInfo},
+    status::{Denial, quote},
 };
 
 /// Two hub names never map to one, and none maps to a reserved name.
-pub(crate) fn apply(mapping: &Mapping, hub: Identity) -> Result<Identity, Refusal> {
-    admit(mapping, &hub)?;
+pub(crate) fn apply(mapping: &Mapping, hub: UserInfo) -> Result<UserInfo, Denial> {
+    check_allowed(mapping, &hub)?;
     let only = &mapping.impersonate_only;
     let username = rename(mapping, hub.username)?;
     if !only.users.is_empty() && !only.users.contains(&username) {
-        return Err(refusal("user", &username, "is not in identity.impersonateOnly.users"));
+        return Err(denial("user", &username, "is not in identity.impersonateOnly.users"));
     }
     let mut groups = Vec::with_capacity(hub.groups.len() + 1);
     for group in hub.groups {
@@ -22,46 +22,47 @@ pub(crate) fn apply(mapping: &Mapping, hub: Identity) -> Result<Identity, Refusa
             groups.push(group);
         }
     }
-    let mapped = Identity { username, groups, ..hub }.authenticated();
+    let mapped = UserInfo { username, groups, ..hub }.authenticated();
     if !mapping.prefix.is_empty() {
         mapped.check()?;
     }
     Ok(mapped)
 }
 
-fn admit(mapping: &Mapping, hub: &Identity) -> Result<(), Refusal> {
+fn check_allowed(mapping: &Mapping, hub: &UserInfo) -> Result<(), Denial> {
     if let Some(name) = [&hub.username].into_iter().chain(&hub.groups).find(|name| name.starts_with(HUB_PREFIX)) {
-        let fault = format!("begins with {HUB_PREFIX:?}, which only the gateway may put there");
-        return Err(Refusal::new(403, format!("the hub name {} {fault}; have it renamed", quote(name))));
+        let cause = format!("begins with {HUB_PREFIX:?}, which only the gateway may put there");
+        return Err(Denial::new(403, format!("the hub name {} {cause}; have it renamed", quote(name))));
     }
-    let group_among = |patterns: &[String]| hub.groups.iter().find(|group| matches(patterns, group));
-    if let Some(group) = group_among(&mapping.machine_groups) {
-        return Err(refusal("group", group, "is held by clusters or nodes, by identity.machineGroups"));
+    let matching_group = |patterns: &[String]| hub.groups.iter().find(|group| matches(patterns, group));
+    if let Some(group) = matching_group(&mapping.machine_groups) {
+        return Err(denial("group", group, "is held by clusters or nodes, by identity.machineGroups"));
     }
-    if let Some(group) = group_among(&mapping.denied_groups) {
-        return Err(refusal("group", group, "is in identity.deniedGroups"));
+    if let Some(group) = matching_group(&mapping.denied_groups) {
+        return Err(denial("group", group, "is in identity.deniedGroups"));
     }
     if matches(&mapping.denied_users, &hub.username) {
-        return Err(refusal("user", &hub.username, "is in identity.deniedUsers"));
+        return Err(denial("user", &hub.username, "is in identity.deniedUsers"));
     }
     let all_allowed = mapping.allowed_users.is_empty() && mapping.allowed_groups.is_empty();
-    if all_allowed || matches(&mapping.allowed_users, &hub.username) || group_among(&mapping.allowed_groups).is_some() {
+    if all_allowed
+        || matches(&mapping.allowed_users, &hub.username)
+        || matching_group(&mapping.allowed_groups).is_some()
+    {
         return Ok(());
     }
-    Err(refusal("user", &hub.username, "is in neither identity.allowedUsers nor identity.allowedGroups"))
+    Err(denial("user", &hub.username, "is in neither identity.allowedUsers nor identity.allowedGroups"))
 }
 
-fn rename(mapping: &Mapping, name: String) -> Result<String, Refusal> {
-    mapping
-        .rename(name)
-        .map_err(|ReservedName(name)| refusal("name", &name, "is reserved, and identity.prefix made it"))
+fn rename(mapping: &Mapping, name: String) -> Result<String, Denial> {
+    mapping.rename(name).map_err(|ReservedName(name)| denial("name", &name, "is reserved, and identity.prefix made it"))
 }
 
 fn matches(patterns: &[String], name: &str) -> bool {
     patterns.iter().any(|pattern| matches_pattern(pattern, name))
 }
 
-fn refusal(kind: &str, name: &str, fault: &str) -> Refusal {
-    let next = "The cluster's owner decides this in the agent's Helm values";
-    Refusal::new(403, format!("this cluster refuses you: the {kind} {} {fault}. {next}", quote(name)))
+fn denial(kind: &str, name: &str, cause: &str) -> Denial {
+    let hint = "The cluster's owner decides this in the agent's Helm values";
+    Denial::new(403, format!("this cluster refuses you: the {kind} {} {cause}. {hint}", quote(name)))
 }

@@ -10,18 +10,18 @@ use spokegate_types::{
     upstreams::SERVICE_ROUTE,
 };
 
-use super::act_as::act_as;
+use super::impersonate::impersonated_user;
 use crate::{
+    allowlist::{self, not_exposed, not_permitted},
     audit::verb_of,
     credential::{Credential, no_credential},
-    exposure::{self, not_exposed, not_permitted},
-    headers::{AUTHORIZATION, Edits, is_ours},
+    headers::{AUTHORIZATION, Edits, is_gateway_header},
     identity::Subject,
     impersonation::{self, is_impersonation},
-    lookup::{Attributes, Halt, Oracle, Question},
+    lookup::{Lookup, Lookups, ResourceAttributes, Stop},
     request::Request,
-    status::{Refusal, quote},
-    target::ServiceUrl,
+    status::{Denial, quote},
+    url::ServiceUrl,
 };
 
 pub(super) fn decide(
@@ -29,30 +29,32 @@ pub(super) fn decide(
     request: &Request,
     url: &ServiceUrl,
     hub_caller: Option<Rc<Subject>>,
-    oracle: &mut impl Oracle,
-) -> Result<(Edits, Access), Halt> {
-    let (entry, backend) = choose(config, request, url)?;
+    lookups: &mut impl Lookups,
+) -> Result<(Edits, Access), Stop> {
+    let (entry, backend) = select_entry(config, request, url)?;
     let keep_credential = hub_caller.is_none()
         && entry.service_account.is_none()
         && (entry.access == Access::Open || entry.forward_token);
     let caller = match hub_caller {
-        None if entry.access != Access::Open => Some(local_caller(request, oracle)?),
+        None if entry.access != Access::Open => Some(local_caller(request, lookups)?),
         caller => caller,
     };
     let caller = match caller {
-        Some(caller) => {
-            Some(act_as(request, &caller, oracle)?.map(impersonation::completed).map_or(caller, Subject::new))
-        }
+        Some(caller) => Some(
+            impersonated_user(request, &caller, lookups)?
+                .map(impersonation::with_implied_groups)
+                .map_or(caller, Subject::new),
+        ),
         None => None,
     };
     if entry.access == Access::Rbac {
-        authorise(caller.as_ref().ok_or_else(no_credential)?, request, url, oracle)?;
+        authorize(caller.as_ref().ok_or_else(no_credential)?, request, url, lookups)?;
     }
     // What is wrong with the Service is told only to those who may call it.
     let (port, upstream) = backend?;
 
     let mut edits = Edits::removing(&request.headers, |name| {
-        is_ours(name) || is_impersonation(name) || (name == AUTHORIZATION && !keep_credential)
+        is_gateway_header(name) || is_impersonation(name) || (name == AUTHORIZATION && !keep_credential)
     });
     edits.replace(":path", url.rest.to_string());
     // The caller does not choose the host: behind an ingress controller, that would choose the Service.
@@ -69,42 +71,41 @@ pub(super) fn decide(
 }
 
 /// A port and its Envoy cluster, or why there is none.
-type Backend<'a> = Result<(u16, &'a str), Refusal>;
+type Backend<'a> = Result<(u16, &'a str), Denial>;
 
 /// Of the entries that let this request in, the one with the loosest access, and else the first.
-fn choose<'a>(
+fn select_entry<'a>(
     config: &'a AgentConfig,
     request: &Request,
     url: &ServiceUrl,
-) -> Result<(&'a ExposedService, Backend<'a>), Refusal> {
-    let named = || config.services.iter().filter(|service| exposure::names(&service.entry, url));
+) -> Result<(&'a ExposedService, Backend<'a>), Denial> {
+    let named = || config.services.iter().filter(|service| allowlist::matches_service(&service.entry, url));
     let matching = || named().filter_map(|service| Some((&service.entry, backend(service, url)?)));
-    let permitted = matching().filter(|(entry, _)| exposure::permits(entry, request.method(), url));
+    let permitted = matching().filter(|(entry, _)| allowlist::permits(entry, request.method(), url));
     let best = permitted.rev().max_by_key(|(entry, backend)| (backend.is_ok(), entry.access));
     best.ok_or_else(|| if matching().next().is_some() { not_permitted(url) } else { not_exposed(url) })
 }
 
 /// `None` if the entry is for another port.
 fn backend<'a>(service: &'a ResolvedService, url: &ServiceUrl) -> Option<Backend<'a>> {
-    let fail = |code, fault: &str| {
-        Some(Err(Refusal::new(code, format!("the Service {}/{} {fault}", url.namespace, url.name))))
-    };
+    let fail =
+        |code, cause: &str| Some(Err(Denial::new(code, format!("the Service {}/{} {cause}", url.namespace, url.name))));
     let ports = match &service.resolution {
         Resolution::Ports(ports) => ports,
         Resolution::Refused(why) => return fail(403, &format!("is refused by the agent: {why}")),
         Resolution::Unavailable(why) => return fail(503, &format!("is unreachable: {why}")),
     };
-    let is = |port: &ServicePort, wanted: &Port| match wanted {
+    let is = |port: &ServicePort, requested: &Port| match requested {
         Port::Number(number) => port.number == *number,
         Port::Name(name) => port.name.as_ref() == Some(name),
     };
     let port = match (&url.port, ports.as_slice()) {
         (None, [only]) => only,
         (None, _) => return fail(400, "does not have exactly one port; write <name>:<port> in the URL"),
-        (Some(wanted), _) => match ports.iter().find(|port| is(port, wanted)) {
+        (Some(requested), _) => match ports.iter().find(|port| is(port, requested)) {
             Some(port) => port,
-            None if service.entry.port.as_ref().is_some_and(|exposed| exposed != wanted) => return None,
-            None => return fail(503, &format!("is unreachable: it has no port {wanted}; check the Service")),
+            None if service.entry.port.as_ref().is_some_and(|exposed| exposed != requested) => return None,
+            None => return fail(503, &format!("is unreachable: it has no port {requested}; check the Service")),
         },
     };
     let upstream = match url.scheme {
@@ -116,24 +117,24 @@ fn backend<'a>(service: &'a ResolvedService, url: &ServiceUrl) -> Option<Backend
 }
 
 /// Whose the token is that passed through, by this cluster.
-fn local_caller(request: &Request, oracle: &mut impl Oracle) -> Result<Rc<Subject>, Halt> {
+fn local_caller(request: &Request, lookups: &mut impl Lookups) -> Result<Rc<Subject>, Stop> {
     let Credential::Bearer(token) = Credential::of(&request.headers)? else { return Err(no_credential().into()) };
-    let caller = oracle.identify(&Question::Token { token: &token, audiences: &[] })?;
-    Ok(caller.map_err(|_| no_credential())?.identity().clone())
+    let caller = lookups.authenticate(&Lookup::TokenReview { token: &token, audiences: &[] })?;
+    Ok(caller.map_err(|_| no_credential())?.subject().clone())
 }
 
-fn authorise(caller: &Subject, request: &Request, url: &ServiceUrl, oracle: &mut impl Oracle) -> Result<(), Halt> {
+fn authorize(caller: &Subject, request: &Request, url: &ServiceUrl, lookups: &mut impl Lookups) -> Result<(), Stop> {
     let (verb, namespace) = (verb_of(request.method()), url.namespace);
     // The API server checks the name as it is spelt, with scheme and port, so roles made for it name that.
-    for name in [url.name, url.spelling] {
-        let what = Attributes { verb, group: "", resource: "services", subresource: "proxy", namespace, name };
-        if oracle.allows(caller, &what)? {
+    for name in [url.name, url.segment] {
+        let attrs = ResourceAttributes { verb, group: "", resource: "services", subresource: "proxy", namespace, name };
+        if lookups.allows(caller, &attrs)? {
             return Ok(());
         }
     }
     let (user, name) = (quote(&caller.username), url.name);
-    let fault = format!("cannot {verb} resource \"services/proxy\" named \"{name}\" in the namespace \"{namespace}\"");
-    Err(Refusal::new(403, format!("user {user} {fault}. Ask the cluster's admin for that right")).into())
+    let cause = format!("cannot {verb} resource \"services/proxy\" named \"{name}\" in the namespace \"{namespace}\"");
+    Err(Denial::new(403, format!("user {user} {cause}. Ask the cluster's admin for that right")).into())
 }
 
 /// gRPC needs HTTP/2. gRPC-Web does not, and is often served without it.

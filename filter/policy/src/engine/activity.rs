@@ -9,12 +9,12 @@ use std::{
 use spokegate_types::activity::{ActivityReport, LastSeen};
 
 use crate::{
-    callout::{Callout, Reply},
-    fingerprint::Key,
+    callout::{Callout, CalloutResponse},
+    digest::Digest,
 };
 
 /// No digest of a lookup has this value.
-pub(super) const KEY: Key = [0; 32];
+pub(super) const CALLOUT_KEY: Digest = [0; 32];
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// Of the names in one report. A user who is left out is reported with a later request.
 const MAX_BYTES: usize = 512 * 1024;
@@ -56,8 +56,8 @@ impl Activity {
         Callout::activity(&std::mem::take(&mut self.report))
     }
 
-    pub fn reply(&mut self, reply: &Reply) {
-        if let (Some(200), Ok(LastSeen(users))) = (reply.status, serde_json::from_slice(reply.body)) {
+    pub fn on_response(&mut self, response: &CalloutResponse) {
+        if let (Some(200), Ok(LastSeen(users))) = (response.status, serde_json::from_slice(response.body)) {
             self.last_seen = users;
         }
     }

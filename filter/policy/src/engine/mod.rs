@@ -4,14 +4,14 @@
 
 mod activity;
 mod cache;
-mod rejection;
+mod local_reply;
 mod run_queue;
-mod sessions;
 mod singleflight;
+mod stream_groups;
 mod stream_limiter;
 mod worker;
 
-pub use rejection::Rejection;
-pub use sessions::Ending;
+pub use local_reply::LocalReply;
+pub use stream_groups::Termination;
 pub(crate) use worker::ACTIONS_PER_TICK;
-pub use worker::{Action, Engine, Verdict};
+pub use worker::{Action, Decision, Engine};

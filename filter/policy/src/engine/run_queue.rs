@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use super::singleflight::Waiter;
-use crate::fingerprint::Key;
+use crate::digest::Digest;
 
 /// Each session and stream is in it once at most.
 #[derive(Default)]
 pub(super) struct RunQueue {
     /// They come first, so that no flood keeps a revoked stream open.
-    sessions: VecDeque<Key>,
+    groups: VecDeque<Digest>,
     /// The streams of each answer. The answers take turns, so that one request overtakes a burst.
     streams: VecDeque<VecDeque<u32>>,
 }
@@ -19,7 +19,7 @@ impl RunQueue {
         let mut streams = VecDeque::new();
         for waiter in waiters {
             match waiter {
-                Waiter::Session(key) => self.sessions.push_back(key),
+                Waiter::StreamGroup(key) => self.groups.push_back(key),
                 Waiter::Stream(stream) => streams.push_back(stream),
             }
         }
@@ -27,13 +27,13 @@ impl RunQueue {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sessions.is_empty() && self.streams.is_empty()
+        self.groups.is_empty() && self.streams.is_empty()
     }
 
     /// Skips the streams that are no longer open.
     pub fn pop(&mut self, is_open: impl Fn(u32) -> bool) -> Option<Waiter> {
-        if let Some(key) = self.sessions.pop_front() {
-            return Some(Waiter::Session(key));
+        if let Some(key) = self.groups.pop_front() {
+            return Some(Waiter::StreamGroup(key));
         }
         loop {
             let mut streams = self.streams.pop_front()?;

@@ -9,20 +9,20 @@ use spokegate_types::config::FilterConfig;
 
 use super::{
     activity::{self, Activity},
-    rejection::Rejection,
+    local_reply::LocalReply,
     run_queue::RunQueue,
-    sessions::{Ending, Sessions},
-    singleflight::{Consultation, Inquiries, Revalidation, Waiter},
-    stream_limiter::{Seat, Seating},
+    singleflight::{GroupLookups, RequestLookups, Singleflight, Waiter},
+    stream_groups::{StreamGroups, Termination},
+    stream_limiter::{Permit, StreamLimiter},
 };
 use crate::{
     agent,
-    audit::{Record, SignIn},
-    callout::{Callout, Reply},
-    fingerprint::Key,
+    audit::{AuditRecord, AuthMethod},
+    callout::{Callout, CalloutResponse},
+    digest::Digest,
     headers::{Edits, Headers},
     hub,
-    lookup::{Answer, Halt},
+    lookup::{LookupResult, Stop},
     request::Request,
     response::Scope,
     validity::{StreamCredential, StreamKind},
@@ -34,14 +34,14 @@ pub const ACTIONS_PER_TICK: usize = 32;
 /// How often open streams are looked at.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// Nearly all requests end before this, and so never cost a session.
-const SESSION_AGE: Duration = Duration::from_secs(1);
+const GROUP_AGE: Duration = Duration::from_secs(1);
 /// An agent cannot tell whether the holder of an opaque token still authenticates with another.
 const AGENT_GRACE: Duration = Duration::from_hours(4);
 
-pub struct Verdict {
-    pub outcome: Result<Edits, Rejection>,
+pub struct Decision {
+    pub outcome: Result<Edits, LocalReply>,
     /// `None` on the agent.
-    pub sign_in: Option<SignIn>,
+    pub auth_method: Option<AuthMethod>,
     /// Whether the request had to wait for a review.
     pub waited: bool,
     /// Our part of the audit line.
@@ -50,64 +50,61 @@ pub struct Verdict {
 
 pub enum Action {
     /// It must get an [`Engine::reply`] or an [`Engine::repeat`], even if it cannot be sent.
-    Call(Key, Callout),
+    Dispatch(Digest, Callout),
     /// The verdict on a stream that was paused.
-    Resume(u32, Verdict),
-    End(Ending),
+    Resume(u32, Decision),
+    Terminate(Termination),
 }
 
-#[allow(
-    clippy::large_enum_variant,
-    reason = "nearly every stream is admitted, and a box would cost each an allocation"
-)]
+#[allow(clippy::large_enum_variant, reason = "nearly every stream is allowed, and a box would cost each an allocation")]
 enum Stream {
-    Waiting { request: Request, answers: Vec<(Key, Answer)> },
-    Admitted { scope: Option<(Scope, Seat)>, tracking: Tracking },
+    Paused { request: Request, results: Vec<(Digest, LookupResult)> },
+    Allowed { scope: Option<(Scope, Permit)>, tracking: Tracking },
 }
 
 enum Tracking {
     /// It has no credential that could end it.
     None,
-    Young {
+    Ungrouped {
         credential: StreamCredential,
         kind: StreamKind,
-        admitted: Duration,
+        since: Duration,
     },
-    InSession(Key),
+    Grouped(Digest),
 }
 
 pub struct Engine {
     config: FilterConfig,
-    inquiries: Inquiries,
+    singleflight: Singleflight,
     streams: BTreeMap<u32, Stream>,
-    sessions: Sessions,
+    groups: StreamGroups,
     activity: Activity,
-    seating: Seating,
-    visitors: agent::Visitors,
+    limiter: StreamLimiter,
+    identities: agent::MappedIdentityCache,
     /// How many of the streams are waiting.
     waiting: usize,
-    runnable: RunQueue,
+    run_queue: RunQueue,
     /// Each stream is in it once at most.
-    endings: VecDeque<Ending>,
+    terminations: VecDeque<Termination>,
     actions_left: usize,
     last_sweep: Duration,
 }
 
 impl Engine {
     pub fn new(config: FilterConfig) -> Self {
-        let mut inquiries = Inquiries::default();
-        inquiries.configure(&config);
+        let mut singleflight = Singleflight::default();
+        singleflight.configure(&config);
         Self {
             config,
-            inquiries,
+            singleflight,
             streams: BTreeMap::new(),
-            sessions: Sessions::default(),
+            groups: StreamGroups::default(),
             activity: Activity::default(),
-            seating: Seating::default(),
-            visitors: agent::Visitors::default(),
+            limiter: StreamLimiter::default(),
+            identities: agent::MappedIdentityCache::default(),
             waiting: 0,
-            runnable: RunQueue::default(),
-            endings: VecDeque::new(),
+            run_queue: RunQueue::default(),
+            terminations: VecDeque::new(),
             actions_left: ACTIONS_PER_TICK,
             last_sweep: Duration::ZERO,
         }
@@ -115,68 +112,68 @@ impl Engine {
 
     /// It counts for requests that are waiting and for open streams too.
     pub fn configure(&mut self, config: FilterConfig) {
-        self.inquiries.configure(&config);
-        self.sessions.make_all_due();
-        (self.config, self.visitors) = (config, agent::Visitors::default());
+        self.singleflight.configure(&config);
+        self.groups.make_all_due();
+        (self.config, self.identities) = (config, agent::MappedIdentityCache::default());
     }
 
     /// `None` means that the stream must pause; an [`Action::Resume`] gives its verdict later.
-    pub fn request(&mut self, stream: u32, request: Request, now: Duration) -> Option<Verdict> {
+    pub fn on_request(&mut self, stream: u32, request: Request, now: Duration) -> Option<Decision> {
         self.decide(stream, request, Vec::new(), now)
     }
 
     /// `None` if the stream's response is not ours to check. Only then are its headers not read.
-    pub fn response(&mut self, stream: u32, headers: impl FnOnce() -> Headers) -> Option<Result<Edits, Rejection>> {
-        let Stream::Admitted { scope: Some((scope, _)), tracking } = self.streams.get(&stream)? else { return None };
+    pub fn on_response(&mut self, stream: u32, headers: impl FnOnce() -> Headers) -> Option<Result<Edits, LocalReply>> {
+        let Stream::Allowed { scope: Some((scope, _)), tracking } = self.streams.get(&stream)? else { return None };
         let headers = headers();
         // Only its cluster can say that a pass-through token still authenticates. A Service may take any.
-        if let Tracking::Young { credential: own @ StreamCredential { caller: None, .. }, .. } = tracking
+        if let Tracking::Ungrouped { credential: held @ StreamCredential { caller: None, .. }, .. } = tracking
             && scope.service_host.is_none()
             && headers.text(":status").is_some_and(|status| status == "101" || status.starts_with('2'))
         {
-            own.user().iter().for_each(|user| self.activity.authenticated(user));
+            held.user().iter().for_each(|user| self.activity.authenticated(user));
         }
-        Some(scope.confine(&headers).map_err(Rejection::from))
+        Some(scope.confine(&headers).map_err(LocalReply::from))
     }
 
     pub fn is_agent(&self) -> bool {
         matches!(self.config, FilterConfig::Agent(_))
     }
 
-    pub fn done(&mut self, stream: u32) {
+    pub fn on_done(&mut self, stream: u32) {
         match self.streams.remove(&stream) {
-            Some(Stream::Waiting { .. }) => self.waiting -= 1,
-            Some(Stream::Admitted { tracking: Tracking::InSession(key), .. }) => self.sessions.remove(&key, stream),
+            Some(Stream::Paused { .. }) => self.waiting -= 1,
+            Some(Stream::Allowed { tracking: Tracking::Grouped(key), .. }) => self.groups.remove(&key, stream),
             _ => {}
         }
     }
 
-    pub fn reply(&mut self, key: Key, reply: &Reply) {
-        if key == activity::KEY {
-            return self.activity.reply(reply);
+    pub fn on_callout_response(&mut self, key: Digest, response: &CalloutResponse) {
+        if key == activity::CALLOUT_KEY {
+            return self.activity.on_response(response);
         }
         let side = if self.is_agent() { "managed cluster" } else { "hub" };
-        let Some((answer, waiters)) = self.inquiries.finish(key, reply, side) else { return };
-        self.runnable.push(waiters.into_iter().filter(|waiter| {
-            let answers = match waiter {
+        let Some((result, waiters)) = self.singleflight.finish(key, response, side) else { return };
+        self.run_queue.push(waiters.into_iter().filter(|waiter| {
+            let results = match waiter {
                 Waiter::Stream(stream) => match self.streams.get_mut(stream) {
-                    Some(Stream::Waiting { answers, .. }) => Some(answers),
+                    Some(Stream::Paused { results, .. }) => Some(results),
                     _ => None,
                 },
-                Waiter::Session(key) => self.sessions.get(key).map(|session| &mut session.answers),
+                Waiter::StreamGroup(key) => self.groups.get(key).map(|group| &mut group.results),
             };
-            answers.map(|answers| answers.push((key, answer.clone()))).is_some()
+            results.map(|results| results.push((key, result.clone()))).is_some()
         }));
     }
 
     /// For a callout that will get no reply, since the root context that made it has gone.
-    pub fn repeat(&mut self, key: Key) {
-        self.inquiries.repeat(key);
+    pub fn retry(&mut self, key: Digest) {
+        self.singleflight.retry(key);
     }
 
     /// Within which time [`Self::tick`] must be called, if at all.
     pub fn tick_period(&self) -> Option<Duration> {
-        if self.inquiries.has_callouts() || !self.runnable.is_empty() || !self.endings.is_empty() {
+        if self.singleflight.has_callouts() || !self.run_queue.is_empty() || !self.terminations.is_empty() {
             return Some(Duration::from_millis(1));
         }
         let is_idle = self.streams.is_empty() && self.activity.is_idle() && self.actions_left == ACTIONS_PER_TICK;
@@ -191,27 +188,29 @@ impl Engine {
         }
         self.last_sweep = now;
         for (&id, stream) in &mut self.streams {
-            if let Stream::Admitted { tracking, .. } = stream
-                && matches!(tracking, Tracking::Young { admitted, .. } if now.abs_diff(*admitted) >= SESSION_AGE)
-                && let Tracking::Young { credential, kind, admitted } = std::mem::replace(tracking, Tracking::None)
+            if let Stream::Allowed { tracking, .. } = stream
+                && matches!(tracking, Tracking::Ungrouped { since, .. } if now.abs_diff(*since) >= GROUP_AGE)
+                && let Tracking::Ungrouped { credential, kind, since } = std::mem::replace(tracking, Tracking::None)
             {
-                *tracking = Tracking::InSession(self.sessions.add(id, kind, credential, admitted));
+                *tracking = Tracking::Grouped(self.groups.add(id, kind, credential, since));
             }
         }
-        self.runnable.push(self.sessions.take_due(now).map(Waiter::Session));
+        self.run_queue.push(self.groups.take_due(now).map(Waiter::StreamGroup));
     }
 
     /// `None` if there is nothing to do before the next tick.
     pub fn next_action(&mut self, now: Duration) -> Option<Action> {
         while self.actions_left > 0 {
-            let callout = self.inquiries.next_callout();
-            let action = match callout.or_else(|| Some((activity::KEY, self.activity.take_report(now)?))) {
-                Some((key, callout)) => Some(Action::Call(key, callout)),
-                None => match self.endings.pop_front() {
-                    Some(ending) => self.streams.contains_key(&ending.stream).then_some(Action::End(ending)),
-                    None => match self.runnable.pop(|stream| self.streams.contains_key(&stream))? {
+            let callout = self.singleflight.next_callout();
+            let action = match callout.or_else(|| Some((activity::CALLOUT_KEY, self.activity.take_report(now)?))) {
+                Some((key, callout)) => Some(Action::Dispatch(key, callout)),
+                None => match self.terminations.pop_front() {
+                    Some(termination) => {
+                        self.streams.contains_key(&termination.stream).then_some(Action::Terminate(termination))
+                    }
+                    None => match self.run_queue.pop(|stream| self.streams.contains_key(&stream))? {
                         Waiter::Stream(stream) => self.resume(stream, now),
-                        Waiter::Session(key) => self.revalidate(key, now).and(None),
+                        Waiter::StreamGroup(key) => self.revalidate(key, now).and(None),
                     },
                 },
             };
@@ -224,32 +223,32 @@ impl Engine {
     }
 
     fn resume(&mut self, stream: u32, now: Duration) -> Option<Action> {
-        let Stream::Waiting { request, answers } = self.streams.remove(&stream)? else { return None };
+        let Stream::Paused { request, results } = self.streams.remove(&stream)? else { return None };
         self.waiting -= 1;
-        Some(Action::Resume(stream, self.decide(stream, request, answers, now)?))
+        Some(Action::Resume(stream, self.decide(stream, request, results, now)?))
     }
 
-    fn revalidate(&mut self, key: Key, now: Duration) -> Option<()> {
-        let session = self.sessions.get(&key)?;
-        let mut oracle = Revalidation::new(&mut self.inquiries, key, &session.answers, now);
-        let (credential, has_expired) = (&session.credential, session.has_expired(now));
+    fn revalidate(&mut self, key: Digest, now: Duration) -> Option<()> {
+        let group = self.groups.get(&key)?;
+        let mut lookups = GroupLookups::new(&mut self.singleflight, key, &group.results, now);
+        let (credential, has_expired) = (&group.credential, group.has_expired(now));
         let (validity, grace, activity) = match &self.config {
             FilterConfig::Hub(config) => (
-                hub::revalidate(config, credential, has_expired, &mut oracle),
+                hub::revalidate(config, credential, has_expired, &mut lookups),
                 Duration::from_secs(config.expired_stream_grace_seconds),
                 Some(&mut self.activity),
             ),
-            FilterConfig::Agent(_) => (agent::revalidate(credential, has_expired, &mut oracle), AGENT_GRACE, None),
+            FilterConfig::Agent(_) => (agent::revalidate(credential, has_expired, &mut lookups), AGENT_GRACE, None),
         };
-        let until = oracle.until;
-        for ending in session.conclude(validity.ok()?, until, grace, activity, now) {
-            if ending.reset
-                && let Some(Stream::Admitted { tracking, .. }) = self.streams.get_mut(&ending.stream)
+        let until = lookups.until;
+        for termination in group.finish_check(validity.ok()?, until, grace, activity, now) {
+            if termination.reset
+                && let Some(Stream::Allowed { tracking, .. }) = self.streams.get_mut(&termination.stream)
             {
                 *tracking = Tracking::None;
-                self.sessions.remove(&key, ending.stream);
+                self.groups.remove(&key, termination.stream);
             }
-            self.endings.push_back(ending);
+            self.terminations.push_back(termination);
         }
         Some(())
     }
@@ -258,50 +257,55 @@ impl Engine {
         &mut self,
         stream: u32,
         request: Request,
-        mut answers: Vec<(Key, Answer)>,
+        mut results: Vec<(Digest, LookupResult)>,
         now: Duration,
-    ) -> Option<Verdict> {
-        let waited = !answers.is_empty();
-        let mut oracle =
-            Consultation { inquiries: &mut self.inquiries, stream, answers: &mut answers, waiting: self.waiting, now };
-        let mut record = Record::default();
-        let young = |(credential, kind)| Tracking::Young { credential, kind, admitted: now };
-        let (decision, hub) = match &self.config {
+    ) -> Option<Decision> {
+        let waited = !results.is_empty();
+        let mut lookups = RequestLookups {
+            singleflight: &mut self.singleflight,
+            stream,
+            results: &mut results,
+            waiting: self.waiting,
+            now,
+        };
+        let mut record = AuditRecord::default();
+        let ungrouped = |(credential, kind)| Tracking::Ungrouped { credential, kind, since: now };
+        let (result, hub) = match &self.config {
             FilterConfig::Agent(config) => {
-                let decision = agent::decide(config, &request, &mut self.visitors, &mut oracle).map(|admission| {
-                    if let Some(credential) = admission.credential {
-                        self.streams.insert(stream, Stream::Admitted { scope: None, tracking: young(credential) });
+                let result = agent::decide(config, &request, &mut self.identities, &mut lookups).map(|allowed| {
+                    if let Some(credential) = allowed.credential {
+                        self.streams.insert(stream, Stream::Allowed { scope: None, tracking: ungrouped(credential) });
                     }
-                    admission.edits
+                    allowed.edits
                 });
-                (decision, None)
+                (result, None)
             }
             FilterConfig::Hub(config) => {
-                let decision = hub::decide(config, &request, &mut oracle, &mut record).and_then(|admission| {
+                let result = hub::decide(config, &request, &mut lookups, &mut record).and_then(|allowed| {
                     let caller = record.caller.as_deref();
-                    caller.iter().for_each(|caller| self.activity.authenticated(&caller.identity().username));
-                    let seat = self.seating.seat(&config.limits, admission.cluster, caller, request.is_upgrade())?;
-                    let tracking = admission.credential.map_or(Tracking::None, young);
-                    self.streams.insert(stream, Stream::Admitted { scope: Some((admission.scope, seat)), tracking });
-                    Ok(admission.edits)
+                    caller.iter().for_each(|caller| self.activity.authenticated(&caller.subject().username));
+                    let permit = self.limiter.acquire(&config.limits, allowed.cluster, caller, request.is_upgrade())?;
+                    let tracking = allowed.credential.map_or(Tracking::None, ungrouped);
+                    self.streams.insert(stream, Stream::Allowed { scope: Some((allowed.scope, permit)), tracking });
+                    Ok(allowed.edits)
                 });
-                (decision, Some(config))
+                (result, Some(config))
             }
         };
-        let outcome = match decision {
+        let outcome = match result {
             Ok(edits) => Ok(edits),
-            Err(Halt::Refuse(refusal)) => Err(refusal),
-            Err(Halt::Wait) => {
-                self.streams.insert(stream, Stream::Waiting { request, answers });
+            Err(Stop::Deny(denial)) => Err(denial),
+            Err(Stop::Pending) => {
+                self.streams.insert(stream, Stream::Paused { request, results });
                 self.waiting += 1;
                 return None;
             }
         };
-        let refusal = outcome.as_ref().err().map(|refusal| refusal.message.as_str());
-        Some(Verdict {
-            audit: hub.filter(|config| config.audit).map(|_| record.members(&request, refusal)),
-            outcome: outcome.map_err(|refusal| Rejection::of(refusal, &request)),
-            sign_in: hub.map(|_| record.sign_in),
+        let denial = outcome.as_ref().err().map(|denial| denial.message.as_str());
+        Some(Decision {
+            audit: hub.filter(|config| config.audit).map(|_| record.json_fields(&request, denial)),
+            outcome: outcome.map_err(|denial| LocalReply::for_request(denial, &request)),
+            auth_method: hub.map(|_| record.auth_method),
             waited,
         })
     }

@@ -4,70 +4,72 @@ use std::rc::Rc;
 
 use spokegate_types::{config::HubConfig, names::ClusterName};
 
-use super::pass_through::{Destination, may_pass};
+use super::pass_through::{Destination, may_pass_through};
 use crate::{
-    audit::SignIn,
-    credential::{Certificate, Credential, Token},
+    audit::AuthMethod,
+    credential::{ClientCert, Credential, Token},
     identity::Caller,
-    jwt::Unverified,
-    lookup::{Halt, Oracle, Question},
+    jwt::UnverifiedJwt,
+    lookup::{Lookup, Lookups, Stop},
     request::Request,
-    status::Refusal,
-    validity::{Secret, StreamCredential},
+    status::Denial,
+    validity::{CredentialData, StreamCredential},
 };
 
 pub(super) enum Principal<'a> {
-    Known(Rc<Caller>, Secret),
+    Authenticated(Rc<Caller>, CredentialData),
     /// A token that is not the hub's, for the managed cluster to judge.
-    Foreign(Token<'a>),
+    PassThrough(Token<'a>),
     /// No credential that we can judge. Only an open Service takes the request; else this is the answer.
-    Nobody(Refusal),
+    Anonymous(Denial),
 }
 
 impl Principal<'_> {
     pub fn caller(&self) -> Option<&Rc<Caller>> {
-        if let Self::Known(caller, _) = self { Some(caller) } else { None }
+        if let Self::Authenticated(caller, _) = self { Some(caller) } else { None }
     }
 
-    pub fn sign_in(&self) -> SignIn {
+    pub fn auth_method(&self) -> AuthMethod {
         match self {
-            Self::Known(_, Secret::Certificate(_)) => SignIn::Certificate,
-            Self::Known(_, Secret::Oidc(_)) => SignIn::Oidc,
-            Self::Known(..) => SignIn::Token,
-            Self::Foreign(_) => SignIn::PassThrough,
-            Self::Nobody(_) => SignIn::None,
+            Self::Authenticated(_, CredentialData::ClientCert(_)) => AuthMethod::ClientCert,
+            Self::Authenticated(_, CredentialData::Oidc(_)) => AuthMethod::Oidc,
+            Self::Authenticated(..) => AuthMethod::Token,
+            Self::PassThrough(_) => AuthMethod::PassThrough,
+            Self::Anonymous(_) => AuthMethod::None,
         }
     }
 
     pub fn into_credential(self, cluster: ClusterName) -> Option<StreamCredential> {
-        let (caller, secret) = match self {
-            Self::Known(caller, secret) => (Some(caller), secret),
-            Self::Foreign(token) => (None, Secret::PassThrough(token.into_owned())),
-            Self::Nobody(_) => return None,
+        let (caller, data) = match self {
+            Self::Authenticated(caller, data) => (Some(caller), data),
+            Self::PassThrough(token) => (None, CredentialData::PassThrough(token.into_owned())),
+            Self::Anonymous(_) => return None,
         };
-        Some(StreamCredential { secret, cluster: Some(cluster), caller })
+        Some(StreamCredential { data, cluster: Some(cluster), caller })
     }
 }
 
 pub(super) fn authenticate<'a>(
     config: &HubConfig,
     request: &'a Request,
-    to: &Destination,
-    oracle: &mut impl Oracle,
-) -> Result<Principal<'a>, Halt> {
+    dest: &Destination,
+    lookups: &mut impl Lookups,
+) -> Result<Principal<'a>, Stop> {
     Credential::check_unambiguous(&request.headers)?;
     let mut ignored = String::new();
-    if let (Some(certificate), Some(trust)) = (Certificate::of(request), &config.client_trust) {
-        match oracle.identify(&Question::Certificate { certificate: &certificate, trust, at: None })? {
-            Ok(caller) => return Ok(Principal::Known(caller, Secret::Certificate(certificate.into_owned()))),
+    if let (Some(certificate), Some(trust)) = (ClientCert::of(request), &config.client_trust) {
+        match lookups.authenticate(&Lookup::ClientCert { certificate: &certificate, trust, at: None })? {
+            Ok(caller) => {
+                return Ok(Principal::Authenticated(caller, CredentialData::ClientCert(certificate.into_owned())));
+            }
             Err(reason) => ignored = format!(" (its client certificate does not count: {reason})"),
         }
     }
     match Credential::of(&request.headers)? {
-        Credential::Bearer(token) => bearer(config, token, to, oracle),
+        Credential::Bearer(token) => bearer(config, token, dest, lookups),
         Credential::None | Credential::OtherScheme => {
-            let next = "Send a bearer token or a client certificate that the hub accepts";
-            Ok(Principal::Nobody(Refusal::new(401, format!("the request has no credential{ignored}. {next}"))))
+            let hint = "Send a bearer token or a client certificate that the hub accepts";
+            Ok(Principal::Anonymous(Denial::new(401, format!("the request has no credential{ignored}. {hint}"))))
         }
     }
 }
@@ -75,30 +77,32 @@ pub(super) fn authenticate<'a>(
 fn bearer<'a>(
     config: &HubConfig,
     token: Token<'a>,
-    to: &Destination,
-    oracle: &mut impl Oracle,
-) -> Result<Principal<'a>, Halt> {
-    if let Some(caller) = oidc(config, &token, oracle)? {
-        return Ok(Principal::Known(caller, Secret::Oidc(token.into_owned())));
+    dest: &Destination,
+    lookups: &mut impl Lookups,
+) -> Result<Principal<'a>, Stop> {
+    if let Some(caller) = oidc(config, &token, lookups)? {
+        return Ok(Principal::Authenticated(caller, CredentialData::Oidc(token.into_owned())));
     }
-    if let Ok(caller) = oracle.identify(&Question::Token { token: &token, audiences: &config.token_audiences })? {
-        return Ok(Principal::Known(caller, Secret::Reviewed(token.into_owned())));
+    if let Ok(caller) =
+        lookups.authenticate(&Lookup::TokenReview { token: &token, audiences: &config.token_audiences })?
+    {
+        return Ok(Principal::Authenticated(caller, CredentialData::TokenReview(token.into_owned())));
     }
-    if may_pass(config, &token, to, oracle)? {
-        return Ok(Principal::Foreign(token));
+    if may_pass_through(config, &token, dest, lookups)? {
+        return Ok(Principal::PassThrough(token));
     }
     // The same words for every cluster, so that they tell nothing of which ones exist.
     let message = "the hub does not accept this token: it may have expired, or be for another audience. \
                    Sign in again; a managed cluster's own token needs passThrough on its Spoke and its agent";
-    Err(Refusal::new(401, message).into())
+    Err(Denial::new(401, message).into())
 }
 
 /// A token of a configured issuer is judged here alone: it is never reviewed, and never passes through.
-pub(super) fn oidc(config: &HubConfig, token: &Token, oracle: &mut impl Oracle) -> Result<Option<Rc<Caller>>, Halt> {
+pub(super) fn oidc(config: &HubConfig, token: &Token, lookups: &mut impl Lookups) -> Result<Option<Rc<Caller>>, Stop> {
     if config.issuers.is_empty() {
         return Ok(None);
     }
-    let Some(jwt) = Unverified::read(token) else { return Ok(None) };
+    let Some(jwt) = UnverifiedJwt::parse(token) else { return Ok(None) };
     let mut issuers = config.issuers.iter().enumerate();
     let Some((issuer, trusted)) = issuers.find(|(_, trusted)| jwt.text("iss") == Some(&trusted.rules.issuer.url))
     else {
@@ -106,16 +110,16 @@ pub(super) fn oidc(config: &HubConfig, token: &Token, oracle: &mut impl Oracle) 
     };
     let url = &trusted.rules.issuer.url;
     if !trusted.key_ids.contains(&jwt.key_id) {
-        oracle.ask(&Question::Refresh { issuer, key_id: &jwt.key_id }).map_err(|halt| match halt {
-            Halt::Refuse(Refusal { code: 503, .. }) => {
-                let next = "Try again; the Events of the hub namespace say why";
-                Refusal::new(503, format!("the gateway cannot fetch the keys of the OIDC issuer {url}. {next}")).into()
+        lookups.get_or_deny(&Lookup::JwksRefresh { issuer, key_id: &jwt.key_id }).map_err(|stop| match stop {
+            Stop::Deny(Denial { code: 503, .. }) => {
+                let hint = "Try again; the Events of the hub namespace say why";
+                Denial::new(503, format!("the gateway cannot fetch the keys of the OIDC issuer {url}. {hint}")).into()
             }
             other => other,
         })?;
     }
-    match oracle.identify(&Question::Oidc { issuer, rules: &trusted.rules, token, jwt: &jwt })? {
+    match lookups.authenticate(&Lookup::Oidc { issuer, rules: &trusted.rules, token, jwt: &jwt })? {
         Ok(caller) => Ok(Some(caller)),
-        Err(reason) => Err(Refusal::new(401, format!("the token of {url} is refused: {reason}. Sign in again")).into()),
+        Err(reason) => Err(Denial::new(401, format!("the token of {url} is refused: {reason}. Sign in again")).into()),
     }
 }

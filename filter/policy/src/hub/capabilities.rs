@@ -5,7 +5,7 @@ use spokegate_types::{
     names::ClusterName,
 };
 
-use crate::{identity::Caller, status::Refusal};
+use crate::{identity::Caller, status::Denial};
 
 const SCOPES: &str = "scopes.authorization.openshift.io";
 
@@ -15,18 +15,18 @@ pub(super) fn check(
     cluster: &ClusterName,
     spoke: &SpokeRoute,
     entries: &[&ExposedService],
-) -> Result<(), Refusal> {
+) -> Result<(), Denial> {
     let has = |capability| spoke.capabilities.contains(&capability);
     if caller.has_built_in_name() && !has(Capability::BuiltInNames) {
-        let fault = "does not protect a built-in name that your identity has; upgrade the agent";
-        return Err(Refusal::new(403, format!("the agent of cluster \"{cluster}\" {fault}")));
+        let cause = "does not protect a built-in name that your identity has; upgrade the agent";
+        return Err(Denial::new(403, format!("the agent of cluster \"{cluster}\" {cause}")));
     }
-    let scopes = caller.identity().extra.get(SCOPES).map_or(&[][..], Vec::as_slice);
+    let scopes = caller.subject().extra.get(SCOPES).map_or(&[][..], Vec::as_slice);
     let is_scoped = !scopes.is_empty() && !scopes.iter().any(|scope| scope == "user:full");
     // Only the cluster's authorizer reads scopes, so a Service that does not ask it ignores them.
     if is_scoped && !(has(Capability::TokenScopes) && entries.iter().all(|entry| entry.access == Access::Rbac)) {
-        let fault = format!("cluster \"{cluster}\" would not enforce the OpenShift scopes of this token here");
-        return Err(Refusal::new(403, format!("{fault}. Use a token with the scope user:full")));
+        let cause = format!("cluster \"{cluster}\" would not enforce the OpenShift scopes of this token here");
+        return Err(Denial::new(403, format!("{cause}. Use a token with the scope user:full")));
     }
     Ok(())
 }

@@ -14,20 +14,20 @@ use super::{
     watch_timeout,
 };
 use crate::{
-    audit::Record,
+    allowlist::{self, not_exposed, not_permitted},
+    audit::AuditRecord,
     credential::remove_bearer_subprotocols,
-    exposure::{self, not_exposed, not_permitted},
-    headers::{AUTHORIZATION, Edits, Value, is_forged},
+    headers::{AUTHORIZATION, Edits, Value, is_spoofable},
     impersonation,
-    lookup::{Halt, Oracle},
+    lookup::{Lookups, Stop},
     request::{Request, split_query},
     response::Scope,
-    status::Refusal,
-    target::{ServiceUrl, Target},
+    status::Denial,
+    url::{ClusterUrl, ServiceUrl},
     validity::{StreamCredential, StreamKind},
 };
 
-pub(crate) struct Admission {
+pub(crate) struct Allowed {
     pub edits: Edits,
     pub cluster: ClusterName,
     pub scope: Scope,
@@ -38,67 +38,69 @@ pub(crate) struct Admission {
 pub(crate) fn decide(
     config: &HubConfig,
     request: &Request,
-    oracle: &mut impl Oracle,
-    record: &mut Record,
-) -> Result<Admission, Halt> {
+    lookups: &mut impl Lookups,
+    record: &mut AuditRecord,
+) -> Result<Allowed, Stop> {
     let url = request.url()?;
-    let target = Target::parse(url, request.authority(), config.domain.as_deref())?;
-    let service = ServiceUrl::parse(&target.rest)?;
-    let spoke = config.spokes.get(&target.cluster);
-    record.note_target(request, &target, service.as_ref());
+    let cluster_url = ClusterUrl::parse(url, request.authority(), config.domain.as_deref())?;
+    let service = ServiceUrl::parse(&cluster_url.rest)?;
+    let spoke = config.spokes.get(&cluster_url.cluster);
+    record.set_request_info(request, &cluster_url, service.as_ref());
 
-    let principal = authenticate(config, request, &Destination { cluster: &target.cluster, spoke }, oracle)?;
-    record.note_caller(principal.sign_in(), principal.caller().cloned());
+    let principal = authenticate(config, request, &Destination { cluster: &cluster_url.cluster, spoke }, lookups)?;
+    record.set_caller(principal.auth_method(), principal.caller().cloned());
     let entries = service.as_ref().map(|url| entries(config, spoke, request, url)).transpose();
-    if let Principal::Nobody(refusal) = &principal {
+    if let Principal::Anonymous(denial) = &principal {
         let open = entries.iter().flatten().flatten().any(|entry| entry.access == Access::Open);
         if !open || config.gate {
-            return Err(refusal.clone().into());
+            return Err(denial.clone().into());
         }
     }
     record.impersonated = impersonation::requested(&request.headers)?;
-    match principal.caller().map(|caller| caller.identity()) {
-        Some(caller) if gate::applies(config, caller) => gate::check(caller, target.cluster.as_str(), oracle)?,
+    match principal.caller().map(|caller| caller.subject()) {
+        Some(caller) if gate::applies(config, caller) => gate::check(caller, cluster_url.cluster.as_str(), lookups)?,
         None if config.gate => {
             let message = "the hub's gate lets only hub identities through; use a hub credential";
-            return Err(Refusal::new(401, message).into());
+            return Err(Denial::new(401, message).into());
         }
         _ => {}
     }
-    let (spoke, server_name) = reach(spoke, &target.cluster)?;
+    let (spoke, server_name) = spoke_route(spoke, &cluster_url.cluster)?;
     let entries = entries?;
     if let Some(caller) = principal.caller() {
-        capabilities::check(caller, &target.cluster, spoke, entries.as_deref().unwrap_or_default())?;
+        capabilities::check(caller, &cluster_url.cluster, spoke, entries.as_deref().unwrap_or_default())?;
     }
-    let known = principal.caller().is_some();
-    if known && service.is_none() && !config.impersonation {
+    let is_authenticated = principal.caller().is_some();
+    if is_authenticated && service.is_none() && !config.impersonation {
         let message = "hub identities cannot reach API servers, as the hub has enableImpersonation: false. \
                        Use a token of the managed cluster";
-        return Err(Refusal::new(403, message).into());
+        return Err(Denial::new(403, message).into());
     }
 
-    let mut edits = state_caller(request, &principal);
+    let mut edits = identity_edits(request, &principal);
     edits.add(header_names::SERVER_NAME, server_name.to_owned());
-    edits.add(header_names::CLUSTER, target.cluster.as_str().to_owned());
+    edits.add(header_names::CLUSTER, cluster_url.cluster.as_str().to_owned());
     edits.route(AGENT_ROUTE);
-    let credential = principal.into_credential(target.cluster.clone());
-    let now = oracle.now();
+    let credential = principal.into_credential(cluster_url.cluster.clone());
+    let now = lookups.now();
     let expiry = credential.as_ref().filter(|_| record.is_watch()).and_then(|credential| credential.expiry(now));
     // The extra second lets the audit record get its reason first.
-    let limited =
-        expiry.and_then(|end| watch_timeout::limit(&target.rest, end.saturating_add(1).saturating_sub(now.as_secs())));
-    let kind = match limited {
-        Some(_) => StreamKind::LimitedWatch,
+    let with_timeout = expiry
+        .and_then(|end| watch_timeout::limit(&cluster_url.rest, end.saturating_add(1).saturating_sub(now.as_secs())));
+    let kind = match with_timeout {
+        Some(_) => StreamKind::WatchWithTimeout,
         None if record.is_watch() => StreamKind::Watch,
         None => StreamKind::Other,
     };
-    if let Some(path) = limited.or_else(|| (!target.prefix.is_empty()).then(|| target.rest.as_ref().to_owned())) {
+    if let Some(path) =
+        with_timeout.or_else(|| (!cluster_url.prefix.is_empty()).then(|| cluster_url.rest.as_ref().to_owned()))
+    {
         edits.replace(":path", path);
     }
-    if record.is_long {
-        edits.add(header_names::LONG, record.members(request, None));
+    if record.is_long_running {
+        edits.add(header_names::LONG, record.json_fields(request, None));
     }
-    let prefix = [target.prefix, service.as_ref().map_or("", |url| url.prefix)].concat();
+    let prefix = [cluster_url.prefix, service.as_ref().map_or("", |url| url.prefix)].concat();
     if service.is_some() {
         edits.add(header_names::PREFIX, prefix.clone());
     }
@@ -107,10 +109,10 @@ pub(crate) fn decide(
         authority: request.authority().into(),
         request_path: split_query(url).0.into(),
         service_host: service.as_ref().map(ServiceUrl::host),
-        caller_is_known: known,
+        is_authenticated,
         trusted_ui: entries.is_some_and(|entries| entries.iter().all(|entry| entry.trusted_ui)),
     };
-    Ok(Admission { edits, cluster: target.cluster, scope, credential: credential.map(|it| (it, kind)) })
+    Ok(Allowed { edits, cluster: cluster_url.cluster, scope, credential: credential.map(|it| (it, kind)) })
 }
 
 /// The entries that may let this request in. Only the agent can tell a port's name from its number.
@@ -119,10 +121,10 @@ fn entries<'a>(
     spoke: Option<&SpokeRoute>,
     request: &Request,
     url: &ServiceUrl,
-) -> Result<Vec<&'a ExposedService>, Refusal> {
+) -> Result<Vec<&'a ExposedService>, Denial> {
     let spoke = spoke.ok_or_else(|| not_exposed(url))?;
     if !config.service_proxy {
-        return Err(Refusal::new(403, "no Service is exposed, as the hub has enableServiceProxy: false"));
+        return Err(Denial::new(403, "no Service is exposed, as the hub has enableServiceProxy: false"));
     }
     let in_set = |set: &str| set == "global" || spoke.cluster_set.as_deref() == Some(set);
     let may_be_port = |entry: &ExposedService| match (&entry.port, &url.port) {
@@ -133,33 +135,35 @@ fn entries<'a>(
     };
     let mut entries: Vec<_> = (config.services.iter())
         .filter(|entry| {
-            exposure::names(entry, url) && may_be_port(entry) && entry.cluster_set.as_deref().is_none_or(in_set)
+            allowlist::matches_service(entry, url)
+                && may_be_port(entry)
+                && entry.cluster_set.as_deref().is_none_or(in_set)
         })
         .collect();
     if entries.is_empty() {
         return Err(not_exposed(url));
     }
-    entries.retain(|entry| exposure::permits(entry, request.method(), url));
+    entries.retain(|entry| allowlist::permits(entry, request.method(), url));
     if entries.is_empty() { Err(not_permitted(url)) } else { Ok(entries) }
 }
 
 /// The Spoke and its server name.
-fn reach<'a>(spoke: Option<&'a SpokeRoute>, name: &ClusterName) -> Result<(&'a SpokeRoute, &'a str), Refusal> {
-    let fault = match spoke {
+fn spoke_route<'a>(spoke: Option<&'a SpokeRoute>, name: &ClusterName) -> Result<(&'a SpokeRoute, &'a str), Denial> {
+    let cause = match spoke {
         Some(SpokeRoute { suspended: true, .. }) => "is suspended. Unset spec.suspended on its Spoke".into(),
         Some(SpokeRoute { unavailable: Some(why), .. }) => format!("is unavailable: {why}"),
         Some(spoke @ SpokeRoute { server_name: Some(server_name), .. }) => return Ok((spoke, server_name)),
         Some(_) => format!("is offline: it has not joined yet. Install its agent with `spokegate join {name}`"),
         None => format!("is not registered. See `spokegate status`, or add it with `spokegate join {name}`"),
     };
-    Err(Refusal::new(503, format!("cluster \"{name}\" {fault}")))
+    Err(Denial::new(503, format!("cluster \"{name}\" {cause}")))
 }
 
 /// Leaves on the request the identity, or the one credential that was judged not to be the hub's.
-fn state_caller(request: &Request, principal: &Principal) -> Edits {
-    let judged = !matches!(principal, Principal::Nobody(_));
+fn identity_edits(request: &Request, principal: &Principal) -> Edits {
+    let has_principal = !matches!(principal, Principal::Anonymous(_));
     let mut edits = Edits::removing(&request.headers, |name| {
-        is_forged(name) || matches!(name, "connection" | "audit-id") || (judged && name == AUTHORIZATION)
+        is_spoofable(name) || matches!(name, "connection" | "audit-id") || (has_principal && name == AUTHORIZATION)
     });
     remove_bearer_subprotocols(&request.headers, &mut edits);
     // A later hop drops each header that `Connection` names, so it may name nothing else.
@@ -170,9 +174,11 @@ fn state_caller(request: &Request, principal: &Principal) -> Edits {
         edits.add("audit-id", id.to_owned());
     }
     match principal {
-        Principal::Known(caller, _) => edits.add(header_names::IDENTITY, Value::Shared(caller.header().clone())),
-        Principal::Foreign(token) => edits.add(AUTHORIZATION, format!("Bearer {}", token.expose())),
-        Principal::Nobody(_) => {}
+        Principal::Authenticated(caller, _) => {
+            edits.add(header_names::IDENTITY, Value::Shared(caller.header().clone()))
+        }
+        Principal::PassThrough(token) => edits.add(AUTHORIZATION, format!("Bearer {}", token.expose())),
+        Principal::Anonymous(_) => {}
     }
     edits
 }

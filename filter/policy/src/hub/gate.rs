@@ -4,8 +4,8 @@ use spokegate_types::config::HubConfig;
 
 use crate::{
     identity::Subject,
-    lookup::{Attributes, Halt, Oracle},
-    status::{Refusal, quote},
+    lookup::{Lookups, ResourceAttributes, Stop},
+    status::{Denial, quote},
 };
 
 /// GKE authenticates every Google account, and marks those identities with this extra.
@@ -16,16 +16,22 @@ pub(super) fn applies(config: &HubConfig, caller: &Subject) -> bool {
 }
 
 /// An empty `name` asks about every Spoke.
-pub(super) fn allows(caller: &Subject, name: &str, oracle: &mut impl Oracle) -> Result<bool, Halt> {
-    let what = Attributes { verb: "connect", group: "spokegate.io", resource: "spokes", name, ..Attributes::default() };
-    oracle.allows(caller, &what)
+pub(super) fn allows(caller: &Subject, name: &str, lookups: &mut impl Lookups) -> Result<bool, Stop> {
+    let attrs = ResourceAttributes {
+        verb: "connect",
+        group: "spokegate.io",
+        resource: "spokes",
+        name,
+        ..ResourceAttributes::default()
+    };
+    lookups.allows(caller, &attrs)
 }
 
-pub(super) fn check(caller: &Subject, name: &str, oracle: &mut impl Oracle) -> Result<(), Halt> {
-    if allows(caller, name, oracle)? {
+pub(super) fn check(caller: &Subject, name: &str, lookups: &mut impl Lookups) -> Result<(), Stop> {
+    if allows(caller, name, lookups)? {
         return Ok(());
     }
     let user = quote(&caller.username);
-    let next = "Ask a hub admin for the verb \"connect\" on that spokes.spokegate.io object";
-    Err(Refusal::new(403, format!("the hub's gate does not let user {user} connect to \"{name}\". {next}")).into())
+    let hint = "Ask a hub admin for the verb \"connect\" on that spokes.spokegate.io object";
+    Err(Denial::new(403, format!("the hub's gate does not let user {user} connect to \"{name}\". {hint}")).into())
 }

@@ -7,8 +7,8 @@ use spokegate_types::{
 
 use crate::{
     credential::Token,
-    jwt::Unverified,
-    lookup::{Answer, Halt, Oracle, Question},
+    jwt::UnverifiedJwt,
+    lookup::{Lookup, LookupResult, Lookups, Stop},
 };
 
 /// The cluster that a request names, which need not exist.
@@ -23,53 +23,58 @@ impl Destination<'_> {
     }
 }
 
-pub(super) fn may_pass(
+pub(super) fn may_pass_through(
     config: &HubConfig,
     token: &Token,
-    to: &Destination,
-    oracle: &mut impl Oracle,
-) -> Result<bool, Halt> {
-    let jwt = Unverified::read(token);
-    let is_account = jwt.as_ref().is_some_and(|jwt| jwt.service_account().is_some());
+    dest: &Destination,
+    lookups: &mut impl Lookups,
+) -> Result<bool, Stop> {
+    let jwt = UnverifiedJwt::parse(token);
+    let is_service_account = jwt.as_ref().is_some_and(|jwt| jwt.service_account().is_some());
     // First, and for an unknown cluster too, so that neither time nor rate limits tell which exist.
-    if is_account && !is_signed_by_cluster(token, to, oracle)? {
+    if is_service_account && !is_signed_by_cluster(token, dest, lookups)? {
         return Ok(false);
     }
-    let has_expired = jwt.as_ref().and_then(Unverified::expiry).is_some_and(|end| oracle.now().as_secs() >= end);
-    Ok(is_allowed(jwt.as_ref(), to) && !has_expired && !may_be_hubs(config, token, jwt.as_ref(), oracle)?)
+    let has_expired = jwt.as_ref().and_then(UnverifiedJwt::expiry).is_some_and(|end| lookups.now().as_secs() >= end);
+    Ok(is_allowed(jwt.as_ref(), dest) && !has_expired && !may_be_hub_token(config, token, jwt.as_ref(), lookups)?)
 }
 
 /// By the Spoke, and by the cluster's owner.
-pub(super) fn is_allowed(jwt: Option<&Unverified>, to: &Destination) -> bool {
-    to.pass_through().is_some_and(|route| route.allowed.allows(jwt.and_then(Unverified::service_account)))
+pub(super) fn is_allowed(jwt: Option<&UnverifiedJwt>, dest: &Destination) -> bool {
+    dest.pass_through().is_some_and(|route| route.allowed.allows(jwt.and_then(UnverifiedJwt::service_account)))
 }
 
-pub(super) fn is_signed_by_cluster(token: &Token, to: &Destination, oracle: &mut impl Oracle) -> Result<bool, Halt> {
-    let keys_digest = to.pass_through().map_or("", |route| &route.keys_digest);
-    Ok(oracle.ask(&Question::ClusterToken { token, cluster: to.cluster.as_str(), keys_digest })? == Answer::Yes)
+pub(super) fn is_signed_by_cluster(
+    token: &Token,
+    dest: &Destination,
+    lookups: &mut impl Lookups,
+) -> Result<bool, Stop> {
+    let keys_digest = dest.pass_through().map_or("", |route| &route.keys_digest);
+    Ok(lookups.get_or_deny(&Lookup::ClusterToken { token, cluster: dest.cluster.as_str(), keys_digest })?
+        == LookupResult::Yes)
 }
 
 /// A rejection does not prove that a token is not the hub's, and neither do a cluster's keys: a hub
 /// that manages itself shares them, and any cluster can report a copy.
-fn may_be_hubs(
+fn may_be_hub_token(
     config: &HubConfig,
     token: &Token,
-    jwt: Option<&Unverified>,
-    oracle: &mut impl Oracle,
-) -> Result<bool, Halt> {
+    jwt: Option<&UnverifiedJwt>,
+    lookups: &mut impl Lookups,
+) -> Result<bool, Stop> {
     if let Some(key_id) = jwt.map(|jwt| &jwt.key_id).filter(|key_id| !key_id.is_empty())
-        && oracle.ask(&Question::OwnKey { token, key_id })? == Answer::Yes
+        && lookups.get_or_deny(&Lookup::HubSigningKey { token, key_id })? == LookupResult::Yes
     {
         return Ok(true);
     }
     // The hub's key list may be incomplete or missing, so each audience that could fit is tried.
-    let is_account = jwt.is_some_and(|jwt| jwt.service_account().is_some());
-    let own = jwt.map(Unverified::audiences).unwrap_or_default();
-    for audiences in [&config.token_audiences[..], &[], &own] {
-        match oracle.ask(&Question::Token { token, audiences })? {
-            Answer::No(_) => {}
+    let is_service_account = jwt.is_some_and(|jwt| jwt.service_account().is_some());
+    let claimed = jwt.map(UnverifiedJwt::audiences).unwrap_or_default();
+    for audiences in [&config.token_audiences[..], &[], &claimed] {
+        match lookups.get_or_deny(&Lookup::TokenReview { token, audiences })? {
+            LookupResult::No(_) => {}
             // The failing authenticator is a webhook or an OIDC issuer, which sign no ServiceAccount's token.
-            Answer::Inconclusive if is_account => {}
+            LookupResult::Inconclusive if is_service_account => {}
             _ => return Ok(true),
         }
     }

@@ -15,12 +15,12 @@ pub(super) fn limit(url: &str, seconds: u64) -> Option<String> {
     let query = query.get(1..).unwrap_or_default();
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
     let mut pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-    let own = match pairs.find(|(key, _)| decoded(key) == PARAMETER) {
+    let requested = match pairs.find(|(key, _)| decoded(key) == PARAMETER) {
         Some((_, value)) => decoded(value).parse().ok()?,
         None => 0,
     };
     // The API server goes by the first such parameter.
-    let ends_after = if own == 0 { DEFAULT_TIMEOUT_SECONDS } else { own };
+    let ends_after = if requested == 0 { DEFAULT_TIMEOUT_SECONDS } else { requested };
     (seconds < ends_after).then(|| format!("{path}?{PARAMETER}={seconds}&{query}"))
 }
 
@@ -35,13 +35,13 @@ mod tests {
 
         #[test]
         fn a_timeout_is_only_ever_shortened_and_the_rest_of_the_query_stays(
-            own in prop::option::of(0..5000u64),
+            requested in prop::option::of(0..5000u64),
             key in "timeoutSeconds|%74imeoutSeconds",
             rest in "watch=1(&[a-z]{1,3}=[ -%]{0,4}){0,2}",
             seconds in 1..5000u64,
         ) {
-            let query = own.map_or(rest.clone(), |own| format!("{rest}&{key}={own}&timeoutSeconds=1"));
-            let is_shorter = seconds < own.filter(|own| *own > 0).unwrap_or(3600);
+            let query = requested.map_or(rest.clone(), |requested| format!("{rest}&{key}={requested}&timeoutSeconds=1"));
+            let is_shorter = seconds < requested.filter(|requested| *requested > 0).unwrap_or(3600);
             let expected = is_shorter.then(|| format!("/pods?timeoutSeconds={seconds}&{query}"));
             prop_assert_eq!(limit(&format!("/pods?{query}"), seconds), expected);
         }

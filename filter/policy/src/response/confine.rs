@@ -3,11 +3,11 @@
 use super::{cookie, redirect, scope::Scope};
 use crate::{
     headers::{Edits, Headers},
-    status::Refusal,
+    status::Denial,
 };
 
 impl Scope {
-    pub fn confine(&self, headers: &Headers) -> Result<Edits, Refusal> {
+    pub fn confine(&self, headers: &Headers) -> Result<Edits, Denial> {
         let mut edits = Edits::removing(headers, |name| match name {
             // These speak for the whole origin, which all clusters share.
             "alt-svc" | "clear-site-data" | "strict-transport-security" | "nel" | "report-to" => true,
@@ -26,10 +26,10 @@ impl Scope {
             match only.and_then(|location| redirect::confine(location, self)) {
                 Some(location) => edits.replace("location", location),
                 // client-go sends its token to whatever host a redirect names.
-                None if self.caller_is_known && headers.text(":status").is_none_or(|code| code.starts_with('3')) => {
-                    let fault = format!("the managed cluster answered with a redirect out of {}/", self.prefix);
-                    let next = "It could carry your credential elsewhere; have the server redirect within its prefix";
-                    return Err(Refusal::new(502, format!("{fault}. {next}")));
+                None if self.is_authenticated && headers.text(":status").is_none_or(|code| code.starts_with('3')) => {
+                    let cause = format!("the managed cluster answered with a redirect out of {}/", self.prefix);
+                    let hint = "It could carry your credential elsewhere; have the server redirect within its prefix";
+                    return Err(Denial::new(502, format!("{cause}. {hint}")));
                 }
                 None => {}
             }

@@ -13,15 +13,15 @@ pub(super) fn confine(location: &str, scope: &Scope) -> Option<String> {
         return None;
     }
     let path = if let Some((authority, path)) = split_authority(reference) {
-        is_ours(authority, scope).then(|| under_prefix(path, scope))??
+        is_own_authority(authority, scope).then(|| under_prefix(path, scope))??
     } else if reference.starts_with('/') {
         under_prefix(reference, scope)?
     } else if reference.is_empty() {
-        remove_dots(&scope.request_path)
+        remove_dot_segments(&scope.request_path)
     } else if reference.split('/').next()?.contains(':') {
         return None;
     } else {
-        remove_dots(&format!("{}/{reference}", scope.request_path.rsplit_once('/')?.0))
+        remove_dot_segments(&format!("{}/{reference}", scope.request_path.rsplit_once('/')?.0))
     };
     let is_plain = !path.starts_with("//") && !path.contains('\\');
     (is_plain && is_within(&path, &scope.prefix)).then(|| path + tail)
@@ -34,7 +34,7 @@ fn split_authority(reference: &str) -> Option<(&str, &str)> {
 }
 
 /// Whether the authority is the gateway's, or the one that the Service was called by.
-fn is_ours(authority: &str, scope: &Scope) -> bool {
+fn is_own_authority(authority: &str, scope: &Scope) -> bool {
     let host = authority.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(':').unwrap_or(authority);
     authority.eq_ignore_ascii_case(&scope.authority)
         || scope.service_host.as_ref().is_some_and(|service| host.eq_ignore_ascii_case(service))
@@ -42,16 +42,16 @@ fn is_ours(authority: &str, scope: &Scope) -> bool {
 
 /// A server that knows nothing of the prefix redirects from its own root.
 fn under_prefix(path: &str, scope: &Scope) -> Option<String> {
-    let path = remove_dots(path);
+    let path = remove_dot_segments(path);
     if is_within(&path, &scope.prefix) {
         return Some(path);
     }
-    let is_its_own = scope.service_host.is_some() || RESERVED.contains(&path.split('/').nth(1)?);
-    is_its_own.then(|| format!("{}{path}", scope.prefix))
+    let is_upstream_path = scope.service_host.is_some() || RESERVED.contains(&path.split('/').nth(1)?);
+    is_upstream_path.then(|| format!("{}{path}", scope.prefix))
 }
 
 /// RFC 3986, section 5.2.4, with the encoded dots that browsers also resolve.
-fn remove_dots(path: &str) -> String {
+fn remove_dot_segments(path: &str) -> String {
     let mut kept = Vec::new();
     let mut ends_in_dots = false;
     for segment in path.split('/').skip(1) {

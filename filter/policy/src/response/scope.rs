@@ -9,6 +9,6 @@ pub(crate) struct Scope {
     pub request_path: String,
     /// The name of the Service within its cluster. `None` for an API server.
     pub service_host: Option<String>,
-    pub caller_is_known: bool,
+    pub is_authenticated: bool,
     pub trusted_ui: bool,
 }

@@ -9,19 +9,19 @@ fn subprotocol(token: &str) -> String {
 }
 
 #[test]
-fn a_token_that_passes_through_gets_no_identity_and_takes_no_other_token_along() {
+fn a_pass_through_token_is_forwarded_with_no_identity_and_no_other_token() {
     let bearer = format!("Bearer {}", service_account("their-key"));
     let offered = format!("v5.channel.k8s.io, {}", subprotocol("hub-secret"));
     let sent = [("authorization", bearer.as_str()), ("sec-websocket-protocol", &offered)];
-    let arrived = Path::new().passing_all().call("/cluster1/api", &sent).unwrap();
-    assert_eq!(texts(&arrived, "authorization"), [bearer]);
-    assert_eq!(texts(&arrived, "sec-websocket-protocol"), ["v5.channel.k8s.io"]);
-    assert_eq!(texts(&arrived, ROUTE), ["api-own-token"]);
-    assert!(!arrived.has("impersonate-user"));
+    let upstream = Gateway::new().with_pass_through_all().call("/cluster1/api", &sent).unwrap();
+    assert_eq!(texts(&upstream, "authorization"), [bearer]);
+    assert_eq!(texts(&upstream, "sec-websocket-protocol"), ["v5.channel.k8s.io"]);
+    assert_eq!(texts(&upstream, ROUTE), ["api-own-token"]);
+    assert!(!upstream.has("impersonate-user"));
 }
 
 #[test]
-fn a_request_that_two_servers_could_read_differently_is_a_400() {
+fn ambiguous_credentials_or_impersonation_headers_are_a_400() {
     let twice = format!("{}, {}", subprotocol("a"), subprotocol("b"));
     for sent in [
         vec![ALICE, ALICE],
@@ -31,20 +31,20 @@ fn a_request_that_two_servers_could_read_differently_is_a_400() {
         vec![ALICE, ("impersonate-user", "a"), ("impersonate-user", "b")],
         vec![ALICE, ("impersonate-user", "a"), ("impersonate-extra-100%", "b")],
     ] {
-        assert_eq!(Path::new().code("/cluster1/api", &sent), 400, "{sent:?}");
+        assert_eq!(Gateway::new().code("/cluster1/api", &sent), 400, "{sent:?}");
     }
 }
 
 #[test]
-fn a_certificate_counts_if_verified_in_date_and_from_our_own_origin() {
-    let mut path = Path::new();
-    path.hub.client_trust = Some("digest".into());
-    let mut engine = path.hub_engine();
+fn a_client_certificate_authenticates_if_verified_unexpired_and_same_origin() {
+    let mut gateway = Gateway::new();
+    gateway.hub.client_trust = Some("digest".into());
+    let mut engine = gateway.hub_engine();
     let mut user = |verified, more: Option<(&str, &str)>, now| {
         let mut sent = vec![ALICE, ("x-forwarded-client-cert", "Hash=ab;Chain=\"pem\"")];
         sent.extend(more);
         let request = Request { certificate_verified: verified, ..request("/cluster1/api", &sent) };
-        let line = path.hub_servers.judge(&mut engine, request, now).audit.unwrap();
+        let line = gateway.hub_servers.decide(&mut engine, request, now).audit.unwrap();
         ["carol", "alice"].into_iter().find(|name| line.contains(name)).unwrap()
     };
     assert_eq!(user(true, None, NOW), "carol");
@@ -62,28 +62,28 @@ fn a_certificate_counts_if_verified_in_date_and_from_our_own_origin() {
 
 #[test]
 fn the_gate_needs_connect_on_the_spoke() {
-    let mut path = Path::new().passing_all();
-    path.hub.gate = true;
-    assert_eq!(path.code("/cluster1/api", &[ALICE]), 403);
-    path.hub_servers.allowed = vec!["connect spokes cluster1".into()];
-    assert_eq!(path.code("/cluster1/api", &[ALICE]), 200);
-    assert_eq!(path.code("/unknown/api", &[ALICE]), 403);
+    let mut gateway = Gateway::new().with_pass_through_all();
+    gateway.hub.gate = true;
+    assert_eq!(gateway.code("/cluster1/api", &[ALICE]), 403);
+    gateway.hub_servers.allowed = vec!["connect spokes cluster1".into()];
+    assert_eq!(gateway.code("/cluster1/api", &[ALICE]), 200);
+    assert_eq!(gateway.code("/unknown/api", &[ALICE]), 403);
     assert_eq!(
-        path.code("/cluster1/api", &[("authorization", &format!("Bearer {}", service_account("their-key")))]),
+        gateway.code("/cluster1/api", &[("authorization", &format!("Bearer {}", service_account("their-key")))]),
         401
     );
 }
 
 #[test]
 fn a_google_account_needs_connect_even_with_the_gate_off() {
-    let mut path =
-        Path::new().with_alice(json!({"username": "a@gmail.test", "extra": {"iam.gke.io/user-assertion": ["x"]}}));
-    assert_eq!(path.code("/cluster1/api", &[ALICE]), 403);
-    path.hub_servers.allowed = vec!["connect spokes cluster1".into()];
-    assert_eq!(path.code("/cluster1/api", &[ALICE]), 200);
+    let mut gateway =
+        Gateway::new().with_alice(json!({"username": "a@gmail.test", "extra": {"iam.gke.io/user-assertion": ["x"]}}));
+    assert_eq!(gateway.code("/cluster1/api", &[ALICE]), 403);
+    gateway.hub_servers.allowed = vec!["connect spokes cluster1".into()];
+    assert_eq!(gateway.code("/cluster1/api", &[ALICE]), 200);
 }
 
-const HOSTILE_NAMES: &[&str] = &[
+const SPOOFED_NAMES: &[&str] = &[
     "authorization",
     "proxy-authorization",
     "sec-websocket-protocol",
@@ -107,7 +107,7 @@ const HOSTILE_NAMES: &[&str] = &[
     "x-envoy-retry-on",
 ];
 
-fn hostile_headers() -> impl Strategy<Value = Vec<(&'static str, Vec<u8>)>> {
+fn spoofed_headers() -> impl Strategy<Value = Vec<(&'static str, Vec<u8>)>> {
     let values = [
         "root",
         "",
@@ -122,62 +122,62 @@ fn hostile_headers() -> impl Strategy<Value = Vec<(&'static str, Vec<u8>)>> {
     values.push(format!("Bearer {}", service_account("their-key")).into());
     values.push(subprotocol(&service_account("their-key")).into());
     let value = prop_oneof![4 => prop::sample::select(values), 1 => prop::collection::vec(any::<u8>(), 0..12)];
-    prop::collection::vec((prop::sample::select(HOSTILE_NAMES), value), 0..5)
+    prop::collection::vec((prop::sample::select(SPOOFED_NAMES), value), 0..5)
 }
 
 proptest! {
     #![proptest_config(Config { cases: 2000, ..seeded() })]
 
     #[test]
-    fn no_headers_change_who_the_caller_is(mut sent in hostile_headers(), is_alice: bool) {
+    fn no_headers_change_who_the_caller_is(mut sent in spoofed_headers(), is_alice: bool) {
         if is_alice {
             sent.push((ALICE.0, ALICE.1.into()));
         }
-        let mut path = Path::new().passing_all();
-        path.hub.client_trust = Some("digest".into());
-        if let Ok(arrived) = path.call("/cluster1/api", &sent) {
-            let upstream = texts(&arrived, ROUTE);
-            let shared = if arrived.has("upgrade") { "api-impersonated-alone" } else { "api-impersonated" };
-            prop_assert_eq!(upstream, [if is_alice { shared } else { "api-own-token" }]);
+        let mut gateway = Gateway::new().with_pass_through_all();
+        gateway.hub.client_trust = Some("digest".into());
+        if let Ok(upstream) = gateway.call("/cluster1/api", &sent) {
+            let route = texts(&upstream, ROUTE);
+            let shared = if upstream.has("upgrade") { "api-impersonated-alone" } else { "api-impersonated" };
+            prop_assert_eq!(route, [if is_alice { shared } else { "api-own-token" }]);
             if is_alice {
-                prop_assert_eq!(texts(&arrived, "impersonate-user"), ["alice"]);
-                prop_assert_eq!(texts(&arrived, "impersonate-group"), ["dev", "system:authenticated"]);
-                prop_assert!(!arrived.has("authorization") && !arrived.has("impersonate-uid"));
+                prop_assert_eq!(texts(&upstream, "impersonate-user"), ["alice"]);
+                prop_assert_eq!(texts(&upstream, "impersonate-group"), ["dev", "system:authenticated"]);
+                prop_assert!(!upstream.has("authorization") && !upstream.has("impersonate-uid"));
             }
-            prop_assert!(texts(&arrived, "connection").iter().all(|value| value == "Upgrade"));
+            prop_assert!(texts(&upstream, "connection").iter().all(|value| value == "Upgrade"));
             for name in ["x-remote-user", "x_remote_user", "x-remote-group", "x-forwarded-for", "x-envoy-retry-on"] {
-                prop_assert!(!arrived.has(name));
+                prop_assert!(!upstream.has(name));
             }
         }
     }
 
     #[test]
-    fn the_agents_credential_needs_an_impersonated_user_whatever_reaches_the_agent(sent in hostile_headers()) {
-        let mut path = Path::new().passing_all();
-        path.agent_servers.allowed = vec!["*".into()];
-        if let Ok(arrived) = path.agent_servers.pass(FilterConfig::Agent(path.agent), request("/api", &sent)) {
-            let users = texts(&arrived, "impersonate-user");
-            let is_impersonated = texts(&arrived, ROUTE) != ["api-own-token"];
+    fn the_agents_credential_needs_an_impersonated_user_whatever_reaches_the_agent(sent in spoofed_headers()) {
+        let mut gateway = Gateway::new().with_pass_through_all();
+        gateway.agent_servers.allowed = vec!["*".into()];
+        if let Ok(upstream) = gateway.agent_servers.forward(FilterConfig::Agent(gateway.agent), request("/api", &sent)) {
+            let users = texts(&upstream, "impersonate-user");
+            let is_impersonated = texts(&upstream, ROUTE) != ["api-own-token"];
             prop_assert!(!is_impersonated || (users.len() == 1 && !users[0].is_empty()));
         }
     }
 
     #[test]
-    fn a_hub_token_leaves_in_no_spelling(
+    fn a_hub_token_is_never_forwarded_in_any_encoding(
         scheme in "(?i-u)(bearer)?[ \t]{0,2}",
         protocol in prop::option::of("(v4, ?)?"),
-        others in hostile_headers(),
+        others in spoofed_headers(),
     ) {
         let mut sent = others;
         sent.push(match protocol {
             Some(before) => ("sec-websocket-protocol", format!("{before}{}", subprotocol("hub-secret")).into()),
             None => ("authorization", format!("{scheme}hub-secret").into()),
         });
-        let mut path = Path::new().passing_all();
-        path.hub.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
+        let mut gateway = Gateway::new().with_pass_through_all();
+        gateway.hub.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
         for url in ["/cluster1/api", "/cluster1/api/v1/namespaces/n/services/s/proxy-service"] {
-            let left = path.through_hub(request(url, &sent)).unwrap_or_default();
-            let all: String = left.0.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();
+            let forwarded = gateway.through_hub(request(url, &sent)).unwrap_or_default();
+            let all: String = forwarded.0.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();
             prop_assert!(!all.contains("hub-secret") && !all.contains(&subprotocol("hub-secret")), "{all}");
         }
     }

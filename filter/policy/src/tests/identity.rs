@@ -4,31 +4,31 @@ use proptest::prelude::*;
 use spokegate_types::config::{Mapping, is_built_in};
 
 use super::*;
-use crate::{agent::mapping::apply, identity::Identity, impersonation};
+use crate::{agent::mapping::apply, identity::UserInfo, impersonation};
 
-fn arrival(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
-    let mut path = Path::new().with_alice(user);
-    path.agent.mapping = serde_json::from_value(mapping).unwrap();
-    let arrived = path.call("/cluster1/api", &[ALICE])?;
-    Ok([texts(&arrived, "impersonate-user"), texts(&arrived, "impersonate-group")].concat())
+fn impersonated_as(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
+    let mut gateway = Gateway::new().with_alice(user);
+    gateway.agent.mapping = serde_json::from_value(mapping).unwrap();
+    let upstream = gateway.call("/cluster1/api", &[ALICE])?;
+    Ok([texts(&upstream, "impersonate-user"), texts(&upstream, "impersonate-group")].concat())
 }
 
 #[test]
-fn the_contracts_mapping_holds() {
+fn reserved_names_get_the_cluster_hub_prefix() {
     let user = json!({"username": "system:serviceaccount:ci:x", "groups": ["dev", "system:masters", "eks:a"]});
     let expected = ["cluster:hub:system:serviceaccount:ci:x", "dev", "cluster:hub:system:masters", "cluster:hub:eks:a"];
-    assert_eq!(arrival(user, json!({})).unwrap(), [&expected[..], &["system:authenticated"]].concat());
+    assert_eq!(impersonated_as(user, json!({})).unwrap(), [&expected[..], &["system:authenticated"]].concat());
 }
 
 #[test]
 fn a_built_in_name_is_reserved_only_as_a_whole_and_whatever_the_values_say() {
-    let arrives_as =
-        |name: &str| arrival(json!({"username": name}), json!({"reservedPrefixes": []})).unwrap().remove(0);
+    let mapped =
+        |name: &str| impersonated_as(json!({"username": name}), json!({"reservedPrefixes": []})).unwrap().remove(0);
     for name in ["clusterAdmin", "clusterUser", "kubelet", "kube-apiserver", "k3s:x", "u-b4qkhsnliz", "user-x7k2p"] {
-        assert_eq!(arrives_as(name), format!("cluster:hub:{name}"));
+        assert_eq!(mapped(name), format!("cluster:hub:{name}"));
     }
     for name in ["clusterAdmins", "clusteradmin", "kubelets", "user-alice", "u-turn"] {
-        assert_eq!(arrives_as(name), name);
+        assert_eq!(mapped(name), name);
     }
 }
 
@@ -36,30 +36,30 @@ fn a_built_in_name_is_reserved_only_as_a_whole_and_whatever_the_values_say() {
 fn a_built_in_name_never_reaches_an_agent_that_would_not_map_it() {
     for user in [json!({"username": "clusterAdmin"}), json!({"username": "a", "groups": ["open-cluster-management:c"]})]
     {
-        let mut path = Path::new().with_alice(user);
-        let left = path.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
-        assert!(left.text("x-spokegate-identity").unwrap().contains(r#""requires":["builtInNames"]"#));
-        path.spoke().capabilities.clear();
-        assert_eq!(path.through_hub(request("/cluster1/api", &[ALICE])).err(), Some(403));
+        let mut gateway = Gateway::new().with_alice(user);
+        let forwarded = gateway.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
+        assert!(forwarded.text("x-spokegate-identity").unwrap().contains(r#""requires":["builtInNames"]"#));
+        gateway.spoke().capabilities.clear();
+        assert_eq!(gateway.through_hub(request("/cluster1/api", &[ALICE])).err(), Some(403));
     }
-    let mut path = Path::new();
-    path.spoke().capabilities.clear();
-    let left = path.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
-    assert!(!left.text("x-spokegate-identity").unwrap().contains("requires"));
+    let mut gateway = Gateway::new();
+    gateway.spoke().capabilities.clear();
+    let forwarded = gateway.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
+    assert!(!forwarded.text("x-spokegate-identity").unwrap().contains("requires"));
 }
 
 #[test]
-fn the_cluster_has_its_say() {
+fn the_agents_prefix_allowlists_and_denylists_apply() {
     let alice = || json!({"username": "alice", "groups": ["dev", "ops"]});
     assert_eq!(
-        arrival(alice(), json!({"prefix": "hub:"})).unwrap(),
+        impersonated_as(alice(), json!({"prefix": "hub:"})).unwrap(),
         ["hub:alice", "hub:dev", "hub:ops", "system:authenticated"]
     );
     assert_eq!(
-        arrival(alice(), json!({"impersonateOnly": {"groups": ["ops"]}})).unwrap(),
+        impersonated_as(alice(), json!({"impersonateOnly": {"groups": ["ops"]}})).unwrap(),
         ["alice", "ops", "system:authenticated"]
     );
-    assert!(arrival(alice(), json!({"allowedUsers": ["bob"], "allowedGroups": ["o*"]})).is_ok());
+    assert!(impersonated_as(alice(), json!({"allowedUsers": ["bob"], "allowedGroups": ["o*"]})).is_ok());
     for mapping in [
         json!({"allowedUsers": ["ali"]}),
         json!({"allowedUsers": ["alice"], "deniedGroups": ["ops"]}),
@@ -67,12 +67,12 @@ fn the_cluster_has_its_say() {
         json!({"impersonateOnly": {"users": ["bob"]}}),
         json!({"prefix": "system:"}),
     ] {
-        assert_eq!(arrival(alice(), mapping.clone()), Err(403), "{mapping}");
+        assert_eq!(impersonated_as(alice(), mapping.clone()), Err(403), "{mapping}");
     }
 }
 
 #[test]
-fn machines_twins_and_what_headers_cannot_carry_are_refused() {
+fn machine_groups_reserved_prefixes_and_header_unsafe_identities_are_denied() {
     for group in [
         "system:nodes",
         "system:bootstrappers:x",
@@ -82,22 +82,25 @@ fn machines_twins_and_what_headers_cannot_carry_are_refused() {
         " a",
         "a\nb",
     ] {
-        assert_eq!(arrival(json!({"username": "a", "groups": [group]}), json!({})), Err(403), "{group}");
+        assert_eq!(impersonated_as(json!({"username": "a", "groups": [group]}), json!({})), Err(403), "{group}");
     }
-    assert_eq!(arrival(json!({"username": "a", "extra": {"Spokegate.io/cluster": ["x"]}}), json!({})), Err(403));
-    assert_eq!(arrival(json!({"username": "a", "groups": vec!["g"; 5000]}), json!({})), Err(431));
-    assert_eq!(arrival(json!({"username": "\"".repeat(150_000)}), json!({})), Err(431));
+    assert_eq!(
+        impersonated_as(json!({"username": "a", "extra": {"Spokegate.io/cluster": ["x"]}}), json!({})),
+        Err(403)
+    );
+    assert_eq!(impersonated_as(json!({"username": "a", "groups": vec!["g"; 5000]}), json!({})), Err(431));
+    assert_eq!(impersonated_as(json!({"username": "\"".repeat(150_000)}), json!({})), Err(431));
 }
 
 #[test]
 fn an_agent_refuses_an_identity_with_a_field_that_it_does_not_know() {
-    assert!(Identity::from_header(br#"{"username":"a","uid":"1","groups":["g"],"extra":{"k":["v"]}}"#).is_ok());
-    assert_eq!(Identity::from_header(br#"{"username":"a","onlyOn":"sundays"}"#).unwrap_err().code, 403);
-    assert_eq!(Identity::from_header(br#"{"username":"a","requires":["later"]}"#).unwrap_err().code, 403);
+    assert!(UserInfo::from_header(br#"{"username":"a","uid":"1","groups":["g"],"extra":{"k":["v"]}}"#).is_ok());
+    assert_eq!(UserInfo::from_header(br#"{"username":"a","onlyOn":"sundays"}"#).unwrap_err().code, 403);
+    assert_eq!(UserInfo::from_header(br#"{"username":"a","requires":["later"]}"#).unwrap_err().code, 403);
 }
 
 #[test]
-fn as_needs_a_yes_for_each_part_and_shows_the_real_caller() {
+fn impersonation_needs_rbac_for_each_attribute_and_records_the_original_user() {
     let sent = [
         ALICE,
         ("impersonate-user", "system:serviceaccount:ci:x"),
@@ -106,16 +109,16 @@ fn as_needs_a_yes_for_each_part_and_shows_the_real_caller() {
         ("impersonate-extra-a%2fb", "v"),
     ];
     let rights = ["serviceaccounts x", "groups g", "uids 7", "userextras v"].map(|what| format!("impersonate {what}"));
-    let mut path = Path::new().with_alice(json!({"username": "alice", "extra": {"scopes": ["read"]}}));
+    let mut gateway = Gateway::new().with_alice(json!({"username": "alice", "extra": {"scopes": ["read"]}}));
     for missing in &rights {
-        path.agent_servers.allowed = rights.iter().filter(|right| *right != missing).cloned().collect();
-        assert_eq!(path.code("/cluster1/api", &sent), 403, "{missing}");
+        gateway.agent_servers.allowed = rights.iter().filter(|right| *right != missing).cloned().collect();
+        assert_eq!(gateway.code("/cluster1/api", &sent), 403, "{missing}");
     }
-    path.agent_servers.allowed = rights.into();
-    let arrived = path.call("/cluster1/api", &sent).unwrap();
-    assert_eq!(texts(&arrived, "impersonate-user"), ["system:serviceaccount:ci:x"]);
-    assert_eq!(texts(&arrived, "impersonate-extra-spokegate.io%2foriginal-user"), ["alice"]);
-    assert!(path.agent_servers.asked.iter().all(|(_, review)| review["extra"]["scopes"] == json!(["read"])));
+    gateway.agent_servers.allowed = rights.into();
+    let upstream = gateway.call("/cluster1/api", &sent).unwrap();
+    assert_eq!(texts(&upstream, "impersonate-user"), ["system:serviceaccount:ci:x"]);
+    assert_eq!(texts(&upstream, "impersonate-extra-spokegate.io%2foriginal-user"), ["alice"]);
+    assert!(gateway.agent_servers.callouts.iter().all(|(_, review)| review["extra"]["scopes"] == json!(["read"])));
 }
 
 const NAME: &str = "(system:|cluster:hub:|cluster:|hub:|kube:|cluster-admins|kubelet|kube|let|a|:){1,3}";
@@ -126,7 +129,7 @@ proptest! {
     #[test]
     fn two_hub_names_never_become_one_or_a_reserved_one(a in NAME, b in NAME, prefix in "|hub:|cluster:|sys|kube|cluster:hub:") {
         let mapping = Mapping { prefix, ..Mapping::default() };
-        let map = |name: &str| apply(&mapping, Identity { username: name.into(), groups: vec![name.into()], ..Identity::default() });
+        let map = |name: &str| apply(&mapping, UserInfo { username: name.into(), groups: vec![name.into()], ..UserInfo::default() });
         if let (Ok(x), Ok(y)) = (map(&a), map(&b)) {
             prop_assert_eq!(x.username == y.username, a == b);
             prop_assert_eq!(&x.groups[0], &x.username);
@@ -143,13 +146,13 @@ proptest! {
     ) {
         let extra = if scopes.is_empty() { json!({}) } else { json!({"scopes.authorization.openshift.io": scopes}) };
         let entry = json!({"access": access.as_deref().unwrap_or("rbac")});
-        let mut path = services::exposing(&[entry]).with_alice(json!({"username": "a", "extra": extra}));
-        path.agent_servers.allowed = vec!["*".into()];
-        path.spoke().capabilities.extend(is_enforced.then_some(Capability::TokenScopes));
+        let mut gateway = services::exposing(&[entry]).with_alice(json!({"username": "a", "extra": extra}));
+        gateway.agent_servers.allowed = vec!["*".into()];
+        gateway.spoke().capabilities.extend(is_enforced.then_some(Capability::TokenScopes));
         let is_full = scopes.is_empty() || scopes.contains(&"user:full".into());
         let passes = is_full || (is_enforced && access.as_ref().is_none_or(|access| access == "rbac"));
         let url = if access.is_some() { services::WEB } else { "/cluster1/api" };
-        prop_assert_eq!(path.code(url, &[ALICE]), if passes { 200 } else { 403 });
+        prop_assert_eq!(gateway.code(url, &[ALICE]), if passes { 200 } else { 403 });
     }
 
     #[test]
@@ -159,8 +162,8 @@ proptest! {
         groups in prop::collection::vec("[a, %\té]{0,4}", 0..3),
         extra in prop::collection::btree_map("[aZ_%/. é]{1,6}", prop::collection::vec("\\PC{0,3}", 1..3), 0..3),
     ) {
-        let identity = Identity { username, uid, groups, extra };
-        if let Ok(read) = Identity::from_header(&serde_json::to_vec(&identity).unwrap()) {
+        let identity = UserInfo { username, uid, groups, extra };
+        if let Ok(read) = UserInfo::from_header(&serde_json::to_vec(&identity).unwrap()) {
             let mut edits = Edits::default();
             impersonation::write(&read, &mut edits);
             // What any HTTP parser does to a header.

@@ -1,11 +1,11 @@
 //! The policy as a whole: a request goes through both engines, and scripted servers answer their callouts.
 
-mod answers;
 mod cache;
 mod credentials;
 mod identity;
 mod oidc;
 mod pass_through;
+mod responses;
 mod services;
 mod streams;
 mod urls;
@@ -20,8 +20,8 @@ use spokegate_types::config::{
 };
 
 use crate::{
-    callout::{Callout, Reply},
-    engine::{ACTIONS_PER_TICK, Action, Ending, Engine, Verdict},
+    callout::{Callout, CalloutResponse},
+    engine::{ACTIONS_PER_TICK, Action, Decision, Engine, Termination},
     headers::{Edit, Edits, Headers},
     request::Request,
 };
@@ -79,28 +79,28 @@ fn texts(headers: &Headers, name: &str) -> Vec<String> {
 
 /// Stands for an API server, and for the sidecar and the verifier beside it.
 #[derive(Default)]
-struct Servers {
+struct MockServers {
     users: BTreeMap<String, Value>,
     /// `verb resource name` of each access review that is allowed. `*` allows all.
     allowed: Vec<String>,
     is_down: bool,
     /// The API server does not publish its signing keys.
-    hides_keys: bool,
+    hides_jwks: bool,
     /// What a TokenReview says of a token that it rejects.
-    review_error: Option<&'static str>,
+    token_review_error: Option<&'static str>,
     has_revoked_certificates: bool,
     /// What other workers and replicas have reported: when each user last authenticated.
     last_seen: BTreeMap<String, u64>,
     /// The users that the engine has reported as authenticated.
     active: Vec<Value>,
     /// The streams that the engine has ended.
-    ended: Vec<Ending>,
+    ended: Vec<Termination>,
     /// The path and body of each callout.
-    asked: Vec<(String, Value)>,
+    callouts: Vec<(String, Value)>,
 }
 
-impl Servers {
-    fn answer(&mut self, callout: &Callout) -> (Option<u16>, Value) {
+impl MockServers {
+    fn respond(&mut self, callout: &Callout) -> (Option<u16>, Value) {
         let header = |name| callout.headers.iter().find(|(key, _)| *key == name).map(|(_, value)| value.clone());
         let path = header(":path").unwrap();
         let body: Value = serde_json::from_str(callout.body.as_deref().unwrap_or_default()).unwrap_or_default();
@@ -109,7 +109,7 @@ impl Servers {
             self.active.extend(body["authenticated"].as_array().unwrap().iter().cloned());
             return (Some(200), json!(self.last_seen));
         }
-        self.asked.push((path.clone(), spec.clone()));
+        self.callouts.push((path.clone(), spec.clone()));
         let (status, body) = match path.split('?').next().unwrap().rsplit('/').next().unwrap() {
             _ if self.is_down => return (None, Value::Null),
             "tokenreviews" => {
@@ -117,7 +117,7 @@ impl Servers {
                 let fits = |user: &&Value| user.get("audience").is_none_or(|own| *own == spec["audiences"][0]);
                 let status = match self.users.get(spec["token"].as_str().unwrap()).filter(fits) {
                     Some(user) => json!({"authenticated": true, "user": user, "audiences": spec["audiences"]}),
-                    None => json!({"user": {}, "error": self.review_error.unwrap_or("invalid bearer token")}),
+                    None => json!({"user": {}, "error": self.token_review_error.unwrap_or("invalid bearer token")}),
                 };
                 (201, json!({"status": status}))
             }
@@ -133,7 +133,7 @@ impl Servers {
                     path == "/clusters/cluster1/token" && (head["kid"] == "their-key" || head["kid"] == "hub-key");
                 (if is_its_own { 204 } else { 403 }, Value::Null)
             }
-            "jwks" if self.hides_keys => (404, Value::Null),
+            "jwks" if self.hides_jwks => (404, Value::Null),
             "certificate" if self.has_revoked_certificates => (403, json!("it is revoked")),
             "jwks" => (200, json!({"keys": [{"kid": "hub-key"}]})),
             "certificate" => (200, json!({"user": "carol", "groups": [], "extra": {}, "notAfter": NOW.as_secs() + 5})),
@@ -144,51 +144,51 @@ impl Servers {
     }
 
     /// Ticks, and answers callouts, until the engine is idle. Returns the verdicts that this gave.
-    fn serve(&mut self, engine: &mut Engine, now: Duration) -> Vec<(u32, Verdict)> {
-        let mut verdicts = Vec::new();
+    fn serve(&mut self, engine: &mut Engine, now: Duration) -> Vec<(u32, Decision)> {
+        let mut decisions = Vec::new();
         loop {
             engine.tick(now);
             let mut actions = 0;
             while let Some(action) = engine.next_action(now) {
                 actions += 1;
                 match action {
-                    Action::Call(key, callout) => {
-                        let (status, body) = self.answer(&callout);
-                        engine.reply(key, &Reply { status, body: body.to_string().as_bytes() });
+                    Action::Dispatch(key, callout) => {
+                        let (status, body) = self.respond(&callout);
+                        engine.on_callout_response(key, &CalloutResponse { status, body: body.to_string().as_bytes() });
                     }
-                    Action::Resume(stream, verdict) => verdicts.push((stream, verdict)),
-                    Action::End(ending) => self.ended.push(ending),
+                    Action::Resume(stream, decision) => decisions.push((stream, decision)),
+                    Action::Terminate(termination) => self.ended.push(termination),
                 }
             }
             assert!(actions <= ACTIONS_PER_TICK, "{actions} actions in one tick");
             if engine.tick_period() != Some(Duration::from_millis(1)) {
-                return verdicts;
+                return decisions;
             }
         }
     }
 
-    fn judge(&mut self, engine: &mut Engine, request: Request, now: Duration) -> Verdict {
-        let at_once = engine.request(1, request, now);
-        let later = self.serve(engine, now).pop().map(|(_, verdict)| verdict);
-        at_once.or(later).expect("every request gets a verdict")
+    fn decide(&mut self, engine: &mut Engine, request: Request, now: Duration) -> Decision {
+        let immediate = engine.on_request(1, request, now);
+        let later = self.serve(engine, now).pop().map(|(_, decision)| decision);
+        immediate.or(later).expect("every request gets a decision")
     }
 
-    fn pass(&mut self, config: FilterConfig, request: Request) -> Result<Headers, u16> {
+    fn forward(&mut self, config: FilterConfig, request: Request) -> Result<Headers, u16> {
         let before = Headers(request.headers.0.clone());
-        let verdict = self.judge(&mut Engine::new(config), request, NOW);
-        verdict.outcome.map(|edits| edited(before, edits)).map_err(|rejection| rejection.code)
+        let decision = self.decide(&mut Engine::new(config), request, NOW);
+        decision.outcome.map(|edits| edited(before, edits)).map_err(|local_reply| local_reply.code)
     }
 }
 
 /// A hub that knows alice, and the agent of `cluster1`.
-struct Path {
+struct Gateway {
     hub: HubConfig,
-    hub_servers: Servers,
+    hub_servers: MockServers,
     agent: AgentConfig,
-    agent_servers: Servers,
+    agent_servers: MockServers,
 }
 
-impl Path {
+impl Gateway {
     fn new() -> Self {
         let capabilities = [Capability::BuiltInNames].into();
         let route = SpokeRoute { server_name: Some("agent.test".into()), capabilities, ..SpokeRoute::default() };
@@ -202,8 +202,8 @@ impl Path {
             ..HubConfig::default()
         };
         let agent = AgentConfig { cluster: "cluster1".into(), impersonation: true, ..AgentConfig::default() };
-        let path = Self { hub, hub_servers: Servers::default(), agent, agent_servers: Servers::default() };
-        path.with_alice(json!({"username": "alice", "groups": ["dev", "system:authenticated"]}))
+        let gateway = Self { hub, hub_servers: MockServers::default(), agent, agent_servers: MockServers::default() };
+        gateway.with_alice(json!({"username": "alice", "groups": ["dev", "system:authenticated"]}))
     }
 
     fn with_alice(mut self, user: Value) -> Self {
@@ -212,15 +212,15 @@ impl Path {
     }
 
     /// With this value on the agent, which it has reported.
-    fn passing(mut self, value: Value) -> Self {
+    fn with_pass_through(mut self, value: Value) -> Self {
         let allowed: PassThrough = serde_json::from_value(value).unwrap();
         self.agent.pass_through = allowed.clone();
         self.spoke().pass_through = Some(PassThroughRoute { allowed, keys_digest: "digest".into() }.into());
         self
     }
 
-    fn passing_all(self) -> Self {
-        self.passing(json!({"all": true}))
+    fn with_pass_through_all(self) -> Self {
+        self.with_pass_through(json!({"all": true}))
     }
 
     fn spoke(&mut self) -> &mut SpokeRoute {
@@ -233,7 +233,7 @@ impl Path {
 
     /// What leaves the hub, or the code of the refusal.
     fn through_hub(&mut self, request: Request) -> Result<Headers, u16> {
-        self.hub_servers.pass(FilterConfig::Hub(self.hub.clone()), request)
+        self.hub_servers.forward(FilterConfig::Hub(self.hub.clone()), request)
     }
 
     /// What leaves the agent, or the code of the refusal.
@@ -241,7 +241,7 @@ impl Path {
         let mut headers = self.through_hub(request(url, more))?;
         assert_eq!(texts(&headers, ROUTE), ["agent"]);
         headers.0.retain(|(name, _)| name != ROUTE);
-        self.agent_servers.pass(FilterConfig::Agent(self.agent.clone()), Request { headers, ..Request::default() })
+        self.agent_servers.forward(FilterConfig::Agent(self.agent.clone()), Request { headers, ..Request::default() })
     }
 
     fn code(&mut self, url: &str, more: &[(&str, &str)]) -> u16 {

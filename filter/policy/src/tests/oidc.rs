@@ -5,15 +5,16 @@ use spokegate_types::config::TrustedIssuer;
 
 use super::*;
 
-pub(super) fn path(username_prefix: &str) -> Path {
+pub(super) fn gateway(username_prefix: &str) -> Gateway {
     let rules = json!({
         "issuer": {"url": "https://issuer", "audiences": ["gateway"]},
         "claimMappings": {"username": {"claim": "email", "prefix": username_prefix}, "groups": {"claim": "teams", "prefix": ""}},
         "claimValidationRules": [{"claim": "org", "requiredValue": "us"}],
     });
-    let mut path = Path::new().passing_all();
-    path.hub.issuers = vec![TrustedIssuer { rules: serde_json::from_value(rules).unwrap(), key_ids: vec!["k".into()] }];
-    path
+    let mut gateway = Gateway::new().with_pass_through_all();
+    gateway.hub.issuers =
+        vec![TrustedIssuer { rules: serde_json::from_value(rules).unwrap(), key_ids: vec!["k".into()] }];
+    gateway
 }
 
 pub(super) fn token(key_id: &str, changes: Value) -> String {
@@ -26,14 +27,14 @@ pub(super) fn token(key_id: &str, changes: Value) -> String {
 #[test]
 fn groups_may_be_a_string_a_list_or_absent() {
     for (teams, groups) in [(json!("a,b"), vec!["a,b"]), (json!(["a", "b"]), vec!["a", "b"]), (Value::Null, vec![])] {
-        let arrived =
-            path("").call("/cluster1/api", &[("authorization", token("k", json!({"teams": teams})))]).unwrap();
-        assert_eq!(texts(&arrived, "impersonate-group"), [groups, vec!["system:authenticated"]].concat());
+        let upstream =
+            gateway("").call("/cluster1/api", &[("authorization", token("k", json!({"teams": teams})))]).unwrap();
+        assert_eq!(texts(&upstream, "impersonate-group"), [groups, vec!["system:authenticated"]].concat());
     }
 }
 
 #[test]
-fn a_bad_token_of_a_configured_issuer_is_a_401_and_goes_nowhere() {
+fn an_invalid_token_of_a_configured_issuer_is_a_401_with_no_token_review() {
     let changes = [
         json!({"exp": null}),
         json!({"exp": NOW.as_secs()}),
@@ -47,17 +48,17 @@ fn a_bad_token_of_a_configured_issuer_is_a_401_and_goes_nowhere() {
         json!({"_claim_names": {"teams": "elsewhere"}}),
     ];
     for bad in changes.map(|change| token("k", change)).into_iter().chain([token("k", json!({})) + "x"]) {
-        let mut path = path("");
-        assert_eq!(path.code("/cluster1/api", &[("authorization", &bad)]), 401, "{bad}");
-        assert_eq!(path.hub_servers.asked, [("/issuers/0".to_owned(), Value::Null)]);
+        let mut gateway = gateway("");
+        assert_eq!(gateway.code("/cluster1/api", &[("authorization", &bad)]), 401, "{bad}");
+        assert_eq!(gateway.hub_servers.callouts, [("/issuers/0".to_owned(), Value::Null)]);
     }
 }
 
 #[test]
-fn an_unknown_key_is_looked_for_first() {
-    let mut path = path("");
-    assert_eq!(path.code("/cluster1/api", &[("authorization", &token("new", json!({})))]), 200);
-    assert_eq!(path.hub_servers.asked[0].0, "/issuers/0/refresh");
+fn an_unknown_kid_refreshes_the_jwks_first() {
+    let mut gateway = gateway("");
+    assert_eq!(gateway.code("/cluster1/api", &[("authorization", &token("new", json!({})))]), 200);
+    assert_eq!(gateway.hub_servers.callouts[0].0, "/issuers/0/refresh");
 }
 
 proptest! {
@@ -67,18 +68,18 @@ proptest! {
     fn no_claim_gives_a_system_name(prefix in "|s|system|oidc:", email in "(system:|ystem:|:|a){1,2}") {
         let sent = [("authorization", token("k", json!({"email": email})))];
         let is_system = format!("{prefix}{email}").starts_with("system:");
-        prop_assert_eq!(path(&prefix).call("/cluster1/api", &sent).err(), is_system.then_some(401));
+        prop_assert_eq!(gateway(&prefix).call("/cluster1/api", &sent).err(), is_system.then_some(401));
     }
 
     #[test]
-    fn no_mangling_of_a_token_signs_another_in(at in 7..200usize, text in "[ -~]{1,3}") {
+    fn an_altered_token_never_skips_the_verifier(at in 7..200usize, text in "[ -~]{1,3}") {
         let mut sent = token("k", json!({}));
         sent.insert_str(at.min(sent.len()), &text);
-        let mut path = path("");
-        path.spoke().pass_through = None;
-        if let Ok(arrived) = path.call("/cluster1/api", &[("authorization", &sent)]) {
-            prop_assert!(path.hub_servers.asked.iter().any(|(path, _)| path == "/issuers/0"));
-            prop_assert!(!arrived.has("authorization"));
+        let mut gateway = gateway("");
+        gateway.spoke().pass_through = None;
+        if let Ok(upstream) = gateway.call("/cluster1/api", &[("authorization", &sent)]) {
+            prop_assert!(gateway.hub_servers.callouts.iter().any(|(url, _)| url == "/issuers/0"));
+            prop_assert!(!upstream.has("authorization"));
         }
     }
 }

@@ -4,8 +4,8 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn code(path: &mut Path, token: &str) -> u16 {
-    path.code("/cluster1/api", &[("authorization", &format!("Bearer {token}"))])
+fn code(gateway: &mut Gateway, token: &str) -> u16 {
+    gateway.code("/cluster1/api", &[("authorization", &format!("Bearer {token}"))])
 }
 
 fn account(key_id: &str, name: &str, more: Value) -> String {
@@ -29,65 +29,65 @@ fn a_service_accounts_token_needs_the_clusters_signature_and_other_tokens_need_a
         ("opaque".into(), [401, 200, 401]),
     ] {
         for (setting, expected) in settings.iter().zip(codes) {
-            let mut path = Path::new().passing(setting.clone());
-            assert_eq!(code(&mut path, &token), expected, "{setting} {token}");
-            path.hub_servers.is_down = true;
-            assert_eq!(code(&mut path, &token), 503);
+            let mut gateway = Gateway::new().with_pass_through(setting.clone());
+            assert_eq!(code(&mut gateway, &token), expected, "{setting} {token}");
+            gateway.hub_servers.is_down = true;
+            assert_eq!(code(&mut gateway, &token), 503);
         }
     }
 }
 
 #[test]
-fn hub_and_agent_each_need_the_owners_consent() {
+fn hub_and_agent_must_both_allow_pass_through() {
     let token = service_account("their-key");
-    let mut path = Path::new().passing_all();
-    path.agent.pass_through = PassThrough::default();
-    assert_eq!(code(&mut path, &token), 401);
-    let mut path = Path::new().passing_all();
-    path.spoke().pass_through = None;
-    assert_eq!(code(&mut path, &token), 401);
+    let mut gateway = Gateway::new().with_pass_through_all();
+    gateway.agent.pass_through = PassThrough::default();
+    assert_eq!(code(&mut gateway, &token), 401);
+    let mut gateway = Gateway::new().with_pass_through_all();
+    gateway.spoke().pass_through = None;
+    assert_eq!(code(&mut gateway, &token), 401);
 }
 
 #[test]
-fn a_hub_that_publishes_no_keys_still_keeps_its_own_tokens() {
-    let hubs = account("hub-key", "ci/a", json!({"aud": ["vault"]}));
-    let mut path = Path::new().passing_all();
-    path.hub_servers.hides_keys = true;
-    path.hub_servers.users.insert(hubs.clone(), json!({"username": "a", "audience": "vault"}));
-    assert_eq!(code(&mut path, &hubs), 401);
-    assert_eq!(code(&mut path, &service_account("their-key")), 200);
+fn a_hub_token_does_not_pass_through_when_the_hub_publishes_no_jwks() {
+    let hub_token = account("hub-key", "ci/a", json!({"aud": ["vault"]}));
+    let mut gateway = Gateway::new().with_pass_through_all();
+    gateway.hub_servers.hides_jwks = true;
+    gateway.hub_servers.users.insert(hub_token.clone(), json!({"username": "a", "audience": "vault"}));
+    assert_eq!(code(&mut gateway, &hub_token), 401);
+    assert_eq!(code(&mut gateway, &service_account("their-key")), 200);
 }
 
 #[test]
 fn a_hub_token_that_is_not_for_the_gateways_audience_does_not_pass_with_all() {
-    let mut path = Path::new().passing_all().with_alice(json!({"username": "alice", "audience": null}));
-    path.hub.token_audiences = vec!["gateway".into()];
-    assert_eq!(code(&mut path, "hub-secret"), 401);
-    assert_eq!(code(&mut path, "opaque"), 200);
+    let mut gateway = Gateway::new().with_pass_through_all().with_alice(json!({"username": "alice", "audience": null}));
+    gateway.hub.token_audiences = vec!["gateway".into()];
+    assert_eq!(code(&mut gateway, "hub-secret"), 401);
+    assert_eq!(code(&mut gateway, "opaque"), 200);
 }
 
 #[test]
-fn a_token_that_a_failing_webhook_could_not_judge_does_not_pass() {
-    let mut path = Path::new().passing_all();
-    path.hub_servers.review_error = Some("[invalid bearer token, Post \"https://webhook\": EOF]");
-    assert_ne!(code(&mut path, "opaque"), 200);
-    assert_eq!(code(&mut path, &service_account("their-key")), 200);
+fn an_opaque_token_does_not_pass_through_while_a_webhook_authenticator_fails() {
+    let mut gateway = Gateway::new().with_pass_through_all();
+    gateway.hub_servers.token_review_error = Some("[invalid bearer token, Post \"https://webhook\": EOF]");
+    assert_ne!(code(&mut gateway, "opaque"), 200);
+    assert_eq!(code(&mut gateway, &service_account("their-key")), 200);
 }
 
 #[test]
-fn a_refusal_and_its_lookups_are_the_same_for_every_cluster() {
-    let answer = |cluster: &str, token: &str| {
-        let mut path = Path::new().passing(json!({"serviceAccounts": ["ci/*"]}));
-        path.hub.spokes.insert("closed".parse().unwrap(), SpokeRoute { suspended: true, ..SpokeRoute::default() });
+fn a_denial_and_its_lookups_are_the_same_for_every_cluster() {
+    let denial = |cluster: &str, token: &str| {
+        let mut gateway = Gateway::new().with_pass_through(json!({"serviceAccounts": ["ci/*"]}));
+        gateway.hub.spokes.insert("closed".parse().unwrap(), SpokeRoute { suspended: true, ..SpokeRoute::default() });
         let sent = request(&format!("/{cluster}/api"), &[("authorization", format!("Bearer {token}"))]);
-        let mut engine = path.hub_engine();
-        let rejection = path.hub_servers.judge(&mut engine, sent, NOW).outcome.err().unwrap();
-        (rejection.code, rejection.body, path.hub_servers.asked.len())
+        let mut engine = gateway.hub_engine();
+        let local_reply = gateway.hub_servers.decide(&mut engine, sent, NOW).outcome.err().unwrap();
+        (local_reply.code, local_reply.body, gateway.hub_servers.callouts.len())
     };
     for token in [service_account("made-up"), "opaque".into()] {
-        assert_eq!(answer("cluster1", &token).0, 401);
-        assert_eq!(answer("cluster1", &token), answer("closed", &token));
-        assert_eq!(answer("cluster1", &token), answer("unknown", &token));
+        assert_eq!(denial("cluster1", &token).0, 401);
+        assert_eq!(denial("cluster1", &token), denial("closed", &token));
+        assert_eq!(denial("cluster1", &token), denial("unknown", &token));
     }
 }
 
@@ -95,7 +95,7 @@ proptest! {
     #![proptest_config(Config { cases: 1000, ..seeded() })]
 
     #[test]
-    fn an_account_passes_if_and_only_if_a_pattern_names_it(
+    fn a_service_account_passes_through_if_and_only_if_a_pattern_matches(
         patterns in prop::collection::vec(("a|ab|a\\*|\\*", "a|ab|a\\*|\\*"), 0..3),
         namespace in "a|ab|b",
         name in "a|ab|b",
@@ -103,8 +103,8 @@ proptest! {
         let fits = |pattern: &str, part: &str| pattern == "*" || pattern == part || (pattern == "a*" && part != "b");
         let is_named = patterns.iter().any(|(first, second)| fits(first, &namespace) && fits(second, &name));
         let patterns: Vec<String> = patterns.iter().map(|(first, second)| format!("{first}/{second}")).collect();
-        let mut path = Path::new().passing(json!({"serviceAccounts": patterns}));
+        let mut gateway = Gateway::new().with_pass_through(json!({"serviceAccounts": patterns}));
         let token = account("their-key", &format!("{namespace}/{name}"), json!({}));
-        prop_assert_eq!(code(&mut path, &token), if is_named { 200 } else { 401 });
+        prop_assert_eq!(code(&mut gateway, &token), if is_named { 200 } else { 401 });
     }
 }

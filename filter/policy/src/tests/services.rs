@@ -8,51 +8,52 @@ use super::*;
 pub(super) const WEB: &str = "/cluster1/api/v1/namespaces/ns/services/http:web:80/proxy-service";
 
 /// The Service `ns/web` has the ports 80, named `ui`, and 81.
-pub(super) fn exposing(entries: &[Value]) -> Path {
-    let mut path = Path::new().passing_all();
+pub(super) fn exposing(entries: &[Value]) -> Gateway {
+    let mut gateway = Gateway::new().with_pass_through_all();
     for fields in entries {
         let mut entry = json!({"namespace": "ns", "service": "web"});
         entry.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         let ports = json!([{"number": 80, "name": "ui", "http": "service/80"}, {"number": 81, "http": "service/81"}]);
         let resolved: ResolvedService =
             serde_json::from_value(json!({"entry": entry, "resolution": {"ports": ports}})).unwrap();
-        path.hub.services.push(resolved.entry.clone());
-        path.agent.services.push(resolved);
+        gateway.hub.services.push(resolved.entry.clone());
+        gateway.agent.services.push(resolved);
     }
-    path
+    gateway
 }
 
 #[test]
 fn a_port_exposed_by_name_opens_no_other_by_number() {
-    let mut path = exposing(&[json!({"port": "ui", "access": "authenticated"})]);
-    assert_eq!(texts(&path.call(WEB, &[ALICE]).unwrap(), "x-spokegate-upstream"), ["service/80"]);
-    assert_eq!(path.code(&WEB.replace(":80", ":81"), &[ALICE]), 403);
-    assert_eq!(path.code(&WEB.replace(":80", ""), &[ALICE]), 400);
-    assert_eq!(path.code(&WEB.replace("http:", "https:"), &[ALICE]), 403);
+    let mut gateway = exposing(&[json!({"port": "ui", "access": "authenticated"})]);
+    assert_eq!(texts(&gateway.call(WEB, &[ALICE]).unwrap(), "x-spokegate-upstream"), ["service/80"]);
+    assert_eq!(gateway.code(&WEB.replace(":80", ":81"), &[ALICE]), 403);
+    assert_eq!(gateway.code(&WEB.replace(":80", ""), &[ALICE]), 400);
+    assert_eq!(gateway.code(&WEB.replace("http:", "https:"), &[ALICE]), 403);
 }
 
 #[test]
 fn hub_and_agent_each_check_on_their_own() {
-    let mut path = exposing(&[json!({"access": "open"})]);
-    let listed = std::mem::take(&mut path.hub.services);
-    assert_eq!(path.code(WEB, &[ALICE]), 403);
-    path.hub.services = listed;
-    path.agent.services[0].entry.access = config::Access::Rbac;
-    assert_eq!(path.code(WEB, &[]), 401);
-    path.agent.services.clear();
-    assert_eq!(path.code(WEB, &[ALICE]), 403);
+    let mut gateway = exposing(&[json!({"access": "open"})]);
+    let listed = std::mem::take(&mut gateway.hub.services);
+    assert_eq!(gateway.code(WEB, &[ALICE]), 403);
+    gateway.hub.services = listed;
+    gateway.agent.services[0].entry.access = config::Access::Rbac;
+    assert_eq!(gateway.code(WEB, &[]), 401);
+    gateway.agent.services.clear();
+    assert_eq!(gateway.code(WEB, &[ALICE]), 403);
 }
 
 #[test]
 fn an_entry_grants_and_never_narrows_another() {
-    let mut path = exposing(&[json!({}), json!({"access": "open", "pathPrefixes": ["/public"], "methods": ["GET"]})]);
-    assert_eq!(path.code(&format!("{WEB}/public/a"), &[]), 200);
-    assert_eq!(path.code(&format!("{WEB}/publication"), &[]), 401);
-    assert_eq!(path.code(&format!("{WEB}/public"), &[(":method", "POST")]), 401);
-    assert_eq!(path.code(&format!("{WEB}/private"), &[ALICE]), 403);
-    path.agent_servers.allowed = vec!["get services web".into()];
-    assert_eq!(path.code(&format!("{WEB}/private"), &[ALICE]), 200);
-    assert_eq!(path.code(&format!("{WEB}/private"), &[ALICE, (":method", "DELETE")]), 403);
+    let mut gateway =
+        exposing(&[json!({}), json!({"access": "open", "pathPrefixes": ["/public"], "methods": ["GET"]})]);
+    assert_eq!(gateway.code(&format!("{WEB}/public/a"), &[]), 200);
+    assert_eq!(gateway.code(&format!("{WEB}/publication"), &[]), 401);
+    assert_eq!(gateway.code(&format!("{WEB}/public"), &[(":method", "POST")]), 401);
+    assert_eq!(gateway.code(&format!("{WEB}/private"), &[ALICE]), 403);
+    gateway.agent_servers.allowed = vec!["get services web".into()];
+    assert_eq!(gateway.code(&format!("{WEB}/private"), &[ALICE]), 200);
+    assert_eq!(gateway.code(&format!("{WEB}/private"), &[ALICE, (":method", "DELETE")]), 403);
 }
 
 #[test]
@@ -63,10 +64,10 @@ fn a_clusters_own_token_reaches_a_service_only_where_the_entry_says() {
         (json!({"access": "authenticated", "forwardToken": true}), true),
         (json!({"access": "open"}), true),
     ] {
-        let mut path = exposing(&[entry]);
-        path.agent_servers.users.insert(token.clone(), json!({"username": "local"}));
-        let arrived = path.call(WEB, &[("authorization", format!("Bearer {token}"))]).unwrap();
-        assert_eq!(arrived.has("authorization"), forwarded);
+        let mut gateway = exposing(&[entry]);
+        gateway.agent_servers.users.insert(token.clone(), json!({"username": "local"}));
+        let upstream = gateway.call(WEB, &[("authorization", format!("Bearer {token}"))]).unwrap();
+        assert_eq!(upstream.has("authorization"), forwarded);
     }
 }
 
@@ -74,11 +75,11 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn no_spelling_of_dots_climbs_out_of_a_path_prefix(
+    fn no_encoding_of_dot_segments_escapes_a_path_prefix(
         dots in r"(\.|%2e|%2E|%252e){2}(;x|%20|%00)?",
         slash in r"/|\\|%2f|%5C|%252F",
     ) {
-        let mut path = exposing(&[json!({"access": "open", "pathPrefixes": ["/public"]})]);
-        prop_assert_eq!(path.code(&format!("{WEB}/public/a{slash}{dots}{slash}admin"), &[ALICE]), 403);
+        let mut gateway = exposing(&[json!({"access": "open", "pathPrefixes": ["/public"]})]);
+        prop_assert_eq!(gateway.code(&format!("{WEB}/public/a{slash}{dots}{slash}admin"), &[ALICE]), 403);
     }
 }

@@ -9,26 +9,26 @@ const LOG: &str = "/cluster1/api/v1/namespaces/a/pods/p/log?follow=true";
 
 /// A hub with open streams, and its clock.
 struct Hub {
-    path: Path,
+    gateway: Gateway,
     engine: Engine,
     now: Duration,
     streams: u32,
 }
 
 impl Hub {
-    fn new(mut path: Path) -> Self {
-        path.hub.client_trust = Some("digest".into());
-        Self { engine: path.hub_engine(), path, now: NOW, streams: 0 }
+    fn new(mut gateway: Gateway) -> Self {
+        gateway.hub.client_trust = Some("digest".into());
+        Self { engine: gateway.hub_engine(), gateway, now: NOW, streams: 0 }
     }
 
     /// Returns the stream's id, and the URL that the cluster gets.
     fn open_with(&mut self, sent: Request) -> (u32, String) {
         self.streams += 1;
         let before = Headers(sent.headers.0.clone());
-        let at_once = self.engine.request(self.streams, sent, self.now);
-        let verdict = at_once.or_else(|| Some(self.path.hub_servers.serve(&mut self.engine, self.now).pop()?.1));
-        let left = edited(before, verdict.unwrap().outcome.ok().expect("the stream is admitted"));
-        (self.streams, left.text(":path").unwrap().into())
+        let immediate = self.engine.on_request(self.streams, sent, self.now);
+        let decision = immediate.or_else(|| Some(self.gateway.hub_servers.serve(&mut self.engine, self.now).pop()?.1));
+        let forwarded = edited(before, decision.unwrap().outcome.ok().expect("the stream is allowed"));
+        (self.streams, forwarded.text(":path").unwrap().into())
     }
 
     fn open(&mut self, url: &str, bearer: &str) -> u32 {
@@ -52,13 +52,13 @@ impl Hub {
         self.servers().users.remove(&bearer["Bearer ".len()..]);
     }
 
-    fn servers(&mut self) -> &mut Servers {
-        &mut self.path.hub_servers
+    fn servers(&mut self) -> &mut MockServers {
+        &mut self.gateway.hub_servers
     }
 
-    fn reconfigure(&mut self, change: impl FnOnce(&mut Path)) {
-        change(&mut self.path);
-        self.engine.configure(FilterConfig::Hub(self.path.hub.clone()));
+    fn reconfigure(&mut self, change: impl FnOnce(&mut Gateway)) {
+        change(&mut self.gateway);
+        self.engine.configure(FilterConfig::Hub(self.gateway.hub.clone()));
     }
 
     /// Lets time pass, and returns the streams that were reset meanwhile.
@@ -66,9 +66,13 @@ impl Hub {
         let before = self.servers().ended.len();
         for _ in 0..seconds * 4 {
             self.now += Duration::from_millis(250);
-            self.path.hub_servers.serve(&mut self.engine, self.now);
+            self.gateway.hub_servers.serve(&mut self.engine, self.now);
         }
-        self.servers().ended[before..].iter().filter(|ending| ending.reset).map(|ending| ending.stream).collect()
+        self.servers().ended[before..]
+            .iter()
+            .filter(|termination| termination.reset)
+            .map(|termination| termination.stream)
+            .collect()
     }
 
     fn last_reason(&mut self) -> String {
@@ -81,28 +85,28 @@ const NONE: [u32; 0] = [];
 #[test]
 fn a_revoked_certificate_ends_its_streams_even_after_it_has_expired() {
     for age in [1, 50] {
-        let mut hub = Hub::new(Path::new());
+        let mut hub = Hub::new(Gateway::new());
         let (carols, _) = hub.open_as_carol(LOG);
         hub.open(LOG, ALICE.1);
         assert_eq!(hub.wait(age), NONE);
         hub.servers().has_revoked_certificates = true;
-        hub.reconfigure(|path| path.hub.client_trust = Some("another digest".into()));
+        hub.reconfigure(|gateway| gateway.hub.client_trust = Some("another digest".into()));
         assert_eq!(hub.wait(1), [carols]);
         assert!(hub.last_reason().contains("it is revoked"));
     }
 }
 
 #[test]
-fn withdrawing_the_last_client_ca_ends_the_streams_of_certificates() {
-    let mut hub = Hub::new(Path::new());
+fn removing_the_last_client_ca_ends_the_streams_of_certificates() {
+    let mut hub = Hub::new(Gateway::new());
     let (carols, _) = hub.open_as_carol(LOG);
-    hub.reconfigure(|path| path.hub.client_trust = None);
+    hub.reconfigure(|gateway| gateway.hub.client_trust = None);
     assert_eq!(hub.wait(2), [carols]);
 }
 
 #[test]
 fn a_watch_gets_a_timeout_at_its_credentials_expiry_and_is_reset_only_if_that_is_ignored() {
-    let mut hub = Hub::new(Path::new());
+    let mut hub = Hub::new(Gateway::new());
     let (watch, url) = hub.open_as_carol(WATCH);
     assert_eq!(url, "/api/v1/pods?timeoutSeconds=6&watch=1");
     assert_eq!(hub.wait(6), NONE);
@@ -111,26 +115,26 @@ fn a_watch_gets_a_timeout_at_its_credentials_expiry_and_is_reset_only_if_that_is
 }
 
 #[test]
-fn a_shell_outlives_its_token_while_its_user_authenticates_anywhere_and_by_the_grace_period() {
-    let mut hub = Hub::new(Path::new());
+fn a_stream_outlives_its_token_until_its_user_is_inactive_for_the_grace_period() {
+    let mut hub = Hub::new(Gateway::new());
     let first = hub.account("bob", 10);
-    let shell = hub.open(LOG, &first);
+    let exec = hub.open(LOG, &first);
     assert_eq!(hub.wait(90), NONE);
 
     let second = hub.account("bob", 20);
     let call = hub.open("/cluster1/api", &second);
-    hub.engine.done(call);
+    hub.engine.on_done(call);
     // The sidecar has the report, as it does for any worker.
     let seen = hub.now.as_secs();
     hub.servers().last_seen.insert("bob".into(), seen);
     assert_eq!(hub.wait(99), NONE);
-    assert_eq!(hub.wait(3), [shell]);
+    assert_eq!(hub.wait(3), [exec]);
     assert!(hub.last_reason().contains("grace period"));
 }
 
 #[test]
 fn an_opaque_token_that_stops_working_ends_watches_at_once_and_others_after_the_grace_period() {
-    let mut hub = Hub::new(Path::new());
+    let mut hub = Hub::new(Gateway::new());
     let (watch, log) = (hub.open(WATCH, ALICE.1), hub.open(LOG, ALICE.1));
     assert_eq!(hub.wait(30), NONE);
     hub.reject(ALICE.1);
@@ -140,15 +144,17 @@ fn an_opaque_token_that_stops_working_ends_watches_at_once_and_others_after_the_
 }
 
 #[test]
-fn nothing_ends_while_the_api_server_or_its_webhook_cannot_be_asked() {
-    let outages: [fn(&mut Servers); 2] = [
+fn no_stream_ends_while_the_api_server_or_its_webhook_is_unavailable() {
+    let outages: [fn(&mut MockServers); 2] = [
         |servers| servers.is_down = true,
-        |servers| (servers.users, servers.review_error) = (BTreeMap::new(), Some("Post \"https://webhook\": EOF")),
+        |servers| {
+            (servers.users, servers.token_review_error) = (BTreeMap::new(), Some("Post \"https://webhook\": EOF"))
+        },
     ];
     for outage in outages {
-        let mut path = Path::new();
-        (path.hub.gate, path.hub_servers.allowed) = (true, vec!["*".into()]);
-        let mut hub = Hub::new(path);
+        let mut gateway = Gateway::new();
+        (gateway.hub.gate, gateway.hub_servers.allowed) = (true, vec!["*".into()]);
+        let mut hub = Hub::new(gateway);
         let bob = hub.account("bob", 1000);
         for bearer in [ALICE.1, &bob] {
             hub.open(WATCH, bearer);
@@ -162,51 +168,51 @@ fn nothing_ends_while_the_api_server_or_its_webhook_cannot_be_asked() {
 #[test]
 fn removing_an_oidc_issuer_ends_the_streams_of_its_tokens_even_after_they_have_expired() {
     for lifetime in [5, 1000] {
-        let mut hub = Hub::new(oidc::path(""));
+        let mut hub = Hub::new(oidc::gateway(""));
         let stream = hub.open(LOG, &oidc::token("k", json!({"exp": NOW.as_secs() + lifetime})));
         assert_eq!(hub.wait(20), NONE);
-        hub.reconfigure(|path| path.hub.issuers.clear());
+        hub.reconfigure(|gateway| gateway.hub.issuers.clear());
         assert_eq!(hub.wait(1), [stream]);
     }
 }
 
 #[test]
-fn a_deleted_account_is_revoked_although_a_webhook_is_failing() {
-    let mut hub = Hub::new(Path::new());
+fn a_deleted_service_account_is_revoked_although_a_webhook_is_failing() {
+    let mut hub = Hub::new(Gateway::new());
     let bob = hub.account("bob", 1000);
     let stream = hub.open(LOG, &bob);
     hub.reject(&bob);
-    hub.servers().review_error = Some(r#"[serviceaccounts "bob" not found, Post "https://webhook": EOF]"#);
+    hub.servers().token_review_error = Some(r#"[serviceaccounts "bob" not found, Post "https://webhook": EOF]"#);
     assert_eq!(hub.wait(5), [stream]);
 }
 
 #[test]
 fn a_pass_through_token_shows_activity_only_if_its_cluster_accepts_it() {
     for (status, is_active) in [("200", true), ("101", true), ("401", false)] {
-        let mut hub = Hub::new(Path::new().passing_all());
+        let mut hub = Hub::new(Gateway::new().with_pass_through_all());
         let stream = hub.open(LOG, &format!("Bearer {}", service_account("their-key")));
-        hub.engine.response(stream, || headers(&[(":status", status)]));
+        hub.engine.on_response(stream, || headers(&[(":status", status)]));
         hub.wait(10);
         assert_eq!(!hub.servers().active.is_empty(), is_active, "{status}");
     }
 }
 
 #[test]
-fn withdrawing_pass_through_ends_the_streams_that_it_let_in() {
-    let mut hub = Hub::new(Path::new().passing_all());
+fn disabling_pass_through_ends_its_streams() {
+    let mut hub = Hub::new(Gateway::new().with_pass_through_all());
     let stream = hub.open(WATCH, &format!("Bearer {}", service_account("their-key")));
     assert_eq!(hub.wait(20), NONE);
-    hub.reconfigure(|path| path.spoke().pass_through = None);
+    hub.reconfigure(|gateway| gateway.spoke().pass_through = None);
     assert_eq!(hub.wait(1), [stream]);
 }
 
 #[test]
 fn the_agent_ends_a_stream_whose_own_token_its_cluster_rejects() {
-    let (mut path, token) = (Path::new().passing_all(), service_account("their-key"));
-    let (mut engine, servers) = (Engine::new(FilterConfig::Agent(path.agent)), &mut path.agent_servers);
+    let (mut gateway, token) = (Gateway::new().with_pass_through_all(), service_account("their-key"));
+    let (mut engine, servers) = (Engine::new(FilterConfig::Agent(gateway.agent)), &mut gateway.agent_servers);
     servers.users.insert(token.clone(), json!({"username": "deployer"}));
-    servers.judge(&mut engine, request("/api/v1/pods?watch=1", &[("authorization", format!("Bearer {token}"))]), NOW);
-    let mut ended_by = |second, servers: &mut Servers| {
+    servers.decide(&mut engine, request("/api/v1/pods?watch=1", &[("authorization", format!("Bearer {token}"))]), NOW);
+    let mut ended_by = |second, servers: &mut MockServers| {
         servers.serve(&mut engine, NOW + Duration::from_secs(second));
         servers.ended.len()
     };
@@ -216,15 +222,15 @@ fn the_agent_ends_a_stream_whose_own_token_its_cluster_rejects() {
 }
 
 #[test]
-fn the_checks_cost_one_review_for_each_credential_and_period() {
-    let mut hub = Hub::new(Path::new());
+fn revalidation_costs_one_token_review_per_credential_and_period() {
+    let mut hub = Hub::new(Gateway::new());
     for caller in 0..20 {
         let bearer = hub.account(&format!("user-{caller}"), 10_000);
         (0..10).for_each(|_| _ = hub.open(WATCH, &bearer));
     }
-    hub.servers().asked.clear();
+    hub.servers().callouts.clear();
     assert_eq!(hub.wait(40), NONE);
-    assert_eq!(hub.servers().asked.len(), 20 * 10);
+    assert_eq!(hub.servers().callouts.len(), 20 * 10);
 }
 
 proptest! {
@@ -237,9 +243,9 @@ proptest! {
         gate_closes in prop::bool::weighted(0.2),
         age in 0..12u64,
     ) {
-        let mut path = Path::new();
-        (path.hub.gate, path.hub_servers.allowed) = (true, vec!["connect spokes cluster1".into()]);
-        let mut hub = Hub::new(path);
+        let mut gateway = Gateway::new();
+        (gateway.hub.gate, gateway.hub_servers.allowed) = (true, vec!["connect spokes cluster1".into()]);
+        let mut hub = Hub::new(gateway);
         let bearers = ["a", "b", "c", "d"].map(|name| hub.account(name, 10_000));
         let mut expected = Vec::new();
         for (owner, is_watch) in owners {

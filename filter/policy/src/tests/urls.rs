@@ -7,7 +7,7 @@ use spokegate_types::{
 };
 
 use super::*;
-use crate::target::{ServiceUrl, Target};
+use crate::url::{ClusterUrl, ServiceUrl};
 
 #[test]
 fn the_service_proxy_host_is_cluster_proxys() {
@@ -17,11 +17,12 @@ fn the_service_proxy_host_is_cluster_proxys() {
 
 #[test]
 fn a_host_under_the_domain_names_the_cluster_and_takes_no_prefix() {
-    let parse = |authority| Target::parse("/api/v1", authority, Some("Fleet.example")).map_err(|refusal| refusal.code);
+    let parse =
+        |authority| ClusterUrl::parse("/api/v1", authority, Some("Fleet.example")).map_err(|denial| denial.code);
     for authority in ["one.fleet.example", "ONE.fleet.EXAMPLE:443", "one.fleet.example.:443"] {
         assert_eq!(
             parse(authority),
-            Ok(Target { cluster: "one".parse().unwrap(), prefix: "", rest: "/api/v1".into() })
+            Ok(ClusterUrl { cluster: "one".parse().unwrap(), prefix: "", rest: "/api/v1".into() })
         );
     }
     assert_eq!(parse("a.b.fleet.example"), Err(400));
@@ -31,17 +32,17 @@ fn a_host_under_the_domain_names_the_cluster_and_takes_no_prefix() {
 
 #[test]
 fn an_unknown_or_refused_cluster_is_a_503_and_a_missing_name_a_400() {
-    let mut path = Path::new();
-    assert_eq!(path.code("/unknown/api/v1/pods/p", &[ALICE]), 503);
-    assert_eq!(path.code("/api/v1/pods/p", &[ALICE]), 400);
-    path.spoke().unavailable = Some("its agent is too old".into());
-    assert_eq!(path.code("/cluster1/api/v1/pods/p", &[ALICE]), 503);
+    let mut gateway = Gateway::new();
+    assert_eq!(gateway.code("/unknown/api/v1/pods/p", &[ALICE]), 503);
+    assert_eq!(gateway.code("/api/v1/pods/p", &[ALICE]), 400);
+    gateway.spoke().unavailable = Some("its agent is too old".into());
+    assert_eq!(gateway.code("/cluster1/api/v1/pods/p", &[ALICE]), 503);
 }
 
 #[test]
-fn each_spelling_of_a_service_has_one_meaning() {
-    let read = |spelling: &str| {
-        let url = format!("/api/v1/namespaces/ns/services/{spelling}/proxy-service");
+fn each_form_of_the_service_segment_has_one_meaning() {
+    let read = |segment: &str| {
+        let url = format!("/api/v1/namespaces/ns/services/{segment}/proxy-service");
         ServiceUrl::parse(&url).ok().flatten().map(|url| (url.scheme, url.name.to_owned(), url.port))
     };
     let web = |scheme, port| Some((scheme, "web".to_owned(), port));
@@ -57,15 +58,15 @@ fn each_spelling_of_a_service_has_one_meaning() {
 }
 
 fn audit_line(url: &str, more: &[(&str, &str)]) -> Value {
-    let mut path = Path::new();
-    let verdict = path.hub_servers.judge(&mut Path::new().hub_engine(), request(url, more), NOW);
-    let members = verdict.audit.unwrap();
-    assert!(!members.contains(['\n', '\r']) && !members.contains("hub-secret"), "{members}");
-    serde_json::from_str(&format!("{{{members}\"status\":200}}")).unwrap()
+    let mut gateway = Gateway::new();
+    let decision = gateway.hub_servers.decide(&mut Gateway::new().hub_engine(), request(url, more), NOW);
+    let fields = decision.audit.unwrap();
+    assert!(!fields.contains(['\n', '\r']) && !fields.contains("hub-secret"), "{fields}");
+    serde_json::from_str(&format!("{{{fields}\"status\":200}}")).unwrap()
 }
 
 #[test]
-fn the_audit_line_speaks_in_the_terms_of_rbac() {
+fn the_audit_line_has_the_rbac_attributes_of_the_request() {
     for (method, url, expected) in [
         ("GET", "/api/v1/pods", "list pods"),
         ("GET", "/api/v1/namespaces/a/pods?x=1&watch=true", "watch a pods"),
@@ -91,27 +92,27 @@ proptest! {
 
     #[test]
     fn all_after_the_prefix_arrives_byte_for_byte(rest in r"/(\.\./|//|%2[Ff]|%2e|cluster2|[ -~]|é){0,20}") {
-        let arrived = Path::new().call(&format!("/cluster1{rest}"), &[ALICE]).unwrap();
-        prop_assert_eq!(arrived.text(":path"), Some(rest.as_str()));
+        let upstream = Gateway::new().call(&format!("/cluster1{rest}"), &[ALICE]).unwrap();
+        prop_assert_eq!(upstream.text(":path"), Some(rest.as_str()));
     }
 
     #[test]
     fn only_the_exact_name_reaches_a_cluster(url in r"/(cluster1|CLUSTER1|\.\.?|%2f|[/?;#@:\\ ]|\PC){0,4}") {
         let exact = url.strip_prefix("/cluster1").is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
-        prop_assert_eq!(Path::new().call(&url, &[ALICE]).is_ok(), exact);
+        prop_assert_eq!(Gateway::new().call(&url, &[ALICE]).is_ok(), exact);
     }
 
     #[test]
-    fn no_url_makes_the_gateway_say_that_an_object_is_gone(
+    fn no_url_gets_a_404_or_410_from_the_gateway(
         url in "(/(cluster1|gone|api|apis|v1|namespaces|n|services|s|proxy-service|_fleet|healthz|)){1,9}",
         is_known: bool,
     ) {
-        let code = Path::new().code(&url, if is_known { &[ALICE] } else { &[] });
+        let code = Gateway::new().code(&url, if is_known { &[ALICE] } else { &[] });
         prop_assert!(![404, 410].contains(&code));
     }
 
     #[test]
-    fn a_service_url_splits_at_its_one_place(rest in r"([/?](\.\./|/services/b/proxy-service|[ -~]){0,8})?") {
+    fn a_service_url_splits_at_the_first_proxy_service(rest in r"([/?](\.\./|/services/b/proxy-service|[ -~]){0,8})?") {
         let url = format!("/api/v1/namespaces/ns/services/a/proxy-service{rest}");
         let parsed = ServiceUrl::parse(&url).unwrap().unwrap();
         prop_assert_eq!((parsed.namespace, parsed.name), ("ns", "a"));

@@ -8,8 +8,8 @@ use std::{
 
 use super::activity::Activity;
 use crate::{
-    fingerprint::Key,
-    lookup::Answer,
+    digest::Digest,
+    lookup::LookupResult,
     validity::{StreamCredential, StreamKind, Validity},
 };
 
@@ -18,24 +18,24 @@ pub(super) const CHECK_PERIOD: Duration = Duration::from_secs(4);
 /// An expired credential needs no TokenReview, and its deadline should be kept closely.
 const EXPIRED_CHECK_PERIOD: Duration = Duration::from_secs(1);
 /// After the expiry, the API server has this long to end a watch before it is reset.
-const WATCH_END_TIME: Duration = Duration::from_secs(4);
+const WATCH_END_GRACE: Duration = Duration::from_secs(4);
 
 const EXPIRED: &str = "the credential has expired";
 const INACTIVE: &str = "the credential has expired, and its user has not authenticated within the grace period";
 
 /// A stream that is over, and why.
 #[derive(Debug, PartialEq)]
-pub struct Ending {
+pub struct Termination {
     pub stream: u32,
     pub reason: Rc<str>,
     /// If not, the API server is about to end it.
     pub reset: bool,
 }
 
-pub(super) struct Session {
+pub(super) struct StreamGroup {
     pub credential: StreamCredential,
     /// The replies that the check under way has had.
-    pub answers: Vec<(Key, Answer)>,
+    pub results: Vec<(Digest, LookupResult)>,
     user: Option<String>,
     expiry: Option<Duration>,
     /// When the user is last known to have authenticated.
@@ -44,72 +44,72 @@ pub(super) struct Session {
     next_check: Option<Duration>,
     streams: BTreeMap<u32, StreamKind>,
     /// The limited watches whose end has its reason in the audit record.
-    explained: BTreeSet<u32>,
+    audited: BTreeSet<u32>,
     is_rejected: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Sessions(BTreeMap<Key, Session>);
+pub(super) struct StreamGroups(BTreeMap<Digest, StreamGroup>);
 
-impl Sessions {
-    pub fn add(&mut self, stream: u32, kind: StreamKind, credential: StreamCredential, admitted: Duration) -> Key {
+impl StreamGroups {
+    pub fn add(&mut self, stream: u32, kind: StreamKind, credential: StreamCredential, allowed_at: Duration) -> Digest {
         let key = credential.key();
-        let session = self.0.entry(key).or_insert_with(|| Session {
+        let group = self.0.entry(key).or_insert_with(|| StreamGroup {
             user: credential.user(),
-            expiry: credential.expiry(admitted).map(Duration::from_secs),
+            expiry: credential.expiry(allowed_at).map(Duration::from_secs),
             credential,
-            answers: Vec::new(),
-            last_active: admitted,
+            results: Vec::new(),
+            last_active: allowed_at,
             next_check: Some(Duration::ZERO),
             streams: BTreeMap::new(),
-            explained: BTreeSet::new(),
+            audited: BTreeSet::new(),
             is_rejected: false,
         });
         // An opaque token may work again.
-        session.is_rejected = false;
-        session.streams.insert(stream, kind);
+        group.is_rejected = false;
+        group.streams.insert(stream, kind);
         key
     }
 
-    pub fn remove(&mut self, key: &Key, stream: u32) {
-        let Some(session) = self.0.get_mut(key) else { return };
-        session.streams.remove(&stream);
-        session.explained.remove(&stream);
-        if session.streams.is_empty() {
+    pub fn remove(&mut self, key: &Digest, stream: u32) {
+        let Some(group) = self.0.get_mut(key) else { return };
+        group.streams.remove(&stream);
+        group.audited.remove(&stream);
+        if group.streams.is_empty() {
             self.0.remove(key);
         }
     }
 
-    pub fn get(&mut self, key: &Key) -> Option<&mut Session> {
+    pub fn get(&mut self, key: &Digest) -> Option<&mut StreamGroup> {
         self.0.get_mut(key)
     }
 
     pub fn make_all_due(&mut self) {
-        self.0.values_mut().flat_map(|session| &mut session.next_check).for_each(|at| *at = Duration::ZERO);
+        self.0.values_mut().flat_map(|group| &mut group.next_check).for_each(|at| *at = Duration::ZERO);
     }
 
     /// Those whose check must start. A clock that was set back puts off none.
-    pub fn take_due(&mut self, now: Duration) -> impl Iterator<Item = Key> {
+    pub fn take_due(&mut self, now: Duration) -> impl Iterator<Item = Digest> {
         let is_due = move |at: &mut Duration| *at <= now || *at > now.saturating_add(CHECK_PERIOD);
-        self.0.iter_mut().filter_map(move |(key, session)| session.next_check.take_if(is_due).map(|_| *key))
+        self.0.iter_mut().filter_map(move |(key, group)| group.next_check.take_if(is_due).map(|_| *key))
     }
 }
 
-impl Session {
+impl StreamGroup {
     pub fn has_expired(&self, now: Duration) -> bool {
         self.is_rejected || self.expiry.is_some_and(|expiry| now >= expiry)
     }
 
     /// Ends a check, whose answers hold `until` then. Returns the streams that it ends.
-    pub fn conclude(
+    pub fn finish_check(
         &mut self,
         validity: Validity,
         until: Duration,
         grace: Duration,
         activity: Option<&mut Activity>,
         now: Duration,
-    ) -> Vec<Ending> {
-        self.answers.clear();
+    ) -> Vec<Termination> {
+        self.results.clear();
         self.next_check = Some(self.expiry.filter(|expiry| *expiry > now).map_or(until, |expiry| expiry.min(until)));
         let shared = self.user.as_deref().zip(activity);
         match validity {
@@ -124,32 +124,34 @@ impl Session {
                 self.last_active = now;
                 Vec::new()
             }
-            Validity::Revoked(reason) => self.end_all(&reason),
+            Validity::Revoked(reason) => self.terminate_all(&reason),
             Validity::Expired => {
                 self.is_rejected = true;
                 self.next_check = Some(until.min(now.saturating_add(EXPIRED_CHECK_PERIOD)));
-                let elsewhere = shared.map(|(user, activity)| activity.last_seen(user, now));
+                let last_seen = shared.map(|(user, activity)| activity.last_seen(user, now));
                 let expired = self.expiry.filter(|expiry| *expiry <= now);
-                self.last_active = self.last_active.max(elsewhere.max(expired).unwrap_or_default());
-                self.end_expired(now >= self.last_active.saturating_add(grace), now)
+                self.last_active = self.last_active.max(last_seen.max(expired).unwrap_or_default());
+                self.terminate_expired(now >= self.last_active.saturating_add(grace), now)
             }
         }
     }
 
-    fn end_all(&self, reason: &Rc<str>) -> Vec<Ending> {
-        self.streams.keys().map(|&stream| Ending { stream, reason: reason.clone(), reset: true }).collect()
+    fn terminate_all(&self, reason: &Rc<str>) -> Vec<Termination> {
+        self.streams.keys().map(|&stream| Termination { stream, reason: reason.clone(), reset: true }).collect()
     }
 
-    fn end_expired(&mut self, is_inactive: bool, now: Duration) -> Vec<Ending> {
-        let is_overdue = self.expiry.is_none_or(|expiry| now >= expiry.saturating_add(WATCH_END_TIME));
-        let ending = |(&stream, kind): (&u32, &StreamKind)| {
+    fn terminate_expired(&mut self, is_inactive: bool, now: Duration) -> Vec<Termination> {
+        let is_overdue = self.expiry.is_none_or(|expiry| now >= expiry.saturating_add(WATCH_END_GRACE));
+        let termination = |(&stream, kind): (&u32, &StreamKind)| {
             let (reason, reset) = match kind {
-                StreamKind::LimitedWatch if !is_overdue => self.explained.insert(stream).then_some((EXPIRED, false))?,
-                StreamKind::LimitedWatch | StreamKind::Watch => (EXPIRED, true),
+                StreamKind::WatchWithTimeout if !is_overdue => {
+                    self.audited.insert(stream).then_some((EXPIRED, false))?
+                }
+                StreamKind::WatchWithTimeout | StreamKind::Watch => (EXPIRED, true),
                 StreamKind::Other => is_inactive.then_some((INACTIVE, true))?,
             };
-            Some(Ending { stream, reason: reason.into(), reset })
+            Some(Termination { stream, reason: reason.into(), reset })
         };
-        self.streams.iter().filter_map(ending).collect()
+        self.streams.iter().filter_map(termination).collect()
     }
 }

@@ -6,12 +6,12 @@ use spokegate_types::config::ExposedService;
 
 use crate::{
     request::{is_within, split_query},
-    status::{Refusal, quote},
-    target::ServiceUrl,
+    status::{Denial, quote},
+    url::ServiceUrl,
 };
 
 /// Whether the entry is for this Service and scheme. The port is the caller's to compare.
-pub(crate) fn names(entry: &ExposedService, url: &ServiceUrl) -> bool {
+pub(crate) fn matches_service(entry: &ExposedService, url: &ServiceUrl) -> bool {
     entry.namespace == url.namespace && entry.service == url.name && entry.protocol.is_none_or(|p| p == url.scheme)
 }
 
@@ -19,28 +19,28 @@ pub(crate) fn permits(entry: &ExposedService, method: &str, url: &ServiceUrl) ->
     let path = split_query(&url.rest).0;
     (entry.methods.is_empty() || entry.methods.iter().any(|allowed| allowed == method))
         && (entry.path_prefixes.is_empty()
-            || (entry.path_prefixes.iter().any(|prefix| is_within(path, prefix)) && !may_climb(path)))
+            || (entry.path_prefixes.iter().any(|prefix| is_within(path, prefix)) && !may_traverse(path)))
 }
 
 /// Whether some server might read a `..` in the path: after decoding it once or twice, with `\` as a
 /// separator, or with the `;` parameters and padding that some ignore.
-fn may_climb(path: &str) -> bool {
+fn may_traverse(path: &str) -> bool {
     let once = percent_decode_str(path).decode_utf8_lossy();
     let twice = percent_decode_str(&once).decode_utf8_lossy();
     twice.contains(char::REPLACEMENT_CHARACTER)
         || twice.split(['/', '\\']).any(|segment| segment.replace(|c: char| c <= ' ', "").starts_with(".."))
 }
 
-pub(crate) fn not_exposed(url: &ServiceUrl) -> Refusal {
-    let service = quote(&format!("{}/{}", url.namespace, url.spelling));
-    let next = "List it, with this port and protocol, in the exposed-services ConfigMap on the hub";
-    Refusal::new(403, format!("the Service {service} is not exposed. {next}"))
+pub(crate) fn not_exposed(url: &ServiceUrl) -> Denial {
+    let service = quote(&format!("{}/{}", url.namespace, url.segment));
+    let hint = "List it, with this port and protocol, in the exposed-services ConfigMap on the hub";
+    Denial::new(403, format!("the Service {service} is not exposed. {hint}"))
 }
 
-pub(crate) fn not_permitted(url: &ServiceUrl) -> Refusal {
-    let next = "See methods and pathPrefixes in its entry on the hub";
-    Refusal::new(
+pub(crate) fn not_permitted(url: &ServiceUrl) -> Denial {
+    let hint = "See methods and pathPrefixes in its entry on the hub";
+    Denial::new(
         403,
-        format!("the Service {}/{} is not exposed for this method and path. {next}", url.namespace, url.name),
+        format!("the Service {}/{} is not exposed for this method and path. {hint}", url.namespace, url.name),
     )
 }

@@ -11,15 +11,15 @@ fn scope(prefix: &str, is_service: bool) -> Scope {
         authority: "gateway:443".into(),
         request_path: format!("{prefix}/a/b"),
         service_host: is_service.then(|| "web.ns.svc".into()),
-        caller_is_known: true,
+        is_authenticated: true,
         trusted_ui: false,
     }
 }
 
 fn confined(scope: &Scope, name: &str, value: &str) -> Result<String, u16> {
-    let answer = headers(&[(":status", "302"), (name, value)]);
-    let edits = scope.confine(&answer).map_err(|refusal| refusal.code)?;
-    Ok(texts(&edited(answer, edits), name).join("|"))
+    let response = headers(&[(":status", "302"), (name, value)]);
+    let edits = scope.confine(&response).map_err(|denial| denial.code)?;
+    Ok(texts(&edited(response, edits), name).join("|"))
 }
 
 #[test]
@@ -46,8 +46,8 @@ fn a_redirect_stays_within_the_prefix_or_is_a_502() {
     ] {
         assert_eq!(confined(scope, "location", location), expected.map(String::from), "{location}");
     }
-    let stranger = Scope { caller_is_known: false, ..service };
-    assert_eq!(confined(&stranger, "location", "https://login/").unwrap(), "https://login/");
+    let anonymous = Scope { is_authenticated: false, ..service };
+    assert_eq!(confined(&anonymous, "location", "https://login/").unwrap(), "https://login/");
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_cookie_stays_within_the_prefix() {
 }
 
 #[test]
-fn only_a_trusted_ui_leaves_the_sandbox() {
+fn only_a_trusted_ui_gets_no_csp_sandbox() {
     for trusted_ui in [false, true] {
         let scope = Scope { trusted_ui, ..scope("/c/s", true) };
         let policies = confined(&scope, "content-security-policy", "img-src *").unwrap();

@@ -10,11 +10,11 @@ use spokegate_types::{
 
 use crate::{
     request::split_query,
-    status::{Refusal, quote},
+    status::{Denial, quote},
 };
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Target<'a> {
+pub(crate) struct ClusterUrl<'a> {
     pub cluster: ClusterName,
     /// `/<cluster>`, or nothing if the host names the cluster.
     pub prefix: &'a str,
@@ -22,14 +22,14 @@ pub(crate) struct Target<'a> {
     pub rest: Cow<'a, str>,
 }
 
-impl<'a> Target<'a> {
-    pub fn parse(url: &'a str, authority: &str, domain: Option<&str>) -> Result<Self, Refusal> {
+impl<'a> ClusterUrl<'a> {
+    pub fn parse(url: &'a str, authority: &str, domain: Option<&str>) -> Result<Self, Denial> {
         if let Some(name) = domain.and_then(|domain| subdomain(authority, domain)) {
             return Ok(Self { cluster: cluster(&name, None)?, prefix: "", rest: url.into() });
         }
         let end = url[1..].find(['/', '?']).map_or(url.len(), |at| at + 1);
         let (prefix, rest) = url.split_at(end);
-        Ok(Self { cluster: cluster(&prefix[1..], domain)?, prefix, rest: rooted(rest) })
+        Ok(Self { cluster: cluster(&prefix[1..], domain)?, prefix, rest: with_leading_slash(rest) })
     }
 }
 
@@ -38,21 +38,21 @@ fn subdomain(authority: &str, domain: &str) -> Option<String> {
     Some(host.strip_suffix(&domain.to_ascii_lowercase())?.strip_suffix('.')?.into())
 }
 
-fn cluster(name: &str, domain: Option<&str>) -> Result<ClusterName, Refusal> {
+fn cluster(name: &str, domain: Option<&str>) -> Result<ClusterName, Denial> {
     name.parse().map_err(|error| match error {
         NameError::Reserved(_) => {
-            let way_out = match domain {
+            let workaround = match domain {
                 Some(domain) => format!("use https://<cluster>.{domain}"),
                 None => "set the Helm value userServer.domain and use https://<cluster>.<domain>".into(),
             };
-            let advice = "The server URL is https://<gateway>/<cluster>; if your client drops that prefix";
-            Refusal::new(400, format!("{error}. {advice}, {way_out}"))
+            let hint = "The server URL is https://<gateway>/<cluster>; if your client drops that prefix";
+            Denial::new(400, format!("{error}. {hint}, {workaround}"))
         }
-        _ => Refusal::new(400, format!("{} is no cluster: {error}. Use https://<gateway>/<cluster>", quote(name))),
+        _ => Denial::new(400, format!("{} is no cluster: {error}. Use https://<gateway>/<cluster>", quote(name))),
     })
 }
 
-fn rooted(rest: &str) -> Cow<'_, str> {
+fn with_leading_slash(rest: &str) -> Cow<'_, str> {
     if rest.starts_with('/') { rest.into() } else { format!("/{rest}").into() }
 }
 
@@ -63,7 +63,7 @@ pub(crate) struct ServiceUrl<'a> {
     pub scheme: Scheme,
     pub port: Option<Port>,
     /// `[scheme:]name[:port]`, as typed.
-    pub spelling: &'a str,
+    pub segment: &'a str,
     /// The URL up to and with `proxy-service`.
     pub prefix: &'a str,
     /// The URL as the Service gets it.
@@ -72,24 +72,24 @@ pub(crate) struct ServiceUrl<'a> {
 
 impl<'a> ServiceUrl<'a> {
     /// Reads a URL from which the cluster has been taken. `None` means that it is for the API server.
-    pub fn parse(url: &'a str) -> Result<Option<Self>, Refusal> {
+    pub fn parse(url: &'a str) -> Result<Option<Self>, Denial> {
         const START: &str = "/api/v1/namespaces/";
         let Some(tail) = split_query(url).0.strip_prefix(START) else { return Ok(None) };
         let mut segments = tail.split('/');
-        let [Some(namespace), Some("services"), Some(spelling), Some("proxy-service")] =
+        let [Some(namespace), Some("services"), Some(segment), Some("proxy-service")] =
             std::array::from_fn(|_| segments.next())
         else {
             return Ok(None);
         };
         let malformed = || {
             let form = "/api/v1/namespaces/<namespace>/services/<[scheme:]name[:port]>/proxy-service";
-            let given = quote(&format!("{namespace}/{spelling}"));
-            Refusal::new(400, format!("{given} is no Service. Use {form}, in lower case and not encoded"))
+            let given = quote(&format!("{namespace}/{segment}"));
+            Denial::new(400, format!("{given} is no Service. Use {form}, in lower case and not encoded"))
         };
-        let (scheme, name, port) = read_spelling(spelling).filter(|_| is_label(namespace)).ok_or_else(malformed)?;
-        let length = START.len() + namespace.len() + "/services/".len() + spelling.len() + "/proxy-service".len();
+        let (scheme, name, port) = parse_segment(segment).filter(|_| is_label(namespace)).ok_or_else(malformed)?;
+        let length = START.len() + namespace.len() + "/services/".len() + segment.len() + "/proxy-service".len();
         let (prefix, rest) = url.split_at(length);
-        Ok(Some(Self { namespace, name, scheme, port, spelling, prefix, rest: rooted(rest) }))
+        Ok(Some(Self { namespace, name, scheme, port, segment, prefix, rest: with_leading_slash(rest) }))
     }
 
     /// The Service's name within its cluster.
@@ -98,8 +98,8 @@ impl<'a> ServiceUrl<'a> {
     }
 }
 
-fn read_spelling(spelling: &str) -> Option<(Scheme, &str, Option<Port>)> {
-    let (scheme, name, port) = match *spelling.split(':').collect::<Vec<_>>() {
+fn parse_segment(segment: &str) -> Option<(Scheme, &str, Option<Port>)> {
+    let (scheme, name, port) = match *segment.split(':').collect::<Vec<_>>() {
         [name] => ("", name, ""),
         [scheme @ ("http" | "https"), name] if !is_number(name) => (scheme, name, ""),
         [name, port] => ("", name, port),

@@ -1,11 +1,11 @@
 //! A digest of lists of texts, in which no two inputs read alike.
 
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 
 #[derive(Default)]
-pub(crate) struct Fingerprint(Sha256);
+pub(crate) struct DigestBuilder(Sha256);
 
-impl Fingerprint {
+impl DigestBuilder {
     /// Each list has its count in front, and each part its length.
     pub fn add(&mut self, parts: &[&str]) {
         self.0.update([parts.len() as u8]);
@@ -16,40 +16,40 @@ impl Fingerprint {
     }
 
     /// Only as the last part, since it has no length in front.
-    pub fn add_key(&mut self, key: &Key) {
-        self.0.update(key);
+    pub fn add_digest(&mut self, digest: &Digest) {
+        self.0.update(digest);
     }
 
-    pub fn finish(self) -> Key {
+    pub fn finish(self) -> Digest {
         self.0.finalize().into()
     }
 }
 
 /// Names a question without holding the token in it.
-pub type Key = [u8; 32];
+pub type Digest = [u8; 32];
 
 #[cfg(test)]
 mod tests {
     use proptest::{collection, prelude::*};
 
-    use crate::identity::{Identity, Subject};
+    use crate::identity::{Subject, UserInfo};
 
     /// Of so few letters that two often hold the same text in other places.
-    fn identity() -> impl Strategy<Value = Identity> {
+    fn identity() -> impl Strategy<Value = UserInfo> {
         let extra = collection::btree_map("a?", collection::vec("a?", 1..3), 0..2);
         let parts = ("a?", "a?", collection::vec("a?", 0..3), extra);
-        parts.prop_map(|(username, uid, groups, extra)| Identity { username, uid, groups, extra })
+        parts.prop_map(|(username, uid, groups, extra)| UserInfo { username, uid, groups, extra })
     }
 
     proptest! {
         #![proptest_config(crate::tests::seeded())]
 
         #[test]
-        fn only_equal_identities_share_their_answers(identities in collection::vec(identity(), 20)) {
+        fn only_equal_identities_have_equal_digests(identities in collection::vec(identity(), 20)) {
             let subjects: Vec<_> = identities.iter().cloned().map(Subject::new).collect();
             for (one, subject) in identities.iter().zip(&subjects) {
                 for (other, others) in identities.iter().zip(&subjects) {
-                    prop_assert_eq!(one == other, subject.key() == others.key());
+                    prop_assert_eq!(one == other, subject.digest() == others.digest());
                 }
             }
         }
