@@ -1,6 +1,6 @@
-# What both roles start from. A scalar `$name` is replaced by a typed value; if that is null, the
-# field or list item goes. Listeners are static, because a change to one would cut long streams.
-# All else comes from files that the sidecar replaces by rename.
+# The bootstrap of both roles. A scalar `$name` is replaced by a typed value; if that is null, the field or list item is
+# omitted. Listeners are static, because an update would drain long-running streams. All else is file-based xDS, which
+# the sidecar replaces by atomic rename.
 node: {id: spokegate, cluster: spokegate}
 admin:
   address: {pipe: {path: $admin_socket, mode: 384}} # 0600
@@ -22,14 +22,14 @@ layered_runtime:
     - name: static
       static_layer: $runtime
 overload_manager: $overload
-# Gives back what compiling the filter or a burst has left free. By default Envoy keeps it all.
+# Returns to the OS the memory freed after compiling the filter or after a burst. By default Envoy keeps it.
 memory_allocator_manager: {bytes_to_release: 16777216, memory_release_interval: 2s}
 stats_config:
   stats_tags:
     - {tag_name: method, regex: '^wasmcustom\.authentications\.(method\.(\w+)\.)'}
     - {tag_name: cache, regex: '^wasmcustom\.authentications\..*\.(cache\.(\w+)\.)'}
-# The default of 200 ms wakes every thread of an idle pod ten times a second. An Envoy that hangs
-# ends itself: a liveness probe would run its preStop hook, and that drain cannot be undone.
+# The default of 200 ms wakes every thread of an idle pod ten times a second. The watchdog kills a hung Envoy: a
+# liveness probe would run its preStop hook, and that drain cannot be undone.
 watchdogs:
   main_thread_watchdog: &watchdog {miss_timeout: 10s, megamiss_timeout: 30s, kill_timeout: 60s}
   worker_watchdog: *watchdog

@@ -1,4 +1,4 @@
-# The form of every cluster.
+# The template of every cluster.
 "@type": type.googleapis.com/envoy.config.cluster.v3.Cluster
 name: $name
 type: $discovery
@@ -11,8 +11,8 @@ load_assignment:
 metadata: $metadata
 transport_socket: $tls
 upstream_connection_options: $connection_options
-# Watches count as requests, and on the hub all managed clusters share these counters. So they are
-# out of reach, there is no outlier detection, and the filter has limits for each cluster and caller.
+# Watches count as requests, and on the hub all managed clusters share these counters. So circuit breakers are
+# effectively off, there is no outlier detection, and the filter's stream limiter caps each cluster and caller.
 circuit_breakers:
   thresholds:
     - {max_connections: &never 1000000000, max_pending_requests: *never, max_requests: *never, max_retries: *never}
@@ -22,7 +22,7 @@ typed_extension_protocol_options:
     common_http_protocol_options:
       idle_timeout: $idle_timeout
       max_requests_per_connection: $max_requests
-      # Certificates are checked at the handshake only. This moves new requests on, and spares streams.
+      # Certificates are checked at the handshake only. This moves new requests to a new connection; open streams stay.
       max_connection_duration: 600s
       max_headers_count: 1024
       max_response_headers_kb: 256

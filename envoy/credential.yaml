@@ -1,4 +1,4 @@
-# Upstream filters that put a token of ours on each request, from a file that only Envoy reads.
+# Upstream filters that inject one of our tokens into each request, from a file that only Envoy reads.
 - name: envoy.filters.http.credential_injector
   typed_config:
     "@type": type.googleapis.com/envoy.extensions.filters.http.credential_injector.v3.CredentialInjector

@@ -1,4 +1,4 @@
-# The filter's refusals are a Status already. They alone have no details.
+# The filter's local replies are already a Status. Only they have no response code details.
 filter:
   extension_filter:
     name: envoy.access_loggers.extension_filters.cel

@@ -4,7 +4,7 @@ typed_config:
   "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
   config:
     name: spokegate
-    # If the module traps, its requests fail and it is loaded again. No request goes round it.
+    # If the module traps, its requests fail and it is reloaded. No request bypasses it.
     failure_policy: FAIL_RELOAD
     vm_config:
       runtime: envoy.wasm.runtime.v8

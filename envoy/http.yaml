@@ -5,7 +5,7 @@ stat_prefix: gateway
 normalize_path: false
 merge_slashes: false
 path_with_escaped_slashes_action: KEEP_UNCHANGED
-# A watch may be silent for hours. Only the headers have a deadline.
+# A watch may be silent for hours. Only the request headers have a timeout.
 stream_idle_timeout: 0s
 request_headers_timeout: 10s
 server_header_transformation: PASS_THROUGH

@@ -1,7 +1,7 @@
-# Sheds load before the container's limit does. The streams that hoard the most go first, which
-# are those of readers that have stalled.
+# Sheds load before the container is OOM-killed. The streams that buffer the most are reset first, which are those of
+# stalled readers.
 refresh_interval: 0.25s
-# Streams fall into eight classes from this size up, and the smaller ones go only as pressure rises.
+# Streams fall into eight buckets from this size up; the smaller ones are reset only as pressure rises.
 buffer_factory_config: {minimum_account_to_track_power_of_two: 16}
 resource_monitors:
   - name: envoy.resource_monitors.global_downstream_max_connections

@@ -1,4 +1,4 @@
-# Turns the errors of Envoy's own that `when` picks into a Kubernetes Status.
+# Turns Envoy's own local replies that match `$when` into a Kubernetes Status.
 filter: $when
 status_code: $code
 body_format_override:

@@ -2,7 +2,7 @@ name: envoy.transport_sockets.tls
 typed_config:
   "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
   sni: $sni
-  # A session of one name must never be offered to another, and resuming skips the certificate check.
+  # A TLS session for one SNI must never be offered to another, and resuming skips the certificate check.
   max_session_keys: 0
   common_tls_context:
     tls_params: {tls_minimum_protocol_version: TLSv1_2, tls_maximum_protocol_version: TLSv1_3}

@@ -3,7 +3,7 @@ delayed_close_timeout: $delayed_close_timeout
 scheme_header_transformation: {match_upstream: true}
 # Room for the caller's headers, and for one more for each group.
 max_request_headers_kb: 1024
-# Both times are longer than the hub's, so that the hub closes first and no request meets a close.
+# Both timeouts exceed the hub's, so that the hub closes first and no request races with a close.
 common_http_protocol_options: {idle_timeout: 900s, max_connection_duration: 900s, max_headers_count: 8192}
 http2_protocol_options:
   initial_stream_window_size: 1048576
@@ -22,8 +22,8 @@ route_config:
       domains: ["*"]
       retry_policy: {retry_on: "connect-failure,refused-stream,reset-before-request", num_retries: 1}
       routes:
-        # The agent's credential goes only where the filter says so, by filter state that no client can
-        # send, and never on a request that impersonates nobody.
+        # The agent's token is injected only if the filter set this filter state, which no client can, and never on a
+        # request without Impersonate-User.
         - match:
             prefix: /
             filter_state: [{key: wasm.route, string_match: {exact: api-impersonated}}]
@@ -31,8 +31,8 @@ route_config:
           route:
             cluster: api-impersonated
             timeout: 0s
-            # A GOAWAY refuses the rest of a burst, and under --goaway-chance the retry may meet the next.
-            # Failed connects are left out, as that many timeouts would hold the 503 back.
+            # A GOAWAY refuses the rest of a burst, and under --goaway-chance the retry may hit the next one. Failed
+            # connects are left out, as that many timeouts would delay the 503.
             retry_policy: {retry_on: refused-stream, num_retries: 10}
         - match:
             prefix: /

@@ -8,7 +8,7 @@ listener_filters:
     typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector}
 listener_filters_timeout: 10s
 filter_chains:
-  # Control stays encrypted up to the sidecar, so it works before the agent has a certificate.
+  # TLS passthrough to the sidecar, so the control channel works before the agent has a certificate.
   - filter_chain_match: {server_names: [$control_server_name]}
     filters:
       - name: envoy.filters.network.tcp_proxy
@@ -16,7 +16,7 @@ filter_chains:
           "@type": type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy
           stat_prefix: control
           cluster: control
-  # The filter believes the identity header because only hub Envoy's certificate gets in here.
+  # The filter trusts the identity header because this chain accepts only hub Envoy's client certificate.
   - transport_socket_connect_timeout: 10s
     transport_socket: &from-hub
       name: envoy.transport_sockets.tls
@@ -35,7 +35,7 @@ filter_chains:
             validation_context_sds_secret_config: $trust
     filters:
       - {name: envoy.filters.network.http_connection_manager, typed_config: $http}
-  # Upgrades from a hub that can read frames.
+  # Upgrades from a hub that supports half-close framing.
   - filter_chain_match: {application_protocols: [$framing_protocol]}
     transport_socket_connect_timeout: 10s
     transport_socket: *from-hub

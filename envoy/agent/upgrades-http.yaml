@@ -1,5 +1,5 @@
-# What sets the HTTP connection manager for framed upgrades apart from the other.
-# The hub's offer is a random value that the wasm filter removes, so no server can echo it.
+# How the HTTP connection manager for framed upgrades differs from the one in http.yaml. The hub's x-spokegate-framing
+# is a nonce that the wasm filter removes, so no server can echo it.
 first_filter:
   name: envoy.filters.http.set_filter_state
   typed_config:

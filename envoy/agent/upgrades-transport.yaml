@@ -1,4 +1,4 @@
-# Tells the internal listener the cluster's metadata, which names the cluster of the server.
+# Passes the cluster's metadata to the internal listener, where it selects tcp_proxy's upstream cluster.
 name: envoy.transport_sockets.internal_upstream
 typed_config:
   "@type": type.googleapis.com/envoy.extensions.transport_sockets.internal_upstream.v3.InternalUpstreamTransport

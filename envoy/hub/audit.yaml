@@ -1,5 +1,5 @@
-# One line of JSON for each request. The filter gives its members already escaped, and Envoy adds
-# only values that no caller writes.
+# One line of JSON for each request. The filter supplies its fields already escaped, and Envoy adds only values that no
+# caller writes.
 end:
   - name: envoy.access_loggers.stdout
     typed_config:
@@ -9,7 +9,7 @@ end:
         text_format_source:
           inline_string: >
             {"time":"%START_TIME%","stage":"end","source":"%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",%FILTER_STATE(wasm.audit:PLAIN)%%FILTER_STATE(wasm.ended:PLAIN)%"status":%RESPONSE_CODE%,"bytesIn":%BYTES_RECEIVED%,"bytesOut":%BYTES_SENT%,"milliseconds":%DURATION%,"flags":"%RESPONSE_FLAGS%"}
-# A long stream is also logged as it leaves for the agent.
+# A long-running request is also logged when it is sent to the agent.
 start:
   - name: envoy.access_loggers.stdout
     filter:

@@ -5,7 +5,7 @@ typed_config:
   config:
     name: connections
     root_id: connections
-    # It makes no access decision, and only an HTTP filter can be loaded again.
+    # It makes no access decision, and only an HTTP filter can be reloaded.
     failure_policy: FAIL_OPEN
     # Equal to the HTTP filter's, so that the two share a VM.
     vm_config: $vm

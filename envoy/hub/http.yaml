@@ -1,5 +1,5 @@
 use_remote_address: true
-# The filter has the sidecar judge this chain on each request, as the handshake may be long past.
+# The filter has the sidecar verify this chain on each request, as the handshake may be long past.
 forward_client_cert_details: SANITIZE_SET
 set_current_client_cert_details: {chain: true}
 max_request_headers_kb: 256
@@ -11,7 +11,7 @@ http2_protocol_options:
   # A token or a URL may be larger than the 64 KiB that the codec takes by default.
   max_header_field_size_kb: 256
   override_stream_error_on_invalid_http_message: true
-  # Keeps an idle watch alive in a load balancer that forgets after 60 s.
+  # Keeps an idle watch alive behind a load balancer with a 60 s idle timeout.
   connection_keepalive: {interval: 25s, timeout: 60s}
 access_log: $access_log
 tracing: $tracing
@@ -22,7 +22,7 @@ route_config:
   request_headers_to_add:
     - header: {key: x-forwarded-for, value: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"}
       append_action: OVERWRITE_IF_EXISTS_OR_ADD
-  # For the answers of Services and of Envoy. An API server's has it already.
+  # For responses from Services and local replies. An API server sets it itself.
   response_headers_to_add:
     - {header: {key: audit-id, value: "%REQ(audit-id)%"}, append_action: ADD_IF_ABSENT}
   virtual_hosts:
@@ -38,7 +38,7 @@ route_config:
             # Only the filter can set filter state.
             filter_state: &admitted [{key: wasm.route, string_match: {exact: agent}}]
             headers: [{name: upgrade, present_match: true}]
-          # An agent that sends this value back has framed the stream. See filter/half-close.
+          # An agent that echoes this nonce has framed the stream. See filter/half-close.
           request_headers_to_add:
             - {header: {key: x-spokegate-framing, value: "%UNIQUE_ID%"}, append_action: OVERWRITE_IF_EXISTS_OR_ADD}
           response_headers_to_add:

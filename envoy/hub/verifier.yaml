@@ -1,5 +1,5 @@
-# The filter calls this listener to have an OIDC token's signature verified, and caches the answer.
-# So a token counts wherever the client put it, and other callers pay nothing for OIDC.
+# The filter calls this listener to have an OIDC token's signature verified, and caches the result. So a token works in
+# a header or a subprotocol, and other callers pay nothing for OIDC.
 name: verifier
 address: {pipe: {path: $socket, mode: 384}}
 ignore_global_conn_limit: true
@@ -22,7 +22,8 @@ filter_chains:
               - name: verifier
                 domains: ["*"]
                 routes:
-                  # jwt_authn lets by what no rule matches, so only its word on this token is a yes.
+                  # jwt_authn allows requests that match no rule, so only its metadata proves that it verified the
+                  # token.
                   - match:
                       prefix: /
                       dynamic_metadata:

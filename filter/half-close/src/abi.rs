@@ -1,5 +1,4 @@
-//! The C interface of Envoy's dynamic modules, as far as these filters need it. It is that of the Envoy
-//! in the image: read `abi.h` again when that changes.
+//! The subset of Envoy's dynamic module ABI that these filters use. Check `abi.h` when the image's Envoy changes.
 #![allow(unsafe_code)]
 
 use std::{
@@ -42,7 +41,7 @@ impl Buffer {
     /// # Safety
     /// The memory must stay as it is while the result is in use.
     unsafe fn bytes(&self) -> &[u8] {
-        // SAFETY: the caller vouches for a buffer that is not empty. An empty one may be null.
+        // SAFETY: the caller guarantees a buffer that is not empty. An empty one may be null.
         if self.length == 0 { &[] } else { unsafe { slice::from_raw_parts(self.start, self.length) } }
     }
 }

@@ -1,5 +1,5 @@
-//! The filter between the agent's HTTP connection manager and a `tcp_proxy`, which can half-close the
-//! connection to the server. It reads what the manager sends, and writes what the server answers.
+//! The filter between the agent's HTTP connection manager and a `tcp_proxy`, which can half-close the upstream
+//! connection. It reads what the connection manager sends, and writes the server's response.
 
 use std::cell::Cell;
 
@@ -28,7 +28,7 @@ impl Filter for Agent {
             }
             connection.inject_read(&data, decoder.has_ended());
         }
-        // The manager closes when the stream has been reset, or the upgrade refused.
+        // The connection manager closes when the stream has been reset, or the upgrade refused.
         if end {
             connection.close();
         } else {
@@ -48,7 +48,7 @@ impl Filter for Agent {
                 frame::encode(stream, end, &mut out);
                 connection.inject_write(&out, false);
             }
-            // The manager answers 503.
+            // The connection manager responds with 503.
             Response::Invalid => connection.inject_write(&[], true),
             _ => connection.inject_write(http, end),
         }

@@ -1,4 +1,4 @@
-//! What the filters of both roles are told, and what they can do.
+//! The callbacks of the network filters, and the connection that they act on.
 
 /// The callbacks of one downstream connection. Envoy may call one from within another, so state is in cells.
 pub trait Filter {
@@ -15,7 +15,7 @@ pub enum Status {
     StopIteration = 1,
 }
 
-/// How far the wasm filter has seen a framed stream come on this connection.
+/// The state of this connection's framed stream, as the wasm filter set it in filter state.
 #[derive(Clone, Copy, PartialEq)]
 pub enum HttpStream {
     Open,

@@ -8,7 +8,7 @@ pub fn encode(data: &[u8], end: bool, out: &mut Vec<u8>) {
     }
 }
 
-/// Passes data on as it comes, so no length makes it hold any.
+/// A streaming decoder: it buffers nothing, whatever length a frame claims.
 #[derive(Clone, Copy, Default)]
 pub struct Decoder {
     /// The bytes of the next length that have been read, from 0 to 3.

@@ -1,5 +1,5 @@
-//! The filter between a caller and the hub's HTTP connection manager. It leaves a connection alone until
-//! the wasm filter has marked it, which neither a caller nor a response body can bring about.
+//! The filter between a caller and the hub's HTTP connection manager. It is a no-op until the wasm filter marks the
+//! connection in filter state, which neither a caller nor a response body can do.
 
 use std::cell::Cell;
 
@@ -9,8 +9,8 @@ use crate::{
     stall::StallTimer,
 };
 
-/// A half-closed stream is closed after this many ticks of one second without data. Long enough for a
-/// slow reader to take what the buffers on the way hold, which this filter does not see move.
+/// The idle timeout of a half-closed stream, in ticks of one second. Long enough for a slow reader to drain the buffers
+/// along the path, whose progress this filter cannot see.
 pub const IDLE_TICKS: u32 = 300;
 
 #[derive(Default)]

@@ -1,15 +1,15 @@
 //! An Envoy dynamic module: a network filter that gives upgraded streams half-close.
 //!
-//! Envoy's HTTP/1 codec takes the end of one direction for the end of both, and drops what it has not
-//! yet passed on. So from the 101 on, the bytes between the two Envoys travel in [`frame`]s, and the end
-//! of a direction is a frame too. The HTTP connection managers see no close until all has arrived.
+//! Envoy's HTTP/1 codec treats EOF in one direction as a full close, and drops what it has not forwarded. So after the
+//! 101, the two Envoys exchange [`frame`]s, with EOF as a frame too. The HTTP connection managers (HCM) see no close
+//! until all data has arrived.
 //!
 //! ```text
-//! caller - [hub] - hub's manager ... agent's manager - [agent] - tcp_proxy - server
+//! caller - [hub] - hub's HCM ... agent's HCM - [agent] - tcp_proxy - server
 //! ```
 //!
 //! proxy-wasm has no call that turns half-close on or sends one, which is why this is native code.
-// A panic would end Envoy.
+// A panic would abort Envoy.
 #![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing))]
 
 #[cfg(not(test))]

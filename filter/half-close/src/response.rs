@@ -3,8 +3,8 @@
 /// `?` is any digit, and `#` a digit of the status code.
 const STATUS: &[u8] = b"HTTP/1.? ###";
 
-/// How far the response has come. Envoy's codec reads it next, and the two must agree on whether it
-/// is a 101. So a status line that is spelt in any unusual way is `Invalid`.
+/// The parser's state. Envoy's codec reads the response next, and the two must agree on whether it is a 101. So any
+/// unusual status line is `Invalid`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Response {
     /// `at` bytes of `STATUS` have passed.

@@ -10,7 +10,7 @@ const BAD_ARGUMENT: i32 = 2;
 /// A third of what overflows the stack in Envoy.
 const MAX_NESTED_ACTIONS: usize = 100;
 
-/// Whether Envoy's configuration lets this call pass between it and the module.
+/// Whether Envoy's configuration lets this hostcall or callback through (`allowed_capabilities`).
 pub fn is_allowed(name: &str) -> bool {
     include_str!("../../../envoy/filter.yaml").lines().any(|line| line.trim().strip_suffix(": {}") == Some(name))
 }
@@ -83,7 +83,7 @@ impl Call<'_> {
                 self.stream().filter_state.insert(name, value);
             }
             "proxy_send_local_response" => {
-                let body = serde_json::from_slice(&self.bytes(3)).expect("each answer of the filter is JSON");
+                let body = serde_json::from_slice(&self.bytes(3)).expect("each local reply is JSON");
                 self.stream_for_action().local_reply = Some((first as u32, body));
             }
             "proxy_http_call" => {
@@ -140,7 +140,7 @@ impl Call<'_> {
         self.caller.get_export("memory").and_then(|export| export.into_memory()).expect("the module has a memory")
     }
 
-    /// What the pointer and the length at `index` of the arguments stand for.
+    /// The guest memory at the pointer and length in the arguments `index` and `index + 1`.
     fn bytes(&mut self, index: usize) -> Vec<u8> {
         let (start, length) = (self.arguments[index] as usize, self.arguments[index + 1] as usize);
         self.memory().data(&self.caller)[start..start + length].to_vec()
@@ -154,7 +154,7 @@ impl Call<'_> {
         self.memory().write(&mut self.caller, at as usize, bytes).expect("the pointer is within the memory");
     }
 
-    /// Copies `bytes` into the module, and says where in the two places at `index` of the arguments.
+    /// Copies `bytes` into the module, and writes their pointer and length to the out-parameters at `index`.
     fn return_bytes(&mut self, index: usize, bytes: &[u8]) {
         let malloc = self.caller.get_export("malloc").and_then(|export| export.into_func()).expect("it allocates");
         let at =

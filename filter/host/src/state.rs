@@ -10,9 +10,9 @@ pub type Pairs = Vec<(String, Vec<u8>)>;
 pub struct Stream {
     pub request: Pairs,
     pub response: Pairs,
-    /// Whether the request has been let on to the upstream.
+    /// Whether the request has been forwarded upstream.
     pub forwarded: bool,
-    /// The filter's own answer.
+    /// The status and body of the filter's local reply.
     pub local_reply: Option<(u32, Value)>,
     pub is_reset: bool,
     pub filter_state: BTreeMap<String, String>,
@@ -33,7 +33,7 @@ pub struct Callout {
 pub struct State {
     pub now: Duration,
     pub streams: BTreeMap<i32, Stream>,
-    /// But for the reports of users' activity, which no test answers.
+    /// Pending callouts, except activity reports, which no test answers.
     pub callouts: Vec<Callout>,
     pub counters: Vec<(String, i64)>,
     pub log: String,
@@ -42,7 +42,7 @@ pub struct State {
     pub(crate) reply: (Pairs, Vec<u8>),
     /// In milliseconds, for each root context.
     pub(crate) tick_periods: BTreeMap<i32, i32>,
-    /// What the running callback has done to streams.
+    /// How many stream actions the running callback has made.
     pub(crate) nested_actions: usize,
     pub(crate) last_id: i32,
 }

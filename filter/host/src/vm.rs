@@ -96,19 +96,19 @@ impl Vm {
         }
     }
 
-    /// Returns whether the data goes on.
+    /// Returns whether the data is forwarded.
     pub fn request_data(&mut self, id: i32, size: i32) -> bool {
         self.call("proxy_on_request_body", &[id, size, 0]) == 0
     }
 
-    /// Returns whether the response goes on.
+    /// Returns whether the response is forwarded.
     pub fn respond(&mut self, id: i32, headers: Pairs) -> bool {
         let count = headers.len() as i32;
         self.stream(id).response = headers;
         self.call("proxy_on_response_headers", &[id, count, 0]) == 0
     }
 
-    /// Ends the oldest callout with this status and body, or with no reply at all.
+    /// Completes the oldest callout with this status and body, or with no response.
     pub fn reply(&mut self, reply: Option<(u16, Value)>) -> Callout {
         let callout = self.state().callouts.remove(0);
         let (headers, body): (Pairs, Vec<u8>) = reply
@@ -121,7 +121,7 @@ impl Vm {
         callout
     }
 
-    /// Of a stream, or of a root context.
+    /// Deletes a stream's context, or a root context.
     pub fn close(&mut self, id: i32) {
         self.call("proxy_on_delete", &[id]);
         self.state().streams.remove(&id);

@@ -1,5 +1,5 @@
-//! Matches a request against entries of the allowlist. Hub and agent both do.
-//! Entries only ever grant, as RBAC rules do: one never narrows another.
+//! Matches a request against the allowlist of exposed Services, on both hub and agent. Entries are additive, like RBAC
+//! rules: one never narrows another.
 
 use percent_encoding::percent_decode_str;
 use spokegate_types::config::ExposedService;
@@ -10,7 +10,7 @@ use crate::{
     url::ServiceUrl,
 };
 
-/// Whether the entry is for this Service and scheme. The port is the caller's to compare.
+/// Whether the entry is for this Service and scheme. It does not compare the port.
 pub(crate) fn matches_service(entry: &ExposedService, url: &ServiceUrl) -> bool {
     entry.namespace == url.namespace && entry.service == url.name && entry.protocol.is_none_or(|p| p == url.scheme)
 }
@@ -22,7 +22,7 @@ pub(crate) fn permits(entry: &ExposedService, method: &str, url: &ServiceUrl) ->
             || (entry.path_prefixes.iter().any(|prefix| is_within(path, prefix)) && !may_traverse(path)))
 }
 
-/// Whether some server might read a `..` in the path: after decoding it once or twice, with `\` as a
+/// Path traversal: whether some server might read a `..` in the path: after decoding it once or twice, with `\` as a
 /// separator, or with the `;` parameters and padding that some ignore.
 fn may_traverse(path: &str) -> bool {
     let once = percent_decode_str(path).decode_utf8_lossy();

@@ -1,4 +1,4 @@
-//! What the hub's audit line says of a request. The query is left out, since it can hold secrets.
+//! The filter's fields of the hub's audit line. The query is left out, since it can hold secrets.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use crate::{
 
 const LINE_CAPACITY: usize = 512;
 
-/// How a caller signed in.
+/// How a caller authenticated: the audit field `signIn`, and the metric label `method`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum AuthMethod {
     #[default]
@@ -47,7 +47,7 @@ pub(crate) struct AuditRecord {
     info: RequestInfo,
 }
 
-/// A request in the terms of RBAC. What is empty stays out of the line.
+/// The RBAC attributes of a request, like the API server's `RequestInfo`. Empty fields are not logged.
 #[derive(Default)]
 struct RequestInfo {
     cluster: String,
@@ -82,14 +82,14 @@ impl AuditRecord {
             request.is_upgrade() || info.verb == "watch" || is_set(query, "follow") || is_event_stream;
     }
 
-    /// The members of a JSON object, each with a comma after it, for Envoy to put into its line.
+    /// JSON object fields, each with a trailing comma, for Envoy's access log format to splice in.
     pub fn json_fields(&self, request: &Request, denial: Option<&str>) -> String {
         let RequestInfo { cluster, verb, namespace, resource, name, service } = &self.info;
         let mut line = Vec::with_capacity(LINE_CAPACITY);
         let mut add_field = |key: &str, value: Option<&str>| {
             let Some(value) = value else { return };
             ["\"", key, "\":"].iter().for_each(|part| line.extend_from_slice(part.as_bytes()));
-            // Writing a text into memory cannot fail.
+            // Writing to a `Vec` cannot fail.
             let _ = serde_json::to_writer(&mut line, value);
             line.push(b',');
         };
@@ -117,7 +117,7 @@ impl AuditRecord {
 
 impl RequestInfo {
     fn parse_api_path(&mut self, path: &str, query: &str) {
-        // As the API server reads it, so that no spelling hides what was asked for.
+        // Decoded as the API server does, so that percent-encoding cannot hide the resource.
         let path = percent_decode_str(path).decode_utf8_lossy();
         let segments: Vec<&str> = truncate(path.trim_matches('/')).split('/').take(9).collect();
         let (group, rest) = match segments.as_slice() {
@@ -155,7 +155,7 @@ pub(crate) fn is_watch(method: &str, url: &str) -> bool {
     info.verb == "watch"
 }
 
-/// The member of the audit line that says why a stream was ended, with a comma after it.
+/// The audit field that says why a stream was terminated, with a trailing comma.
 pub fn ended(reason: &str) -> String {
     format!("\"ended\":{},", serde_json::Value::from(reason))
 }
@@ -172,7 +172,7 @@ pub(crate) fn verb_of(method: &str) -> &'static str {
     }
 }
 
-/// The caller's `Audit-ID` if it is a plain one, else the id that Envoy made for the request.
+/// The caller's `Audit-ID` if it is well-formed, else Envoy's `x-request-id`.
 pub(crate) fn id(headers: &Headers) -> Option<&str> {
     let is_valid = |id: &&str| {
         (1..=64).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
@@ -180,7 +180,7 @@ pub(crate) fn id(headers: &Headers) -> Option<&str> {
     headers.text("audit-id").filter(is_valid).or_else(|| headers.text("x-request-id").filter(is_valid))
 }
 
-/// The API server goes by the first such parameter, and takes all but `0` and `false` for yes.
+/// The API server uses the first such parameter, and treats all but `0` and `false` as true.
 fn is_set(query: &str, flag: &str) -> bool {
     let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
     let mut pairs =
@@ -189,7 +189,7 @@ fn is_set(query: &str, flag: &str) -> bool {
     value.is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
 }
 
-/// Keeps a stranger from filling the log.
+/// Keeps an unauthenticated client from filling the log.
 fn truncate(text: &str) -> &str {
     &text[..text.floor_char_boundary(1024)]
 }

@@ -1,5 +1,4 @@
-//! Puts a question as an HTTP call, and reads the reply. Envoy adds our credential on the way, so
-//! the filter never holds one.
+//! Builds the HTTP callout for a lookup, and parses its response. Envoy injects our token; the filter never holds it.
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
@@ -17,8 +16,8 @@ use crate::{
 /// Leaves time for the 503 to arrive within 5 s.
 pub const TIMEOUT: Duration = Duration::from_secs(4);
 
-/// A TokenReview has no field that tells a failed webhook or OIDC issuer from a rejection. These are
-/// parts of the errors that Go's HTTP client and the API server's authenticators give for one.
+/// No field of a TokenReview tells a failed webhook or OIDC issuer from a rejected token. These are substrings of
+/// `status.error` that Go's HTTP client and the API server's authenticators give for such a failure.
 const AUTHENTICATOR_ERRORS: &[&str] = &[
     "Post \"",
     "Get \"",
@@ -31,7 +30,7 @@ const AUTHENTICATOR_ERRORS: &[&str] = &[
     "fetching keys",
 ];
 
-/// Parts of the errors of the ServiceAccount authenticator, whose rejection holds whatever else has failed.
+/// Substrings of the ServiceAccount authenticator's errors. Its rejection is final, whatever else has failed.
 const SERVICE_ACCOUNT_ERRORS: &[&str] =
     &["serviceaccounts \"", "pods \"", "has been invalidated", "has been deleted", "does not match claim"];
 
@@ -43,12 +42,12 @@ pub struct Callout {
 }
 
 pub struct CalloutResponse<'a> {
-    /// `None` if there was no reply at all.
+    /// `None` if there was no response, as on a timeout or reset.
     pub status: Option<u16>,
     pub body: &'a [u8],
 }
 
-/// How to read the reply to a callout.
+/// What is kept of a lookup to parse its callout's response.
 pub(crate) enum ResponseParser {
     TokenReview { audiences: Vec<String> },
     HubSigningKey { key_id: String },
@@ -67,7 +66,7 @@ impl Callout {
             (":authority", "kubernetes.default.svc".into()),
             ("content-type", "application/json".into()),
             ("user-agent", "spokegate-filter".into()),
-            // A review changes nothing, so it is safe to repeat on a connection that was just closed.
+            // Callouts are idempotent, so it is safe to retry on a connection that was just closed.
             ("x-envoy-retry-on", "reset,refused-stream".into()),
         ];
         Self { upstream, headers, body }
@@ -167,7 +166,7 @@ struct CertSubject {
 }
 
 impl ResponseParser {
-    /// A reply that is not plainly a yes or a no is neither. `side` names whose API server was asked.
+    /// An unexpected status or body gives `Unavailable`. `side` is "hub" or "managed cluster", for the message.
     pub(crate) fn parse(self, response: &CalloutResponse, side: &str) -> LookupResult {
         let server = match self {
             Self::ClientCert | Self::ClusterToken => "the gateway's sidecar".into(),
@@ -187,7 +186,7 @@ impl ResponseParser {
         })
     }
 
-    /// A TokenReview's reply echoes the token, so no part of it is ever shown.
+    /// A TokenReview's response echoes the token, so no part of it is ever shown.
     fn try_parse(self, response: &CalloutResponse) -> Option<LookupResult> {
         let yes_if = |yes: bool| if yes { LookupResult::Yes } else { LookupResult::No("".into()) };
         let reason =
@@ -195,7 +194,7 @@ impl ResponseParser {
         Some(match (self, response.status?) {
             (Self::TokenReview { audiences }, 200 | 201) => {
                 let status = serde_json::from_slice::<Review<TokenReviewStatus>>(response.body).ok()?.status;
-                // An authenticator that knows nothing of audiences may accept a token for any.
+                // An authenticator that is not audience-aware may accept a token for any audience.
                 let audience_ok = audiences.is_empty() || audiences.iter().any(|ours| status.audiences.contains(ours));
                 let error_has = |texts: &[&str]| texts.iter().any(|text| status.error.contains(text));
                 match (status.authenticated, audience_ok) {
@@ -213,7 +212,7 @@ impl ResponseParser {
                 let keys = serde_json::from_slice::<Jwks>(response.body).ok()?.keys;
                 yes_if(keys.iter().any(|key| key.kid == key_id))
             }
-            // Some hubs publish no keys. The other checks of pass-through then stand alone.
+            // Some hubs publish no JWKS. Pass-through then relies on its other checks.
             (Self::HubSigningKey { .. }, 403 | 404) | (Self::ClusterToken, 403) => yes_if(false),
             (Self::ClusterToken, 204) => yes_if(true),
             (Self::ClientCert, 200) => {
@@ -221,7 +220,7 @@ impl ResponseParser {
                 authenticated(UserInfo { username: user, uid, groups, extra }.authenticated(), Some(not_after))
             }
             (Self::ClientCert, 403) | (Self::Oidc { .. }, 401 | 403) => reason(),
-            // A no, so that made-up key ids count against the budget for strangers.
+            // Cached as a negative entry, so that unknown `kid`s use the rate limit for unauthenticated clients.
             (Self::JwksRefresh, 204) => yes_if(false),
             (Self::Oidc { claims: Ok((identity, expiry)) }, 200) => authenticated(identity, Some(expiry)),
             (Self::Oidc { claims: Err(reason) }, 200) => LookupResult::No(reason.into()),

@@ -1,4 +1,4 @@
-//! Finds the credentials of a request, and takes them out of it.
+//! Extracts a request's credentials: the bearer token (header or WebSocket subprotocol) and the client certificate.
 
 use std::{borrow::Cow, fmt};
 
@@ -21,7 +21,7 @@ pub(crate) const BASE64URL: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-/// A bearer token: visible ASCII, so it is safe in a header and in JSON. It cannot be printed.
+/// A bearer token: visible ASCII, so it is safe in a header and in JSON. `Debug` redacts it.
 #[derive(PartialEq)]
 pub(crate) struct Token<'a>(Cow<'a, str>);
 
@@ -51,12 +51,12 @@ impl<'a> Token<'a> {
 pub(crate) enum Credential<'a> {
     None,
     Bearer(Token<'a>),
-    /// Basic and the like, which only an open Service can judge.
+    /// Basic and the like, which are only forwarded to a Service with `access: open`.
     OtherScheme,
 }
 
 impl<'a> Credential<'a> {
-    /// Refuses a request whose credentials two servers could read differently.
+    /// Denies a request whose credentials two servers could read differently.
     pub fn check_unambiguous(headers: &Headers) -> Result<(), Denial> {
         if headers.all(AUTHORIZATION).count() > 1 || headers.all(AUTHORIZATION).any(is_joined) {
             return Err(Denial::new(400, "the request has more than one Authorization header; send one"));
@@ -67,14 +67,14 @@ impl<'a> Credential<'a> {
         Ok(())
     }
 
-    /// The one credential that counts: `Authorization`, else the WebSocket subprotocol.
+    /// The effective credential: `Authorization`, else the WebSocket subprotocol.
     pub fn of(headers: &'a Headers) -> Result<Self, Denial> {
         if let Some(value) = headers.all(AUTHORIZATION).next().map(<[u8]>::trim_ascii).filter(|v| !v.is_empty()) {
             let (scheme, rest) = value.split_at(value.iter().position(u8::is_ascii_whitespace).unwrap_or(value.len()));
             return if scheme.eq_ignore_ascii_case(b"bearer") {
                 Token::new(std::str::from_utf8(rest.trim_ascii()).ok().map(Cow::from)).map(Self::Bearer)
             } else if rest.is_empty() || strip_prefix_ignore_case(scheme, b"bearer").is_some() {
-                // This may well be a hub token, so it must not count as another scheme and travel on.
+                // This may be a hub token, so it must not be forwarded as another scheme.
                 Err(Denial::new(401, "the Authorization header has no known form; write \"Bearer <token>\""))
             } else {
                 Ok(Self::OtherScheme)
@@ -112,7 +112,7 @@ pub(crate) fn remove_bearer_subprotocols(headers: &Headers, edits: &mut Edits) {
         let kept: Vec<&[u8]> =
             subprotocols(headers).filter(|p| !p.is_empty() && bearer_subprotocol(p).is_none()).collect();
         if !kept.is_empty() {
-            // No longer than it came: a field past the limit would close the connection that all share.
+            // Joined without spaces, so it cannot grow: an oversized field would close the shared HTTP/2 connection.
             edits.add(SUBPROTOCOL, kept.join(&b','));
         }
     }
@@ -127,7 +127,7 @@ pub(crate) struct ClientCert<'a> {
 }
 
 impl<'a> ClientCert<'a> {
-    /// A browser shows its certificate whichever page asks, so it does not count for a foreign one.
+    /// A browser presents its certificate for any page's request, so it is ignored on cross-origin requests (CSRF).
     pub fn of(request: &'a Request) -> Option<Self> {
         if !request.certificate_verified || request.is_cross_origin() {
             return None;

@@ -1,4 +1,4 @@
-//! A digest of lists of texts, in which no two inputs read alike.
+//! SHA-256 digests for cache keys, over an encoding in which no two inputs collide.
 
 use sha2::{Digest as _, Sha256};
 
@@ -6,7 +6,7 @@ use sha2::{Digest as _, Sha256};
 pub(crate) struct DigestBuilder(Sha256);
 
 impl DigestBuilder {
-    /// Each list has its count in front, and each part its length.
+    /// Each list is prefixed with its count, and each part with its length.
     pub fn add(&mut self, parts: &[&str]) {
         self.0.update([parts.len() as u8]);
         for part in parts {
@@ -15,7 +15,7 @@ impl DigestBuilder {
         }
     }
 
-    /// Only as the last part, since it has no length in front.
+    /// Only as the last part, since it has no length prefix.
     pub fn add_digest(&mut self, digest: &Digest) {
         self.0.update(digest);
     }
@@ -25,7 +25,7 @@ impl DigestBuilder {
     }
 }
 
-/// Names a question without holding the token in it.
+/// Identifies a lookup, a user or a credential without holding the token.
 pub type Digest = [u8; 32];
 
 #[cfg(test)]
@@ -34,7 +34,7 @@ mod tests {
 
     use crate::identity::{Subject, UserInfo};
 
-    /// Of so few letters that two often hold the same text in other places.
+    /// A one-letter alphabet, so that two identities often differ only in which field holds the text.
     fn identity() -> impl Strategy<Value = UserInfo> {
         let extra = collection::btree_map("a?", collection::vec("a?", 1..3), 0..2);
         let parts = ("a?", "a?", collection::vec("a?", 0..3), extra);

@@ -74,7 +74,7 @@ const EDITS_CAPACITY: usize = 16;
 pub struct Edits(pub Vec<Edit>);
 
 impl Edits {
-    /// Removes each header of `headers` whose name `unwanted` picks.
+    /// Removes each header of `headers` whose name matches `predicate`.
     pub(crate) fn removing(headers: &Headers, predicate: impl Fn(&str) -> bool) -> Self {
         let mut edits = Self(Vec::with_capacity(EDITS_CAPACITY));
         // A name that occurs twice is removed twice, which costs less than to look for that.
@@ -82,7 +82,7 @@ impl Edits {
         edits
     }
 
-    /// Envoy picks the route after the filter has run, as the edits of headers clear its route cache.
+    /// Envoy matches the route again after the filter has run, because header edits clear its route cache.
     pub(crate) fn route(&mut self, to: &'static str) {
         self.0.push(Edit::Route(to));
     }
@@ -100,12 +100,12 @@ impl Edits {
     }
 }
 
-/// Whether `name` begins with `prefix`. Servers in the CGI tradition read `_` as `-`, so we do too.
+/// Whether `name` begins with `prefix`. CGI-style servers read `_` as `-`, so we do too.
 pub(crate) fn has_prefix(name: &str, prefix: &str) -> bool {
     name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(|(a, b)| a == b || (a == b'_' && b == b'-'))
 }
 
-/// Whether a header is one that a client must not bring: it states identity or origin, or steers Envoy.
+/// Whether a client's copy of a header must be stripped: it asserts identity or origin, or controls Envoy.
 pub(crate) fn is_spoofable(name: &str) -> bool {
     // Envoy has overwritten this one, and finds no route without it.
     if name == "x-forwarded-proto" {
@@ -115,6 +115,6 @@ pub(crate) fn is_spoofable(name: &str) -> bool {
         || matches!(name, "forwarded" | "proxy-authorization")
 }
 
-pub(crate) fn is_gateway_header(name: &str) -> bool {
+pub(crate) fn is_internal(name: &str) -> bool {
     has_prefix(name, "x-spokegate-") || has_prefix(name, "x-remote-")
 }

@@ -1,4 +1,4 @@
-//! Who a caller is, and how the hub states that to an agent.
+//! The caller's identity, its validation, and the `x-spokegate-identity` header that carries it from hub to agent.
 
 use std::{collections::BTreeMap, ops::Deref, rc::Rc};
 
@@ -12,7 +12,7 @@ use crate::{
 
 pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 pub(crate) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
-/// Extras under this prefix are the gateway's word, so no caller may bring one.
+/// Only the gateway sets extras under this prefix.
 const RESERVED_EXTRA_PREFIX: &str = "spokegate.io/";
 
 /// Each group and each value of an extra becomes a header. Both limits leave room, within the API
@@ -35,7 +35,7 @@ pub(crate) struct UserInfo {
 }
 
 impl UserInfo {
-    /// Adds the group that the API server gives to everyone it knows.
+    /// Adds `system:authenticated`, as the API server does.
     pub fn authenticated(mut self) -> Self {
         if !self.groups.iter().any(|group| group == AUTHENTICATED) {
             self.groups.push(AUTHENTICATED.into());
@@ -43,7 +43,7 @@ impl UserInfo {
         self
     }
 
-    /// Refuses an identity that headers cannot carry unchanged. To alter it could make it another's.
+    /// Denies an identity that headers cannot carry unchanged. Sanitizing it could turn it into another user.
     pub fn check(&self) -> Result<(), Denial> {
         let values =
             || [&self.username, &self.uid].into_iter().chain(&self.groups).chain(self.extra.values().flatten());
@@ -68,7 +68,7 @@ impl UserInfo {
 
     /// Reads the identity header.
     pub fn from_header(value: &[u8]) -> Result<Self, Denial> {
-        /// A field that a later hub adds may be a restriction, so an unknown one is refused.
+        /// A field that a newer hub adds may be a restriction, so an unknown one is refused.
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Strict {
@@ -79,7 +79,7 @@ impl UserInfo {
             groups: Vec<String>,
             #[serde(default)]
             extra: BTreeMap<String, Vec<String>>,
-            /// This agent has every capability that it can read here.
+            /// Only parsed: this agent implements every `Capability` that it can deserialize.
             #[serde(default, rename = "requires")]
             _requires: Vec<Capability>,
         }
@@ -108,7 +108,7 @@ fn is_header_safe(value: &str) -> bool {
     value.trim_matches([' ', '\t']).len() == value.len() && value.bytes().all(|b| b == b'\t' || !b.is_ascii_control())
 }
 
-/// An identity that RBAC can be asked about. Its digest is made once, not once for a question.
+/// The user of a SubjectAccessReview. Its digest is computed once, not per lookup.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Subject {
     identity: UserInfo,
@@ -140,11 +140,11 @@ impl Deref for Subject {
     }
 }
 
-/// A checked identity that an authenticator has vouched for. Only this can become a header.
+/// An authenticated and validated user. Only this type can become the identity header.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Caller {
     subject: Rc<Subject>,
-    /// Encoded once for a cache entry, not once for a request.
+    /// Encoded once per cache entry, not per request.
     header: Rc<str>,
     /// Unix seconds.
     expiry: Option<u64>,
@@ -155,8 +155,8 @@ pub(crate) struct Caller {
 struct Header<'a> {
     #[serde(flatten)]
     identity: &'a UserInfo,
-    /// The replica of an agent that reports need not be the one that serves. One that does not know
-    /// this field, or a value of it, refuses the request.
+    /// The agent replica that reported its capabilities may not be the one that serves the request. One that does not
+    /// know this field, or a value of it, denies the request.
     #[serde(skip_serializing_if = "Option::is_none")]
     requires: Option<[Capability; 1]>,
 }

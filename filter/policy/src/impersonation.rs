@@ -15,7 +15,7 @@ const UID: &str = "impersonate-uid";
 const GROUP: &str = "impersonate-group";
 const EXTRA: &str = "impersonate-extra-";
 
-/// Each header costs a review.
+/// Each header costs a SubjectAccessReview.
 const MAX_HEADERS: usize = 256;
 
 pub(crate) fn is_impersonation(name: &str) -> bool {
@@ -57,8 +57,7 @@ pub(crate) fn requested(headers: &Headers) -> Result<Option<UserInfo>, Denial> {
     Ok(Some(identity))
 }
 
-/// The API server takes a key with a broken escape as it stands. We refuse one, so that the key
-/// that we review is the key that it reads.
+/// The API server accepts a malformed escape literally. We deny it, so that we authorize the key that it will read.
 fn decode_key(encoded: &str) -> Option<String> {
     let is_escape = |after: &str| after.get(..2).is_some_and(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit()));
     let decoded = percent_decode_str(encoded).decode_utf8().ok()?;
@@ -98,10 +97,9 @@ pub(crate) fn write(identity: &UserInfo, edits: &mut Edits) {
     }
 }
 
-/// What the API server would check before it let someone act as `wanted`.
+/// The SubjectAccessReviews that the API server would make to allow impersonating `user`.
 pub(crate) fn permissions(user: &UserInfo) -> Vec<ResourceAttributes<'_>> {
-    let core =
-        |resource, name| ResourceAttributes { verb: "impersonate", resource, name, ..ResourceAttributes::default() };
+    let core = |resource, name| ResourceAttributes { verb: "impersonate", resource, name, ..Default::default() };
     let authn = |resource, name| ResourceAttributes { group: "authentication.k8s.io", ..core(resource, name) };
     let mut all = vec![match service_account(&user.username) {
         Some((namespace, name)) => ResourceAttributes { namespace, ..core("serviceaccounts", name) },
@@ -115,7 +113,7 @@ pub(crate) fn permissions(user: &UserInfo) -> Vec<ResourceAttributes<'_>> {
     all
 }
 
-/// `wanted`, with the groups that the API server would add to it.
+/// `user`, with the groups that the API server would add to it.
 pub(crate) fn with_implied_groups(mut user: UserInfo) -> UserInfo {
     const UNAUTHENTICATED: &str = "system:unauthenticated";
     if let Some((namespace, _)) = service_account(&user.username).filter(|_| user.groups.is_empty()) {

@@ -1,4 +1,4 @@
-//! Looks into a JWT to decide who must verify it. Nothing here proves anything.
+//! Parses a JWT without verifying it, to select its authenticator. Nothing read here may be trusted.
 
 use base64::Engine;
 use serde_json::{Map, Value};
@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use crate::credential::{BASE64URL, Token};
 
 pub(crate) struct UnverifiedJwt {
-    /// Empty if there is none.
+    /// The `kid`, or empty.
     pub key_id: String,
     pub claims: Map<String, Value>,
 }
@@ -30,7 +30,7 @@ impl UnverifiedJwt {
         self.claims.get(claim)?.as_str()
     }
 
-    /// The namespace and name of the ServiceAccount that it claims to be of.
+    /// The namespace and name of the ServiceAccount in its claims.
     pub fn service_account(&self) -> Option<(&str, &str)> {
         let account = self.text("sub")?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
         self.claims.keys().any(|claim| claim.starts_with("kubernetes.io")).then_some(account)

@@ -1,7 +1,7 @@
 //! Every decision of the filter, with no SDK, I/O or clock.
 //!
-//! A request meets `hub::decide` and then `agent::decide`. Both are pure functions of the
-//! configuration, the request and the answers to their questions; [`engine`] gets and keeps those.
+//! A request goes through `hub::decide` and then `agent::decide`. Both are pure functions of the configuration, the
+//! request and lookup results (TokenReview, SubjectAccessReview, ...), which [`engine`] fetches and caches.
 #![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used))]
 
 mod agent;

@@ -1,5 +1,5 @@
-//! What a decision may need to find out. A decision asks an [`Oracle`], and halts if the answer is
-//! not in yet; it then runs again from the start, so it keeps no state of its own.
+//! What a decision needs from outside the filter. It calls [`Lookups`], and stops with [`Stop::Pending`] on a cache
+//! miss. When the result arrives it runs again from the start, so it keeps no state of its own.
 
 use std::{rc::Rc, time::Duration};
 
@@ -15,20 +15,19 @@ use crate::{
 };
 
 pub(crate) enum Lookup<'a> {
-    /// Whose token is this, by the API server's TokenReview?
+    /// Authenticates a token with the local API server.
     TokenReview { token: &'a Token<'a>, audiences: &'a [String] },
-    /// Is this one of the API server's signing keys? It is asked anew for each token, so that the
-    /// answer is never older than the token.
+    /// Whether this `kid` is in the hub API server's JWKS. Cached per token, so the result is never older than it.
     HubSigningKey { token: &'a Token<'a>, key_id: &'a str },
-    /// Whose certificate is this, by today's client CAs? Its dates are checked as of `at`, or now.
+    /// Verifies a client certificate against the current client CAs, as of the time `at`, or now.
     ClientCert { certificate: &'a ClientCert<'a>, trust: &'a str, at: Option<u64> },
-    /// Did one of the keys that this cluster has reported sign this token?
+    /// Whether one of the ServiceAccount keys that this managed cluster has reported signed this token.
     ClusterToken { token: &'a Token<'a>, cluster: &'a str, keys_digest: &'a str },
-    /// Has the sidecar looked for a key of this issuer that we do not know?
+    /// Has the sidecar fetch the issuer's JWKS again, because of an unknown `kid`.
     JwksRefresh { issuer: usize, key_id: &'a str },
-    /// Whose OIDC token is this, if its signature holds?
+    /// Verifies an OIDC token's signature, and maps its claims to a user.
     Oidc { issuer: usize, rules: &'a JwtAuthenticator, token: &'a Token<'a>, jwt: &'a UnverifiedJwt },
-    /// Does RBAC allow this?
+    /// Authorizes with the local API server.
     SubjectAccessReview { subject: &'a Subject, attrs: &'a ResourceAttributes<'a> },
 }
 
@@ -44,7 +43,7 @@ pub(crate) struct ResourceAttributes<'a> {
 }
 
 impl Lookup<'_> {
-    /// `issuers` is a digest of the OIDC issuers and their keys, on which some answers depend.
+    /// `issuers` is a digest of the OIDC issuers and their keys, on which some results depend.
     pub fn cache_key(&self, issuers: &Digest) -> Digest {
         let mut digest = DigestBuilder::default();
         match self {
@@ -79,13 +78,13 @@ impl Lookup<'_> {
 pub(crate) enum LookupResult {
     Authenticated(Rc<Caller>),
     Yes,
-    /// With the reason, if there is one that the caller may read.
+    /// With the reason, if the caller may see it.
     No(Rc<str>),
     /// A TokenReview failed because the API server could not reach one of its authenticators.
     Inconclusive,
-    /// The request ends here, and so does the next one like it.
+    /// Denies the request. Cached as a negative entry.
     Denied(Rc<Denial>),
-    /// Nobody could be asked. This is never kept.
+    /// The callout failed. Never cached.
     Unavailable(Rc<Denial>),
 }
 
@@ -114,7 +113,7 @@ pub(crate) trait Lookups {
         }
     }
 
-    /// The caller, or the reason why the credential does not count. Expiry is checked each time.
+    /// The caller, or why the credential is not accepted. Expiry is checked on cache hits too.
     fn authenticate(&mut self, lookup: &Lookup) -> Result<Result<Rc<Caller>, Rc<str>>, Stop> {
         Ok(match self.get_or_deny(lookup)? {
             LookupResult::Authenticated(caller) if caller.has_expired(self.now()) => Err("it has expired".into()),

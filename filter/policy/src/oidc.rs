@@ -1,4 +1,4 @@
-//! Turns the claims of an OIDC token into an identity, by the API server's rules.
+//! Validates the claims of an OIDC token and maps them to a user, by the API server's rules.
 
 use serde_json::Value;
 use spokegate_types::config::{JwtAuthenticator, PrefixedClaim};
@@ -9,10 +9,10 @@ use crate::{
     status::quote,
 };
 
-/// The identity that the token states, and its expiry. It counts once Envoy has verified the signature.
+/// The token's user and expiry. Valid only once Envoy has verified the signature.
 pub(crate) fn map_claims(rules: &JwtAuthenticator, jwt: &UnverifiedJwt) -> Result<(UserInfo, u64), String> {
     let expiry = jwt.expiry().ok_or("it has no expiry (exp)")?;
-    // Envoy compares audiences loosely, so the exact comparison is ours.
+    // jwt_authn compares audiences loosely, so they are compared exactly here.
     if !strings(jwt, "aud")?.iter().any(|&given| rules.issuer.audiences.iter().any(|wanted| wanted == given)) {
         return Err("it is for another audience".into());
     }
@@ -39,7 +39,7 @@ pub(crate) fn map_claims(rules: &JwtAuthenticator, jwt: &UnverifiedJwt) -> Resul
 }
 
 fn groups(mapping: &PrefixedClaim, jwt: &UnverifiedJwt) -> Result<Vec<String>, String> {
-    // To go on without them could slip the caller past a denied group.
+    // Ignoring them could let the caller bypass `identity.deniedGroups`.
     if jwt.claims.get("_claim_names").is_some_and(|names| names.get(&mapping.claim).is_some()) {
         return Err("its groups are a distributed claim, which the gateway does not fetch".into());
     }

@@ -1,27 +1,27 @@
-//! Spreads a flood of HTTP/2 requests over the turns of Envoy's event loop.
+//! Spreads a flood of HTTP/2 requests over iterations of Envoy's event loop.
 //!
-//! Envoy starts every request of every readable connection before it polls again, and frees none of
-//! them until then. So 400 connections of 250 requests hold a gibibyte, and all other callers, for
-//! ten seconds. Past a budget, further reads wait here as the few bytes that they are.
+//! Envoy starts every request of every readable connection before it polls again, and frees none until then. So 400
+//! connections of 250 requests hold 1 GiB and block all other callers for ten seconds. Past a per-tick budget, reads
+//! are paused here, while they are still a few unparsed bytes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::ACTIONS_PER_TICK;
 
-/// What may start between two ticks before reads wait.
+/// Requests that may start between two ticks before reads are paused.
 const REQUESTS_PER_TICK: usize = 256;
-/// What each tick lets go on: about that many requests, if their headers repeat.
+/// Bytes resumed per tick: about `REQUESTS_PER_TICK` requests, if HPACK compresses their headers.
 const BYTES_PER_TICK: usize = 4096;
-/// Pings, window updates and a few requests never wait.
+/// Pings, window updates and a few requests are never paused.
 const SMALL_READ: usize = 128;
 
 #[derive(Default)]
 pub struct ReadScheduler {
     started: usize,
-    /// The unread bytes of each connection that waits. Envoy bounds both the number and the bytes.
+    /// The unread bytes of each paused connection. Envoy bounds both the number and the bytes.
     paused: BTreeMap<u32, usize>,
     by_size: BTreeSet<(usize, u32)>,
-    /// The connection that was last let go on in its turn, whatever its size.
+    /// The round-robin position, which resumes connections whatever their size.
     cursor: u32,
 }
 
@@ -30,7 +30,7 @@ impl ReadScheduler {
         self.started = self.started.saturating_add(1);
     }
 
-    /// Whether Envoy may parse the `bytes` that the connection has buffered. If not, a later tick names it.
+    /// Whether Envoy may parse the `bytes` that the connection has buffered. If not, a later `tick` returns it.
     pub fn may_read(&mut self, connection: u32, bytes: usize) -> bool {
         self.remove(connection);
         let may_read = self.started < REQUESTS_PER_TICK || bytes <= SMALL_READ;
@@ -47,13 +47,13 @@ impl ReadScheduler {
         }
     }
 
-    /// It is asked for at half the budget, so that steady traffic renews that in time and never waits.
+    /// True from half the budget, so that under steady traffic the budget is reset in time and nothing is paused.
     pub fn needs_tick(&self) -> bool {
         self.started >= REQUESTS_PER_TICK / 2 || !self.paused.is_empty()
     }
 
-    /// The connections that go on now: the smallest, so that a single request overtakes a flood, and
-    /// one in turn, so that none starves.
+    /// The connections to resume: the smallest, so a single request skips a flood, and one round-robin, so none
+    /// starves.
     pub fn tick(&mut self) -> Vec<u32> {
         self.started = 0;
         let mut budget = BYTES_PER_TICK;

@@ -52,7 +52,7 @@ pub(crate) fn split_query(url: &str) -> (&str, &str) {
     url.split_at(url.find('?').unwrap_or(url.len()))
 }
 
-/// Whether `path` is `prefix` or lies under it, by whole segments.
+/// Whether `path` is `prefix` or is below it, by whole segments.
 pub(crate) fn is_within(path: &str, prefix: &str) -> bool {
     path.strip_prefix(prefix.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

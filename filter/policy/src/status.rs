@@ -1,10 +1,9 @@
-//! Refusals, as the Kubernetes `Status` that kubectl prints.
+//! The error that denies a request, rendered as the Kubernetes `Status` that kubectl prints.
 
 use serde_json::json;
 use spokegate_types::status_reason::reason;
 
-/// The message names the cause and the next step. The code is never 404 or 410, which clients read
-/// as "the object is gone".
+/// The message gives the cause and the fix. The code is never 404 or 410, which clients read as "the object is gone".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Denial {
     pub code: u16,
@@ -39,7 +38,7 @@ impl Denial {
     }
 }
 
-/// Someone else's text, quoted and cut to a length that suits a message.
+/// Untrusted text, quoted and truncated for a message.
 pub(crate) fn quote(text: &str) -> String {
     match text.char_indices().nth(256) {
         Some((end, _)) => format!("{:?}...", &text[..end]),

@@ -1,5 +1,4 @@
-//! Reads the cluster and the destination from a URL. Nothing is decoded or normalised, so the text
-//! that is authorised is the text that is routed.
+//! Parses the cluster and the Service from a URL. Nothing is decoded or normalized, so what is authorized is routed.
 
 use std::borrow::Cow;
 
@@ -64,14 +63,14 @@ pub(crate) struct ServiceUrl<'a> {
     pub port: Option<Port>,
     /// `[scheme:]name[:port]`, as typed.
     pub segment: &'a str,
-    /// The URL up to and with `proxy-service`.
+    /// The URL up to and including `proxy-service`.
     pub prefix: &'a str,
     /// The URL as the Service gets it.
     pub rest: Cow<'a, str>,
 }
 
 impl<'a> ServiceUrl<'a> {
-    /// Reads a URL from which the cluster has been taken. `None` means that it is for the API server.
+    /// Parses a URL without its cluster prefix. `None` means that it is for the API server.
     pub fn parse(url: &'a str) -> Result<Option<Self>, Denial> {
         const START: &str = "/api/v1/namespaces/";
         let Some(tail) = split_query(url).0.strip_prefix(START) else { return Ok(None) };
@@ -92,7 +91,7 @@ impl<'a> ServiceUrl<'a> {
         Ok(Some(Self { namespace, name, scheme, port, segment, prefix, rest: with_leading_slash(rest) }))
     }
 
-    /// The Service's name within its cluster.
+    /// The Service's in-cluster DNS name.
     pub fn host(&self) -> String {
         [self.name, ".", self.namespace, ".svc"].concat()
     }

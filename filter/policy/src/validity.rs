@@ -1,4 +1,4 @@
-//! The credential of an open stream, and whether it still holds.
+//! The credential of an open stream, and whether it is still valid.
 
 use std::{rc::Rc, time::Duration};
 
@@ -15,12 +15,12 @@ use crate::{
 /// An authenticator whose clock is ahead of ours rejects a token this long before we see it expire.
 const CLOCK_SKEW: Duration = Duration::from_secs(30);
 
-/// What a stream was admitted with.
+/// The credential with which a stream was allowed.
 pub(crate) struct StreamCredential {
     pub data: CredentialData,
     /// `None` on the agent.
     pub cluster: Option<ClusterName>,
-    /// `None` for a token that passes through.
+    /// `None` for a pass-through token.
     pub caller: Option<Rc<Caller>>,
 }
 
@@ -35,14 +35,14 @@ pub(crate) enum CredentialData {
 pub(crate) enum StreamKind {
     Watch,
     /// A watch whose `timeoutSeconds` ends it when its credential expires.
-    WatchWithTimeout,
+    TimedWatch,
     Other,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Validity {
     Valid,
-    /// Nobody could be asked, which ends nothing.
+    /// The lookup failed. Streams stay open.
     Unknown,
     /// It has expired, or is an opaque token that no longer works.
     Expired,
@@ -51,7 +51,7 @@ pub(crate) enum Validity {
 }
 
 impl StreamCredential {
-    /// Streams with equal keys are checked as one.
+    /// Streams with equal keys form one `StreamGroup`, and are revalidated together.
     pub fn key(&self) -> Digest {
         let (kind, value) = match &self.data {
             CredentialData::ClientCert(certificate) => ("certificate", &*certificate.hash),
@@ -77,7 +77,7 @@ impl StreamCredential {
         }
     }
 
-    /// Names the user across credentials. A cluster's own user is no user of the hub.
+    /// Identifies the user across credentials. A managed cluster's user never collides with a hub user.
     pub fn user(&self) -> Option<String> {
         match (&self.caller, &self.data) {
             (Some(caller), _) => Some(caller.subject().username.clone()),
@@ -96,7 +96,7 @@ impl StreamCredential {
     }
 }
 
-/// Asks the API server about a token that has not expired. If it is valid, the caller comes too.
+/// Revalidates an unexpired token by TokenReview. If it is valid, also returns the current caller.
 pub(crate) fn token_review(
     token: &Token,
     audiences: &[String],
@@ -106,7 +106,7 @@ pub(crate) fn token_review(
         LookupResult::Authenticated(caller) => return Ok((Validity::Valid, Some(caller))),
         LookupResult::Inconclusive | LookupResult::Unavailable(_) => Validity::Unknown,
         _ => match UnverifiedJwt::parse(token).map(|jwt| jwt.expiry()) {
-            // Nothing tells an opaque token that has expired from one that was revoked.
+            // For an opaque token, expiry and revocation are indistinguishable.
             None => Validity::Expired,
             Some(Some(expiry)) if (lookups.now() + CLOCK_SKEW).as_secs() >= expiry => Validity::Expired,
             Some(_) => Validity::Revoked("the API server rejects the token".into()),

@@ -1,4 +1,4 @@
-//! What the hub's filter and its sidecar tell each other of users' activity.
+//! The hub filter's user activity report to its sidecar, and the response.
 
 use std::collections::{BTreeMap, BTreeSet};
 

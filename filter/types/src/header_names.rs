@@ -2,11 +2,11 @@
 
 /// From hub to agent: who the caller is.
 pub const IDENTITY: &str = "x-spokegate-identity";
-/// To hub Envoy: the SNI, and the name that the agent's certificate must bear.
+/// To hub Envoy: the SNI, and the name that the agent's certificate must have as a SAN.
 pub const SERVER_NAME: &str = "x-spokegate-server-name";
 /// To hub Envoy, for its error messages.
 pub const CLUSTER: &str = "x-spokegate-cluster";
-/// To hub Envoy: marks a long stream, and holds our part of the audit line for its start.
+/// To hub Envoy: marks a long-running request, and holds the filter's fields of its `start` audit line.
 pub const LONG: &str = "x-spokegate-long";
 /// From hub to agent: the part of the URL that leads to the Service.
 pub const PREFIX: &str = "x-spokegate-prefix";

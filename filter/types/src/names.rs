@@ -5,16 +5,16 @@ use std::{borrow::Borrow, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// First path segments of an API server. A client that drops the path of its server URL asks for
-/// these, so no cluster may bear one.
+/// First path segments of an API server. A client that drops the path of its server URL asks for these, so no cluster
+/// may be named so.
 pub const RESERVED: &[&str] =
     &["api", "apis", "healthz", "livez", "logs", "metrics", "openapi", "openid", "readyz", "version"];
 
 const PROXY_DOMAIN: &str = "open-cluster-management.proxy";
 const ROLE_PREFIX: &str = "spiffe://spokegate.io/";
 
-/// The server name of a control connection. It is the same for every agent, because the agent's
-/// listener must never change; the hub checks the [`Role`] in the certificate instead.
+/// The server name of the control channel. It is the same for every agent, because the agent's listener must never
+/// change; the hub checks the [`Role`] in the certificate instead.
 pub const CONTROL_SERVER_NAME: &str = "control.spokegate.invalid";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -96,7 +96,7 @@ impl ClusterName {
         format!("{}.{PROXY_DOMAIN}", hashed("cluster-", &self.0, 56))
     }
 
-    /// The SNI of user traffic, and the DNS name that the agent's certificate must bear.
+    /// The SNI of user traffic, and the DNS name that the agent's certificate must have.
     pub fn data_server_name(&self, enrolment: &EnrolmentId) -> String {
         format!("{enrolment}.{}", self.service_proxy_host())
     }
@@ -113,7 +113,7 @@ fn hashed(prefix: &str, text: &str, length: usize) -> String {
     name
 }
 
-/// Made at random for each join, so that a new Spoke of an old name revives no old certificate.
+/// Random for each join, so that recreating a Spoke does not make its old certificates valid again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct EnrolmentId(String);
@@ -134,17 +134,17 @@ impl FromStr for EnrolmentId {
     }
 }
 
-/// What a certificate of the fleet CA is for. It stands in the certificate as its one URI SAN.
+/// What a certificate of the fleet CA is for. It is the certificate's only URI SAN.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Hub Envoy, as it states a caller's identity to an agent.
+    /// Hub Envoy, as it asserts a caller's identity to an agent.
     HubData,
-    /// The hub sidecar, as it accepts tunnels and starts control.
+    /// The hub sidecar, as it accepts tunnels and opens control channels.
     HubControl,
     /// The hub sidecar, towards other replicas.
     HubPeer,
     Agent(ClusterName, EnrolmentId),
-    /// Good for getting the agent's own key signed, and for nothing else.
+    /// Valid only for having the agent's own key signed.
     Join(ClusterName, EnrolmentId),
 }
 

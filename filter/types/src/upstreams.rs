@@ -1,11 +1,11 @@
 //! The Envoy clusters that the filter calls or routes to. The files in `envoy/` define them.
 
-/// The local API server, with the pod's own credential.
+/// The local API server, for TokenReviews and SubjectAccessReviews, with the pod's own credential.
 pub const REVIEWS: &str = "reviews";
 /// The hub sidecar, which verifies client certificates and clusters' own tokens, fetches OIDC keys and
 /// records users' activity.
 pub const CALLERS: &str = "callers";
-/// Hub Envoy's inner listener, which verifies the signatures of OIDC tokens.
+/// Hub Envoy's jwt_authn listener, which verifies the signatures of OIDC tokens.
 pub const VERIFIER: &str = "verifier";
 /// The managed cluster's API server, with the credential that can impersonate.
 pub const API_IMPERSONATED: &str = "api-impersonated";

@@ -1,5 +1,5 @@
-//! The hub's network filter, which holds back the reads of HTTP/2 connections during a flood. It
-//! runs in the VM of the HTTP filter, which counts the requests, and has a root context of its own.
+//! The hub's network filter, which pauses the reads of HTTP/2 connections during a flood. It runs in the VM of the HTTP
+//! filter, which counts the requests, and has a root context of its own.
 
 use std::{
     cell::{Cell, RefCell},
@@ -29,7 +29,7 @@ pub fn configure(root: u32) {
     ROOT.set(Some((root, false)));
 }
 
-/// `current` is the context that runs now.
+/// `current` is the effective context.
 fn with_scheduler<T>(current: u32, change: impl FnOnce(&mut ReadScheduler) -> T) -> T {
     let (outcome, needs_tick) = SCHEDULER.with_borrow_mut(|scheduler| (change(scheduler), scheduler.needs_tick()));
     if let Some((root, _)) = ROOT.get().filter(|(_, ticks)| *ticks != needs_tick) {
@@ -51,7 +51,7 @@ pub fn tick(root: u32) {
 
 pub struct Connection {
     pub id: u32,
-    /// Unknown until its first bytes. HTTP/1.1 starts one request at a time, and never waits.
+    /// Unknown until its first bytes. HTTP/1.1 starts one request at a time, and is never paused.
     pub is_http2: Option<bool>,
 }
 

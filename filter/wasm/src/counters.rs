@@ -1,10 +1,10 @@
-//! The filter's metrics. proxy-wasm has no labels, so they stand in the name, for Envoy to extract.
+//! The filter's metrics. proxy-wasm has no labels, so they are in the name, for Envoy's `stats_tags`.
 
 use proxy_wasm::{hostcalls, types::MetricType};
 use spokegate_policy::{audit::AuthMethod, engine::Decision};
 
 pub struct Counters {
-    /// For each way to sign in: without a wait for a review, and with one.
+    /// By authentication method, then by token cache hit or miss.
     decisions: [[Option<u32>; 2]; AuthMethod::ALL.len()],
 }
 
@@ -18,9 +18,7 @@ impl Counters {
     }
 
     pub fn count(&self, decision: &Decision) {
-        let id = decision
-            .auth_method
-            .and_then(|auth_method| self.decisions[auth_method as usize][usize::from(decision.waited)]);
+        let id = decision.auth_method.and_then(|method| self.decisions[method as usize][usize::from(decision.waited)]);
         if let Some(id) = id {
             // A lost count is no reason to fail a request.
             let _ = hostcalls::increment_metric(id, 1);

@@ -3,13 +3,12 @@
 use proxy_wasm::{hostcalls, types::MapType};
 use spokegate_policy::headers::Headers;
 
-/// Hub Envoy's route gives each upgrade request a random value, which an agent that frames sends back.
-/// No server sees it.
+/// Hub Envoy's route sets a nonce on each upgrade, which an agent that frames echoes. No server sees it.
 const ECHO: &str = "x-spokegate-framing";
-/// The same value, which that route puts on the response, as the request's headers are out of reach by then.
+/// The same nonce, copied to the response by that route, as request headers are not accessible by then.
 const OFFER: &str = "x-spokegate-framing-offer";
 
-/// Whether the response to an upgrade agrees to frames. It removes the headers that tell.
+/// Whether the agent has echoed the nonce, and so frames the stream. Removes the negotiation headers.
 pub fn take_framing_ack(response: &Headers) -> bool {
     let Some(offer) = response.text(OFFER) else { return false };
     let is_acked = response.text(ECHO) == Some(offer);

@@ -1,4 +1,4 @@
-//! The calls to the host that act on the current stream.
+//! The hostcalls that act on the current stream.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -19,8 +19,7 @@ pub fn now() -> Duration {
     time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or(Duration::MAX)
 }
 
-/// Makes the host calls of `act` for `context`, and then goes back to `current`. It does nothing if
-/// that context has gone.
+/// Runs `act` with `context` as the effective context, then restores `current`. A no-op if `context` was deleted.
 pub fn with_context(context: u32, current: u32, act: impl FnOnce()) {
     if hostcalls::set_effective_context(context).is_ok() {
         act();
@@ -32,7 +31,7 @@ pub fn headers(map: MapType) -> Headers {
     Headers(hostcalls::get_map_bytes(map).unwrap_or_default())
 }
 
-/// Edits the headers and goes on, or answers in the upstream's place. A half-made edit goes nowhere.
+/// Applies the header edits and continues, or sends a local reply. A partly edited message is never forwarded.
 pub fn apply(map: MapType, outcome: Result<Edits, LocalReply>) -> Action {
     let failed = |_| Denial::new(500, "Envoy did not let the filter edit the headers; see its log").into();
     let Err(local_reply) = outcome.and_then(|edits| edit(map, &edits).map_err(failed)) else { return Action::Continue };
@@ -42,7 +41,7 @@ pub fn apply(map: MapType, outcome: Result<Edits, LocalReply>) -> Action {
     Action::Pause
 }
 
-/// One call for each edit: to set the whole map at once empties one of more than 1,024 pairs.
+/// One hostcall per edit: setting the whole map at once empties one of more than 1,024 pairs.
 fn edit(map: MapType, edits: &Edits) -> Result<(), Status> {
     edits.0.iter().try_for_each(|edit| match edit {
         Edit::Remove(name) => hostcalls::remove_map_value(map, name),

@@ -1,5 +1,5 @@
-//! The proxy-wasm adapter around the policy: it hands events to the engine, and does what that says.
-//! Header values need not be UTF-8, so only the SDK's `_bytes` getters are used: the others panic.
+//! The proxy-wasm adapter around the policy: it passes events to the engine, and runs the engine's actions. Header
+//! values need not be UTF-8, so only the SDK's `_bytes` getters are used: the others panic.
 #![cfg(target_arch = "wasm32")]
 #![deny(clippy::panic, clippy::unwrap_used, clippy::expect_used)]
 

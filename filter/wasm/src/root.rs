@@ -1,5 +1,5 @@
-//! The root context: one for each configuration on each worker. The newest makes every callout,
-//! because one that a request starts dies with that request, and others may be waiting for it.
+//! The root context: one per configuration and worker. The newest dispatches every callout, because Envoy cancels a
+//! request's own callouts when it ends, and other requests may be waiting for them.
 
 use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
@@ -34,7 +34,7 @@ impl Root {
         Self { id, worker: None, callouts: BTreeMap::new() }
     }
 
-    /// Does as much as the engine allows before the next tick.
+    /// Runs as many actions as the engine allows in this tick.
     fn run_actions(&mut self, worker: &Worker) {
         let now = host::now();
         let next = || worker.engine.borrow_mut().next_action(now);
@@ -75,11 +75,9 @@ impl Context for Root {
         let (Some(worker), Some(key)) = (self.worker.clone(), self.callouts.remove(&token)) else { return };
         let headers = (header_count > 0).then(|| host::headers(MapType::HttpCallResponseHeaders));
         let status = headers.and_then(|headers| headers.text(":status")?.parse().ok());
-        let body = (body_size > 0).then(|| self.get_http_call_response_body(0, body_size)).flatten();
-        worker
-            .engine
-            .borrow_mut()
-            .on_callout_response(key, &CalloutResponse { status, body: &body.unwrap_or_default() });
+        let body =
+            (body_size > 0).then(|| self.get_http_call_response_body(0, body_size)).flatten().unwrap_or_default();
+        worker.engine.borrow_mut().on_callout_response(key, &CalloutResponse { status, body: &body });
         if worker.is_newest(self.id) { self.run_actions(&worker) } else { worker.schedule_tick(self.id) }
     }
 }

@@ -1,4 +1,4 @@
-//! The context of one request.
+//! The HTTP context of one request.
 
 use std::rc::Rc;
 
@@ -20,7 +20,7 @@ use crate::{
 pub struct Stream {
     pub id: u32,
     pub worker: Rc<Worker>,
-    /// An upgrade was asked for, and the server has not agreed.
+    /// The request is an upgrade, and no 101 has arrived.
     pub upgrade_pending: bool,
     pub framed: Option<Framed>,
 }
@@ -40,8 +40,8 @@ impl HttpContext for Stream {
         decision.map_or(Action::Pause, |decision| self.worker.apply(decision))
     }
 
-    /// Envoy sends on whatever follows an upgrade request. A server that has not switched protocols
-    /// would read it as a second request, which no filter has seen.
+    /// Envoy forwards any data after an upgrade request. A server that has not switched protocols would read it as a
+    /// second, unfiltered request (request smuggling).
     fn on_http_request_body(&mut self, size: usize, _: bool) -> Action {
         if !self.upgrade_pending || size == 0 {
             return Action::Continue;
@@ -64,7 +64,7 @@ impl HttpContext for Stream {
         action
     }
 
-    /// Between its request and here, a stream's request headers are out of reach.
+    /// Request headers are not accessible between the request callbacks and this one.
     fn on_log(&mut self) {
         let Some(reason) = self.worker.end_reasons.borrow_mut().remove(&self.id) else { return };
         let id = self.get_property(vec!["request", "headers", "audit-id"]).unwrap_or_default();

@@ -64,12 +64,11 @@ impl Worker {
         self.schedule_tick(root);
     }
 
-    /// The SDK ties a callout to the context that is running, so the newest root must be made to run.
-    /// `current` is the context that runs now.
+    /// The SDK ties a callout to the running context, so the tick goes to the newest root. `current` is running now.
     pub fn schedule_tick(&self, current: u32) {
         let Some(&root) = self.roots.borrow().last() else { return };
         let period = self.engine.borrow().tick_period();
-        // To set the same period again would put the tick off, for ever under load.
+        // Setting the same period again restarts the timer, which under load would then never fire.
         if self.timer.replace((root, period)) != (root, period) {
             host::with_context(root, current, || _ = hostcalls::set_tick_period(period.unwrap_or_default()));
         }
@@ -78,7 +77,7 @@ impl Worker {
     pub fn apply(&self, decision: Decision) -> Action {
         self.counters.count(&decision);
         if let Some(json_fields) = &decision.audit {
-            // Envoy writes the line whether or not it has our part.
+            // Envoy writes the line whether or not it has our fields.
             let _ = hostcalls::set_property(vec!["audit"], Some(json_fields.as_bytes()));
         }
         host::apply(MapType::HttpRequestHeaders, decision.outcome)

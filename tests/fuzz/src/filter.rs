@@ -45,7 +45,7 @@ fn lines(input: &[u8]) -> impl Iterator<Item = (&str, &[u8])> {
     })
 }
 
-/// Decides on a GET, with every review answered by a yes for alice.
+/// Decides on a GET, with every TokenReview and SubjectAccessReview accepting alice.
 fn decide<'a>(
     config: &FilterConfig,
     path: &'a [u8],

@@ -1,15 +1,15 @@
-//! The agent's decision on a request, and on the token of a stream that is open.
+//! The agent's decision on a request, and its revalidation of open streams.
 
 use spokegate_types::{
     config::{Access, AgentConfig},
     header_names, upstreams,
 };
 
-use super::{identity_cache::MappedIdentityCache, impersonate::impersonated_user, service};
+use super::{identity_cache::MappedIdentityCache, impersonate::authorize_as, service};
 use crate::{
     audit::is_watch,
     credential::{Credential, no_credential},
-    headers::{AUTHORIZATION, Edits, is_gateway_header},
+    headers::{AUTHORIZATION, Edits, is_internal},
     identity::Subject,
     impersonation::{self, is_impersonation},
     jwt::UnverifiedJwt,
@@ -22,7 +22,7 @@ use crate::{
 
 pub(crate) struct Allowed {
     pub edits: Edits,
-    /// A token of this cluster. Only this cluster can say when it is revoked.
+    /// A pass-through token. Only this cluster can say when it is revoked.
     pub credential: Option<(StreamCredential, StreamKind)>,
 }
 
@@ -67,7 +67,7 @@ pub(crate) fn decide(
     Ok(Allowed { edits, credential: credential.zip(kind) })
 }
 
-/// Decides again on the token of streams that are open.
+/// Revalidates the pass-through token of open streams.
 pub(crate) fn revalidate(
     credential: &StreamCredential,
     has_expired: bool,
@@ -87,7 +87,7 @@ macro_rules! extra_header {
     };
 }
 
-/// The only way to the upstream that has the agent's credential. It always writes a user.
+/// The only route to the upstream that injects the agent's token. It always sets `Impersonate-User`.
 fn impersonate(
     config: &AgentConfig,
     request: &Request,
@@ -99,12 +99,11 @@ fn impersonate(
                        Use a token of the cluster itself";
         return Err(Denial::new(403, message).into());
     }
-    let requested = impersonated_user(request, caller, lookups)?;
-    let mut edits = Edits::removing(&request.headers, |name| {
-        is_gateway_header(name) || is_impersonation(name) || name == AUTHORIZATION
-    });
+    let requested = authorize_as(request, caller, lookups)?;
+    let mut edits =
+        Edits::removing(&request.headers, |name| is_internal(name) || is_impersonation(name) || name == AUTHORIZATION);
     impersonation::write(requested.as_ref().unwrap_or(caller), &mut edits);
-    // `Identity::check` has refused any extra under our prefix, so each of these stands alone.
+    // `UserInfo::check` denies extras under our prefix, so the caller cannot add values to these.
     edits.add(extra_header!("cluster"), config.cluster.clone());
     if requested.is_some() {
         edits.add(extra_header!("original-user"), caller.username.clone());
@@ -118,17 +117,17 @@ fn impersonate(
     Ok(edits)
 }
 
-/// Whether the answer may come from a pod or a Service. An oversized header in it would close an
-/// HTTP/2 connection to the API server, and every watch on it.
+/// Whether the response may come from a pod or a Service. An oversized header in it would close an HTTP/2 connection to
+/// the API server, and every watch on it.
 fn may_be_proxied(url: &str) -> bool {
     let path = split_query(url).0;
     path.contains('%') || path.contains("/proxy")
 }
 
-/// The API server judges the token, and any `--as` that comes with it.
+/// The API server authenticates the token, and authorizes any `--as` that comes with it.
 fn pass_through(request: &Request) -> Result<Edits, Stop> {
     impersonation::requested(&request.headers)?;
-    let mut edits = Edits::removing(&request.headers, is_gateway_header);
+    let mut edits = Edits::removing(&request.headers, is_internal);
     edits.route(upstreams::API_OWN_TOKEN);
     Ok(edits)
 }

@@ -1,4 +1,4 @@
-//! The hub identities that came lately, each read and mapped once.
+//! Caches the parsed and mapped user for each identity header.
 
 use std::{collections::BTreeMap, rc::Rc};
 
@@ -10,10 +10,10 @@ use crate::{
     status::Denial,
 };
 
-/// Room for about 2,000 ServiceAccounts. When it is full it starts anew, which costs only time.
+/// Room for about 2,000 ServiceAccounts. When full it is cleared, which costs only time.
 const MAX_BYTES: usize = 4 << 20;
 
-/// The result depends on the header and the mapping alone, so it holds as long as the configuration.
+/// An entry depends only on the header and the mapping, so it is valid until the configuration changes.
 #[derive(Default)]
 pub(crate) struct MappedIdentityCache {
     by_header: BTreeMap<Box<[u8]>, Rc<Subject>>,

@@ -1,4 +1,4 @@
-//! Checks `--as` against the managed cluster's RBAC.
+//! Authorizes a caller's own impersonation (`kubectl --as`) by SubjectAccessReviews on the managed cluster.
 
 use crate::{
     identity::{Subject, UserInfo},
@@ -8,8 +8,8 @@ use crate::{
     status::{Denial, quote},
 };
 
-/// The identity that `--as` asks for, once this cluster's RBAC has allowed the caller each part of it.
-pub(super) fn impersonated_user(
+/// The user that `--as` asks for, if the caller may impersonate each of its attributes.
+pub(super) fn authorize_as(
     request: &Request,
     caller: &Subject,
     lookups: &mut impl Lookups,
@@ -20,11 +20,8 @@ pub(super) fn impersonated_user(
             let (user, name) = (quote(&caller.username), quote(attrs.name));
             let resource = quote([attrs.resource, attrs.subresource].join("/").trim_end_matches('/'));
             let hint = "Ask the cluster's admin for the verb \"impersonate\" on it";
-            return Err(Denial::new(
-                403,
-                format!("user {user} cannot impersonate resource {resource} named {name}. {hint}"),
-            )
-            .into());
+            let message = format!("user {user} cannot impersonate resource {resource} named {name}. {hint}");
+            return Err(Denial::new(403, message).into());
         }
     }
     Ok(Some(requested))

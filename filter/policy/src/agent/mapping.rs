@@ -34,21 +34,18 @@ fn check_allowed(mapping: &Mapping, hub: &UserInfo) -> Result<(), Denial> {
         let cause = format!("begins with {HUB_PREFIX:?}, which only the gateway may put there");
         return Err(Denial::new(403, format!("the hub name {} {cause}; have it renamed", quote(name))));
     }
-    let matching_group = |patterns: &[String]| hub.groups.iter().find(|group| matches(patterns, group));
-    if let Some(group) = matching_group(&mapping.machine_groups) {
+    let find_group = |patterns: &[String]| hub.groups.iter().find(|group| matches(patterns, group));
+    if let Some(group) = find_group(&mapping.machine_groups) {
         return Err(denial("group", group, "is held by clusters or nodes, by identity.machineGroups"));
     }
-    if let Some(group) = matching_group(&mapping.denied_groups) {
+    if let Some(group) = find_group(&mapping.denied_groups) {
         return Err(denial("group", group, "is in identity.deniedGroups"));
     }
     if matches(&mapping.denied_users, &hub.username) {
         return Err(denial("user", &hub.username, "is in identity.deniedUsers"));
     }
     let all_allowed = mapping.allowed_users.is_empty() && mapping.allowed_groups.is_empty();
-    if all_allowed
-        || matches(&mapping.allowed_users, &hub.username)
-        || matching_group(&mapping.allowed_groups).is_some()
-    {
+    if all_allowed || matches(&mapping.allowed_users, &hub.username) || find_group(&mapping.allowed_groups).is_some() {
         return Ok(());
     }
     Err(denial("user", &hub.username, "is in neither identity.allowedUsers nor identity.allowedGroups"))

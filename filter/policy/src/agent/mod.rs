@@ -1,4 +1,4 @@
-//! The agent role. It believes the identity header because Envoy admits only the hub's certificate.
+//! The agent role. It trusts the identity header because the listener accepts only the hub's client certificate.
 
 mod decision;
 mod identity_cache;

@@ -1,4 +1,4 @@
-//! Authorises a call to an exposed Service, and picks its upstream.
+//! Authorizes a request to an exposed Service, and picks its upstream.
 
 use std::rc::Rc;
 
@@ -10,12 +10,12 @@ use spokegate_types::{
     upstreams::SERVICE_ROUTE,
 };
 
-use super::impersonate::impersonated_user;
+use super::impersonate::authorize_as;
 use crate::{
     allowlist::{self, not_exposed, not_permitted},
     audit::verb_of,
     credential::{Credential, no_credential},
-    headers::{AUTHORIZATION, Edits, is_gateway_header},
+    headers::{AUTHORIZATION, Edits, is_internal},
     identity::Subject,
     impersonation::{self, is_impersonation},
     lookup::{Lookup, Lookups, ResourceAttributes, Stop},
@@ -39,22 +39,16 @@ pub(super) fn decide(
         None if entry.access != Access::Open => Some(local_caller(request, lookups)?),
         caller => caller,
     };
-    let caller = match caller {
-        Some(caller) => Some(
-            impersonated_user(request, &caller, lookups)?
-                .map(impersonation::with_implied_groups)
-                .map_or(caller, Subject::new),
-        ),
-        None => None,
-    };
+    let requested = caller.as_ref().map(|caller| authorize_as(request, caller, lookups)).transpose()?.flatten();
+    let caller = requested.map(impersonation::with_implied_groups).map(Subject::new).or(caller);
     if entry.access == Access::Rbac {
         authorize(caller.as_ref().ok_or_else(no_credential)?, request, url, lookups)?;
     }
-    // What is wrong with the Service is told only to those who may call it.
+    // A backend error is revealed only to authorized callers.
     let (port, upstream) = backend?;
 
     let mut edits = Edits::removing(&request.headers, |name| {
-        is_gateway_header(name) || is_impersonation(name) || (name == AUTHORIZATION && !keep_credential)
+        is_internal(name) || is_impersonation(name) || (name == AUTHORIZATION && !keep_credential)
     });
     edits.replace(":path", url.rest.to_string());
     // The caller does not choose the host: behind an ingress controller, that would choose the Service.
@@ -73,7 +67,7 @@ pub(super) fn decide(
 /// A port and its Envoy cluster, or why there is none.
 type Backend<'a> = Result<(u16, &'a str), Denial>;
 
-/// Of the entries that let this request in, the one with the loosest access, and else the first.
+/// The matching allowlist entry with the loosest access; of equals, the first.
 fn select_entry<'a>(
     config: &'a AgentConfig,
     request: &Request,
@@ -116,7 +110,7 @@ fn backend<'a>(service: &'a ResolvedService, url: &ServiceUrl) -> Option<Backend
     Some(Ok((port.number, upstream.as_deref().filter(|_| exposed)?)))
 }
 
-/// Whose the token is that passed through, by this cluster.
+/// Authenticates a pass-through token by a TokenReview on this cluster.
 fn local_caller(request: &Request, lookups: &mut impl Lookups) -> Result<Rc<Subject>, Stop> {
     let Credential::Bearer(token) = Credential::of(&request.headers)? else { return Err(no_credential().into()) };
     let caller = lookups.authenticate(&Lookup::TokenReview { token: &token, audiences: &[] })?;
@@ -125,7 +119,7 @@ fn local_caller(request: &Request, lookups: &mut impl Lookups) -> Result<Rc<Subj
 
 fn authorize(caller: &Subject, request: &Request, url: &ServiceUrl, lookups: &mut impl Lookups) -> Result<(), Stop> {
     let (verb, namespace) = (verb_of(request.method()), url.namespace);
-    // The API server checks the name as it is spelt, with scheme and port, so roles made for it name that.
+    // The API server's own proxy authorizes `scheme:name:port` as typed, so existing Roles may name that.
     for name in [url.name, url.segment] {
         let attrs = ResourceAttributes { verb, group: "", resource: "services", subresource: "proxy", namespace, name };
         if lookups.allows(caller, &attrs)? {

@@ -13,10 +13,10 @@ use crate::{
     digest::Digest,
 };
 
-/// No digest of a lookup has this value.
+/// The key of the activity callout. No lookup has this digest.
 pub(super) const CALLOUT_KEY: Digest = [0; 32];
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
-/// Of the names in one report. A user who is left out is reported with a later request.
+/// Bounds the names in one report. A user who is left out is reported with a later request.
 const MAX_BYTES: usize = 512 * 1024;
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Activity {
         add(&mut self.report.authenticated, user, &mut self.bytes);
     }
 
-    /// The latest that is known. The next report asks for it anew.
+    /// The last known time. The next report asks the sidecar for a newer one.
     pub fn last_seen(&mut self, user: &str, now: Duration) -> Duration {
         // Each of these has an open stream, and none may be left out.
         if !self.report.wanted.contains(user) {

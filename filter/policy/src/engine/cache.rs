@@ -1,5 +1,5 @@
-//! Recent answers, bounded in bytes. Good and bad news are kept apart, so that a flood of bad
-//! tokens cannot push a known caller out.
+//! The token cache: the results of TokenReviews, SubjectAccessReviews and all other lookups, bounded in bytes. Positive
+//! and negative entries are kept apart, so that a flood of invalid tokens cannot evict an authenticated caller.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -11,7 +11,7 @@ const NEGATIVE_BYTES: usize = 1 << 20;
 
 pub(super) struct Entry {
     pub result: LookupResult,
-    /// Age counts from the question, not the answer, so a slow reply does not lengthen the cache time.
+    /// Age counts from the callout's start, so a slow response does not extend the TTL.
     pub started_at: Duration,
 }
 
@@ -58,7 +58,7 @@ impl Generations {
     }
 }
 
-/// Entries stay after their time is up: they no longer answer, but they tell a known caller from a stranger.
+/// Entries stay past their TTL. They are not served then, but a positive one exempts its lookup from the rate limit.
 #[derive(Default)]
 pub(super) struct LookupCache {
     positive: Generations,
@@ -73,11 +73,12 @@ impl LookupCache {
     pub fn insert(&mut self, key: Digest, entry: Entry) {
         self.positive.remove(&key);
         self.negative.remove(&key);
-        if entry.is_positive() {
-            self.positive.insert(key, entry, POSITIVE_BYTES)
+        let (generations, limit) = if entry.is_positive() {
+            (&mut self.positive, POSITIVE_BYTES)
         } else {
-            self.negative.insert(key, entry, NEGATIVE_BYTES)
-        }
+            (&mut self.negative, NEGATIVE_BYTES)
+        };
+        generations.insert(key, entry, limit);
     }
 }
 

@@ -1,4 +1,4 @@
-//! A refusal as the response that Envoy sends.
+//! A denial as an Envoy local reply.
 
 use crate::{
     audit,

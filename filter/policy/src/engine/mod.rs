@@ -1,6 +1,5 @@
-//! Runs decisions for the streams of one Envoy worker. Events go in, and what to do comes out; the
-//! adapter makes every call to the host. It lives as long as the VM, so a new configuration keeps the
-//! cache, the rate limits and the table of open streams.
+//! Runs decisions for the streams of one Envoy worker: events in, actions out, and `filter/wasm` makes every hostcall.
+//! It lives as long as the VM, so a new configuration keeps the token cache, the rate limits and the open streams.
 
 mod activity;
 mod cache;

@@ -1,16 +1,16 @@
-//! Those whose answer is in, in the order in which they go on.
+//! The paused streams and stream groups that are ready to run, in order.
 
 use std::collections::VecDeque;
 
 use super::singleflight::Waiter;
 use crate::digest::Digest;
 
-/// Each session and stream is in it once at most.
+/// Holds each group and stream at most once.
 #[derive(Default)]
 pub(super) struct RunQueue {
-    /// They come first, so that no flood keeps a revoked stream open.
+    /// These run first, so that no flood keeps a revoked stream open.
     groups: VecDeque<Digest>,
-    /// The streams of each answer. The answers take turns, so that one request overtakes a burst.
+    /// One queue per finished lookup, served round-robin, so that one request does not wait behind a burst.
     streams: VecDeque<VecDeque<u32>>,
 }
 

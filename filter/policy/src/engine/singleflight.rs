@@ -1,4 +1,4 @@
-//! Questions under way: one callout for any number of requests, and a budget for strangers.
+//! Singleflight over the token cache: one callout per lookup, and a rate limit for unauthenticated clients.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -32,7 +32,7 @@ struct InFlight {
     limiter: Option<usize>,
 }
 
-/// Bounds the questions that were never answered with a yes.
+/// Limits the rate and concurrency of lookups that have no positive cache entry.
 #[derive(Default)]
 struct RateLimiter {
     second: u64,
@@ -55,13 +55,13 @@ impl RateLimiter {
 #[derive(Default)]
 pub(super) struct Singleflight {
     cache: LookupCache,
-    /// The callouts that the adapter has yet to start.
+    /// The callouts that the adapter has yet to dispatch.
     unsent: VecDeque<Digest>,
     ttl: Duration,
     limits: Limits,
     issuers: Digest,
     in_flight: BTreeMap<Digest, InFlight>,
-    /// Anyone can flood one kind of question, and an issuer can hang. Neither must stop the other kinds.
+    /// For SubjectAccessReviews, JWKS refreshes and the rest, so a flood or a hung issuer blocks only its own kind.
     limiters: [RateLimiter; 3],
 }
 
@@ -91,7 +91,7 @@ impl Singleflight {
         self.unsent.extend(self.in_flight.contains_key(&key).then_some(key));
     }
 
-    /// Starts a callout unless one is under way. `None` if the budget does not allow it.
+    /// Starts a callout unless one is in flight. `None` if it is rate limited.
     fn start(&mut self, key: Digest, lookup: &Lookup, was_positive: bool, now: Duration) -> Option<&mut InFlight> {
         if !self.in_flight.contains_key(&key) {
             let limiter = (!was_positive).then_some(match lookup {
@@ -109,18 +109,13 @@ impl Singleflight {
         self.in_flight.get_mut(&key)
     }
 
-    /// The answer, and those who wait for it.
-    pub fn finish(
-        &mut self,
-        key: Digest,
-        response: &CalloutResponse,
-        side: &str,
-    ) -> Option<(LookupResult, Vec<Waiter>)> {
+    /// Caches the result, and returns it with its waiters.
+    pub fn finish(&mut self, key: Digest, resp: &CalloutResponse, side: &str) -> Option<(LookupResult, Vec<Waiter>)> {
         let InFlight { parser, started_at, waiters, limiter, .. } = self.in_flight.remove(&key)?;
         if let Some(index) = limiter {
             self.limiters[index].in_flight -= 1;
         }
-        let result = parser.parse(response, side);
+        let result = parser.parse(resp, side);
         if !matches!(result, LookupResult::Unavailable(_)) {
             self.cache.insert(key, Entry { result: result.clone(), started_at });
         }
@@ -128,13 +123,13 @@ impl Singleflight {
     }
 }
 
-/// The oracle of one run of one request's decision.
+/// The lookups of one run of a request's decision.
 pub(super) struct RequestLookups<'a> {
     pub singleflight: &'a mut Singleflight,
     pub stream: u32,
-    /// The answers that this request has had. It keeps them, so it ends even with a cache time of zero.
+    /// The results that this request has had. It keeps them, so that it finishes even with a TTL of zero.
     pub results: &'a mut Vec<(Digest, LookupResult)>,
-    /// How many other requests wait, for any answer.
+    /// How many other requests are paused, on any lookup.
     pub waiting: usize,
     pub now: Duration,
 }
@@ -155,7 +150,7 @@ impl Lookups for RequestLookups<'_> {
             (entry.is_positive(), age.map(|age| (age, entry.result.clone())))
         });
         if let Some((age, result)) = fresh {
-            // A busy entry is renewed in its last fifth, so that its callers never wait.
+            // Refresh ahead in the last fifth of the TTL, so that frequent callers never wait.
             if age >= ttl - ttl / 5 {
                 self.singleflight.start(key, lookup, was_positive, self.now);
             }
@@ -163,7 +158,7 @@ impl Lookups for RequestLookups<'_> {
             return Ok(result);
         }
         let too_many = || Denial::new(429, "too many new credentials or permissions are under review; try again");
-        // Each holds memory. As many again are kept for callers who were accepted before.
+        // Paused requests hold memory. Callers with a positive cache entry get twice the limit.
         let max_waiting =
             (self.singleflight.limits.streams_per_cluster as usize).saturating_mul(1 + usize::from(was_positive));
         let has_room = self.waiting < max_waiting;
@@ -174,25 +169,25 @@ impl Lookups for RequestLookups<'_> {
     }
 }
 
-/// The oracle of one run of one session's check. No rate limit holds it up, or a flood of bad tokens
-/// could keep revoked streams open; the number of sessions bounds it.
+/// The lookups of one run of a stream group's revalidation. They are not rate limited, or a flood of invalid tokens
+/// could keep revoked streams open; the number of groups bounds them.
 pub(super) struct GroupLookups<'a> {
     singleflight: &'a mut Singleflight,
     group: Digest,
     results: &'a [(Digest, LookupResult)],
     now: Duration,
-    /// When the first of the answers that it gave is too old.
+    /// When the first of the results that it returned goes stale.
     pub until: Duration,
 }
 
 impl<'a> GroupLookups<'a> {
     pub fn new(
-        singleflight: &'a mut Singleflight,
+        shared: &'a mut Singleflight,
         group: Digest,
         results: &'a [(Digest, LookupResult)],
         now: Duration,
     ) -> Self {
-        Self { singleflight, group, results, now, until: now.saturating_add(CHECK_PERIOD) }
+        Self { singleflight: shared, group, results, now, until: now.saturating_add(CHECK_PERIOD) }
     }
 }
 
@@ -203,7 +198,7 @@ impl Lookups for GroupLookups<'_> {
 
     fn get(&mut self, lookup: &Lookup) -> Result<LookupResult, Stop> {
         let key = lookup.cache_key(&self.singleflight.issuers);
-        // The other answers change with the configuration, and their keys change with it.
+        // Other results change only with the configuration, which changes their cache keys too.
         let is_review = matches!(lookup, Lookup::TokenReview { .. } | Lookup::SubjectAccessReview { .. });
         let ttl = if is_review { CHECK_PERIOD } else { self.singleflight.ttl.max(CHECK_PERIOD) };
         let is_fresh = |entry: &&Entry| self.now.checked_sub(entry.started_at).is_some_and(|age| age < ttl);

@@ -1,4 +1,4 @@
-//! Open streams by credential and cluster, and when each such session is checked again.
+//! Groups open streams by credential and cluster, schedules their revalidation, and picks the streams to terminate.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,7 +13,7 @@ use crate::{
     validity::{StreamCredential, StreamKind, Validity},
 };
 
-/// Another worker may refuse a new request at once, and streams must end within 5 s of that.
+/// Another worker may deny a new request at once, and streams must end within 5 s of that.
 pub(super) const CHECK_PERIOD: Duration = Duration::from_secs(4);
 /// An expired credential needs no TokenReview, and its deadline should be kept closely.
 const EXPIRED_CHECK_PERIOD: Duration = Duration::from_secs(1);
@@ -23,27 +23,27 @@ const WATCH_END_GRACE: Duration = Duration::from_secs(4);
 const EXPIRED: &str = "the credential has expired";
 const INACTIVE: &str = "the credential has expired, and its user has not authenticated within the grace period";
 
-/// A stream that is over, and why.
+/// A stream to terminate, and why.
 #[derive(Debug, PartialEq)]
 pub struct Termination {
     pub stream: u32,
     pub reason: Rc<str>,
-    /// If not, the API server is about to end it.
+    /// False if the API server is about to end it by `timeoutSeconds`.
     pub reset: bool,
 }
 
 pub(super) struct StreamGroup {
     pub credential: StreamCredential,
-    /// The replies that the check under way has had.
+    /// The lookup results of the check in progress.
     pub results: Vec<(Digest, LookupResult)>,
     user: Option<String>,
     expiry: Option<Duration>,
     /// When the user is last known to have authenticated.
     last_active: Duration,
-    /// `None` while a check is under way.
+    /// `None` while a check is in progress.
     next_check: Option<Duration>,
     streams: BTreeMap<u32, StreamKind>,
-    /// The limited watches whose end has its reason in the audit record.
+    /// The watches with a timeout whose reason is already in the audit record.
     audited: BTreeSet<u32>,
     is_rejected: bool,
 }
@@ -88,7 +88,7 @@ impl StreamGroups {
         self.0.values_mut().flat_map(|group| &mut group.next_check).for_each(|at| *at = Duration::ZERO);
     }
 
-    /// Those whose check must start. A clock that was set back puts off none.
+    /// The groups that are due for a check. A clock that jumps back delays none.
     pub fn take_due(&mut self, now: Duration) -> impl Iterator<Item = Digest> {
         let is_due = move |at: &mut Duration| *at <= now || *at > now.saturating_add(CHECK_PERIOD);
         self.0.iter_mut().filter_map(move |(key, group)| group.next_check.take_if(is_due).map(|_| *key))
@@ -100,7 +100,7 @@ impl StreamGroup {
         self.is_rejected || self.expiry.is_some_and(|expiry| now >= expiry)
     }
 
-    /// Ends a check, whose answers hold `until` then. Returns the streams that it ends.
+    /// Records a check's outcome, which is valid up to `until`. Returns the streams to terminate.
     pub fn finish_check(
         &mut self,
         validity: Validity,
@@ -144,10 +144,8 @@ impl StreamGroup {
         let is_overdue = self.expiry.is_none_or(|expiry| now >= expiry.saturating_add(WATCH_END_GRACE));
         let termination = |(&stream, kind): (&u32, &StreamKind)| {
             let (reason, reset) = match kind {
-                StreamKind::WatchWithTimeout if !is_overdue => {
-                    self.audited.insert(stream).then_some((EXPIRED, false))?
-                }
-                StreamKind::WatchWithTimeout | StreamKind::Watch => (EXPIRED, true),
+                StreamKind::TimedWatch if !is_overdue => self.audited.insert(stream).then_some((EXPIRED, false))?,
+                StreamKind::TimedWatch | StreamKind::Watch => (EXPIRED, true),
                 StreamKind::Other => is_inactive.then_some((INACTIVE, true))?,
             };
             Some(Termination { stream, reason: reason.into(), reset })

@@ -1,4 +1,4 @@
-//! Counts open streams, so that one cluster or caller cannot starve the rest.
+//! The stream limiter: caps open streams, so that one cluster or caller cannot starve the rest.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
@@ -9,7 +9,7 @@ use crate::{identity::Caller, status::Denial};
 /// Each upgrade takes one of the 2,048 connections that a cluster's transport allows.
 const UPGRADES_PER_CALLER: u32 = 512;
 
-/// An empty user stands for all callers whom the hub does not know. They share one caller's part.
+/// The empty user stands for all anonymous and pass-through callers, who share one caller's limit.
 #[derive(Default)]
 struct Counts {
     clusters: BTreeMap<ClusterName, u32>,
@@ -21,7 +21,7 @@ struct Counts {
 #[derive(Clone, Default)]
 pub(super) struct StreamLimiter(Rc<RefCell<Counts>>);
 
-/// Given back when it is dropped.
+/// Released on drop.
 pub(super) struct Permit {
     limiter: StreamLimiter,
     pair: (ClusterName, String),

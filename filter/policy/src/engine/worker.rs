@@ -31,9 +31,9 @@ use crate::{
 /// Envoy runs what a callback does to other streams after it returns, each action nested in the one
 /// before, and about 300 of them overflow the VM's stack. So only this many follow each tick.
 pub const ACTIONS_PER_TICK: usize = 32;
-/// How often open streams are looked at.
+/// How often open streams are scanned for revalidation.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
-/// Nearly all requests end before this, and so never cost a session.
+/// Nearly all requests end before this, and so never join a stream group.
 const GROUP_AGE: Duration = Duration::from_secs(1);
 /// An agent cannot tell whether the holder of an opaque token still authenticates with another.
 const AGENT_GRACE: Duration = Duration::from_hours(4);
@@ -42,16 +42,16 @@ pub struct Decision {
     pub outcome: Result<Edits, LocalReply>,
     /// `None` on the agent.
     pub auth_method: Option<AuthMethod>,
-    /// Whether the request had to wait for a review.
+    /// Whether the request had to wait for a lookup, which is a cache miss.
     pub waited: bool,
-    /// Our part of the audit line.
+    /// The filter's fields of the audit line.
     pub audit: Option<String>,
 }
 
 pub enum Action {
-    /// It must get an [`Engine::reply`] or an [`Engine::repeat`], even if it cannot be sent.
+    /// Must be followed by [`Engine::on_callout_response`] or [`Engine::retry`], even if the dispatch fails.
     Dispatch(Digest, Callout),
-    /// The verdict on a stream that was paused.
+    /// The decision on a stream that was paused.
     Resume(u32, Decision),
     Terminate(Termination),
 }
@@ -81,10 +81,10 @@ pub struct Engine {
     activity: Activity,
     limiter: StreamLimiter,
     identities: agent::MappedIdentityCache,
-    /// How many of the streams are waiting.
+    /// How many of the streams are paused.
     waiting: usize,
     run_queue: RunQueue,
-    /// Each stream is in it once at most.
+    /// Holds each stream at most once.
     terminations: VecDeque<Termination>,
     actions_left: usize,
     last_sweep: Duration,
@@ -110,23 +110,23 @@ impl Engine {
         }
     }
 
-    /// It counts for requests that are waiting and for open streams too.
+    /// The new configuration also applies to paused requests and open streams.
     pub fn configure(&mut self, config: FilterConfig) {
         self.singleflight.configure(&config);
         self.groups.make_all_due();
         (self.config, self.identities) = (config, agent::MappedIdentityCache::default());
     }
 
-    /// `None` means that the stream must pause; an [`Action::Resume`] gives its verdict later.
+    /// `None` means that the stream must pause; an [`Action::Resume`] gives its decision later.
     pub fn on_request(&mut self, stream: u32, request: Request, now: Duration) -> Option<Decision> {
         self.decide(stream, request, Vec::new(), now)
     }
 
-    /// `None` if the stream's response is not ours to check. Only then are its headers not read.
+    /// `None` if the response needs no check, in which case `headers` is not called.
     pub fn on_response(&mut self, stream: u32, headers: impl FnOnce() -> Headers) -> Option<Result<Edits, LocalReply>> {
         let Stream::Allowed { scope: Some((scope, _)), tracking } = self.streams.get(&stream)? else { return None };
         let headers = headers();
-        // Only its cluster can say that a pass-through token still authenticates. A Service may take any.
+        // Only its API server's response shows that a pass-through token is valid. A Service may accept any token.
         if let Tracking::Ungrouped { credential: held @ StreamCredential { caller: None, .. }, .. } = tracking
             && scope.service_host.is_none()
             && headers.text(":status").is_some_and(|status| status == "101" || status.starts_with('2'))
@@ -166,12 +166,12 @@ impl Engine {
         }));
     }
 
-    /// For a callout that will get no reply, since the root context that made it has gone.
+    /// For a callout that will get no response, because its root context was deleted.
     pub fn retry(&mut self, key: Digest) {
         self.singleflight.retry(key);
     }
 
-    /// Within which time [`Self::tick`] must be called, if at all.
+    /// The longest delay before [`Self::tick`] must be called. `None` when idle.
     pub fn tick_period(&self) -> Option<Duration> {
         if self.singleflight.has_callouts() || !self.run_queue.is_empty() || !self.terminations.is_empty() {
             return Some(Duration::from_millis(1));
@@ -205,9 +205,7 @@ impl Engine {
             let action = match callout.or_else(|| Some((activity::CALLOUT_KEY, self.activity.take_report(now)?))) {
                 Some((key, callout)) => Some(Action::Dispatch(key, callout)),
                 None => match self.terminations.pop_front() {
-                    Some(termination) => {
-                        self.streams.contains_key(&termination.stream).then_some(Action::Terminate(termination))
-                    }
+                    Some(next) => self.streams.contains_key(&next.stream).then_some(Action::Terminate(next)),
                     None => match self.run_queue.pop(|stream| self.streams.contains_key(&stream))? {
                         Waiter::Stream(stream) => self.resume(stream, now),
                         Waiter::StreamGroup(key) => self.revalidate(key, now).and(None),
@@ -261,13 +259,8 @@ impl Engine {
         now: Duration,
     ) -> Option<Decision> {
         let waited = !results.is_empty();
-        let mut lookups = RequestLookups {
-            singleflight: &mut self.singleflight,
-            stream,
-            results: &mut results,
-            waiting: self.waiting,
-            now,
-        };
+        let (singleflight, waiting) = (&mut self.singleflight, self.waiting);
+        let mut lookups = RequestLookups { singleflight, stream, results: &mut results, waiting, now };
         let mut record = AuditRecord::default();
         let ungrouped = |(credential, kind)| Tracking::Ungrouped { credential, kind, since: now };
         let (result, hub) = match &self.config {

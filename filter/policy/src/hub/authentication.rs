@@ -1,4 +1,4 @@
-//! Finds out who calls the hub, in the API server's order.
+//! Authenticates the hub's callers, in the API server's order: client certificate, then OIDC, then TokenReview.
 
 use std::rc::Rc;
 
@@ -17,23 +17,23 @@ use crate::{
 };
 
 pub(super) enum Principal<'a> {
-    Authenticated(Rc<Caller>, CredentialData),
-    /// A token that is not the hub's, for the managed cluster to judge.
+    HubUser(Rc<Caller>, CredentialData),
+    /// A token that is not the hub's, for the managed cluster to authenticate.
     PassThrough(Token<'a>),
-    /// No credential that we can judge. Only an open Service takes the request; else this is the answer.
+    /// No usable credential. Allowed only to a Service with `access: open`; otherwise this is the denial.
     Anonymous(Denial),
 }
 
 impl Principal<'_> {
     pub fn caller(&self) -> Option<&Rc<Caller>> {
-        if let Self::Authenticated(caller, _) = self { Some(caller) } else { None }
+        if let Self::HubUser(caller, _) = self { Some(caller) } else { None }
     }
 
     pub fn auth_method(&self) -> AuthMethod {
         match self {
-            Self::Authenticated(_, CredentialData::ClientCert(_)) => AuthMethod::ClientCert,
-            Self::Authenticated(_, CredentialData::Oidc(_)) => AuthMethod::Oidc,
-            Self::Authenticated(..) => AuthMethod::Token,
+            Self::HubUser(_, CredentialData::ClientCert(_)) => AuthMethod::ClientCert,
+            Self::HubUser(_, CredentialData::Oidc(_)) => AuthMethod::Oidc,
+            Self::HubUser(..) => AuthMethod::Token,
             Self::PassThrough(_) => AuthMethod::PassThrough,
             Self::Anonymous(_) => AuthMethod::None,
         }
@@ -41,7 +41,7 @@ impl Principal<'_> {
 
     pub fn into_credential(self, cluster: ClusterName) -> Option<StreamCredential> {
         let (caller, data) = match self {
-            Self::Authenticated(caller, data) => (Some(caller), data),
+            Self::HubUser(caller, data) => (Some(caller), data),
             Self::PassThrough(token) => (None, CredentialData::PassThrough(token.into_owned())),
             Self::Anonymous(_) => return None,
         };
@@ -60,7 +60,7 @@ pub(super) fn authenticate<'a>(
     if let (Some(certificate), Some(trust)) = (ClientCert::of(request), &config.client_trust) {
         match lookups.authenticate(&Lookup::ClientCert { certificate: &certificate, trust, at: None })? {
             Ok(caller) => {
-                return Ok(Principal::Authenticated(caller, CredentialData::ClientCert(certificate.into_owned())));
+                return Ok(Principal::HubUser(caller, CredentialData::ClientCert(certificate.into_owned())));
             }
             Err(reason) => ignored = format!(" (its client certificate does not count: {reason})"),
         }
@@ -81,23 +81,22 @@ fn bearer<'a>(
     lookups: &mut impl Lookups,
 ) -> Result<Principal<'a>, Stop> {
     if let Some(caller) = oidc(config, &token, lookups)? {
-        return Ok(Principal::Authenticated(caller, CredentialData::Oidc(token.into_owned())));
+        return Ok(Principal::HubUser(caller, CredentialData::Oidc(token.into_owned())));
     }
-    if let Ok(caller) =
-        lookups.authenticate(&Lookup::TokenReview { token: &token, audiences: &config.token_audiences })?
-    {
-        return Ok(Principal::Authenticated(caller, CredentialData::TokenReview(token.into_owned())));
+    let token_review = Lookup::TokenReview { token: &token, audiences: &config.token_audiences };
+    if let Ok(caller) = lookups.authenticate(&token_review)? {
+        return Ok(Principal::HubUser(caller, CredentialData::TokenReview(token.into_owned())));
     }
     if may_pass_through(config, &token, dest, lookups)? {
         return Ok(Principal::PassThrough(token));
     }
-    // The same words for every cluster, so that they tell nothing of which ones exist.
+    // The same message for every cluster, so that it does not reveal which exist.
     let message = "the hub does not accept this token: it may have expired, or be for another audience. \
                    Sign in again; a managed cluster's own token needs passThrough on its Spoke and its agent";
     Err(Denial::new(401, message).into())
 }
 
-/// A token of a configured issuer is judged here alone: it is never reviewed, and never passes through.
+/// A token of a configured issuer is authenticated only here: it gets no TokenReview, and never passes through.
 pub(super) fn oidc(config: &HubConfig, token: &Token, lookups: &mut impl Lookups) -> Result<Option<Rc<Caller>>, Stop> {
     if config.issuers.is_empty() {
         return Ok(None);

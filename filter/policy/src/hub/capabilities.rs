@@ -1,4 +1,4 @@
-//! Keeps a request from a cluster that would not enforce one of its restrictions.
+//! Denies a request that depends on a restriction which the cluster's agent has not reported as a capability.
 
 use spokegate_types::{
     config::{Access, Capability, ExposedService, SpokeRoute},
@@ -9,7 +9,7 @@ use crate::{identity::Caller, status::Denial};
 
 const SCOPES: &str = "scopes.authorization.openshift.io";
 
-/// `entries` are those that may let a call to a Service in.
+/// `entries` are the allowlist entries that match a request to a Service.
 pub(super) fn check(
     caller: &Caller,
     cluster: &ClusterName,
@@ -23,7 +23,7 @@ pub(super) fn check(
     }
     let scopes = caller.subject().extra.get(SCOPES).map_or(&[][..], Vec::as_slice);
     let is_scoped = !scopes.is_empty() && !scopes.iter().any(|scope| scope == "user:full");
-    // Only the cluster's authorizer reads scopes, so a Service that does not ask it ignores them.
+    // Only the cluster's authorizer reads scopes, so a Service with no SubjectAccessReview ignores them.
     if is_scoped && !(has(Capability::TokenScopes) && entries.iter().all(|entry| entry.access == Access::Rbac)) {
         let cause = format!("cluster \"{cluster}\" would not enforce the OpenShift scopes of this token here");
         return Err(Denial::new(403, format!("{cause}. Use a token with the scope user:full")));

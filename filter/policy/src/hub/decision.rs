@@ -34,7 +34,7 @@ pub(crate) struct Allowed {
     pub credential: Option<(StreamCredential, StreamKind)>,
 }
 
-/// Decides on a request, and notes in `record` what it learns on the way, refused or not.
+/// Allows or denies a request. Fills in `record` either way.
 pub(crate) fn decide(
     config: &HubConfig,
     request: &Request,
@@ -84,17 +84,16 @@ pub(crate) fn decide(
     let credential = principal.into_credential(cluster_url.cluster.clone());
     let now = lookups.now();
     let expiry = credential.as_ref().filter(|_| record.is_watch()).and_then(|credential| credential.expiry(now));
-    // The extra second lets the audit record get its reason first.
-    let with_timeout = expiry
+    // The extra second lets revalidation write the reason to the audit record first.
+    let timed_url = expiry
         .and_then(|end| watch_timeout::limit(&cluster_url.rest, end.saturating_add(1).saturating_sub(now.as_secs())));
-    let kind = match with_timeout {
-        Some(_) => StreamKind::WatchWithTimeout,
+    let kind = match timed_url {
+        Some(_) => StreamKind::TimedWatch,
         None if record.is_watch() => StreamKind::Watch,
         None => StreamKind::Other,
     };
-    if let Some(path) =
-        with_timeout.or_else(|| (!cluster_url.prefix.is_empty()).then(|| cluster_url.rest.as_ref().to_owned()))
-    {
+    let without_prefix = || (!cluster_url.prefix.is_empty()).then(|| cluster_url.rest.as_ref().to_owned());
+    if let Some(path) = timed_url.or_else(without_prefix) {
         edits.replace(":path", path);
     }
     if record.is_long_running {
@@ -115,7 +114,7 @@ pub(crate) fn decide(
     Ok(Allowed { edits, cluster: cluster_url.cluster, scope, credential: credential.map(|it| (it, kind)) })
 }
 
-/// The entries that may let this request in. Only the agent can tell a port's name from its number.
+/// The allowlist entries that may match. Only the agent can resolve a port name to its number.
 fn entries<'a>(
     config: &'a HubConfig,
     spoke: Option<&SpokeRoute>,
@@ -134,11 +133,8 @@ fn entries<'a>(
         _ => true,
     };
     let mut entries: Vec<_> = (config.services.iter())
-        .filter(|entry| {
-            allowlist::matches_service(entry, url)
-                && may_be_port(entry)
-                && entry.cluster_set.as_deref().is_none_or(in_set)
-        })
+        .filter(|entry| allowlist::matches_service(entry, url) && may_be_port(entry))
+        .filter(|entry| entry.cluster_set.as_deref().is_none_or(in_set))
         .collect();
     if entries.is_empty() {
         return Err(not_exposed(url));
@@ -147,7 +143,7 @@ fn entries<'a>(
     if entries.is_empty() { Err(not_permitted(url)) } else { Ok(entries) }
 }
 
-/// The Spoke and its server name.
+/// The Spoke and the SNI of its agent, or a 503 that says why the cluster is unavailable.
 fn spoke_route<'a>(spoke: Option<&'a SpokeRoute>, name: &ClusterName) -> Result<(&'a SpokeRoute, &'a str), Denial> {
     let cause = match spoke {
         Some(SpokeRoute { suspended: true, .. }) => "is suspended. Unset spec.suspended on its Spoke".into(),
@@ -159,7 +155,7 @@ fn spoke_route<'a>(spoke: Option<&'a SpokeRoute>, name: &ClusterName) -> Result<
     Err(Denial::new(503, format!("cluster \"{name}\" {cause}")))
 }
 
-/// Leaves on the request the identity, or the one credential that was judged not to be the hub's.
+/// Strips spoofable headers and credentials, and adds the identity header or the one pass-through token.
 fn identity_edits(request: &Request, principal: &Principal) -> Edits {
     let has_principal = !matches!(principal, Principal::Anonymous(_));
     let mut edits = Edits::removing(&request.headers, |name| {
@@ -174,9 +170,7 @@ fn identity_edits(request: &Request, principal: &Principal) -> Edits {
         edits.add("audit-id", id.to_owned());
     }
     match principal {
-        Principal::Authenticated(caller, _) => {
-            edits.add(header_names::IDENTITY, Value::Shared(caller.header().clone()))
-        }
+        Principal::HubUser(caller, _) => edits.add(header_names::IDENTITY, Value::Shared(caller.header().clone())),
         Principal::PassThrough(token) => edits.add(AUTHORIZATION, format!("Bearer {}", token.expose())),
         Principal::Anonymous(_) => {}
     }

@@ -1,4 +1,4 @@
-//! The gate: the hub's RBAC says who may connect to a cluster at all.
+//! The gate: a SubjectAccessReview on the hub for the verb `connect` on the Spoke.
 
 use spokegate_types::config::HubConfig;
 
@@ -15,16 +15,10 @@ pub(super) fn applies(config: &HubConfig, caller: &Subject) -> bool {
     config.gate || caller.extra.contains_key(GKE_ASSERTION)
 }
 
-/// An empty `name` asks about every Spoke.
+/// An empty `name` means every Spoke.
 pub(super) fn allows(caller: &Subject, name: &str, lookups: &mut impl Lookups) -> Result<bool, Stop> {
-    let attrs = ResourceAttributes {
-        verb: "connect",
-        group: "spokegate.io",
-        resource: "spokes",
-        name,
-        ..ResourceAttributes::default()
-    };
-    lookups.allows(caller, &attrs)
+    let (verb, group, resource) = ("connect", "spokegate.io", "spokes");
+    lookups.allows(caller, &ResourceAttributes { verb, group, resource, name, ..Default::default() })
 }
 
 pub(super) fn check(caller: &Subject, name: &str, lookups: &mut impl Lookups) -> Result<(), Stop> {

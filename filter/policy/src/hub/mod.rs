@@ -1,4 +1,4 @@
-//! The hub role: which cluster, and who? It takes the credential out, and states the identity.
+//! The hub role: picks the cluster, authenticates the caller, and replaces the credential with the identity header.
 
 mod authentication;
 mod capabilities;

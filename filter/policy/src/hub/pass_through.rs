@@ -1,4 +1,4 @@
-//! Decides whether a token that the hub has rejected may go on to the managed cluster.
+//! Decides whether a token that the hub has rejected may pass through to the managed cluster.
 
 use spokegate_types::{
     config::{HubConfig, PassThroughRoute, SpokeRoute},
@@ -31,31 +31,27 @@ pub(super) fn may_pass_through(
 ) -> Result<bool, Stop> {
     let jwt = UnverifiedJwt::parse(token);
     let is_service_account = jwt.as_ref().is_some_and(|jwt| jwt.service_account().is_some());
-    // First, and for an unknown cluster too, so that neither time nor rate limits tell which exist.
-    if is_service_account && !is_signed_by_cluster(token, dest, lookups)? {
+    // Checked first, and for unknown clusters too, so that neither timing nor rate limits reveal which exist.
+    if is_service_account && !is_cluster_signed(token, dest, lookups)? {
         return Ok(false);
     }
     let has_expired = jwt.as_ref().and_then(UnverifiedJwt::expiry).is_some_and(|end| lookups.now().as_secs() >= end);
     Ok(is_allowed(jwt.as_ref(), dest) && !has_expired && !may_be_hub_token(config, token, jwt.as_ref(), lookups)?)
 }
 
-/// By the Spoke, and by the cluster's owner.
+/// Whether both the Spoke and its agent allow this token to pass through.
 pub(super) fn is_allowed(jwt: Option<&UnverifiedJwt>, dest: &Destination) -> bool {
     dest.pass_through().is_some_and(|route| route.allowed.allows(jwt.and_then(UnverifiedJwt::service_account)))
 }
 
-pub(super) fn is_signed_by_cluster(
-    token: &Token,
-    dest: &Destination,
-    lookups: &mut impl Lookups,
-) -> Result<bool, Stop> {
+pub(super) fn is_cluster_signed(token: &Token, dest: &Destination, lookups: &mut impl Lookups) -> Result<bool, Stop> {
     let keys_digest = dest.pass_through().map_or("", |route| &route.keys_digest);
-    Ok(lookups.get_or_deny(&Lookup::ClusterToken { token, cluster: dest.cluster.as_str(), keys_digest })?
-        == LookupResult::Yes)
+    let lookup = Lookup::ClusterToken { token, cluster: dest.cluster.as_str(), keys_digest };
+    Ok(lookups.get_or_deny(&lookup)? == LookupResult::Yes)
 }
 
-/// A rejection does not prove that a token is not the hub's, and neither do a cluster's keys: a hub
-/// that manages itself shares them, and any cluster can report a copy.
+/// A failed TokenReview does not prove that a token is not the hub's, and neither does a cluster's signature: a hub
+/// that manages itself shares its keys, and any cluster can report a copy.
 fn may_be_hub_token(
     config: &HubConfig,
     token: &Token,
@@ -67,7 +63,7 @@ fn may_be_hub_token(
     {
         return Ok(true);
     }
-    // The hub's key list may be incomplete or missing, so each audience that could fit is tried.
+    // The hub's JWKS may be incomplete or missing, so each audience that could fit is tried.
     let is_service_account = jwt.is_some_and(|jwt| jwt.service_account().is_some());
     let claimed = jwt.map(UnverifiedJwt::audiences).unwrap_or_default();
     for audiences in [&config.token_audiences[..], &[], &claimed] {

@@ -1,4 +1,4 @@
-//! Decides again on the credential of streams that are open.
+//! Revalidates the credential of open streams on the hub.
 
 use spokegate_types::config::HubConfig;
 
@@ -17,7 +17,7 @@ use crate::{
 
 const ISSUER_REMOVED: &str = "the token's OIDC issuer or key is no longer trusted";
 
-/// What has expired can still be revoked, so all that can be checked of it still is.
+/// An expired credential can still be revoked, so every check that still applies is made.
 pub(crate) fn revalidate(
     config: &HubConfig,
     credential: &StreamCredential,
@@ -33,7 +33,7 @@ pub(crate) fn revalidate(
             check_certificate(config, certificate, last_valid, lookups)?
         }
         CredentialData::PassThrough(token) => or_unknown(check_pass_through(token, &dest, has_expired, lookups))?,
-        // Not its key, since an issuer withdraws that once its tokens have expired.
+        // Only the issuer is checked, since it rotates a key out once that key's tokens have expired.
         CredentialData::Oidc(token) if has_expired => {
             let jwt = UnverifiedJwt::parse(token);
             let issuer = jwt.as_ref().and_then(|jwt| jwt.text("iss"));
@@ -47,7 +47,7 @@ pub(crate) fn revalidate(
         },
         CredentialData::TokenReview(token) => {
             let (validity, current) = token_review(token, &config.token_audiences, lookups)?;
-            // The gate goes by today's groups.
+            // The gate uses the caller's current groups.
             caller = current.or(caller);
             validity
         }
@@ -71,7 +71,7 @@ fn valid_if(is_valid: bool, otherwise: &str) -> Validity {
     if is_valid { Validity::Valid } else { Validity::Revoked(otherwise.into()) }
 }
 
-/// It is verified as of a time `at` which it is in date, so that expiry hides no revocation.
+/// Verified as of `at`, within its validity period, so that expiry does not hide a revocation.
 fn check_certificate(
     config: &HubConfig,
     certificate: &ClientCert,
@@ -95,11 +95,11 @@ fn check_pass_through(
     let jwt = UnverifiedJwt::parse(token);
     let needs_signature = !has_expired && jwt.as_ref().is_some_and(|jwt| jwt.service_account().is_some());
     let passes = pass_through::is_allowed(jwt.as_ref(), dest)
-        && (!needs_signature || pass_through::is_signed_by_cluster(token, dest, lookups)?);
+        && (!needs_signature || pass_through::is_cluster_signed(token, dest, lookups)?);
     Ok(valid_if(passes, "the token may no longer pass through"))
 }
 
-/// One review covers a controller that may connect to every cluster, and watches thousands.
+/// One SubjectAccessReview covers a controller that may connect to every cluster, and watches thousands.
 fn check_gate(caller: &Subject, cluster: &str, lookups: &mut impl Lookups) -> Result<Validity, Stop> {
     let allowed = gate::allows(caller, "", lookups)? || gate::allows(caller, cluster, lookups)?;
     Ok(valid_if(allowed, "the gate no longer allows the caller"))

@@ -1,12 +1,12 @@
-//! Has the API server end a watch when its credential expires. The filter itself can only reset a
-//! stream, after which client-go lists everything again.
+//! Sets `timeoutSeconds` so that the API server ends a watch when its credential expires. The filter itself can only
+//! reset a stream, after which client-go relists.
 
 use percent_encoding::percent_decode_str;
 
 use crate::request::split_query;
 
 const PARAMETER: &str = "timeoutSeconds";
-/// By default the API server ends a watch that names no timeout within this time.
+/// By default the API server ends a watch that has no timeout within this time.
 const DEFAULT_TIMEOUT_SECONDS: u64 = 3600;
 
 /// `url` with a timeout of `seconds`, unless the watch ends before that anyway.
@@ -19,7 +19,7 @@ pub(super) fn limit(url: &str, seconds: u64) -> Option<String> {
         Some((_, value)) => decoded(value).parse().ok()?,
         None => 0,
     };
-    // The API server goes by the first such parameter.
+    // The API server uses the first such parameter.
     let ends_after = if requested == 0 { DEFAULT_TIMEOUT_SECONDS } else { requested };
     (seconds < ends_after).then(|| format!("{path}?{PARAMETER}={seconds}&{query}"))
 }

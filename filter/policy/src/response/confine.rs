@@ -1,4 +1,4 @@
-//! Edits the headers of a response so that they stay within its scope.
+//! Rewrites response headers (cookies, redirects, CSP) so that they cannot act outside the request's `Scope`.
 
 use super::{cookie, redirect, scope::Scope};
 use crate::{
@@ -9,13 +9,13 @@ use crate::{
 impl Scope {
     pub fn confine(&self, headers: &Headers) -> Result<Edits, Denial> {
         let mut edits = Edits::removing(headers, |name| match name {
-            // These speak for the whole origin, which all clusters share.
+            // These apply to the whole origin, which all clusters share.
             "alt-svc" | "clear-site-data" | "strict-transport-security" | "nel" | "report-to" => true,
             "service-worker-allowed" | "refresh" => !self.trusted_ui,
             name => name == "set-cookie",
         });
         if !self.trusted_ui {
-            // A second policy can only add to what the first forbids.
+            // A second CSP header can only tighten the first.
             edits.add("content-security-policy", "sandbox");
         }
         for cookie in headers.all("set-cookie") {

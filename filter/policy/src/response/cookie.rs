@@ -1,4 +1,4 @@
-//! Keeps a cookie within the authorised prefix.
+//! Keeps a cookie within the authorized prefix.
 
 use super::scope::Scope;
 use crate::request::is_within;

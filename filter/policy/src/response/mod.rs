@@ -1,4 +1,4 @@
-//! Keeps an answer from a managed cluster from using the caller's credential anywhere else.
+//! Keeps a response from a managed cluster from using the caller's credential anywhere else.
 
 mod confine;
 mod cookie;

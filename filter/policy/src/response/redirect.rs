@@ -1,5 +1,4 @@
-//! Resolves a `Location` to a path within the authorised prefix. The result has no host and no dot
-//! segment, so every client reads it alike.
+//! Resolves a `Location` to a path in the authorized prefix, with no host or dot segment, so all clients read it alike.
 
 use spokegate_types::names::RESERVED;
 
@@ -33,7 +32,7 @@ fn split_authority(reference: &str) -> Option<(&str, &str)> {
     is_http.then(|| rest.split_at(rest.find('/').unwrap_or(rest.len())))
 }
 
-/// Whether the authority is the gateway's, or the one that the Service was called by.
+/// Whether the authority is the gateway's, or the Service's in-cluster host.
 fn is_own_authority(authority: &str, scope: &Scope) -> bool {
     let host = authority.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(':').unwrap_or(authority);
     authority.eq_ignore_ascii_case(&scope.authority)

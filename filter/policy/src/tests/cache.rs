@@ -1,4 +1,4 @@
-//! How answers are shared, kept and rationed.
+//! The token cache, singleflight, the rate limit and the stream limiter.
 
 use super::*;
 
@@ -17,22 +17,22 @@ fn code(decision: Decision) -> u16 {
 #[test]
 fn singleflight_sends_one_token_review_and_resumes_few_requests_per_tick() {
     for (sent, expected) in [(alice as fn() -> Request, 200), (|| unknown_token(0), 401)] {
-        let mut gateway = Gateway::new();
-        let mut engine = gateway.hub_engine();
+        let mut gw = Gateway::new();
+        let mut engine = gw.hub_engine();
         assert!((1..=5_000).all(|stream| engine.on_request(stream, sent(), NOW).is_none()));
         engine.on_done(1);
-        let decisions = gateway.hub_servers.serve(&mut engine, NOW);
-        assert_eq!((decisions.len(), gateway.hub_servers.callouts.len()), (4_999, 1));
+        let decisions = gw.hub_servers.serve(&mut engine, NOW);
+        assert_eq!((decisions.len(), gw.hub_servers.callouts.len()), (4_999, 1));
         assert!(decisions.into_iter().all(|(_, decision)| code(decision) == expected));
     }
 }
 
 #[test]
 fn paused_requests_are_capped_at_streams_per_cluster_and_twice_that_for_cached_callers() {
-    let mut gateway = Gateway::new();
-    gateway.hub.limits.streams_per_cluster = 2;
-    let mut engine = gateway.hub_engine();
-    gateway.hub_servers.decide(&mut engine, alice(), NOW);
+    let mut gw = Gateway::new();
+    gw.hub.limits.streams_per_cluster = 2;
+    let mut engine = gw.hub_engine();
+    gw.hub_servers.decide(&mut engine, alice(), NOW);
     let later = NOW + Duration::from_secs(60);
     let sent = [unknown_token(0), unknown_token(1), unknown_token(0), alice(), alice(), alice()];
     let codes: Vec<_> =
@@ -44,75 +44,73 @@ fn paused_requests_are_capped_at_streams_per_cluster_and_twice_that_for_cached_c
 
 #[test]
 fn one_request_does_not_queue_behind_a_burst_whose_lookup_finished_first() {
-    let mut gateway = Gateway::new();
-    let mut engine = gateway.hub_engine();
+    let mut gw = Gateway::new();
+    let mut engine = gw.hub_engine();
     (1..=1000).for_each(|stream| _ = engine.on_request(stream, unknown_token(0), NOW));
     engine.on_request(1001, alice(), NOW);
-    let decisions = gateway.hub_servers.serve(&mut engine, NOW);
+    let decisions = gw.hub_servers.serve(&mut engine, NOW);
     assert_eq!(decisions.iter().position(|(stream, _)| *stream == 1001), Some(1));
 }
 
 #[test]
 fn positive_and_negative_entries_expire_at_the_ttl() {
-    let mut gateway = Gateway::new();
-    let mut engine = gateway.hub_engine();
-    let user = gateway.hub_servers.users.remove("hub-secret").unwrap();
+    let mut gw = Gateway::new();
+    let mut engine = gw.hub_engine();
+    let user = gw.hub_servers.users.remove("hub-secret").unwrap();
     let mut at = |seconds, servers: &mut MockServers| {
         code(servers.decide(&mut engine, alice(), NOW + Duration::from_secs(seconds)))
     };
-    assert_eq!(at(0, &mut gateway.hub_servers), 401);
-    gateway.hub_servers.users.insert("hub-secret".into(), user);
-    assert_eq!([at(7, &mut gateway.hub_servers), at(10, &mut gateway.hub_servers)], [401, 200]);
-    gateway.hub_servers.is_down = true;
-    assert_eq!([at(19, &mut gateway.hub_servers), at(20, &mut gateway.hub_servers)], [200, 503]);
-    gateway.hub_servers.is_down = false;
-    assert_eq!(at(20, &mut gateway.hub_servers), 200);
+    assert_eq!(at(0, &mut gw.hub_servers), 401);
+    gw.hub_servers.users.insert("hub-secret".into(), user);
+    assert_eq!([at(7, &mut gw.hub_servers), at(10, &mut gw.hub_servers)], [401, 200]);
+    gw.hub_servers.is_down = true;
+    assert_eq!([at(19, &mut gw.hub_servers), at(20, &mut gw.hub_servers)], [200, 503]);
+    gw.hub_servers.is_down = false;
+    assert_eq!(at(20, &mut gw.hub_servers), 200);
 }
 
 #[test]
 fn an_entry_in_use_is_refreshed_before_it_expires() {
-    let mut gateway = Gateway::new();
-    let mut engine = gateway.hub_engine();
-    let waits =
-        (0..60).filter(|&s| gateway.hub_servers.decide(&mut engine, alice(), NOW + Duration::from_secs(s)).waited);
+    let mut gw = Gateway::new();
+    let mut engine = gw.hub_engine();
+    let waits = (0..60).filter(|&s| gw.hub_servers.decide(&mut engine, alice(), NOW + Duration::from_secs(s)).waited);
     assert_eq!(waits.count(), 1);
 }
 
 #[test]
 fn a_new_spoke_keeps_the_cache_and_new_audiences_do_not() {
-    let mut gateway = Gateway::new();
-    let mut engine = gateway.hub_engine();
-    let mut waits = |gateway: &mut Gateway| {
-        engine.configure(FilterConfig::Hub(gateway.hub.clone()));
-        gateway.hub_servers.decide(&mut engine, alice(), NOW).waited
+    let mut gw = Gateway::new();
+    let mut engine = gw.hub_engine();
+    let mut waits = |gw: &mut Gateway| {
+        engine.configure(FilterConfig::Hub(gw.hub.clone()));
+        gw.hub_servers.decide(&mut engine, alice(), NOW).waited
     };
-    assert!(waits(&mut gateway));
-    gateway.hub.spokes.insert("new".parse().unwrap(), SpokeRoute::default());
-    assert!(!waits(&mut gateway));
-    gateway.hub.token_audiences = vec!["gateway".into()];
-    assert!(waits(&mut gateway));
+    assert!(waits(&mut gw));
+    gw.hub.spokes.insert("new".parse().unwrap(), SpokeRoute::default());
+    assert!(!waits(&mut gw));
+    gw.hub.token_audiences = vec!["gateway".into()];
+    assert!(waits(&mut gw));
 }
 
 #[test]
 fn unknown_tokens_are_rate_limited_and_a_cached_caller_is_not() {
-    let mut gateway = Gateway::new();
-    gateway.hub.limits.reviews_per_second = 5;
-    let mut engine = gateway.hub_engine();
-    gateway.hub_servers.decide(&mut engine, alice(), NOW);
+    let mut gw = Gateway::new();
+    gw.hub.limits.reviews_per_second = 5;
+    let mut engine = gw.hub_engine();
+    gw.hub_servers.decide(&mut engine, alice(), NOW);
     let later = NOW + Duration::from_secs(60);
-    let codes: Vec<u16> =
-        (0..7).map(|n| code(gateway.hub_servers.decide(&mut engine, unknown_token(n), later))).collect();
+    let codes: Vec<u16> = (0..7).map(|n| code(gw.hub_servers.decide(&mut engine, unknown_token(n), later))).collect();
     assert_eq!(codes, [401, 401, 401, 401, 401, 429, 429]);
-    assert_eq!(code(gateway.hub_servers.decide(&mut engine, alice(), later)), 200);
+    assert_eq!(code(gw.hub_servers.decide(&mut engine, alice(), later)), 200);
 }
 
 #[test]
 fn a_stream_holds_its_permit_until_it_is_done() {
     for limits in [json!({"streamsPerCaller": 1}), json!({"streamsPerCluster": 1})] {
-        let mut gateway = Gateway::new();
-        gateway.hub.limits = serde_json::from_value(limits).unwrap();
-        let mut engine = gateway.hub_engine();
-        assert_eq!(code(gateway.hub_servers.decide(&mut engine, alice(), NOW)), 200);
+        let mut gw = Gateway::new();
+        gw.hub.limits = serde_json::from_value(limits).unwrap();
+        let mut engine = gw.hub_engine();
+        assert_eq!(code(gw.hub_servers.decide(&mut engine, alice(), NOW)), 200);
         assert_eq!(engine.on_request(2, alice(), NOW).map(code), Some(429));
         engine.on_done(1);
         assert_eq!(engine.on_request(3, alice(), NOW).map(code), Some(200));
@@ -121,18 +119,18 @@ fn a_stream_holds_its_permit_until_it_is_done() {
 
 #[test]
 fn no_caller_takes_all_of_a_clusters_streams_or_connections() {
-    for (streams, more, admitted) in [(8, None, 6), (10_000, Some(("upgrade", "websocket")), 512)] {
-        let mut gateway = Gateway::new();
-        gateway.hub.limits.streams_per_cluster = streams;
-        gateway.hub_servers.users.insert("bobs".into(), json!({"username": "bob"}));
-        let mut engine = gateway.hub_engine();
+    for (streams, more, allowed) in [(8, None, 6), (10_000, Some(("upgrade", "websocket")), 512)] {
+        let mut gw = Gateway::new();
+        gw.hub.limits.streams_per_cluster = streams;
+        gw.hub_servers.users.insert("bobs".into(), json!({"username": "bob"}));
+        let mut engine = gw.hub_engine();
         let of =
             |token| request("/cluster1/api", &[vec![("authorization", token)], more.into_iter().collect()].concat());
-        gateway.hub_servers.decide(&mut engine, of(ALICE.1), NOW);
+        gw.hub_servers.decide(&mut engine, of(ALICE.1), NOW);
         engine.on_done(1);
         let codes: Vec<u16> =
             (2..600).filter_map(|stream| engine.on_request(stream, of(ALICE.1), NOW)).map(code).collect();
-        assert_eq!(codes.iter().position(|code| *code == 429), Some(admitted));
-        assert_eq!(code(gateway.hub_servers.decide(&mut engine, of("Bearer bobs"), NOW)), 200);
+        assert_eq!(codes.iter().position(|code| *code == 429), Some(allowed));
+        assert_eq!(code(gw.hub_servers.decide(&mut engine, of("Bearer bobs"), NOW)), 200);
     }
 }

@@ -1,4 +1,4 @@
-//! Which credential counts, and which may leave the hub.
+//! Which credential authenticates a request, and which the hub may forward.
 
 use proptest::prelude::*;
 
@@ -37,14 +37,14 @@ fn ambiguous_credentials_or_impersonation_headers_are_a_400() {
 
 #[test]
 fn a_client_certificate_authenticates_if_verified_unexpired_and_same_origin() {
-    let mut gateway = Gateway::new();
-    gateway.hub.client_trust = Some("digest".into());
-    let mut engine = gateway.hub_engine();
+    let mut gw = Gateway::new();
+    gw.hub.client_trust = Some("digest".into());
+    let mut engine = gw.hub_engine();
     let mut user = |verified, more: Option<(&str, &str)>, now| {
         let mut sent = vec![ALICE, ("x-forwarded-client-cert", "Hash=ab;Chain=\"pem\"")];
         sent.extend(more);
         let request = Request { certificate_verified: verified, ..request("/cluster1/api", &sent) };
-        let line = gateway.hub_servers.decide(&mut engine, request, now).audit.unwrap();
+        let line = gw.hub_servers.decide(&mut engine, request, now).audit.unwrap();
         ["carol", "alice"].into_iter().find(|name| line.contains(name)).unwrap()
     };
     assert_eq!(user(true, None, NOW), "carol");
@@ -62,25 +62,25 @@ fn a_client_certificate_authenticates_if_verified_unexpired_and_same_origin() {
 
 #[test]
 fn the_gate_needs_connect_on_the_spoke() {
-    let mut gateway = Gateway::new().with_pass_through_all();
-    gateway.hub.gate = true;
-    assert_eq!(gateway.code("/cluster1/api", &[ALICE]), 403);
-    gateway.hub_servers.allowed = vec!["connect spokes cluster1".into()];
-    assert_eq!(gateway.code("/cluster1/api", &[ALICE]), 200);
-    assert_eq!(gateway.code("/unknown/api", &[ALICE]), 403);
+    let mut gw = Gateway::new().with_pass_through_all();
+    gw.hub.gate = true;
+    assert_eq!(gw.code("/cluster1/api", &[ALICE]), 403);
+    gw.hub_servers.allowed = vec!["connect spokes cluster1".into()];
+    assert_eq!(gw.code("/cluster1/api", &[ALICE]), 200);
+    assert_eq!(gw.code("/unknown/api", &[ALICE]), 403);
     assert_eq!(
-        gateway.code("/cluster1/api", &[("authorization", &format!("Bearer {}", service_account("their-key")))]),
+        gw.code("/cluster1/api", &[("authorization", &format!("Bearer {}", service_account("their-key")))]),
         401
     );
 }
 
 #[test]
 fn a_google_account_needs_connect_even_with_the_gate_off() {
-    let mut gateway =
+    let mut gw =
         Gateway::new().with_alice(json!({"username": "a@gmail.test", "extra": {"iam.gke.io/user-assertion": ["x"]}}));
-    assert_eq!(gateway.code("/cluster1/api", &[ALICE]), 403);
-    gateway.hub_servers.allowed = vec!["connect spokes cluster1".into()];
-    assert_eq!(gateway.code("/cluster1/api", &[ALICE]), 200);
+    assert_eq!(gw.code("/cluster1/api", &[ALICE]), 403);
+    gw.hub_servers.allowed = vec!["connect spokes cluster1".into()];
+    assert_eq!(gw.code("/cluster1/api", &[ALICE]), 200);
 }
 
 const SPOOFED_NAMES: &[&str] = &[
@@ -133,9 +133,9 @@ proptest! {
         if is_alice {
             sent.push((ALICE.0, ALICE.1.into()));
         }
-        let mut gateway = Gateway::new().with_pass_through_all();
-        gateway.hub.client_trust = Some("digest".into());
-        if let Ok(upstream) = gateway.call("/cluster1/api", &sent) {
+        let mut gw = Gateway::new().with_pass_through_all();
+        gw.hub.client_trust = Some("digest".into());
+        if let Ok(upstream) = gw.call("/cluster1/api", &sent) {
             let route = texts(&upstream, ROUTE);
             let shared = if upstream.has("upgrade") { "api-impersonated-alone" } else { "api-impersonated" };
             prop_assert_eq!(route, [if is_alice { shared } else { "api-own-token" }]);
@@ -153,9 +153,9 @@ proptest! {
 
     #[test]
     fn the_agents_credential_needs_an_impersonated_user_whatever_reaches_the_agent(sent in spoofed_headers()) {
-        let mut gateway = Gateway::new().with_pass_through_all();
-        gateway.agent_servers.allowed = vec!["*".into()];
-        if let Ok(upstream) = gateway.agent_servers.forward(FilterConfig::Agent(gateway.agent), request("/api", &sent)) {
+        let mut gw = Gateway::new().with_pass_through_all();
+        gw.agent_servers.allowed = vec!["*".into()];
+        if let Ok(upstream) = gw.agent_servers.forward(FilterConfig::Agent(gw.agent), request("/api", &sent)) {
             let users = texts(&upstream, "impersonate-user");
             let is_impersonated = texts(&upstream, ROUTE) != ["api-own-token"];
             prop_assert!(!is_impersonated || (users.len() == 1 && !users[0].is_empty()));
@@ -173,10 +173,10 @@ proptest! {
             Some(before) => ("sec-websocket-protocol", format!("{before}{}", subprotocol("hub-secret")).into()),
             None => ("authorization", format!("{scheme}hub-secret").into()),
         });
-        let mut gateway = Gateway::new().with_pass_through_all();
-        gateway.hub.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
+        let mut gw = Gateway::new().with_pass_through_all();
+        gw.hub.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
         for url in ["/cluster1/api", "/cluster1/api/v1/namespaces/n/services/s/proxy-service"] {
-            let forwarded = gateway.through_hub(request(url, &sent)).unwrap_or_default();
+            let forwarded = gw.through_hub(request(url, &sent)).unwrap_or_default();
             let all: String = forwarded.0.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();
             prop_assert!(!all.contains("hub-secret") && !all.contains(&subprotocol("hub-secret")), "{all}");
         }

@@ -6,10 +6,10 @@ use spokegate_types::config::{Mapping, is_built_in};
 use super::*;
 use crate::{agent::mapping::apply, identity::UserInfo, impersonation};
 
-fn impersonated_as(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
-    let mut gateway = Gateway::new().with_alice(user);
-    gateway.agent.mapping = serde_json::from_value(mapping).unwrap();
-    let upstream = gateway.call("/cluster1/api", &[ALICE])?;
+fn mapped_names(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
+    let mut gw = Gateway::new().with_alice(user);
+    gw.agent.mapping = serde_json::from_value(mapping).unwrap();
+    let upstream = gw.call("/cluster1/api", &[ALICE])?;
     Ok([texts(&upstream, "impersonate-user"), texts(&upstream, "impersonate-group")].concat())
 }
 
@@ -17,13 +17,13 @@ fn impersonated_as(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
 fn reserved_names_get_the_cluster_hub_prefix() {
     let user = json!({"username": "system:serviceaccount:ci:x", "groups": ["dev", "system:masters", "eks:a"]});
     let expected = ["cluster:hub:system:serviceaccount:ci:x", "dev", "cluster:hub:system:masters", "cluster:hub:eks:a"];
-    assert_eq!(impersonated_as(user, json!({})).unwrap(), [&expected[..], &["system:authenticated"]].concat());
+    assert_eq!(mapped_names(user, json!({})).unwrap(), [&expected[..], &["system:authenticated"]].concat());
 }
 
 #[test]
 fn a_built_in_name_is_reserved_only_as_a_whole_and_whatever_the_values_say() {
     let mapped =
-        |name: &str| impersonated_as(json!({"username": name}), json!({"reservedPrefixes": []})).unwrap().remove(0);
+        |name: &str| mapped_names(json!({"username": name}), json!({"reservedPrefixes": []})).unwrap().remove(0);
     for name in ["clusterAdmin", "clusterUser", "kubelet", "kube-apiserver", "k3s:x", "u-b4qkhsnliz", "user-x7k2p"] {
         assert_eq!(mapped(name), format!("cluster:hub:{name}"));
     }
@@ -36,15 +36,15 @@ fn a_built_in_name_is_reserved_only_as_a_whole_and_whatever_the_values_say() {
 fn a_built_in_name_never_reaches_an_agent_that_would_not_map_it() {
     for user in [json!({"username": "clusterAdmin"}), json!({"username": "a", "groups": ["open-cluster-management:c"]})]
     {
-        let mut gateway = Gateway::new().with_alice(user);
-        let forwarded = gateway.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
+        let mut gw = Gateway::new().with_alice(user);
+        let forwarded = gw.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
         assert!(forwarded.text("x-spokegate-identity").unwrap().contains(r#""requires":["builtInNames"]"#));
-        gateway.spoke().capabilities.clear();
-        assert_eq!(gateway.through_hub(request("/cluster1/api", &[ALICE])).err(), Some(403));
+        gw.spoke().capabilities.clear();
+        assert_eq!(gw.through_hub(request("/cluster1/api", &[ALICE])).err(), Some(403));
     }
-    let mut gateway = Gateway::new();
-    gateway.spoke().capabilities.clear();
-    let forwarded = gateway.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
+    let mut gw = Gateway::new();
+    gw.spoke().capabilities.clear();
+    let forwarded = gw.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
     assert!(!forwarded.text("x-spokegate-identity").unwrap().contains("requires"));
 }
 
@@ -52,14 +52,14 @@ fn a_built_in_name_never_reaches_an_agent_that_would_not_map_it() {
 fn the_agents_prefix_allowlists_and_denylists_apply() {
     let alice = || json!({"username": "alice", "groups": ["dev", "ops"]});
     assert_eq!(
-        impersonated_as(alice(), json!({"prefix": "hub:"})).unwrap(),
+        mapped_names(alice(), json!({"prefix": "hub:"})).unwrap(),
         ["hub:alice", "hub:dev", "hub:ops", "system:authenticated"]
     );
     assert_eq!(
-        impersonated_as(alice(), json!({"impersonateOnly": {"groups": ["ops"]}})).unwrap(),
+        mapped_names(alice(), json!({"impersonateOnly": {"groups": ["ops"]}})).unwrap(),
         ["alice", "ops", "system:authenticated"]
     );
-    assert!(impersonated_as(alice(), json!({"allowedUsers": ["bob"], "allowedGroups": ["o*"]})).is_ok());
+    assert!(mapped_names(alice(), json!({"allowedUsers": ["bob"], "allowedGroups": ["o*"]})).is_ok());
     for mapping in [
         json!({"allowedUsers": ["ali"]}),
         json!({"allowedUsers": ["alice"], "deniedGroups": ["ops"]}),
@@ -67,7 +67,7 @@ fn the_agents_prefix_allowlists_and_denylists_apply() {
         json!({"impersonateOnly": {"users": ["bob"]}}),
         json!({"prefix": "system:"}),
     ] {
-        assert_eq!(impersonated_as(alice(), mapping.clone()), Err(403), "{mapping}");
+        assert_eq!(mapped_names(alice(), mapping.clone()), Err(403), "{mapping}");
     }
 }
 
@@ -82,14 +82,11 @@ fn machine_groups_reserved_prefixes_and_header_unsafe_identities_are_denied() {
         " a",
         "a\nb",
     ] {
-        assert_eq!(impersonated_as(json!({"username": "a", "groups": [group]}), json!({})), Err(403), "{group}");
+        assert_eq!(mapped_names(json!({"username": "a", "groups": [group]}), json!({})), Err(403), "{group}");
     }
-    assert_eq!(
-        impersonated_as(json!({"username": "a", "extra": {"Spokegate.io/cluster": ["x"]}}), json!({})),
-        Err(403)
-    );
-    assert_eq!(impersonated_as(json!({"username": "a", "groups": vec!["g"; 5000]}), json!({})), Err(431));
-    assert_eq!(impersonated_as(json!({"username": "\"".repeat(150_000)}), json!({})), Err(431));
+    assert_eq!(mapped_names(json!({"username": "a", "extra": {"Spokegate.io/cluster": ["x"]}}), json!({})), Err(403));
+    assert_eq!(mapped_names(json!({"username": "a", "groups": vec!["g"; 5000]}), json!({})), Err(431));
+    assert_eq!(mapped_names(json!({"username": "\"".repeat(150_000)}), json!({})), Err(431));
 }
 
 #[test]
@@ -109,16 +106,16 @@ fn impersonation_needs_rbac_for_each_attribute_and_records_the_original_user() {
         ("impersonate-extra-a%2fb", "v"),
     ];
     let rights = ["serviceaccounts x", "groups g", "uids 7", "userextras v"].map(|what| format!("impersonate {what}"));
-    let mut gateway = Gateway::new().with_alice(json!({"username": "alice", "extra": {"scopes": ["read"]}}));
+    let mut gw = Gateway::new().with_alice(json!({"username": "alice", "extra": {"scopes": ["read"]}}));
     for missing in &rights {
-        gateway.agent_servers.allowed = rights.iter().filter(|right| *right != missing).cloned().collect();
-        assert_eq!(gateway.code("/cluster1/api", &sent), 403, "{missing}");
+        gw.agent_servers.allowed = rights.iter().filter(|right| *right != missing).cloned().collect();
+        assert_eq!(gw.code("/cluster1/api", &sent), 403, "{missing}");
     }
-    gateway.agent_servers.allowed = rights.into();
-    let upstream = gateway.call("/cluster1/api", &sent).unwrap();
+    gw.agent_servers.allowed = rights.into();
+    let upstream = gw.call("/cluster1/api", &sent).unwrap();
     assert_eq!(texts(&upstream, "impersonate-user"), ["system:serviceaccount:ci:x"]);
     assert_eq!(texts(&upstream, "impersonate-extra-spokegate.io%2foriginal-user"), ["alice"]);
-    assert!(gateway.agent_servers.callouts.iter().all(|(_, review)| review["extra"]["scopes"] == json!(["read"])));
+    assert!(gw.agent_servers.callouts.iter().all(|(_, review)| review["extra"]["scopes"] == json!(["read"])));
 }
 
 const NAME: &str = "(system:|cluster:hub:|cluster:|hub:|kube:|cluster-admins|kubelet|kube|let|a|:){1,3}";
@@ -146,13 +143,13 @@ proptest! {
     ) {
         let extra = if scopes.is_empty() { json!({}) } else { json!({"scopes.authorization.openshift.io": scopes}) };
         let entry = json!({"access": access.as_deref().unwrap_or("rbac")});
-        let mut gateway = services::exposing(&[entry]).with_alice(json!({"username": "a", "extra": extra}));
-        gateway.agent_servers.allowed = vec!["*".into()];
-        gateway.spoke().capabilities.extend(is_enforced.then_some(Capability::TokenScopes));
+        let mut gw = services::exposing(&[entry]).with_alice(json!({"username": "a", "extra": extra}));
+        gw.agent_servers.allowed = vec!["*".into()];
+        gw.spoke().capabilities.extend(is_enforced.then_some(Capability::TokenScopes));
         let is_full = scopes.is_empty() || scopes.contains(&"user:full".into());
         let passes = is_full || (is_enforced && access.as_ref().is_none_or(|access| access == "rbac"));
         let url = if access.is_some() { services::WEB } else { "/cluster1/api" };
-        prop_assert_eq!(gateway.code(url, &[ALICE]), if passes { 200 } else { 403 });
+        prop_assert_eq!(gw.code(url, &[ALICE]), if passes { 200 } else { 403 });
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The policy as a whole: a request goes through both engines, and scripted servers answer their callouts.
+//! The policy as a whole: a request goes through both engines, and mock servers answer their callouts.
 
 mod cache;
 mod credentials;
@@ -77,17 +77,17 @@ fn texts(headers: &Headers, name: &str) -> Vec<String> {
     headers.all(name).map(|value| String::from_utf8_lossy(value).into()).collect()
 }
 
-/// Stands for an API server, and for the sidecar and the verifier beside it.
+/// Mocks an API server, the sidecar and the OIDC verifier.
 #[derive(Default)]
 struct MockServers {
     users: BTreeMap<String, Value>,
-    /// `verb resource name` of each access review that is allowed. `*` allows all.
+    /// `verb resource name` of each SubjectAccessReview that is allowed. `*` allows all.
     allowed: Vec<String>,
     is_down: bool,
     /// The API server does not publish its signing keys.
     hides_jwks: bool,
-    /// What a TokenReview says of a token that it rejects.
-    token_review_error: Option<&'static str>,
+    /// The `status.error` of a failed TokenReview.
+    status_error: Option<&'static str>,
     has_revoked_certificates: bool,
     /// What other workers and replicas have reported: when each user last authenticated.
     last_seen: BTreeMap<String, u64>,
@@ -117,7 +117,7 @@ impl MockServers {
                 let fits = |user: &&Value| user.get("audience").is_none_or(|own| *own == spec["audiences"][0]);
                 let status = match self.users.get(spec["token"].as_str().unwrap()).filter(fits) {
                     Some(user) => json!({"authenticated": true, "user": user, "audiences": spec["audiences"]}),
-                    None => json!({"user": {}, "error": self.token_review_error.unwrap_or("invalid bearer token")}),
+                    None => json!({"user": {}, "error": self.status_error.unwrap_or("invalid bearer token")}),
                 };
                 (201, json!({"status": status}))
             }
@@ -143,7 +143,7 @@ impl MockServers {
         (Some(status), body)
     }
 
-    /// Ticks, and answers callouts, until the engine is idle. Returns the verdicts that this gave.
+    /// Ticks, and answers callouts, until the engine is idle. Returns the decisions on paused streams.
     fn serve(&mut self, engine: &mut Engine, now: Duration) -> Vec<(u32, Decision)> {
         let mut decisions = Vec::new();
         loop {
@@ -202,8 +202,8 @@ impl Gateway {
             ..HubConfig::default()
         };
         let agent = AgentConfig { cluster: "cluster1".into(), impersonation: true, ..AgentConfig::default() };
-        let gateway = Self { hub, hub_servers: MockServers::default(), agent, agent_servers: MockServers::default() };
-        gateway.with_alice(json!({"username": "alice", "groups": ["dev", "system:authenticated"]}))
+        let gw = Self { hub, hub_servers: MockServers::default(), agent, agent_servers: MockServers::default() };
+        gw.with_alice(json!({"username": "alice", "groups": ["dev", "system:authenticated"]}))
     }
 
     fn with_alice(mut self, user: Value) -> Self {
@@ -211,7 +211,7 @@ impl Gateway {
         self
     }
 
-    /// With this value on the agent, which it has reported.
+    /// Sets the agent's `passThrough`, as also reported to the hub.
     fn with_pass_through(mut self, value: Value) -> Self {
         let allowed: PassThrough = serde_json::from_value(value).unwrap();
         self.agent.pass_through = allowed.clone();
@@ -231,12 +231,12 @@ impl Gateway {
         Engine::new(FilterConfig::Hub(self.hub.clone()))
     }
 
-    /// What leaves the hub, or the code of the refusal.
+    /// The headers that the hub forwards, or the status code of its denial.
     fn through_hub(&mut self, request: Request) -> Result<Headers, u16> {
         self.hub_servers.forward(FilterConfig::Hub(self.hub.clone()), request)
     }
 
-    /// What leaves the agent, or the code of the refusal.
+    /// The headers that the agent forwards, or the status code of a denial.
     fn call<V: AsRef<[u8]>>(&mut self, url: &str, more: &[(&str, V)]) -> Result<Headers, u16> {
         let mut headers = self.through_hub(request(url, more))?;
         assert_eq!(texts(&headers, ROUTE), ["agent"]);

@@ -1,11 +1,11 @@
-//! Which tokens that the hub rejects go on to a managed cluster.
+//! Which tokens that the hub rejects pass through to a managed cluster.
 
 use proptest::prelude::*;
 
 use super::*;
 
-fn code(gateway: &mut Gateway, token: &str) -> u16 {
-    gateway.code("/cluster1/api", &[("authorization", &format!("Bearer {token}"))])
+fn code(gw: &mut Gateway, token: &str) -> u16 {
+    gw.code("/cluster1/api", &[("authorization", &format!("Bearer {token}"))])
 }
 
 fn account(key_id: &str, name: &str, more: Value) -> String {
@@ -29,10 +29,10 @@ fn a_service_accounts_token_needs_the_clusters_signature_and_other_tokens_need_a
         ("opaque".into(), [401, 200, 401]),
     ] {
         for (setting, expected) in settings.iter().zip(codes) {
-            let mut gateway = Gateway::new().with_pass_through(setting.clone());
-            assert_eq!(code(&mut gateway, &token), expected, "{setting} {token}");
-            gateway.hub_servers.is_down = true;
-            assert_eq!(code(&mut gateway, &token), 503);
+            let mut gw = Gateway::new().with_pass_through(setting.clone());
+            assert_eq!(code(&mut gw, &token), expected, "{setting} {token}");
+            gw.hub_servers.is_down = true;
+            assert_eq!(code(&mut gw, &token), 503);
         }
     }
 }
@@ -40,49 +40,49 @@ fn a_service_accounts_token_needs_the_clusters_signature_and_other_tokens_need_a
 #[test]
 fn hub_and_agent_must_both_allow_pass_through() {
     let token = service_account("their-key");
-    let mut gateway = Gateway::new().with_pass_through_all();
-    gateway.agent.pass_through = PassThrough::default();
-    assert_eq!(code(&mut gateway, &token), 401);
-    let mut gateway = Gateway::new().with_pass_through_all();
-    gateway.spoke().pass_through = None;
-    assert_eq!(code(&mut gateway, &token), 401);
+    let mut gw = Gateway::new().with_pass_through_all();
+    gw.agent.pass_through = PassThrough::default();
+    assert_eq!(code(&mut gw, &token), 401);
+    let mut gw = Gateway::new().with_pass_through_all();
+    gw.spoke().pass_through = None;
+    assert_eq!(code(&mut gw, &token), 401);
 }
 
 #[test]
 fn a_hub_token_does_not_pass_through_when_the_hub_publishes_no_jwks() {
     let hub_token = account("hub-key", "ci/a", json!({"aud": ["vault"]}));
-    let mut gateway = Gateway::new().with_pass_through_all();
-    gateway.hub_servers.hides_jwks = true;
-    gateway.hub_servers.users.insert(hub_token.clone(), json!({"username": "a", "audience": "vault"}));
-    assert_eq!(code(&mut gateway, &hub_token), 401);
-    assert_eq!(code(&mut gateway, &service_account("their-key")), 200);
+    let mut gw = Gateway::new().with_pass_through_all();
+    gw.hub_servers.hides_jwks = true;
+    gw.hub_servers.users.insert(hub_token.clone(), json!({"username": "a", "audience": "vault"}));
+    assert_eq!(code(&mut gw, &hub_token), 401);
+    assert_eq!(code(&mut gw, &service_account("their-key")), 200);
 }
 
 #[test]
 fn a_hub_token_that_is_not_for_the_gateways_audience_does_not_pass_with_all() {
-    let mut gateway = Gateway::new().with_pass_through_all().with_alice(json!({"username": "alice", "audience": null}));
-    gateway.hub.token_audiences = vec!["gateway".into()];
-    assert_eq!(code(&mut gateway, "hub-secret"), 401);
-    assert_eq!(code(&mut gateway, "opaque"), 200);
+    let mut gw = Gateway::new().with_pass_through_all().with_alice(json!({"username": "alice", "audience": null}));
+    gw.hub.token_audiences = vec!["gateway".into()];
+    assert_eq!(code(&mut gw, "hub-secret"), 401);
+    assert_eq!(code(&mut gw, "opaque"), 200);
 }
 
 #[test]
 fn an_opaque_token_does_not_pass_through_while_a_webhook_authenticator_fails() {
-    let mut gateway = Gateway::new().with_pass_through_all();
-    gateway.hub_servers.token_review_error = Some("[invalid bearer token, Post \"https://webhook\": EOF]");
-    assert_ne!(code(&mut gateway, "opaque"), 200);
-    assert_eq!(code(&mut gateway, &service_account("their-key")), 200);
+    let mut gw = Gateway::new().with_pass_through_all();
+    gw.hub_servers.status_error = Some("[invalid bearer token, Post \"https://webhook\": EOF]");
+    assert_ne!(code(&mut gw, "opaque"), 200);
+    assert_eq!(code(&mut gw, &service_account("their-key")), 200);
 }
 
 #[test]
 fn a_denial_and_its_lookups_are_the_same_for_every_cluster() {
     let denial = |cluster: &str, token: &str| {
-        let mut gateway = Gateway::new().with_pass_through(json!({"serviceAccounts": ["ci/*"]}));
-        gateway.hub.spokes.insert("closed".parse().unwrap(), SpokeRoute { suspended: true, ..SpokeRoute::default() });
+        let mut gw = Gateway::new().with_pass_through(json!({"serviceAccounts": ["ci/*"]}));
+        gw.hub.spokes.insert("closed".parse().unwrap(), SpokeRoute { suspended: true, ..SpokeRoute::default() });
         let sent = request(&format!("/{cluster}/api"), &[("authorization", format!("Bearer {token}"))]);
-        let mut engine = gateway.hub_engine();
-        let local_reply = gateway.hub_servers.decide(&mut engine, sent, NOW).outcome.err().unwrap();
-        (local_reply.code, local_reply.body, gateway.hub_servers.callouts.len())
+        let mut engine = gw.hub_engine();
+        let local_reply = gw.hub_servers.decide(&mut engine, sent, NOW).outcome.err().unwrap();
+        (local_reply.code, local_reply.body, gw.hub_servers.callouts.len())
     };
     for token in [service_account("made-up"), "opaque".into()] {
         assert_eq!(denial("cluster1", &token).0, 401);
@@ -103,8 +103,8 @@ proptest! {
         let fits = |pattern: &str, part: &str| pattern == "*" || pattern == part || (pattern == "a*" && part != "b");
         let is_named = patterns.iter().any(|(first, second)| fits(first, &namespace) && fits(second, &name));
         let patterns: Vec<String> = patterns.iter().map(|(first, second)| format!("{first}/{second}")).collect();
-        let mut gateway = Gateway::new().with_pass_through(json!({"serviceAccounts": patterns}));
+        let mut gw = Gateway::new().with_pass_through(json!({"serviceAccounts": patterns}));
         let token = account("their-key", &format!("{namespace}/{name}"), json!({}));
-        prop_assert_eq!(code(&mut gateway, &token), if is_named { 200 } else { 401 });
+        prop_assert_eq!(code(&mut gw, &token), if is_named { 200 } else { 401 });
     }
 }

@@ -1,4 +1,4 @@
-//! What may come back from a managed cluster.
+//! Redirects, cookies and CSP in responses from a managed cluster.
 
 use proptest::prelude::*;
 

@@ -1,4 +1,4 @@
-//! Open streams end with their credential.
+//! Open streams end when their credential expires or is revoked.
 
 use proptest::prelude::*;
 
@@ -9,16 +9,16 @@ const LOG: &str = "/cluster1/api/v1/namespaces/a/pods/p/log?follow=true";
 
 /// A hub with open streams, and its clock.
 struct Hub {
-    gateway: Gateway,
+    gw: Gateway,
     engine: Engine,
     now: Duration,
     streams: u32,
 }
 
 impl Hub {
-    fn new(mut gateway: Gateway) -> Self {
-        gateway.hub.client_trust = Some("digest".into());
-        Self { engine: gateway.hub_engine(), gateway, now: NOW, streams: 0 }
+    fn new(mut gw: Gateway) -> Self {
+        gw.hub.client_trust = Some("digest".into());
+        Self { engine: gw.hub_engine(), gw, now: NOW, streams: 0 }
     }
 
     /// Returns the stream's id, and the URL that the cluster gets.
@@ -26,7 +26,7 @@ impl Hub {
         self.streams += 1;
         let before = Headers(sent.headers.0.clone());
         let immediate = self.engine.on_request(self.streams, sent, self.now);
-        let decision = immediate.or_else(|| Some(self.gateway.hub_servers.serve(&mut self.engine, self.now).pop()?.1));
+        let decision = immediate.or_else(|| Some(self.gw.hub_servers.serve(&mut self.engine, self.now).pop()?.1));
         let forwarded = edited(before, decision.unwrap().outcome.ok().expect("the stream is allowed"));
         (self.streams, forwarded.text(":path").unwrap().into())
     }
@@ -53,12 +53,12 @@ impl Hub {
     }
 
     fn servers(&mut self) -> &mut MockServers {
-        &mut self.gateway.hub_servers
+        &mut self.gw.hub_servers
     }
 
     fn reconfigure(&mut self, change: impl FnOnce(&mut Gateway)) {
-        change(&mut self.gateway);
-        self.engine.configure(FilterConfig::Hub(self.gateway.hub.clone()));
+        change(&mut self.gw);
+        self.engine.configure(FilterConfig::Hub(self.gw.hub.clone()));
     }
 
     /// Lets time pass, and returns the streams that were reset meanwhile.
@@ -66,13 +66,9 @@ impl Hub {
         let before = self.servers().ended.len();
         for _ in 0..seconds * 4 {
             self.now += Duration::from_millis(250);
-            self.gateway.hub_servers.serve(&mut self.engine, self.now);
+            self.gw.hub_servers.serve(&mut self.engine, self.now);
         }
-        self.servers().ended[before..]
-            .iter()
-            .filter(|termination| termination.reset)
-            .map(|termination| termination.stream)
-            .collect()
+        self.servers().ended[before..].iter().filter(|ended| ended.reset).map(|ended| ended.stream).collect()
     }
 
     fn last_reason(&mut self) -> String {
@@ -90,7 +86,7 @@ fn a_revoked_certificate_ends_its_streams_even_after_it_has_expired() {
         hub.open(LOG, ALICE.1);
         assert_eq!(hub.wait(age), NONE);
         hub.servers().has_revoked_certificates = true;
-        hub.reconfigure(|gateway| gateway.hub.client_trust = Some("another digest".into()));
+        hub.reconfigure(|gw| gw.hub.client_trust = Some("another digest".into()));
         assert_eq!(hub.wait(1), [carols]);
         assert!(hub.last_reason().contains("it is revoked"));
     }
@@ -100,7 +96,7 @@ fn a_revoked_certificate_ends_its_streams_even_after_it_has_expired() {
 fn removing_the_last_client_ca_ends_the_streams_of_certificates() {
     let mut hub = Hub::new(Gateway::new());
     let (carols, _) = hub.open_as_carol(LOG);
-    hub.reconfigure(|gateway| gateway.hub.client_trust = None);
+    hub.reconfigure(|gw| gw.hub.client_trust = None);
     assert_eq!(hub.wait(2), [carols]);
 }
 
@@ -147,14 +143,12 @@ fn an_opaque_token_that_stops_working_ends_watches_at_once_and_others_after_the_
 fn no_stream_ends_while_the_api_server_or_its_webhook_is_unavailable() {
     let outages: [fn(&mut MockServers); 2] = [
         |servers| servers.is_down = true,
-        |servers| {
-            (servers.users, servers.token_review_error) = (BTreeMap::new(), Some("Post \"https://webhook\": EOF"))
-        },
+        |servers| (servers.users, servers.status_error) = (BTreeMap::new(), Some("Post \"https://webhook\": EOF")),
     ];
     for outage in outages {
-        let mut gateway = Gateway::new();
-        (gateway.hub.gate, gateway.hub_servers.allowed) = (true, vec!["*".into()]);
-        let mut hub = Hub::new(gateway);
+        let mut gw = Gateway::new();
+        (gw.hub.gate, gw.hub_servers.allowed) = (true, vec!["*".into()]);
+        let mut hub = Hub::new(gw);
         let bob = hub.account("bob", 1000);
         for bearer in [ALICE.1, &bob] {
             hub.open(WATCH, bearer);
@@ -168,10 +162,10 @@ fn no_stream_ends_while_the_api_server_or_its_webhook_is_unavailable() {
 #[test]
 fn removing_an_oidc_issuer_ends_the_streams_of_its_tokens_even_after_they_have_expired() {
     for lifetime in [5, 1000] {
-        let mut hub = Hub::new(oidc::gateway(""));
+        let mut hub = Hub::new(oidc::gw(""));
         let stream = hub.open(LOG, &oidc::token("k", json!({"exp": NOW.as_secs() + lifetime})));
         assert_eq!(hub.wait(20), NONE);
-        hub.reconfigure(|gateway| gateway.hub.issuers.clear());
+        hub.reconfigure(|gw| gw.hub.issuers.clear());
         assert_eq!(hub.wait(1), [stream]);
     }
 }
@@ -182,7 +176,7 @@ fn a_deleted_service_account_is_revoked_although_a_webhook_is_failing() {
     let bob = hub.account("bob", 1000);
     let stream = hub.open(LOG, &bob);
     hub.reject(&bob);
-    hub.servers().token_review_error = Some(r#"[serviceaccounts "bob" not found, Post "https://webhook": EOF]"#);
+    hub.servers().status_error = Some(r#"[serviceaccounts "bob" not found, Post "https://webhook": EOF]"#);
     assert_eq!(hub.wait(5), [stream]);
 }
 
@@ -202,14 +196,14 @@ fn disabling_pass_through_ends_its_streams() {
     let mut hub = Hub::new(Gateway::new().with_pass_through_all());
     let stream = hub.open(WATCH, &format!("Bearer {}", service_account("their-key")));
     assert_eq!(hub.wait(20), NONE);
-    hub.reconfigure(|gateway| gateway.spoke().pass_through = None);
+    hub.reconfigure(|gw| gw.spoke().pass_through = None);
     assert_eq!(hub.wait(1), [stream]);
 }
 
 #[test]
 fn the_agent_ends_a_stream_whose_own_token_its_cluster_rejects() {
-    let (mut gateway, token) = (Gateway::new().with_pass_through_all(), service_account("their-key"));
-    let (mut engine, servers) = (Engine::new(FilterConfig::Agent(gateway.agent)), &mut gateway.agent_servers);
+    let (mut gw, token) = (Gateway::new().with_pass_through_all(), service_account("their-key"));
+    let (mut engine, servers) = (Engine::new(FilterConfig::Agent(gw.agent)), &mut gw.agent_servers);
     servers.users.insert(token.clone(), json!({"username": "deployer"}));
     servers.decide(&mut engine, request("/api/v1/pods?watch=1", &[("authorization", format!("Bearer {token}"))]), NOW);
     let mut ended_by = |second, servers: &mut MockServers| {
@@ -243,9 +237,9 @@ proptest! {
         gate_closes in prop::bool::weighted(0.2),
         age in 0..12u64,
     ) {
-        let mut gateway = Gateway::new();
-        (gateway.hub.gate, gateway.hub_servers.allowed) = (true, vec!["connect spokes cluster1".into()]);
-        let mut hub = Hub::new(gateway);
+        let mut gw = Gateway::new();
+        (gw.hub.gate, gw.hub_servers.allowed) = (true, vec!["connect spokes cluster1".into()]);
+        let mut hub = Hub::new(gw);
         let bearers = ["a", "b", "c", "d"].map(|name| hub.account(name, 10_000));
         let mut expected = Vec::new();
         for (owner, is_watch) in owners {

@@ -1,4 +1,4 @@
-//! Names, URLs, and what the audit line makes of them.
+//! Cluster names, URL parsing and the audit line.
 
 use proptest::prelude::*;
 use spokegate_types::{
@@ -32,11 +32,11 @@ fn a_host_under_the_domain_names_the_cluster_and_takes_no_prefix() {
 
 #[test]
 fn an_unknown_or_refused_cluster_is_a_503_and_a_missing_name_a_400() {
-    let mut gateway = Gateway::new();
-    assert_eq!(gateway.code("/unknown/api/v1/pods/p", &[ALICE]), 503);
-    assert_eq!(gateway.code("/api/v1/pods/p", &[ALICE]), 400);
-    gateway.spoke().unavailable = Some("its agent is too old".into());
-    assert_eq!(gateway.code("/cluster1/api/v1/pods/p", &[ALICE]), 503);
+    let mut gw = Gateway::new();
+    assert_eq!(gw.code("/unknown/api/v1/pods/p", &[ALICE]), 503);
+    assert_eq!(gw.code("/api/v1/pods/p", &[ALICE]), 400);
+    gw.spoke().unavailable = Some("its agent is too old".into());
+    assert_eq!(gw.code("/cluster1/api/v1/pods/p", &[ALICE]), 503);
 }
 
 #[test]
@@ -58,8 +58,8 @@ fn each_form_of_the_service_segment_has_one_meaning() {
 }
 
 fn audit_line(url: &str, more: &[(&str, &str)]) -> Value {
-    let mut gateway = Gateway::new();
-    let decision = gateway.hub_servers.decide(&mut Gateway::new().hub_engine(), request(url, more), NOW);
+    let mut gw = Gateway::new();
+    let decision = gw.hub_servers.decide(&mut Gateway::new().hub_engine(), request(url, more), NOW);
     let fields = decision.audit.unwrap();
     assert!(!fields.contains(['\n', '\r']) && !fields.contains("hub-secret"), "{fields}");
     serde_json::from_str(&format!("{{{fields}\"status\":200}}")).unwrap()

@@ -1,5 +1,5 @@
-//! Names to which Kubernetes distributions give rights out of the box. They are reserved on every
-//! cluster, whatever `identity.reservedPrefixes` says.
+//! Names to which Kubernetes distributions bind roles by default. They are reserved on every cluster, whatever
+//! `identity.reservedPrefixes` says.
 
 const NAMES: &[&str] = &[
     // AKS

@@ -28,8 +28,8 @@ pub struct HubConfig {
     pub domain: Option<String>,
     pub token_audiences: Vec<String>,
     pub issuers: Vec<TrustedIssuer>,
-    /// A digest of the client CAs and revocations, if there is a client CA. It is part of the cache
-    /// key of each certificate, so a change judges callers anew on open connections too.
+    /// A digest of the client CAs and revocations, if there is a client CA. It is part of the cache key of each
+    /// certificate, so a change also reauthenticates callers on open connections.
     pub client_trust: Option<String>,
     /// Callers need the verb `connect` on the Spoke, by the hub's RBAC.
     pub gate: bool,
@@ -55,15 +55,15 @@ pub struct AgentConfig {
     pub limits: Limits,
 }
 
-/// Each limit holds for one Envoy worker.
+/// Each limit is per Envoy worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Limits {
     pub streams_per_cluster: u32,
     pub streams_per_caller: u32,
-    /// Reviews under way at once for credentials that were not accepted lately.
+    /// Concurrent lookups (TokenReview, SubjectAccessReview, ...) that have no positive cache entry.
     pub pending_reviews: u32,
-    /// How many such reviews may start in a second.
+    /// The rate limit for such lookups.
     pub reviews_per_second: u32,
 }
 

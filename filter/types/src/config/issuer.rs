@@ -18,7 +18,7 @@ pub struct Issuer {
     pub url: String,
     #[serde(rename = "discoveryURL")]
     pub discovery_url: Option<String>,
-    /// PEM. The system's roots serve if it is absent.
+    /// PEM. The system's roots are used if it is absent.
     pub certificate_authority: Option<String>,
     pub audiences: Vec<String>,
     pub audience_match_policy: Option<AudienceMatchPolicy>,
@@ -59,7 +59,7 @@ pub struct ClaimRule {
     pub required_value: String,
 }
 
-/// An issuer and the state of its keys. Its position in the list names it to Envoy and the sidecar.
+/// An issuer and the state of its keys. Its index in the list identifies it to Envoy and the sidecar.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TrustedIssuer {

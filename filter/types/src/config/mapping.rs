@@ -1,4 +1,4 @@
-//! The managed cluster's say in who may arrive, and under which name.
+//! Which hub identities a managed cluster accepts, and how it renames them.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,13 +6,13 @@ use super::built_in::{OCM_GROUPS, is_built_in};
 
 pub const HUB_PREFIX: &str = "cluster:hub:";
 
-/// Patterns are hub names; one that ends in `*` matches every name that begins so.
+/// Patterns match hub names; a trailing `*` makes one a prefix match.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Mapping {
     /// Users and groups that begin with one of these get `cluster:hub:` in front.
     pub reserved_prefixes: Vec<String>,
-    /// Put before every user and group, but for `system:authenticated`.
+    /// Prepended to every user and group, except `system:authenticated`.
     pub prefix: String,
     /// Patterns of the hub groups that managed clusters and nodes hold. Their members are refused.
     pub machine_groups: Vec<String>,
@@ -30,7 +30,7 @@ pub struct Mapping {
 pub struct Narrowing {
     /// Any other user is refused.
     pub users: Vec<String>,
-    /// Any other group is left behind, but for `system:authenticated`.
+    /// Any other group is dropped, except `system:authenticated`.
     pub groups: Vec<String>,
 }
 
@@ -78,7 +78,7 @@ impl Mapping {
     }
 }
 
-/// A pattern that ends in `*` matches every name that begins so.
+/// An exact match, or a prefix match if the pattern ends in `*`.
 pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
 }

@@ -18,7 +18,7 @@ impl PassThrough {
         self.all || !self.service_accounts.is_empty()
     }
 
-    /// By what the token says of itself. `account` is the namespace and name of its ServiceAccount, if it claims one.
+    /// By the token's unverified claims. `account` is the namespace and name of its ServiceAccount, if any.
     pub fn allows(&self, account: Option<(&str, &str)>) -> bool {
         let is_listed = |(namespace, name): (&str, &str)| {
             let mut patterns = self.service_accounts.iter().filter_map(|pattern| pattern.split_once('/'));

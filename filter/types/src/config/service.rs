@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// One checked entry of the allowlist. It also travels to agents, which refuse an entry with a field
-/// that they do not know, since that may be a restriction. So unset fields are never written.
+/// A validated allowlist entry. It is also sent to agents, which reject an entry with an unknown field, since that may
+/// be a restriction. So unset fields are never serialized.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ExposedService {
@@ -20,7 +20,7 @@ pub struct ExposedService {
     /// A managed cluster's own token reaches the Service.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forward_token: bool,
-    /// Answers are not sandboxed, so the Service's scripts run in the gateway's origin.
+    /// Responses get no CSP sandbox, so the Service's scripts run in the gateway's origin.
     #[serde(default, rename = "trustedUI", skip_serializing_if = "std::ops::Not::not")]
     pub trusted_ui: bool,
     /// In upper case. Empty allows all.
@@ -99,13 +99,13 @@ pub enum Resolution {
 pub struct ServicePort {
     pub number: u16,
     pub name: Option<String>,
-    /// The Envoy cluster for each scheme, if the entry exposes this port so. It speaks HTTP/1.1;
-    /// [`grpc_cluster`] names its HTTP/2 twin.
+    /// The Envoy cluster for each scheme, if the entry exposes this port so. It speaks HTTP/1.1; [`grpc_cluster`] names
+    /// its HTTP/2 counterpart.
     pub http: Option<String>,
     pub https: Option<String>,
 }
 
-/// Every Envoy cluster of a Service begins so, and the agent routes to no other by name.
+/// The prefix of every Service's Envoy cluster. The agent routes by header to no other cluster.
 pub const SERVICE_CLUSTER_PREFIX: &str = "service/";
 
 pub fn grpc_cluster(cluster: &str) -> String {

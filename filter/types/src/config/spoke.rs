@@ -32,8 +32,8 @@ pub struct SpokeRoute {
 pub struct PassThroughRoute {
     /// What the agent reports, narrowed by the Spoke's `spec.passThrough`.
     pub allowed: PassThrough,
-    /// A digest of the cluster's ServiceAccount keys. The sidecar holds the keys, and this is part of
-    /// each token's cache key, so that a withdrawn key stops counting at once.
+    /// A digest of the cluster's ServiceAccount keys. The sidecar holds the keys, and this is part of each token's
+    /// cache key, so that removing a key takes effect at once.
     pub keys_digest: String,
 }
 
