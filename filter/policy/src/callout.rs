@@ -54,7 +54,7 @@ pub(crate) enum ResponseParser {
     ClientCert,
     ClusterToken,
     JwksRefresh,
-    Oidc { claims: Result<(UserInfo, u64), String> },
+    Oidc { claims: Result<(UserInfo, u64), oidc::ClaimError> },
     SubjectAccessReview,
 }
 
@@ -223,7 +223,7 @@ impl ResponseParser {
             // Cached as a negative entry, so that unknown `kid`s use the rate limit for unauthenticated clients.
             (Self::JwksRefresh, 204) => yes_if(false),
             (Self::Oidc { claims: Ok((identity, expiry)) }, 200) => authenticated(identity, Some(expiry)),
-            (Self::Oidc { claims: Err(reason) }, 200) => LookupResult::No(reason.into()),
+            (Self::Oidc { claims: Err(error) }, 200) => LookupResult::No(error.to_string().into()),
             (Self::SubjectAccessReview, 200 | 201) => {
                 yes_if(serde_json::from_slice::<Review<AccessReviewStatus>>(response.body).ok()?.status.allowed)
             }
