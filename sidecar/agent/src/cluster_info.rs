@@ -13,8 +13,8 @@ use spokegate_api::{
     cluster_uid::ClusterUid,
     signing_key::{Jwks, SigningKey},
 };
-use spokegate_k8s::reflector::Seen;
-use spokegate_supervisor::{backoff::Pauses, channel::publish};
+use spokegate_k8s::reflector::SyncState;
+use spokegate_supervisor::{backoff::Backoff, channel::publish};
 use spokegate_types::config::{Capability, PassThrough};
 use tokio::{sync::watch, time::timeout};
 
@@ -26,22 +26,24 @@ const POLL_INTERVAL: Duration = Duration::from_secs(60);
 const CLAIM_INTERVAL: Duration = Duration::from_secs(600);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub type InfoReceiver = watch::Receiver<Seen<Arc<AgentInfo>>>;
+pub type InfoReceiver = watch::Receiver<SyncState<Arc<AgentInfo>>>;
 
 /// Known once the cluster's UID is. What else fails is tried again, and its last good value stays.
 pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver {
-    let (sender, receiver) = watch::channel(Seen::Pending);
+    let (sender, receiver) = watch::channel(SyncState::Pending);
     tokio::spawn(async move {
-        let mut backoff = Pauses::for_api();
+        let mut backoff = Backoff::for_api_server();
         let uid = loop {
             match in_time(cluster_uid(&client)).await {
                 Ok(uid) => break uid,
-                Err(why) => publish(&sender, Seen::Failed(format!("cannot read the namespace kube-system: {why:#}"))),
+                Err(why) => {
+                    publish(&sender, SyncState::Failed(format!("cannot read the namespace kube-system: {why:#}")))
+                }
             };
             backoff.wait().await;
         };
         let interval = if allowed.allows_any() { POLL_INTERVAL } else { CLAIM_INTERVAL };
-        let mut backoff = Pauses::new(Duration::from_secs(1), interval / 2);
+        let mut backoff = Backoff::new(Duration::from_secs(1), interval / 2);
         let (mut has_scopes, mut keys) = (None, None);
         loop {
             if has_scopes.is_none() {
@@ -65,7 +67,7 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
             });
             let mut capabilities = vec![Capability::BuiltInNames];
             capabilities.extend((has_scopes == Some(true)).then_some(Capability::TokenScopes));
-            publish(&sender, Seen::Known(Arc::new(AgentInfo::new(uid.clone(), &capabilities, pass_through))));
+            publish(&sender, SyncState::Synced(Arc::new(AgentInfo::new(uid.clone(), &capabilities, pass_through))));
             if is_complete {
                 backoff.reset();
                 tokio::time::sleep(interval).await;

@@ -7,7 +7,7 @@ use prometheus_client::registry::Registry;
 use rustls::ClientConfig;
 use spokegate_api::address::Address;
 use spokegate_supervisor::channel::publish;
-use spokegate_tunnel::{Agent, AgentConfig, Hello, Proxy};
+use spokegate_tunnel::{AgentTransport, AgentTransportConfig, Hello, Proxy};
 use tokio::sync::watch;
 
 use crate::enrolment::state::Papers;
@@ -25,7 +25,7 @@ pub struct Wiring {
 }
 
 pub struct Dialler {
-    pub tunnels: Agent,
+    pub tunnels: AgentTransport,
     pub status: watch::Receiver<Result<(), String>>,
     papers: Option<Papers>,
     tls: watch::Sender<Option<Arc<ClientConfig>>>,
@@ -36,9 +36,16 @@ impl Dialler {
     pub fn start(wiring: Wiring, registry: &mut Registry) -> Self {
         let (tls, addresses) = (watch::Sender::new(None), watch::Sender::default());
         let Wiring { hello, proxy, data, control, raw } = wiring;
-        let config =
-            AgentConfig { tls: tls.subscribe(), addresses: addresses.subscribe(), hello, proxy, data, control, raw };
-        let tunnels = Agent::start(config, registry);
+        let config = AgentTransportConfig {
+            tls: tls.subscribe(),
+            addresses: addresses.subscribe(),
+            hello,
+            proxy,
+            data,
+            control,
+            raw,
+        };
+        let tunnels = AgentTransport::start(config, registry);
         Self { status: tunnels.status(), tunnels, papers: None, tls, addresses }
     }
 
@@ -52,7 +59,7 @@ impl Dialler {
     pub fn follow(&mut self, papers: Option<&Papers>, addresses: Vec<Address>) -> Result<(), rustls::Error> {
         publish(&self.addresses, Arc::new(addresses));
         if self.papers.as_ref() != papers {
-            let config = papers.map(|papers| papers.shown()?.client(papers.hub())).transpose()?;
+            let config = papers.map(|papers| papers.shown()?.client_config(papers.hub())).transpose()?;
             self.tls.send_replace(config.map(Arc::new));
             self.papers = papers.cloned();
         }

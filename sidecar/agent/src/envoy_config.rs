@@ -5,14 +5,14 @@ use std::{net::SocketAddr, path::Path};
 use serde_json::{Value, json};
 use spokegate_api::settings::AgentSettings;
 use spokegate_envoy::{
-    cluster::{Cluster, FRAMING_PROTOCOL, Protocol, UPGRADES_LISTENER, upgrade_cluster},
+    cluster::{EnvoyCluster, FRAMING_PROTOCOL, Protocol, UPGRADES_LISTENER, upgrade_cluster},
     listener,
-    resources::{self, CERTIFICATE, CLUSTERS, Files, OWN_TOKEN, TRUST, key_pair, secret_source},
+    resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, TRUST, XdsFiles, key_pair, secret_source},
     state_dir::StateDir,
     template,
 };
-use spokegate_k8s::api_access::ApiAccess;
-use spokegate_pki::credentials::Credentials;
+use spokegate_k8s::api_client::ApiServerConfig;
+use spokegate_pki::credentials::MtlsCredentials;
 use spokegate_types::{
     config::{AgentConfig, FilterConfig, grpc_cluster},
     header_names,
@@ -41,7 +41,7 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &AgentSettings, addres
     });
     let upgrades =
         template!("agent/upgrades", {"name": UPGRADES_LISTENER, "half_close": listener::half_close(wasm, "agent")});
-    let control = Cluster::at_socket("control", &state.control_socket()).fixed();
+    let control = EnvoyCluster::at_socket("control", &state.control_socket()).into_static();
     // Envoy closes a connection on which many requests are cancelled early. This one is everyone's.
     let runtime = json!({"overload.premature_reset_total_stream_count": u32::MAX});
     listener::bootstrap(state, &settings.envoy, vec![listener, upgrades], vec![control], runtime)
@@ -80,13 +80,13 @@ fn upgrades_http(state: &StateDir) -> Value {
 
 /// `None` is what the sidecar has not learned yet.
 pub struct Known<'a> {
-    pub api: &'a ApiAccess,
-    pub credentials: Option<&'a Credentials>,
+    pub api: &'a ApiServerConfig,
+    pub credentials: Option<&'a MtlsCredentials>,
     pub resolved: Option<&'a Resolved>,
     pub tokens: &'a Tokens,
 }
 
-pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, known: &Known) -> Files {
+pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, known: &Known) -> XdsFiles {
     let impersonator = Account::impersonator(settings);
     let upstreams = known.resolved.iter().flat_map(|resolved| &resolved.upstreams);
     let mut accounts: Vec<Account> = upstreams.filter_map(account_of).chain(impersonator.clone()).collect();
@@ -94,9 +94,9 @@ pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, known: &Kn
     accounts.dedup();
     let token =
         |account: &Account| resources::bearer(&account.secret_name(), known.tokens.get(account).map(|t| t.expose()));
-    let mut files: Files = accounts.iter().map(token).collect();
+    let mut files: XdsFiles = accounts.iter().map(token).collect();
     files.extend([
-        resources::bearer(OWN_TOKEN, Some(known.api.token.expose())),
+        resources::bearer(POD_TOKEN, Some(known.api.token.expose())),
         (CLUSTERS.into(), known.resolved.map(|resolved| clusters(state, known.api, impersonator, resolved))),
         resources::filter(wasm, known.resolved.map(|resolved| filter(settings, resolved))),
         resources::trust(known.credentials.map(|own| json!({"trusted_ca": {"inline_string": own.trust_pem}}))),
@@ -110,33 +110,39 @@ fn account_of(upstream: &Upstream) -> Option<Account> {
     Some(Account { name: token.service_account.clone(), audiences: token.audiences.clone() })
 }
 
-fn clusters(state: &StateDir, api: &ApiAccess, impersonator: Option<Account>, resolved: &Resolved) -> Vec<Value> {
-    let mut clusters = vec![Cluster::for_reviews(state, api)];
+fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Account>, resolved: &Resolved) -> Vec<Value> {
+    let mut clusters = vec![EnvoyCluster::for_auth_reviews(state, api)];
     // One 401 closes an HTTP/2 connection and every watch on it, so other people's tokens get none.
-    clusters.extend(Cluster::at_api_server(upstreams::API_OWN_TOKEN, api).speaking(Protocol::Http1).and_for_upgrades());
+    clusters.extend(
+        EnvoyCluster::at_api_server(upstreams::API_OWN_TOKEN, api)
+            .with_protocol(Protocol::Http1)
+            .with_upgrade_cluster(),
+    );
     if let Some(account) = impersonator {
-        let impersonating = |name| Cluster::at_api_server(name, api).with_token(state, &account.secret_name());
-        clusters.push(impersonating(upstreams::API_IMPERSONATED).speaking(Protocol::Http2));
-        clusters.extend(impersonating(upstreams::API_IMPERSONATED_ALONE).speaking(Protocol::Http1).and_for_upgrades());
+        let impersonating = |name| EnvoyCluster::at_api_server(name, api).with_token(state, &account.secret_name());
+        clusters.push(impersonating(upstreams::API_IMPERSONATED).with_protocol(Protocol::Http2));
+        clusters.extend(
+            impersonating(upstreams::API_IMPERSONATED_ALONE).with_protocol(Protocol::Http1).with_upgrade_cluster(),
+        );
     }
     for upstream in &resolved.upstreams {
         for (name, protocol) in
             [(upstream.cluster.clone(), Protocol::Http1), (grpc_cluster(&upstream.cluster), Protocol::Http2)]
         {
-            let mut cluster = Cluster::at_endpoints(&name, &upstream.endpoints).speaking(protocol);
+            let mut cluster = EnvoyCluster::at_endpoints(&name, &upstream.endpoints).with_protocol(protocol);
             if let Some(tls) = &upstream.tls {
-                cluster = cluster.verifying(&tls.server_name, &tls.roots_pem);
+                cluster = cluster.with_tls(&tls.server_name, &tls.roots_pem);
             }
             if let Some(account) = account_of(upstream) {
                 cluster = cluster.with_token(state, &account.secret_name());
             }
             match protocol {
-                Protocol::Http1 => clusters.extend(cluster.and_for_upgrades()),
+                Protocol::Http1 => clusters.extend(cluster.with_upgrade_cluster()),
                 Protocol::Http2 => clusters.push(cluster),
             }
         }
     }
-    clusters.into_iter().map(Cluster::resource).collect()
+    clusters.into_iter().map(EnvoyCluster::into_resource).collect()
 }
 
 fn filter(settings: &AgentSettings, resolved: &Resolved) -> FilterConfig {

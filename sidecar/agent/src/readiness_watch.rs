@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::{cluster_info::InfoReceiver, control_server::Serving};
+use crate::{cluster_info::InfoReceiver, control_server::ReadinessCheck};
 
 /// A look stays within the pod, and costs what one readiness probe does.
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
@@ -18,16 +18,16 @@ const FAILURES_BORNE: u32 = 1;
 
 /// Begins with a pod that does not serve yet. Calls `redial` once in each later failure: from then on
 /// the hub calls by itself, until the pod serves.
-pub async fn keep_watch(serving: Serving, tell: impl Fn(bool), redial: impl Fn()) {
+pub async fn keep_watch(readiness_check: ReadinessCheck, tell: impl Fn(bool), redial: impl Fn()) {
     loop {
-        while serving().await.is_err() {
+        while readiness_check().await.is_err() {
             sleep(EAGER_INTERVAL).await;
         }
         tell(true);
         let mut failures = 0;
         while failures <= FAILURES_BORNE {
             sleep(LOOK_INTERVAL).await;
-            failures = if serving().await.is_ok() { 0 } else { failures + 1 };
+            failures = if readiness_check().await.is_ok() { 0 } else { failures + 1 };
         }
         tell(false);
         redial();
@@ -36,7 +36,7 @@ pub async fn keep_watch(serving: Serving, tell: impl Fn(bool), redial: impl Fn()
 
 pub async fn redial_on_change(mut info: InfoReceiver, redial: impl Fn()) {
     // The first tunnels wait for the first value.
-    let _ = info.wait_for(|info| info.known().is_some()).await;
+    let _ = info.wait_for(|info| info.synced().is_some()).await;
     while info.changed().await.is_ok() {
         redial();
     }
@@ -55,13 +55,13 @@ mod tests {
         let looks = "--++-++-----+--++";
         let (script, story) = (Mutex::new(looks.chars()), Arc::new(Mutex::new(String::new())));
         let told = story.clone();
-        let serving = move || {
+        let readiness_check = move || {
             let Some(look) = script.lock().unwrap().next() else { return std::future::pending().boxed() };
             told.lock().unwrap().push(look);
             std::future::ready(if look == '+' { Ok(()) } else { Err("down".into()) }).boxed()
         };
         let note = |mark| story.lock().unwrap().push(mark);
-        let watch = keep_watch(Arc::new(serving), |serves| note(if serves { 'S' } else { 'U' }), || note('!'));
+        let watch = keep_watch(Arc::new(readiness_check), |serves| note(if serves { 'S' } else { 'U' }), || note('!'));
         tokio::time::timeout(100 * LOOK_INTERVAL, watch).await.unwrap_err();
         assert_eq!(*story.lock().unwrap(), "--+S+-++--U!---+S--U!+S+");
     }

@@ -14,10 +14,10 @@ use spokegate_api::{
 };
 use spokegate_envoy::{
     drain,
-    health::Health,
-    pod::{self, Pod},
+    health::HealthServer,
+    pod::{self, LocalEnvoy},
 };
-use spokegate_k8s::api_access::Api;
+use spokegate_k8s::api_client::ApiClient;
 use spokegate_supervisor::{
     channel::{changed, latest},
     listen, shutdown,
@@ -43,12 +43,12 @@ pub struct Args {
 pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> {
     let settings: Arc<AgentSettings> = Arc::new(settings::load(&args.pod.config)?);
     spokegate_tunnel::limit_unread(settings.sidecar.max_unread_bytes());
-    let Pod { state, wasm, admin, publisher, health_listener } = Pod::open(args.pod).await?;
-    let Api { client, mut access } = Api::connect(kubeconfig).await?;
+    let LocalEnvoy { state, wasm, admin, xds, health_listener } = LocalEnvoy::open(args.pod).await?;
+    let ApiClient { client, mut access } = ApiClient::connect(kubeconfig).await?;
     let mut registry = Registry::with_prefix("spokegate");
-    let envoy = listen::address_or(args.envoy_address, 7443);
+    let envoy = listen::bind_address(args.envoy_address, 7443);
 
-    let (directive, told) = watch::channel(None);
+    let (service_policy, told) = watch::channel(None);
     let api = latest(&mut access);
     let inputs = services::AgentInputs {
         client: client.clone(),
@@ -56,7 +56,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         api_server: (api.host.clone(), api.port),
         cluster_ca_pem: api.roots_pem.clone(),
         own_ports: vec![envoy.port(), health_listener.local_addr()?.port()],
-        directive: told,
+        service_policy: told,
     };
     let services = services::start_agent(inputs, &mut registry);
     let mut resolved = services.resolved.clone();
@@ -69,29 +69,29 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         .boxed()
     };
     let (mut tokens, can_impersonate) = tokens::start(client.clone(), &settings);
-    let probed = (publisher.clone(), can_impersonate.clone());
-    let serving = move || {
-        let (publisher, can_impersonate) = (probed.0.clone(), probed.1.borrow().clone());
-        async move { can_impersonate.and(publisher.readiness().await.map_err(|why| format!("{why:#}"))) }.boxed()
+    let probed = (xds.clone(), can_impersonate.clone());
+    let readiness_check = move || {
+        let (xds, can_impersonate) = (probed.0.clone(), probed.1.borrow().clone());
+        async move { can_impersonate.and(xds.readiness().await.map_err(|why| format!("{why:#}"))) }.boxed()
     };
-    let inputs = reconciler::AgentInputs {
+    let inputs = reconciler::EnrolmentInputs {
         info: cluster_info::watch_cluster_info(client.clone(), settings.pass_through.clone()),
         store: SecretStore::start(client, &settings),
         settings: settings.clone(),
         control: state.control_socket(),
         data: if envoy.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, envoy.port()).into() } else { envoy },
-        directive,
+        service_policy,
         resolved: resolved.clone(),
         raw: Arc::new(raw),
-        serving: Arc::new(serving),
+        readiness_check: Arc::new(readiness_check),
     };
-    let member = reconciler::start_agent(inputs, &mut registry)?;
+    let member = reconciler::start_enrolment(inputs, &mut registry)?;
 
     let tunnel = member.tunnel.clone();
-    let leave = async move { tunnel.leave().await }.boxed();
-    let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, leave)?;
-    let parts = vec![member.readiness.clone(), can_impersonate, draining];
-    let mut at_first = Some((Health { parts, publisher: publisher.clone(), admin, registry }, health_listener));
+    let on_drain = async move { tunnel.start_draining().await }.boxed();
+    let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, on_drain)?;
+    let checks = vec![member.readiness.clone(), can_impersonate, draining];
+    let mut at_first = Some((HealthServer { checks, xds: xds.clone(), admin, registry }, health_listener));
 
     let mut credentials = member.credentials.clone();
     let follow = async {
@@ -106,12 +106,12 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 resolved: has_settled.then_some(&now.2),
                 tokens: &now.3,
             };
-            publisher.publish(files(&state, &wasm, &settings, &known))?;
+            xds.write(files(&state, &wasm, &settings, &known))?;
             if let Some((health, listener)) = at_first.take() {
-                publisher.write_bootstrap(&bootstrap(&state, &wasm, &settings, envoy))?;
+                xds.write_bootstrap(&bootstrap(&state, &wasm, &settings, envoy))?;
                 health.serve(listener);
             }
-            publisher.settle().await;
+            xds.wait_for_ack().await;
             tokio::select! {
                 () = changed(&mut access) => {}
                 () = changed(&mut credentials) => {}
@@ -120,7 +120,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
             }
         }
     };
-    shutdown::until_stopped(follow).await?;
+    shutdown::run_until_signal(follow).await?;
     member.drain(shutdown::TUNNEL_GRACE).await;
     Ok(())
 }

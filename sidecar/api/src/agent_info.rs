@@ -19,7 +19,7 @@ const MAX_PATTERN_BYTES: usize = 8 * 1024;
 const MAX_PROBLEM_CHARS: usize = 400;
 
 /// An honest report is about 1 KiB, and its problems are cut to fit.
-pub const MAX_REPORT_BYTES: usize = 64 * 1024;
+pub const MAX_STATUS_BYTES: usize = 64 * 1024;
 
 /// Of an agent that states no release number.
 pub const FIRST_RELEASE: u32 = 1;
@@ -86,7 +86,7 @@ impl AgentInfo {
     ) -> Self {
         let name = |capability| Some(serde_json::to_value(capability).ok()?.as_str()?.to_owned());
         let capabilities = capabilities.iter().filter_map(name).collect();
-        Self { release: RELEASE, cluster_uid: Some(cluster_uid), capabilities, pass_through }.bounded()
+        Self { release: RELEASE, cluster_uid: Some(cluster_uid), capabilities, pass_through }.sanitized()
     }
 
     pub fn is_default(&self) -> bool {
@@ -98,7 +98,7 @@ impl AgentInfo {
     }
 
     /// Without what is unknown, unusable or too large. The hub applies it again to what it receives.
-    pub fn bounded(mut self) -> Self {
+    pub fn sanitized(mut self) -> Self {
         self.capabilities.retain(|name| capability(name).is_some());
         // Without a UID, a key could not be tied to one cluster.
         self.pass_through.take_if(|_| self.cluster_uid.is_none());
@@ -118,7 +118,7 @@ impl AgentInfo {
     }
 
     /// What holds for every replica, if one of them is of the release `oldest`. Any may get a request.
-    pub fn beside(self, oldest: Option<u32>) -> Self {
+    pub fn limited_to_release(self, oldest: Option<u32>) -> Self {
         match oldest.filter(|oldest| *oldest < self.release) {
             Some(release) => Self { release, cluster_uid: self.cluster_uid, ..Self::default() },
             None => self,
@@ -131,7 +131,7 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
     use serde_json::json;
 
-    use super::MAX_REPORT_BYTES;
+    use super::MAX_STATUS_BYTES;
     use super::*;
     use crate::fixtures::{reporting, seeded, signing_key};
 
@@ -147,16 +147,19 @@ mod tests {
     fn an_unknown_capability_is_ignored() {
         let info: AgentInfo = serde_json::from_value(json!({"capabilities": ["locks", "tokenScopes"]})).unwrap();
         assert_eq!(info.known_capabilities(), [Capability::TokenScopes].into());
-        assert_eq!(info.bounded().capabilities, ["tokenScopes".to_owned()].into());
+        assert_eq!(info.sanitized().capabilities, ["tokenScopes".to_owned()].into());
     }
 
     #[test]
     fn nothing_is_relied_on_while_a_replica_of_an_earlier_release_serves() {
         let info = reporting("a", &[1]);
         for oldest in [None, Some(RELEASE), Some(RELEASE + 1)] {
-            assert_eq!(info.clone().beside(oldest), info);
+            assert_eq!(info.clone().limited_to_release(oldest), info);
         }
-        assert_eq!(info.clone().beside(Some(1)), AgentInfo { cluster_uid: info.cluster_uid, ..AgentInfo::default() });
+        assert_eq!(
+            info.clone().limited_to_release(Some(1)),
+            AgentInfo { cluster_uid: info.cluster_uid, ..AgentInfo::default() }
+        );
     }
 
     proptest! {
@@ -170,8 +173,8 @@ mod tests {
             let keys = (1..=keys).map(signing_key).collect();
             let reported = ReportedPassThrough { service_accounts: patterns, keys, ..Default::default() };
             let info = AgentInfo { pass_through: Some(reported), ..reporting("a", &[]) };
-            let bounded = info.clone().bounded();
-            prop_assert!(json_size(&bounded) < MAX_REPORT_BYTES / 2);
+            let bounded = info.clone().sanitized();
+            prop_assert!(json_size(&bounded) < MAX_STATUS_BYTES / 2);
             prop_assert_eq!(bounded == info, is_small);
             prop_assert_eq!(bounded.pass_through.unwrap().problem.is_none(), is_small);
         }

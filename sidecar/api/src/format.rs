@@ -10,7 +10,7 @@ const VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
     #[error("it is damaged near line {line}, column {column}")]
-    Damaged { line: usize, column: usize },
+    Malformed { line: usize, column: usize },
     #[error("it is in format {0}, and this release reads format {VERSION}; upgrade it")]
     Version(u32),
 }
@@ -30,7 +30,7 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
     struct Envelope {
         version: u32,
     }
-    let damaged = |error: serde_json::Error| FormatError::Damaged { line: error.line(), column: error.column() };
+    let damaged = |error: serde_json::Error| FormatError::Malformed { line: error.line(), column: error.column() };
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     match serde_json::from_slice::<Envelope>(bytes).map_err(damaged)?.version {
         VERSION => serde_json::from_slice(bytes).map_err(damaged),

@@ -10,9 +10,9 @@ use kube::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 
 /// The keys of a Secret or a ConfigMap.
-pub type Data = BTreeMap<String, Vec<u8>>;
+pub type DataMap = BTreeMap<String, Vec<u8>>;
 
-pub trait Object:
+pub trait NamespacedObject:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
     + Clone
     + Default
@@ -26,22 +26,22 @@ pub trait Object:
 {
 }
 
-impl Object for Secret {}
-impl Object for ConfigMap {}
-impl Object for k8s_openapi::api::core::v1::Service {}
+impl NamespacedObject for Secret {}
+impl NamespacedObject for ConfigMap {}
+impl NamespacedObject for k8s_openapi::api::core::v1::Service {}
 
 /// What Secrets and ConfigMaps have in common.
-pub trait Holder: Object {
-    fn data(&self) -> Data;
-    fn set_data(&mut self, data: Data);
+pub trait KeyValueObject: NamespacedObject {
+    fn data(&self) -> DataMap;
+    fn set_data(&mut self, data: DataMap);
 }
 
-impl Holder for Secret {
-    fn data(&self) -> Data {
+impl KeyValueObject for Secret {
+    fn data(&self) -> DataMap {
         self.data.iter().flatten().map(|(key, value)| (key.clone(), value.0.clone())).collect()
     }
 
-    fn set_data(&mut self, data: Data) {
+    fn set_data(&mut self, data: DataMap) {
         if self.type_.is_none() && data.contains_key("tls.key") {
             self.type_ = Some("kubernetes.io/tls".into());
         }
@@ -49,19 +49,19 @@ impl Holder for Secret {
     }
 }
 
-impl Holder for ConfigMap {
+impl KeyValueObject for ConfigMap {
     /// `kubectl create configmap --from-file` puts what is not UTF-8 under `binaryData`.
-    fn data(&self) -> Data {
+    fn data(&self) -> DataMap {
         let text = self.data.iter().flatten().map(|(key, value)| (key.clone(), value.clone().into_bytes()));
         text.chain(self.binary_data.iter().flatten().map(|(key, value)| (key.clone(), value.0.clone()))).collect()
     }
 
-    fn set_data(&mut self, data: Data) {
+    fn set_data(&mut self, data: DataMap) {
         self.data = Some(data.into_iter().map(|(key, value)| (key, String::from_utf8_lossy(&value).into())).collect());
         self.binary_data = None;
     }
 }
 
-pub fn data_of<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Data {
+pub fn data_of<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> DataMap {
     pairs.into_iter().map(|(key, value)| (key.into(), value.into_bytes())).collect()
 }

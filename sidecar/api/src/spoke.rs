@@ -152,13 +152,13 @@ impl Spoke {
     }
 
     /// Whether the condition `kind` is true.
-    pub fn is(&self, kind: &str) -> bool {
-        self.status.as_ref().is_some_and(|status| status.is(kind))
+    pub fn is_condition_true(&self, kind: &str) -> bool {
+        self.status.as_ref().is_some_and(|status| status.is_condition_true(kind))
     }
 }
 
 impl SpokeStatus {
-    pub fn is(&self, kind: &str) -> bool {
+    pub fn is_condition_true(&self, kind: &str) -> bool {
         self.conditions.iter().any(|condition| condition.type_ == kind && condition.status == "True")
     }
 }

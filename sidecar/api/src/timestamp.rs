@@ -7,7 +7,7 @@ pub fn unix_seconds(time: SystemTime) -> i64 {
 }
 
 /// RFC 3339, to the second.
-pub fn date(time: SystemTime) -> String {
+pub fn rfc3339(time: SystemTime) -> String {
     timestamp(time).0.to_string()
 }
 

@@ -19,9 +19,9 @@ use warp::{
 
 use crate::{
     activity::UserActivity,
-    client_ca::Judge,
+    client_ca::ClientCertVerifier,
     cluster_token::{ClusterKeys, is_signed_by},
-    config_applied::Applied,
+    config_applied::ConfigApplied,
     oidc::Issuers,
 };
 
@@ -33,12 +33,12 @@ const LARGEST_REPORT: u64 = 16 << 20;
 /// The caller is owed its 503 within five seconds.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(3);
 
-type CurrentJudge = watch::Receiver<Option<Arc<Judge>>>;
+type CurrentVerifier = watch::Receiver<Option<Arc<ClientCertVerifier>>>;
 
 pub struct Handlers {
-    pub judge: CurrentJudge,
+    pub verifier: CurrentVerifier,
     pub issuers: Issuers,
-    pub applied: Applied,
+    pub applied: ConfigApplied,
     pub cluster_keys: ClusterKeys,
     pub activity: Arc<UserActivity>,
 }
@@ -50,7 +50,7 @@ struct AsOf {
 }
 
 pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
-    let Handlers { judge, issuers, applied, cluster_keys, activity } = handlers;
+    let Handlers { verifier, issuers, applied, cluster_keys, activity } = handlers;
     // A sidecar that was killed leaves its socket behind.
     match std::fs::remove_file(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -61,7 +61,7 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
     let certificate = warp::path!("certificate")
         .and(warp::query())
         .and(credential)
-        .map(move |AsOf { at }, body: Bytes| identify(&judge, &body, at));
+        .map(move |AsOf { at }, body: Bytes| identify(&verifier, &body, at));
     let token = warp::path!("clusters" / String / "token").and(credential).map(move |cluster: String, token: Bytes| {
         let is_its_own =
             cluster_keys(&cluster).is_some_and(|keys| is_signed_by(&String::from_utf8_lossy(&token), &keys));
@@ -77,21 +77,21 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
     Ok(())
 }
 
-fn identify(judge: &CurrentJudge, encoded_chain: &[u8], at: Option<u64>) -> Response {
-    let Some(judge) = judge.borrow().clone() else {
+fn identify(verifier: &CurrentVerifier, encoded_chain: &[u8], at: Option<u64>) -> Response {
+    let Some(verifier) = verifier.borrow().clone() else {
         return refuse(StatusCode::SERVICE_UNAVAILABLE, "the client CAs are not known yet");
     };
     let Ok(chain) = read_chain(percent_encoding::percent_decode(encoded_chain).collect::<Vec<u8>>()) else {
         return refuse(StatusCode::FORBIDDEN, "the client certificate cannot be parsed");
     };
     let at = at.and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(at)));
-    match judge.identify(&chain, at.unwrap_or_else(SystemTime::now)) {
+    match verifier.identify(&chain, at.unwrap_or_else(SystemTime::now)) {
         Ok(caller) => json(&caller).into_response(),
         Err(refusal) => refuse(StatusCode::FORBIDDEN, refusal),
     }
 }
 
-async fn refresh(issuers: Issuers, index: usize, applied: Applied) -> Response {
+async fn refresh(issuers: Issuers, index: usize, applied: ConfigApplied) -> Response {
     let refreshed = async {
         let is_fresh = issuers.refresh(index).await?;
         applied().await;

@@ -5,4 +5,4 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 /// Returns once Envoy has the newest issuer keys and client trust.
-pub type Applied = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+pub type ConfigApplied = Arc<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;

@@ -59,7 +59,7 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
             fleet_ca::NAME
         );
     }
-    if spoke.is(JOINED) && !args.again {
+    if spoke.is_condition_true(JOINED) && !args.again {
         bail!("{cluster} has joined already; add --again for a new join bundle");
     }
     let is_stale = match secret.bundle(&spoke).await? {

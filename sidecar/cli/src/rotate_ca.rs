@@ -11,7 +11,7 @@ use kube::{
 use serde::Serialize;
 use serde_json::json;
 use spokegate_api::spoke::Spoke;
-use spokegate_storage::fleet_ca::{self, FleetCa, ROTATE_ANNOTATION, Request, STATE_KEY, Standing};
+use spokegate_storage::fleet_ca::{self, AgentTrustStatus, FleetCa, ROTATE_ANNOTATION, RotationRequest, STATE_KEY};
 
 use crate::{
     hub::require_hub,
@@ -61,7 +61,7 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     loop {
         let ca = state(read(&secrets).await?.as_ref())?;
         let spokes = spokes.list(&ListParams::default()).await.context("cannot list the Spokes")?;
-        let progress = Progress::new(&ca, &spokes.iter().map(Standing::from).collect::<Vec<_>>());
+        let progress = Progress::new(&ca, &spokes.iter().map(AgentTrustStatus::from).collect::<Vec<_>>());
         let is_last = args.status || args.no_wait || ca.rotation.is_none();
         if json && is_last {
             narrate(&format!("{}\n", json!(progress)))?;
@@ -94,7 +94,7 @@ async fn start(secrets: &Api<Secret>, force: bool) -> anyhow::Result<()> {
     if !force && before.as_ref().is_some_and(|ca| ca.rotation.is_some()) {
         return Ok(());
     }
-    let request = if force { Request::Forced } else { Request::Staged };
+    let request = if force { RotationRequest::Forced } else { RotationRequest::Staged };
     let asking = json!({"metadata": {"name": fleet_ca::NAME, "annotations": {ROTATE_ANNOTATION: request.as_str()}}});
     let asked = match secret {
         Some(_) => secrets.patch(fleet_ca::NAME, &PatchParams::default(), &Patch::Merge(asking)).await,
@@ -118,8 +118,8 @@ async fn start(secrets: &Api<Secret>, force: bool) -> anyhow::Result<()> {
 }
 
 impl Progress {
-    fn new(ca: &FleetCa, spokes: &[Standing]) -> Self {
-        let agents: Vec<Standing> = spokes.iter().filter(|spoke| spoke.issuer.is_some()).cloned().collect();
+    fn new(ca: &FleetCa, spokes: &[AgentTrustStatus]) -> Self {
+        let agents: Vec<AgentTrustStatus> = spokes.iter().filter(|spoke| spoke.issuer.is_some()).cloned().collect();
         let with_issuer = |test: &dyn Fn(&str) -> bool| {
             agents.iter().filter(|it| it.issuer.as_deref().is_some_and(test)).map(|it| it.cluster.clone()).collect()
         };
@@ -131,9 +131,9 @@ impl Progress {
                 (Some(_), None) => "signing",
             },
             deadline: ca.rotation.as_ref().map(|it| humantime::format_rfc3339_seconds(it.deadline).to_string()),
-            awaited: ca.awaited(&agents, SystemTime::now()).into_iter().map(str::to_owned).collect(),
-            behind: with_issuer(&|issuer| ca.rotation.is_none() && issuer != signer && ca.knows(issuer)),
-            must_join_again: with_issuer(&|issuer| !ca.knows(issuer)),
+            awaited: ca.pending_agents(&agents, SystemTime::now()).into_iter().map(str::to_owned).collect(),
+            behind: with_issuer(&|issuer| ca.rotation.is_none() && issuer != signer && ca.is_known_ca(issuer)),
+            must_join_again: with_issuer(&|issuer| !ca.is_known_ca(issuer)),
             signer,
         }
     }

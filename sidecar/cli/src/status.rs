@@ -59,7 +59,7 @@ impl From<&Spoke> for Row {
         let failing = telling.iter().flat_map(|kind| spoke.condition(kind)).filter(|c| c.status == "False");
         Self {
             name: spoke.name_any(),
-            ready: spoke.is(spoke::READY),
+            ready: spoke.is_condition_true(spoke::READY),
             state: ready.map_or("Pending".into(), |ready| ready.reason.clone()),
             since: ready.map(|ready| ready.last_transition_time.0),
             transport: spoke.spec.transport,

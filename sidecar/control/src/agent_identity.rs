@@ -5,36 +5,37 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use spokegate_api::{address::Address, cluster_uid::ClusterUid};
 use spokegate_pki::{
-    issue::{Certificate, PublicKey},
-    mtls::Roots,
+    issue::{IssuedCertificate, PublicKey},
+    mtls::TrustRoots,
 };
 use spokegate_storage::fleet_ca;
 use spokegate_types::names::{ClusterName, EnrolmentId, Role};
 
-use crate::messages::Orders;
+use crate::messages::AgentConfigUpdate;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Identity {
-    pub certificate: Certificate,
+pub struct StoredIdentity {
+    pub certificate: IssuedCertificate,
     /// The latest, without their certificate.
-    pub orders: Orders,
+    #[serde(rename = "orders")]
+    pub config: AgentConfigUpdate,
     /// The list before the latest. It is dialled too, so that a typo on the hub strands nobody.
-    #[serde(default)]
-    pub former_addresses: Vec<Address>,
+    #[serde(rename = "formerAddresses", default)]
+    pub previous_addresses: Vec<Address>,
     /// A join bundle made before this is spent.
-    #[serde(with = "humantime_serde")]
-    pub invited: SystemTime,
+    #[serde(rename = "invited", with = "humantime_serde")]
+    pub join_issued_at: SystemTime,
     /// The ids of the CAs in `hub.ca` that the hub has taken charge of. The value stays in Git after
     /// a rotation, and must not bring a dropped CA back.
     #[serde(rename = "spentCAs", default)]
-    pub spent_cas: Vec<String>,
+    pub superseded_cas: Vec<String>,
     /// The cluster in which the hub last accepted this agent. A copy in another one does not serve.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_uid: Option<ClusterUid>,
 }
 
-impl Identity {
+impl StoredIdentity {
     pub fn enrolment(&self) -> Option<(&ClusterName, &EnrolmentId)> {
         match &self.certificate.role {
             Some(Role::Agent(cluster, id)) => Some((cluster, id)),
@@ -43,41 +44,41 @@ impl Identity {
     }
 
     /// Whether connections from the time of `earlier` must end: the agent has joined anew, or a CA was dropped by force.
-    pub fn revokes(&self, earlier: Option<&Self>) -> bool {
+    pub fn invalidates_connections(&self, earlier: Option<&Self>) -> bool {
         let is_dropped = |id: String| {
-            !self.orders.retired_cas.contains(&id) && self.orders.trust.iter().all(|ca| fleet_ca::id(ca) != id)
+            !self.config.retired_cas.contains(&id) && self.config.trust.iter().all(|ca| fleet_ca::id(ca) != id)
         };
         earlier.is_none_or(|earlier| {
             // A staged rotation always leaves a retired CA, so only force empties the list.
-            let retired_are_dropped = self.orders.retired_cas.is_empty() && !earlier.orders.retired_cas.is_empty();
+            let retired_are_dropped = self.config.retired_cas.is_empty() && !earlier.config.retired_cas.is_empty();
             earlier.enrolment() != self.enrolment()
                 || retired_are_dropped
-                || earlier.orders.trust.iter().map(fleet_ca::id).any(is_dropped)
+                || earlier.config.trust.iter().map(fleet_ca::id).any(is_dropped)
         })
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = &Address> {
-        self.orders.addresses.iter().chain(&self.former_addresses)
+        self.config.addresses.iter().chain(&self.previous_addresses)
     }
 }
 
 /// The agent that orders are for.
-pub struct Recipient<'a> {
+pub struct ApplyContext<'a> {
     pub cluster: &'a ClusterName,
     pub cluster_uid: Option<ClusterUid>,
     pub key: PublicKey,
-    pub held: Option<&'a Identity>,
+    pub current: Option<&'a StoredIdentity>,
     /// The ids of the CAs in `hub.ca`.
     pub configured_cas: Vec<String>,
     /// If the orders come to a join certificate: when it was made, and the addresses that came with it.
     pub joining: Option<(SystemTime, &'a [Address])>,
 }
 
-impl Recipient<'_> {
+impl ApplyContext<'_> {
     /// The identity after `orders`, unless they would leave the agent unable to work.
-    pub fn obey(&self, mut orders: Orders) -> Result<Identity, &'static str> {
-        let renewable = self.held.filter(|_| self.joining.is_none());
-        let certificate = orders.certificate.take().or_else(|| Some(renewable?.certificate.clone()));
+    pub fn apply(&self, mut config: AgentConfigUpdate) -> Result<StoredIdentity, &'static str> {
+        let renewable = self.current.filter(|_| self.joining.is_none());
+        let certificate = config.certificate.take().or_else(|| Some(renewable?.certificate.clone()));
         let certificate = certificate.ok_or("the orders of a join bring no certificate")?;
         if !matches!(&certificate.role, Some(Role::Agent(cluster, _)) if cluster == self.cluster) {
             return Err("the certificate is not for this cluster");
@@ -85,33 +86,38 @@ impl Recipient<'_> {
         if certificate.public_key != self.key {
             return Err("the certificate is not for this agent's key");
         }
-        if Roots::new(&orders.trust).verify(std::slice::from_ref(certificate.der()), certificate.not_before).is_err() {
+        if TrustRoots::new(&config.trust)
+            .verify(std::slice::from_ref(certificate.der()), certificate.not_before)
+            .is_err()
+        {
             return Err("the certificate is not signed by a CA of the same orders");
         }
 
-        let (invited, addresses, mut former_addresses) = match (self.joining, self.held) {
-            (Some((invited, addresses)), _) => (invited, addresses, Vec::new()),
-            (None, Some(held)) => (held.invited, &held.orders.addresses[..], held.former_addresses.clone()),
+        let (join_issued_at, addresses, mut previous_addresses) = match (self.joining, self.current) {
+            (Some((join_issued_at, addresses)), _) => (join_issued_at, addresses, Vec::new()),
+            (None, Some(current)) => {
+                (current.join_issued_at, &current.config.addresses[..], current.previous_addresses.clone())
+            }
             (None, None) => return Err("this agent has not joined"),
         };
-        if orders.addresses.is_empty() {
-            orders.addresses = addresses.to_vec();
-        } else if orders.addresses != addresses {
-            former_addresses = addresses.to_vec();
+        if config.addresses.is_empty() {
+            config.addresses = addresses.to_vec();
+        } else if config.addresses != addresses {
+            previous_addresses = addresses.to_vec();
         }
         let is_spent = |id: &&String| {
             self.joining.is_some()
-                || self.held.is_some_and(|held| held.spent_cas.contains(id))
-                || (self.held.iter().flat_map(|held| &held.orders.trust).chain(&orders.trust))
+                || self.current.is_some_and(|current| current.superseded_cas.contains(id))
+                || (self.current.iter().flat_map(|current| &current.config.trust).chain(&config.trust))
                     .any(|ca| ca.public_key.id() == **id)
         };
-        let spent_cas = self.configured_cas.iter().filter(is_spent).cloned().collect();
-        Ok(Identity {
+        let superseded_cas = self.configured_cas.iter().filter(is_spent).cloned().collect();
+        Ok(StoredIdentity {
             certificate,
-            orders,
-            former_addresses,
-            invited,
-            spent_cas,
+            config,
+            previous_addresses,
+            join_issued_at,
+            superseded_cas,
             cluster_uid: self.cluster_uid.clone(),
         })
     }

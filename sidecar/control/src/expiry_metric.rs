@@ -9,9 +9,9 @@ use prometheus_client::{
 use spokegate_api::timestamp::unix_seconds;
 
 #[derive(Clone, Default)]
-pub struct Expiry(Family<[(&'static str, &'static str); 1], Gauge>);
+pub struct ExpiryMetric(Family<[(&'static str, &'static str); 1], Gauge>);
 
-impl Expiry {
+impl ExpiryMetric {
     pub fn register(registry: &mut Registry) -> Self {
         let expiry = Self::default();
         let help = "When a certificate of the fleet ends; of several, the first";

@@ -21,8 +21,8 @@ use spokegate_storage::{
 };
 
 use crate::{
-    agent_identity::Identity,
-    messages::{Orders, Report},
+    agent_identity::StoredIdentity,
+    messages::{AgentConfigUpdate, AgentStatus},
 };
 
 const FLEET_CA: &str = r#"{"version":1,"origin":"o","signer":{"certificate":$CA,"key":$CA_KEY},
@@ -90,12 +90,12 @@ fn every_format_of_version_1_opens_with_nothing_lost() {
     opens::<FleetCa>(FLEET_CA);
     opens::<Enrolment>(ENROLMENT);
     opens::<JoinBundle>(JOIN_BUNDLE);
-    opens::<Orders>(ORDERS);
-    opens::<Report>(REPORT);
-    opens::<Identity>(IDENTITY);
+    opens::<AgentConfigUpdate>(ORDERS);
+    opens::<AgentStatus>(REPORT);
+    opens::<StoredIdentity>(IDENTITY);
     opens::<Enrolment>(ENROLMENT_2);
-    opens::<Report>(REPORT_2);
-    opens::<Identity>(IDENTITY_2);
+    opens::<AgentStatus>(REPORT_2);
+    opens::<StoredIdentity>(IDENTITY_2);
     JoinBundle::decode(&format!("spokegate-join.{}", BASE64_URL_SAFE_NO_PAD.encode(filled(JOIN_BUNDLE)))).unwrap();
 }
 
@@ -109,8 +109,8 @@ proptest! {
             *at.get_mut(&mut bytes) = byte;
             bytes
         };
-        let _ = (format::read::<Orders>(&damaged(ORDERS)), format::read::<Report>(&damaged(REPORT)));
-        let _ = format::read::<Report>(&damaged(REPORT_2)).map(|report| report.agent.bounded());
+        let _ = (format::read::<AgentConfigUpdate>(&damaged(ORDERS)), format::read::<AgentStatus>(&damaged(REPORT)));
+        let _ = format::read::<AgentStatus>(&damaged(REPORT_2)).map(|report| report.agent.sanitized());
         if let Err(why) = FleetCa::read(&damaged(FLEET_CA)) {
             prop_assert!(why.to_string().len() < 80);
         }

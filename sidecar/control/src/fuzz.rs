@@ -3,11 +3,11 @@
 use serde::{Serialize, de::DeserializeOwned};
 use spokegate_api::format;
 
-use crate::messages::{Orders, Report};
+use crate::messages::{AgentConfigUpdate, AgentStatus};
 
 /// Whether `bytes` is a control message. It panics on one that cannot be written and read again.
 pub fn control(bytes: &[u8]) -> bool {
-    survives::<Orders>(bytes) | survives::<Report>(bytes)
+    survives::<AgentConfigUpdate>(bytes) | survives::<AgentStatus>(bytes)
 }
 
 fn survives<T: Serialize + DeserializeOwned>(bytes: &[u8]) -> bool {

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Context;
 
 #[derive(Clone)]
-pub struct Admin(reqwest::Client);
+pub struct AdminClient(reqwest::Client);
 
 /// An HTTP client for a server on a Unix socket.
 pub fn unix_client(socket: PathBuf) -> reqwest::ClientBuilder {
@@ -13,7 +13,7 @@ pub fn unix_client(socket: PathBuf) -> reqwest::ClientBuilder {
     reqwest::Client::builder().unix_socket(socket).no_proxy().tls_certs_only([])
 }
 
-impl Admin {
+impl AdminClient {
     pub fn new(socket: PathBuf) -> anyhow::Result<Self> {
         Ok(Self(unix_client(socket).timeout(Duration::from_secs(5)).build()?))
     }

@@ -6,11 +6,11 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use spokegate_k8s::api_access::ApiAccess;
+use spokegate_k8s::api_client::ApiServerConfig;
 use spokegate_types::{header_names, upstreams};
 
 use crate::{
-    resources::{OWN_TOKEN, secret_source},
+    resources::{POD_TOKEN, secret_source},
     state_dir::StateDir,
     template,
 };
@@ -40,7 +40,7 @@ pub enum Protocol {
 }
 
 #[derive(Clone, Default)]
-pub struct Cluster {
+pub struct EnvoyCluster {
     name: String,
     addresses: Vec<Value>,
     by_dns: bool,
@@ -59,7 +59,7 @@ pub(crate) fn socket_address(host: &str, port: u16) -> Value {
     json!({"socket_address": {"address": host, "port_value": port}})
 }
 
-impl Cluster {
+impl EnvoyCluster {
     pub fn at_socket(name: &str, path: &Path) -> Self {
         Self { name: name.into(), addresses: vec![json!({"pipe": {"path": path}})], ..Self::default() }
     }
@@ -74,15 +74,15 @@ impl Cluster {
         Self { name: name.into(), addresses, ..Self::default() }
     }
 
-    pub fn at_api_server(name: &str, api: &ApiAccess) -> Self {
+    pub fn at_api_server(name: &str, api: &ApiServerConfig) -> Self {
         Self {
             takes_pings: true,
-            ..Self::at_host(name, &api.host, api.port).verifying(&api.server_name, &api.roots_pem)
+            ..Self::at_host(name, &api.host, api.port).with_tls(&api.server_name, &api.roots_pem)
         }
     }
 
-    pub fn for_reviews(state: &StateDir, api: &ApiAccess) -> Self {
-        Self::at_api_server(upstreams::REVIEWS, api).speaking(Protocol::Http2).with_token(state, OWN_TOKEN)
+    pub fn for_auth_reviews(state: &StateDir, api: &ApiServerConfig) -> Self {
+        Self::at_api_server(upstreams::REVIEWS, api).with_protocol(Protocol::Http2).with_token(state, POD_TOKEN)
     }
 
     /// One cluster serves the whole fleet. It has a pool for each server name that the filter writes,
@@ -93,7 +93,7 @@ impl Cluster {
         Self { tls: Some(tls), takes_pings: true, fleet_generation: Some(generation), ..Self::at_socket(name, socket) }
     }
 
-    pub fn offering_frames(mut self) -> Self {
+    pub fn with_framing_alpn(mut self) -> Self {
         if let Some(tls) = &mut self.tls {
             tls["typed_config"]["common_tls_context"]["alpn_protocols"] = json!([FRAMING_PROTOCOL, "http/1.1"]);
         }
@@ -101,7 +101,7 @@ impl Cluster {
     }
 
     /// This cluster, and the one that takes framed upgrades to it with the same credential.
-    pub fn and_for_upgrades(self) -> [Self; 2] {
+    pub fn with_upgrade_cluster(self) -> [Self; 2] {
         let for_upgrades = Self {
             name: upgrade_cluster(&self.name),
             addresses: vec![json!({"envoy_internal_address": {"server_listener_name": UPGRADES_LISTENER}})],
@@ -113,11 +113,11 @@ impl Cluster {
         [self, for_upgrades]
     }
 
-    pub fn speaking(self, protocol: Protocol) -> Self {
+    pub fn with_protocol(self, protocol: Protocol) -> Self {
         Self { protocol, ..self }
     }
 
-    pub fn verifying(self, server_name: &str, roots_pem: &str) -> Self {
+    pub fn with_tls(self, server_name: &str, roots_pem: &str) -> Self {
         let is_address = server_name.parse::<IpAddr>().is_ok();
         let tls = template!("upstream-tls", {
             "sni": (!is_address).then_some(server_name),
@@ -133,7 +133,7 @@ impl Cluster {
     }
 
     /// As an xDS resource.
-    pub fn resource(self) -> Value {
+    pub fn into_resource(self) -> Value {
         let to_fleet = self.fleet_generation.is_some();
         let http2 = template!("upstream-http2", {
             "stream_window": if to_fleet { FAR_WINDOW } else { NEAR_WINDOW },
@@ -172,8 +172,8 @@ impl Cluster {
     }
 
     /// As a part of the bootstrap.
-    pub fn fixed(self) -> Value {
-        let mut resource = self.resource();
+    pub fn into_static(self) -> Value {
+        let mut resource = self.into_resource();
         resource.as_object_mut().map(|fields| fields.remove("@type"));
         resource
     }

@@ -9,12 +9,12 @@ use tokio::{net::UnixListener, sync::watch, time::Instant};
 use warp::Filter;
 
 use crate::{
-    admin::{Admin, unix_client},
+    admin::{AdminClient, unix_client},
     state_dir::StateDir,
 };
 
 /// Load balancers and kube-proxy learn that a pod is going a little after the pod does.
-const NEWS_TRAVELS: Duration = Duration::from_secs(3);
+const ENDPOINT_PROPAGATION_DELAY: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,9 +33,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 /// Waits for the hook. `leave` runs first, and takes the pod out of the tunnels' choice.
 pub fn serve(
     state: &StateDir,
-    admin: Admin,
+    admin: AdminClient,
     grace: Duration,
-    leave: BoxFuture<'static, ()>,
+    on_drain: BoxFuture<'static, ()>,
 ) -> anyhow::Result<Readiness> {
     let socket = state.drain_socket();
     // An earlier sidecar may have left one; any other fault shows when we bind.
@@ -45,7 +45,7 @@ pub fn serve(
     let drain = async move {
         sender.send_modify(|readiness| *readiness = Err("the pod is draining".into()));
         let deadline = Instant::now() + grace;
-        leave.await;
+        on_drain.await;
         let outcome = empty(&admin, deadline).await.unwrap_or_else(|error| format!("{error:#}"));
         tracing::info!("drained: {outcome}");
         outcome
@@ -56,9 +56,9 @@ pub fn serve(
     Ok(readiness)
 }
 
-async fn empty(admin: &Admin, deadline: Instant) -> anyhow::Result<String> {
+async fn empty(admin: &AdminClient, deadline: Instant) -> anyhow::Result<String> {
     admin.start_draining().await?;
-    tokio::time::sleep_until(deadline.min(Instant::now() + NEWS_TRAVELS)).await;
+    tokio::time::sleep_until(deadline.min(Instant::now() + ENDPOINT_PROPAGATION_DELAY)).await;
     loop {
         match admin.open_requests().await? {
             0 => return Ok("no request is open".into()),

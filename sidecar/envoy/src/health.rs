@@ -7,16 +7,16 @@ use spokegate_supervisor::readiness::Readiness;
 use tokio::{net::TcpListener, runtime::Handle};
 use warp::{Filter, Reply, http::StatusCode, reply};
 
-use crate::{admin::Admin, metrics, xds_writer::Publisher};
+use crate::{admin::AdminClient, metrics, xds_writer::XdsWriter};
 
-pub struct Health {
-    pub parts: Vec<Readiness>,
-    pub publisher: Publisher,
-    pub admin: Admin,
+pub struct HealthServer {
+    pub checks: Vec<Readiness>,
+    pub xds: XdsWriter,
+    pub admin: AdminClient,
     pub registry: Registry,
 }
 
-impl Health {
+impl HealthServer {
     /// Call this once Envoy's bootstrap is written: the first answer lets Envoy's container start.
     pub fn serve(mut self, listener: TcpListener) {
         let (ready, tasks) = (Gauge::<i64>::default(), Gauge::<i64>::default());
@@ -43,8 +43,8 @@ impl Health {
     }
 
     async fn faults(&self) -> Vec<String> {
-        let mut faults: Vec<String> = self.parts.iter().filter_map(|part| part.borrow().clone().err()).collect();
-        faults.extend(self.publisher.readiness().await.err().map(|error| format!("{error:#}")));
+        let mut faults: Vec<String> = self.checks.iter().filter_map(|part| part.borrow().clone().err()).collect();
+        faults.extend(self.xds.readiness().await.err().map(|error| format!("{error:#}")));
         faults
     }
 

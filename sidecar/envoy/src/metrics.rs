@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
-use crate::admin::Admin;
+use crate::admin::AdminClient;
 
 struct Family {
     name: &'static str,
@@ -71,7 +71,7 @@ const LABELS: &[(&str, &str)] =
     &[("envoy_response_code_class", "code_class"), ("le", "le"), ("method", "method"), ("cache", "cache")];
 
 /// OpenMetrics text, with no `# EOF`.
-pub async fn scrape(admin: &Admin) -> anyhow::Result<String> {
+pub async fn scrape(admin: &AdminClient) -> anyhow::Result<String> {
     let patterns: Vec<&str> = FAMILIES.iter().map(|family| family.pattern).collect();
     Ok(rename(&admin.get(&format!("/stats/prometheus?filter=^({})$", patterns.join("|"))).await?))
 }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use spokegate_supervisor::listen::listen;
 use tokio::net::TcpListener;
 
-use crate::{admin::Admin, listener::half_close_module, state_dir::StateDir, xds_writer::Publisher};
+use crate::{admin::AdminClient, listener::half_close_module, state_dir::StateDir, xds_writer::XdsWriter};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -26,23 +26,23 @@ pub struct Args {
 }
 
 /// The sidecar's side of its pod.
-pub struct Pod {
+pub struct LocalEnvoy {
     pub state: StateDir,
     pub wasm: PathBuf,
-    pub admin: Admin,
-    pub publisher: Publisher,
+    pub admin: AdminClient,
+    pub xds: XdsWriter,
     pub health_listener: TcpListener,
 }
 
-impl Pod {
+impl LocalEnvoy {
     pub async fn open(args: Args) -> anyhow::Result<Self> {
         let wasm =
             args.wasm.canonicalize().with_context(|| format!("no filter at {}; see --wasm", args.wasm.display()))?;
         let module = half_close_module(&wasm);
         module.metadata().with_context(|| format!("no module at {}; it belongs beside --wasm", module.display()))?;
         let state = StateDir::create(&args.state_dir)?;
-        let admin = Admin::new(state.admin_socket())?;
-        let publisher = Publisher::new(state.clone(), admin.clone());
-        Ok(Self { state, wasm, admin, publisher, health_listener: listen(args.health_address, 9090).await? })
+        let admin = AdminClient::new(state.admin_socket())?;
+        let xds = XdsWriter::new(state.clone(), admin.clone());
+        Ok(Self { state, wasm, admin, xds, health_listener: listen(args.health_address, 9090).await? })
     }
 }

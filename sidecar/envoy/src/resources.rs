@@ -12,11 +12,11 @@ pub const FILTER: &str = "filter";
 pub const CERTIFICATE: &str = "certificate";
 pub const TRUST: &str = "trust";
 /// The pod's own token, for reviews.
-pub const OWN_TOKEN: &str = "own-token";
+pub const POD_TOKEN: &str = "own-token";
 
 /// Each file and what it should hold, in the order of writing: what is referred to comes first.
 /// `None` means not known yet, and leaves in force whatever Envoy has.
-pub type Files = Vec<File>;
+pub type XdsFiles = Vec<File>;
 type File = (String, Option<Vec<Value>>);
 
 pub fn file(name: &str, resource: Option<Value>) -> File {

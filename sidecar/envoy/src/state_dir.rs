@@ -51,7 +51,7 @@ impl StateDir {
         self.0.join("upstream.sock")
     }
 
-    pub fn callers_socket(&self) -> PathBuf {
+    pub fn callout_socket(&self) -> PathBuf {
         self.0.join("callers.sock")
     }
 

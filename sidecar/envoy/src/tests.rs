@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::{admin::Admin, metrics, state_dir::StateDir, template::fill, xds_writer::Publisher};
+use crate::{admin::AdminClient, metrics, state_dir::StateDir, template::fill, xds_writer::XdsWriter};
 
 #[test]
 fn a_value_stays_a_value_and_null_removes_its_place() {
@@ -32,7 +32,7 @@ fn a_restarted_sidecar_leaves_in_force_what_it_does_not_know_yet() -> anyhow::Re
     let dir = tempfile::tempdir()?;
     let state = StateDir::create(dir.path())?;
     let publish = |resources| {
-        Publisher::new(state.clone(), Admin::new(state.admin_socket())?).publish(vec![("a".into(), resources)])?;
+        XdsWriter::new(state.clone(), AdminClient::new(state.admin_socket())?).write(vec![("a".into(), resources)])?;
         anyhow::Ok(std::fs::read_to_string(state.xds_file("a"))?)
     };
     assert_eq!(publish(None)?, "{}");

@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    admin::Admin,
-    resources::{Files, make_unique},
+    admin::AdminClient,
+    resources::{XdsFiles, make_unique},
     state_dir::StateDir,
 };
 
@@ -28,14 +28,14 @@ enum Progress {
 }
 
 #[derive(Clone)]
-pub struct Publisher {
+pub struct XdsWriter {
     state: StateDir,
-    admin: Admin,
+    admin: AdminClient,
     progress: Arc<Mutex<BTreeMap<String, Progress>>>,
 }
 
-impl Publisher {
-    pub fn new(state: StateDir, admin: Admin) -> Self {
+impl XdsWriter {
+    pub fn new(state: StateDir, admin: AdminClient) -> Self {
         Self { state, admin, progress: Arc::default() }
     }
 
@@ -49,7 +49,7 @@ impl Publisher {
     }
 
     /// Writes what has changed.
-    pub fn publish(&self, files: Files) -> anyhow::Result<()> {
+    pub fn write(&self, files: XdsFiles) -> anyhow::Result<()> {
         let mut progress = self.progress();
         progress.retain(|name, _| files.iter().any(|(wanted, _)| wanted == name));
         for (name, resources) in files {
@@ -92,7 +92,7 @@ impl Publisher {
     }
 
     /// Waits a moment for Envoy, so that a burst of changes reaches it no faster than it takes them.
-    pub async fn settle(&self) {
+    pub async fn wait_for_ack(&self) {
         let taken = async {
             while self.outstanding().await.is_ok_and(|files| !files.is_empty()) {
                 tokio::time::sleep(Duration::from_millis(10)).await;

@@ -6,7 +6,7 @@ use anyhow::Context;
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::{Api, Client, ResourceExt};
 use spokegate_api::{address::Address, settings::HubSettings};
-use spokegate_k8s::reflector::{Seen, Selection};
+use spokegate_k8s::reflector::{SyncState, WatchSpec};
 use spokegate_supervisor::channel::{changed, publish};
 use tokio::sync::watch;
 
@@ -17,10 +17,10 @@ pub fn for_agents(client: &Client, settings: &HubSettings) -> anyhow::Result<wat
     let (sender, receiver) = watch::channel(given.collect::<anyhow::Result<Vec<_>>>()?);
     if receiver.borrow().is_empty() {
         let api = Api::namespaced(client.clone(), &settings.namespace);
-        let mut service = Selection::named(api, &settings.proxy_server.service_name).mirror_as(|it| of_service(&it));
+        let mut service = WatchSpec::named(api, &settings.proxy_server.service_name).reflect_with(|it| of_service(&it));
         tokio::spawn(async move {
             loop {
-                if let Seen::Known(found) = service.borrow_and_update().one() {
+                if let SyncState::Synced(found) = service.borrow_and_update().single() {
                     publish(&sender, found.as_deref().cloned().unwrap_or_default());
                 }
                 changed(&mut service).await;
@@ -52,12 +52,12 @@ pub fn of_peers(
 ) -> (watch::Receiver<Arc<BTreeSet<Address>>>, impl Future<Output = ()> + use<>) {
     let selector = format!("kubernetes.io/service-name={}", settings.proxy_server.peer_service_name);
     let api = Api::namespaced(client.clone(), &settings.namespace);
-    let mut slices = Selection::labelled(api, &selector).mirror_as(move |it| of_slice(&it, &replica));
+    let mut slices = WatchSpec::labelled(api, &selector).reflect_with(move |it| of_slice(&it, &replica));
     let (sender, receiver) = watch::channel(Arc::new(extra.iter().cloned().collect()));
     let (listed, mut is_listed) = watch::channel(false);
     tokio::spawn(async move {
         loop {
-            if let Some(slices) = slices.borrow_and_update().known() {
+            if let Some(slices) = slices.borrow_and_update().synced() {
                 publish(&sender, Arc::new(slices.values().flat_map(|it| it.iter()).chain(&extra).cloned().collect()));
                 publish(&listed, true);
             }

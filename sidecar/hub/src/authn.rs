@@ -9,11 +9,11 @@ use spokegate_authn::{
     activity, callout_server,
     client_ca::{self, ClientTrust},
     cluster_token::ClusterKeys,
-    config_applied::Applied,
+    config_applied::ConfigApplied,
     oidc::{self, IssuerKeys},
 };
 use spokegate_k8s::pod_context;
-use spokegate_pki::credentials::KeyedChain;
+use spokegate_pki::credentials::TlsKeyPair;
 use tokio::sync::watch;
 
 use crate::serving_certificate;
@@ -27,13 +27,13 @@ pub struct Inputs {
     pub socket: PathBuf,
     /// The fleet's CAs as PEM. They are kept out of the client trust, which waits for them.
     pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
-    pub applied: Applied,
+    pub applied: ConfigApplied,
     pub cluster_keys: ClusterKeys,
 }
 
 #[derive(Clone)]
 pub struct Callers {
-    pub serving: watch::Receiver<Option<Arc<KeyedChain>>>,
+    pub serving: watch::Receiver<Option<Arc<TlsKeyPair>>>,
     pub client_trust: watch::Receiver<Option<Arc<ClientTrust>>>,
     /// In the order of the settings.
     pub issuers: watch::Receiver<Arc<Vec<IssuerKeys>>>,
@@ -44,14 +44,19 @@ pub struct Callers {
 /// Fails for bad settings, and never because the API server or an issuer is down.
 pub fn start(inputs: Inputs, registry: &mut Registry) -> anyhow::Result<Callers> {
     let Inputs { client, settings, replica, socket, fleet_trust, applied, cluster_keys } = inputs;
-    let home = pod_context::Home::new(&client, &settings.namespace, &replica);
-    let issuers = oidc::start(&home, &settings.authentication.jwt, registry)?;
-    let serving = serving_certificate::start(&home, &settings, registry)?;
+    let pod = pod_context::PodContext::new(&client, &settings.namespace, &replica);
+    let issuers = oidc::start(&pod, &settings.authentication.jwt, registry)?;
+    let serving = serving_certificate::start(&pod, &settings, registry)?;
     let client_ca =
-        client_ca::start(&home, &settings.client_ca.sources, [fleet_trust, serving.own_cas], applied.clone(), registry);
-    let activity = activity::start(&home, settings.authentication.expired_stream_grace);
-    let handlers =
-        callout_server::Handlers { judge: client_ca.judge, issuers: issuers.clone(), applied, cluster_keys, activity };
+        client_ca::start(&pod, &settings.client_ca.sources, [fleet_trust, serving.own_cas], applied.clone(), registry);
+    let activity = activity::start(&pod, settings.authentication.expired_stream_grace);
+    let handlers = callout_server::Handlers {
+        verifier: client_ca.verifier,
+        issuers: issuers.clone(),
+        applied,
+        cluster_keys,
+        activity,
+    };
     callout_server::serve(&socket, handlers).with_context(|| format!("cannot listen on {}", socket.display()))?;
     Ok(Callers {
         serving: serving.serving,

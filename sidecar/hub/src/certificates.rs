@@ -3,20 +3,20 @@
 use std::{sync::Arc, time::SystemTime};
 
 use spokegate_api::settings::HubSettings;
-use spokegate_k8s::reflector::{Mirror, Objects};
+use spokegate_k8s::reflector::{ObjectMap, Reflector};
 use spokegate_pki::{
-    credentials::Credentials,
-    issue::{Certificate, Key, Leaf},
-    mtls::{Peer, Roots, Shown},
+    credentials::MtlsCredentials,
+    issue::{IssuedCertificate, LeafSpec, PrivateKey},
+    mtls::{PeerVerifier, TlsIdentity, TrustRoots},
 };
 use spokegate_storage::{
     fleet_ca::{self, FleetCa},
-    hub_secret::{Content, Record},
+    hub_secret::{HubSecret, HubSecretContent},
 };
 use spokegate_supervisor::{
-    backoff::Pauses,
+    backoff::Backoff,
     channel::{changed, publish},
-    clock::reach,
+    clock::sleep_until,
 };
 use spokegate_tunnel::HubTls;
 use spokegate_types::names::Role;
@@ -31,27 +31,27 @@ use crate::{
 pub struct Office {
     pub ca: Arc<FleetCa>,
     pub admission: Admission,
-    pub control: Shown,
+    pub control: TlsIdentity,
 }
 
 pub struct Leaves {
     pub settings: Arc<HubSettings>,
-    pub secrets: Mirror<Record>,
+    pub secrets: Reflector<HubSecret>,
     pub roster: watch::Receiver<Option<Arc<Roster>>>,
     pub metrics: Metrics,
     pub office: watch::Sender<Option<Arc<Office>>>,
     pub tls: watch::Sender<Option<Arc<HubTls>>>,
-    pub credentials: watch::Sender<Option<Arc<Credentials>>>,
+    pub credentials: watch::Sender<Option<Arc<MtlsCredentials>>>,
     pub fleet_trust: watch::Sender<Option<Arc<String>>>,
     /// Why there are no certificates.
     pub readiness: watch::Sender<Result<(), String>>,
 }
 
 /// The stored CA, or what is wrong with its Secret.
-pub fn stored_ca(secrets: &Objects<Record>) -> Result<Arc<FleetCa>, String> {
+pub fn stored_ca(secrets: &ObjectMap<HubSecret>) -> Result<Arc<FleetCa>, String> {
     let why = match secrets.get(fleet_ca::NAME).map(|record| &record.content) {
-        Some(Content::FleetCa { state: Ok(state), .. }) => return Ok(state.clone()),
-        Some(Content::FleetCa { state: Err(why), .. }) => why,
+        Some(HubSecretContent::FleetCa { state: Ok(state), .. }) => return Ok(state.clone()),
+        Some(HubSecretContent::FleetCa { state: Err(why), .. }) => why,
         _ => "is missing",
     };
     Err(format!("the Secret {} {why}", fleet_ca::NAME))
@@ -63,9 +63,9 @@ pub const CA_ADVICE: &str =
 impl Leaves {
     pub async fn run(mut self) {
         let (mut ca, mut renew_at) = (None::<Arc<FleetCa>>, None);
-        let (mut roster, mut pauses) = (self.roster.clone(), Pauses::for_api());
+        let (mut roster, mut backoff) = (self.roster.clone(), Backoff::for_api_server());
         loop {
-            let stored = self.secrets.borrow_and_update().known().map(stored_ca);
+            let stored = self.secrets.borrow_and_update().synced().map(stored_ca);
             let has_history = roster.borrow_and_update().as_ref().is_some_and(|roster| roster.has_history);
             self.metrics.ca_unusable.set(matches!(stored, Some(Err(_))).into());
             match stored {
@@ -91,13 +91,13 @@ impl Leaves {
             if let Some(ca) = ca.as_ref().filter(|_| renew_at.is_some_and(|at| at <= SystemTime::now())) {
                 let issued = self.issue(ca).map_err(|why| format!("cannot issue the hub's certificates: {why:#}"));
                 // A leaf that the CA's end cuts to nothing would be due again at once.
-                renew_at = Some(pauses.next_end().max(*issued.as_ref().unwrap_or(&SystemTime::UNIX_EPOCH)));
-                publish(&self.readiness, issued.map(|_| pauses.reset()));
+                renew_at = Some(backoff.next_deadline().max(*issued.as_ref().unwrap_or(&SystemTime::UNIX_EPOCH)));
+                publish(&self.readiness, issued.map(|_| backoff.reset()));
             }
             tokio::select! {
                 () = changed(&mut self.secrets) => {}
                 () = changed(&mut roster), if ca.is_none() => {}
-                () = reach(renew_at) => {}
+                () = sleep_until(renew_at) => {}
             }
         }
     }
@@ -105,24 +105,25 @@ impl Leaves {
     /// Returns when to renew.
     fn issue(&self, ca: &Arc<FleetCa>) -> anyhow::Result<SystemTime> {
         let leaf = |role| {
-            let (key, leaf) = (Key::generate()?, Leaf::fleet(role, self.settings.certificates.hub_lifetime));
+            let (key, leaf) = (PrivateKey::generate()?, LeafSpec::fleet(role, self.settings.certificates.hub_lifetime));
             anyhow::Ok((ca.signer.issue(&leaf, &key.public(), SystemTime::now())?, key))
         };
         let ((data, data_key), (control, control_key), (peer, peer_key)) =
             (leaf(Role::HubData)?, leaf(Role::HubControl)?, leaf(Role::HubPeer)?);
         let trust = ca.trust();
         // The links let an agent that slept through rotations reach the one CA that it knows.
-        let control = Shown::new([&control].into_iter().chain(ca.links()), &control_key)?;
+        let control = TlsIdentity::new([&control].into_iter().chain(ca.cross_certificates()), &control_key)?;
         let office = Arc::new(Office { ca: ca.clone(), admission: Admission::new(ca), control });
 
-        let peer = Shown::new([&peer], &peer_key)?;
-        let replica = Peer::hub(Role::HubPeer, Roots::new(&trust), "the replicas hold different fleet CAs");
+        let peer = TlsIdentity::new([&peer], &peer_key)?;
+        let replica =
+            PeerVerifier::hub(Role::HubPeer, TrustRoots::new(&trust), "the replicas hold different fleet CAs");
         let (judge, roster) = (office.clone(), self.roster.clone());
         let tls = HubTls {
             // `identify` judges the chain, after the handshake, when the agent can be told why it fails.
-            tunnels: Arc::new(office.control.server(Peer::judged_by(|_| Ok(())))?),
-            peer_server: Arc::new(peer.server(replica.clone())?),
-            peer_client: Arc::new(peer.client(replica)?),
+            tunnels: Arc::new(office.control.server_config(PeerVerifier::from_fn(|_| Ok(())))?),
+            peer_server: Arc::new(peer.server_config(replica.clone())?),
+            peer_client: Arc::new(peer.client_config(replica)?),
             identify: Arc::new(move |chain| {
                 let roster = roster.borrow().clone().ok_or("the hub has not read its Spokes yet")?;
                 judge.admission.identify(&roster, chain, SystemTime::now())
@@ -130,8 +131,8 @@ impl Leaves {
         };
         self.tls.send_replace(Some(Arc::new(tls)));
         self.office.send_replace(Some(office));
-        self.credentials.send_replace(Some(Arc::new(Credentials::new(&data, &data_key, &trust))));
-        publish(&self.fleet_trust, Some(Arc::new(ca.known().iter().map(Certificate::pem).collect())));
+        self.credentials.send_replace(Some(Arc::new(MtlsCredentials::new(&data, &data_key, &trust))));
+        publish(&self.fleet_trust, Some(Arc::new(ca.known_cas().iter().map(IssuedCertificate::pem).collect())));
         self.metrics.issued("hub");
         self.metrics.expiry.set("hub", Some(data.not_after));
         self.metrics.expiry.set("ca", Some(ca.signer.certificate().not_after));

@@ -10,8 +10,8 @@ use kube::{
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
 use spokegate_api::{address::Address, settings::HubSettings, spoke::Spoke};
-use spokegate_k8s::reflector::Mirror;
-use spokegate_storage::hub_secret::Record;
+use spokegate_k8s::reflector::Reflector;
+use spokegate_storage::hub_secret::HubSecret;
 use tokio::sync::{Semaphore, watch};
 
 use crate::{certificates::Office, fleet::index::Roster, metrics::Metrics};
@@ -27,7 +27,7 @@ pub struct Desk {
     pub client: Client,
     pub settings: Arc<HubSettings>,
     pub replica: String,
-    pub tunnel: spokegate_tunnel::Hub,
+    pub tunnel: spokegate_tunnel::HubTransport,
     pub metrics: Metrics,
     pub secrets: Api<Secret>,
     pub spokes: Api<Spoke>,
@@ -43,7 +43,7 @@ impl Desk {
         client: Client,
         settings: &Arc<HubSettings>,
         replica: &str,
-        tunnel: &spokegate_tunnel::Hub,
+        tunnel: &spokegate_tunnel::HubTransport,
         metrics: Metrics,
     ) -> Self {
         let reporter = Reporter { controller: "spokegate.io/hub".into(), instance: Some(replica.into()) };
@@ -78,7 +78,7 @@ impl Desk {
         written.map(drop).with_context(|| format!("cannot write the Secret {name}"))
     }
 
-    pub async fn delete(&self, record: &Record) -> anyhow::Result<()> {
+    pub async fn delete(&self, record: &HubSecret) -> anyhow::Result<()> {
         let (metadata, name) = (&record.metadata, record.metadata.name.as_deref().unwrap_or_default());
         let unchanged =
             Preconditions { uid: metadata.uid.clone(), resource_version: metadata.resource_version.clone() };
@@ -116,7 +116,7 @@ impl Desk {
 
 #[derive(Clone)]
 pub struct Sources {
-    pub secrets: Mirror<Record>,
+    pub secrets: Reflector<HubSecret>,
     pub roster: watch::Receiver<Option<Arc<Roster>>>,
     pub office: watch::Receiver<Option<Arc<Office>>>,
     pub addresses: watch::Receiver<Vec<Address>>,

@@ -7,14 +7,14 @@ use serde_json::{Map, Value, json};
 use spokegate_api::{address::Address, settings::HubSettings};
 use spokegate_authn::{client_ca::ClientTrust, oidc::IssuerKeys};
 use spokegate_envoy::{
-    cluster::{Cluster, Protocol},
+    cluster::{EnvoyCluster, Protocol},
     listener,
-    resources::{self, CERTIFICATE, CLUSTERS, Files, OWN_TOKEN, TRUST, key_pair, secret_source, source},
+    resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, TRUST, XdsFiles, key_pair, secret_source, source},
     state_dir::StateDir,
     template,
 };
-use spokegate_k8s::api_access::ApiAccess;
-use spokegate_pki::credentials::{Credentials, KeyedChain};
+use spokegate_k8s::api_client::ApiServerConfig;
+use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_types::{
     config::{ExposedService, FilterConfig, HubConfig, SpokeRoute},
     names::ClusterName,
@@ -28,13 +28,15 @@ const OFFLINE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline, or its
 
 pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: SocketAddr) -> anyhow::Result<Value> {
     let mut clusters = vec![
-        Cluster::at_socket(upstreams::CALLERS, &state.callers_socket()).fixed(),
-        Cluster::at_socket(upstreams::VERIFIER, &state.verifier_socket()).fixed(),
+        EnvoyCluster::at_socket(upstreams::CALLERS, &state.callout_socket()).into_static(),
+        EnvoyCluster::at_socket(upstreams::VERIFIER, &state.verifier_socket()).into_static(),
     ];
     let mut tracing = Value::Null;
     if let Some(endpoint) = &settings.tracing.otlp_endpoint {
         let at: Address = endpoint.parse().context("tracing.otlpEndpoint")?;
-        clusters.push(Cluster::at_host("collector", at.host(), at.port()).speaking(Protocol::Http2).fixed());
+        clusters.push(
+            EnvoyCluster::at_host("collector", at.host(), at.port()).with_protocol(Protocol::Http2).into_static(),
+        );
         tracing = template!("hub/tracing", {"percent": settings.tracing.sample_percent.unwrap_or(1.0)});
     }
     let audit = if settings.audit.enabled { template!("hub/audit", {}) } else { Value::Null };
@@ -63,22 +65,22 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
 
 /// `None` is what the sidecar has not learned yet.
 pub struct Known<'a> {
-    pub api: &'a ApiAccess,
+    pub api: &'a ApiServerConfig,
     pub spokes: Option<&'a BTreeMap<ClusterName, SpokeRoute>>,
     pub services: Option<&'a [ExposedService]>,
-    pub credentials: Option<&'a Credentials>,
+    pub credentials: Option<&'a MtlsCredentials>,
     pub pool_generation: u64,
-    pub serving: Option<&'a KeyedChain>,
+    pub serving: Option<&'a TlsKeyPair>,
     pub client_trust: Option<&'a ClientTrust>,
     pub issuers: &'a [IssuerKeys],
 }
 
-pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, known: &Known) -> Files {
+pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, known: &Known) -> XdsFiles {
     if !settings.user_server.enabled {
         return vec![(CLUSTERS.into(), Some(Vec::new()))];
     }
     vec![
-        resources::bearer(OWN_TOKEN, Some(known.api.token.expose())),
+        resources::bearer(POD_TOKEN, Some(known.api.token.expose())),
         (CLUSTERS.into(), known.credentials.map(|credentials| clusters(state, known, credentials))),
         resources::certificate(known.serving.map(|serving| key_pair(&serving.chain_pem, &serving.key_pem))),
         resources::file(ISSUERS, Some(issuers(known.issuers))),
@@ -87,16 +89,16 @@ pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, known: &Know
     ]
 }
 
-fn clusters(state: &StateDir, known: &Known, credentials: &Credentials) -> Vec<Value> {
+fn clusters(state: &StateDir, known: &Known, credentials: &MtlsCredentials) -> Vec<Value> {
     // The certificate is inline, so that a new one also retires the connections made with the old.
     let to_agents = |name| {
         let pair = key_pair(&credentials.chain_pem, &credentials.key_pem);
-        Cluster::to_agents(name, &state.upstream_socket(), pair, &credentials.trust_pem, known.pool_generation)
+        EnvoyCluster::to_agents(name, &state.upstream_socket(), pair, &credentials.trust_pem, known.pool_generation)
     };
     vec![
-        Cluster::for_reviews(state, known.api).resource(),
-        to_agents("agents").speaking(Protocol::Http2).resource(),
-        to_agents("agent-upgrades").speaking(Protocol::Http1).offering_frames().resource(),
+        EnvoyCluster::for_auth_reviews(state, known.api).into_resource(),
+        to_agents("agents").with_protocol(Protocol::Http2).into_resource(),
+        to_agents("agent-upgrades").with_protocol(Protocol::Http1).with_framing_alpn().into_resource(),
     ]
 }
 

@@ -5,36 +5,36 @@ use std::{sync::Arc, time::SystemTime};
 use anyhow::Context;
 use rustls::{ClientConfig, ServerConfig, server::WebPkiClientVerifier};
 use spokegate_api::settings::Konnectivity;
-use spokegate_k8s::reflector::{Mirror, Objects};
+use spokegate_k8s::reflector::{ObjectMap, Reflector};
 use spokegate_pki::{
     bundle::Bundle,
-    credentials::KeyedChain,
-    issue::{Certificate, Key},
-    mtls::{Roots, Shown, provider},
+    credentials::TlsKeyPair,
+    issue::{IssuedCertificate, PrivateKey},
+    mtls::{TlsIdentity, TrustRoots, provider},
 };
-use spokegate_storage::hub_secret::{Content, Record, TlsSecret};
+use spokegate_storage::hub_secret::{HubSecret, HubSecretContent, TlsSecret};
 use spokegate_supervisor::channel::{changed, latest};
 use tokio::sync::watch;
 
-pub fn tls_secret<'a>(secrets: &'a Objects<Record>, name: &str) -> Result<&'a TlsSecret, String> {
+pub fn tls_secret<'a>(secrets: &'a ObjectMap<HubSecret>, name: &str) -> Result<&'a TlsSecret, String> {
     match secrets.get(name).map(|record| &record.content) {
-        Some(Content::Tls(secret)) => Ok(secret),
+        Some(HubSecretContent::Tls(secret)) => Ok(secret),
         _ => Err(format!("the hub namespace has no Secret {name} that holds certificates")),
     }
 }
 
-fn roots(pem: Option<&String>) -> anyhow::Result<Roots> {
+fn roots(pem: Option<&String>) -> anyhow::Result<TrustRoots> {
     let bundle = Bundle::read(pem.context("it has no ca.crt")?.as_bytes(), SystemTime::now().into())?.bundle;
-    Ok(Roots::new(&Certificate::chain_from_pem(&bundle.to_pem())?))
+    Ok(TrustRoots::new(&IssuedCertificate::chain_from_pem(&bundle.to_pem())?))
 }
 
-fn shown(certificate: Option<&String>, key: Option<&String>) -> anyhow::Result<Shown> {
-    let chain = Certificate::chain_from_pem(certificate.context("it has no tls.crt")?)?;
-    Ok(Shown::new(&chain, &Key::from_pem(key.context("it has no tls.key")?)?)?)
+fn shown(certificate: Option<&String>, key: Option<&String>) -> anyhow::Result<TlsIdentity> {
+    let chain = IssuedCertificate::chain_from_pem(certificate.context("it has no tls.crt")?)?;
+    Ok(TlsIdentity::new(&chain, &PrivateKey::from_pem(key.context("it has no tls.key")?)?)?)
 }
 
 /// How the hub speaks to an apiserver-network-proxy server.
-pub fn client(secrets: &Objects<Record>, name: &str) -> Result<Arc<ClientConfig>, String> {
+pub fn client(secrets: &ObjectMap<HubSecret>, name: &str) -> Result<Arc<ClientConfig>, String> {
     let secret = tls_secret(secrets, name)?;
     let build = || {
         let config = ClientConfig::builder_with_provider(provider())
@@ -49,15 +49,15 @@ pub fn client(secrets: &Objects<Record>, name: &str) -> Result<Arc<ClientConfig>
 /// How the hub takes konnectivity clients. Without its client CA it takes none.
 pub fn server(
     settings: Konnectivity,
-    mut secrets: Mirror<Record>,
-    mut serving: watch::Receiver<Option<Arc<KeyedChain>>>,
+    mut secrets: Reflector<HubSecret>,
+    mut serving: watch::Receiver<Option<Arc<TlsKeyPair>>>,
 ) -> watch::Receiver<Option<Arc<ServerConfig>>> {
     let (sender, receiver) = watch::channel(None);
     tokio::spawn(async move {
         let mut held = None;
         loop {
             let serving_now = latest(&mut serving);
-            let inputs = secrets.borrow_and_update().known().map(|secrets| material(&settings, secrets, serving_now));
+            let inputs = secrets.borrow_and_update().synced().map(|secrets| material(&settings, secrets, serving_now));
             if inputs != held {
                 let config = inputs.clone().map(|inputs| server_config(inputs.map_err(anyhow::Error::msg)?));
                 let config =
@@ -79,8 +79,8 @@ type Material = [Option<String>; 3];
 
 fn material(
     settings: &Konnectivity,
-    secrets: &Objects<Record>,
-    serving: Option<Arc<KeyedChain>>,
+    secrets: &ObjectMap<HubSecret>,
+    serving: Option<Arc<TlsKeyPair>>,
 ) -> Result<Material, String> {
     let name = settings.client_ca_secret.as_deref().ok_or("konnectivity.clientCASecret is not set")?;
     let ca = tls_secret(secrets, name)?.ca.clone();

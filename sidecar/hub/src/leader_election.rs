@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use kube_lease_manager::LeaseManagerBuilder;
-use spokegate_supervisor::{backoff::Pauses, channel::changed};
+use spokegate_supervisor::{backoff::Backoff, channel::changed};
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -53,7 +53,7 @@ impl Candidacy {
 }
 
 async fn lease(desk: &Desk) -> kube_lease_manager::LeaseManager {
-    let mut pauses = Pauses::for_api();
+    let mut backoff = Backoff::for_api_server();
     loop {
         let builder = LeaseManagerBuilder::new(desk.client.clone(), LEASE)
             .with_namespace(&desk.settings.namespace)
@@ -64,7 +64,7 @@ async fn lease(desk: &Desk) -> kube_lease_manager::LeaseManager {
             Ok(lease) => return lease,
             Err(error) => tracing::warn!(%error, "cannot read the Lease {LEASE}"),
         }
-        pauses.wait().await;
+        backoff.wait().await;
     }
 }
 

@@ -5,8 +5,8 @@ use prometheus_client::{
     registry::Registry,
 };
 use spokegate_api::spoke::READY;
-use spokegate_control::expiry_metric::Expiry;
-use spokegate_storage::fleet_ca::Standing;
+use spokegate_control::expiry_metric::ExpiryMetric;
+use spokegate_storage::fleet_ca::AgentTrustStatus;
 
 use crate::fleet::index::{Member, Roster};
 
@@ -14,7 +14,7 @@ type Label = [(&'static str, &'static str); 1];
 
 #[derive(Clone, Default)]
 pub struct Metrics {
-    pub expiry: Expiry,
+    pub expiry: ExpiryMetric,
     pub leader: Gauge,
     pub ca_unusable: Gauge,
     pub rotating: Gauge,
@@ -26,7 +26,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
-        let it = Self { expiry: Expiry::register(registry), ..Self::default() };
+        let it = Self { expiry: ExpiryMetric::register(registry), ..Self::default() };
         registry.register("leader", "1 on the replica that writes CA state and Spoke status", it.leader.clone());
         registry.register(
             "fleet_ca_unusable",
@@ -49,14 +49,14 @@ impl Metrics {
         let state = |member: &Member| match member.enrolment() {
             _ if member.spoke.spec.suspended => "suspended",
             None => "unjoined",
-            Some(_) if member.spoke.is(READY) => "ready",
+            Some(_) if member.spoke.is_condition_true(READY) => "ready",
             Some(_) => "unready",
         };
         for wanted in ["ready", "unready", "unjoined", "suspended"] {
             let count = roster.members.values().filter(|member| state(member) == wanted).count();
             self.spokes.get_or_create(&[("state", wanted)]).set(count as i64);
         }
-        let ends = roster.members.values().filter_map(|member| Standing::from(&*member.spoke).expiry);
+        let ends = roster.members.values().filter_map(|member| AgentTrustStatus::from(&*member.spoke).expiry);
         self.expiry.set("agent", ends.min());
     }
 }

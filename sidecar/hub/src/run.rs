@@ -8,13 +8,13 @@ use spokegate_api::{
     address::Address,
     settings::{self, HubSettings},
 };
-use spokegate_authn::config_applied::Applied;
+use spokegate_authn::config_applied::ConfigApplied;
 use spokegate_envoy::{
     drain,
-    health::Health,
-    pod::{self, Pod},
+    health::HealthServer,
+    pod::{self, LocalEnvoy},
 };
-use spokegate_k8s::api_access::Api;
+use spokegate_k8s::api_client::ApiClient;
 use spokegate_supervisor::{
     channel::{changed, latest},
     listen, shutdown,
@@ -55,12 +55,12 @@ pub struct Args {
 pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> {
     let settings: Arc<HubSettings> = Arc::new(settings::load(&args.pod.config)?);
     spokegate_tunnel::limit_unread(settings.sidecar.max_unread_bytes());
-    let Pod { state, wasm, admin, publisher, health_listener } = Pod::open(args.pod).await?;
-    let Api { client, mut access } = Api::connect(kubeconfig).await?;
+    let LocalEnvoy { state, wasm, admin, xds, health_listener } = LocalEnvoy::open(args.pod).await?;
+    let ApiClient { client, mut access } = ApiClient::connect(kubeconfig).await?;
     let mut registry = Registry::with_prefix("spokegate");
 
     let (cluster_sets, sets_in_use) = watch::channel(None);
-    let mut exposure = exposed_services::start_hub(client.clone(), &settings, sets_in_use, &mut registry);
+    let mut exposed = exposed_services::start_hub(client.clone(), &settings, sets_in_use, &mut registry);
     let inputs = HubInputs {
         client: client.clone(),
         settings: settings.clone(),
@@ -69,7 +69,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         peers: listen::listen(args.peers_address, 8092).await?,
         extra_peers: args.peer,
         upstream: state.upstream_socket(),
-        exposure: exposure.clone(),
+        exposed: exposed.clone(),
         cluster_sets,
     };
     let fleet = start::start_hub(inputs, &mut registry)?;
@@ -78,7 +78,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         client,
         settings: settings.clone(),
         replica: args.replica_name,
-        socket: state.callers_socket(),
+        socket: state.callout_socket(),
         fleet_trust: fleet.fleet_trust.clone(),
         applied,
         cluster_keys: {
@@ -93,50 +93,50 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
 
     let tunnel = fleet.tunnel.clone();
     let (left, mut left_at) = oneshot::channel();
-    let leave = async move {
-        tunnel.leave();
+    let on_drain = async move {
+        tunnel.start_draining();
         let _ = left.send(Instant::now());
     }
     .boxed();
-    let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, leave)?;
-    let parts = vec![fleet.readiness.clone(), callers.readiness.clone(), draining];
-    let health = Health { parts, publisher: publisher.clone(), admin, registry };
+    let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, on_drain)?;
+    let checks = vec![fleet.readiness.clone(), callers.readiness.clone(), draining];
+    let health = HealthServer { checks, xds: xds.clone(), admin, registry };
     let mut at_first = Some((
-        bootstrap(&state, &wasm, &settings, listen::address_or(args.users_address, 9092))?,
+        bootstrap(&state, &wasm, &settings, listen::bind_address(args.users_address, 9092))?,
         health,
         health_listener,
     ));
 
-    let (mut spokes, mut credentials, mut repool) =
-        (fleet.spokes.clone(), fleet.credentials.clone(), fleet.tunnel.repool());
+    let (mut spokes, mut credentials, mut pool_generation) =
+        (fleet.spokes.clone(), fleet.credentials.clone(), fleet.tunnel.pool_generation());
     let follow = async {
         let mut waiter: Option<oneshot::Sender<()>> = None;
         loop {
-            let now = (latest(&mut access), latest(&mut spokes), latest(&mut exposure), latest(&mut credentials));
+            let now = (latest(&mut access), latest(&mut spokes), latest(&mut exposed), latest(&mut credentials));
             let trust = (latest(&mut callers.serving), latest(&mut callers.client_trust), latest(&mut callers.issuers));
             let known = Known {
                 api: &now.0,
                 spokes: now.1.as_deref(),
-                services: now.2.as_deref().map(|exposure| exposure.services.as_slice()),
+                services: now.2.as_deref().map(|exposed| exposed.services.as_slice()),
                 credentials: now.3.as_deref(),
-                pool_generation: latest(&mut repool),
+                pool_generation: latest(&mut pool_generation),
                 serving: trust.0.as_deref(),
                 client_trust: trust.1.as_deref(),
                 issuers: &trust.2,
             };
-            publisher.publish(files(&state, &wasm, &settings, &known))?;
+            xds.write(files(&state, &wasm, &settings, &known))?;
             if let Some((bootstrap, health, listener)) = at_first.take() {
-                publisher.write_bootstrap(&bootstrap)?;
+                xds.write_bootstrap(&bootstrap)?;
                 health.serve(listener);
             }
-            publisher.settle().await;
+            xds.wait_for_ack().await;
             drop(waiter.take());
             tokio::select! {
                 () = changed(&mut access) => {}
                 () = changed(&mut spokes) => {}
-                () = changed(&mut exposure) => {}
+                () = changed(&mut exposed) => {}
                 () = changed(&mut credentials) => {}
-                () = changed(&mut repool) => {}
+                () = changed(&mut pool_generation) => {}
                 () = changed(&mut callers.serving) => {}
                 () = changed(&mut callers.client_trust) => {}
                 () = changed(&mut callers.issuers) => {}
@@ -144,7 +144,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
             }
         }
     };
-    shutdown::until_stopped(follow).await?;
+    shutdown::run_until_signal(follow).await?;
     // Streams forwarded for other replicas are due the same grace as this Envoy's own.
     let unspent = left_at.try_recv().map(|at| settings.envoy.drain_grace.saturating_sub(at.elapsed()));
     fleet.drain(unspent.unwrap_or_default().max(shutdown::TUNNEL_GRACE)).await;
@@ -152,7 +152,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
 }
 
 /// A hook that returns when the sender it hands over is dropped, which is once Envoy is up to date.
-fn applied_hook() -> (Applied, mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
+fn applied_hook() -> (ConfigApplied, mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
     let (requests, waiting) = mpsc::unbounded_channel();
     let hook = move || {
         let (waiter, released) = oneshot::channel();

@@ -4,20 +4,20 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use spokegate_api::{
-    key_value::{Data, Holder},
+    key_value::{DataMap, KeyValueObject},
     settings::{CaSource, SourceKind},
 };
-use spokegate_pki::bundle::{Bundle, BundleError, Given, Problem, Reading, union};
+use spokegate_pki::bundle::{BlockError, Bundle, BundleError, BundlesBySource, ParsedBundle, union};
 use spokegate_supervisor::{
     channel::{any_change, publish},
-    requeue::sleep_until,
+    requeue::sleep_until_earliest,
 };
 use tokio::sync::watch;
 
 use crate::{
-    events::{Report, Reporter},
-    pod_context::{Home, mirror},
-    reflector::{Mirror, Seen, Selection},
+    events::{Event, EventRecorder},
+    pod_context::{PodContext, reflect},
+    reflector::{Reflector, SyncState, WatchSpec},
 };
 
 const DEFAULT_KEYS: [&str; 2] = ["ca.crt", "tls.crt"];
@@ -33,10 +33,10 @@ pub struct SourceId {
 
 impl SourceId {
     /// `predicate` completes a sentence that opens with the source's name.
-    pub fn warning(&self, reason: &'static str, predicate: impl fmt::Display) -> Report {
-        let report = Report::warning(reason, format!("{self}{predicate}"));
+    pub fn warning(&self, reason: &'static str, predicate: impl fmt::Display) -> Event {
+        let report = Event::warning(reason, format!("{self}{predicate}"));
         // An Event lives in its object's namespace, and the sidecar writes to its own only.
-        if self.namespace.is_none() { report.about(&format!("{:?}", self.kind), &self.name) } else { report }
+        if self.namespace.is_none() { report.regarding(&format!("{:?}", self.kind), &self.name) } else { report }
     }
 }
 
@@ -51,26 +51,26 @@ impl fmt::Display for SourceId {
 }
 
 /// The sources that exist or may exist, each with its data or the reason why that cannot be had.
-pub type Contents = BTreeMap<SourceId, Result<Data, String>>;
+pub type SourceContents = BTreeMap<SourceId, Result<DataMap, String>>;
 
-pub struct Sources {
-    secrets: Vec<(Option<SourceId>, Mirror<Secret>)>,
-    config_maps: Vec<(Option<SourceId>, Mirror<ConfigMap>)>,
+pub struct CaSourceWatcher {
+    secrets: Vec<(Option<SourceId>, Reflector<Secret>)>,
+    config_maps: Vec<(Option<SourceId>, Reflector<ConfigMap>)>,
 }
 
-impl Sources {
+impl CaSourceWatcher {
     /// The named sources, and those of the sidecar's namespace that `selector` matches.
-    pub fn watch(home: &Home, named: &[CaSource], selector: Option<&str>) -> Self {
+    pub fn watch(pod: &PodContext, named: &[CaSource], selector: Option<&str>) -> Self {
         Self {
-            secrets: watch_kind(home, SourceKind::Secret, named, selector),
-            config_maps: watch_kind(home, SourceKind::ConfigMap, named, selector),
+            secrets: watch_kind(pod, SourceKind::Secret, named, selector),
+            config_maps: watch_kind(pod, SourceKind::ConfigMap, named, selector),
         }
     }
 
     /// `None` until every watch has had a first answer. A named source may be refused to us, and must
     /// not hold up the others; without the labelled ones, we could not tell which were removed.
-    pub fn look(&mut self) -> Option<Contents> {
-        let mut contents = Contents::new();
+    pub fn snapshot(&mut self) -> Option<SourceContents> {
+        let mut contents = SourceContents::new();
         let secrets = look_at(&mut self.secrets, SourceKind::Secret, &mut contents);
         let config_maps = look_at(&mut self.config_maps, SourceKind::ConfigMap, &mut contents);
         (secrets && config_maps).then_some(contents)
@@ -84,32 +84,36 @@ impl Sources {
     }
 }
 
-fn watch_kind<K: Holder>(
-    home: &Home,
+fn watch_kind<K: KeyValueObject>(
+    pod: &PodContext,
     kind: SourceKind,
     named: &[CaSource],
     selector: Option<&str>,
-) -> Vec<(Option<SourceId>, Mirror<K>)> {
+) -> Vec<(Option<SourceId>, Reflector<K>)> {
     let by_name = named.iter().filter(|source| source.kind == kind).map(|source| {
-        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-        let namespace = given(&source.namespace).filter(|namespace| *namespace != home.namespace);
-        let api = kube::Api::namespaced(home.client.clone(), namespace.as_ref().unwrap_or(&home.namespace));
-        let id = SourceId { kind, namespace, name: source.name.clone(), key: given(&source.key) };
-        (Some(id), mirror(Selection::named(api, &source.name)))
+        let non_empty = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        let namespace = non_empty(&source.namespace).filter(|namespace| *namespace != pod.namespace);
+        let api = kube::Api::namespaced(pod.client.clone(), namespace.as_ref().unwrap_or(&pod.namespace));
+        let id = SourceId { kind, namespace, name: source.name.clone(), key: non_empty(&source.key) };
+        (Some(id), reflect(WatchSpec::named(api, &source.name)))
     });
-    let by_label = selector.map(|labels| (None, mirror(Selection::labelled(home.api(), labels))));
+    let by_label = selector.map(|labels| (None, reflect(WatchSpec::labelled(pod.api(), labels))));
     by_name.chain(by_label).collect()
 }
 
-fn look_at<K: Holder>(watches: &mut [(Option<SourceId>, Mirror<K>)], kind: SourceKind, into: &mut Contents) -> bool {
+fn look_at<K: KeyValueObject>(
+    watches: &mut [(Option<SourceId>, Reflector<K>)],
+    kind: SourceKind,
+    into: &mut SourceContents,
+) -> bool {
     let mut complete = true;
     for (named, watched) in watches {
         match (&*watched.borrow_and_update(), &*named) {
-            (Seen::Known(objects), _) => into.extend(objects.iter().map(|(name, object)| {
+            (SyncState::Synced(objects), _) => into.extend(objects.iter().map(|(name, object)| {
                 let id = named.clone().unwrap_or(SourceId { kind, namespace: None, name: name.clone(), key: None });
                 (id, Ok(object.data()))
             })),
-            (Seen::Failed(reason), Some(id)) => drop(into.insert(id.clone(), Err(reason.clone()))),
+            (SyncState::Failed(reason), Some(id)) => drop(into.insert(id.clone(), Err(reason.clone()))),
             _ => complete = false,
         }
     }
@@ -133,25 +137,28 @@ impl SourceError {
         match self {
             Self::Unreadable(_) => true,
             Self::NoKey { .. } => false,
-            Self::Content { error, .. } => error.may_hide_a_ca(),
+            Self::Content { error, .. } => error.may_contain_ca(),
         }
     }
 }
 
 /// What each source gives now: its CAs, or its last good ones if it is damaged.
-pub fn gather(contents: &Contents, last_good: &Given, now: SystemTime) -> (Given, Vec<Report>) {
-    let (mut given, mut reports) = (Given::new(), Vec::new());
+pub fn read_bundles(
+    contents: &SourceContents,
+    last_good: &BundlesBySource,
+    now: SystemTime,
+) -> (BundlesBySource, Vec<Event>) {
+    let (mut bundles, mut events) = (BundlesBySource::new(), Vec::new());
     for (id, content) in contents {
         let data = content.as_ref().map_err(|reason| SourceError::Unreadable(reason.clone()));
-        let reading = data.and_then(|data| read(id, data, now));
-        let bundle = match reading {
-            Ok((key, reading)) => {
-                if !reading.left_out.is_empty() {
-                    let problems = Problem::list(&reading.left_out);
-                    reports
-                        .push(id.warning("CABlockLeftOut", format!(", key {key}: {problems}. Its other CAs count.")));
+        let parsed = data.and_then(|data| read(id, data, now));
+        let bundle = match parsed {
+            Ok((key, parsed)) => {
+                if !parsed.skipped.is_empty() {
+                    let problems = BlockError::list(&parsed.skipped);
+                    events.push(id.warning("CABlockLeftOut", format!(", key {key}: {problems}. Its other CAs count.")));
                 }
-                reading.bundle
+                parsed.bundle
             }
             Err(problem) => {
                 let mut kept = last_good.get(&id.to_string()).cloned().unwrap_or_default();
@@ -160,52 +167,52 @@ pub fn gather(contents: &Contents, last_good: &Given, now: SystemTime) -> (Given
                     true => "It is left out",
                     false => "Its last good CAs stay trusted until it is mended, emptied or removed",
                 };
-                reports.push(id.warning("CASourceInvalid", format!("{problem}. {effect}.")));
+                events.push(id.warning("CASourceInvalid", format!("{problem}. {effect}.")));
                 kept
             }
         };
         if !bundle.is_empty() {
-            given.insert(id.to_string(), bundle);
+            bundles.insert(id.to_string(), bundle);
         }
     }
-    (given, reports)
+    (bundles, events)
 }
 
 /// An empty `ca.crt` does not fall back to `tls.crt`, which may hold the CA that was just withdrawn.
-fn read<'a>(id: &'a SourceId, data: &'a Data, now: SystemTime) -> Result<(&'a str, Reading), SourceError> {
+fn read<'a>(id: &'a SourceId, data: &'a DataMap, now: SystemTime) -> Result<(&'a str, ParsedBundle), SourceError> {
     let wanted = id.key.as_deref().map_or(DEFAULT_KEYS.to_vec(), |key| vec![key]);
     let chosen = wanted.iter().find_map(|&key| Some((key, data.get(key)?.as_slice())));
     let (key, text) = chosen.ok_or_else(|| SourceError::NoKey {
         wanted: wanted.iter().map(ToString::to_string).collect(),
         present: data.keys().cloned().collect(),
     })?;
-    let reading = Bundle::read(text, now.into()).map_err(|error| SourceError::Content { key: key.into(), error })?;
-    Ok((key, reading))
+    let parsed = Bundle::read(text, now.into()).map_err(|error| SourceError::Content { key: key.into(), error })?;
+    Ok((key, parsed))
 }
 
 /// The CAs of the named sources as one bundle, `None` until each was asked for once.
-pub fn watch_roots(
+pub fn watch_bundle(
     client: &kube::Client,
     namespace: &str,
-    replica: &str,
+    pod_name: &str,
     sources: Vec<CaSource>,
 ) -> watch::Receiver<Option<Arc<Bundle>>> {
-    let home = Home::new(client, namespace, replica);
-    let (mut sources, mut reporter) = (Sources::watch(&home, &sources, None), Reporter::new(&home));
+    let pod = PodContext::new(client, namespace, pod_name);
+    let (mut sources, mut recorder) = (CaSourceWatcher::watch(&pod, &sources, None), EventRecorder::new(&pod));
     let (sender, receiver) = watch::channel(None);
     tokio::spawn(async move {
-        let mut given = Given::new();
+        let mut bundles = BundlesBySource::new();
         while !sender.is_closed() {
             let now = SystemTime::now();
-            if let Some(contents) = sources.look() {
-                let reports;
-                (given, reports) = gather(&contents, &given, now);
-                reporter.set(reports);
-                publish(&sender, Some(Arc::new(union(&given))));
+            if let Some(contents) = sources.snapshot() {
+                let events;
+                (bundles, events) = read_bundles(&contents, &bundles, now);
+                recorder.set_active(events);
+                publish(&sender, Some(Arc::new(union(&bundles))));
             }
             tokio::select! {
                 () = sources.changed() => {}
-                () = sleep_until(now, [union(&given).first_expiry().map(Into::into)]) => {}
+                () = sleep_until_earliest(now, [union(&bundles).first_expiry().map(Into::into)]) => {}
             }
         }
     });

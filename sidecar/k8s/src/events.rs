@@ -4,65 +4,65 @@ use std::collections::BTreeSet;
 
 use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::{
-    api::core::v1::{Event, EventSource, ObjectReference},
+    api::core::v1::{Event as CoreEvent, EventSource, ObjectReference},
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
 use kube::{Api, api::ObjectMeta};
 
-use crate::pod_context::Home;
+use crate::pod_context::PodContext;
 
 /// The most that `events.k8s.io` shows of a message.
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Report {
+pub struct Event {
     reason: &'static str,
     pub message: String,
     is_warning: bool,
     /// The kind and name of an object in the sidecar's namespace. Its pod, if absent.
-    about: Option<(String, String)>,
+    regarding: Option<(String, String)>,
 }
 
-impl Report {
+impl Event {
     pub fn warning(reason: &'static str, message: String) -> Self {
-        Self { reason, message, is_warning: true, about: None }
+        Self { reason, message, is_warning: true, regarding: None }
     }
 
-    pub fn news(reason: &'static str, message: String) -> Self {
+    pub fn normal(reason: &'static str, message: String) -> Self {
         Self { is_warning: false, ..Self::warning(reason, message) }
     }
 
-    pub fn about(self, kind: &str, name: &str) -> Self {
-        Self { about: Some((kind.into(), name.into())), ..self }
+    pub fn regarding(self, kind: &str, name: &str) -> Self {
+        Self { regarding: Some((kind.into(), name.into())), ..self }
     }
 }
 
-pub struct Reporter {
-    home: Home,
-    standing: BTreeSet<Report>,
+pub struct EventRecorder {
+    pod: PodContext,
+    standing: BTreeSet<Event>,
 }
 
-impl Reporter {
-    pub fn new(home: &Home) -> Self {
-        Self { home: home.clone(), standing: BTreeSet::new() }
+impl EventRecorder {
+    pub fn new(pod: &PodContext) -> Self {
+        Self { pod: pod.clone(), standing: BTreeSet::new() }
     }
 
     /// Takes all the problems of the moment, sends those that are new, and returns how many stand.
-    pub fn set(&mut self, reports: impl IntoIterator<Item = Report>) -> i64 {
-        let reports: BTreeSet<Report> = reports.into_iter().collect();
-        reports.difference(&self.standing).for_each(|report| self.send(report));
-        self.standing = reports;
+    pub fn set_active(&mut self, events: impl IntoIterator<Item = Event>) -> i64 {
+        let events: BTreeSet<Event> = events.into_iter().collect();
+        events.difference(&self.standing).for_each(|report| self.record(report));
+        self.standing = events;
         self.standing.len() as i64
     }
 
-    pub fn send(&self, report: &Report) {
+    pub fn record(&self, report: &Event) {
         if report.is_warning {
             tracing::warn!(reason = report.reason, "{}", report.message);
         } else {
             tracing::info!(reason = report.reason, "{}", report.message);
         }
-        let api: Api<Event> = Api::namespaced(self.home.client.clone(), &self.home.namespace);
+        let api: Api<CoreEvent> = Api::namespaced(self.pod.client.clone(), &self.pod.namespace);
         let event = self.event(report);
         tokio::spawn(async move {
             let params = Default::default();
@@ -72,22 +72,22 @@ impl Reporter {
         });
     }
 
-    fn event(&self, report: &Report) -> Event {
-        let (kind, name) = report.about.clone().unwrap_or_else(|| ("Pod".into(), self.home.replica.clone()));
+    fn event(&self, report: &Event) -> CoreEvent {
+        let (kind, name) = report.regarding.clone().unwrap_or_else(|| ("Pod".into(), self.pod.pod_name.clone()));
         let now = Some(Time(Timestamp::now()));
-        Event {
+        CoreEvent {
             metadata: ObjectMeta { generate_name: Some("spokegate-".into()), ..Default::default() },
             involved_object: ObjectReference {
                 api_version: Some("v1".into()),
                 kind: Some(kind),
-                namespace: Some(self.home.namespace.clone()),
+                namespace: Some(self.pod.namespace.clone()),
                 name: Some(name),
                 ..Default::default()
             },
             type_: Some(if report.is_warning { "Warning" } else { "Normal" }.into()),
             reason: Some(report.reason.into()),
             message: Some(report.message[..report.message.floor_char_boundary(MESSAGE_BYTES)].into()),
-            source: Some(EventSource { component: Some("spokegate".into()), host: Some(self.home.replica.clone()) }),
+            source: Some(EventSource { component: Some("spokegate".into()), host: Some(self.pod.pod_name.clone()) }),
             count: Some(1),
             first_timestamp: now.clone(),
             last_timestamp: now,

@@ -9,13 +9,13 @@ use std::{
 };
 
 use kube::{Api, ResourceExt, api::PostParams};
-use spokegate_api::key_value::{Data, Holder};
+use spokegate_api::key_value::{DataMap, KeyValueObject};
 use spokegate_supervisor::channel::changed;
 
 use crate::{
-    events::Report,
-    pod_context::Home,
-    reflector::{Mirror, Seen},
+    events::Event,
+    pod_context::PodContext,
+    reflector::{Reflector, SyncState},
 };
 
 /// How soon the same data is written again. In a rolling upgrade old and new replicas may want
@@ -24,26 +24,26 @@ const REPEAT_AFTER: Duration = Duration::from_secs(2);
 /// A write that hangs must not hold up the changes behind it.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub struct Keeper<K> {
+pub struct ManagedObject<K> {
     api: Api<K>,
     name: String,
     /// Added to the object where it lacks them.
     labels: Vec<(&'static str, &'static str)>,
-    watched: Mirror<K>,
+    watched: Reflector<K>,
     /// As of the last look.
-    stored: Seen<Option<Arc<K>>>,
-    last_try: Option<(Data, SystemTime)>,
+    stored: SyncState<Option<Arc<K>>>,
+    last_try: Option<(DataMap, SystemTime)>,
     failure: Option<String>,
 }
 
-impl<K: Holder> Keeper<K> {
-    pub fn new(home: &Home, name: &str) -> Self {
+impl<K: KeyValueObject> ManagedObject<K> {
+    pub fn new(pod: &PodContext, name: &str) -> Self {
         Self {
-            api: home.api(),
+            api: pod.api(),
             name: name.into(),
             labels: vec![("app.kubernetes.io/managed-by", "spokegate")],
-            watched: home.mirror(name),
-            stored: Seen::Pending,
+            watched: pod.reflect(name),
+            stored: SyncState::Pending,
             last_try: None,
             failure: None,
         }
@@ -55,23 +55,25 @@ impl<K: Holder> Keeper<K> {
     }
 
     /// Fixes what the next write replaces, so that it cannot undo a change that its author never saw.
-    pub fn look(&mut self) -> Seen<Option<Data>> {
-        self.stored = self.watched.borrow_and_update().one();
+    pub fn observe(&mut self) -> SyncState<Option<DataMap>> {
+        self.stored = self.watched.borrow_and_update().single();
         match &self.stored {
-            Seen::Pending => Seen::Pending,
-            Seen::Failed(reason) => Seen::Failed(format!("cannot read {} {}: {reason}", K::kind(&()), self.name)),
-            Seen::Known(object) => Seen::Known(object.as_ref().map(|object| object.data())),
+            SyncState::Pending => SyncState::Pending,
+            SyncState::Failed(reason) => {
+                SyncState::Failed(format!("cannot read {} {}: {reason}", K::kind(&()), self.name))
+            }
+            SyncState::Synced(object) => SyncState::Synced(object.as_ref().map(|object| object.data())),
         }
     }
 
     /// Asks the API server itself, which a watch can lag behind.
-    pub async fn is_surely_missing(&self) -> bool {
+    pub async fn confirm_not_found(&self) -> bool {
         matches!(tokio::time::timeout(WRITE_TIMEOUT, self.api.get_opt(&self.name)).await, Ok(Ok(None)))
     }
 
     /// Whether the object holds `data` now. Equal data costs no write.
-    pub async fn keep(&mut self, data: Data) -> bool {
-        let Seen::Known(stored) = &self.stored else { return false };
+    pub async fn write_if_changed(&mut self, data: DataMap) -> bool {
+        let SyncState::Synced(stored) = &self.stored else { return false };
         if stored.as_ref().is_some_and(|object| object.data() == data) {
             self.failure = None;
             return true;
@@ -110,15 +112,15 @@ impl<K: Holder> Keeper<K> {
         self.last_try.as_ref().map(|(_, at)| *at + REPEAT_AFTER)
     }
 
-    pub fn failure(&self) -> Option<Report> {
+    pub fn failure_event(&self) -> Option<Event> {
         let reason = self.failure.as_ref()?;
         Some(self.warning("WriteFailed", format!("cannot be written: {reason}")))
     }
 
     /// `predicate` completes a sentence that opens with the object's name.
-    pub fn warning(&self, reason: &'static str, predicate: String) -> Report {
+    pub fn warning(&self, reason: &'static str, predicate: String) -> Event {
         let kind = K::kind(&());
-        Report::warning(reason, format!("{kind} {} {predicate}", self.name)).about(&kind, &self.name)
+        Event::warning(reason, format!("{kind} {} {predicate}", self.name)).regarding(&kind, &self.name)
     }
 
     pub async fn changed(&mut self) {

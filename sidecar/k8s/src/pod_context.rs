@@ -2,36 +2,36 @@
 
 use std::time::Duration;
 
-use spokegate_api::key_value::Object;
+use spokegate_api::key_value::NamespacedObject;
 
-use crate::reflector::{Mirror, Selection};
+use crate::reflector::{Reflector, WatchSpec};
 
 /// Shorter than for other objects: a removed CA must not stay trusted for long after an outage.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// The sidecar's place in its cluster.
 #[derive(Clone)]
-pub struct Home {
+pub struct PodContext {
     pub client: kube::Client,
     pub namespace: String,
     /// The name of its pod.
-    pub replica: String,
+    pub pod_name: String,
 }
 
-impl Home {
-    pub fn new(client: &kube::Client, namespace: &str, replica: &str) -> Self {
-        Self { client: client.clone(), namespace: namespace.into(), replica: replica.into() }
+impl PodContext {
+    pub fn new(client: &kube::Client, namespace: &str, pod_name: &str) -> Self {
+        Self { client: client.clone(), namespace: namespace.into(), pod_name: pod_name.into() }
     }
 
-    pub fn api<K: Object>(&self) -> kube::Api<K> {
+    pub fn api<K: NamespacedObject>(&self) -> kube::Api<K> {
         kube::Api::namespaced(self.client.clone(), &self.namespace)
     }
 
-    pub fn mirror<K: Object>(&self, name: &str) -> Mirror<K> {
-        mirror(Selection::named(self.api(), name))
+    pub fn reflect<K: NamespacedObject>(&self, name: &str) -> Reflector<K> {
+        reflect(WatchSpec::named(self.api(), name))
     }
 }
 
-pub fn mirror<K: Object>(selection: Selection<K>) -> Mirror<K> {
-    selection.with_longest_pause(LONGEST_PAUSE).mirror()
+pub fn reflect<K: NamespacedObject>(selection: WatchSpec<K>) -> Reflector<K> {
+    selection.with_max_backoff(LONGEST_PAUSE).reflect()
 }

@@ -4,9 +4,9 @@ use spokegate_api::token_file;
 
 /// It has no `Debug` and no `Display`, so it cannot reach a log.
 #[derive(Clone, PartialEq)]
-pub struct Token(String);
+pub struct BearerToken(String);
 
-impl Token {
+impl BearerToken {
     pub fn new(text: &str) -> Option<Self> {
         Some(token_file::trim(text)).filter(|text| !text.is_empty()).map(|text| Self(text.into()))
     }

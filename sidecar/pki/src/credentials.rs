@@ -2,16 +2,16 @@
 
 use std::fmt;
 
-use crate::issue::{Certificate, Key};
+use crate::issue::{IssuedCertificate, PrivateKey};
 
 /// A certificate chain, leaf first, and the leaf's private key.
 #[derive(Clone, PartialEq, Eq)]
-pub struct KeyedChain {
+pub struct TlsKeyPair {
     pub chain_pem: String,
     pub key_pem: String,
 }
 
-impl fmt::Debug for KeyedChain {
+impl fmt::Debug for TlsKeyPair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyedChain").field("chain_pem", &self.chain_pem).finish_non_exhaustive()
     }
@@ -19,23 +19,23 @@ impl fmt::Debug for KeyedChain {
 
 /// What an Envoy shows to the other Envoy, and the CAs by which it verifies that one.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Credentials {
+pub struct MtlsCredentials {
     pub chain_pem: String,
     pub key_pem: String,
     pub trust_pem: String,
 }
 
-impl Credentials {
-    pub fn new(certificate: &Certificate, key: &Key, trust: &[Certificate]) -> Self {
+impl MtlsCredentials {
+    pub fn new(certificate: &IssuedCertificate, key: &PrivateKey, trust: &[IssuedCertificate]) -> Self {
         Self {
             chain_pem: certificate.pem(),
             key_pem: key.pem(),
-            trust_pem: trust.iter().map(Certificate::pem).collect(),
+            trust_pem: trust.iter().map(IssuedCertificate::pem).collect(),
         }
     }
 }
 
-impl fmt::Debug for Credentials {
+impl fmt::Debug for MtlsCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credentials").field("chain_pem", &self.chain_pem).finish_non_exhaustive()
     }

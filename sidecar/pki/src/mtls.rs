@@ -18,10 +18,10 @@ use rustls::{
     },
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use spokegate_api::timestamp::date;
+use spokegate_api::timestamp::rfc3339;
 use spokegate_types::names::Role;
 
-use crate::issue::{Certificate, Key};
+use crate::issue::{IssuedCertificate, PrivateKey};
 
 pub fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
@@ -38,21 +38,21 @@ fn algorithms() -> WebPkiSupportedAlgorithms {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Distrust {
-    #[error("expired at {}", date(*.0))]
+pub enum VerifyError {
+    #[error("expired at {}", rfc3339(*.0))]
     Expired(SystemTime),
-    #[error("is not valid before {}, so one of the two clocks is wrong", date(*.0))]
-    Early(SystemTime),
+    #[error("is not valid before {}, so one of the two clocks is wrong", rfc3339(*.0))]
+    NotYetValid(SystemTime),
     #[error("is not signed by a fleet CA that is trusted here")]
-    Foreign,
+    UnknownIssuer,
 }
 
 /// A set of CAs.
 #[derive(Clone, Debug)]
-pub struct Roots(Arc<RootCertStore>);
+pub struct TrustRoots(Arc<RootCertStore>);
 
-impl Roots {
-    pub fn new<'a>(certificates: impl IntoIterator<Item = &'a Certificate>) -> Self {
+impl TrustRoots {
+    pub fn new<'a>(certificates: impl IntoIterator<Item = &'a IssuedCertificate>) -> Self {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(certificates.into_iter().map(|certificate| certificate.der().clone()));
         Self(Arc::new(store))
@@ -64,38 +64,38 @@ impl Roots {
 
     /// The leaf, if the chain leads to one of these. Every role that a sidecar shows may stand at
     /// either end of a connection, so one check serves both directions.
-    pub fn verify(&self, chain: &[CertificateDer<'_>], now: SystemTime) -> Result<Certificate, Distrust> {
-        let (first, rest) = chain.split_first().ok_or(Distrust::Foreign)?;
-        let leaf = Certificate::from_der(first).map_err(|_| Distrust::Foreign)?;
-        let parsed = ParsedCertificate::try_from(first).map_err(|_| Distrust::Foreign)?;
+    pub fn verify(&self, chain: &[CertificateDer<'_>], now: SystemTime) -> Result<IssuedCertificate, VerifyError> {
+        let (first, rest) = chain.split_first().ok_or(VerifyError::UnknownIssuer)?;
+        let leaf = IssuedCertificate::from_der(first).map_err(|_| VerifyError::UnknownIssuer)?;
+        let parsed = ParsedCertificate::try_from(first).map_err(|_| VerifyError::UnknownIssuer)?;
         let time = UnixTime::since_unix_epoch(now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
         match rustls::client::verify_server_cert_signed_by_trust_anchor(&parsed, &self.0, rest, time, algorithms().all)
         {
             Ok(()) => Ok(leaf),
-            Err(_) if now > leaf.not_after => Err(Distrust::Expired(leaf.not_after)),
-            Err(_) if now < leaf.not_before => Err(Distrust::Early(leaf.not_before)),
-            Err(_) => Err(Distrust::Foreign),
+            Err(_) if now > leaf.not_after => Err(VerifyError::Expired(leaf.not_after)),
+            Err(_) if now < leaf.not_before => Err(VerifyError::NotYetValid(leaf.not_before)),
+            Err(_) => Err(VerifyError::UnknownIssuer),
         }
     }
 }
 
-type Judge = dyn Fn(&[CertificateDer<'_>]) -> Result<(), String> + Send + Sync;
+type VerifyFn = dyn Fn(&[CertificateDer<'_>]) -> Result<(), String> + Send + Sync;
 
 /// Who may be at the other end. That the peer holds its leaf's key is always checked.
 #[derive(Clone)]
-pub struct Peer(Arc<Judge>);
+pub struct PeerVerifier(Arc<VerifyFn>);
 
-impl Peer {
-    pub fn judged_by(judge: impl Fn(&[CertificateDer<'_>]) -> Result<(), String> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(judge))
+impl PeerVerifier {
+    pub fn from_fn(verify: impl Fn(&[CertificateDer<'_>]) -> Result<(), String> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(verify))
     }
 
     /// A hub replica in exactly this role. `advice` follows the refusal of a foreign certificate.
-    pub fn hub(role: Role, roots: Roots, advice: &'static str) -> Self {
-        Self::judged_by(move |chain| match roots.verify(chain, SystemTime::now()) {
+    pub fn hub(role: Role, roots: TrustRoots, advice: &'static str) -> Self {
+        Self::from_fn(move |chain| match roots.verify(chain, SystemTime::now()) {
             Ok(leaf) if leaf.role.as_ref() == Some(&role) => Ok(()),
             Ok(_) => Err(format!("the peer's certificate does not have the role {}", role.uri())),
-            Err(why @ Distrust::Foreign) => Err(format!("the hub's certificate {why}: {advice}")),
+            Err(why @ VerifyError::UnknownIssuer) => Err(format!("the hub's certificate {why}: {advice}")),
             Err(why) => Err(format!("the hub's certificate {why}")),
         })
     }
@@ -106,7 +106,7 @@ impl Peer {
     }
 }
 
-impl fmt::Debug for Peer {
+impl fmt::Debug for PeerVerifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Peer")
     }
@@ -139,7 +139,7 @@ macro_rules! handshake_signatures {
     };
 }
 
-impl ServerCertVerifier for Peer {
+impl ServerCertVerifier for PeerVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -154,7 +154,7 @@ impl ServerCertVerifier for Peer {
     handshake_signatures!();
 }
 
-impl ClientCertVerifier for Peer {
+impl ClientCertVerifier for PeerVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -173,10 +173,10 @@ impl ClientCertVerifier for Peer {
 
 /// What this end shows.
 #[derive(Clone)]
-pub struct Shown(Arc<CertifiedKey>);
+pub struct TlsIdentity(Arc<CertifiedKey>);
 
-impl Shown {
-    pub fn new<'a>(chain: impl IntoIterator<Item = &'a Certificate>, key: &Key) -> Result<Self, Error> {
+impl TlsIdentity {
+    pub fn new<'a>(chain: impl IntoIterator<Item = &'a IssuedCertificate>, key: &PrivateKey) -> Result<Self, Error> {
         let chain = chain.into_iter().map(|certificate| certificate.der().clone()).collect();
         Ok(Self(Arc::new(CertifiedKey::from_der(chain, key.der(), &provider())?)))
     }
@@ -186,7 +186,7 @@ impl Shown {
     }
 
     /// Resumption is off at both ends, since a resumed session is not judged again.
-    pub fn client(&self, peer: Peer) -> Result<ClientConfig, Error> {
+    pub fn client_config(&self, peer: PeerVerifier) -> Result<ClientConfig, Error> {
         let mut config = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .dangerous()
@@ -196,7 +196,7 @@ impl Shown {
         Ok(config)
     }
 
-    pub fn server(&self, peer: Peer) -> Result<ServerConfig, Error> {
+    pub fn server_config(&self, peer: PeerVerifier) -> Result<ServerConfig, Error> {
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_client_cert_verifier(Arc::new(peer))

@@ -1,7 +1,7 @@
 //! What the hub may reach in a managed cluster: exposed Services and agent identifiers.
 //!
-//! The hub reads an [`Exposure`] from the allowlist and the resolvers. The [`IdentifierTable`] cuts it
-//! into a [`Directive`] for each agent, which narrows that by its own values.
+//! The hub reads an [`ExposedServices`] from the allowlist and the resolvers. The [`IdentifierTable`] cuts it
+//! into a [`ServicePolicy`] for each agent, which narrows that by its own values.
 
 pub mod allowlist;
 #[cfg(feature = "fuzz")]
@@ -9,8 +9,10 @@ pub mod fuzz;
 mod identifiers;
 mod service_policy;
 
-pub use identifiers::{Claim, Identifier, IdentifierError, IdentifierTable, Identifiers, Leg, excerpt};
-pub use service_policy::{Directive, Exposure, GLOBAL_SET, ServiceName};
+pub use identifiers::{
+    DialKind, Identifier, IdentifierError, IdentifierTable, Identifiers, SpokeIdentifiers, truncate,
+};
+pub use service_policy::{ExposedServices, GLOBAL_SET, ServiceName, ServicePolicy};
 
 /// The same cases on every run, so that a failure can be repeated.
 #[cfg(test)]

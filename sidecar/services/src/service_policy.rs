@@ -11,13 +11,13 @@ pub const GLOBAL_SET: &str = "global";
 
 /// Every entry in force: those of the allowlist, then those of resolvers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Exposure {
+pub struct ExposedServices {
     pub services: Vec<ExposedService>,
 }
 
-impl Exposure {
+impl ExposedServices {
     /// The entries of a Spoke in this cluster set.
-    pub fn on(&self, cluster_set: Option<&str>) -> impl Iterator<Item = &ExposedService> {
+    pub fn for_cluster_set(&self, cluster_set: Option<&str>) -> impl Iterator<Item = &ExposedService> {
         self.services.iter().filter(move |entry| {
             entry.cluster_set.as_deref().is_none_or(|set| set == GLOBAL_SET || Some(set) == cluster_set)
         })
@@ -28,7 +28,7 @@ impl Exposure {
 /// ignore one that it does not know. A restriction goes inside an entry, where it may not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Directive {
+pub struct ServicePolicy {
     /// Left as JSON, so that an entry from a newer hub costs no other.
     pub services: Vec<Value>,
     pub api_server_hosts: Vec<String>,
@@ -36,7 +36,7 @@ pub struct Directive {
     pub extra_identifiers: Vec<String>,
 }
 
-impl Directive {
+impl ServicePolicy {
     pub fn expose<'a>(&mut self, entries: impl Iterator<Item = &'a ExposedService>) {
         self.services.extend(entries.flat_map(serde_json::to_value));
     }

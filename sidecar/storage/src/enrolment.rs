@@ -25,8 +25,8 @@ pub struct Enrolment {
     /// That of the fleet CA at the time of the join.
     pub origin: String,
     /// The value of the Spoke's rejoin annotation that this join answered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub request: Option<String>,
+    #[serde(rename = "request", default, skip_serializing_if = "Option::is_none")]
+    pub rejoin_request: Option<String>,
     /// Tells a Spoke that was deleted and made again from one that was restored: a restore gives
     /// this Secret a new UID too. Only then can the enrolment pass to a Spoke of another UID.
     pub spoke_uid: String,
@@ -66,7 +66,7 @@ impl Enrolment {
             id,
             key,
             origin,
-            request: spoke.annotations().get(spoke::REJOIN_ANNOTATION).cloned(),
+            rejoin_request: spoke.annotations().get(spoke::REJOIN_ANNOTATION).cloned(),
             spoke_uid: spoke.uid().unwrap_or_default(),
             secret_uid: None,
             spoke_generation: spoke.metadata.generation,
@@ -94,12 +94,12 @@ impl Enrolment {
     }
 
     /// Whether this version of the Spoke is from before the join.
-    pub fn is_ahead_of(&self, spoke: &Spoke) -> bool {
+    pub fn is_newer_than(&self, spoke: &Spoke) -> bool {
         spoke.metadata.uid.as_ref() == Some(&self.spoke_uid) && spoke.metadata.generation < self.spoke_generation
     }
 
     /// Takes in a report of an agent that has passed the check of the pin.
-    pub fn record(&mut self, mut agent: AgentInfo, now: SystemTime) {
+    pub fn update_agent_info(&mut self, mut agent: AgentInfo, now: SystemTime) {
         if let Some((reported, stored)) = agent.pass_through.as_mut().zip(self.agent.pass_through.as_ref())
             && reported.keys_unread
             && agent.cluster_uid == self.agent.cluster_uid

@@ -11,7 +11,7 @@ use spokegate_types::names::ClusterName;
 
 use crate::{
     enrolment::Enrolment,
-    hub_secret::{Content, Record, enrolment_name, enrolment_secret},
+    hub_secret::{HubSecret, HubSecretContent, enrolment_name, enrolment_secret},
 };
 
 /// In place of the Secret's UID, which it never equals. The hub then looks for the Spoke by annotation.
@@ -22,7 +22,7 @@ const REPLACED_OLDER_ANNOTATION: &str = "spokegate.io/replaced-older";
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RestoreError {
     #[error("it is no enrolment Secret")]
-    Foreign,
+    NotAnEnrolment,
     #[error("cannot use the saved enrolment: {0}")]
     Saved(FormatError),
     #[error("cannot compare it with the hub's enrolment: {0}")]
@@ -30,7 +30,7 @@ pub enum RestoreError {
 }
 
 #[derive(Debug)]
-pub struct Plan {
+pub struct RestorePlan {
     /// To be written before the Spoke. It has a resourceVersion if it replaces the live one.
     pub secret: Option<Secret>,
     /// The hub has a later enrolment, or has voided this one, and that stays.
@@ -45,38 +45,41 @@ pub struct Plan {
 
 /// The cluster, if this is an enrolment Secret.
 pub fn enrolled_cluster(secret: &Secret) -> Option<ClusterName> {
-    let record = Record::read(secret.clone()).filter(|record| matches!(record.content, Content::Enrolment(_)))?;
+    let record =
+        HubSecret::read(secret.clone()).filter(|record| matches!(record.content, HubSecretContent::Enrolment(_)))?;
     record.cluster()?.parse().ok().filter(|cluster| enrolment_name(cluster) == secret.name_any())
 }
 
 /// The origin of the fleet CA under which the cluster joined, if this is a readable enrolment Secret.
 pub fn enrolment_origin(secret: &Secret) -> Option<String> {
-    Some(Record::read(secret.clone())?.enrolment()?.origin.clone())
+    Some(HubSecret::read(secret.clone())?.enrolment()?.origin.clone())
 }
 
 /// `live` and `live_spoke` are what the API server holds now.
-pub fn plan(saved: &Secret, live: Option<&Secret>, live_spoke: Option<&Spoke>) -> Result<Plan, RestoreError> {
-    let cluster = enrolled_cluster(saved).ok_or(RestoreError::Foreign)?;
-    let Some(Content::Enrolment(saved)) = Record::read(saved.clone()).map(|record| record.content) else {
-        return Err(RestoreError::Foreign);
+pub fn plan(saved: &Secret, live: Option<&Secret>, live_spoke: Option<&Spoke>) -> Result<RestorePlan, RestoreError> {
+    let cluster = enrolled_cluster(saved).ok_or(RestoreError::NotAnEnrolment)?;
+    let Some(HubSecretContent::Enrolment(saved)) = HubSecret::read(saved.clone()).map(|record| record.content) else {
+        return Err(RestoreError::NotAnEnrolment);
     };
-    let (saved, record) = (saved.map_err(RestoreError::Saved)?, live.cloned().and_then(Record::read));
-    if let Some(Content::Enrolment(Err(later @ FormatError::Version(_)))) = record.as_ref().map(|it| &it.content) {
+    let (saved, record) = (saved.map_err(RestoreError::Saved)?, live.cloned().and_then(HubSecret::read));
+    if let Some(HubSecretContent::Enrolment(Err(later @ FormatError::Version(_)))) =
+        record.as_ref().map(|it| &it.content)
+    {
         return Err(RestoreError::Live(later.clone()));
     }
-    let kept = record.as_ref().and_then(Record::enrolment).filter(|live| !supersedes(&saved, live));
+    let kept = record.as_ref().and_then(HubSecret::enrolment).filter(|live| !supersedes(&saved, live));
     let keeps_newer = kept.is_some_and(|live| live.id != saved.id || supersedes(live, &saved));
     let enrolment = kept.cloned().unwrap_or(saved);
 
     // The hub deletes an enrolment whose Spoke is gone, unless it is marked as restored.
     let spoke_uid = live_spoke.and_then(|spoke| spoke.metadata.uid.as_deref());
-    let is_in_place = kept.is_some() && record.as_ref().is_some_and(|record| !record.is_left_over(spoke_uid));
+    let is_in_place = kept.is_some() && record.as_ref().is_some_and(|record| !record.is_orphaned(spoke_uid));
     let is_pending = kept.is_some_and(|live| live.secret_uid.as_deref() == Some(RESTORED));
     let id = enrolment.id.to_string();
     let replaces_older = match is_pending {
         true => live.is_some_and(|live| live.annotations().get(REPLACED_OLDER_ANNOTATION) == Some(&id)),
-        false => (record.as_ref().filter(|record| !record.is_left_over(spoke_uid)))
-            .and_then(Record::enrolment)
+        false => (record.as_ref().filter(|record| !record.is_orphaned(spoke_uid)))
+            .and_then(HubSecret::enrolment)
             .is_some_and(|live| live.id != enrolment.id),
     };
     let enrolment = Enrolment { secret_uid: Some(RESTORED.into()), ..enrolment };
@@ -89,7 +92,7 @@ pub fn plan(saved: &Secret, live: Option<&Secret>, live_spoke: Option<&Spoke>) -
         secret.metadata.resource_version = live.and_then(Secret::resource_version);
         secret
     });
-    Ok(Plan { secret, keeps_newer, replaces_older, is_pending, enrolment, live_spoke: live_spoke.cloned() })
+    Ok(RestorePlan { secret, keeps_newer, replaces_older, is_pending, enrolment, live_spoke: live_spoke.cloned() })
 }
 
 /// The first release stored no time, which sorts before any.
@@ -101,14 +104,14 @@ fn supersedes(one: &Enrolment, other: &Enrolment) -> bool {
     }
 }
 
-impl Plan {
+impl RestorePlan {
     /// Whether the enrolment belongs to `spoke` as it is.
-    pub fn is_tied(&self, spoke: &Spoke) -> bool {
+    pub fn is_bound(&self, spoke: &Spoke) -> bool {
         self.enrolment.belongs_to(spoke, None)
     }
 
     /// Makes `spoke` the one that the enrolment belongs to.
-    pub fn tie(&self, spoke: &mut Spoke) {
+    pub fn bind(&self, spoke: &mut Spoke) {
         spoke.annotations_mut().insert(ENROLMENT_ANNOTATION.into(), self.enrolment.id.to_string());
         spoke.annotations_mut().entry(JOINED_ANNOTATION.into()).or_insert_with(|| "true".into());
         if !self.keeps_newer {
@@ -125,7 +128,7 @@ impl Plan {
                 if named.is_some_and(|named| named != self.enrolment.key) {
                     spoke.spec.agent_public_key = Some(self.enrolment.key.pem());
                 }
-                self.enrolment.request.as_ref()
+                self.enrolment.rejoin_request.as_ref()
             }
         };
         match request {
@@ -140,13 +143,13 @@ mod tests {
     use std::time::SystemTime;
 
     use proptest::{option, prelude::*};
-    use spokegate_pki::issue::Key;
+    use spokegate_pki::issue::PrivateKey;
 
     use super::*;
     use spokegate_api::fixtures::{DAY, cluster, seeded};
 
     /// The enrolment of a cluster's `join`th join, and its Spoke. Join 0 is from the first release.
-    fn stored(join: u8, is_void: bool, key: &Key) -> (Secret, Spoke) {
+    fn stored(join: u8, is_void: bool, key: &PrivateKey) -> (Secret, Spoke) {
         let mut spoke = Spoke::new("edge", Default::default());
         (spoke.metadata.uid, spoke.spec.agent_public_key) = (Some("spoke".into()), Some(key.public().pem()));
         let enrolment = Enrolment {
@@ -167,7 +170,7 @@ mod tests {
         fn the_latest_state_wins_and_belongs_to_its_spoke_and_a_second_run_writes_nothing(
             saved in (0..3u8, any::<bool>()), live in option::of((0..3u8, any::<bool>())), has_spoke: bool,
         ) {
-            let keys = [(); 3].map(|()| Key::generate().unwrap());
+            let keys = [(); 3].map(|()| PrivateKey::generate().unwrap());
             let store = |(join, is_void): (u8, bool)| stored(join, is_void, &keys[usize::from(join)]);
             let ((saved_secret, mut spoke), (live_secret, live_spoke)) = (store(saved), live.map(store).unzip());
             let live_spoke = live_spoke.filter(|_| has_spoke);
@@ -175,9 +178,9 @@ mod tests {
             prop_assert_eq!(first.keeps_newer, live > Some(saved));
 
             spoke.metadata.uid = Some(if live_spoke.is_some() { "spoke" } else { "new" }.into());
-            first.tie(&mut spoke);
+            first.bind(&mut spoke);
             let secret = first.secret.or(live_secret).unwrap();
-            let record = Record::read(secret.clone()).unwrap();
+            let record = HubSecret::read(secret.clone()).unwrap();
             let (held, (join, is_void)) = (record.enrolment().unwrap(), live.map_or(saved, |live| live.max(saved)));
             prop_assert_eq!((&held.id, held.voided_at.is_some()), (&[join; 16].into(), is_void));
             prop_assert!(held.belongs_to(&spoke, secret.metadata.uid.as_deref()));

@@ -14,12 +14,12 @@ use spokegate_api::{
     secret::text,
     spoke::{REJOIN_ANNOTATION, Spoke},
 };
-use spokegate_pki::issue::Certificate;
+use spokegate_pki::issue::IssuedCertificate;
 use spokegate_types::names::{ClusterName, EnrolmentId};
 
 use crate::{
     enrolment::Enrolment,
-    fleet_ca::{self, FleetCa, ROTATE_ANNOTATION, Request, STATE_KEY},
+    fleet_ca::{self, FleetCa, ROTATE_ANNOTATION, RotationRequest, STATE_KEY},
     join_bundle::{self, BUNDLE_KEY, JoinBundle},
 };
 
@@ -32,11 +32,11 @@ const ENROLMENT_KEY: &str = "enrolment.json";
 
 /// A join bundle that waits to be used, without its key.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Invitation {
+pub struct PendingJoin {
     pub id: EnrolmentId,
-    pub certificate: Certificate,
+    pub certificate: IssuedCertificate,
     pub addresses: Vec<Address>,
-    pub request: Option<String>,
+    pub rejoin_request: Option<String>,
     pub spoke_uid: String,
 }
 
@@ -50,49 +50,49 @@ pub struct TlsSecret {
     pub client: OnceLock<Result<Arc<rustls::ClientConfig>, String>>,
 }
 
-pub enum Content {
+pub enum HubSecretContent {
     FleetCa {
         state: Result<Arc<FleetCa>, String>,
-        request: Option<Request>,
+        request: Option<RotationRequest>,
     },
     Enrolment(Result<Enrolment, FormatError>),
     /// `None` if it is damaged.
-    Invitation(Option<Invitation>),
+    PendingJoin(Option<PendingJoin>),
     Tls(TlsSecret),
 }
 
-pub struct Record {
+pub struct HubSecret {
     pub metadata: ObjectMeta,
-    pub content: Content,
+    pub content: HubSecretContent,
 }
 
-impl PartialEq for Record {
+impl PartialEq for HubSecret {
     fn eq(&self, other: &Self) -> bool {
         self.metadata == other.metadata
     }
 }
 
-impl Record {
+impl HubSecret {
     /// `None` for a Secret that is of no concern here.
     pub fn read(mut secret: Secret) -> Option<Self> {
         let bytes = |key| secret.data.as_ref().and_then(|data| data.get(key)).map(|value| &value.0[..]);
         let content = match secret.labels().get(KIND_LABEL).map(String::as_str) {
-            _ if secret.name_any() == fleet_ca::NAME => Content::FleetCa {
+            _ if secret.name_any() == fleet_ca::NAME => HubSecretContent::FleetCa {
                 state: match bytes(STATE_KEY) {
                     Some(state) => {
                         FleetCa::read(state).map(Arc::new).map_err(|why| format!("has a bad {STATE_KEY}: {why}"))
                     }
                     None => Err(format!("has no {STATE_KEY}")),
                 },
-                request: secret.annotations().get(ROTATE_ANNOTATION).and_then(|value| Request::parse(value)),
+                request: secret.annotations().get(ROTATE_ANNOTATION).and_then(|value| RotationRequest::parse(value)),
             },
-            Some("enrolment") => Content::Enrolment(format::read(bytes(ENROLMENT_KEY).unwrap_or_default())),
-            Some("join") => Content::Invitation(Invitation::read(&secret)),
+            Some("enrolment") => HubSecretContent::Enrolment(format::read(bytes(ENROLMENT_KEY).unwrap_or_default())),
+            Some("join") => HubSecretContent::PendingJoin(PendingJoin::read(&secret)),
             _ => {
                 let (ca, certificate, key) =
                     (text(&secret, "ca.crt"), text(&secret, "tls.crt"), text(&secret, "tls.key"));
                 ca.as_ref().or(certificate.as_ref())?;
-                Content::Tls(TlsSecret { ca, certificate, key, client: OnceLock::new() })
+                HubSecretContent::Tls(TlsSecret { ca, certificate, key, client: OnceLock::new() })
             }
         };
         secret.metadata.managed_fields = None;
@@ -106,33 +106,35 @@ impl Record {
     }
 
     pub fn enrolment(&self) -> Option<&Enrolment> {
-        if let Content::Enrolment(Ok(enrolment)) = &self.content { Some(enrolment) } else { None }
+        if let HubSecretContent::Enrolment(Ok(enrolment)) = &self.content { Some(enrolment) } else { None }
     }
 
-    pub fn invitation(&self) -> Option<&Invitation> {
-        if let Content::Invitation(invitation) = &self.content { invitation.as_ref() } else { None }
+    pub fn pending_join(&self) -> Option<&PendingJoin> {
+        if let HubSecretContent::PendingJoin(pending_join) = &self.content { pending_join.as_ref() } else { None }
     }
 
     /// Whether it is left over from a Spoke that is gone, given the UID of today's Spoke of that name.
-    pub fn is_left_over(&self, spoke_uid: Option<&str>) -> bool {
+    pub fn is_orphaned(&self, spoke_uid: Option<&str>) -> bool {
         match &self.content {
-            Content::Enrolment(Ok(enrolment)) => {
+            HubSecretContent::Enrolment(Ok(enrolment)) => {
                 !enrolment.is_restored(self.metadata.uid.as_deref()) && spoke_uid != Some(&enrolment.spoke_uid)
             }
-            Content::Invitation(invitation) => invitation.as_ref().is_none_or(|it| spoke_uid != Some(&it.spoke_uid)),
+            HubSecretContent::PendingJoin(pending_join) => {
+                pending_join.as_ref().is_none_or(|it| spoke_uid != Some(&it.spoke_uid))
+            }
             _ => false,
         }
     }
 }
 
-impl Invitation {
+impl PendingJoin {
     fn read(secret: &Secret) -> Option<Self> {
         let bundle = JoinBundle::decode(&text(secret, BUNDLE_KEY)?).ok()?;
         Some(Self {
-            id: bundle.grants()?.1.clone(),
+            id: bundle.enrolment()?.1.clone(),
             certificate: bundle.certificate,
             addresses: bundle.addresses,
-            request: secret.annotations().get(REJOIN_ANNOTATION).cloned(),
+            rejoin_request: secret.annotations().get(REJOIN_ANNOTATION).cloned(),
             spoke_uid: secret.owner_references().first()?.uid.clone(),
         })
     }
@@ -148,7 +150,7 @@ pub fn enrolment_name(cluster: &ClusterName) -> String {
 }
 
 /// A Secret to write over the one that `over` was read from, or a new one.
-fn secret(over: Option<&Record>, name: String, labels: &[(&str, &str)], key: &str, value: Vec<u8>) -> Secret {
+fn secret(over: Option<&HubSecret>, name: String, labels: &[(&str, &str)], key: &str, value: Vec<u8>) -> Secret {
     let mut secret = Secret {
         metadata: over.map(|record| record.metadata.clone()).unwrap_or_default(),
         data: Some(BTreeMap::from([(key.to_owned(), ByteString(value))])),
@@ -159,7 +161,7 @@ fn secret(over: Option<&Record>, name: String, labels: &[(&str, &str)], key: &st
     secret
 }
 
-pub fn fleet_ca_secret(over: Option<&Record>, state: &FleetCa) -> Secret {
+pub fn fleet_ca_secret(over: Option<&HubSecret>, state: &FleetCa) -> Secret {
     let labels = [(KIND_LABEL, "fleet-ca"), (BACKUP_LABEL, "true")];
     let mut secret = secret(over, fleet_ca::NAME.into(), &labels, STATE_KEY, format::write(state));
     secret.annotations_mut().remove(ROTATE_ANNOTATION);
@@ -167,12 +169,12 @@ pub fn fleet_ca_secret(over: Option<&Record>, state: &FleetCa) -> Secret {
 }
 
 /// It has no owner, since the garbage collector would take it for an orphan after a restore.
-pub fn enrolment_secret(over: Option<&Record>, cluster: &ClusterName, enrolment: &Enrolment) -> Secret {
+pub fn enrolment_secret(over: Option<&HubSecret>, cluster: &ClusterName, enrolment: &Enrolment) -> Secret {
     let labels = [(KIND_LABEL, "enrolment"), (CLUSTER_LABEL, cluster.as_str()), (BACKUP_LABEL, "true")];
     secret(over, enrolment_name(cluster), &labels, ENROLMENT_KEY, format::write(enrolment))
 }
 
-pub fn join_secret(over: Option<&Record>, cluster: &ClusterName, spoke: &Spoke, bundle: &JoinBundle) -> Secret {
+pub fn join_secret(over: Option<&HubSecret>, cluster: &ClusterName, spoke: &Spoke, bundle: &JoinBundle) -> Secret {
     let labels = [(KIND_LABEL, "join"), (CLUSTER_LABEL, cluster.as_str())];
     let mut secret = secret(over, join_bundle::secret_name(cluster), &labels, BUNDLE_KEY, bundle.encode().into());
     secret.metadata.owner_references = Some(spoke.owner_ref(&()).into_iter().collect());

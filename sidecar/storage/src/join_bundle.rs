@@ -6,7 +6,7 @@ use spokegate_api::{
     address::Address,
     format::{self, FormatError},
 };
-use spokegate_pki::issue::{Certificate, Key};
+use spokegate_pki::issue::{IssuedCertificate, PrivateKey};
 use spokegate_types::names::{ClusterName, EnrolmentId, Role};
 
 /// The key of the bundle in its Secret, on the hub and on the managed cluster.
@@ -24,19 +24,19 @@ pub fn secret_name(cluster: &ClusterName) -> String {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JoinBundle {
     pub addresses: Vec<Address>,
-    pub trust: Vec<Certificate>,
-    pub certificate: Certificate,
-    pub key: Key,
+    pub trust: Vec<IssuedCertificate>,
+    pub certificate: IssuedCertificate,
+    pub key: PrivateKey,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BundleError {
+pub enum JoinBundleError {
     #[error("it does not start with \"{PREFIX}\", so it is something else")]
-    Foreign,
+    WrongPrefix,
     #[error("it is encoded in base64 once too often")]
-    Encoded,
+    DoubleEncoded,
     #[error("it is cut off or damaged")]
-    Damaged,
+    Malformed,
     #[error("it is longer than {MAX_BYTES} bytes")]
     TooLong,
     #[error(transparent)]
@@ -49,9 +49,9 @@ impl JoinBundle {
     }
 
     /// Takes it as pasted: wrapped, quoted, or with a BOM or comment lines.
-    pub fn decode(text: &str) -> Result<Self, BundleError> {
+    pub fn decode(text: &str) -> Result<Self, JoinBundleError> {
         if text.len() > MAX_BYTES {
-            return Err(BundleError::TooLong);
+            return Err(JoinBundleError::TooLong);
         }
         let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
         let words = lines.filter(|line| !line.trim_start().starts_with('#')).flat_map(str::split_whitespace);
@@ -59,19 +59,19 @@ impl JoinBundle {
         let text = text.trim_matches(['"', '\'']);
         let Some(body) = text.strip_prefix(PREFIX) else {
             let encoded = text.starts_with(&BASE64_URL_SAFE_NO_PAD.encode(PREFIX));
-            return Err(if encoded { BundleError::Encoded } else { BundleError::Foreign });
+            return Err(if encoded { JoinBundleError::DoubleEncoded } else { JoinBundleError::WrongPrefix });
         };
-        let json = BASE64_URL_SAFE_NO_PAD.decode(body).map_err(|_| BundleError::Damaged)?;
+        let json = BASE64_URL_SAFE_NO_PAD.decode(body).map_err(|_| JoinBundleError::Malformed)?;
         let bundle: Self = format::read(&json).map_err(|error| match error {
-            FormatError::Damaged { .. } => BundleError::Damaged,
-            FormatError::Version(_) => BundleError::Version(error),
+            FormatError::Malformed { .. } => JoinBundleError::Malformed,
+            FormatError::Version(_) => JoinBundleError::Version(error),
         })?;
-        let whole = bundle.grants().is_some() && bundle.key.public() == bundle.certificate.public_key;
-        if whole && !bundle.trust.is_empty() { Ok(bundle) } else { Err(BundleError::Damaged) }
+        let whole = bundle.enrolment().is_some() && bundle.key.public() == bundle.certificate.public_key;
+        if whole && !bundle.trust.is_empty() { Ok(bundle) } else { Err(JoinBundleError::Malformed) }
     }
 
     /// The cluster that it lets join, and the enrolment id that the cluster will have.
-    pub fn grants(&self) -> Option<(&ClusterName, &EnrolmentId)> {
+    pub fn enrolment(&self) -> Option<(&ClusterName, &EnrolmentId)> {
         match &self.certificate.role {
             Some(Role::Join(cluster, id)) => Some((cluster, id)),
             _ => None,
@@ -97,8 +97,8 @@ mod tests {
         for pasted in [format!("\u{feff}{text}\r\n"), format!("# edge\n  \"{text}\"\n\n"), wrapped.join("\r\n  ")] {
             assert_eq!(JoinBundle::decode(&pasted).as_ref(), Ok(&bundle));
         }
-        assert_eq!(JoinBundle::decode(&BASE64_URL_SAFE_NO_PAD.encode(&text)), Err(BundleError::Encoded));
-        assert_eq!(JoinBundle::decode(&text.repeat(100)), Err(BundleError::TooLong));
+        assert_eq!(JoinBundle::decode(&BASE64_URL_SAFE_NO_PAD.encode(&text)), Err(JoinBundleError::DoubleEncoded));
+        assert_eq!(JoinBundle::decode(&text.repeat(100)), Err(JoinBundleError::TooLong));
         assert!(!format!("{bundle:?}").contains("PRIVATE"));
     }
 

@@ -6,8 +6,8 @@
 use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::Secret;
-use spokegate_api::key_value::{Data, Holder, data_of};
-use spokegate_pki::issue::{Authority, Certificate, IssueError};
+use spokegate_api::key_value::{DataMap, KeyValueObject, data_of};
+use spokegate_pki::issue::{CertificateAuthority, IssueError, IssuedCertificate};
 
 const VERSION: &str = "1";
 const ANNOUNCE_AT: f64 = 0.5;
@@ -17,11 +17,11 @@ const SWITCH_AT: f64 = 0.8;
 pub const SERVING_CA_SECRET: &str = "spokegate-serving-ca";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Lineage {
-    pub signer: Authority,
-    pub next: Option<Authority>,
+pub struct ServingCa {
+    pub signer: CertificateAuthority,
+    pub next: Option<CertificateAuthority>,
     /// Published until it expires, since a replica may still serve a leaf of it.
-    pub previous: Option<Certificate>,
+    pub previous: Option<IssuedCertificate>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,17 +35,17 @@ pub enum ServingCaError {
 }
 
 /// The CAs in the serving CA's Secret, each followed by its successor.
-pub fn serving_cas(secret: &Secret) -> Result<Vec<Certificate>, ServingCaError> {
-    Ok(Lineage::from_data(&secret.data())?.published(SystemTime::UNIX_EPOCH).into_iter().cloned().collect())
+pub fn serving_cas(secret: &Secret) -> Result<Vec<IssuedCertificate>, ServingCaError> {
+    Ok(ServingCa::from_data(&secret.data())?.published(SystemTime::UNIX_EPOCH).into_iter().cloned().collect())
 }
 
-impl Lineage {
+impl ServingCa {
     pub fn new(now: SystemTime, lifetime: Duration) -> Result<Self, IssueError> {
         Ok(Self { signer: generate(now, lifetime)?, next: None, previous: None })
     }
 
     /// When the next stage is due.
-    pub fn due(&self) -> SystemTime {
+    pub fn next_transition_at(&self) -> SystemTime {
         let signer = self.signer.certificate();
         let (start, share) = match &self.next {
             None => (signer.issued_at(), ANNOUNCE_AT),
@@ -66,7 +66,7 @@ impl Lineage {
             ),
             None if old.not_after > now => {
                 let announced = Self { next: Some(generate(now, lifetime)?), ..self.clone() };
-                let day = time::OffsetDateTime::from(announced.due()).date();
+                let day = time::OffsetDateTime::from(announced.next_transition_at()).date();
                 (announced, format!("A new serving CA signs from {day}. Until then, give callers today's ca.crt"))
             }
             None => (
@@ -77,12 +77,12 @@ impl Lineage {
     }
 
     /// What callers should trust.
-    pub fn published(&self, now: SystemTime) -> Vec<&Certificate> {
+    pub fn published(&self, now: SystemTime) -> Vec<&IssuedCertificate> {
         let previous = self.previous.iter().filter(|previous| previous.not_after > now);
-        previous.chain([&self.signer].into_iter().chain(&self.next).map(Authority::certificate)).collect()
+        previous.chain([&self.signer].into_iter().chain(&self.next).map(CertificateAuthority::certificate)).collect()
     }
 
-    pub fn to_data(&self) -> Data {
+    pub fn to_data(&self) -> DataMap {
         let mut pairs = vec![("version", VERSION.into())];
         pairs.extend([("tls.crt", self.signer.certificate().pem()), ("tls.key", self.signer.key().pem())]);
         if let Some(next) = &self.next {
@@ -93,16 +93,16 @@ impl Lineage {
     }
 
     /// A plain TLS Secret with no version is read too, so that a CA can be brought along.
-    pub fn from_data(data: &Data) -> Result<Self, ServingCaError> {
+    pub fn from_data(data: &DataMap) -> Result<Self, ServingCaError> {
         let text = |key: &str| data.get(key).map(|value| String::from_utf8_lossy(value));
         if let Some(version) = text("version").filter(|version| version.trim() != VERSION) {
             return Err(ServingCaError::Version(version.into()));
         }
         let authority = |name: &'static str| {
             let [certificate, key] = ["crt", "key"].map(|end| text(&format!("{name}.{end}")).unwrap_or_default());
-            Authority::from_pem(&certificate, &key).map_err(|error| ServingCaError::Authority(name, error))
+            CertificateAuthority::from_pem(&certificate, &key).map_err(|error| ServingCaError::Authority(name, error))
         };
-        let previous = text("previous.crt").map(|pem| Certificate::from_pem(&pem)).transpose();
+        let previous = text("previous.crt").map(|pem| IssuedCertificate::from_pem(&pem)).transpose();
         Ok(Self {
             signer: authority("tls")?,
             next: data.contains_key("next.crt").then(|| authority("next")).transpose()?,
@@ -111,6 +111,6 @@ impl Lineage {
     }
 }
 
-fn generate(now: SystemTime, lifetime: Duration) -> Result<Authority, IssueError> {
-    Authority::generate("spokegate serving CA", now, lifetime)
+fn generate(now: SystemTime, lifetime: Duration) -> Result<CertificateAuthority, IssueError> {
+    CertificateAuthority::generate("spokegate serving CA", now, lifetime)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 pub(crate) const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Never returns, if there is no moment.
-pub async fn reach(moment: Option<SystemTime>) {
+pub async fn sleep_until(moment: Option<SystemTime>) {
     let Some(moment) = moment else { return std::future::pending().await };
     while let Ok(left) = moment.duration_since(SystemTime::now()) {
         tokio::time::sleep(left.min(LONGEST_SLEEP)).await;

@@ -3,14 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 /// Lets something happen `burst` times at once, and then once in each `interval`.
-pub struct Allowance {
+pub struct RateLimiter {
     interval: Duration,
     burst: u32,
     /// When the whole burst is to be had again.
     whole_at: SystemTime,
 }
 
-impl Allowance {
+impl RateLimiter {
     pub fn new(burst: u32, interval: Duration) -> Self {
         Self { interval, burst, whole_at: SystemTime::UNIX_EPOCH + interval * burst }
     }
@@ -20,12 +20,12 @@ impl Allowance {
     }
 
     /// Spends a turn if there is one now.
-    pub fn take(&mut self, now: SystemTime) -> bool {
-        self.whole_at + self.interval <= now + self.interval * self.burst && self.turn(now) <= now
+    pub fn try_acquire(&mut self, now: SystemTime) -> bool {
+        self.whole_at + self.interval <= now + self.interval * self.burst && self.reserve(now) <= now
     }
 
     /// Spends a turn, and says from when it may be taken. Asking again before then gives the same turn.
-    pub fn turn(&mut self, now: SystemTime) -> SystemTime {
+    pub fn reserve(&mut self, now: SystemTime) -> SystemTime {
         let last = self.whole_at - self.interval * self.burst;
         if last <= now {
             self.whole_at = self.whole_at.max(now) + self.interval;
@@ -40,17 +40,17 @@ mod tests {
 
     #[test]
     fn what_cannot_wait_gets_its_burst_and_then_one_turn_an_interval() {
-        let (start, mut allowance) = (SystemTime::now(), Allowance::new(5, Duration::from_secs(10)));
-        assert_eq!((0..60).filter(|second| allowance.take(start + Duration::from_secs(*second))).count(), 5 + 5);
+        let (start, mut limiter) = (SystemTime::now(), RateLimiter::new(5, Duration::from_secs(10)));
+        assert_eq!((0..60).filter(|second| limiter.try_acquire(start + Duration::from_secs(*second))).count(), 5 + 5);
     }
 
     #[test]
     fn a_flood_gets_its_burst_and_then_one_turn_an_interval() {
-        let (start, mut allowance) = (SystemTime::now(), Allowance::new(5, Duration::from_secs(10)));
+        let (start, mut limiter) = (SystemTime::now(), RateLimiter::new(5, Duration::from_secs(10)));
         let asked = (0..6000).map(|tick| start + Duration::from_millis(10) * tick);
-        let turns: std::collections::BTreeSet<_> = asked.map(|now| allowance.turn(now).max(now)).collect();
+        let turns: std::collections::BTreeSet<_> = asked.map(|now| limiter.reserve(now).max(now)).collect();
         assert_eq!(turns.len(), 5 + 6);
         let later = start + Duration::from_secs(600);
-        assert!((0..5).all(|_| allowance.turn(later) <= later));
+        assert!((0..5).all(|_| limiter.reserve(later) <= later));
     }
 }

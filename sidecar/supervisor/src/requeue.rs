@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Returns at the first of the moments, or earlier. Those that have passed do not count.
-pub async fn sleep_until(now: SystemTime, moments: impl IntoIterator<Item = Option<SystemTime>>) {
+pub async fn sleep_until_earliest(now: SystemTime, moments: impl IntoIterator<Item = Option<SystemTime>>) {
     let first = moments.into_iter().flatten().filter(|moment| *moment >= now).min();
     let wait = first.map_or(LONGEST_SLEEP, |moment| moment.duration_since(SystemTime::now()).unwrap_or_default());
     tokio::time::sleep(wait.min(LONGEST_SLEEP)).await;

@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub const TUNNEL_GRACE: Duration = Duration::from_secs(10);
 
 /// Runs `work` until the process is told to stop.
-pub async fn until_stopped(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+pub async fn run_until_signal(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tokio::select! {
         result = work => result,

@@ -16,9 +16,9 @@ use tokio_util::{
 
 /// Tasks that end together.
 #[derive(Clone, Default)]
-pub struct Tasks(CancellationToken);
+pub struct TaskGroup(CancellationToken);
 
-impl Tasks {
+impl TaskGroup {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         // A child each, or every poll of every stream would take the same lock.
         tokio::spawn(self.0.child_token().run_until_cancelled_owned(Box::pin(task)));
@@ -34,16 +34,16 @@ impl Tasks {
 }
 
 /// Adds one to a gauge for as long as it lives.
-pub struct Counted(Gauge);
+pub struct GaugeGuard(Gauge);
 
-impl Counted {
+impl GaugeGuard {
     pub fn new(gauge: &Gauge) -> Self {
         gauge.inc();
         Self(gauge.clone())
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }
@@ -57,7 +57,7 @@ pub async fn changed<T>(input: &mut watch::Receiver<T>) {
 }
 
 /// The value of an input that is `None` until first known.
-pub async fn known<T: Clone>(input: &mut watch::Receiver<Option<T>>) -> T {
+pub async fn wait_for_some<T: Clone>(input: &mut watch::Receiver<Option<T>>) -> T {
     loop {
         if let Some(value) = input.borrow_and_update().clone() {
             return value;
@@ -78,7 +78,7 @@ pub fn publish<T: PartialEq>(output: &watch::Sender<T>, value: T) {
 }
 
 /// Gives streams up to `grace` to end.
-pub async fn finish_streams(streams: &TaskTracker, grace: Duration) {
+pub async fn drain_streams(streams: &TaskTracker, grace: Duration) {
     /// The last bytes of a stream that has just ended may still be queued in HTTP/2.
     const FLUSH: Duration = Duration::from_millis(200);
     streams.close();

@@ -16,12 +16,14 @@ mod route;
 mod stream;
 mod wire;
 
-pub use agent::{Agent, AgentConfig, Proxy, ProxyError, RawPolicy};
+pub use agent::{AgentTransport, AgentTransportConfig, Proxy, ProxyError, RawDialPolicy};
 pub use hello::Hello;
-pub use hub::{DialError, Hub, HubConfig, HubTls, Identify, Presence};
-pub use konnectivity::{KonnectivityConfig, Lookup};
-pub use route::{AgentIdentity, Grant, KonnectivityMode, KonnectivityProxy, Route, Routes, Target, Transport};
-pub use stream::{Channel, limit_unread};
+pub use hub::{Connectivity, DialError, HubTls, HubTransport, HubTransportConfig, Identify};
+pub use konnectivity::{IdentifierLookup, KonnectivityConfig};
+pub use route::{
+    AgentIdentity, DialTarget, KonnectivityMode, KonnectivityProxy, Route, Routes, Transport, TunnelScope,
+};
+pub use stream::{ByteStream, limit_unread};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -12,8 +12,8 @@ use rustls::{ClientConfig, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{
-    route::Target,
-    stream::{Channel, Http2},
+    route::DialTarget,
+    stream::{ByteStream, Http2},
 };
 
 /// In this version the agent sends a [`crate::Hello`] before HTTP/2 starts.
@@ -83,12 +83,12 @@ impl Session {
     }
 
     /// A failure here is the end of the connection, which its own task reports.
-    pub fn say(&mut self, signal: Signal) {
+    pub fn send(&mut self, signal: Signal) {
         let _ = self.send.send_data(Bytes::from(vec![signal as u8]), false);
     }
 
     /// `None` when the session is over.
-    pub async fn hear(&mut self) -> Option<Signal> {
+    pub async fn recv(&mut self) -> Option<Signal> {
         loop {
             while self.unread.is_empty() {
                 self.unread = self.recv.data().await?.ok()?;
@@ -116,22 +116,22 @@ pub(crate) fn reason(headers: &HeaderMap) -> Option<String> {
     headers.get(REASON).map(|value| plain(&String::from_utf8_lossy(value.as_bytes())))
 }
 
-pub(crate) fn connect_request(target: &Target) -> http::request::Builder {
+pub(crate) fn connect_request(target: &DialTarget) -> http::request::Builder {
     let (kind, authority) = match target {
-        Target::Data => ("data", NOWHERE.into()),
-        Target::Control => ("control", NOWHERE.into()),
-        Target::Join => ("join", NOWHERE.into()),
-        Target::Raw(address) => ("raw", address.to_string()),
+        DialTarget::Data => ("data", NOWHERE.into()),
+        DialTarget::Control => ("control", NOWHERE.into()),
+        DialTarget::Join => ("join", NOWHERE.into()),
+        DialTarget::Raw(address) => ("raw", address.to_string()),
     };
     Request::connect(authority).header(TARGET, kind)
 }
 
-pub(crate) fn target_of<B>(request: &Request<B>) -> Option<Target> {
+pub(crate) fn target_of<B>(request: &Request<B>) -> Option<DialTarget> {
     match request.headers().get(TARGET).filter(|_| request.method() == Method::CONNECT)?.as_bytes() {
-        b"data" => Some(Target::Data),
-        b"control" => Some(Target::Control),
-        b"join" => Some(Target::Join),
-        b"raw" => request.uri().authority()?.as_str().parse().ok().map(Target::Raw),
+        b"data" => Some(DialTarget::Data),
+        b"control" => Some(DialTarget::Control),
+        b"join" => Some(DialTarget::Join),
+        b"raw" => request.uri().authority()?.as_str().parse().ok().map(DialTarget::Raw),
         _ => None,
     }
 }
@@ -140,7 +140,7 @@ pub(crate) fn target_of<B>(request: &Request<B>) -> Option<Target> {
 pub(crate) enum ConnectError {
     /// The agent itself said no, so asking again will not help.
     #[error("{0}")]
-    Declined(String),
+    Rejected(String),
     /// The way to the agent failed. Another may work.
     #[error("{0}")]
     Path(String),
@@ -156,15 +156,15 @@ impl From<h2::Error> for ConnectError {
 pub(crate) async fn connect(
     sender: SendRequest<Bytes>,
     request: http::request::Builder,
-) -> Result<Channel, ConnectError> {
-    let request = request.body(()).map_err(|e| ConnectError::Declined(e.to_string()))?;
+) -> Result<ByteStream, ConnectError> {
+    let request = request.body(()).map_err(|e| ConnectError::Rejected(e.to_string()))?;
     let (response, send) = sender.ready().await?.send_request(request, false)?;
     let response = response.await?;
     let why = || reason(response.headers()).unwrap_or_else(|| response.status().to_string());
     match response.status() {
-        StatusCode::OK => Ok(Channel::new(Http2::new(send, response.into_body()))),
+        StatusCode::OK => Ok(ByteStream::new(Http2::new(send, response.into_body()))),
         StatusCode::SERVICE_UNAVAILABLE => Err(ConnectError::Path(why())),
-        _ => Err(ConnectError::Declined(why())),
+        _ => Err(ConnectError::Rejected(why())),
     }
 }
 
@@ -172,17 +172,17 @@ pub(crate) async fn connect(
 pub(crate) fn answer(
     request: Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
-    dialled: Result<Channel, ConnectError>,
-) -> Option<(Channel, Channel)> {
+    dialled: Result<ByteStream, ConnectError>,
+) -> Option<(ByteStream, ByteStream)> {
     let mut response = Response::new(());
     match dialled {
         Ok(dialled) => {
             let send = respond.send_response(response, false).ok()?;
-            Some((Channel::new(Http2::new(send, request.into_body())), dialled))
+            Some((ByteStream::new(Http2::new(send, request.into_body())), dialled))
         }
         Err(error) => {
             *response.status_mut() = match error {
-                ConnectError::Declined(_) => StatusCode::BAD_GATEWAY,
+                ConnectError::Rejected(_) => StatusCode::BAD_GATEWAY,
                 ConnectError::Path(_) => StatusCode::SERVICE_UNAVAILABLE,
             };
             response.headers_mut().insert(REASON, reason_value(&error.to_string()));
@@ -200,11 +200,11 @@ mod tests {
 
     #[test]
     fn version_one_keeps_its_words() {
-        let raw = Target::Raw("[fd00::1]:443".parse().unwrap());
+        let raw = DialTarget::Raw("[fd00::1]:443".parse().unwrap());
         for (target, kind, authority) in [
-            (Target::Data, "data", "spokegate.invalid:1"),
-            (Target::Control, "control", "spokegate.invalid:1"),
-            (Target::Join, "join", "spokegate.invalid:1"),
+            (DialTarget::Data, "data", "spokegate.invalid:1"),
+            (DialTarget::Control, "control", "spokegate.invalid:1"),
+            (DialTarget::Join, "join", "spokegate.invalid:1"),
             (raw, "raw", "[fd00::1]:443"),
         ] {
             let request = connect_request(&target).body(()).unwrap();

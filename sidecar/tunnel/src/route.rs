@@ -14,7 +14,7 @@ use crate::hello::Hello;
 
 /// What a dial reaches in a managed cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum DialTarget {
     /// The agent's Envoy.
     Data,
     /// The sidecar of an agent that has joined.
@@ -25,7 +25,7 @@ pub enum Target {
     Raw(Address),
 }
 
-impl Target {
+impl DialTarget {
     pub(crate) fn is_control(&self) -> bool {
         matches!(self, Self::Control | Self::Join)
     }
@@ -34,19 +34,19 @@ impl Target {
 /// What a tunnel's certificate is good for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Grant {
+pub enum TunnelScope {
     Join,
     /// Control only, so that an agent which missed a CA rotation can get a new certificate.
     Renewal,
     Full,
 }
 
-impl Grant {
-    pub(crate) fn carries(self, target: &Target) -> bool {
+impl TunnelScope {
+    pub(crate) fn carries(self, target: &DialTarget) -> bool {
         match target {
-            Target::Data | Target::Raw(_) => self == Self::Full,
-            Target::Control => self != Self::Join,
-            Target::Join => self == Self::Join,
+            DialTarget::Data | DialTarget::Raw(_) => self == Self::Full,
+            DialTarget::Control => self != Self::Join,
+            DialTarget::Join => self == Self::Join,
         }
     }
 }
@@ -56,7 +56,7 @@ impl Grant {
 pub struct AgentIdentity {
     pub cluster: ClusterName,
     pub enrolment: EnrolmentId,
-    pub grant: Grant,
+    pub scope: TunnelScope,
 }
 
 pub type Routes = BTreeMap<ClusterName, Route>;
@@ -79,13 +79,18 @@ impl Route {
         (if joining { &self.join } else { &self.enrolment }).as_ref().filter(|_| !self.suspended)
     }
 
-    pub(crate) fn admits(&self, enrolment: &EnrolmentId, grant: Grant) -> bool {
-        self.id_in_force(grant == Grant::Join) == Some(enrolment)
+    pub(crate) fn admits(&self, enrolment: &EnrolmentId, scope: TunnelScope) -> bool {
+        self.id_in_force(scope == TunnelScope::Join) == Some(enrolment)
     }
 
     /// A join may replace the pin, so the control channel judges that one.
-    pub(crate) fn check_cluster(&self, name: &ClusterName, grant: Grant, hello: &Hello) -> Result<(), WrongCluster> {
-        let pinned = self.cluster_uid.as_ref().filter(|_| grant != Grant::Join);
+    pub(crate) fn check_cluster(
+        &self,
+        name: &ClusterName,
+        scope: TunnelScope,
+        hello: &Hello,
+    ) -> Result<(), WrongCluster> {
+        let pinned = self.cluster_uid.as_ref().filter(|_| scope != TunnelScope::Join);
         WrongCluster::check(name, pinned, hello.cluster_uid.as_ref())
     }
 }
@@ -126,7 +131,7 @@ pub enum KonnectivityMode {
 
 /// Why the hub turns a genuine certificate away. The agent shows the text in its readiness.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum AdmissionError {
     #[error("there is no Spoke named {0}; run `spokegate join {0}` for a new join bundle")]
     Unknown(ClusterName),
     #[error("the Spoke {0} is suspended; clear its spec.suspended to let the cluster back in")]
@@ -141,13 +146,13 @@ pub(crate) enum Refusal {
     WrongCluster(#[from] WrongCluster),
 }
 
-pub(crate) fn admit(route: Option<&Route>, agent: &AgentIdentity) -> Result<(), Refusal> {
+pub(crate) fn admit(route: Option<&Route>, agent: &AgentIdentity) -> Result<(), AdmissionError> {
     let refusal = match route {
-        Some(route) if route.admits(&agent.enrolment, agent.grant) => return Ok(()),
-        None => Refusal::Unknown,
-        Some(route) if route.suspended => Refusal::Suspended,
-        Some(_) if agent.grant == Grant::Join => Refusal::SpentJoin,
-        Some(_) => Refusal::OldEnrolment,
+        Some(route) if route.admits(&agent.enrolment, agent.scope) => return Ok(()),
+        None => AdmissionError::Unknown,
+        Some(route) if route.suspended => AdmissionError::Suspended,
+        Some(_) if agent.scope == TunnelScope::Join => AdmissionError::SpentJoin,
+        Some(_) => AdmissionError::OldEnrolment,
     };
     Err(refusal(agent.cluster.clone()))
 }
@@ -171,15 +176,15 @@ mod tests {
             join in option::of(id()),
             suspended: bool,
             shown in id(),
-            grant in select(vec![Grant::Join, Grant::Renewal, Grant::Full]),
+            scope in select(vec![TunnelScope::Join, TunnelScope::Renewal, TunnelScope::Full]),
         ) {
-            let expected = !suspended && grant == Grant::Full && enrolment.as_ref() == Some(&shown);
+            let expected = !suspended && scope == TunnelScope::Full && enrolment.as_ref() == Some(&shown);
             let route = Route { enrolment, join, suspended, ..Route::default() };
-            let agent = AgentIdentity { cluster: "edge".parse().unwrap(), enrolment: shown, grant };
-            for target in [Target::Data, Target::Raw("edge:443".parse().unwrap())] {
-                prop_assert_eq!(admit(Some(&route), &agent).is_ok() && grant.carries(&target), expected);
+            let agent = AgentIdentity { cluster: "edge".parse().unwrap(), enrolment: shown, scope };
+            for target in [DialTarget::Data, DialTarget::Raw("edge:443".parse().unwrap())] {
+                prop_assert_eq!(admit(Some(&route), &agent).is_ok() && scope.carries(&target), expected);
             }
-            prop_assert_eq!(admit(None, &agent), Err(Refusal::Unknown(agent.cluster.clone())));
+            prop_assert_eq!(admit(None, &agent), Err(AdmissionError::Unknown(agent.cluster.clone())));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use rustls::{ClientConfig, ClientConnection, RootCertStore, crypto::aws_lc_rs};
-use spokegate_pki::{bundle::Bundle, issue::Authority};
+use spokegate_pki::{bundle::Bundle, issue::CertificateAuthority};
 use spokegate_services::Identifiers;
 use spokegate_storage::join_bundle::JoinBundle;
 use time::OffsetDateTime;
@@ -38,7 +38,7 @@ pub const ALLOWLIST: Target = Target {
 };
 
 fn ca_pem() -> String {
-    let authority = Authority::generate("fuzz", SystemTime::now(), Duration::from_secs(86_400));
+    let authority = CertificateAuthority::generate("fuzz", SystemTime::now(), Duration::from_secs(86_400));
     authority.expect("a CA can be made").certificate().pem()
 }
 

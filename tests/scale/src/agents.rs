@@ -9,15 +9,15 @@ use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prometheus_client::registry::Registry;
 use spokegate_agent::enrolment::{
-    reconciler::{Agent, AgentInputs, start_agent},
-    store::{Store, Stored},
+    reconciler::{EnrolmentHandle, EnrolmentInputs, start_enrolment},
+    store::{IdentityStore, StoredSecrets},
 };
 use spokegate_api::{
     agent_info::AgentInfo,
     settings::{AgentSettings, Proxy},
 };
-use spokegate_k8s::reflector::Seen;
-use spokegate_pki::issue::Key;
+use spokegate_k8s::reflector::SyncState;
+use spokegate_pki::issue::PrivateKey;
 use spokegate_storage::join_bundle::JoinBundle;
 use spokegate_tests::{Credential, full};
 use spokegate_types::config::Capability;
@@ -27,16 +27,20 @@ use tokio::{
 };
 use tokio_rustls::LazyConfigAcceptor;
 
-struct Memory(watch::Sender<Option<Arc<Stored>>>);
+struct Memory(watch::Sender<Option<Arc<StoredSecrets>>>);
 
-impl Store for Memory {
-    fn contents(&self) -> watch::Receiver<Option<Arc<Stored>>> {
+impl IdentityStore for Memory {
+    fn watch(&self) -> watch::Receiver<Option<Arc<StoredSecrets>>> {
         self.0.subscribe()
     }
 
-    async fn save(&self, over: &Stored, key: &Key, identity: Option<String>) -> Result<()> {
+    async fn save(&self, over: &StoredSecrets, key: &PrivateKey, identity: Option<String>) -> Result<()> {
         ensure!(self.0.borrow().as_deref() == Some(over), "the store has changed");
-        self.0.send_replace(Some(Arc::new(Stored { key: Some(key.pem()), identity, bundle: over.bundle.clone() })));
+        self.0.send_replace(Some(Arc::new(StoredSecrets {
+            key: Some(key.pem()),
+            identity,
+            bundle: over.bundle.clone(),
+        })));
         Ok(())
     }
 }
@@ -46,24 +50,24 @@ pub async fn run(bundles: &Path) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let mut agents = HashMap::new();
     for text in std::fs::read_to_string(bundles)?.lines() {
-        let cluster = JoinBundle::decode(text)?.grants().context("no join certificate")?.0.clone();
+        let cluster = JoinBundle::decode(text)?.enrolment().context("no join certificate")?.0.clone();
         let proxy = Proxy { no_proxy: Some("*".into()), ..Proxy::default() };
         let info = AgentInfo::new(cluster.as_str().parse()?, &[Capability::BuiltInNames], None);
-        let inputs = AgentInputs {
-            info: watch::channel(Seen::Known(Arc::new(info))).1,
-            store: Memory(watch::Sender::new(Some(Arc::new(Stored {
+        let inputs = EnrolmentInputs {
+            info: watch::channel(SyncState::Synced(Arc::new(info))).1,
+            store: Memory(watch::Sender::new(Some(Arc::new(StoredSecrets {
                 bundle: Some(text.into()),
-                ..Stored::default()
+                ..StoredSecrets::default()
             })))),
             settings: Arc::new(AgentSettings { cluster_name: cluster.to_string(), proxy, ..AgentSettings::default() }),
             control: bundles.with_file_name(format!("{cluster}.sock")),
             data: listener.local_addr()?,
-            directive: watch::Sender::new(None),
+            service_policy: watch::Sender::new(None),
             resolved: watch::channel(Arc::default()).1,
-            serving: Arc::new(|| Box::pin(async { Ok(()) })),
+            readiness_check: Arc::new(|| Box::pin(async { Ok(()) })),
             raw: Arc::new(|_| Box::pin(async { Err("a light agent has no cluster".into()) })),
         };
-        agents.insert(cluster.service_proxy_host(), start_agent(inputs, &mut Registry::default())?);
+        agents.insert(cluster.service_proxy_host(), start_enrolment(inputs, &mut Registry::default())?);
     }
     let agents = Arc::new(agents);
     loop {
@@ -72,7 +76,7 @@ pub async fn run(bundles: &Path) -> Result<()> {
 }
 
 /// Answers with the name that it was asked under, so that a request for one cluster cannot pass for another's.
-async fn answer(stream: TcpStream, agents: Arc<HashMap<String, Agent>>) -> Result<()> {
+async fn answer(stream: TcpStream, agents: Arc<HashMap<String, EnrolmentHandle>>) -> Result<()> {
     stream.set_nodelay(true)?;
     let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
     let host = start.client_hello().server_name().and_then(|name| name.split_once('.')).context("no SNI")?.1.to_owned();

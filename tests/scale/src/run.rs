@@ -123,7 +123,7 @@ async fn call_each(fleet: &Fleet, bundles: &[String]) -> Result<()> {
     let client = fleet.client().token(fleet.alice()).http2();
     let connection = eventually_within(PATIENCE, "the gateway listens", || client.connect()).await?;
     let call = async |bundle: &String| {
-        let cluster = JoinBundle::decode(bundle)?.grants().context("no join certificate")?.0.clone();
+        let cluster = JoinBundle::decode(bundle)?.enrolment().context("no join certificate")?.0.clone();
         let answered = || async {
             let answer = client.get(format!("/{cluster}/version")).send_on(&mut share(&connection)?).await?;
             ensure!(answer.success()?.text() == cluster.service_proxy_host(), "another cluster answered");

@@ -10,25 +10,25 @@ use std::{
 use anyhow::Context;
 use prometheus_client::registry::Registry;
 use spokegate_api::{agent_info::AgentInfo, cluster_uid::WrongCluster, settings::AgentSettings};
-use spokegate_control::{agent_identity::Identity, expiry_metric::Expiry};
-use spokegate_k8s::reflector::Seen;
-use spokegate_pki::{credentials::Credentials, issue::Key};
-use spokegate_services::Directive;
+use spokegate_control::{agent_identity::StoredIdentity, expiry_metric::ExpiryMetric};
+use spokegate_k8s::reflector::SyncState;
+use spokegate_pki::{credentials::MtlsCredentials, issue::PrivateKey};
+use spokegate_services::ServicePolicy;
 use spokegate_supervisor::{
-    backoff::Pauses,
+    backoff::Backoff,
     channel::{changed, latest, publish},
-    clock::reach,
+    clock::sleep_until,
 };
 use spokegate_tunnel::{Hello, Proxy};
 use tokio::{net::UnixListener, sync::watch};
 
 use super::{
-    state::{Configured, Standing},
-    store::{Store, Stored},
+    state::{AgentState, Configured},
+    store::{IdentityStore, StoredSecrets},
 };
 use crate::{
     cluster_info::InfoReceiver,
-    control_server::{Control, Serving, View, directive},
+    control_server::{Control, ReadinessCheck, View, service_policy},
     dialer::{Dialler, RawDial, Wiring},
     readiness_watch,
     services::Resolved,
@@ -40,7 +40,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// The answer to the orders of a join still travels on the tunnel that they end.
 const JOIN_TUNNEL_GRACE: Duration = Duration::from_secs(10);
 
-pub struct AgentInputs<S> {
+pub struct EnrolmentInputs<S> {
     pub store: S,
     pub settings: Arc<AgentSettings>,
     pub info: InfoReceiver,
@@ -48,28 +48,32 @@ pub struct AgentInputs<S> {
     pub control: PathBuf,
     /// The agent's Envoy.
     pub data: SocketAddr,
-    pub directive: watch::Sender<Option<Arc<Directive>>>,
+    pub service_policy: watch::Sender<Option<Arc<ServicePolicy>>>,
     pub resolved: watch::Receiver<Arc<Resolved>>,
     pub raw: RawDial,
-    pub serving: Serving,
+    pub readiness_check: ReadinessCheck,
 }
 
 #[derive(Clone)]
-pub struct Agent {
+pub struct EnrolmentHandle {
     /// `None` until the cluster has joined.
-    pub credentials: watch::Receiver<Option<Arc<Credentials>>>,
+    pub credentials: watch::Receiver<Option<Arc<MtlsCredentials>>>,
     pub readiness: watch::Receiver<Result<(), String>>,
-    pub tunnel: spokegate_tunnel::Agent,
+    pub tunnel: spokegate_tunnel::AgentTransport,
 }
 
-impl Agent {
+impl EnrolmentHandle {
     pub async fn drain(&self, grace: Duration) {
         self.tunnel.drain(grace).await;
     }
 }
 
-pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) -> anyhow::Result<Agent> {
-    let AgentInputs { store, settings, info, control, data, directive, resolved, raw, serving } = inputs;
+pub fn start_enrolment<S: IdentityStore>(
+    inputs: EnrolmentInputs<S>,
+    registry: &mut Registry,
+) -> anyhow::Result<EnrolmentHandle> {
+    let EnrolmentInputs { store, settings, info, control, data, service_policy, resolved, raw, readiness_check } =
+        inputs;
     let (store, configured) = (Arc::new(store), Arc::new(Configured::new(&settings)?));
     let proxy = &settings.proxy;
     let proxy = Proxy::new(proxy.https_proxy.as_deref(), proxy.no_proxy.as_deref(), proxy.ca.as_deref())?;
@@ -90,11 +94,11 @@ pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) ->
         configured: configured.clone(),
         view: watch::Sender::new(None),
         credentials: watch::Sender::new(None),
-        directive,
+        service_policy,
         readiness: watch::Sender::new(Err("the agent's Secrets have not been read yet".into())),
-        expiry: Expiry::register(registry),
+        expiry: ExpiryMetric::register(registry),
     };
-    let agent = Agent {
+    let agent = EnrolmentHandle {
         credentials: follower.credentials.subscribe(),
         readiness: follower.readiness.subscribe(),
         tunnel: follower.member.tunnels.clone(),
@@ -102,13 +106,13 @@ pub fn start_agent<S: Store>(inputs: AgentInputs<S>, registry: &mut Registry) ->
     let tunnels = agent.tunnel.clone();
     tunnels.set_serving(false);
     tokio::spawn(readiness_watch::keep_watch(
-        serving.clone(),
+        readiness_check.clone(),
         move |now| tunnels.set_serving(now),
         follower.member.redialler(),
     ));
     tokio::spawn(readiness_watch::redial_on_change(info.clone(), follower.member.redialler()));
     tokio::spawn(
-        Arc::new(Control { store, configured, view: follower.view.subscribe(), info, resolved, serving })
+        Arc::new(Control { store, configured, view: follower.view.subscribe(), info, resolved, readiness_check })
             .serve(listener),
     );
     tokio::spawn(follower.run());
@@ -127,55 +131,55 @@ struct Follower<S> {
     applicant: Option<Dialler>,
     failing_since: Option<SystemTime>,
     view: watch::Sender<View>,
-    credentials: watch::Sender<Option<Arc<Credentials>>>,
-    directive: watch::Sender<Option<Arc<Directive>>>,
+    credentials: watch::Sender<Option<Arc<MtlsCredentials>>>,
+    service_policy: watch::Sender<Option<Arc<ServicePolicy>>>,
     readiness: watch::Sender<Result<(), String>>,
-    expiry: Expiry,
+    expiry: ExpiryMetric,
 }
 
-impl<S: Store> Follower<S> {
+impl<S: IdentityStore> Follower<S> {
     async fn run(mut self) {
-        let (mut contents, mut pauses) = (self.store.contents(), Pauses::for_api());
+        let (mut contents, mut backoff) = (self.store.watch(), Backoff::for_api_server());
         loop {
             let stored = latest(&mut contents);
             self.member.status.mark_unchanged();
             self.applicant.iter_mut().for_each(|applicant| applicant.status.mark_unchanged());
             let outcome = match (stored, latest(&mut self.info)) {
-                (_, Seen::Failed(why)) => Err(anyhow::Error::msg(why)),
-                (Some(stored), Seen::Known(info)) => self.follow(stored, &info).await,
+                (_, SyncState::Failed(why)) => Err(anyhow::Error::msg(why)),
+                (Some(stored), SyncState::Synced(info)) => self.follow(stored, &info).await,
                 _ => Ok(None),
             };
             let wake = outcome.unwrap_or_else(|error| {
                 self.say(Err(format!("{error:#}")));
-                Some(pauses.next_end())
+                Some(backoff.next_deadline())
             });
             tokio::select! {
-                () = changed(&mut contents) => pauses.reset(),
+                () = changed(&mut contents) => backoff.reset(),
                 () = changed(&mut self.info) => {}
                 () = changed(&mut self.member.status) => {}
                 Some(Ok(())) = async { Some(self.applicant.as_mut()?.status.changed().await) } => {}
-                () = reach(wake) => {}
+                () = sleep_until(wake) => {}
             }
         }
     }
 
     /// Returns when to look again, if nothing changes before.
-    async fn follow(&mut self, stored: Arc<Stored>, info: &AgentInfo) -> anyhow::Result<Option<SystemTime>> {
+    async fn follow(&mut self, stored: Arc<StoredSecrets>, info: &AgentInfo) -> anyhow::Result<Option<SystemTime>> {
         let Some(key) = &stored.key else {
-            return self.store.save(&stored, &Key::generate()?, None).await.map(|()| None);
+            return self.store.save(&stored, &PrivateKey::generate()?, None).await.map(|()| None);
         };
         let (now, earlier) = (SystemTime::now(), self.view.borrow().clone());
-        let standing = Standing::decide(&self.configured, &stored, key, earlier.as_ref().map(|view| &*view.1), now);
+        let standing = AgentState::decide(&self.configured, &stored, key, earlier.as_ref().map(|view| &*view.1), now);
         let standing = Arc::new(standing.map_err(anyhow::Error::msg)?);
         publish(&self.hello, Hello { release: info.release, cluster_uid: info.cluster_uid.clone() });
         // The hub refuses such an agent's tunnels, but the other transports reach its Envoy without one.
         let accepted_in = standing.identity.as_ref().and_then(|identity| identity.cluster_uid.as_ref());
         let is_accepted = WrongCluster::check(&self.configured.cluster, accepted_in, info.cluster_uid.as_ref());
         self.announce(&standing, is_accepted.is_ok());
-        let learned = standing.identity.iter().flat_map(Identity::addresses);
+        let learned = standing.identity.iter().flat_map(StoredIdentity::addresses);
         self.member.follow(standing.member.as_ref().ok(), self.configured.addresses_with(learned))?;
         let held = earlier.as_ref().and_then(|view| view.1.identity.as_ref());
-        let is_revoked = standing.identity.as_ref().is_some_and(|identity| identity.revokes(held));
+        let is_revoked = standing.identity.as_ref().is_some_and(|identity| identity.invalidates_connections(held));
         if is_revoked {
             self.member.tunnels.close_outdated();
         }
@@ -205,13 +209,17 @@ impl<S: Store> Follower<S> {
         Ok(standing.ends().into_iter().chain(patience_ends.filter(|end| *end > now)).min())
     }
 
-    fn announce(&self, standing: &Standing, is_accepted: bool) {
+    fn announce(&self, standing: &AgentState, is_accepted: bool) {
         let identity = standing.identity.as_ref();
-        let credentials = |held: &Identity| Credentials::new(&held.certificate, &standing.key, &held.orders.trust);
+        let credentials =
+            |held: &StoredIdentity| MtlsCredentials::new(&held.certificate, &standing.key, &held.config.trust);
         publish(&self.credentials, identity.filter(|_| is_accepted).map(credentials).map(Arc::new));
-        publish(&self.directive, identity.map(|identity| Arc::new(directive(&identity.orders).unwrap_or_default())));
+        publish(
+            &self.service_policy,
+            identity.map(|identity| Arc::new(service_policy(&identity.config).unwrap_or_default())),
+        );
         self.expiry.set("agent", identity.map(|identity| identity.certificate.not_after));
-        self.expiry.set("ca", identity.and_then(|identity| identity.orders.trust.iter().map(|ca| ca.not_after).min()));
+        self.expiry.set("ca", identity.and_then(|identity| identity.config.trust.iter().map(|ca| ca.not_after).min()));
     }
 
     fn say(&self, readiness: Result<(), String>) {

@@ -3,19 +3,19 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use spokegate_api::{address::Address, format, settings::AgentSettings, timestamp::date};
-use spokegate_control::agent_identity::Identity;
-use spokegate_pki::issue::{Certificate, Key, Leaf};
+use spokegate_api::{address::Address, format, settings::AgentSettings, timestamp::rfc3339};
+use spokegate_control::agent_identity::StoredIdentity;
+use spokegate_pki::issue::{IssuedCertificate, LeafSpec, PrivateKey};
 use spokegate_storage::{fleet_ca, join_bundle::JoinBundle};
 use spokegate_types::names::{ClusterName, Role};
 
-use super::store::Stored;
+use super::store::StoredSecrets;
 
 /// The agent's settings, checked.
 pub struct Configured {
     pub cluster: ClusterName,
     pub addresses: Vec<Address>,
-    pub cas: Vec<Certificate>,
+    pub cas: Vec<IssuedCertificate>,
     join_secret: String,
     identity_secret: String,
 }
@@ -28,7 +28,11 @@ impl Configured {
             cluster: settings.cluster_name.parse().context("cannot use clusterName")?,
             addresses: (addresses.map(|text| text.parse().with_context(|| format!("cannot use hub address {text:?}"))))
                 .collect::<anyhow::Result<_>>()?,
-            cas: ca.map(Certificate::chain_from_pem).transpose().context("cannot use hub.ca")?.unwrap_or_default(),
+            cas: ca
+                .map(IssuedCertificate::chain_from_pem)
+                .transpose()
+                .context("cannot use hub.ca")?
+                .unwrap_or_default(),
             join_secret: settings.join_secret.clone(),
             identity_secret: settings.identity_secret.clone(),
         })
@@ -44,9 +48,9 @@ impl Configured {
 /// A certificate to show, and the hub to show it to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Papers {
-    pub certificate: Certificate,
-    pub key: Key,
-    pub trust: Vec<Certificate>,
+    pub certificate: IssuedCertificate,
+    pub key: PrivateKey,
+    pub trust: Vec<IssuedCertificate>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,30 +62,30 @@ pub struct Application {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Standing {
-    pub key: Key,
+pub struct AgentState {
+    pub key: PrivateKey,
     /// What the hub gave last, even if it has expired.
-    pub identity: Option<Identity>,
+    pub identity: Option<StoredIdentity>,
     /// The certificate with which it works, or why it has none.
     pub member: Result<Papers, String>,
     /// How it can join, or join again; or why it cannot. A spent bundle is no cause for a message.
     pub application: Result<Application, Option<String>>,
 }
 
-impl Standing {
+impl AgentState {
     /// `earlier` lends its self-signed certificate, since a new one would differ and move the tunnels.
     pub fn decide(
         configured: &Configured,
-        stored: &Stored,
+        stored: &StoredSecrets,
         key_pem: &str,
         earlier: Option<&Self>,
         now: SystemTime,
     ) -> Result<Self, String> {
         let secret = &configured.identity_secret;
-        let key = Key::from_pem(key_pem).map_err(|why| {
+        let key = PrivateKey::from_pem(key_pem).map_err(|why| {
             format!("cannot use tls.key of the Secret {secret}: {why}; restore it, or delete it and join again")
         })?;
-        let identity = match stored.identity.as_ref().map(|text| format::read::<Identity>(text.as_bytes())) {
+        let identity = match stored.identity.as_ref().map(|text| format::read::<StoredIdentity>(text.as_bytes())) {
             None => Err("this cluster has not joined yet".to_owned()),
             Some(Err(why)) => Err(format!("cannot use identity.json of the Secret {secret}: {why}")),
             Some(Ok(identity)) => match identity.enrolment() {
@@ -97,9 +101,9 @@ impl Standing {
         let member = identity.as_ref().map_err(String::clone).and_then(|identity| {
             let certificate = identity.certificate.clone();
             if now > certificate.not_after {
-                return Err(format!("the agent's certificate expired at {}", date(certificate.not_after)));
+                return Err(format!("the agent's certificate expired at {}", rfc3339(certificate.not_after)));
             }
-            Ok(Papers { certificate, key: key.clone(), trust: identity.orders.trust.clone() })
+            Ok(Papers { certificate, key: key.clone(), trust: identity.config.trust.clone() })
         });
         let identity = identity.ok();
         let application = by_bundle(configured, stored, identity.as_ref(), now)
@@ -120,7 +124,7 @@ impl Standing {
         tunnels: &Result<(), String>,
         applying: Option<&Result<(), String>>,
     ) -> Result<(), String> {
-        let tunnelled = self.identity.as_ref().is_some_and(|identity| identity.orders.tunnelled);
+        let tunnelled = self.identity.as_ref().is_some_and(|identity| identity.config.tunnelled);
         let trouble = match (&self.member, tunnels) {
             (Err(why), _) => why,
             (Ok(_), Err(why)) if tunnelled => why,
@@ -143,8 +147,8 @@ impl Standing {
 
 fn by_bundle(
     configured: &Configured,
-    stored: &Stored,
-    identity: Option<&Identity>,
+    stored: &StoredSecrets,
+    identity: Option<&StoredIdentity>,
     now: SystemTime,
 ) -> Result<Application, Option<String>> {
     let secret = &configured.join_secret;
@@ -153,18 +157,18 @@ fn by_bundle(
     };
     let bundle =
         JoinBundle::decode(text).map_err(|why| format!("the join bundle in the Secret {secret} is wrong: {why}"))?;
-    let (cluster, id) = bundle.grants().ok_or(None)?;
+    let (cluster, id) = bundle.enrolment().ok_or(None)?;
     if *cluster != configured.cluster {
         return Err(Some(format!("the join bundle is wrong: it is for {cluster}, not {}", configured.cluster)));
     }
-    let has_spent = |identity: &Identity| {
-        identity.enrolment() == Some((cluster, id)) || bundle.certificate.issued_at() < identity.invited
+    let has_spent = |identity: &StoredIdentity| {
+        identity.enrolment() == Some((cluster, id)) || bundle.certificate.issued_at() < identity.join_issued_at
     };
     if identity.is_some_and(has_spent) {
         return Err(None);
     }
     if now > bundle.certificate.not_after {
-        return Err(Some(format!("the join bundle expired at {}", date(bundle.certificate.not_after))));
+        return Err(Some(format!("the join bundle expired at {}", rfc3339(bundle.certificate.not_after))));
     }
     Ok(Application {
         addresses: configured.addresses_with(&bundle.addresses),
@@ -175,27 +179,28 @@ fn by_bundle(
 
 fn by_key(
     configured: &Configured,
-    key: &Key,
-    identity: Option<&Identity>,
-    earlier: Option<&Standing>,
+    key: &PrivateKey,
+    identity: Option<&StoredIdentity>,
+    earlier: Option<&AgentState>,
 ) -> Option<Application> {
-    if configured.cas.is_empty() && !identity.is_some_and(|identity| identity.orders.joins_by_key) {
+    if configured.cas.is_empty() && !identity.is_some_and(|identity| identity.config.joins_by_key) {
         return None;
     }
-    let is_spent = |ca: &Certificate| identity.is_some_and(|identity| identity.spent_cas.contains(&fleet_ca::id(ca)));
-    let learned = identity.iter().flat_map(|identity| &identity.orders.trust);
+    let is_spent =
+        |ca: &IssuedCertificate| identity.is_some_and(|identity| identity.superseded_cas.contains(&fleet_ca::id(ca)));
+    let learned = identity.iter().flat_map(|identity| &identity.config.trust);
     let trust = configured.cas.iter().filter(|ca| !is_spent(ca)).chain(learned).cloned().collect();
     let earlier = earlier.and_then(|earlier| earlier.application.as_ref().ok());
     let certificate = match earlier.filter(|earlier| earlier.papers.key == *key) {
         Some(earlier) => earlier.papers.certificate.clone(),
         None => {
             let role = Role::Join(configured.cluster.clone(), key.public().id().parse().ok()?);
-            key.self_signed(&Leaf::fleet(role, Duration::ZERO)).ok()?
+            key.self_signed(&LeafSpec::fleet(role, Duration::ZERO)).ok()?
         }
     };
     Some(Application {
         papers: Papers { certificate, key: key.clone(), trust },
-        addresses: configured.addresses_with(identity.into_iter().flat_map(Identity::addresses)),
+        addresses: configured.addresses_with(identity.into_iter().flat_map(StoredIdentity::addresses)),
         by_bundle: false,
     })
 }

@@ -6,8 +6,8 @@ use anyhow::Context;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, Client, api::PostParams};
 use spokegate_api::{secret::text, settings::AgentSettings};
-use spokegate_k8s::reflector::{Seen, Selection};
-use spokegate_pki::issue::Key;
+use spokegate_k8s::reflector::{SyncState, WatchSpec};
+use spokegate_pki::issue::PrivateKey;
 use spokegate_storage::join_bundle::BUNDLE_KEY;
 use spokegate_supervisor::channel::{changed, publish};
 use tokio::sync::watch;
@@ -19,22 +19,22 @@ const IDENTITY_KEY: &str = "identity.json";
 
 /// The contents of a store, as text that may be damaged.
 #[derive(Clone, Default, PartialEq)]
-pub struct Stored {
+pub struct StoredSecrets {
     pub key: Option<String>,
     pub identity: Option<String>,
     /// The join bundle, which someone else puts there.
     pub bundle: Option<String>,
 }
 
-pub trait Store: Send + Sync + 'static {
+pub trait IdentityStore: Send + Sync + 'static {
     /// `None` until the contents are known.
-    fn contents(&self) -> watch::Receiver<Option<Arc<Stored>>>;
+    fn watch(&self) -> watch::Receiver<Option<Arc<StoredSecrets>>>;
 
     /// Fails if the key or the identity is no longer as in `over`.
     fn save(
         &self,
-        over: &Stored,
-        key: &Key,
+        over: &StoredSecrets,
+        key: &PrivateKey,
         identity: Option<String>,
     ) -> impl Future<Output = anyhow::Result<()>> + Send;
 }
@@ -42,22 +42,22 @@ pub trait Store: Send + Sync + 'static {
 pub struct SecretStore {
     api: Api<Secret>,
     name: String,
-    contents: watch::Receiver<Option<Arc<Stored>>>,
+    contents: watch::Receiver<Option<Arc<StoredSecrets>>>,
 }
 
 impl SecretStore {
     pub fn start(client: Client, settings: &AgentSettings) -> Self {
         let api: Api<Secret> = Api::namespaced(client, &settings.namespace);
-        let mut own = Selection::named(api.clone(), &settings.identity_secret).mirror_as(|it| Some(kept(&it)));
-        let mut join = Selection::named(api.clone(), &settings.join_secret).mirror_as(|it| text(&it, BUNDLE_KEY));
+        let mut own = WatchSpec::named(api.clone(), &settings.identity_secret).reflect_with(|it| Some(kept(&it)));
+        let mut join = WatchSpec::named(api.clone(), &settings.join_secret).reflect_with(|it| text(&it, BUNDLE_KEY));
         let (sender, contents) = watch::channel(None);
         tokio::spawn(async move {
             loop {
-                let seen = (own.borrow_and_update().one(), join.borrow_and_update().one());
-                if let (Seen::Known(own), Seen::Known(join)) = seen {
+                let seen = (own.borrow_and_update().single(), join.borrow_and_update().single());
+                if let (SyncState::Synced(own), SyncState::Synced(join)) = seen {
                     let (key, identity) = own.as_deref().cloned().unwrap_or_default();
                     let bundle = join.as_deref().cloned();
-                    publish(&sender, Some(Arc::new(Stored { key, identity, bundle })));
+                    publish(&sender, Some(Arc::new(StoredSecrets { key, identity, bundle })));
                 }
                 tokio::select! {
                     () = changed(&mut own) => {}
@@ -74,12 +74,12 @@ fn kept(secret: &Secret) -> (Option<String>, Option<String>) {
     (text(secret, PRIVATE_KEY).filter(|key| !key.trim().is_empty()), text(secret, IDENTITY_KEY))
 }
 
-impl Store for SecretStore {
-    fn contents(&self) -> watch::Receiver<Option<Arc<Stored>>> {
+impl IdentityStore for SecretStore {
+    fn watch(&self) -> watch::Receiver<Option<Arc<StoredSecrets>>> {
         self.contents.clone()
     }
 
-    async fn save(&self, over: &Stored, key: &Key, identity: Option<String>) -> anyhow::Result<()> {
+    async fn save(&self, over: &StoredSecrets, key: &PrivateKey, identity: Option<String>) -> anyhow::Result<()> {
         let failure = || format!("cannot write the Secret {}", self.name);
         let mut secret = self.api.get_opt(&self.name).await.with_context(failure)?.unwrap_or_default();
         anyhow::ensure!(kept(&secret) == (over.key.clone(), over.identity.clone()), "another replica wrote first");

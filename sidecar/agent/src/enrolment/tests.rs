@@ -9,10 +9,10 @@ use spokegate_api::{
     settings::AgentSettings,
 };
 use spokegate_control::{
-    agent_identity::{Identity, Recipient},
-    messages::Orders,
+    agent_identity::{ApplyContext, StoredIdentity},
+    messages::AgentConfigUpdate,
 };
-use spokegate_pki::issue::{Certificate, Key};
+use spokegate_pki::issue::{IssuedCertificate, PrivateKey};
 use spokegate_storage::{
     fixtures::{bundle, new_ca, sign},
     fleet_ca::{self, FleetCa},
@@ -20,14 +20,14 @@ use spokegate_storage::{
 use spokegate_types::names::Role;
 
 use super::{
-    state::{Configured, Standing},
-    store::Stored,
+    state::{AgentState, Configured},
+    store::StoredSecrets,
 };
 
 struct Agent {
     settings: AgentSettings,
-    key: Key,
-    identity: Option<Identity>,
+    key: PrivateKey,
+    identity: Option<StoredIdentity>,
     bundle: Option<String>,
 }
 
@@ -35,37 +35,40 @@ fn addresses(hosts: &[&str]) -> Vec<Address> {
     hosts.iter().map(|host| Address::new(*host, 8091).unwrap()).collect()
 }
 
-fn orders(ca: &FleetCa, hosts: &[&str], certificate: Option<Certificate>) -> Orders {
-    Orders { certificate, ..Orders::new(ca, addresses(hosts), true, false, serde_json::json!({})) }
+fn config(ca: &FleetCa, hosts: &[&str], certificate: Option<IssuedCertificate>) -> AgentConfigUpdate {
+    AgentConfigUpdate {
+        certificate,
+        ..AgentConfigUpdate::new(ca, addresses(hosts), true, false, serde_json::json!({}))
+    }
 }
 
 impl Agent {
     fn new() -> Self {
         let settings = AgentSettings { cluster_name: "edge".into(), ..AgentSettings::default() };
-        Self { settings, key: Key::generate().unwrap(), identity: None, bundle: None }
+        Self { settings, key: PrivateKey::generate().unwrap(), identity: None, bundle: None }
     }
 
-    fn obey(&mut self, orders: Orders, joining: bool) -> Result<(), &'static str> {
-        let recipient = Recipient {
+    fn apply(&mut self, config: AgentConfigUpdate, joining: bool) -> Result<(), &'static str> {
+        let context = ApplyContext {
             cluster: &cluster(),
             cluster_uid: None,
             key: self.key.public(),
-            held: self.identity.as_ref(),
+            current: self.identity.as_ref(),
             configured_cas: Configured::new(&self.settings).unwrap().cas.iter().map(fleet_ca::id).collect(),
             joining: joining.then_some((SystemTime::now() - DAY / 24, &[])),
         };
-        self.identity = Some(recipient.obey(orders)?);
+        self.identity = Some(context.apply(config)?);
         Ok(())
     }
 
     fn take(&mut self, ca: &FleetCa, joining: bool) {
-        self.obey(orders(ca, &["a"], Some(sign(ca, agent(1), &self.key, SystemTime::now()))), joining).unwrap();
+        self.apply(config(ca, &["a"], Some(sign(ca, agent(1), &self.key, SystemTime::now()))), joining).unwrap();
     }
 
-    fn standing(&self, now: SystemTime) -> Standing {
+    fn standing(&self, now: SystemTime) -> AgentState {
         let identity = self.identity.as_ref().map(|identity| String::from_utf8(format::write(identity)).unwrap());
-        let stored = Stored { key: None, identity, bundle: self.bundle.clone() };
-        Standing::decide(&Configured::new(&self.settings).unwrap(), &stored, &self.key.pem(), None, now).unwrap()
+        let stored = StoredSecrets { key: None, identity, bundle: self.bundle.clone() };
+        AgentState::decide(&Configured::new(&self.settings).unwrap(), &stored, &self.key.pem(), None, now).unwrap()
     }
 
     #[track_caller]
@@ -115,13 +118,13 @@ fn orders_that_would_strand_the_agent_are_refused() {
     it.take(&ca, true);
     let other = Role::Agent("other".parse().unwrap(), [1; 16].into());
     for certificate in [
-        sign(&ca, agent(1), &Key::generate().unwrap(), now),
+        sign(&ca, agent(1), &PrivateKey::generate().unwrap(), now),
         sign(&ca, other, &it.key, now),
         sign(&new_ca(), agent(1), &it.key, now),
     ] {
-        assert!(it.obey(orders(&ca, &[], Some(certificate)), false).is_err());
+        assert!(it.apply(config(&ca, &[], Some(certificate)), false).is_err());
     }
-    assert!(it.obey(orders(&new_ca(), &[], None), false).is_err());
+    assert!(it.apply(config(&new_ca(), &[], None), false).is_err());
 }
 
 #[test]
@@ -129,7 +132,7 @@ fn an_agent_dials_the_latest_addresses_and_those_before() {
     let (mut it, ca) = (Agent::new(), new_ca());
     it.take(&ca, true);
     for (told, dialled) in [(&["b"][..], ["b", "a"]), (&["b"], ["b", "a"]), (&[], ["b", "a"]), (&["c"], ["c", "b"])] {
-        it.obey(orders(&ca, told, None), false).unwrap();
+        it.apply(config(&ca, told, None), false).unwrap();
         assert_eq!(it.identity.as_ref().unwrap().addresses().cloned().collect::<Vec<_>>(), addresses(&dialled));
     }
 }
@@ -153,7 +156,7 @@ fn an_agent_without_hub_ca_joins_again_by_key_once_its_spoke_names_the_key() {
     let (mut it, ca, later) = (Agent::new(), new_ca(), SystemTime::now() + 2 * DAY);
     it.take(&ca, true);
     assert!(it.standing(later).application.is_err());
-    it.obey(Orders { joins_by_key: true, ..orders(&ca, &[], None) }, false).unwrap();
+    it.apply(AgentConfigUpdate { joins_by_key: true, ..config(&ca, &[], None) }, false).unwrap();
     let application = it.standing(later).application.unwrap();
     assert_eq!((application.papers.trust, application.addresses), (ca.trust(), addresses(&["a"])));
     assert_eq!(application.papers.key, it.key);
@@ -163,13 +166,15 @@ fn an_agent_without_hub_ca_joins_again_by_key_once_its_spoke_names_the_key() {
 fn only_a_new_enrolment_or_a_ca_dropped_by_force_revokes_connections() {
     let (old, forced, mut staged) = (new_ca(), new_ca(), new_ca());
     let certificate = old.signer.certificate().clone();
-    staged.retired.push(fleet_ca::Retired { link: certificate.clone(), certificate });
-    for (ca, id, revokes) in [(&old, 1, false), (&staged, 1, false), (&forced, 1, true), (&old, 2, true)] {
+    staged.retired.push(fleet_ca::RetiredCa { link: certificate.clone(), certificate });
+    for (ca, id, invalidates_connections) in
+        [(&old, 1, false), (&staged, 1, false), (&forced, 1, true), (&old, 2, true)]
+    {
         let mut it = Agent::new();
         it.take(&old, true);
         let earlier = it.identity.clone();
-        it.obey(orders(ca, &[], Some(sign(ca, agent(id), &it.key, SystemTime::now()))), id == 2).unwrap();
-        assert_eq!(it.identity.unwrap().revokes(earlier.as_ref()), revokes);
+        it.apply(config(ca, &[], Some(sign(ca, agent(id), &it.key, SystemTime::now()))), id == 2).unwrap();
+        assert_eq!(it.identity.unwrap().invalidates_connections(earlier.as_ref()), invalidates_connections);
     }
 
     // The operator replaced their own CA, and that rotation had ended before they forced it.
@@ -178,5 +183,5 @@ fn only_a_new_enrolment_or_a_ca_dropped_by_force_revokes_connections() {
     let earlier = it.identity.clone();
     staged.retired.clear();
     it.take(&staged, false);
-    assert!(it.identity.unwrap().revokes(earlier.as_ref()));
+    assert!(it.identity.unwrap().invalidates_connections(earlier.as_ref()));
 }

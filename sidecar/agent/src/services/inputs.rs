@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spokegate_api::settings::AgentSettings;
-use spokegate_services::Directive;
+use spokegate_services::ServicePolicy;
 use tokio::sync::watch;
 
 pub struct AgentInputs {
@@ -14,5 +14,5 @@ pub struct AgentInputs {
     pub cluster_ca_pem: String,
     /// The ports that the agent's pod listens on.
     pub own_ports: Vec<u16>,
-    pub directive: watch::Receiver<Option<Arc<Directive>>>,
+    pub service_policy: watch::Receiver<Option<Arc<ServicePolicy>>>,
 }

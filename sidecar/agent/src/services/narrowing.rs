@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 use spokegate_api::settings::AgentSettings;
-use spokegate_services::{Directive, ServiceName};
+use spokegate_services::{ServiceName, ServicePolicy};
 use spokegate_types::{
     config::{Access, ExposedService},
     names::is_label,
@@ -22,9 +22,9 @@ pub(super) struct Narrowed {
 }
 
 /// Also returns what was wrong with entries that do not even name a Service.
-pub(super) fn narrow(directive: &Directive, settings: &AgentSettings) -> (Vec<Narrowed>, Vec<String>) {
+pub(super) fn narrow(service_policy: &ServicePolicy, settings: &AgentSettings) -> (Vec<Narrowed>, Vec<String>) {
     let (mut narrowed, mut nameless) = (Vec::new(), Vec::new());
-    for raw in &directive.services {
+    for raw in &service_policy.services {
         match name_of(raw) {
             Some(name) => narrowed.push(narrow_entry(raw, name, settings)),
             None => nameless.push("the hub sent an entry that names no Service; upgrade the agent".to_owned()),

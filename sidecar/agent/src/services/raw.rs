@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 use spokegate_api::settings::AgentSettings;
-use spokegate_services::{Directive, Identifier, Identifiers, ServiceName, excerpt};
+use spokegate_services::{Identifier, Identifiers, ServiceName, ServicePolicy, truncate};
 use spokegate_types::config::Access;
 
 use super::network::is_link_local;
@@ -21,7 +21,7 @@ pub struct RawRefusal {
 
 impl RawRefusal {
     pub(super) fn new(host: &str, reason: impl Into<String>) -> Self {
-        Self { host: excerpt(host), reason: reason.into() }
+        Self { host: truncate(host), reason: reason.into() }
     }
 }
 
@@ -30,7 +30,7 @@ pub(super) type RawService = Result<BTreeMap<u16, Vec<SocketAddr>>, String>;
 
 #[derive(Debug, Default)]
 pub(super) struct RawRoutes {
-    pub directive: Directive,
+    pub service_policy: ServicePolicy,
     pub services: BTreeMap<ServiceName, RawService>,
 }
 
@@ -46,17 +46,17 @@ impl RawRoutes {
     pub fn target(&self, host: &str, port: u16, settings: &AgentSettings) -> Result<RawTarget, String> {
         let host = Identifier::of_host(host).ok_or("it is no host name or address")?;
         if let Identifier::Host(name) = &host {
-            if self.directive.api_server_hosts.contains(name) {
+            if self.service_policy.api_server_hosts.contains(name) {
                 // Clients dial the port that their URL implies, which says nothing about ours.
                 let allowed = settings.enable_kube_api_proxy.then_some(RawTarget::ApiServer);
                 return allowed.ok_or("its enableKubeApiProxy is off".into());
             }
-            if let Some(service) = self.directive.service_hosts.get(name) {
+            if let Some(service) = self.service_policy.service_hosts.get(name) {
                 return self.service(service, port, settings).map(RawTarget::Endpoints);
             }
         }
         let mut extras =
-            self.directive.extra_identifiers.iter().flat_map(|text| Identifiers::read_each(text)).flatten();
+            self.service_policy.extra_identifiers.iter().flat_map(|text| Identifiers::parse_each(text)).flatten();
         if !extras.any(|identifier| identifier.covers(&host)) {
             Err("it is not among the identifiers of this cluster".into())
         } else if settings.allowed_raw_destinations.is_empty() {

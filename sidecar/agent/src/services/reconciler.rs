@@ -8,7 +8,7 @@ use std::{
 };
 
 use prometheus_client::metrics::gauge::Gauge;
-use spokegate_services::{Directive, ServiceName};
+use spokegate_services::{ServiceName, ServicePolicy};
 use spokegate_supervisor::channel::{latest, publish};
 use spokegate_types::config::Resolution;
 use tokio::sync::{mpsc, watch};
@@ -48,9 +48,9 @@ pub(super) async fn run(mut inputs: AgentInputs, outputs: Outputs) {
     loop {
         let rooted;
         (surroundings.roots_pem, rooted) = roots.current();
-        let directive = latest(&mut inputs.directive);
-        let (directed, directive) = (directive.is_some(), directive.unwrap_or_default());
-        let (entries, problems) = narrow(&directive, &inputs.settings);
+        let service_policy = latest(&mut inputs.service_policy);
+        let (directed, service_policy) = (service_policy.is_some(), service_policy.unwrap_or_default());
+        let (entries, problems) = narrow(&service_policy, &inputs.settings);
         let wanted = to_observe(&entries);
         observers.retain(|name, _| wanted.contains(name));
         surroundings.observations.retain(|name, _| wanted.contains(name));
@@ -66,12 +66,12 @@ pub(super) async fn run(mut inputs: AgentInputs, outputs: Outputs) {
                 AbortOnDropHandle::new(tokio::spawn(observer.run()))
             });
         }
-        outputs.raw_routes.send_replace(Arc::new(raw_routes(&directive, &entries, &surroundings)));
+        outputs.raw_routes.send_replace(Arc::new(raw_routes(&service_policy, &entries, &surroundings)));
         let settled = directed && rooted && surroundings.observations.len() == observers.len();
         outputs.publish(Resolved { settled, ..surroundings.resolve(&entries, problems) });
 
         tokio::select! {
-            Ok(()) = inputs.directive.changed() => {}
+            Ok(()) = inputs.service_policy.changed() => {}
             Ok(()) = roots.watched.changed() => {}
             Some(first) = news.recv() => {
                 tokio::time::sleep(SETTLE).await;
@@ -112,7 +112,11 @@ fn to_observe(entries: &[Narrowed]) -> BTreeSet<ServiceName> {
     names
 }
 
-pub(super) fn raw_routes(directive: &Directive, entries: &[Narrowed], surroundings: &Surroundings) -> RawRoutes {
+pub(super) fn raw_routes(
+    service_policy: &ServicePolicy,
+    entries: &[Narrowed],
+    surroundings: &Surroundings,
+) -> RawRoutes {
     let endpoints = |Narrowed { entry, verdict }: &Narrowed| -> RawService {
         verdict.as_ref()?;
         match surroundings.ports(entry) {
@@ -123,5 +127,5 @@ pub(super) fn raw_routes(directive: &Directive, entries: &[Narrowed], surroundin
     };
     let of_resolvers = entries.iter().filter(|narrowed| narrowed.entry.cluster_set.is_some());
     let services = of_resolvers.map(|narrowed| ((&narrowed.entry).into(), endpoints(narrowed))).collect();
-    RawRoutes { directive: directive.clone(), services }
+    RawRoutes { service_policy: service_policy.clone(), services }
 }

@@ -23,7 +23,7 @@ impl Roots {
     pub fn watch(inputs: &AgentInputs) -> Self {
         let settings = &inputs.settings;
         let at_start = Bundle::read(&inputs.cluster_ca_pem, time::OffsetDateTime::now_utc());
-        let at_start = at_start.map(|reading| reading.bundle).unwrap_or_default();
+        let at_start = at_start.map(|parsed| parsed.bundle).unwrap_or_default();
         if !settings.enable_service_proxy {
             // The chart then grants no right to read the sources.
             return Self { at_start, watched: watch::channel(Some(Arc::default())).1 };
@@ -35,7 +35,7 @@ impl Roots {
             key: Some(key.into()),
         });
         let sources = [&published[..], &settings.services.extra_cas].concat();
-        let watched = ca_sources::watch_roots(&inputs.client, &settings.namespace, "spokegate-agent", sources);
+        let watched = ca_sources::watch_bundle(&inputs.client, &settings.namespace, "spokegate-agent", sources);
         Self { at_start, watched }
     }
 

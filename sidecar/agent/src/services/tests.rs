@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 use spokegate_api::settings::AgentSettings;
-use spokegate_services::{Directive, ServiceName};
+use spokegate_services::{ServiceName, ServicePolicy};
 use spokegate_types::config::{Access, Resolution};
 
 use super::{
@@ -63,17 +63,17 @@ fn cluster(values: Value, service: Observed) -> Surroundings {
 }
 
 /// Entries for apps/web, each with these further fields.
-fn directive(entries: &[Value]) -> Directive {
+fn service_policy(entries: &[Value]) -> ServicePolicy {
     let entry = |fields: &Value| {
         let mut entry = json!(web());
         entry.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         entry
     };
-    Directive { services: entries.iter().map(entry).collect(), ..Default::default() }
+    ServicePolicy { services: entries.iter().map(entry).collect(), ..Default::default() }
 }
 
 fn resolve(cluster: &Surroundings, entries: &[Value]) -> Resolved {
-    let (narrowed, problems) = narrow(&directive(entries), &cluster.settings);
+    let (narrowed, problems) = narrow(&service_policy(entries), &cluster.settings);
     cluster.resolve(&narrowed, problems)
 }
 
@@ -224,9 +224,9 @@ const STORED: &str = r#"{
 }"#;
 
 fn raw_target(values: Value, host: &str, port: u16) -> Result<RawTarget, String> {
-    let (cluster, directive) = (cluster(values, two_ports()), serde_json::from_str(STORED).unwrap());
-    let (entries, _) = narrow(&directive, &cluster.settings);
-    reconciler::raw_routes(&directive, &entries, &cluster).target(host, port, &cluster.settings)
+    let (cluster, service_policy) = (cluster(values, two_ports()), serde_json::from_str(STORED).unwrap());
+    let (entries, _) = narrow(&service_policy, &cluster.settings);
+    reconciler::raw_routes(&service_policy, &entries, &cluster).target(host, port, &cluster.settings)
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::{Api, Client};
-use spokegate_k8s::reflector::{Seen, Selection};
+use spokegate_k8s::reflector::{SyncState, WatchSpec};
 use spokegate_services::ServiceName;
 use spokegate_supervisor::channel::{changed, latest};
 use tokio::sync::mpsc;
@@ -33,9 +33,11 @@ impl Observer {
     pub async fn run(self) {
         let ServiceName { namespace, service } = &self.name;
         let of_service = format!("kubernetes.io/service-name={service}");
-        let mut object = Selection::<Service>::named(Api::namespaced(self.client.clone(), namespace), service).mirror();
+        let mut object =
+            WatchSpec::<Service>::named(Api::namespaced(self.client.clone(), namespace), service).reflect();
         let mut slices =
-            Selection::<EndpointSlice>::labelled(Api::namespaced(self.client.clone(), namespace), &of_service).mirror();
+            WatchSpec::<EndpointSlice>::labelled(Api::namespaced(self.client.clone(), namespace), &of_service)
+                .reflect();
         let mut last = Arc::new(Observed::default());
         loop {
             let names = last.dns_names().len();
@@ -45,9 +47,9 @@ impl Observer {
                 () = changed(&mut slices) => {}
                 () = tokio::time::sleep(pause), if names > 0 && self.allow_external_name => {}
             }
-            let observation = match (latest(&mut object).one(), latest(&mut slices)) {
-                (Seen::Failed(error), _) | (_, Seen::Failed(error)) => Err(error),
-                (Seen::Known(service), Seen::Known(slices)) => {
+            let observation = match (latest(&mut object).single(), latest(&mut slices)) {
+                (SyncState::Failed(error), _) | (_, SyncState::Failed(error)) => Err(error),
+                (SyncState::Synced(service), SyncState::Synced(slices)) => {
                     let service = service.as_deref().cloned();
                     let slices = slices.into_values().map(Arc::unwrap_or_clone).collect();
                     last = Arc::new(self.locate(Observed { service, slices, ..Observed::default() }, &last).await);

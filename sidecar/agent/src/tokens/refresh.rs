@@ -11,7 +11,7 @@ use k8s_openapi::api::{
 use kube::{Api, api::PostParams};
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::AgentSettings;
-use spokegate_k8s::token::Token;
+use spokegate_k8s::token::BearerToken;
 use spokegate_supervisor::readiness::Readiness;
 use tokio::{sync::watch, time::Instant};
 
@@ -40,7 +40,7 @@ impl Account {
     }
 }
 
-pub type Tokens = BTreeMap<Account, Token>;
+pub type Tokens = BTreeMap<Account, BearerToken>;
 
 /// Keeps a fresh token of each account. The readiness is the impersonator's: no Service holds up the rest.
 pub fn start(client: kube::Client, settings: &AgentSettings) -> (watch::Receiver<Tokens>, Readiness) {
@@ -84,7 +84,7 @@ async fn keep_fresh(
     }
 }
 
-async fn mint(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<(Token, Duration)> {
+async fn mint(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<(BearerToken, Duration)> {
     let spec = TokenRequestSpec {
         audiences: account.audiences.clone(),
         expiration_seconds: Some(LIFETIME_SECONDS),
@@ -96,7 +96,7 @@ async fn mint(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<(T
     let answer = answer.ok().context("the API server does not answer")??;
     // The spec says what the lifetime was cut to. The status has a date, which needs the clocks to agree.
     let seconds = answer.spec.expiration_seconds.unwrap_or(LIFETIME_SECONDS).clamp(0, LIFETIME_SECONDS);
-    let token = answer.status.and_then(|status| Token::new(&status.token)).context("the API server gave none")?;
+    let token = answer.status.and_then(|status| BearerToken::new(&status.token)).context("the API server gave none")?;
     Ok((token, Duration::from_secs(seconds.cast_unsigned())))
 }
 

@@ -7,7 +7,9 @@ use std::{
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use spokegate_api::key_value::data_of;
-use spokegate_k8s::{events::Reporter, managed_object::Keeper, pod_context::Home, reflector::Seen};
+use spokegate_k8s::{
+    events::EventRecorder, managed_object::ManagedObject, pod_context::PodContext, reflector::SyncState,
+};
 use spokegate_types::activity::{ActivityReport, LastSeen};
 use tokio::sync::Notify;
 
@@ -39,22 +41,22 @@ fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
-pub fn start(home: &Home, grace: Duration) -> Arc<UserActivity> {
+pub fn start(pod: &PodContext, grace: Duration) -> Arc<UserActivity> {
     let activity = Arc::new(UserActivity { table: Mutex::new(Table::new(grace.as_secs())), wanted: Notify::new() });
-    tokio::spawn(run(activity.clone(), Keeper::new(home, CONFIG_MAP), Reporter::new(home)));
+    tokio::spawn(run(activity.clone(), ManagedObject::new(pod, CONFIG_MAP), EventRecorder::new(pod)));
     activity
 }
 
-async fn run(activity: Arc<UserActivity>, mut config_map: Keeper<ConfigMap>, mut reporter: Reporter) {
+async fn run(activity: Arc<UserActivity>, mut config_map: ManagedObject<ConfigMap>, mut recorder: EventRecorder) {
     loop {
-        if let Seen::Known(data) = config_map.look() {
+        if let SyncState::Synced(data) = config_map.observe() {
             let stored = data.and_then(|data| Shared::read(data.get(KEY)?)).unwrap_or_default();
             activity.table().shared = stored.clone();
             let next = activity.table().next_shared(now());
             if next != stored {
                 let text = serde_json::to_string(&next).expect("maps of numbers are JSON");
-                config_map.keep(data_of([(KEY, text)])).await;
-                reporter.set(config_map.failure());
+                config_map.write_if_changed(data_of([(KEY, text)])).await;
+                recorder.set_active(config_map.failure_event());
             }
         }
         let is_in_use = activity.table().is_in_use();

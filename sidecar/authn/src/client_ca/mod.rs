@@ -7,7 +7,7 @@ mod reconciler;
 mod verifier;
 
 pub use reconciler::{ClientTrust, start};
-pub(crate) use verifier::Judge;
+pub(crate) use verifier::ClientCertVerifier;
 
 #[cfg(test)]
 mod tests;

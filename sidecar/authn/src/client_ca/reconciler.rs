@@ -11,22 +11,22 @@ use prometheus_client::{
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::CaSource;
 use spokegate_k8s::{
-    ca_sources::{self, Contents, Sources},
-    events::{Report, Reporter},
-    managed_object::Keeper,
-    pod_context::Home,
-    reflector::Seen,
+    ca_sources::{self, CaSourceWatcher, SourceContents},
+    events::{Event, EventRecorder},
+    managed_object::ManagedObject,
+    pod_context::PodContext,
+    reflector::SyncState,
 };
 use spokegate_pki::bundle::{self, Certificate, read_chain};
-use spokegate_storage::merged_client_ca::{MERGED_SECRET, Memory, SOURCE_LABEL};
+use spokegate_storage::merged_client_ca::{MERGED_SECRET, MergedClientCa, SOURCE_LABEL};
 use spokegate_supervisor::{
     channel::{any_change, latest},
-    requeue::sleep_until,
+    requeue::sleep_until_earliest,
 };
 use tokio::sync::watch;
 
-use super::verifier::Judge;
-use crate::{config_applied::Applied, revocation::RevocationReconciler};
+use super::verifier::ClientCertVerifier;
+use crate::{config_applied::ConfigApplied, revocation::RevocationReconciler};
 
 /// What Envoy needs to check certificates at the handshake.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,63 +40,63 @@ pub struct ClientTrust {
 impl ClientTrust {
     /// Envoy lags behind the judge, so the filter may have cached a later judge's answer under this
     /// digest. If undoing that later change brought the digest back, that answer would count again.
-    pub(super) fn new(judge: &Judge, since: SystemTime) -> Self {
-        let digest = hex::encode(Sha256::digest(format!("{judge:?} {since:?}")));
-        Self { bundle_pem: judge.anchors.to_pem(), digest }
+    pub(super) fn new(verifier: &ClientCertVerifier, since: SystemTime) -> Self {
+        let digest = hex::encode(Sha256::digest(format!("{verifier:?} {since:?}")));
+        Self { bundle_pem: verifier.anchors.to_pem(), digest }
     }
 }
 
 /// CAs as PEM, or `None` while they are not known.
-pub type OtherTrust = watch::Receiver<Option<Arc<String>>>;
+pub type ReservedCas = watch::Receiver<Option<Arc<String>>>;
 
 pub struct Outputs {
     pub trust: watch::Receiver<Option<Arc<ClientTrust>>>,
-    pub judge: watch::Receiver<Option<Arc<Judge>>>,
+    pub verifier: watch::Receiver<Option<Arc<ClientCertVerifier>>>,
 }
 
 /// `reserved` are the gateway's other kinds of trust, which must never vouch for a caller.
 pub fn start(
-    home: &Home,
+    pod: &PodContext,
     named: &[CaSource],
-    reserved: [OtherTrust; 2],
-    applied: Applied,
+    reserved: [ReservedCas; 2],
+    applied: ConfigApplied,
     registry: &mut Registry,
 ) -> Outputs {
     let (trust_sender, trust) = watch::channel(None);
-    let (judge_sender, judge) = watch::channel(None);
+    let (verifier_sender, verifier) = watch::channel(None);
     let merger = Merger {
-        sources: Sources::watch(home, named, Some(&format!("{}={}", SOURCE_LABEL.0, SOURCE_LABEL.1))),
-        revocations: RevocationReconciler::new(home),
+        sources: CaSourceWatcher::watch(pod, named, Some(&format!("{}={}", SOURCE_LABEL.0, SOURCE_LABEL.1))),
+        revocations: RevocationReconciler::new(pod),
         applied,
         applying: None,
         reserved,
-        merged: Keeper::new(home, MERGED_SECRET),
-        memory: Memory::default(),
+        merged: ManagedObject::new(pod, MERGED_SECRET),
+        merged_ca: MergedClientCa::default(),
         is_unsaved: false,
-        reporter: Reporter::new(home),
+        recorder: EventRecorder::new(pod),
         metrics: Metrics::new(registry),
         trust: trust_sender,
-        judge: judge_sender,
+        verifier: verifier_sender,
     };
     tokio::spawn(merger.run());
-    Outputs { trust, judge }
+    Outputs { trust, verifier }
 }
 
 struct Merger {
-    sources: Sources,
+    sources: CaSourceWatcher,
     revocations: RevocationReconciler,
-    applied: Applied,
+    applied: ConfigApplied,
     /// Ends when Envoy has the newest digest, so that the filter uses no cached answer of an earlier judge.
     applying: Option<BoxFuture<'static, ()>>,
-    reserved: [OtherTrust; 2],
-    merged: Keeper<Secret>,
-    memory: Memory,
+    reserved: [ReservedCas; 2],
+    merged: ManagedObject<Secret>,
+    merged_ca: MergedClientCa,
     /// The memory is newer than the Secret. Otherwise the Secret counts, so that replicas agree.
     is_unsaved: bool,
-    reporter: Reporter,
+    recorder: EventRecorder,
     metrics: Metrics,
     trust: watch::Sender<Option<Arc<ClientTrust>>>,
-    judge: watch::Sender<Option<Arc<Judge>>>,
+    verifier: watch::Sender<Option<Arc<ClientCertVerifier>>>,
 }
 
 impl Merger {
@@ -104,7 +104,7 @@ impl Merger {
         loop {
             let now = SystemTime::now();
             self.step(now).await;
-            let expiry = bundle::union(&self.memory.given).first_expiry().map(Into::into);
+            let expiry = bundle::union(&self.merged_ca.bundles).first_expiry().map(Into::into);
             let wake = [expiry, self.merged.retry_at(), self.revocations.retry_at()];
             tokio::select! {
                 () = self.sources.changed() => {}
@@ -112,37 +112,37 @@ impl Merger {
                 () = self.revocations.changed() => {}
                 Some(()) = OptionFuture::from(self.applying.as_mut()) => self.applying = None,
                 () = any_change(&mut self.reserved) => {}
-                () = sleep_until(now, wake) => {}
+                () = sleep_until_earliest(now, wake) => {}
             }
         }
     }
 
     async fn step(&mut self, now: SystemTime) {
-        let (Some(contents), true, Seen::Known(stored), Some(reserved)) =
-            (self.sources.look(), self.revocations.is_synced(), self.merged.look(), self.reserved_keys())
+        let (Some(contents), true, SyncState::Synced(stored), Some(reserved)) =
+            (self.sources.snapshot(), self.revocations.is_synced(), self.merged.observe(), self.reserved_keys())
         else {
             return;
         };
-        if let Some(stored) = stored.as_ref().filter(|_| !self.is_unsaved).and_then(Memory::from_data) {
-            self.memory = stored;
+        if let Some(stored) = stored.as_ref().filter(|_| !self.is_unsaved).and_then(MergedClientCa::from_data) {
+            self.merged_ca = stored;
         }
-        let (given, mut reports) = merge(&contents, &self.memory, &reserved, now);
-        self.memory.given = given;
-        let mut observation = self.revocations.observe(&mut self.memory, now).await;
+        let (bundles, mut events) = merge(&contents, &self.merged_ca, &reserved, now);
+        self.merged_ca.bundles = bundles;
+        let mut observation = self.revocations.observe(&mut self.merged_ca, now).await;
 
-        let anchors = bundle::union(&self.memory.given);
-        let judge = Arc::new(Judge { anchors, revoked: observation.marks.take(), reserved });
-        if self.judge.borrow().as_ref() != Some(&judge) {
+        let anchors = bundle::union(&self.merged_ca.bundles);
+        let verifier = Arc::new(ClientCertVerifier { anchors, revoked: observation.digests.take(), reserved });
+        if self.verifier.borrow().as_ref() != Some(&verifier) {
             // The judge comes first: the filter asks it anew as soon as the digest changes.
-            self.judge.send_replace(Some(judge.clone()));
-            self.trust.send_replace(Some(Arc::new(ClientTrust::new(&judge, now))));
+            self.verifier.send_replace(Some(verifier.clone()));
+            self.trust.send_replace(Some(Arc::new(ClientTrust::new(&verifier, now))));
             self.applying = Some((self.applied)());
         }
-        self.metrics.show(&self.memory, &judge);
+        self.metrics.show(&self.merged_ca, &verifier);
 
-        reports.extend(self.revocations.save(observation, self.applying.is_none(), now).await);
-        self.is_unsaved = !self.merged.keep(self.memory.to_data()).await;
-        self.metrics.problems.set(self.reporter.set(reports.into_iter().chain(self.merged.failure())));
+        events.extend(self.revocations.save(observation, self.applying.is_none(), now).await);
+        self.is_unsaved = !self.merged.write_if_changed(self.merged_ca.to_data()).await;
+        self.metrics.problems.set(self.recorder.set_active(events.into_iter().chain(self.merged.failure_event())));
     }
 
     fn reserved_keys(&mut self) -> Option<BTreeSet<String>> {
@@ -154,31 +154,32 @@ impl Merger {
 
 /// What each source gives, but for CAs with a `reserved` key.
 pub(super) fn merge(
-    contents: &Contents,
-    memory: &Memory,
+    contents: &SourceContents,
+    merged_ca: &MergedClientCa,
     reserved: &BTreeSet<String>,
     now: SystemTime,
-) -> (bundle::Given, Vec<Report>) {
+) -> (bundle::BundlesBySource, Vec<Event>) {
     // Were the result a source too, no CA could ever leave it.
     let is_result = |id: &ca_sources::SourceId| id.namespace.is_none() && id.name == MERGED_SECRET;
-    let (own, contents): (Contents, Contents) = contents.clone().into_iter().partition(|(id, _)| is_result(id));
-    let (mut given, mut reports) = ca_sources::gather(&contents, &memory.given, now);
-    reports.extend(own.keys().map(|id| id.warning("CASourceInvalid", " is the result, and cannot be a source.")));
+    let (own, contents): (SourceContents, SourceContents) =
+        contents.clone().into_iter().partition(|(id, _)| is_result(id));
+    let (mut bundles, mut events) = ca_sources::read_bundles(&contents, &merged_ca.bundles, now);
+    events.extend(own.keys().map(|id| id.warning("CASourceInvalid", " is the result, and cannot be a source.")));
 
     let is_reserved = |certificate: &Certificate| reserved.contains(&certificate.key_id());
     for id in contents.keys() {
-        let Some(bundle) = given.get_mut(&id.to_string()) else { continue };
+        let Some(bundle) = bundles.get_mut(&id.to_string()) else { continue };
         for subject in bundle.iter().filter(|certificate| is_reserved(certificate)).map(Certificate::subject) {
             let predicate = format!(
                 ": {subject:?} is the fleet CA or the serving CA, which never signs in a caller. It is left out; \
                  use a CA of another key for callers."
             );
-            reports.push(id.warning("CABlockLeftOut", predicate));
+            events.push(id.warning("CABlockLeftOut", predicate));
         }
         bundle.retain(|certificate| !is_reserved(certificate));
     }
-    given.retain(|_, bundle| !bundle.is_empty());
-    (given, reports)
+    bundles.retain(|_, bundle| !bundle.is_empty());
+    (bundles, events)
 }
 
 #[derive(Default)]
@@ -200,13 +201,13 @@ impl Metrics {
         metrics
     }
 
-    fn show(&self, memory: &Memory, judge: &Judge) {
+    fn show(&self, merged_ca: &MergedClientCa, verifier: &ClientCertVerifier) {
         self.expiry.clear();
-        for (source, bundle) in &memory.given {
+        for (source, bundle) in &merged_ca.bundles {
             let expiry = bundle.first_expiry().map_or(0, |moment| moment.unix_timestamp());
             self.expiry.get_or_create(&[("source", source.clone())]).set(expiry);
         }
-        self.certificates.set(judge.anchors.len() as i64);
-        self.revocations.set(judge.revoked.as_ref().map_or(0, BTreeSet::len) as i64);
+        self.certificates.set(verifier.anchors.len() as i64);
+        self.revocations.set(verifier.revoked.as_ref().map_or(0, BTreeSet::len) as i64);
     }
 }

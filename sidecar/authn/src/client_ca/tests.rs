@@ -7,42 +7,46 @@ use spokegate_api::{
     key_value::{self, data_of},
     settings::SourceKind,
 };
-use spokegate_k8s::ca_sources::{Contents, SourceId};
+use spokegate_k8s::ca_sources::{SourceContents, SourceId};
 use spokegate_pki::bundle::Certificate;
 use spokegate_storage::{
-    fixtures::{Party, as_ca, new_key, year},
-    merged_client_ca::{MERGED_SECRET, Memory},
+    fixtures::{TestCertificate, as_ca, new_key, year},
+    merged_client_ca::{MERGED_SECRET, MergedClientCa},
     revocation,
 };
 use spokegate_types::names::Role;
 
 use super::{
     reconciler::{ClientTrust, merge},
-    verifier::{Judge, Refusal},
+    verifier::{ClientCertError, ClientCertVerifier},
 };
 
-fn trusting(anchors: &[&Party]) -> Judge {
+fn trusting(anchors: &[&TestCertificate]) -> ClientCertVerifier {
     let anchors = anchors.iter().map(|party| party.certificate.clone()).collect();
-    Judge { anchors, revoked: Some(BTreeSet::new()), reserved: BTreeSet::new() }
+    ClientCertVerifier { anchors, revoked: Some(BTreeSet::new()), reserved: BTreeSet::new() }
 }
 
-fn revoking(anchor: &Party, text: String) -> Judge {
+fn revoking(anchor: &TestCertificate, text: String) -> ClientCertVerifier {
     let file = revocation::RevocationFile::read(text.as_bytes());
     assert_eq!(file.errors, []);
-    Judge { revoked: Some(revocation::Revocation::from(&file).marks().cloned().collect()), ..trusting(&[anchor]) }
+    ClientCertVerifier {
+        revoked: Some(revocation::Revocation::from(&file).digests().cloned().collect()),
+        ..trusting(&[anchor])
+    }
 }
 
-fn chain(parties: &[&Party]) -> Vec<Certificate> {
+fn chain(parties: &[&TestCertificate]) -> Vec<Certificate> {
     parties.iter().map(|party| party.certificate.clone()).collect()
 }
 
-fn verdict(judge: &Judge, presented: &[&Party]) -> Result<String, Refusal> {
-    judge.identify(&chain(presented), year(2030)).map(|caller| caller.user)
+fn verdict(verifier: &ClientCertVerifier, presented: &[&TestCertificate]) -> Result<String, ClientCertError> {
+    verifier.identify(&chain(presented), year(2030)).map(|caller| caller.user)
 }
 
 #[test]
 fn a_caller_is_its_subject_until_the_first_expiry_on_its_path() {
-    let root = Party::make("root", None, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap(), as_ca);
+    let root =
+        TestCertificate::make("root", None, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap(), as_ca);
     let middle = root.sign("middle", |params| {
         as_ca(params);
         params.not_after = date_time_ymd(2031, 1, 1);
@@ -60,75 +64,75 @@ fn a_caller_is_its_subject_until_the_first_expiry_on_its_path() {
         "notAfter": date_time_ymd(2031, 1, 1).unix_timestamp(),
     });
     assert_eq!(serde_json::to_value(caller).unwrap(), expected);
-    assert_eq!(trusting(&[&root]).identify(&chain(&[&leaf, &middle]), year(2032)), Err(Refusal::OutOfDate));
+    assert_eq!(trusting(&[&root]).identify(&chain(&[&leaf, &middle]), year(2032)), Err(ClientCertError::OutOfDate));
 }
 
 #[test]
 fn only_a_ca_within_its_limits_vouches_for_a_caller() {
-    let root = Party::root("root");
-    let judge = trusting(&[&root]);
+    let root = TestCertificate::root("root");
+    let verifier = trusting(&[&root]);
     let user = root.sign("user", |_| ());
-    assert_eq!(verdict(&judge, &[&user.sign("admin", |_| ()), &user]), Err(Refusal::Untrusted));
-    let namesake = Party::root("root");
-    assert_eq!(verdict(&judge, &[&namesake.sign("admin", |_| ()), &namesake]), Err(Refusal::Untrusted));
+    assert_eq!(verdict(&verifier, &[&user.sign("admin", |_| ()), &user]), Err(ClientCertError::Untrusted));
+    let namesake = TestCertificate::root("root");
+    assert_eq!(verdict(&verifier, &[&namesake.sign("admin", |_| ()), &namesake]), Err(ClientCertError::Untrusted));
 
     let last = root.sign("last", |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
     let beyond = last.sign("beyond", as_ca);
-    assert_eq!(verdict(&judge, &[&last.sign("ann", |_| ()), &last]), Ok("ann".into()));
-    assert_eq!(verdict(&judge, &[&beyond.sign("bob", |_| ()), &beyond, &last]), Err(Refusal::Untrusted));
+    assert_eq!(verdict(&verifier, &[&last.sign("ann", |_| ()), &last]), Ok("ann".into()));
+    assert_eq!(verdict(&verifier, &[&beyond.sign("bob", |_| ()), &beyond, &last]), Err(ClientCertError::Untrusted));
 
     let server = root.sign("web", |params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]);
-    assert_eq!(verdict(&judge, &[&server]), Err(Refusal::WrongUsage));
-    assert_eq!(verdict(&judge, &[&root.sign("", |_| ())]), Err(Refusal::Nameless));
-    assert_eq!(verdict(&judge, &[&user; 11]), Err(Refusal::TooLong));
+    assert_eq!(verdict(&verifier, &[&server]), Err(ClientCertError::WrongUsage));
+    assert_eq!(verdict(&verifier, &[&root.sign("", |_| ())]), Err(ClientCertError::Nameless));
+    assert_eq!(verdict(&verifier, &[&user; 11]), Err(ClientCertError::TooLong));
 }
 
 #[test]
 fn a_fleet_ca_under_a_client_ca_signs_nobody_in() {
-    let company = Party::root("company");
+    let company = TestCertificate::root("company");
     let fleet = company.sign("fleet", as_ca);
     let role = SanType::URI(Role::HubData.uri().try_into().unwrap());
     let member = fleet.sign("hub", |params| params.subject_alt_names = vec![role]);
-    assert_eq!(verdict(&trusting(&[&company]), &[&member, &fleet]), Err(Refusal::Reserved));
+    assert_eq!(verdict(&trusting(&[&company]), &[&member, &fleet]), Err(ClientCertError::Reserved));
 
-    let judge = Judge { reserved: [fleet.certificate.key_id()].into(), ..trusting(&[&company]) };
-    assert_eq!(verdict(&judge, &[&fleet.sign("ann", |_| ()), &fleet]), Err(Refusal::Reserved));
-    assert_eq!(verdict(&judge, &[&company.sign("ann", |_| ())]), Ok("ann".into()));
+    let verifier = ClientCertVerifier { reserved: [fleet.certificate.key_id()].into(), ..trusting(&[&company]) };
+    assert_eq!(verdict(&verifier, &[&fleet.sign("ann", |_| ()), &fleet]), Err(ClientCertError::Reserved));
+    assert_eq!(verdict(&verifier, &[&company.sign("ann", |_| ())]), Ok("ann".into()));
 }
 
 #[test]
 fn revoking_a_certificate_shuts_out_its_key_and_nobody_else() {
-    let root = Party::root("root");
+    let root = TestCertificate::root("root");
     let middle = root.sign("middle", as_ca);
     let [ann, bob] = ["ann", "bob"].map(|name| middle.sign(name, |params| params.serial_number = Some(1.into())));
     let same_key = KeyPair::from_pem(&ann.issuer.key().serialize_pem()).unwrap();
-    let ann_again = Party::make("ann", Some(&middle), same_key, |_| ());
+    let ann_again = TestCertificate::make("ann", Some(&middle), same_key, |_| ());
 
-    let judge = revoking(&root, ann.pem() + &middle.pem());
-    assert_eq!(verdict(&judge, &[&ann, &middle]), Err(Refusal::Revoked));
-    assert_eq!(verdict(&judge, &[&ann_again, &middle]), Err(Refusal::Revoked));
-    assert_eq!(verdict(&judge, &[&bob, &middle]), Ok("bob".into()));
-    assert_eq!(verdict(&revoking(&root, middle.pem()), &[&bob, &middle]), Err(Refusal::Revoked));
+    let verifier = revoking(&root, ann.pem() + &middle.pem());
+    assert_eq!(verdict(&verifier, &[&ann, &middle]), Err(ClientCertError::Revoked));
+    assert_eq!(verdict(&verifier, &[&ann_again, &middle]), Err(ClientCertError::Revoked));
+    assert_eq!(verdict(&verifier, &[&bob, &middle]), Ok("bob".into()));
+    assert_eq!(verdict(&revoking(&root, middle.pem()), &[&bob, &middle]), Err(ClientCertError::Revoked));
 }
 
 #[test]
 fn revoking_a_root_shuts_out_its_intermediates_in_the_sources_but_not_a_root_that_it_cross_signed() {
-    let (root, successor) = (Party::root("root"), Party::root("successor"));
+    let (root, successor) = (TestCertificate::root("root"), TestCertificate::root("successor"));
     let upper = root.sign("upper", as_ca);
     let (lower, team) = (upper.sign("lower", as_ca), successor.sign("team", as_ca));
     let same_key = KeyPair::from_pem(&successor.issuer.key().serialize_pem()).unwrap();
-    let cross_signed = Party::make("successor", Some(&root), same_key, as_ca);
+    let cross_signed = TestCertificate::make("successor", Some(&root), same_key, as_ca);
     let trusted = trusting(&[&root, &upper, &lower, &successor, &cross_signed, &team]);
-    let judge = Judge { anchors: trusted.anchors.clone(), ..revoking(&root, root.pem()) };
+    let verifier = ClientCertVerifier { anchors: trusted.anchors.clone(), ..revoking(&root, root.pem()) };
     for (ca, expected) in [
-        (&upper, Err(Refusal::Revoked)),
-        (&lower, Err(Refusal::Revoked)),
+        (&upper, Err(ClientCertError::Revoked)),
+        (&lower, Err(ClientCertError::Revoked)),
         (&successor, Ok("ann".into())),
         (&team, Ok("ann".into())),
     ] {
         let ann = ca.sign("ann", |_| ());
         assert_eq!(verdict(&trusted, &[&ann]), Ok("ann".into()));
-        assert_eq!(verdict(&judge, &[&ann]), expected);
+        assert_eq!(verdict(&verifier, &[&ann]), expected);
     }
 }
 
@@ -136,65 +140,70 @@ fn revoking_a_root_shuts_out_its_intermediates_in_the_sources_but_not_a_root_tha
 fn a_missing_record_is_an_error_once_the_merged_secret_says_that_there_was_one() {
     let read = |record: Option<&Secret>, ledger: &str| {
         let mut merged = Secret::default();
-        key_value::Holder::set_data(&mut merged, data_of([("sources.json", ledger.into())]));
+        key_value::KeyValueObject::set_data(&mut merged, data_of([("sources.json", ledger.into())]));
         revocation::read_all(record, None, Some(&merged)).map(drop)
     };
     let noted = r#"{"version":1,"sources":{},"revoked":{},"hasRecord":true}"#;
-    assert_eq!(Memory { has_record: true, ..Memory::default() }.to_data()["sources.json"], noted.as_bytes());
+    assert_eq!(
+        MergedClientCa { has_revocation_state: true, ..MergedClientCa::default() }.to_data()["sources.json"],
+        noted.as_bytes()
+    );
     assert_eq!(read(None, r#"{"version":1,"sources":{},"revoked":{}}"#), Ok(()));
-    assert_eq!(read(None, noted), Err(revocation::RecordError::Missing));
+    assert_eq!(read(None, noted), Err(revocation::RevocationStateError::Missing));
     assert_eq!(read(Some(&revocation::to_secret(&Default::default(), None)), noted), Ok(()));
 }
 
 #[test]
 fn a_crl_revokes_the_serials_of_its_own_issuer() {
-    let (root, other) = (Party::root("root"), Party::root("other"));
-    let numbered = |ca: &Party, serial: u64| ca.sign("ann", |params| params.serial_number = Some(serial.into()));
-    let mut judge = revoking(&root, root.crl(&[200]).pem().unwrap());
-    judge.anchors.merge(&trusting(&[&other]).anchors);
-    assert_eq!(verdict(&judge, &[&numbered(&root, 200)]), Err(Refusal::Revoked));
-    assert_eq!(verdict(&judge, &[&numbered(&root, 201)]), Ok("ann".into()));
-    assert_eq!(verdict(&judge, &[&numbered(&other, 200)]), Ok("ann".into()));
+    let (root, other) = (TestCertificate::root("root"), TestCertificate::root("other"));
+    let numbered =
+        |ca: &TestCertificate, serial: u64| ca.sign("ann", |params| params.serial_number = Some(serial.into()));
+    let mut verifier = revoking(&root, root.crl(&[200]).pem().unwrap());
+    verifier.anchors.merge(&trusting(&[&other]).anchors);
+    assert_eq!(verdict(&verifier, &[&numbered(&root, 200)]), Err(ClientCertError::Revoked));
+    assert_eq!(verdict(&verifier, &[&numbered(&root, 201)]), Ok("ann".into()));
+    assert_eq!(verdict(&verifier, &[&numbered(&other, 200)]), Ok("ann".into()));
 }
 
 #[test]
 fn undoing_a_change_does_not_bring_back_the_digest() {
-    let judge = trusting(&[&Party::root("root")]);
-    assert_ne!(ClientTrust::new(&judge, year(2030)).digest, ClientTrust::new(&judge, year(2031)).digest);
+    let verifier = trusting(&[&TestCertificate::root("root")]);
+    assert_ne!(ClientTrust::new(&verifier, year(2030)).digest, ClientTrust::new(&verifier, year(2031)).digest);
 }
 
 #[test]
 fn nobody_gets_in_while_the_revocations_are_unknown() {
-    let root = Party::root("root");
-    let judge = Judge { revoked: None, ..trusting(&[&root]) };
-    assert_eq!(verdict(&judge, &[&root.sign("ann", |_| ())]), Err(Refusal::RevocationsUnreadable));
+    let root = TestCertificate::root("root");
+    let verifier = ClientCertVerifier { revoked: None, ..trusting(&[&root]) };
+    assert_eq!(verdict(&verifier, &[&root.sign("ann", |_| ())]), Err(ClientCertError::RevocationsUnreadable));
 }
 
-fn source(name: &str, pairs: &[(&str, &str)]) -> (SourceId, Result<key_value::Data, String>) {
+fn source(name: &str, pairs: &[(&str, &str)]) -> (SourceId, Result<key_value::DataMap, String>) {
     let id = SourceId { kind: SourceKind::Secret, namespace: None, name: name.into(), key: None };
     (id, Ok(data_of(pairs.iter().map(|&(key, text)| (key, text.into())))))
 }
 
 #[test]
 fn a_source_gives_ca_crt_else_tls_crt_and_never_a_reserved_ca() {
-    let [first, second, fleet] = ["first", "second", "fleet"].map(Party::root);
-    let contents = Contents::from([
+    let [first, second, fleet] = ["first", "second", "fleet"].map(TestCertificate::root);
+    let contents = SourceContents::from([
         source("both", &[("ca.crt", &first.pem()), ("tls.crt", &second.pem())]),
         source("no-ca", &[("tls.crt", &second.pem())]),
         source("fleet", &[("ca.crt", &fleet.pem())]),
         source("misnamed", &[("ca.pem", &first.pem())]),
         source(MERGED_SECRET, &[("tls.crt", &first.pem())]),
     ]);
-    let (given, reports) = merge(&contents, &Memory::default(), &[fleet.certificate.key_id()].into(), year(2030));
-    let given: Vec<_> = given.iter().map(|(name, bundle)| (name.as_str(), bundle.to_pem())).collect();
-    assert_eq!(given, [("Secret both", first.pem()), ("Secret no-ca", second.pem())]);
+    let (bundles, events) =
+        merge(&contents, &MergedClientCa::default(), &[fleet.certificate.key_id()].into(), year(2030));
+    let bundles: Vec<_> = bundles.iter().map(|(name, bundle)| (name.as_str(), bundle.to_pem())).collect();
+    assert_eq!(bundles, [("Secret both", first.pem()), ("Secret no-ca", second.pem())]);
     let openings = [
         "Secret misnamed has no key ca.crt or tls.crt, only [\"ca.pem\"]",
         "Secret spokegate-merged-client-ca is the result",
         "Secret fleet: \"CN=fleet\" is the fleet CA",
     ];
-    assert_eq!(reports.len(), openings.len());
-    reports
+    assert_eq!(events.len(), openings.len());
+    events
         .iter()
         .zip(openings)
         .for_each(|(report, opening)| assert!(report.message.starts_with(opening), "{report:?}"));
@@ -202,21 +211,24 @@ fn a_source_gives_ca_crt_else_tls_crt_and_never_a_reserved_ca() {
 
 #[test]
 fn a_kept_ca_still_goes_when_it_expires() {
-    let brief = Party::make("brief", None, new_key(), |params| {
+    let brief = TestCertificate::make("brief", None, new_key(), |params| {
         as_ca(params);
         params.not_after = date_time_ymd(2031, 1, 1);
     });
-    let given = [("Secret a".into(), trusting(&[&brief]).anchors)].into();
-    let (memory, broken) =
-        (Memory { given, ..Memory::default() }, [source("a", &[("ca.crt", &brief.pem()[..200])])].into());
-    assert_eq!(merge(&broken, &memory, &BTreeSet::new(), year(2030)).0, memory.given);
-    assert!(merge(&broken, &memory, &BTreeSet::new(), year(2032)).0.is_empty());
+    let bundles = [("Secret a".into(), trusting(&[&brief]).anchors)].into();
+    let (merged_ca, broken) = (
+        MergedClientCa { bundles, ..MergedClientCa::default() },
+        [source("a", &[("ca.crt", &brief.pem()[..200])])].into(),
+    );
+    assert_eq!(merge(&broken, &merged_ca, &BTreeSet::new(), year(2030)).0, merged_ca.bundles);
+    assert!(merge(&broken, &merged_ca, &BTreeSet::new(), year(2032)).0.is_empty());
 }
 
 #[test]
 fn a_source_that_holds_no_ca_withdraws_those_that_it_held() {
-    let ca = Party::root("ca");
-    let memory = Memory { given: [("Secret a".into(), trusting(&[&ca]).anchors)].into(), ..Memory::default() };
+    let ca = TestCertificate::root("ca");
+    let merged_ca =
+        MergedClientCa { bundles: [("Secret a".into(), trusting(&[&ca]).anchors)].into(), ..MergedClientCa::default() };
     let commented_out = format!("# {}", ca.pem().replace('\n', "\n# "));
     let leaf = ca.sign("web", |_| ()).pem();
     for pairs in [
@@ -229,27 +241,27 @@ fn a_source_that_holds_no_ca_withdraws_those_that_it_held() {
         &[("tls.crt", &leaf)],
         &[("ca.crt", ""), ("tls.crt", &ca.pem())],
     ] {
-        let (given, reports) = merge(&[source("a", pairs)].into(), &memory, &BTreeSet::new(), year(2030));
-        assert!(given.is_empty() && reports[0].message.ends_with("It is left out."), "{pairs:?}");
+        let (bundles, events) = merge(&[source("a", pairs)].into(), &merged_ca, &BTreeSet::new(), year(2030));
+        assert!(bundles.is_empty() && events[0].message.ends_with("It is left out."), "{pairs:?}");
     }
 }
 
 #[test]
 fn format_one_of_the_merged_secret_stays_readable() {
-    let (ca, pasted_in) = (Party::root("ca"), Party::root("pasted"));
+    let (ca, pasted_in) = (TestCertificate::root("ca"), TestCertificate::root("pasted"));
     let ledger = format!(
         r#"{{"version":1,"sources":{{"ConfigMap kube-system/auth [ca]":["{}"]}},"revoked":{{"ann.crt":["0f"]}}}}"#,
         ca.certificate.fingerprint()
     );
-    let memory = Memory {
-        given: [("ConfigMap kube-system/auth [ca]".into(), trusting(&[&ca]).anchors)].into(),
+    let merged_ca = MergedClientCa {
+        bundles: [("ConfigMap kube-system/auth [ca]".into(), trusting(&[&ca]).anchors)].into(),
         revoked: [("ann.crt".into(), ["0f".into()].into())].into(),
-        has_record: false,
+        has_revocation_state: false,
     };
     let stored = |bundle: String| data_of([("tls.crt", bundle), ("sources.json", ledger.clone())]);
-    assert_eq!(memory.to_data(), stored(ca.pem()));
-    assert_eq!(Memory::from_data(&stored(pasted_in.pem() + &ca.pem())), Some(memory));
-    assert_eq!(Memory::from_data(&stored(pasted_in.pem())), None);
+    assert_eq!(merged_ca.to_data(), stored(ca.pem()));
+    assert_eq!(MergedClientCa::from_data(&stored(pasted_in.pem() + &ca.pem())), Some(merged_ca));
+    assert_eq!(MergedClientCa::from_data(&stored(pasted_in.pem())), None);
 }
 
 proptest! {
@@ -262,10 +274,10 @@ proptest! {
     fn the_bundle_is_the_last_good_state_of_each_source_that_exists(
         steps in prop::collection::vec((0..3usize, 0..7usize), 1..20),
     ) {
-        let cas = ["a", "b", "c"].map(Party::root);
-        let (mut contents, mut memory, mut expected) = (Contents::new(), Memory::default(), [None; 3]);
+        let cas = ["a", "b", "c"].map(TestCertificate::root);
+        let (mut contents, mut merged_ca, mut expected) = (SourceContents::new(), MergedClientCa::default(), [None; 3]);
         for (index, change) in steps {
-            let text = cas.get(change).map_or(cas[0].pem()[..200].into(), Party::pem);
+            let text = cas.get(change).map_or(cas[0].pem()[..200].into(), TestCertificate::pem);
             let (id, content) = source(&index.to_string(), &[("ca.crt", &text)]);
             match change {
                 6 => (contents.insert(id, source("", &[("ca.crt", "")]).1), expected[index].take()),
@@ -274,10 +286,10 @@ proptest! {
                 3 => (contents.insert(id, content), None),
                 _ => (contents.insert(id, content), expected[index].replace(change)),
             };
-            memory.given = merge(&contents, &memory, &BTreeSet::new(), year(2030)).0;
-            memory = Memory::from_data(&memory.to_data()).unwrap();
-            let trusted: Vec<&Party> = expected.iter().flatten().map(|&ca| &cas[ca]).collect();
-            prop_assert_eq!(memory.to_data().remove("tls.crt"), Some(trusting(&trusted).anchors.to_pem().into_bytes()));
+            merged_ca.bundles = merge(&contents, &merged_ca, &BTreeSet::new(), year(2030)).0;
+            merged_ca = MergedClientCa::from_data(&merged_ca.to_data()).unwrap();
+            let trusted: Vec<&TestCertificate> = expected.iter().flatten().map(|&ca| &cas[ca]).collect();
+            prop_assert_eq!(merged_ca.to_data().remove("tls.crt"), Some(trusting(&trusted).anchors.to_pem().into_bytes()));
         }
     }
 
@@ -286,12 +298,12 @@ proptest! {
         anchor in 0..3usize,
         shown in prop::collection::vec(0..4usize, 0..6),
     ) {
-        let root = Party::root("root");
+        let root = TestCertificate::root("root");
         let upper = root.sign("upper", as_ca);
         let lower = upper.sign("lower", as_ca);
-        let (leaf, stranger) = (lower.sign("ann", |_| ()), Party::root("upper"));
+        let (leaf, stranger) = (lower.sign("ann", |_| ()), TestCertificate::root("upper"));
         let cas = [&lower, &upper, &root, &stranger];
-        let presented: Vec<&Party> = [&leaf].into_iter().chain(shown.iter().map(|&index| cas[index])).collect();
+        let presented: Vec<&TestCertificate> = [&leaf].into_iter().chain(shown.iter().map(|&index| cas[index])).collect();
         let is_linked = (0..anchor).all(|index| shown.contains(&index));
         prop_assert_eq!(verdict(&trusting(&[cas[anchor]]), &presented).is_ok(), is_linked);
     }

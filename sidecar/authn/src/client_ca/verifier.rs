@@ -24,7 +24,7 @@ const LONGEST_CHAIN: usize = 10;
 const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 
 #[derive(Debug, PartialEq)]
-pub struct Judge {
+pub struct ClientCertVerifier {
     pub anchors: Bundle,
     /// `None` if the record of revocations cannot be read.
     pub revoked: Option<BTreeSet<String>>,
@@ -44,7 +44,7 @@ pub struct Caller {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
+pub enum ClientCertError {
     #[error("the client certificate leads to no CA of the merged client CA")]
     Untrusted,
     #[error("the client certificate, or a CA above it, has expired or is not yet valid")]
@@ -63,20 +63,20 @@ pub enum Refusal {
     TooLong,
 }
 
-impl Judge {
+impl ClientCertVerifier {
     /// `presented` is the leaf, and then whatever else the client sent, in any order.
-    pub fn identify(&self, presented: &[Certificate], now: SystemTime) -> Result<Caller, Refusal> {
-        let (leaf, others) = presented.split_first().ok_or(Refusal::Untrusted)?;
+    pub fn identify(&self, presented: &[Certificate], now: SystemTime) -> Result<Caller, ClientCertError> {
+        let (leaf, others) = presented.split_first().ok_or(ClientCertError::Untrusted)?;
         if presented.len() > LONGEST_CHAIN {
-            return Err(Refusal::TooLong);
+            return Err(ClientCertError::TooLong);
         }
         self.check(leaf, now)?;
         let not_after = self.reach_anchor(leaf, others, now)?;
-        caller(leaf, not_after).ok_or(Refusal::Nameless)
+        caller(leaf, not_after).ok_or(ClientCertError::Nameless)
     }
 
     /// What must hold for every certificate on the way.
-    fn check(&self, certificate: &Certificate, now: SystemTime) -> Result<(), Refusal> {
+    fn check(&self, certificate: &Certificate, now: SystemTime) -> Result<(), ClientCertError> {
         let x509 = certificate.x509();
         let names = x509.subject_alternative_name().ok().flatten();
         let mut names = names.iter().flat_map(|extension| &extension.value.general_names);
@@ -84,22 +84,24 @@ impl Judge {
         let has_role = names.any(|name| matches!(name, GeneralName::URI(uri) if Role::from_uri(uri).is_some()));
         let usage = x509.extended_key_usage();
         if self.revoked.is_none() {
-            Err(Refusal::RevocationsUnreadable)
+            Err(ClientCertError::RevocationsUnreadable)
         } else if has_role || self.reserved.contains(&certificate.key_id()) {
-            Err(Refusal::Reserved)
+            Err(ClientCertError::Reserved)
         } else if self.is_revoked(certificate) {
-            Err(Refusal::Revoked)
+            Err(ClientCertError::Revoked)
         } else if certificate.not_before() > now || certificate.not_after() < now {
-            Err(Refusal::OutOfDate)
+            Err(ClientCertError::OutOfDate)
         } else if !usage.is_ok_and(|usage| usage.is_none_or(|usage| usage.value.client_auth || usage.value.any)) {
-            Err(Refusal::WrongUsage)
+            Err(ClientCertError::WrongUsage)
         } else {
             Ok(())
         }
     }
 
     fn is_revoked(&self, certificate: &Certificate) -> bool {
-        self.revoked.as_ref().is_none_or(|all| revocation::marks_of(certificate).iter().any(|mark| all.contains(mark)))
+        self.revoked
+            .as_ref()
+            .is_none_or(|all| revocation::digests_of(certificate).iter().any(|digest| all.contains(digest)))
     }
 
     /// Whether the anchors that signed this one lead to a revoked CA. A root is under no other certificate of its key.
@@ -123,8 +125,8 @@ impl Judge {
         leaf: &Certificate,
         others: &[Certificate],
         now: SystemTime,
-    ) -> Result<OffsetDateTime, Refusal> {
-        let mut refusal = Refusal::Untrusted;
+    ) -> Result<OffsetDateTime, ClientCertError> {
+        let mut refusal = ClientCertError::Untrusted;
         let mut reached = BTreeSet::from([leaf]);
         let mut queue = VecDeque::from([(leaf, 0, leaf.not_after())]);
         while let Some((child, cas_below, not_after)) = queue.pop_front() {
@@ -133,7 +135,7 @@ impl Judge {
                     return Ok(not_after);
                 }
                 // A cross-signed CA may still lead to another root.
-                refusal = Refusal::Revoked;
+                refusal = ClientCertError::Revoked;
             }
             for parent in self.anchors.iter().chain(others) {
                 if reached.contains(parent) || !has_signed(parent, child, cas_below) {

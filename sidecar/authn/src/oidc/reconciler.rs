@@ -8,8 +8,8 @@ use prometheus_client::{
     registry::Registry,
 };
 use spokegate_k8s::{
-    events::{Report, Reporter},
-    pod_context::Home,
+    events::{Event, EventRecorder},
+    pod_context::PodContext,
 };
 use spokegate_types::config::{JwtAuthenticator, TrustedIssuer};
 use tokio::{
@@ -52,7 +52,11 @@ impl Issuers {
     }
 }
 
-pub fn start(home: &Home, settings: &[JwtAuthenticator], registry: &mut Registry) -> Result<Issuers, rules::RuleError> {
+pub fn start(
+    pod: &PodContext,
+    settings: &[JwtAuthenticator],
+    registry: &mut Registry,
+) -> Result<Issuers, rules::RuleError> {
     rules::check(settings)?;
     let keyless = |rules: &JwtAuthenticator| IssuerKeys {
         issuer: TrustedIssuer { rules: rules.clone(), key_ids: Vec::new() },
@@ -70,7 +74,7 @@ pub fn start(home: &Home, settings: &[JwtAuthenticator], registry: &mut Registry
             index,
             rules: rules.clone(),
             keys: sender.clone(),
-            reporter: Reporter::new(home),
+            recorder: EventRecorder::new(pod),
             up: up.get_or_create_owned(&label),
             key_count: key_count.get_or_create_owned(&label),
         };
@@ -84,7 +88,7 @@ struct Follower {
     index: usize,
     rules: JwtAuthenticator,
     keys: watch::Sender<Arc<Vec<IssuerKeys>>>,
-    reporter: Reporter,
+    recorder: EventRecorder,
     up: Gauge,
     key_count: Gauge,
 }
@@ -127,7 +131,8 @@ impl Follower {
             Ok(set) if set.jwks().is_none() => Some(("IssuerKeyLeftOut", "it publishes no signing key".into())),
             Ok(_) => None,
         };
-        self.reporter.set(problem.map(|(reason, text)| Report::warning(reason, format!("OIDC issuer {url}: {text}."))));
+        self.recorder
+            .set_active(problem.map(|(reason, text)| Event::warning(reason, format!("OIDC issuer {url}: {text}."))));
         self.up.set(fetched.is_ok().into());
         fetched.map(|set| self.publish(&set)).is_ok()
     }

@@ -55,7 +55,7 @@ pub enum FileError {
     #[error("item {0} has the name {1:?}, which no Kubernetes object can have")]
     Name(usize, String),
     #[error("its {0} {1:?} is damaged")]
-    Damaged(Kind, String),
+    Malformed(Kind, String),
     #[error("it has a second {0} {1:?} that differs from the first; restore one backup at a time")]
     Duplicate(Kind, String),
     #[error("it has objects of the namespaces {0:?} and {1:?}; give only those of the hub's")]
@@ -84,7 +84,7 @@ impl Backup {
             Kind::Resolver => object.data["spec"].is_object(),
         };
         if !is_sound {
-            return Err(FileError::Damaged(kind, object.name_any()));
+            return Err(FileError::Malformed(kind, object.name_any()));
         }
         if self.objects.get(kind, &object.name_any()).is_some_and(|first| *first != object) {
             return Err(FileError::Duplicate(kind, object.name_any()));

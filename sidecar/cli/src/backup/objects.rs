@@ -12,7 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use spokegate_api::spoke::Spoke;
 use spokegate_storage::{
     merged_client_ca::{MERGED_SECRET, SOURCE_LABEL},
-    revocation::{self, RecordError, Revocations},
+    revocation::{self, RevocationStateError, Revocations},
 };
 
 use crate::hub::{Hub, code};
@@ -102,7 +102,7 @@ impl Objects {
         self.get(Kind::ConfigMap, name).and_then(parse)
     }
 
-    pub fn revocations(&self) -> Result<Revocations, RecordError> {
+    pub fn revocations(&self) -> Result<Revocations, RevocationStateError> {
         let (record, merged) = (self.secret(revocation::SECRET), self.secret(MERGED_SECRET));
         revocation::read_all(record.as_ref(), self.config_map(revocation::CONFIG_MAP).as_ref(), merged.as_ref())
     }

@@ -6,7 +6,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::DynamicObject;
 use serde_json::Value;
-use spokegate_pki::issue::Certificate;
+use spokegate_pki::issue::IssuedCertificate;
 use spokegate_storage::{
     enrolment_restore::enrolled_cluster,
     fleet_ca::{self, FleetCa, STATE_KEY},
@@ -84,9 +84,10 @@ fn follows(later: &FleetCa, earlier: &FleetCa) -> bool {
 /// With its Secret lost, the ConfigMap still shows which CAs the agents trust.
 fn was_rotated_away(saved: &FleetCa, live: &Objects) -> bool {
     let published = live.config_map(fleet_ca::NAME).and_then(|config_map| config_map.data?.remove("ca.crt"));
-    let Some(published) = published.and_then(|pem| Certificate::chain_from_pem(&pem).ok()) else { return false };
-    let is_later =
-        |ca: &Certificate| !saved.knows(&fleet_ca::id(ca)) && ca.not_before >= saved.signer.certificate().not_before;
+    let Some(published) = published.and_then(|pem| IssuedCertificate::chain_from_pem(&pem).ok()) else { return false };
+    let is_later = |ca: &IssuedCertificate| {
+        !saved.is_known_ca(&fleet_ca::id(ca)) && ca.not_before >= saved.signer.certificate().not_before
+    };
     published.iter().all(is_later) && enrolments(live).next().is_some()
 }
 

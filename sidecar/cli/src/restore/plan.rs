@@ -10,7 +10,7 @@ use spokegate_storage::{
     enrolment_restore::{self, enrolled_cluster},
     fleet_ca,
     merged_client_ca::MERGED_SECRET,
-    revocation::{self, RecordError},
+    revocation::{self, RevocationStateError},
     serving_ca::SERVING_CA_SECRET,
 };
 
@@ -23,9 +23,9 @@ use crate::backup::{Kind, Objects, parse, to_dynamic};
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
     #[error("cannot read the saved revocations: {0}")]
-    Saved(RecordError),
+    Saved(RevocationStateError),
     #[error("cannot read the hub's revocations: {0}")]
-    Live(RecordError),
+    Live(RevocationStateError),
 }
 
 /// The steps in their order. Once they are taken, the same backup plans no write.
@@ -75,7 +75,9 @@ pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
 fn revocations(saved: &Objects, live: &Objects) -> Result<Option<Decision>, PlanError> {
     let wanted = saved.revocations().map_err(PlanError::Saved)?;
     let (mut all, is_lost) = match live.revocations() {
-        Err(RecordError::Damaged | RecordError::Missing) if saved.secret(revocation::SECRET).is_some() => {
+        Err(RevocationStateError::Malformed | RevocationStateError::Missing)
+            if saved.secret(revocation::SECRET).is_some() =>
+        {
             (Default::default(), true)
         }
         held => (held.map_err(PlanError::Live)?, false),
@@ -122,7 +124,7 @@ fn enrolment_and_spoke(
         Ok(plan) => plan,
         Err(error) => return (Action::Fail.because(error.to_string()), None),
     };
-    let is_voided = |spoke: &Spoke| !plan.is_tied(spoke) && !installation::awaits_restore(spoke, saved, live);
+    let is_voided = |spoke: &Spoke| !plan.is_bound(spoke) && !installation::awaits_restore(spoke, saved, live);
     if typed_live.as_ref().is_some_and(is_voided) && !plan.is_pending && !plan.replaces_older {
         let reason = "its Spoke was made anew or has joined again, which voided this enrolment; to bring the old \
                       agent back, delete the Spoke and restore again";
@@ -137,7 +139,7 @@ fn enrolment_and_spoke(
         return (of_secret, None);
     };
     let before = spoke.clone();
-    plan.tie(&mut spoke);
+    plan.bind(&mut spoke);
     // An interrupted run has written the Secret already, so the Spoke shows what is left to do.
     let is_untied = spoke.annotations().get(ENROLMENT_ANNOTATION) != before.annotations().get(ENROLMENT_ANNOTATION);
     let takes_saved = !plan.keeps_newer && (is_untied || plan.secret.is_some());

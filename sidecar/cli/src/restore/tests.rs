@@ -3,8 +3,8 @@ use std::time::{Duration, SystemTime};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
-use spokegate_pki::issue::{Authority, Key};
-use spokegate_storage::fleet_ca::{self, FleetCa, Retired};
+use spokegate_pki::issue::{CertificateAuthority, PrivateKey};
+use spokegate_storage::fleet_ca::{self, FleetCa, RetiredCa};
 
 use super::{
     plan::plan,
@@ -12,8 +12,8 @@ use super::{
 };
 use crate::backup::{Backup, Kind, Objects};
 
-fn authority() -> Authority {
-    Authority::generate("ca", SystemTime::now(), Duration::from_hours(24)).unwrap()
+fn authority() -> CertificateAuthority {
+    CertificateAuthority::generate("ca", SystemTime::now(), Duration::from_hours(24)).unwrap()
 }
 
 fn secret(name: &str, uid: &str, pairs: &[(&str, String)]) -> Value {
@@ -27,7 +27,7 @@ fn fleet_ca(uid: &str, ca: &FleetCa) -> Value {
     secret("spokegate-fleet-ca", uid, &[("state.json", state.to_string())])
 }
 
-fn serving_ca(ca: &Authority) -> Value {
+fn serving_ca(ca: &CertificateAuthority) -> Value {
     secret(
         "spokegate-serving-ca",
         &fleet_ca::id(ca.certificate()),
@@ -40,7 +40,7 @@ fn enrolment(ca: &FleetCa) -> Value {
 }
 
 fn enrolment_of_join(ca: &FleetCa, id: &str, at: &str) -> Value {
-    let key = Key::generate().unwrap().public();
+    let key = PrivateKey::generate().unwrap().public();
     let stored = json!({"version": 1, "id": id.repeat(16), "key": key, "origin": ca.origin, "spokeUid": "first", "enrolledAt": at});
     let mut secret = secret("spokegate-enrolment.edge", id, &[("enrolment.json", stored.to_string())]);
     secret["metadata"]["labels"] = json!({"spokegate.io/kind": "enrolment", "spokegate.io/cluster": "edge"});
@@ -53,7 +53,7 @@ fn spoke(uid: &str, spec: Value) -> Value {
 
 /// Each name has its generation and its marks.
 fn record(entries: impl IntoIterator<Item = (String, (u8, Vec<String>))>) -> Value {
-    let entry = |(generation, marks)| json!({"generation": generation, "certificates": {}, "undated": marks});
+    let entry = |(generation, digests)| json!({"generation": generation, "certificates": {}, "undated": digests});
     let revocations: Value = entries.into_iter().map(|(name, state)| (name, entry(state))).collect();
     let text = json!({"version": 1, "revocations": revocations, "enforcedBy": {}}).to_string();
     secret("spokegate-revocations", "any", &[("revocations.json", text)])
@@ -93,7 +93,7 @@ fn restored_up_to(last: Stage, saved: &Objects, mut live: Objects) -> Objects {
 fn a_fleet_ca_gives_way_only_if_it_is_unused_or_precedes_the_saved_one() {
     let (first, other, successor) = (FleetCa::new(authority()), FleetCa::new(authority()), authority());
     let link = first.signer.cross_sign(successor.certificate(), SystemTime::now()).unwrap();
-    let retired = vec![Retired { certificate: first.signer.certificate().clone(), link }];
+    let retired = vec![RetiredCa { certificate: first.signer.certificate().clone(), link }];
     let rotated = FleetCa { signer: successor, retired, ..first.clone() };
     let forced = FleetCa { signer: authority(), ..first.clone() };
     let published = |ca: &FleetCa| {
@@ -209,7 +209,7 @@ fn format_one_of_the_file_stays_readable() {
     backup.read(SAMPLE.as_bytes()).unwrap();
     assert_eq!(Kind::ALL.map(|kind| backup.objects.of_kind(kind).count()), [1, 1, 1, 1]);
     assert_eq!(backup.namespace.as_deref(), Some("spokegate"));
-    assert_eq!(backup.objects.revocations().unwrap().marks().collect::<Vec<_>>(), ["0b"]);
+    assert_eq!(backup.objects.revocations().unwrap().digests().collect::<Vec<_>>(), ["0b"]);
     let written = backup.to_json(humantime::parse_rfc3339("2027-01-05T09:30:12Z").unwrap());
     assert_eq!(serde_json::from_str::<Value>(&written).unwrap(), serde_json::from_str::<Value>(SAMPLE).unwrap());
     let later = Backup::default().read(SAMPLE.replace("\"version\": 1", "\"version\": 2").as_bytes());
@@ -248,10 +248,10 @@ proptest! {
     ) {
         let (saved, held) = (objects(&[record(saved)]), live(&[record(held)]));
         let after = restored(&saved, held.clone());
-        let marks = |objects: &Objects| -> std::collections::BTreeSet<String> {
-            objects.revocations().unwrap().marks().cloned().collect()
+        let digests = |objects: &Objects| -> std::collections::BTreeSet<String> {
+            objects.revocations().unwrap().digests().cloned().collect()
         };
-        prop_assert_eq!(marks(&after), &marks(&saved) | &marks(&held));
+        prop_assert_eq!(digests(&after), &digests(&saved) | &digests(&held));
         prop_assert!(plan(&saved, &after).unwrap().iter().all(|step| step.action.verb() == "unchanged"));
     }
 

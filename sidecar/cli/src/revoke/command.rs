@@ -100,7 +100,7 @@ async fn undo(args: &Args, hub: &Hub, json: bool) -> Result<()> {
     for (name, revocation) in before.iter().filter(|(name, _)| names.contains(*name)) {
         let shown = printable(name);
         ensure!(after.get(name).is_none(), "{shown} is revoked again; see what writes the ConfigMap {CONFIG_MAP}");
-        for (other, _) in after.iter().filter(|(_, other)| revocation.marks().any(|mark| other.has(mark))) {
+        for (other, _) in after.iter().filter(|(_, other)| revocation.digests().any(|digest| other.contains(digest))) {
             eprintln!("{shown}: what it has in common with {} stays revoked under that name.", printable(other));
         }
         if !json {
@@ -160,7 +160,7 @@ fn conclude(Enforcement { replicas, unready }: &Enforcement, json: Option<Value>
 
 fn lines(prefix: &str, revocation: &Revocation) -> String {
     let certificates = revocation.certificates().map(|(subject, end)| format!("{subject}, expiry {}", end.date()));
-    let serials = match revocation.undated_count() {
+    let serials = match revocation.serial_count() {
         0 => None,
         1 => Some("1 serial number".into()),
         count => Some(format!("{count} serial numbers")),
@@ -172,5 +172,5 @@ fn to_json(name: &str, revocation: &Revocation) -> Value {
     let certificates: Vec<_> = (revocation.certificates())
         .map(|(subject, end)| json!({"subject": subject, "expiry": end.date().to_string()}))
         .collect();
-    json!({"name": name, "certificates": certificates, "serialNumbers": revocation.undated_count()})
+    json!({"name": name, "certificates": certificates, "serialNumbers": revocation.serial_count()})
 }

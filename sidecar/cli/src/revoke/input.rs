@@ -3,7 +3,7 @@
 use std::{io::Read, path::Path, time::SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use spokegate_pki::issue::Certificate;
+use spokegate_pki::issue::IssuedCertificate;
 use spokegate_storage::revocation::{Revocation, RevocationFile, Revocations};
 
 use crate::terminal::printable;
@@ -35,7 +35,7 @@ impl Input {
         }
         let mut revocation = Revocation::from(&file);
         ensure!(file.errors.is_empty() || !revocation.is_empty(), "it holds a private key; give its certificate");
-        if file.certificates.iter().any(|it| Certificate::from_der(it.der()).is_ok_and(|it| it.role.is_some())) {
+        if file.certificates.iter().any(|it| IssuedCertificate::from_der(it.der()).is_ok_and(|it| it.role.is_some())) {
             bail!(
                 "it holds a certificate of the fleet, and `revoke` is for callers' certificates; to void an agent's, \
                  delete its Spoke"
@@ -46,9 +46,9 @@ impl Input {
                 format!("{} is taken for the chain, and is not revoked. To revoke a CA, give it alone.", ca.subject())
             })
             .collect();
-        let listed = revocation.marks().count();
+        let listed = revocation.digests().count();
         revocation.drop_expired(SystemTime::now());
-        match listed - revocation.marks().count() {
+        match listed - revocation.digests().count() {
             0 if listed == 0 => notes.push("Its CRL lists no certificate.".into()),
             0 => {}
             expired => notes.push(format!("{expired} of its certificates expired long ago, and need no revocation.")),

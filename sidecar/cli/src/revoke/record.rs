@@ -14,7 +14,7 @@ use kube::{
 use serde_json::{Value, json};
 use spokegate_storage::{
     merged_client_ca::MERGED_SECRET,
-    revocation::{self, CONFIG_MAP, RecordError, Revocations, SECRET},
+    revocation::{self, CONFIG_MAP, RevocationStateError, Revocations, SECRET},
 };
 use tokio::time::Instant;
 
@@ -58,7 +58,9 @@ impl Record {
         let read = |record| revocation::read_all(record, config_map.as_ref(), merged.as_ref());
         let empty = revocation::to_secret(&Revocations::default(), None);
         let revocations = match (read(secret.as_ref()), if_lost) {
-            (Err(RecordError::Damaged | RecordError::Missing), IfLost::StartEmpty) => read(Some(&empty))?,
+            (Err(RevocationStateError::Malformed | RevocationStateError::Missing), IfLost::StartEmpty) => {
+                read(Some(&empty))?
+            }
             (held, _) => held?,
         };
         Ok(Self { secret, revocations })

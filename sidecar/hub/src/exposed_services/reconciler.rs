@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, Resource};
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use spokegate_api::settings::HubSettings;
-use spokegate_k8s::reflector::{Objects, Seen, Selection};
-use spokegate_services::{Exposure, allowlist};
+use spokegate_k8s::reflector::{ObjectMap, SyncState, WatchSpec};
+use spokegate_services::{ExposedServices, allowlist};
 use spokegate_supervisor::channel::{changed, latest, publish};
 use spokegate_types::config::ExposedService;
 use tokio::sync::watch;
@@ -23,23 +23,23 @@ pub fn start_hub(
     settings: &HubSettings,
     cluster_sets: ClusterSets,
     registry: &mut Registry,
-) -> watch::Receiver<Option<Arc<Exposure>>> {
+) -> watch::Receiver<Option<Arc<ExposedServices>>> {
     let (entries, bad_entries): (Gauge, Gauge) = Default::default();
     registry.register("exposed_services", "Entries in force, from the allowlist and from resolvers", entries.clone());
     registry.register("allowlist_bad_entries", "Entries of the allowlist that are left out", bad_entries.clone());
     if !settings.enable_service_proxy {
-        let (exposure, receiver) = watch::channel(Some(Arc::default()));
+        let (exposed, receiver) = watch::channel(Some(Arc::default()));
         // A closed channel would tell its readers that this task has died.
-        tokio::spawn(async move { exposure.closed().await });
+        tokio::spawn(async move { exposed.closed().await });
         return receiver;
     }
 
-    let (exposure, receiver) = watch::channel(None);
+    let (exposed, receiver) = watch::channel(None);
     let findings = watch::Sender::default();
     let config_maps: Api<ConfigMap> = Api::namespaced(client.clone(), &settings.namespace);
-    let mut config_map = Selection::named(config_maps, &settings.exposed_services_config_map_name).mirror();
+    let mut config_map = WatchSpec::named(config_maps, &settings.exposed_services_config_map_name).reflect();
     let mut resolvers =
-        Selection::all(Api::all(client.clone())).of_optional_kind().mirror_as(|it| Some(Resolver::read(&it)));
+        WatchSpec::all(Api::all(client.clone())).allow_missing_crd().reflect_with(|it| Some(Resolver::read(&it)));
     tokio::spawn(status::announce_problems(client.clone(), findings.subscribe()));
     tokio::spawn(status::write_conditions(Api::all(client), resolvers.clone(), cluster_sets));
 
@@ -48,27 +48,27 @@ pub fn start_hub(
         loop {
             tokio::select! {
                 () = changed(&mut config_map) => {
-                    let Seen::Known(config_map) = latest(&mut config_map).one() else { continue };
+                    let SyncState::Synced(config_map) = latest(&mut config_map).single() else { continue };
                     let config_map = config_map.unwrap_or_default();
                     let list = allowlist::read(&config_map);
                     bad_entries.set(list.problems.len() as i64);
                     report(&findings, &config_map, list.problems);
                     listed = Some(list.entries);
                 }
-                () = changed(&mut resolvers) => resolved = latest(&mut resolvers).known().map(resolver_entries),
-                () = exposure.closed() => return,
+                () = changed(&mut resolvers) => resolved = latest(&mut resolvers).synced().map(resolver_entries),
+                () = exposed.closed() => return,
             }
             if let (Some(listed), Some(resolved)) = (&listed, &resolved) {
                 let services = [listed.as_slice(), resolved].concat();
                 entries.set(services.len() as i64);
-                publish(&exposure, Some(Arc::new(Exposure { services })));
+                publish(&exposed, Some(Arc::new(ExposedServices { services })));
             }
         }
     });
     receiver
 }
 
-fn report(findings: &watch::Sender<status::Findings>, config_map: &ConfigMap, problems: Vec<allowlist::Problem>) {
+fn report(findings: &watch::Sender<status::Findings>, config_map: &ConfigMap, problems: Vec<allowlist::EntryError>) {
     let mut reference = config_map.object_ref(&());
     // The same problems in a new version are no news.
     reference.resource_version = None;
@@ -79,7 +79,7 @@ fn report(findings: &watch::Sender<status::Findings>, config_map: &ConfigMap, pr
     }
 }
 
-fn resolver_entries(resolvers: &Objects<Resolver>) -> Vec<ExposedService> {
+fn resolver_entries(resolvers: &ObjectMap<Resolver>) -> Vec<ExposedService> {
     let live = resolvers.values().filter(|resolver| resolver.metadata.deletion_timestamp.is_none());
     let mut entries: Vec<_> = live.flat_map(|resolver| resolver.entry.clone()).collect();
     entries.sort_by_cached_key(|entry| (entry.namespace.clone(), entry.service.clone(), entry.cluster_set.clone()));

@@ -13,8 +13,8 @@ use kube::{
     runtime::events::{Event, EventType, Recorder},
 };
 use serde_json::json;
-use spokegate_k8s::reflector::Mirror;
-use spokegate_services::allowlist::Problem;
+use spokegate_k8s::reflector::Reflector;
+use spokegate_services::allowlist::EntryError;
 use spokegate_supervisor::channel::latest;
 use tokio::{sync::watch, time::Instant};
 
@@ -29,7 +29,7 @@ const REMINDER: Duration = Duration::from_secs(30 * 60);
 const MOST_EVENTS: usize = 20;
 
 /// The problems of one version of the ConfigMap.
-pub(super) type Findings = (ObjectReference, Vec<Problem>);
+pub(super) type Findings = (ObjectReference, Vec<EntryError>);
 
 pub(super) async fn announce_problems(client: Client, mut findings: watch::Receiver<Findings>) {
     loop {
@@ -56,13 +56,13 @@ pub(super) async fn announce_problems(client: Client, mut findings: watch::Recei
     }
 }
 
-pub(super) async fn write_conditions(api: Api<Watched>, mut resolvers: Mirror<Resolver>, mut sets: ClusterSets) {
+pub(super) async fn write_conditions(api: Api<Watched>, mut resolvers: Reflector<Resolver>, mut sets: ClusterSets) {
     let mut written: BTreeMap<_, (_, Instant)> = BTreeMap::new();
     loop {
         written.retain(|_, (_, at)| at.elapsed() < RETRY);
         let current = latest(&mut resolvers);
         let known: Option<Arc<BTreeSet<String>>> = latest(&mut sets);
-        for (name, resolver) in current.known().into_iter().flatten() {
+        for (name, resolver) in current.synced().into_iter().flatten() {
             let Some(condition) = known.as_ref().and_then(|s| resolver::new_condition(resolver, s, Timestamp::now()))
             else {
                 continue;

@@ -11,12 +11,12 @@ use spokegate_api::{
     settings::HubSettings,
     spoke::{self, CLUSTER_SET_LABEL, JOINED_ANNOTATION, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec, WRONG_CLUSTER},
 };
-use spokegate_k8s::reflector::Objects;
+use spokegate_k8s::reflector::ObjectMap;
 use spokegate_pki::issue::PublicKey;
-use spokegate_services::{Claim, Exposure, IdentifierTable};
+use spokegate_services::{ExposedServices, IdentifierTable, SpokeIdentifiers};
 use spokegate_storage::{
     enrolment::Enrolment,
-    hub_secret::{Content, Invitation, Record, enrolment_name},
+    hub_secret::{HubSecret, HubSecretContent, PendingJoin, enrolment_name},
     join_bundle,
 };
 use spokegate_tunnel::{KonnectivityMode, KonnectivityProxy, Route, Transport};
@@ -33,7 +33,7 @@ pub struct Roster {
     pub members: BTreeMap<ClusterName, Arc<Member>>,
     pub identifiers: IdentifierTable,
     /// Secrets whose Spoke is gone.
-    pub left_over: Vec<Arc<Record>>,
+    pub orphans: Vec<Arc<HubSecret>>,
     /// Whether anything shows that there has been a fleet CA.
     pub has_history: bool,
 }
@@ -42,8 +42,8 @@ pub struct Roster {
 pub struct Member {
     pub name: ClusterName,
     pub spoke: Arc<Spoke>,
-    pub enrolment_record: Option<Arc<Record>>,
-    pub invitation_record: Option<Arc<Record>>,
+    pub enrolment_record: Option<Arc<HubSecret>>,
+    pub join_secret: Option<Arc<HubSecret>>,
     /// The key that the spec names.
     pub key: Option<PublicKey>,
     pub transport: Transport,
@@ -59,9 +59,9 @@ impl Roster {
     /// `voided` holds what [`Member::newly_void`] gave in the roster before.
     pub fn derive(
         settings: &HubSettings,
-        exposure: &Exposure,
-        spokes: &Objects<Spoke>,
-        secrets: &Objects<Record>,
+        exposed: &ExposedServices,
+        spokes: &ObjectMap<Spoke>,
+        secrets: &ObjectMap<HubSecret>,
         voided: &BTreeSet<EnrolmentId>,
     ) -> Self {
         let members: Vec<_> = (spokes.iter())
@@ -74,33 +74,40 @@ impl Roster {
             (member.name.clone(), Arc::new(Member { pass_through, ..member }))
         };
         let members: BTreeMap<_, _> = members.into_iter().map(complete).collect();
-        let claims = members.values().map(|member| Claim {
+        let claims = members.values().map(|member| SpokeIdentifiers {
             cluster: &member.name,
             created: member.spoke.creation_timestamp().map_or(0, |time| time.0.as_second()),
             cluster_set: member.cluster_set(),
             extra: member.spoke.spec.extra_identifiers.as_deref().unwrap_or_default(),
-            held: member.spoke.status.as_ref().and_then(|it| it.agent_identifiers.as_deref()).unwrap_or_default(),
+            assigned: member.spoke.status.as_ref().and_then(|it| it.agent_identifiers.as_deref()).unwrap_or_default(),
         });
-        let spoke_uid = |record: &Record| spokes.get(record.cluster()?)?.metadata.uid.as_deref();
+        let spoke_uid = |record: &HubSecret| spokes.get(record.cluster()?)?.metadata.uid.as_deref();
         Self {
-            identifiers: IdentifierTable::derive(settings, exposure, claims),
-            left_over: secrets.values().filter(|record| record.is_left_over(spoke_uid(record))).cloned().collect(),
+            identifiers: IdentifierTable::derive(settings, exposed, claims),
+            orphans: secrets.values().filter(|record| record.is_orphaned(spoke_uid(record))).cloned().collect(),
             has_history: spokes.values().any(|spoke| spoke.annotations().contains_key(JOINED_ANNOTATION))
-                || secrets.values().any(|it| matches!(it.content, Content::Enrolment(_) | Content::Invitation(_))),
+                || secrets
+                    .values()
+                    .any(|it| matches!(it.content, HubSecretContent::Enrolment(_) | HubSecretContent::PendingJoin(_))),
             members,
         }
     }
 }
 
 impl Member {
-    fn new(name: ClusterName, spoke: Arc<Spoke>, secrets: &Objects<Record>, voided: &BTreeSet<EnrolmentId>) -> Self {
+    fn new(
+        name: ClusterName,
+        spoke: Arc<Spoke>,
+        secrets: &ObjectMap<HubSecret>,
+        voided: &BTreeSet<EnrolmentId>,
+    ) -> Self {
         let record = |name: String| {
-            let is_ours =
-                |record: &&Arc<Record>| matches!(record.content, Content::Enrolment(_) | Content::Invitation(_));
-            secrets.get(&name).filter(is_ours).filter(|it| !it.is_left_over(spoke.metadata.uid.as_deref())).cloned()
+            let is_ours = |record: &&Arc<HubSecret>| {
+                matches!(record.content, HubSecretContent::Enrolment(_) | HubSecretContent::PendingJoin(_))
+            };
+            secrets.get(&name).filter(is_ours).filter(|it| !it.is_orphaned(spoke.metadata.uid.as_deref())).cloned()
         };
-        let (enrolment_record, invitation_record) =
-            (record(enrolment_name(&name)), record(join_bundle::secret_name(&name)));
+        let (enrolment_record, join_secret) = (record(enrolment_name(&name)), record(join_bundle::secret_name(&name)));
         let key = spoke.spec.agent_public_key.as_deref().filter(|pem| !pem.trim().is_empty());
         let key = key
             .map(PublicKey::from_pem)
@@ -108,7 +115,7 @@ impl Member {
             .map_err(|why| format!("cannot use spec.agentPublicKey: {why}; a key that joined before stays in force"));
         let transport = transport(&spoke.spec, secrets);
         let damage = enrolment_record.as_ref().and_then(|record| match &record.content {
-            Content::Enrolment(Err(why)) => {
+            HubSecretContent::Enrolment(Err(why)) => {
                 Some(format!("cannot use the Secret {}: {why}; restore it, or join again", enrolment_name(&name)))
             }
             _ => None,
@@ -126,7 +133,7 @@ impl Member {
             name,
             spoke,
             enrolment_record,
-            invitation_record,
+            join_secret,
         }
     }
 
@@ -162,7 +169,7 @@ impl Member {
     /// An enrolment that is void, though its Secret does not say so yet.
     pub fn newly_void(&self) -> Option<&Enrolment> {
         let is_void =
-            |held: &Enrolment| self.was_voided || (self.names_other_key(held) && !held.is_ahead_of(&self.spoke));
+            |held: &Enrolment| self.was_voided || (self.names_other_key(held) && !held.is_newer_than(&self.spoke));
         self.own_enrolment().filter(|held| held.voided_at.is_none() && is_void(held))
     }
 
@@ -188,25 +195,26 @@ impl Member {
         self.spoke.spec.agent_public_key.as_ref().is_some_and(|pem| !pem.trim().is_empty())
     }
 
-    pub fn wants_invitation(&self) -> bool {
-        let is_asked = |enrolment: &Enrolment| self.request().is_some() && self.request() != enrolment.request.as_ref();
+    pub fn wants_join_bundle(&self) -> bool {
+        let is_asked =
+            |enrolment: &Enrolment| self.request().is_some() && self.request() != enrolment.rejoin_request.as_ref();
         !self.joins_by_key() && self.enrolment().is_none_or(is_asked)
     }
 
     /// The invitation that may be used. It outlasts the enrolment's write until the agent has its
     /// certificate, so that a crash between the two strands nobody.
-    pub fn invitation(&self) -> Option<&Invitation> {
-        let invitation = self.invitation_record.as_ref()?.invitation()?;
-        let is_half_used = self.enrolment().is_some_and(|enrolment| enrolment.id == invitation.id);
-        let is_latest = self.request().is_none() || self.request() == invitation.request.as_ref();
-        (is_latest && (self.wants_invitation() || is_half_used && !self.joins_by_key())).then_some(invitation)
+    pub fn pending_join(&self) -> Option<&PendingJoin> {
+        let pending_join = self.join_secret.as_ref()?.pending_join()?;
+        let is_half_used = self.enrolment().is_some_and(|enrolment| enrolment.id == pending_join.id);
+        let is_latest = self.request().is_none() || self.request() == pending_join.rejoin_request.as_ref();
+        (is_latest && (self.wants_join_bundle() || is_half_used && !self.joins_by_key())).then_some(pending_join)
     }
 
     /// The id in the join certificate that is admitted, if any is.
     pub fn join_id(&self) -> Option<EnrolmentId> {
         match &self.key {
             Some(key) => key.id().parse().ok(),
-            None => self.invitation().map(|invitation| invitation.id.clone()),
+            None => self.pending_join().map(|pending_join| pending_join.id.clone()),
         }
     }
 
@@ -234,7 +242,7 @@ impl Member {
     }
 }
 
-fn transport(spec: &SpokeSpec, secrets: &Objects<Record>) -> Result<Transport, String> {
+fn transport(spec: &SpokeSpec, secrets: &ObjectMap<HubSecret>) -> Result<Transport, String> {
     let address =
         |field: &str, text: &str| text.trim().parse().map_err(|why| format!("cannot use spec.{field}.address: {why}"));
     match spec.transport {

@@ -11,9 +11,9 @@ use spokegate_api::{
     settings::HubSettings,
     spoke::{self, Spoke},
 };
-use spokegate_k8s::reflector::Mirror;
-use spokegate_services::Exposure;
-use spokegate_storage::hub_secret::Record;
+use spokegate_k8s::reflector::Reflector;
+use spokegate_services::ExposedServices;
+use spokegate_storage::hub_secret::HubSecret;
 use spokegate_supervisor::channel::{changed, latest, publish};
 use spokegate_tunnel::Routes;
 use spokegate_types::names::EnrolmentId;
@@ -24,9 +24,9 @@ use crate::metrics::Metrics;
 
 pub struct Registrar {
     pub settings: Arc<HubSettings>,
-    pub spokes: Mirror<Spoke>,
-    pub secrets: Mirror<Record>,
-    pub exposure: watch::Receiver<Option<Arc<Exposure>>>,
+    pub spokes: Reflector<Spoke>,
+    pub secrets: Reflector<HubSecret>,
+    pub exposed: watch::Receiver<Option<Arc<ExposedServices>>>,
     pub metrics: Metrics,
     pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
     pub roster: watch::Sender<Option<Arc<Roster>>>,
@@ -46,19 +46,19 @@ impl Registrar {
             tokio::select! {
                 () = changed(&mut self.spokes) => {}
                 () = changed(&mut self.secrets) => {}
-                () = changed(&mut self.exposure) => {}
+                () = changed(&mut self.exposed) => {}
             }
         }
     }
 
     fn derive(&mut self) -> Option<()> {
         let (spokes, secrets) = (latest(&mut self.spokes), latest(&mut self.secrets));
-        let exposure = latest(&mut self.exposure);
-        let spokes = spokes.known()?;
+        let exposed = latest(&mut self.exposed);
+        let spokes = spokes.synced()?;
         let sets = spokes.values().filter_map(|it| it.metadata.labels.as_ref()?.get(spoke::CLUSTER_SET_LABEL));
         publish(&self.cluster_sets, Some(Arc::new(sets.cloned().collect())));
 
-        let roster = Arc::new(Roster::derive(&self.settings, &*exposure?, spokes, secrets.known()?, &self.voided));
+        let roster = Arc::new(Roster::derive(&self.settings, &*exposed?, spokes, secrets.synced()?, &self.voided));
         self.voided = roster.members.values().filter_map(|it| Some(it.newly_void()?.id.clone())).collect();
         self.metrics.count(&roster);
         publish(&self.roster, Some(roster.clone()));

@@ -104,7 +104,7 @@ mod tests {
     use std::time::Duration;
 
     use proptest::{collection::vec, prelude::*};
-    use spokegate_pki::issue::Key;
+    use spokegate_pki::issue::PrivateKey;
 
     use super::*;
     use spokegate_api::{
@@ -118,7 +118,7 @@ mod tests {
 
     fn enrolment() -> Enrolment {
         let spoke = Spoke::new("edge", Default::default());
-        Enrolment::new([1; 16].into(), Key::generate().unwrap().public(), String::new(), &spoke, None)
+        Enrolment::new([1; 16].into(), PrivateKey::generate().unwrap().public(), String::new(), &spoke, None)
     }
 
     #[test]
@@ -127,7 +127,7 @@ mod tests {
             let (mut enrolment, mut info) = (enrolment(), reporting("a", &[1]));
             info.pass_through.take_if(|_| all.is_none());
             info.pass_through.iter_mut().for_each(|reported| reported.all = all == Some(true));
-            enrolment.record(info, SystemTime::now());
+            enrolment.update_agent_info(info, SystemTime::now());
             let owners = KeyOwners::new([(&cluster(), &enrolment)]);
             let allowed =
                 EffectivePassThrough::derive(&spoke("edge", spec), &enrolment, &owners).map(|it| it.route.allowed);
@@ -143,7 +143,10 @@ mod tests {
     fn claims_are_bounded_and_those_in_use_stay() {
         let mut enrolment = enrolment();
         for number in 2..=200 {
-            enrolment.record(reporting("a", &[1, number]), SystemTime::UNIX_EPOCH + Duration::from_secs(number.into()));
+            enrolment.update_agent_info(
+                reporting("a", &[1, number]),
+                SystemTime::UNIX_EPOCH + Duration::from_secs(number.into()),
+            );
         }
         let oldest = &enrolment.key_claims[0];
         assert_eq!(
@@ -157,15 +160,15 @@ mod tests {
     fn a_report_of_unread_keys_keeps_the_stored_ones_of_the_same_cluster() {
         let digest_after = |uid, keys_unread| {
             let (mut enrolment, mut info) = (enrolment(), reporting(uid, &[]));
-            enrolment.record(reporting("a", &[1]), SystemTime::now());
+            enrolment.update_agent_info(reporting("a", &[1]), SystemTime::now());
             let digest = |enrolment: &Enrolment| {
                 let owners = KeyOwners::new([(&cluster(), enrolment)]);
                 EffectivePassThrough::derive(&spoke("edge", Spec::All), enrolment, &owners).unwrap().route.keys_digest
             };
             let before = digest(&enrolment);
             info.pass_through.as_mut().unwrap().keys_unread = keys_unread;
-            enrolment.record(info.clone(), SystemTime::now());
-            enrolment.record(info, SystemTime::now());
+            enrolment.update_agent_info(info.clone(), SystemTime::now());
+            enrolment.update_agent_info(info, SystemTime::now());
             if digest(&enrolment) == before { "kept" } else { "replaced" }
         };
         assert_eq!(digest_after("a", true), "kept");
@@ -185,7 +188,7 @@ mod tests {
             for (second, (index, keys)) in (0..).zip(&reports) {
                 let mut info = reporting("a", keys);
                 info.pass_through.as_mut().unwrap().service_accounts.retain(|_| *index != 3);
-                fleet[*index].1.record(info, SystemTime::UNIX_EPOCH + Duration::from_secs(second));
+                fleet[*index].1.update_agent_info(info, SystemTime::UNIX_EPOCH + Duration::from_secs(second));
                 for key in keys {
                     first.entry(*key).or_insert(*index);
                 }

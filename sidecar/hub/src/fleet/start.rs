@@ -5,12 +5,12 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 use kube::{Api, Client};
 use prometheus_client::registry::Registry;
 use spokegate_api::{address::Address, settings::HubSettings};
-use spokegate_k8s::reflector::{Mirror, Selection};
-use spokegate_pki::credentials::{Credentials, KeyedChain};
-use spokegate_services::{Exposure, Leg};
-use spokegate_storage::hub_secret::Record;
+use spokegate_k8s::reflector::{Reflector, WatchSpec};
+use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
+use spokegate_services::{DialKind, ExposedServices};
+use spokegate_storage::hub_secret::HubSecret;
 use spokegate_supervisor::channel::{changed, latest, publish};
-use spokegate_tunnel::{HubConfig, KonnectivityConfig, Target};
+use spokegate_tunnel::{DialTarget, HubTransportConfig, KonnectivityConfig};
 use tokio::{net::TcpListener, sync::watch};
 
 use super::{
@@ -33,7 +33,7 @@ pub struct HubInputs {
     pub extra_peers: Vec<Address>,
     /// The Unix socket on which to take Envoy's connections.
     pub upstream: PathBuf,
-    pub exposure: watch::Receiver<Option<Arc<Exposure>>>,
+    pub exposed: watch::Receiver<Option<Arc<ExposedServices>>>,
     pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
 }
 
@@ -41,28 +41,28 @@ pub struct HubInputs {
 pub struct Hub {
     pub spokes: watch::Receiver<Option<Arc<SpokeRoutes>>>,
     /// What Envoy shows to agents.
-    pub credentials: watch::Receiver<Option<Arc<Credentials>>>,
+    pub credentials: watch::Receiver<Option<Arc<MtlsCredentials>>>,
     /// Every CA whose leaves belong to the fleet, as PEM.
     pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
     pub readiness: watch::Receiver<Result<(), String>>,
-    pub tunnel: spokegate_tunnel::Hub,
+    pub tunnel: spokegate_tunnel::HubTransport,
     settings: Arc<HubSettings>,
-    secrets: Mirror<Record>,
+    secrets: Reflector<HubSecret>,
     roster: watch::Receiver<Option<Arc<Roster>>>,
     candidacy: Candidacy,
 }
 
 pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<Hub> {
-    let HubInputs { client, settings, replica, tunnels, peers, extra_peers, upstream, exposure, cluster_sets } = inputs;
+    let HubInputs { client, settings, replica, tunnels, peers, extra_peers, upstream, exposed, cluster_sets } = inputs;
     let metrics = Metrics::register(registry);
     let addresses = addresses::for_agents(&client, &settings)?;
     let (peer_addresses, peers_listed) = addresses::of_peers(&client, &settings, replica.clone(), extra_peers);
-    let secrets = Selection::all(Api::namespaced(client.clone(), &settings.namespace)).mirror_as(Record::read);
+    let secrets = WatchSpec::all(Api::namespaced(client.clone(), &settings.namespace)).reflect_with(HubSecret::read);
     let registrar = Registrar {
         settings: settings.clone(),
-        spokes: Selection::all(Api::all(client.clone())).mirror_as(readable),
+        spokes: WatchSpec::all(Api::all(client.clone())).reflect_with(readable),
         secrets: secrets.clone(),
-        exposure,
+        exposed,
         metrics: metrics.clone(),
         cluster_sets,
         roster: watch::Sender::new(None),
@@ -82,7 +82,7 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
         fleet_trust: watch::Sender::new(None),
         readiness: watch::Sender::new(Err("the hub's Secrets have not been read yet".into())),
     };
-    let config = HubConfig {
+    let config = HubTransportConfig {
         tunnels,
         peers,
         upstream,
@@ -91,11 +91,11 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
         routes: registrar.tunnel_routes.subscribe(),
         peer_addresses,
     };
-    let tunnel = spokegate_tunnel::Hub::start(config, registry)?;
+    let tunnel = spokegate_tunnel::HubTransport::start(config, registry)?;
     let (peering, office) = (tunnel.clone(), leaves.office.subscribe());
     let settled = async move {
         peers_listed.await;
-        peering.settled().await;
+        peering.wait_for_peers().await;
     };
     let desk = Arc::new(context::Desk::new(client, &settings, &replica, &tunnel, metrics));
     tokio::spawn(rejections::void_enrolments(desk.clone(), roster.clone()));
@@ -126,17 +126,17 @@ impl Hub {
     }
 
     /// Offers konnectivity's client protocols, showing `serving` unless the settings name another certificate.
-    pub fn serve_konnectivity(&self, listener: TcpListener, serving: watch::Receiver<Option<Arc<KeyedChain>>>) {
+    pub fn serve_konnectivity(&self, listener: TcpListener, serving: watch::Receiver<Option<Arc<TlsKeyPair>>>) {
         let roster = self.roster.clone();
         let lookup = move |address: &Address| {
             let roster = roster.borrow().clone()?;
-            let (cluster, leg) = roster.identifiers.lookup(address.host(), address.port())?;
+            let (cluster, kind) = roster.identifiers.lookup(address.host(), address.port())?;
             if roster.members.get(cluster)?.unavailable().is_some() {
                 return None;
             }
-            let target = match leg {
-                Leg::Envoy => Target::Data,
-                Leg::Raw => Target::Raw(address.clone()),
+            let target = match kind {
+                DialKind::Envoy => DialTarget::Data,
+                DialKind::Raw => DialTarget::Raw(address.clone()),
             };
             Some((cluster.clone(), target))
         };

@@ -11,16 +11,16 @@ use spokegate_api::{
     spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, REJOIN_ANNOTATION, Spoke},
 };
 use spokegate_pki::{
-    issue::{Certificate, Key, Leaf},
-    mtls::{Peer, Roots, Shown},
+    issue::{IssuedCertificate, LeafSpec, PrivateKey},
+    mtls::{PeerVerifier, TlsIdentity, TrustRoots},
 };
 use spokegate_storage::{
     enrolment::Enrolment,
     fixtures::{bundle, new_ca, sign},
-    fleet_ca::{FleetCa, Retired},
-    hub_secret::{Record, enrolment_secret, join_secret},
+    fleet_ca::{FleetCa, RetiredCa},
+    hub_secret::{HubSecret, enrolment_secret, join_secret},
 };
-use spokegate_tunnel::{Grant, Transport};
+use spokegate_tunnel::{Transport, TunnelScope};
 use spokegate_types::{
     config::Capability,
     names::{EnrolmentId, Role},
@@ -33,7 +33,7 @@ struct Hub {
     ca: FleetCa,
     spoke: Option<Spoke>,
     secrets: Vec<Secret>,
-    key: Key,
+    key: PrivateKey,
     voided: BTreeSet<EnrolmentId>,
 }
 
@@ -49,7 +49,7 @@ impl Hub {
             ca: new_ca(),
             spoke: spoke("spoke"),
             secrets: Vec::new(),
-            key: Key::generate().unwrap(),
+            key: PrivateKey::generate().unwrap(),
             voided: BTreeSet::new(),
         }
     }
@@ -69,7 +69,7 @@ impl Hub {
         self.secrets[0].metadata.uid = Some("secret".into());
     }
 
-    fn invite(&mut self, id: u8, now: SystemTime) -> Certificate {
+    fn invite(&mut self, id: u8, now: SystemTime) -> IssuedCertificate {
         let bundle = bundle(&self.ca, id, now);
         self.secrets.push(join_secret(None, &cluster(), self.spoke.as_ref().unwrap(), &bundle));
         bundle.certificate
@@ -78,21 +78,21 @@ impl Hub {
     fn roster(&self) -> Roster {
         let spokes = self.spoke.iter().map(|spoke| (spoke.name_any(), Arc::new(spoke.clone()))).collect();
         let secrets =
-            self.secrets.iter().map(|it| (it.name_any(), Arc::new(Record::read(it.clone()).unwrap()))).collect();
+            self.secrets.iter().map(|it| (it.name_any(), Arc::new(HubSecret::read(it.clone()).unwrap()))).collect();
         Roster::derive(&Default::default(), &Default::default(), &spokes, &secrets, &self.voided)
     }
 
-    fn leaf(&self, role: Role) -> Certificate {
+    fn leaf(&self, role: Role) -> IssuedCertificate {
         sign(&self.ca, role, &self.key, SystemTime::now())
     }
 
-    fn admits(&self, leaf: &Certificate) -> Result<Grant, String> {
+    fn admits(&self, leaf: &IssuedCertificate) -> Result<TunnelScope, String> {
         let identity = Admission::new(&self.ca).identify(&self.roster(), &[leaf.der().clone()], SystemTime::now());
-        identity.map(|identity| identity.grant)
+        identity.map(|identity| identity.scope)
     }
 
     #[track_caller]
-    fn refuses(&self, leaf: &Certificate, cause: &str) {
+    fn refuses(&self, leaf: &IssuedCertificate, cause: &str) {
         let why = self.admits(leaf).unwrap_err();
         assert!(why.contains(cause), "{why}");
     }
@@ -101,10 +101,10 @@ impl Hub {
 #[test]
 fn only_an_agents_certificate_of_todays_enrolment_and_key_carries_traffic() {
     let (hub, now) = (Hub::enrolled(), SystemTime::now());
-    assert_eq!(hub.admits(&hub.leaf(agent(1))), Ok(Grant::Full));
+    assert_eq!(hub.admits(&hub.leaf(agent(1))), Ok(TunnelScope::Full));
     hub.refuses(&hub.leaf(agent(2)), "made anew or joined again");
     hub.refuses(&hub.leaf(Role::Agent("other".parse().unwrap(), [1; 16].into())), "there is no Spoke other");
-    hub.refuses(&sign(&hub.ca, agent(1), &Key::generate().unwrap(), now), "made anew or joined again");
+    hub.refuses(&sign(&hub.ca, agent(1), &PrivateKey::generate().unwrap(), now), "made anew or joined again");
     hub.refuses(&sign(&new_ca(), agent(1), &hub.key, now), "not signed by a fleet CA");
     hub.refuses(&sign(&hub.ca, agent(1), &hub.key, now - 2 * DAY), "expired at");
     hub.refuses(&sign(&hub.ca, agent(1), &hub.key, now + DAY), "clocks is wrong");
@@ -117,7 +117,7 @@ fn only_an_agents_certificate_of_todays_enrolment_and_key_carries_traffic() {
 fn five_minutes_of_clock_skew_do_no_harm() {
     let (hub, skew) = (Hub::enrolled(), std::time::Duration::from_secs(300));
     for signed in [SystemTime::now() + skew, SystemTime::now() - skew] {
-        assert_eq!(hub.admits(&sign(&hub.ca, agent(1), &hub.key, signed)), Ok(Grant::Full));
+        assert_eq!(hub.admits(&sign(&hub.ca, agent(1), &hub.key, signed)), Ok(TunnelScope::Full));
     }
 }
 
@@ -126,15 +126,15 @@ fn a_leaf_of_a_retired_ca_may_only_renew() {
     let mut hub = Hub::enrolled();
     let (leaf, old) = (hub.leaf(agent(1)), std::mem::replace(&mut hub.ca, new_ca()).signer);
     let link = old.cross_sign(hub.ca.signer.certificate(), SystemTime::now()).unwrap();
-    hub.ca.retired.push(Retired { certificate: old.certificate().clone(), link });
-    assert_eq!(hub.admits(&leaf), Ok(Grant::Renewal));
+    hub.ca.retired.push(RetiredCa { certificate: old.certificate().clone(), link });
+    assert_eq!(hub.admits(&leaf), Ok(TunnelScope::Renewal));
 }
 
 #[test]
 fn a_join_certificate_only_joins_and_only_while_its_bundle_is_open() {
     let (mut hub, now) = (Hub::new(), SystemTime::now());
     let first = hub.invite(1, now);
-    assert_eq!(hub.admits(&first), Ok(Grant::Join));
+    assert_eq!(hub.admits(&first), Ok(TunnelScope::Join));
     hub.refuses(&bundle(&hub.ca, 1, now).certificate, "used or replaced");
     hub.spoke.as_mut().unwrap().annotations_mut().insert(REJOIN_ANNOTATION.into(), "again".into());
     hub.refuses(&first, "used or replaced");
@@ -148,13 +148,16 @@ fn a_join_certificate_only_joins_and_only_while_its_bundle_is_open() {
 #[test]
 fn a_key_joins_only_the_spoke_that_names_it_and_naming_another_revokes_it() {
     let mut hub = Hub::enrolled();
-    let shown = |key: &Key| {
-        key.self_signed(&Leaf::fleet(Role::Join(cluster(), key.public().id().parse().unwrap()), DAY)).unwrap()
+    let shown = |key: &PrivateKey| {
+        key.self_signed(&LeafSpec::fleet(Role::Join(cluster(), key.public().id().parse().unwrap()), DAY)).unwrap()
     };
-    let other = Key::generate().unwrap();
+    let other = PrivateKey::generate().unwrap();
     hub.refuses(&shown(&hub.key), "spec.agentPublicKey");
     hub.spoke.as_mut().unwrap().spec.agent_public_key = Some(hub.key.public().pem());
-    assert_eq!((hub.admits(&shown(&hub.key)), hub.admits(&hub.leaf(agent(1)))), (Ok(Grant::Join), Ok(Grant::Full)));
+    assert_eq!(
+        (hub.admits(&shown(&hub.key)), hub.admits(&hub.leaf(agent(1)))),
+        (Ok(TunnelScope::Join), Ok(TunnelScope::Full))
+    );
     hub.refuses(&shown(&other), "spec.agentPublicKey");
     hub.spoke.as_mut().unwrap().spec.agent_public_key = Some(other.public().pem());
     hub.refuses(&hub.leaf(agent(1)), "has named another key");
@@ -166,7 +169,7 @@ fn an_enrolment_passes_to_a_restored_spoke_and_not_to_a_new_one() {
     let leaf = hub.leaf(agent(1));
     for successor in [None, spoke("new")] {
         hub.spoke = successor;
-        assert!(hub.admits(&leaf).is_err() && hub.roster().left_over.len() == 1);
+        assert!(hub.admits(&leaf).is_err() && hub.roster().orphans.len() == 1);
     }
     hub.secrets[0].metadata.uid = Some("restored".into());
     let (id, other) = ("01".repeat(16), "02".repeat(16));
@@ -185,10 +188,10 @@ fn an_enrolment_passes_to_a_restored_spoke_and_not_to_a_new_one() {
         hub.spoke.as_mut().unwrap().annotations_mut().extend(annotations.clone());
         assert_eq!(hub.admits(&leaf).is_ok(), is_adopted, "{uid} {annotations:?}");
         let roster = hub.roster();
-        assert!(roster.left_over.is_empty() && roster.members["edge"].unadopted_enrolment().is_none() == is_adopted);
+        assert!(roster.orphans.is_empty() && roster.members["edge"].unadopted_enrolment().is_none() == is_adopted);
     }
     hub.spoke = None;
-    assert!(hub.roster().left_over.is_empty() && hub.roster().has_history);
+    assert!(hub.roster().orphans.is_empty() && hub.roster().has_history);
 }
 
 proptest! {
@@ -198,7 +201,7 @@ proptest! {
     #[test]
     fn a_certificate_works_until_another_key_is_named_and_never_after(steps in vec((0..3usize, any::<bool>()), 1..6)) {
         let mut hub = Hub::enrolled();
-        let keys = [None, Some(hub.key.public().pem()), Some(Key::generate().unwrap().public().pem())];
+        let keys = [None, Some(hub.key.public().pem()), Some(PrivateKey::generate().unwrap().public().pem())];
         let (leaf, mut is_void) = (hub.leaf(agent(1)), false);
         for (named, is_stored) in steps {
             hub.spoke.as_mut().unwrap().spec.agent_public_key.clone_from(&keys[named]);
@@ -216,7 +219,7 @@ proptest! {
 fn a_spoke_from_before_the_join_voids_nothing() {
     let mut hub = Hub::new();
     hub.enrol(|enrolment| enrolment.spoke_generation = Some(2));
-    hub.spoke.as_mut().unwrap().spec.agent_public_key = Some(Key::generate().unwrap().public().pem());
+    hub.spoke.as_mut().unwrap().spec.agent_public_key = Some(PrivateKey::generate().unwrap().public().pem());
     for (generation, is_void) in [(1, false), (3, true)] {
         hub.spoke.as_mut().unwrap().metadata.generation = Some(generation);
         assert_eq!(hub.roster().members["edge"].newly_void().is_some(), is_void);
@@ -230,7 +233,7 @@ fn the_filter_gets_what_the_agent_reported_and_nothing_for_an_agent_that_reporte
     assert_eq!((route.pass_through, route.capabilities.len(), route.unavailable), (None, 0, None));
 
     let mut route_with = |keys: &[u8]| {
-        hub.enrol(|enrolment| enrolment.record(reporting("a", keys), SystemTime::now()));
+        hub.enrol(|enrolment| enrolment.update_agent_info(reporting("a", keys), SystemTime::now()));
         hub.roster().members["edge"].filter_route()
     };
     let (before, rotated) = (route_with(&[1]), route_with(&[1, 2]));
@@ -245,7 +248,9 @@ fn the_filter_gets_what_the_agent_reported_and_nothing_for_an_agent_that_reporte
 fn the_first_uid_that_an_agent_reports_is_pinned() {
     let mut hub = Hub::enrolled();
     let mut pin_after = |reports: Vec<AgentInfo>| {
-        hub.enrol(|enrolment| reports.into_iter().for_each(|info| enrolment.record(info, SystemTime::now())));
+        hub.enrol(|enrolment| {
+            reports.into_iter().for_each(|info| enrolment.update_agent_info(info, SystemTime::now()))
+        });
         hub.roster().members["edge"].tunnel_route().cluster_uid.map(|uid| uid.to_string())
     };
     let first_release = AgentInfo::default;
@@ -273,18 +278,20 @@ fn a_damaged_enrolment_is_reported_and_kept() {
     let mut hub = Hub::enrolled();
     hub.secrets[0].data.as_mut().unwrap().values_mut().for_each(|value| value.0.truncate(40));
     let roster = hub.roster();
-    assert!(roster.left_over.is_empty());
+    assert!(roster.orphans.is_empty());
     assert!(roster.members["edge"].problem.as_ref().unwrap().contains("spokegate-enrolment.edge: it is damaged"));
 }
 
 #[tokio::test]
 async fn a_listener_for_one_hub_role_takes_no_other_certificate_of_the_fleet() {
     let hub = Hub::new();
-    let shown = |role| Shown::new([&hub.leaf(role)], &hub.key).unwrap();
+    let shown = |role| TlsIdentity::new([&hub.leaf(role)], &hub.key).unwrap();
     for wanted in [Role::HubControl, Role::HubPeer] {
         for role in [Role::HubData, Role::HubControl, Role::HubPeer, agent(1), Role::Join(cluster(), [1; 16].into())] {
-            let server = shown(agent(2)).server(Peer::hub(wanted.clone(), Roots::new(&hub.ca.trust()), "")).unwrap();
-            let client = shown(role.clone()).client(Peer::judged_by(|_| Ok(()))).unwrap();
+            let server = shown(agent(2))
+                .server_config(PeerVerifier::hub(wanted.clone(), TrustRoots::new(&hub.ca.trust()), ""))
+                .unwrap();
+            let client = shown(role.clone()).client_config(PeerVerifier::from_fn(|_| Ok(()))).unwrap();
             let (near, far) = tokio::io::duplex(1 << 16);
             let (accepted, _connected) = tokio::join!(
                 TlsAcceptor::from(Arc::new(server)).accept(far),

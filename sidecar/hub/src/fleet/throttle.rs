@@ -10,8 +10,8 @@ use std::{
 
 use spokegate_supervisor::{
     channel::{changed, latest, publish},
-    clock::reach,
-    rate_limiter::Allowance,
+    clock::sleep_until,
+    rate_limiter::RateLimiter,
 };
 use spokegate_types::config::SpokeRoute;
 use tokio::sync::watch;
@@ -29,14 +29,14 @@ const BURST: u32 = 8;
 pub fn paced(mut input: watch::Receiver<Table>, pause_per_spoke: Duration) -> watch::Receiver<Table> {
     let (output, receiver) = watch::channel(latest(&mut input));
     tokio::spawn(async move {
-        let mut allowance = Allowance::new(BURST, Duration::ZERO);
+        let mut limiter = RateLimiter::new(BURST, Duration::ZERO);
         loop {
             changed(&mut input).await;
             let sent = output.borrow().clone();
             if let Some(sent) = sent.filter(|sent| only_adds(sent, &input.borrow())) {
-                allowance.set_interval(pause_per_spoke.mul_f64(sent.len() as f64));
+                limiter.set_interval(pause_per_spoke.mul_f64(sent.len() as f64));
                 tokio::select! {
-                    () = reach(Some(allowance.turn(SystemTime::now()))) => {}
+                    () = sleep_until(Some(limiter.reserve(SystemTime::now()))) => {}
                     _ = input.wait_for(|table| !only_adds(&sent, table)) => {}
                 }
             }

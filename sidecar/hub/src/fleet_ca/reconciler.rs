@@ -9,17 +9,17 @@ use kube::{
     api::{ObjectMeta, PostParams},
     runtime::events::EventType::{self, Normal, Warning},
 };
-use spokegate_api::timestamp::date;
-use spokegate_k8s::reflector::{Mirror, Objects, Seen, Selection};
-use spokegate_pki::issue::{Authority, Certificate};
+use spokegate_api::timestamp::rfc3339;
+use spokegate_k8s::reflector::{ObjectMap, Reflector, SyncState, WatchSpec};
+use spokegate_pki::issue::{CertificateAuthority, IssuedCertificate};
 use spokegate_storage::{
-    fleet_ca::{self, FleetCa, Request, Situation, Standing},
-    hub_secret::{Content, Record, fleet_ca_secret},
+    fleet_ca::{self, AgentTrustStatus, FleetCa, RotationInput, RotationRequest},
+    hub_secret::{HubSecret, HubSecretContent, fleet_ca_secret},
 };
 use spokegate_supervisor::{
-    backoff::Pauses,
+    backoff::Backoff,
     channel::{changed, latest},
-    clock::reach,
+    clock::sleep_until,
 };
 
 use crate::{
@@ -36,24 +36,25 @@ struct Keeper {
     desk: Arc<Desk>,
     sources: Sources,
     config_maps: Api<ConfigMap>,
-    published: Mirror<ConfigMap>,
+    published: Reflector<ConfigMap>,
     /// The warning last given, which is not given again.
     warned: Option<String>,
 }
 
 pub async fn run(desk: Arc<Desk>, sources: Sources) {
     let config_maps = Api::namespaced(desk.client.clone(), &desk.settings.namespace);
-    let published = Selection::named(config_maps.clone(), fleet_ca::NAME).mirror();
-    let (mut keeper, mut pauses) = (Keeper { desk, sources, config_maps, published, warned: None }, Pauses::for_api());
+    let published = WatchSpec::named(config_maps.clone(), fleet_ca::NAME).reflect();
+    let (mut keeper, mut backoff) =
+        (Keeper { desk, sources, config_maps, published, warned: None }, Backoff::for_api_server());
     loop {
         let wake = match keeper.keep().await {
             Ok(wake) => {
-                pauses.reset();
+                backoff.reset();
                 wake
             }
             Err(error) => {
                 keeper.desk.failed(&error);
-                Some(pauses.next_end())
+                Some(backoff.next_deadline())
             }
         };
         tokio::select! {
@@ -61,7 +62,7 @@ pub async fn run(desk: Arc<Desk>, sources: Sources) {
             () = changed(&mut keeper.sources.roster) => {}
             () = changed(&mut keeper.sources.addresses) => {}
             () = changed(&mut keeper.published) => {}
-            () = reach(wake) => {}
+            () = sleep_until(wake) => {}
         }
     }
 }
@@ -73,42 +74,42 @@ impl Keeper {
         let settings = &desk.settings.certificates;
         let roster = latest(&mut self.sources.roster);
         let addresses = self.sources.addresses.borrow_and_update().iter().map(|it| format!("{it}\n")).collect();
-        let published = self.published.borrow_and_update().one();
-        let read = self.sources.secrets.borrow_and_update().known().map(|secrets| {
+        let published = self.published.borrow_and_update().single();
+        let read = self.sources.secrets.borrow_and_update().synced().map(|secrets| {
             let own = settings.existing_ca_secret.as_ref().map(|name| own_ca(secrets, name, now));
             (secrets.get(fleet_ca::NAME).cloned(), stored_ca(secrets), own)
         });
         let (Some(roster), Some((record, stored, own))) = (roster, read) else { return Ok(None) };
         let request = match record.as_ref().map(|record| &record.content) {
-            Some(Content::FleetCa { request, .. }) => *request,
+            Some(HubSecretContent::FleetCa { request, .. }) => *request,
             _ => None,
         };
         let is_rotating = stored.as_ref().is_ok_and(|ca| ca.rotation.is_some());
         let agents = if is_rotating { standings(&roster) } else { Vec::new() };
         let usable = own.as_ref().map(|own| own.as_ref().ok());
-        let situation = Situation { now, request, own: usable, agents: &agents, settings };
+        let input = RotationInput { now, request, existing_ca: usable, agents: &agents, settings };
         let mut warning = own.as_ref().and_then(|own| own.as_ref().err()).cloned();
 
         let wake = match stored {
             Ok(ca) => {
-                let next = ca.step(&situation).context("cannot rotate the fleet CA")?;
+                let next = ca.next_state(&input).context("cannot rotate the fleet CA")?;
                 if next != *ca || request.is_some() {
                     desk.write(fleet_ca_secret(record.as_deref(), &next)).await?;
-                    if let Some((type_, reason, note)) = news(&ca, &next, &situation) {
+                    if let Some((type_, reason, note)) = news(&ca, &next, &input) {
                         self.announce(type_, reason, &note).await;
                     }
-                } else if let Seen::Known(published) = published {
+                } else if let SyncState::Synced(published) = published {
                     self.publish(published.as_deref(), &ca, addresses).await?;
                 }
                 // A moment that has passed with no step to take must not spin the loop.
-                next.due(own.is_some()).filter(|due| *due > now)
+                next.next_transition_at(own.is_some()).filter(|due| *due > now)
             }
             Err(why) => {
                 // The user's own CA is the same as before, so making its state again replaces nothing.
                 let is_harmless = record.is_none() && (!roster.has_history || own.is_some());
-                if !is_harmless && request != Some(Request::Forced) {
+                if !is_harmless && request != Some(RotationRequest::Forced) {
                     warning = Some(format!("{why}, and is not replaced; {CA_ADVICE}"));
-                } else if let Some(ca) = FleetCa::found(&situation)? {
+                } else if let Some(ca) = FleetCa::create(&input)? {
                     desk.write(fleet_ca_secret(record.as_deref(), &ca)).await?;
                     let type_ = if roster.members.is_empty() { Normal } else { Warning };
                     self.announce(type_, "FleetCACreated", &format!("{why}; the fleet CA is now {}", ca.signer_id()))
@@ -125,7 +126,7 @@ impl Keeper {
     }
 
     async fn publish(&self, held: Option<&ConfigMap>, ca: &FleetCa, addresses: String) -> anyhow::Result<()> {
-        let trust = ca.trust().iter().map(Certificate::pem).collect();
+        let trust = ca.trust().iter().map(IssuedCertificate::pem).collect();
         let data = Some(BTreeMap::from([("ca.crt".to_owned(), trust), ("addresses".to_owned(), addresses)]));
         let params = PostParams::default();
         let written = match held {
@@ -151,24 +152,29 @@ impl Keeper {
     }
 }
 
-fn standings(roster: &Roster) -> Vec<Standing> {
-    roster.members.values().filter(|member| member.enrolment().is_some()).map(|it| Standing::from(&*it.spoke)).collect()
+fn standings(roster: &Roster) -> Vec<AgentTrustStatus> {
+    roster
+        .members
+        .values()
+        .filter(|member| member.enrolment().is_some())
+        .map(|it| AgentTrustStatus::from(&*it.spoke))
+        .collect()
 }
 
-fn own_ca(secrets: &Objects<Record>, name: &str, now: SystemTime) -> Result<Authority, String> {
+fn own_ca(secrets: &ObjectMap<HubSecret>, name: &str, now: SystemTime) -> Result<CertificateAuthority, String> {
     let read = || {
         let secret = tls_secret(secrets, name)?;
         let (certificate, key) =
             secret.certificate.as_ref().zip(secret.key.as_ref()).ok_or("it needs tls.crt and tls.key")?;
-        let own = Authority::from_pem(certificate, key).map_err(|why| why.to_string())?;
+        let own = CertificateAuthority::from_pem(certificate, key).map_err(|why| why.to_string())?;
         let end = own.certificate().not_after;
-        if now < end { Ok(own) } else { Err(format!("it expired at {}", date(end))) }
+        if now < end { Ok(own) } else { Err(format!("it expired at {}", rfc3339(end))) }
     };
     read().map_err(|why| format!("cannot use the CA in certificates.existingCASecret ({name}): {why}"))
 }
 
 /// What an operator should hear of a step.
-fn news(before: &FleetCa, after: &FleetCa, situation: &Situation) -> Option<(EventType, &'static str, String)> {
+fn news(before: &FleetCa, after: &FleetCa, input: &RotationInput) -> Option<(EventType, &'static str, String)> {
     let signer = after.signer_id();
     if let Some(incoming) =
         after.incoming().map(fleet_ca::id).filter(|id| before.incoming().map(fleet_ca::id).as_ref() != Some(id))
@@ -178,10 +184,10 @@ fn news(before: &FleetCa, after: &FleetCa, situation: &Situation) -> Option<(Eve
     if signer != before.signer_id() {
         return Some((Normal, "RotationSigning", format!("the CA {signer} signs from now on")));
     }
-    let (rotation, late) = (before.rotation.as_ref()?, before.awaited(situation.agents, situation.now));
+    let (rotation, late) = (before.rotation.as_ref()?, before.pending_agents(input.agents, input.now));
     match &after.rotation {
         None => Some((Normal, "RotationFinished", format!("only the CA {signer} is trusted"))),
-        Some(next) if rotation.settled.is_none() && next.settled.is_some() && !late.is_empty() => {
+        Some(next) if rotation.ends_at.is_none() && next.ends_at.is_some() && !late.is_empty() => {
             let fate = if next.forced { "must join again" } else { "are renewed when they return" };
             let names = late[..late.len().min(NAMED_STRAGGLERS)].join(", ");
             let note = format!("{} clusters missed the stage's deadline, and {fate}: {names}", late.len());

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use spokegate_k8s::events::Report;
+use spokegate_k8s::events::Event;
 use spokegate_pki::bundle::Bundle;
 
 use super::key_pair::Pair;
@@ -15,7 +15,7 @@ pub(super) struct Current {
     pub pair: Option<Pair>,
     /// What callers should trust. With `None` the ConfigMap is left as it is.
     pub cas: Option<Bundle>,
-    pub reports: Vec<Report>,
+    pub events: Vec<Event>,
     /// When to look again.
     pub wake: Vec<Option<SystemTime>>,
 }

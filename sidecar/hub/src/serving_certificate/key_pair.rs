@@ -2,30 +2,31 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use spokegate_api::key_value::{Data, data_of};
+use spokegate_api::key_value::{DataMap, data_of};
 use spokegate_pki::{
     bundle::{self, read_chain},
-    credentials::KeyedChain,
-    issue::{Certificate, Key},
+    credentials::TlsKeyPair,
+    issue::{IssuedCertificate, PrivateKey},
 };
 use x509_parser::public_key::PublicKey;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pair {
-    pub keyed: Arc<KeyedChain>,
-    pub leaf: Certificate,
+    pub keyed: Arc<TlsKeyPair>,
+    pub leaf: IssuedCertificate,
 }
 
 impl Pair {
     /// Reads the keys of a TLS Secret.
-    pub fn from_data(data: &Data, now: SystemTime) -> Result<Self, String> {
+    pub fn from_data(data: &DataMap, now: SystemTime) -> Result<Self, String> {
         let value = |key: &str| data.get(key).ok_or_else(|| format!("it has no key {key}"));
         let chain = read_chain(value("tls.crt")?).map_err(|error| format!("tls.crt: {error}"))?;
-        if let Some(index) = chain.iter().position(|certificate| !certificate.is_loadable()) {
+        if let Some(index) = chain.iter().position(|certificate| !certificate.is_well_formed()) {
             return Err(format!("certificate {} in tls.crt is damaged; paste it again", index + 1));
         }
-        let key = Key::from_pem(&String::from_utf8_lossy(value("tls.key")?)).map_err(|e| format!("tls.key: {e}"))?;
-        let leaf = Certificate::from_der(chain[0].der()).map_err(|error| format!("tls.crt: {error}"))?;
+        let key =
+            PrivateKey::from_pem(&String::from_utf8_lossy(value("tls.key")?)).map_err(|e| format!("tls.key: {e}"))?;
+        let leaf = IssuedCertificate::from_der(chain[0].der()).map_err(|error| format!("tls.crt: {error}"))?;
         if leaf.public_key != key.public() {
             return Err("tls.key is not the key of the first certificate in tls.crt".into());
         }
@@ -36,10 +37,10 @@ impl Pair {
             return Err(format!("its certificate expired on {}; renew it", chain[0].not_after().date()));
         }
         let chain_pem = chain.iter().map(bundle::Certificate::to_pem).collect();
-        Ok(Self { keyed: Arc::new(KeyedChain { chain_pem, key_pem: key.pem() }), leaf })
+        Ok(Self { keyed: Arc::new(TlsKeyPair { chain_pem, key_pem: key.pem() }), leaf })
     }
 }
 
-pub fn tls_data(keyed: &KeyedChain) -> Data {
+pub fn tls_data(keyed: &TlsKeyPair) -> DataMap {
     data_of([("tls.crt", keyed.chain_pem.clone()), ("tls.key", keyed.key_pem.clone())])
 }

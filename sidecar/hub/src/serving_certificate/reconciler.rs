@@ -9,23 +9,23 @@ use prometheus_client::{
 };
 use spokegate_api::{key_value::data_of, settings::HubSettings};
 use spokegate_k8s::{
-    events::{Report, Reporter},
-    managed_object::Keeper,
-    pod_context::Home,
-    reflector::{Mirror, Seen},
+    events::{Event, EventRecorder},
+    managed_object::ManagedObject,
+    pod_context::PodContext,
+    reflector::{Reflector, SyncState},
 };
-use spokegate_pki::{bundle::Bundle, credentials::KeyedChain};
+use spokegate_pki::{bundle::Bundle, credentials::TlsKeyPair};
 use spokegate_storage::serving_ca::SERVING_CA_SECRET;
 use spokegate_supervisor::{
     channel::{changed, publish},
-    requeue::sleep_until,
+    requeue::sleep_until_earliest,
 };
 use time::OffsetDateTime;
 use tokio::sync::watch;
 
 use super::{
     current::{CONFIG_MAP, Current},
-    existing_secret::Given,
+    existing_secret::ExistingSecret,
     names::{NameError, Names},
     self_issued::Own,
 };
@@ -34,7 +34,7 @@ use super::{
 const ORIGIN_KEY: &str = "secret";
 
 pub struct Outputs {
-    pub serving: watch::Receiver<Option<Arc<KeyedChain>>>,
+    pub serving: watch::Receiver<Option<Arc<TlsKeyPair>>>,
     /// The serving CAs that the sidecar made, as PEM.
     pub own_cas: watch::Receiver<Option<Arc<String>>>,
     pub readiness: watch::Receiver<Result<(), String>>,
@@ -42,23 +42,23 @@ pub struct Outputs {
 
 enum Origin {
     Own(Box<Own>),
-    Given(Box<Given>),
+    ExistingSecret(Box<ExistingSecret>),
 }
 
-pub fn start(home: &Home, settings: &HubSettings, registry: &mut Registry) -> Result<Outputs, NameError> {
+pub fn start(pod: &PodContext, settings: &HubSettings, registry: &mut Registry) -> Result<Outputs, NameError> {
     let user_server = &settings.user_server;
-    let names = Names::new(user_server, &home.namespace)?;
+    let names = Names::new(user_server, &pod.namespace)?;
     let (origin, secret) = match user_server.existing_secret.as_deref().filter(|name| !name.is_empty()) {
-        Some(name) => (Origin::Given(Box::new(Given::new(home, name))), name),
-        None => (Origin::Own(Box::new(Own::new(home, settings))), SERVING_CA_SECRET),
+        Some(name) => (Origin::ExistingSecret(Box::new(ExistingSecret::new(pod, name))), name),
+        None => (Origin::Own(Box::new(Own::new(pod, settings))), SERVING_CA_SECRET),
     };
     let server = Server {
         names,
         origin,
         secret: secret.into(),
-        service: home.mirror(&user_server.service_name),
-        config_map: Keeper::new(home, CONFIG_MAP),
-        reporter: Reporter::new(home),
+        service: pod.reflect(&user_server.service_name),
+        config_map: ManagedObject::new(pod, CONFIG_MAP),
+        recorder: EventRecorder::new(pod),
         expiry: Family::default(),
         problems: Gauge::default(),
         serving: watch::Sender::new(None),
@@ -84,12 +84,12 @@ struct Server {
     names: Names,
     origin: Origin,
     secret: String,
-    service: Mirror<Service>,
-    config_map: Keeper<ConfigMap>,
-    reporter: Reporter,
+    service: Reflector<Service>,
+    config_map: ManagedObject<ConfigMap>,
+    recorder: EventRecorder,
     expiry: Family<[(&'static str, &'static str); 1], Gauge>,
     problems: Gauge,
-    serving: watch::Sender<Option<Arc<KeyedChain>>>,
+    serving: watch::Sender<Option<Arc<TlsKeyPair>>>,
     own_cas: watch::Sender<Option<Arc<String>>>,
     readiness: watch::Sender<Result<(), String>>,
 }
@@ -99,36 +99,36 @@ impl Server {
         loop {
             let now = SystemTime::now();
             let mut current = self.step(now).await;
-            current.reports.extend(self.config_map.failure());
+            current.events.extend(self.config_map.failure_event());
             current.wake.push(self.config_map.retry_at());
             self.show(&current);
             let origin = async {
                 match &mut self.origin {
                     Origin::Own(own) => own.changed().await,
-                    Origin::Given(given) => given.changed().await,
+                    Origin::ExistingSecret(given) => given.changed().await,
                 }
             };
             tokio::select! {
                 () = origin => {}
                 () = self.config_map.changed() => {}
                 () = changed(&mut self.service) => {}
-                () = sleep_until(now, current.wake) => {}
+                () = sleep_until_earliest(now, current.wake) => {}
             }
         }
     }
 
     async fn step(&mut self, now: SystemTime) -> Current {
-        let service = self.service.borrow_and_update().one();
+        let service = self.service.borrow_and_update().single();
         // A leaf issued before the Service is known would lack its load balancer's address.
-        let (service, published) = match (service, self.config_map.look()) {
-            (Seen::Known(service), Seen::Known(published)) => (service, published.unwrap_or_default()),
-            (Seen::Failed(reason), _) | (_, Seen::Failed(reason)) => {
-                return Current { reports: vec![Report::warning("ReadFailed", reason)], ..Current::default() };
+        let (service, published) = match (service, self.config_map.observe()) {
+            (SyncState::Synced(service), SyncState::Synced(published)) => (service, published.unwrap_or_default()),
+            (SyncState::Failed(reason), _) | (_, SyncState::Failed(reason)) => {
+                return Current { events: vec![Event::warning("ReadFailed", reason)], ..Current::default() };
             }
             _ => return Current::default(),
         };
         let current = match &mut self.origin {
-            Origin::Given(given) => given.step(now),
+            Origin::ExistingSecret(given) => given.step(now),
             Origin::Own(own) => {
                 let is_relied_on = published.get(ORIGIN_KEY).is_some_and(|name| name == self.secret.as_bytes());
                 own.step(self.names.all(service.as_deref()), is_relied_on, now).await
@@ -138,15 +138,15 @@ impl Server {
             let mut pairs = vec![("url", self.names.url(service.as_deref())), (ORIGIN_KEY, self.secret.clone())];
             pairs.extend(self.names.domain.clone().map(|domain| ("domain", domain)));
             pairs.extend((!cas.is_empty()).then(|| ("ca.crt", cas.to_pem())));
-            self.config_map.keep(data_of(pairs)).await;
+            self.config_map.write_if_changed(data_of(pairs)).await;
         }
         current
     }
 
     fn show(&mut self, current: &Current) {
-        self.problems.set(self.reporter.set(current.reports.iter().cloned()));
+        self.problems.set(self.recorder.set_active(current.events.iter().cloned()));
         let Some(pair) = &current.pair else {
-            let reason = current.reports.first().map(|report| format!("no serving certificate: {}", report.message));
+            let reason = current.events.first().map(|report| format!("no serving certificate: {}", report.message));
             publish(&self.readiness, Err(reason.unwrap_or(WAITING.into())));
             return;
         };

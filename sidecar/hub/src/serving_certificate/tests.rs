@@ -5,10 +5,10 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 use spokegate_api::{key_value::data_of, settings::UserServer};
 use spokegate_pki::{
-    credentials::KeyedChain,
-    issue::{Authority, Key, Leaf},
+    credentials::TlsKeyPair,
+    issue::{CertificateAuthority, LeafSpec, PrivateKey},
 };
-use spokegate_storage::serving_ca::Lineage;
+use spokegate_storage::serving_ca::ServingCa;
 
 use super::{
     key_pair::{Pair, tls_data},
@@ -42,14 +42,17 @@ fn the_leaf_bears_every_name_by_which_callers_come() {
                     spokegate spokegate.hub spokegate.hub.svc spokegate.hub.svc.cluster.local";
     assert_eq!(all.join(" "), expected);
 
-    let authority = Authority::generate("test", day(0), DAY * 100).unwrap();
-    let wanted = Leaf::server(all, DAY * 30);
-    let pair = Pair::from_data(&tls_data(&authority.issue_keyed(&wanted, day(0)).unwrap()), day(0)).unwrap();
+    let authority = CertificateAuthority::generate("test", day(0), DAY * 100).unwrap();
+    let wanted = LeafSpec::server(all, DAY * 30);
+    let pair = Pair::from_data(&tls_data(&authority.issue_with_new_key(&wanted, day(0)).unwrap()), day(0)).unwrap();
     assert!(fits(&pair, &authority, &wanted, day(14)));
     assert!(!fits(&pair, &authority, &wanted, day(21)), "it is due");
-    assert!(!fits(&pair, &authority, &Leaf::server(names.all(None), DAY * 30), day(0)), "an address went");
-    assert!(!fits(&pair, &authority, &Leaf { lifetime: DAY, ..wanted.clone() }, day(0)), "the lifetime shrank");
-    assert!(!fits(&pair, &Authority::generate("test", day(0), DAY).unwrap(), &wanted, day(0)), "the CA changed");
+    assert!(!fits(&pair, &authority, &LeafSpec::server(names.all(None), DAY * 30), day(0)), "an address went");
+    assert!(!fits(&pair, &authority, &LeafSpec { lifetime: DAY, ..wanted.clone() }, day(0)), "the lifetime shrank");
+    assert!(
+        !fits(&pair, &CertificateAuthority::generate("test", day(0), DAY).unwrap(), &wanted, day(0)),
+        "the CA changed"
+    );
 }
 
 #[test]
@@ -73,27 +76,27 @@ fn a_setting_that_is_no_name_is_refused_by_name() {
 
 #[test]
 fn a_given_pair_that_envoy_would_refuse_is_never_served() {
-    let authority = Authority::generate("test", day(0), DAY * 100).unwrap();
-    let leaf = Leaf::server(vec!["gate.example.com".into()], DAY);
-    let good = authority.issue_keyed(&leaf, day(0)).unwrap();
+    let authority = CertificateAuthority::generate("test", day(0), DAY * 100).unwrap();
+    let leaf = LeafSpec::server(vec!["gate.example.com".into()], DAY);
+    let good = authority.issue_with_new_key(&leaf, day(0)).unwrap();
     let pasted = |text: &str| format!("\u{feff}  {}", text.trim_end().replace('\n', "\r\n  "));
-    let untidy = KeyedChain { chain_pem: pasted(&good.chain_pem), key_pem: pasted(&good.key_pem) };
+    let untidy = TlsKeyPair { chain_pem: pasted(&good.chain_pem), key_pem: pasted(&good.key_pem) };
     assert_eq!(*Pair::from_data(&tls_data(&untidy), day(0)).unwrap().keyed, good);
 
-    let refusal = |keyed: &KeyedChain, now| Pair::from_data(&tls_data(keyed), now).unwrap_err();
-    let other_key = KeyedChain { key_pem: Key::generate().unwrap().pem(), ..good.clone() };
+    let refusal = |keyed: &TlsKeyPair, now| Pair::from_data(&tls_data(keyed), now).unwrap_err();
+    let other_key = TlsKeyPair { key_pem: PrivateKey::generate().unwrap().pem(), ..good.clone() };
     assert!(refusal(&other_key, day(0)).contains("is not the key"));
-    let ca_first = KeyedChain { chain_pem: authority.certificate().pem() + &good.chain_pem, ..good.clone() };
+    let ca_first = TlsKeyPair { chain_pem: authority.certificate().pem() + &good.chain_pem, ..good.clone() };
     assert!(refusal(&ca_first, day(0)).contains("first certificate"));
     assert!(refusal(&good, day(2)).contains("expired"));
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
     let chain_pem = rcgen::CertificateParams::default().self_signed(&key).unwrap().pem();
-    assert!(refusal(&KeyedChain { chain_pem, key_pem: key.serialize_pem() }, day(0)).contains("RSA and ECDSA"));
+    assert!(refusal(&TlsKeyPair { chain_pem, key_pem: key.serialize_pem() }, day(0)).contains("RSA and ECDSA"));
 }
 
 #[test]
 fn format_one_of_the_ca_secret_stays_readable() {
-    let [old, signer, next] = [(); 3].map(|()| Authority::generate("test", day(0), DAY).unwrap());
+    let [old, signer, next] = [(); 3].map(|()| CertificateAuthority::generate("test", day(0), DAY).unwrap());
     let mut data = data_of([
         ("version", "1".into()),
         ("tls.crt", signer.certificate().pem()),
@@ -102,21 +105,21 @@ fn format_one_of_the_ca_secret_stays_readable() {
         ("next.key", next.key().pem()),
         ("previous.crt", old.certificate().pem()),
     ]);
-    let lineage = Lineage { signer, next: Some(next), previous: Some(old.certificate().clone()) };
-    assert_eq!(Lineage::from_data(&data).unwrap(), lineage);
-    assert_eq!(lineage.to_data(), data);
+    let serving_ca = ServingCa { signer, next: Some(next), previous: Some(old.certificate().clone()) };
+    assert_eq!(ServingCa::from_data(&data).unwrap(), serving_ca);
+    assert_eq!(serving_ca.to_data(), data);
 
     data.insert("next.key".into(), old.key().pem().into());
-    assert!(Lineage::from_data(&data).unwrap_err().to_string().starts_with("next.crt and next.key"));
+    assert!(ServingCa::from_data(&data).unwrap_err().to_string().starts_with("next.crt and next.key"));
     data.insert("version".into(), "2".into());
-    assert!(Lineage::from_data(&data).unwrap_err().to_string().contains("version \"2\""));
+    assert!(ServingCa::from_data(&data).unwrap_err().to_string().contains("version \"2\""));
 }
 
 #[test]
 fn a_hub_that_was_off_until_its_ca_expired_starts_anew_and_says_so() {
-    let (lineage, news) = Lineage::new(day(0), DAY * 100).unwrap().advance(day(101), DAY * 100).unwrap();
-    assert_eq!(lineage.published(day(101)).len(), 1);
-    assert!(lineage.due() > day(101) && news.contains("expired"));
+    let (serving_ca, news) = ServingCa::new(day(0), DAY * 100).unwrap().advance(day(101), DAY * 100).unwrap();
+    assert_eq!(serving_ca.published(day(101)).len(), 1);
+    assert!(serving_ca.next_transition_at() > day(101) && news.contains("expired"));
 }
 
 proptest! {
@@ -127,20 +130,20 @@ proptest! {
     /// Each step goes through the Secret's format, as after a restart.
     #[test]
     fn a_kubeconfig_works_for_three_tenths_of_a_lifetime_whenever_it_was_made(
-        pauses in prop::collection::vec(1..5u32, 150),
+        backoff in prop::collection::vec(1..5u32, 150),
     ) {
         let lifetime = DAY * 100;
-        let (mut today, mut lineage) = (0, Lineage::new(day(0), lifetime).unwrap());
+        let (mut today, mut serving_ca) = (0, ServingCa::new(day(0), lifetime).unwrap());
         let (mut kubeconfigs, mut switches) = (Vec::new(), 0);
-        for pause in pauses {
+        for pause in backoff {
             today += pause;
-            while day(today) >= lineage.due() {
-                let next = lineage.advance(day(today), lifetime).unwrap().0;
-                switches += usize::from(next.signer != lineage.signer);
-                lineage = Lineage::from_data(&next.to_data()).unwrap();
+            while day(today) >= serving_ca.next_transition_at() {
+                let next = serving_ca.advance(day(today), lifetime).unwrap().0;
+                switches += usize::from(next.signer != serving_ca.signer);
+                serving_ca = ServingCa::from_data(&next.to_data()).unwrap();
             }
-            kubeconfigs.push((today, lineage.published(day(today)).into_iter().cloned().collect::<Vec<_>>()));
-            let signer = lineage.signer.certificate();
+            kubeconfigs.push((today, serving_ca.published(day(today)).into_iter().cloned().collect::<Vec<_>>()));
+            let signer = serving_ca.signer.certificate();
             prop_assert!(signer.not_after > day(today + 5));
             for (made, trusted) in kubeconfigs.iter().filter(|(made, _)| made + 30 >= today) {
                 prop_assert!(trusted.contains(signer), "made on day {made}, broken on day {today}");

@@ -12,18 +12,18 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use spokegate_api::{
-    agent_info::{AgentInfo, MAX_REPORT_BYTES},
+    agent_info::{AgentInfo, MAX_STATUS_BYTES},
     cluster_uid::WrongCluster,
     format,
     timestamp::unix_seconds,
 };
-use spokegate_control::messages::{JOIN_ALPN, MAX_ORDERS_BYTES, MEMBER_ALPN, Orders, PATH, Report};
+use spokegate_control::messages::{AgentConfigUpdate, AgentStatus, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH};
 use spokegate_pki::{
-    issue::{Certificate, Leaf, PublicKey},
-    mtls::Peer,
+    issue::{IssuedCertificate, LeafSpec, PublicKey},
+    mtls::PeerVerifier,
 };
 use spokegate_storage::{enrolment::Enrolment, fleet_ca, hub_secret::enrolment_secret};
-use spokegate_tunnel::{Grant, Target};
+use spokegate_tunnel::{DialTarget, TunnelScope};
 use spokegate_types::names::{CONTROL_SERVER_NAME, EnrolmentId, Role};
 use tokio::sync::watch;
 use tokio_rustls::TlsConnector;
@@ -44,7 +44,7 @@ pub struct Call<'a> {
     pub office: &'a Arc<Office>,
     pub roster: &'a watch::Receiver<Option<Arc<Roster>>>,
     pub member: &'a Member,
-    pub orders: &'a Orders,
+    pub config: &'a AgentConfigUpdate,
 }
 
 impl Call<'_> {
@@ -54,16 +54,16 @@ impl Call<'_> {
         let first = session.ask(None).await?;
         let key = PublicKey::from_signing_request(&first.signing_request)?;
         let member = self.member;
-        let id = match (&member.key, member.invitation(), member.enrolment()) {
+        let id = match (&member.key, member.pending_join(), member.enrolment()) {
             (Some(named), _, held) => {
                 ensure!(key == *named, "the agent asks for another key than spec.agentPublicKey");
                 held.map_or_else(|| rand::random::<[u8; 16]>().into(), |held| held.id.clone())
             }
-            (None, Some(invitation), held) => {
-                ensure!(invitation.certificate == session.shown, "the join bundle has been replaced");
-                let is_taken = held.is_some_and(|held| held.id == invitation.id && held.key != key);
+            (None, Some(pending_join), held) => {
+                ensure!(pending_join.certificate == session.shown, "the join bundle has been replaced");
+                let is_taken = held.is_some_and(|held| held.id == pending_join.id && held.key != key);
                 ensure!(!is_taken, "the join bundle has been used by another agent");
-                invitation.id.clone()
+                pending_join.id.clone()
             }
             (None, None, _) => anyhow::bail!("no join is open"),
         };
@@ -73,11 +73,12 @@ impl Call<'_> {
             self.check_cluster(held, &first)?;
         }
         if member.enrolment().is_none_or(|held| held.id != id) {
-            self.enrol(id.clone(), key.clone(), first.agent.bounded()).await?;
+            self.enrol(id.clone(), key.clone(), first.agent.sanitized()).await?;
         }
         let certificate = self.sign(&id, &key)?;
-        let report =
-            session.ask(Some(&Orders { certificate: Some(certificate.clone()), ..self.orders.clone() })).await?;
+        let report = session
+            .ask(Some(&AgentConfigUpdate { certificate: Some(certificate.clone()), ..self.config.clone() }))
+            .await?;
         let unready = Some("it has only just been given its certificate".into());
         Ok((id, Sighting { unready, ..self.sighting(report, &certificate)? }))
     }
@@ -89,7 +90,7 @@ impl Call<'_> {
             secret_uid: record.and_then(|record| record.metadata.uid.clone()),
             ..Enrolment::new(id, key, self.office.ca.origin.clone(), &member.spoke, member.own_enrolment())
         };
-        enrolment.record(agent, SystemTime::now());
+        enrolment.update_agent_info(agent, SystemTime::now());
         self.desk.write(enrolment_secret(record, &member.name, &enrolment)).await?;
         // The agent dials as soon as it has the certificate, and should find itself known.
         let mut roster = self.roster.clone();
@@ -109,58 +110,62 @@ impl Call<'_> {
         let (shown, signer) = (&session.shown, self.office.ca.signer.certificate());
         let is_due = SystemTime::now() >= shown.renew_at() || !shown.is_signed_by(signer);
         let renewed = is_due.then(|| self.sign(&enrolment.id, &enrolment.key)).transpose()?;
-        if renewed.is_some() || report.orders.as_ref() != Some(&self.orders.digest) {
-            report = session.ask(Some(&Orders { certificate: renewed.clone(), ..self.orders.clone() })).await?;
+        if renewed.is_some() || report.config_digest.as_ref() != Some(&self.config.digest) {
+            report =
+                session.ask(Some(&AgentConfigUpdate { certificate: renewed.clone(), ..self.config.clone() })).await?;
         }
         self.sighting(report, renewed.as_ref().unwrap_or(&session.shown))
     }
 
     /// Comes before any orders, since an agent takes them as leave to serve in its cluster.
-    fn check_cluster(&self, held: &Enrolment, report: &Report) -> Result<(), WrongCluster> {
+    fn check_cluster(&self, held: &Enrolment, report: &AgentStatus) -> Result<(), WrongCluster> {
         WrongCluster::check(&self.member.name, held.cluster_uid.as_ref(), report.agent.cluster_uid.as_ref())
     }
 
-    fn sign(&self, id: &EnrolmentId, key: &PublicKey) -> anyhow::Result<Certificate> {
+    fn sign(&self, id: &EnrolmentId, key: &PublicKey) -> anyhow::Result<IssuedCertificate> {
         let role = Role::Agent(self.member.name.clone(), id.clone());
         self.desk.metrics.issued("agent");
-        let leaf = Leaf::fleet(role, self.desk.settings.certificates.agent_lifetime);
+        let leaf = LeafSpec::fleet(role, self.desk.settings.certificates.agent_lifetime);
         Ok(self.office.ca.signer.issue(&leaf, key, SystemTime::now())?)
     }
 
-    fn sighting(&self, report: Report, certificate: &Certificate) -> anyhow::Result<Sighting> {
-        ensure!(report.orders.as_ref() == Some(&self.orders.digest), "the agent did not take its orders");
+    fn sighting(&self, report: AgentStatus, certificate: &IssuedCertificate) -> anyhow::Result<Sighting> {
+        ensure!(report.config_digest.as_ref() == Some(&self.config.digest), "the agent did not take its orders");
         Ok(Sighting {
             version: report.agent_version,
             expiry: certificate.not_after,
             renew_at: certificate.renew_at(),
             issuer: self.office.ca.signer_id(),
-            trusts: self.orders.trust.iter().map(fleet_ca::id).collect(),
+            trusted_cas: self.config.trust.iter().map(fleet_ca::id).collect(),
             skew_seconds: unix_seconds(report.clock) - unix_seconds(SystemTime::now()),
             problems: report.problems,
             unready: report.unready,
-            agent: report.agent.bounded(),
+            agent: report.agent.sanitized(),
         })
     }
 
     async fn open(&self, joining: bool) -> anyhow::Result<Session> {
         let (office, roster, cluster) = (self.office.clone(), self.roster.clone(), self.member.name.clone());
-        let mut config = self.office.control.client(Peer::judged_by(move |chain| {
+        let mut config = self.office.control.client_config(PeerVerifier::from_fn(move |chain| {
             let roster = roster.borrow().clone().unwrap_or_default();
             let agent = office.admission.identify(&roster, chain, SystemTime::now())?;
-            let is_wanted = agent.cluster == cluster && (agent.grant == Grant::Join) == joining;
+            let is_wanted = agent.cluster == cluster && (agent.scope == TunnelScope::Join) == joining;
             is_wanted.then_some(()).ok_or_else(|| format!("the agent that answers is that of {}", agent.cluster))
         }))?;
-        config.alpn_protocols = vec![if joining { JOIN_ALPN } else { MEMBER_ALPN }.into()];
+        config.alpn_protocols = vec![if joining { JOIN_ALPN } else { ENROLLED_ALPN }.into()];
         self.desk.metrics.control_sessions.inc();
         let open = async {
-            let channel =
-                self.desk.tunnel.dial(&self.member.name, if joining { Target::Join } else { Target::Control }).await?;
+            let channel = self
+                .desk
+                .tunnel
+                .dial(&self.member.name, if joining { DialTarget::Join } else { DialTarget::Control })
+                .await?;
             let stream = TlsConnector::from(Arc::new(config)).connect(CONTROL_SERVER_NAME.try_into()?, channel).await;
             let stream = stream.context("the agent did not complete a TLS handshake (its readiness says why)")?;
             let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("no certificate")?;
-            let shown = Certificate::from_der(leaf)?;
+            let shown = IssuedCertificate::from_der(leaf)?;
             let (sender, connection) =
-                http1::Builder::new().max_buf_size(MAX_REPORT_BYTES).handshake(TokioIo::new(stream)).await?;
+                http1::Builder::new().max_buf_size(MAX_STATUS_BYTES).handshake(TokioIo::new(stream)).await?;
             Ok(Session { sender, shown, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) })
         };
         tokio::time::timeout(STEP_TIME, open).await.context("the agent does not answer")?
@@ -170,20 +175,20 @@ impl Call<'_> {
 struct Session {
     sender: SendRequest<Full<Bytes>>,
     /// The agent's verified leaf.
-    shown: Certificate,
+    shown: IssuedCertificate,
     _connection: AbortOnDropHandle<hyper::Result<()>>,
 }
 
 impl Session {
-    async fn ask(&mut self, orders: Option<&Orders>) -> anyhow::Result<Report> {
-        let (method, body) = orders.map_or((Method::GET, Vec::new()), |orders| (Method::PUT, format::write(orders)));
-        ensure!(body.len() <= MAX_ORDERS_BYTES, "the agent's orders exceed {MAX_ORDERS_BYTES} bytes");
+    async fn ask(&mut self, config: Option<&AgentConfigUpdate>) -> anyhow::Result<AgentStatus> {
+        let (method, body) = config.map_or((Method::GET, Vec::new()), |config| (Method::PUT, format::write(config)));
+        ensure!(body.len() <= MAX_CONFIG_BYTES, "the agent's orders exceed {MAX_CONFIG_BYTES} bytes");
         let request =
             Request::builder().method(method).uri(PATH).header(HOST, CONTROL_SERVER_NAME).body(body.into())?;
         let exchange = async {
             self.sender.ready().await?;
             let (head, body) = self.sender.send_request(request).await?.into_parts();
-            let body = Limited::new(body, MAX_REPORT_BYTES).collect().await;
+            let body = Limited::new(body, MAX_STATUS_BYTES).collect().await;
             let body = body.map_err(|why| anyhow!("cannot read the agent's report: {why}"))?.to_bytes();
             ensure!(head.status.is_success(), "the agent answers {}: {}", head.status, String::from_utf8_lossy(&body));
             format::read(&body).context("cannot read the agent's report")

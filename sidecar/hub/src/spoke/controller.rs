@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use spokegate_supervisor::channel::{changed, latest, publish};
-use spokegate_tunnel::Presence;
+use spokegate_tunnel::Connectivity;
 use spokegate_types::names::ClusterName;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -17,7 +17,7 @@ use crate::{
 
 struct Post {
     charge: watch::Sender<Arc<Charge>>,
-    presence: watch::Sender<Option<Presence>>,
+    connectivity: watch::Sender<Option<Connectivity>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -38,19 +38,20 @@ pub async fn run(desk: Arc<Desk>, sources: Sources) {
                     publish(&post.charge, charge);
                     continue;
                 }
-                let (charge, presence) = (watch::Sender::new(charge), watch::Sender::new(present.get(name).copied()));
+                let (charge, connectivity) =
+                    (watch::Sender::new(charge), watch::Sender::new(present.get(name).copied()));
                 let task = tokio::spawn(reconciler::run(
                     desk.clone(),
                     sources.clone(),
                     charge.subscribe(),
-                    presence.subscribe(),
+                    connectivity.subscribe(),
                 ));
-                posts.insert(name.clone(), Post { charge, presence, _task: AbortOnDropHandle::new(task) });
+                posts.insert(name.clone(), Post { charge, connectivity, _task: AbortOnDropHandle::new(task) });
             }
             staffed = Some(fleet);
         }
         for (name, post) in &posts {
-            publish(&post.presence, present.get(name).copied());
+            publish(&post.connectivity, present.get(name).copied());
         }
         tokio::select! {
             () = changed(&mut roster) => {}
@@ -65,6 +66,6 @@ fn charge(roster: &Roster, member: &Arc<Member>) -> Charge {
         member: member.clone(),
         identifiers: table.identifiers(name).map(ToString::to_string).unwrap_or_default(),
         identifier_problems: table.problems(name).to_vec(),
-        directive: table.directive(name),
+        service_policy: table.service_policy(name),
     }
 }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 use spokegate_api::{address::Address, secret::text};
-use spokegate_pki::issue::{Key, Leaf};
+use spokegate_pki::issue::{LeafSpec, PrivateKey};
 use spokegate_storage::{
     fleet_ca::FleetCa,
     hub_secret::join_secret,
@@ -22,17 +22,17 @@ pub async fn keep(
     addresses: &[Address],
     delivered: bool,
 ) -> anyhow::Result<()> {
-    let (record, invitation) = (member.invitation_record.as_deref(), member.invitation());
-    if !member.wants_invitation() {
+    let (record, pending_join) = (member.join_secret.as_deref(), member.pending_join());
+    if !member.wants_join_bundle() {
         return match record {
-            Some(record) if delivered || invitation.is_none() => desk.delete(record).await,
+            Some(record) if delivered || pending_join.is_none() => desk.delete(record).await,
             _ => Ok(()),
         };
     }
     // An expired bundle is kept: nobody waits for a new one until they ask.
-    let bundle = match invitation.filter(|invitation| ca.issuer_of(&invitation.certificate).is_some()) {
+    let bundle = match pending_join.filter(|pending_join| ca.issuer_of(&pending_join.certificate).is_some()) {
         _ if addresses.is_empty() && member.is_tunnelled() => return Ok(()),
-        Some(invitation) if invitation.addresses == addresses => return Ok(()),
+        Some(pending_join) if pending_join.addresses == addresses => return Ok(()),
         Some(_) => {
             // The same certificate, since a copy of the bundle may be on its way to the cluster.
             let secret = desk.call(desk.secrets.get(&join_bundle::secret_name(&member.name))).await?;
@@ -41,7 +41,8 @@ pub async fn keep(
         }
         None => {
             let role = Role::Join(member.name.clone(), rand::random::<[u8; 16]>().into());
-            let (key, leaf) = (Key::generate()?, Leaf::fleet(role, desk.settings.certificates.join_lifetime));
+            let (key, leaf) =
+                (PrivateKey::generate()?, LeafSpec::fleet(role, desk.settings.certificates.join_lifetime));
             let certificate = ca.signer.issue(&leaf, &key.public(), SystemTime::now())?;
             desk.metrics.issued("join");
             JoinBundle { addresses: addresses.to_vec(), trust: ca.trust(), certificate, key }

@@ -7,15 +7,15 @@ use std::{
 
 use serde_json::json;
 use spokegate_api::{address::Address, cluster_uid::WrongCluster, format, spoke::READY};
-use spokegate_control::messages::{MAX_ORDERS_BYTES, Orders};
-use spokegate_services::Directive;
+use spokegate_control::messages::{AgentConfigUpdate, MAX_CONFIG_BYTES};
+use spokegate_services::ServicePolicy;
 use spokegate_storage::enrolment::Enrolment;
 use spokegate_supervisor::{
-    backoff::Pauses,
+    backoff::Backoff,
     channel::{changed, latest},
-    clock::reach,
+    clock::sleep_until,
 };
-use spokegate_tunnel::{Presence, Transport};
+use spokegate_tunnel::{Connectivity, Transport};
 use spokegate_types::names::EnrolmentId;
 use tokio::sync::watch;
 
@@ -63,7 +63,7 @@ pub async fn run(
     desk: Arc<Desk>,
     sources: Sources,
     mut charge: watch::Receiver<Arc<Charge>>,
-    mut presence: watch::Receiver<Option<Presence>>,
+    mut connectivity: watch::Receiver<Option<Connectivity>>,
 ) {
     let scribe = Scribe::new(desk.clone(), &charge.borrow().member);
     let schedule = Schedule::new(sources.fleet_size());
@@ -79,19 +79,19 @@ pub async fn run(
         unready_since: None,
         scribe,
     };
-    let mut pauses = Pauses::for_api();
+    let mut backoff = Backoff::for_api_server();
     loop {
-        let (charge_now, presence_now) = (latest(&mut charge), *presence.borrow_and_update());
+        let (charge_now, connectivity_now) = (latest(&mut charge), *connectivity.borrow_and_update());
         let office = latest(&mut steward.sources.office);
         let addresses = latest(&mut steward.sources.addresses);
         let (mut wake, start) = (None, SystemTime::now());
         if let Some(office) = office {
             // Boxed, so that a task at rest does not hold the memory of a session.
-            match Box::pin(steward.tend(&charge_now, presence_now, &office, addresses)).await {
-                Ok(()) => pauses.reset(),
+            match Box::pin(steward.tend(&charge_now, connectivity_now, &office, addresses)).await {
+                Ok(()) => backoff.reset(),
                 Err(error) => {
                     steward.desk.failed(&error);
-                    wake = Some(pauses.next_end());
+                    wake = Some(backoff.next_deadline());
                 }
             }
             let moments = steward.moments(&charge_now.member).filter(|moment| *moment > start);
@@ -99,10 +99,10 @@ pub async fn run(
         }
         tokio::select! {
             () = changed(&mut charge) => {}
-            () = changed(&mut presence) => {}
+            () = changed(&mut connectivity) => {}
             () = changed(&mut steward.sources.office) => {}
             () = changed(&mut steward.sources.addresses) => {}
-            () = reach(wake) => {}
+            () = sleep_until(wake) => {}
         }
     }
 }
@@ -111,54 +111,61 @@ impl Steward {
     /// When the clock alone may change the status.
     fn moments(&self, member: &Member) -> impl Iterator<Item = SystemTime> {
         let expiry = self.scribe.status.certificate_expiry.as_ref().map(|expiry| expiry.0.into());
-        let invitation = member.invitation().map(|invitation| invitation.certificate.not_after);
-        [expiry, invitation, self.absent_from, Some(self.scribe.echo_ends)].into_iter().flatten()
+        let pending_join = member.pending_join().map(|pending_join| pending_join.certificate.not_after);
+        [expiry, pending_join, self.absent_from, Some(self.scribe.echo_ends)].into_iter().flatten()
     }
 
     async fn tend(
         &mut self,
         charge: &Charge,
-        presence: Option<Presence>,
+        connectivity: Option<Connectivity>,
         office: &Arc<Office>,
         addresses: Vec<Address>,
     ) -> anyhow::Result<()> {
         let member = &*charge.member;
-        let orders = |directive| {
-            Orders::new(&office.ca, addresses.clone(), member.is_tunnelled(), member.key.is_some(), directive)
+        let config = |service_policy| {
+            AgentConfigUpdate::new(
+                &office.ca,
+                addresses.clone(),
+                member.is_tunnelled(),
+                member.key.is_some(),
+                service_policy,
+            )
         };
-        let (mut orders_now, mut oversize) = (orders(json!(charge.directive)), None);
+        let (mut update, mut oversize) = (config(json!(charge.service_policy)), None);
         // Renewals must go on, so the agent is told to expose nothing. A certificate needs room too.
-        if format::write(&orders_now).len() > MAX_ORDERS_BYTES - 8 * 1024 {
-            orders_now = orders(json!(spokegate_services::Directive::default()));
+        if format::write(&update).len() > MAX_CONFIG_BYTES - 8 * 1024 {
+            update = config(json!(spokegate_services::ServicePolicy::default()));
             oversize =
-                Some(format!("nothing is exposed, as the list for this cluster exceeds {MAX_ORDERS_BYTES} bytes"));
+                Some(format!("nothing is exposed, as the list for this cluster exceeds {MAX_CONFIG_BYTES} bytes"));
         }
-        let occasion = (orders_now.digest.clone(), office.ca.signer_id(), member.tunnel_route());
-        let may_wait = member.invitation().is_none() && is_settled(&self.scribe.status, &office.ca, SystemTime::now());
-        self.schedule.note(occasion, presence, may_wait);
+        let occasion = (update.digest.clone(), office.ca.signer_id(), member.tunnel_route());
+        let may_wait =
+            member.pending_join().is_none() && is_settled(&self.scribe.status, &office.ca, SystemTime::now());
+        self.schedule.note(occasion, connectivity, may_wait);
         if self.schedule.take_call() {
-            self.call(member, presence.as_ref(), office, &orders_now).await;
+            self.call(member, connectivity.as_ref(), office, &update).await;
             if let Some((_, sighting)) = &mut self.sighting {
                 sighting.problems.extend(oversize.filter(|problem| !sighting.problems.contains(problem)));
             }
         }
 
-        let oldest = presence.and_then(|presence| presence.oldest_release);
+        let oldest = connectivity.and_then(|connectivity| connectivity.oldest_release);
         if let Some((_, sighting)) = &mut self.sighting {
-            sighting.agent = std::mem::take(&mut sighting.agent).beside(oldest);
+            sighting.agent = std::mem::take(&mut sighting.agent).limited_to_release(oldest);
         }
         let id = member.enrolment().map(|enrolment| &enrolment.id);
         let sighting = self.sighting.as_ref().filter(|(with, _)| Some(with) == id).map(|(_, seen)| seen.clone());
         let invited = join_secret::keep(&self.desk, member, &office.ca, &addresses, sighting.is_some()).await;
         let obstacle = match &invited {
-            _ if member.invitation().is_some() || !member.wants_invitation() => None,
+            _ if member.pending_join().is_some() || !member.wants_join_bundle() => None,
             Err(error) => Some(format!("{error:#}")),
             Ok(()) if addresses.is_empty() && member.is_tunnelled() => {
                 Some("the tunnel Service has no address; set proxyServer.entrypointAddress".to_owned())
             }
             Ok(()) => None,
         };
-        let contact = self.contact(member, presence.as_ref(), sighting.as_ref());
+        let contact = self.contact(member, connectivity.as_ref(), sighting.as_ref());
         let facts = Facts {
             member,
             ca: &office.ca,
@@ -171,26 +178,32 @@ impl Steward {
         };
         let status = facts.status(&self.scribe.status);
         // With no agent connected, the last session may be older than what is stored.
-        let reported = sighting.filter(|_| presence.is_some() || !member.is_tunnelled()).map(|it| it.agent);
-        let agent = reported.or_else(|| Some(member.enrolment()?.agent.clone().beside(oldest)));
+        let reported = sighting.filter(|_| connectivity.is_some() || !member.is_tunnelled()).map(|it| it.agent);
+        let agent = reported.or_else(|| Some(member.enrolment()?.agent.clone().limited_to_release(oldest)));
         invited.and(self.scribe.bind(member, agent).await).and(self.scribe.report(member, status).await)
     }
 
-    async fn call(&mut self, member: &Member, presence: Option<&Presence>, office: &Arc<Office>, orders: &Orders) {
-        let is_open = |has: fn(&Presence) -> bool| {
+    async fn call(
+        &mut self,
+        member: &Member,
+        connectivity: Option<&Connectivity>,
+        office: &Arc<Office>,
+        config: &AgentConfigUpdate,
+    ) {
+        let is_open = |has: fn(&Connectivity) -> bool| {
             !member.spoke.spec.suspended
                 && member.transport != Transport::Unusable
-                && (!member.is_tunnelled() || presence.is_some_and(has))
+                && (!member.is_tunnelled() || connectivity.is_some_and(has))
         };
         let has_worked = |enrolment: &Enrolment| self.sighting.as_ref().is_some_and(|(id, _)| *id == enrolment.id);
         let is_joinable = match (&member.key, member.enrolment()) {
             // An agent that the Spoke knows by its key may always join again, if it has to.
-            (Some(_), Some(_)) if member.is_tunnelled() => !presence.is_some_and(|presence| presence.data),
+            (Some(_), Some(_)) if member.is_tunnelled() => !connectivity.is_some_and(|connectivity| connectivity.data),
             (Some(_), Some(_)) => self.failures > 0,
             (Some(_), None) => true,
-            (None, held) => member.invitation().is_some_and(|invitation| {
-                !invitation.has_expired(SystemTime::now())
-                    && !held.is_some_and(|it| it.id == invitation.id && has_worked(it))
+            (None, held) => member.pending_join().is_some_and(|pending_join| {
+                !pending_join.has_expired(SystemTime::now())
+                    && !held.is_some_and(|it| it.id == pending_join.id && has_worked(it))
             }),
         };
         let (joins, visits) =
@@ -202,7 +215,7 @@ impl Steward {
 
         let (desk, roster) = (self.desk.clone(), self.sources.roster.clone());
         let _turn = if self.failures == 0 { &desk.sessions } else { &desk.doubtful_sessions }.acquire().await;
-        let call = Call { desk: &desk, office, roster: &roster, member, orders };
+        let call = Call { desk: &desk, office, roster: &roster, member, config };
         let mut outcome = if joins { Some(call.join().await) } else { None };
         self.join_failure = outcome.as_ref().and_then(|it| it.as_ref().err()).map(|why| format!("{why:#}"));
         if let Some(enrolment) = visits.filter(|_| !matches!(outcome, Some(Ok(_)))) {
@@ -225,7 +238,12 @@ impl Steward {
         }
     }
 
-    fn contact(&mut self, member: &Member, presence: Option<&Presence>, sighting: Option<&Sighting>) -> Contact {
+    fn contact(
+        &mut self,
+        member: &Member,
+        connectivity: Option<&Connectivity>,
+        sighting: Option<&Sighting>,
+    ) -> Contact {
         let failure = self.failure.as_ref().filter(|_| self.failures > FAILURES_BORNE);
         if let Some(wrong) = failure.and_then(|failure| failure.downcast_ref::<WrongCluster>()) {
             return Contact::WrongCluster(wrong.clone());
@@ -234,8 +252,8 @@ impl Steward {
             return Contact::Absent(member.unavailable().unwrap_or_default());
         }
         let failure = failure.map(|why| format!("{why:#}"));
-        let is_passing =
-            self.scribe.status.is(READY) && self.unready_since.is_some_and(|it| SystemTime::now() < it + UNREADY_TIME);
+        let is_passing = self.scribe.status.is_condition_true(READY)
+            && self.unready_since.is_some_and(|it| SystemTime::now() < it + UNREADY_TIME);
         let answering = match sighting.map(|sighting| sighting.unready.clone()) {
             None => Contact::Unknown,
             Some(Some(why)) if !is_passing => Contact::Unready(why),
@@ -244,7 +262,7 @@ impl Steward {
         if !member.is_tunnelled() {
             return failure.map_or(answering, Contact::Absent);
         }
-        if presence.is_some_and(|presence| presence.data) {
+        if connectivity.is_some_and(|connectivity| connectivity.data) {
             self.absent_from = None;
             return failure.map_or(answering, Contact::Faulty);
         }
@@ -262,5 +280,5 @@ pub struct Charge {
     pub member: Arc<Member>,
     pub identifiers: String,
     pub identifier_problems: Vec<String>,
-    pub directive: Directive,
+    pub service_policy: ServicePolicy,
 }

@@ -6,7 +6,7 @@ use kube::{Resource, runtime::events::EventType};
 use spokegate_api::{cluster_uid::WrongCluster, spoke::WRONG_CLUSTER};
 use spokegate_storage::{enrolment::Enrolment, hub_secret::enrolment_secret};
 use spokegate_supervisor::{
-    backoff::Pauses,
+    backoff::Backoff,
     channel::{changed, latest},
 };
 use tokio::sync::{
@@ -18,7 +18,7 @@ use crate::{context::Desk, fleet::index::Roster};
 
 /// Marks an enrolment as void once its Spoke has named another key, so that naming the old one revives nothing.
 pub async fn void_enrolments(desk: Arc<Desk>, mut roster: watch::Receiver<Option<Arc<Roster>>>) {
-    let mut backoff = Pauses::for_api();
+    let mut backoff = Backoff::for_api_server();
     loop {
         let (fleet, mut has_failed) = (latest(&mut roster).unwrap_or_default(), false);
         for member in fleet.members.values() {

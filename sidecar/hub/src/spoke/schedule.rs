@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use spokegate_api::spoke::{READY, SpokeStatus};
 use spokegate_storage::fleet_ca::{self, FleetCa};
-use spokegate_supervisor::{backoff::Pauses, rate_limiter::Allowance};
-use spokegate_tunnel::{Presence, Route};
+use spokegate_supervisor::{backoff::Backoff, rate_limiter::RateLimiter};
+use spokegate_tunnel::{Connectivity, Route};
 
 use super::status::Sighting;
 
@@ -27,14 +27,14 @@ type Occasion = (String, String, Route);
 
 pub struct Schedule {
     occasion: Option<Occasion>,
-    presence: Option<Presence>,
+    connectivity: Option<Connectivity>,
     /// A change of tunnels calls for a session too, but the agent decides how often that happens.
-    arrivals: Allowance,
+    arrivals: RateLimiter,
     pub next_call: Option<SystemTime>,
     /// A new leader finds most agents in need of nothing. Their first visit waits until then.
     routine_from: SystemTime,
-    calm: Pauses,
-    retries: Pauses,
+    calm: Backoff,
+    retries: Backoff,
 }
 
 impl Schedule {
@@ -42,27 +42,30 @@ impl Schedule {
     pub fn new(fleet: usize) -> Self {
         Self {
             occasion: None,
-            presence: None,
-            arrivals: Allowance::new(ARRIVAL_BURST, ARRIVAL_INTERVAL),
+            connectivity: None,
+            arrivals: RateLimiter::new(ARRIVAL_BURST, ARRIVAL_INTERVAL),
             next_call: None,
             routine_from: SystemTime::now() + routine_wait(fleet, rand::random()),
-            calm: Pauses::new(2 * SECOND, LONGEST_CALM).by(8.0),
-            retries: Pauses::new(SECOND / 4, PROBE_INTERVAL / 2),
+            calm: Backoff::new(2 * SECOND, LONGEST_CALM).with_factor(8.0),
+            retries: Backoff::new(SECOND / 4, PROBE_INTERVAL / 2),
         }
     }
 
     /// Brings the next call forward if something has changed.
-    pub fn note(&mut self, occasion: Occasion, presence: Option<Presence>, may_wait: bool) {
+    pub fn note(&mut self, occasion: Occasion, connectivity: Option<Connectivity>, may_wait: bool) {
         let is_new = self.occasion.as_ref() != Some(&occasion);
-        if !may_wait || (is_new && self.occasion.is_some()) || presence.is_some_and(|presence| presence.join) {
+        if !may_wait
+            || (is_new && self.occasion.is_some())
+            || connectivity.is_some_and(|connectivity| connectivity.join)
+        {
             self.routine_from = SystemTime::UNIX_EPOCH;
         }
         let due = if is_new {
             Some(self.routine_from)
         } else {
-            (self.presence != presence).then(|| self.arrivals.turn(SystemTime::now()).max(self.routine_from))
+            (self.connectivity != connectivity).then(|| self.arrivals.reserve(SystemTime::now()).max(self.routine_from))
         };
-        (self.occasion, self.presence) = (Some(occasion), presence);
+        (self.occasion, self.connectivity) = (Some(occasion), connectivity);
         if let Some(due) = due {
             self.next_call = Some(self.next_call.map_or(due, |planned| planned.min(due)));
             self.calm.reset();
@@ -79,11 +82,11 @@ impl Schedule {
     pub fn answered(&mut self, sighting: &Sighting, is_watched: bool, fleet: usize) {
         let now = SystemTime::now();
         let next = if sighting.unready.is_some() {
-            self.retries.next_end()
+            self.retries.next_deadline()
         } else {
             self.retries.reset();
             if is_watched {
-                self.calm.next_end().max(now + routine_wait(fleet, rand::random()))
+                self.calm.next_deadline().max(now + routine_wait(fleet, rand::random()))
             } else {
                 now + PROBE_INTERVAL
             }
@@ -92,7 +95,7 @@ impl Schedule {
     }
 
     pub fn failed(&mut self) {
-        self.next_call = Some(self.retries.next_end());
+        self.next_call = Some(self.retries.next_deadline());
     }
 }
 
@@ -105,7 +108,7 @@ fn routine_wait(fleet: usize, chance: f64) -> Duration {
 
 /// Whether the status that an earlier leader left shows an agent that needs nothing soon.
 pub fn is_settled(status: &SpokeStatus, ca: &FleetCa, now: SystemTime) -> bool {
-    status.is(READY)
+    status.is_condition_true(READY)
         && status.certificate_issuer == Some(ca.signer_id())
         && status.trusted_cas.iter().cloned().eq(ca.trust().iter().map(fleet_ca::id))
         && status.certificate_expiry.as_ref().is_some_and(|expiry| SystemTime::from(expiry.0) > now + SAFE_LIFE)
@@ -126,12 +129,12 @@ mod tests {
 
     #[test]
     fn a_new_leader_of_a_large_fleet_calls_at_once_only_for_news() {
-        let occasion = |orders: &str| (orders.to_owned(), String::new(), Route::default());
-        let tunnel = |join| Some(Presence { join, ..Presence::default() });
-        let calls_at_once = |steps: &[(&str, Option<Presence>, bool)]| {
+        let occasion = |config: &str| (config.to_owned(), String::new(), Route::default());
+        let tunnel = |join| Some(Connectivity { join, ..Connectivity::default() });
+        let calls_at_once = |steps: &[(&str, Option<Connectivity>, bool)]| {
             let mut schedule = Schedule::new(50_000);
-            let mut step = |&(orders, presence, may_wait)| {
-                schedule.note(occasion(orders), presence, may_wait);
+            let mut step = |&(config, connectivity, may_wait)| {
+                schedule.note(occasion(config), connectivity, may_wait);
                 schedule.take_call()
             };
             steps.iter().map(&mut step).collect::<Vec<_>>()

@@ -10,7 +10,7 @@ use spokegate_api::{
         CA_CURRENT, CONNECTED, ENROLMENT_ANNOTATION, IDENTIFIERS_ACCEPTED, JOINED, PASS_THROUGH_ACCEPTED, READY,
         SERVICES_ACCEPTED, SpokeStatus, WRONG_CLUSTER,
     },
-    timestamp::{date, timestamp},
+    timestamp::{rfc3339, timestamp},
 };
 use spokegate_storage::{
     fleet_ca::{self, FleetCa},
@@ -30,7 +30,7 @@ pub struct Sighting {
     pub expiry: SystemTime,
     pub renew_at: SystemTime,
     pub issuer: String,
-    pub trusts: Vec<String>,
+    pub trusted_cas: Vec<String>,
     pub skew_seconds: i64,
     pub problems: Vec<String>,
     pub unready: Option<String>,
@@ -75,7 +75,7 @@ impl Facts<'_> {
                 agent_version: Some(clip(&seen.version, MAX_VERSION_CHARS)),
                 certificate_expiry: Some(timestamp(seen.expiry)),
                 certificate_issuer: Some(seen.issuer.clone()),
-                trusted_cas: seen.trusts.clone(),
+                trusted_cas: seen.trusted_cas.clone(),
                 // Whole minutes, or the time that a report travels would cause writes.
                 clock_skew_seconds: Some((seen.skew_seconds + seen.skew_seconds.signum() * 5) / 60 * 60)
                     .filter(|it| *it != 0),
@@ -133,9 +133,9 @@ impl Facts<'_> {
                 (Some(expiry), _) => (
                     false,
                     "CertificateExpired",
-                    format!("the agent's certificate expired at {}; {again}", date(expiry)),
+                    format!("the agent's certificate expired at {}; {again}", rfc3339(expiry)),
                 ),
-                (_, Some(issuer)) if !self.ca.knows(issuer) => {
+                (_, Some(issuer)) if !self.ca.is_known_ca(issuer) => {
                     (false, "MustJoinAgain", format!("the CA of the agent's certificate has been dropped; {again}"))
                 }
                 (_, None) if enrolment.origin != self.ca.origin => {
@@ -159,9 +159,9 @@ impl Facts<'_> {
         }
         let failure = self.join_failure.map(|why| format!("; the last try failed: {why}")).unwrap_or_default();
         let secret = join_bundle::secret_name(name);
-        match (member.invitation(), &member.problem) {
-            (Some(invitation), _) if invitation.has_expired(self.now) => {
-                let end = date(invitation.certificate.not_after);
+        match (member.pending_join(), &member.problem) {
+            (Some(pending_join), _) if pending_join.has_expired(self.now) => {
+                let end = rfc3339(pending_join.certificate.not_after);
                 (false, "BundleExpired", format!("the join bundle expired at {end}; {again}"))
             }
             (_, Some(problem)) => (false, "Invalid", problem.clone()),
@@ -214,7 +214,7 @@ impl Facts<'_> {
     fn ca_current(&self, status: &SpokeStatus) -> Option<Verdict> {
         let issuer = status.certificate_issuer.as_ref()?;
         Some(match self.ca.incoming().map(fleet_ca::id) {
-            _ if !self.ca.knows(issuer) => (false, "MustJoinAgain", format!("the CA {issuer} has been dropped")),
+            _ if !self.ca.is_known_ca(issuer) => (false, "MustJoinAgain", format!("the CA {issuer} has been dropped")),
             Some(incoming) if !status.trusted_cas.contains(&incoming) => {
                 (false, "AwaitingTrust", format!("the agent does not trust the CA {incoming} yet"))
             }

@@ -18,7 +18,7 @@ use spokegate_api::{
     spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, SpokeStatus},
 };
 use spokegate_storage::hub_secret::enrolment_secret;
-use spokegate_supervisor::rate_limiter::Allowance;
+use spokegate_supervisor::rate_limiter::RateLimiter;
 
 use super::status;
 use crate::{context::Desk, fleet::index::Member};
@@ -35,13 +35,13 @@ pub struct Scribe {
     pub status: SpokeStatus,
     /// From then on, a stored status that differs is someone else's change, and is written over.
     pub echo_ends: SystemTime,
-    events: Allowance,
+    events: RateLimiter,
 }
 
 impl Scribe {
     pub fn new(desk: Arc<Desk>, member: &Member) -> Self {
         let status = member.spoke.status.clone().unwrap_or_default();
-        Self { desk, status, echo_ends: SystemTime::UNIX_EPOCH, events: Allowance::new(EVENT_BURST, EVENT_INTERVAL) }
+        Self { desk, status, echo_ends: SystemTime::UNIX_EPOCH, events: RateLimiter::new(EVENT_BURST, EVENT_INTERVAL) }
     }
 
     /// Ties enrolment and Spoke to each other, stores the agent's report, and applies an accepted cluster UID.
@@ -57,7 +57,7 @@ impl Scribe {
             bound.cluster_uid = Some(uid.clone());
         }
         if let Some(agent) = agent {
-            bound.record(agent, SystemTime::now());
+            bound.update_agent_info(agent, SystemTime::now());
         }
         if bound != *held {
             self.desk.write(enrolment_secret(Some(record), &member.name, &bound)).await?;
@@ -103,7 +103,7 @@ impl Scribe {
         self.echo_ends = SystemTime::now() + ECHO_TIME;
         let before = std::mem::replace(&mut self.status, status);
         for condition in status::news(&before, &self.status).collect::<Vec<_>>() {
-            if !self.events.take(SystemTime::now()) {
+            if !self.events.try_acquire(SystemTime::now()) {
                 tracing::info!(object = %member.name, reason = condition.reason, "{}", condition.message);
                 continue;
             }

@@ -1,6 +1,6 @@
 //! Local copies of API objects, on channels that wake their readers only for a change.
 //!
-//! A [`Selection`] names the objects, and gives a [`Mirror`] of them that outlives an outage of the
+//! A [`WatchSpec`] names the objects, and gives a [`Reflector`] of them that outlives an outage of the
 //! API server. Each part of the sidecar derives its state from mirrors, and hands it on by `publish`.
 
 mod retries;
@@ -8,8 +8,8 @@ mod sync_state;
 mod watch_spec;
 mod writer;
 
-pub use sync_state::{Mirror, Objects, Seen};
-pub use watch_spec::Selection;
+pub use sync_state::{ObjectMap, Reflector, SyncState};
+pub use watch_spec::WatchSpec;
 
 #[cfg(test)]
 mod tests;

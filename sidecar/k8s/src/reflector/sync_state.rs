@@ -5,33 +5,33 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::watch;
 
 /// By name. An object that has not changed keeps its address.
-pub type Objects<V> = BTreeMap<String, Arc<V>>;
+pub type ObjectMap<V> = BTreeMap<String, Arc<V>>;
 
 /// Its watch ends when the last clone is dropped.
-pub type Mirror<V> = watch::Receiver<Seen<Objects<V>>>;
+pub type Reflector<V> = watch::Receiver<SyncState<ObjectMap<V>>>;
 
 /// Once known, objects stay known through an outage.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Seen<T> {
+pub enum SyncState<T> {
     Pending,
     /// Why they have never been listed.
     Failed(String),
-    Known(T),
+    Synced(T),
 }
 
-impl<T> Seen<T> {
-    pub fn known(&self) -> Option<&T> {
-        if let Self::Known(value) = self { Some(value) } else { None }
+impl<T> SyncState<T> {
+    pub fn synced(&self) -> Option<&T> {
+        if let Self::Synced(value) = self { Some(value) } else { None }
     }
 }
 
-impl<V> Seen<Objects<V>> {
+impl<V> SyncState<ObjectMap<V>> {
     /// The object of a selection by name, if it exists.
-    pub fn one(&self) -> Seen<Option<Arc<V>>> {
+    pub fn single(&self) -> SyncState<Option<Arc<V>>> {
         match self {
-            Self::Pending => Seen::Pending,
-            Self::Failed(reason) => Seen::Failed(reason.clone()),
-            Self::Known(objects) => Seen::Known(objects.values().next().cloned()),
+            Self::Pending => SyncState::Pending,
+            Self::Failed(reason) => SyncState::Failed(reason.clone()),
+            Self::Synced(objects) => SyncState::Synced(objects.values().next().cloned()),
         }
     }
 }

@@ -16,8 +16,8 @@ use tokio::{
 
 use super::{
     retries::Retries,
-    sync_state::{Mirror, Objects, Seen},
-    writer::Follower,
+    sync_state::{ObjectMap, Reflector, SyncState},
+    writer::Writer,
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
@@ -29,25 +29,25 @@ type News = watcher::Result<Event<ConfigMap>>;
 /// A mirror of the UID of each object that has one.
 struct Rig {
     events: mpsc::UnboundedSender<News>,
-    mirror: Mirror<String>,
+    reflector: Reflector<String>,
     task: JoinHandle<()>,
 }
 
 impl Rig {
     fn new(is_optional: bool) -> Self {
-        let ((events, stream), (sender, mirror)) = (mpsc::unbounded(), watch::channel(Seen::Pending));
-        let follower = Follower { sender, retries: Retries::new("tests", LONGEST_PAUSE), is_optional };
-        Self { events, mirror, task: tokio::spawn(follower.run(stream, |object: ConfigMap| object.metadata.uid)) }
+        let ((events, stream), (sender, reflector)) = (mpsc::unbounded(), watch::channel(SyncState::Pending));
+        let writer = Writer { sender, retries: Retries::new("tests", LONGEST_PAUSE), is_optional };
+        Self { events, reflector, task: tokio::spawn(writer.run(stream, |object: ConfigMap| object.metadata.uid)) }
     }
 
     /// Whether the events wake a reader.
     async fn wakes(&mut self, events: impl IntoIterator<Item = News>) -> bool {
         events.into_iter().for_each(|event| self.events.unbounded_send(event).unwrap());
-        timeout(AGES, changed(&mut self.mirror)).await.is_ok()
+        timeout(AGES, changed(&mut self.reflector)).await.is_ok()
     }
 
     fn holds(&self) -> Vec<String> {
-        self.mirror.borrow().known().unwrap().iter().map(|(name, uid)| format!("{name}={uid}")).collect()
+        self.reflector.borrow().synced().unwrap().iter().map(|(name, uid)| format!("{name}={uid}")).collect()
     }
 }
 
@@ -82,26 +82,26 @@ async fn a_reader_wakes_only_when_what_is_kept_changes() {
 async fn objects_outlive_an_outage_until_a_new_listing_is_whole() {
     let mut rig = Rig::new(false);
     assert!(rig.wakes(listing(&[("gone", "1"), ("kept", "1")])).await);
-    let before = latest(&mut rig.mirror);
+    let before = latest(&mut rig.reflector);
     let cut_off = listing(&[("brief", "1")]).into_iter().take(2);
     assert!(!rig.wakes(cut_off.chain(refusal(503))).await);
     assert!(!rig.wakes(listing(&[("gone", "1"), ("kept", "1")])).await);
 
     assert!(rig.wakes(listing(&[("kept", "1"), ("new", "1")])).await);
     assert_eq!(rig.holds(), ["kept=1", "new=1"]);
-    assert!(Arc::ptr_eq(&before.known().unwrap()["kept"], &rig.mirror.borrow().known().unwrap()["kept"]));
+    assert!(Arc::ptr_eq(&before.synced().unwrap()["kept"], &rig.reflector.borrow().synced().unwrap()["kept"]));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_missing_kind_has_no_objects_only_if_it_is_optional() {
     for (is_optional, code, seen) in [
-        (true, 404, Seen::Known(Objects::new())),
-        (true, 403, Seen::Failed("refused with 403".into())),
-        (false, 404, Seen::Failed("refused with 404".into())),
+        (true, 404, SyncState::Synced(ObjectMap::new())),
+        (true, 403, SyncState::Failed("refused with 403".into())),
+        (false, 404, SyncState::Failed("refused with 404".into())),
     ] {
         let mut rig = Rig::new(is_optional);
         assert!(rig.wakes(refusal(code)).await);
-        assert_eq!(latest(&mut rig.mirror), seen);
+        assert_eq!(latest(&mut rig.reflector), seen);
         assert!(rig.wakes(listing(&[("a", "1")])).await);
         assert_eq!(rig.holds(), ["a=1"]);
     }
@@ -128,8 +128,8 @@ async fn pauses_grow_to_their_limit_and_start_anew_after_a_recovery() {
 
 #[tokio::test(start_paused = true)]
 async fn the_watch_ends_with_its_last_reader() {
-    let Rig { events: _events, mirror, task } = Rig::new(false);
-    drop(mirror);
+    let Rig { events: _events, reflector, task } = Rig::new(false);
+    drop(reflector);
     timeout(AGES, task).await.unwrap().unwrap();
 }
 

@@ -8,21 +8,21 @@ use tokio::sync::watch;
 
 use super::{
     retries::Retries,
-    sync_state::{Mirror, Seen},
-    writer::Follower,
+    sync_state::{Reflector, SyncState},
+    writer::Writer,
 };
 
 /// kube's own pauses grow to a minute, for which something revoked would stay in force after an outage.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
-pub struct Selection<K> {
+pub struct WatchSpec<K> {
     api: Api<K>,
     config: watcher::Config,
     longest_pause: Duration,
     is_optional: bool,
 }
 
-impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Selection<K> {
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<K> {
     /// `api` must not span namespaces, since objects are kept by name.
     pub fn all(api: Api<K>) -> Self {
         Self { api, config: watcher::Config::default(), longest_pause: LONGEST_PAUSE, is_optional: false }
@@ -38,32 +38,32 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Selection<
     }
 
     /// Jitter may double it.
-    pub fn with_longest_pause(self, longest_pause: Duration) -> Self {
+    pub fn with_max_backoff(self, longest_pause: Duration) -> Self {
         Self { longest_pause, ..self }
     }
 
     /// Takes a kind whose CRD is not installed to have no objects. Never use it where the want of an
     /// object makes something be deleted.
-    pub fn of_optional_kind(self) -> Self {
+    pub fn allow_missing_crd(self) -> Self {
         Self { is_optional: true, ..self }
     }
 
-    pub fn mirror(self) -> Mirror<K>
+    pub fn reflect(self) -> Reflector<K>
     where
         K: PartialEq + Sync,
     {
-        self.mirror_as(Some)
+        self.reflect_with(Some)
     }
 
     /// Keeps only what `digest` makes of each object, and wakes nobody while that stays the same.
-    pub fn mirror_as<V>(self, digest: impl Fn(K) -> Option<V> + Send + 'static) -> Mirror<V>
+    pub fn reflect_with<V>(self, digest: impl Fn(K) -> Option<V> + Send + 'static) -> Reflector<V>
     where
         V: PartialEq + Send + Sync + 'static,
     {
-        let (sender, mirror) = watch::channel(Seen::Pending);
+        let (sender, reflector) = watch::channel(SyncState::Pending);
         let retries = Retries::new(self.api.resource_url(), self.longest_pause);
-        let follower = Follower { sender, retries, is_optional: self.is_optional };
-        tokio::spawn(follower.run(watcher(self.api, self.config), digest));
-        mirror
+        let writer = Writer { sender, retries, is_optional: self.is_optional };
+        tokio::spawn(writer.run(watcher(self.api, self.config), digest));
+        reflector
     }
 }

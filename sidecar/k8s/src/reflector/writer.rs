@@ -12,17 +12,17 @@ use tokio::sync::watch;
 
 use super::{
     retries::Retries,
-    sync_state::{Objects, Seen},
+    sync_state::{ObjectMap, SyncState},
 };
 
-pub struct Follower<V> {
-    pub sender: watch::Sender<Seen<Objects<V>>>,
+pub struct Writer<V> {
+    pub sender: watch::Sender<SyncState<ObjectMap<V>>>,
     pub retries: Retries,
     /// Whether the kind may be missing from the API server.
     pub is_optional: bool,
 }
 
-impl<V: PartialEq> Follower<V> {
+impl<V: PartialEq> Writer<V> {
     pub async fn run<K: Resource>(
         mut self,
         events: impl Stream<Item = watcher::Result<Event<K>>>,
@@ -33,7 +33,7 @@ impl<V: PartialEq> Follower<V> {
             async move { sender.closed().await }
         }));
         // Readers keep the old objects until a listing is whole.
-        let mut listing = Objects::new();
+        let mut listing = ObjectMap::new();
         while let Some(event) = events.next().await {
             // Each new try opens with `Init`, which is no sign that it works.
             if matches!(event, Ok(Event::InitDone | Event::Apply(_) | Event::Delete(_))) {
@@ -47,7 +47,7 @@ impl<V: PartialEq> Follower<V> {
                         listing.insert(name, value);
                     }
                 }
-                Ok(Event::InitDone) => _ = publish(&self.sender, Seen::Known(std::mem::take(&mut listing))),
+                Ok(Event::InitDone) => _ = publish(&self.sender, SyncState::Synced(std::mem::take(&mut listing))),
                 Ok(Event::Apply(object)) => self.set(object.name_any(), digest(object)),
                 Ok(Event::Delete(object)) => self.set(object.name_any(), None),
                 Err(error) => self.bear(error).await,
@@ -57,14 +57,14 @@ impl<V: PartialEq> Follower<V> {
 
     /// A new listing of a large fleet then takes no memory for a second copy.
     fn held_or_new(&self, name: &str, value: V) -> Arc<V> {
-        let held = self.sender.borrow().known().and_then(|objects| objects.get(name).cloned());
+        let held = self.sender.borrow().synced().and_then(|objects| objects.get(name).cloned());
         held.filter(|held| **held == value).unwrap_or_else(|| Arc::new(value))
     }
 
     /// In place, so that a change costs the same among thousands of objects.
     fn set(&self, name: String, value: Option<V>) {
         self.sender.send_if_modified(|seen| match seen {
-            Seen::Known(objects) if objects.get(&name).map(Arc::as_ref) != value.as_ref() => {
+            SyncState::Synced(objects) if objects.get(&name).map(Arc::as_ref) != value.as_ref() => {
                 match value {
                     Some(value) => objects.insert(name, Arc::new(value)),
                     None => objects.remove(&name),
@@ -78,14 +78,14 @@ impl<V: PartialEq> Follower<V> {
     async fn bear(&mut self, error: watcher::Error) {
         let reason = match error {
             watcher::Error::InitialListFailed(kube::Error::Api(status)) if self.is_optional && status.code == 404 => {
-                publish(&self.sender, Seen::Known(Objects::new()));
+                publish(&self.sender, SyncState::Synced(ObjectMap::new()));
                 return self.retries.pause(None).await;
             }
             watcher::Error::InitialListFailed(kube::Error::Api(status)) => status.message,
             other => other.to_string(),
         };
-        if self.sender.borrow().known().is_none() {
-            publish(&self.sender, Seen::Failed(reason.clone()));
+        if self.sender.borrow().synced().is_none() {
+            publish(&self.sender, SyncState::Failed(reason.clone()));
         }
         self.retries.pause(Some(reason)).await;
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::set::Bundle;
 
 /// The last good certificates of each source, by its name.
-pub type Given = BTreeMap<String, Bundle>;
+pub type BundlesBySource = BTreeMap<String, Bundle>;
 
-pub fn union(given: &Given) -> Bundle {
-    given.values().flat_map(Bundle::iter).cloned().collect()
+pub fn union(bundles: &BundlesBySource) -> Bundle {
+    bundles.values().flat_map(Bundle::iter).cloned().collect()
 }

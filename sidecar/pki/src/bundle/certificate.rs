@@ -24,7 +24,7 @@ impl Certificate {
     }
 
     /// Whether Envoy will load it. One certificate that it cannot makes it reject a whole bundle.
-    pub fn is_loadable(&self) -> bool {
+    pub fn is_well_formed(&self) -> bool {
         strict::is_well_formed(&self.der)
     }
 

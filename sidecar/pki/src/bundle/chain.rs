@@ -2,16 +2,16 @@
 
 use super::{
     certificate::Certificate,
-    pem::{Block, blocks},
-    problem::BundleError,
+    error::BundleError,
+    pem::{PemBlock, blocks},
 };
 
 /// Every certificate of a text in its order, CA or not and in date or not: for a chain. There is at
 /// least one. Blocks of other kinds are passed over.
 pub fn read_chain(input: impl AsRef<[u8]>) -> Result<Vec<Certificate>, BundleError> {
-    let (wanted, foreign): (Vec<_>, Vec<_>) = blocks(input.as_ref())?.into_iter().partition(Block::is_certificate);
+    let (wanted, foreign): (Vec<_>, Vec<_>) = blocks(input.as_ref())?.into_iter().partition(PemBlock::is_certificate);
     if wanted.is_empty() {
-        return Err(BundleError::NothingUsable(foreign.iter().map(Block::foreign).collect()));
+        return Err(BundleError::NothingUsable(foreign.iter().map(PemBlock::unexpected).collect()));
     }
-    Ok(wanted.iter().map(Block::certificate).collect::<Result<_, _>>()?)
+    Ok(wanted.iter().map(PemBlock::certificate).collect::<Result<_, _>>()?)
 }

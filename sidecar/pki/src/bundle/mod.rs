@@ -4,17 +4,17 @@
 mod by_source;
 mod certificate;
 mod chain;
+mod error;
 mod pem;
-mod problem;
 mod set;
 mod strict;
 
-pub use by_source::{Given, union};
+pub use by_source::{BundlesBySource, union};
 pub use certificate::Certificate;
 pub use chain::read_chain;
-pub use pem::{Block, blocks, complete_blocks};
-pub use problem::{BundleError, Fault, Problem};
-pub use set::{Bundle, Reading};
+pub use error::{BlockError, BlockErrorKind, BundleError};
+pub use pem::{PemBlock, blocks, complete_blocks};
+pub use set::{Bundle, ParsedBundle};
 
 #[cfg(test)]
 mod tests;

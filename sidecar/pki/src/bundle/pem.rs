@@ -9,7 +9,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
     certificate::Certificate,
-    problem::{BundleError, Fault, Problem},
+    error::{BlockError, BlockErrorKind, BundleError},
 };
 
 /// The most that a Secret or a ConfigMap can hold.
@@ -20,7 +20,7 @@ const END: &str = "-----END ";
 const DASHES: &str = "-----";
 
 /// One block. It has no `Debug`, since it may be a private key.
-pub struct Block {
+pub struct PemBlock {
     /// Its position in the text, from 1.
     pub number: usize,
     pub line: usize,
@@ -29,28 +29,32 @@ pub struct Block {
     body: String,
 }
 
-impl Block {
+impl PemBlock {
     pub fn is_certificate(&self) -> bool {
         matches!(self.label.as_str(), "CERTIFICATE" | "X509 CERTIFICATE")
     }
 
-    pub fn der(&self) -> Result<Vec<u8>, Problem> {
-        decode_base64(&self.body).ok_or_else(|| self.problem(Fault::NotBase64))
+    pub fn der(&self) -> Result<Vec<u8>, BlockError> {
+        decode_base64(&self.body).ok_or_else(|| self.error(BlockErrorKind::NotBase64))
     }
 
     /// Why a block of this label has no place among certificates.
-    pub fn foreign(&self) -> Problem {
+    pub fn unexpected(&self) -> BlockError {
         let is_key = self.label.contains("PRIVATE KEY");
-        self.problem(if is_key { Fault::PrivateKey } else { Fault::Foreign(self.label.clone()) })
+        self.error(if is_key {
+            BlockErrorKind::PrivateKey
+        } else {
+            BlockErrorKind::UnexpectedLabel(self.label.clone())
+        })
     }
 
-    pub fn problem(&self, fault: Fault) -> Problem {
-        Problem { block: self.number, line: self.line, fault }
+    pub fn error(&self, kind: BlockErrorKind) -> BlockError {
+        BlockError { block: self.number, line: self.line, kind }
     }
 }
 
 /// Every block of `input`, of which there is at least one.
-pub fn blocks(input: &[u8]) -> Result<Vec<Block>, BundleError> {
+pub fn blocks(input: &[u8]) -> Result<Vec<PemBlock>, BundleError> {
     if input.len() > MAX_BYTES {
         return Err(BundleError::TooLarge);
     }
@@ -60,7 +64,7 @@ pub fn blocks(input: &[u8]) -> Result<Vec<Block>, BundleError> {
 }
 
 /// The blocks that are whole, in a text for which [`blocks`] fails. Their numbers and lines mean nothing.
-pub fn complete_blocks(input: &[u8]) -> Vec<Block> {
+pub fn complete_blocks(input: &[u8]) -> Vec<PemBlock> {
     tidy(input).split(BEGIN).skip(1).flat_map(|rest| scan(&[BEGIN, rest].concat()).unwrap_or_default()).collect()
 }
 
@@ -84,7 +88,7 @@ fn decode_text(input: &[u8]) -> Cow<'_, str> {
     String::from_utf16_lossy(&units).into()
 }
 
-fn scan(text: &str) -> Result<Vec<Block>, Problem> {
+fn scan(text: &str) -> Result<Vec<PemBlock>, BlockError> {
     let upper = text.to_ascii_uppercase();
     let mut markers: Vec<_> = upper.match_indices(BEGIN).chain(upper.match_indices(END)).collect();
     markers.sort_unstable();
@@ -96,19 +100,23 @@ fn scan(text: &str) -> Result<Vec<Block>, Problem> {
         line += upper[counted..start].matches('\n').count();
         counted = start;
         let number = found.len() + 1;
-        let cut_off = || Problem { block: number, line, fault: Fault::CutOff };
+        let cut_off = || BlockError { block: number, line, kind: BlockErrorKind::Truncated };
         let &[(_, BEGIN), (end, END)] = pair else { return Err(cut_off()) };
         let label = label_of(&upper[start + BEGIN.len()..end]).ok_or_else(cut_off)?;
         if label_of(&upper[end + END.len()..]) != Some(label) {
             return Err(cut_off());
         }
         let body = &text[start + BEGIN.len() + label.len() + DASHES.len()..end];
-        found.push(Block { number, line, label: label.into(), body: body.into() });
+        found.push(PemBlock { number, line, label: label.into(), body: body.into() });
     }
     // Text that stops inside an opening marker has lost a whole block.
     let last_line = upper.trim_end().rsplit('\n').next().unwrap_or_default().trim_start();
     if !found.is_empty() && last_line.len() > DASHES.len() && BEGIN.starts_with(last_line) {
-        return Err(Problem { block: found.len() + 1, line: upper.trim_end().lines().count(), fault: Fault::CutOff });
+        return Err(BlockError {
+            block: found.len() + 1,
+            line: upper.trim_end().lines().count(),
+            kind: BlockErrorKind::Truncated,
+        });
     }
     Ok(found)
 }
@@ -138,11 +146,11 @@ fn diagnose(input: &[u8], text: &str) -> BundleError {
     }
 }
 
-impl Block {
-    pub fn certificate(&self) -> Result<Certificate, Problem> {
+impl PemBlock {
+    pub fn certificate(&self) -> Result<Certificate, BlockError> {
         if !self.is_certificate() {
-            return Err(self.foreign());
+            return Err(self.unexpected());
         }
-        Certificate::from_der(&self.der()?).ok_or_else(|| self.problem(Fault::Damaged))
+        Certificate::from_der(&self.der()?).ok_or_else(|| self.error(BlockErrorKind::Malformed))
     }
 }

@@ -6,8 +6,8 @@ use time::OffsetDateTime;
 
 use super::{
     certificate::Certificate,
+    error::{BlockError, BlockErrorKind, BundleError},
     pem::blocks,
-    problem::{BundleError, Fault, Problem},
 };
 
 /// Certificates without duplicates, in the order of their digests.
@@ -16,35 +16,35 @@ pub struct Bundle(BTreeSet<Certificate>);
 
 /// The usable CAs of a text, of which there is at least one, and the blocks that were left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reading {
+pub struct ParsedBundle {
     pub bundle: Bundle,
-    pub left_out: Vec<Problem>,
+    pub skipped: Vec<BlockError>,
 }
 
 impl Bundle {
     /// Keys, leaves and expired CAs are left out. A damaged block fails the whole text, because it may
     /// have been a CA that is in use.
-    pub fn read(input: impl AsRef<[u8]>, now: OffsetDateTime) -> Result<Reading, BundleError> {
-        let (mut bundle, mut left_out) = (Self::default(), Vec::new());
+    pub fn read(input: impl AsRef<[u8]>, now: OffsetDateTime) -> Result<ParsedBundle, BundleError> {
+        let (mut bundle, mut skipped) = (Self::default(), Vec::new());
         for block in blocks(input.as_ref())? {
             if !block.is_certificate() {
-                left_out.push(block.foreign());
+                skipped.push(block.unexpected());
                 continue;
             }
             let certificate = block.certificate()?;
-            if !certificate.is_loadable() {
-                return Err(block.problem(Fault::Damaged).into());
+            if !certificate.is_well_formed() {
+                return Err(block.error(BlockErrorKind::Malformed).into());
             }
             let (subject, at) = (certificate.subject(), certificate.not_after());
             if !certificate.is_ca() {
-                left_out.push(block.problem(Fault::Leaf { subject }));
+                skipped.push(block.error(BlockErrorKind::Leaf { subject }));
             } else if at < now {
-                left_out.push(block.problem(Fault::Expired { subject, at }));
+                skipped.push(block.error(BlockErrorKind::Expired { subject, at }));
             } else {
                 bundle.0.insert(certificate);
             }
         }
-        if bundle.is_empty() { Err(BundleError::NothingUsable(left_out)) } else { Ok(Reading { bundle, left_out }) }
+        if bundle.is_empty() { Err(BundleError::NothingUsable(skipped)) } else { Ok(ParsedBundle { bundle, skipped }) }
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -8,8 +8,8 @@ use time::OffsetDateTime;
 use super::{
     certificate::Certificate,
     chain::read_chain,
+    error::{BlockError, BlockErrorKind, BundleError},
     pem,
-    problem::{BundleError, Fault, Problem},
     set::Bundle,
 };
 
@@ -28,9 +28,9 @@ fn make(name: &str, change: impl FnOnce(&mut CertificateParams)) -> String {
 static CAS: LazyLock<Vec<String>> = LazyLock::new(|| (0..4).map(|n| make(&format!("ca-{n}"), |_| ())).collect());
 
 fn clean(text: impl AsRef<[u8]>) -> String {
-    let reading = Bundle::read(text, now()).unwrap();
-    assert_eq!(reading.left_out, []);
-    reading.bundle.to_pem()
+    let parsed = Bundle::read(text, now()).unwrap();
+    assert_eq!(parsed.skipped, []);
+    parsed.bundle.to_pem()
 }
 
 fn refusal(text: impl AsRef<[u8]>) -> BundleError {
@@ -73,7 +73,7 @@ proptest! {
         let second = CAS[1].trim_end();
         let kept = 6 + cut.index(second.len() - 6);
         let line = CAS[0].lines().count() + 1;
-        let expected = Problem { block: 2, line, fault: Fault::CutOff };
+        let expected = BlockError { block: 2, line, kind: BlockErrorKind::Truncated };
         prop_assert_eq!(refusal(format!("{}{}", CAS[0], &second[..kept])), expected.into());
     }
 
@@ -86,8 +86,8 @@ proptest! {
             Just(CAS[0].as_bytes().to_vec()),
         ], 0..12),
     ) {
-        if let Ok(reading) = Bundle::read(pieces.concat(), now()) {
-            prop_assert_eq!(reading.bundle.to_pem(), clean(&CAS[0]));
+        if let Ok(parsed) = Bundle::read(pieces.concat(), now()) {
+            prop_assert_eq!(parsed.bundle.to_pem(), clean(&CAS[0]));
         }
     }
 }
@@ -116,17 +116,17 @@ fn keys_leaves_and_expired_cas_are_left_out_and_named() {
         make("signs-nothing", |params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature]),
         CAS[1].replace("CERTIFICATE", "CERTIFICATE REQUEST"),
     ];
-    let reading = Bundle::read(text.concat(), now()).unwrap();
-    assert_eq!(reading.bundle.to_pem(), CAS[0]);
-    let faults: Vec<_> = reading.left_out.iter().map(|problem| (problem.block, problem.fault.clone())).collect();
+    let parsed = Bundle::read(text.concat(), now()).unwrap();
+    assert_eq!(parsed.bundle.to_pem(), CAS[0]);
+    let faults: Vec<_> = parsed.skipped.iter().map(|problem| (problem.block, problem.kind.clone())).collect();
     assert_eq!(
         faults,
         [
-            (1, Fault::PrivateKey),
-            (2, Fault::Leaf { subject: "CN=web".into() }),
-            (4, Fault::Expired { subject: "CN=old".into(), at: date_time_ymd(2029, 12, 31) }),
-            (5, Fault::Leaf { subject: "CN=signs-nothing".into() }),
-            (6, Fault::Foreign("CERTIFICATE REQUEST".into())),
+            (1, BlockErrorKind::PrivateKey),
+            (2, BlockErrorKind::Leaf { subject: "CN=web".into() }),
+            (4, BlockErrorKind::Expired { subject: "CN=old".into(), at: date_time_ymd(2029, 12, 31) }),
+            (5, BlockErrorKind::Leaf { subject: "CN=signs-nothing".into() }),
+            (6, BlockErrorKind::UnexpectedLabel("CERTIFICATE REQUEST".into())),
         ]
     );
     let message = refusal(&key).to_string();
@@ -140,13 +140,13 @@ fn a_block_that_lost_a_line_fails_the_whole_text() {
         let kept = CAS[1].lines().enumerate().filter(|&(index, _)| index != line);
         let damaged: String = kept.map(|(_, text)| format!("{text}\n")).collect();
         match refusal(format!("{}{damaged}{}", CAS[0], CAS[2])) {
-            BundleError::Block(problem) => (problem.block, problem.fault),
+            BundleError::Block(problem) => (problem.block, problem.kind),
             other => panic!("{other}"),
         }
     };
-    assert_eq!(without(0), (2, Fault::CutOff));
-    assert_eq!(without(3), (2, Fault::Damaged));
-    assert_eq!(without(CAS[1].lines().count() - 1), (2, Fault::CutOff));
+    assert_eq!(without(0), (2, BlockErrorKind::Truncated));
+    assert_eq!(without(3), (2, BlockErrorKind::Malformed));
+    assert_eq!(without(CAS[1].lines().count() - 1), (2, BlockErrorKind::Truncated));
 }
 
 #[test]

@@ -7,33 +7,33 @@ use rcgen::{
 };
 
 use super::{
-    certificate::{BACKDATE, Certificate},
+    certificate::{BACKDATE, IssuedCertificate},
     error::IssueError,
-    key::Key,
-    leaf::{Leaf, named},
+    key::PrivateKey,
+    leaf::{LeafSpec, named},
     public_key::PublicKey,
 };
-use crate::credentials::KeyedChain;
+use crate::credentials::TlsKeyPair;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Authority {
-    certificate: Certificate,
-    key: Key,
+pub struct CertificateAuthority {
+    certificate: IssuedCertificate,
+    key: PrivateKey,
 }
 
-impl Authority {
+impl CertificateAuthority {
     /// A new root. Its subject is `name` and a part of its key's id, so that no two are alike.
     pub fn generate(name: &str, now: SystemTime, lifetime: Duration) -> Result<Self, IssueError> {
-        let key = Key::generate()?;
+        let key = PrivateKey::generate()?;
         let mut params = named(&format!("{name} {}", &key.public().id()[..8]));
         as_ca(&mut params);
         stamp(&mut params, now, now + lifetime);
-        Ok(Self { certificate: Certificate::from_der(params.self_signed(&*key.0)?.der())?, key })
+        Ok(Self { certificate: IssuedCertificate::from_der(params.self_signed(&*key.0)?.der())?, key })
     }
 
     /// The first certificate of `certificate_pem` is the CA, root or not.
     pub fn from_pem(certificate_pem: &str, key_pem: &str) -> Result<Self, IssueError> {
-        let (certificate, key) = (Certificate::from_pem(certificate_pem)?, Key::from_pem(key_pem)?);
+        let (certificate, key) = (IssuedCertificate::from_pem(certificate_pem)?, PrivateKey::from_pem(key_pem)?);
         if !certificate.is_ca {
             return Err(IssueError::NotCa);
         }
@@ -42,31 +42,31 @@ impl Authority {
         }
         let authority = Self { certificate, key };
         // rcgen keeps one value for each attribute of a name, and would name an issuer that nobody finds.
-        let (leaf, when) = (Leaf::server(Vec::new(), Duration::ZERO), authority.certificate.not_before);
+        let (leaf, when) = (LeafSpec::server(Vec::new(), Duration::ZERO), authority.certificate.not_before);
         let trial = authority.issue(&leaf, &authority.certificate.public_key, when)?;
         if trial.is_signed_by(&authority.certificate) { Ok(authority) } else { Err(IssueError::Subject) }
     }
 
-    pub fn certificate(&self) -> &Certificate {
+    pub fn certificate(&self) -> &IssuedCertificate {
         &self.certificate
     }
 
-    pub fn key(&self) -> &Key {
+    pub fn key(&self) -> &PrivateKey {
         &self.key
     }
 
-    pub fn issue(&self, leaf: &Leaf, key: &PublicKey, now: SystemTime) -> Result<Certificate, IssueError> {
+    pub fn issue(&self, leaf: &LeafSpec, key: &PublicKey, now: SystemTime) -> Result<IssuedCertificate, IssueError> {
         self.sign(leaf.params()?, key, now, now + leaf.lifetime)
     }
 
     /// A leaf for a new key. The chain is the leaf alone.
-    pub fn issue_keyed(&self, leaf: &Leaf, now: SystemTime) -> Result<KeyedChain, IssueError> {
-        let key = Key::generate()?;
-        Ok(KeyedChain { chain_pem: self.issue(leaf, &key.public(), now)?.pem(), key_pem: key.pem() })
+    pub fn issue_with_new_key(&self, leaf: &LeafSpec, now: SystemTime) -> Result<TlsKeyPair, IssueError> {
+        let key = PrivateKey::generate()?;
+        Ok(TlsKeyPair { chain_pem: self.issue(leaf, &key.public(), now)?.pem(), key_pem: key.pem() })
     }
 
     /// Vouches for another CA, so that those who trust only this one accept the other's leaves.
-    pub fn cross_sign(&self, other: &Certificate, now: SystemTime) -> Result<Certificate, IssueError> {
+    pub fn cross_sign(&self, other: &IssuedCertificate, now: SystemTime) -> Result<IssuedCertificate, IssueError> {
         let (_, parsed) = x509_parser::parse_x509_certificate(other.der()).map_err(|_| IssueError::Certificate)?;
         let mut params = CertificateParams::default();
         params.distinguished_name = subject(&parsed)?;
@@ -86,13 +86,13 @@ impl Authority {
         key: &PublicKey,
         now: SystemTime,
         until: SystemTime,
-    ) -> Result<Certificate, IssueError> {
+    ) -> Result<IssuedCertificate, IssueError> {
         if now >= self.certificate.not_after {
             return Err(IssueError::Expired);
         }
         stamp(&mut params, now, until.min(self.certificate.not_after));
         let issuer = Issuer::from_ca_cert_der(self.certificate.der(), &*self.key.0)?;
-        Certificate::from_der(params.signed_by(&key.info()?, &issuer)?.der())
+        IssuedCertificate::from_der(params.signed_by(&key.info()?, &issuer)?.der())
     }
 }
 

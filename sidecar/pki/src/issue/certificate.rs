@@ -19,7 +19,7 @@ pub(super) const BACKDATE: Duration = Duration::from_secs(60 * 60);
 
 /// One parsed certificate. Nothing here says that it is trusted.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Certificate {
+pub struct IssuedCertificate {
     der: CertificateDer<'static>,
     pub not_before: SystemTime,
     pub not_after: SystemTime,
@@ -32,7 +32,7 @@ pub struct Certificate {
     pub names: Vec<String>,
 }
 
-impl Certificate {
+impl IssuedCertificate {
     pub fn from_der(der: &[u8]) -> Result<Self, IssueError> {
         let (_, parsed) = parse_x509_certificate(der).map_err(|_| IssueError::Certificate)?;
         let alternative = parsed.subject_alternative_name().map_err(|_| IssueError::Certificate)?;
@@ -107,7 +107,7 @@ fn address(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
-impl fmt::Debug for Certificate {
+impl fmt::Debug for IssuedCertificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Certificate({:?}, {:?}, {:?})", self.public_key, self.role, self.names)
     }

@@ -5,13 +5,13 @@ use std::{fmt, sync::Arc};
 use rcgen::{CertificateParams, KeyPair, PublicKeyData};
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 
-use super::{certificate::Certificate, error::IssueError, leaf::Leaf, pem::blocks, public_key::PublicKey};
+use super::{certificate::IssuedCertificate, error::IssueError, leaf::LeafSpec, pem::blocks, public_key::PublicKey};
 use crate::pem::to_pem;
 
 #[derive(Clone)]
-pub struct Key(pub(super) Arc<KeyPair>);
+pub struct PrivateKey(pub(super) Arc<KeyPair>);
 
-impl Key {
+impl PrivateKey {
     /// ECDSA P-256, the one curve that Envoy takes for every use.
     pub fn generate() -> Result<Self, IssueError> {
         Ok(Self(Arc::new(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)))
@@ -49,18 +49,18 @@ impl Key {
     }
 
     /// A certificate that nobody vouches for, to show this key to a peer that knows it already.
-    pub fn self_signed(&self, leaf: &Leaf) -> Result<Certificate, IssueError> {
-        Certificate::from_der(leaf.params()?.self_signed(&*self.0)?.der())
+    pub fn self_signed(&self, leaf: &LeafSpec) -> Result<IssuedCertificate, IssueError> {
+        IssuedCertificate::from_der(leaf.params()?.self_signed(&*self.0)?.der())
     }
 }
 
-impl PartialEq for Key {
+impl PartialEq for PrivateKey {
     fn eq(&self, other: &Self) -> bool {
         self.0.der_bytes() == other.0.der_bytes()
     }
 }
 
-impl fmt::Debug for Key {
+impl fmt::Debug for PrivateKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Key(of {:?})", self.public())
     }

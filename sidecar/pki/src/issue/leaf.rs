@@ -18,7 +18,7 @@ pub enum Usage {
 
 /// All that a leaf says, but for its key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leaf {
+pub struct LeafSpec {
     pub common_name: String,
     pub role: Option<Role>,
     /// DNS names (which may start `*.`) and IP addresses.
@@ -28,7 +28,7 @@ pub struct Leaf {
     pub lifetime: Duration,
 }
 
-impl Leaf {
+impl LeafSpec {
     pub fn server(names: Vec<String>, lifetime: Duration) -> Self {
         Self { common_name: "spokegate".into(), role: None, names, usage: Usage::Server, lifetime }
     }

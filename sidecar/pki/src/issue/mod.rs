@@ -9,11 +9,11 @@ mod pem;
 mod public_key;
 mod stored;
 
-pub use authority::Authority;
-pub use certificate::Certificate;
+pub use authority::CertificateAuthority;
+pub use certificate::IssuedCertificate;
 pub use error::IssueError;
-pub use key::Key;
-pub use leaf::{Leaf, Usage};
+pub use key::PrivateKey;
+pub use leaf::{LeafSpec, Usage};
 pub use public_key::PublicKey;
 
 #[cfg(test)]

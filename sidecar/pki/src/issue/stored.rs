@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use super::{authority::Authority, certificate::Certificate, key::Key, public_key::PublicKey};
+use super::{authority::CertificateAuthority, certificate::IssuedCertificate, key::PrivateKey, public_key::PublicKey};
 
 macro_rules! as_pem {
     ($($name:ident),*) => {$(
@@ -19,7 +19,7 @@ macro_rules! as_pem {
     )*};
 }
 
-as_pem!(Certificate, Key, PublicKey);
+as_pem!(IssuedCertificate, PrivateKey, PublicKey);
 
 #[derive(Serialize, Deserialize)]
 struct Pair {
@@ -27,13 +27,13 @@ struct Pair {
     key: String,
 }
 
-impl Serialize for Authority {
+impl Serialize for CertificateAuthority {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         Pair { certificate: self.certificate().pem(), key: self.key().pem() }.serialize(serializer)
     }
 }
 
-impl<'de> Deserialize<'de> for Authority {
+impl<'de> Deserialize<'de> for CertificateAuthority {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let pair = Pair::deserialize(deserializer)?;
         Self::from_pem(&pair.certificate, &pair.key).map_err(D::Error::custom)

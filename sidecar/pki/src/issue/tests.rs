@@ -5,8 +5,8 @@ use rcgen::{BasicConstraints, CertificateParams, IsCa};
 use spokegate_types::names::Role;
 
 use super::{
-    authority::Authority, certificate::Certificate, error::IssueError, key::Key, leaf::Leaf, pem::blocks,
-    public_key::PublicKey,
+    authority::CertificateAuthority, certificate::IssuedCertificate, error::IssueError, key::PrivateKey,
+    leaf::LeafSpec, pem::blocks, public_key::PublicKey,
 };
 use crate::pem::to_pem;
 
@@ -16,27 +16,27 @@ fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + 20_000 * DAY
 }
 
-fn authority() -> Authority {
-    Authority::generate("test", now(), 1000 * DAY).unwrap()
+fn authority() -> CertificateAuthority {
+    CertificateAuthority::generate("test", now(), 1000 * DAY).unwrap()
 }
 
 fn agent() -> Role {
     Role::Agent("cluster1".parse().unwrap(), [7; 16].into())
 }
 
-fn leaf(by: &Authority, leaf: &Leaf) -> Certificate {
-    by.issue(leaf, &Key::generate().unwrap().public(), now()).unwrap()
+fn leaf(by: &CertificateAuthority, leaf: &LeafSpec) -> IssuedCertificate {
+    by.issue(leaf, &PrivateKey::generate().unwrap().public(), now()).unwrap()
 }
 
 #[test]
 fn only_the_key_of_a_signing_request_reaches_the_certificate() {
-    let key = Key::generate().unwrap();
+    let key = PrivateKey::generate().unwrap();
     let mut greedy = CertificateParams::new(vec!["other.example".to_owned()]).unwrap();
     greedy.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     greedy.subject_alt_names.push(rcgen::SanType::URI(Role::HubData.uri().try_into().unwrap()));
     let request = greedy.serialize_request(&*key.0).unwrap().pem().unwrap();
 
-    let wanted = Leaf::fleet(agent(), DAY);
+    let wanted = LeafSpec::fleet(agent(), DAY);
     let issued = authority().issue(&wanted, &PublicKey::from_signing_request(&request).unwrap(), now()).unwrap();
     assert_eq!((issued.public_key, issued.is_ca), (key.public(), false));
     assert_eq!((issued.role, issued.names), (Some(agent()), wanted.names));
@@ -45,7 +45,7 @@ fn only_the_key_of_a_signing_request_reaches_the_certificate() {
 
 #[test]
 fn a_request_that_its_key_did_not_sign_is_refused() {
-    let (_, mut der) = blocks(&Key::generate().unwrap().signing_request().unwrap()).unwrap().remove(0);
+    let (_, mut der) = blocks(&PrivateKey::generate().unwrap().signing_request().unwrap()).unwrap().remove(0);
     *der.last_mut().unwrap() ^= 1;
     assert!(matches!(PublicKey::from_signing_request(&to_pem("CERTIFICATE REQUEST", &der)), Err(IssueError::Request)));
 }
@@ -53,23 +53,26 @@ fn a_request_that_its_key_did_not_sign_is_refused() {
 #[test]
 fn a_join_certificate_bears_no_name_that_user_traffic_is_sent_to() {
     let join = Role::Join("cluster1".parse().unwrap(), [7; 16].into());
-    assert!(leaf(&authority(), &Leaf::fleet(join, DAY)).names.is_empty());
+    assert!(leaf(&authority(), &LeafSpec::fleet(join, DAY)).names.is_empty());
 }
 
 #[test]
 fn a_leaf_suits_a_slow_clock_and_never_outlives_its_ca() {
     let ca = authority();
-    let issued = leaf(&ca, &Leaf::server(vec!["*.example.com".into(), "::1".into()], 5000 * DAY));
+    let issued = leaf(&ca, &LeafSpec::server(vec!["*.example.com".into(), "::1".into()], 5000 * DAY));
     assert!(issued.not_before + Duration::from_secs(300) < now());
     assert_eq!(issued.not_after, ca.certificate().not_after);
     assert_eq!(issued.names, ["*.example.com", "::1"]);
-    assert!(matches!(ca.issue_keyed(&Leaf::fleet(agent(), DAY), now() + 1000 * DAY), Err(IssueError::Expired)));
+    assert!(matches!(
+        ca.issue_with_new_key(&LeafSpec::fleet(agent(), DAY), now() + 1000 * DAY),
+        Err(IssueError::Expired)
+    ));
 }
 
 #[test]
 fn renewals_are_spread_and_leave_a_year_long_leaf_ninety_days() {
     let ca = authority();
-    let times: Vec<_> = (0..50).map(|_| leaf(&ca, &Leaf::fleet(agent(), 365 * DAY)).renew_at()).collect();
+    let times: Vec<_> = (0..50).map(|_| leaf(&ca, &LeafSpec::fleet(agent(), 365 * DAY)).renew_at()).collect();
     let (first, last) = (*times.iter().min().unwrap(), *times.iter().max().unwrap());
     assert!(first >= now() + 182 * DAY && last + 90 * DAY < now() + 365 * DAY && first + 10 * DAY < last);
 }
@@ -77,7 +80,8 @@ fn renewals_are_spread_and_leave_a_year_long_leaf_ninety_days() {
 #[test]
 fn a_cross_signed_ca_links_its_leaves_to_the_old_one() {
     let (old, new) = (authority(), authority());
-    let (link, issued) = (old.cross_sign(new.certificate(), now()).unwrap(), leaf(&new, &Leaf::fleet(agent(), DAY)));
+    let (link, issued) =
+        (old.cross_sign(new.certificate(), now()).unwrap(), leaf(&new, &LeafSpec::fleet(agent(), DAY)));
     assert!(issued.is_signed_by(&link) && link.is_signed_by(old.certificate()) && link.is_ca);
     assert!(!issued.is_signed_by(old.certificate()));
 }
@@ -85,26 +89,29 @@ fn a_cross_signed_ca_links_its_leaves_to_the_old_one() {
 #[test]
 fn an_authority_needs_a_ca_and_its_own_key() {
     let (ca, other) = (authority(), authority());
-    assert_eq!(Authority::from_pem(&ca.certificate().pem(), &ca.key().pem()).unwrap(), ca);
-    assert!(matches!(Authority::from_pem(&ca.certificate().pem(), &other.key().pem()), Err(IssueError::Mismatch)));
-    let plain = ca.issue_keyed(&Leaf::fleet(Role::HubData, DAY), now()).unwrap();
-    assert!(matches!(Authority::from_pem(&plain.chain_pem, &plain.key_pem), Err(IssueError::NotCa)));
+    assert_eq!(CertificateAuthority::from_pem(&ca.certificate().pem(), &ca.key().pem()).unwrap(), ca);
+    assert!(matches!(
+        CertificateAuthority::from_pem(&ca.certificate().pem(), &other.key().pem()),
+        Err(IssueError::Mismatch)
+    ));
+    let plain = ca.issue_with_new_key(&LeafSpec::fleet(Role::HubData, DAY), now()).unwrap();
+    assert!(matches!(CertificateAuthority::from_pem(&plain.chain_pem, &plain.key_pem), Err(IssueError::NotCa)));
     assert!(!format!("{ca:?} {plain:?}").contains("PRIVATE"));
 }
 
 #[test]
 fn a_ca_whose_name_cannot_be_copied_into_a_leaf_is_refused() {
-    let (key, mut params) = (Key::generate().unwrap(), CertificateParams::default());
+    let (key, mut params) = (PrivateKey::generate().unwrap(), CertificateParams::default());
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.distinguished_name.push(rcgen::DnType::OrganizationName, "a");
     params.distinguished_name.push(rcgen::DnType::CustomDnType(vec![2, 5, 4, 10]), "b");
     let twice = params.self_signed(&*key.0).unwrap().pem();
-    assert!(matches!(Authority::from_pem(&twice, &key.pem()), Err(IssueError::Subject)));
+    assert!(matches!(CertificateAuthority::from_pem(&twice, &key.pem()), Err(IssueError::Subject)));
 }
 
 #[test]
 fn a_pasted_public_key_reads_like_a_clean_one_and_a_private_one_is_named() {
-    let key = Key::generate().unwrap();
+    let key = PrivateKey::generate().unwrap();
     let pasted = format!("\u{feff}# edge\r\n  {}", key.public().pem().trim_end().replace('\n', " \r\n\t"));
     assert_eq!(PublicKey::from_pem(&pasted).unwrap(), key.public());
     assert!(matches!(PublicKey::from_pem(&key.pem()), Err(IssueError::PrivateKey)));
@@ -121,8 +128,8 @@ proptest! {
             let (_, mut der) = blocks(&text).unwrap().remove(0);
             *at.get_mut(&mut der) = byte;
             let text = to_pem(label, &der);
-            let _ = (Key::from_pem(&text), PublicKey::from_pem(&text), PublicKey::from_signing_request(&text));
-            let _ = Certificate::from_pem(&text).map(|certificate| certificate.renew_at());
+            let _ = (PrivateKey::from_pem(&text), PublicKey::from_pem(&text), PublicKey::from_signing_request(&text));
+            let _ = IssuedCertificate::from_pem(&text).map(|certificate| certificate.renew_at());
         }
     }
 }

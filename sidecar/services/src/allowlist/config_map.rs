@@ -13,12 +13,12 @@ pub(super) const MOST_ENTRIES: usize = 1_000;
 #[derive(Debug, Default, PartialEq)]
 pub struct Allowlist {
     pub entries: Vec<ExposedService>,
-    pub problems: Vec<Problem>,
+    pub problems: Vec<EntryError>,
 }
 
 /// Something that is left out, and why.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Problem {
+pub struct EntryError {
     key: String,
     /// Both counted from 1.
     pub(super) entry: usize,
@@ -26,7 +26,7 @@ pub struct Problem {
     pub(super) reason: String,
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for EntryError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "key {:?}, entry {} (line {}) is left out: {}", self.key, self.entry, self.line, self.reason)
     }
@@ -40,7 +40,7 @@ pub fn read(config_map: &ConfigMap) -> Allowlist {
     let mut count = 0;
     for (key, text) in text.chain(binary) {
         for (index, item) in list::items(&text).enumerate() {
-            let problem = |reason| Problem { key: key.clone(), entry: index + 1, line: item.line, reason };
+            let problem = |reason| EntryError { key: key.clone(), entry: index + 1, line: item.line, reason };
             count += 1;
             if count > MOST_ENTRIES {
                 allowlist.problems.push(problem(format!("so are all after it, as {MOST_ENTRIES} is the most")));

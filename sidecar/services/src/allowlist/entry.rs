@@ -7,7 +7,7 @@ use spokegate_types::{
     names::{is_label, is_subdomain},
 };
 
-use crate::{identifiers::excerpt, service_policy::ServiceName};
+use crate::{identifiers::truncate, service_policy::ServiceName};
 
 const FIELDS: &str = "namespace, service, port, protocol, access, forwardToken, trustedUI, methods, pathPrefixes, \
                       ca, serverName, serviceAccount";
@@ -20,7 +20,7 @@ pub(super) fn read(value: Value) -> Result<ExposedService, String> {
         // cluster-proxy takes field names in any case.
         let name = field.to_ascii_lowercase();
         let outcome = if seen.contains(&name) { Err("is given twice".into()) } else { set(&mut entry, &name, value) };
-        outcome.map_err(|reason| format!("{:?} {reason}", excerpt(field)))?;
+        outcome.map_err(|reason| format!("{:?} {reason}", truncate(field)))?;
         seen.push(name);
     }
     let fault = if entry.namespace.is_empty() || entry.service.is_empty() {
@@ -86,14 +86,14 @@ fn name(value: &Value, is_valid: fn(&str) -> bool) -> Result<String, String> {
     if is_valid(&name) {
         return Ok(name);
     }
-    Err(format!("must be one name in lower-case letters, digits and hyphens, not {:?}", excerpt(&name)))
+    Err(format!("must be one name in lower-case letters, digits and hyphens, not {:?}", truncate(&name)))
 }
 
 fn port(text: &str) -> Result<Port, String> {
     match text.parse() {
         Ok(number @ 1..) => Ok(Port::Number(number)),
         _ if is_label(text) && text.bytes().any(|b| b.is_ascii_lowercase()) => Ok(Port::Name(text.into())),
-        _ => Err(format!("must be a number from 1 to 65535 or the name of a port, not {:?}", excerpt(text))),
+        _ => Err(format!("must be a number from 1 to 65535 or the name of a port, not {:?}", truncate(text))),
     }
 }
 
@@ -101,7 +101,7 @@ fn choice<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Result<T, String> {
     let text = text(value)?;
     choices.iter().find(|(word, _)| text.eq_ignore_ascii_case(word)).map(|(_, choice)| *choice).ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-        format!("must be one of {}, not {:?}", words.join(", "), excerpt(&text))
+        format!("must be one of {}, not {:?}", words.join(", "), truncate(&text))
     })
 }
 
@@ -125,7 +125,7 @@ fn method(text: &str) -> Result<String, String> {
     if !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-') {
         return Ok(text.to_ascii_uppercase());
     }
-    Err(format!("must be a list of HTTP methods such as [GET, POST]; {:?} is none", excerpt(text)))
+    Err(format!("must be a list of HTTP methods such as [GET, POST]; {:?} is none", truncate(text)))
 }
 
 fn path_prefix(text: &str) -> Result<String, String> {
@@ -135,13 +135,13 @@ fn path_prefix(text: &str) -> Result<String, String> {
     if text.starts_with('/') && prefix.split('/').skip(1).all(is_segment) {
         return Ok(prefix.into());
     }
-    Err(format!("must be paths such as /api/v1, with no wildcard, query or escape; {:?} is none", excerpt(text)))
+    Err(format!("must be paths such as /api/v1, with no wildcard, query or escape; {:?} is none", truncate(text)))
 }
 
 /// Written out again, so that nothing but certificates travels to agents.
 fn roots(pem: &str) -> Result<String, String> {
     match Bundle::read(pem.as_bytes(), time::OffsetDateTime::now_utc()) {
-        Ok(reading) => Ok(reading.bundle.to_pem()),
+        Ok(parsed) => Ok(parsed.bundle.to_pem()),
         Err(error) => Err(format!("must hold CA certificates as PEM: {error}")),
     }
 }

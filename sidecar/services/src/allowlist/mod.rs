@@ -4,7 +4,7 @@ mod config_map;
 mod entry;
 mod list;
 
-pub use config_map::{Allowlist, Problem, read};
+pub use config_map::{Allowlist, EntryError, read};
 
 #[cfg(test)]
 mod tests;

@@ -3,8 +3,8 @@
 mod query;
 mod table;
 
-pub use query::{Identifier, IdentifierError, Identifiers, excerpt};
-pub use table::{Claim, IdentifierTable, Leg};
+pub use query::{Identifier, IdentifierError, Identifiers, truncate};
+pub use table::{DialKind, IdentifierTable, SpokeIdentifiers};
 
 #[cfg(test)]
 mod tests;

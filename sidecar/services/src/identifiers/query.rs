@@ -55,11 +55,11 @@ impl Identifier {
                 "false" | "f" | "0" => return Ok(None),
                 _ => (None, "true or false"),
             },
-            _ => return Err(IdentifierError::Type(excerpt(kind))),
+            _ => return Err(IdentifierError::Type(truncate(kind))),
         };
         identifier.map(Some).ok_or_else(|| IdentifierError::Value {
             kind: kind.into(),
-            value: excerpt(value),
+            value: truncate(value),
             expected,
         })
     }
@@ -75,7 +75,7 @@ impl Identifier {
 }
 
 /// Enough of a user's text to recognise it in a message.
-pub fn excerpt(text: &str) -> String {
+pub fn truncate(text: &str) -> String {
     text.chars().take(80).collect()
 }
 
@@ -98,7 +98,7 @@ pub struct Identifiers(pub(super) Vec<Identifier>);
 
 impl Identifiers {
     /// Reads each pair of a query on its own, so that a bad one costs no other.
-    pub fn read_each(query: &str) -> impl Iterator<Item = Result<Identifier, IdentifierError>> {
+    pub fn parse_each(query: &str) -> impl Iterator<Item = Result<Identifier, IdentifierError>> {
         query
             .split('&')
             .flat_map(|pair| form_urlencoded::parse(pair.trim().as_bytes()))
@@ -120,7 +120,7 @@ impl FromIterator<Identifier> for Identifiers {
 impl FromStr for Identifiers {
     type Err = IdentifierError;
     fn from_str(query: &str) -> Result<Self, IdentifierError> {
-        Self::read_each(query).collect()
+        Self::parse_each(query).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use spokegate_api::settings::HubSettings;
 use spokegate_types::names::ClusterName;
 
 use super::query::{Identifier, Identifiers};
-use crate::service_policy::{Directive, Exposure, ServiceName};
+use crate::service_policy::{ExposedServices, ServiceName, ServicePolicy};
 
 /// The port at which cluster-proxy's clients dial the service-proxy host.
 const ENVOY_PORT: u16 = 7443;
@@ -16,7 +16,7 @@ const MOST_EXTRAS: usize = 100;
 
 /// What a Spoke brings to the table.
 #[derive(Clone, Copy, Debug)]
-pub struct Claim<'a> {
+pub struct SpokeIdentifiers<'a> {
     pub cluster: &'a ClusterName,
     /// When the Spoke was created, in Unix seconds.
     pub created: i64,
@@ -24,12 +24,12 @@ pub struct Claim<'a> {
     /// The extra identifiers of its spec.
     pub extra: &'a str,
     /// The identifiers in its status. Whoever holds one keeps it, even against an older Spoke.
-    pub held: &'a str,
+    pub assigned: &'a str,
 }
 
 /// How a dial goes on from the agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leg {
+pub enum DialKind {
     Envoy,
     Raw,
 }
@@ -51,7 +51,7 @@ struct Row {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct IdentifierTable {
-    exposure: Exposure,
+    exposed: ExposedServices,
     rows: BTreeMap<ClusterName, Row>,
     owners: BTreeMap<Identifier, (ClusterName, Purpose)>,
     /// The addresses and CIDRs among `owners`, which can overlap without being equal.
@@ -61,21 +61,21 @@ pub struct IdentifierTable {
 impl IdentifierTable {
     pub fn derive<'a>(
         settings: &HubSettings,
-        exposure: &Exposure,
-        claims: impl IntoIterator<Item = Claim<'a>>,
+        exposed: &ExposedServices,
+        claims: impl IntoIterator<Item = SpokeIdentifiers<'a>>,
     ) -> Self {
-        let mut table = Self { exposure: exposure.clone(), ..Self::default() };
+        let mut table = Self { exposed: exposed.clone(), ..Self::default() };
         let mut queue = Vec::new();
         for claim in claims {
-            let (wanted, problems) = wanted(settings, exposure, &claim);
-            let held: BTreeSet<_> = Identifiers::read_each(claim.held).flatten().collect();
+            let (wanted, problems) = wanted(settings, exposed, &claim);
+            let assigned: BTreeSet<_> = Identifiers::parse_each(claim.assigned).flatten().collect();
             let identifiers = wanted.iter().map(|(identifier, _)| identifier.clone()).collect();
             let row = Row { cluster_set: claim.cluster_set.map(Into::into), identifiers, problems };
             table.rows.insert(claim.cluster.clone(), row);
             queue.extend(wanted.into_iter().map(|(identifier, purpose)| {
                 // A host that holds the hash of a cluster's name is that cluster's, whoever came first.
                 let hashed = matches!(purpose, Purpose::Envoy | Purpose::Service(_));
-                let rank = (!hashed, !held.contains(&identifier), purpose == Purpose::Extra, claim.created);
+                let rank = (!hashed, !assigned.contains(&identifier), purpose == Purpose::Extra, claim.created);
                 (rank, claim.cluster, identifier, purpose)
             }));
         }
@@ -119,50 +119,56 @@ impl IdentifierTable {
     }
 
     /// What the Spoke's agent is told.
-    pub fn directive(&self, cluster: &ClusterName) -> Directive {
-        let mut directive = Directive::default();
-        let Some(row) = self.rows.get(cluster) else { return directive };
-        directive.expose(self.exposure.on(row.cluster_set.as_deref()));
+    pub fn service_policy(&self, cluster: &ClusterName) -> ServicePolicy {
+        let mut service_policy = ServicePolicy::default();
+        let Some(row) = self.rows.get(cluster) else { return service_policy };
+        service_policy.expose(self.exposed.for_cluster_set(row.cluster_set.as_deref()));
         for identifier in row.identifiers.iter() {
             match (identifier, self.owners.get(identifier).map(|(_, purpose)| purpose)) {
-                (Identifier::Host(host), Some(Purpose::ApiServer)) => directive.api_server_hosts.push(host.clone()),
-                (Identifier::Host(host), Some(Purpose::Service(service))) => {
-                    directive.service_hosts.insert(host.clone(), service.clone());
+                (Identifier::Host(host), Some(Purpose::ApiServer)) => {
+                    service_policy.api_server_hosts.push(host.clone())
                 }
-                (_, Some(Purpose::Extra)) => directive.extra_identifiers.push(identifier.to_string()),
+                (Identifier::Host(host), Some(Purpose::Service(service))) => {
+                    service_policy.service_hosts.insert(host.clone(), service.clone());
+                }
+                (_, Some(Purpose::Extra)) => service_policy.extra_identifiers.push(identifier.to_string()),
                 _ => {}
             }
         }
-        directive
+        service_policy
     }
 
     /// Where a dial goes: by its exact host, else by a CIDR, else by the default route.
-    pub fn lookup(&self, host: &str, port: u16) -> Option<(&ClusterName, Leg)> {
+    pub fn lookup(&self, host: &str, port: u16) -> Option<(&ClusterName, DialKind)> {
         let host = Identifier::of_host(host)?;
         let by_network = || self.networks.iter().map(|(_, net)| net).find(|net| net.covers(&host));
         let (cluster, purpose) =
             self.owners.get(&host).or_else(|| self.owners.get(by_network().unwrap_or(&Identifier::DefaultRoute)))?;
         match purpose {
-            Purpose::Envoy => (port == ENVOY_PORT).then_some((cluster, Leg::Envoy)),
-            _ => Some((cluster, Leg::Raw)),
+            Purpose::Envoy => (port == ENVOY_PORT).then_some((cluster, DialKind::Envoy)),
+            _ => Some((cluster, DialKind::Raw)),
         }
     }
 }
 
 /// The Spoke's identifiers if no other stood in its way, in cluster-proxy's order.
-fn wanted(settings: &HubSettings, exposure: &Exposure, claim: &Claim) -> (Vec<(Identifier, Purpose)>, Vec<String>) {
+fn wanted(
+    settings: &HubSettings,
+    exposed: &ExposedServices,
+    claim: &SpokeIdentifiers,
+) -> (Vec<(Identifier, Purpose)>, Vec<String>) {
     let cluster = claim.cluster;
     let mut hosts = vec![(cluster.service_proxy_host(), Purpose::Envoy)];
     if settings.enable_kube_api_proxy {
         hosts.push((cluster.to_string(), Purpose::ApiServer));
         hosts.push((format!("{cluster}.{}", settings.spoke_addon_namespace), Purpose::ApiServer));
     }
-    for entry in exposure.on(claim.cluster_set).filter(|entry| entry.cluster_set.is_some()) {
+    for entry in exposed.for_cluster_set(claim.cluster_set).filter(|entry| entry.cluster_set.is_some()) {
         hosts.push((cluster.resolver_host(&entry.namespace, &entry.service), Purpose::Service(entry.into())));
     }
     let mut wanted: Vec<_> = hosts.into_iter().map(|(host, purpose)| (Identifier::Host(host), purpose)).collect();
     let mut problems = Vec::new();
-    let mut extras = Identifiers::read_each(claim.extra);
+    let mut extras = Identifiers::parse_each(claim.extra);
     for extra in extras.by_ref().take(MOST_EXTRAS) {
         match extra {
             Ok(identifier) if wanted.iter().any(|(known, _)| *known == identifier) => {}

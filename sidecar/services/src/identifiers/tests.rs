@@ -7,9 +7,9 @@ use spokegate_types::{config::ExposedService, names::ClusterName};
 
 use super::{
     query::{Identifier, Identifiers},
-    table::{Claim, IdentifierTable, Leg},
+    table::{DialKind, IdentifierTable, SpokeIdentifiers},
 };
-use crate::service_policy::Exposure;
+use crate::service_policy::ExposedServices;
 
 const LOOPBACK: &str = "host=cluster-64edaa3fb9310e98cdb183cddbf156d9964a05c017fa7f8e.open-cluster-management.proxy\
                         &host=loopback&host=loopback.open-cluster-management-cluster-proxy";
@@ -21,14 +21,10 @@ fn name(text: &str) -> ClusterName {
 /// Each Spoke is its name, its extra identifiers and those it holds. The first is the oldest.
 fn table(spokes: &[(&str, &str, &str)]) -> IdentifierTable {
     let names: Vec<_> = spokes.iter().map(|spoke| name(spoke.0)).collect();
-    let claims = (spokes.iter().zip(&names).zip(0..)).map(|(((_, extra, held), cluster), created)| Claim {
-        cluster,
-        created,
-        cluster_set: None,
-        extra,
-        held,
+    let claims = (spokes.iter().zip(&names).zip(0..)).map(|(((_, extra, assigned), cluster), created)| {
+        SpokeIdentifiers { cluster, created, cluster_set: None, extra, assigned }
     });
-    IdentifierTable::derive(&HubSettings::default(), &Exposure::default(), claims)
+    IdentifierTable::derive(&HubSettings::default(), &ExposedServices::default(), claims)
 }
 
 fn owner<'a>(table: &'a IdentifierTable, host: &str) -> Option<&'a str> {
@@ -40,9 +36,9 @@ fn a_cluster_gets_the_identifiers_that_cluster_proxy_gives_it() {
     let table = table(&[("loopback", "", "")]);
     assert_eq!(table.identifiers(&name("loopback")).unwrap().to_string(), LOOPBACK);
     let envoy = name("loopback").service_proxy_host();
-    assert_eq!(table.lookup(&envoy, 7443), Some((&name("loopback"), Leg::Envoy)));
+    assert_eq!(table.lookup(&envoy, 7443), Some((&name("loopback"), DialKind::Envoy)));
     assert_eq!(table.lookup(&envoy, 9090), None);
-    assert_eq!(table.lookup("Loopback.", 443), Some((&name("loopback"), Leg::Raw)));
+    assert_eq!(table.lookup("Loopback.", 443), Some((&name("loopback"), DialKind::Raw)));
     assert_eq!(table.lookup("other", 443), None);
 }
 
@@ -58,15 +54,18 @@ fn toggles_and_resolvers_shape_the_identifiers() {
         vec![resolver("listed", ""), resolver("all", "global"), resolver("in", "prod"), resolver("out", "test")];
     let settings = HubSettings { enable_kube_api_proxy: false, ..Default::default() };
     let cluster = &name("one");
-    let claim = Claim { cluster, created: 0, cluster_set: Some("prod"), extra: "", held: "" };
-    let table = IdentifierTable::derive(&settings, &Exposure { services }, [claim]);
+    let claim = SpokeIdentifiers { cluster, created: 0, cluster_set: Some("prod"), extra: "", assigned: "" };
+    let table = IdentifierTable::derive(&settings, &ExposedServices { services }, [claim]);
 
     let hosts =
         [cluster.service_proxy_host(), cluster.resolver_host("apps", "all"), cluster.resolver_host("apps", "in")];
     assert_eq!(table.identifiers(cluster), Some(&hosts.into_iter().map(Identifier::Host).collect()));
-    let directive = table.directive(cluster);
-    assert_eq!(directive.services.iter().map(|entry| &entry["service"]).collect::<Vec<_>>(), ["listed", "all", "in"]);
-    assert_eq!((directive.api_server_hosts.len(), directive.service_hosts.len()), (0, 2));
+    let service_policy = table.service_policy(cluster);
+    assert_eq!(
+        service_policy.services.iter().map(|entry| &entry["service"]).collect::<Vec<_>>(),
+        ["listed", "all", "in"]
+    );
+    assert_eq!((service_policy.api_server_hosts.len(), service_policy.service_hosts.len()), (0, 2));
 }
 
 #[test]
@@ -102,7 +101,7 @@ fn of_two_claims_the_later_is_reported_and_left_out() {
         assert!(table.problems(&name("old")).is_empty());
         assert!(table.problems(&name("new"))[0].contains("Spoke old holds"), "{second}");
         assert_eq!(table.identifiers(&name("new")).unwrap().iter().count(), 3);
-        assert!(table.directive(&name("new")).extra_identifiers.is_empty());
+        assert!(table.service_policy(&name("new")).extra_identifiers.is_empty());
     }
 }
 
@@ -119,7 +118,7 @@ fn no_spoke_can_take_the_envoy_host_of_another() {
     let claim = format!("host={host}");
     assert_eq!(
         table(&[("old", &claim, &claim), ("new", "", "")]).lookup(&host, 7443),
-        Some((&name("new"), Leg::Envoy))
+        Some((&name("new"), DialKind::Envoy))
     );
 }
 
@@ -177,7 +176,7 @@ proptest! {
         let alone = table(&[("old", &old, "")]);
         let both = table(&[("old", &old, ""), ("new", &new, "")]);
         prop_assert_eq!(alone.identifiers(&name("old")), both.identifiers(&name("old")));
-        let held = both.identifiers(&name("old")).unwrap();
-        prop_assert!(both.identifiers(&name("new")).unwrap().iter().all(|theirs| held.iter().all(|ours| ours != theirs)));
+        let assigned = both.identifiers(&name("old")).unwrap();
+        prop_assert!(both.identifiers(&name("new")).unwrap().iter().all(|theirs| assigned.iter().all(|ours| ours != theirs)));
     }
 }

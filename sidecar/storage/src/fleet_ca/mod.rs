@@ -3,8 +3,8 @@
 mod rotation;
 mod state;
 
-pub use rotation::{Request, Situation, Standing};
-pub use state::{FleetCa, NAME, ROTATE_ANNOTATION, Retired, Rotation, STATE_KEY, id};
+pub use rotation::{AgentTrustStatus, RotationInput, RotationRequest};
+pub use state::{FleetCa, NAME, ROTATE_ANNOTATION, RetiredCa, Rotation, STATE_KEY, id};
 
 #[cfg(test)]
 mod tests;

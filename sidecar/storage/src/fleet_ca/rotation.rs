@@ -6,9 +6,9 @@
 use std::time::{Duration, SystemTime};
 
 use spokegate_api::{settings::Certificates, spoke::Spoke};
-use spokegate_pki::issue::{Authority, IssueError};
+use spokegate_pki::issue::{CertificateAuthority, IssueError};
 
-use super::state::{FleetCa, Retired, Rotation, id};
+use super::state::{FleetCa, RetiredCa, Rotation, id};
 
 /// Control reaches one replica of an agent. Its others, and every Envoy, follow within this time.
 const SETTLE: Duration = Duration::from_secs(5);
@@ -18,13 +18,13 @@ const FORCED_DEADLINE: Duration = Duration::from_secs(60);
 const MAX_RETIRED: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
+pub enum RotationRequest {
     Staged,
     /// Waits only briefly, and leaves no way back for an agent that misses it.
     Forced,
 }
 
-impl Request {
+impl RotationRequest {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Staged => "staged",
@@ -39,43 +39,43 @@ impl Request {
 
 /// What one agent is known to hold.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct AgentTrustStatus {
     pub cluster: String,
     pub issuer: Option<String>,
-    pub trusts: Vec<String>,
+    pub trusted_cas: Vec<String>,
     pub expiry: Option<SystemTime>,
     pub suspended: bool,
 }
 
-impl From<&Spoke> for Standing {
+impl From<&Spoke> for AgentTrustStatus {
     fn from(spoke: &Spoke) -> Self {
         let status = spoke.status.as_ref();
         Self {
             cluster: spoke.metadata.name.clone().unwrap_or_default(),
             issuer: status.and_then(|status| status.certificate_issuer.clone()),
-            trusts: status.map(|status| status.trusted_cas.clone()).unwrap_or_default(),
+            trusted_cas: status.map(|status| status.trusted_cas.clone()).unwrap_or_default(),
             expiry: status.and_then(|status| Some(status.certificate_expiry.as_ref()?.0.into())),
             suspended: spoke.spec.suspended,
         }
     }
 }
 
-pub struct Situation<'a> {
+pub struct RotationInput<'a> {
     pub now: SystemTime,
-    pub request: Option<Request>,
+    pub request: Option<RotationRequest>,
     /// Whether the user brings the CA, and that CA if it can be used.
-    pub own: Option<Option<&'a Authority>>,
+    pub existing_ca: Option<Option<&'a CertificateAuthority>>,
     /// Every cluster that has joined.
-    pub agents: &'a [Standing],
+    pub agents: &'a [AgentTrustStatus],
     pub settings: &'a Certificates,
 }
 
-impl Situation<'_> {
+impl RotationInput<'_> {
     /// The CA that a rotation would lead to. There is none while the user's own cannot be used.
-    fn successor(&self) -> Result<Option<Authority>, IssueError> {
-        match self.own {
+    fn successor(&self) -> Result<Option<CertificateAuthority>, IssueError> {
+        match self.existing_ca {
             Some(own) => Ok(own.cloned()),
-            None => Authority::generate("Spokegate fleet CA", self.now, self.settings.ca_lifetime).map(Some),
+            None => CertificateAuthority::generate("Spokegate fleet CA", self.now, self.settings.ca_lifetime).map(Some),
         }
     }
 
@@ -87,109 +87,109 @@ impl Situation<'_> {
 }
 
 impl FleetCa {
-    pub fn found(situation: &Situation) -> Result<Option<Self>, IssueError> {
-        Ok(situation.successor()?.map(Self::new))
+    pub fn create(input: &RotationInput) -> Result<Option<Self>, IssueError> {
+        Ok(input.successor()?.map(Self::new))
     }
 
     /// The agents that the present stage waits for. It does not wait for those that cannot answer.
-    pub fn awaited<'a>(&self, agents: &'a [Standing], now: SystemTime) -> Vec<&'a str> {
-        let known: Vec<String> = self.known().iter().map(id).collect();
+    pub fn pending_agents<'a>(&self, agents: &'a [AgentTrustStatus], now: SystemTime) -> Vec<&'a str> {
+        let known: Vec<String> = self.known_cas().iter().map(id).collect();
         let (incoming, signer) = (self.incoming().map(id), self.signer_id());
-        let can_answer = |agent: &&Standing| {
+        let can_answer = |agent: &&AgentTrustStatus| {
             !agent.suspended
                 && agent.expiry.is_none_or(|expiry| expiry > now)
                 && agent.issuer.as_ref().is_none_or(|issuer| known.contains(issuer))
         };
-        let is_behind = |agent: &&Standing| match &incoming {
-            Some(incoming) => !agent.trusts.contains(incoming),
+        let is_behind = |agent: &&AgentTrustStatus| match &incoming {
+            Some(incoming) => !agent.trusted_cas.contains(incoming),
             None => self.rotation.is_some() && agent.issuer.as_ref() != Some(&signer),
         };
         agents.iter().filter(can_answer).filter(is_behind).map(|agent| agent.cluster.as_str()).collect()
     }
 
     /// When the clock alone may next change the state.
-    pub fn due(&self, own: bool) -> Option<SystemTime> {
+    pub fn next_transition_at(&self, own: bool) -> Option<SystemTime> {
         match &self.rotation {
-            Some(rotation) => Some(rotation.settled.unwrap_or(rotation.deadline)),
+            Some(rotation) => Some(rotation.ends_at.unwrap_or(rotation.deadline)),
             None => (!own).then(|| self.signer.certificate().renew_at()),
         }
     }
 
     /// The next state, which is this one if nothing is to be done.
-    pub fn step(&self, situation: &Situation) -> Result<Self, IssueError> {
-        let (mut next, now) = (self.clone(), situation.now);
-        if let Some(Some(own)) = situation.own {
+    pub fn next_state(&self, input: &RotationInput) -> Result<Self, IssueError> {
+        let (mut next, now) = (self.clone(), input.now);
+        if let Some(Some(own)) = input.existing_ca {
             next.take_renewed(own);
         }
         if now >= next.signer.certificate().not_after {
             // Every leaf has ended with it, so there is nobody to wait for.
             return match next.rotation.take().and_then(|rotation| rotation.incoming) {
                 Some(signer) => Ok(Self::new(signer)),
-                None => Ok(Self::found(situation)?.unwrap_or_else(|| self.clone())),
+                None => Ok(Self::create(input)?.unwrap_or_else(|| self.clone())),
             };
         }
-        if situation.request == Some(Request::Forced) {
-            next.force(situation)?;
+        if input.request == Some(RotationRequest::Forced) {
+            next.force(input)?;
         } else if next.rotation.is_some() {
-            next.proceed(situation)?;
-        } else if next.wants_rotation(situation)
-            && let Some(incoming) = situation.successor()?
+            next.proceed(input)?;
+        } else if next.wants_rotation(input)
+            && let Some(incoming) = input.successor()?
         {
-            next.begin(Some(incoming), false, situation);
+            next.begin(Some(incoming), false, input);
         }
         Ok(next)
     }
 
     /// A new certificate for the same key needs no rotation: both verify the same leaves.
-    fn take_renewed(&mut self, own: &Authority) {
+    fn take_renewed(&mut self, own: &CertificateAuthority) {
         let incoming = self.rotation.as_mut().and_then(|rotation| rotation.incoming.as_mut());
         for held in incoming.into_iter().chain([&mut self.signer]).filter(|held| held.key() == own.key()) {
             *held = own.clone();
         }
     }
 
-    fn wants_rotation(&self, situation: &Situation) -> bool {
-        match situation.own {
+    fn wants_rotation(&self, input: &RotationInput) -> bool {
+        match input.existing_ca {
             Some(own) => own.is_some_and(|own| own.key() != self.signer.key()),
-            None => situation.request.is_some() || situation.now >= self.signer.certificate().renew_at(),
+            None => input.request.is_some() || input.now >= self.signer.certificate().renew_at(),
         }
     }
 
-    fn begin(&mut self, incoming: Option<Authority>, forced: bool, situation: &Situation) {
+    fn begin(&mut self, incoming: Option<CertificateAuthority>, forced: bool, input: &RotationInput) {
         let outgoing = self.rotation.take().map(|rotation| rotation.outgoing).unwrap_or_default();
-        let deadline = situation.deadline(forced, self.signer.certificate().not_after);
-        self.rotation = Some(Rotation { incoming, outgoing, forced, deadline, settled: None });
+        let deadline = input.deadline(forced, self.signer.certificate().not_after);
+        self.rotation = Some(Rotation { incoming, outgoing, forced, deadline, ends_at: None });
     }
 
     /// An incoming CA of ours was stored beside the leaked one, so it is replaced too.
-    fn force(&mut self, situation: &Situation) -> Result<(), IssueError> {
+    fn force(&mut self, input: &RotationInput) -> Result<(), IssueError> {
         self.retired.clear();
-        let incoming = situation.successor()?.filter(|successor| successor.key() != self.signer.key());
+        let incoming = input.successor()?.filter(|successor| successor.key() != self.signer.key());
         if incoming.is_some() || self.rotation.is_some() {
-            self.begin(incoming, true, situation);
+            self.begin(incoming, true, input);
         }
         Ok(())
     }
 
-    fn proceed(&mut self, situation: &Situation) -> Result<(), IssueError> {
-        let now = situation.now;
-        let nobody_is_awaited = self.awaited(situation.agents, now).is_empty();
+    fn proceed(&mut self, input: &RotationInput) -> Result<(), IssueError> {
+        let now = input.now;
+        let nobody_is_awaited = self.pending_agents(input.agents, now).is_empty();
         let Some(rotation) = &mut self.rotation else { return Ok(()) };
-        match rotation.settled {
-            None if nobody_is_awaited || now >= rotation.deadline => rotation.settled = Some(now + SETTLE),
-            Some(settled) if now >= settled => match rotation.incoming.take() {
+        match rotation.ends_at {
+            None if nobody_is_awaited || now >= rotation.deadline => rotation.ends_at = Some(now + SETTLE),
+            Some(ends_at) if now >= ends_at => match rotation.incoming.take() {
                 None => self.rotation = None,
                 Some(incoming) => {
                     let old = std::mem::replace(&mut self.signer, incoming);
                     if !rotation.forced {
                         let link = old.cross_sign(self.signer.certificate(), now)?;
                         self.retired.retain(|retired| retired.link.not_after > now);
-                        self.retired.insert(0, Retired { certificate: old.certificate().clone(), link });
+                        self.retired.insert(0, RetiredCa { certificate: old.certificate().clone(), link });
                         self.retired.truncate(MAX_RETIRED);
                     }
                     rotation.outgoing.push(old.certificate().clone());
-                    rotation.deadline = situation.deadline(rotation.forced, old.certificate().not_after);
-                    rotation.settled = None;
+                    rotation.deadline = input.deadline(rotation.forced, old.certificate().not_after);
+                    rotation.ends_at = None;
                 }
             },
             _ => {}

@@ -9,22 +9,22 @@ use spokegate_api::{
     settings::Certificates,
 };
 use spokegate_pki::{
-    issue::{Authority, Certificate, Key, Leaf},
-    mtls::Roots,
+    issue::{CertificateAuthority, IssuedCertificate, LeafSpec, PrivateKey},
+    mtls::TrustRoots,
 };
 use spokegate_types::names::Role;
 
 use super::{
-    rotation::{Request, Situation, Standing},
+    rotation::{AgentTrustStatus, RotationInput, RotationRequest},
     state::{FleetCa, id},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
 
 struct Agent {
-    key: Key,
-    leaf: Certificate,
-    trust: Vec<Certificate>,
+    key: PrivateKey,
+    leaf: IssuedCertificate,
+    trust: Vec<IssuedCertificate>,
     online: bool,
     /// A stage has ended without it.
     missed_a_stage: bool,
@@ -36,8 +36,8 @@ struct World {
     now: SystemTime,
     /// All that survives a crash.
     stored: Vec<u8>,
-    request: Option<Request>,
-    own: Option<Authority>,
+    request: Option<RotationRequest>,
+    existing_ca: Option<CertificateAuthority>,
     settings: Certificates,
     agents: Vec<Agent>,
 }
@@ -45,11 +45,12 @@ struct World {
 impl World {
     fn new(agents: usize) -> Self {
         let (now, settings) = (SystemTime::UNIX_EPOCH + 20_000 * DAY, Certificates::default());
-        let situation = Situation { now, request: None, own: None, agents: &[], settings: &settings };
-        let ca = FleetCa::found(&situation).unwrap().unwrap();
+        let input = RotationInput { now, request: None, existing_ca: None, agents: &[], settings: &settings };
+        let ca = FleetCa::create(&input).unwrap().unwrap();
         let join = |_| {
-            let key = Key::generate().unwrap();
-            let leaf = ca.signer.issue(&Leaf::fleet(agent(1), settings.agent_lifetime), &key.public(), now).unwrap();
+            let key = PrivateKey::generate().unwrap();
+            let leaf =
+                ca.signer.issue(&LeafSpec::fleet(agent(1), settings.agent_lifetime), &key.public(), now).unwrap();
             let (missed_a_stage, missed_a_forced_stage) = (false, false);
             Agent {
                 key,
@@ -62,18 +63,18 @@ impl World {
             }
         };
         let agents = (0..agents).map(join).collect();
-        Self { now, stored: format::write(&ca), request: None, own: None, settings, agents }
+        Self { now, stored: format::write(&ca), request: None, existing_ca: None, settings, agents }
     }
 
     fn ca(&self) -> FleetCa {
         FleetCa::read(&self.stored).unwrap()
     }
 
-    fn standings(&self, ca: &FleetCa) -> Vec<Standing> {
-        let standing = |(index, agent): (usize, &Agent)| Standing {
+    fn standings(&self, ca: &FleetCa) -> Vec<AgentTrustStatus> {
+        let standing = |(index, agent): (usize, &Agent)| AgentTrustStatus {
             cluster: index.to_string(),
             issuer: Some(ca.issuer_of(&agent.leaf).unwrap_or("dropped".into())),
-            trusts: agent.trust.iter().map(id).collect(),
+            trusted_cas: agent.trust.iter().map(id).collect(),
             expiry: Some(agent.leaf.not_after),
             suspended: false,
         };
@@ -83,16 +84,21 @@ impl World {
     /// One pass of the leader. If it `crashes`, its write is lost.
     fn lead(&mut self, crashes: bool) {
         let ca = self.ca();
-        let (agents, own) = (self.standings(&ca), self.own.as_ref().map(Some));
-        let situation =
-            Situation { now: self.now, request: self.request, own, agents: &agents, settings: &self.settings };
-        let next = ca.step(&situation).unwrap();
+        let (agents, existing_ca) = (self.standings(&ca), self.existing_ca.as_ref().map(Some));
+        let input = RotationInput {
+            now: self.now,
+            request: self.request,
+            existing_ca,
+            agents: &agents,
+            settings: &self.settings,
+        };
+        let next = ca.next_state(&input).unwrap();
         if crashes {
             return;
         }
-        let is_settled = |ca: &FleetCa| ca.rotation.as_ref().is_some_and(|rotation| rotation.settled.is_some());
+        let is_settled = |ca: &FleetCa| ca.rotation.as_ref().is_some_and(|rotation| rotation.ends_at.is_some());
         if is_settled(&next) && !is_settled(&ca) {
-            for late in ca.awaited(&agents, self.now) {
+            for late in ca.pending_agents(&agents, self.now) {
                 assert!(self.now >= ca.rotation.as_ref().unwrap().deadline, "a stage ended early");
                 self.agents[late.parse::<usize>().unwrap()].missed_a_stage = true;
             }
@@ -108,13 +114,14 @@ impl World {
     /// Whether hub and agent accept each other for user traffic, and for control.
     fn accept(&self, agent: &Agent) -> (bool, bool) {
         let ca = self.ca();
-        let hub = ca.signer.issue(&Leaf::fleet(Role::HubControl, DAY), &agent.key.public(), self.now).unwrap();
-        let linked: Vec<_> = [&hub].into_iter().chain(ca.links()).map(|it| it.der().clone()).collect();
-        let verifies = |roots: &[Certificate], chain: &[_]| Roots::new(roots).verify(chain, self.now).is_ok();
+        let hub = ca.signer.issue(&LeafSpec::fleet(Role::HubControl, DAY), &agent.key.public(), self.now).unwrap();
+        let linked: Vec<_> = [&hub].into_iter().chain(ca.cross_certificates()).map(|it| it.der().clone()).collect();
+        let verifies =
+            |roots: &[IssuedCertificate], chain: &[_]| TrustRoots::new(roots).verify(chain, self.now).is_ok();
         let leaf = [agent.leaf.der().clone()];
         (
             verifies(&agent.trust, &linked[..1]) && verifies(&ca.trust(), &leaf),
-            verifies(&agent.trust, &linked) && verifies(&ca.known(), &leaf),
+            verifies(&agent.trust, &linked) && verifies(&ca.known_cas(), &leaf),
         )
     }
 
@@ -124,7 +131,7 @@ impl World {
         }
         let (ca, it) = (self.ca(), &mut self.agents[index]);
         if self.now >= it.leaf.renew_at() || !it.leaf.is_signed_by(ca.signer.certificate()) {
-            let leaf = Leaf::fleet(agent(1), self.settings.agent_lifetime);
+            let leaf = LeafSpec::fleet(agent(1), self.settings.agent_lifetime);
             it.leaf = ca.signer.issue(&leaf, &it.key.public(), self.now).unwrap();
         }
         (it.trust, it.missed_a_stage, it.missed_a_forced_stage, it.rotations_missed) = (ca.trust(), false, false, 0);
@@ -138,14 +145,14 @@ impl World {
             self.lead(false);
             let ca = self.ca();
             match ca.rotation {
-                Some(_) => self.now = self.now.max(ca.due(false).unwrap()),
+                Some(_) => self.now = self.now.max(ca.next_transition_at(false).unwrap()),
                 None => return,
             }
         }
         panic!("the rotation does not end");
     }
 
-    fn rotate(&mut self, request: Request) {
+    fn rotate(&mut self, request: RotationRequest) {
         self.request = Some(request);
         self.finish();
     }
@@ -165,7 +172,7 @@ enum Happening {
     Visit(usize),
     Toggle(usize),
     Wait(Duration),
-    Ask(Request),
+    Ask(RotationRequest),
 }
 
 fn happening() -> impl Strategy<Value = Happening> {
@@ -174,7 +181,7 @@ fn happening() -> impl Strategy<Value = Happening> {
         8 => (0..3usize).prop_map(Happening::Visit),
         1 => (0..3usize).prop_map(Happening::Toggle),
         6 => prop::sample::select(vec![SECOND, 6 * SECOND, 61 * SECOND, 8 * DAY]).prop_map(Happening::Wait),
-        2 => prop::sample::select(vec![Request::Staged, Request::Staged, Request::Staged, Request::Forced]).prop_map(Happening::Ask),
+        2 => prop::sample::select(vec![RotationRequest::Staged, RotationRequest::Staged, RotationRequest::Staged, RotationRequest::Forced]).prop_map(Happening::Ask),
     ]
 }
 
@@ -206,7 +213,7 @@ proptest! {
 fn a_fleet_that_is_online_rotates_in_seconds() {
     let mut world = World::new(2);
     let (start, old) = (world.now, world.ca().signer_id());
-    world.rotate(Request::Staged);
+    world.rotate(RotationRequest::Staged);
     assert!(world.now < start + 20 * SECOND && world.ca().signer_id() != old);
     assert!(world.agents.iter().all(|agent| world.accept(agent) == (true, true)));
 }
@@ -215,7 +222,7 @@ fn a_fleet_that_is_online_rotates_in_seconds() {
 fn an_agent_that_slept_through_five_rotations_may_renew_and_nothing_else() {
     let mut world = World::new(1);
     world.agents[0].online = false;
-    (0..5).for_each(|_| world.rotate(Request::Staged));
+    (0..5).for_each(|_| world.rotate(RotationRequest::Staged));
     assert_eq!(world.accept(&world.agents[0]), (false, true));
     world.agents[0].online = true;
     world.visit(0);
@@ -226,18 +233,18 @@ fn an_agent_that_slept_through_five_rotations_may_renew_and_nothing_else() {
 fn a_forced_rotation_leaves_no_key_that_was_stored_before_it() {
     for passes in 0..6 {
         let mut world = World::new(2);
-        world.rotate(Request::Staged);
-        world.request = Some(Request::Staged);
+        world.rotate(RotationRequest::Staged);
+        world.request = Some(RotationRequest::Staged);
         for _ in 0..passes {
             world.lead(false);
             (0..2).for_each(|index| world.visit(index));
             world.now += 6 * SECOND;
         }
-        let (start, leaked) = (world.now, world.ca().known());
+        let (start, leaked) = (world.now, world.ca().known_cas());
         world.agents[1].online = false;
-        world.rotate(Request::Forced);
+        world.rotate(RotationRequest::Forced);
         assert!(world.now < start + 140 * SECOND);
-        assert!(leaked.iter().all(|ca| !world.ca().knows(&id(ca))));
+        assert!(leaked.iter().all(|ca| !world.ca().is_known_ca(&id(ca))));
         assert_eq!((world.accept(&world.agents[0]), world.accept(&world.agents[1])), ((true, true), (false, false)));
     }
 }
@@ -266,15 +273,15 @@ fn a_ca_that_expired_while_the_hub_was_off_is_replaced_at_once() {
 fn a_users_own_ca_is_rotated_to_and_never_away_from() {
     let mut world = World::new(2);
     world.agents[1].online = false;
-    let own = Authority::generate("own", world.now, 100 * DAY).unwrap();
-    world.own = Some(own.clone());
+    let existing_ca = CertificateAuthority::generate("own", world.now, 100 * DAY).unwrap();
+    world.existing_ca = Some(existing_ca.clone());
     world.finish();
-    assert_eq!(world.ca().signer, own);
+    assert_eq!(world.ca().signer, existing_ca);
     assert_eq!((world.accept(&world.agents[0]), world.accept(&world.agents[1])), ((true, true), (false, true)));
 
     world.now += 70 * DAY;
-    world.rotate(Request::Staged);
-    assert_eq!(world.ca().signer, own);
-    world.rotate(Request::Forced);
-    assert_eq!(world.ca().known(), [own.certificate().clone()]);
+    world.rotate(RotationRequest::Staged);
+    assert_eq!(world.ca().signer, existing_ca);
+    world.rotate(RotationRequest::Forced);
+    assert_eq!(world.ca().known_cas(), [existing_ca.certificate().clone()]);
 }

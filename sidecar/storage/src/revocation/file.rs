@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use spokegate_pki::bundle::{Block, BundleError, Certificate, Fault, blocks, complete_blocks};
+use spokegate_pki::bundle::{BlockErrorKind, BundleError, Certificate, PemBlock, blocks, complete_blocks};
 use x509_parser::{
     asn1_rs::{Any, oid},
     prelude::{CertificateRevocationList, FromDer},
 };
 
-use super::marks::serial_mark;
+use super::digests::serial_digest;
 
 /// Whatever could be read, and what was wrong with the rest.
 #[derive(Debug, Default)]
@@ -18,11 +18,11 @@ pub struct RevocationFile {
     pub chain: Vec<Certificate>,
     /// The marks of what its CRLs list.
     pub serials: BTreeSet<String>,
-    pub errors: Vec<FileError>,
+    pub errors: Vec<RevocationFileError>,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum FileError {
+pub enum RevocationFileError {
     #[error(transparent)]
     Pem(#[from] BundleError),
     #[error("it is neither PEM nor DER; give a certificate or a CRL")]
@@ -33,11 +33,12 @@ pub enum FileError {
     IndirectCrl,
 }
 
-impl FileError {
+impl RevocationFileError {
     /// Whether it is about a key or its parameters, so that nothing which should be revoked is missed.
     pub fn is_key_material(&self) -> bool {
         let Self::Pem(BundleError::Block(problem)) = self else { return false };
-        problem.fault == Fault::PrivateKey || problem.fault == Fault::Foreign("EC PARAMETERS".into())
+        problem.kind == BlockErrorKind::PrivateKey
+            || problem.kind == BlockErrorKind::UnexpectedLabel("EC PARAMETERS".into())
     }
 }
 
@@ -48,7 +49,7 @@ impl RevocationFile {
         if unread.len() == bytes.len() {
             file.read_pem(bytes);
         } else if !unread.trim_ascii().is_empty() {
-            file.errors.push(FileError::Der);
+            file.errors.push(RevocationFileError::Der);
         }
         // A part that cannot be read may have been the leaf.
         let may_have_leaf = file.errors.iter().any(|error| !error.is_key_material());
@@ -77,8 +78,8 @@ impl RevocationFile {
     fn read_pem(&mut self, bytes: &[u8]) {
         let blocks = blocks(bytes).unwrap_or_else(|error| {
             self.errors.push(match error {
-                BundleError::Der => FileError::Der,
-                BundleError::NotPem => FileError::UnknownFormat,
+                BundleError::Der => RevocationFileError::Der,
+                BundleError::NotPem => RevocationFileError::UnknownFormat,
                 error => error.into(),
             });
             complete_blocks(bytes)
@@ -90,11 +91,11 @@ impl RevocationFile {
         }
     }
 
-    fn add_block(&mut self, block: &Block) -> Result<(), BundleError> {
+    fn add_block(&mut self, block: &PemBlock) -> Result<(), BundleError> {
         if block.label == "X509 CRL" {
             match CertificateRevocationList::from_der(&block.der()?) {
                 Ok(([], list)) => self.add_crl(&list),
-                _ => return Err(block.problem(Fault::Damaged).into()),
+                _ => return Err(block.error(BlockErrorKind::Malformed).into()),
             }
         } else {
             self.certificates.push(block.certificate()?);
@@ -104,11 +105,11 @@ impl RevocationFile {
 
     /// Whoever may write a revocation may revoke anything, so the CRL's signature and dates add nothing.
     fn add_crl(&mut self, list: &CertificateRevocationList<'_>) {
-        self.serials.extend(list.iter_revoked_certificates().map(|entry| serial_mark(list.issuer(), entry.serial())));
+        self.serials.extend(list.iter_revoked_certificates().map(|entry| serial_digest(list.issuer(), entry.serial())));
         let certificate_issuer = oid!(2.5.29.29);
         let mut extensions = list.iter_revoked_certificates().flat_map(|entry| entry.extensions());
         if extensions.any(|extension| extension.oid == certificate_issuer) {
-            self.errors.push(FileError::IndirectCrl);
+            self.errors.push(RevocationFileError::IndirectCrl);
         }
     }
 }

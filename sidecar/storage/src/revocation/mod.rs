@@ -3,15 +3,17 @@
 //! The hub keeps its own record of them in a Secret. `spokegate revoke` writes that record, and the hub copies into it
 //! whatever users put in a ConfigMap. Only expiry or an undo by name takes anything out.
 
+mod digests;
 mod file;
-mod marks;
 mod record;
 mod secret;
 
-pub use file::{FileError, RevocationFile};
-pub use marks::marks_of;
+pub use digests::digests_of;
+pub use file::{RevocationFile, RevocationFileError};
 pub use record::{Revocation, Revocations};
-pub use secret::{BACKUP_LABEL, CONFIG_MAP, Record, RecordError, SECRET, enforcing_replicas, read_all, to_secret};
+pub use secret::{
+    BACKUP_LABEL, CONFIG_MAP, RevocationState, RevocationStateError, SECRET, enforcing_replicas, read_all, to_secret,
+};
 
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use super::{file::RevocationFile, marks::key_mark};
+use super::{digests::key_digest, file::RevocationFile};
 
 /// A stream can outlive its expired certificate, and a revocation must still end it.
 const KEPT_AFTER_EXPIRY: Duration = Duration::from_hours(30 * 24);
@@ -41,31 +41,31 @@ impl From<&RevocationFile> for Revocation {
         let mut revocation = Self::undated(file.serials.clone());
         for certificate in &file.certificates {
             let (expires, subject) = (certificate.not_after().unix_timestamp(), certificate.subject());
-            revocation.insert(key_mark(certificate), RevokedCertificate { expires, subject });
+            revocation.insert(key_digest(certificate), RevokedCertificate { expires, subject });
         }
         revocation
     }
 }
 
 impl Revocation {
-    pub(super) fn undated(marks: BTreeSet<String>) -> Self {
-        Self { undated: marks, ..Self::default() }
+    pub(super) fn undated(digests: BTreeSet<String>) -> Self {
+        Self { undated: digests, ..Self::default() }
     }
 
-    pub fn marks(&self) -> impl Iterator<Item = &String> {
+    pub fn digests(&self) -> impl Iterator<Item = &String> {
         self.certificates.keys().chain(&self.undated)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.marks().next().is_none()
+        self.digests().next().is_none()
     }
 
-    pub fn has(&self, mark: &str) -> bool {
-        self.certificates.contains_key(mark) || self.undated.contains(mark)
+    pub fn contains(&self, digest: &str) -> bool {
+        self.certificates.contains_key(digest) || self.undated.contains(digest)
     }
 
     pub fn covers(&self, other: &Self) -> bool {
-        other.marks().all(|mark| self.has(mark))
+        other.digests().all(|digest| self.contains(digest))
     }
 
     /// The subject of each certificate, and when it expires.
@@ -74,7 +74,7 @@ impl Revocation {
         self.certificates.values().map(move |it| (it.subject.as_str(), moment(it.expires)))
     }
 
-    pub fn undated_count(&self) -> usize {
+    pub fn serial_count(&self) -> usize {
         self.undated.len()
     }
 
@@ -84,16 +84,16 @@ impl Revocation {
     }
 
     /// Of two certificates for one key, the later expiry counts.
-    fn insert(&mut self, mark: String, certificate: RevokedCertificate) {
-        if self.certificates.get(&mark).is_none_or(|held| *held < certificate) {
-            self.certificates.insert(mark, certificate);
+    fn insert(&mut self, digest: String, certificate: RevokedCertificate) {
+        if self.certificates.get(&digest).is_none_or(|held| *held < certificate) {
+            self.certificates.insert(digest, certificate);
         }
     }
 
     fn extend(&mut self, other: &Self) {
-        other.certificates.iter().for_each(|(mark, certificate)| self.insert(mark.clone(), certificate.clone()));
+        other.certificates.iter().for_each(|(digest, certificate)| self.insert(digest.clone(), certificate.clone()));
         self.undated.extend(other.undated.iter().cloned());
-        self.undated.retain(|mark| !self.certificates.contains_key(mark));
+        self.undated.retain(|digest| !self.certificates.contains_key(digest));
     }
 }
 
@@ -107,8 +107,8 @@ impl Revocations {
         self.0.get(name).filter(|revocation| !revocation.is_empty())
     }
 
-    pub fn marks(&self) -> impl Iterator<Item = &String> {
-        self.0.values().flat_map(Revocation::marks)
+    pub fn digests(&self) -> impl Iterator<Item = &String> {
+        self.0.values().flat_map(Revocation::digests)
     }
 
     /// Whether all of `revocation` is in force under this name.
@@ -133,10 +133,10 @@ impl Revocations {
     }
 
     /// Takes over the marks that the merged Secret lists for keys of the ConfigMap, but for names that were undone.
-    pub fn import(&mut self, marks_by_name: &BTreeMap<String, BTreeSet<String>>) {
-        for (name, marks) in marks_by_name {
+    pub fn import(&mut self, digests_by_name: &BTreeMap<String, BTreeSet<String>>) {
+        for (name, digests) in digests_by_name {
             if !self.was_undone(name) {
-                self.add(name, &Revocation::undated(marks.clone()));
+                self.add(name, &Revocation::undated(digests.clone()));
             }
         }
     }

@@ -8,10 +8,10 @@ use std::{
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
-use spokegate_api::key_value::{Data, Holder, data_of};
+use spokegate_api::key_value::{DataMap, KeyValueObject, data_of};
 
 use super::{file::RevocationFile, record::Revocations};
-use crate::merged_client_ca::Memory;
+use crate::merged_client_ca::MergedClientCa;
 
 const KEY: &str = "revocations.json";
 const VERSION: u32 = 1;
@@ -27,7 +27,7 @@ pub const CONFIG_MAP: &str = "spokegate-revoked-certificates";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct RevocationState {
     pub revocations: Revocations,
     /// Each replica adds its name and the Unix time. Whoever changes the revocations empties this.
     pub enforced_by: BTreeMap<String, u64>,
@@ -41,33 +41,33 @@ struct Versioned<T> {
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum RecordError {
+pub enum RevocationStateError {
     #[error("the Secret {SECRET} is damaged; {RECOVERY}")]
-    Damaged,
+    Malformed,
     #[error("the Secret {SECRET} has been deleted; {RECOVERY}")]
     Missing,
     #[error("the Secret {SECRET} is in format {0}, and this release reads format {VERSION}; upgrade Spokegate")]
     Version(u32),
 }
 
-impl Record {
+impl RevocationState {
     /// `None` if the hub has never had a record.
-    pub fn read(stored: Option<&Data>, memory: &Memory) -> Result<Option<Self>, RecordError> {
+    pub fn read(stored: Option<&DataMap>, merged_ca: &MergedClientCa) -> Result<Option<Self>, RevocationStateError> {
         match stored {
-            None if memory.has_record => Err(RecordError::Missing),
+            None if merged_ca.has_revocation_state => Err(RevocationStateError::Missing),
             _ => stored.map(Self::from_data).transpose(),
         }
     }
 
-    pub fn from_data(data: &Data) -> Result<Self, RecordError> {
-        let bytes = data.get(KEY).ok_or(RecordError::Damaged)?;
-        match serde_json::from_slice::<Versioned<()>>(bytes).map_err(|_| RecordError::Damaged)?.version {
-            VERSION => serde_json::from_slice(bytes).map_err(|_| RecordError::Damaged),
-            other => Err(RecordError::Version(other)),
+    pub fn from_data(data: &DataMap) -> Result<Self, RevocationStateError> {
+        let bytes = data.get(KEY).ok_or(RevocationStateError::Malformed)?;
+        match serde_json::from_slice::<Versioned<()>>(bytes).map_err(|_| RevocationStateError::Malformed)?.version {
+            VERSION => serde_json::from_slice(bytes).map_err(|_| RevocationStateError::Malformed),
+            other => Err(RevocationStateError::Version(other)),
         }
     }
 
-    pub fn to_data(&self) -> Data {
+    pub fn to_data(&self) -> DataMap {
         let text = serde_json::to_string(&Versioned { version: VERSION, content: self });
         data_of([(KEY, text.expect("maps with string keys are JSON"))])
     }
@@ -78,11 +78,12 @@ pub fn read_all(
     record: Option<&Secret>,
     config_map: Option<&ConfigMap>,
     merged_client_ca: Option<&Secret>,
-) -> Result<Revocations, RecordError> {
-    let memory = merged_client_ca.and_then(|secret| Memory::from_data(&secret.data())).unwrap_or_default();
-    let mut revocations = Record::read(record.map(Holder::data).as_ref(), &memory)?.unwrap_or_default().revocations;
-    revocations.import(&memory.revoked);
-    for (name, bytes) in config_map.map(Holder::data).unwrap_or_default() {
+) -> Result<Revocations, RevocationStateError> {
+    let merged_ca = merged_client_ca.and_then(|secret| MergedClientCa::from_data(&secret.data())).unwrap_or_default();
+    let mut revocations =
+        RevocationState::read(record.map(KeyValueObject::data).as_ref(), &merged_ca)?.unwrap_or_default().revocations;
+    revocations.import(&merged_ca.revoked);
+    for (name, bytes) in config_map.map(KeyValueObject::data).unwrap_or_default() {
         revocations.add(&name, &(&RevocationFile::read(&bytes)).into());
     }
     revocations.drop_expired(SystemTime::now());
@@ -94,11 +95,11 @@ pub fn to_secret(revocations: &Revocations, stored: Option<&Secret>) -> Secret {
     let mut secret = stored.cloned().unwrap_or_default();
     secret.metadata.name = Some(SECRET.into());
     secret.labels_mut().insert(BACKUP_LABEL.0.into(), BACKUP_LABEL.1.into());
-    secret.set_data(Record { revocations: revocations.clone(), enforced_by: BTreeMap::new() }.to_data());
+    secret.set_data(RevocationState { revocations: revocations.clone(), enforced_by: BTreeMap::new() }.to_data());
     secret
 }
 
 /// The names of the pods that enforce this version of the record.
-pub fn enforcing_replicas(record: &Secret) -> Result<BTreeSet<String>, RecordError> {
-    Ok(Record::from_data(&record.data())?.enforced_by.into_keys().collect())
+pub fn enforcing_replicas(record: &Secret) -> Result<BTreeSet<String>, RevocationStateError> {
+    Ok(RevocationState::from_data(&record.data())?.enforced_by.into_keys().collect())
 }

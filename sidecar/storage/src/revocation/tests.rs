@@ -5,13 +5,13 @@ use rcgen::date_time_ymd;
 use spokegate_api::key_value::data_of;
 
 use super::{
-    file::{FileError, RevocationFile},
+    file::{RevocationFile, RevocationFileError},
     record::{Revocation, Revocations},
-    secret::{Record, RecordError},
+    secret::{RevocationState, RevocationStateError},
 };
-use crate::fixtures::{Party, as_ca, year};
+use crate::fixtures::{TestCertificate, as_ca, year};
 
-fn read(bytes: impl AsRef<[u8]>) -> (Revocation, Vec<FileError>) {
+fn read(bytes: impl AsRef<[u8]>) -> (Revocation, Vec<RevocationFileError>) {
     let file = RevocationFile::read(bytes.as_ref());
     (Revocation::from(&file), file.errors)
 }
@@ -22,19 +22,19 @@ fn subjects(revocation: &Revocation) -> Vec<&str> {
 
 #[test]
 fn der_reads_as_pem_does() {
-    let root = Party::root("root");
+    let root = TestCertificate::root("root");
     let (ann, list) = (root.sign("ann", |_| ()), root.crl(&[7, 200]));
     let (expected, errors) = read(ann.pem() + &list.pem().unwrap());
-    assert_eq!((subjects(&expected), expected.undated_count(), errors), (vec!["CN=ann"], 2, vec![]));
+    assert_eq!((subjects(&expected), expected.serial_count(), errors), (vec!["CN=ann"], 2, vec![]));
     assert_eq!(read([ann.certificate.der(), list.der(), b"\r\n"].concat()), (expected, vec![]));
     assert_eq!(read(root.crl(&[]).der()), Default::default());
-    assert_eq!(read(&list.der()[..100]).1, [FileError::Der]);
-    assert_eq!(read("0 is how DER begins too").1, [FileError::UnknownFormat]);
+    assert_eq!(read(&list.der()[..100]).1, [RevocationFileError::Der]);
+    assert_eq!(read("0 is how DER begins too").1, [RevocationFileError::UnknownFormat]);
 }
 
 #[test]
 fn a_damaged_file_revokes_the_leaves_that_are_whole_and_never_their_ca() {
-    let root = Party::root("root");
+    let root = TestCertificate::root("root");
     let [ann, bob] = ["ann", "bob"].map(|name| root.sign(name, |_| ()).pem());
     let (revocation, errors) = read([&ann[..100], "\n", &bob].concat());
     assert_eq!(subjects(&revocation), ["CN=bob"]);
@@ -44,12 +44,12 @@ fn a_damaged_file_revokes_the_leaves_that_are_whole_and_never_their_ca() {
     }
     let team = root.sign("team", as_ca);
     let (revocation, errors) = read(team.issuer.key().serialize_pem() + &team.pem());
-    assert!(subjects(&revocation) == ["CN=team"] && errors.iter().all(FileError::is_key_material));
+    assert!(subjects(&revocation) == ["CN=team"] && errors.iter().all(RevocationFileError::is_key_material));
 }
 
 #[test]
 fn a_certificate_is_dropped_a_month_after_it_expires_and_a_serial_never() {
-    let root = Party::root("root");
+    let root = TestCertificate::root("root");
     let ann = root.sign("ann", |params| params.not_after = date_time_ymd(2031, 1, 1));
     let mut revocations = Revocations::default();
     revocations.add("ann", &read(ann.pem()).0);
@@ -70,13 +70,16 @@ fn format_one_of_the_record_stays_readable() {
         r#""enforcedBy":{"hub-0":1798761600}}"#,
     );
     let stored = |text: &str| data_of([("revocations.json", text.to_owned())]);
-    let record = Record::from_data(&stored(SAMPLE)).unwrap();
-    assert_eq!(record.revocations.marks().collect::<Vec<_>>(), ["0a", "0b", "0c"]);
+    let record = RevocationState::from_data(&stored(SAMPLE)).unwrap();
+    assert_eq!(record.revocations.digests().collect::<Vec<_>>(), ["0a", "0b", "0c"]);
     assert!(record.revocations.was_undone("bob.crt") && record.enforced_by.contains_key("hub-0"));
     assert_eq!(record.to_data(), stored(SAMPLE));
-    assert_eq!(Record::from_data(&stored(&SAMPLE[..90])), Err(RecordError::Damaged));
-    assert_eq!(Record::from_data(&stored(r#"{"version":1}"#)), Err(RecordError::Damaged));
-    assert_eq!(Record::from_data(&stored(r#"{"version":2,"revocations":[]}"#)), Err(RecordError::Version(2)));
+    assert_eq!(RevocationState::from_data(&stored(&SAMPLE[..90])), Err(RevocationStateError::Malformed));
+    assert_eq!(RevocationState::from_data(&stored(r#"{"version":1}"#)), Err(RevocationStateError::Malformed));
+    assert_eq!(
+        RevocationState::from_data(&stored(r#"{"version":2,"revocations":[]}"#)),
+        Err(RevocationStateError::Version(2))
+    );
 }
 
 proptest! {
@@ -104,15 +107,15 @@ proptest! {
             reversed.merge(&current);
             current.merge(earlier.get(&copies));
             prop_assert_eq!(&current, &reversed);
-            prop_assert!(current.marks().eq(expected.iter().flatten()));
-            let stored = Record { revocations: current, ..Record::default() }.to_data();
-            copies.push(Record::from_data(&stored).unwrap().revocations);
+            prop_assert!(current.digests().eq(expected.iter().flatten()));
+            let stored = RevocationState { revocations: current, ..RevocationState::default() }.to_data();
+            copies.push(RevocationState::from_data(&stored).unwrap().revocations);
         }
     }
 
     #[test]
     fn a_cut_off_file_is_read_whole_or_has_an_error(is_der: bool, is_crl: bool, cut in 0..400usize) {
-        let root = Party::root("root");
+        let root = TestCertificate::root("root");
         let (ann, list) = (root.sign("ann", |_| ()), root.crl(&[1, 2, 3]));
         let bytes = match (is_der, is_crl) {
             (true, true) => list.der().to_vec(),

@@ -11,9 +11,9 @@ use super::proxy::Proxy;
 use crate::hello::Hello;
 
 /// Turns an address that the hub asks for into those to dial, or says why it is not allowed.
-pub type RawPolicy = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>, String>> + Send + Sync>;
+pub type RawDialPolicy = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>, String>> + Send + Sync>;
 
-pub struct AgentConfig {
+pub struct AgentTransportConfig {
     /// It must verify the hub by role, not by name. A new value moves the tunnels, and cuts no stream.
     pub tls: watch::Receiver<Option<Arc<ClientConfig>>>,
     /// With none, the agent does not dial: the hub has another way in.
@@ -25,5 +25,5 @@ pub struct AgentConfig {
     pub data: SocketAddr,
     /// The Unix socket of the control server.
     pub control: PathBuf,
-    pub raw: RawPolicy,
+    pub raw: RawDialPolicy,
 }

@@ -9,7 +9,7 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use spokegate_supervisor::tasks::{self, Tasks};
+use spokegate_supervisor::tasks::{self, TaskGroup};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -17,7 +17,7 @@ use tokio_util::{
 };
 
 use super::{
-    config::AgentConfig,
+    config::AgentTransportConfig,
     reconnect,
     shared::{Health, Shared},
 };
@@ -30,17 +30,17 @@ const LEAVE_NOTICE: Duration = Duration::from_secs(2);
 
 /// Keeps tunnels to the hub, until it is drained or its last clone is dropped.
 #[derive(Clone)]
-pub struct Agent {
+pub struct AgentTransport {
     shared: Arc<Shared>,
     _stop: Arc<DropGuard>,
 }
 
-impl Agent {
-    pub fn start(config: AgentConfig, registry: &mut Registry) -> Self {
+impl AgentTransport {
+    pub fn start(config: AgentTransportConfig, registry: &mut Registry) -> Self {
         let health = Health { tunnels: 0, wanted: true, trouble: "no tunnel to the hub is up yet".into() };
         let shared = Arc::new(Shared {
             config,
-            tasks: Tasks::default(),
+            tasks: TaskGroup::default(),
             leaving: CancellationToken::new(),
             serving: watch::Sender::new(true),
             close_outdated: watch::Sender::new(()),
@@ -79,7 +79,7 @@ impl Agent {
     }
 
     /// Has the hub prefer other replicas for new connections. This one serves on.
-    pub async fn leave(&self) {
+    pub async fn start_draining(&self) {
         self.shared.leaving.cancel();
         self.shared.unheard.close();
         let _ = timeout(LEAVE_NOTICE, self.shared.unheard.wait()).await;
@@ -87,8 +87,8 @@ impl Agent {
 
     /// Leaves, gives streams up to `grace` to end, and closes the tunnels.
     pub async fn drain(&self, grace: Duration) {
-        self.leave().await;
-        tasks::finish_streams(&self.shared.streams, grace).await;
+        self.start_draining().await;
+        tasks::drain_streams(&self.shared.streams, grace).await;
         self.shared.tasks.stop();
     }
 }

@@ -7,6 +7,6 @@ mod reconnect;
 mod shared;
 mod tunnel;
 
-pub use config::{AgentConfig, RawPolicy};
-pub use handle::Agent;
+pub use config::{AgentTransportConfig, RawDialPolicy};
+pub use handle::AgentTransport;
 pub use proxy::{Proxy, ProxyError};

@@ -3,16 +3,16 @@
 use std::sync::{Mutex, PoisonError};
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
-use spokegate_supervisor::tasks::{self, Tasks};
+use spokegate_supervisor::tasks::{self, TaskGroup};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::config::AgentConfig;
+use super::config::AgentTransportConfig;
 use crate::stream::Traffic;
 
 pub(super) struct Shared {
-    pub(super) config: AgentConfig,
-    pub(super) tasks: Tasks,
+    pub(super) config: AgentTransportConfig,
+    pub(super) tasks: TaskGroup,
     pub(super) leaving: CancellationToken,
     pub(super) serving: watch::Sender<bool>,
     pub(super) close_outdated: watch::Sender<()>,

@@ -13,7 +13,7 @@ use h2::{RecvStream, server::SendResponse};
 use http::{Request, Response};
 use rustls::ClientConfig;
 use spokegate_api::address::Address;
-use spokegate_supervisor::tasks::{Counted, changed, first_success};
+use spokegate_supervisor::tasks::{GaugeGuard, changed, first_success};
 use tokio::{
     net::UnixStream,
     time::{Instant, sleep, timeout},
@@ -24,8 +24,8 @@ use super::shared::Shared;
 use crate::{
     listener::HANDSHAKE,
     protocol::{self, ConnectError, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
-    route::Target,
-    stream::{Channel, Io, relay},
+    route::DialTarget,
+    stream::{ByteStream, Io, relay},
     wire::{self, Wire},
 };
 
@@ -99,7 +99,7 @@ impl Tunnel {
         unheard: TaskTrackerToken,
         revoked: impl Future<Output = ()>,
     ) {
-        let _open = Counted::new(&shared.tunnels);
+        let _open = GaugeGuard::new(&shared.tunnels);
         let (pings, owner) = (connection.ping_pong(), &shared);
         let is_closed = || self.retired_at.get().is_some_and(|at| at.elapsed() > LAST_CALL);
         // It owns the connection, whose end then ends the session too.
@@ -137,21 +137,21 @@ impl Tunnel {
         loop {
             tokio::select! {
                 Ok(()) = serving.wait_for(|now| *now == (due[0] == Signal::Serving)).map_ok(drop), if !due.is_empty() => {
-                    session.say(due[0]);
+                    session.send(due[0]);
                     due = &due[1..];
                 }
-                signal = session.hear() => match signal {
+                signal = session.recv() => match signal {
                     Some(Signal::Move) => self.stale.cancel(),
                     Some(Signal::Heard) => drop(unheard.take()),
                     Some(_) => {}
                     None => return,
                 },
                 () = shared.leaving.cancelled(), if !said_leaving => {
-                    session.say(Signal::Leaving);
+                    session.send(Signal::Leaving);
                     said_leaving = true;
                 }
                 () = self.retired.cancelled(), if !said_replaced => {
-                    session.say(Signal::Replaced);
+                    session.send(Signal::Replaced);
                     said_replaced = true;
                 }
             }
@@ -220,25 +220,25 @@ async fn serve(shared: Arc<Shared>, request: Request<RecvStream>, respond: SendR
         Some(target) => timeout(DIAL, dial(&shared, target)).await.unwrap_or(Err("it did not answer".into())),
         None => Err("this agent does not know that kind of request; upgrade it".into()),
     };
-    if let Some((hub, local)) = protocol::answer(request, respond, dialled.map_err(ConnectError::Declined)) {
+    if let Some((hub, local)) = protocol::answer(request, respond, dialled.map_err(ConnectError::Rejected)) {
         relay(hub, local, &shared.traffic).await;
     }
 }
 
-async fn dial(shared: &Shared, target: Target) -> Result<Channel, String> {
+async fn dial(shared: &Shared, target: DialTarget) -> Result<ByteStream, String> {
     match target {
-        Target::Data => {
+        DialTarget::Data => {
             let envoy = wire::connect(&reachable(shared.config.data).into()).await;
-            envoy.map(Channel::over).map_err(|e| format!("its Envoy is not listening: {e}"))
+            envoy.map(ByteStream::over).map_err(|e| format!("its Envoy is not listening: {e}"))
         }
-        Target::Control | Target::Join => {
+        DialTarget::Control | DialTarget::Join => {
             let control = UnixStream::connect(&shared.config.control).await;
-            control.map(Channel::over).map_err(|e| format!("its control server is not listening: {e}"))
+            control.map(ByteStream::over).map_err(|e| format!("its control server is not listening: {e}"))
         }
-        Target::Raw(asked) => {
+        DialTarget::Raw(asked) => {
             let allowed = (shared.config.raw)(asked.clone()).await?;
             let tcp = first_success(allowed.iter().map(wire::connect).collect(), STAGGER).await;
-            tcp.map(Channel::over).map_err(|errors| match errors.first() {
+            tcp.map(ByteStream::over).map_err(|errors| match errors.first() {
                 Some(error) => format!("{asked}: {error}"),
                 None => format!("{asked} has no endpoint"),
             })

@@ -20,7 +20,7 @@ pub struct HubTls {
     pub identify: Identify,
 }
 
-pub struct HubConfig {
+pub struct HubTransportConfig {
     pub tunnels: TcpListener,
     pub peers: TcpListener,
     /// The Unix socket on which the hub's Envoy starts its connections to agents.

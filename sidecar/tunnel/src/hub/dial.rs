@@ -20,8 +20,8 @@ use super::{
 use crate::{
     konnectivity,
     protocol::{self, ConnectError},
-    route::{Target, Transport},
-    stream::Channel,
+    route::{DialTarget, Transport},
+    stream::ByteStream,
     wire,
 };
 
@@ -48,9 +48,9 @@ impl Shared {
     pub(crate) async fn dial(
         &self,
         cluster: &ClusterName,
-        target: &Target,
+        target: &DialTarget,
         reach: Reach<'_>,
-    ) -> Result<Channel, DialError> {
+    ) -> Result<ByteStream, DialError> {
         let start = Instant::now();
         let mut via = "none";
         let outcome = timeout(DEADLINE, Box::pin(self.connect(cluster, target, reach, &mut via))).await;
@@ -63,7 +63,7 @@ impl Shared {
             Err(DialError::Offline) => "offline",
             Err(DialError::Busy) => "busy",
             Err(DialError::Timeout) => "timeout",
-            Err(DialError::Declined(_) | DialError::Unreachable(_)) => "failed",
+            Err(DialError::Rejected(_) | DialError::Unreachable(_)) => "failed",
         };
         self.metrics.dials.get_or_create(&[("transport", via), ("outcome", label)]).inc();
         match &outcome {
@@ -76,10 +76,10 @@ impl Shared {
     async fn connect(
         &self,
         cluster: &ClusterName,
-        target: &Target,
+        target: &DialTarget,
         reach: Reach<'_>,
         via: &mut &'static str,
-    ) -> Result<Channel, DialError> {
+    ) -> Result<ByteStream, DialError> {
         let (transport, id, lease) = self.directory.permit(cluster, target)?;
         let user = (!target.is_control()).then(|| self.streams.token());
         let channel = match (transport, reach, target) {
@@ -89,17 +89,17 @@ impl Shared {
                 *via = "for_peer";
                 self.try_tunnels(cluster, &id, target, false).await?
             }
-            (Transport::Direct(address), _, Target::Data | Target::Control | Target::Join) => {
+            (Transport::Direct(address), _, DialTarget::Data | DialTarget::Control | DialTarget::Join) => {
                 *via = "direct";
                 let tcp = connect_directly(&address).await;
-                Channel::over(
+                ByteStream::over(
                     tcp.map_err(|e| DialError::Unreachable(format!("cannot reach the agent at {address}: {e}")))?,
                 )
             }
             (Transport::Konnectivity(proxy), Reach::AnyTransport, _) => {
                 *via = "konnectivity";
                 let envoy = || Address::new(cluster.service_proxy_host(), AGENT_PORT).map_err(|e| e.to_string());
-                let destination = if let Target::Raw(address) = target { Ok(address.clone()) } else { envoy() };
+                let destination = if let DialTarget::Raw(address) = target { Ok(address.clone()) } else { envoy() };
                 let channel = konnectivity::dial(&proxy, &destination.map_err(DialError::Unreachable)?).await;
                 channel
                     .map_err(|e| DialError::Unreachable(format!("the konnectivity server {}: {e}", proxy.address)))?
@@ -116,8 +116,8 @@ impl Shared {
         &self,
         cluster: &ClusterName,
         id: &EnrolmentId,
-        target: &Target,
-    ) -> Result<Channel, DialError> {
+        target: &DialTarget,
+    ) -> Result<ByteStream, DialError> {
         let give_up = Instant::now() + WAIT;
         let mut changes = self.directory.changes();
         loop {
@@ -136,9 +136,9 @@ impl Shared {
         &self,
         cluster: &ClusterName,
         id: &EnrolmentId,
-        target: &Target,
+        target: &DialTarget,
         with_peers: bool,
-    ) -> Result<Channel, DialError> {
+    ) -> Result<ByteStream, DialError> {
         let attempt = |Path { sender, peer }| async move {
             let request = protocol::connect_request(target);
             let request = if peer.is_some() { peer_protocol::forwarded(request, cluster, id) } else { request };
@@ -147,8 +147,8 @@ impl Shared {
         let attempts = self.directory.paths(cluster, id, target, with_peers).into_iter().map(attempt).collect();
         first_success(attempts, STAGGER).await.map_err(|errors: Vec<ConnectError>| {
             // An agent's own answer says the most.
-            match errors.into_iter().max_by_key(|error| matches!(error, ConnectError::Declined(_))) {
-                Some(ConnectError::Declined(why)) => DialError::Declined(why),
+            match errors.into_iter().max_by_key(|error| matches!(error, ConnectError::Rejected(_))) {
+                Some(ConnectError::Rejected(why)) => DialError::Rejected(why),
                 Some(ConnectError::Path(why)) => DialError::Unreachable(format!("the tunnel failed: {why}")),
                 None => DialError::Offline,
             }

@@ -24,7 +24,7 @@ pub enum DialError {
     #[error("the cluster did not answer within {} s", DEADLINE.as_secs())]
     Timeout,
     #[error("the agent cannot connect: {0}")]
-    Declined(String),
+    Rejected(String),
     #[error("{0}")]
     Unreachable(String),
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use prometheus_client::registry::Registry;
 use spokegate_api::cluster_uid::WrongCluster;
-use spokegate_supervisor::tasks::{self, Tasks, changed};
+use spokegate_supervisor::tasks::{self, TaskGroup, changed};
 use spokegate_types::names::ClusterName;
 use tokio::{
     sync::{broadcast, watch},
@@ -16,13 +16,13 @@ use tokio_util::{
 };
 
 use super::{
-    config::HubConfig, dial::Reach, dial_error::DialError, metrics::Metrics, peer_link, peer_server,
-    registry::Directory, shared::Shared, snapshot, tunnel_info::Presence, tunnels, upstream,
+    config::HubTransportConfig, dial::Reach, dial_error::DialError, metrics::Metrics, peer_link, peer_server,
+    registry::Directory, shared::Shared, snapshot, tunnel_info::Connectivity, tunnels, upstream,
 };
 use crate::{
     konnectivity::KonnectivityConfig,
-    route::{Routes, Target},
-    stream::{Channel, Traffic},
+    route::{DialTarget, Routes},
+    stream::{ByteStream, Traffic},
 };
 
 /// How long a stopping replica waits for its agents to find another. It covers the longest pause of an
@@ -33,16 +33,16 @@ const WRONG_CLUSTER_BACKLOG: usize = 64;
 
 /// Reaches managed clusters, until it is drained or its last clone is dropped.
 #[derive(Clone)]
-pub struct Hub {
+pub struct HubTransport {
     shared: Arc<Shared>,
     _stop: Arc<DropGuard>,
 }
 
-impl Hub {
-    pub fn start(config: HubConfig, registry: &mut Registry) -> io::Result<Self> {
+impl HubTransport {
+    pub fn start(config: HubTransportConfig, registry: &mut Registry) -> io::Result<Self> {
         let upstream = upstream::bind(&config.upstream)?;
         let shared = Arc::new(Shared {
-            tasks: Tasks::default(),
+            tasks: TaskGroup::default(),
             traffic: Traffic::register(registry),
             instance: rand::random(),
             tls: config.tls,
@@ -51,7 +51,7 @@ impl Hub {
             directory: Directory::default(),
             offers: watch::Sender::default(),
             connected: watch::Sender::default(),
-            repool: watch::Sender::default(),
+            pool_generation: watch::Sender::default(),
             wrong_clusters: broadcast::Sender::new(WRONG_CLUSTER_BACKLOG),
             routes_known: CancellationToken::new(),
             leaving: CancellationToken::new(),
@@ -70,12 +70,12 @@ impl Hub {
     }
 
     /// Connects over the cluster's transport, through a peer if its tunnels end there.
-    pub async fn dial(&self, cluster: &ClusterName, target: Target) -> Result<Channel, DialError> {
+    pub async fn dial(&self, cluster: &ClusterName, target: DialTarget) -> Result<ByteStream, DialError> {
         self.shared.dial(cluster, &target, Reach::AnyTransport).await
     }
 
     /// The clusters that have a tunnel to any replica.
-    pub fn connected(&self) -> watch::Receiver<Arc<BTreeMap<ClusterName, Presence>>> {
+    pub fn connected(&self) -> watch::Receiver<Arc<BTreeMap<ClusterName, Connectivity>>> {
         self.shared.connected.subscribe()
     }
 
@@ -86,13 +86,13 @@ impl Hub {
 
     /// Changes when Envoy should move new requests to new connections, because the path under its
     /// pooled ones is going away. They carry ciphertext, so only Envoy can end them gracefully.
-    pub fn repool(&self) -> watch::Receiver<u64> {
-        self.shared.repool.subscribe()
+    pub fn pool_generation(&self) -> watch::Receiver<u64> {
+        self.shared.pool_generation.subscribe()
     }
 
     /// Returns once every listed peer has been asked for its tunnels. A new replica has none of its
     /// own, so until then it would call every cluster offline.
-    pub async fn settled(&self) {
+    pub async fn wait_for_peers(&self) {
         let (mut listed, mut tried) = (self.shared.peer_addresses.clone(), self.shared.peers_tried.subscribe());
         loop {
             let addresses = listed.borrow_and_update().clone();
@@ -112,24 +112,24 @@ impl Hub {
     }
 
     /// Takes no new tunnel, and asks agents and peers to go elsewhere. What is open serves on.
-    pub fn leave(&self) {
+    pub fn start_draining(&self) {
         self.shared.leaving.cancel();
     }
 
     /// Leaves, lets the agents move, gives streams up to `grace` to end, and closes everything.
     pub async fn drain(&self, grace: Duration) {
-        self.leave();
+        self.start_draining();
         let _ = timeout(VACATE, self.shared.vacated.cancelled()).await;
-        tasks::finish_streams(&self.shared.streams, grace).await;
+        tasks::drain_streams(&self.shared.streams, grace).await;
         self.shared.tasks.stop();
     }
 }
 
 async fn follow_routes(shared: Arc<Shared>, mut input: watch::Receiver<Option<Arc<Routes>>>) {
     loop {
-        let routes = tasks::known(&mut input).await;
+        let routes = tasks::wait_for_some(&mut input).await;
         if shared.directory.set_routes(&routes) {
-            shared.request_repool();
+            shared.next_pool_generation();
         }
         shared.routes_known.cancel();
         changed(&mut input).await;

@@ -16,7 +16,7 @@ mod tunnel_info;
 mod tunnels;
 pub(crate) mod upstream;
 
-pub use config::{HubConfig, HubTls, Identify};
+pub use config::{HubTls, HubTransportConfig, Identify};
 pub use dial_error::DialError;
-pub use handle::Hub;
-pub use tunnel_info::Presence;
+pub use handle::HubTransport;
+pub use tunnel_info::Connectivity;

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use h2::client::SendRequest;
 use http::Request;
 use spokegate_api::address::Address;
-use spokegate_supervisor::tasks::{Backoff, changed, known};
+use spokegate_supervisor::tasks::{Backoff, changed, wait_for_some};
 use tokio::time::{Instant, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     protocol::{self, PEER_ALPN},
-    stream::{Channel, Http2},
+    stream::{ByteStream, Http2},
     wire::{self, Wire},
 };
 
@@ -31,7 +31,7 @@ const GREETING: Duration = Duration::from_secs(5);
 /// Twice a notice with the most tunnels that one cluster may have.
 const MAX_NOTICE: usize = 32 * 1024;
 
-type Feed = FramedRead<Channel, LinesCodec>;
+type Feed = FramedRead<ByteStream, LinesCodec>;
 
 pub(super) async fn follow_all(shared: Arc<Shared>) {
     let mut listed = shared.peer_addresses.clone();
@@ -62,7 +62,7 @@ async fn follow(shared: &Shared, address: Address) -> Address {
     let tried = || shared.peers_tried.send_if_modified(|tried| tried.insert(address.clone()));
     let (mut linked, mut reported) = (false, false);
     while linked || listed.borrow_and_update().contains(&address) {
-        let config = known(&mut tls).await;
+        let config = wait_for_some(&mut tls).await;
         let greeting = timeout(GREETING, greet(shared, &config, &address)).await.unwrap_or_else(|e| Err(e.into()));
         let outcome = match greeting {
             Ok((instance, ..)) if instance == shared.instance => {
@@ -120,7 +120,7 @@ async fn greet(
     let request = Request::get(FEED).body(()).map_err(io::Error::other)?;
     let (response, send) = sender.send_request(request, true).map_err(io::Error::other)?;
     let body = Http2::new(send, response.await.map_err(io::Error::other)?.into_body());
-    let mut feed = FramedRead::new(Channel::new(body), LinesCodec::new_with_max_length(MAX_NOTICE));
+    let mut feed = FramedRead::new(ByteStream::new(body), LinesCodec::new_with_max_length(MAX_NOTICE));
     let mut offers = Offers::new();
     loop {
         match next(&mut feed).await?.ok_or(io::ErrorKind::UnexpectedEof)? {
@@ -142,7 +142,7 @@ async fn listen(shared: &Shared, address: &Address, mut feed: Feed) -> io::Resul
             Notice::Tunnels { cluster, tunnels } => apply(&mut peer.offers, cluster, tunnels),
             Notice::Leaving => peer.leaving = true,
             // The directory and `follow` hold one each. Any more are streams.
-            Notice::Vacated if Arc::strong_count(&peer.users) > 2 => shared.request_repool(),
+            Notice::Vacated if Arc::strong_count(&peer.users) > 2 => shared.next_pool_generation(),
             _ => {}
         });
     }

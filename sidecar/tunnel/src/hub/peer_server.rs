@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc};
 use bytes::Bytes;
 use h2::{RecvStream, server::SendResponse};
 use http::{Method, Request, Response};
-use spokegate_supervisor::tasks::{changed, known};
+use spokegate_supervisor::tasks::{changed, wait_for_some};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
@@ -23,7 +23,7 @@ use super::{
 use crate::{
     listener::{Listener, Stranger},
     protocol::{self, ConnectError, PEER_ALPN},
-    stream::{Channel, Http2, relay},
+    stream::{ByteStream, Http2, relay},
     wire::{self, Wire},
 };
 
@@ -38,7 +38,7 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) {
 async fn attend(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr, stranger: Stranger) {
     let mut tls = shared.tls.clone();
     let handshake = async {
-        let acceptor = protocol::acceptor(&known(&mut tls).await.peer_server, &[PEER_ALPN]);
+        let acceptor = protocol::acceptor(&wait_for_some(&mut tls).await.peer_server, &[PEER_ALPN]);
         let start = Instant::now();
         let stream = acceptor.accept(Wire::new(tcp, Bytes::new())).await?;
         stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it showed no certificate"))?;
@@ -74,7 +74,7 @@ async fn forward(shared: Arc<Shared>, request: Request<RecvStream>, respond: Sen
     let dialled = match (header(CLUSTER).parse(), header(ENROLMENT).parse(), protocol::target_of(&request)) {
         (Ok(cluster), Ok(id), Some(target)) => {
             shared.dial(&cluster, &target, Reach::OwnTunnels(&id)).await.map_err(|error| match error {
-                DialError::Declined(why) => ConnectError::Declined(why),
+                DialError::Rejected(why) => ConnectError::Rejected(why),
                 other => ConnectError::Path(other.to_string()),
             })
         }
@@ -92,7 +92,7 @@ async fn feed(
     outdated: CancellationToken,
 ) -> io::Result<()> {
     let send = respond.send_response(Response::new(()), false).map_err(io::Error::other)?;
-    let mut peer = Channel::new(Http2::new(send, request.into_body()));
+    let mut peer = ByteStream::new(Http2::new(send, request.into_body()));
     let mut offers = shared.offers.subscribe();
     let mut told = Arc::<Offers>::default();
     let (mut complete, mut leaving, mut vacated) = (false, false, false);

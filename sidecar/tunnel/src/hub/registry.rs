@@ -17,11 +17,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     dial_error::DialError,
-    tunnel_info::{Offer, Offers, Presence},
+    tunnel_info::{Connectivity, Offer, Offers},
 };
 use crate::{
     hello::Hello,
-    route::{self, AgentIdentity, Grant, Refusal, Route, Routes, Target, Transport},
+    route::{self, AdmissionError, AgentIdentity, DialTarget, Route, Routes, Transport, TunnelScope},
     wire::MAX_STREAMS,
 };
 
@@ -106,14 +106,14 @@ impl Cluster {
             }
         }
         self.wrong_cluster_reported.take_if(|_| has_moved);
-        self.tunnels.retain(|tunnel| route.admits(&tunnel.offer.enrolment, tunnel.offer.grant));
+        self.tunnels.retain(|tunnel| route.admits(&tunnel.offer.enrolment, tunnel.offer.scope));
         self.route = route.clone();
         self.close_wrong_clusters(name);
     }
 
     /// They were admitted before the enrolment had its pin.
     fn close_wrong_clusters(&mut self, name: &ClusterName) {
-        let is_wrong = |tunnel: &mut Tunnel| self.route.check_cluster(name, tunnel.offer.grant, &tunnel.hello).is_err();
+        let is_wrong = |tunnel: &mut Tunnel| self.route.check_cluster(name, tunnel.offer.scope, &tunnel.hello).is_err();
         self.tunnels.extract_if(.., is_wrong).for_each(|tunnel| tunnel.close.cancel());
     }
 
@@ -167,14 +167,14 @@ impl Directory {
         self.read().by_server_name.get(server_name).cloned()
     }
 
-    pub fn admit(&self, agent: &AgentIdentity, hello: &Hello) -> Result<Lease, Refusal> {
+    pub fn admit(&self, agent: &AgentIdentity, hello: &Hello) -> Result<Lease, AdmissionError> {
         let state = self.read();
         let cluster = state.clusters.get(&agent.cluster);
         route::admit(cluster.map(|cluster| &cluster.route), agent)?;
-        cluster.map_or(Ok(()), |cluster| cluster.route.check_cluster(&agent.cluster, agent.grant, hello))?;
+        cluster.map_or(Ok(()), |cluster| cluster.route.check_cluster(&agent.cluster, agent.scope, hello))?;
         let place = cluster.and_then(|cluster| cluster.tunnel_places.clone().try_acquire_owned().ok());
-        let (cluster, place) = cluster.zip(place).ok_or_else(|| Refusal::Crowded(agent.cluster.clone()))?;
-        Ok(cluster.lease(agent.grant == Grant::Join, Some(place)))
+        let (cluster, place) = cluster.zip(place).ok_or_else(|| AdmissionError::Crowded(agent.cluster.clone()))?;
+        Ok(cluster.lease(agent.scope == TunnelScope::Join, Some(place)))
     }
 
     /// Whether to report that an agent in another cluster was refused under this name.
@@ -233,13 +233,17 @@ impl Directory {
     }
 
     /// Whether `target` may be dialled now, how, and under which id.
-    pub fn permit(&self, name: &ClusterName, target: &Target) -> Result<(Transport, EnrolmentId, Lease), DialError> {
+    pub fn permit(
+        &self,
+        name: &ClusterName,
+        target: &DialTarget,
+    ) -> Result<(Transport, EnrolmentId, Lease), DialError> {
         let state = self.read();
         let cluster = state.clusters.get(name).ok_or(DialError::Unknown)?;
         if cluster.route.suspended {
             return Err(DialError::Suspended);
         }
-        let joining = *target == Target::Join;
+        let joining = *target == DialTarget::Join;
         let id = cluster.route.id_in_force(joining).ok_or(DialError::NotEnrolled)?;
         // Control takes no place, so that a flood of users cannot hold up a renewal.
         let place = (!target.is_control()).then(|| cluster.stream_places.clone().try_acquire_owned());
@@ -252,8 +256,8 @@ impl Directory {
     ///
     /// An agent without a UID may be a clone, or a rollback. It cannot be refused while the pinned one is
     /// connected: a rollback stops that one only after its replacement has a tunnel and is ready.
-    pub fn paths(&self, name: &ClusterName, id: &EnrolmentId, target: &Target, with_peers: bool) -> Vec<Path> {
-        let fits = |offer: &Offer| offer.enrolment == *id && offer.grant.carries(target);
+    pub fn paths(&self, name: &ClusterName, id: &EnrolmentId, target: &DialTarget, with_peers: bool) -> Vec<Path> {
+        let fits = |offer: &Offer| offer.enrolment == *id && offer.scope.carries(target);
         let state = self.read();
         let cluster = state.clusters.get(name);
         let is_pinned = cluster.is_some_and(|cluster| cluster.route.cluster_uid.is_some());
@@ -271,14 +275,14 @@ impl Directory {
     }
 
     /// This replica's tunnels, and which clusters any replica can reach.
-    pub fn survey(&self) -> (Offers, BTreeMap<ClusterName, Presence>) {
+    pub fn survey(&self) -> (Offers, BTreeMap<ClusterName, Connectivity>) {
         let state = self.read();
         let (mut offers, mut connected) = (Offers::new(), BTreeMap::new());
         for (name, cluster) in &state.clusters {
             let own: Vec<Offer> = cluster.tunnels.iter().map(|tunnel| tunnel.offer.clone()).collect();
             let others = state.peers.values().filter_map(|peer| peer.offers.get(name)).flatten();
-            if let Some(presence) = Presence::of(&cluster.route, &own, others) {
-                connected.insert(name.clone(), presence);
+            if let Some(connectivity) = Connectivity::of(&cluster.route, &own, others) {
+                connected.insert(name.clone(), connectivity);
             }
             if !own.is_empty() {
                 offers.insert(name.clone(), own);

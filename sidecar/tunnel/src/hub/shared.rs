@@ -6,7 +6,7 @@ use std::{
 };
 
 use spokegate_api::{address::Address, cluster_uid::WrongCluster};
-use spokegate_supervisor::tasks::Tasks;
+use spokegate_supervisor::tasks::TaskGroup;
 use spokegate_types::names::ClusterName;
 use tokio::sync::{broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -15,12 +15,12 @@ use super::{
     config::HubTls,
     metrics::Metrics,
     registry::Directory,
-    tunnel_info::{Offers, Presence},
+    tunnel_info::{Connectivity, Offers},
 };
 use crate::stream::Traffic;
 
 pub(crate) struct Shared {
-    pub tasks: Tasks,
+    pub tasks: TaskGroup,
     pub traffic: Traffic,
     /// By this a replica knows itself among its peers.
     pub(super) instance: u64,
@@ -29,8 +29,8 @@ pub(crate) struct Shared {
     pub(super) peers_tried: watch::Sender<BTreeSet<Address>>,
     pub(super) directory: Directory,
     pub(super) offers: watch::Sender<Arc<Offers>>,
-    pub(super) connected: watch::Sender<Arc<BTreeMap<ClusterName, Presence>>>,
-    pub(super) repool: watch::Sender<u64>,
+    pub(super) connected: watch::Sender<Arc<BTreeMap<ClusterName, Connectivity>>>,
+    pub(super) pool_generation: watch::Sender<u64>,
     pub(super) wrong_clusters: broadcast::Sender<WrongCluster>,
     pub(super) routes_known: CancellationToken,
     pub(super) leaving: CancellationToken,
@@ -42,7 +42,7 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn request_repool(&self) {
-        self.repool.send_modify(|count| *count += 1);
+    pub(super) fn next_pool_generation(&self) {
+        self.pool_generation.send_modify(|count| *count += 1);
     }
 }

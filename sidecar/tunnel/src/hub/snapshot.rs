@@ -16,7 +16,7 @@ pub(super) async fn publish(shared: Arc<Shared>) {
     loop {
         let start = Instant::now();
         let (offers, connected) = shared.directory.survey();
-        shared.metrics.clusters.set(connected.values().filter(|presence| presence.data).count() as i64);
+        shared.metrics.clusters.set(connected.values().filter(|connectivity| connectivity.data).count() as i64);
         tasks::publish(&shared.offers, Arc::new(offers));
         tasks::publish(&shared.connected, Arc::new(connected));
         sleep(LEAST_REST.max(start.elapsed() * REST_PER_SURVEY)).await;

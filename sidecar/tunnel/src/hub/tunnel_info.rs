@@ -8,19 +8,19 @@ use spokegate_types::names::{ClusterName, EnrolmentId};
 
 use crate::{
     hello::Hello,
-    route::{AgentIdentity, Grant, Route, Target},
+    route::{AgentIdentity, DialTarget, Route, TunnelScope},
 };
 
 /// What a cluster's tunnels can carry, over all replicas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Presence {
+pub struct Connectivity {
     pub data: bool,
     pub control: bool,
     pub join: bool,
     /// One of them ends on this replica.
-    pub here: bool,
+    pub local: bool,
     /// When the newest came up, in Unix milliseconds. It changes when an agent restarts.
-    pub latest_arrival: u64,
+    pub last_connected_at: u64,
     /// A checksum of those that are not leaving. It changes when an agent replica starts or stops serving.
     pub serving: u64,
     /// The lowest release number among those that carry user traffic.
@@ -31,7 +31,8 @@ pub struct Presence {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Offer {
     pub enrolment: EnrolmentId,
-    pub grant: Grant,
+    #[serde(rename = "grant")]
+    pub scope: TunnelScope,
     pub leaving: bool,
     pub arrival: u64,
     #[serde(default = "first_release")]
@@ -70,7 +71,7 @@ impl Offer {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             enrolment: agent.enrolment.clone(),
-            grant: agent.grant,
+            scope: agent.scope,
             leaving: false,
             arrival: now.as_millis() as u64,
             release: hello.release,
@@ -78,21 +79,21 @@ impl Offer {
     }
 }
 
-impl Presence {
+impl Connectivity {
     /// A peer may be behind, so each offer is held against our own route.
     pub(super) fn of<'a>(route: &Route, own: &'a [Offer], others: impl Iterator<Item = &'a Offer>) -> Option<Self> {
         let offers = own.iter().map(|offer| (offer, true)).chain(others.map(|offer| (offer, false)));
-        offers.filter(|(offer, _)| route.admits(&offer.enrolment, offer.grant)).fold(None, |sum, (offer, here)| {
+        offers.filter(|(offer, _)| route.admits(&offer.enrolment, offer.scope)).fold(None, |sum, (offer, local)| {
             let sum: Self = sum.unwrap_or_default();
             Some(Self {
-                data: sum.data || offer.grant.carries(&Target::Data),
-                control: sum.control || offer.grant.carries(&Target::Control),
-                join: sum.join || offer.grant.carries(&Target::Join),
-                here: sum.here || here,
-                latest_arrival: sum.latest_arrival.max(offer.arrival),
+                data: sum.data || offer.scope.carries(&DialTarget::Data),
+                control: sum.control || offer.scope.carries(&DialTarget::Control),
+                join: sum.join || offer.scope.carries(&DialTarget::Join),
+                local: sum.local || local,
+                last_connected_at: sum.last_connected_at.max(offer.arrival),
                 serving: sum.serving.wrapping_add(if offer.leaving { 0 } else { offer.arrival }),
                 oldest_release: (sum.oldest_release.into_iter())
-                    .chain(offer.grant.carries(&Target::Data).then_some(offer.release))
+                    .chain(offer.scope.carries(&DialTarget::Data).then_some(offer.release))
                     .min(),
             })
         })
@@ -125,7 +126,7 @@ mod tests {
     fn offers() -> impl Strategy<Value = Offers> {
         let offer = (0u8..2, any::<bool>()).prop_map(|(id, leaving)| Offer {
             enrolment: [id; 16].into(),
-            grant: Grant::Full,
+            scope: TunnelScope::Full,
             leaving,
             arrival: 1,
             release: 2,
@@ -138,7 +139,8 @@ mod tests {
         let read = |line: &str| serde_json::from_str::<Notice>(line).unwrap();
         let line = r#"{"kind":"tunnels","cluster":"edge","tunnels":[
             {"enrolment":"01010101010101010101010101010101","grant":"renewal","leaving":true,"arrival":7}]}"#;
-        let offer = Offer { enrolment: [1; 16].into(), grant: Grant::Renewal, leaving: true, arrival: 7, release: 1 };
+        let offer =
+            Offer { enrolment: [1; 16].into(), scope: TunnelScope::Renewal, leaving: true, arrival: 7, release: 1 };
         assert_eq!(read(line), Notice::Tunnels { cluster: "edge".parse().unwrap(), tunnels: vec![offer] });
         assert_eq!(read(r#"{"kind":"complete","instance":3,"more":1}"#), Notice::Complete { instance: 3 });
         assert_eq!(read(r#"{"kind":"leaving"}"#), Notice::Leaving);

@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc};
 use bytes::Bytes;
 use h2::client::SendRequest;
 use rustls::pki_types::CertificateDer;
-use spokegate_supervisor::tasks::{Counted, changed, known};
+use spokegate_supervisor::tasks::{GaugeGuard, changed, wait_for_some};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
@@ -18,7 +18,7 @@ use crate::{
     hello::Hello,
     listener::{HANDSHAKE, Listener, Stranger},
     protocol::{self, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
-    route::{AgentIdentity, Refusal},
+    route::{AdmissionError, AgentIdentity},
     wire::{self, Wire},
 };
 
@@ -61,9 +61,9 @@ async fn attend(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr, stranger:
         }
     };
     count("admitted");
-    let _open = Counted::new(&shared.metrics.tunnels);
+    let _open = GaugeGuard::new(&shared.metrics.tunnels);
     let (cluster, from) = (tunnel.agent.cluster.clone(), tunnel.from);
-    tracing::info!(%cluster, %from, grant = ?tunnel.agent.grant, "a tunnel is up");
+    tracing::info!(%cluster, %from, grant = ?tunnel.agent.scope, "a tunnel is up");
     // Without the session and its sender, the connection closes when its last stream does.
     let session = async {
         tunnel.converse(&shared, sender, lease.until.clone()).await;
@@ -87,7 +87,7 @@ async fn handshake(
     let (source, unread) = if proxy_protocol { proxy_protocol::read(&mut tcp).await? } else { Default::default() };
     let from = source.unwrap_or(from);
     let mut input = shared.tls.clone();
-    let tls = known(&mut input).await;
+    let tls = wait_for_some(&mut input).await;
     let start = Instant::now();
     let mut stream = protocol::acceptor(&tls.tunnels, TUNNEL_ALPN).accept(Wire::new(tcp, unread)).await?;
     let round_trip = start.elapsed();
@@ -109,9 +109,9 @@ async fn handshake(
     }
 }
 
-fn admit(shared: &Shared, agent: &AgentIdentity, hello: &Hello) -> Result<Lease, Refusal> {
+fn admit(shared: &Shared, agent: &AgentIdentity, hello: &Hello) -> Result<Lease, AdmissionError> {
     shared.directory.admit(agent, hello).inspect_err(|refusal| {
-        if let Refusal::WrongCluster(wrong) = refusal
+        if let AdmissionError::WrongCluster(wrong) = refusal
             && shared.directory.may_report_wrong_cluster(&agent.cluster)
         {
             drop(shared.wrong_clusters.send(wrong.clone()));
@@ -157,10 +157,10 @@ impl Tunnel {
         let mut due = [Signal::Unready, Signal::Serving].into_iter();
         loop {
             tokio::select! {
-                signal = session.hear() => match signal? {
+                signal = session.recv() => match signal? {
                     Signal::Leaving if !heard_leaving => {
                         shared.directory.set_leaving(&agent.cluster, listing.id, true);
-                        session.say(Signal::Heard);
+                        session.send(Signal::Heard);
                         heard_leaving = true;
                     }
                     signal if due.next() == Some(signal) => {
@@ -170,7 +170,7 @@ impl Tunnel {
                     _ => return None,
                 },
                 () = leaving.cancelled(), if !asked_to_move => {
-                    session.say(Signal::Move);
+                    session.send(Signal::Move);
                     asked_to_move = true;
                 }
                 () = changed(&mut tls) => {

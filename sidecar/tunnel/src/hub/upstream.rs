@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     listener::{ACCEPT_PAUSE, HANDSHAKE},
-    route::Target,
-    stream::{Channel, relay},
+    route::DialTarget,
+    stream::{ByteStream, relay},
 };
 
 /// Envoy's is under 2 KiB, with a post-quantum key share.
@@ -52,12 +52,12 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
 }
 
 /// `None` closes the socket, which Envoy turns into a 503.
-async fn route(shared: &Shared, mut envoy: UnixStream) -> Option<(Channel, Channel)> {
+async fn route(shared: &Shared, mut envoy: UnixStream) -> Option<(ByteStream, ByteStream)> {
     let (server_name, hello) = timeout(HANDSHAKE, read_hello(&mut envoy)).await.ok()??;
     // Envoy may hear of a new cluster a moment before we do.
     let cluster = timeout(WAIT / 4, cluster_of(shared, &server_name)).await.ok()?;
-    let agent = shared.dial(&cluster, &Target::Data, Reach::AnyTransport).await.ok()?;
-    Some((Channel::over(envoy).starting_with(hello), agent))
+    let agent = shared.dial(&cluster, &DialTarget::Data, Reach::AnyTransport).await.ok()?;
+    Some((ByteStream::over(envoy).starting_with(hello), agent))
 }
 
 async fn cluster_of(shared: &Shared, server_name: &str) -> ClusterName {

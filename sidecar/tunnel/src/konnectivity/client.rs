@@ -19,12 +19,12 @@ use crate::{
     http_connect::{HttpConnectError, causes, http_connect},
     protocol,
     route::{KonnectivityMode, KonnectivityProxy},
-    stream::{Channel, Io},
+    stream::{ByteStream, Io},
     wire,
 };
 
 /// The error continues a sentence about the proxy server.
-pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Result<Channel, String> {
+pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Result<ByteStream, String> {
     let name = proxy.server_name.as_deref().unwrap_or(proxy.address.host());
     let name = ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is no server name"))?;
     let alpn: &[u8] = if proxy.mode == KonnectivityMode::Grpc { b"h2" } else { b"http/1.1" };
@@ -34,7 +34,7 @@ pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Re
     match proxy.mode {
         KonnectivityMode::Grpc => over_grpc(tls, &proxy.address, destination).await,
         KonnectivityMode::HttpConnect => match http_connect(tls, destination, None).await {
-            Ok(io) => Ok(Channel::over(io)),
+            Ok(io) => Ok(ByteStream::over(io)),
             Err(e @ HttpConnectError::Status(StatusCode::INTERNAL_SERVER_ERROR)) => {
                 Err(format!("{e}: it has no agent for {destination}"))
             }
@@ -43,7 +43,7 @@ pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Re
     }
 }
 
-async fn over_grpc(io: impl Io + 'static, server: &Address, destination: &Address) -> Result<Channel, String> {
+async fn over_grpc(io: impl Io + 'static, server: &Address, destination: &Address) -> Result<ByteStream, String> {
     let (sender, connection) =
         http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await.map_err(|e| causes(&e))?;
     // It ends with its one stream.
@@ -67,7 +67,7 @@ async fn over_grpc(io: impl Io + 'static, server: &Address, destination: &Addres
     loop {
         match incoming.message().await.map_err(failed)?.map(|packet| packet.payload) {
             Some(Some(Payload::DialResponse(response))) if response.error.is_empty() => {
-                return Ok(Channel::new(Packets::new(Side::Client, response.connect_id, incoming, outgoing)));
+                return Ok(ByteStream::new(Packets::new(Side::Client, response.connect_id, incoming, outgoing)));
             }
             Some(Some(Payload::DialResponse(response))) => {
                 return Err(format!("it cannot dial {destination}: {}", response.error));

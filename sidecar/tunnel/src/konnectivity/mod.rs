@@ -6,4 +6,4 @@ mod server;
 
 pub(crate) use client::dial;
 pub(crate) use server::serve;
-pub use server::{KonnectivityConfig, Lookup};
+pub use server::{IdentifierLookup, KonnectivityConfig};

@@ -25,7 +25,7 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use spokegate_api::address::Address;
-use spokegate_supervisor::tasks::{changed, known};
+use spokegate_supervisor::tasks::{changed, wait_for_some};
 use spokegate_types::names::ClusterName;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -44,8 +44,8 @@ use crate::{
     hub::{dial::Reach, dial_error::DialError, shared::Shared},
     listener::{HANDSHAKE, Listener, Stranger},
     protocol,
-    route::Target,
-    stream::{Channel, relay},
+    route::DialTarget,
+    stream::{ByteStream, relay},
 };
 
 /// Each stream carries one connection, so its id need not tell it from another.
@@ -54,19 +54,19 @@ const CONNECT_ID: i64 = 1;
 const LAST_CALL: Duration = Duration::from_secs(3);
 
 /// Which cluster's identifiers claim an address, and what it stands for there.
-pub type Lookup = Arc<dyn Fn(&Address) -> Option<(ClusterName, Target)> + Send + Sync>;
+pub type IdentifierLookup = Arc<dyn Fn(&Address) -> Option<(ClusterName, DialTarget)> + Send + Sync>;
 
 pub struct KonnectivityConfig {
     pub listener: TcpListener,
     /// It must verify client certificates. While it is `None`, nobody gets in.
     pub tls: watch::Receiver<Option<Arc<ServerConfig>>>,
-    pub lookup: Lookup,
+    pub lookup: IdentifierLookup,
 }
 
 #[derive(Clone)]
 struct Server {
     hub: Arc<Shared>,
-    lookup: Lookup,
+    lookup: IdentifierLookup,
 }
 
 pub(crate) async fn serve(hub: Arc<Shared>, config: KonnectivityConfig) {
@@ -87,7 +87,7 @@ impl Server {
         mut tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     ) {
         let handshake = async {
-            let stream = protocol::acceptor(&*known(&mut tls).await, &[b"h2", b"http/1.1"]).accept(tcp).await?;
+            let stream = protocol::acceptor(&*wait_for_some(&mut tls).await, &[b"h2", b"http/1.1"]).accept(tcp).await?;
             stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it showed no certificate"))?;
             Ok(stream)
         };
@@ -118,7 +118,7 @@ impl Server {
     }
 
     /// The status is the one that apiserver-network-proxy gives in HTTP CONNECT mode.
-    async fn dial(&self, address: &str) -> Result<Channel, (StatusCode, String)> {
+    async fn dial(&self, address: &str) -> Result<ByteStream, (StatusCode, String)> {
         let address: Address = address.parse().map_err(|e| (StatusCode::BAD_REQUEST, format!("{e}")))?;
         // The stock client knows a missing agent by exactly these words.
         let no_agent = || (StatusCode::INTERNAL_SERVER_ERROR, "No agent available".to_owned());
@@ -138,7 +138,7 @@ impl Server {
         match dialled {
             Ok(cluster) => self.hub.tasks.clone().spawn(async move {
                 if let Ok(client) = hyper::upgrade::on(request).await {
-                    relay(Channel::over(TokioIo::new(client)), cluster, &self.hub.traffic).await;
+                    relay(ByteStream::over(TokioIo::new(client)), cluster, &self.hub.traffic).await;
                 }
             }),
             Err((status, text)) => {
@@ -174,7 +174,7 @@ impl Server {
             dialled.as_ref().map_or_else(|text| (0, text.clone()), |_| (CONNECT_ID, String::new()));
         let response = Payload::DialResponse(DialResponse { error, connect_id, random: request.random });
         if let (Ok(()), Ok(cluster)) = (outgoing.send(response.into()).await, dialled) {
-            let client = Channel::new(Packets::new(Side::Server, CONNECT_ID, incoming, outgoing));
+            let client = ByteStream::new(Packets::new(Side::Server, CONNECT_ID, incoming, outgoing));
             relay(client, cluster, &self.hub.traffic).await;
         }
     }

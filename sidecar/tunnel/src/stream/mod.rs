@@ -4,13 +4,13 @@
 //! an idle stream holds no buffer.
 
 mod adapters;
-mod channel;
+mod byte_stream;
 mod pipe;
 mod relay;
 mod unread;
 
 pub(crate) use adapters::{Http2, poll_chunk};
-pub use channel::Channel;
+pub use byte_stream::ByteStream;
 pub(crate) use pipe::{CHUNK, Io, Pipe};
 pub(crate) use relay::{Traffic, relay};
 pub use unread::limit_unread;

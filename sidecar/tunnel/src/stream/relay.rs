@@ -13,11 +13,11 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use spokegate_supervisor::tasks::Counted;
+use spokegate_supervisor::tasks::GaugeGuard;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{
-    channel::Channel,
+    byte_stream::ByteStream,
     unread::{Account, UNREAD},
 };
 
@@ -48,12 +48,12 @@ impl Traffic {
 }
 
 /// Returns when both directions have ended, either channel breaks, or a lease is cancelled.
-pub(crate) async fn relay(caller: Channel, cluster: Channel, traffic: &Traffic) {
+pub(crate) async fn relay(caller: ByteStream, cluster: ByteStream, traffic: &Traffic) {
     relay_within(caller, cluster, traffic, HALF_CLOSED).await;
 }
 
-async fn relay_within(mut caller: Channel, mut cluster: Channel, traffic: &Traffic, half_closed: Duration) {
-    let _open = Counted::new(&traffic.streams);
+async fn relay_within(mut caller: ByteStream, mut cluster: ByteStream, traffic: &Traffic, half_closed: Duration) {
+    let _open = GaugeGuard::new(&traffic.streams);
     let (mut up, mut down) = (Flow::new(&traffic.to_cluster, traffic), Flow::new(&traffic.from_cluster, traffic));
     let mut linger: Option<Pin<Box<Sleep>>> = None;
     poll_fn(|cx| {
@@ -97,7 +97,7 @@ impl<'a> Flow<'a> {
         Self { step: Step::Read, chunks: 0, bytes, shed: &traffic.shed, account: Account::new(&UNREAD) }
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>, from: &mut Channel, to: &mut Channel) -> Poll<io::Result<()>> {
+    fn poll(&mut self, cx: &mut Context<'_>, from: &mut ByteStream, to: &mut ByteStream) -> Poll<io::Result<()>> {
         let before = self.chunks;
         let copied = self.copy(cx, from, to)?;
         let backlog = if matches!(self.step, Step::Read) { 0 } else { from.pipe.backlog(cx) };
@@ -106,7 +106,7 @@ impl<'a> Flow<'a> {
     }
 
     /// A failed write ends this direction only: what `to` sent before it closed is still due.
-    fn copy(&mut self, cx: &mut Context<'_>, from: &mut Channel, to: &mut Channel) -> Poll<io::Result<()>> {
+    fn copy(&mut self, cx: &mut Context<'_>, from: &mut ByteStream, to: &mut ByteStream) -> Poll<io::Result<()>> {
         loop {
             self.step = match &mut self.step {
                 Step::Read => match from.poll_recv(cx)? {
@@ -148,7 +148,7 @@ mod tests {
         caller.shutdown().await.unwrap();
         server.write_all(b"answer").await.unwrap();
         let traffic = Traffic::register(&mut Registry::default());
-        relay_within(Channel::over(near), Channel::over(far), &traffic, Duration::from_millis(10)).await;
+        relay_within(ByteStream::over(near), ByteStream::over(far), &traffic, Duration::from_millis(10)).await;
         let mut answer = String::new();
         caller.read_to_string(&mut answer).await.unwrap();
         assert_eq!((answer.as_str(), traffic.from_cluster.get(), traffic.streams.get()), ("answer", 6, 0));

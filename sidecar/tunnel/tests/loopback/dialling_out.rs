@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use spokegate_tunnel::{Grant, Proxy};
+use spokegate_tunnel::{Proxy, TunnelScope};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional},
     net::TcpStream,
@@ -38,7 +38,7 @@ async fn the_agent_dials_through_a_proxy_and_explains_each_refusal() {
     .await;
     let start = async |url: String, no_proxy, ca: Option<String>, hub| {
         let proxy = Proxy::new(Some(&url), Some(no_proxy), ca.as_deref()).unwrap();
-        Spoke::start(rig.pki.agent("edge", 1, Grant::Full), b'e', &[hub], proxy).await
+        Spoke::start(rig.pki.agent("edge", 1, TunnelScope::Full), b'e', &[hub], proxy).await
     };
     for (url, no_proxy, ca) in [
         (format!("http://me:p%40ss@{plain}"), ".svc", None),
@@ -67,6 +67,6 @@ async fn with_proxy_protocol_the_header_is_required() {
     let balancer = Balancer::start(hub.address, b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 8091\r\n").await;
     let _agent = rig.agent("edge", b'e', balancer.address).await;
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
-    let bare = Spoke::start(rig.pki.agent("core", 1, Grant::Full), b'k', &[hub.address], Proxy::none()).await;
+    let bare = Spoke::start(rig.pki.agent("core", 1, TunnelScope::Full), b'k', &[hub.address], Proxy::none()).await;
     bare.says("PROXY protocol").await;
 }

@@ -14,11 +14,11 @@ const MODES: [KonnectivityMode; 2] = [KonnectivityMode::Grpc, KonnectivityMode::
 
 async fn serve(replica: &Replica, clients: &Pki) -> SocketAddr {
     let (listener, address) = listen().await;
-    let lookup: Lookup = Arc::new(|address| match address.host() {
+    let lookup: IdentifierLookup = Arc::new(|address| match address.host() {
         host if host == name("edge").service_proxy_host() && address.port() == 7443 => {
-            Some((name("edge"), Target::Data))
+            Some((name("edge"), DialTarget::Data))
         }
-        "api" => Some((name("edge"), Target::Raw(address.clone()))),
+        "api" => Some((name("edge"), DialTarget::Raw(address.clone()))),
         _ => None,
     });
     let tls = watch::Sender::new(Some(clients.server(true))).subscribe();
@@ -43,7 +43,7 @@ async fn both_modes_carry_data_and_raw_tcp_and_are_cut_with_the_spoke() {
         let (greeting, socket) = hub.envoy("edge", 1).await.unwrap();
         assert_eq!(greeting, b'e');
         round_trip(socket, 8 << 20).await;
-        let (greeting, mut raw) = hub.dial("edge", Target::Raw("api:443".parse().unwrap())).await.unwrap();
+        let (greeting, mut raw) = hub.dial("edge", DialTarget::Raw("api:443".parse().unwrap())).await.unwrap();
         assert_eq!(greeting, b'r');
         let (_, mut open) = hub.envoy("edge", 1).await.unwrap();
         near.route("edge", |route| route.suspended = true);
@@ -68,10 +68,10 @@ async fn a_failed_dial_says_why_and_a_client_of_another_ca_is_turned_away() {
         near.route("core", |route| route.transport = transport(address, mode, clients.client_of(&far.pki, None)));
         let hub = near.hub().await;
         for (destination, words) in [("nowhere:443", no_agent), ("api:22", refused)] {
-            let error = hub.dial("edge", Target::Raw(destination.parse().unwrap())).await.unwrap_err().to_string();
+            let error = hub.dial("edge", DialTarget::Raw(destination.parse().unwrap())).await.unwrap_err().to_string();
             assert!(error.contains(words), "{error}");
         }
-        hub.dial("core", Target::Raw("api:443".parse().unwrap())).await.unwrap_err();
+        hub.dial("core", DialTarget::Raw("api:443".parse().unwrap())).await.unwrap_err();
     }
 }
 
@@ -82,9 +82,9 @@ async fn a_spoke_whose_transport_is_the_hubs_own_server_does_not_loop() {
     let _agent = rig.agent("edge", b'e', hub.address).await;
     let address = serve(&hub, &clients).await;
     let (_, mut pooled) = hub.envoy("edge", 1).await.unwrap();
-    let mut repool = hub.hub.repool();
+    let mut pool_generation = hub.hub.pool_generation();
     rig.route("edge", |route| route.transport = transport(address, KonnectivityMode::Grpc, clients.client()));
-    in_time(repool.changed()).await.unwrap();
+    in_time(pool_generation.changed()).await.unwrap();
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
     assert_eq!(hub.metric("tunnel_dials_total{transport=\"konnectivity\",outcome=\"connected\"}"), 1);
     assert!(echoes(&mut pooled).await);

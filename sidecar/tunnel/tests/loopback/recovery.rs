@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use spokegate_tunnel::{Grant, Proxy, Target};
+use spokegate_tunnel::{DialTarget, Proxy, TunnelScope};
 
 use crate::rig::*;
 
@@ -24,7 +24,7 @@ async fn the_agent_returns_when_either_side_restarts() {
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'1');
 
     drop(agent);
-    until(|| hub.presence("edge").is_none()).await;
+    until(|| hub.connectivity("edge").is_none()).await;
     let _agent = rig.agent("edge", b'2', balancer.address).await;
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'2');
 }
@@ -56,7 +56,7 @@ async fn a_dial_gets_past_a_tunnel_that_is_dead_but_not_yet_known_to_be() {
     until(|| lost.metric("tunnels") == 2).await;
     nat.forget();
     let _alive = rig.agent("edge", b'2', hub.address).await;
-    let dials = futures::future::join_all((0..16).map(|_| hub.dial("edge", Target::Data))).await;
+    let dials = futures::future::join_all((0..16).map(|_| hub.dial("edge", DialTarget::Data))).await;
     assert!(dials.iter().all(|dial| matches!(dial, Ok((b'2', _)))), "{dials:?}");
 }
 
@@ -70,7 +70,7 @@ async fn new_certificates_move_the_tunnels_and_cut_no_stream() {
     let status = agent.agent.status();
     for round in 2..=21 {
         rig.tls.send_replace(Some(rig.pki.hub()));
-        agent.tls.send_replace(Some(rig.pki.agent("edge", 1, Grant::Full)));
+        agent.tls.send_replace(Some(rig.pki.agent("edge", 1, TunnelScope::Full)));
         in_time(async {
             while agent.metric("tunnel_handshakes_total{outcome=\"admitted\"}") < 2 * round {
                 assert!(echoes(&mut hub.envoy("edge", 1).await.unwrap().1).await);
@@ -90,7 +90,8 @@ async fn the_agent_follows_its_list_of_addresses() {
     let rig = Rig::new();
     let (old, new) = (rig.hub().await, rig.hub().await);
     let (_black_hole, silent) = listen().await;
-    let agent = Spoke::start(rig.pki.agent("edge", 1, Grant::Full), b'e', &[silent, old.address], Proxy::none()).await;
+    let agent =
+        Spoke::start(rig.pki.agent("edge", 1, TunnelScope::Full), b'e', &[silent, old.address], Proxy::none()).await;
     until(|| old.metric("tunnels") == 2).await;
     let (_, mut watch) = old.envoy("edge", 1).await.unwrap();
     agent.addresses.send_replace(Arc::new(vec![new.address.into()]));
@@ -106,7 +107,7 @@ async fn a_leaving_agent_is_the_last_resort_and_finishes_its_streams() {
     let rig = Rig::new();
     let hub = rig.hub().await;
     let old = rig.agent("edge", b'1', hub.address).await;
-    old.agent.leave().await;
+    old.agent.start_draining().await;
     let (greeting, mut open) = hub.envoy("edge", 1).await.unwrap();
     assert_eq!(greeting, b'1');
     let _new = rig.agent("edge", b'2', hub.address).await;
@@ -126,7 +127,7 @@ async fn an_agent_that_cannot_serve_is_the_last_resort_until_it_can() {
     let rig = Rig::new();
     let hub = rig.hub().await;
     let only = async |wanted: u8| loop {
-        let dials = futures::future::join_all((0..40).map(|_| hub.dial("edge", Target::Data))).await;
+        let dials = futures::future::join_all((0..40).map(|_| hub.dial("edge", DialTarget::Data))).await;
         if dials.iter().all(|dial| dial.as_ref().unwrap().0 == wanted) {
             break;
         }
@@ -137,7 +138,7 @@ async fn an_agent_that_cannot_serve_is_the_last_resort_until_it_can() {
     let second = rig.agent("edge", b'2', hub.address).await;
     in_time(only(b'2')).await;
     first.agent.set_serving(true);
-    second.agent.leave().await;
+    second.agent.start_draining().await;
     in_time(only(b'1')).await;
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spokegate_tunnel::{DialError, Target};
+use spokegate_tunnel::{DialError, DialTarget};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     time::timeout,
@@ -40,8 +40,8 @@ async fn the_agent_decides_which_raw_destinations_it_dials() {
     let rig = Rig::new();
     let hub = rig.hub().await;
     let _agent = rig.agent("edge", b'e', hub.address).await;
-    assert_eq!(hub.dial("edge", Target::Raw("api:443".parse().unwrap())).await.unwrap().0, b'r');
-    let refused = hub.dial("edge", Target::Raw("etcd:2379".parse().unwrap())).await.unwrap_err();
+    assert_eq!(hub.dial("edge", DialTarget::Raw("api:443".parse().unwrap())).await.unwrap().0, b'r');
+    let refused = hub.dial("edge", DialTarget::Raw("etcd:2379".parse().unwrap())).await.unwrap_err();
     assert_eq!(refused.to_string(), "the agent cannot connect: etcd:2379 is not allowed");
 }
 
@@ -65,10 +65,10 @@ async fn stalled_and_idle_streams_hold_up_no_other() {
     let _agent = rig.agent("edge", b'e', hub.address).await;
     let mut idle = Vec::new();
     for _ in 0..150 {
-        idle.push(hub.dial("edge", Target::Data).await.unwrap().1);
+        idle.push(hub.dial("edge", DialTarget::Data).await.unwrap().1);
     }
     // Nobody reads the echo, so back-pressure must reach each writer.
-    let stall = async |stream: &mut spokegate_tunnel::Channel| {
+    let stall = async |stream: &mut spokegate_tunnel::ByteStream| {
         for _ in 0..1024 {
             match timeout(Duration::from_millis(500), stream.write_all(&[0; 65536])).await {
                 Ok(written) => written.unwrap(),
@@ -89,15 +89,15 @@ async fn a_flood_to_one_cluster_is_refused_and_spares_control_and_other_clusters
     let _agent = rig.agent("core", b'k', hub.address).await;
     // Dials to an offline cluster wait, and count while they do.
     let edge = name("edge");
-    let mut flood: Vec<_> = (0..2048).map(|_| Box::pin(hub.hub.dial(&edge, Target::Data))).collect();
+    let mut flood: Vec<_> = (0..2048).map(|_| Box::pin(hub.hub.dial(&edge, DialTarget::Data))).collect();
     for dial in &mut flood {
         assert!(futures::poll!(dial).is_pending());
     }
-    assert!(matches!(hub.dial("edge", Target::Data).await, Err(DialError::Busy)));
-    assert!(matches!(hub.dial("edge", Target::Control).await, Err(DialError::Offline)));
-    assert_eq!(hub.dial("core", Target::Data).await.unwrap().0, b'k');
+    assert!(matches!(hub.dial("edge", DialTarget::Data).await, Err(DialError::Busy)));
+    assert!(matches!(hub.dial("edge", DialTarget::Control).await, Err(DialError::Offline)));
+    assert_eq!(hub.dial("core", DialTarget::Data).await.unwrap().0, b'k');
     drop(flood);
-    assert!(matches!(hub.dial("edge", Target::Data).await, Err(DialError::Offline)));
+    assert!(matches!(hub.dial("edge", DialTarget::Data).await, Err(DialError::Offline)));
 }
 
 #[tokio::test]
@@ -106,7 +106,7 @@ async fn streams_that_are_cut_off_leave_nothing_behind() {
     let hub = rig.hub().await;
     let agent = rig.agent("edge", b'e', hub.address).await;
     for round in 0..1500 {
-        let mut channel = hub.hub.dial(&name("edge"), Target::Data).await.unwrap();
+        let mut channel = hub.hub.dial(&name("edge"), DialTarget::Data).await.unwrap();
         channel.write_all(&vec![0; round % 7 * 5000]).await.unwrap();
     }
     until(|| agent.metric("tunnel_streams") == 0).await;

@@ -43,7 +43,7 @@ pub struct Rig {
 }
 
 pub struct Replica {
-    pub hub: Hub,
+    pub hub: HubTransport,
     pub address: SocketAddr,
     pub peer_address: SocketAddr,
     upstream: PathBuf,
@@ -53,7 +53,7 @@ pub struct Replica {
 }
 
 pub struct Spoke {
-    pub agent: Agent,
+    pub agent: AgentTransport,
     pub tls: watch::Sender<Option<Arc<ClientConfig>>>,
     pub addresses: watch::Sender<Arc<Vec<Address>>>,
     registry: Registry,
@@ -93,7 +93,7 @@ impl Rig {
         let ((tunnels, address), (peers, peer_address)) = (listen().await, listen().await);
         self.peers.send_modify(|peers| Arc::make_mut(peers).extend([peer_address.into()]));
         let (upstream, mut registry) = (folder.path().join("upstream.sock"), Registry::default());
-        let config = HubConfig {
+        let config = HubTransportConfig {
             tunnels,
             peers,
             upstream: upstream.clone(),
@@ -102,14 +102,14 @@ impl Rig {
             routes: self.routes.subscribe(),
             peer_addresses: self.peers.subscribe(),
         };
-        let hub = Hub::start(config, &mut registry).unwrap();
-        in_time(hub.settled()).await;
+        let hub = HubTransport::start(config, &mut registry).unwrap();
+        in_time(hub.wait_for_peers()).await;
         Replica { hub, address, peer_address, upstream, registry, pki: self.pki.clone(), _folder: folder }
     }
 
     /// A joined agent with a tunnel up. Its Envoy greets with `greeting`.
     pub async fn agent(&self, cluster: &str, greeting: u8, hub: SocketAddr) -> Spoke {
-        let spoke = Spoke::start(self.pki.agent(cluster, 1, Grant::Full), greeting, &[hub], Proxy::none()).await;
+        let spoke = Spoke::start(self.pki.agent(cluster, 1, TunnelScope::Full), greeting, &[hub], Proxy::none()).await;
         spoke.up().await;
         spoke
     }
@@ -131,12 +131,12 @@ impl Replica {
     }
 
     /// The greeting of whoever answers, and the open connection.
-    pub async fn dial(&self, cluster: &str, target: Target) -> Result<(u8, Channel), DialError> {
+    pub async fn dial(&self, cluster: &str, target: DialTarget) -> Result<(u8, ByteStream), DialError> {
         let mut channel = self.hub.dial(&name(cluster), target).await?;
         Ok((in_time(channel.read_u8()).await.unwrap(), channel))
     }
 
-    pub fn presence(&self, cluster: &str) -> Option<Presence> {
+    pub fn connectivity(&self, cluster: &str) -> Option<Connectivity> {
         self.hub.connected().borrow().get(cluster).copied()
     }
 
@@ -162,13 +162,13 @@ impl Spoke {
             }
         });
         let (envoy, api) = (echo_server(greeting).await, echo_server(b'r').await);
-        let raw: RawPolicy = Arc::new(move |asked| {
+        let raw: RawDialPolicy = Arc::new(move |asked| {
             let allowed = asked.to_string() == "api:443";
             async move { if allowed { Ok(vec![api.into()]) } else { Err(format!("{asked} is not allowed")) } }.boxed()
         });
         let tls = watch::Sender::new(Some(tls));
         let addresses = watch::Sender::new(Arc::new(hubs.iter().map(|hub| Address::from(*hub)).collect()));
-        let config = AgentConfig {
+        let config = AgentTransportConfig {
             tls: tls.subscribe(),
             addresses: addresses.subscribe(),
             hello,
@@ -178,7 +178,7 @@ impl Spoke {
             raw,
         };
         let mut registry = Registry::default();
-        Self { agent: Agent::start(config, &mut registry), tls, addresses, registry, _folder: folder }
+        Self { agent: AgentTransport::start(config, &mut registry), tls, addresses, registry, _folder: folder }
     }
 
     pub async fn up(&self) {

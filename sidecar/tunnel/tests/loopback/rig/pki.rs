@@ -9,7 +9,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer},
     server::WebPkiClientVerifier,
 };
-use spokegate_tunnel::{AgentIdentity, Grant, HubTls};
+use spokegate_tunnel::{AgentIdentity, HubTls, TunnelScope};
 
 use super::{id, name};
 
@@ -69,8 +69,8 @@ impl Pki {
         self.client_of(self, None)
     }
 
-    pub fn agent(&self, cluster: &str, enrolment: u8, grant: Grant) -> Arc<ClientConfig> {
-        self.client_of(self, Some(AgentIdentity { cluster: name(cluster), enrolment: id(enrolment), grant }))
+    pub fn agent(&self, cluster: &str, enrolment: u8, scope: TunnelScope) -> Arc<ClientConfig> {
+        self.client_of(self, Some(AgentIdentity { cluster: name(cluster), enrolment: id(enrolment), scope }))
     }
 
     pub fn forget_agents(&self) {

@@ -14,7 +14,7 @@ use spokegate_supervisor::channel::publish;
 use tokio::sync::watch;
 use tower::timeout::TimeoutLayer;
 
-use crate::token::Token;
+use crate::token::BearerToken;
 
 /// The kubelet replaces a token minutes before it expires, so this is early enough.
 const REREAD: Duration = Duration::from_secs(5);
@@ -23,21 +23,21 @@ const REREAD: Duration = Duration::from_secs(5);
 const ANSWER_TIME: Duration = Duration::from_secs(65);
 
 #[derive(PartialEq)]
-pub struct ApiAccess {
+pub struct ApiServerConfig {
     pub host: String,
     pub port: u16,
     pub server_name: String,
     pub roots_pem: String,
-    pub token: Token,
+    pub token: BearerToken,
 }
 
-pub struct Api {
+pub struct ApiClient {
     pub client: kube::Client,
     /// Follows the token and the CA as they rotate.
-    pub access: watch::Receiver<Arc<ApiAccess>>,
+    pub access: watch::Receiver<Arc<ApiServerConfig>>,
 }
 
-impl Api {
+impl ApiClient {
     /// By the kubeconfig, or else as the pod's ServiceAccount.
     pub async fn connect(kubeconfig: Option<PathBuf>) -> anyhow::Result<Self> {
         let (config, first) = load(kubeconfig.as_ref()).await?;
@@ -59,7 +59,7 @@ fn client(config: kube::Config) -> kube::Result<kube::Client> {
     Ok(ClientBuilder::try_from(token_file::trimmed(config))?.with_layer(&TimeoutLayer::new(ANSWER_TIME)).build())
 }
 
-async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, ApiAccess)> {
+async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, ApiServerConfig)> {
     let mut config = match kubeconfig {
         Some(path) => {
             kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
@@ -76,12 +76,12 @@ async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, Api
     let roots = config.root_cert.as_deref().context("the kubeconfig's cluster needs a certificate authority")?;
     let roots = roots.iter().map(|der| Certificate::from_der(der).map(|root| root.to_pem()));
     let host = config.cluster_url.host().context("the API server's URL has no host")?.trim_matches(['[', ']']);
-    let access = ApiAccess {
+    let access = ApiServerConfig {
         host: host.into(),
         port: config.cluster_url.port_u16().unwrap_or(443),
         server_name: config.tls_server_name.clone().unwrap_or_else(|| host.into()),
         roots_pem: roots.collect::<Option<_>>().context("the API server's CA is no certificate")?,
-        token: Token::new(&token).context("the pod's token is empty")?,
+        token: BearerToken::new(&token).context("the pod's token is empty")?,
     };
     Ok((config, access))
 }

@@ -15,15 +15,15 @@ use super::{
     pipe::{CHUNK, Io, Pipe},
 };
 
-/// An open connection to a [`Target`](crate::Target).
-pub struct Channel {
+/// An open connection to a [`DialTarget`](crate::Target).
+pub struct ByteStream {
     pub(super) pipe: Box<dyn Pipe>,
     pub(super) unread: Bytes,
     lease: Option<(CancellationToken, Pin<Box<WaitForCancellationFutureOwned>>)>,
     guards: Vec<Box<dyn Send>>,
 }
 
-impl Channel {
+impl ByteStream {
     pub(crate) fn new(pipe: impl Pipe + 'static) -> Self {
         Self { pipe: Box::new(pipe), unread: Bytes::new(), lease: None, guards: Vec::new() }
     }
@@ -63,7 +63,7 @@ impl Channel {
     }
 }
 
-impl std::fmt::Debug for Channel {
+impl std::fmt::Debug for ByteStream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Channel").finish_non_exhaustive()
     }
@@ -73,7 +73,7 @@ fn cut() -> io::Error {
     io::Error::new(io::ErrorKind::ConnectionAborted, "the Spoke was deleted, suspended or enrolled anew")
 }
 
-impl AsyncRead for Channel {
+impl AsyncRead for ByteStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if self.is_cut(cx) {
             return Poll::Ready(Err(cut()));
@@ -88,7 +88,7 @@ impl AsyncRead for Channel {
     }
 }
 
-impl AsyncWrite for Channel {
+impl AsyncWrite for ByteStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         // Not `is_cut`: that would take the wake-up from a reader on another task.
         if self.lease.as_ref().is_some_and(|(lease, _)| lease.is_cancelled()) {

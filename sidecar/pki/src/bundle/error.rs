@@ -18,14 +18,14 @@ pub enum BundleError {
     #[error("it has no PEM block; a certificate opens with the line -----BEGIN CERTIFICATE-----")]
     NotPem,
     #[error(transparent)]
-    Block(#[from] Problem),
-    #[error("it has no usable certificate: {}", Problem::list(.0))]
-    NothingUsable(Vec<Problem>),
+    Block(#[from] BlockError),
+    #[error("it has no usable certificate: {}", BlockError::list(.0))]
+    NothingUsable(Vec<BlockError>),
 }
 
 impl BundleError {
     /// Whether the text may hold a CA that cannot be read. Otherwise it is known to hold none.
-    pub fn may_hide_a_ca(&self) -> bool {
+    pub fn may_contain_ca(&self) -> bool {
         match self {
             Self::Empty | Self::NotPem | Self::NothingUsable(_) => false,
             Self::TooLarge | Self::Der | Self::EncodedTwice | Self::BareBase64 | Self::Block(_) => true,
@@ -35,14 +35,14 @@ impl BundleError {
 
 /// A fault, and the block that has it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("block {block} (line {line}) {fault}")]
-pub struct Problem {
+#[error("block {block} (line {line}) {kind}")]
+pub struct BlockError {
     pub block: usize,
     pub line: usize,
-    pub fault: Fault,
+    pub kind: BlockErrorKind,
 }
 
-impl Problem {
+impl BlockError {
     /// The first few in one sentence, short enough for an Event.
     pub fn list(problems: &[Self]) -> String {
         const SHOWN: usize = 3;
@@ -55,17 +55,17 @@ impl Problem {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum BlockErrorKind {
     #[error("is cut off: paste it again, from its BEGIN line to its END line")]
-    CutOff,
+    Truncated,
     #[error("is not valid base64: paste it again")]
     NotBase64,
     #[error("is cut off or damaged, and cannot be parsed: paste it again")]
-    Damaged,
+    Malformed,
     #[error("is a private key: take it out, and replace it if others could read it")]
     PrivateKey,
     #[error("is a \"{0}\", not a CERTIFICATE: take it out")]
-    Foreign(String),
+    UnexpectedLabel(String),
     #[error("is a leaf ({subject:?}), not a CA: give the certificate that signed it")]
     Leaf { subject: String },
     #[error("is a CA ({subject:?}) that expired on {}: replace it", at.date())]

@@ -8,20 +8,20 @@ use spokegate_pki::bundle::Certificate;
 use x509_parser::{num_bigint::BigUint, x509::X509Name};
 
 /// The marks by which this certificate can be revoked.
-pub fn marks_of(certificate: &Certificate) -> [String; 2] {
+pub fn digests_of(certificate: &Certificate) -> [String; 2] {
     let x509 = certificate.x509();
-    [key_mark(certificate), serial_mark(x509.issuer(), &x509.serial)]
+    [key_digest(certificate), serial_digest(x509.issuer(), &x509.serial)]
 }
 
-pub fn key_mark(certificate: &Certificate) -> String {
-    mark(&[b"key", certificate.key_id().as_bytes()])
+pub fn key_digest(certificate: &Certificate) -> String {
+    digest(&[b"key", certificate.key_id().as_bytes()])
 }
 
-pub fn serial_mark(issuer: &X509Name<'_>, serial: &BigUint) -> String {
-    mark(&[b"serial", issuer.as_raw(), &serial.to_bytes_be()])
+pub fn serial_digest(issuer: &X509Name<'_>, serial: &BigUint) -> String {
+    digest(&[b"serial", issuer.as_raw(), &serial.to_bytes_be()])
 }
 
 /// 128 bits, so that a long CRL still fits in a Secret.
-fn mark(parts: &[&[u8]]) -> String {
+fn digest(parts: &[&[u8]]) -> String {
     hex::encode(&Sha256::digest(parts.concat())[..16])
 }
