@@ -1,6 +1,6 @@
 {{- /*
-Named templates of both charts. Each has a copy, and a test keeps them equal: Helm warns about a symlink on every
-command, Windows checks one out as text, and a library chart needs `helm dependency build` before an install.
+Named templates of both charts. The agent chart has a symlink to this file, which `make dist` resolves. A library chart
+would need `helm dependency build` before an install from a checkout.
 */ -}}
 
 {{- define "spokegate.selector" -}}

@@ -31,13 +31,6 @@ async fn both_charts_lint_and_bear_the_products_version() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn the_charts_share_one_pod_template() -> Result<()> {
-    let [hub, agent] = CHARTS.map(|chart| fs::read(folder(chart).join("templates/_shared.tpl")));
-    ensure!(hub? == agent?, "copy templates/_shared.tpl from the chart that you changed to the other");
-    Ok(())
-}
-
 #[tokio::test]
 async fn manifests_depend_on_the_values_alone() -> Result<()> {
     for chart in CHARTS {
