@@ -2,6 +2,7 @@
 //!
 //! A field that a reader does not know is ignored. A change that may not be ignored raises the version.
 
+use encoding_rs::UTF_8;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const VERSION: u32 = 1;
@@ -31,7 +32,9 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
         version: u32,
     }
     let damaged = |error: serde_json::Error| FormatError::Malformed { line: error.line(), column: error.column() };
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let (text, _, is_malformed) = UTF_8.decode(bytes);
+    // A replacement character would hide the damage from the parser.
+    let bytes = if is_malformed { bytes } else { text.as_bytes() };
     match serde_json::from_slice::<Envelope>(bytes).map_err(damaged)?.version {
         VERSION => serde_json::from_slice(bytes).map_err(damaged),
         other => Err(FormatError::Version(other)),

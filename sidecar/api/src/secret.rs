@@ -1,8 +1,9 @@
 //! Reading a Secret.
 
+use encoding_rs::UTF_8;
 use k8s_openapi::api::core::v1::Secret;
 
 /// One of its keys, as text.
 pub fn text(secret: &Secret, key: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&secret.data.as_ref()?.get(key)?.0).into_owned())
+    Some(UTF_8.decode(&secret.data.as_ref()?.get(key)?.0).0.into())
 }

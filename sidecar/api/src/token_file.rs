@@ -1,17 +1,18 @@
 //! A kubeconfig's `tokenFile`, read as kubectl reads it.
 
+use encoding_rs::UTF_8;
 use kube::Config;
 
 /// `kube` sends the file's bytes as they are, and a last newline makes no header. A clean file stays
 /// a file, which `kube` reads again as it rotates.
 pub fn trimmed(mut config: Config) -> Config {
     let user = &mut config.auth_info;
-    if let (None, Some(Ok(text))) = (&user.token, user.token_file.as_ref().map(std::fs::read_to_string)) {
-        user.token = Some(trim(&text)).filter(|token| *token != text).map(Into::into);
+    if let (None, Some(Ok(bytes))) = (&user.token, user.token_file.as_ref().map(std::fs::read)) {
+        user.token = Some(parse(&bytes)).filter(|token| token.as_bytes() != bytes).map(Into::into);
     }
     config
 }
 
-pub fn trim(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim()
+pub fn parse(bytes: &[u8]) -> String {
+    UTF_8.decode(bytes).0.trim().into()
 }

@@ -131,7 +131,7 @@ impl JoinSecret<'_> {
                     || secret.annotations().get(REJOIN_ANNOTATION) == spoke.annotations().get(REJOIN_ANNOTATION))
         });
         let text = secret.and_then(|secret| secret.data?.remove(BUNDLE_KEY));
-        Ok(text.and_then(|text| JoinBundle::decode(&String::from_utf8_lossy(&text.0)).ok()))
+        Ok(text.and_then(|text| JoinBundle::decode(text.0).ok()))
     }
 
     async fn wait_for_bundle(&self, spoke: &Spoke) -> anyhow::Result<JoinBundle> {

@@ -96,7 +96,7 @@ fn every_format_of_version_1_opens_with_nothing_lost() {
     opens::<Enrolment>(ENROLMENT_2);
     opens::<AgentStatus>(REPORT_2);
     opens::<StoredIdentity>(IDENTITY_2);
-    JoinBundle::decode(&format!("spokegate-join.{}", BASE64_URL_SAFE_NO_PAD.encode(filled(JOIN_BUNDLE)))).unwrap();
+    JoinBundle::decode(format!("spokegate-join.{}", BASE64_URL_SAFE_NO_PAD.encode(filled(JOIN_BUNDLE)))).unwrap();
 }
 
 proptest! {

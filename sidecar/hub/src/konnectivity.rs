@@ -25,7 +25,7 @@ pub fn tls_secret<'a>(secrets: &'a ObjectMap<HubSecret>, name: &str) -> Result<&
 
 fn roots(pem: Option<&String>) -> anyhow::Result<TrustRoots> {
     let bundle = Bundle::read(pem.context("it has no ca.crt")?.as_bytes(), SystemTime::now().into())?.bundle;
-    Ok(TrustRoots::new(&IssuedCertificate::chain_from_pem(&bundle.to_pem())?))
+    Ok(TrustRoots::new(&IssuedCertificate::chain_from_pem(bundle.to_pem())?))
 }
 
 fn shown(certificate: Option<&String>, key: Option<&String>) -> anyhow::Result<TlsIdentity> {

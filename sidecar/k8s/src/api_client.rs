@@ -69,7 +69,7 @@ async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, Api
     // HTTPS_PROXY is for the way to the hub. Envoy dials the API server directly, so we do too.
     config.proxy_url = None;
     let token = match (&config.auth_info.token_file, &config.auth_info.token) {
-        (Some(file), _) => std::fs::read_to_string(file).with_context(|| format!("cannot read the token in {file}"))?,
+        (Some(file), _) => std::fs::read(file).with_context(|| format!("cannot read the token in {file}"))?,
         (None, Some(token)) => token.expose_secret().into(),
         (None, None) => anyhow::bail!("the kubeconfig's user needs a token or a tokenFile, which Envoy reviews with"),
     };

@@ -7,8 +7,8 @@ use spokegate_api::token_file;
 pub struct BearerToken(String);
 
 impl BearerToken {
-    pub fn new(text: &str) -> Option<Self> {
-        Some(token_file::trim(text)).filter(|text| !text.is_empty()).map(|text| Self(text.into()))
+    pub fn new(bytes: impl AsRef<[u8]>) -> Option<Self> {
+        Some(token_file::parse(bytes.as_ref())).filter(|text| !text.is_empty()).map(Self)
     }
 
     pub fn expose(&self) -> &str {

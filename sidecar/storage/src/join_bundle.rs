@@ -1,6 +1,7 @@
 //! The join bundle: all that an agent needs to get its own key signed, as one string.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use encoding_rs::UTF_8;
 use serde::{Deserialize, Serialize};
 use spokegate_api::{
     address::Address,
@@ -49,11 +50,12 @@ impl JoinBundle {
     }
 
     /// Takes it as pasted: wrapped, quoted, or with a BOM or comment lines.
-    pub fn decode(text: &str) -> Result<Self, JoinBundleError> {
-        if text.len() > MAX_BYTES {
+    pub fn decode(input: impl AsRef<[u8]>) -> Result<Self, JoinBundleError> {
+        if input.as_ref().len() > MAX_BYTES {
             return Err(JoinBundleError::TooLong);
         }
-        let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
+        let (text, ..) = UTF_8.decode(input.as_ref());
+        let lines = text.split(['\r', '\n']);
         let words = lines.filter(|line| !line.trim_start().starts_with('#')).flat_map(str::split_whitespace);
         let text: String = words.collect();
         let text = text.trim_matches(['"', '\'']);
@@ -97,8 +99,8 @@ mod tests {
         for pasted in [format!("\u{feff}{text}\r\n"), format!("# edge\n  \"{text}\"\n\n"), wrapped.join("\r\n  ")] {
             assert_eq!(JoinBundle::decode(&pasted).as_ref(), Ok(&bundle));
         }
-        assert_eq!(JoinBundle::decode(&BASE64_URL_SAFE_NO_PAD.encode(&text)), Err(JoinBundleError::DoubleEncoded));
-        assert_eq!(JoinBundle::decode(&text.repeat(100)), Err(JoinBundleError::TooLong));
+        assert_eq!(JoinBundle::decode(BASE64_URL_SAFE_NO_PAD.encode(&text)), Err(JoinBundleError::DoubleEncoded));
+        assert_eq!(JoinBundle::decode(text.repeat(100)), Err(JoinBundleError::TooLong));
         assert!(!format!("{bundle:?}").contains("PRIVATE"));
     }
 

@@ -5,6 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use encoding_rs::UTF_8;
 use k8s_openapi::api::core::v1::Secret;
 use spokegate_api::key_value::{DataMap, KeyValueObject, data_of};
 use spokegate_pki::issue::{CertificateAuthority, IssueError, IssuedCertificate};
@@ -94,15 +95,16 @@ impl ServingCa {
 
     /// A plain TLS Secret with no version is read too, so that a CA can be brought along.
     pub fn from_data(data: &DataMap) -> Result<Self, ServingCaError> {
-        let text = |key: &str| data.get(key).map(|value| String::from_utf8_lossy(value));
-        if let Some(version) = text("version").filter(|version| version.trim() != VERSION) {
+        let version = data.get("version").map(|value| UTF_8.decode(value).0);
+        if let Some(version) = version.filter(|version| version.trim() != VERSION) {
             return Err(ServingCaError::Version(version.into()));
         }
         let authority = |name: &'static str| {
-            let [certificate, key] = ["crt", "key"].map(|end| text(&format!("{name}.{end}")).unwrap_or_default());
+            let [certificate, key] =
+                ["crt", "key"].map(|end| data.get(&format!("{name}.{end}")).cloned().unwrap_or_default());
             CertificateAuthority::from_pem(&certificate, &key).map_err(|error| ServingCaError::Authority(name, error))
         };
-        let previous = text("previous.crt").map(|pem| IssuedCertificate::from_pem(&pem)).transpose();
+        let previous = data.get("previous.crt").map(IssuedCertificate::from_pem).transpose();
         Ok(Self {
             signer: authority("tls")?,
             next: data.contains_key("next.crt").then(|| authority("next")).transpose()?,

@@ -1,7 +1,7 @@
 //! The transports that carry ciphertext between hub and agent.
 //!
-//! This crate knows neither Kubernetes nor X.509. It is given TLS configurations, a way to tell whose
-//! certificate a chain is, and a [`Route`] for each cluster, and follows them as they change.
+//! This crate calls no Kubernetes API and issues no certificate. It is given TLS configurations, a
+//! function that identifies a certificate chain, and a [`Route`] for each cluster, and follows them as they change.
 
 mod agent;
 #[cfg(feature = "fuzz")]

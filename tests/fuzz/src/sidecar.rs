@@ -91,5 +91,5 @@ pub const CONTROL: Target = Target {
             r#"{"version":1,"agentVersion":"1","signingRequest":"r","clock":"2027-01-01T00:00:00Z","problems":["p"]}"#;
         bytes(&[&orders.to_string(), report])
     },
-    run: |input| spokegate_control::fuzz::control(input) | JoinBundle::decode(&String::from_utf8_lossy(input)).is_ok(),
+    run: |input| spokegate_control::fuzz::control(input) | JoinBundle::decode(input).is_ok(),
 };

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use encoding_rs::UTF_8;
 use serde::de::DeserializeOwned;
 
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +14,6 @@ pub struct SettingsError {
 
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, SettingsError> {
     let fail = |reason: String| SettingsError { path: path.into(), reason };
-    let text = std::fs::read_to_string(path).map_err(|e| fail(e.to_string()))?;
-    serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).map_err(|e| fail(e.to_string()))
+    let bytes = std::fs::read(path).map_err(|e| fail(e.to_string()))?;
+    serde_saphyr::from_str(&UTF_8.decode(&bytes).0).map_err(|e| fail(e.to_string()))
 }

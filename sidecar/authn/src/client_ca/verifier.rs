@@ -9,6 +9,7 @@ use std::{
     time::SystemTime,
 };
 
+use encoding_rs::{UTF_16BE, mem::decode_latin1};
 use serde::Serialize;
 use spokegate_pki::bundle::{Bundle, Certificate};
 use spokegate_storage::revocation;
@@ -189,11 +190,8 @@ fn text(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {
     let bytes = attribute.as_slice();
     match attribute.attr_value().tag() {
         // Older CAs write these two for names outside ASCII.
-        Tag::T61String => Some(bytes.iter().copied().map(char::from).collect()),
-        Tag::BmpString => {
-            let (pairs, []) = bytes.as_chunks() else { return None };
-            pairs.iter().map(|&pair| char::from_u32(u16::from_be_bytes(pair).into())).collect()
-        }
+        Tag::T61String => Some(decode_latin1(bytes).into()),
+        Tag::BmpString => UTF_16BE.decode_without_bom_handling_and_without_replacement(bytes).map(Into::into),
         _ => attribute.as_str().ok().map(Into::into),
     }
 }

@@ -30,9 +30,7 @@ pub(super) fn secrets(targets: &[Target], gateway: &Gateway, user: &AuthInfo) ->
 
 fn connection(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
     let read = |file: &Option<String>| {
-        file.as_ref()
-            .map(|file| std::fs::read_to_string(file).with_context(|| format!("cannot read {file}")))
-            .transpose()
+        file.as_ref().map(|file| std::fs::read(file).with_context(|| format!("cannot read {file}"))).transpose()
     };
     let encoded = |data: Option<&str>, file| match data {
         Some(data) => anyhow::Ok(Some(data.to_owned())),
@@ -40,7 +38,7 @@ fn connection(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
     };
     let token = match &user.token {
         Some(token) => Some(token.expose_secret().to_owned()),
-        None => read(&user.token_file)?.map(|token| token_file::trim(&token).into()),
+        None => read(&user.token_file)?.map(|token| token_file::parse(&token)),
     };
     let certificate = encoded(user.client_certificate_data.as_deref(), &user.client_certificate)?;
     ensure!(

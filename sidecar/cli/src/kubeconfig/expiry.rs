@@ -76,7 +76,7 @@ pub fn is_service_account(user: &AuthInfo) -> bool {
 fn token(user: &AuthInfo) -> Option<String> {
     match &user.token {
         Some(token) => Some(token.expose_secret().into()),
-        None => Some(token_file::trim(&std::fs::read_to_string(user.token_file.as_ref()?).ok()?).into()),
+        None => Some(token_file::parse(&std::fs::read(user.token_file.as_ref()?).ok()?)),
     }
 }
 

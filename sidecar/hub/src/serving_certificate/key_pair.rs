@@ -24,8 +24,7 @@ impl Pair {
         if let Some(index) = chain.iter().position(|certificate| !certificate.is_well_formed()) {
             return Err(format!("certificate {} in tls.crt is damaged; paste it again", index + 1));
         }
-        let key =
-            PrivateKey::from_pem(&String::from_utf8_lossy(value("tls.key")?)).map_err(|e| format!("tls.key: {e}"))?;
+        let key = PrivateKey::from_pem(value("tls.key")?).map_err(|e| format!("tls.key: {e}"))?;
         let leaf = IssuedCertificate::from_der(chain[0].der()).map_err(|error| format!("tls.crt: {error}"))?;
         if leaf.public_key != key.public() {
             return Err("tls.key is not the key of the first certificate in tls.crt".into());

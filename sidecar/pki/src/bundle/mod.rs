@@ -13,6 +13,7 @@ pub use by_source::{BundlesBySource, union};
 pub use certificate::Certificate;
 pub use chain::read_chain;
 pub use error::{BlockError, BlockErrorKind, BundleError};
+pub(crate) use pem::sections;
 pub use pem::{PemBlock, blocks, complete_blocks};
 pub use set::{Bundle, ParsedBundle};
 

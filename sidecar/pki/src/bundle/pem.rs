@@ -1,11 +1,11 @@
 //! Finds the PEM blocks in text as people paste it.
 //!
-//! The usual readers want each marker on a line of its own, and skip what they do not understand.
-//! Here layout never matters, and no block is passed over in silence.
-
-use std::borrow::Cow;
+//! Every PEM input goes through here. The usual readers want each marker on a line of its own, and skip what they do
+//! not understand. This one finds the blocks in any layout and reports each; rustls then decodes them.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use encoding_rs::UTF_8;
+use rustls::pki_types::pem::{PemObject, SectionKind};
 
 use super::{
     certificate::Certificate,
@@ -18,6 +18,10 @@ pub const MAX_BYTES: usize = 1 << 20;
 const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
 const DASHES: &str = "-----";
+/// Left in the middle of a text by concatenating files, or by copying from a web page.
+const ZERO_WIDTH: [char; 2] = ['\u{feff}', '\u{200b}'];
+
+type Section = (SectionKind, Vec<u8>);
 
 /// One block. It has no `Debug`, since it may be a private key.
 pub struct PemBlock {
@@ -35,7 +39,22 @@ impl PemBlock {
     }
 
     pub fn der(&self) -> Result<Vec<u8>, BlockError> {
-        decode_base64(&self.body).ok_or_else(|| self.error(BlockErrorKind::NotBase64))
+        Ok(self.decode()?.ok_or_else(|| self.unexpected())?.1)
+    }
+
+    /// `None` for a label that rustls does not know, such as `EC PARAMETERS`.
+    fn decode(&self) -> Result<Option<Section>, BlockError> {
+        let label = if self.is_certificate() { "CERTIFICATE" } else { &self.label };
+        let body: String = self.body.split_whitespace().collect();
+        let text = format!("{BEGIN}{label}{DASHES}\n{body}\n{END}{label}{DASHES}\n");
+        Section::pem_slice_iter(text.as_bytes()).next().transpose().map_err(|_| self.error(BlockErrorKind::NotBase64))
+    }
+
+    pub fn certificate(&self) -> Result<Certificate, BlockError> {
+        if !self.is_certificate() {
+            return Err(self.unexpected());
+        }
+        Certificate::from_der(&self.der()?).ok_or_else(|| self.error(BlockErrorKind::Malformed))
     }
 
     /// Why a block of this label has no place among certificates.
@@ -63,6 +82,11 @@ pub fn blocks(input: &[u8]) -> Result<Vec<PemBlock>, BundleError> {
     if found.is_empty() { Err(diagnose(input, &text)) } else { Ok(found) }
 }
 
+/// The kind and DER of every block of a known kind, or `None` if any block is malformed.
+pub(crate) fn sections(input: &[u8]) -> Option<Vec<Section>> {
+    blocks(input).ok()?.iter().filter_map(|block| block.decode().transpose()).collect::<Result<_, _>>().ok()
+}
+
 /// The blocks that are whole, in a text for which [`blocks`] fails. Their numbers and lines mean nothing.
 pub fn complete_blocks(input: &[u8]) -> Vec<PemBlock> {
     tidy(input).split(BEGIN).skip(1).flat_map(|rest| scan(&[BEGIN, rest].concat()).unwrap_or_default()).collect()
@@ -71,21 +95,10 @@ pub fn complete_blocks(input: &[u8]) -> Vec<PemBlock> {
 /// The text without comments, on the same line numbers. A block that is commented out is gone.
 fn tidy(input: &[u8]) -> String {
     // `\n` is how a line ends in text copied from JSON. No backslash is base64, so it is unambiguous.
-    let text = decode_text(input).replace(['\u{feff}', '\u{200b}'], "").replace("\\r", "").replace("\\n", "\n");
+    let text = UTF_8.decode(input).0.replace(ZERO_WIDTH, "").replace("\\r", "").replace("\\n", "\n");
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lines = text.lines().map(|line| if line.trim_start().starts_with('#') { "" } else { line });
     lines.collect::<Vec<_>>().join("\n").replace('\u{a0}', " ")
-}
-
-/// Windows PowerShell's `>` writes UTF-16.
-fn decode_text(input: &[u8]) -> Cow<'_, str> {
-    let unit = match input {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(input),
-    };
-    let units: Vec<u16> = input.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-    String::from_utf16_lossy(&units).into()
 }
 
 fn scan(text: &str) -> Result<Vec<PemBlock>, BlockError> {
@@ -127,10 +140,6 @@ fn label_of(text: &str) -> Option<&str> {
     text[length..].starts_with(DASHES).then(|| &text[..length])
 }
 
-fn decode_base64(text: &str) -> Option<Vec<u8>> {
-    STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
-}
-
 /// What text with no block holds instead.
 fn diagnose(input: &[u8], text: &str) -> BundleError {
     // A SEQUENCE with a long length opens every certificate, and is not text in any encoding.
@@ -138,19 +147,10 @@ fn diagnose(input: &[u8], text: &str) -> BundleError {
     if is_der(input) {
         return BundleError::Der;
     }
-    match decode_base64(text) {
+    match STANDARD.decode(text.split_whitespace().collect::<String>()).ok() {
         Some(inner) if inner.is_empty() => BundleError::Empty,
         Some(inner) if is_der(&inner) => BundleError::BareBase64,
-        Some(inner) if decode_text(&inner).contains(BEGIN) => BundleError::EncodedTwice,
+        Some(inner) if UTF_8.decode(&inner).0.contains(BEGIN) => BundleError::EncodedTwice,
         _ => BundleError::NotPem,
-    }
-}
-
-impl PemBlock {
-    pub fn certificate(&self) -> Result<Certificate, BlockError> {
-        if !self.is_certificate() {
-            return Err(self.unexpected());
-        }
-        Certificate::from_der(&self.der()?).ok_or_else(|| self.error(BlockErrorKind::Malformed))
     }
 }

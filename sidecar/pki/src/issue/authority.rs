@@ -32,7 +32,7 @@ impl CertificateAuthority {
     }
 
     /// The first certificate of `certificate_pem` is the CA, root or not.
-    pub fn from_pem(certificate_pem: &str, key_pem: &str) -> Result<Self, IssueError> {
+    pub fn from_pem(certificate_pem: impl AsRef<[u8]>, key_pem: impl AsRef<[u8]>) -> Result<Self, IssueError> {
         let (certificate, key) = (IssuedCertificate::from_pem(certificate_pem)?, PrivateKey::from_pem(key_pem)?);
         if !certificate.is_ca {
             return Err(IssueError::NotCa);

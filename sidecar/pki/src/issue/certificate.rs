@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 use spokegate_types::names::Role;
 use x509_parser::{extensions::GeneralName, parse_x509_certificate, time::ASN1Time};
 
-use super::{error::IssueError, pem::blocks, public_key::PublicKey};
-use crate::pem::to_pem;
+use super::{error::IssueError, public_key::PublicKey};
+use crate::{bundle::sections, pem::to_pem};
 
 /// A certificate is valid from this long before it is made, for peers whose clocks are behind.
 pub(super) const BACKDATE: Duration = Duration::from_secs(60 * 60);
@@ -59,15 +59,15 @@ impl IssuedCertificate {
     }
 
     /// Every certificate of a PEM text, in order. There is at least one.
-    pub fn chain_from_pem(text: &str) -> Result<Vec<Self>, IssueError> {
-        let blocks = blocks(text).ok_or(IssueError::Certificate)?;
+    pub fn chain_from_pem(text: impl AsRef<[u8]>) -> Result<Vec<Self>, IssueError> {
+        let blocks = sections(text.as_ref()).ok_or(IssueError::Certificate)?;
         let certificates = blocks.iter().filter(|(kind, _)| *kind == SectionKind::Certificate);
         let chain: Vec<Self> = certificates.map(|(_, der)| Self::from_der(der)).collect::<Result<_, _>>()?;
         if chain.is_empty() { Err(IssueError::Certificate) } else { Ok(chain) }
     }
 
     /// The first certificate of a PEM text.
-    pub fn from_pem(text: &str) -> Result<Self, IssueError> {
+    pub fn from_pem(text: impl AsRef<[u8]>) -> Result<Self, IssueError> {
         Ok(Self::chain_from_pem(text)?.swap_remove(0))
     }
 

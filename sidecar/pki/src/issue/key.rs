@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc};
 use rcgen::{CertificateParams, KeyPair, PublicKeyData};
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 
-use super::{certificate::IssuedCertificate, error::IssueError, leaf::LeafSpec, pem::blocks, public_key::PublicKey};
-use crate::pem::to_pem;
+use super::{certificate::IssuedCertificate, error::IssueError, leaf::LeafSpec, public_key::PublicKey};
+use crate::{bundle::sections, pem::to_pem};
 
 #[derive(Clone)]
 pub struct PrivateKey(pub(super) Arc<KeyPair>);
@@ -18,8 +18,8 @@ impl PrivateKey {
     }
 
     /// Reads PKCS #8, PKCS #1 or SEC 1.
-    pub fn from_pem(text: &str) -> Result<Self, IssueError> {
-        let mut blocks = blocks(text).ok_or(IssueError::Key)?.into_iter();
+    pub fn from_pem(text: impl AsRef<[u8]>) -> Result<Self, IssueError> {
+        let mut blocks = sections(text.as_ref()).ok_or(IssueError::Key)?.into_iter();
         let der = blocks.find_map(|(kind, der)| PrivateKeyDer::from_pem(kind, der)).ok_or(IssueError::Key)?;
         Ok(Self(Arc::new(KeyPair::try_from(&der).map_err(|_| IssueError::Key)?)))
     }

@@ -5,7 +5,6 @@ mod certificate;
 mod error;
 mod key;
 mod leaf;
-mod pem;
 mod public_key;
 mod stored;
 

@@ -7,8 +7,8 @@ use rustls::pki_types::pem::SectionKind;
 use sha2::{Digest, Sha256};
 use x509_parser::{certification_request::X509CertificationRequest, prelude::FromDer};
 
-use super::{error::IssueError, pem::blocks};
-use crate::pem::to_pem;
+use super::error::IssueError;
+use crate::{bundle::sections, pem::to_pem};
 
 /// A SubjectPublicKeyInfo.
 #[derive(Clone, PartialEq, Eq)]
@@ -19,7 +19,7 @@ impl PublicKey {
         if text.contains("PRIVATE KEY-----") {
             return Err(IssueError::PrivateKey);
         }
-        match blocks(text).as_deref() {
+        match sections(text.as_bytes()).as_deref() {
             Some([(SectionKind::PublicKey, der)]) => Self::from_der(der),
             _ => Err(IssueError::PublicKey),
         }
@@ -27,7 +27,7 @@ impl PublicKey {
 
     /// The key of a PEM signing request that proves to hold it. Whatever else it asks for is ignored.
     pub fn from_signing_request(text: &str) -> Result<Self, IssueError> {
-        let blocks = blocks(text);
+        let blocks = sections(text.as_bytes());
         let Some([(SectionKind::Csr, der)]) = blocks.as_deref() else { return Err(IssueError::Request) };
         let (_, request) = X509CertificationRequest::from_der(der).map_err(|_| IssueError::Request)?;
         request.verify_signature().map_err(|_| IssueError::Request)?;

@@ -6,9 +6,9 @@ use spokegate_types::names::Role;
 
 use super::{
     authority::CertificateAuthority, certificate::IssuedCertificate, error::IssueError, key::PrivateKey,
-    leaf::LeafSpec, pem::blocks, public_key::PublicKey,
+    leaf::LeafSpec, public_key::PublicKey,
 };
-use crate::pem::to_pem;
+use crate::{bundle::sections, pem::to_pem};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -45,7 +45,8 @@ fn only_the_key_of_a_signing_request_reaches_the_certificate() {
 
 #[test]
 fn a_request_that_its_key_did_not_sign_is_refused() {
-    let (_, mut der) = blocks(&PrivateKey::generate().unwrap().signing_request().unwrap()).unwrap().remove(0);
+    let (_, mut der) =
+        sections(PrivateKey::generate().unwrap().signing_request().unwrap().as_bytes()).unwrap().remove(0);
     *der.last_mut().unwrap() ^= 1;
     assert!(matches!(PublicKey::from_signing_request(&to_pem("CERTIFICATE REQUEST", &der)), Err(IssueError::Request)));
 }
@@ -89,9 +90,9 @@ fn a_cross_signed_ca_links_its_leaves_to_the_old_one() {
 #[test]
 fn an_authority_needs_a_ca_and_its_own_key() {
     let (ca, other) = (authority(), authority());
-    assert_eq!(CertificateAuthority::from_pem(&ca.certificate().pem(), &ca.key().pem()).unwrap(), ca);
+    assert_eq!(CertificateAuthority::from_pem(ca.certificate().pem(), ca.key().pem()).unwrap(), ca);
     assert!(matches!(
-        CertificateAuthority::from_pem(&ca.certificate().pem(), &other.key().pem()),
+        CertificateAuthority::from_pem(ca.certificate().pem(), other.key().pem()),
         Err(IssueError::Mismatch)
     ));
     let plain = ca.issue_with_new_key(&LeafSpec::fleet(Role::HubData, DAY), now()).unwrap();
@@ -106,7 +107,7 @@ fn a_ca_whose_name_cannot_be_copied_into_a_leaf_is_refused() {
     params.distinguished_name.push(rcgen::DnType::OrganizationName, "a");
     params.distinguished_name.push(rcgen::DnType::CustomDnType(vec![2, 5, 4, 10]), "b");
     let twice = params.self_signed(&*key.0).unwrap().pem();
-    assert!(matches!(CertificateAuthority::from_pem(&twice, &key.pem()), Err(IssueError::Subject)));
+    assert!(matches!(CertificateAuthority::from_pem(&twice, key.pem()), Err(IssueError::Subject)));
 }
 
 #[test]
@@ -125,7 +126,7 @@ proptest! {
         let ca = authority();
         for text in [ca.certificate().pem(), ca.key().pem(), ca.key().public().pem(), ca.key().signing_request().unwrap()] {
             let label = text.split("-----").nth(1).unwrap().trim_start_matches("BEGIN ");
-            let (_, mut der) = blocks(&text).unwrap().remove(0);
+            let (_, mut der) = sections(text.as_bytes()).unwrap().remove(0);
             *at.get_mut(&mut der) = byte;
             let text = to_pem(label, &der);
             let _ = (PrivateKey::from_pem(&text), PublicKey::from_pem(&text), PublicKey::from_signing_request(&text));

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use encoding_rs::UTF_8;
 use k8s_openapi::api::core::v1::ConfigMap;
 use spokegate_types::config::ExposedService;
 
@@ -33,13 +34,13 @@ impl fmt::Display for EntryError {
 }
 
 pub fn read(config_map: &ConfigMap) -> Allowlist {
-    let text = config_map.data.iter().flatten().map(|(key, text)| (key, text.clone()));
+    let text = config_map.data.iter().flatten().map(|(key, text)| (key, text.as_bytes()));
     // kubectl stores a file that is not UTF-8, as PowerShell writes them, under `binaryData`.
-    let binary = config_map.binary_data.iter().flatten().map(|(key, bytes)| (key, decode(&bytes.0)));
+    let binary = config_map.binary_data.iter().flatten().map(|(key, bytes)| (key, &bytes.0[..]));
     let mut allowlist = Allowlist::default();
     let mut count = 0;
-    for (key, text) in text.chain(binary) {
-        for (index, item) in list::items(&text).enumerate() {
+    for (key, bytes) in text.chain(binary) {
+        for (index, item) in list::items(&UTF_8.decode(bytes).0).enumerate() {
             let problem = |reason| EntryError { key: key.clone(), entry: index + 1, line: item.line, reason };
             count += 1;
             if count > MOST_ENTRIES {
@@ -54,14 +55,4 @@ pub fn read(config_map: &ConfigMap) -> Allowlist {
         }
     }
     allowlist
-}
-
-pub(super) fn decode(bytes: &[u8]) -> String {
-    let (units, unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
-        // Only a comment can hold more than ASCII, so the code page does not matter.
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&units.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }

@@ -10,7 +10,7 @@ pub(super) struct Item {
 }
 
 pub(super) fn items(text: &str) -> Box<dyn Iterator<Item = Item>> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let error = match parse(&text) {
         Ok(items) => {
             let item = |item: Spanned<Value>| Item { line: item.referenced.line() as usize, value: Ok(item.value) };

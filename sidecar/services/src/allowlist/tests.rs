@@ -2,7 +2,7 @@ use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::config_map::{Allowlist, MOST_ENTRIES, decode, read};
+use super::config_map::{Allowlist, MOST_ENTRIES, read};
 
 const CLEAN: &str = "\
 - namespace: monitoring
@@ -157,6 +157,6 @@ proptest! {
 
     #[test]
     fn any_bytes_are_read_without_a_panic_and_expose_nothing(bytes in prop::collection::vec(any::<u8>(), 0..64)) {
-        prop_assert_eq!(read_text(&decode(&bytes)).entries, []);
+        prop_assert_eq!(read_text(&encoding_rs::UTF_8.decode(&bytes).0).entries, []);
     }
 }

@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::{ClientConfig, RootCertStore};
 use spokegate_api::address::Address;
+use spokegate_pki::bundle::read_chain;
 
 use crate::{
     http_connect::{HttpConnectError, http_connect},
@@ -137,12 +135,8 @@ impl Server {
 fn trust(ca_pem: Option<&str>) -> Result<Arc<ClientConfig>, ProxyError> {
     let mut roots = RootCertStore::empty();
     if let Some(pem) = ca_pem.filter(|pem| !pem.trim().is_empty()) {
-        let tidy: String = pem.lines().flat_map(|line| [line.trim_start_matches('\u{feff}').trim(), "\n"]).collect();
-        for certificate in CertificateDer::pem_slice_iter(tidy.as_bytes()) {
-            roots.add(certificate.map_err(|_| ProxyError::Ca)?).map_err(|_| ProxyError::Ca)?;
-        }
-        if roots.is_empty() {
-            return Err(ProxyError::Ca);
+        for certificate in read_chain(pem).map_err(|_| ProxyError::Ca)? {
+            roots.add(certificate.der().into()).map_err(|_| ProxyError::Ca)?;
         }
     }
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
