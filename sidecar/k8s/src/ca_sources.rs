@@ -10,7 +10,7 @@ use spokegate_api::{
 use spokegate_pki::bundle::{BlockError, Bundle, BundleError, BundlesBySource, ParsedBundle, union};
 use spokegate_supervisor::{
     channel::{any_change, publish},
-    requeue::sleep_until_earliest,
+    clock::sleep_until_earliest,
 };
 use tokio::sync::watch;
 

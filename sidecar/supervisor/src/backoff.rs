@@ -1,45 +1,66 @@
-//! Exponential backoff with jitter.
+//! Exponential backoff with jitter: backon's, with a reset.
 
 use std::time::{Duration, SystemTime};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-use crate::clock::{LONGEST_SLEEP, sleep_until};
-
-/// Pauses that double from `first` to `longest`, with jitter.
+/// Delays that double from `min` to `max`, without end. Jitter stretches each by up to as much again.
 pub struct Backoff {
     builder: ExponentialBuilder,
-    pauses: ExponentialBackoff,
+    delays: ExponentialBackoff,
 }
 
 impl Backoff {
-    pub fn new(first: Duration, longest: Duration) -> Self {
+    pub fn new(min: Duration, max: Duration) -> Self {
         let builder =
-            ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times().with_jitter();
-        Self { builder, pauses: builder.build() }
+            ExponentialBuilder::new().with_min_delay(min).with_max_delay(max).without_max_times().with_jitter();
+        Self { builder, delays: builder.build() }
     }
 
     /// Growing by `factor`, in place of two.
     pub fn with_factor(self, factor: f32) -> Self {
         let builder = self.builder.with_factor(factor);
-        Self { builder, pauses: builder.build() }
+        Self { builder, delays: builder.build() }
     }
 
-    /// For calls to an API server: quick after a conflict, and back within seconds of an outage's end.
+    /// Quick after a conflict, and back within seconds of an outage's end.
     pub fn for_api_server() -> Self {
         Self::new(Duration::from_millis(200), Duration::from_secs(4))
     }
 
-    pub fn reset(&mut self) {
-        self.pauses = self.builder.build();
+    /// Most lost connections are one replica going away, and another is there at once.
+    pub fn for_reconnect(max: Duration) -> Self {
+        Self::new(Duration::from_millis(25), max)
     }
 
-    /// When the next pause would end.
+    pub fn reset(&mut self) {
+        self.delays = self.builder.build();
+    }
+
+    pub fn next_delay(&mut self) -> Duration {
+        self.delays.next().expect("there is no limit on attempts")
+    }
+
+    /// When the next delay would end.
     pub fn next_deadline(&mut self) -> SystemTime {
-        SystemTime::now() + self.pauses.next().unwrap_or(LONGEST_SLEEP)
+        SystemTime::now() + self.next_delay()
     }
 
     pub async fn wait(&mut self) {
-        sleep_until(Some(self.next_deadline())).await;
+        tokio::time::sleep(self.next_delay()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_grow_to_the_cap_and_differ() {
+        let cap = Duration::from_secs(2);
+        let delays: Vec<_> = Backoff::for_reconnect(cap).delays.take(30).collect();
+        assert!(delays[0] <= Duration::from_millis(50));
+        assert!(delays[10..].iter().all(|delay| (cap..=2 * cap).contains(delay)), "{delays:?}");
+        assert!(delays[10..].iter().any(|delay| *delay != delays[10]));
     }
 }

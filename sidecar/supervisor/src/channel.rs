@@ -33,3 +33,13 @@ pub async fn any_change<'a, T: 'a>(receivers: impl IntoIterator<Item = &'a mut w
     }
     futures::future::select_all(changes).await;
 }
+
+/// The value of an input that is `None` until first known.
+pub async fn wait_for_some<T: Clone>(input: &mut watch::Receiver<Option<T>>) -> T {
+    loop {
+        if let Some(value) = input.borrow_and_update().clone() {
+            return value;
+        }
+        changed(input).await;
+    }
+}

@@ -6,6 +6,5 @@ pub mod clock;
 pub mod listen;
 pub mod rate_limiter;
 pub mod readiness;
-pub mod requeue;
 pub mod shutdown;
 pub mod tasks;

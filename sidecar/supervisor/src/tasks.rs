@@ -1,14 +1,10 @@
-//! The small rules of concurrency that hub and agent share.
+//! Groups of tasks that end together, and staggered attempts.
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{StreamExt, stream::FuturesUnordered};
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
@@ -49,34 +45,6 @@ impl Drop for GaugeGuard {
     }
 }
 
-/// Waits for a new value. If the sender is gone, the last value stays in force for ever.
-pub async fn changed<T>(input: &mut watch::Receiver<T>) {
-    if input.changed().await.is_err() {
-        std::future::pending().await
-    }
-}
-
-/// The value of an input that is `None` until first known.
-pub async fn wait_for_some<T: Clone>(input: &mut watch::Receiver<Option<T>>) -> T {
-    loop {
-        if let Some(value) = input.borrow_and_update().clone() {
-            return value;
-        }
-        changed(input).await;
-    }
-}
-
-/// Wakes the receivers only if `value` is new.
-pub fn publish<T: PartialEq>(output: &watch::Sender<T>, value: T) {
-    output.send_if_modified(|old| {
-        let is_new = *old != value;
-        if is_new {
-            *old = value;
-        }
-        is_new
-    });
-}
-
 /// Gives streams up to `grace` to end.
 pub async fn drain_streams(streams: &TaskTracker, grace: Duration) {
     /// The last bytes of a stream that has just ended may still be queued in HTTP/2.
@@ -85,31 +53,6 @@ pub async fn drain_streams(streams: &TaskTracker, grace: Duration) {
     match timeout(grace, streams.wait()).await {
         Ok(()) => sleep(FLUSH).await,
         Err(_) => tracing::info!(streams = streams.len(), "the grace is over, so the last streams are cut"),
-    }
-}
-
-/// Pauses that double up to `cap`, each stretched at random by up to as much again.
-pub struct Backoff {
-    policy: ExponentialBuilder,
-    pauses: ExponentialBackoff,
-}
-
-impl Backoff {
-    /// Most losses are one replica going away, and another is there at once.
-    const FIRST: Duration = Duration::from_millis(25);
-
-    pub fn up_to(cap: Duration) -> Self {
-        let policy =
-            ExponentialBuilder::new().with_min_delay(Self::FIRST).with_max_delay(cap).with_jitter().without_max_times();
-        Self { policy, pauses: policy.build() }
-    }
-
-    pub fn reset(&mut self) {
-        self.pauses = self.policy.build();
-    }
-
-    pub async fn pause(&mut self) {
-        sleep(self.pauses.next().unwrap_or(Self::FIRST)).await;
     }
 }
 
@@ -150,14 +93,5 @@ mod tests {
         assert_eq!(first_success(attempts, Duration::from_millis(1)).await, Ok(2));
         let attempts = vec![ready(Err::<u8, u8>(1)), ready(Err(2))];
         assert_eq!(first_success(attempts, Duration::from_secs(3600)).await, Err(vec![1, 2]));
-    }
-
-    #[test]
-    fn pauses_grow_to_the_cap_and_differ() {
-        let cap = Duration::from_secs(2);
-        let pauses: Vec<_> = Backoff::up_to(cap).pauses.take(30).collect();
-        assert!(pauses[0] <= 2 * Backoff::FIRST);
-        assert!(pauses[10..].iter().all(|pause| (cap..=2 * cap).contains(pause)), "{pauses:?}");
-        assert!(pauses[10..].iter().any(|pause| *pause != pauses[10]));
     }
 }

@@ -21,7 +21,7 @@ use spokegate_pki::bundle::{self, Certificate, read_chain};
 use spokegate_storage::merged_client_ca::{MERGED_SECRET, MergedClientCa, SOURCE_LABEL};
 use spokegate_supervisor::{
     channel::{any_change, latest},
-    requeue::sleep_until_earliest,
+    clock::sleep_until_earliest,
 };
 use tokio::sync::watch;
 

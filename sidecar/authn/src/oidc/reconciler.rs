@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
@@ -11,6 +10,7 @@ use spokegate_k8s::{
     events::{Event, EventRecorder},
     pod_context::PodContext,
 };
+use spokegate_supervisor::backoff::Backoff;
 use spokegate_types::config::{JwtAuthenticator, TrustedIssuer};
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -95,9 +95,7 @@ struct Follower {
 
 impl Follower {
     async fn run(mut self, mut requests: mpsc::Receiver<Waiter>) {
-        let backoff = ExponentialBuilder::new().with_min_delay(SHORTEST_GAP).with_max_delay(LONGEST_RETRY);
-        let backoff = backoff.with_jitter().without_max_times();
-        let mut retries = backoff.build();
+        let mut backoff = Backoff::new(SHORTEST_GAP, LONGEST_RETRY);
         let mut waiters: Vec<Waiter> = Vec::new();
         loop {
             let began = Instant::now();
@@ -107,10 +105,10 @@ impl Follower {
                 let _ = waiter.send(succeeded);
             }
             let pause = if succeeded {
-                retries = backoff.build();
+                backoff.reset();
                 REFRESH_EVERY
             } else {
-                retries.next().unwrap_or(LONGEST_RETRY)
+                backoff.next_delay()
             };
             tokio::select! {
                 () = sleep(pause) => {}

@@ -18,7 +18,7 @@ use spokegate_pki::{bundle::Bundle, credentials::TlsKeyPair};
 use spokegate_storage::serving_ca::SERVING_CA_SECRET;
 use spokegate_supervisor::{
     channel::{changed, publish},
-    requeue::sleep_until_earliest,
+    clock::sleep_until_earliest,
 };
 use time::OffsetDateTime;
 use tokio::sync::watch;

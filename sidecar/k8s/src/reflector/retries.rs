@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use spokegate_supervisor::backoff::Backoff;
 use tokio::time::Instant;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -11,35 +11,35 @@ const QUIET_SPELL: Duration = Duration::from_secs(60);
 
 pub struct Retries {
     what: String,
-    schedule: ExponentialBuilder,
-    outage: Option<Outage>,
-}
-
-struct Outage {
-    pauses: ExponentialBackoff,
+    backoff: Backoff,
     last_failure: Instant,
     logged: Option<String>,
 }
 
 impl Retries {
-    pub fn new(what: &str, longest_pause: Duration) -> Self {
-        let schedule = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(longest_pause);
-        Self { what: what.into(), schedule: schedule.with_jitter().without_max_times(), outage: None }
+    pub fn new(what: &str, max_backoff: Duration) -> Self {
+        Self {
+            what: what.into(),
+            backoff: Backoff::new(FIRST_PAUSE, max_backoff),
+            last_failure: Instant::now(),
+            logged: None,
+        }
     }
 
     pub fn recovered(&mut self) {
-        self.outage = None;
+        self.backoff.reset();
+        self.logged = None;
     }
 
-    /// A `fault` is logged only if it is new, since the same one comes back every few seconds.
-    pub async fn pause(&mut self, fault: Option<String>) {
-        let ongoing = self.outage.take().filter(|outage| outage.last_failure.elapsed() < QUIET_SPELL);
-        let (mut pauses, logged) = ongoing.map_or_else(|| (self.schedule.build(), None), |it| (it.pauses, it.logged));
-        if let Some(error) = fault.as_ref().filter(|_| fault != logged) {
+    /// An `error` is logged only if it is new, since the same one comes back every few seconds.
+    pub async fn pause(&mut self, error: Option<String>) {
+        if self.last_failure.elapsed() >= QUIET_SPELL {
+            self.recovered();
+        }
+        if let Some(error) = error.as_ref().filter(|_| error != self.logged) {
             tracing::warn!(%error, "cannot watch {}; what was last seen stays in force", self.what);
         }
-        let pause = pauses.next().unwrap_or(FIRST_PAUSE);
-        self.outage = Some(Outage { pauses, last_failure: Instant::now(), logged: fault });
-        tokio::time::sleep(pause).await;
+        (self.last_failure, self.logged) = (Instant::now(), error);
+        self.backoff.wait().await;
     }
 }

@@ -9,7 +9,7 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use spokegate_supervisor::tasks::{self, TaskGroup};
+use spokegate_supervisor::tasks::{TaskGroup, drain_streams};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -88,7 +88,7 @@ impl AgentTransport {
     /// Leaves, gives streams up to `grace` to end, and closes the tunnels.
     pub async fn drain(&self, grace: Duration) {
         self.start_draining().await;
-        tasks::drain_streams(&self.shared.streams, grace).await;
+        drain_streams(&self.shared.streams, grace).await;
         self.shared.tasks.stop();
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use rustls::ClientConfig;
 use spokegate_api::address::Address;
-use spokegate_supervisor::tasks::{Backoff, changed, first_success};
+use spokegate_supervisor::{backoff::Backoff, channel::changed, tasks::first_success};
 use tokio::time::Instant;
 
 use super::{shared::Shared, tunnel::Tunnel};
@@ -27,7 +27,7 @@ struct Current {
 
 pub(super) async fn keep(shared: Arc<Shared>, slot: usize) {
     let (mut tls_input, mut address_input) = (shared.config.tls.clone(), shared.config.addresses.clone());
-    let mut backoff = Backoff::up_to(if slot == 0 { LONGEST_PAUSE } else { LONGEST_SPARE_PAUSE });
+    let mut backoff = Backoff::for_reconnect(if slot == 0 { LONGEST_PAUSE } else { LONGEST_SPARE_PAUSE });
     let mut current: Option<Current> = None;
     loop {
         let (tls, addresses) = (tls_input.borrow_and_update().clone(), address_input.borrow_and_update().clone());
@@ -45,14 +45,14 @@ pub(super) async fn keep(shared: Arc<Shared>, slot: usize) {
                 if open.since.elapsed() >= STEADY {
                     backoff.reset();
                 }
-                backoff.pause().await;
+                backoff.wait().await;
             }
             loop {
                 match dial(&shared, &tls, &addresses, slot).await {
                     Ok(new) => break drop(current.replace(new).inspect(|old| old.tunnel.retire())),
                     Err(trouble) => shared.report(trouble),
                 }
-                backoff.pause().await;
+                backoff.wait().await;
             }
         };
         tokio::select! {

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
-use spokegate_supervisor::tasks::{self, TaskGroup};
+use spokegate_supervisor::{channel::publish, tasks::TaskGroup};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -38,7 +38,7 @@ impl Shared {
         let mut health = self.health.lock().unwrap_or_else(PoisonError::into_inner);
         change(&mut health);
         let status = if health.tunnels > 0 || !health.wanted { Ok(()) } else { Err(health.trouble.clone()) };
-        tasks::publish(&self.status, status);
+        publish(&self.status, status);
     }
 
     /// Logs only what is new, since the same failure comes back every few seconds.

@@ -13,7 +13,10 @@ use h2::{RecvStream, server::SendResponse};
 use http::{Request, Response};
 use rustls::ClientConfig;
 use spokegate_api::address::Address;
-use spokegate_supervisor::tasks::{GaugeGuard, changed, first_success};
+use spokegate_supervisor::{
+    channel::changed,
+    tasks::{GaugeGuard, first_success},
+};
 use tokio::{
     net::UnixStream,
     time::{Instant, sleep, timeout},

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use prometheus_client::registry::Registry;
 use spokegate_api::cluster_uid::WrongCluster;
-use spokegate_supervisor::tasks::{self, TaskGroup, changed};
+use spokegate_supervisor::{
+    channel::{changed, wait_for_some},
+    tasks::{TaskGroup, drain_streams},
+};
 use spokegate_types::names::ClusterName;
 use tokio::{
     sync::{broadcast, watch},
@@ -120,14 +123,14 @@ impl HubTransport {
     pub async fn drain(&self, grace: Duration) {
         self.start_draining();
         let _ = timeout(VACATE, self.shared.vacated.cancelled()).await;
-        tasks::drain_streams(&self.shared.streams, grace).await;
+        drain_streams(&self.shared.streams, grace).await;
         self.shared.tasks.stop();
     }
 }
 
 async fn follow_routes(shared: Arc<Shared>, mut input: watch::Receiver<Option<Arc<Routes>>>) {
     loop {
-        let routes = tasks::wait_for_some(&mut input).await;
+        let routes = wait_for_some(&mut input).await;
         if shared.directory.set_routes(&routes) {
             shared.next_pool_generation();
         }

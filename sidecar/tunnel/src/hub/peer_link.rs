@@ -7,7 +7,10 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use h2::client::SendRequest;
 use http::Request;
 use spokegate_api::address::Address;
-use spokegate_supervisor::tasks::{Backoff, changed, wait_for_some};
+use spokegate_supervisor::{
+    backoff::Backoff,
+    channel::{changed, wait_for_some},
+};
 use tokio::time::{Instant, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
@@ -56,7 +59,7 @@ pub(super) async fn follow_all(shared: Arc<Shared>) {
 /// first, and still has things to say.
 async fn follow(shared: &Shared, address: Address) -> Address {
     let (mut listed, mut tls) = (shared.peer_addresses.clone(), shared.tls.clone());
-    let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+    let mut backoff = Backoff::for_reconnect(LONGEST_PAUSE);
     let users = Arc::new(());
     let set = |peer| shared.metrics.peers.set(shared.directory.set_peer(&address, peer) as i64);
     let tried = || shared.peers_tried.send_if_modified(|tried| tried.insert(address.clone()));
@@ -93,7 +96,7 @@ async fn follow(shared: &Shared, address: Address) -> Address {
                 tracing::info!(peer = %address, %error, "no link to a hub replica");
             }
             tried();
-            backoff.pause().await;
+            backoff.wait().await;
         }
     }
     address

@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc};
 use bytes::Bytes;
 use h2::{RecvStream, server::SendResponse};
 use http::{Method, Request, Response};
-use spokegate_supervisor::tasks::{changed, wait_for_some};
+use spokegate_supervisor::channel::{changed, wait_for_some};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use spokegate_supervisor::tasks::{self, changed};
+use spokegate_supervisor::channel::{self, changed};
 use tokio::time::{Instant, sleep};
 
 use super::shared::Shared;
@@ -17,8 +17,8 @@ pub(super) async fn publish(shared: Arc<Shared>) {
         let start = Instant::now();
         let (offers, connected) = shared.directory.survey();
         shared.metrics.clusters.set(connected.values().filter(|connectivity| connectivity.data).count() as i64);
-        tasks::publish(&shared.offers, Arc::new(offers));
-        tasks::publish(&shared.connected, Arc::new(connected));
+        channel::publish(&shared.offers, Arc::new(offers));
+        channel::publish(&shared.connected, Arc::new(connected));
         sleep(LEAST_REST.max(start.elapsed() * REST_PER_SURVEY)).await;
         changed(&mut changes).await;
     }

@@ -5,7 +5,10 @@ use std::{io, net::SocketAddr, sync::Arc};
 use bytes::Bytes;
 use h2::client::SendRequest;
 use rustls::pki_types::CertificateDer;
-use spokegate_supervisor::tasks::{GaugeGuard, changed, wait_for_some};
+use spokegate_supervisor::{
+    channel::{changed, wait_for_some},
+    tasks::GaugeGuard,
+};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
