@@ -5,12 +5,16 @@ use std::sync::Arc;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
-    runtime::events::{Event, EventType, Recorder, Reporter},
+    runtime::events::EventType,
 };
 use spokegate_api::{address::Address, settings::HubSettings, spoke::Spoke};
-use spokegate_k8s::reflector::Reflector;
+use spokegate_k8s::{
+    events::{Event, EventRecorder},
+    pod_context::PodContext,
+    reflector::Reflector,
+};
 use spokegate_storage::hub_secret::HubSecret;
 use tokio::sync::{Semaphore, watch};
 
@@ -20,13 +24,10 @@ use crate::{certificates::Office, fleet::index::Roster, metrics::Metrics};
 const CONCURRENT_WRITES: usize = 16;
 /// Each holds a TLS handshake's worth of memory and CPU.
 const CONCURRENT_SESSIONS: usize = 128;
-/// The API server takes a note of 1 KiB.
-const MAX_NOTE_BYTES: usize = 1024;
 
 pub struct Desk {
-    pub client: Client,
+    pub pod: PodContext,
     pub settings: Arc<HubSettings>,
-    pub replica: String,
     pub tunnel: spokegate_tunnel::HubTransport,
     pub metrics: Metrics,
     pub secrets: Api<Secret>,
@@ -35,30 +36,28 @@ pub struct Desk {
     /// Sessions with agents that failed their last one wait here, where they cannot delay the rest.
     pub doubtful_sessions: Semaphore,
     writes: Semaphore,
-    reporter: Reporter,
+    recorder: EventRecorder,
 }
 
 impl Desk {
     pub fn new(
-        client: Client,
+        pod: PodContext,
         settings: &Arc<HubSettings>,
-        replica: &str,
+
         tunnel: &spokegate_tunnel::HubTransport,
         metrics: Metrics,
     ) -> Self {
-        let reporter = Reporter { controller: "spokegate.io/hub".into(), instance: Some(replica.into()) };
         Self {
             settings: settings.clone(),
-            replica: replica.into(),
             tunnel: tunnel.clone(),
             metrics,
-            secrets: Api::namespaced(client.clone(), &settings.namespace),
-            spokes: Api::all(client.clone()),
+            secrets: pod.api(),
+            spokes: Api::all(pod.client.clone()),
             sessions: Semaphore::new(CONCURRENT_SESSIONS),
             doubtful_sessions: Semaphore::new(CONCURRENT_SESSIONS),
             writes: Semaphore::new(CONCURRENT_WRITES),
-            reporter,
-            client,
+            recorder: EventRecorder::new(&pod).with_controller("spokegate.io/hub"),
+            pod,
         }
     }
 
@@ -90,15 +89,9 @@ impl Desk {
 
     /// Logs it too, since an Event may be lost.
     pub async fn announce(&self, about: &ObjectReference, type_: EventType, reason: &str, note: &str) {
-        match type_ {
-            EventType::Normal => tracing::info!(object = about.name, reason, "{note}"),
-            EventType::Warning => tracing::warn!(object = about.name, reason, "{note}"),
-        }
-        let note = Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].to_owned());
-        let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
-        // A recorder keeps its Events and walks them all for each new one, too much for a whole fleet's.
-        let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
-        if let Err(error) = self.call(recorder.publish(&event, about)).await {
+        let event = Event::new(type_, reason, note.into());
+        event.log(about);
+        if let Err(error) = self.call(self.recorder.publish(&event, about)).await {
             tracing::warn!(%error, "cannot record an Event");
         }
     }

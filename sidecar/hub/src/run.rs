@@ -14,7 +14,7 @@ use spokegate_envoy::{
     health::HealthServer,
     pod::{self, LocalEnvoy},
 };
-use spokegate_k8s::api_client::ApiClient;
+use spokegate_k8s::{api_client::ApiClient, pod_context::PodContext};
 use spokegate_supervisor::{
     channel::{changed, latest},
     listen, shutdown,
@@ -60,7 +60,8 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let mut registry = Registry::with_prefix("spokegate");
 
     let (cluster_sets, sets_in_use) = watch::channel(None);
-    let mut exposed = exposed_services::start_hub(client.clone(), &settings, sets_in_use, &mut registry);
+    let pod = PodContext::new(&client, &settings.namespace, &args.replica_name);
+    let mut exposed = exposed_services::start_hub(&pod, &settings, sets_in_use, &mut registry);
     let inputs = HubInputs {
         client: client.clone(),
         settings: settings.clone(),

@@ -1,23 +1,19 @@
-//! Tells operators what is wrong, by a log line and a Kubernetes Event, once for each problem.
+//! Writes Kubernetes Events. Each is logged too, since an Event may be lost.
 
 use std::collections::BTreeSet;
 
 use backon::{ExponentialBuilder, Retryable};
-use k8s_openapi::{
-    api::core::v1::{Event as CoreEvent, EventSource, ObjectReference},
-    apimachinery::pkg::apis::meta::v1::Time,
-    jiff::Timestamp,
-};
-use kube::{Api, api::ObjectMeta};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{self, EventType, Recorder, Reporter};
 
 use crate::pod_context::PodContext;
 
-/// The most that `events.k8s.io` shows of a message.
+/// The longest note that the API server takes.
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Event {
-    reason: &'static str,
+    reason: String,
     pub message: String,
     is_warning: bool,
     /// The kind and name of an object in the sidecar's namespace. Its pod, if absent.
@@ -25,73 +21,78 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn warning(reason: &'static str, message: String) -> Self {
-        Self { reason, message, is_warning: true, regarding: None }
+    pub fn new(type_: EventType, reason: &str, message: String) -> Self {
+        Self { reason: reason.into(), message, is_warning: type_ == EventType::Warning, regarding: None }
     }
 
-    pub fn normal(reason: &'static str, message: String) -> Self {
-        Self { is_warning: false, ..Self::warning(reason, message) }
+    pub fn warning(reason: &str, message: String) -> Self {
+        Self::new(EventType::Warning, reason, message)
+    }
+
+    pub fn normal(reason: &str, message: String) -> Self {
+        Self::new(EventType::Normal, reason, message)
     }
 
     pub fn regarding(self, kind: &str, name: &str) -> Self {
         Self { regarding: Some((kind.into(), name.into())), ..self }
     }
+
+    pub fn log(&self, object: &ObjectReference) {
+        match self.is_warning {
+            true => tracing::warn!(object = object.name, reason = self.reason, "{}", self.message),
+            false => tracing::info!(object = object.name, reason = self.reason, "{}", self.message),
+        }
+    }
 }
 
 pub struct EventRecorder {
     pod: PodContext,
-    standing: BTreeSet<Event>,
+    controller: &'static str,
+    active: BTreeSet<Event>,
 }
 
 impl EventRecorder {
     pub fn new(pod: &PodContext) -> Self {
-        Self { pod: pod.clone(), standing: BTreeSet::new() }
+        Self { pod: pod.clone(), controller: "spokegate", active: BTreeSet::new() }
     }
 
-    /// Takes all the problems of the moment, sends those that are new, and returns how many stand.
+    pub fn with_controller(self, controller: &'static str) -> Self {
+        Self { controller, ..self }
+    }
+
+    /// Takes all current problems, records those that are new, and returns how many there are.
     pub fn set_active(&mut self, events: impl IntoIterator<Item = Event>) -> i64 {
         let events: BTreeSet<Event> = events.into_iter().collect();
-        events.difference(&self.standing).for_each(|report| self.record(report));
-        self.standing = events;
-        self.standing.len() as i64
+        events.difference(&self.active).for_each(|event| self.record(event));
+        self.active = events;
+        self.active.len() as i64
     }
 
-    pub fn record(&self, report: &Event) {
-        if report.is_warning {
-            tracing::warn!(reason = report.reason, "{}", report.message);
-        } else {
-            tracing::info!(reason = report.reason, "{}", report.message);
-        }
-        let api: Api<CoreEvent> = Api::namespaced(self.pod.client.clone(), &self.pod.namespace);
-        let event = self.event(report);
+    /// Logs the Event, and writes it in the background, with retries.
+    pub fn record(&self, event: &Event) {
+        let (kind, name) = event.regarding.as_ref().map_or(("Pod", &self.pod.pod_name), |(kind, name)| (kind, name));
+        let (object, event) = (self.pod.object_ref(kind, name), event.clone());
+        event.log(&object);
+        let recorder = Self::new(&self.pod).with_controller(self.controller);
         tokio::spawn(async move {
-            let params = Default::default();
-            if let Err(error) = (|| api.create(&params, &event)).retry(ExponentialBuilder::new()).await {
+            if let Err(error) = (|| recorder.publish(&event, &object)).retry(ExponentialBuilder::new()).await {
                 tracing::warn!(%error, "cannot write an Event");
             }
         });
     }
 
-    fn event(&self, report: &Event) -> CoreEvent {
-        let (kind, name) = report.regarding.clone().unwrap_or_else(|| ("Pod".into(), self.pod.pod_name.clone()));
-        let now = Some(Time(Timestamp::now()));
-        CoreEvent {
-            metadata: ObjectMeta { generate_name: Some("spokegate-".into()), ..Default::default() },
-            involved_object: ObjectReference {
-                api_version: Some("v1".into()),
-                kind: Some(kind),
-                namespace: Some(self.pod.namespace.clone()),
-                name: Some(name),
-                ..Default::default()
-            },
-            type_: Some(if report.is_warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(report.reason.into()),
-            message: Some(report.message[..report.message.floor_char_boundary(MESSAGE_BYTES)].into()),
-            source: Some(EventSource { component: Some("spokegate".into()), host: Some(self.pod.pod_name.clone()) }),
-            count: Some(1),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            ..Default::default()
-        }
+    /// One write, about any object, for a caller that limits or retries its own requests. It logs nothing.
+    pub async fn publish(&self, event: &Event, object: &ObjectReference) -> kube::Result<()> {
+        let event = events::Event {
+            type_: if event.is_warning { EventType::Warning } else { EventType::Normal },
+            reason: event.reason.clone(),
+            note: Some(event.message[..event.message.floor_char_boundary(MESSAGE_BYTES)].into()),
+            action: "Reconcile".into(),
+            secondary: None,
+        };
+        let reporter = Reporter { controller: self.controller.into(), instance: Some(self.pod.pod_name.clone()) };
+        // A shared Recorder would fold Events that differ only in their note into one series, and would scan its
+        // cache of a whole fleet's Events for each new one.
+        Recorder::new(self.pod.client.clone(), reporter).publish(&event, object).await
     }
 }

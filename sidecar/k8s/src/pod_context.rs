@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use spokegate_api::key_value::NamespacedObject;
 
 use crate::reflector::{Reflector, WatchSpec};
@@ -21,6 +22,12 @@ pub struct PodContext {
 impl PodContext {
     pub fn new(client: &kube::Client, namespace: &str, pod_name: &str) -> Self {
         Self { client: client.clone(), namespace: namespace.into(), pod_name: pod_name.into() }
+    }
+
+    /// A reference to an object of the core API group in this namespace.
+    pub fn object_ref(&self, kind: &str, name: &str) -> ObjectReference {
+        let [api_version, kind, namespace, name] = ["v1", kind, &self.namespace, name].map(|text| Some(text.into()));
+        ObjectReference { api_version, kind, namespace, name, ..ObjectReference::default() }
     }
 
     pub fn api<K: NamespacedObject>(&self) -> kube::Api<K> {

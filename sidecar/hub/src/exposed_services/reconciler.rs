@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client, Resource};
+use kube::{Api, Resource};
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use spokegate_api::settings::HubSettings;
-use spokegate_k8s::reflector::{ObjectMap, SyncState, WatchSpec};
+use spokegate_k8s::{
+    events::EventRecorder,
+    pod_context::PodContext,
+    reflector::{ObjectMap, SyncState, WatchSpec},
+};
 use spokegate_services::{ExposedServices, allowlist};
 use spokegate_supervisor::channel::{changed, latest, publish};
 use spokegate_types::config::ExposedService;
@@ -19,7 +23,7 @@ use super::{
 
 /// The exposure is `None` until both kinds have been listed.
 pub fn start_hub(
-    client: Client,
+    pod: &PodContext,
     settings: &HubSettings,
     cluster_sets: ClusterSets,
     registry: &mut Registry,
@@ -36,12 +40,12 @@ pub fn start_hub(
 
     let (exposed, receiver) = watch::channel(None);
     let findings = watch::Sender::default();
-    let config_maps: Api<ConfigMap> = Api::namespaced(client.clone(), &settings.namespace);
-    let mut config_map = WatchSpec::named(config_maps, &settings.exposed_services_config_map_name).reflect();
+
+    let mut config_map = WatchSpec::named(pod.api::<ConfigMap>(), &settings.exposed_services_config_map_name).reflect();
     let mut resolvers =
-        WatchSpec::all(Api::all(client.clone())).allow_missing_crd().reflect_with(|it| Some(Resolver::read(&it)));
-    tokio::spawn(status::announce_problems(client.clone(), findings.subscribe()));
-    tokio::spawn(status::write_conditions(Api::all(client), resolvers.clone(), cluster_sets));
+        WatchSpec::all(Api::all(pod.client.clone())).allow_missing_crd().reflect_with(|it| Some(Resolver::read(&it)));
+    tokio::spawn(status::announce_problems(EventRecorder::new(pod), findings.subscribe()));
+    tokio::spawn(status::write_conditions(Api::all(pod.client.clone()), resolvers.clone(), cluster_sets));
 
     tokio::spawn(async move {
         let (mut listed, mut resolved) = (None, None);

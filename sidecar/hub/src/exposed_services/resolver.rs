@@ -10,6 +10,7 @@ use kube::{CustomResource, Resource, api::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use spokegate_api::spoke::CLUSTER_SET_LABEL;
+use spokegate_k8s::status::condition;
 use spokegate_services::{GLOBAL_SET, ServiceName};
 use spokegate_types::{config::ExposedService, names::is_label};
 
@@ -133,17 +134,8 @@ pub(crate) fn new_condition(resolver: &Resolver, sets: &BTreeSet<String>, now: T
         Ok(set) if set == GLOBAL_SET || sets.contains(&set) => (AVAILABLE, String::new()),
         Ok(_) => (NO_SUCH_SET, format!("no Spoke is in this set; give one the label {CLUSTER_SET_LABEL}")),
     };
-    let status = if reason == AVAILABLE { "True" } else { "False" };
     let old = resolver.condition.as_ref();
-    let since = old.filter(|old| old.status == status).map_or(Time(now), |old| old.last_transition_time.clone());
-    let new = Condition {
-        type_: CONDITION.into(),
-        status: status.into(),
-        reason: reason.into(),
-        message,
-        observed_generation: resolver.metadata.generation,
-        last_transition_time: since,
-    };
+    let new = condition(&resolver.metadata, CONDITION, (reason == AVAILABLE, reason, message), old, Time(now));
     (old != Some(&new)).then_some(new)
 }
 

@@ -7,13 +7,13 @@ use std::{
 };
 
 use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
-use kube::{
-    Api, Client,
-    api::{Patch, PatchParams},
-    runtime::events::{Event, EventType, Recorder},
-};
+use kube::Api;
 use serde_json::json;
-use spokegate_k8s::reflector::Reflector;
+use spokegate_k8s::{
+    events::{Event, EventRecorder},
+    reflector::Reflector,
+    status::patch_status,
+};
 use spokegate_services::allowlist::EntryError;
 use spokegate_supervisor::channel::latest;
 use tokio::{sync::watch, time::Instant};
@@ -31,20 +31,12 @@ const MOST_EVENTS: usize = 20;
 /// The problems of one version of the ConfigMap.
 pub(super) type Findings = (ObjectReference, Vec<EntryError>);
 
-pub(super) async fn announce_problems(client: Client, mut findings: watch::Receiver<Findings>) {
+pub(super) async fn announce_problems(recorder: EventRecorder, mut findings: watch::Receiver<Findings>) {
     loop {
         let (config_map, problems) = latest(&mut findings);
         let mut pause = REMINDER;
         for problem in problems.iter().take(MOST_EVENTS) {
-            let event = Event {
-                type_: EventType::Warning,
-                reason: "BadEntry".into(),
-                note: Some(problem.to_string()),
-                action: "ReadAllowlist".into(),
-                secondary: None,
-            };
-            // One recorder would fold Events that differ only in their note into a series.
-            if let Err(error) = Recorder::new(client.clone(), "spokegate".into()).publish(&event, &config_map).await {
+            if let Err(error) = recorder.publish(&Event::warning("BadEntry", problem.to_string()), &config_map).await {
                 tracing::warn!(%error, "cannot record an Event on the allowlist");
                 pause = RETRY;
                 break;
@@ -72,8 +64,7 @@ pub(super) async fn write_conditions(api: Api<Watched>, mut resolvers: Reflector
                 continue;
             }
             written.insert(resolver.metadata.uid.clone(), (verdict, Instant::now()));
-            let patch = Patch::Merge(json!({"status": {"conditions": [condition]}}));
-            if let Err(error) = api.patch_status(name, &PatchParams::default(), &patch).await {
+            if let Err(error) = patch_status(&api, &resolver.metadata, json!({"conditions": [condition]})).await {
                 tracing::warn!(%error, resolver = name, "cannot write the status of a resolver");
             }
         }

@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 use kube::{Api, Client};
 use prometheus_client::registry::Registry;
 use spokegate_api::{address::Address, settings::HubSettings};
-use spokegate_k8s::reflector::{Reflector, WatchSpec};
+use spokegate_k8s::{
+    leader_election::LeaderElection,
+    pod_context::PodContext,
+    reflector::{Reflector, WatchSpec},
+};
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_services::{DialKind, ExposedServices};
 use spokegate_storage::hub_secret::HubSecret;
@@ -19,8 +23,7 @@ use super::{
     throttle,
 };
 use crate::{
-    addresses, certificates::Leaves, context, konnectivity, leader_election::Candidacy, metrics::Metrics,
-    spoke::rejections,
+    addresses, certificates::Leaves, context, konnectivity, leader_election, metrics::Metrics, spoke::rejections,
 };
 
 pub struct HubInputs {
@@ -49,7 +52,7 @@ pub struct Hub {
     settings: Arc<HubSettings>,
     secrets: Reflector<HubSecret>,
     roster: watch::Receiver<Option<Arc<Roster>>>,
-    candidacy: Candidacy,
+    election: LeaderElection,
 }
 
 pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<Hub> {
@@ -97,7 +100,12 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
         peers_listed.await;
         peering.wait_for_peers().await;
     };
-    let desk = Arc::new(context::Desk::new(client, &settings, &replica, &tunnel, metrics));
+    let desk = Arc::new(context::Desk::new(
+        PodContext::new(&client, &settings.namespace, &replica),
+        &settings,
+        &tunnel,
+        metrics,
+    ));
     tokio::spawn(rejections::void_enrolments(desk.clone(), roster.clone()));
     tokio::spawn(rejections::announce_wrong_clusters(desk.clone(), roster.clone(), tunnel.wrong_clusters()));
     let hub = Hub {
@@ -105,7 +113,7 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
         credentials: leaves.credentials.subscribe(),
         fleet_trust: leaves.fleet_trust.subscribe(),
         readiness: readiness(leaves.readiness.subscribe(), roster.clone(), settled),
-        candidacy: Candidacy::start(
+        election: leader_election::start(
             desk,
             context::Sources { secrets: secrets.clone(), roster: roster.clone(), office, addresses },
         ),
@@ -146,7 +154,7 @@ impl Hub {
 
     /// Hands the Lease on, and gives open streams `grace` to finish.
     pub async fn drain(&self, grace: Duration) {
-        tokio::join!(self.candidacy.withdraw(), self.tunnel.drain(grace));
+        tokio::join!(self.election.release(), self.tunnel.drain(grace));
     }
 }
 

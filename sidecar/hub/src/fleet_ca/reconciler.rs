@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use anyhow::Context;
-use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api,
     api::{ObjectMeta, PostParams},
@@ -42,7 +42,7 @@ struct Keeper {
 }
 
 pub async fn run(desk: Arc<Desk>, sources: Sources) {
-    let config_maps = Api::namespaced(desk.client.clone(), &desk.settings.namespace);
+    let config_maps = desk.pod.api();
     let published = WatchSpec::named(config_maps.clone(), fleet_ca::NAME).reflect();
     let (mut keeper, mut backoff) =
         (Keeper { desk, sources, config_maps, published, warned: None }, Backoff::for_api_server());
@@ -141,13 +141,7 @@ impl Keeper {
     }
 
     async fn announce(&self, type_: EventType, reason: &str, note: &str) {
-        let secret = ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("Secret".into()),
-            namespace: Some(self.desk.settings.namespace.clone()),
-            name: Some(fleet_ca::NAME.into()),
-            ..ObjectReference::default()
-        };
+        let secret = self.desk.pod.object_ref("Secret", fleet_ca::NAME);
         self.desk.announce(&secret, type_, reason, note).await;
     }
 }

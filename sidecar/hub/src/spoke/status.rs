@@ -12,6 +12,7 @@ use spokegate_api::{
     },
     timestamp::{rfc3339, timestamp},
 };
+use spokegate_k8s::status::condition;
 use spokegate_storage::{
     fleet_ca::{self, FleetCa},
     join_bundle,
@@ -109,16 +110,8 @@ impl Facts<'_> {
     }
 
     fn condition(&self, kind: &str, (holds, reason, message): Verdict, before: Option<&Condition>) -> Condition {
-        let status = if holds { "True" } else { "False" }.to_owned();
-        let since = before.filter(|before| before.status == status).map(|before| before.last_transition_time.clone());
-        Condition {
-            type_: kind.into(),
-            status,
-            reason: reason.into(),
-            message: clip(&message, MAX_MESSAGE_CHARS),
-            last_transition_time: since.unwrap_or_else(|| timestamp(self.now)),
-            observed_generation: self.member.spoke.metadata.generation,
-        }
+        let verdict = (holds, reason, clip(&message, MAX_MESSAGE_CHARS));
+        condition(&self.member.spoke.metadata, kind, verdict, before, timestamp(self.now))
     }
 
     fn joined(&self, status: &SpokeStatus) -> Verdict {

@@ -17,6 +17,7 @@ use spokegate_api::{
     cluster_uid::{ACCEPT_CLUSTER_ANNOTATION, ClusterUid},
     spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, SpokeStatus},
 };
+use spokegate_k8s::status::patch_status;
 use spokegate_storage::hub_secret::enrolment_secret;
 use spokegate_supervisor::rate_limiter::RateLimiter;
 
@@ -96,9 +97,7 @@ impl Scribe {
         if status == self.status && is_stored {
             return Ok(());
         }
-        let patch = Patch::Merge(json!({"metadata": {"uid": member.spoke.uid()}, "status": status}));
-        let written =
-            self.desk.call(self.desk.spokes.patch_status(member.name.as_str(), &PatchParams::default(), &patch)).await;
+        let written = self.desk.call(patch_status(&self.desk.spokes, &member.spoke.metadata, &status)).await;
         written.with_context(|| format!("cannot write the status of the Spoke {}", member.name))?;
         self.echo_ends = SystemTime::now() + ECHO_TIME;
         let before = std::mem::replace(&mut self.status, status);
