@@ -116,11 +116,12 @@ fn a_cached_token_costs_no_callout_across_a_new_configuration_until_its_time_is_
     assert!(vm.configure(&hub_config()));
     let id = vm.request(with_token("secret"));
     assert!(vm.stream(id).forwarded && vm.state().callouts.is_empty());
-    let counted: Vec<&str> =
+    let mut counted: Vec<&str> =
         vm.state().counters.iter().filter(|(_, n)| *n > 0).map(|(name, _)| name.as_str()).collect();
+    counted.sort();
     assert_eq!(
         counted,
-        ["authentications.method.token.cache.miss.total", "authentications.method.token.cache.hit.total"]
+        ["authentications.method.token.cache.hit.total", "authentications.method.token.cache.miss.total"]
     );
     vm.state().now += Duration::from_secs(10);
     let id = vm.request(with_token("secret"));

@@ -113,7 +113,13 @@ impl RootContext for Root {
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
-        Some(Box::new(Stream { id, worker: self.worker.clone()?, awaits_switch: false, framed: None }))
+        Some(Box::new(Stream {
+            id,
+            worker: self.worker.clone()?,
+            awaits_switch: false,
+            framed: None,
+            audit_id: String::new(),
+        }))
     }
 
     fn get_type(&self) -> Option<ContextType> {

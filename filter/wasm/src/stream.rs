@@ -22,6 +22,8 @@ pub struct Stream {
     /// An upgrade was asked for, and the server has not agreed.
     pub awaits_switch: bool,
     pub framed: Option<Framed>,
+    /// Kept on an agent for its log, since Envoy hides the request headers after their callback.
+    pub audit_id: String,
 }
 
 impl Context for Stream {}
@@ -31,6 +33,9 @@ impl HttpContext for Stream {
         let headers = host::headers(MapType::HttpRequestHeaders);
         let certificate_verified = headers.has(CLIENT_CERTIFICATE)
             && self.get_property(vec!["connection", "peer_certificate_valid"]).is_some_and(|valid| valid == [1]);
+        if self.worker.engine.borrow().is_agent() {
+            self.audit_id = headers.text("audit-id").unwrap_or_default().into();
+        }
         let request = Request { headers, certificate_verified };
         self.awaits_switch = request.is_upgrade();
         let verdict = self.worker.engine.borrow_mut().request(self.id, request, host::now());
@@ -62,19 +67,14 @@ impl HttpContext for Stream {
         self.framed = (is_framed && action == Action::Continue).then(Framed::begin);
         action
     }
-
-    /// Between its request and here, a stream's request headers are out of reach.
-    fn on_log(&mut self) {
-        let Some(reason) = self.worker.unlogged_endings.borrow_mut().remove(&self.id) else { return };
-        let id = self.get_property(vec!["request", "headers", "audit-id"]).unwrap_or_default();
-        let line = format!("ended the stream with the Audit-ID {}: {reason}", id.escape_ascii());
-        let _ = hostcalls::log(LogLevel::Warn, &line);
-    }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         self.worker.engine.borrow_mut().done(self.id);
-        self.worker.unlogged_endings.borrow_mut().remove(&self.id);
+        if let Some(reason) = self.worker.unlogged_endings.borrow_mut().remove(&self.id) {
+            let line = format!("ended the stream with the Audit-ID {}: {reason}", self.audit_id.escape_default());
+            let _ = hostcalls::log(LogLevel::Warn, &line);
+        }
     }
 }

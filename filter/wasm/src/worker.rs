@@ -24,7 +24,7 @@ thread_local! {
 
 pub struct Worker {
     pub engine: RefCell<Engine>,
-    /// On an agent, which has no audit log: why streams were ended, until their `on_log` runs.
+    /// On an agent, which has no audit log: why streams were ended, until their contexts are dropped.
     pub unlogged_endings: RefCell<BTreeMap<u32, Rc<str>>>,
     counters: Counters,
     /// The root contexts that Envoy keeps, from the oldest to the newest.

@@ -120,16 +120,15 @@ async fn a_user_of_a_real_provider_signs_in_and_lives_through_its_key_rotation()
     let message = scene.whoami(&provider.sign_in("mallory").await?).await?.refusal(401)?;
     assert!(message.contains("not verified"), "{message}");
 
-    let mut watch = fleet
-        .client()
-        .token(&token)
-        .get("/cluster1/api/v1/namespaces/demo/configmaps?watch&fieldSelector=metadata.name%3Dafterwards")
-        .stream()
-        .await?;
+    let path = "/cluster1/api/v1/namespaces/demo/configmaps?watch&fieldSelector=metadata.name%3Dafterwards";
+    let mut withdrawn = fleet.client().token(&token).get(path).stream().await?;
     provider.restart().await?;
     let renewed = provider.sign_in("erin").await?;
     assert_eq!(scene.whoami(&renewed).await?.user()?, expected, "the first call with the new key");
+    let mut watch = fleet.client().token(&renewed).get(path).stream().await?;
     eventually("the withdrawn key no longer counts", || async { scene.whoami(&token).await?.refusal(401) }).await?;
+    let end = withdrawn.next_json().await.expect_err("the watch of the withdrawn key ends");
+    assert_eq!(end.to_string(), "the stream broke");
     let api = &fleet.cluster("cluster1").api;
     api.create("/api/v1/namespaces/demo/configmaps", json!({"metadata": {"name": "afterwards"}})).await?;
     assert_eq!(watch.next_json().await?["object"]["metadata"]["name"], "afterwards");
