@@ -23,6 +23,8 @@ pub struct Stream {
     /// The request is an upgrade, and no 101 has arrived.
     pub upgrade_pending: bool,
     pub framed: Option<Framed>,
+    /// Kept on an agent for its log, since Envoy hides the request headers after their callback.
+    pub audit_id: String,
 }
 
 impl Context for Stream {}
@@ -32,6 +34,9 @@ impl HttpContext for Stream {
         let headers = host::headers(MapType::HttpRequestHeaders);
         let certificate_verified = headers.has(CLIENT_CERTIFICATE)
             && self.get_property(vec!["connection", "peer_certificate_valid"]).is_some_and(|valid| valid == [1]);
+        if self.worker.engine.borrow().is_agent() {
+            self.audit_id = headers.text("audit-id").unwrap_or_default().into();
+        }
         let request = Request { headers, certificate_verified };
         self.upgrade_pending = request.is_upgrade();
         let decision = self.worker.engine.borrow_mut().on_request(self.id, request, host::now());
@@ -63,19 +68,14 @@ impl HttpContext for Stream {
         self.framed = (is_framed && action == Action::Continue).then(Framed::begin);
         action
     }
-
-    /// Request headers are not accessible between the request callbacks and this one.
-    fn on_log(&mut self) {
-        let Some(reason) = self.worker.end_reasons.borrow_mut().remove(&self.id) else { return };
-        let id = self.get_property(vec!["request", "headers", "audit-id"]).unwrap_or_default();
-        let line = format!("ended the stream with the Audit-ID {}: {reason}", id.escape_ascii());
-        let _ = hostcalls::log(LogLevel::Warn, &line);
-    }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         self.worker.engine.borrow_mut().on_done(self.id);
-        self.worker.end_reasons.borrow_mut().remove(&self.id);
+        if let Some(reason) = self.worker.end_reasons.borrow_mut().remove(&self.id) {
+            let line = format!("ended the stream with the Audit-ID {}: {reason}", self.audit_id.escape_default());
+            let _ = hostcalls::log(LogLevel::Warn, &line);
+        }
     }
 }
