@@ -38,7 +38,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: More than a tenth of the gateway's answers are server errors.
+          summary: More than a tenth of the gateway's responses are server errors.
           description: The audit log names the clusters.
       # For hub and agents. `increase` misses a failure from before a pod's first scrape, hence `unless`.
       - alert: SpokegateFilterFailed
@@ -47,7 +47,7 @@ groups:
           or (spokegate_filter_failures_total > 0 unless spokegate_filter_failures_total offset 15m)
         labels: {severity: critical}
         annotations:
-          summary: Envoy's wasm filter crashed, and the requests that it held were cut.
+          summary: Envoy's wasm filter crashed, and its open requests were reset.
           description: "This is a bug. Report it with the log of the container envoy of {{ $labels.instance }}."
       - alert: SpokegateReconcileFailing
         expr: sum(rate(spokegate_spoke_reconcile_errors_total[5m])) > 0
@@ -55,7 +55,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The hub keeps failing to write Spokes or the fleet CA.
-          description: The leader's log has the API server's answers.
+          description: The leader's log has the API server's errors.
       - alert: SpokegateFleetCAUnusable
         expr: max(spokegate_fleet_ca_unusable) == 1
         for: 5m
@@ -70,22 +70,22 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: A certificate of the fleet ends within a week.
+          summary: A certificate of the fleet expires within a week.
           description: "The {{ $labels.certificate }} certificate was not renewed. Run `spokegate status`."
       - alert: SpokegateServingCertificateExpiring
         expr: min by (certificate) (spokegate_serving_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: The certificate that callers verify ends within a week.
+          summary: The serving certificate expires within a week.
           description: "Its {{ $labels.certificate }} was not renewed. See the Events in the hub's namespace."
       - alert: SpokegateClientCAExpiring
         expr: min by (source) (spokegate_client_ca_expiry_timestamp_seconds > 0) - time() < 30 * 86400
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A client CA ends within 30 days.
-          description: "Add its successor to {{ $labels.source }}, or its callers will be refused."
+          summary: A client CA expires within 30 days.
+          description: "Add the new CA to {{ $labels.source }}, or its callers will be refused."
       - alert: SpokegateInputLeftOut
         expr: >-
           max(spokegate_client_ca_problems) > 0

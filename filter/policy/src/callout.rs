@@ -181,7 +181,7 @@ impl ResponseParser {
                 None => "no reply; try again".into(),
             };
             LookupResult::Unavailable(
-                Denial::new(503, format!("{server} cannot be asked about this request: {hint}")).into(),
+                Denial::new(503, format!("the lookup for this request failed at {server}: {hint}")).into(),
             )
         })
     }

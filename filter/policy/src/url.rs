@@ -47,7 +47,7 @@ fn cluster(name: &str, domain: Option<&str>) -> Result<ClusterName, Denial> {
             let hint = "The server URL is https://<gateway>/<cluster>; if your client drops that prefix";
             Denial::new(400, format!("{error}. {hint}, {workaround}"))
         }
-        _ => Denial::new(400, format!("{} is no cluster: {error}. Use https://<gateway>/<cluster>", quote(name))),
+        _ => Denial::new(400, format!("{} is not a cluster name: {error}. Use https://<gateway>/<cluster>", quote(name))),
     })
 }
 
@@ -83,7 +83,7 @@ impl<'a> ServiceUrl<'a> {
         let malformed = || {
             let form = "/api/v1/namespaces/<namespace>/services/<[scheme:]name[:port]>/proxy-service";
             let given = quote(&format!("{namespace}/{segment}"));
-            Denial::new(400, format!("{given} is no Service. Use {form}, in lower case and not encoded"))
+            Denial::new(400, format!("{given} does not name a Service. Use {form}, in lower case and not encoded"))
         };
         let (scheme, name, port) = parse_segment(segment).filter(|_| is_label(namespace)).ok_or_else(malformed)?;
         let length = START.len() + namespace.len() + "/services/".len() + segment.len() + "/proxy-service".len();

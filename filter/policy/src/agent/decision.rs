@@ -37,7 +37,7 @@ pub(crate) fn decide(
     let caller = match (headers.next(), headers.next()) {
         (None, _) => None,
         (Some(header), None) => Some(identities.get_or_map(header, &config.mapping)?),
-        _ => return Err(Denial::new(400, "the request states two identities").into()),
+        _ => return Err(Denial::new(400, "the request has more than one identity header").into()),
     };
     let token = match caller.is_none().then(|| Credential::of(&request.headers)).transpose()? {
         Some(Credential::Bearer(token)) => Some(token),

@@ -157,7 +157,7 @@ impl Lookups for RequestLookups<'_> {
             self.results.push((key, result.clone()));
             return Ok(result);
         }
-        let too_many = || Denial::new(429, "too many new credentials or permissions are under review; try again");
+        let too_many = || Denial::new(429, "too many lookups such as TokenReviews are pending; try again");
         // Paused requests hold memory. Callers with a positive cache entry get twice the limit.
         let max_waiting =
             (self.singleflight.limits.streams_per_cluster as usize).saturating_mul(1 + usize::from(was_positive));

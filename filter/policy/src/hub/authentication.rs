@@ -62,7 +62,7 @@ pub(super) fn authenticate<'a>(
             Ok(caller) => {
                 return Ok(Principal::HubUser(caller, CredentialData::ClientCert(certificate.into_owned())));
             }
-            Err(reason) => ignored = format!(" (its client certificate does not count: {reason})"),
+            Err(reason) => ignored = format!(" (its client certificate is ignored: {reason})"),
         }
     }
     match Credential::of(&request.headers)? {

@@ -21,13 +21,13 @@ pub struct Mapping {
     pub allowed_groups: Vec<String>,
     pub denied_users: Vec<String>,
     pub denied_groups: Vec<String>,
-    pub impersonate_only: Narrowing,
+    pub impersonate_only: ImpersonateOnly,
 }
 
 /// The mapped names to which the agent's RBAC is narrowed. An empty list narrows nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Narrowing {
+pub struct ImpersonateOnly {
     /// Any other user is refused.
     pub users: Vec<String>,
     /// Any other group is dropped, except `system:authenticated`.
@@ -50,7 +50,7 @@ impl Default for Mapping {
             allowed_groups: Vec::new(),
             denied_users: Vec::new(),
             denied_groups: Vec::new(),
-            impersonate_only: Narrowing::default(),
+            impersonate_only: ImpersonateOnly::default(),
         }
     }
 }
