@@ -41,7 +41,7 @@ spec:
         properties:
           spec:
             default: {}
-            description: How the hub reaches a managed cluster, and what it lets through.
+            description: How the hub reaches a managed cluster, and which tokens it passes through.
             properties:
               agentPublicKey:
                 description: The PEM public key of the agent, which then joins with no bundle.
@@ -70,7 +70,7 @@ spec:
                 nullable: true
                 properties:
                   address:
-                    description: The host:port at which it takes clients.
+                    description: The host:port on which the server accepts clients.
                     type: string
                   mode:
                     default: grpc
@@ -79,7 +79,7 @@ spec:
                     - httpConnect
                     type: string
                   secretName:
-                    description: "A Secret of the hub namespace: ca.crt verifies the server, and tls.crt and tls.key are shown to it."
+                    description: "A Secret of the hub namespace: ca.crt verifies the server, and tls.crt and tls.key are the client certificate."
                     type: string
                   serverName:
                     description: The name in its certificate, if that is not the host of the address.
@@ -99,7 +99,7 @@ spec:
                 type: string
               suspended:
                 default: false
-                description: Cuts the cluster off until it is unset.
+                description: Blocks all access to the cluster while true.
                 type: boolean
               transport:
                 default: builtin
@@ -122,7 +122,7 @@ spec:
                 half
               rule: "!has(self.agentPublicKey) || !self.agentPublicKey.contains('PRIVATE KEY')"
           status:
-            description: What the hub last saw. All of it is found anew if it is lost.
+            description: The observed state. The hub rebuilds it if it is lost.
             nullable: true
             properties:
               agentCapabilities:
@@ -132,14 +132,14 @@ spec:
                   type: string
                 type: array
               agentIdentifiers:
-                description: The agent identifiers in force, as a URL query.
+                description: The effective agent identifiers, as a URL query.
                 nullable: true
                 type: string
               agentVersion:
                 nullable: true
                 type: string
               certificateExpiry:
-                description: When the agent's certificate ends.
+                description: When the agent's certificate expires.
                 format: date-time
                 nullable: true
                 type: string

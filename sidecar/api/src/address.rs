@@ -1,4 +1,4 @@
-//! A `host:port`, checked once so that it can stand in a request line, a header and a log.
+//! A `host:port`, validated once so that it is safe in a request line, a header and a log.
 
 use std::{
     fmt,
@@ -9,8 +9,8 @@ use std::{
 use rustls::pki_types::ServerName;
 use serde::{Deserialize, Serialize};
 
-/// The longest name that DNS can carry.
-const MAX_HOST: usize = 253;
+/// The maximum length of a DNS name.
+const MAX_HOST_LEN: usize = 253;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AddressError {
@@ -36,7 +36,7 @@ impl Address {
         let is_label = |label: &str| {
             !label.is_empty() && label.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'_'))
         };
-        let is_name = host.len() <= MAX_HOST && host.strip_suffix('.').unwrap_or(&host).split('.').all(is_label);
+        let is_name = host.len() <= MAX_HOST_LEN && host.strip_suffix('.').unwrap_or(&host).split('.').all(is_label);
         if !is_name && host.parse::<IpAddr>().is_err() {
             Err(AddressError::Host)
         } else if port == 0 {
@@ -108,7 +108,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_mistake_is_named() {
+    fn invalid_addresses_report_the_invalid_part() {
         for (text, error) in [
             ("hub.example.com", AddressError::Shape),
             ("https://hub.example.com:8091", AddressError::Shape),
@@ -129,13 +129,13 @@ mod tests {
         #![proptest_config(crate::fixtures::seeded(256))]
 
         #[test]
-        fn a_socket_address_reads_back(ip: IpAddr, port in 1u16..) {
+        fn socket_address_round_trips(ip: IpAddr, port in 1u16..) {
             let address = Address::from(SocketAddr::new(ip, port));
             prop_assert_eq!(SocketAddr::new(ip, port).to_string().parse(), Ok(address));
         }
 
         #[test]
-        fn whatever_parses_is_one_authority(text in r"[a-bA1.:\[\]@/ \r\n_-]{1,6}:[0-9]{1,5}") {
+        fn parsed_address_is_a_valid_uri_authority(text in r"[a-bA1.:\[\]@/ \r\n_-]{1,6}:[0-9]{1,5}") {
             if let Ok(address) = text.parse::<Address>() {
                 let authority: http::uri::Authority = address.to_string().parse().unwrap();
                 prop_assert_eq!(authority.port_u16(), Some(address.port()));

@@ -1,4 +1,4 @@
-//! What an agent reports of itself and its cluster. The hub routes by it, and keeps it in the enrolment.
+//! What an agent reports of itself and its cluster. The hub routes by it, and stores it in the enrolment.
 
 use std::collections::BTreeSet;
 
@@ -7,45 +7,45 @@ use spokegate_types::config::Capability;
 
 use crate::{cluster_uid::ClusterUid, signing_key::SigningKey};
 
-/// Raised by one in each release. A hub serves agents of the release before its own.
+/// Incremented in each release. A hub serves agents of the release before its own.
 pub const RELEASE: u32 = 2;
 
 /// A rotation needs two or three. Managed services that rotate often list about ten.
 pub const MAX_KEYS: usize = 32;
-/// As JSON. With the patterns, this leaves half of a report for the rest.
+/// As JSON. Keys and patterns together use at most half of [`MAX_STATUS_BYTES`].
 const MAX_KEY_BYTES: usize = 20 * 1024;
 /// About 200 patterns. They go into every hub Envoy's configuration.
 const MAX_PATTERN_BYTES: usize = 8 * 1024;
 const MAX_PROBLEM_CHARS: usize = 400;
 
-/// An honest report is about 1 KiB, and its problems are cut to fit.
+/// A typical agent status is about 1 KiB, and its error messages are truncated to fit.
 pub const MAX_STATUS_BYTES: usize = 64 * 1024;
 
-/// Of an agent that states no release number.
+/// Assumed for an agent that reports no release number.
 pub const FIRST_RELEASE: u32 = 1;
 
-/// The default stands for an agent of the first release, which reports none of this.
+/// The default represents an agent of the first release, which reports none of this.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AgentInfo {
     pub release: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_uid: Option<ClusterUid>,
-    /// As text, since a later agent may report one that is not known here.
+    /// Strings, since a newer agent may report one that is not known here.
     pub capabilities: BTreeSet<String>,
-    /// Present even if the cluster's owner allows no token, so that no other cluster can claim its keys.
+    /// Present even if the agent's configuration allows no token, so that no other cluster can claim its keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pass_through: Option<ReportedPassThrough>,
 }
 
-/// The agent's `passThrough` values, and the keys to verify tokens by.
+/// The agent's `passThrough` values, and the keys that verify tokens.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ReportedPassThrough {
     pub service_accounts: Vec<String>,
     pub all: bool,
     pub keys: BTreeSet<SigningKey>,
-    /// The agent has not been able to read them since it started, so the hub keeps those that it has.
+    /// The agent has not been able to read the JWKS since it started, so the hub keeps the stored keys.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keys_unread: bool,
     /// Why keys or patterns are missing.
@@ -97,7 +97,7 @@ impl AgentInfo {
         self.capabilities.iter().filter_map(|name| capability(name)).collect()
     }
 
-    /// Without what is unknown, unusable or too large. The hub applies it again to what it receives.
+    /// Drops unknown, unusable and oversized values. The hub applies it again to what it receives.
     pub fn sanitized(mut self) -> Self {
         self.capabilities.retain(|name| capability(name).is_some());
         // Without a UID, a key could not be tied to one cluster.
@@ -117,7 +117,7 @@ impl AgentInfo {
         self
     }
 
-    /// What holds for every replica, if one of them is of the release `oldest`. Any may get a request.
+    /// What every replica supports if one runs the release `oldest`, since a request may reach any of them.
     pub fn limited_to_release(self, oldest: Option<u32>) -> Self {
         match oldest.filter(|oldest| *oldest < self.release) {
             Some(release) => Self { release, cluster_uid: self.cluster_uid, ..Self::default() },
@@ -131,12 +131,11 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
     use serde_json::json;
 
-    use super::MAX_STATUS_BYTES;
     use super::*;
     use crate::fixtures::{reporting, seeded, signing_key};
 
     #[test]
-    fn an_agent_more_than_one_release_old_is_refused_and_a_newer_one_is_not() {
+    fn only_agents_more_than_one_release_behind_are_rejected() {
         let served = |hub| (0..=5).filter(|agent| check_release(hub, *agent).is_ok()).collect::<Vec<_>>();
         assert_eq!((served(2), served(3)), (vec![1, 2, 3, 4, 5], vec![2, 3, 4, 5]));
         assert_eq!(check_release(RELEASE, u32::MAX), Ok(()));
@@ -151,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_is_relied_on_while_a_replica_of_an_earlier_release_serves() {
+    fn an_older_replica_disables_capabilities_and_pass_through() {
         let info = reporting("a", &[1]);
         for oldest in [None, Some(RELEASE), Some(RELEASE + 1)] {
             assert_eq!(info.clone().limited_to_release(oldest), info);
@@ -166,17 +165,17 @@ mod tests {
         #![proptest_config(seeded(100))]
 
         #[test]
-        fn what_is_small_is_kept_and_the_rest_is_dropped_with_a_reason(
+        fn oversized_keys_and_patterns_are_dropped_with_a_reason(
             keys in 0..60u8, patterns in vec("[a-z]{60}/\\*", 0..200),
         ) {
             let is_small = usize::from(keys) <= MAX_KEYS && json_size(&patterns) <= MAX_PATTERN_BYTES;
             let keys = (1..=keys).map(signing_key).collect();
             let reported = ReportedPassThrough { service_accounts: patterns, keys, ..Default::default() };
             let info = AgentInfo { pass_through: Some(reported), ..reporting("a", &[]) };
-            let bounded = info.clone().sanitized();
-            prop_assert!(json_size(&bounded) < MAX_STATUS_BYTES / 2);
-            prop_assert_eq!(bounded == info, is_small);
-            prop_assert_eq!(bounded.pass_through.unwrap().problem.is_none(), is_small);
+            let sanitized = info.clone().sanitized();
+            prop_assert!(json_size(&sanitized) < MAX_STATUS_BYTES / 2);
+            prop_assert_eq!(sanitized == info, is_small);
+            prop_assert_eq!(sanitized.pass_through.unwrap().problem.is_none(), is_small);
         }
     }
 }

@@ -47,15 +47,21 @@ impl fmt::Display for ClusterUid {
 )]
 pub struct WrongCluster {
     pub cluster: ClusterName,
-    /// The refused one.
+    /// The UID that the rejected agent reported.
     pub uid: ClusterUid,
 }
 
 impl WrongCluster {
-    /// An agent of the first release states no UID, and is served.
-    pub fn check(cluster: &ClusterName, pinned: Option<&ClusterUid>, stated: Option<&ClusterUid>) -> Result<(), Self> {
-        match pinned.zip(stated) {
-            Some((pinned, stated)) if pinned != stated => Err(Self { cluster: cluster.clone(), uid: stated.clone() }),
+    /// An agent of the first release reports no UID, and is accepted.
+    pub fn check(
+        cluster: &ClusterName,
+        pinned: Option<&ClusterUid>,
+        reported: Option<&ClusterUid>,
+    ) -> Result<(), Self> {
+        match pinned.zip(reported) {
+            Some((pinned, reported)) if pinned != reported => {
+                Err(Self { cluster: cluster.clone(), uid: reported.clone() })
+            }
             _ => Ok(()),
         }
     }
@@ -71,16 +77,16 @@ mod tests {
         #![proptest_config(crate::fixtures::seeded(256))]
 
         #[test]
-        fn a_uid_is_one_word_to_a_shell(start in "[a-zA-Z0-9-]{1,36}", other in "[^a-zA-Z0-9-]") {
+        fn uid_rejects_shell_metacharacters(start in "[a-zA-Z0-9-]{1,36}", other in "[^a-zA-Z0-9-]") {
             prop_assert!(start.parse::<ClusterUid>().is_ok());
             prop_assert_eq!((start + &other).parse::<ClusterUid>(), Err(ClusterUidError));
         }
 
         #[test]
-        fn only_a_uid_that_differs_from_the_pin_is_refused(pinned in option::of("[ab]"), stated in option::of("[ab]")) {
+        fn only_a_uid_that_differs_from_the_pinned_one_is_rejected(pinned in option::of("[ab]"), reported in option::of("[ab]")) {
             let uid = |text: &Option<String>| text.as_ref().map(|text| text.parse::<ClusterUid>().unwrap());
-            let outcome = WrongCluster::check(&"edge".parse().unwrap(), uid(&pinned).as_ref(), uid(&stated).as_ref());
-            prop_assert_eq!(outcome.is_ok(), pinned.is_none() || stated.is_none() || pinned == stated);
+            let outcome = WrongCluster::check(&"edge".parse().unwrap(), uid(&pinned).as_ref(), uid(&reported).as_ref());
+            prop_assert_eq!(outcome.is_ok(), pinned.is_none() || reported.is_none() || pinned == reported);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Names and agent reports for the unit tests of this crate and those above it.
+//! Names and `AgentInfo` values for the unit tests of this crate and its dependents.
 
 use std::time::Duration;
 

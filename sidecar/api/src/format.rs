@@ -1,13 +1,13 @@
 //! The envelope of every stored format and control message: a JSON object with a `version`.
 //!
-//! A field that a reader does not know is ignored. A change that may not be ignored raises the version.
+//! Unknown fields are ignored. An incompatible change increments the version.
 
 use encoding_rs::UTF_8;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const VERSION: u32 = 1;
 
-/// Never quotes the text, which may hold a key.
+/// Never quotes the input, which may contain a private key.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
     #[error("it is damaged near line {line}, column {column}")]
@@ -31,12 +31,12 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, FormatError> {
     struct Envelope {
         version: u32,
     }
-    let damaged = |error: serde_json::Error| FormatError::Malformed { line: error.line(), column: error.column() };
-    let (text, _, is_malformed) = UTF_8.decode(bytes);
-    // A replacement character would hide the damage from the parser.
-    let bytes = if is_malformed { bytes } else { text.as_bytes() };
-    match serde_json::from_slice::<Envelope>(bytes).map_err(damaged)?.version {
-        VERSION => serde_json::from_slice(bytes).map_err(damaged),
+    let malformed = |error: serde_json::Error| FormatError::Malformed { line: error.line(), column: error.column() };
+    let (text, _, had_errors) = UTF_8.decode(bytes);
+    // A replacement character would hide invalid bytes from the parser.
+    let bytes = if had_errors { bytes } else { text.as_bytes() };
+    match serde_json::from_slice::<Envelope>(bytes).map_err(malformed)?.version {
+        VERSION => serde_json::from_slice(bytes).map_err(malformed),
         other => Err(FormatError::Version(other)),
     }
 }

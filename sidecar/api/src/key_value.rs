@@ -9,7 +9,7 @@ use k8s_openapi::{
 use kube::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 
-/// The keys of a Secret or a ConfigMap.
+/// The `data` of a Secret or a ConfigMap.
 pub type DataMap = BTreeMap<String, Vec<u8>>;
 
 pub trait NamespacedObject:
@@ -30,7 +30,7 @@ impl NamespacedObject for Secret {}
 impl NamespacedObject for ConfigMap {}
 impl NamespacedObject for k8s_openapi::api::core::v1::Service {}
 
-/// What Secrets and ConfigMaps have in common.
+/// A Secret or a ConfigMap.
 pub trait KeyValueObject: NamespacedObject {
     fn data(&self) -> DataMap;
     fn set_data(&mut self, data: DataMap);
@@ -50,7 +50,7 @@ impl KeyValueObject for Secret {
 }
 
 impl KeyValueObject for ConfigMap {
-    /// `kubectl create configmap --from-file` puts what is not UTF-8 under `binaryData`.
+    /// `kubectl create configmap --from-file` puts non-UTF-8 files under `binaryData`.
     fn data(&self) -> DataMap {
         let text = self.data.iter().flatten().map(|(key, value)| (key.clone(), value.clone().into_bytes()));
         text.chain(self.binary_data.iter().flatten().map(|(key, value)| (key.clone(), value.0.clone()))).collect()

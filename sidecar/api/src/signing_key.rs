@@ -29,7 +29,7 @@ pub struct Jwks {
 }
 
 impl SigningKey {
-    /// The same for every spelling of a key, under any `kid`. `None` if it is no usable RSA or EC key.
+    /// The same for every encoding of a key, under any `kid`. `None` if it is no usable RSA or EC key.
     pub fn fingerprint(&self) -> Option<String> {
         let number = match self.kty.as_str() {
             "RSA" => &self.n,
@@ -54,12 +54,12 @@ mod tests {
         #![proptest_config(seeded(200))]
 
         #[test]
-        fn no_spelling_hides_a_copied_key(
+        fn fingerprint_ignores_kid_and_leading_zeros(
             number in vec(1..=255u8, 32..64), zeros in 0..3usize, kid in "\\PC{0,8}", is_rsa: bool, suffix in "[= \n]",
         ) {
-            let (kty, member, decoy) = if is_rsa { ("RSA", "n", "x") } else { ("EC", "x", "n") };
+            let (kty, member, unused) = if is_rsa { ("RSA", "n", "x") } else { ("EC", "x", "n") };
             let fingerprint = |text: &str, kid: &str| {
-                let key = json!({"kty": kty, "kid": kid, member: text, decoy: BASE64_URL_SAFE_NO_PAD.encode(kid)});
+                let key = json!({"kty": kty, "kid": kid, member: text, unused: BASE64_URL_SAFE_NO_PAD.encode(kid)});
                 serde_json::from_value::<SigningKey>(key).unwrap().fingerprint()
             };
             let plain = BASE64_URL_SAFE_NO_PAD.encode(&number);

@@ -14,9 +14,9 @@ use spokegate_types::names::RESERVED;
 pub const REJOIN_ANNOTATION: &str = "spokegate.io/rejoin";
 /// Marks a Spoke that has joined. Unlike the status, it survives a restore from backup.
 pub const JOINED_ANNOTATION: &str = "spokegate.io/joined";
-/// The id of the Spoke's enrolment. A restored enrolment Secret passes only to a Spoke that has it.
+/// The id of the Spoke's enrolment. A restored enrolment Secret is adopted only by a Spoke that has it.
 pub const ENROLMENT_ANNOTATION: &str = "spokegate.io/enrolment";
-/// Other Spokes, separated by commas. A ServiceAccount key that one of them reported first counts for this one too.
+/// Other Spokes, separated by commas. A ServiceAccount key that one of them reported first is valid for this one too.
 pub const SHARE_KEYS_ANNOTATION: &str = "spokegate.io/share-keys-with";
 
 pub const JOINED: &str = "Joined";
@@ -33,7 +33,7 @@ pub const WRONG_CLUSTER: &str = "WrongCluster";
 /// The label that puts a Spoke in a cluster set.
 pub const CLUSTER_SET_LABEL: &str = "cluster.open-cluster-management.io/clusterset";
 
-/// How the hub reaches a managed cluster, and what it lets through.
+/// How the hub reaches a managed cluster, and which tokens it passes through.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "spokegate.io",
@@ -62,7 +62,7 @@ pub struct SpokeSpec {
     /// Narrows which of the cluster's own tokens its agent accepts.
     #[serde(default)]
     pub pass_through: PassThrough,
-    /// Cuts the cluster off until it is unset.
+    /// Blocks all access to the cluster while true.
     #[serde(default)]
     pub suspended: bool,
     /// The PEM public key of the agent, which then joins with no bundle.
@@ -95,11 +95,11 @@ pub struct Direct {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Konnectivity {
-    /// The host:port at which it takes clients.
+    /// The host:port on which the server accepts clients.
     pub address: String,
     #[serde(default)]
     pub mode: KonnectivityMode,
-    /// A Secret of the hub namespace: ca.crt verifies the server, and tls.crt and tls.key are shown to it.
+    /// A Secret of the hub namespace: ca.crt verifies the server, and tls.crt and tls.key are the client certificate.
     pub secret_name: String,
     /// The name in its certificate, if that is not the host of the address.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -123,17 +123,17 @@ pub enum PassThrough {
     None,
 }
 
-/// What the hub last saw. All of it is found anew if it is lost.
+/// The observed state. The hub rebuilds it if it is lost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SpokeStatus {
-    /// The agent identifiers in force, as a URL query.
+    /// The effective agent identifiers, as a URL query.
     pub agent_identifiers: Option<String>,
     pub agent_version: Option<String>,
     /// The restrictions that the agent reports that it enforces.
     #[serde(default)]
     pub agent_capabilities: Vec<String>,
-    /// When the agent's certificate ends.
+    /// When the agent's certificate expires.
     pub certificate_expiry: Option<Time>,
     /// The id of the fleet CA that signed it.
     pub certificate_issuer: Option<String>,
@@ -151,7 +151,6 @@ impl Spoke {
         self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
     }
 
-    /// Whether the condition `kind` is true.
     pub fn is_condition_true(&self, kind: &str) -> bool {
         self.status.as_ref().is_some_and(|status| status.is_condition_true(kind))
     }
@@ -168,17 +167,18 @@ pub fn definition() -> serde_json::Result<CustomResourceDefinition> {
     let mut definition = serde_json::to_value(Spoke::crd())?;
     let schema = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     schema["properties"]["spec"]["default"] = json!({});
-    let needs = |transport: &str| {
+    let requires = |transport: &str| {
         json!({
             "rule": format!("!has(self.transport) || self.transport != '{transport}' || has(self.{transport})"),
             "message": format!("the {transport} transport needs spec.{transport}.address"),
         })
     };
-    let secret = json!({
+    let no_private_key = json!({
         "rule": "!has(self.agentPublicKey) || !self.agentPublicKey.contains('PRIVATE KEY')",
         "message": "agentPublicKey holds a private key; `openssl pkey -pubout` prints its public half",
     });
-    schema["properties"]["spec"]["x-kubernetes-validations"] = json!([needs("direct"), needs("konnectivity"), secret]);
+    schema["properties"]["spec"]["x-kubernetes-validations"] =
+        json!([requires("direct"), requires("konnectivity"), no_private_key]);
     schema["x-kubernetes-validations"] = json!([
         {
             "rule": "self.metadata.name.matches('^[a-z0-9-]{1,63}$')",
@@ -195,14 +195,14 @@ pub fn definition() -> serde_json::Result<CustomResourceDefinition> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_chart_holds_the_definition_of_these_types() {
+    fn chart_crd_matches_the_generated_one() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/spokegate-hub/files/spokes.yaml");
-        let wanted = serde_json::to_value(super::definition().unwrap()).unwrap();
+        let expected = serde_json::to_value(super::definition().unwrap()).unwrap();
         if std::env::var_os("UPDATE_CRDS").is_some() {
-            let yaml = serde_saphyr::to_string(&wanted).unwrap();
+            let yaml = serde_saphyr::to_string(&expected).unwrap();
             std::fs::write(path, format!("# Generated from sidecar/api/src/spoke.rs.\n{yaml}")).unwrap();
         }
-        let held: serde_json::Value = serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
-        assert_eq!(held, wanted, "run this test with UPDATE_CRDS=1");
+        let actual: serde_json::Value = serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
+        assert_eq!(actual, expected, "run this test with UPDATE_CRDS=1");
     }
 }

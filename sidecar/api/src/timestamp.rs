@@ -1,4 +1,4 @@
-//! Moments on the wall clock, as API objects and messages show them.
+//! Wall-clock times, formatted for API objects and messages.
 
 use std::time::SystemTime;
 

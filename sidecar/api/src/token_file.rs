@@ -3,8 +3,8 @@
 use encoding_rs::UTF_8;
 use kube::Config;
 
-/// `kube` sends the file's bytes as they are, and a last newline makes no header. A clean file stays
-/// a file, which `kube` reads again as it rotates.
+/// `kube` sends the file's bytes as they are, and a trailing newline makes the header invalid. A file that needs no
+/// trimming is left to `kube`, which reloads it as it rotates.
 pub fn trimmed(mut config: Config) -> Config {
     let user = &mut config.auth_info;
     if let (None, Some(Ok(bytes))) = (&user.token, user.token_file.as_ref().map(std::fs::read)) {

@@ -13,11 +13,11 @@ pub struct TlsKeyPair {
 
 impl fmt::Debug for TlsKeyPair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KeyedChain").field("chain_pem", &self.chain_pem).finish_non_exhaustive()
+        f.debug_struct("TlsKeyPair").field("chain_pem", &self.chain_pem).finish_non_exhaustive()
     }
 }
 
-/// What an Envoy shows to the other Envoy, and the CAs by which it verifies that one.
+/// The certificate that an Envoy presents to its peer Envoy, and the CAs that verify the peer.
 #[derive(Clone, PartialEq, Eq)]
 pub struct MtlsCredentials {
     pub chain_pem: String,
@@ -37,6 +37,6 @@ impl MtlsCredentials {
 
 impl fmt::Debug for MtlsCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").field("chain_pem", &self.chain_pem).finish_non_exhaustive()
+        f.debug_struct("MtlsCredentials").field("chain_pem", &self.chain_pem).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,7 @@
 //! Certificates: issuing them, and reading bundles of them.
 //!
-//! Each half has a `Certificate` of its own. That of [`bundle`] takes whatever CA a user brings, and
-//! sorts by digest. That of [`issue`] is read for its role and names, and knows when to renew it.
+//! [`bundle::Certificate`] is any user-supplied certificate, ordered by digest. [`issue::IssuedCertificate`] has a
+//! role, SANs and a renewal time.
 
 pub mod bundle;
 pub mod credentials;

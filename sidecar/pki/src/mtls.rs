@@ -1,4 +1,4 @@
-//! TLS between sidecars. A peer is known by the role in its certificate, never by a host name.
+//! TLS between sidecars. A peer is identified by the role in its certificate, never by a host name.
 
 use std::{
     fmt,
@@ -26,7 +26,7 @@ use crate::issue::{IssuedCertificate, PrivateKey};
 pub fn provider() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         let mut provider = aws_lc_rs::default_provider();
-        // The fastest goes first. The Envoys choose the same for the session within.
+        // The fastest goes first. The Envoys choose the same for the inner TLS session.
         provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
         Arc::new(provider)
     });
@@ -62,15 +62,20 @@ impl TrustRoots {
         self.0.clone()
     }
 
-    /// The leaf, if the chain leads to one of these. Every role that a sidecar shows may stand at
-    /// either end of a connection, so one check serves both directions.
+    /// The leaf, if the chain leads to one of these. Every sidecar certificate has both serverAuth and
+    /// clientAuth, so one check serves both directions.
     pub fn verify(&self, chain: &[CertificateDer<'_>], now: SystemTime) -> Result<IssuedCertificate, VerifyError> {
-        let (first, rest) = chain.split_first().ok_or(VerifyError::UnknownIssuer)?;
+        let (first, intermediates) = chain.split_first().ok_or(VerifyError::UnknownIssuer)?;
         let leaf = IssuedCertificate::from_der(first).map_err(|_| VerifyError::UnknownIssuer)?;
         let parsed = ParsedCertificate::try_from(first).map_err(|_| VerifyError::UnknownIssuer)?;
         let time = UnixTime::since_unix_epoch(now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
-        match rustls::client::verify_server_cert_signed_by_trust_anchor(&parsed, &self.0, rest, time, algorithms().all)
-        {
+        match rustls::client::verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &self.0,
+            intermediates,
+            time,
+            algorithms().all,
+        ) {
             Ok(()) => Ok(leaf),
             Err(_) if now > leaf.not_after => Err(VerifyError::Expired(leaf.not_after)),
             Err(_) if now < leaf.not_before => Err(VerifyError::NotYetValid(leaf.not_before)),
@@ -81,7 +86,7 @@ impl TrustRoots {
 
 type VerifyFn = dyn Fn(&[CertificateDer<'_>]) -> Result<(), String> + Send + Sync;
 
-/// Who may be at the other end. That the peer holds its leaf's key is always checked.
+/// Decides which peer certificates are accepted. The handshake signature is always verified.
 #[derive(Clone)]
 pub struct PeerVerifier(Arc<VerifyFn>);
 
@@ -90,7 +95,7 @@ impl PeerVerifier {
         Self(Arc::new(verify))
     }
 
-    /// A hub replica in exactly this role. `advice` follows the refusal of a foreign certificate.
+    /// Accepts a hub replica with exactly this role. `advice` is appended to the error for an unknown issuer.
     pub fn hub(role: Role, roots: TrustRoots, advice: &'static str) -> Self {
         Self::from_fn(move |chain| match roots.verify(chain, SystemTime::now()) {
             Ok(leaf) if leaf.role.as_ref() == Some(&role) => Ok(()),
@@ -100,15 +105,15 @@ impl PeerVerifier {
         })
     }
 
-    fn check(&self, leaf: &CertificateDer<'_>, rest: &[CertificateDer<'_>]) -> Result<(), Error> {
-        let chain: Vec<_> = std::iter::once(leaf).chain(rest).cloned().collect();
+    fn check(&self, leaf: &CertificateDer<'_>, intermediates: &[CertificateDer<'_>]) -> Result<(), Error> {
+        let chain: Vec<_> = std::iter::once(leaf).chain(intermediates).cloned().collect();
         (self.0)(&chain).map_err(|why| Error::Other(OtherError(Arc::from(Box::from(why)))))
     }
 }
 
 impl fmt::Debug for PeerVerifier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Peer")
+        f.write_str("PeerVerifier")
     }
 }
 
@@ -143,12 +148,12 @@ impl ServerCertVerifier for PeerVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
-        rest: &[CertificateDer<'_>],
+        intermediates: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.check(leaf, rest).map(|()| ServerCertVerified::assertion())
+        self.check(leaf, intermediates).map(|()| ServerCertVerified::assertion())
     }
 
     handshake_signatures!();
@@ -162,16 +167,16 @@ impl ClientCertVerifier for PeerVerifier {
     fn verify_client_cert(
         &self,
         leaf: &CertificateDer<'_>,
-        rest: &[CertificateDer<'_>],
+        intermediates: &[CertificateDer<'_>],
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.check(leaf, rest).map(|()| ClientCertVerified::assertion())
+        self.check(leaf, intermediates).map(|()| ClientCertVerified::assertion())
     }
 
     handshake_signatures!();
 }
 
-/// What this end shows.
+/// The certificate chain and key that this end presents.
 #[derive(Clone)]
 pub struct TlsIdentity(Arc<CertifiedKey>);
 
@@ -185,7 +190,7 @@ impl TlsIdentity {
         Arc::new(self.0.clone().into())
     }
 
-    /// Resumption is off at both ends, since a resumed session is not judged again.
+    /// Resumption is off at both ends, since a resumed session is not verified again.
     pub fn client_config(&self, peer: PeerVerifier) -> Result<ClientConfig, Error> {
         let mut config = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&rustls::version::TLS13])?

@@ -1,4 +1,4 @@
-//! An enrolment: the stored fact that a cluster has joined, and which Spoke it belongs to.
+//! An enrolment: the stored record that a cluster has joined, and which Spoke it belongs to.
 
 use std::time::SystemTime;
 
@@ -12,32 +12,32 @@ use spokegate_api::{
 use spokegate_pki::issue::PublicKey;
 use spokegate_types::names::EnrolmentId;
 
-/// Every key in use, and as many that the cluster reported before.
+/// Room for every current key, and as many former ones.
 const MAX_KEY_CLAIMS: usize = 2 * MAX_KEYS;
 
-/// A renewal changes nothing in it, so an old backup stays good.
+/// A renewal changes nothing in it, so an old backup stays valid.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Enrolment {
     pub id: EnrolmentId,
     /// The only key that is signed or admitted under the id.
     pub key: PublicKey,
-    /// That of the fleet CA at the time of the join.
+    /// The fleet CA's `origin` at the time of the join.
     pub origin: String,
-    /// The value of the Spoke's rejoin annotation that this join answered.
+    /// The value of the Spoke's rejoin annotation that triggered this join.
     #[serde(rename = "request", default, skip_serializing_if = "Option::is_none")]
     pub rejoin_request: Option<String>,
-    /// Tells a Spoke that was deleted and made again from one that was restored: a restore gives
+    /// Distinguishes a recreated Spoke from one that was restored: a restore gives
     /// this Secret a new UID too. Only then can the enrolment pass to a Spoke of another UID.
     pub spoke_uid: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_uid: Option<String>,
-    /// The Spoke's generation at the join. An earlier one is a watch that lags, and voids nothing.
+    /// The Spoke's generation at the join. An earlier one comes from a stale watch, and does not void the enrolment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spoke_generation: Option<i64>,
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     pub enrolled_at: Option<SystemTime>,
-    /// When the Spoke named another key. The Secret stays, so that a restore can tell.
+    /// When the Spoke's `agentPublicKey` changed to another key. The Secret is kept, so that a restore can detect this.
     #[serde(default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     pub voided_at: Option<SystemTime>,
     /// Pinned when the agent first reports it.
@@ -50,8 +50,8 @@ pub struct Enrolment {
     pub key_claims: Vec<KeyClaim>,
 }
 
-/// When the cluster first reported a ServiceAccount key, by the hub's clock. It outlasts a report
-/// without the key, so that no other cluster can take the key over meanwhile.
+/// When the cluster first reported a ServiceAccount key, by the hub's clock. It is kept when a later report
+/// omits the key, so that no other cluster can take the key over meanwhile.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeyClaim {
     pub fingerprint: String,
@@ -83,7 +83,7 @@ impl Enrolment {
         self.secret_uid.is_some() && self.secret_uid.as_deref() != secret_uid
     }
 
-    /// A restored one needs a Spoke from the same backup. The first release marked a Spoke only as joined.
+    /// A restored enrolment needs a Spoke from the same backup. The first release marked a Spoke only as joined.
     pub fn belongs_to(&self, spoke: &Spoke, secret_uid: Option<&str>) -> bool {
         let (is_same_spoke, annotations) = (spoke.metadata.uid.as_ref() == Some(&self.spoke_uid), spoke.annotations());
         match annotations.get(ENROLMENT_ANNOTATION) {
@@ -98,7 +98,7 @@ impl Enrolment {
         spoke.metadata.uid.as_ref() == Some(&self.spoke_uid) && spoke.metadata.generation < self.spoke_generation
     }
 
-    /// Takes in a report of an agent that has passed the check of the pin.
+    /// Stores the report of an agent that has passed the cluster UID check.
     pub fn update_agent_info(&mut self, mut agent: AgentInfo, now: SystemTime) {
         if let Some((reported, stored)) = agent.pass_through.as_mut().zip(self.agent.pass_through.as_ref())
             && reported.keys_unread

@@ -1,4 +1,4 @@
-//! How an enrolment Secret and its Spoke come back from a backup, without undoing a later change.
+//! Restores an enrolment Secret and its Spoke from a backup, without undoing a later change.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
@@ -14,14 +14,14 @@ use crate::{
     hub_secret::{HubSecret, HubSecretContent, enrolment_name, enrolment_secret},
 };
 
-/// In place of the Secret's UID, which it never equals. The hub then looks for the Spoke by annotation.
+/// A placeholder `secret_uid` that matches no real UID. The hub then finds the Spoke by annotation.
 const RESTORED: &str = "restored";
 /// On a restored Secret, the id of an enrolment that replaced an older one. An interrupted restore reads it back.
 const REPLACED_OLDER_ANNOTATION: &str = "spokegate.io/replaced-older";
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RestoreError {
-    #[error("it is no enrolment Secret")]
+    #[error("it is not an enrolment Secret")]
     NotAnEnrolment,
     #[error("cannot use the saved enrolment: {0}")]
     Saved(FormatError),
@@ -33,7 +33,7 @@ pub enum RestoreError {
 pub struct RestorePlan {
     /// To be written before the Spoke. It has a resourceVersion if it replaces the live one.
     pub secret: Option<Secret>,
-    /// The hub has a later enrolment, or has voided this one, and that stays.
+    /// The hub has a later enrolment, or has voided this one, and that state is kept.
     pub keeps_newer: bool,
     /// The saved enrolment replaces an older one of the hub's Spoke, so that Spoke is older than the backup too.
     pub replaces_older: bool,
@@ -45,9 +45,9 @@ pub struct RestorePlan {
 
 /// The cluster, if this is an enrolment Secret.
 pub fn enrolled_cluster(secret: &Secret) -> Option<ClusterName> {
-    let record =
-        HubSecret::read(secret.clone()).filter(|record| matches!(record.content, HubSecretContent::Enrolment(_)))?;
-    record.cluster()?.parse().ok().filter(|cluster| enrolment_name(cluster) == secret.name_any())
+    let parsed =
+        HubSecret::read(secret.clone()).filter(|parsed| matches!(parsed.content, HubSecretContent::Enrolment(_)))?;
+    parsed.cluster()?.parse().ok().filter(|cluster| enrolment_name(cluster) == secret.name_any())
 }
 
 /// The origin of the fleet CA under which the cluster joined, if this is a readable enrolment Secret.
@@ -58,33 +58,33 @@ pub fn enrolment_origin(secret: &Secret) -> Option<String> {
 /// `live` and `live_spoke` are what the API server holds now.
 pub fn plan(saved: &Secret, live: Option<&Secret>, live_spoke: Option<&Spoke>) -> Result<RestorePlan, RestoreError> {
     let cluster = enrolled_cluster(saved).ok_or(RestoreError::NotAnEnrolment)?;
-    let Some(HubSecretContent::Enrolment(saved)) = HubSecret::read(saved.clone()).map(|record| record.content) else {
+    let Some(HubSecretContent::Enrolment(saved)) = HubSecret::read(saved.clone()).map(|parsed| parsed.content) else {
         return Err(RestoreError::NotAnEnrolment);
     };
-    let (saved, record) = (saved.map_err(RestoreError::Saved)?, live.cloned().and_then(HubSecret::read));
-    if let Some(HubSecretContent::Enrolment(Err(later @ FormatError::Version(_)))) =
-        record.as_ref().map(|it| &it.content)
+    let (saved, parsed) = (saved.map_err(RestoreError::Saved)?, live.cloned().and_then(HubSecret::read));
+    if let Some(HubSecretContent::Enrolment(Err(error @ FormatError::Version(_)))) =
+        parsed.as_ref().map(|it| &it.content)
     {
-        return Err(RestoreError::Live(later.clone()));
+        return Err(RestoreError::Live(error.clone()));
     }
-    let kept = record.as_ref().and_then(HubSecret::enrolment).filter(|live| !supersedes(&saved, live));
+    let kept = parsed.as_ref().and_then(HubSecret::enrolment).filter(|live| !supersedes(&saved, live));
     let keeps_newer = kept.is_some_and(|live| live.id != saved.id || supersedes(live, &saved));
     let enrolment = kept.cloned().unwrap_or(saved);
 
     // The hub deletes an enrolment whose Spoke is gone, unless it is marked as restored.
     let spoke_uid = live_spoke.and_then(|spoke| spoke.metadata.uid.as_deref());
-    let is_in_place = kept.is_some() && record.as_ref().is_some_and(|record| !record.is_orphaned(spoke_uid));
+    let is_in_place = kept.is_some() && parsed.as_ref().is_some_and(|parsed| !parsed.is_orphaned(spoke_uid));
     let is_pending = kept.is_some_and(|live| live.secret_uid.as_deref() == Some(RESTORED));
     let id = enrolment.id.to_string();
     let replaces_older = match is_pending {
         true => live.is_some_and(|live| live.annotations().get(REPLACED_OLDER_ANNOTATION) == Some(&id)),
-        false => (record.as_ref().filter(|record| !record.is_orphaned(spoke_uid)))
+        false => (parsed.as_ref().filter(|parsed| !parsed.is_orphaned(spoke_uid)))
             .and_then(HubSecret::enrolment)
             .is_some_and(|live| live.id != enrolment.id),
     };
     let enrolment = Enrolment { secret_uid: Some(RESTORED.into()), ..enrolment };
     let secret = (!is_in_place).then(|| {
-        let mut secret = enrolment_secret(record.as_ref(), &cluster, &enrolment);
+        let mut secret = enrolment_secret(parsed.as_ref(), &cluster, &enrolment);
         match replaces_older {
             true => secret.annotations_mut().insert(REPLACED_OLDER_ANNOTATION.into(), id),
             false => secret.annotations_mut().remove(REPLACED_OLDER_ANNOTATION),
@@ -117,15 +117,15 @@ impl RestorePlan {
         if !self.keeps_newer {
             return;
         }
-        // A saved key would void the newer enrolment, and a saved request would open another join.
+        // A saved key would void the newer enrolment, and a saved rejoin annotation would trigger another join.
         let request = match &self.live_spoke {
             Some(live) => {
                 spoke.spec.agent_public_key.clone_from(&live.spec.agent_public_key);
                 live.annotations().get(REJOIN_ANNOTATION)
             }
             None => {
-                let named = spoke.spec.agent_public_key.as_deref().and_then(|pem| PublicKey::from_pem(pem).ok());
-                if named.is_some_and(|named| named != self.enrolment.key) {
+                let spec_key = spoke.spec.agent_public_key.as_deref().and_then(|pem| PublicKey::from_pem(pem).ok());
+                if spec_key.is_some_and(|spec_key| spec_key != self.enrolment.key) {
                     spoke.spec.agent_public_key = Some(self.enrolment.key.pem());
                 }
                 self.enrolment.rejoin_request.as_ref()
@@ -167,7 +167,7 @@ mod tests {
         #![proptest_config(seeded(200))]
 
         #[test]
-        fn the_latest_state_wins_and_belongs_to_its_spoke_and_a_second_run_writes_nothing(
+        fn restore_keeps_the_latest_enrolment_binds_its_spoke_and_is_idempotent(
             saved in (0..3u8, any::<bool>()), live in option::of((0..3u8, any::<bool>())), has_spoke: bool,
         ) {
             let keys = [(); 3].map(|()| PrivateKey::generate().unwrap());
@@ -180,11 +180,11 @@ mod tests {
             spoke.metadata.uid = Some(if live_spoke.is_some() { "spoke" } else { "new" }.into());
             first.bind(&mut spoke);
             let secret = first.secret.or(live_secret).unwrap();
-            let record = HubSecret::read(secret.clone()).unwrap();
-            let (held, (join, is_void)) = (record.enrolment().unwrap(), live.map_or(saved, |live| live.max(saved)));
-            prop_assert_eq!((&held.id, held.voided_at.is_some()), (&[join; 16].into(), is_void));
-            prop_assert!(held.belongs_to(&spoke, secret.metadata.uid.as_deref()));
-            prop_assert_eq!(&spoke.spec.agent_public_key, &Some(held.key.pem()));
+            let parsed = HubSecret::read(secret.clone()).unwrap();
+            let (restored, (join, is_void)) = (parsed.enrolment().unwrap(), live.map_or(saved, |live| live.max(saved)));
+            prop_assert_eq!((&restored.id, restored.voided_at.is_some()), (&[join; 16].into(), is_void));
+            prop_assert!(restored.belongs_to(&spoke, secret.metadata.uid.as_deref()));
+            prop_assert_eq!(&spoke.spec.agent_public_key, &Some(restored.key.pem()));
             prop_assert!(plan(&saved_secret, Some(&secret), Some(&spoke)).unwrap().secret.is_none());
         }
     }

@@ -1,4 +1,4 @@
-//! The Secrets of the hub namespace that membership reads and writes.
+//! The Secrets of the hub namespace for the fleet CA, enrolments, pending joins and TLS.
 
 use std::{
     collections::BTreeMap,
@@ -23,14 +23,14 @@ use crate::{
     join_bundle::{self, BUNDLE_KEY, JoinBundle},
 };
 
-/// Says what one of our Secrets is: `fleet-ca`, `enrolment` or `join`.
+/// The kind of a hub-managed Secret: `fleet-ca`, `enrolment` or `join`.
 const KIND_LABEL: &str = "spokegate.io/kind";
 const CLUSTER_LABEL: &str = "spokegate.io/cluster";
-/// On what cannot be made again.
+/// On Secrets that cannot be regenerated.
 pub const BACKUP_LABEL: &str = "spokegate.io/backup";
 const ENROLMENT_KEY: &str = "enrolment.json";
 
-/// A join bundle that waits to be used, without its key.
+/// An unused join bundle, without its key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PendingJoin {
     pub id: EnrolmentId,
@@ -40,13 +40,13 @@ pub struct PendingJoin {
     pub spoke_uid: String,
 }
 
-/// The keys of a TLS Secret that a user names: their own CA, or what konnectivity needs.
+/// The keys of a TLS Secret that the user supplies: a fleet CA, or konnectivity credentials.
 #[derive(Default)]
 pub struct TlsSecret {
     pub ca: Option<String>,
     pub certificate: Option<String>,
     pub key: Option<String>,
-    /// Made once, because the tunnel tells configurations apart by their address.
+    /// Built once, because the tunnel compares configurations by pointer.
     pub client: OnceLock<Result<Arc<rustls::ClientConfig>, String>>,
 }
 
@@ -56,7 +56,7 @@ pub enum HubSecretContent {
         request: Option<RotationRequest>,
     },
     Enrolment(Result<Enrolment, FormatError>),
-    /// `None` if it is damaged.
+    /// `None` if it is malformed.
     PendingJoin(Option<PendingJoin>),
     Tls(TlsSecret),
 }
@@ -73,7 +73,7 @@ impl PartialEq for HubSecret {
 }
 
 impl HubSecret {
-    /// `None` for a Secret that is of no concern here.
+    /// `None` for an unrelated Secret.
     pub fn read(mut secret: Secret) -> Option<Self> {
         let bytes = |key| secret.data.as_ref().and_then(|data| data.get(key)).map(|value| &value.0[..]);
         let content = match secret.labels().get(KIND_LABEL).map(String::as_str) {
@@ -96,7 +96,7 @@ impl HubSecret {
             }
         };
         secret.metadata.managed_fields = None;
-        // `kubectl apply` leaves a copy of the data here, which a later write would carry along.
+        // `kubectl apply` leaves a copy of the data here, which a later write would preserve.
         secret.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
         Some(Self { metadata: secret.metadata, content })
     }
@@ -113,7 +113,7 @@ impl HubSecret {
         if let HubSecretContent::PendingJoin(pending_join) = &self.content { pending_join.as_ref() } else { None }
     }
 
-    /// Whether it is left over from a Spoke that is gone, given the UID of today's Spoke of that name.
+    /// Whether it is left over from a deleted Spoke, given the UID of the current Spoke of that name.
     pub fn is_orphaned(&self, spoke_uid: Option<&str>) -> bool {
         match &self.content {
             HubSecretContent::Enrolment(Ok(enrolment)) => {
@@ -149,10 +149,10 @@ pub fn enrolment_name(cluster: &ClusterName) -> String {
     format!("spokegate-enrolment.{cluster}")
 }
 
-/// A Secret to write over the one that `over` was read from, or a new one.
-fn secret(over: Option<&HubSecret>, name: String, labels: &[(&str, &str)], key: &str, value: Vec<u8>) -> Secret {
+/// An update of `existing`, or a new one.
+fn secret(existing: Option<&HubSecret>, name: String, labels: &[(&str, &str)], key: &str, value: Vec<u8>) -> Secret {
     let mut secret = Secret {
-        metadata: over.map(|record| record.metadata.clone()).unwrap_or_default(),
+        metadata: existing.map(|existing| existing.metadata.clone()).unwrap_or_default(),
         data: Some(BTreeMap::from([(key.to_owned(), ByteString(value))])),
         ..Secret::default()
     };
@@ -161,22 +161,22 @@ fn secret(over: Option<&HubSecret>, name: String, labels: &[(&str, &str)], key: 
     secret
 }
 
-pub fn fleet_ca_secret(over: Option<&HubSecret>, state: &FleetCa) -> Secret {
+pub fn fleet_ca_secret(existing: Option<&HubSecret>, state: &FleetCa) -> Secret {
     let labels = [(KIND_LABEL, "fleet-ca"), (BACKUP_LABEL, "true")];
-    let mut secret = secret(over, fleet_ca::NAME.into(), &labels, STATE_KEY, format::write(state));
+    let mut secret = secret(existing, fleet_ca::NAME.into(), &labels, STATE_KEY, format::write(state));
     secret.annotations_mut().remove(ROTATE_ANNOTATION);
     secret
 }
 
-/// It has no owner, since the garbage collector would take it for an orphan after a restore.
-pub fn enrolment_secret(over: Option<&HubSecret>, cluster: &ClusterName, enrolment: &Enrolment) -> Secret {
+/// It has no ownerReference, since the garbage collector would delete it after a restore.
+pub fn enrolment_secret(existing: Option<&HubSecret>, cluster: &ClusterName, enrolment: &Enrolment) -> Secret {
     let labels = [(KIND_LABEL, "enrolment"), (CLUSTER_LABEL, cluster.as_str()), (BACKUP_LABEL, "true")];
-    secret(over, enrolment_name(cluster), &labels, ENROLMENT_KEY, format::write(enrolment))
+    secret(existing, enrolment_name(cluster), &labels, ENROLMENT_KEY, format::write(enrolment))
 }
 
-pub fn join_secret(over: Option<&HubSecret>, cluster: &ClusterName, spoke: &Spoke, bundle: &JoinBundle) -> Secret {
+pub fn join_secret(existing: Option<&HubSecret>, cluster: &ClusterName, spoke: &Spoke, bundle: &JoinBundle) -> Secret {
     let labels = [(KIND_LABEL, "join"), (CLUSTER_LABEL, cluster.as_str())];
-    let mut secret = secret(over, join_bundle::secret_name(cluster), &labels, BUNDLE_KEY, bundle.encode().into());
+    let mut secret = secret(existing, join_bundle::secret_name(cluster), &labels, BUNDLE_KEY, bundle.encode().into());
     secret.metadata.owner_references = Some(spoke.owner_ref(&()).into_iter().collect());
     match spoke.annotations().get(REJOIN_ANNOTATION) {
         Some(request) => secret.annotations_mut().insert(REJOIN_ANNOTATION.into(), request.clone()),

@@ -49,7 +49,7 @@ impl JoinBundle {
         format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(format::write(self)))
     }
 
-    /// Takes it as pasted: wrapped, quoted, or with a BOM or comment lines.
+    /// Accepts pasted input: wrapped, quoted, or with a BOM or comment lines.
     pub fn decode(input: impl AsRef<[u8]>) -> Result<Self, JoinBundleError> {
         if input.as_ref().len() > MAX_BYTES {
             return Err(JoinBundleError::TooLong);
@@ -68,8 +68,8 @@ impl JoinBundle {
             FormatError::Malformed { .. } => JoinBundleError::Malformed,
             FormatError::Version(_) => JoinBundleError::Version(error),
         })?;
-        let whole = bundle.enrolment().is_some() && bundle.key.public() == bundle.certificate.public_key;
-        if whole && !bundle.trust.is_empty() { Ok(bundle) } else { Err(JoinBundleError::Malformed) }
+        let is_consistent = bundle.enrolment().is_some() && bundle.key.public() == bundle.certificate.public_key;
+        if is_consistent && !bundle.trust.is_empty() { Ok(bundle) } else { Err(JoinBundleError::Malformed) }
     }
 
     /// The cluster that it lets join, and the enrolment id that the cluster will have.
@@ -92,7 +92,7 @@ mod tests {
     use spokegate_api::fixtures::seeded;
 
     #[test]
-    fn a_bundle_reads_the_same_however_it_was_pasted() {
+    fn decoding_tolerates_bom_comments_quotes_and_wrapping() {
         let bundle = bundle(&new_ca(), 1, SystemTime::now());
         let text = bundle.encode();
         let wrapped = text.as_bytes().chunks(76).map(|line| String::from_utf8_lossy(line)).collect::<Vec<_>>();
@@ -108,7 +108,7 @@ mod tests {
         #![proptest_config(seeded(200))]
 
         #[test]
-        fn a_cut_bundle_is_refused_and_a_changed_one_never_panics(at: prop::sample::Index, letter in "[ -~]") {
+        fn a_truncated_bundle_is_rejected_and_a_corrupt_one_never_panics(at: prop::sample::Index, letter in "[ -~]") {
             let mut text = bundle(&new_ca(), 1, SystemTime::now()).encode();
             let at = at.index(text.len());
             prop_assert!(JoinBundle::decode(&text[..at]).is_err());

@@ -7,7 +7,7 @@ use spokegate_api::key_value::{DataMap, data_of};
 use spokegate_pki::bundle::{self, BundlesBySource, Certificate, read_chain};
 
 const BUNDLE_KEY: &str = "tls.crt";
-const LEDGER_KEY: &str = "sources.json";
+const INDEX_KEY: &str = "sources.json";
 const VERSION: u32 = 1;
 
 /// The label, and its value, that makes a Secret or a ConfigMap a source.
@@ -15,20 +15,20 @@ pub const SOURCE_LABEL: (&str, &str) = ("spokegate.io/client-ca", "true");
 
 pub const MERGED_SECRET: &str = "spokegate-merged-client-ca";
 
-/// The marks of keys of the revocation ConfigMap. They are imported into the record of revocations, and never added to.
+/// Revoked digests by key of the revocation ConfigMap. They are imported into the revocation Secret, and never added to.
 type Revoked = BTreeMap<String, BTreeSet<String>>;
 
-/// The last good state of each source.
+/// The last valid state of each source.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MergedClientCa {
     pub bundles: BundlesBySource,
     pub revoked: Revoked,
-    /// The record of revocations has existed, so that its absence is a loss.
+    /// The revocation Secret has existed, so its absence is an error.
     pub has_revocation_state: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Ledger {
+struct SourceIndex {
     version: u32,
     /// The fingerprints of each source's certificates.
     sources: BTreeMap<String, BTreeSet<String>>,
@@ -43,30 +43,30 @@ impl MergedClientCa {
             .bundles
             .iter()
             .map(|(name, bundle)| (name.clone(), bundle.iter().map(Certificate::fingerprint).collect()));
-        let ledger = Ledger {
+        let index = SourceIndex {
             version: VERSION,
             sources: sources.collect(),
             revoked: self.revoked.clone(),
             has_revocation_state: self.has_revocation_state,
         };
-        let ledger = serde_json::to_string(&ledger).expect("maps of strings are JSON");
-        data_of([(BUNDLE_KEY, bundle::union(&self.bundles).to_pem()), (LEDGER_KEY, ledger)])
+        let index = serde_json::to_string(&index).expect("maps of strings are JSON");
+        data_of([(BUNDLE_KEY, bundle::union(&self.bundles).to_pem()), (INDEX_KEY, index)])
     }
 
-    /// `None` if someone has damaged it. A certificate that was only pasted into it counts for nothing.
+    /// `None` if it is malformed. A certificate that the index does not list is ignored.
     pub fn from_data(data: &DataMap) -> Option<Self> {
-        let ledger: Ledger = serde_json::from_slice(data.get(LEDGER_KEY)?).ok()?;
+        let index: SourceIndex = serde_json::from_slice(data.get(INDEX_KEY)?).ok()?;
         let certificates = data.get(BUNDLE_KEY).and_then(|text| read_chain(text).ok()).unwrap_or_default();
         let by_fingerprint: BTreeMap<_, _> = certificates.into_iter().map(|ca| (ca.fingerprint(), ca)).collect();
-        let bundles = ledger.sources.into_iter().map(|(name, fingerprints)| {
+        let bundles = index.sources.into_iter().map(|(name, fingerprints)| {
             let bundle = fingerprints.iter().map(|fingerprint| by_fingerprint.get(fingerprint).cloned());
             Some((name, bundle.collect::<Option<_>>()?))
         });
         let bundles = bundles.collect::<Option<_>>()?;
-        (ledger.version == VERSION).then_some(Self {
+        (index.version == VERSION).then_some(Self {
             bundles,
-            revoked: ledger.revoked,
-            has_revocation_state: ledger.has_revocation_state,
+            revoked: index.revoked,
+            has_revocation_state: index.has_revocation_state,
         })
     }
 }

@@ -1,7 +1,7 @@
-//! The serving CA through time, and the Secret that holds it.
+//! Rotation of the serving CA, and the Secret that holds it.
 //!
-//! Nobody reports when their kubeconfig has the next CA, so the stages go by the clock and are long:
-//! a successor is published at half of a CA's life, and signs only in the last tenth.
+//! Clients do not report when their kubeconfig has the next CA, so the stages are time-based and are long:
+//! a successor is published at half of a CA's lifetime, and signs only in the last tenth.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,8 +11,9 @@ use spokegate_api::key_value::{DataMap, KeyValueObject, data_of};
 use spokegate_pki::issue::{CertificateAuthority, IssueError, IssuedCertificate};
 
 const VERSION: &str = "1";
-const ANNOUNCE_AT: f64 = 0.5;
-/// Of the time from the announcement to the expiry.
+/// A fraction of the signer's lifetime.
+const PUBLISH_AT: f64 = 0.5;
+/// A fraction of the time from publishing the successor to the signer's expiry.
 const SWITCH_AT: f64 = 0.8;
 
 pub const SERVING_CA_SECRET: &str = "spokegate-serving-ca";
@@ -48,14 +49,14 @@ impl ServingCa {
     /// When the next stage is due.
     pub fn next_transition_at(&self) -> SystemTime {
         let signer = self.signer.certificate();
-        let (start, share) = match &self.next {
-            None => (signer.issued_at(), ANNOUNCE_AT),
+        let (start, fraction) = match &self.next {
+            None => (signer.issued_at(), PUBLISH_AT),
             Some(next) => (next.certificate().issued_at(), SWITCH_AT),
         };
-        (start + signer.not_after.duration_since(start).unwrap_or_default().mul_f64(share)).min(signer.not_after)
+        (start + signer.not_after.duration_since(start).unwrap_or_default().mul_f64(fraction)).min(signer.not_after)
     }
 
-    /// The next stage, and what to tell people about it.
+    /// The next stage, and the message for its Event.
     pub fn advance(&self, now: SystemTime, lifetime: Duration) -> Result<(Self, String), IssueError> {
         let old = self.signer.certificate();
         // After the lifetime was shortened, a successor must still outlive the CA that it follows.
@@ -63,16 +64,19 @@ impl ServingCa {
         Ok(match self.next.as_ref().filter(|next| next.certificate().not_after > now) {
             Some(next) => (
                 Self { signer: next.clone(), next: None, previous: Some(old.clone()) },
-                "The new serving CA signs from now on. A kubeconfig that lacks it needs today's ca.crt".into(),
+                "The new serving CA signs from now on. A kubeconfig that lacks it needs the current ca.crt".into(),
             ),
             None if old.not_after > now => {
-                let announced = Self { next: Some(generate(now, lifetime)?), ..self.clone() };
-                let day = time::OffsetDateTime::from(announced.next_transition_at()).date();
-                (announced, format!("A new serving CA signs from {day}. Until then, give callers today's ca.crt"))
+                let with_successor = Self { next: Some(generate(now, lifetime)?), ..self.clone() };
+                let day = time::OffsetDateTime::from(with_successor.next_transition_at()).date();
+                (
+                    with_successor,
+                    format!("A new serving CA signs from {day}. Until then, give callers the current ca.crt"),
+                )
             }
             None => (
                 Self::new(now, lifetime)?,
-                "The serving CA expired while the hub was off, and is replaced. Callers need today's ca.crt".into(),
+                "The serving CA expired while the hub was off, and is replaced. Callers need the current ca.crt".into(),
             ),
         })
     }
@@ -93,7 +97,7 @@ impl ServingCa {
         data_of(pairs)
     }
 
-    /// A plain TLS Secret with no version is read too, so that a CA can be brought along.
+    /// A plain TLS Secret with no version is read too, so that users can supply their own CA.
     pub fn from_data(data: &DataMap) -> Result<Self, ServingCaError> {
         let version = data.get("version").map(|value| UTF_8.decode(value).0);
         if let Some(version) = version.filter(|version| version.trim() != VERSION) {
@@ -101,7 +105,7 @@ impl ServingCa {
         }
         let authority = |name: &'static str| {
             let [certificate, key] =
-                ["crt", "key"].map(|end| data.get(&format!("{name}.{end}")).cloned().unwrap_or_default());
+                ["crt", "key"].map(|suffix| data.get(&format!("{name}.{suffix}")).cloned().unwrap_or_default());
             CertificateAuthority::from_pem(&certificate, &key).map_err(|error| ServingCaError::Authority(name, error))
         };
         let previous = data.get("previous.crt").map(IssuedCertificate::from_pem).transpose();

@@ -1,4 +1,4 @@
-//! The agent sidecar's configuration: the managed cluster's own say.
+//! The agent sidecar's configuration, which the managed cluster's owner controls.
 
 use serde::Deserialize;
 use spokegate_types::config::{Access, Limits, Mapping, PassThrough};
@@ -14,9 +14,9 @@ pub struct AgentSettings {
     pub namespace: String,
     pub cluster_name: String,
     pub hub: Hub,
-    /// The Secret that holds the join bundle. It is ignored once spent.
+    /// The Secret that holds the join bundle. It is ignored after the join.
     pub join_secret: String,
-    /// The Secret in which the agent keeps its key, its certificate and what the hub last told it.
+    /// The Secret in which the agent stores its key, its certificate and the last configuration from the hub.
     pub identity_secret: String,
     /// The ServiceAccount that can impersonate and do nothing else.
     pub impersonator: String,
@@ -67,7 +67,7 @@ impl Default for AgentSettings {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Hub {
-    /// Each `host:port` to dial, besides those of the join bundle and those learned over control.
+    /// Each `host:port` to dial, besides those of the join bundle and those received over the control channel.
     pub addresses: Vec<String>,
     /// The fleet CA as PEM, for an agent that joins by its public key and so has no bundle.
     pub ca: Option<String>,
@@ -76,7 +76,7 @@ pub struct Hub {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Services {
-    /// `namespace/name` or `namespace/*`. If there is any, the hub can expose no other.
+    /// `namespace/name` or `namespace/*`. If not empty, the hub can expose only these.
     pub allow: Vec<String>,
     pub deny: Vec<String>,
     /// An entry with looser access is tightened to this.
@@ -104,13 +104,13 @@ impl Default for Services {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ServiceToken {
     pub service_account: String,
-    /// The only Services that may get it, as `namespace/name`.
+    /// The only Services that may receive the token, as `namespace/name`.
     pub services: Vec<String>,
     #[serde(default)]
     pub audiences: Vec<String>,
 }
 
-/// How the agent dials out. Each falls back on the environment variable of its name.
+/// The agent's egress proxy. Each field falls back on the environment variable of its name.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Proxy {

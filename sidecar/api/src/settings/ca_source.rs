@@ -7,10 +7,10 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 pub struct CaSource {
     pub kind: SourceKind,
-    /// The sidecar's own, if absent.
+    /// Defaults to the sidecar's namespace.
     pub namespace: Option<String>,
     pub name: String,
-    /// `ca.crt`, else `tls.crt`, if absent.
+    /// Defaults to `ca.crt`, then `tls.crt`.
     pub key: Option<String>,
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 pub struct Envoy {
     /// Envoy sheds load as its heap nears this. Keep it under the container's limit; 0 is no limit.
     pub max_heap_bytes: u64,
-    /// How long streams may go on once the pod is told to stop.
+    /// How long streams may continue once the pod is terminating.
     #[serde(with = "humantime_serde")]
     pub drain_grace: std::time::Duration,
 }
@@ -21,7 +21,7 @@ impl Default for Envoy {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Sidecar {
-    /// The container's. 0 is none.
+    /// The container's memory limit; 0 is no limit.
     pub memory_limit_bytes: usize,
 }
 

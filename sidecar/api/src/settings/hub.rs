@@ -20,7 +20,7 @@ pub struct HubSettings {
     pub enable_kube_api_proxy: bool,
     /// Serves Service URLs.
     pub enable_service_proxy: bool,
-    /// Lets callers known to the hub reach API servers. Without it only a cluster's own tokens do.
+    /// Lets users that the hub authenticates reach API servers. Without it only a cluster's own tokens do.
     pub enable_impersonation: bool,
     pub spoke_addon_namespace: String,
     pub exposed_services_config_map_name: String,
@@ -75,7 +75,7 @@ pub struct Switch {
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct UserServer {
     pub enabled: bool,
-    /// What callers type. It is published for the CLI, and its host is in the serving certificate.
+    /// The gateway's external URL. It is published for the CLI, and its host is in the serving certificate.
     pub url: Option<String>,
     /// Its in-cluster names and load balancer addresses are in the serving certificate.
     pub service_name: String,
@@ -85,7 +85,7 @@ pub struct UserServer {
     pub domain: Option<String>,
     /// Where the sidecar keeps the serving certificate that it issues.
     pub serving_secret_name: String,
-    /// A TLS Secret that someone else writes, served in place of ours.
+    /// An externally managed TLS Secret, served instead of the certificate that the sidecar issues.
     pub existing_secret: Option<String>,
     pub proxy_protocol: bool,
 }
@@ -108,8 +108,8 @@ impl Default for UserServer {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct ProxyServer {
-    /// Each `host:port` at which agents reach the hub. If there is none, the load balancer addresses
-    /// of the tunnel Service serve, else its in-cluster name.
+    /// Each `host:port` at which agents reach the hub. Defaults to the load balancer addresses
+    /// of the tunnel Service, else its in-cluster name.
     pub addresses: Vec<String>,
     pub service_name: String,
     /// The headless Service whose EndpointSlices list the replicas.
@@ -153,7 +153,7 @@ impl Default for Authentication {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClientCa {
-    /// Sources by name, besides those that bear the label.
+    /// Sources by name, besides those selected by label.
     pub sources: Vec<CaSource>,
 }
 
@@ -198,20 +198,20 @@ impl Default for Certificates {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Konnectivity {
-    /// Offers ANP's client protocols.
+    /// Serves apiserver-network-proxy's client protocols.
     pub enabled: bool,
     /// A Secret whose `ca.crt` verifies those clients.
     #[serde(rename = "clientCASecret")]
     pub client_ca_secret: Option<String>,
-    /// A TLS Secret to show those clients, in place of the serving certificate.
+    /// A TLS Secret to present to those clients instead of the serving certificate.
     pub serving_secret: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Tracing {
-    /// `host:port` of an OpenTelemetry collector that takes OTLP over gRPC.
+    /// `host:port` of an OpenTelemetry collector that accepts OTLP over gRPC.
     pub otlp_endpoint: Option<String>,
-    /// 1 if absent.
+    /// Defaults to 1.
     pub sample_percent: Option<f64>,
 }

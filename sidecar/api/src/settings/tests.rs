@@ -12,7 +12,7 @@ fn read<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 }
 
 #[test]
-fn what_widens_access_is_off_until_it_is_asked_for() {
+fn settings_that_widen_access_are_off_by_default() {
     let (hub, agent) = (read::<HubSettings>("{}").unwrap(), read::<AgentSettings>("{}").unwrap());
     assert!(!hub.konnectivity.enabled && !hub.user_server.proxy_protocol && !hub.proxy_server.proxy_protocol);
     assert!(hub.client_ca.sources.is_empty() && hub.authentication.jwt.is_empty() && hub.audit.enabled);
@@ -47,7 +47,7 @@ fn keys_with_an_acronym_are_spelled_as_the_helm_values_are() {
 }
 
 #[test]
-fn a_mistake_is_refused_by_name_and_never_read_as_a_default() {
+fn invalid_settings_are_rejected_with_the_cause() {
     for (error, cause) in [
         (read::<HubSettings>("gates: {enabled: true}").err(), "unknown field `gates`"),
         (read::<HubSettings>("gate: {}").err(), "missing field `enabled`"),
@@ -61,13 +61,13 @@ fn a_mistake_is_refused_by_name_and_never_read_as_a_default() {
 }
 
 #[test]
-fn a_file_from_windows_is_read() {
+fn bom_and_crlf_are_accepted() {
     let agent: AgentSettings = read("\u{feff}clusterName: edge\r\ncacheSeconds: 3\r\n").unwrap();
     assert_eq!((agent.cluster_name.as_str(), agent.cache_seconds), ("edge", 3));
 }
 
 #[test]
-fn a_missing_file_is_named() {
+fn a_missing_file_error_includes_the_path() {
     let path = tempfile::tempdir().unwrap().path().join("hub.yaml");
     let error = load::<HubSettings>(&path).unwrap_err().to_string();
     assert!(error.starts_with(&format!("cannot use {}: ", path.display())), "{error}");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::set::Bundle;
 
-/// The last good certificates of each source, by its name.
+/// The last valid certificates of each source, by its name.
 pub type BundlesBySource = BTreeMap<String, Bundle>;
 
 pub fn union(bundles: &BundlesBySource) -> Bundle {

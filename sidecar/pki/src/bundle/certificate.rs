@@ -19,8 +19,8 @@ pub struct Certificate {
 impl Certificate {
     pub fn from_der(der: &[u8]) -> Option<Self> {
         let (rest, parsed) = X509Certificate::from_der(der).ok()?;
-        let sound = rest.is_empty() && parsed.version().0 <= X509Version::V3.0;
-        sound.then(|| Self { fingerprint: Sha256::digest(der).into(), der: der.into() })
+        let is_valid = rest.is_empty() && parsed.version().0 <= X509Version::V3.0;
+        is_valid.then(|| Self { fingerprint: Sha256::digest(der).into(), der: der.into() })
     }
 
     /// Whether Envoy will load it. One certificate that it cannot makes it reject a whole bundle.
@@ -33,7 +33,7 @@ impl Certificate {
     }
 
     pub fn x509(&self) -> X509Certificate<'_> {
-        X509Certificate::from_der(&self.der).expect("it parsed when it was made").1
+        X509Certificate::from_der(&self.der).expect("from_der has parsed it").1
     }
 
     /// SHA-256 of the whole certificate, in lower-case hex.
@@ -58,7 +58,7 @@ impl Certificate {
         self.x509().validity().not_after.to_datetime()
     }
 
-    /// Whether it may sign others. A version 1 root has no extension in which to say so.
+    /// Whether it may sign certificates. A version 1 root has no basicConstraints extension.
     pub fn is_ca(&self) -> bool {
         let x509 = self.x509();
         if x509.version() == X509Version::V1 {

@@ -1,8 +1,8 @@
-//! What can be wrong with PEM, in words for the person who pasted it.
+//! PEM errors, with messages that tell the user how to fix the input.
 
 use time::OffsetDateTime;
 
-/// Why a text cannot be used at all.
+/// Why an input cannot be used at all.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BundleError {
     #[error("it is empty; put PEM certificates in it")]
@@ -24,7 +24,7 @@ pub enum BundleError {
 }
 
 impl BundleError {
-    /// Whether the text may hold a CA that cannot be read. Otherwise it is known to hold none.
+    /// Whether the input may hold a CA that cannot be read. Otherwise it is known to hold none.
     pub fn may_contain_ca(&self) -> bool {
         match self {
             Self::Empty | Self::NotPem | Self::NothingUsable(_) => false,
@@ -33,7 +33,7 @@ impl BundleError {
     }
 }
 
-/// A fault, and the block that has it.
+/// An error in one PEM block, with its position.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("block {block} (line {line}) {kind}")]
 pub struct BlockError {
@@ -44,11 +44,11 @@ pub struct BlockError {
 
 impl BlockError {
     /// The first few in one sentence, short enough for an Event.
-    pub fn list(problems: &[Self]) -> String {
-        const SHOWN: usize = 3;
-        let mut parts: Vec<String> = problems.iter().take(SHOWN).map(Self::to_string).collect();
-        if problems.len() > SHOWN {
-            parts.push(format!("and {} more", problems.len() - SHOWN));
+    pub fn list(errors: &[Self]) -> String {
+        const MAX_LISTED: usize = 3;
+        let mut parts: Vec<String> = errors.iter().take(MAX_LISTED).map(Self::to_string).collect();
+        if errors.len() > MAX_LISTED {
+            parts.push(format!("and {} more", errors.len() - MAX_LISTED));
         }
         parts.join("; ")
     }

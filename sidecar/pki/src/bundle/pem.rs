@@ -12,7 +12,7 @@ use super::{
     error::{BlockError, BlockErrorKind, BundleError},
 };
 
-/// The most that a Secret or a ConfigMap can hold.
+/// The size limit of a Secret or a ConfigMap.
 pub const MAX_BYTES: usize = 1 << 20;
 
 const BEGIN: &str = "-----BEGIN ";
@@ -57,7 +57,7 @@ impl PemBlock {
         Certificate::from_der(&self.der()?).ok_or_else(|| self.error(BlockErrorKind::Malformed))
     }
 
-    /// Why a block of this label has no place among certificates.
+    /// The error for a block that is not a certificate.
     pub fn unexpected(&self) -> BlockError {
         let is_key = self.label.contains("PRIVATE KEY");
         self.error(if is_key {
@@ -77,7 +77,7 @@ pub fn blocks(input: &[u8]) -> Result<Vec<PemBlock>, BundleError> {
     if input.len() > MAX_BYTES {
         return Err(BundleError::TooLarge);
     }
-    let text = tidy(input);
+    let text = normalize(input);
     let found = scan(&text)?;
     if found.is_empty() { Err(diagnose(input, &text)) } else { Ok(found) }
 }
@@ -87,13 +87,13 @@ pub(crate) fn sections(input: &[u8]) -> Option<Vec<Section>> {
     blocks(input).ok()?.iter().filter_map(|block| block.decode().transpose()).collect::<Result<_, _>>().ok()
 }
 
-/// The blocks that are whole, in a text for which [`blocks`] fails. Their numbers and lines mean nothing.
+/// The complete blocks of an input for which [`blocks`] fails. Their `number` and `line` are not valid.
 pub fn complete_blocks(input: &[u8]) -> Vec<PemBlock> {
-    tidy(input).split(BEGIN).skip(1).flat_map(|rest| scan(&[BEGIN, rest].concat()).unwrap_or_default()).collect()
+    normalize(input).split(BEGIN).skip(1).flat_map(|rest| scan(&[BEGIN, rest].concat()).unwrap_or_default()).collect()
 }
 
-/// The text without comments, on the same line numbers. A block that is commented out is gone.
-fn tidy(input: &[u8]) -> String {
+/// The text without comments, on the same line numbers. Commented-out blocks are removed.
+fn normalize(input: &[u8]) -> String {
     // `\n` is how a line ends in text copied from JSON. No backslash is base64, so it is unambiguous.
     let text = UTF_8.decode(input).0.replace(ZERO_WIDTH, "").replace("\\r", "").replace("\\n", "\n");
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
@@ -113,11 +113,11 @@ fn scan(text: &str) -> Result<Vec<PemBlock>, BlockError> {
         line += upper[counted..start].matches('\n').count();
         counted = start;
         let number = found.len() + 1;
-        let cut_off = || BlockError { block: number, line, kind: BlockErrorKind::Truncated };
-        let &[(_, BEGIN), (end, END)] = pair else { return Err(cut_off()) };
-        let label = label_of(&upper[start + BEGIN.len()..end]).ok_or_else(cut_off)?;
+        let truncated = || BlockError { block: number, line, kind: BlockErrorKind::Truncated };
+        let &[(_, BEGIN), (end, END)] = pair else { return Err(truncated()) };
+        let label = label_of(&upper[start + BEGIN.len()..end]).ok_or_else(truncated)?;
         if label_of(&upper[end + END.len()..]) != Some(label) {
-            return Err(cut_off());
+            return Err(truncated());
         }
         let body = &text[start + BEGIN.len() + label.len() + DASHES.len()..end];
         found.push(PemBlock { number, line, label: label.into(), body: body.into() });
@@ -134,15 +134,15 @@ fn scan(text: &str) -> Result<Vec<PemBlock>, BlockError> {
     Ok(found)
 }
 
-/// The label with which `text` opens. It is short and plain, so it is safe to put in a message.
+/// The label at the start of `text`. It is short and plain, so it is safe to put in a message.
 fn label_of(text: &str) -> Option<&str> {
     let length = text.bytes().take(40).take_while(|b| b.is_ascii_alphanumeric() || b" #".contains(b)).count();
     text[length..].starts_with(DASHES).then(|| &text[..length])
 }
 
-/// What text with no block holds instead.
+/// Detects the format of an input that has no PEM block.
 fn diagnose(input: &[u8], text: &str) -> BundleError {
-    // A SEQUENCE with a long length opens every certificate, and is not text in any encoding.
+    // A SEQUENCE with a long length starts every certificate, and is not text in any encoding.
     let is_der = |bytes: &[u8]| matches!(bytes, [0x30, 0x81..=0x83, ..]);
     if is_der(input) {
         return BundleError::Der;

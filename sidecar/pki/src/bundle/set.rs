@@ -14,7 +14,7 @@ use super::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bundle(BTreeSet<Certificate>);
 
-/// The usable CAs of a text, of which there is at least one, and the blocks that were left out.
+/// The usable CAs of an input (at least one), and the skipped blocks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParsedBundle {
     pub bundle: Bundle,
@@ -22,7 +22,7 @@ pub struct ParsedBundle {
 }
 
 impl Bundle {
-    /// Keys, leaves and expired CAs are left out. A damaged block fails the whole text, because it may
+    /// Keys, leaves and expired CAs are skipped. A malformed block fails the whole input, because it may
     /// have been a CA that is in use.
     pub fn read(input: impl AsRef<[u8]>, now: OffsetDateTime) -> Result<ParsedBundle, BundleError> {
         let (mut bundle, mut skipped) = (Self::default(), Vec::new());
@@ -71,7 +71,7 @@ impl Bundle {
         self.0.is_empty()
     }
 
-    /// When the first of them expires.
+    /// The earliest `notAfter`.
     pub fn first_expiry(&self) -> Option<OffsetDateTime> {
         self.iter().map(Certificate::not_after).min()
     }

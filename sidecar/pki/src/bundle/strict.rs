@@ -1,4 +1,4 @@
-//! Reads a certificate as strictly as Envoy's BoringSSL does. x509-parser forgives wrong tags and
+//! Reads a certificate as strictly as Envoy's BoringSSL does. x509-parser tolerates wrong tags and
 //! lengths, which one mistyped character of PEM can make.
 
 use x509_cert::{
@@ -9,21 +9,21 @@ use x509_cert::{
 
 pub fn is_well_formed(der: &[u8]) -> bool {
     let Ok(certificate) = CertificateInner::<Raw>::from_der(der) else { return false };
-    let (signed, key) = (certificate.tbs_certificate(), certificate.tbs_certificate().subject_public_key_info());
-    let algorithms = [signed.signature(), certificate.signature_algorithm(), &key.algorithm];
-    let mut attributes = signed.issuer().iter().chain(signed.subject().iter());
-    let mut extensions = signed.extensions().into_iter().flatten();
+    let (tbs, key) = (certificate.tbs_certificate(), certificate.tbs_certificate().subject_public_key_info());
+    let algorithms = [tbs.signature(), certificate.signature_algorithm(), &key.algorithm];
+    let mut attributes = tbs.issuer().iter().chain(tbs.subject().iter());
+    let mut extensions = tbs.extensions().into_iter().flatten();
     algorithms.iter().all(|each| is_oid(each.oid.as_bytes()) && each.parameters.as_ref().is_none_or(is_parameter))
         && attributes.all(|each| is_oid(each.oid.as_bytes()) && is_text(&each.value))
-        && extensions.all(|each| is_oid(each.extn_id.as_bytes()) && signed.version() == Version::V3)
+        && extensions.all(|each| is_oid(each.extn_id.as_bytes()) && tbs.version() == Version::V3)
         && certificate.signature().unused_bits() == 0
         && key.subject_public_key.unused_bits() == 0
 }
 
-/// Each number ends with a byte below 0x80, and has no leading zero.
+/// Each arc ends with a byte below 0x80, and has no leading zero.
 fn is_oid(bytes: &[u8]) -> bool {
     bytes.last().is_some_and(|&last| last < 0x80)
-        && bytes.split_inclusive(|&byte| byte < 0x80).all(|number| number[0] != 0x80)
+        && bytes.split_inclusive(|&byte| byte < 0x80).all(|arc| arc[0] != 0x80)
 }
 
 /// NULL for RSA, the name of a curve, or the options of RSA-PSS.

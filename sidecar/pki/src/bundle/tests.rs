@@ -17,7 +17,7 @@ fn now() -> OffsetDateTime {
     date_time_ymd(2030, 1, 1)
 }
 
-fn make(name: &str, change: impl FnOnce(&mut CertificateParams)) -> String {
+fn self_signed(name: &str, change: impl FnOnce(&mut CertificateParams)) -> String {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, name);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -25,20 +25,20 @@ fn make(name: &str, change: impl FnOnce(&mut CertificateParams)) -> String {
     params.self_signed(&KeyPair::generate().unwrap()).unwrap().pem()
 }
 
-static CAS: LazyLock<Vec<String>> = LazyLock::new(|| (0..4).map(|n| make(&format!("ca-{n}"), |_| ())).collect());
+static CAS: LazyLock<Vec<String>> = LazyLock::new(|| (0..4).map(|n| self_signed(&format!("ca-{n}"), |_| ())).collect());
 
-fn clean(text: impl AsRef<[u8]>) -> String {
+fn canonical(text: impl AsRef<[u8]>) -> String {
     let parsed = Bundle::read(text, now()).unwrap();
     assert_eq!(parsed.skipped, []);
     parsed.bundle.to_pem()
 }
 
-fn refusal(text: impl AsRef<[u8]>) -> BundleError {
+fn read_error(text: impl AsRef<[u8]>) -> BundleError {
     Bundle::read(text, now()).unwrap_err()
 }
 
 /// Ways in which one certificate gets pasted.
-const PASTES: &[fn(&str) -> String] = &[
+const LAYOUTS: &[fn(&str) -> String] = &[
     |pem| pem.into(),
     |pem| pem.trim_end().into(),
     |pem| pem.replace('\n', "\r\n"),
@@ -56,29 +56,29 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn order_repeats_and_layout_never_change_the_bytes(
-        picks in prop::collection::vec((0..4usize, 0..PASTES.len()), 1..8),
+    fn output_is_independent_of_order_duplicates_and_layout(
+        picks in prop::collection::vec((0..4usize, 0..LAYOUTS.len()), 1..8),
     ) {
-        let pasted: String = picks.iter().map(|&(ca, way)| PASTES[way](&CAS[ca])).collect();
+        let pasted: String = picks.iter().map(|&(ca, layout)| LAYOUTS[layout](&CAS[ca])).collect();
         let distinct: BTreeSet<usize> = picks.iter().map(|&(ca, _)| ca).collect();
-        let written = clean(pasted);
+        let written = canonical(pasted);
         prop_assert_eq!(written.matches("BEGIN").count(), distinct.len());
         prop_assert!(distinct.iter().all(|&ca| written.contains(&CAS[ca])));
-        prop_assert_eq!(&written, &clean(distinct.iter().map(|&ca| CAS[ca].as_str()).collect::<String>()));
-        prop_assert_eq!(&written, &clean(&written));
+        prop_assert_eq!(&written, &canonical(distinct.iter().map(|&ca| CAS[ca].as_str()).collect::<String>()));
+        prop_assert_eq!(&written, &canonical(&written));
     }
 
     #[test]
-    fn a_text_that_stops_within_a_block_is_refused_by_that_block(cut in any::<prop::sample::Index>()) {
+    fn truncated_input_reports_the_truncated_block(cut in any::<prop::sample::Index>()) {
         let second = CAS[1].trim_end();
         let kept = 6 + cut.index(second.len() - 6);
         let line = CAS[0].lines().count() + 1;
         let expected = BlockError { block: 2, line, kind: BlockErrorKind::Truncated };
-        prop_assert_eq!(refusal(format!("{}{}", CAS[0], &second[..kept])), expected.into());
+        prop_assert_eq!(read_error(format!("{}{}", CAS[0], &second[..kept])), expected.into());
     }
 
     #[test]
-    fn whatever_is_read_from_scrambled_text_reads_again_as_itself(
+    fn random_input_yields_only_the_embedded_ca(
         pieces in prop::collection::vec(prop_oneof![
             prop::sample::select(vec!["-----BEGIN ", "-----END ", "-----", "CERTIFICATE", "\n", "#", "é", "\\"])
                 .prop_map(|piece| piece.as_bytes().to_vec()),
@@ -87,7 +87,7 @@ proptest! {
         ], 0..12),
     ) {
         if let Ok(parsed) = Bundle::read(pieces.concat(), now()) {
-            prop_assert_eq!(parsed.bundle.to_pem(), clean(&CAS[0]));
+            prop_assert_eq!(parsed.bundle.to_pem(), canonical(&CAS[0]));
         }
     }
 }
@@ -95,32 +95,32 @@ proptest! {
 #[test]
 fn utf16_reads_like_utf8() {
     let units = || "\u{feff}".encode_utf16().chain(CAS[0].encode_utf16());
-    assert_eq!(clean(units().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), CAS[0]);
-    assert_eq!(clean(units().flat_map(u16::to_be_bytes).collect::<Vec<_>>()), CAS[0]);
+    assert_eq!(canonical(units().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), CAS[0]);
+    assert_eq!(canonical(units().flat_map(u16::to_be_bytes).collect::<Vec<_>>()), CAS[0]);
 }
 
 #[test]
 fn a_block_that_is_commented_out_is_not_trusted() {
-    let retired: String = CAS[1].lines().map(|line| format!("  # {line}\n")).collect();
-    assert_eq!(clean(retired + &CAS[0]), CAS[0]);
+    let commented: String = CAS[1].lines().map(|line| format!("  # {line}\n")).collect();
+    assert_eq!(canonical(commented + &CAS[0]), CAS[0]);
 }
 
 #[test]
-fn keys_leaves_and_expired_cas_are_left_out_and_named() {
+fn keys_leaves_and_expired_cas_are_skipped_and_reported() {
     let key = KeyPair::generate().unwrap().serialize_pem();
     let text = [
         key.clone(),
-        make("web", |params| params.is_ca = IsCa::NoCa),
+        self_signed("web", |params| params.is_ca = IsCa::NoCa),
         CAS[0].clone(),
-        make("old", |params| params.not_after = date_time_ymd(2029, 12, 31)),
-        make("signs-nothing", |params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature]),
+        self_signed("old", |params| params.not_after = date_time_ymd(2029, 12, 31)),
+        self_signed("signs-nothing", |params| params.key_usages = vec![KeyUsagePurpose::DigitalSignature]),
         CAS[1].replace("CERTIFICATE", "CERTIFICATE REQUEST"),
     ];
     let parsed = Bundle::read(text.concat(), now()).unwrap();
     assert_eq!(parsed.bundle.to_pem(), CAS[0]);
-    let faults: Vec<_> = parsed.skipped.iter().map(|problem| (problem.block, problem.kind.clone())).collect();
+    let skipped: Vec<_> = parsed.skipped.iter().map(|error| (error.block, error.kind.clone())).collect();
     assert_eq!(
-        faults,
+        skipped,
         [
             (1, BlockErrorKind::PrivateKey),
             (2, BlockErrorKind::Leaf { subject: "CN=web".into() }),
@@ -129,18 +129,18 @@ fn keys_leaves_and_expired_cas_are_left_out_and_named() {
             (6, BlockErrorKind::UnexpectedLabel("CERTIFICATE REQUEST".into())),
         ]
     );
-    let message = refusal(&key).to_string();
+    let message = read_error(&key).to_string();
     assert!(message.contains("block 1 (line 1) is a private key"), "{message}");
     assert!(!message.contains(key.lines().nth(1).unwrap()));
 }
 
 #[test]
-fn a_block_that_lost_a_line_fails_the_whole_text() {
+fn a_block_with_a_missing_line_fails_the_whole_input() {
     let without = |line: usize| {
         let kept = CAS[1].lines().enumerate().filter(|&(index, _)| index != line);
         let damaged: String = kept.map(|(_, text)| format!("{text}\n")).collect();
-        match refusal(format!("{}{damaged}{}", CAS[0], CAS[2])) {
-            BundleError::Block(problem) => (problem.block, problem.kind),
+        match read_error(format!("{}{damaged}{}", CAS[0], CAS[2])) {
+            BundleError::Block(error) => (error.block, error.kind),
             other => panic!("{other}"),
         }
     };
@@ -150,19 +150,19 @@ fn a_block_that_lost_a_line_fails_the_whole_text() {
 }
 
 #[test]
-fn other_encodings_are_named() {
+fn other_encodings_are_detected() {
     let der = read_chain(&CAS[0]).unwrap()[0].der().to_vec();
-    assert_eq!(refusal(&der), BundleError::Der);
-    assert_eq!(refusal(STANDARD.encode(&der)), BundleError::BareBase64);
-    assert_eq!(refusal(STANDARD.encode(&CAS[0]) + "\n"), BundleError::EncodedTwice);
-    assert_eq!(refusal("\u{feff} \r\n# none yet\n"), BundleError::Empty);
-    assert_eq!(refusal("/etc/ssl/ca.crt"), BundleError::NotPem);
-    assert_eq!(refusal(vec![b' '; pem::MAX_BYTES + 1]), BundleError::TooLarge);
+    assert_eq!(read_error(&der), BundleError::Der);
+    assert_eq!(read_error(STANDARD.encode(&der)), BundleError::BareBase64);
+    assert_eq!(read_error(STANDARD.encode(&CAS[0]) + "\n"), BundleError::EncodedTwice);
+    assert_eq!(read_error("\u{feff} \r\n# none yet\n"), BundleError::Empty);
+    assert_eq!(read_error("/etc/ssl/ca.crt"), BundleError::NotPem);
+    assert_eq!(read_error(vec![b' '; pem::MAX_BYTES + 1]), BundleError::TooLarge);
 }
 
 #[test]
 fn a_chain_keeps_its_order_and_its_leaf() {
-    let leaf = make("web", |params| params.is_ca = IsCa::NoCa);
+    let leaf = self_signed("web", |params| params.is_ca = IsCa::NoCa);
     let chain = read_chain([leaf.as_str(), &CAS[1], &CAS[0]].concat()).unwrap();
     assert_eq!(chain.iter().map(Certificate::subject).collect::<Vec<_>>(), ["CN=web", "CN=ca-1", "CN=ca-0"]);
 }

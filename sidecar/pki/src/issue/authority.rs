@@ -10,7 +10,7 @@ use super::{
     certificate::{BACKDATE, IssuedCertificate},
     error::IssueError,
     key::PrivateKey,
-    leaf::{LeafSpec, named},
+    leaf::{LeafSpec, params_with_common_name},
     public_key::PublicKey,
 };
 use crate::credentials::TlsKeyPair;
@@ -22,12 +22,12 @@ pub struct CertificateAuthority {
 }
 
 impl CertificateAuthority {
-    /// A new root. Its subject is `name` and a part of its key's id, so that no two are alike.
+    /// A new root. Its subject is `name` and a part of its key's id, so that it is unique.
     pub fn generate(name: &str, now: SystemTime, lifetime: Duration) -> Result<Self, IssueError> {
         let key = PrivateKey::generate()?;
-        let mut params = named(&format!("{name} {}", &key.public().id()[..8]));
+        let mut params = params_with_common_name(&format!("{name} {}", &key.public().id()[..8]));
         as_ca(&mut params);
-        stamp(&mut params, now, now + lifetime);
+        set_validity_and_serial(&mut params, now, now + lifetime);
         Ok(Self { certificate: IssuedCertificate::from_der(params.self_signed(&*key.0)?.der())?, key })
     }
 
@@ -41,10 +41,10 @@ impl CertificateAuthority {
             return Err(IssueError::Mismatch);
         }
         let authority = Self { certificate, key };
-        // rcgen keeps one value for each attribute of a name, and would name an issuer that nobody finds.
+        // rcgen keeps one value for each attribute of a name, and would write an issuer that matches no CA.
         let (leaf, when) = (LeafSpec::server(Vec::new(), Duration::ZERO), authority.certificate.not_before);
-        let trial = authority.issue(&leaf, &authority.certificate.public_key, when)?;
-        if trial.is_signed_by(&authority.certificate) { Ok(authority) } else { Err(IssueError::Subject) }
+        let test_leaf = authority.issue(&leaf, &authority.certificate.public_key, when)?;
+        if test_leaf.is_signed_by(&authority.certificate) { Ok(authority) } else { Err(IssueError::Subject) }
     }
 
     pub fn certificate(&self) -> &IssuedCertificate {
@@ -65,7 +65,7 @@ impl CertificateAuthority {
         Ok(TlsKeyPair { chain_pem: self.issue(leaf, &key.public(), now)?.pem(), key_pem: key.pem() })
     }
 
-    /// Vouches for another CA, so that those who trust only this one accept the other's leaves.
+    /// Cross-signs another CA, so that peers that trust only this one accept the other's leaves.
     pub fn cross_sign(&self, other: &IssuedCertificate, now: SystemTime) -> Result<IssuedCertificate, IssueError> {
         let (_, parsed) = x509_parser::parse_x509_certificate(other.der()).map_err(|_| IssueError::Certificate)?;
         let mut params = CertificateParams::default();
@@ -90,13 +90,13 @@ impl CertificateAuthority {
         if now >= self.certificate.not_after {
             return Err(IssueError::Expired);
         }
-        stamp(&mut params, now, until.min(self.certificate.not_after));
+        set_validity_and_serial(&mut params, now, until.min(self.certificate.not_after));
         let issuer = Issuer::from_ca_cert_der(self.certificate.der(), &*self.key.0)?;
         IssuedCertificate::from_der(params.signed_by(&key.info()?, &issuer)?.der())
     }
 }
 
-/// The subject in the string types that it came in, since chains are built by comparing bytes.
+/// The subject with its original ASN.1 string types, since chains are built by comparing bytes.
 fn subject(certificate: &x509_parser::certificate::X509Certificate<'_>) -> Result<DistinguishedName, IssueError> {
     use rcgen::DnValue;
     use x509_parser::asn1_rs::Tag;
@@ -115,12 +115,12 @@ fn subject(certificate: &x509_parser::certificate::X509Certificate<'_>) -> Resul
 }
 
 fn as_ca(params: &mut CertificateParams) {
-    // No limit on the path: a cross-signed successor stands between a CA and its leaves.
+    // No path length limit: a cross-signed successor is an intermediate between a CA and its leaves.
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
 }
 
-fn stamp(params: &mut CertificateParams, now: SystemTime, until: SystemTime) {
+fn set_validity_and_serial(params: &mut CertificateParams, now: SystemTime, until: SystemTime) {
     params.not_before = (now - BACKDATE).into();
     params.not_after = until.into();
     // rcgen would derive it from the key, which an agent keeps from one renewal to the next.

@@ -1,4 +1,4 @@
-//! What a certificate says, and when to renew it.
+//! The parsed fields of a certificate, and when to renew it.
 
 use std::{
     fmt,
@@ -14,10 +14,10 @@ use x509_parser::{extensions::GeneralName, parse_x509_certificate, time::ASN1Tim
 use super::{error::IssueError, public_key::PublicKey};
 use crate::{bundle::sections, pem::to_pem};
 
-/// A certificate is valid from this long before it is made, for peers whose clocks are behind.
+/// A certificate is valid from this long before it is issued, for peers whose clocks are behind.
 pub(super) const BACKDATE: Duration = Duration::from_secs(60 * 60);
 
-/// One parsed certificate. Nothing here says that it is trusted.
+/// One parsed certificate. Parsing does not verify it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct IssuedCertificate {
     der: CertificateDer<'static>,
@@ -35,13 +35,13 @@ pub struct IssuedCertificate {
 impl IssuedCertificate {
     pub fn from_der(der: &[u8]) -> Result<Self, IssueError> {
         let (_, parsed) = parse_x509_certificate(der).map_err(|_| IssueError::Certificate)?;
-        let alternative = parsed.subject_alternative_name().map_err(|_| IssueError::Certificate)?;
+        let sans = parsed.subject_alternative_name().map_err(|_| IssueError::Certificate)?;
         let (mut uris, mut names) = (Vec::new(), Vec::new());
-        for name in alternative.iter().flat_map(|extension| &extension.value.general_names) {
+        for name in sans.iter().flat_map(|extension| &extension.value.general_names) {
             match name {
                 GeneralName::URI(uri) => uris.push(*uri),
                 GeneralName::DNSName(name) => names.push((*name).to_owned()),
-                GeneralName::IPAddress(bytes) => names.extend(address(bytes).map(|ip| ip.to_string())),
+                GeneralName::IPAddress(bytes) => names.extend(ip_address(bytes).map(|ip| ip.to_string())),
                 _ => {}
             }
         }
@@ -79,7 +79,7 @@ impl IssuedCertificate {
         to_pem("CERTIFICATE", &self.der)
     }
 
-    /// Whether the key of `issuer` signed it. Dates and constraints are not looked at.
+    /// Whether the key of `issuer` signed it. Dates and constraints are not checked.
     pub fn is_signed_by(&self, issuer: &Self) -> bool {
         let (Ok((_, own)), Ok((_, issuer))) = (parse_x509_certificate(&self.der), parse_x509_certificate(&issuer.der))
         else {
@@ -88,27 +88,27 @@ impl IssuedCertificate {
         own.issuer().as_raw() == issuer.subject().as_raw() && own.verify_signature(Some(issuer.public_key())).is_ok()
     }
 
-    /// When one of ours was made.
+    /// The time of issue, for a certificate that this crate backdated.
     pub fn issued_at(&self) -> SystemTime {
         (self.not_before + BACKDATE).min(self.not_after)
     }
 
-    /// A moment between a half and two thirds of its life. The certificate itself fixes the jitter,
-    /// so every replica finds the same moment, and a fleet that joined at once does not renew at once.
+    /// Between a half and two thirds of its lifetime. The jitter is derived from the certificate,
+    /// so every replica computes the same time, and a fleet that joined at once does not renew at once.
     pub fn renew_at(&self) -> SystemTime {
         let digest = Sha256::digest(&self.der);
         let jitter = f64::from(u16::from_be_bytes([digest[0], digest[1]])) / f64::from(u16::MAX);
-        let life = self.not_after.duration_since(self.issued_at()).unwrap_or_default();
-        self.issued_at() + life.mul_f64(0.5 + jitter / 6.0)
+        let lifetime = self.not_after.duration_since(self.issued_at()).unwrap_or_default();
+        self.issued_at() + lifetime.mul_f64(0.5 + jitter / 6.0)
     }
 }
 
-fn address(bytes: &[u8]) -> Option<IpAddr> {
+fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
 impl fmt::Debug for IssuedCertificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Certificate({:?}, {:?}, {:?})", self.public_key, self.role, self.names)
+        write!(f, "IssuedCertificate({:?}, {:?}, {:?})", self.public_key, self.role, self.names)
     }
 }

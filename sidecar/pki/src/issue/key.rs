@@ -12,7 +12,7 @@ use crate::{bundle::sections, pem::to_pem};
 pub struct PrivateKey(pub(super) Arc<KeyPair>);
 
 impl PrivateKey {
-    /// ECDSA P-256, the one curve that Envoy takes for every use.
+    /// ECDSA P-256, the only curve that Envoy accepts for every use.
     pub fn generate() -> Result<Self, IssueError> {
         Ok(Self(Arc::new(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)))
     }
@@ -43,12 +43,12 @@ impl PrivateKey {
         PublicKey(self.0.subject_public_key_info())
     }
 
-    /// A PEM request that asks for nothing: the issuer decides all but the key.
+    /// A PEM CSR with no requested attributes: the issuer sets everything but the key.
     pub fn signing_request(&self) -> Result<String, IssueError> {
         Ok(CertificateParams::default().serialize_request(&*self.0)?.pem()?)
     }
 
-    /// A certificate that nobody vouches for, to show this key to a peer that knows it already.
+    /// A self-signed certificate, to present this key to a peer that has pinned it.
     pub fn self_signed(&self, leaf: &LeafSpec) -> Result<IssuedCertificate, IssueError> {
         IssuedCertificate::from_der(leaf.params()?.self_signed(&*self.0)?.der())
     }
@@ -62,6 +62,6 @@ impl PartialEq for PrivateKey {
 
 impl fmt::Debug for PrivateKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Key(of {:?})", self.public())
+        write!(f, "PrivateKey(of {:?})", self.public())
     }
 }

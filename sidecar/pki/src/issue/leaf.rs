@@ -1,4 +1,4 @@
-//! What a leaf certificate is to say.
+//! The specification of a leaf certificate.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use spokegate_types::names::Role;
 
 use super::error::IssueError;
 
-/// The end of a TLS connection at which a leaf may stand.
+/// A leaf's extended key usage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
     Server,
@@ -16,7 +16,7 @@ pub enum Usage {
     Both,
 }
 
-/// All that a leaf says, but for its key.
+/// Every field of a leaf except its key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeafSpec {
     pub common_name: String,
@@ -24,7 +24,7 @@ pub struct LeafSpec {
     /// DNS names (which may start `*.`) and IP addresses.
     pub names: Vec<String>,
     pub usage: Usage,
-    /// It is cut short where the CA ends sooner.
+    /// Capped at the CA's expiry.
     pub lifetime: Duration,
 }
 
@@ -33,7 +33,7 @@ impl LeafSpec {
         Self { common_name: "spokegate".into(), role: None, names, usage: Usage::Server, lifetime }
     }
 
-    /// A leaf of the fleet. Only an agent's bears the name that hub Envoy sends user traffic to.
+    /// A leaf of the fleet. Only an agent's has the DNS SAN that hub Envoy requires for user traffic.
     pub fn fleet(role: Role, lifetime: Duration) -> Self {
         let (common_name, names, usage) = match &role {
             Role::HubData => ("spokegate hub data", vec![], Usage::Client),
@@ -46,7 +46,7 @@ impl LeafSpec {
     }
 
     pub(super) fn params(&self) -> Result<CertificateParams, IssueError> {
-        let mut params = named(&self.common_name);
+        let mut params = params_with_common_name(&self.common_name);
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         if self.usage != Usage::Client {
@@ -72,7 +72,7 @@ impl LeafSpec {
     }
 }
 
-pub(super) fn named(common_name: &str) -> CertificateParams {
+pub(super) fn params_with_common_name(common_name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);

@@ -25,7 +25,7 @@ impl PublicKey {
         }
     }
 
-    /// The key of a PEM signing request that proves to hold it. Whatever else it asks for is ignored.
+    /// The key of a PEM CSR whose signature proves possession. Requested attributes are ignored.
     pub fn from_signing_request(text: &str) -> Result<Self, IssueError> {
         let blocks = sections(text.as_bytes());
         let Some([(SectionKind::Csr, der)]) = blocks.as_deref() else { return Err(IssueError::Request) };

@@ -22,20 +22,20 @@ macro_rules! as_pem {
 as_pem!(IssuedCertificate, PrivateKey, PublicKey);
 
 #[derive(Serialize, Deserialize)]
-struct Pair {
+struct StoredCa {
     certificate: String,
     key: String,
 }
 
 impl Serialize for CertificateAuthority {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Pair { certificate: self.certificate().pem(), key: self.key().pem() }.serialize(serializer)
+        StoredCa { certificate: self.certificate().pem(), key: self.key().pem() }.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for CertificateAuthority {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let pair = Pair::deserialize(deserializer)?;
-        Self::from_pem(&pair.certificate, &pair.key).map_err(D::Error::custom)
+        let stored = StoredCa::deserialize(deserializer)?;
+        Self::from_pem(&stored.certificate, &stored.key).map_err(D::Error::custom)
     }
 }

@@ -24,27 +24,27 @@ fn agent() -> Role {
     Role::Agent("cluster1".parse().unwrap(), [7; 16].into())
 }
 
-fn leaf(by: &CertificateAuthority, leaf: &LeafSpec) -> IssuedCertificate {
-    by.issue(leaf, &PrivateKey::generate().unwrap().public(), now()).unwrap()
+fn leaf(ca: &CertificateAuthority, leaf: &LeafSpec) -> IssuedCertificate {
+    ca.issue(leaf, &PrivateKey::generate().unwrap().public(), now()).unwrap()
 }
 
 #[test]
 fn only_the_key_of_a_signing_request_reaches_the_certificate() {
     let key = PrivateKey::generate().unwrap();
-    let mut greedy = CertificateParams::new(vec!["other.example".to_owned()]).unwrap();
-    greedy.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    greedy.subject_alt_names.push(rcgen::SanType::URI(Role::HubData.uri().try_into().unwrap()));
-    let request = greedy.serialize_request(&*key.0).unwrap().pem().unwrap();
+    let mut params = CertificateParams::new(vec!["other.example".to_owned()]).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.subject_alt_names.push(rcgen::SanType::URI(Role::HubData.uri().try_into().unwrap()));
+    let request = params.serialize_request(&*key.0).unwrap().pem().unwrap();
 
-    let wanted = LeafSpec::fleet(agent(), DAY);
-    let issued = authority().issue(&wanted, &PublicKey::from_signing_request(&request).unwrap(), now()).unwrap();
+    let spec = LeafSpec::fleet(agent(), DAY);
+    let issued = authority().issue(&spec, &PublicKey::from_signing_request(&request).unwrap(), now()).unwrap();
     assert_eq!((issued.public_key, issued.is_ca), (key.public(), false));
-    assert_eq!((issued.role, issued.names), (Some(agent()), wanted.names));
+    assert_eq!((issued.role, issued.names), (Some(agent()), spec.names));
     assert_eq!(issued.not_after, now() + DAY);
 }
 
 #[test]
-fn a_request_that_its_key_did_not_sign_is_refused() {
+fn a_csr_with_an_invalid_signature_is_rejected() {
     let (_, mut der) =
         sections(PrivateKey::generate().unwrap().signing_request().unwrap().as_bytes()).unwrap().remove(0);
     *der.last_mut().unwrap() ^= 1;
@@ -52,13 +52,13 @@ fn a_request_that_its_key_did_not_sign_is_refused() {
 }
 
 #[test]
-fn a_join_certificate_bears_no_name_that_user_traffic_is_sent_to() {
+fn a_join_certificate_has_no_dns_san() {
     let join = Role::Join("cluster1".parse().unwrap(), [7; 16].into());
     assert!(leaf(&authority(), &LeafSpec::fleet(join, DAY)).names.is_empty());
 }
 
 #[test]
-fn a_leaf_suits_a_slow_clock_and_never_outlives_its_ca() {
+fn a_leaf_is_backdated_and_capped_at_the_ca_expiry() {
     let ca = authority();
     let issued = leaf(&ca, &LeafSpec::server(vec!["*.example.com".into(), "::1".into()], 5000 * DAY));
     assert!(issued.not_before + Duration::from_secs(300) < now());
@@ -71,7 +71,7 @@ fn a_leaf_suits_a_slow_clock_and_never_outlives_its_ca() {
 }
 
 #[test]
-fn renewals_are_spread_and_leave_a_year_long_leaf_ninety_days() {
+fn one_year_leaves_renew_with_jitter_at_least_ninety_days_before_expiry() {
     let ca = authority();
     let times: Vec<_> = (0..50).map(|_| leaf(&ca, &LeafSpec::fleet(agent(), 365 * DAY)).renew_at()).collect();
     let (first, last) = (*times.iter().min().unwrap(), *times.iter().max().unwrap());
@@ -81,14 +81,18 @@ fn renewals_are_spread_and_leave_a_year_long_leaf_ninety_days() {
 #[test]
 fn a_cross_signed_ca_links_its_leaves_to_the_old_one() {
     let (old, new) = (authority(), authority());
-    let (link, issued) =
+    let (cross_certificate, issued) =
         (old.cross_sign(new.certificate(), now()).unwrap(), leaf(&new, &LeafSpec::fleet(agent(), DAY)));
-    assert!(issued.is_signed_by(&link) && link.is_signed_by(old.certificate()) && link.is_ca);
+    assert!(
+        issued.is_signed_by(&cross_certificate)
+            && cross_certificate.is_signed_by(old.certificate())
+            && cross_certificate.is_ca
+    );
     assert!(!issued.is_signed_by(old.certificate()));
 }
 
 #[test]
-fn an_authority_needs_a_ca_and_its_own_key() {
+fn from_pem_requires_a_ca_certificate_and_its_key() {
     let (ca, other) = (authority(), authority());
     assert_eq!(CertificateAuthority::from_pem(ca.certificate().pem(), ca.key().pem()).unwrap(), ca);
     assert!(matches!(
@@ -101,7 +105,7 @@ fn an_authority_needs_a_ca_and_its_own_key() {
 }
 
 #[test]
-fn a_ca_whose_name_cannot_be_copied_into_a_leaf_is_refused() {
+fn a_ca_with_a_repeated_subject_attribute_is_rejected() {
     let (key, mut params) = (PrivateKey::generate().unwrap(), CertificateParams::default());
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.distinguished_name.push(rcgen::DnType::OrganizationName, "a");
@@ -111,7 +115,7 @@ fn a_ca_whose_name_cannot_be_copied_into_a_leaf_is_refused() {
 }
 
 #[test]
-fn a_pasted_public_key_reads_like_a_clean_one_and_a_private_one_is_named() {
+fn public_key_parsing_tolerates_layout_and_rejects_private_keys() {
     let key = PrivateKey::generate().unwrap();
     let pasted = format!("\u{feff}# edge\r\n  {}", key.public().pem().trim_end().replace('\n', " \r\n\t"));
     assert_eq!(PublicKey::from_pem(&pasted).unwrap(), key.public());
@@ -122,7 +126,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn damaged_input_never_panics(at: prop::sample::Index, byte: u8) {
+    fn corrupt_input_never_panics(at: prop::sample::Index, byte: u8) {
         let ca = authority();
         for text in [ca.certificate().pem(), ca.key().pem(), ca.key().public().pem(), ca.key().signing_request().unwrap()] {
             let label = text.split("-----").nth(1).unwrap().trim_start_matches("BEGIN ");

@@ -1,6 +1,6 @@
 //! Rotation of the fleet CA, as a pure function from one stored state to the next.
 //!
-//! Trust both, sign with the new, drop the old. A stage ends when every agent has done its part or
+//! The stages: trust both CAs, sign with the new one, drop the old one. A stage ends when every agent has applied it or
 //! the deadline has passed.
 
 use std::time::{Duration, SystemTime};
@@ -10,8 +10,8 @@ use spokegate_pki::issue::{CertificateAuthority, IssueError};
 
 use super::state::{FleetCa, RetiredCa, Rotation, id};
 
-/// Control reaches one replica of an agent. Its others, and every Envoy, follow within this time.
-const SETTLE: Duration = Duration::from_secs(5);
+/// The control channel reaches one replica of an agent. The other replicas, and every Envoy, are updated within this time.
+const PROPAGATION_DELAY: Duration = Duration::from_secs(5);
 /// With a leaked key, a stage waits only as long as it takes to reach a fleet that is online.
 const FORCED_DEADLINE: Duration = Duration::from_secs(60);
 /// rustls follows six intermediates at most.
@@ -20,7 +20,7 @@ const MAX_RETIRED: usize = 5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RotationRequest {
     Staged,
-    /// Waits only briefly, and leaves no way back for an agent that misses it.
+    /// Waits only briefly, and does not cross-sign, so an agent that misses it must join again.
     Forced,
 }
 
@@ -37,7 +37,7 @@ impl RotationRequest {
     }
 }
 
-/// What one agent is known to hold.
+/// One agent's certificate and trusted CAs, from its Spoke's status.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AgentTrustStatus {
     pub cluster: String,
@@ -63,7 +63,7 @@ impl From<&Spoke> for AgentTrustStatus {
 pub struct RotationInput<'a> {
     pub now: SystemTime,
     pub request: Option<RotationRequest>,
-    /// Whether the user brings the CA, and that CA if it can be used.
+    /// `Some` if `existingCASecret` is set, with that CA if it is usable.
     pub existing_ca: Option<Option<&'a CertificateAuthority>>,
     /// Every cluster that has joined.
     pub agents: &'a [AgentTrustStatus],
@@ -71,17 +71,17 @@ pub struct RotationInput<'a> {
 }
 
 impl RotationInput<'_> {
-    /// The CA that a rotation would lead to. There is none while the user's own cannot be used.
+    /// The CA that a rotation would lead to. There is none while the user-supplied CA is unusable.
     fn successor(&self) -> Result<Option<CertificateAuthority>, IssueError> {
         match self.existing_ca {
-            Some(own) => Ok(own.cloned()),
+            Some(existing) => Ok(existing.cloned()),
             None => CertificateAuthority::generate("Spokegate fleet CA", self.now, self.settings.ca_lifetime).map(Some),
         }
     }
 
-    /// Both stages must fit in what is left of the old CA's life.
-    fn deadline(&self, forced: bool, old_ends: SystemTime) -> SystemTime {
-        let wait = self.settings.stage_deadline.min(old_ends.duration_since(self.now).unwrap_or_default() / 3);
+    /// Both stages must fit in the old CA's remaining lifetime.
+    fn deadline(&self, forced: bool, old_expiry: SystemTime) -> SystemTime {
+        let wait = self.settings.stage_deadline.min(old_expiry.duration_since(self.now).unwrap_or_default() / 3);
         self.now + if forced { wait.min(FORCED_DEADLINE) } else { wait }
     }
 }
@@ -91,11 +91,11 @@ impl FleetCa {
         Ok(input.successor()?.map(Self::new))
     }
 
-    /// The agents that the present stage waits for. It does not wait for those that cannot answer.
+    /// The agents that the current stage waits for, excluding those that cannot connect.
     pub fn pending_agents<'a>(&self, agents: &'a [AgentTrustStatus], now: SystemTime) -> Vec<&'a str> {
         let known: Vec<String> = self.known_cas().iter().map(id).collect();
         let (incoming, signer) = (self.incoming().map(id), self.signer_id());
-        let can_answer = |agent: &&AgentTrustStatus| {
+        let can_connect = |agent: &&AgentTrustStatus| {
             !agent.suspended
                 && agent.expiry.is_none_or(|expiry| expiry > now)
                 && agent.issuer.as_ref().is_none_or(|issuer| known.contains(issuer))
@@ -104,25 +104,25 @@ impl FleetCa {
             Some(incoming) => !agent.trusted_cas.contains(incoming),
             None => self.rotation.is_some() && agent.issuer.as_ref() != Some(&signer),
         };
-        agents.iter().filter(can_answer).filter(is_behind).map(|agent| agent.cluster.as_str()).collect()
+        agents.iter().filter(can_connect).filter(is_behind).map(|agent| agent.cluster.as_str()).collect()
     }
 
-    /// When the clock alone may next change the state.
-    pub fn next_transition_at(&self, own: bool) -> Option<SystemTime> {
+    /// The time of the next time-driven transition.
+    pub fn next_transition_at(&self, has_existing_ca: bool) -> Option<SystemTime> {
         match &self.rotation {
             Some(rotation) => Some(rotation.ends_at.unwrap_or(rotation.deadline)),
-            None => (!own).then(|| self.signer.certificate().renew_at()),
+            None => (!has_existing_ca).then(|| self.signer.certificate().renew_at()),
         }
     }
 
     /// The next state, which is this one if nothing is to be done.
     pub fn next_state(&self, input: &RotationInput) -> Result<Self, IssueError> {
         let (mut next, now) = (self.clone(), input.now);
-        if let Some(Some(own)) = input.existing_ca {
-            next.take_renewed(own);
+        if let Some(Some(existing)) = input.existing_ca {
+            next.adopt_renewed_certificate(existing);
         }
         if now >= next.signer.certificate().not_after {
-            // Every leaf has ended with it, so there is nobody to wait for.
+            // Every leaf has expired with the CA, so there is no agent to wait for.
             return match next.rotation.take().and_then(|rotation| rotation.incoming) {
                 Some(signer) => Ok(Self::new(signer)),
                 None => Ok(Self::create(input)?.unwrap_or_else(|| self.clone())),
@@ -131,8 +131,8 @@ impl FleetCa {
         if input.request == Some(RotationRequest::Forced) {
             next.force(input)?;
         } else if next.rotation.is_some() {
-            next.proceed(input)?;
-        } else if next.wants_rotation(input)
+            next.advance(input)?;
+        } else if next.needs_rotation(input)
             && let Some(incoming) = input.successor()?
         {
             next.begin(Some(incoming), false, input);
@@ -141,16 +141,16 @@ impl FleetCa {
     }
 
     /// A new certificate for the same key needs no rotation: both verify the same leaves.
-    fn take_renewed(&mut self, own: &CertificateAuthority) {
+    fn adopt_renewed_certificate(&mut self, existing: &CertificateAuthority) {
         let incoming = self.rotation.as_mut().and_then(|rotation| rotation.incoming.as_mut());
-        for held in incoming.into_iter().chain([&mut self.signer]).filter(|held| held.key() == own.key()) {
-            *held = own.clone();
+        for ca in incoming.into_iter().chain([&mut self.signer]).filter(|ca| ca.key() == existing.key()) {
+            *ca = existing.clone();
         }
     }
 
-    fn wants_rotation(&self, input: &RotationInput) -> bool {
+    fn needs_rotation(&self, input: &RotationInput) -> bool {
         match input.existing_ca {
-            Some(own) => own.is_some_and(|own| own.key() != self.signer.key()),
+            Some(existing) => existing.is_some_and(|existing| existing.key() != self.signer.key()),
             None => input.request.is_some() || input.now >= self.signer.certificate().renew_at(),
         }
     }
@@ -161,7 +161,7 @@ impl FleetCa {
         self.rotation = Some(Rotation { incoming, outgoing, forced, deadline, ends_at: None });
     }
 
-    /// An incoming CA of ours was stored beside the leaked one, so it is replaced too.
+    /// A generated incoming CA was stored beside the leaked one, so it is replaced too.
     fn force(&mut self, input: &RotationInput) -> Result<(), IssueError> {
         self.retired.clear();
         let incoming = input.successor()?.filter(|successor| successor.key() != self.signer.key());
@@ -171,20 +171,20 @@ impl FleetCa {
         Ok(())
     }
 
-    fn proceed(&mut self, input: &RotationInput) -> Result<(), IssueError> {
+    fn advance(&mut self, input: &RotationInput) -> Result<(), IssueError> {
         let now = input.now;
-        let nobody_is_awaited = self.pending_agents(input.agents, now).is_empty();
+        let all_updated = self.pending_agents(input.agents, now).is_empty();
         let Some(rotation) = &mut self.rotation else { return Ok(()) };
         match rotation.ends_at {
-            None if nobody_is_awaited || now >= rotation.deadline => rotation.ends_at = Some(now + SETTLE),
+            None if all_updated || now >= rotation.deadline => rotation.ends_at = Some(now + PROPAGATION_DELAY),
             Some(ends_at) if now >= ends_at => match rotation.incoming.take() {
                 None => self.rotation = None,
                 Some(incoming) => {
                     let old = std::mem::replace(&mut self.signer, incoming);
                     if !rotation.forced {
-                        let link = old.cross_sign(self.signer.certificate(), now)?;
-                        self.retired.retain(|retired| retired.link.not_after > now);
-                        self.retired.insert(0, RetiredCa { certificate: old.certificate().clone(), link });
+                        let cross_certificate = old.cross_sign(self.signer.certificate(), now)?;
+                        self.retired.retain(|retired| retired.cross_certificate.not_after > now);
+                        self.retired.insert(0, RetiredCa { certificate: old.certificate().clone(), cross_certificate });
                         self.retired.truncate(MAX_RETIRED);
                     }
                     rotation.outgoing.push(old.certificate().clone());

@@ -1,4 +1,4 @@
-//! The fleet CA as it is stored: who signs, who is trusted, and how far a rotation has come.
+//! The fleet CA's stored state: the signer, the trusted CAs and the rotation stage.
 
 use std::time::SystemTime;
 
@@ -8,19 +8,19 @@ use spokegate_pki::issue::{CertificateAuthority, IssuedCertificate};
 
 /// The Secret that holds the state, and the ConfigMap that publishes what agents need of it.
 pub const NAME: &str = "spokegate-fleet-ca";
-/// The Secret's one key. The whole state changes in one write, so a crash leaves no half of a step.
+/// The Secret's one key. The whole state changes in one write, so each transition is atomic.
 pub const STATE_KEY: &str = "state.json";
-/// A [`RotationRequest`] on the Secret. The write that serves it removes it.
+/// A [`RotationRequest`] on the Secret. The write that applies it removes it.
 pub const ROTATE_ANNOTATION: &str = "spokegate.io/rotate";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FleetCa {
-    /// The id of the first CA of this fleet. Enrolments bear it, which shows a restore that left the CA out.
+    /// The id of the first CA of this fleet. Enrolments store it, to detect a restore that omitted the CA.
     pub origin: String,
     pub signer: CertificateAuthority,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
-    /// Former signers, the latest first. Their leaves may still ask for renewal.
+    /// Former signers, the latest first. Their leaves may still be renewed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retired: Vec<RetiredCa>,
 }
@@ -36,7 +36,7 @@ pub struct Rotation {
     /// When this stage stops waiting for agents.
     #[serde(with = "humantime_serde")]
     pub deadline: SystemTime,
-    /// When this stage ends, once no agent is awaited.
+    /// When this stage ends, once no agent is pending.
     #[serde(rename = "settled", default, with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     pub ends_at: Option<SystemTime>,
 }
@@ -45,10 +45,11 @@ pub struct Rotation {
 pub struct RetiredCa {
     pub certificate: IssuedCertificate,
     /// Its successor, as signed by it.
-    pub link: IssuedCertificate,
+    #[serde(rename = "link")]
+    pub cross_certificate: IssuedCertificate,
 }
 
-/// A CA's id is that of its key, so it stays when the certificate is renewed or cross-signed.
+/// A CA's id is that of its key, so it is unchanged when the certificate is renewed or cross-signed.
 pub fn id(certificate: &IssuedCertificate) -> String {
     certificate.public_key.id()
 }
@@ -96,8 +97,8 @@ impl FleetCa {
         self.known_cas().iter().find(|ca| leaf.is_signed_by(ca)).map(id)
     }
 
-    /// What leads from the signer's leaves to each retired CA.
+    /// The intermediates that chain the signer's leaves to each retired CA.
     pub fn cross_certificates(&self) -> impl Iterator<Item = &IssuedCertificate> {
-        self.retired.iter().map(|retired| &retired.link)
+        self.retired.iter().map(|retired| &retired.cross_certificate)
     }
 }

@@ -1,4 +1,4 @@
-//! Rotation on a simulated clock, with real certificates, crashes and absent agents.
+//! Rotation on a simulated clock, with real certificates, crashes and offline agents.
 
 use std::time::{Duration, SystemTime};
 
@@ -32,7 +32,7 @@ struct Agent {
     rotations_missed: usize,
 }
 
-struct World {
+struct Simulation {
     now: SystemTime,
     /// All that survives a crash.
     stored: Vec<u8>,
@@ -42,7 +42,7 @@ struct World {
     agents: Vec<Agent>,
 }
 
-impl World {
+impl Simulation {
     fn new(agents: usize) -> Self {
         let (now, settings) = (SystemTime::UNIX_EPOCH + 20_000 * DAY, Certificates::default());
         let input = RotationInput { now, request: None, existing_ca: None, agents: &[], settings: &settings };
@@ -70,21 +70,21 @@ impl World {
         FleetCa::read(&self.stored).unwrap()
     }
 
-    fn standings(&self, ca: &FleetCa) -> Vec<AgentTrustStatus> {
-        let standing = |(index, agent): (usize, &Agent)| AgentTrustStatus {
+    fn trust_statuses(&self, ca: &FleetCa) -> Vec<AgentTrustStatus> {
+        let status = |(index, agent): (usize, &Agent)| AgentTrustStatus {
             cluster: index.to_string(),
             issuer: Some(ca.issuer_of(&agent.leaf).unwrap_or("dropped".into())),
             trusted_cas: agent.trust.iter().map(id).collect(),
             expiry: Some(agent.leaf.not_after),
             suspended: false,
         };
-        self.agents.iter().enumerate().map(standing).collect()
+        self.agents.iter().enumerate().map(status).collect()
     }
 
-    /// One pass of the leader. If it `crashes`, its write is lost.
-    fn lead(&mut self, crashes: bool) {
+    /// One reconcile by the leader. If it `crashes`, its write is lost.
+    fn reconcile(&mut self, crashes: bool) {
         let ca = self.ca();
-        let (agents, existing_ca) = (self.standings(&ca), self.existing_ca.as_ref().map(Some));
+        let (agents, existing_ca) = (self.trust_statuses(&ca), self.existing_ca.as_ref().map(Some));
         let input = RotationInput {
             now: self.now,
             request: self.request,
@@ -96,11 +96,11 @@ impl World {
         if crashes {
             return;
         }
-        let is_settled = |ca: &FleetCa| ca.rotation.as_ref().is_some_and(|rotation| rotation.ends_at.is_some());
-        if is_settled(&next) && !is_settled(&ca) {
-            for late in ca.pending_agents(&agents, self.now) {
+        let is_ending = |ca: &FleetCa| ca.rotation.as_ref().is_some_and(|rotation| rotation.ends_at.is_some());
+        if is_ending(&next) && !is_ending(&ca) {
+            for cluster in ca.pending_agents(&agents, self.now) {
                 assert!(self.now >= ca.rotation.as_ref().unwrap().deadline, "a stage ended early");
-                self.agents[late.parse::<usize>().unwrap()].missed_a_stage = true;
+                self.agents[cluster.parse::<usize>().unwrap()].missed_a_stage = true;
             }
         }
         let is_forced = next.rotation.as_ref().is_some_and(|rotation| rotation.forced);
@@ -111,22 +111,22 @@ impl World {
         (self.stored, self.request) = (format::write(&next), None);
     }
 
-    /// Whether hub and agent accept each other for user traffic, and for control.
-    fn accept(&self, agent: &Agent) -> (bool, bool) {
+    /// Whether hub and agent accept each other for user traffic, and for the control channel.
+    fn accepts(&self, agent: &Agent) -> (bool, bool) {
         let ca = self.ca();
         let hub = ca.signer.issue(&LeafSpec::fleet(Role::HubControl, DAY), &agent.key.public(), self.now).unwrap();
-        let linked: Vec<_> = [&hub].into_iter().chain(ca.cross_certificates()).map(|it| it.der().clone()).collect();
+        let hub_chain: Vec<_> = [&hub].into_iter().chain(ca.cross_certificates()).map(|it| it.der().clone()).collect();
         let verifies =
             |roots: &[IssuedCertificate], chain: &[_]| TrustRoots::new(roots).verify(chain, self.now).is_ok();
         let leaf = [agent.leaf.der().clone()];
         (
-            verifies(&agent.trust, &linked[..1]) && verifies(&ca.trust(), &leaf),
-            verifies(&agent.trust, &linked) && verifies(&ca.known_cas(), &leaf),
+            verifies(&agent.trust, &hub_chain[..1]) && verifies(&ca.trust(), &leaf),
+            verifies(&agent.trust, &hub_chain) && verifies(&ca.known_cas(), &leaf),
         )
     }
 
-    fn visit(&mut self, index: usize) {
-        if !self.agents[index].online || !self.accept(&self.agents[index]).1 {
+    fn sync_agent(&mut self, index: usize) {
+        if !self.agents[index].online || !self.accepts(&self.agents[index]).1 {
             return;
         }
         let (ca, it) = (self.ca(), &mut self.agents[index]);
@@ -140,9 +140,9 @@ impl World {
     /// Runs until no rotation is under way, skipping the waits.
     fn finish(&mut self) {
         for _ in 0..8 {
-            self.lead(false);
-            (0..self.agents.len()).for_each(|index| self.visit(index));
-            self.lead(false);
+            self.reconcile(false);
+            (0..self.agents.len()).for_each(|index| self.sync_agent(index));
+            self.reconcile(false);
             let ca = self.ca();
             match ca.rotation {
                 Some(_) => self.now = self.now.max(ca.next_transition_at(false).unwrap()),
@@ -159,29 +159,29 @@ impl World {
 
     fn check(&self) {
         for agent in self.agents.iter().filter(|agent| self.now < agent.leaf.not_after) {
-            let (traffic, control) = self.accept(agent);
-            assert!(traffic || agent.missed_a_stage, "an agent that did its part was cut off");
-            assert!(control || agent.missed_a_forced_stage || agent.rotations_missed > 5, "an agent has no way back");
+            let (traffic, control) = self.accepts(agent);
+            assert!(traffic || agent.missed_a_stage, "an up-to-date agent was rejected");
+            assert!(control || agent.missed_a_forced_stage || agent.rotations_missed > 5, "an agent cannot renew");
         }
     }
 }
 
 #[derive(Clone, Debug)]
-enum Happening {
-    Lead { crashes: bool },
-    Visit(usize),
-    Toggle(usize),
+enum Step {
+    Reconcile { crashes: bool },
+    SyncAgent(usize),
+    ToggleOnline(usize),
     Wait(Duration),
-    Ask(RotationRequest),
+    Request(RotationRequest),
 }
 
-fn happening() -> impl Strategy<Value = Happening> {
+fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
-        10 => prop::bool::weighted(0.2).prop_map(|crashes| Happening::Lead { crashes }),
-        8 => (0..3usize).prop_map(Happening::Visit),
-        1 => (0..3usize).prop_map(Happening::Toggle),
-        6 => prop::sample::select(vec![SECOND, 6 * SECOND, 61 * SECOND, 8 * DAY]).prop_map(Happening::Wait),
-        2 => prop::sample::select(vec![RotationRequest::Staged, RotationRequest::Staged, RotationRequest::Staged, RotationRequest::Forced]).prop_map(Happening::Ask),
+        10 => prop::bool::weighted(0.2).prop_map(|crashes| Step::Reconcile { crashes }),
+        8 => (0..3usize).prop_map(Step::SyncAgent),
+        1 => (0..3usize).prop_map(Step::ToggleOnline),
+        6 => prop::sample::select(vec![SECOND, 6 * SECOND, 61 * SECOND, 8 * DAY]).prop_map(Step::Wait),
+        2 => prop::sample::select(vec![RotationRequest::Staged, RotationRequest::Staged, RotationRequest::Staged, RotationRequest::Forced]).prop_map(Step::Request),
     ]
 }
 
@@ -189,99 +189,99 @@ proptest! {
     #![proptest_config(seeded(24))]
 
     #[test]
-    fn no_order_of_crashes_and_absences_cuts_off_an_agent_that_did_its_part(happenings in prop::collection::vec(happening(), 90)) {
-        let mut world = World::new(3);
-        for happening in happenings {
-            match happening {
-                Happening::Lead { crashes } => {
-                    world.lead(crashes);
-                    world.check();
+    fn up_to_date_agents_stay_trusted_through_crashes_and_outages(steps in prop::collection::vec(step(), 90)) {
+        let mut sim = Simulation::new(3);
+        for step in steps {
+            match step {
+                Step::Reconcile { crashes } => {
+                    sim.reconcile(crashes);
+                    sim.check();
                 }
-                Happening::Visit(index) => world.visit(index),
-                Happening::Toggle(index) => world.agents[index].online ^= true,
-                Happening::Wait(time) => world.now += time,
-                Happening::Ask(request) => world.request = Some(request),
+                Step::SyncAgent(index) => sim.sync_agent(index),
+                Step::ToggleOnline(index) => sim.agents[index].online ^= true,
+                Step::Wait(time) => sim.now += time,
+                Step::Request(request) => sim.request = Some(request),
             }
         }
-        world.finish();
-        world.check();
-        prop_assert_eq!(world.ca().trust().len(), 1);
+        sim.finish();
+        sim.check();
+        prop_assert_eq!(sim.ca().trust().len(), 1);
     }
 }
 
 #[test]
 fn a_fleet_that_is_online_rotates_in_seconds() {
-    let mut world = World::new(2);
-    let (start, old) = (world.now, world.ca().signer_id());
-    world.rotate(RotationRequest::Staged);
-    assert!(world.now < start + 20 * SECOND && world.ca().signer_id() != old);
-    assert!(world.agents.iter().all(|agent| world.accept(agent) == (true, true)));
+    let mut sim = Simulation::new(2);
+    let (start, old) = (sim.now, sim.ca().signer_id());
+    sim.rotate(RotationRequest::Staged);
+    assert!(sim.now < start + 20 * SECOND && sim.ca().signer_id() != old);
+    assert!(sim.agents.iter().all(|agent| sim.accepts(agent) == (true, true)));
 }
 
 #[test]
-fn an_agent_that_slept_through_five_rotations_may_renew_and_nothing_else() {
-    let mut world = World::new(1);
-    world.agents[0].online = false;
-    (0..5).for_each(|_| world.rotate(RotationRequest::Staged));
-    assert_eq!(world.accept(&world.agents[0]), (false, true));
-    world.agents[0].online = true;
-    world.visit(0);
-    assert_eq!(world.accept(&world.agents[0]), (true, true));
+fn an_agent_offline_for_five_rotations_may_only_renew() {
+    let mut sim = Simulation::new(1);
+    sim.agents[0].online = false;
+    (0..5).for_each(|_| sim.rotate(RotationRequest::Staged));
+    assert_eq!(sim.accepts(&sim.agents[0]), (false, true));
+    sim.agents[0].online = true;
+    sim.sync_agent(0);
+    assert_eq!(sim.accepts(&sim.agents[0]), (true, true));
 }
 
 #[test]
 fn a_forced_rotation_leaves_no_key_that_was_stored_before_it() {
     for passes in 0..6 {
-        let mut world = World::new(2);
-        world.rotate(RotationRequest::Staged);
-        world.request = Some(RotationRequest::Staged);
+        let mut sim = Simulation::new(2);
+        sim.rotate(RotationRequest::Staged);
+        sim.request = Some(RotationRequest::Staged);
         for _ in 0..passes {
-            world.lead(false);
-            (0..2).for_each(|index| world.visit(index));
-            world.now += 6 * SECOND;
+            sim.reconcile(false);
+            (0..2).for_each(|index| sim.sync_agent(index));
+            sim.now += 6 * SECOND;
         }
-        let (start, leaked) = (world.now, world.ca().known_cas());
-        world.agents[1].online = false;
-        world.rotate(RotationRequest::Forced);
-        assert!(world.now < start + 140 * SECOND);
-        assert!(leaked.iter().all(|ca| !world.ca().is_known_ca(&id(ca))));
-        assert_eq!((world.accept(&world.agents[0]), world.accept(&world.agents[1])), ((true, true), (false, false)));
+        let (start, leaked) = (sim.now, sim.ca().known_cas());
+        sim.agents[1].online = false;
+        sim.rotate(RotationRequest::Forced);
+        assert!(sim.now < start + 140 * SECOND);
+        assert!(leaked.iter().all(|ca| !sim.ca().is_known_ca(&id(ca))));
+        assert_eq!((sim.accepts(&sim.agents[0]), sim.accepts(&sim.agents[1])), ((true, true), (false, false)));
     }
 }
 
 #[test]
-fn a_fleet_left_alone_for_thirty_years_never_loses_an_agent() {
-    let (mut world, mut signers) = (World::new(1), std::collections::BTreeSet::new());
+fn automatic_rotation_keeps_an_agent_trusted_for_thirty_years() {
+    let (mut sim, mut signers) = (Simulation::new(1), std::collections::BTreeSet::new());
     for _ in 0..30 * 365 / 90 {
-        world.now += 90 * DAY;
-        assert_eq!(world.accept(&world.agents[0]), (true, true));
-        world.finish();
-        signers.insert(world.ca().signer_id());
+        sim.now += 90 * DAY;
+        assert_eq!(sim.accepts(&sim.agents[0]), (true, true));
+        sim.finish();
+        signers.insert(sim.ca().signer_id());
     }
     assert!(signers.len() >= 5);
 }
 
 #[test]
 fn a_ca_that_expired_while_the_hub_was_off_is_replaced_at_once() {
-    let mut world = World::new(1);
-    world.now += 4000 * DAY;
-    world.lead(false);
-    assert!(world.ca().rotation.is_none() && world.ca().signer.certificate().not_after > world.now);
+    let mut sim = Simulation::new(1);
+    sim.now += 4000 * DAY;
+    sim.reconcile(false);
+    assert!(sim.ca().rotation.is_none() && sim.ca().signer.certificate().not_after > sim.now);
 }
 
 #[test]
-fn a_users_own_ca_is_rotated_to_and_never_away_from() {
-    let mut world = World::new(2);
-    world.agents[1].online = false;
-    let existing_ca = CertificateAuthority::generate("own", world.now, 100 * DAY).unwrap();
-    world.existing_ca = Some(existing_ca.clone());
-    world.finish();
-    assert_eq!(world.ca().signer, existing_ca);
-    assert_eq!((world.accept(&world.agents[0]), world.accept(&world.agents[1])), ((true, true), (false, true)));
+fn a_user_supplied_ca_is_adopted_and_never_replaced() {
+    let mut sim = Simulation::new(2);
+    sim.agents[1].online = false;
+    let existing_ca = CertificateAuthority::generate("own", sim.now, 100 * DAY).unwrap();
+    sim.existing_ca = Some(existing_ca.clone());
+    sim.finish();
+    assert_eq!(sim.ca().signer, existing_ca);
+    assert_eq!((sim.accepts(&sim.agents[0]), sim.accepts(&sim.agents[1])), ((true, true), (false, true)));
 
-    world.now += 70 * DAY;
-    world.rotate(RotationRequest::Staged);
-    assert_eq!(world.ca().signer, existing_ca);
-    world.rotate(RotationRequest::Forced);
-    assert_eq!(world.ca().known_cas(), [existing_ca.certificate().clone()]);
+    sim.now += 70 * DAY;
+    sim.rotate(RotationRequest::Staged);
+    assert_eq!(sim.ca().signer, existing_ca);
+    sim.rotate(RotationRequest::Forced);
+    assert_eq!(sim.ca().known_cas(), [existing_ca.certificate().clone()]);
 }

@@ -1,13 +1,13 @@
-//! A mark is the digest of a public key, or of an issuer and a serial number. Marks are stored, so they never change.
+//! Digests of a public key, or of an issuer and a serial number. They are stored, so their definition must not change.
 //!
 //! A certificate is revoked by its key. Its fingerprint would not do, since its holder can turn an
-//! ECDSA signature into a second valid one; nor would its serial, which hand-run CAs repeat.
+//! ECDSA signature into a second valid one; nor would its serial, which manually operated CAs reuse.
 
 use sha2::{Digest, Sha256};
 use spokegate_pki::bundle::Certificate;
 use x509_parser::{num_bigint::BigUint, x509::X509Name};
 
-/// The marks by which this certificate can be revoked.
+/// The digests by which this certificate can be revoked.
 pub fn digests_of(certificate: &Certificate) -> [String; 2] {
     let x509 = certificate.x509();
     [key_digest(certificate), serial_digest(x509.issuer(), &x509.serial)]

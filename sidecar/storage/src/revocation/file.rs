@@ -10,13 +10,13 @@ use x509_parser::{
 
 use super::digests::serial_digest;
 
-/// Whatever could be read, and what was wrong with the rest.
+/// The parts that parsed, and the errors for the rest.
 #[derive(Debug, Default)]
 pub struct RevocationFile {
     pub certificates: Vec<Certificate>,
-    /// CAs that came with a leaf. They are not revoked, since that would refuse everyone under them.
+    /// CAs that came with a leaf. They are not revoked, since that would reject every certificate that they issued.
     pub chain: Vec<Certificate>,
-    /// The marks of what its CRLs list.
+    /// The issuer-and-serial digests of its CRL entries.
     pub serials: BTreeSet<String>,
     pub errors: Vec<RevocationFileError>,
 }
@@ -36,9 +36,9 @@ pub enum RevocationFileError {
 impl RevocationFileError {
     /// Whether it is about a key or its parameters, so that nothing which should be revoked is missed.
     pub fn is_key_material(&self) -> bool {
-        let Self::Pem(BundleError::Block(problem)) = self else { return false };
-        problem.kind == BlockErrorKind::PrivateKey
-            || problem.kind == BlockErrorKind::UnexpectedLabel("EC PARAMETERS".into())
+        let Self::Pem(BundleError::Block(error)) = self else { return false };
+        error.kind == BlockErrorKind::PrivateKey
+            || error.kind == BlockErrorKind::UnexpectedLabel("EC PARAMETERS".into())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Revoked client certificates.
 //!
-//! The hub keeps its own record of them in a Secret. `spokegate revoke` writes that record, and the hub copies into it
-//! whatever users put in a ConfigMap. Only expiry or an undo by name takes anything out.
+//! The hub stores them in the revocation Secret. `spokegate revoke` writes that Secret, and the hub copies into it
+//! whatever users put in a ConfigMap. Only expiry or an undo by name removes an entry.
 
 mod digests;
 mod file;

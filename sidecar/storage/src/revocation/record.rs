@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use super::{digests::key_digest, file::RevocationFile};
 
 /// A stream can outlive its expired certificate, and a revocation must still end it.
-const KEPT_AFTER_EXPIRY: Duration = Duration::from_hours(30 * 24);
+const RETENTION_AFTER_EXPIRY: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -23,9 +23,9 @@ pub struct Revocations(BTreeMap<String, Revocation>);
 pub struct Revocation {
     /// How often the name was undone. A copy with a lower count is out of date.
     generation: u64,
-    /// By the mark of the key.
+    /// By key digest.
     certificates: BTreeMap<String, RevokedCertificate>,
-    /// Marks with no known expiry, as those of a CRL.
+    /// Digests with no known expiry, as those of a CRL.
     undated: BTreeSet<String>,
 }
 
@@ -70,8 +70,8 @@ impl Revocation {
 
     /// The subject of each certificate, and when it expires.
     pub fn certificates(&self) -> impl Iterator<Item = (&str, OffsetDateTime)> {
-        let moment = |seconds| OffsetDateTime::from_unix_timestamp(seconds).unwrap_or(OffsetDateTime::UNIX_EPOCH);
-        self.certificates.values().map(move |it| (it.subject.as_str(), moment(it.expires)))
+        let to_time = |seconds| OffsetDateTime::from_unix_timestamp(seconds).unwrap_or(OffsetDateTime::UNIX_EPOCH);
+        self.certificates.values().map(move |it| (it.subject.as_str(), to_time(it.expires)))
     }
 
     pub fn serial_count(&self) -> usize {
@@ -79,13 +79,13 @@ impl Revocation {
     }
 
     pub fn drop_expired(&mut self, now: SystemTime) {
-        let limit = (OffsetDateTime::from(now) - KEPT_AFTER_EXPIRY).unix_timestamp();
+        let limit = (OffsetDateTime::from(now) - RETENTION_AFTER_EXPIRY).unix_timestamp();
         self.certificates.retain(|_, certificate| certificate.expires >= limit);
     }
 
     /// Of two certificates for one key, the later expiry counts.
     fn insert(&mut self, digest: String, certificate: RevokedCertificate) {
-        if self.certificates.get(&digest).is_none_or(|held| *held < certificate) {
+        if self.certificates.get(&digest).is_none_or(|stored| *stored < certificate) {
             self.certificates.insert(digest, certificate);
         }
     }
@@ -98,7 +98,7 @@ impl Revocation {
 }
 
 impl Revocations {
-    /// Those in force.
+    /// The active revocations.
     pub fn iter(&self) -> impl Iterator<Item = (&String, &Revocation)> {
         self.0.iter().filter(|(_, revocation)| !revocation.is_empty())
     }
@@ -111,9 +111,9 @@ impl Revocations {
         self.0.values().flat_map(Revocation::digests)
     }
 
-    /// Whether all of `revocation` is in force under this name.
+    /// Whether all of `revocation` is active under this name.
     pub fn covers(&self, name: &str, revocation: &Revocation) -> bool {
-        revocation.is_empty() || self.get(name).is_some_and(|held| held.covers(revocation))
+        revocation.is_empty() || self.get(name).is_some_and(|stored| stored.covers(revocation))
     }
 
     pub fn add(&mut self, name: &str, revocation: &Revocation) {
@@ -122,7 +122,7 @@ impl Revocations {
         }
     }
 
-    /// The name stays, so that an older copy cannot bring its marks back.
+    /// Leaves a tombstone, so that merging an older copy cannot restore the digests.
     pub fn undo(&mut self, name: &str) {
         let revocation = self.0.entry(name.into()).or_default();
         *revocation = Revocation { generation: revocation.generation.saturating_add(1), ..Revocation::default() };
@@ -132,7 +132,7 @@ impl Revocations {
         self.0.get(name).is_some_and(|revocation| revocation.generation > 0)
     }
 
-    /// Takes over the marks that the merged Secret lists for keys of the ConfigMap, but for names that were undone.
+    /// Imports the digests that the merged Secret lists for keys of the ConfigMap, except under names that were undone.
     pub fn import(&mut self, digests_by_name: &BTreeMap<String, BTreeSet<String>>) {
         for (name, digests) in digests_by_name {
             if !self.was_undone(name) {
@@ -141,7 +141,7 @@ impl Revocations {
         }
     }
 
-    /// Merges another copy of the same record.
+    /// Merges another copy of the same state.
     pub fn merge(&mut self, other: &Self) {
         for (name, theirs) in &other.0 {
             let ours = self.0.entry(name.clone()).or_default();

@@ -1,4 +1,4 @@
-//! The format of the record's Secret: the revocations, and the replicas that enforce exactly those.
+//! The format of the revocation Secret: the revocations, and the replicas that enforce exactly those.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,10 +16,9 @@ use crate::merged_client_ca::MergedClientCa;
 const KEY: &str = "revocations.json";
 const VERSION: u32 = 1;
 const RECOVERY: &str = "run `spokegate restore`, or run `spokegate revoke --new-record` with all that was revoked";
-/// It cannot be made again, so a backup by label must find it.
+/// It cannot be regenerated, so a backup by label must find it.
 pub const BACKUP_LABEL: (&str, &str) = ("spokegate.io/backup", "true");
 
-/// The record.
 pub const SECRET: &str = "spokegate-revocations";
 
 /// Each of its keys holds certificates or CRLs, and is the name of a revocation.
@@ -51,7 +50,7 @@ pub enum RevocationStateError {
 }
 
 impl RevocationState {
-    /// `None` if the hub has never had a record.
+    /// `None` if the hub has never had a revocation Secret.
     pub fn read(stored: Option<&DataMap>, merged_ca: &MergedClientCa) -> Result<Option<Self>, RevocationStateError> {
         match stored {
             None if merged_ca.has_revocation_state => Err(RevocationStateError::Missing),
@@ -73,15 +72,15 @@ impl RevocationState {
     }
 }
 
-/// What a hub with these objects enforces, whether or not it has recorded it yet.
+/// What a hub with these objects enforces, whether or not it has stored it yet.
 pub fn read_all(
-    record: Option<&Secret>,
+    stored: Option<&Secret>,
     config_map: Option<&ConfigMap>,
     merged_client_ca: Option<&Secret>,
 ) -> Result<Revocations, RevocationStateError> {
     let merged_ca = merged_client_ca.and_then(|secret| MergedClientCa::from_data(&secret.data())).unwrap_or_default();
     let mut revocations =
-        RevocationState::read(record.map(KeyValueObject::data).as_ref(), &merged_ca)?.unwrap_or_default().revocations;
+        RevocationState::read(stored.map(KeyValueObject::data).as_ref(), &merged_ca)?.unwrap_or_default().revocations;
     revocations.import(&merged_ca.revoked);
     for (name, bytes) in config_map.map(KeyValueObject::data).unwrap_or_default() {
         revocations.add(&name, &(&RevocationFile::read(&bytes)).into());
@@ -90,7 +89,7 @@ pub fn read_all(
     Ok(revocations)
 }
 
-/// The record to write over `stored`, or a new one. No replica has confirmed it.
+/// An update of `stored`, or a new Secret. No replica has confirmed it.
 pub fn to_secret(revocations: &Revocations, stored: Option<&Secret>) -> Secret {
     let mut secret = stored.cloned().unwrap_or_default();
     secret.metadata.name = Some(SECRET.into());
@@ -99,7 +98,7 @@ pub fn to_secret(revocations: &Revocations, stored: Option<&Secret>) -> Secret {
     secret
 }
 
-/// The names of the pods that enforce this version of the record.
-pub fn enforcing_replicas(record: &Secret) -> Result<BTreeSet<String>, RevocationStateError> {
-    Ok(RevocationState::from_data(&record.data())?.enforced_by.into_keys().collect())
+/// The names of the pods that enforce this version of the Secret.
+pub fn enforcing_replicas(secret: &Secret) -> Result<BTreeSet<String>, RevocationStateError> {
+    Ok(RevocationState::from_data(&secret.data())?.enforced_by.into_keys().collect())
 }

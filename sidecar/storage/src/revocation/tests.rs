@@ -6,8 +6,8 @@ use spokegate_api::key_value::data_of;
 
 use super::{
     file::{RevocationFile, RevocationFileError},
-    record::{Revocation, Revocations},
     secret::{RevocationState, RevocationStateError},
+    state::{Revocation, Revocations},
 };
 use crate::fixtures::{TestCertificate, as_ca, year};
 
@@ -33,7 +33,7 @@ fn der_reads_as_pem_does() {
 }
 
 #[test]
-fn a_damaged_file_revokes_the_leaves_that_are_whole_and_never_their_ca() {
+fn a_corrupt_file_revokes_its_complete_leaves_and_never_their_ca() {
     let root = TestCertificate::root("root");
     let [ann, bob] = ["ann", "bob"].map(|name| root.sign(name, |_| ()).pem());
     let (revocation, errors) = read([&ann[..100], "\n", &bob].concat());
@@ -61,7 +61,7 @@ fn a_certificate_is_dropped_a_month_after_it_expires_and_a_serial_never() {
 }
 
 #[test]
-fn format_one_of_the_record_stays_readable() {
+fn format_version_1_stays_readable() {
     const SAMPLE: &str = concat!(
         r#"{"version":1,"revocations":{"#,
         r#""ann.crt":{"generation":0,"certificates":{"0a":{"expires":1924992000,"subject":"CN=ann"}},"undated":[]},"#,
@@ -70,10 +70,10 @@ fn format_one_of_the_record_stays_readable() {
         r#""enforcedBy":{"hub-0":1798761600}}"#,
     );
     let stored = |text: &str| data_of([("revocations.json", text.to_owned())]);
-    let record = RevocationState::from_data(&stored(SAMPLE)).unwrap();
-    assert_eq!(record.revocations.digests().collect::<Vec<_>>(), ["0a", "0b", "0c"]);
-    assert!(record.revocations.was_undone("bob.crt") && record.enforced_by.contains_key("hub-0"));
-    assert_eq!(record.to_data(), stored(SAMPLE));
+    let state = RevocationState::from_data(&stored(SAMPLE)).unwrap();
+    assert_eq!(state.revocations.digests().collect::<Vec<_>>(), ["0a", "0b", "0c"]);
+    assert!(state.revocations.was_undone("bob.crt") && state.enforced_by.contains_key("hub-0"));
+    assert_eq!(state.to_data(), stored(SAMPLE));
     assert_eq!(RevocationState::from_data(&stored(&SAMPLE[..90])), Err(RevocationStateError::Malformed));
     assert_eq!(RevocationState::from_data(&stored(r#"{"version":1}"#)), Err(RevocationStateError::Malformed));
     assert_eq!(
@@ -87,9 +87,9 @@ proptest! {
         cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default()
     })]
 
-    /// Each step revokes a mark (0 to 3) under a name, or undoes the name (4). Then any earlier copy is merged.
+    /// Each step revokes a digest (0 to 3) under a name, or undoes the name (4). Then any earlier copy is merged.
     #[test]
-    fn an_earlier_copy_neither_undoes_nor_brings_back_anything(
+    fn merging_an_earlier_copy_changes_nothing(
         steps in prop::collection::vec((0..3usize, 0..5usize, any::<prop::sample::Index>()), 1..30),
     ) {
         let mut copies = vec![Revocations::default()];
@@ -114,7 +114,7 @@ proptest! {
     }
 
     #[test]
-    fn a_cut_off_file_is_read_whole_or_has_an_error(is_der: bool, is_crl: bool, cut in 0..400usize) {
+    fn a_truncated_file_parses_completely_or_reports_an_error(is_der: bool, is_crl: bool, cut in 0..400usize) {
         let root = TestCertificate::root("root");
         let (ann, list) = (root.sign("ann", |_| ()), root.crl(&[1, 2, 3]));
         let bytes = match (is_der, is_crl) {
