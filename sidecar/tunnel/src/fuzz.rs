@@ -1,4 +1,4 @@
-//! The way in for the fuzzer.
+//! Entry points for the fuzz targets.
 
 use bytes::Bytes;
 use futures::executor::block_on;

@@ -1,4 +1,4 @@
-//! What an agent says of itself on a new tunnel, between the TLS handshake and HTTP/2.
+//! The agent's first message on a new tunnel, between the TLS handshake and HTTP/2.
 //!
 //! A copy of an agent's namespace has its key and certificate, so these cannot tell the two apart.
 //! The hello only ever narrows what a certificate allows.
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use spokegate_api::{agent_info::FIRST_RELEASE, cluster_uid::ClusterUid};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-/// An unauthenticated client gets this far. A hello has under 100 bytes.
+/// Bounds input from unauthenticated clients. A hello has under 100 bytes.
 const MAX_BYTES: usize = 1024;
 
 /// The default stands for an agent of the first release, which sends none.
@@ -27,7 +27,7 @@ impl Default for Hello {
 }
 
 impl Hello {
-    /// JSON, after its length in two bytes.
+    /// JSON with a two-byte length prefix.
     pub(crate) async fn write(&self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let json = serde_json::to_vec(self)?;
         let length = u16::try_from(json.len()).map_err(io::Error::other)?;
@@ -54,7 +54,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_hello_stays_readable_and_later_fields_are_skipped() {
+    fn parses_the_first_format_ignores_unknown_fields_and_limits_length() {
         let json = br#"{"release":2,"clusterUid":"a-1","news":[]}"#;
         let bytes = [&[0, json.len() as u8], &json[..]].concat();
         let hello = block_on(Hello::read(&mut &bytes[..])).unwrap();
@@ -63,10 +63,10 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::proptest_config())]
 
         #[test]
-        fn a_hello_is_read_to_its_end_and_a_damaged_one_never_panics(
+        fn round_trips_without_overreading_and_never_panics_on_corrupt_input(
             release: u32, uid in option::of("[a-f0-9-]{1,64}"), at: Index, byte: u8,
         ) {
             let (hello, mut bytes) = (Hello { release, cluster_uid: uid.map(|it| it.parse().unwrap()) }, Vec::new());

@@ -12,14 +12,14 @@ use crate::stream::Io;
 pub(crate) enum HttpConnectError {
     #[error("it answered {0}")]
     Status(StatusCode),
-    #[error("it did not answer the CONNECT: {}", causes(.0))]
+    #[error("it did not answer the CONNECT: {}", error_chain(.0))]
     Protocol(#[from] hyper::Error),
     #[error(transparent)]
     Request(#[from] http::Error),
 }
 
-/// An error with its sources, since hyper's own text leaves out the TLS alert that explains it.
-pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+/// Formats an error with its sources, since hyper's own message omits the TLS alert.
+pub(crate) fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {
     let chain: Vec<_> = std::iter::successors(Some(error), |e| e.source()).map(ToString::to_string).collect();
     chain.join(": ")
 }

@@ -14,7 +14,7 @@ mod listener;
 mod protocol;
 mod route;
 mod stream;
-mod wire;
+mod net;
 
 pub use agent::{AgentTransport, AgentTransportConfig, Proxy, ProxyError, RawDialPolicy};
 pub use hello::Hello;
@@ -26,7 +26,7 @@ pub use route::{
 pub use stream::{ByteStream, limit_unread};
 
 #[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
+fn proptest_config() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(8091);
     proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -1,4 +1,4 @@
-//! Accepts connections from strangers, and bounds what they can hold before they are known.
+//! Accepts TCP connections, and limits the number and duration of unauthenticated ones.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -9,63 +9,63 @@ use tokio::{
 };
 
 /// Ample for a satellite link with loss.
-pub(crate) const HANDSHAKE: Duration = Duration::from_secs(10);
-/// Connections in their handshake. The rest wait in the kernel, at no cost to us.
-const MAX_STRANGERS: usize = 512;
-/// When all places are taken, a handshake older than this gives way. So silent connections cannot
-/// lock agents out, and a fleet that returns all at once does not evict itself.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Concurrent handshakes. Further connections wait in the kernel's accept queue.
+const MAX_HANDSHAKES: usize = 512;
+/// At the limit, a handshake older than this is evicted. Idle connections thus cannot lock agents out, and agents that
+/// all reconnect at once do not evict each other.
+const MIN_EVICTION_AGE: Duration = Duration::from_secs(2);
 /// After a failed `accept`, which mostly means that descriptors have run out.
-pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Listener {
     tcp: TcpListener,
-    places: Arc<Semaphore>,
-    crowded: Arc<Notify>,
+    permits: Arc<Semaphore>,
+    saturated: Arc<Notify>,
 }
 
-/// A place among the connections that have not yet shown a certificate.
-pub(crate) struct Stranger {
-    _place: OwnedSemaphorePermit,
-    crowded: Arc<Notify>,
+/// Held by a connection until it has presented a certificate.
+pub(crate) struct HandshakePermit {
+    _permit: OwnedSemaphorePermit,
+    saturated: Arc<Notify>,
 }
 
 impl Listener {
     pub fn new(tcp: TcpListener) -> Self {
-        Self { tcp, places: Arc::new(Semaphore::new(MAX_STRANGERS)), crowded: Arc::default() }
+        Self { tcp, permits: Arc::new(Semaphore::new(MAX_HANDSHAKES)), saturated: Arc::default() }
     }
 
-    pub async fn accept(&self) -> (TcpStream, SocketAddr, Stranger) {
+    pub async fn accept(&self) -> (TcpStream, SocketAddr, HandshakePermit) {
         let (tcp, from) = loop {
             match self.tcp.accept().await {
                 Ok(accepted) => break accepted,
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
-                    sleep(ACCEPT_PAUSE).await;
+                    sleep(ACCEPT_RETRY_DELAY).await;
                 }
             }
         };
-        crate::wire::tune(&tcp);
+        crate::net::set_socket_options(&tcp);
         loop {
-            if self.places.available_permits() == 0 {
-                self.crowded.notify_one();
+            if self.permits.available_permits() == 0 {
+                self.saturated.notify_one();
             }
-            if let Ok(Ok(place)) = timeout(ACCEPT_PAUSE, self.places.clone().acquire_owned()).await {
-                return (tcp, from, Stranger { _place: place, crowded: self.crowded.clone() });
+            if let Ok(Ok(permit)) = timeout(ACCEPT_RETRY_DELAY, self.permits.clone().acquire_owned()).await {
+                return (tcp, from, HandshakePermit { _permit: permit, saturated: self.saturated.clone() });
             }
         }
     }
 }
 
-impl Stranger {
-    pub async fn within_limits<T>(self, handshake: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+impl HandshakePermit {
+    pub async fn run_handshake<T>(self, handshake: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         let evicted = async {
-            sleep(PATIENCE).await;
-            self.crowded.notified().await;
+            sleep(MIN_EVICTION_AGE).await;
+            self.saturated.notified().await;
         };
         tokio::select! {
-            // Boxed, or the task would keep room for a handshake for as long as its tunnel lives.
-            outcome = timeout(HANDSHAKE, Box::pin(handshake)) => outcome?,
+            // Boxed, so that the handshake's state is freed while the tunnel's task lives on.
+            result = timeout(HANDSHAKE_TIMEOUT, Box::pin(handshake)) => result?,
             () = evicted => Err(io::Error::new(io::ErrorKind::TimedOut, "too many handshakes at once")),
         }
     }

@@ -1,4 +1,4 @@
-//! What hub, agent and peers say to each other. It is all plain HTTP/2.
+//! The HTTP/2 protocol between hub, agent and peers.
 //!
 //! On a tunnel the hub is the client. Its first request is the session, which admits or refuses the
 //! agent and then carries [`Signal`]s. Each later one is a CONNECT. ALPN names the version.
@@ -21,13 +21,13 @@ pub(crate) const HELLO_ALPN: &[u8] = b"spokegate-tunnel/2";
 pub(crate) const TUNNEL_ALPN: &[&[u8]] = &[HELLO_ALPN, b"spokegate-tunnel/1"];
 pub(crate) const PEER_ALPN: &[u8] = b"spokegate-peer/1";
 
-const SESSION: &str = "https://spokegate.invalid/session";
-/// Stands where a CONNECT needs an authority and the target has none.
-const NOWHERE: &str = "spokegate.invalid:1";
-const TARGET: &str = "spokegate-target";
-const REASON: &str = "spokegate-reason";
-/// Characters of a reason. It comes from the other side, and ends up in logs and conditions.
-const MAX_REASON: usize = 512;
+const SESSION_URI: &str = "https://spokegate.invalid/session";
+/// For a CONNECT whose target has no authority.
+const PLACEHOLDER_AUTHORITY: &str = "spokegate.invalid:1";
+const TARGET_HEADER: &str = "spokegate-target";
+const REASON_HEADER: &str = "spokegate-reason";
+/// A reason is remote input that ends up in logs and conditions.
+const MAX_REASON_CHARS: usize = 512;
 
 /// A resumed session would skip the check of a certificate whose CA has since been dropped.
 pub(crate) fn acceptor(config: &ServerConfig, protocols: &[&[u8]]) -> TlsAcceptor {
@@ -50,39 +50,39 @@ pub(crate) fn connector(config: &ClientConfig, protocols: &[&[u8]]) -> TlsConnec
 #[repr(u8)]
 pub(crate) enum Signal {
     /// Hub: open a tunnel to another replica.
-    Move = b'M',
+    Reconnect = b'M',
     /// Agent: this replica is stopping, so use this tunnel only if there is no other.
-    Leaving = b'L',
-    /// Hub: `Leaving` is in force.
-    Heard = b'H',
+    Draining = b'L',
+    /// Hub: acknowledges `Draining`.
+    DrainAck = b'H',
     /// Agent: a newer tunnel is up, so close this one when its streams are done.
     Replaced = b'R',
-    /// Agent: this replica cannot serve, so use this tunnel only if there is no other. Once for a tunnel.
+    /// Agent: this replica cannot serve, so use this tunnel only if there is no other. At most once per tunnel.
     Unready = b'U',
-    /// Agent: `Unready` is over.
+    /// Agent: cancels `Unready`.
     Serving = b'S',
 }
 
 pub(crate) struct Session {
     send: SendStream<Bytes>,
     recv: RecvStream,
-    unread: Bytes,
+    buffered: Bytes,
 }
 
 impl Session {
     pub fn new(send: SendStream<Bytes>, recv: RecvStream) -> Self {
-        Self { send, recv, unread: Bytes::new() }
+        Self { send, recv, buffered: Bytes::new() }
     }
 
     pub fn request(refusal: Option<&str>) -> Request<()> {
         let mut request = Request::new(());
         *request.method_mut() = Method::POST;
-        *request.uri_mut() = Uri::from_static(SESSION);
-        request.headers_mut().extend(refusal.map(|text| (http::HeaderName::from_static(REASON), reason_value(text))));
+        *request.uri_mut() = Uri::from_static(SESSION_URI);
+        request.headers_mut().extend(refusal.map(|text| (http::HeaderName::from_static(REASON_HEADER), reason_value(text))));
         request
     }
 
-    /// A failure here is the end of the connection, which its own task reports.
+    /// Fails only if the connection is closed, which the connection's task reports.
     pub fn send(&mut self, signal: Signal) {
         let _ = self.send.send_data(Bytes::from(vec![signal as u8]), false);
     }
@@ -90,13 +90,13 @@ impl Session {
     /// `None` when the session is over.
     pub async fn recv(&mut self) -> Option<Signal> {
         loop {
-            while self.unread.is_empty() {
-                self.unread = self.recv.data().await?.ok()?;
-                self.recv.flow_control().release_capacity(self.unread.len()).ok()?;
+            while self.buffered.is_empty() {
+                self.buffered = self.recv.data().await?.ok()?;
+                self.recv.flow_control().release_capacity(self.buffered.len()).ok()?;
             }
-            let byte = self.unread.split_to(1)[0];
+            let byte = self.buffered.split_to(1)[0];
             let known =
-                [Signal::Move, Signal::Leaving, Signal::Heard, Signal::Replaced, Signal::Unready, Signal::Serving];
+                [Signal::Reconnect, Signal::Draining, Signal::DrainAck, Signal::Replaced, Signal::Unready, Signal::Serving];
             if let Some(signal) = known.into_iter().find(|signal| *signal as u8 == byte) {
                 return Some(signal);
             }
@@ -104,30 +104,30 @@ impl Session {
     }
 }
 
-fn plain(text: &str) -> String {
-    text.chars().take(MAX_REASON).map(|c| if c.is_control() { ' ' } else { c }).collect::<String>().trim().into()
+fn sanitize(text: &str) -> String {
+    text.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect::<String>().trim().into()
 }
 
 fn reason_value(text: &str) -> HeaderValue {
-    HeaderValue::from_bytes(plain(text).as_bytes()).unwrap_or(HeaderValue::from_static("no reason"))
+    HeaderValue::from_bytes(sanitize(text).as_bytes()).unwrap_or(HeaderValue::from_static("no reason"))
 }
 
 pub(crate) fn reason(headers: &HeaderMap) -> Option<String> {
-    headers.get(REASON).map(|value| plain(&String::from_utf8_lossy(value.as_bytes())))
+    headers.get(REASON_HEADER).map(|value| sanitize(&String::from_utf8_lossy(value.as_bytes())))
 }
 
 pub(crate) fn connect_request(target: &DialTarget) -> http::request::Builder {
     let (kind, authority) = match target {
-        DialTarget::Data => ("data", NOWHERE.into()),
-        DialTarget::Control => ("control", NOWHERE.into()),
-        DialTarget::Join => ("join", NOWHERE.into()),
+        DialTarget::Data => ("data", PLACEHOLDER_AUTHORITY.into()),
+        DialTarget::Control => ("control", PLACEHOLDER_AUTHORITY.into()),
+        DialTarget::Join => ("join", PLACEHOLDER_AUTHORITY.into()),
         DialTarget::Raw(address) => ("raw", address.to_string()),
     };
-    Request::connect(authority).header(TARGET, kind)
+    Request::connect(authority).header(TARGET_HEADER, kind)
 }
 
-pub(crate) fn target_of<B>(request: &Request<B>) -> Option<DialTarget> {
-    match request.headers().get(TARGET).filter(|_| request.method() == Method::CONNECT)?.as_bytes() {
+pub(crate) fn parse_target<B>(request: &Request<B>) -> Option<DialTarget> {
+    match request.headers().get(TARGET_HEADER).filter(|_| request.method() == Method::CONNECT)?.as_bytes() {
         b"data" => Some(DialTarget::Data),
         b"control" => Some(DialTarget::Control),
         b"join" => Some(DialTarget::Join),
@@ -138,21 +138,21 @@ pub(crate) fn target_of<B>(request: &Request<B>) -> Option<DialTarget> {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ConnectError {
-    /// The agent itself said no, so asking again will not help.
+    /// The agent rejected the dial, so a retry will not help.
     #[error("{0}")]
     Rejected(String),
-    /// The way to the agent failed. Another may work.
+    /// The path to the agent failed. Another may work.
     #[error("{0}")]
     Path(String),
 }
 
 impl From<h2::Error> for ConnectError {
     fn from(error: h2::Error) -> Self {
-        Self::Path(plain(&error.to_string()))
+        Self::Path(sanitize(&error.to_string()))
     }
 }
 
-/// Sends no byte of the caller's, so it is always safe to try again elsewhere.
+/// Sends none of the caller's data, so it is always safe to retry on another path.
 pub(crate) async fn connect(
     sender: SendRequest<Bytes>,
     request: http::request::Builder,
@@ -160,16 +160,16 @@ pub(crate) async fn connect(
     let request = request.body(()).map_err(|e| ConnectError::Rejected(e.to_string()))?;
     let (response, send) = sender.ready().await?.send_request(request, false)?;
     let response = response.await?;
-    let why = || reason(response.headers()).unwrap_or_else(|| response.status().to_string());
+    let message = || reason(response.headers()).unwrap_or_else(|| response.status().to_string());
     match response.status() {
         StatusCode::OK => Ok(ByteStream::new(Http2::new(send, response.into_body()))),
-        StatusCode::SERVICE_UNAVAILABLE => Err(ConnectError::Path(why())),
-        _ => Err(ConnectError::Rejected(why())),
+        StatusCode::SERVICE_UNAVAILABLE => Err(ConnectError::Path(message())),
+        _ => Err(ConnectError::Rejected(message())),
     }
 }
 
-/// Answers a CONNECT. On success, gives the caller's channel and the one that was dialled.
-pub(crate) fn answer(
+/// On success, returns the caller's stream and the dialled one.
+pub(crate) fn respond_to_connect(
     request: Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
     dialled: Result<ByteStream, ConnectError>,
@@ -185,7 +185,7 @@ pub(crate) fn answer(
                 ConnectError::Rejected(_) => StatusCode::BAD_GATEWAY,
                 ConnectError::Path(_) => StatusCode::SERVICE_UNAVAILABLE,
             };
-            response.headers_mut().insert(REASON, reason_value(&error.to_string()));
+            response.headers_mut().insert(REASON_HEADER, reason_value(&error.to_string()));
             let _ = respond.send_response(response, true);
             None
         }
@@ -199,7 +199,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_one_keeps_its_words() {
+    fn version_1_wire_format_is_stable() {
         let raw = DialTarget::Raw("[fd00::1]:443".parse().unwrap());
         for (target, kind, authority) in [
             (DialTarget::Data, "data", "spokegate.invalid:1"),
@@ -210,21 +210,21 @@ mod tests {
             let request = connect_request(&target).body(()).unwrap();
             assert_eq!(request.headers()["spokegate-target"], kind);
             assert_eq!(request.uri(), authority);
-            assert_eq!(target_of(&request), Some(target));
+            assert_eq!(parse_target(&request), Some(target));
         }
-        assert_eq!([Signal::Move, Signal::Leaving, Signal::Heard, Signal::Replaced].map(|s| s as u8), *b"MLHR");
+        assert_eq!([Signal::Reconnect, Signal::Draining, Signal::DrainAck, Signal::Replaced].map(|s| s as u8), *b"MLHR");
         assert_eq!([Signal::Unready, Signal::Serving].map(|s| s as u8), *b"US");
         assert_eq!(Session::request(Some("no")).headers()["spokegate-reason"], "no");
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::proptest_config())]
 
         #[test]
-        fn any_reason_arrives_as_one_short_line(text in "(?s).{0,700}") {
-            let heard = reason(Session::request(Some(&text)).headers()).unwrap();
-            prop_assert_eq!(&heard, &plain(&text));
-            prop_assert!(heard.chars().count() <= MAX_REASON && !heard.contains(char::is_control));
+        fn reasons_are_truncated_to_one_line(text in "(?s).{0,700}") {
+            let received = reason(Session::request(Some(&text)).headers()).unwrap();
+            prop_assert_eq!(&received, &sanitize(&text));
+            prop_assert!(received.chars().count() <= MAX_REASON_CHARS && !received.contains(char::is_control));
         }
     }
 }

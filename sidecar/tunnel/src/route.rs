@@ -19,7 +19,7 @@ pub enum DialTarget {
     Data,
     /// The sidecar of an agent that has joined.
     Control,
-    /// The sidecar of an agent that shows a join certificate.
+    /// The sidecar of an agent that presents a join certificate.
     Join,
     /// A TCP address, if the agent allows it.
     Raw(Address),
@@ -31,18 +31,18 @@ impl DialTarget {
     }
 }
 
-/// What a tunnel's certificate is good for.
+/// The dial targets that a tunnel's certificate authorizes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TunnelScope {
     Join,
-    /// Control only, so that an agent which missed a CA rotation can get a new certificate.
+    /// Control channel only, so that an agent which missed a CA rotation can get a new certificate.
     Renewal,
     Full,
 }
 
 impl TunnelScope {
-    pub(crate) fn carries(self, target: &DialTarget) -> bool {
+    pub(crate) fn allows(self, target: &DialTarget) -> bool {
         match target {
             DialTarget::Data | DialTarget::Raw(_) => self == Self::Full,
             DialTarget::Control => self != Self::Join,
@@ -51,7 +51,7 @@ impl TunnelScope {
     }
 }
 
-/// Who is at the far end of a tunnel, by its certificate alone.
+/// The identity in an agent's certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AgentIdentity {
     pub cluster: ClusterName,
@@ -63,9 +63,9 @@ pub type Routes = BTreeMap<ClusterName, Route>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Route {
-    /// The id that an agent's certificate must bear.
+    /// The id that an agent's certificate must have.
     pub enrolment: Option<EnrolmentId>,
-    /// The id that a join certificate must bear, until it is spent.
+    /// The id that a join certificate must have, until it is used.
     pub join: Option<EnrolmentId>,
     /// The cluster that the enrolment is pinned to.
     pub cluster_uid: Option<ClusterUid>,
@@ -74,16 +74,16 @@ pub struct Route {
 }
 
 impl Route {
-    /// The id under which a certificate of this kind counts now.
-    pub(crate) fn id_in_force(&self, joining: bool) -> Option<&EnrolmentId> {
+    /// The id that a join or agent certificate must currently have. `None` while suspended.
+    pub(crate) fn active_id(&self, joining: bool) -> Option<&EnrolmentId> {
         (if joining { &self.join } else { &self.enrolment }).as_ref().filter(|_| !self.suspended)
     }
 
     pub(crate) fn admits(&self, enrolment: &EnrolmentId, scope: TunnelScope) -> bool {
-        self.id_in_force(scope == TunnelScope::Join) == Some(enrolment)
+        self.active_id(scope == TunnelScope::Join) == Some(enrolment)
     }
 
-    /// A join may replace the pin, so the control channel judges that one.
+    /// A join may replace the pinned UID, so it is checked on the control channel instead.
     pub(crate) fn check_cluster(
         &self,
         name: &ClusterName,
@@ -129,7 +129,7 @@ pub enum KonnectivityMode {
     HttpConnect,
 }
 
-/// Why the hub turns a genuine certificate away. The agent shows the text in its readiness.
+/// Why the hub refuses a valid certificate. The agent reports the message in its readiness.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum AdmissionError {
     #[error("there is no Spoke named {0}; run `spokegate join {0}` for a new join bundle")]
@@ -137,24 +137,24 @@ pub(crate) enum AdmissionError {
     #[error("the Spoke {0} is suspended; clear its spec.suspended to let the cluster back in")]
     Suspended(ClusterName),
     #[error("the join bundle was already used, or a newer one replaced it; run `spokegate join {0}` for a new one")]
-    SpentJoin(ClusterName),
+    UsedJoin(ClusterName),
     #[error("the certificate is from an earlier enrolment of {0}; run `spokegate join {0}` for a new join bundle")]
     OldEnrolment(ClusterName),
     #[error("{0} has too many tunnels to this hub replica; run fewer agent replicas")]
-    Crowded(ClusterName),
+    TooManyTunnels(ClusterName),
     #[error(transparent)]
     WrongCluster(#[from] WrongCluster),
 }
 
 pub(crate) fn admit(route: Option<&Route>, agent: &AgentIdentity) -> Result<(), AdmissionError> {
-    let refusal = match route {
+    let error = match route {
         Some(route) if route.admits(&agent.enrolment, agent.scope) => return Ok(()),
         None => AdmissionError::Unknown,
         Some(route) if route.suspended => AdmissionError::Suspended,
-        Some(_) if agent.scope == TunnelScope::Join => AdmissionError::SpentJoin,
+        Some(_) if agent.scope == TunnelScope::Join => AdmissionError::UsedJoin,
         Some(_) => AdmissionError::OldEnrolment,
     };
-    Err(refusal(agent.cluster.clone()))
+    Err(error(agent.cluster.clone()))
 }
 
 #[cfg(test)]
@@ -168,21 +168,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::proptest_config())]
 
         #[test]
-        fn only_the_current_agent_of_an_active_spoke_carries_traffic(
+        fn user_traffic_needs_the_current_enrolment_of_an_unsuspended_spoke(
             enrolment in option::of(id()),
             join in option::of(id()),
             suspended: bool,
-            shown in id(),
+            presented in id(),
             scope in select(vec![TunnelScope::Join, TunnelScope::Renewal, TunnelScope::Full]),
         ) {
-            let expected = !suspended && scope == TunnelScope::Full && enrolment.as_ref() == Some(&shown);
+            let expected = !suspended && scope == TunnelScope::Full && enrolment.as_ref() == Some(&presented);
             let route = Route { enrolment, join, suspended, ..Route::default() };
-            let agent = AgentIdentity { cluster: "edge".parse().unwrap(), enrolment: shown, scope };
+            let agent = AgentIdentity { cluster: "edge".parse().unwrap(), enrolment: presented, scope };
             for target in [DialTarget::Data, DialTarget::Raw("edge:443".parse().unwrap())] {
-                prop_assert_eq!(admit(Some(&route), &agent).is_ok() && scope.carries(&target), expected);
+                prop_assert_eq!(admit(Some(&route), &agent).is_ok() && scope.allows(&target), expected);
             }
             prop_assert_eq!(admit(None, &agent), Err(AdmissionError::Unknown(agent.cluster.clone())));
         }

@@ -1,4 +1,4 @@
-//! What the agent's end is given.
+//! Configuration of the agent's transport.
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
@@ -10,13 +10,13 @@ use tokio::sync::watch;
 use super::proxy::Proxy;
 use crate::hello::Hello;
 
-/// Turns an address that the hub asks for into those to dial, or says why it is not allowed.
+/// Resolves a raw address that the hub requests to the addresses to dial, or to the reason for denying it.
 pub type RawDialPolicy = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>, String>> + Send + Sync>;
 
 pub struct AgentTransportConfig {
-    /// It must verify the hub by role, not by name. A new value moves the tunnels, and cuts no stream.
+    /// It must verify the hub by role, not by name. A new value replaces the tunnels without closing open streams.
     pub tls: watch::Receiver<Option<Arc<ClientConfig>>>,
-    /// With none, the agent does not dial: the hub has another way in.
+    /// If empty, the agent opens no tunnel: the hub uses another transport.
     pub addresses: watch::Receiver<Arc<Vec<Address>>>,
     /// Read for each new tunnel.
     pub hello: watch::Receiver<Hello>,

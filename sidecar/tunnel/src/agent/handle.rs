@@ -19,14 +19,14 @@ use tokio_util::{
 use super::{
     config::AgentTransportConfig,
     reconnect,
-    shared::{Health, Shared},
+    shared::{TunnelHealth, Shared},
 };
-use crate::stream::Traffic;
+use crate::stream::RelayContext;
 
-/// One is there while the other is dialled again.
-const TUNNELS: usize = 2;
-/// How long a stopping agent waits for the hub to take note. A dead path must not hold it up.
-const LEAVE_NOTICE: Duration = Duration::from_secs(2);
+/// One stays up while the other reconnects.
+const TUNNEL_COUNT: usize = 2;
+/// How long a stopping agent waits for `DrainAck`, so that a dead connection cannot block shutdown.
+const DRAIN_ACK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Keeps tunnels to the hub, until it is drained or its last clone is dropped.
 #[derive(Clone)]
@@ -37,38 +37,38 @@ pub struct AgentTransport {
 
 impl AgentTransport {
     pub fn start(config: AgentTransportConfig, registry: &mut Registry) -> Self {
-        let health = Health { tunnels: 0, wanted: true, trouble: "no tunnel to the hub is up yet".into() };
+        let health = TunnelHealth { tunnels: 0, required: true, last_error: "no tunnel to the hub is up yet".into() };
         let shared = Arc::new(Shared {
             config,
             tasks: TaskGroup::default(),
-            leaving: CancellationToken::new(),
+            draining: CancellationToken::new(),
             serving: watch::Sender::new(true),
             close_outdated: watch::Sender::new(()),
-            unheard: TaskTracker::new(),
+            unacked_drains: TaskTracker::new(),
             streams: TaskTracker::new(),
-            status: watch::Sender::new(Err(health.trouble.clone())),
+            status: watch::Sender::new(Err(health.last_error.clone())),
             health: Mutex::new(health),
             tunnels: Gauge::default(),
             attempts: Family::default(),
-            traffic: Traffic::register(registry),
+            relay: RelayContext::register(registry),
         });
         registry.register("tunnels", "Tunnels that are open", shared.tunnels.clone());
         registry.register("tunnel_handshakes", "Attempts to open a tunnel", shared.attempts.clone());
-        for slot in 0..TUNNELS {
-            let keep = shared.leaving.clone().run_until_cancelled_owned(reconnect::keep(shared.clone(), slot));
+        for slot in 0..TUNNEL_COUNT {
+            let reconnect = shared.draining.clone().run_until_cancelled_owned(reconnect::run(shared.clone(), slot));
             shared.tasks.spawn(async move {
-                keep.await;
+                reconnect.await;
             });
         }
         Self { _stop: Arc::new(shared.tasks.stop_on_drop()), shared }
     }
 
-    /// `Ok` while a tunnel is up or none is wanted. Otherwise what went wrong last, in plain words.
+    /// `Ok` while a tunnel is up or none is required. Otherwise the last error.
     pub fn status(&self) -> watch::Receiver<Result<(), String>> {
         self.shared.status.subscribe()
     }
 
-    /// While this is false, the hub prefers other replicas. A tunnel tells of one such time only.
+    /// While this is false, the hub prefers other replicas. Each tunnel signals only the first such period.
     pub fn set_serving(&self, serving: bool) {
         self.shared.serving.send_replace(serving);
     }
@@ -78,14 +78,14 @@ impl AgentTransport {
         self.shared.close_outdated.send_replace(());
     }
 
-    /// Has the hub prefer other replicas for new connections. This one serves on.
+    /// Makes the hub prefer other replicas for new connections. This one keeps serving.
     pub async fn start_draining(&self) {
-        self.shared.leaving.cancel();
-        self.shared.unheard.close();
-        let _ = timeout(LEAVE_NOTICE, self.shared.unheard.wait()).await;
+        self.shared.draining.cancel();
+        self.shared.unacked_drains.close();
+        let _ = timeout(DRAIN_ACK_TIMEOUT, self.shared.unacked_drains.wait()).await;
     }
 
-    /// Leaves, gives streams up to `grace` to end, and closes the tunnels.
+    /// Starts draining, gives streams up to `grace` to end, and closes the tunnels.
     pub async fn drain(&self, grace: Duration) {
         self.start_draining().await;
         drain_streams(&self.shared.streams, grace).await;

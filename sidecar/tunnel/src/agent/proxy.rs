@@ -1,4 +1,4 @@
-//! The way out of a managed cluster: straight, or through `HTTPS_PROXY`.
+//! Egress from a managed cluster: direct, or through `HTTPS_PROXY`.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::{
     http_connect::{HttpConnectError, http_connect},
     protocol,
     stream::Io,
-    wire,
+    net,
 };
 
 /// None of these quotes the URL, which may hold a password.
@@ -29,13 +29,13 @@ pub enum ProxyError {
 
 #[derive(Clone, Debug, Default)]
 pub struct Proxy {
-    server: Option<Server>,
+    server: Option<ProxyServer>,
     /// The entries of `NO_PROXY`, each with the one port that it is for, if any.
-    exempt: Vec<(String, Option<u16>)>,
+    no_proxy: Vec<(String, Option<u16>)>,
 }
 
 #[derive(Clone, Debug)]
-struct Server {
+struct ProxyServer {
     address: Address,
     /// Marked sensitive, so `Debug` hides it.
     authorization: Option<HeaderValue>,
@@ -55,15 +55,15 @@ impl Proxy {
             given.map(String::from).into_iter().chain(inherited).find(|text| !text.trim().is_empty())
         };
         Ok(Self {
-            server: setting(https_proxy, "HTTPS_PROXY").map(|url| Server::parse(url.trim(), ca_pem)).transpose()?,
-            exempt: exemptions(&setting(no_proxy, "NO_PROXY").unwrap_or_default()),
+            server: setting(https_proxy, "HTTPS_PROXY").map(|url| ProxyServer::parse(url.trim(), ca_pem)).transpose()?,
+            no_proxy: parse_no_proxy(&setting(no_proxy, "NO_PROXY").unwrap_or_default()),
         })
     }
 
-    fn server_for(&self, destination: &Address) -> Option<&Server> {
+    fn server_for(&self, destination: &Address) -> Option<&ProxyServer> {
         let server = self.server.as_ref()?;
         let applies = |port: &Option<u16>| port.is_none_or(|port| port == destination.port());
-        let hosts: Vec<&str> = self.exempt.iter().filter(|(_, port)| applies(port)).map(|(host, _)| &**host).collect();
+        let hosts: Vec<&str> = self.no_proxy.iter().filter(|(_, port)| applies(port)).map(|(host, _)| &**host).collect();
         let matcher = Matcher::builder().https(server.address.to_string()).no(hosts.join(",")).build();
         matcher.intercept(&format!("https://{destination}").parse().ok()?).filter(|_| !hosts.contains(&"*"))?;
         Some(server)
@@ -72,7 +72,7 @@ impl Proxy {
     pub(super) async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, String> {
         match self.server_for(destination) {
             Some(server) => server.connect(destination).await.map_err(|e| format!("the proxy {}: {e}", server.address)),
-            None => match wire::connect(destination).await {
+            None => match net::connect(destination).await {
                 Ok(tcp) => Ok(Box::new(tcp)),
                 Err(e) => Err(format!("{e}; check the address, and that this cluster may dial out to it")),
             },
@@ -80,8 +80,8 @@ impl Proxy {
     }
 }
 
-/// Reads the list as Go programs do too, since one value serves a whole cluster.
-fn exemptions(list: &str) -> Vec<(String, Option<u16>)> {
+/// Also accepts Go's syntax, since one value serves a whole cluster.
+fn parse_no_proxy(list: &str) -> Vec<(String, Option<u16>)> {
     list.split(|c: char| c == ',' || c.is_whitespace())
         .filter(|entry| !entry.is_empty())
         .map(|entry| {
@@ -94,7 +94,7 @@ fn exemptions(list: &str) -> Vec<(String, Option<u16>)> {
         .collect()
 }
 
-impl Server {
+impl ProxyServer {
     fn parse(url: &str, ca_pem: Option<&str>) -> Result<Self, ProxyError> {
         // Only the last `@` ends the password.
         let url = url.replacen('@', "%40", url.matches('@').count().saturating_sub(1));
@@ -103,7 +103,7 @@ impl Server {
         let uri = found.uri();
         let (port, tls) = match uri.scheme_str() {
             Some("http") => (80, None),
-            Some("https") => (443, Some(trust(ca_pem)?)),
+            Some("https") => (443, Some(tls_config(ca_pem)?)),
             _ => return Err(ProxyError::Url),
         };
         let authority = uri.authority().ok_or(ProxyError::Url)?;
@@ -113,7 +113,7 @@ impl Server {
     }
 
     async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, String> {
-        let tcp = wire::connect(&self.address).await.map_err(|e| format!("{e}; check HTTPS_PROXY"))?;
+        let tcp = net::connect(&self.address).await.map_err(|e| format!("{e}; check HTTPS_PROXY"))?;
         let io: Box<dyn Io> = match &self.tls {
             Some(tls) => {
                 let name = self.address.server_name().map_err(|e| e.to_string())?;
@@ -132,7 +132,7 @@ impl Server {
     }
 }
 
-fn trust(ca_pem: Option<&str>) -> Result<Arc<ClientConfig>, ProxyError> {
+fn tls_config(ca_pem: Option<&str>) -> Result<Arc<ClientConfig>, ProxyError> {
     let mut roots = RootCertStore::empty();
     if let Some(pem) = ca_pem.filter(|pem| !pem.trim().is_empty()) {
         for certificate in read_chain(pem).map_err(|_| ProxyError::Ca)? {
@@ -153,7 +153,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_proxy_reads_as_curl_and_go_read_it() {
+    fn no_proxy_matches_as_in_curl_and_go() {
         let list = " .svc, *.corp.example\n10.0.0.0/8,hub.example:8091,[fd00::1] ,Other.Example,";
         let proxy = Proxy::new(Some("proxy:3128"), Some(list), None).unwrap();
         for (destination, proxied) in [
@@ -174,30 +174,30 @@ mod tests {
     }
 
     #[test]
-    fn a_proxy_that_cannot_be_used_is_an_error_and_not_a_direct_dial() {
+    fn invalid_proxy_is_an_error_not_a_direct_dial() {
         for url in ["socks5://proxy:1080", "ftp://proxy", "http://proxy:port", "http://a:b/c@proxy", "http://", "a b"] {
-            assert_eq!(Server::parse(url, None).unwrap_err(), ProxyError::Url, "{url}");
+            assert_eq!(ProxyServer::parse(url, None).unwrap_err(), ProxyError::Url, "{url}");
         }
-        assert_eq!(Server::parse("https://proxy", Some("MIIB")).unwrap_err(), ProxyError::Ca);
+        assert_eq!(ProxyServer::parse("https://proxy", Some("MIIB")).unwrap_err(), ProxyError::Ca);
     }
 
     #[test]
-    fn a_pasted_ca_reads_like_a_clean_one() {
+    fn ca_pem_tolerates_bom_whitespace_and_comments() {
         let pem = rcgen::generate_simple_self_signed(["proxy".into()]).unwrap().cert.pem();
         for pasted in [format!("\u{feff}{pem}"), pem.replace('\n', "\r\n  "), format!("# ours\n{}", pem.trim())] {
-            assert_eq!(Server::parse("https://proxy", Some(&pasted)).unwrap().address.port(), 443);
+            assert_eq!(ProxyServer::parse("https://proxy", Some(&pasted)).unwrap().address.port(), 443);
         }
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::proptest_config())]
 
         #[test]
-        fn a_password_reaches_the_proxy_and_never_a_log(password in "secret[a-z@!$]{1,8}") {
-            let server = Server::parse(&format!("http://me:{password}@proxy:3128/"), None).unwrap();
+        fn password_is_sent_to_the_proxy_and_hidden_from_debug(password in "secret[a-z@!$]{1,8}") {
+            let server = ProxyServer::parse(&format!("http://me:{password}@proxy:3128/"), None).unwrap();
             let encoded = BASE64_STANDARD.encode(format!("me:{password}"));
-            let shown = format!("{server:?}");
-            prop_assert!(!shown.contains("secret") && !shown.contains(&encoded));
+            let debug = format!("{server:?}");
+            prop_assert!(!debug.contains("secret") && !debug.contains(&encoded));
             prop_assert_eq!(server.address.to_string(), "proxy:3128");
             prop_assert_eq!(server.authorization.unwrap(), format!("Basic {encoded}"));
         }

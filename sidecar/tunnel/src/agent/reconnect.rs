@@ -1,4 +1,4 @@
-//! Keeps one tunnel up and current. A new one is always open before the old one is given up.
+//! The reconnect loop of one tunnel. A replacement is always open before the old tunnel is retired.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,29 +9,29 @@ use tokio::time::Instant;
 
 use super::{shared::Shared, tunnel::Tunnel};
 
-/// With jitter a pause is at most twice this, so agents are back within 5 s of a hub's return.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// With jitter a delay is at most twice this, so agents are back within 5 s of a hub's return.
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 /// After a long outage a whole fleet dials at once. Its spare tunnels can wait until all have a first.
-const LONGEST_SPARE_PAUSE: Duration = Duration::from_secs(20);
+const MAX_SPARE_BACKOFF: Duration = Duration::from_secs(20);
 /// A tunnel that ends sooner does not reset the backoff, or a flapping hub would be hammered.
-const STEADY: Duration = Duration::from_secs(2);
-/// How long one address of the hub has to itself before the next is tried too.
-const STAGGER: Duration = Duration::from_secs(1);
+const MIN_STABLE_UPTIME: Duration = Duration::from_secs(2);
+/// Delay before the hub's next address is tried in parallel.
+const ATTEMPT_DELAY: Duration = Duration::from_secs(1);
 
-struct Current {
+struct ActiveTunnel {
     tunnel: Tunnel,
     tls: Arc<ClientConfig>,
     address: Address,
-    since: Instant,
+    opened_at: Instant,
 }
 
-pub(super) async fn keep(shared: Arc<Shared>, slot: usize) {
+pub(super) async fn run(shared: Arc<Shared>, slot: usize) {
     let (mut tls_input, mut address_input) = (shared.config.tls.clone(), shared.config.addresses.clone());
-    let mut backoff = Backoff::for_reconnect(if slot == 0 { LONGEST_PAUSE } else { LONGEST_SPARE_PAUSE });
-    let mut current: Option<Current> = None;
+    let mut backoff = Backoff::for_reconnect(if slot == 0 { MAX_BACKOFF } else { MAX_SPARE_BACKOFF });
+    let mut current: Option<ActiveTunnel> = None;
     loop {
         let (tls, addresses) = (tls_input.borrow_and_update().clone(), address_input.borrow_and_update().clone());
-        shared.update(|health| health.wanted = tls.is_none() || !addresses.is_empty());
+        shared.update(|health| health.required = tls.is_none() || !addresses.is_empty());
         let step = async {
             let Some(tls) = tls.filter(|_| !addresses.is_empty()) else {
                 current.take().inspect(|old| old.tunnel.retire());
@@ -42,7 +42,7 @@ pub(super) async fn keep(shared: Arc<Shared>, slot: usize) {
                 && addresses.contains(&open.address)
             {
                 open.tunnel.needs_replacing().await;
-                if open.since.elapsed() >= STEADY {
+                if open.opened_at.elapsed() >= MIN_STABLE_UPTIME {
                     backoff.reset();
                 }
                 backoff.wait().await;
@@ -50,7 +50,7 @@ pub(super) async fn keep(shared: Arc<Shared>, slot: usize) {
             loop {
                 match dial(&shared, &tls, &addresses, slot).await {
                     Ok(new) => break drop(current.replace(new).inspect(|old| old.tunnel.retire())),
-                    Err(trouble) => shared.report(trouble),
+                    Err(error) => shared.record_error(error),
                 }
                 backoff.wait().await;
             }
@@ -69,14 +69,14 @@ async fn dial(
     tls: &Arc<ClientConfig>,
     addresses: &[Address],
     slot: usize,
-) -> Result<Current, String> {
+) -> Result<ActiveTunnel, String> {
     // Each slot starts at another address, so that the tunnels take different paths if there are any.
     let attempts = addresses.iter().cycle().skip(slot).take(addresses.len()).map(|address| async move {
         let tunnel = Tunnel::open(shared, tls, address).await?;
-        Ok(Current { tunnel, tls: tls.clone(), address: address.clone(), since: Instant::now() })
+        Ok(ActiveTunnel { tunnel, tls: tls.clone(), address: address.clone(), opened_at: Instant::now() })
     });
-    first_success(attempts.collect(), STAGGER).await.map_err(|mut troubles: Vec<String>| {
-        troubles.sort();
-        troubles.join(". ")
+    first_success(attempts.collect(), ATTEMPT_DELAY).await.map_err(|mut errors: Vec<String>| {
+        errors.sort();
+        errors.join(". ")
     })
 }

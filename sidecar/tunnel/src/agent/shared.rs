@@ -8,45 +8,45 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::config::AgentTransportConfig;
-use crate::stream::Traffic;
+use crate::stream::RelayContext;
 
 pub(super) struct Shared {
     pub(super) config: AgentTransportConfig,
     pub(super) tasks: TaskGroup,
-    pub(super) leaving: CancellationToken,
+    pub(super) draining: CancellationToken,
     pub(super) serving: watch::Sender<bool>,
     pub(super) close_outdated: watch::Sender<()>,
-    /// Tunnels on which the hub has not yet confirmed that this agent is leaving.
-    pub(super) unheard: TaskTracker,
-    /// Streams of users, which a drain waits for.
+    /// Tunnels on which the hub has not yet sent `DrainAck`.
+    pub(super) unacked_drains: TaskTracker,
+    /// User streams, which a drain waits for.
     pub(super) streams: TaskTracker,
-    pub(super) health: Mutex<Health>,
+    pub(super) health: Mutex<TunnelHealth>,
     pub(super) status: watch::Sender<Result<(), String>>,
     pub(super) tunnels: Gauge,
     pub(super) attempts: Family<[(&'static str, &'static str); 1], Counter>,
-    pub(super) traffic: Traffic,
+    pub(super) relay: RelayContext,
 }
 
-pub(super) struct Health {
+pub(super) struct TunnelHealth {
     pub(super) tunnels: usize,
-    pub(super) wanted: bool,
-    pub(super) trouble: String,
+    pub(super) required: bool,
+    pub(super) last_error: String,
 }
 
 impl Shared {
-    pub(super) fn update(&self, change: impl FnOnce(&mut Health)) {
+    pub(super) fn update(&self, change: impl FnOnce(&mut TunnelHealth)) {
         let mut health = self.health.lock().unwrap_or_else(PoisonError::into_inner);
         change(&mut health);
-        let status = if health.tunnels > 0 || !health.wanted { Ok(()) } else { Err(health.trouble.clone()) };
+        let status = if health.tunnels > 0 || !health.required { Ok(()) } else { Err(health.last_error.clone()) };
         publish(&self.status, status);
     }
 
-    /// Logs only what is new, since the same failure comes back every few seconds.
-    pub(super) fn report(&self, trouble: String) {
+    /// Logs only a changed error, since the same one recurs every few seconds.
+    pub(super) fn record_error(&self, error: String) {
         self.update(|health| {
-            if health.trouble != trouble {
-                tracing::warn!("{trouble}");
-                health.trouble = trouble;
+            if health.last_error != error {
+                tracing::warn!("{error}");
+                health.last_error = error;
             }
         });
     }

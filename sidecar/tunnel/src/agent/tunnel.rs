@@ -25,23 +25,23 @@ use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
 use super::shared::Shared;
 use crate::{
-    listener::HANDSHAKE,
+    listener::HANDSHAKE_TIMEOUT,
     protocol::{self, ConnectError, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
     route::DialTarget,
     stream::{ByteStream, Io, relay},
-    wire::{self, Wire},
+    net::{self, IdleTimeout},
 };
 
-/// Shorter than the hub's wait, so that the hub learns the reason.
-const DIAL: Duration = Duration::from_secs(3);
+/// Shorter than the hub's timeout, so that the hub receives the reason.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// Endpoints within a cluster answer in far less, if they answer at all.
-const STAGGER: Duration = Duration::from_millis(250);
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
-/// How long a retired tunnel still takes streams, which the hub may have sent before it heard. It must
-/// end: the tunnel may have been retired because its hub is no longer trusted.
-const LAST_CALL: Duration = Duration::from_secs(3);
+/// How long a retired tunnel still accepts streams, which the hub may have opened before it received `Replaced`.
+/// Bounded, because the tunnel may have been retired when its hub lost trust.
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
-type Connection = h2::server::Connection<tokio_rustls::client::TlsStream<Wire<Box<dyn Io>>>, Bytes>;
+type Connection = h2::server::Connection<tokio_rustls::client::TlsStream<IdleTimeout<Box<dyn Io>>>, Bytes>;
 
 #[derive(Clone, Default)]
 pub(super) struct Tunnel {
@@ -59,15 +59,15 @@ impl Tunnel {
     /// Returns once the hub has admitted the tunnel. The error is for a person to read.
     pub async fn open(shared: &Arc<Shared>, tls: &Arc<ClientConfig>, hub: &Address) -> Result<Self, String> {
         let revoked = revoked(shared, tls.clone());
-        let late = || Failure::Unreachable(format!("no answer in {} s; check firewalls", HANDSHAKE.as_secs()));
-        let outcome = timeout(HANDSHAKE, handshake(shared, tls, hub)).await.unwrap_or_else(|_| Err(late()));
-        let (label, outcome) = match outcome {
+        let late = || Failure::Unreachable(format!("no answer in {} s; check firewalls", HANDSHAKE_TIMEOUT.as_secs()));
+        let result = timeout(HANDSHAKE_TIMEOUT, handshake(shared, tls, hub)).await.unwrap_or_else(|_| Err(late()));
+        let (label, result) = match result {
             Ok(open) => ("admitted", Ok(open)),
-            Err(Failure::Refused(why)) => ("refused", Err(format!("the hub at {hub} refused this agent: {why}"))),
-            Err(Failure::Unreachable(why)) => ("failed", Err(format!("cannot reach the hub at {hub}: {why}"))),
+            Err(Failure::Refused(reason)) => ("refused", Err(format!("the hub at {hub} refused this agent: {reason}"))),
+            Err(Failure::Unreachable(reason)) => ("failed", Err(format!("cannot reach the hub at {hub}: {reason}"))),
         };
         shared.attempts.get_or_create(&[("outcome", label)]).inc();
-        let (connection, session) = outcome?;
+        let (connection, session) = result?;
         tracing::info!(%hub, "a tunnel is up");
         shared.update(|health| health.tunnels += 1);
         let tunnel = Self::default();
@@ -76,7 +76,7 @@ impl Tunnel {
             connection,
             session,
             hub.clone(),
-            shared.unheard.token(),
+            shared.unacked_drains.token(),
             revoked,
         ));
         Ok(tunnel)
@@ -99,70 +99,70 @@ impl Tunnel {
         mut connection: Box<Connection>,
         session: Session,
         hub: Address,
-        unheard: TaskTrackerToken,
+        unacked_drains: TaskTrackerToken,
         revoked: impl Future<Output = ()>,
     ) {
         let _open = GaugeGuard::new(&shared.tunnels);
-        let (pings, owner) = (connection.ping_pong(), &shared);
-        let is_closed = || self.retired_at.get().is_some_and(|at| at.elapsed() > LAST_CALL);
+        let (pings, shared_ref) = (connection.ping_pong(), &shared);
+        let is_closed = || self.retired_at.get().is_some_and(|at| at.elapsed() > GRACE_PERIOD);
         // It owns the connection, whose end then ends the session too.
-        let carry = async {
+        let drive = async {
             let accept = async move {
                 loop {
                     match connection.accept().await {
                         Some(Ok((_, mut respond))) if is_closed() => respond.send_reset(h2::Reason::REFUSED_STREAM),
-                        Some(Ok((request, respond))) => owner.tasks.spawn(serve(owner.clone(), request, respond)),
+                        Some(Ok((request, respond))) => shared_ref.tasks.spawn(serve(shared_ref.clone(), request, respond)),
                         Some(Err(error)) => return error.to_string(),
                         None => return "the hub closed it".into(),
                     }
                 }
             };
             tokio::select! {
-                why = accept => if !self.retired.is_cancelled() {
-                    shared.report(format!("lost a tunnel to the hub at {hub}: {why}"));
+                reason = accept => if !self.retired.is_cancelled() {
+                    shared.record_error(format!("lost a tunnel to the hub at {hub}: {reason}"));
                 },
-                () = wire::keep_alive(pings) => {}
+                () = net::keep_alive(pings) => {}
                 () = revoked => tracing::info!(%hub, "closed a tunnel that was opened under a revoked CA or enrolment"),
             }
         };
-        let talk = async {
-            self.converse(&shared, session, unheard).await;
+        let signals = async {
+            self.run_session(&shared, session, unacked_drains).await;
             self.stale.cancel();
             shared.update(|health| health.tunnels -= 1);
         };
-        tokio::join!(carry, talk);
+        tokio::join!(drive, signals);
     }
 
-    async fn converse(&self, shared: &Shared, mut session: Session, unheard: TaskTrackerToken) {
-        let mut unheard = Some(unheard);
-        let (mut said_leaving, mut said_replaced) = (false, false);
-        let (mut serving, mut due) = (shared.serving.subscribe(), [Signal::Unready, Signal::Serving].as_slice());
+    async fn run_session(&self, shared: &Shared, mut session: Session, unacked_drains: TaskTrackerToken) {
+        let mut unacked_drains = Some(unacked_drains);
+        let (mut draining_sent, mut replaced_sent) = (false, false);
+        let (mut serving, mut unsent) = (shared.serving.subscribe(), [Signal::Unready, Signal::Serving].as_slice());
         loop {
             tokio::select! {
-                Ok(()) = serving.wait_for(|now| *now == (due[0] == Signal::Serving)).map_ok(drop), if !due.is_empty() => {
-                    session.send(due[0]);
-                    due = &due[1..];
+                Ok(()) = serving.wait_for(|now| *now == (unsent[0] == Signal::Serving)).map_ok(drop), if !unsent.is_empty() => {
+                    session.send(unsent[0]);
+                    unsent = &unsent[1..];
                 }
                 signal = session.recv() => match signal {
-                    Some(Signal::Move) => self.stale.cancel(),
-                    Some(Signal::Heard) => drop(unheard.take()),
+                    Some(Signal::Reconnect) => self.stale.cancel(),
+                    Some(Signal::DrainAck) => drop(unacked_drains.take()),
                     Some(_) => {}
                     None => return,
                 },
-                () = shared.leaving.cancelled(), if !said_leaving => {
-                    session.send(Signal::Leaving);
-                    said_leaving = true;
+                () = shared.draining.cancelled(), if !draining_sent => {
+                    session.send(Signal::Draining);
+                    draining_sent = true;
                 }
-                () = self.retired.cancelled(), if !said_replaced => {
+                () = self.retired.cancelled(), if !replaced_sent => {
                     session.send(Signal::Replaced);
-                    said_replaced = true;
+                    replaced_sent = true;
                 }
             }
         }
     }
 }
 
-/// Ends when a tunnel that is opened from now on with `tls` must be closed.
+/// Completes when a tunnel opened from now on with `tls` must be closed.
 fn revoked(shared: &Shared, tls: Arc<ClientConfig>) -> impl Future<Output = ()> + use<> {
     let (mut requests, current) = (shared.close_outdated.subscribe(), shared.config.tls.clone());
     async move {
@@ -172,8 +172,8 @@ fn revoked(shared: &Shared, tls: Arc<ClientConfig>) -> impl Future<Output = ()> 
                 break;
             }
         }
-        // Its replacement comes up meanwhile, and the answer to the hub's update still travels on it.
-        sleep(LAST_CALL).await;
+        // Its replacement comes up meanwhile, and the response to the hub's update can still be sent.
+        sleep(GRACE_PERIOD).await;
     }
 }
 
@@ -181,17 +181,17 @@ async fn handshake(shared: &Shared, tls: &ClientConfig, hub: &Address) -> Result
     let io = shared.config.proxy.connect(hub).await.map_err(Failure::Unreachable)?;
     let name = hub.server_name().map_err(|e| Failure::Unreachable(e.to_string()))?;
     let start = Instant::now();
-    let tls = protocol::connector(tls, TUNNEL_ALPN).connect(name, Wire::new(io, Bytes::new())).await;
+    let tls = protocol::connector(tls, TUNNEL_ALPN).connect(name, IdleTimeout::new(io, Bytes::new())).await;
     let (mut tls, round_trip) = (tls.map_err(|e| explain(&e))?, start.elapsed());
     if tls.get_ref().1.alpn_protocol() == Some(HELLO_ALPN) {
         let hello = shared.config.hello.borrow().clone();
         hello.write(&mut tls).await.map_err(|e| explain(&e))?;
     }
     let broken = |e: h2::Error| explain(&e.into_io().unwrap_or_else(closed));
-    let mut connection = Box::new(wire::http2_server(round_trip).handshake(tls).await.map_err(broken)?);
+    let mut connection = Box::new(net::http2_server(round_trip).handshake(tls).await.map_err(broken)?);
     let (request, mut respond) = connection.accept().await.ok_or_else(|| explain(&closed()))?.map_err(broken)?;
-    if let Some(why) = protocol::reason(request.headers()) {
-        return Err(Failure::Refused(why));
+    if let Some(reason) = protocol::reason(request.headers()) {
+        return Err(Failure::Refused(reason));
     }
     let send = respond.send_response(Response::new(()), false).map_err(broken)?;
     Ok((connection, Session::new(send, request.into_body())))
@@ -204,7 +204,7 @@ fn closed() -> io::Error {
 fn explain(error: &io::Error) -> Failure {
     // h2 keeps only the text and the kind of a TLS error.
     let text = error.to_string();
-    let advice = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+    let hint = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(_) | rustls::Error::General(_) | rustls::Error::Other(_)) => {
             "this agent does not trust that server: the join bundle is for another hub, \
              or something on the way intercepts TLS"
@@ -213,44 +213,43 @@ fn explain(error: &io::Error) -> Failure {
         _ if text.contains("alert") => return Failure::Refused(format!("{text}; it may need a new join bundle")),
         _ => "check that this is the hub's tunnel port, that TLS is passed through, and the PROXY protocol setting",
     };
-    Failure::Unreachable(format!("{text}; {advice}"))
+    Failure::Unreachable(format!("{text}; {hint}"))
 }
 
 async fn serve(shared: Arc<Shared>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
-    let target = protocol::target_of(&request);
-    let _user = target.as_ref().filter(|target| !target.is_control()).map(|_| shared.streams.token());
+    let target = protocol::parse_target(&request);
+    let _stream_token = target.as_ref().filter(|target| !target.is_control()).map(|_| shared.streams.token());
     let dialled = match target {
-        Some(target) => timeout(DIAL, dial(&shared, target)).await.unwrap_or(Err("it did not answer".into())),
+        Some(target) => timeout(DIAL_TIMEOUT, dial(&shared, target)).await.unwrap_or(Err("it did not answer".into())),
         None => Err("this agent does not know that kind of request; upgrade it".into()),
     };
-    if let Some((hub, local)) = protocol::answer(request, respond, dialled.map_err(ConnectError::Rejected)) {
-        relay(hub, local, &shared.traffic).await;
+    if let Some((hub, local)) = protocol::respond_to_connect(request, respond, dialled.map_err(ConnectError::Rejected)) {
+        relay(hub, local, &shared.relay).await;
     }
 }
 
 async fn dial(shared: &Shared, target: DialTarget) -> Result<ByteStream, String> {
     match target {
         DialTarget::Data => {
-            let envoy = wire::connect(&reachable(shared.config.data).into()).await;
+            let envoy = net::connect(&loopback_if_unspecified(shared.config.data).into()).await;
             envoy.map(ByteStream::over).map_err(|e| format!("its Envoy is not listening: {e}"))
         }
         DialTarget::Control | DialTarget::Join => {
             let control = UnixStream::connect(&shared.config.control).await;
             control.map(ByteStream::over).map_err(|e| format!("its control server is not listening: {e}"))
         }
-        DialTarget::Raw(asked) => {
-            let allowed = (shared.config.raw)(asked.clone()).await?;
-            let tcp = first_success(allowed.iter().map(wire::connect).collect(), STAGGER).await;
+        DialTarget::Raw(requested) => {
+            let allowed = (shared.config.raw)(requested.clone()).await?;
+            let tcp = first_success(allowed.iter().map(net::connect).collect(), ATTEMPT_DELAY).await;
             tcp.map(ByteStream::over).map_err(|errors| match errors.first() {
-                Some(error) => format!("{asked}: {error}"),
-                None => format!("{asked} has no endpoint"),
+                Some(error) => format!("{requested}: {error}"),
+                None => format!("{requested} has no endpoint"),
             })
         }
     }
 }
 
-/// A listener on every address is dialled on loopback.
-fn reachable(mut listener: SocketAddr) -> SocketAddr {
+fn loopback_if_unspecified(mut listener: SocketAddr) -> SocketAddr {
     if listener.ip().is_unspecified() {
         listener.set_ip(if listener.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }

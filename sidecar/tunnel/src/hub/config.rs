@@ -1,4 +1,4 @@
-//! What the hub's end is given.
+//! Configuration of the hub's transport.
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
@@ -8,7 +8,7 @@ use tokio::{net::TcpListener, sync::watch};
 
 use crate::route::{AgentIdentity, Routes};
 
-/// Says whose certificate chain this is. The text of an error is sent to the agent.
+/// Authenticates an agent's certificate chain. The error message is sent to the agent.
 pub type Identify = Arc<dyn Fn(&[CertificateDer<'static>]) -> Result<AgentIdentity, String> + Send + Sync>;
 
 pub struct HubTls {

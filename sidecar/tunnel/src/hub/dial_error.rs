@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::wire::MAX_STREAMS;
+use crate::net::MAX_STREAMS;
 
-/// A caller must have its 503 within 5 s.
-pub(super) const DEADLINE: Duration = Duration::from_secs(4);
+/// A caller must receive its 503 within 5 s.
+pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
@@ -21,7 +21,7 @@ pub enum DialError {
     Offline,
     #[error("this hub replica already has {MAX_STREAMS} connections to the cluster")]
     Busy,
-    #[error("the cluster did not answer within {} s", DEADLINE.as_secs())]
+    #[error("the cluster did not answer within {} s", DIAL_TIMEOUT.as_secs())]
     Timeout,
     #[error("the agent cannot connect: {0}")]
     Rejected(String),

@@ -19,18 +19,18 @@ use tokio_util::{
 };
 
 use super::{
-    config::HubTransportConfig, dial::Reach, dial_error::DialError, metrics::Metrics, peer_link, peer_server,
-    registry::Directory, shared::Shared, snapshot, tunnel_info::Connectivity, tunnels, upstream,
+    config::HubTransportConfig, dial::DialScope, dial_error::DialError, metrics::Metrics, peer_link, peer_server,
+    registry::TunnelRegistry, shared::Shared, snapshot, tunnel_info::Connectivity, tunnels, upstream,
 };
 use crate::{
     konnectivity::KonnectivityConfig,
     route::{DialTarget, Routes},
-    stream::{ByteStream, Traffic},
+    stream::{ByteStream, RelayContext},
 };
 
-/// How long a stopping replica waits for its agents to find another. It covers the longest pause of an
+/// How long a stopping replica waits for its agents to reconnect to another. It covers the maximum backoff of an
 /// agent's first tunnel.
-const VACATE: Duration = Duration::from_secs(5);
+const TUNNEL_MOVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Reports beyond this many are dropped while their reader is behind.
 const WRONG_CLUSTER_BACKLOG: usize = 64;
 
@@ -46,35 +46,35 @@ impl HubTransport {
         let upstream = upstream::bind(&config.upstream)?;
         let shared = Arc::new(Shared {
             tasks: TaskGroup::default(),
-            traffic: Traffic::register(registry),
+            relay: RelayContext::register(registry),
             instance: rand::random(),
             tls: config.tls,
             peer_addresses: config.peer_addresses,
-            peers_tried: watch::Sender::default(),
-            directory: Directory::default(),
-            offers: watch::Sender::default(),
+            attempted_peers: watch::Sender::default(),
+            registry: TunnelRegistry::default(),
+            local_tunnels: watch::Sender::default(),
             connected: watch::Sender::default(),
             pool_generation: watch::Sender::default(),
             wrong_clusters: broadcast::Sender::new(WRONG_CLUSTER_BACKLOG),
-            routes_known: CancellationToken::new(),
-            leaving: CancellationToken::new(),
-            vacated: CancellationToken::new(),
+            routes_synced: CancellationToken::new(),
+            draining: CancellationToken::new(),
+            tunnels_moved: CancellationToken::new(),
             streams: TaskTracker::new(),
             metrics: Metrics::register(registry),
         });
-        shared.tasks.spawn(follow_routes(shared.clone(), config.routes));
+        shared.tasks.spawn(watch_routes(shared.clone(), config.routes));
         shared.tasks.spawn(snapshot::publish(shared.clone()));
         shared.tasks.spawn(upstream::serve(shared.clone(), upstream));
         shared.tasks.spawn(tunnels::serve(shared.clone(), config.tunnels, config.proxy_protocol));
         shared.tasks.spawn(peer_server::serve(shared.clone(), config.peers));
-        shared.tasks.spawn(peer_link::follow_all(shared.clone()));
-        shared.tasks.spawn(vacate(shared.clone()));
+        shared.tasks.spawn(peer_link::watch_peers(shared.clone()));
+        shared.tasks.spawn(wait_for_tunnels_to_move(shared.clone()));
         Ok(Self { _stop: Arc::new(shared.tasks.stop_on_drop()), shared })
     }
 
     /// Connects over the cluster's transport, through a peer if its tunnels end there.
     pub async fn dial(&self, cluster: &ClusterName, target: DialTarget) -> Result<ByteStream, DialError> {
-        self.shared.dial(cluster, &target, Reach::AnyTransport).await
+        self.shared.dial(cluster, &target, DialScope::AnyTransport).await
     }
 
     /// The clusters that have a tunnel to any replica.
@@ -94,56 +94,56 @@ impl HubTransport {
     }
 
     /// Returns once every listed peer has been asked for its tunnels. A new replica has none of its
-    /// own, so until then it would call every cluster offline.
+    /// own, so until then it would report every cluster as offline.
     pub async fn wait_for_peers(&self) {
-        let (mut listed, mut tried) = (self.shared.peer_addresses.clone(), self.shared.peers_tried.subscribe());
+        let (mut listed, mut attempted) = (self.shared.peer_addresses.clone(), self.shared.attempted_peers.subscribe());
         loop {
             let addresses = listed.borrow_and_update().clone();
-            if addresses.is_subset(&tried.borrow_and_update()) {
+            if addresses.is_subset(&attempted.borrow_and_update()) {
                 return;
             }
             tokio::select! {
                 () = changed(&mut listed) => {}
-                () = changed(&mut tried) => {}
+                () = changed(&mut attempted) => {}
             }
         }
     }
 
-    /// Offers the client protocols of apiserver-network-proxy.
+    /// Serves the client protocols of apiserver-network-proxy.
     pub fn serve_konnectivity(&self, config: KonnectivityConfig) {
         self.shared.tasks.spawn(crate::konnectivity::serve(self.shared.clone(), config));
     }
 
-    /// Takes no new tunnel, and asks agents and peers to go elsewhere. What is open serves on.
+    /// Stops accepting tunnels, and asks agents and peers to use other replicas. Open streams continue.
     pub fn start_draining(&self) {
-        self.shared.leaving.cancel();
+        self.shared.draining.cancel();
     }
 
-    /// Leaves, lets the agents move, gives streams up to `grace` to end, and closes everything.
+    /// Starts draining, lets the agents move, gives streams up to `grace` to end, and closes everything.
     pub async fn drain(&self, grace: Duration) {
         self.start_draining();
-        let _ = timeout(VACATE, self.shared.vacated.cancelled()).await;
+        let _ = timeout(TUNNEL_MOVE_TIMEOUT, self.shared.tunnels_moved.cancelled()).await;
         drain_streams(&self.shared.streams, grace).await;
         self.shared.tasks.stop();
     }
 }
 
-async fn follow_routes(shared: Arc<Shared>, mut input: watch::Receiver<Option<Arc<Routes>>>) {
+async fn watch_routes(shared: Arc<Shared>, mut input: watch::Receiver<Option<Arc<Routes>>>) {
     loop {
         let routes = wait_for_some(&mut input).await;
-        if shared.directory.set_routes(&routes) {
+        if shared.registry.set_routes(&routes) {
             shared.next_pool_generation();
         }
-        shared.routes_known.cancel();
+        shared.routes_synced.cancel();
         changed(&mut input).await;
     }
 }
 
-async fn vacate(shared: Arc<Shared>) {
-    shared.leaving.cancelled().await;
-    // The only replica has nowhere to send its agents.
+async fn wait_for_tunnels_to_move(shared: Arc<Shared>) {
+    shared.draining.cancelled().await;
+    // Without peers, the agents have no other replica to move to.
     if shared.metrics.peers.get() > 0 {
-        let _ = timeout(VACATE, shared.offers.subscribe().wait_for(|offers| offers.is_empty())).await;
+        let _ = timeout(TUNNEL_MOVE_TIMEOUT, shared.local_tunnels.subscribe().wait_for(|local_tunnels| local_tunnels.is_empty())).await;
     }
-    shared.vacated.cancel();
+    shared.tunnels_moved.cancel();
 }

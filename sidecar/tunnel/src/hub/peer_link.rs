@@ -1,4 +1,4 @@
-//! Follows each other replica: keeps a connection to it, and a copy of its list of tunnels.
+//! Watches each peer replica: keeps a connection to it, and a copy of its tunnel list.
 
 use std::{collections::BTreeSet, io, sync::Arc, time::Duration};
 
@@ -16,136 +16,136 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{
     config::HubTls,
-    peer_protocol::FEED,
+    peer_protocol::WATCH_URI,
     registry::Peer,
     shared::Shared,
-    tunnel_info::{Notice, Offers, apply},
+    tunnel_info::{PeerMessage, TunnelsByCluster, apply},
 };
 use crate::{
     protocol::{self, PEER_ALPN},
     stream::{ByteStream, Http2},
-    wire::{self, Wire},
+    net::{self, IdleTimeout},
 };
 
-/// Replicas are few and near, and one that is unknown hides its clusters, so this is short.
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// To connect and hear a replica's whole list. A new replica is not ready before that is over.
-const GREETING: Duration = Duration::from_secs(5);
-/// Twice a notice with the most tunnels that one cluster may have.
-const MAX_NOTICE: usize = 32 * 1024;
+/// Short, because peers are few and close, and the clusters of a disconnected one are unreachable.
+const MAX_BACKOFF: Duration = Duration::from_millis(250);
+/// To connect and receive a peer's full list. A new replica is not ready until then.
+const INITIAL_SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+/// Twice the size of a message with the most tunnels that one cluster may have.
+const MAX_MESSAGE_BYTES: usize = 32 * 1024;
 
-type Feed = FramedRead<ByteStream, LinesCodec>;
+type MessageStream = FramedRead<ByteStream, LinesCodec>;
 
-pub(super) async fn follow_all(shared: Arc<Shared>) {
+pub(super) async fn watch_peers(shared: Arc<Shared>) {
     let mut listed = shared.peer_addresses.clone();
-    let mut followed = BTreeSet::new();
+    let mut watched = BTreeSet::new();
     let mut links = FuturesUnordered::new();
     loop {
         let addresses = listed.borrow_and_update().clone();
-        for address in addresses.iter().filter(|address| followed.insert(Address::clone(address))) {
-            links.push(follow(&shared, address.clone()));
+        for address in addresses.iter().filter(|address| watched.insert(Address::clone(address))) {
+            links.push(watch_peer(&shared, address.clone()));
         }
         tokio::select! {
             () = changed(&mut listed) => {}
             Some(address) = links.next() => {
-                followed.remove(&address);
-                shared.peers_tried.send_modify(|tried| tried.retain(|other| *other != address));
+                watched.remove(&address);
+                shared.attempted_peers.send_modify(|attempted| attempted.retain(|other| *other != address));
             }
         }
     }
 }
 
 /// Returns once the replica is neither listed nor connected. One that is stopping leaves the list
-/// first, and still has things to say.
-async fn follow(shared: &Shared, address: Address) -> Address {
+/// first, and still sends messages.
+async fn watch_peer(shared: &Shared, address: Address) -> Address {
     let (mut listed, mut tls) = (shared.peer_addresses.clone(), shared.tls.clone());
-    let mut backoff = Backoff::for_reconnect(LONGEST_PAUSE);
-    let users = Arc::new(());
-    let set = |peer| shared.metrics.peers.set(shared.directory.set_peer(&address, peer) as i64);
-    let tried = || shared.peers_tried.send_if_modified(|tried| tried.insert(address.clone()));
-    let (mut linked, mut reported) = (false, false);
+    let mut backoff = Backoff::for_reconnect(MAX_BACKOFF);
+    let stream_refs = Arc::new(());
+    let set_peer = |peer| shared.metrics.peers.set_peer(shared.registry.set_peer(&address, peer) as i64);
+    let mark_attempted = || shared.attempted_peers.send_if_modified(|attempted| attempted.insert(address.clone()));
+    let (mut linked, mut logged) = (false, false);
     while linked || listed.borrow_and_update().contains(&address) {
         let config = wait_for_some(&mut tls).await;
-        let greeting = timeout(GREETING, greet(shared, &config, &address)).await.unwrap_or_else(|e| Err(e.into()));
-        let outcome = match greeting {
+        let synced = timeout(INITIAL_SYNC_TIMEOUT, connect_and_sync(shared, &config, &address)).await.unwrap_or_else(|e| Err(e.into()));
+        let result = match synced {
             Ok((instance, ..)) if instance == shared.instance => {
-                tried();
+                mark_attempted();
                 while listed.borrow_and_update().contains(&address) {
                     changed(&mut listed).await;
                 }
                 break;
             }
-            Ok((_, sender, offers, feed)) => {
-                set(Some(Peer { sender, offers, leaving: false, users: users.clone() }));
-                tried();
-                (linked, reported) = (true, false);
+            Ok((_, sender, tunnels, messages)) => {
+                set_peer(Some(Peer { sender, tunnels, draining: false, stream_refs: stream_refs.clone() }));
+                mark_attempted();
+                (linked, logged) = (true, false);
                 backoff.reset();
                 tokio::select! {
-                    outcome = listen(shared, &address, feed) => outcome,
+                    result = apply_updates(shared, &address, messages) => result,
                     () = changed(&mut tls) => Ok(()),
                 }
             }
             Err(error) => Err(error),
         };
         // After a change of certificates the list stays, so that no cluster seems to go offline.
-        if let Err(error) = outcome {
+        if let Err(error) = result {
             if std::mem::take(&mut linked) {
-                set(None);
+                set_peer(None);
             }
-            if !std::mem::replace(&mut reported, true) {
+            if !std::mem::replace(&mut logged, true) {
                 tracing::info!(peer = %address, %error, "no link to a hub replica");
             }
-            tried();
+            mark_attempted();
             backoff.wait().await;
         }
     }
     address
 }
 
-async fn greet(
+async fn connect_and_sync(
     shared: &Shared,
     tls: &HubTls,
     address: &Address,
-) -> io::Result<(u64, SendRequest<Bytes>, Offers, Feed)> {
-    let tcp = Wire::new(wire::connect(address).await?, Bytes::new());
+) -> io::Result<(u64, SendRequest<Bytes>, TunnelsByCluster, MessageStream)> {
+    let tcp = IdleTimeout::new(net::connect(address).await?, Bytes::new());
     let start = Instant::now();
     let stream = protocol::connector(&tls.peer_client, &[PEER_ALPN]).connect(address.server_name()?, tcp).await?;
     let (mut sender, mut connection) =
-        wire::http2_client(start.elapsed()).handshake(stream).await.map_err(io::Error::other)?;
+        net::http2_client(start.elapsed()).handshake(stream).await.map_err(io::Error::other)?;
     let pings = connection.ping_pong();
     // It outlives the link for as long as it carries a stream.
     shared.tasks.spawn(async {
         tokio::select! {
             _ = connection => {}
-            () = wire::keep_alive(pings) => {}
+            () = net::keep_alive(pings) => {}
         }
     });
-    let request = Request::get(FEED).body(()).map_err(io::Error::other)?;
+    let request = Request::get(WATCH_URI).body(()).map_err(io::Error::other)?;
     let (response, send) = sender.send_request(request, true).map_err(io::Error::other)?;
     let body = Http2::new(send, response.await.map_err(io::Error::other)?.into_body());
-    let mut feed = FramedRead::new(ByteStream::new(body), LinesCodec::new_with_max_length(MAX_NOTICE));
-    let mut offers = Offers::new();
+    let mut messages = FramedRead::new(ByteStream::new(body), LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
+    let mut tunnels = TunnelsByCluster::new();
     loop {
-        match next(&mut feed).await?.ok_or(io::ErrorKind::UnexpectedEof)? {
-            Notice::Tunnels { cluster, tunnels } => apply(&mut offers, cluster, tunnels),
-            Notice::Complete { instance } => return Ok((instance, sender, offers, feed)),
+        match next_message(&mut messages).await?.ok_or(io::ErrorKind::UnexpectedEof)? {
+            PeerMessage::Tunnels { cluster, tunnels: list } => apply(&mut tunnels, cluster, list),
+            PeerMessage::Complete { instance } => return Ok((instance, sender, tunnels, messages)),
             _ => {}
         }
     }
 }
 
-async fn next(feed: &mut Feed) -> io::Result<Option<Notice>> {
-    let line = feed.next().await.transpose().map_err(io::Error::other)?;
+async fn next_message(messages: &mut MessageStream) -> io::Result<Option<PeerMessage>> {
+    let line = messages.next().await.transpose().map_err(io::Error::other)?;
     Ok(line.map(|line| serde_json::from_str(&line)).transpose()?)
 }
 
-async fn listen(shared: &Shared, address: &Address, mut feed: Feed) -> io::Result<()> {
-    while let Some(notice) = next(&mut feed).await? {
-        shared.directory.update_peer(address, |peer| match notice {
-            Notice::Tunnels { cluster, tunnels } => apply(&mut peer.offers, cluster, tunnels),
-            Notice::Leaving => peer.leaving = true,
-            // The directory and `follow` hold one each. Any more are streams.
-            Notice::Vacated if Arc::strong_count(&peer.users) > 2 => shared.next_pool_generation(),
+async fn apply_updates(shared: &Shared, address: &Address, mut messages: MessageStream) -> io::Result<()> {
+    while let Some(message) = next_message(&mut messages).await? {
+        shared.registry.update_peer(address, |peer| match message {
+            PeerMessage::Tunnels { cluster, tunnels } => apply(&mut peer.tunnels, cluster, tunnels),
+            PeerMessage::Draining => peer.draining = true,
+            // The registry and `watch_peer` hold one each. Any more are streams.
+            PeerMessage::TunnelsMoved if Arc::strong_count(&peer.stream_refs) > 2 => shared.next_pool_generation(),
             _ => {}
         });
     }

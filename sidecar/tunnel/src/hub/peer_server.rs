@@ -1,4 +1,4 @@
-//! The port on which a replica tells its peers of its tunnels, and lets them dial through those.
+//! The peer port: streams this replica's tunnel list to its peers, and forwards their dials.
 
 use std::{io, net::SocketAddr, sync::Arc};
 
@@ -14,43 +14,43 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    dial::Reach,
+    dial::DialScope,
     dial_error::DialError,
-    peer_protocol::{CLUSTER, ENROLMENT},
+    peer_protocol::{CLUSTER_HEADER, ENROLMENT_HEADER},
     shared::Shared,
-    tunnel_info::{Notice, Offers, differences},
+    tunnel_info::{PeerMessage, TunnelsByCluster, diff},
 };
 use crate::{
-    listener::{Listener, Stranger},
+    listener::{Listener, HandshakePermit},
     protocol::{self, ConnectError, PEER_ALPN},
     stream::{ByteStream, Http2, relay},
-    wire::{self, Wire},
+    net::{self, IdleTimeout},
 };
 
 pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) {
     let listener = Listener::new(listener);
     loop {
-        let (tcp, from, stranger) = listener.accept().await;
-        shared.tasks.spawn(attend(shared.clone(), tcp, from, stranger));
+        let (tcp, from, permit) = listener.accept().await;
+        shared.tasks.spawn(handle_connection(shared.clone(), tcp, from, permit));
     }
 }
 
-async fn attend(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr, stranger: Stranger) {
+async fn handle_connection(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr, permit: HandshakePermit) {
     let mut tls = shared.tls.clone();
     let handshake = async {
         let acceptor = protocol::acceptor(&wait_for_some(&mut tls).await.peer_server, &[PEER_ALPN]);
-        let start = Instant::now();
-        let stream = acceptor.accept(Wire::new(tcp, Bytes::new())).await?;
-        stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it showed no certificate"))?;
-        wire::http2_server(start.elapsed()).handshake(stream).await.map_err(io::Error::other)
+        let start = Instant::current();
+        let stream = acceptor.accept(IdleTimeout::new(tcp, Bytes::new())).await?;
+        stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it presented no certificate"))?;
+        net::http2_server(start.elapsed()).handshake(stream).await.map_err(io::Error::other)
     };
-    let mut connection = match stranger.within_limits(handshake).await {
+    let mut connection = match permit.run_handshake(handshake).await {
         Ok(connection) => connection,
         Err(error) => return tracing::debug!(%from, %error, "a connection to the peer port failed"),
     };
-    // Under new trust a peer must prove itself again. Its streams go on.
+    // After a TLS change a peer must authenticate again. Its open streams continue.
     let outdated = CancellationToken::new();
-    let _end_feeds = outdated.clone().drop_guard();
+    let _end_watches = outdated.clone().drop_guard();
     loop {
         tokio::select! {
             accepted = connection.accept() => match accepted {
@@ -59,8 +59,8 @@ async fn attend(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr, stranger:
                     shared.tasks.spawn(forward(shared.clone(), request, respond));
                 }
                 Some(Ok((request, respond))) => {
-                    let feed = feed(shared.clone(), request, respond, outdated.clone());
-                    shared.tasks.spawn(async { drop(feed.await) });
+                    let watch = serve_watch(shared.clone(), request, respond, outdated.clone());
+                    shared.tasks.spawn(async { drop(watch.await) });
                 }
                 _ => return,
             },
@@ -71,21 +71,21 @@ async fn attend(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr, stranger:
 
 async fn forward(shared: Arc<Shared>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let dialled = match (header(CLUSTER).parse(), header(ENROLMENT).parse(), protocol::target_of(&request)) {
+    let dialled = match (header(CLUSTER_HEADER).parse(), header(ENROLMENT_HEADER).parse(), protocol::parse_target(&request)) {
         (Ok(cluster), Ok(id), Some(target)) => {
-            shared.dial(&cluster, &target, Reach::OwnTunnels(&id)).await.map_err(|error| match error {
-                DialError::Rejected(why) => ConnectError::Rejected(why),
+            shared.dial(&cluster, &target, DialScope::LocalTunnels(&id)).await.map_err(|error| match error {
+                DialError::Rejected(reason) => ConnectError::Rejected(reason),
                 other => ConnectError::Path(other.to_string()),
             })
         }
         _ => Err(ConnectError::Path("the replica that has the tunnel does not know this kind of request".into())),
     };
-    if let Some((peer, agent)) = protocol::answer(request, respond, dialled) {
-        relay(peer, agent, &shared.traffic).await;
+    if let Some((peer, agent)) = protocol::respond_to_connect(request, respond, dialled) {
+        relay(peer, agent, &shared.relay).await;
     }
 }
 
-async fn feed(
+async fn serve_watch(
     shared: Arc<Shared>,
     request: Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
@@ -93,34 +93,34 @@ async fn feed(
 ) -> io::Result<()> {
     let send = respond.send_response(Response::new(()), false).map_err(io::Error::other)?;
     let mut peer = ByteStream::new(Http2::new(send, request.into_body()));
-    let mut offers = shared.offers.subscribe();
-    let mut told = Arc::<Offers>::default();
-    let (mut complete, mut leaving, mut vacated) = (false, false, false);
+    let mut local_tunnels = shared.local_tunnels.subscribe();
+    let mut sent = Arc::<TunnelsByCluster>::default();
+    let (mut complete_sent, mut draining_sent, mut moved_sent) = (false, false, false);
     loop {
-        // Read before the offers, so that a peer never hears of it while it still counts on a moved tunnel.
-        let (is_leaving, is_vacated) = (shared.leaving.is_cancelled(), shared.vacated.is_cancelled());
-        let now = offers.borrow_and_update().clone();
-        let mut notices = differences(&told, &now);
-        told = now;
-        for (said, due, notice) in [
-            (&mut complete, true, Notice::Complete { instance: shared.instance }),
-            (&mut leaving, is_leaving, Notice::Leaving),
-            (&mut vacated, is_vacated, Notice::Vacated),
+        // Read before the tunnel list, so that a peer never gets `TunnelsMoved` while it still lists a moved tunnel.
+        let (is_draining, have_moved) = (shared.draining.is_cancelled(), shared.tunnels_moved.is_cancelled());
+        let current = local_tunnels.borrow_and_update().clone();
+        let mut messages = diff(&sent, &current);
+        sent = current;
+        for (is_sent, is_due, message) in [
+            (&mut complete_sent, true, PeerMessage::Complete { instance: shared.instance }),
+            (&mut draining_sent, is_draining, PeerMessage::Draining),
+            (&mut moved_sent, have_moved, PeerMessage::TunnelsMoved),
         ] {
-            if due && !std::mem::replace(said, true) {
-                notices.push(notice);
+            if is_due && !std::mem::replace(is_sent, true) {
+                messages.push(message);
             }
         }
         let mut lines = Vec::new();
-        for notice in notices {
-            serde_json::to_writer(&mut lines, &notice)?;
+        for message in messages {
+            serde_json::to_writer(&mut lines, &message)?;
             lines.push(b'\n');
         }
         peer.write_all(&lines).await?;
         tokio::select! {
-            () = changed(&mut offers) => {}
-            () = shared.leaving.cancelled(), if !leaving => {}
-            () = shared.vacated.cancelled(), if !vacated => {}
+            () = changed(&mut local_tunnels) => {}
+            () = shared.draining.cancelled(), if !draining_sent => {}
+            () = shared.tunnels_moved.cancelled(), if !moved_sent => {}
             () = outdated.cancelled() => return peer.shutdown().await,
         }
     }

@@ -1,4 +1,4 @@
-//! The header with which a load balancer names the agent behind it. It serves the log alone.
+//! Parses the PROXY protocol header. The client address is used only for logging.
 
 use std::{io, net::SocketAddr};
 
@@ -13,13 +13,13 @@ const V2_FIXED: usize = 16;
 
 /// The agent's address unless the header withholds it, and the bytes that came after the header.
 pub(crate) async fn read(io: &mut (impl AsyncRead + Unpin)) -> io::Result<(Option<SocketAddr>, Bytes)> {
-    let mut seen = BytesMut::with_capacity(256);
+    let mut buffer = BytesMut::with_capacity(256);
     loop {
-        if let Some(length) = length(&seen)?.filter(|length| *length <= seen.len()) {
-            let header = seen.split_to(length);
-            return Ok((source(&header).ok_or_else(|| invalid("its PROXY header is malformed"))?, seen.freeze()));
+        if let Some(length) = length(&buffer)?.filter(|length| *length <= buffer.len()) {
+            let header = buffer.split_to(length);
+            return Ok((source(&header).ok_or_else(|| invalid("its PROXY header is malformed"))?, buffer.freeze()));
         }
-        if io.read_buf(&mut seen).await? == 0 {
+        if io.read_buf(&mut buffer).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
@@ -30,16 +30,16 @@ fn invalid(text: &str) -> io::Error {
 }
 
 /// The length of the header, once enough of it is there to tell.
-fn length(seen: &[u8]) -> io::Result<Option<usize>> {
-    let may_start = |prefix: &[u8]| seen.iter().zip(prefix).all(|(a, b)| a == b);
+fn length(buffer: &[u8]) -> io::Result<Option<usize>> {
+    let may_start = |prefix: &[u8]| buffer.iter().zip(prefix).all(|(a, b)| a == b);
     let length = if may_start(v2::PROTOCOL_PREFIX) {
-        seen.get(V2_FIXED - 2..V2_FIXED).map(|rest| V2_FIXED + usize::from(u16::from_be_bytes([rest[0], rest[1]])))
+        buffer.get(V2_FIXED - 2..V2_FIXED).map(|rest| V2_FIXED + usize::from(u16::from_be_bytes([rest[0], rest[1]])))
     } else if may_start(v1::PROTOCOL_PREFIX.as_bytes()) {
-        seen.iter().position(|byte| *byte == b'\n').map(|end| end + 1)
+        buffer.iter().position(|byte| *byte == b'\n').map(|end| end + 1)
     } else {
         return Err(invalid("it sent no PROXY header, but proxyServer.proxyProtocol is on"));
     };
-    if length.unwrap_or(seen.len()) > MAX_HEADER { Err(invalid("its PROXY header is too long")) } else { Ok(length) }
+    if length.unwrap_or(buffer.len()) > MAX_HEADER { Err(invalid("its PROXY header is too long")) } else { Ok(length) }
 }
 
 fn source(header: &[u8]) -> Option<Option<SocketAddr>> {
@@ -84,13 +84,13 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::proptest_config())]
 
         #[test]
-        fn both_versions_read_however_they_are_split(which: Index, payload in vec(any::<u8>(), 0..40), cut: Index) {
+        fn parses_v1_and_v2_split_at_any_byte(which: Index, payload in vec(any::<u8>(), 0..40), split: Index) {
             let (header, expected) = *which.get(&HEADERS);
             let bytes = [header, &payload].concat();
-            let (first, second) = bytes.split_at(cut.index(bytes.len()));
+            let (first, second) = bytes.split_at(split.index(bytes.len()));
             let mut io = first.chain(second);
             let (source, rest) = block_on(read(&mut io)).unwrap();
             let mut rest = rest.to_vec();
@@ -100,7 +100,7 @@ mod tests {
         }
 
         #[test]
-        fn a_damaged_header_is_refused_or_leaves_a_true_suffix(which: Index, at: Index, byte: u8) {
+        fn corrupt_header_is_rejected_or_leaves_a_suffix_of_the_input(which: Index, at: Index, byte: u8) {
             let mut bytes = which.get(&HEADERS).0.to_vec();
             *at.get_mut(&mut bytes) = byte;
             if let Ok((_, rest)) = block_on(read(&mut bytes.as_slice())) {

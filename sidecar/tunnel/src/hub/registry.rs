@@ -1,4 +1,4 @@
-//! What this replica knows: each cluster's route, its own tunnels, and those of its peers.
+//! Each cluster's route, this replica's tunnels, and those of its peers.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,21 +17,21 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     dial_error::DialError,
-    tunnel_info::{Connectivity, Offer, Offers},
+    tunnel_info::{Connectivity, TunnelInfo, TunnelsByCluster},
 };
 use crate::{
     hello::Hello,
     route::{self, AdmissionError, AgentIdentity, DialTarget, Route, Routes, Transport, TunnelScope},
-    wire::MAX_STREAMS,
+    net::MAX_STREAMS,
 };
 
-/// Tunnels of one cluster to one replica: two an agent, and old ones that still carry a watch.
+/// Tunnels of one cluster to one replica: two per agent, and old ones that still carry a watch.
 const MAX_TUNNELS: usize = 128;
 /// A refused agent dials again every few seconds, and each report becomes an Event.
 const WRONG_CLUSTER_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(super) struct Directory {
+pub(super) struct TunnelRegistry {
     state: Mutex<State>,
     changes: watch::Sender<()>,
 }
@@ -41,23 +41,23 @@ struct State {
     clusters: HashMap<ClusterName, Cluster>,
     by_server_name: HashMap<String, ClusterName>,
     peers: HashMap<Address, Peer>,
-    next_tunnel: u64,
+    last_tunnel_id: u64,
 }
 
 struct Cluster {
     route: Route,
-    /// Cancelled when the enrolment id, or the id of the join, is no longer in force.
-    agent_lease: CancellationToken,
-    join_lease: CancellationToken,
-    stream_places: Arc<Semaphore>,
-    tunnel_places: Arc<Semaphore>,
+    /// Cancelled when the enrolment id, or the id of the join, is no longer active.
+    agent_revoked: CancellationToken,
+    join_revoked: CancellationToken,
+    stream_slots: Arc<Semaphore>,
+    tunnel_slots: Arc<Semaphore>,
     tunnels: Vec<Tunnel>,
     wrong_cluster_reported: Option<Instant>,
 }
 
 struct Tunnel {
     id: u64,
-    offer: Offer,
+    info: TunnelInfo,
     hello: Hello,
     /// Closes it, and every stream on it.
     close: CancellationToken,
@@ -66,22 +66,22 @@ struct Tunnel {
 
 pub(super) struct Peer {
     pub sender: SendRequest<Bytes>,
-    pub offers: Offers,
-    pub leaving: bool,
+    pub tunnels: TunnelsByCluster,
+    pub draining: bool,
     /// Each user stream through this peer holds a clone.
-    pub users: Arc<()>,
+    pub stream_refs: Arc<()>,
 }
 
-/// The right to keep one tunnel or stream open.
-pub(super) struct Lease {
-    pub until: CancellationToken,
-    pub place: Option<OwnedSemaphorePermit>,
+/// Permits one tunnel or stream to stay open until it is revoked.
+pub(super) struct ConnectionPermit {
+    pub revoked: CancellationToken,
+    pub slot: Option<OwnedSemaphorePermit>,
 }
 
-/// One way to an agent.
-pub(super) struct Path {
+/// A local tunnel to an agent, or a link to a peer that has one.
+pub(super) struct TunnelPath {
     pub sender: SendRequest<Bytes>,
-    /// [`Peer::users`], if it leads through one.
+    /// [`Peer::stream_refs`], if it leads through one.
     pub peer: Option<Arc<()>>,
 }
 
@@ -89,55 +89,55 @@ impl Cluster {
     fn new() -> Self {
         Self {
             route: Route::default(),
-            agent_lease: CancellationToken::new(),
-            join_lease: CancellationToken::new(),
-            stream_places: Arc::new(Semaphore::new(MAX_STREAMS)),
-            tunnel_places: Arc::new(Semaphore::new(MAX_TUNNELS)),
+            agent_revoked: CancellationToken::new(),
+            join_revoked: CancellationToken::new(),
+            stream_slots: Arc::new(Semaphore::new(MAX_STREAMS)),
+            tunnel_slots: Arc::new(Semaphore::new(MAX_TUNNELS)),
             tunnels: Vec::new(),
             wrong_cluster_reported: None,
         }
     }
 
     fn set_route(&mut self, name: &ClusterName, route: &Route) {
-        let has_moved = self.route.cluster_uid.is_some() && self.route.cluster_uid != route.cluster_uid;
-        for (joining, lease) in [(false, &mut self.agent_lease), (true, &mut self.join_lease)] {
-            if self.route.id_in_force(joining) != route.id_in_force(joining) || (has_moved && !joining) {
-                std::mem::take(lease).cancel();
+        let uid_changed = self.route.cluster_uid.is_some() && self.route.cluster_uid != route.cluster_uid;
+        for (joining, revoked) in [(false, &mut self.agent_revoked), (true, &mut self.join_revoked)] {
+            if self.route.active_id(joining) != route.active_id(joining) || (uid_changed && !joining) {
+                std::mem::take(revoked).cancel();
             }
         }
-        self.wrong_cluster_reported.take_if(|_| has_moved);
-        self.tunnels.retain(|tunnel| route.admits(&tunnel.offer.enrolment, tunnel.offer.scope));
+        self.wrong_cluster_reported.take_if(|_| uid_changed);
+        self.tunnels.retain(|tunnel| route.admits(&tunnel.info.enrolment, tunnel.info.scope));
         self.route = route.clone();
         self.close_wrong_clusters(name);
     }
 
-    /// They were admitted before the enrolment had its pin.
+    /// Closes tunnels from other clusters, which were admitted before the UID was pinned.
     fn close_wrong_clusters(&mut self, name: &ClusterName) {
-        let is_wrong = |tunnel: &mut Tunnel| self.route.check_cluster(name, tunnel.offer.scope, &tunnel.hello).is_err();
+        let is_wrong = |tunnel: &mut Tunnel| self.route.check_cluster(name, tunnel.info.scope, &tunnel.hello).is_err();
         self.tunnels.extract_if(.., is_wrong).for_each(|tunnel| tunnel.close.cancel());
     }
 
-    fn lease(&self, joining: bool, place: Option<OwnedSemaphorePermit>) -> Lease {
-        Lease { until: if joining { &self.join_lease } else { &self.agent_lease }.child_token(), place }
+    fn connection_permit(&self, joining: bool, slot: Option<OwnedSemaphorePermit>) -> ConnectionPermit {
+        ConnectionPermit { revoked: if joining { &self.join_revoked } else { &self.agent_revoked }.child_token(), slot }
     }
 }
 
-impl Directory {
-    fn read(&self) -> MutexGuard<'_, State> {
+impl TunnelRegistry {
+    fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn write<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let outcome = change(&mut self.read());
+        let result = change(&mut self.lock());
         self.changes.send_replace(());
-        outcome
+        result
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
 
-    /// Cuts whatever the new routes no longer allow. True if a cluster in use changed its transport.
+    /// Closes whatever the new routes no longer allow. True if a cluster in use changed its transport.
     pub fn set_routes(&self, routes: &Routes) -> bool {
         self.write(|State { clusters, by_server_name, .. }| {
             let mut switched = false;
@@ -155,7 +155,7 @@ impl Directory {
                 if clusters.get(name).is_none_or(|cluster| cluster.route != *route) {
                     let cluster = clusters.entry(name.clone()).or_insert_with(Cluster::new);
                     switched |= discriminant(&cluster.route.transport) != discriminant(&route.transport)
-                        && cluster.stream_places.available_permits() < MAX_STREAMS;
+                        && cluster.stream_slots.available_permits() < MAX_STREAMS;
                     set(name, cluster, route);
                 }
             }
@@ -164,22 +164,22 @@ impl Directory {
     }
 
     pub fn cluster_of(&self, server_name: &str) -> Option<ClusterName> {
-        self.read().by_server_name.get(server_name).cloned()
+        self.lock().by_server_name.get(server_name).cloned()
     }
 
-    pub fn admit(&self, agent: &AgentIdentity, hello: &Hello) -> Result<Lease, AdmissionError> {
-        let state = self.read();
+    pub fn admit(&self, agent: &AgentIdentity, hello: &Hello) -> Result<ConnectionPermit, AdmissionError> {
+        let state = self.lock();
         let cluster = state.clusters.get(&agent.cluster);
         route::admit(cluster.map(|cluster| &cluster.route), agent)?;
         cluster.map_or(Ok(()), |cluster| cluster.route.check_cluster(&agent.cluster, agent.scope, hello))?;
-        let place = cluster.and_then(|cluster| cluster.tunnel_places.clone().try_acquire_owned().ok());
-        let (cluster, place) = cluster.zip(place).ok_or_else(|| AdmissionError::Crowded(agent.cluster.clone()))?;
-        Ok(cluster.lease(agent.scope == TunnelScope::Join, Some(place)))
+        let slot = cluster.and_then(|cluster| cluster.tunnel_slots.clone().try_acquire_owned().ok());
+        let (cluster, slot) = cluster.zip(slot).ok_or_else(|| AdmissionError::TooManyTunnels(agent.cluster.clone()))?;
+        Ok(cluster.connection_permit(agent.scope == TunnelScope::Join, Some(slot)))
     }
 
     /// Whether to report that an agent in another cluster was refused under this name.
     pub fn may_report_wrong_cluster(&self, name: &ClusterName) -> bool {
-        self.read().clusters.get_mut(name).is_some_and(|cluster| {
+        self.lock().clusters.get_mut(name).is_some_and(|cluster| {
             let is_due = cluster.wrong_cluster_reported.is_none_or(|at| at.elapsed() >= WRONG_CLUSTER_INTERVAL);
             if is_due {
                 cluster.wrong_cluster_reported = Some(Instant::now());
@@ -188,7 +188,7 @@ impl Directory {
         })
     }
 
-    /// Lists an admitted tunnel for new streams, under the id that this returns.
+    /// Makes an admitted tunnel available for new streams, and returns its id.
     pub fn add_tunnel(
         &self,
         agent: &AgentIdentity,
@@ -197,21 +197,21 @@ impl Directory {
         sender: SendRequest<Bytes>,
     ) -> u64 {
         self.write(|state| {
-            state.next_tunnel += 1;
+            state.last_tunnel_id += 1;
             if let Some(cluster) = state.clusters.get_mut(&agent.cluster) {
-                let offer = Offer::new(agent, &hello);
-                cluster.tunnels.push(Tunnel { id: state.next_tunnel, offer, hello, close, sender });
+                let info = TunnelInfo::new(agent, &hello);
+                cluster.tunnels.push(Tunnel { id: state.last_tunnel_id, info, hello, close, sender });
                 cluster.close_wrong_clusters(&agent.cluster);
             }
-            state.next_tunnel
+            state.last_tunnel_id
         })
     }
 
-    /// An agent that cannot serve counts as leaving, too: it is the last resort.
-    pub fn set_leaving(&self, cluster: &ClusterName, id: u64, leaving: bool) {
+    /// Also set for an unready agent. Such a tunnel is used only if there is no other.
+    pub fn set_draining(&self, cluster: &ClusterName, id: u64, draining: bool) {
         self.write(|state| {
             let tunnels = state.clusters.get_mut(cluster).into_iter().flat_map(|cluster| &mut cluster.tunnels);
-            tunnels.filter(|tunnel| tunnel.id == id).for_each(|tunnel| tunnel.offer.leaving = leaving);
+            tunnels.filter(|tunnel| tunnel.id == id).for_each(|tunnel| tunnel.info.draining = draining);
         });
     }
 
@@ -233,61 +233,61 @@ impl Directory {
     }
 
     /// Whether `target` may be dialled now, how, and under which id.
-    pub fn permit(
+    pub fn authorize_dial(
         &self,
         name: &ClusterName,
         target: &DialTarget,
-    ) -> Result<(Transport, EnrolmentId, Lease), DialError> {
-        let state = self.read();
+    ) -> Result<(Transport, EnrolmentId, ConnectionPermit), DialError> {
+        let state = self.lock();
         let cluster = state.clusters.get(name).ok_or(DialError::Unknown)?;
         if cluster.route.suspended {
             return Err(DialError::Suspended);
         }
         let joining = *target == DialTarget::Join;
-        let id = cluster.route.id_in_force(joining).ok_or(DialError::NotEnrolled)?;
-        // Control takes no place, so that a flood of users cannot hold up a renewal.
-        let place = (!target.is_control()).then(|| cluster.stream_places.clone().try_acquire_owned());
-        let place = place.transpose().map_err(|_| DialError::Busy)?;
-        Ok((cluster.route.transport.clone(), id.clone(), cluster.lease(joining, place)))
+        let id = cluster.route.active_id(joining).ok_or(DialError::NotEnrolled)?;
+        // The control channel needs no slot, so that user traffic cannot block a certificate renewal.
+        let slot = (!target.is_control()).then(|| cluster.stream_slots.clone().try_acquire_owned());
+        let slot = slot.transpose().map_err(|_| DialError::Busy)?;
+        Ok((cluster.route.transport.clone(), id.clone(), cluster.connection_permit(joining, slot)))
     }
 
-    /// Best first: what stays before what is leaving, then an agent that stated the pinned UID before one that
-    /// stated none, then our own before a peer's, then by chance.
+    /// Best first: serving before draining, then an agent that sent the pinned UID before one that sent none, then
+    /// local before forwarded, then at random.
     ///
     /// An agent without a UID may be a clone, or a rollback. It cannot be refused while the pinned one is
     /// connected: a rollback stops that one only after its replacement has a tunnel and is ready.
-    pub fn paths(&self, name: &ClusterName, id: &EnrolmentId, target: &DialTarget, with_peers: bool) -> Vec<Path> {
-        let fits = |offer: &Offer| offer.enrolment == *id && offer.scope.carries(target);
-        let state = self.read();
+    pub fn paths(&self, name: &ClusterName, id: &EnrolmentId, target: &DialTarget, with_peers: bool) -> Vec<TunnelPath> {
+        let is_usable = |info: &TunnelInfo| info.enrolment == *id && info.scope.allows(target);
+        let state = self.lock();
         let cluster = state.clusters.get(name);
         let is_pinned = cluster.is_some_and(|cluster| cluster.route.cluster_uid.is_some());
-        let rank = |offer: &Offer| (offer.leaving, is_pinned && offer.release <= FIRST_RELEASE);
-        let own = cluster.into_iter().flat_map(|cluster| &cluster.tunnels);
-        let own = own.filter(|t| fits(&t.offer)).map(|t| (rank(&t.offer), &t.sender, None));
+        let rank = |info: &TunnelInfo| (info.draining, is_pinned && info.release <= FIRST_RELEASE);
+        let local = cluster.into_iter().flat_map(|cluster| &cluster.tunnels);
+        let local = local.filter(|t| is_usable(&t.info)).map(|t| (rank(&t.info), &t.sender, None));
         let forwarded = state.peers.values().filter(|_| with_peers).filter_map(|peer| {
-            let (leaving, lacks_uid) = peer.offers.get(name)?.iter().filter(|offer| fits(offer)).map(rank).min()?;
-            Some(((leaving || peer.leaving, lacks_uid), &peer.sender, Some(peer.users.clone())))
+            let (draining, lacks_uid) = peer.tunnels.get(name)?.iter().filter(|info| is_usable(info)).map(rank).min()?;
+            Some(((draining || peer.draining, lacks_uid), &peer.sender, Some(peer.stream_refs.clone())))
         });
-        let mut paths: Vec<_> = own.chain(forwarded).collect();
+        let mut paths: Vec<_> = local.chain(forwarded).collect();
         paths.shuffle(&mut rand::rng());
         paths.sort_by_key(|(rank, _, peer)| (*rank, peer.is_some()));
-        paths.into_iter().map(|(_, sender, peer)| Path { sender: sender.clone(), peer }).collect()
+        paths.into_iter().map(|(_, sender, peer)| TunnelPath { sender: sender.clone(), peer }).collect()
     }
 
     /// This replica's tunnels, and which clusters any replica can reach.
-    pub fn survey(&self) -> (Offers, BTreeMap<ClusterName, Connectivity>) {
-        let state = self.read();
-        let (mut offers, mut connected) = (Offers::new(), BTreeMap::new());
+    pub fn snapshot(&self) -> (TunnelsByCluster, BTreeMap<ClusterName, Connectivity>) {
+        let state = self.lock();
+        let (mut tunnels, mut connected) = (TunnelsByCluster::new(), BTreeMap::new());
         for (name, cluster) in &state.clusters {
-            let own: Vec<Offer> = cluster.tunnels.iter().map(|tunnel| tunnel.offer.clone()).collect();
-            let others = state.peers.values().filter_map(|peer| peer.offers.get(name)).flatten();
-            if let Some(connectivity) = Connectivity::of(&cluster.route, &own, others) {
+            let local: Vec<TunnelInfo> = cluster.tunnels.iter().map(|tunnel| tunnel.info.clone()).collect();
+            let others = state.peers.values().filter_map(|peer| peer.tunnels.get(name)).flatten();
+            if let Some(connectivity) = Connectivity::of(&cluster.route, &local, others) {
                 connected.insert(name.clone(), connectivity);
             }
-            if !own.is_empty() {
-                offers.insert(name.clone(), own);
+            if !local.is_empty() {
+                tunnels.insert(name.clone(), local);
             }
         }
-        (offers, connected)
+        (tunnels, connected)
     }
 }

@@ -14,29 +14,29 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     config::HubTls,
     metrics::Metrics,
-    registry::Directory,
-    tunnel_info::{Connectivity, Offers},
+    registry::TunnelRegistry,
+    tunnel_info::{Connectivity, TunnelsByCluster},
 };
-use crate::stream::Traffic;
+use crate::stream::RelayContext;
 
 pub(crate) struct Shared {
     pub tasks: TaskGroup,
-    pub traffic: Traffic,
-    /// By this a replica knows itself among its peers.
+    pub relay: RelayContext,
+    /// A random id, by which a replica recognizes itself in the peer list.
     pub(super) instance: u64,
     pub(super) tls: watch::Receiver<Option<Arc<HubTls>>>,
     pub(super) peer_addresses: watch::Receiver<Arc<BTreeSet<Address>>>,
-    pub(super) peers_tried: watch::Sender<BTreeSet<Address>>,
-    pub(super) directory: Directory,
-    pub(super) offers: watch::Sender<Arc<Offers>>,
+    pub(super) attempted_peers: watch::Sender<BTreeSet<Address>>,
+    pub(super) registry: TunnelRegistry,
+    pub(super) local_tunnels: watch::Sender<Arc<TunnelsByCluster>>,
     pub(super) connected: watch::Sender<Arc<BTreeMap<ClusterName, Connectivity>>>,
     pub(super) pool_generation: watch::Sender<u64>,
     pub(super) wrong_clusters: broadcast::Sender<WrongCluster>,
-    pub(super) routes_known: CancellationToken,
-    pub(super) leaving: CancellationToken,
-    /// Leaving, and the agents have moved or had their time.
-    pub(super) vacated: CancellationToken,
-    /// Streams of users, which a drain waits for.
+    pub(super) routes_synced: CancellationToken,
+    pub(super) draining: CancellationToken,
+    /// Cancelled during a drain, once the agents have moved or the wait has timed out.
+    pub(super) tunnels_moved: CancellationToken,
+    /// User streams, which a drain waits for.
     pub(super) streams: TaskTracker,
     pub(super) metrics: Metrics,
 }

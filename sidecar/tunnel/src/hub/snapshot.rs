@@ -7,19 +7,19 @@ use tokio::time::{Instant, sleep};
 
 use super::shared::Shared;
 
-/// A survey walks the whole fleet. While agents arrive in a crowd, it gets a tenth of the time.
-const REST_PER_SURVEY: u32 = 9;
-const LEAST_REST: Duration = Duration::from_millis(10);
+/// A snapshot iterates over the whole fleet. While many agents connect, it gets at most a tenth of the time.
+const THROTTLE_FACTOR: u32 = 9;
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) async fn publish(shared: Arc<Shared>) {
-    let mut changes = shared.directory.changes();
+    let mut changes = shared.registry.changes();
     loop {
         let start = Instant::now();
-        let (offers, connected) = shared.directory.survey();
+        let (local_tunnels, connected) = shared.registry.snapshot();
         shared.metrics.clusters.set(connected.values().filter(|connectivity| connectivity.data).count() as i64);
-        channel::publish(&shared.offers, Arc::new(offers));
+        channel::publish(&shared.local_tunnels, Arc::new(local_tunnels));
         channel::publish(&shared.connected, Arc::new(connected));
-        sleep(LEAST_REST.max(start.elapsed() * REST_PER_SURVEY)).await;
+        sleep(MIN_INTERVAL.max(start.elapsed() * THROTTLE_FACTOR)).await;
         changed(&mut changes).await;
     }
 }

@@ -1,4 +1,4 @@
-//! Which clusters are connected where, and how replicas tell each other.
+//! Tunnel state across replicas, and the messages that replicate it.
 
 use std::{collections::BTreeMap, time::SystemTime};
 
@@ -21,7 +21,7 @@ pub struct Connectivity {
     pub local: bool,
     /// When the newest came up, in Unix milliseconds. It changes when an agent restarts.
     pub last_connected_at: u64,
-    /// A checksum of those that are not leaving. It changes when an agent replica starts or stops serving.
+    /// A checksum of those that are not draining. It changes when an agent replica starts or stops serving.
     pub serving: u64,
     /// The lowest release number among those that carry user traffic.
     pub oldest_release: Option<u32>,
@@ -29,12 +29,14 @@ pub struct Connectivity {
 
 /// One tunnel, as other replicas know it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Offer {
+pub(super) struct TunnelInfo {
     pub enrolment: EnrolmentId,
     #[serde(rename = "grant")]
     pub scope: TunnelScope,
-    pub leaving: bool,
-    pub arrival: u64,
+    #[serde(rename = "leaving")]
+    pub draining: bool,
+    #[serde(rename = "arrival")]
+    pub connected_at: u64,
     #[serde(default = "first_release")]
     pub release: u32,
 }
@@ -43,77 +45,79 @@ fn first_release() -> u32 {
     FIRST_RELEASE
 }
 
-pub(super) type Offers = BTreeMap<ClusterName, Vec<Offer>>;
+pub(super) type TunnelsByCluster = BTreeMap<ClusterName, Vec<TunnelInfo>>;
 
-/// One line of JSON from a replica to a peer that follows it.
+/// One line of JSON from a replica to a peer that watches it.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
-pub(super) enum Notice {
-    /// All of this replica's tunnels to one cluster, in place of those told before.
+pub(super) enum PeerMessage {
+    /// All of this replica's tunnels to one cluster, replacing those sent before.
     Tunnels {
         cluster: ClusterName,
-        tunnels: Vec<Offer>,
+        tunnels: Vec<TunnelInfo>,
     },
-    /// Every cluster has been told once.
+    /// The initial list is complete.
     Complete {
         instance: u64,
     },
-    Leaving,
+    #[serde(rename = "leaving")]
+    Draining,
     /// The agents have moved, so connections through this replica should too.
-    Vacated,
+    #[serde(rename = "vacated")]
+    TunnelsMoved,
     /// From a later release.
     #[serde(other)]
     Unknown,
 }
 
-impl Offer {
+impl TunnelInfo {
     pub fn new(agent: &AgentIdentity, hello: &Hello) -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             enrolment: agent.enrolment.clone(),
             scope: agent.scope,
-            leaving: false,
-            arrival: now.as_millis() as u64,
+            draining: false,
+            connected_at: now.as_millis() as u64,
             release: hello.release,
         }
     }
 }
 
 impl Connectivity {
-    /// A peer may be behind, so each offer is held against our own route.
-    pub(super) fn of<'a>(route: &Route, own: &'a [Offer], others: impl Iterator<Item = &'a Offer>) -> Option<Self> {
-        let offers = own.iter().map(|offer| (offer, true)).chain(others.map(|offer| (offer, false)));
-        offers.filter(|(offer, _)| route.admits(&offer.enrolment, offer.scope)).fold(None, |sum, (offer, local)| {
+    /// A peer's list may be stale, so each tunnel is checked against the local route.
+    pub(super) fn of<'a>(route: &Route, local: &'a [TunnelInfo], others: impl Iterator<Item = &'a TunnelInfo>) -> Option<Self> {
+        let tunnels = local.iter().map(|info| (info, true)).chain(others.map(|info| (info, false)));
+        tunnels.filter(|(info, _)| route.admits(&info.enrolment, info.scope)).fold(None, |sum, (info, is_local)| {
             let sum: Self = sum.unwrap_or_default();
             Some(Self {
-                data: sum.data || offer.scope.carries(&DialTarget::Data),
-                control: sum.control || offer.scope.carries(&DialTarget::Control),
-                join: sum.join || offer.scope.carries(&DialTarget::Join),
-                local: sum.local || local,
-                last_connected_at: sum.last_connected_at.max(offer.arrival),
-                serving: sum.serving.wrapping_add(if offer.leaving { 0 } else { offer.arrival }),
+                data: sum.data || info.scope.allows(&DialTarget::Data),
+                control: sum.control || info.scope.allows(&DialTarget::Control),
+                join: sum.join || info.scope.allows(&DialTarget::Join),
+                local: sum.local || is_local,
+                last_connected_at: sum.last_connected_at.max(info.connected_at),
+                serving: sum.serving.wrapping_add(if info.draining { 0 } else { info.connected_at }),
                 oldest_release: (sum.oldest_release.into_iter())
-                    .chain(offer.scope.carries(&DialTarget::Data).then_some(offer.release))
+                    .chain(info.scope.allows(&DialTarget::Data).then_some(info.release))
                     .min(),
             })
         })
     }
 }
 
-/// What turns `told` into `now`.
-pub(super) fn differences(told: &Offers, now: &Offers) -> Vec<Notice> {
-    let gone = told.keys().filter(|cluster| !now.contains_key(*cluster)).map(|cluster| (cluster, Vec::new()));
-    let new = now.iter().filter(|(cluster, tunnels)| told.get(*cluster) != Some(tunnels));
-    gone.chain(new.map(|(cluster, tunnels)| (cluster, tunnels.clone())))
-        .map(|(cluster, tunnels)| Notice::Tunnels { cluster: cluster.clone(), tunnels })
+/// The messages that turn `old` into `new`.
+pub(super) fn diff(old: &TunnelsByCluster, new: &TunnelsByCluster) -> Vec<PeerMessage> {
+    let removed = old.keys().filter(|cluster| !new.contains_key(*cluster)).map(|cluster| (cluster, Vec::new()));
+    let changed = new.iter().filter(|(cluster, tunnels)| old.get(*cluster) != Some(tunnels));
+    removed.chain(changed.map(|(cluster, tunnels)| (cluster, tunnels.clone())))
+        .map(|(cluster, tunnels)| PeerMessage::Tunnels { cluster: cluster.clone(), tunnels })
         .collect()
 }
 
-pub(super) fn apply(offers: &mut Offers, cluster: ClusterName, tunnels: Vec<Offer>) {
+pub(super) fn apply(all: &mut TunnelsByCluster, cluster: ClusterName, tunnels: Vec<TunnelInfo>) {
     if tunnels.is_empty() {
-        offers.remove(&cluster);
+        all.remove(&cluster);
     } else {
-        offers.insert(cluster, tunnels);
+        all.insert(cluster, tunnels);
     }
 }
 
@@ -123,44 +127,44 @@ mod tests {
 
     use super::*;
 
-    fn offers() -> impl Strategy<Value = Offers> {
-        let offer = (0u8..2, any::<bool>()).prop_map(|(id, leaving)| Offer {
+    fn tunnels() -> impl Strategy<Value = TunnelsByCluster> {
+        let info = (0u8..2, any::<bool>()).prop_map(|(id, draining)| TunnelInfo {
             enrolment: [id; 16].into(),
             scope: TunnelScope::Full,
-            leaving,
-            arrival: 1,
+            draining,
+            connected_at: 1,
             release: 2,
         });
-        collection::btree_map("[a-d]".prop_map(|name| name.parse().unwrap()), collection::vec(offer, 1..3), 0..4)
+        collection::btree_map("[a-d]".prop_map(|name| name.parse().unwrap()), collection::vec(info, 1..3), 0..4)
     }
 
     #[test]
-    fn version_one_stays_readable_and_later_notices_are_skipped() {
-        let read = |line: &str| serde_json::from_str::<Notice>(line).unwrap();
+    fn parses_version_1_messages_and_skips_unknown_kinds() {
+        let read = |line: &str| serde_json::from_str::<PeerMessage>(line).unwrap();
         let line = r#"{"kind":"tunnels","cluster":"edge","tunnels":[
             {"enrolment":"01010101010101010101010101010101","grant":"renewal","leaving":true,"arrival":7}]}"#;
-        let offer =
-            Offer { enrolment: [1; 16].into(), scope: TunnelScope::Renewal, leaving: true, arrival: 7, release: 1 };
-        assert_eq!(read(line), Notice::Tunnels { cluster: "edge".parse().unwrap(), tunnels: vec![offer] });
-        assert_eq!(read(r#"{"kind":"complete","instance":3,"more":1}"#), Notice::Complete { instance: 3 });
-        assert_eq!(read(r#"{"kind":"leaving"}"#), Notice::Leaving);
-        assert_eq!(read(r#"{"kind":"vacated"}"#), Notice::Vacated);
-        assert_eq!(read(r#"{"kind":"load","streams":9}"#), Notice::Unknown);
+        let info =
+            TunnelInfo { enrolment: [1; 16].into(), scope: TunnelScope::Renewal, draining: true, connected_at: 7, release: 1 };
+        assert_eq!(read(line), PeerMessage::Tunnels { cluster: "edge".parse().unwrap(), tunnels: vec![info] });
+        assert_eq!(read(r#"{"kind":"complete","instance":3,"more":1}"#), PeerMessage::Complete { instance: 3 });
+        assert_eq!(read(r#"{"kind":"leaving"}"#), PeerMessage::Draining);
+        assert_eq!(read(r#"{"kind":"vacated"}"#), PeerMessage::TunnelsMoved);
+        assert_eq!(read(r#"{"kind":"load","streams":9}"#), PeerMessage::Unknown);
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::proptest_config())]
 
         #[test]
-        fn a_follower_ends_up_with_the_same_tunnels(mut told in offers(), now in offers()) {
-            for notice in differences(&told, &now) {
-                let notice = serde_json::from_str(&serde_json::to_string(&notice).unwrap()).unwrap();
-                if let Notice::Tunnels { cluster, tunnels } = notice {
-                    apply(&mut told, cluster, tunnels);
+        fn applying_a_diff_reproduces_the_tunnel_list(mut old in tunnels(), new in tunnels()) {
+            for message in diff(&old, &new) {
+                let message = serde_json::from_str(&serde_json::to_string(&message).unwrap()).unwrap();
+                if let PeerMessage::Tunnels { cluster, tunnels } = message {
+                    apply(&mut old, cluster, tunnels);
                 }
             }
-            prop_assert_eq!(differences(&told, &now), []);
-            prop_assert_eq!(told, now);
+            prop_assert_eq!(diff(&old, &new), []);
+            prop_assert_eq!(old, new);
         }
     }
 }

@@ -14,11 +14,11 @@ use tokio::{
 };
 
 use super::{
-    dial::{Reach, WAIT},
+    dial::{DialScope, TUNNEL_WAIT},
     shared::Shared,
 };
 use crate::{
-    listener::{ACCEPT_PAUSE, HANDSHAKE},
+    listener::{ACCEPT_RETRY_DELAY, HANDSHAKE_TIMEOUT},
     route::DialTarget,
     stream::{ByteStream, relay},
 };
@@ -27,7 +27,7 @@ use crate::{
 const MAX_HELLO: usize = 16 * 1024;
 
 pub(super) fn bind(path: &Path) -> io::Result<UnixListener> {
-    // A sidecar that crashed leaves its socket behind. If it stays, `bind` says so.
+    // A sidecar that crashed leaves its socket behind. If removal fails, `bind` reports it.
     let _ = std::fs::remove_file(path);
     UnixListener::bind(path).map_err(|e| io::Error::new(e.kind(), format!("cannot listen on {}: {e}", path.display())))
 }
@@ -36,16 +36,16 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
     loop {
         match listener.accept().await {
             Ok((envoy, _)) => {
-                let owner = shared.clone();
+                let hub = shared.clone();
                 shared.tasks.spawn(async move {
-                    if let Some((envoy, agent)) = Box::pin(route(&owner, envoy)).await {
-                        relay(envoy, agent, &owner.traffic).await;
+                    if let Some((envoy, agent)) = Box::pin(route(&hub, envoy)).await {
+                        relay(envoy, agent, &hub.relay).await;
                     }
                 });
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection from Envoy");
-                sleep(ACCEPT_PAUSE).await;
+                sleep(ACCEPT_RETRY_DELAY).await;
             }
         }
     }
@@ -53,17 +53,17 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
 
 /// `None` closes the socket, which Envoy turns into a 503.
 async fn route(shared: &Shared, mut envoy: UnixStream) -> Option<(ByteStream, ByteStream)> {
-    let (server_name, hello) = timeout(HANDSHAKE, read_hello(&mut envoy)).await.ok()??;
-    // Envoy may hear of a new cluster a moment before we do.
-    let cluster = timeout(WAIT / 4, cluster_of(shared, &server_name)).await.ok()?;
-    let agent = shared.dial(&cluster, &DialTarget::Data, Reach::AnyTransport).await.ok()?;
-    Some((ByteStream::over(envoy).starting_with(hello), agent))
+    let (server_name, hello) = timeout(HANDSHAKE_TIMEOUT, read_hello(&mut envoy)).await.ok()??;
+    // Envoy's config may have a new cluster slightly before the registry does.
+    let cluster = timeout(TUNNEL_WAIT / 4, cluster_of(shared, &server_name)).await.ok()?;
+    let agent = shared.dial(&cluster, &DialTarget::Data, DialScope::AnyTransport).await.ok()?;
+    Some((ByteStream::over(envoy).with_prefix(hello), agent))
 }
 
 async fn cluster_of(shared: &Shared, server_name: &str) -> ClusterName {
-    let mut changes = shared.directory.changes();
+    let mut changes = shared.registry.changes();
     loop {
-        if let Some(cluster) = shared.directory.cluster_of(server_name) {
+        if let Some(cluster) = shared.registry.cluster_of(server_name) {
             return cluster;
         }
         changed(&mut changes).await;
@@ -73,14 +73,14 @@ async fn cluster_of(shared: &Shared, server_name: &str) -> ClusterName {
 /// The server name of a ClientHello, and every byte that was read to find it.
 pub(crate) async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> Option<(String, Bytes)> {
     let mut acceptor = Acceptor::default();
-    let mut seen = BytesMut::with_capacity(2048);
-    while seen.len() < MAX_HELLO {
-        let read = client.read_buf(&mut seen).await.ok().filter(|read| *read > 0)?;
-        let mut fresh = &seen[seen.len() - read..];
-        while !fresh.is_empty() {
-            acceptor.read_tls(&mut fresh).ok().filter(|taken| *taken > 0)?;
+    let mut buffer = BytesMut::with_capacity(2048);
+    while buffer.len() < MAX_HELLO {
+        let read = client.read_buf(&mut buffer).await.ok().filter(|read| *read > 0)?;
+        let mut unparsed = &buffer[buffer.len() - read..];
+        while !unparsed.is_empty() {
+            acceptor.read_tls(&mut unparsed).ok().filter(|taken| *taken > 0)?;
             if let Some(accepted) = acceptor.accept().ok()? {
-                return Some((accepted.client_hello().server_name()?.into(), seen.freeze()));
+                return Some((accepted.client_hello().server_name()?.into(), buffer.freeze()));
             }
         }
     }
@@ -112,32 +112,32 @@ mod tests {
     }
 
     #[test]
-    fn a_hello_without_a_name_and_other_protocols_have_no_route() {
+    fn rejects_client_hello_without_sni_and_non_tls_input() {
         for bytes in [hello("192.0.2.1", None), b"GET / HTTP/1.1\r\n\r\n".into(), Vec::new()] {
             assert_eq!(block_on(read_hello(&mut bytes.as_slice())), None);
         }
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::proptest_config())]
 
         #[test]
-        fn the_name_is_found_however_the_hello_is_split(
+        fn finds_sni_in_a_fragmented_client_hello(
             name in "[a-z]{1,32}\\.[a-z]{1,56}",
             fragment in proptest::option::of(64usize..512),
-            cut: Index,
+            split: Index,
         ) {
             let bytes = hello(&name, fragment);
-            let (first, second) = bytes.split_at(cut.index(bytes.len()));
+            let (first, second) = bytes.split_at(split.index(bytes.len()));
             prop_assert_eq!(block_on(read_hello(&mut first.chain(second))), Some((name, bytes.clone().into())));
         }
 
         #[test]
-        fn a_damaged_hello_is_refused_or_passed_on_unchanged(at: Index, byte: u8) {
+        fn corrupt_client_hello_is_rejected_or_replayed_unchanged(at: Index, byte: u8) {
             let mut bytes = hello("edge.example", None);
             *at.get_mut(&mut bytes) = byte;
-            if let Some((_, seen)) = block_on(read_hello(&mut bytes.as_slice())) {
-                prop_assert!(bytes.starts_with(&seen));
+            if let Some((_, buffer)) = block_on(read_hello(&mut bytes.as_slice())) {
+                prop_assert!(bytes.starts_with(&buffer));
             }
         }
     }

@@ -14,13 +14,13 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{body::Body, client::Grpc, codegen::Service};
 use tonic_prost::ProstCodec;
 
-use super::packet::{DialRequest, METHOD, Packet, Packets, Payload, QUEUE, Side};
+use super::packet::{DialRequest, METHOD, Packet, PacketPipe, Payload, QUEUE_CAPACITY, Side};
 use crate::{
-    http_connect::{HttpConnectError, causes, http_connect},
+    http_connect::{HttpConnectError, error_chain, http_connect},
     protocol,
     route::{KonnectivityMode, KonnectivityProxy},
     stream::{ByteStream, Io},
-    wire,
+    net,
 };
 
 /// The error continues a sentence about the proxy server.
@@ -28,11 +28,11 @@ pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Re
     let name = proxy.server_name.as_deref().unwrap_or(proxy.address.host());
     let name = ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is no server name"))?;
     let alpn: &[u8] = if proxy.mode == KonnectivityMode::Grpc { b"h2" } else { b"http/1.1" };
-    let tcp = wire::connect(&proxy.address).await.map_err(|e| e.to_string())?;
+    let tcp = net::connect(&proxy.address).await.map_err(|e| e.to_string())?;
     let tls = protocol::connector(&proxy.tls, &[alpn]).connect(name, tcp).await;
     let tls = tls.map_err(|e| format!("{e}; check the transport's mode, server name and certificates"))?;
     match proxy.mode {
-        KonnectivityMode::Grpc => over_grpc(tls, &proxy.address, destination).await,
+        KonnectivityMode::Grpc => dial_grpc(tls, &proxy.address, destination).await,
         KonnectivityMode::HttpConnect => match http_connect(tls, destination, None).await {
             Ok(io) => Ok(ByteStream::over(io)),
             Err(e @ HttpConnectError::Status(StatusCode::INTERNAL_SERVER_ERROR)) => {
@@ -43,14 +43,14 @@ pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Re
     }
 }
 
-async fn over_grpc(io: impl Io + 'static, server: &Address, destination: &Address) -> Result<ByteStream, String> {
+async fn dial_grpc(io: impl Io + 'static, server: &Address, destination: &Address) -> Result<ByteStream, String> {
     let (sender, connection) =
-        http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await.map_err(|e| causes(&e))?;
+        http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await.map_err(|e| error_chain(&e))?;
     // It ends with its one stream.
     tokio::spawn(connection);
-    let origin: Uri = format!("https://{server}").parse().map_err(|e| causes(&e))?;
-    let (outgoing, queued) = mpsc::channel(QUEUE);
-    // Queued first, because the server sends no headers until it has something to answer.
+    let origin: Uri = format!("https://{server}").parse().map_err(|e| error_chain(&e))?;
+    let (outgoing, queued) = mpsc::channel(QUEUE_CAPACITY);
+    // Queued first, because the server sends no headers before its first response.
     let random = rand::random_range(1..i64::MAX);
     let request = DialRequest { protocol: "tcp".into(), address: destination.to_string(), random };
     outgoing.try_send(Packet::from(Payload::DialRequest(request))).map_err(|e| e.to_string())?;
@@ -67,7 +67,7 @@ async fn over_grpc(io: impl Io + 'static, server: &Address, destination: &Addres
     loop {
         match incoming.message().await.map_err(failed)?.map(|packet| packet.payload) {
             Some(Some(Payload::DialResponse(response))) if response.error.is_empty() => {
-                return Ok(ByteStream::new(Packets::new(Side::Client, response.connect_id, incoming, outgoing)));
+                return Ok(ByteStream::new(PacketPipe::new(Side::Client, response.connect_id, incoming, outgoing)));
             }
             Some(Some(Payload::DialResponse(response))) => {
                 return Err(format!("it cannot dial {destination}: {}", response.error));
@@ -78,7 +78,7 @@ async fn over_grpc(io: impl Io + 'static, server: &Address, destination: &Addres
     }
 }
 
-/// One HTTP/2 connection, in the shape that tonic calls.
+/// Adapts one HTTP/2 connection to the `Service` that tonic needs.
 struct Connection(http2::SendRequest<Body>);
 
 impl Service<Request<Body>> for Connection {

@@ -14,8 +14,8 @@ use tonic::Streaming;
 
 use crate::stream::Pipe;
 
-/// Packets queued towards the other side. Beyond that, a slow reader holds the sender back.
-pub(super) const QUEUE: usize = 2;
+/// Packets queued towards the other side. Beyond that, back-pressure applies.
+pub(super) const QUEUE_CAPACITY: usize = 2;
 
 pub(super) const METHOD: &str = "/ProxyService/Proxy";
 
@@ -124,29 +124,29 @@ pub(super) enum Side {
 }
 
 /// The protocol has no half-close: the end of either direction ends both.
-pub(super) struct Packets {
+pub(super) struct PacketPipe {
     side: Side,
     connect_id: i64,
     incoming: Streaming<Packet>,
     outgoing: PollSender<Packet>,
-    heard_close: bool,
-    said_close: bool,
+    close_received: bool,
+    close_sent: bool,
 }
 
-impl Packets {
+impl PacketPipe {
     pub fn new(side: Side, connect_id: i64, incoming: Streaming<Packet>, outgoing: mpsc::Sender<Packet>) -> Self {
-        Self { side, connect_id, incoming, outgoing: PollSender::new(outgoing), heard_close: false, said_close: false }
+        Self { side, connect_id, incoming, outgoing: PollSender::new(outgoing), close_received: false, close_sent: false }
     }
 
-    fn poll_say(&mut self, cx: &mut Context<'_>, payload: impl FnOnce() -> Payload) -> Poll<io::Result<()>> {
+    fn poll_send_packet(&mut self, cx: &mut Context<'_>, payload: impl FnOnce() -> Payload) -> Poll<io::Result<()>> {
         let sent = ready!(self.outgoing.poll_reserve(cx)).and_then(|()| self.outgoing.send_item(payload().into()));
         Poll::Ready(sent.map_err(|_| io::ErrorKind::BrokenPipe.into()))
     }
 }
 
-impl Pipe for Packets {
+impl Pipe for PacketPipe {
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
-        while !self.heard_close {
+        while !self.close_received {
             let packet = ready!(self.incoming.poll_next_unpin(cx)).transpose().map_err(io::Error::other)?;
             match packet.map(|packet| packet.payload) {
                 Some(Some(Payload::Data(Data { error, .. }))) if !error.is_empty() => {
@@ -160,11 +160,11 @@ impl Pipe for Packets {
                 Some(Some(Payload::DialRequest(_))) => return Poll::Ready(Err(io::Error::other("a second dial"))),
                 Some(Some(Payload::DialResponse(_)) | None) => {}
                 Some(Some(Payload::CloseRequest(_) | Payload::CloseResponse(_) | Payload::CloseDial(_))) | None => {
-                    self.heard_close = true;
+                    self.close_received = true;
                 }
             }
         }
-        // The stock client's `Close` blocks until it has the answer.
+        // The stock client's `Close` blocks until it receives the `CloseResponse`.
         if self.side == Side::Server {
             let _ = ready!(self.poll_finish(cx));
         }
@@ -172,21 +172,21 @@ impl Pipe for Packets {
     }
 
     fn poll_send(&mut self, cx: &mut Context<'_>, data: &mut Bytes) -> Poll<io::Result<()>> {
-        if self.said_close {
+        if self.close_sent {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
         let connect_id = self.connect_id;
-        self.poll_say(cx, || Payload::Data(Data { connect_id, error: String::new(), data: std::mem::take(data) }))
+        self.poll_send_packet(cx, || Payload::Data(Data { connect_id, error: String::new(), data: std::mem::take(data) }))
     }
 
     fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if !self.said_close {
+        if !self.close_sent {
             let (side, connect_id) = (self.side, self.connect_id);
-            ready!(self.poll_say(cx, || match side {
+            ready!(self.poll_send_packet(cx, || match side {
                 Side::Client => Payload::CloseRequest(CloseRequest { connect_id }),
                 Side::Server => Payload::CloseResponse(CloseResponse { error: String::new(), connect_id }),
             }))?;
-            self.said_close = true;
+            self.close_sent = true;
         }
         Poll::Ready(Ok(()))
     }

@@ -1,4 +1,4 @@
-//! The hub's port for konnectivity clients: raw TCP to whatever an agent identifier stands for.
+//! The hub's konnectivity server: raw TCP to the target of an agent identifier.
 
 use std::{
     convert::Infallible,
@@ -39,26 +39,26 @@ use tonic::{
 };
 use tonic_prost::ProstCodec;
 
-use super::packet::{DialResponse, METHOD, Packet, Packets, Payload, QUEUE, Side};
+use super::packet::{DialResponse, METHOD, Packet, PacketPipe, Payload, QUEUE_CAPACITY, Side};
 use crate::{
-    hub::{dial::Reach, dial_error::DialError, shared::Shared},
-    listener::{HANDSHAKE, Listener, Stranger},
+    hub::{dial::DialScope, dial_error::DialError, shared::Shared},
+    listener::{HANDSHAKE_TIMEOUT, Listener, HandshakePermit},
     protocol,
     route::DialTarget,
     stream::{ByteStream, relay},
 };
 
-/// Each stream carries one connection, so its id need not tell it from another.
+/// Each gRPC stream carries one connection, so the id need not be unique.
 const CONNECT_ID: i64 = 1;
-/// How long after a change of certificates a connection still takes dials, which may be under way.
-const LAST_CALL: Duration = Duration::from_secs(3);
+/// How long a connection still accepts dials after the certificates change, since some may be in flight.
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
-/// Which cluster's identifiers claim an address, and what it stands for there.
+/// Resolves an address to the cluster whose identifiers match it, and the target there.
 pub type IdentifierLookup = Arc<dyn Fn(&Address) -> Option<(ClusterName, DialTarget)> + Send + Sync>;
 
 pub struct KonnectivityConfig {
     pub listener: TcpListener,
-    /// It must verify client certificates. While it is `None`, nobody gets in.
+    /// It must verify client certificates. While it is `None`, no handshake completes.
     pub tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     pub lookup: IdentifierLookup,
 }
@@ -73,25 +73,25 @@ pub(crate) async fn serve(hub: Arc<Shared>, config: KonnectivityConfig) {
     let server = Server { hub, lookup: config.lookup };
     let listener = Listener::new(config.listener);
     loop {
-        let (tcp, from, stranger) = listener.accept().await;
-        server.hub.tasks.spawn(server.clone().attend(tcp, from, stranger, config.tls.clone()));
+        let (tcp, from, permit) = listener.accept().await;
+        server.hub.tasks.spawn(server.clone().handle_connection(tcp, from, permit, config.tls.clone()));
     }
 }
 
 impl Server {
-    async fn attend(
+    async fn handle_connection(
         self,
         tcp: TcpStream,
         from: SocketAddr,
-        stranger: Stranger,
+        permit: HandshakePermit,
         mut tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     ) {
         let handshake = async {
             let stream = protocol::acceptor(&*wait_for_some(&mut tls).await, &[b"h2", b"http/1.1"]).accept(tcp).await?;
-            stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it showed no certificate"))?;
+            stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it presented no certificate"))?;
             Ok(stream)
         };
-        let stream = match stranger.within_limits(handshake).await {
+        let stream = match permit.run_handshake(handshake).await {
             Ok(stream) => stream,
             Err(error) => return tracing::debug!(%from, %error, "a connection to the konnectivity port failed"),
         };
@@ -104,8 +104,8 @@ impl Server {
                 _ = &mut connection => return,
                 () = changed(&mut tls) => connection.as_mut().graceful_shutdown(),
             }
-            // A client whose CA was removed must not dial on, whether or not it heeds the GOAWAY.
-            if timeout(LAST_CALL, &mut connection).await.is_err() {
+            // A client whose CA was removed must stop dialling, even if it ignores the GOAWAY.
+            if timeout(GRACE_PERIOD, &mut connection).await.is_err() {
                 outdated.store(true, Ordering::Relaxed);
                 let _ = connection.await;
             }
@@ -113,17 +113,17 @@ impl Server {
         }
         let service = service_fn(|request| self.clone().connect(request));
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HANDSHAKE);
+        builder.timer(TokioTimer::new()).header_read_timeout(HANDSHAKE_TIMEOUT);
         let _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
     }
 
     /// The status is the one that apiserver-network-proxy gives in HTTP CONNECT mode.
     async fn dial(&self, address: &str) -> Result<ByteStream, (StatusCode, String)> {
         let address: Address = address.parse().map_err(|e| (StatusCode::BAD_REQUEST, format!("{e}")))?;
-        // The stock client knows a missing agent by exactly these words.
+        // The stock client matches this exact message.
         let no_agent = || (StatusCode::INTERNAL_SERVER_ERROR, "No agent available".to_owned());
         let (cluster, target) = (self.lookup)(&address).filter(|(_, t)| !t.is_control()).ok_or_else(no_agent)?;
-        self.hub.dial(&cluster, &target, Reach::NotKonnectivity).await.map_err(|error| match error {
+        self.hub.dial(&cluster, &target, DialScope::NotKonnectivity).await.map_err(|error| match error {
             DialError::Unknown | DialError::Suspended | DialError::NotEnrolled | DialError::Offline => no_agent(),
             other => (StatusCode::BAD_GATEWAY, other.to_string()),
         })
@@ -138,7 +138,7 @@ impl Server {
         match dialled {
             Ok(cluster) => self.hub.tasks.clone().spawn(async move {
                 if let Ok(client) = hyper::upgrade::on(request).await {
-                    relay(ByteStream::over(TokioIo::new(client)), cluster, &self.hub.traffic).await;
+                    relay(ByteStream::over(TokioIo::new(client)), cluster, &self.hub.relay).await;
                 }
             }),
             Err((status, text)) => {
@@ -162,7 +162,7 @@ impl Server {
 
     async fn proxy(self, mut incoming: Streaming<Packet>, outgoing: mpsc::Sender<Packet>) {
         let Ok(Ok(Some(Packet { payload: Some(Payload::DialRequest(request)), .. }))) =
-            timeout(HANDSHAKE, incoming.message()).await
+            timeout(HANDSHAKE_TIMEOUT, incoming.message()).await
         else {
             return;
         };
@@ -174,8 +174,8 @@ impl Server {
             dialled.as_ref().map_or_else(|text| (0, text.clone()), |_| (CONNECT_ID, String::new()));
         let response = Payload::DialResponse(DialResponse { error, connect_id, random: request.random });
         if let (Ok(()), Ok(cluster)) = (outgoing.send(response.into()).await, dialled) {
-            let client = ByteStream::new(Packets::new(Side::Server, CONNECT_ID, incoming, outgoing));
-            relay(client, cluster, &self.hub.traffic).await;
+            let client = ByteStream::new(PacketPipe::new(Side::Server, CONNECT_ID, incoming, outgoing));
+            relay(client, cluster, &self.hub.relay).await;
         }
     }
 }
@@ -186,7 +186,7 @@ impl StreamingService<Packet> for Server {
     type Future = std::future::Ready<Result<tonic::Response<Self::ResponseStream>, Status>>;
 
     fn call(&mut self, request: tonic::Request<Streaming<Packet>>) -> Self::Future {
-        let (outgoing, queued) = mpsc::channel(QUEUE);
+        let (outgoing, queued) = mpsc::channel(QUEUE_CAPACITY);
         self.hub.tasks.spawn(self.clone().proxy(request.into_inner(), outgoing));
         ready(Ok(tonic::Response::new(ReceiverStream::new(queued).map(Ok).boxed())))
     }

@@ -1,4 +1,4 @@
-//! Sockets and HTTP/2 streams as pipes of chunks.
+//! [`Pipe`] implementations for sockets and HTTP/2 streams.
 
 use std::{
     collections::VecDeque,
@@ -10,18 +10,18 @@ use std::{
 use bytes::{Buf, Bytes, BytesMut};
 use h2::{RecvStream, SendStream};
 
-use super::pipe::{CHUNK, Io, Pipe};
+use super::pipe::{CHUNK_SIZE, Io, Pipe};
 
 /// A read below this is copied out, so that a queue of keystrokes does not pin a whole chunk each.
-const SMALL: usize = CHUNK / 8;
-/// What a queued chunk costs besides its bytes.
-const OVERHEAD: usize = 64;
+const COPY_THRESHOLD: usize = CHUNK_SIZE / 8;
+/// Memory overhead of a queued chunk, in bytes.
+const CHUNK_OVERHEAD: usize = 64;
 
-/// Reads into a buffer that exists only if there is something to read. Empty at the end.
+/// Holds a buffer only if there is data to read. Returns an empty chunk at EOF.
 pub(crate) fn poll_chunk(io: &mut impl Io, cx: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
-    let mut buffer = BytesMut::with_capacity(CHUNK);
+    let mut buffer = BytesMut::with_capacity(CHUNK_SIZE);
     let read = ready!(tokio_util::io::poll_read_buf(Pin::new(io), cx, &mut buffer))?;
-    Poll::Ready(Ok(if read < SMALL { Bytes::copy_from_slice(&buffer) } else { buffer.freeze() }))
+    Poll::Ready(Ok(if read < COPY_THRESHOLD { Bytes::copy_from_slice(&buffer) } else { buffer.freeze() }))
 }
 
 pub(crate) struct Socket<T>(pub T);
@@ -30,7 +30,7 @@ impl<T: Io> Pipe for Socket<T> {
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         Poll::Ready(match ready!(poll_chunk(&mut self.0, cx)) {
             Ok(chunk) => Ok(Some(chunk).filter(|chunk| !chunk.is_empty())),
-            // A server that closes with input unread resets. Its last answer must still get through.
+            // A server that closes with unread input sends RST. Its last response must still be delivered.
             Err(e) if matches!(e.kind(), ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof) => Ok(None),
             Err(e) => Err(e),
         })
@@ -55,7 +55,7 @@ pub(crate) struct Http2 {
     send: SendStream<Bytes>,
     recv: RecvStream,
     finished: bool,
-    /// Taken from `recv` to be counted. The sender hears of room only when a chunk leaves here.
+    /// Taken from `recv` to be counted. Flow-control capacity is released only when a chunk is dequeued.
     queue: VecDeque<Bytes>,
     queued: usize,
     /// What follows the queue, once `recv` has ended.
@@ -84,7 +84,7 @@ impl Pipe for Http2 {
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         let chunk = match self.queue.pop_front() {
             Some(chunk) => {
-                self.queued -= chunk.len() + OVERHEAD;
+                self.queued -= chunk.len() + CHUNK_OVERHEAD;
                 chunk
             }
             None if let Some(end) = &mut self.end => return Poll::Ready(std::mem::replace(end, Ok(())).map(|()| None)),
@@ -105,8 +105,8 @@ impl Pipe for Http2 {
         {
             match next {
                 Ok(Some(chunk)) => {
-                    self.queued += chunk.len() + OVERHEAD;
-                    self.queue.push_back(if chunk.len() < SMALL { Bytes::copy_from_slice(&chunk) } else { chunk });
+                    self.queued += chunk.len() + CHUNK_OVERHEAD;
+                    self.queue.push_back(if chunk.len() < COPY_THRESHOLD { Bytes::copy_from_slice(&chunk) } else { chunk });
                 }
                 end => self.end = Some(end.map(drop)),
             }
@@ -115,7 +115,7 @@ impl Pipe for Http2 {
     }
 
     fn poll_send(&mut self, cx: &mut Context<'_>, data: &mut Bytes) -> Poll<io::Result<()>> {
-        // Only for bytes in hand: what an idle stream reserved would be lost to all the others.
+        // Reserve only for pending data: capacity held by an idle stream is unavailable to the others.
         self.send.reserve_capacity(data.len());
         while self.send.capacity() == 0 {
             ready!(self.send.poll_capacity(cx)).ok_or(ErrorKind::BrokenPipe)?.map_err(io::Error::other)?;

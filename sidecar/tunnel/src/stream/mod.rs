@@ -11,6 +11,6 @@ mod unread;
 
 pub(crate) use adapters::{Http2, poll_chunk};
 pub use byte_stream::ByteStream;
-pub(crate) use pipe::{CHUNK, Io, Pipe};
-pub(crate) use relay::{Traffic, relay};
+pub(crate) use pipe::{CHUNK_SIZE, Io, Pipe};
+pub(crate) use relay::{RelayContext, relay};
 pub use unread::limit_unread;

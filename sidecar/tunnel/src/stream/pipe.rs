@@ -1,4 +1,4 @@
-//! What carries a stream's chunks.
+//! The chunk-oriented transport under a [`ByteStream`](super::ByteStream).
 
 use std::{
     io,
@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 /// The most that is read, framed and written at once: large enough that system calls are a small
 /// part of a download, small enough that a keystroke never waits long behind one. With the
 /// 9 bytes of its frame's header it is all that rustls takes at once; any more would be a second write.
-pub(crate) const CHUNK: usize = 64 * 1024 - 9;
+pub(crate) const CHUNK_SIZE: usize = 64 * 1024 - 9;
 
 pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -21,7 +21,7 @@ pub(crate) trait Pipe: Send {
     /// The next chunk, never empty, or `None` at the end.
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>>;
 
-    /// How much has arrived in this process and waits for `poll_recv`. `cx` is woken when more does.
+    /// Bytes received and buffered for `poll_recv`. `cx` is woken when more arrive.
     fn backlog(&mut self, _: &mut Context<'_>) -> usize {
         0
     }

@@ -1,4 +1,4 @@
-//! Copies two channels into each other, with back-pressure and half-close.
+//! Copies two streams into each other, with back-pressure and half-close.
 
 use std::{
     future::poll_fn,
@@ -18,22 +18,22 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use super::{
     byte_stream::ByteStream,
-    unread::{Account, UNREAD},
+    unread::{Reservation, UNREAD},
 };
 
-/// How long one direction may stay silent once the other has ended. Without a bound, a hung agent
+/// How long one direction may stay idle once the other has ended. Without a bound, a hung agent
 /// would hold a descriptor for every connection that Envoy ever closed.
-const HALF_CLOSED: Duration = Duration::from_secs(60);
+const HALF_CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub(crate) struct Traffic {
+pub(crate) struct RelayContext {
     streams: Gauge,
     to_cluster: Counter,
     from_cluster: Counter,
     shed: Counter,
 }
 
-impl Traffic {
+impl RelayContext {
     pub fn register(registry: &mut Registry) -> Self {
         let bytes = Family::<[(&str, &str); 1], Counter>::default();
         let direction = |name| bytes.get_or_create(&[("direction", name)]).clone();
@@ -47,17 +47,17 @@ impl Traffic {
     }
 }
 
-/// Returns when both directions have ended, either channel breaks, or a lease is cancelled.
-pub(crate) async fn relay(caller: ByteStream, cluster: ByteStream, traffic: &Traffic) {
-    relay_within(caller, cluster, traffic, HALF_CLOSED).await;
+/// Returns when both directions have ended, either stream fails, or `cluster` is revoked.
+pub(crate) async fn relay(caller: ByteStream, cluster: ByteStream, context: &RelayContext) {
+    relay_with_timeout(caller, cluster, context, HALF_CLOSE_TIMEOUT).await;
 }
 
-async fn relay_within(mut caller: ByteStream, mut cluster: ByteStream, traffic: &Traffic, half_closed: Duration) {
-    let _open = GaugeGuard::new(&traffic.streams);
-    let (mut up, mut down) = (Flow::new(&traffic.to_cluster, traffic), Flow::new(&traffic.from_cluster, traffic));
+async fn relay_with_timeout(mut caller: ByteStream, mut cluster: ByteStream, context: &RelayContext, half_close_timeout: Duration) {
+    let _open = GaugeGuard::new(&context.streams);
+    let (mut up, mut down) = (Direction::new(&context.to_cluster, context), Direction::new(&context.from_cluster, context));
     let mut linger: Option<Pin<Box<Sleep>>> = None;
     poll_fn(|cx| {
-        if cluster.is_cut(cx) {
+        if cluster.is_revoked(cx) {
             return Poll::Ready(());
         }
         let before = up.chunks + down.chunks;
@@ -65,9 +65,9 @@ async fn relay_within(mut caller: ByteStream, mut cluster: ByteStream, traffic: 
             (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) | (Poll::Ready(_), Poll::Ready(_)) => Poll::Ready(()),
             (Poll::Pending, Poll::Pending) => Poll::Pending,
             _ => {
-                let linger = linger.get_or_insert_with(|| Box::pin(sleep(half_closed)));
+                let linger = linger.get_or_insert_with(|| Box::pin(sleep(half_close_timeout)));
                 if up.chunks + down.chunks != before {
-                    linger.as_mut().reset(Instant::now() + half_closed);
+                    linger.as_mut().reset(Instant::now() + half_close_timeout);
                 }
                 linger.as_mut().poll(cx)
             }
@@ -76,7 +76,7 @@ async fn relay_within(mut caller: ByteStream, mut cluster: ByteStream, traffic: 
     .await;
 }
 
-enum Step {
+enum State {
     Read,
     Write(Bytes),
     Finish,
@@ -84,53 +84,53 @@ enum Step {
 }
 
 /// One direction. It reads the next chunk only when the last is written.
-struct Flow<'a> {
-    step: Step,
+struct Direction<'a> {
+    state: State,
     chunks: u64,
     bytes: &'a Counter,
     shed: &'a Counter,
-    account: Account<'static>,
+    reservation: Reservation<'static>,
 }
 
-impl<'a> Flow<'a> {
-    fn new(bytes: &'a Counter, traffic: &'a Traffic) -> Self {
-        Self { step: Step::Read, chunks: 0, bytes, shed: &traffic.shed, account: Account::new(&UNREAD) }
+impl<'a> Direction<'a> {
+    fn new(bytes: &'a Counter, context: &'a RelayContext) -> Self {
+        Self { state: State::Read, chunks: 0, bytes, shed: &context.shed, reservation: Reservation::new(&UNREAD) }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, from: &mut ByteStream, to: &mut ByteStream) -> Poll<io::Result<()>> {
         let before = self.chunks;
         let copied = self.copy(cx, from, to)?;
-        let backlog = if matches!(self.step, Step::Read) { 0 } else { from.pipe.backlog(cx) };
-        self.account.hold(backlog, self.chunks != before, cx.waker()).inspect_err(|_| _ = self.shed.inc())?;
+        let backlog = if matches!(self.state, State::Read) { 0 } else { from.pipe.backlog(cx) };
+        self.reservation.update(backlog, self.chunks != before, cx.waker()).inspect_err(|_| _ = self.shed.inc())?;
         copied.map(Ok)
     }
 
-    /// A failed write ends this direction only: what `to` sent before it closed is still due.
+    /// A failed write ends this direction only: what `to` sent before it closed must still be delivered.
     fn copy(&mut self, cx: &mut Context<'_>, from: &mut ByteStream, to: &mut ByteStream) -> Poll<io::Result<()>> {
         loop {
-            self.step = match &mut self.step {
-                Step::Read => match from.poll_recv(cx)? {
+            self.state = match &mut self.state {
+                State::Read => match from.poll_recv(cx)? {
                     Poll::Ready(Some(chunk)) => {
                         self.chunks += 1;
                         self.bytes.inc_by(chunk.len() as u64);
-                        Step::Write(chunk)
+                        State::Write(chunk)
                     }
-                    Poll::Ready(None) => Step::Finish,
+                    Poll::Ready(None) => State::Finish,
                     Poll::Pending => match ready!(to.pipe.poll_flush(cx)) {
                         Ok(()) => return Poll::Pending,
-                        Err(_) => Step::Done,
+                        Err(_) => State::Done,
                     },
                 },
-                Step::Write(chunk) => match ready!(to.pipe.poll_send(cx, chunk)) {
-                    Ok(()) if chunk.is_empty() => Step::Read,
+                State::Write(chunk) => match ready!(to.pipe.poll_send(cx, chunk)) {
+                    Ok(()) if chunk.is_empty() => State::Read,
                     Ok(()) => continue,
-                    Err(_) => Step::Done,
+                    Err(_) => State::Done,
                 },
-                Step::Finish => {
+                State::Finish => {
                     let _ = ready!(to.pipe.poll_finish(cx));
-                    Step::Done
+                    State::Done
                 }
-                Step::Done => return Poll::Ready(Ok(())),
+                State::Done => return Poll::Ready(Ok(())),
             };
         }
     }
@@ -143,14 +143,14 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_half_closed_stream_delivers_its_answer_and_does_not_wait_for_ever() {
+    async fn half_closed_stream_delivers_the_response_then_times_out() {
         let ((mut caller, near), (far, mut server)) = (duplex(64), duplex(64));
         caller.shutdown().await.unwrap();
         server.write_all(b"answer").await.unwrap();
-        let traffic = Traffic::register(&mut Registry::default());
-        relay_within(ByteStream::over(near), ByteStream::over(far), &traffic, Duration::from_millis(10)).await;
-        let mut answer = String::new();
-        caller.read_to_string(&mut answer).await.unwrap();
-        assert_eq!((answer.as_str(), traffic.from_cluster.get(), traffic.streams.get()), ("answer", 6, 0));
+        let context = RelayContext::register(&mut Registry::default());
+        relay_with_timeout(ByteStream::over(near), ByteStream::over(far), &context, Duration::from_millis(10)).await;
+        let mut response = String::new();
+        caller.read_to_string(&mut response).await.unwrap();
+        assert_eq!((response.as_str(), context.from_cluster.get(), context.streams.get()), ("answer", 6, 0));
     }
 }

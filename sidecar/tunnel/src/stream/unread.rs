@@ -1,5 +1,5 @@
-//! A bound on all that stalled streams hold in this process. Each has a window of its own, and an
-//! upgrade is a stream, so a few hundred readers that never read would otherwise fill the container.
+//! Limits the memory that stalled streams hold. Each has its own flow-control window, and an upgrade is a stream, so a
+//! few hundred clients that never read would otherwise exhaust the container's memory.
 
 use std::{
     collections::BTreeMap,
@@ -12,76 +12,76 @@ pub(super) static UNREAD: Budget = Budget::new(usize::MAX);
 
 /// Past `bytes` of data that nobody reads, the streams that have been stalled longest are cut.
 pub fn limit_unread(bytes: usize) {
-    UNREAD.ledger().limit = bytes;
+    UNREAD.lock().limit = bytes;
 }
 
-pub(super) struct Budget(Mutex<Ledger>);
+pub(super) struct Budget(Mutex<State>);
 
-struct Ledger {
+struct State {
     limit: usize,
     total: usize,
-    turns: u64,
-    /// By the turn in which each last moved.
-    holders: BTreeMap<u64, (usize, Waker)>,
+    last_sequence: u64,
+    /// Ordered by when each last made progress.
+    reservations: BTreeMap<u64, (usize, Waker)>,
 }
 
 impl Budget {
     pub const fn new(limit: usize) -> Self {
-        Self(Mutex::new(Ledger { limit, total: 0, turns: 0, holders: BTreeMap::new() }))
+        Self(Mutex::new(State { limit, total: 0, last_sequence: 0, reservations: BTreeMap::new() }))
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+    fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Ledger {
-    fn remove(&mut self, turn: u64) -> Option<Waker> {
-        let (bytes, waker) = self.holders.remove(&turn)?;
+impl State {
+    fn remove(&mut self, sequence: u64) -> Option<Waker> {
+        let (bytes, waker) = self.reservations.remove(&sequence)?;
         self.total -= bytes;
         Some(waker)
     }
 }
 
-/// What one direction of one stream holds.
-pub(super) struct Account<'a> {
+/// The bytes buffered for one direction of one stream.
+pub(super) struct Reservation<'a> {
     budget: &'a Budget,
-    turn: Option<u64>,
+    sequence: Option<u64>,
 }
 
-impl<'a> Account<'a> {
+impl<'a> Reservation<'a> {
     pub fn new(budget: &'a Budget) -> Self {
-        Self { budget, turn: None }
+        Self { budget, sequence: None }
     }
 
-    /// Fails if the stream is to be cut. `waker` is woken when that is decided.
-    pub fn hold(&mut self, bytes: usize, has_moved: bool, waker: &Waker) -> io::Result<()> {
-        if bytes == 0 && self.turn.is_none() {
+    /// Fails if the stream was evicted. `waker` is woken on eviction.
+    pub fn update(&mut self, bytes: usize, progressed: bool, waker: &Waker) -> io::Result<()> {
+        if bytes == 0 && self.sequence.is_none() {
             return Ok(());
         }
-        let ledger = &mut *self.budget.ledger();
-        let last = self.turn.take();
-        if last.is_some_and(|turn| ledger.remove(turn).is_none()) {
+        let state = &mut *self.budget.lock();
+        let last = self.sequence.take();
+        if last.is_some_and(|sequence| state.remove(sequence).is_none()) {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         if bytes > 0 {
-            ledger.turns += 1;
-            let turn = self.turn.insert(last.filter(|_| !has_moved).unwrap_or(ledger.turns));
-            ledger.holders.insert(*turn, (bytes, waker.clone()));
-            ledger.total += bytes;
+            state.last_sequence += 1;
+            let sequence = self.sequence.insert(last.filter(|_| !progressed).unwrap_or(state.last_sequence));
+            state.reservations.insert(*sequence, (bytes, waker.clone()));
+            state.total += bytes;
         }
-        while ledger.total > ledger.limit
-            && let Some(victim) = ledger.holders.keys().next().copied().and_then(|turn| ledger.remove(turn))
+        while state.total > state.limit
+            && let Some(evicted) = state.reservations.keys().next().copied().and_then(|sequence| state.remove(sequence))
         {
-            victim.wake();
+            evicted.wake();
         }
         Ok(())
     }
 }
 
-impl Drop for Account<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.turn.and_then(|turn| self.budget.ledger().remove(turn));
+        self.sequence.and_then(|sequence| self.budget.lock().remove(sequence));
     }
 }
 
@@ -90,19 +90,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_stream_that_has_not_moved_for_longest_goes_first_and_an_ended_one_counts_no_more() {
+    fn evicts_the_longest_stalled_stream_and_releases_on_drop() {
         let (budget, waker) = (Budget::new(100), Waker::noop());
-        let [mut slow, mut stalled, mut late] = [(); 3].map(|()| Account::new(&budget));
-        slow.hold(40, false, waker).unwrap();
-        stalled.hold(10, false, waker).unwrap();
-        slow.hold(40, true, waker).unwrap();
-        stalled.hold(40, false, waker).unwrap();
-        late.hold(40, false, waker).unwrap();
-        assert!(stalled.hold(40, false, waker).is_err());
-        slow.hold(0, true, waker).unwrap();
-        late.hold(100, false, waker).unwrap();
-        late.hold(100, false, waker).unwrap();
+        let [mut slow, mut stalled, mut late] = [(); 3].map(|()| Reservation::new(&budget));
+        slow.update(40, false, waker).unwrap();
+        stalled.update(10, false, waker).unwrap();
+        slow.update(40, true, waker).unwrap();
+        stalled.update(40, false, waker).unwrap();
+        late.update(40, false, waker).unwrap();
+        assert!(stalled.update(40, false, waker).is_err());
+        slow.update(0, true, waker).unwrap();
+        late.update(100, false, waker).unwrap();
+        late.update(100, false, waker).unwrap();
         drop(late);
-        assert_eq!(budget.ledger().total, 0);
+        assert_eq!(budget.lock().total, 0);
     }
 }

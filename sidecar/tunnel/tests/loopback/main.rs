@@ -1,9 +1,9 @@
 //! Real hubs and agents on loopback, with echo servers where the Envoys would be.
 
 mod admission;
-mod dialling_out;
+mod proxies;
 mod konnectivity;
 mod recovery;
 mod replicas;
-mod rig;
+mod fixture;
 mod streams;

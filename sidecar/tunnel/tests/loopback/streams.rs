@@ -1,4 +1,4 @@
-//! What a tunnel carries, and how its streams keep out of each other's way.
+//! Routing, relaying and isolation of the streams on a tunnel.
 
 use std::time::Duration;
 
@@ -8,28 +8,28 @@ use tokio::{
     time::timeout,
 };
 
-use crate::rig::*;
+use crate::fixture::*;
 
 #[tokio::test]
-async fn the_server_name_picks_the_cluster_and_bytes_arrive_unchanged() {
-    let rig = Rig::new();
-    let hub = rig.hub().await;
-    let _agents = (rig.agent("edge", b'e', hub.address).await, rig.agent("core", b'k', hub.address).await);
+async fn routes_by_sni_and_relays_bytes_unchanged() {
+    let fixture = Fixture::new();
+    let hub = fixture.hub().await;
+    let _agents = (fixture.agent("edge", b'e', hub.address).await, fixture.agent("core", b'k', hub.address).await);
     for (cluster, expected) in [("edge", b'e'), ("core", b'k')] {
-        let (greeting, socket) = hub.envoy(cluster, 1).await.unwrap();
-        assert_eq!(greeting, expected);
+        let (banner, socket) = hub.envoy(cluster, 1).await.unwrap();
+        assert_eq!(banner, expected);
         round_trip(socket, 16 << 20).await;
     }
-    until(|| hub.metric("tunnels") == 4 && hub.metric("tunnel_streams") == 0).await;
+    wait_until(|| hub.metric("tunnels") == 4 && hub.metric("tunnel_streams") == 0).await;
     assert!(hub.metric("tunnel_bytes_total{direction=\"from_cluster\"}") > 31 << 20);
     assert_eq!(hub.metric("tunnel_dials_total{transport=\"builtin\",outcome=\"connected\"}"), 2);
 }
 
 #[tokio::test]
 async fn the_socket_is_closed_for_an_unknown_name_an_old_enrolment_and_an_offline_cluster() {
-    let rig = Rig::new();
-    let hub = rig.hub().await;
-    let _agent = rig.agent("edge", b'e', hub.address).await;
+    let fixture = Fixture::new();
+    let hub = fixture.hub().await;
+    let _agent = fixture.agent("edge", b'e', hub.address).await;
     for (cluster, enrolment) in [("other", 1), ("edge", 2), ("core", 1)] {
         assert!(hub.envoy(cluster, enrolment).await.is_none(), "{cluster}");
     }
@@ -37,32 +37,32 @@ async fn the_socket_is_closed_for_an_unknown_name_an_old_enrolment_and_an_offlin
 
 #[tokio::test]
 async fn the_agent_decides_which_raw_destinations_it_dials() {
-    let rig = Rig::new();
-    let hub = rig.hub().await;
-    let _agent = rig.agent("edge", b'e', hub.address).await;
+    let fixture = Fixture::new();
+    let hub = fixture.hub().await;
+    let _agent = fixture.agent("edge", b'e', hub.address).await;
     assert_eq!(hub.dial("edge", DialTarget::Raw("api:443".parse().unwrap())).await.unwrap().0, b'r');
     let refused = hub.dial("edge", DialTarget::Raw("etcd:2379".parse().unwrap())).await.unwrap_err();
     assert_eq!(refused.to_string(), "the agent cannot connect: etcd:2379 is not allowed");
 }
 
 #[tokio::test]
-async fn an_answer_still_arrives_after_the_caller_has_closed_its_half() {
-    let rig = Rig::new();
-    let hub = rig.hub().await;
-    let _agent = rig.agent("edge", b'e', hub.address).await;
+async fn response_is_delivered_after_half_close() {
+    let fixture = Fixture::new();
+    let hub = fixture.hub().await;
+    let _agent = fixture.agent("edge", b'e', hub.address).await;
     let (_, mut socket) = hub.envoy("edge", 1).await.unwrap();
     socket.write_all(b"last words").await.unwrap();
     socket.shutdown().await.unwrap();
     let mut answer = String::new();
-    in_time(socket.read_to_string(&mut answer)).await.unwrap();
+    with_timeout(socket.read_to_string(&mut answer)).await.unwrap();
     assert_eq!(answer, "last words");
 }
 
 #[tokio::test]
-async fn stalled_and_idle_streams_hold_up_no_other() {
-    let rig = Rig::new();
-    let hub = rig.hub().await;
-    let _agent = rig.agent("edge", b'e', hub.address).await;
+async fn stalled_and_idle_streams_do_not_block_others() {
+    let fixture = Fixture::new();
+    let hub = fixture.hub().await;
+    let _agent = fixture.agent("edge", b'e', hub.address).await;
     let mut idle = Vec::new();
     for _ in 0..150 {
         idle.push(hub.dial("edge", DialTarget::Data).await.unwrap().1);
@@ -83,10 +83,10 @@ async fn stalled_and_idle_streams_hold_up_no_other() {
 }
 
 #[tokio::test]
-async fn a_flood_to_one_cluster_is_refused_and_spares_control_and_other_clusters() {
-    let rig = Rig::new();
-    let hub = rig.hub().await;
-    let _agent = rig.agent("core", b'k', hub.address).await;
+async fn stream_limit_is_per_cluster_and_exempts_the_control_channel() {
+    let fixture = Fixture::new();
+    let hub = fixture.hub().await;
+    let _agent = fixture.agent("core", b'k', hub.address).await;
     // Dials to an offline cluster wait, and count while they do.
     let edge = name("edge");
     let mut flood: Vec<_> = (0..2048).map(|_| Box::pin(hub.hub.dial(&edge, DialTarget::Data))).collect();
@@ -101,14 +101,14 @@ async fn a_flood_to_one_cluster_is_refused_and_spares_control_and_other_clusters
 }
 
 #[tokio::test]
-async fn streams_that_are_cut_off_leave_nothing_behind() {
-    let rig = Rig::new();
-    let hub = rig.hub().await;
-    let agent = rig.agent("edge", b'e', hub.address).await;
+async fn aborted_streams_do_not_leak() {
+    let fixture = Fixture::new();
+    let hub = fixture.hub().await;
+    let agent = fixture.agent("edge", b'e', hub.address).await;
     for round in 0..1500 {
-        let mut channel = hub.hub.dial(&name("edge"), DialTarget::Data).await.unwrap();
-        channel.write_all(&vec![0; round % 7 * 5000]).await.unwrap();
+        let mut stream = hub.hub.dial(&name("edge"), DialTarget::Data).await.unwrap();
+        stream.write_all(&vec![0; round % 7 * 5000]).await.unwrap();
     }
-    until(|| agent.metric("tunnel_streams") == 0).await;
+    wait_until(|| agent.metric("tunnel_streams") == 0).await;
     assert_eq!(agent.metric("tunnel_handshakes_total{outcome=\"admitted\"}"), 2);
 }

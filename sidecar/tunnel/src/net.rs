@@ -1,4 +1,4 @@
-//! The connection under a tunnel or a link between replicas: its tuning, and how its death is seen.
+//! TCP and HTTP/2 settings, and dead-connection detection, for tunnels and peer links.
 
 use std::{
     io::{self, IoSlice},
@@ -16,20 +16,20 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use crate::stream::{CHUNK, Io, poll_chunk};
+use crate::stream::{CHUNK_SIZE, Io, poll_chunk};
 
-/// Only the side that dialled pings, which halves the idle work of a hub. Both sides hear something
-/// this often, and so does every NAT and load balancer between them.
-const PING_EVERY: Duration = Duration::from_secs(5);
-/// Two pings missed, and still within the 15 s in which a dead path must be noticed.
-const SILENCE: Duration = Duration::from_secs(12);
+/// Only the dialling side sends PINGs, which halves a hub's idle work. Both sides, and every NAT and load balancer
+/// between them, see traffic at this interval.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// Two missed PINGs, and still within the 15 s in which a dead connection must be detected.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(12);
 
-/// The largest that HTTP/2 allows. Stalled streams must never add up to it, or they stall the rest.
+/// The HTTP/2 maximum. If stalled streams exhausted it, they would block all others.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
-/// What one stream may queue while others take their turn.
-const SEND_BUFFER: usize = 4 * CHUNK;
+/// Bytes that one stream may queue for sending.
+const SEND_BUFFER: usize = 4 * CHUNK_SIZE;
 /// Our own requests have a few short headers.
-const HEADER_LIST: u32 = 8 * 1024;
+const MAX_HEADER_LIST_SIZE: u32 = 8 * 1024;
 /// Bounds the bookkeeping for unread tiny frames, which no window counts.
 const SMALL_FRAME_BUDGET: usize = 128 << 20;
 
@@ -43,15 +43,15 @@ pub(crate) fn stream_window(round_trip: Duration) -> u32 {
     ((round_trip.as_secs_f64() * 60e6) as u32).clamp(1 << 20, 8 << 20)
 }
 
-macro_rules! tuned {
+macro_rules! with_h2_settings {
     ($builder:expr, $round_trip:expr) => {{
         let mut builder = $builder;
         builder
             .initial_window_size(stream_window($round_trip))
             .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_frame_size(CHUNK as u32)
+            .max_frame_size(CHUNK_SIZE as u32)
             .max_send_buffer_size(SEND_BUFFER)
-            .max_header_list_size(HEADER_LIST)
+            .max_header_list_size(MAX_HEADER_LIST_SIZE)
             .data_frame_budget(SMALL_FRAME_BUDGET);
         builder
     }};
@@ -59,88 +59,88 @@ macro_rules! tuned {
 
 /// The side that opens streams. With push off, the other side can open none.
 pub(crate) fn http2_client(round_trip: Duration) -> h2::client::Builder {
-    let mut builder = tuned!(h2::client::Builder::new(), round_trip);
+    let mut builder = with_h2_settings!(h2::client::Builder::new(), round_trip);
     builder.enable_push(false);
     builder
 }
 
 pub(crate) fn http2_server(round_trip: Duration) -> h2::server::Builder {
-    let mut builder = tuned!(h2::server::Builder::new(), round_trip);
+    let mut builder = with_h2_settings!(h2::server::Builder::new(), round_trip);
     // The client is a hub, which cancels every dial that another tunnel answered first.
     builder.max_pending_accept_reset_streams(MAX_STREAMS);
     builder
 }
 
-/// Never returns: the connection's own task sees it fail.
+/// Sends PINGs. Never returns: the task that drives the connection detects its failure.
 pub(crate) async fn keep_alive(pings: Option<h2::PingPong>) {
     if let Some(mut pings) = pings {
-        sleep(PING_EVERY).await;
+        sleep(PING_INTERVAL).await;
         while pings.ping(h2::Ping::opaque()).await.is_ok() {
-            sleep(PING_EVERY).await;
+            sleep(PING_INTERVAL).await;
         }
     }
     std::future::pending().await
 }
 
 pub(crate) async fn connect(address: &Address) -> io::Result<TcpStream> {
-    TcpStream::connect((address.host(), address.port())).await.inspect(tune)
+    TcpStream::connect((address.host(), address.port())).await.inspect(set_socket_options)
 }
 
-/// Each option is an improvement that a platform may lack, so none is an error.
-pub(crate) fn tune(tcp: &TcpStream) {
+/// Best effort: a platform may lack any of these options.
+pub(crate) fn set_socket_options(tcp: &TcpStream) {
     let socket = SockRef::from(tcp);
     let _ = socket.set_tcp_nodelay(true);
-    // For connections that carry no pings of ours: 14 s from the last answer.
-    let probes = TcpKeepalive::new().with_time(PING_EVERY).with_interval(Duration::from_secs(3)).with_retries(3);
+    // For connections without HTTP/2 PINGs: fails 14 s after the last ACK.
+    let probes = TcpKeepalive::new().with_time(PING_INTERVAL).with_interval(Duration::from_secs(3)).with_retries(3);
     let _ = socket.set_tcp_keepalive(&probes);
-    // Keeps a backlog in HTTP/2, where streams take turns, and out of the kernel, where they cannot.
+    // Keeps unsent data in HTTP/2, which interleaves streams, rather than in the kernel's FIFO.
     #[cfg(target_os = "linux")]
-    let _ = socket.set_tcp_notsent_lowat(2 * CHUNK as u32);
+    let _ = socket.set_tcp_notsent_lowat(2 * CHUNK_SIZE as u32);
 }
 
-/// Fails once the other side has been silent for too long. It also reads in whole chunks, where
-/// rustls alone would make a system call for every 4 KiB.
-pub(crate) struct Wire<T> {
+/// Fails I/O once nothing has been received for [`IDLE_TIMEOUT`]. Also buffers reads, where rustls alone would make a system
+/// call for every 4 KiB.
+pub(crate) struct IdleTimeout<T> {
     io: T,
-    unread: Bytes,
-    heard: Instant,
-    alarm: Pin<Box<Sleep>>,
+    buffered: Bytes,
+    last_read: Instant,
+    timer: Pin<Box<Sleep>>,
 }
 
-impl<T: Io> Wire<T> {
-    pub fn new(io: T, unread: Bytes) -> Self {
-        Self { io, unread, heard: Instant::now(), alarm: Box::pin(sleep(SILENCE)) }
+impl<T: Io> IdleTimeout<T> {
+    pub fn new(io: T, buffered: Bytes) -> Self {
+        Self { io, buffered, last_read: Instant::now(), timer: Box::pin(sleep(IDLE_TIMEOUT)) }
     }
 
-    fn unless_silent<R>(&mut self, cx: &mut Context<'_>, poll: Poll<io::Result<R>>) -> Poll<io::Result<R>> {
-        while poll.is_pending() && self.alarm.as_mut().poll(cx).is_ready() {
-            if self.heard.elapsed() >= SILENCE {
-                let text = format!("nothing was heard for {} s", SILENCE.as_secs());
+    fn check_idle<R>(&mut self, cx: &mut Context<'_>, poll: Poll<io::Result<R>>) -> Poll<io::Result<R>> {
+        while poll.is_pending() && self.timer.as_mut().poll(cx).is_ready() {
+            if self.last_read.elapsed() >= IDLE_TIMEOUT {
+                let text = format!("nothing was received for {} s", IDLE_TIMEOUT.as_secs());
                 return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, text)));
             }
-            self.alarm.as_mut().reset(self.heard + SILENCE);
+            self.timer.as_mut().reset(self.last_read + IDLE_TIMEOUT);
         }
         poll
     }
 }
 
-impl<T: Io> AsyncRead for Wire<T> {
+impl<T: Io> AsyncRead for IdleTimeout<T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let mut chunk = std::mem::take(&mut self.unread);
+        let mut chunk = std::mem::take(&mut self.buffered);
         if chunk.is_empty() {
             let poll = poll_chunk(&mut self.io, cx);
-            chunk = ready!(self.unless_silent(cx, poll))?;
-            self.heard = Instant::now();
+            chunk = ready!(self.check_idle(cx, poll))?;
+            self.last_read = Instant::now();
         }
         buf.put_slice(&chunk.split_to(chunk.len().min(buf.remaining())));
         if !chunk.is_empty() {
-            self.unread = chunk;
+            self.buffered = chunk;
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl<T: Io> AsyncWrite for Wire<T> {
+impl<T: Io> AsyncWrite for IdleTimeout<T> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
@@ -151,7 +151,7 @@ impl<T: Io> AsyncWrite for Wire<T> {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let poll = Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
-        self.unless_silent(cx, poll)
+        self.check_idle(cx, poll)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -160,12 +160,12 @@ impl<T: Io> AsyncWrite for Wire<T> {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let poll = Pin::new(&mut self.io).poll_flush(cx);
-        self.unless_silent(cx, poll)
+        self.check_idle(cx, poll)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let poll = Pin::new(&mut self.io).poll_shutdown(cx);
-        self.unless_silent(cx, poll)
+        self.check_idle(cx, poll)
     }
 }
 
@@ -176,13 +176,13 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn silence_fails_a_reader_and_a_blocked_writer() {
+    async fn idle_timeout_fails_reads_and_blocked_writes() {
         let (near, _far) = duplex(8);
-        let mut wire = Wire::new(near, Bytes::new());
-        wire.heard -= SILENCE;
-        wire.alarm.as_mut().reset(Instant::now());
-        assert_eq!(wire.write_all(&[0; 16]).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
-        assert_eq!(wire.read_u8().await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        let mut net = IdleTimeout::new(near, Bytes::new());
+        net.last_read -= IDLE_TIMEOUT;
+        net.timer.as_mut().reset(Instant::now());
+        assert_eq!(net.write_all(&[0; 16]).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert_eq!(net.read_u8().await.unwrap_err().kind(), io::ErrorKind::TimedOut);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What may stand between an agent and the hub: a forward proxy, or a balancer with PROXY protocol.
+//! Forward proxies, and load balancers with PROXY protocol, between agent and hub.
 
 use std::net::SocketAddr;
 
@@ -9,7 +9,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::rig::*;
+use crate::fixture::*;
 
 /// Lets the user `me` with the password `p@ss` reach `hub`, and nothing else.
 async fn forward_proxy(mut client: impl AsyncRead + AsyncWrite + Unpin, hub: SocketAddr) -> std::io::Result<()> {
@@ -26,8 +26,8 @@ async fn forward_proxy(mut client: impl AsyncRead + AsyncWrite + Unpin, hub: Soc
 
 #[tokio::test]
 async fn the_agent_dials_through_a_proxy_and_explains_each_refusal() {
-    let rig = Rig::new();
-    let hub = rig.hub().await;
+    let fixture = Fixture::new();
+    let hub = fixture.hub().await;
     let (address, corporate) = (hub.address, Pki::new());
     let plain = server(move |client| forward_proxy(client, address)).await;
     let acceptor = TlsAcceptor::from(corporate.server(false));
@@ -38,7 +38,7 @@ async fn the_agent_dials_through_a_proxy_and_explains_each_refusal() {
     .await;
     let start = async |url: String, no_proxy, ca: Option<String>, hub| {
         let proxy = Proxy::new(Some(&url), Some(no_proxy), ca.as_deref()).unwrap();
-        Spoke::start(rig.pki.agent("edge", 1, TunnelScope::Full), b'e', &[hub], proxy).await
+        TestAgent::start(fixture.pki.agent("edge", 1, TunnelScope::Full), b'e', &[hub], proxy).await
     };
     for (url, no_proxy, ca) in [
         (format!("http://me:p%40ss@{plain}"), ".svc", None),
@@ -46,27 +46,27 @@ async fn the_agent_dials_through_a_proxy_and_explains_each_refusal() {
         (format!("http://me:wrong@{plain}"), "127.0.0.0/8", None),
     ] {
         let agent = start(url, no_proxy, ca, address).await;
-        agent.up().await;
+        agent.wait_ready().await;
         round_trip(hub.envoy("edge", 1).await.unwrap().1, 2 << 20).await;
         drop(agent);
-        until(|| hub.metric("tunnels") == 0).await;
+        wait_until(|| hub.metric("tunnels") == 0).await;
     }
-    for (url, destination, words) in [
+    for (url, destination, fragment) in [
         (format!("http://me:wrong@{plain}"), address, "407 Proxy Authentication Required; put a user and password"),
         (format!("http://me:p%40ss@{plain}"), hub.peer_address, "403 Forbidden; it must allow CONNECT"),
         (format!("https://me:p%40ss@{secure}"), address, "give its CA in the value proxy.ca"),
     ] {
-        start(url, ".svc", None, destination).await.says(words).await;
+        start(url, ".svc", None, destination).await.wait_for_error(fragment).await;
     }
 }
 
 #[tokio::test]
 async fn with_proxy_protocol_the_header_is_required() {
-    let rig = Rig::new();
-    let hub = rig.hub_with(true).await;
-    let balancer = Balancer::start(hub.address, b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 8091\r\n").await;
-    let _agent = rig.agent("edge", b'e', balancer.address).await;
+    let fixture = Fixture::new();
+    let hub = fixture.hub_with(true).await;
+    let balancer = LoadBalancer::start(hub.address, b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 8091\r\n").await;
+    let _agent = fixture.agent("edge", b'e', balancer.address).await;
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
-    let bare = Spoke::start(rig.pki.agent("core", 1, TunnelScope::Full), b'k', &[hub.address], Proxy::none()).await;
-    bare.says("PROXY protocol").await;
+    let bare = TestAgent::start(fixture.pki.agent("core", 1, TunnelScope::Full), b'k', &[hub.address], Proxy::none()).await;
+    bare.wait_for_error("PROXY protocol").await;
 }
