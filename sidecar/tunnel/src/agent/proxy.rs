@@ -1,6 +1,6 @@
 //! Egress from a managed cluster: direct, or through `HTTPS_PROXY`.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use http::{HeaderValue, StatusCode, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
@@ -25,6 +25,28 @@ pub enum ProxyError {
     Url,
     #[error("the proxy's CA is not PEM certificates; each starts with -----BEGIN CERTIFICATE-----")]
     Ca,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum EgressError {
+    #[error("{0}; check the address, and that this cluster may dial out to it")]
+    Direct(io::Error),
+    #[error("the proxy {0}: {1}")]
+    Proxy(Address, ProxyConnectError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ProxyConnectError {
+    #[error("{0}; check HTTPS_PROXY")]
+    Tcp(io::Error),
+    #[error(transparent)]
+    ServerName(io::Error),
+    #[error("{0}; give its CA in the value proxy.ca")]
+    Tls(io::Error),
+    #[error("{0}; put a user and password that it accepts in HTTPS_PROXY")]
+    Unauthenticated(HttpConnectError),
+    #[error("{0}; it must allow CONNECT to {1}, or list the hub in NO_PROXY")]
+    Connect(HttpConnectError, Address),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,14 +91,11 @@ impl Proxy {
         Some(server)
     }
 
-    pub(super) async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, String> {
-        match self.server_for(destination) {
-            Some(server) => server.connect(destination).await.map_err(|e| format!("the proxy {}: {e}", server.address)),
-            None => match net::connect(destination).await {
-                Ok(tcp) => Ok(Box::new(tcp)),
-                Err(e) => Err(format!("{e}; check the address, and that this cluster may dial out to it")),
-            },
-        }
+    pub(super) async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, EgressError> {
+match self.server_for(destination) {
+Some(server) => server.connect(destination).await.map_err(|e| EgressError::Proxy(server.address.clone(), e)),
+None => Ok(Box::new(net::connect(destination).await.map_err(EgressError::Direct)?)),
+}
     }
 }
 
@@ -112,22 +131,22 @@ impl ProxyServer {
         Ok(Self { address, authorization: found.basic_auth().cloned(), tls })
     }
 
-    async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, String> {
-        let tcp = net::connect(&self.address).await.map_err(|e| format!("{e}; check HTTPS_PROXY"))?;
+    async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, ProxyConnectError> {
+        let tcp = net::connect(&self.address).await.map_err(ProxyConnectError::Tcp)?;
         let io: Box<dyn Io> = match &self.tls {
             Some(tls) => {
-                let name = self.address.server_name().map_err(|e| e.to_string())?;
+                let name = self.address.server_name().map_err(ProxyConnectError::ServerName)?;
                 let tls = protocol::connector(tls, &[b"http/1.1"]).connect(name, tcp).await;
-                Box::new(tls.map_err(|e| format!("{e}; give its CA in the value proxy.ca"))?)
+                Box::new(tls.map_err(ProxyConnectError::Tls)?)
             }
             None => Box::new(tcp),
         };
         match http_connect(io, destination, self.authorization.as_ref()).await {
             Ok(io) => Ok(Box::new(io)),
             Err(e @ HttpConnectError::Status(StatusCode::PROXY_AUTHENTICATION_REQUIRED)) => {
-                Err(format!("{e}; put a user and password that it accepts in HTTPS_PROXY"))
+                Err(ProxyConnectError::Unauthenticated(e))
             }
-            Err(e) => Err(format!("{e}; it must allow CONNECT to {destination}, or list the hub in NO_PROXY")),
+            Err(e) => Err(ProxyConnectError::Connect(e, destination.clone())),
         }
     }
 }

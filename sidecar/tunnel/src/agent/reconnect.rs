@@ -7,7 +7,7 @@ use spokegate_api::address::Address;
 use spokegate_supervisor::{backoff::Backoff, channel::changed, tasks::first_success};
 use tokio::time::Instant;
 
-use super::{shared::Shared, tunnel::Tunnel};
+use super::{shared::Shared, tunnel::{OpenError, Tunnel}};
 
 /// With jitter a delay is at most twice this, so agents are back within 5 s of a hub's return.
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -50,7 +50,11 @@ pub(super) async fn run(shared: Arc<Shared>, slot: usize) {
             loop {
                 match dial(&shared, &tls, &addresses, slot).await {
                     Ok(new) => break drop(current.replace(new).inspect(|old| old.tunnel.retire())),
-                    Err(error) => shared.record_error(error),
+                    Err(errors) => {
+let mut messages: Vec<_> = errors.iter().map(ToString::to_string).collect();
+messages.sort();
+shared.record_error(messages.join(". "));
+}
                 }
                 backoff.wait().await;
             }
@@ -69,14 +73,11 @@ async fn dial(
     tls: &Arc<ClientConfig>,
     addresses: &[Address],
     slot: usize,
-) -> Result<ActiveTunnel, String> {
+) -> Result<ActiveTunnel, Vec<OpenError>> {
     // Each slot starts at another address, so that the tunnels take different paths if there are any.
     let attempts = addresses.iter().cycle().skip(slot).take(addresses.len()).map(|address| async move {
         let tunnel = Tunnel::open(shared, tls, address).await?;
         Ok(ActiveTunnel { tunnel, tls: tls.clone(), address: address.clone(), opened_at: Instant::now() })
     });
-    first_success(attempts.collect(), ATTEMPT_DELAY).await.map_err(|mut errors: Vec<String>| {
-        errors.sort();
-        errors.join(". ")
-    })
+    first_success(attempts.collect(), ATTEMPT_DELAY).await
 }

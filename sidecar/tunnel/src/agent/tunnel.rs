@@ -50,22 +50,46 @@ pub(super) struct Tunnel {
     retired_at: Arc<OnceLock<Instant>>,
 }
 
-enum Failure {
-    Unreachable(String),
-    Refused(String),
+#[derive(Debug, thiserror::Error)]
+pub(super) enum OpenError {
+    #[error("cannot reach the hub at {0}: {1}")]
+    Unreachable(Address, String),
+    #[error("the hub at {0} refused this agent: {1}")]
+    Refused(Address, String),
+}
+
+/// Why a CONNECT from the hub failed. The message is sent to the hub.
+#[derive(Debug, thiserror::Error)]
+enum LocalDialError {
+    #[error("this agent does not know that kind of request; upgrade it")]
+    UnknownTarget,
+    #[error("it did not answer")]
+    Timeout,
+    #[error("its Envoy is not listening: {0}")]
+    Envoy(io::Error),
+    #[error("its control server is not listening: {0}")]
+    Control(io::Error),
+    #[error("{0}")]
+    Denied(String),
+    #[error("{0}: {1}")]
+    Raw(Address, io::Error),
+    #[error("{0} has no endpoint")]
+    NoEndpoint(Address),
 }
 
 impl Tunnel {
-    /// Returns once the hub has admitted the tunnel. The error is for a person to read.
-    pub async fn open(shared: &Arc<Shared>, tls: &Arc<ClientConfig>, hub: &Address) -> Result<Self, String> {
+    /// Returns once the hub has admitted the tunnel.
+    pub async fn open(shared: &Arc<Shared>, tls: &Arc<ClientConfig>, hub: &Address) -> Result<Self, OpenError> {
         let revoked = revoked(shared, tls.clone());
-        let late = || Failure::Unreachable(format!("no answer in {} s; check firewalls", HANDSHAKE_TIMEOUT.as_secs()));
-        let result = timeout(HANDSHAKE_TIMEOUT, handshake(shared, tls, hub)).await.unwrap_or_else(|_| Err(late()));
-        let (label, result) = match result {
-            Ok(open) => ("admitted", Ok(open)),
-            Err(Failure::Refused(reason)) => ("refused", Err(format!("the hub at {hub} refused this agent: {reason}"))),
-            Err(Failure::Unreachable(reason)) => ("failed", Err(format!("cannot reach the hub at {hub}: {reason}"))),
-        };
+        let result = timeout(HANDSHAKE_TIMEOUT, handshake(shared, tls, hub)).await.unwrap_or_else(|_| {
+let reason = format!("no answer in {} s; check firewalls", HANDSHAKE_TIMEOUT.as_secs());
+Err(OpenError::Unreachable(hub.clone(), reason))
+});
+let label = match &result {
+Ok(_) => "admitted",
+Err(OpenError::Refused(..)) => "refused",
+Err(OpenError::Unreachable(..)) => "failed",
+};
         shared.attempts.get_or_create(&[("outcome", label)]).inc();
         let (connection, session) = result?;
         tracing::info!(%hub, "a tunnel is up");
@@ -177,21 +201,21 @@ fn revoked(shared: &Shared, tls: Arc<ClientConfig>) -> impl Future<Output = ()> 
     }
 }
 
-async fn handshake(shared: &Shared, tls: &ClientConfig, hub: &Address) -> Result<(Box<Connection>, Session), Failure> {
-    let io = shared.config.proxy.connect(hub).await.map_err(Failure::Unreachable)?;
-    let name = hub.server_name().map_err(|e| Failure::Unreachable(e.to_string()))?;
+async fn handshake(shared: &Shared, tls: &ClientConfig, hub: &Address) -> Result<(Box<Connection>, Session), OpenError> {
+    let io = shared.config.proxy.connect(hub).await.map_err(|e| OpenError::Unreachable(hub.clone(), e.to_string()))?;
+    let name = hub.server_name().map_err(|e| OpenError::Unreachable(hub.clone(), e.to_string()))?;
     let start = Instant::now();
     let tls = protocol::connector(tls, TUNNEL_ALPN).connect(name, IdleTimeout::new(io, Bytes::new())).await;
-    let (mut tls, round_trip) = (tls.map_err(|e| explain(&e))?, start.elapsed());
+    let (mut tls, round_trip) = (tls.map_err(|e| handshake_error(hub, &e))?, start.elapsed());
     if tls.get_ref().1.alpn_protocol() == Some(HELLO_ALPN) {
         let hello = shared.config.hello.borrow().clone();
-        hello.write(&mut tls).await.map_err(|e| explain(&e))?;
+        hello.write(&mut tls).await.map_err(|e| handshake_error(hub, &e))?;
     }
-    let broken = |e: h2::Error| explain(&e.into_io().unwrap_or_else(closed));
+    let broken = |e: h2::Error| handshake_error(hub, &e.into_io().unwrap_or_else(closed));
     let mut connection = Box::new(net::http2_server(round_trip).handshake(tls).await.map_err(broken)?);
-    let (request, mut respond) = connection.accept().await.ok_or_else(|| explain(&closed()))?.map_err(broken)?;
+    let (request, mut respond) = connection.accept().await.ok_or_else(|| handshake_error(hub, &closed()))?.map_err(broken)?;
     if let Some(reason) = protocol::reason(request.headers()) {
-        return Err(Failure::Refused(reason));
+        return Err(OpenError::Refused(hub.clone(), reason));
     }
     let send = respond.send_response(Response::new(()), false).map_err(broken)?;
     Ok((connection, Session::new(send, request.into_body())))
@@ -201,7 +225,7 @@ fn closed() -> io::Error {
     io::Error::other("it closed the connection")
 }
 
-fn explain(error: &io::Error) -> Failure {
+fn handshake_error(hub: &Address, error: &io::Error) -> OpenError {
     // h2 keeps only the text and the kind of a TLS error.
     let text = error.to_string();
     let hint = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -210,40 +234,41 @@ fn explain(error: &io::Error) -> Failure {
              or something on the way intercepts TLS"
         }
         _ if text.contains("NoApplicationProtocol") => "that is not the hub's tunnel port",
-        _ if text.contains("alert") => return Failure::Refused(format!("{text}; it may need a new join bundle")),
+        _ if text.contains("alert") => return OpenError::Refused(hub.clone(), format!("{text}; it may need a new join bundle")),
         _ => "check that this is the hub's tunnel port, that TLS is passed through, and the PROXY protocol setting",
     };
-    Failure::Unreachable(format!("{text}; {hint}"))
+    OpenError::Unreachable(hub.clone(), format!("{text}; {hint}"))
 }
 
 async fn serve(shared: Arc<Shared>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
     let target = protocol::parse_target(&request);
     let _stream_token = target.as_ref().filter(|target| !target.is_control()).map(|_| shared.streams.token());
     let dialled = match target {
-        Some(target) => timeout(DIAL_TIMEOUT, dial(&shared, target)).await.unwrap_or(Err("it did not answer".into())),
-        None => Err("this agent does not know that kind of request; upgrade it".into()),
+        Some(target) => timeout(DIAL_TIMEOUT, dial(&shared, target)).await.unwrap_or(Err(LocalDialError::Timeout)),
+        None => Err(LocalDialError::UnknownTarget),
     };
-    if let Some((hub, local)) = protocol::respond_to_connect(request, respond, dialled.map_err(ConnectError::Rejected)) {
+let dialled = dialled.map_err(|e| ConnectError::Rejected(e.to_string()));
+    if let Some((hub, local)) = protocol::respond_to_connect(request, respond, dialled) {
         relay(hub, local, &shared.relay).await;
     }
 }
 
-async fn dial(shared: &Shared, target: DialTarget) -> Result<ByteStream, String> {
+async fn dial(shared: &Shared, target: DialTarget) -> Result<ByteStream, LocalDialError> {
     match target {
         DialTarget::Data => {
             let envoy = net::connect(&loopback_if_unspecified(shared.config.data).into()).await;
-            envoy.map(ByteStream::over).map_err(|e| format!("its Envoy is not listening: {e}"))
+            envoy.map(ByteStream::over).map_err(LocalDialError::Envoy)
         }
         DialTarget::Control | DialTarget::Join => {
             let control = UnixStream::connect(&shared.config.control).await;
-            control.map(ByteStream::over).map_err(|e| format!("its control server is not listening: {e}"))
+            control.map(ByteStream::over).map_err(LocalDialError::Control)
         }
         DialTarget::Raw(requested) => {
-            let allowed = (shared.config.raw)(requested.clone()).await?;
+            let allowed = (shared.config.raw)(requested.clone()).await.map_err(LocalDialError::Denied)?;
             let tcp = first_success(allowed.iter().map(net::connect).collect(), ATTEMPT_DELAY).await;
-            tcp.map(ByteStream::over).map_err(|errors| match errors.first() {
-                Some(error) => format!("{requested}: {error}"),
-                None => format!("{requested} has no endpoint"),
+            tcp.map(ByteStream::over).map_err(|errors| match errors.into_iter().next() {
+                Some(error) => LocalDialError::Raw(requested, error),
+                None => LocalDialError::NoEndpoint(requested),
             })
         }
     }

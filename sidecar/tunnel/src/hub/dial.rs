@@ -98,10 +98,11 @@ impl Shared {
             }
             (Transport::Konnectivity(proxy), DialScope::AnyTransport, _) => {
                 *transport_label = "konnectivity";
-                let envoy = || Address::new(cluster.service_proxy_host(), AGENT_PORT).map_err(|e| e.to_string());
-                let destination = if let DialTarget::Raw(address) = target { Ok(address.clone()) } else { envoy() };
-                let stream = konnectivity::dial(&proxy, &destination.map_err(DialError::Unreachable)?).await;
-                stream
+                let destination = match target {
+ DialTarget::Raw(address) => address.clone(),
+ _ => Address::new(cluster.service_proxy_host(), AGENT_PORT).map_err(|e| DialError::Unreachable(e.to_string()))?,
+};
+konnectivity::dial(&proxy, &destination).await
                     .map_err(|e| DialError::Unreachable(format!("the konnectivity server {}: {e}", proxy.address)))?
             }
             _ => {

@@ -1,7 +1,7 @@
 //! The `konnectivity` transport: one connection to the proxy server for each dial, as its stock
 //! client makes. Envoy pools what runs inside, so dials are rare.
 
-use std::task::{Context, Poll};
+use std::{io, task::{Context, Poll}};
 
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, StatusCode, Uri, uri::PathAndQuery};
@@ -23,38 +23,61 @@ use crate::{
     net,
 };
 
-/// The error continues a sentence about the proxy server.
-pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Result<ByteStream, String> {
+/// Each message is appended to the name of the proxy server.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error("{0:?} is no server name")]
+    ServerName(String),
+    #[error(transparent)]
+    Tcp(io::Error),
+    #[error("{0}; check the transport's mode, server name and certificates")]
+    Tls(io::Error),
+    #[error("{0}: it has no agent for {1}")]
+    NoAgent(HttpConnectError, Address),
+    #[error("{0}, for {1}")]
+    HttpConnect(HttpConnectError, Address),
+    #[error("{}", error_chain(.0))]
+    Http2(#[from] hyper::Error),
+    #[error(transparent)]
+    Origin(#[from] http::uri::InvalidUri),
+    #[error("{}: {}", .0.code(), .0.message())]
+    Grpc(#[from] tonic::Status),
+    #[error("it cannot dial {0}: {1}")]
+    DialFailed(Address, String),
+    #[error("it gave up dialling {0}")]
+    DialClosed(Address),
+}
+
+pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Result<ByteStream, ClientError> {
     let name = proxy.server_name.as_deref().unwrap_or(proxy.address.host());
-    let name = ServerName::try_from(name.to_owned()).map_err(|_| format!("{name:?} is no server name"))?;
+    let name = ServerName::try_from(name.to_owned()).map_err(|_| ClientError::ServerName(name.into()))?;
     let alpn: &[u8] = if proxy.mode == KonnectivityMode::Grpc { b"h2" } else { b"http/1.1" };
-    let tcp = net::connect(&proxy.address).await.map_err(|e| e.to_string())?;
-    let tls = protocol::connector(&proxy.tls, &[alpn]).connect(name, tcp).await;
-    let tls = tls.map_err(|e| format!("{e}; check the transport's mode, server name and certificates"))?;
+    let tcp = net::connect(&proxy.address).await.map_err(ClientError::Tcp)?;
+    let tls = protocol::connector(&proxy.tls, &[alpn]).connect(name, tcp).await.map_err(ClientError::Tls)?;
     match proxy.mode {
         KonnectivityMode::Grpc => dial_grpc(tls, &proxy.address, destination).await,
         KonnectivityMode::HttpConnect => match http_connect(tls, destination, None).await {
             Ok(io) => Ok(ByteStream::over(io)),
             Err(e @ HttpConnectError::Status(StatusCode::INTERNAL_SERVER_ERROR)) => {
-                Err(format!("{e}: it has no agent for {destination}"))
+                Err(ClientError::NoAgent(e, destination.clone()))
             }
-            Err(e) => Err(format!("{e}, for {destination}")),
+            Err(e) => Err(ClientError::HttpConnect(e, destination.clone())),
         },
     }
 }
 
-async fn dial_grpc(io: impl Io + 'static, server: &Address, destination: &Address) -> Result<ByteStream, String> {
+async fn dial_grpc(io: impl Io + 'static, server: &Address, destination: &Address) -> Result<ByteStream, ClientError> {
     let (sender, connection) =
-        http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await.map_err(|e| error_chain(&e))?;
+        http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await?;
     // It ends with its one stream.
     tokio::spawn(connection);
-    let origin: Uri = format!("https://{server}").parse().map_err(|e| error_chain(&e))?;
+    let origin: Uri = format!("https://{server}").parse()?;
     let (outgoing, queued) = mpsc::channel(QUEUE_CAPACITY);
     // Queued first, because the server sends no headers before its first response.
     let random = rand::random_range(1..i64::MAX);
     let request = DialRequest { protocol: "tcp".into(), address: destination.to_string(), random };
-    outgoing.try_send(Packet::from(Payload::DialRequest(request))).map_err(|e| e.to_string())?;
-    let failed = |status: tonic::Status| format!("{}: {}", status.code(), status.message());
+    // Cannot fail: the channel is open and empty.
+    let _ = outgoing.try_send(Payload::DialRequest(request).into());
     let mut incoming = Grpc::with_origin(Connection(sender), origin)
         .streaming(
             tonic::Request::new(ReceiverStream::new(queued)),
@@ -62,17 +85,17 @@ async fn dial_grpc(io: impl Io + 'static, server: &Address, destination: &Addres
             ProstCodec::<Packet, Packet>::default(),
         )
         .await
-        .map_err(failed)?
+        ?
         .into_inner();
     loop {
-        match incoming.message().await.map_err(failed)?.map(|packet| packet.payload) {
+        match incoming.message().await?.map(|packet| packet.payload) {
             Some(Some(Payload::DialResponse(response))) if response.error.is_empty() => {
                 return Ok(ByteStream::new(PacketPipe::new(Side::Client, response.connect_id, incoming, outgoing)));
             }
             Some(Some(Payload::DialResponse(response))) => {
-                return Err(format!("it cannot dial {destination}: {}", response.error));
+                return Err(ClientError::DialFailed(destination.clone(), response.error));
             }
-            Some(Some(Payload::CloseDial(_))) | None => return Err(format!("it gave up dialling {destination}")),
+            Some(Some(Payload::CloseDial(_))) | None => return Err(ClientError::DialClosed(destination.clone())),
             Some(_) => {}
         }
     }
