@@ -11,10 +11,10 @@ mod http_connect;
 mod hub;
 mod konnectivity;
 mod listener;
+mod net;
 mod protocol;
 mod route;
 mod stream;
-mod net;
 
 pub use agent::{AgentTransport, AgentTransportConfig, Proxy, ProxyError, RawDialPolicy};
 pub use hello::Hello;

@@ -78,7 +78,9 @@ impl Session {
         let mut request = Request::new(());
         *request.method_mut() = Method::POST;
         *request.uri_mut() = Uri::from_static(SESSION_URI);
-        request.headers_mut().extend(refusal.map(|text| (http::HeaderName::from_static(REASON_HEADER), reason_value(text))));
+        request
+            .headers_mut()
+            .extend(refusal.map(|text| (http::HeaderName::from_static(REASON_HEADER), reason_value(text))));
         request
     }
 
@@ -95,8 +97,14 @@ impl Session {
                 self.recv.flow_control().release_capacity(self.buffered.len()).ok()?;
             }
             let byte = self.buffered.split_to(1)[0];
-            let known =
-                [Signal::Reconnect, Signal::Draining, Signal::DrainAck, Signal::Replaced, Signal::Unready, Signal::Serving];
+            let known = [
+                Signal::Reconnect,
+                Signal::Draining,
+                Signal::DrainAck,
+                Signal::Replaced,
+                Signal::Unready,
+                Signal::Serving,
+            ];
             if let Some(signal) = known.into_iter().find(|signal| *signal as u8 == byte) {
                 return Some(signal);
             }
@@ -212,7 +220,10 @@ mod tests {
             assert_eq!(request.uri(), authority);
             assert_eq!(parse_target(&request), Some(target));
         }
-        assert_eq!([Signal::Reconnect, Signal::Draining, Signal::DrainAck, Signal::Replaced].map(|s| s as u8), *b"MLHR");
+        assert_eq!(
+            [Signal::Reconnect, Signal::Draining, Signal::DrainAck, Signal::Replaced].map(|s| s as u8),
+            *b"MLHR"
+        );
         assert_eq!([Signal::Unready, Signal::Serving].map(|s| s as u8), *b"US");
         assert_eq!(Session::request(Some("no")).headers()["spokegate-reason"], "no");
     }

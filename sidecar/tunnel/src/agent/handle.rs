@@ -19,7 +19,7 @@ use tokio_util::{
 use super::{
     config::AgentTransportConfig,
     reconnect,
-    shared::{TunnelHealth, Shared},
+    shared::{Shared, TunnelHealth},
 };
 use crate::stream::RelayContext;
 

@@ -10,9 +10,8 @@ use spokegate_pki::bundle::read_chain;
 
 use crate::{
     http_connect::{HttpConnectError, http_connect},
-    protocol,
+    net, protocol,
     stream::Io,
-    net,
 };
 
 /// None of these quotes the URL, which may hold a password.
@@ -77,7 +76,9 @@ impl Proxy {
             given.map(String::from).into_iter().chain(inherited).find(|text| !text.trim().is_empty())
         };
         Ok(Self {
-            server: setting(https_proxy, "HTTPS_PROXY").map(|url| ProxyServer::parse(url.trim(), ca_pem)).transpose()?,
+            server: setting(https_proxy, "HTTPS_PROXY")
+                .map(|url| ProxyServer::parse(url.trim(), ca_pem))
+                .transpose()?,
             no_proxy: parse_no_proxy(&setting(no_proxy, "NO_PROXY").unwrap_or_default()),
         })
     }
@@ -85,17 +86,20 @@ impl Proxy {
     fn server_for(&self, destination: &Address) -> Option<&ProxyServer> {
         let server = self.server.as_ref()?;
         let applies = |port: &Option<u16>| port.is_none_or(|port| port == destination.port());
-        let hosts: Vec<&str> = self.no_proxy.iter().filter(|(_, port)| applies(port)).map(|(host, _)| &**host).collect();
+        let hosts: Vec<&str> =
+            self.no_proxy.iter().filter(|(_, port)| applies(port)).map(|(host, _)| &**host).collect();
         let matcher = Matcher::builder().https(server.address.to_string()).no(hosts.join(",")).build();
         matcher.intercept(&format!("https://{destination}").parse().ok()?).filter(|_| !hosts.contains(&"*"))?;
         Some(server)
     }
 
     pub(super) async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, EgressError> {
-match self.server_for(destination) {
-Some(server) => server.connect(destination).await.map_err(|e| EgressError::Proxy(server.address.clone(), e)),
-None => Ok(Box::new(net::connect(destination).await.map_err(EgressError::Direct)?)),
-}
+        match self.server_for(destination) {
+            Some(server) => {
+                server.connect(destination).await.map_err(|e| EgressError::Proxy(server.address.clone(), e))
+            }
+            None => Ok(Box::new(net::connect(destination).await.map_err(EgressError::Direct)?)),
+        }
     }
 }
 

@@ -7,7 +7,10 @@ use spokegate_api::address::Address;
 use spokegate_supervisor::{backoff::Backoff, channel::changed, tasks::first_success};
 use tokio::time::Instant;
 
-use super::{shared::Shared, tunnel::{OpenError, Tunnel}};
+use super::{
+    shared::Shared,
+    tunnel::{OpenError, Tunnel},
+};
 
 /// With jitter a delay is at most twice this, so agents are back within 5 s of a hub's return.
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -51,10 +54,10 @@ pub(super) async fn run(shared: Arc<Shared>, slot: usize) {
                 match dial(&shared, &tls, &addresses, slot).await {
                     Ok(new) => break drop(current.replace(new).inspect(|old| old.tunnel.retire())),
                     Err(errors) => {
-let mut messages: Vec<_> = errors.iter().map(ToString::to_string).collect();
-messages.sort();
-shared.record_error(messages.join(". "));
-}
+                        let mut messages: Vec<_> = errors.iter().map(ToString::to_string).collect();
+                        messages.sort();
+                        shared.record_error(messages.join(". "));
+                    }
                 }
                 backoff.wait().await;
             }

@@ -26,10 +26,10 @@ use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use super::shared::Shared;
 use crate::{
     listener::HANDSHAKE_TIMEOUT,
+    net::{self, IdleTimeout},
     protocol::{self, ConnectError, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
     route::DialTarget,
     stream::{ByteStream, Io, relay},
-    net::{self, IdleTimeout},
 };
 
 /// Shorter than the hub's timeout, so that the hub receives the reason.
@@ -82,14 +82,14 @@ impl Tunnel {
     pub async fn open(shared: &Arc<Shared>, tls: &Arc<ClientConfig>, hub: &Address) -> Result<Self, OpenError> {
         let revoked = revoked(shared, tls.clone());
         let result = timeout(HANDSHAKE_TIMEOUT, handshake(shared, tls, hub)).await.unwrap_or_else(|_| {
-let reason = format!("no answer in {} s; check firewalls", HANDSHAKE_TIMEOUT.as_secs());
-Err(OpenError::Unreachable(hub.clone(), reason))
-});
-let label = match &result {
-Ok(_) => "admitted",
-Err(OpenError::Refused(..)) => "refused",
-Err(OpenError::Unreachable(..)) => "failed",
-};
+            let reason = format!("no answer in {} s; check firewalls", HANDSHAKE_TIMEOUT.as_secs());
+            Err(OpenError::Unreachable(hub.clone(), reason))
+        });
+        let label = match &result {
+            Ok(_) => "admitted",
+            Err(OpenError::Refused(..)) => "refused",
+            Err(OpenError::Unreachable(..)) => "failed",
+        };
         shared.attempts.get_or_create(&[("outcome", label)]).inc();
         let (connection, session) = result?;
         tracing::info!(%hub, "a tunnel is up");
@@ -135,7 +135,9 @@ Err(OpenError::Unreachable(..)) => "failed",
                 loop {
                     match connection.accept().await {
                         Some(Ok((_, mut respond))) if is_closed() => respond.send_reset(h2::Reason::REFUSED_STREAM),
-                        Some(Ok((request, respond))) => shared_ref.tasks.spawn(serve(shared_ref.clone(), request, respond)),
+                        Some(Ok((request, respond))) => {
+                            shared_ref.tasks.spawn(serve(shared_ref.clone(), request, respond))
+                        }
                         Some(Err(error)) => return error.to_string(),
                         None => return "the hub closed it".into(),
                     }
@@ -201,7 +203,11 @@ fn revoked(shared: &Shared, tls: Arc<ClientConfig>) -> impl Future<Output = ()> 
     }
 }
 
-async fn handshake(shared: &Shared, tls: &ClientConfig, hub: &Address) -> Result<(Box<Connection>, Session), OpenError> {
+async fn handshake(
+    shared: &Shared,
+    tls: &ClientConfig,
+    hub: &Address,
+) -> Result<(Box<Connection>, Session), OpenError> {
     let io = shared.config.proxy.connect(hub).await.map_err(|e| OpenError::Unreachable(hub.clone(), e.to_string()))?;
     let name = hub.server_name().map_err(|e| OpenError::Unreachable(hub.clone(), e.to_string()))?;
     let start = Instant::now();
@@ -213,7 +219,8 @@ async fn handshake(shared: &Shared, tls: &ClientConfig, hub: &Address) -> Result
     }
     let broken = |e: h2::Error| handshake_error(hub, &e.into_io().unwrap_or_else(closed));
     let mut connection = Box::new(net::http2_server(round_trip).handshake(tls).await.map_err(broken)?);
-    let (request, mut respond) = connection.accept().await.ok_or_else(|| handshake_error(hub, &closed()))?.map_err(broken)?;
+    let (request, mut respond) =
+        connection.accept().await.ok_or_else(|| handshake_error(hub, &closed()))?.map_err(broken)?;
     if let Some(reason) = protocol::reason(request.headers()) {
         return Err(OpenError::Refused(hub.clone(), reason));
     }
@@ -234,7 +241,9 @@ fn handshake_error(hub: &Address, error: &io::Error) -> OpenError {
              or something on the way intercepts TLS"
         }
         _ if text.contains("NoApplicationProtocol") => "that is not the hub's tunnel port",
-        _ if text.contains("alert") => return OpenError::Refused(hub.clone(), format!("{text}; it may need a new join bundle")),
+        _ if text.contains("alert") => {
+            return OpenError::Refused(hub.clone(), format!("{text}; it may need a new join bundle"));
+        }
         _ => "check that this is the hub's tunnel port, that TLS is passed through, and the PROXY protocol setting",
     };
     OpenError::Unreachable(hub.clone(), format!("{text}; {hint}"))
@@ -247,7 +256,7 @@ async fn serve(shared: Arc<Shared>, request: Request<RecvStream>, respond: SendR
         Some(target) => timeout(DIAL_TIMEOUT, dial(&shared, target)).await.unwrap_or(Err(LocalDialError::Timeout)),
         None => Err(LocalDialError::UnknownTarget),
     };
-let dialled = dialled.map_err(|e| ConnectError::Rejected(e.to_string()));
+    let dialled = dialled.map_err(|e| ConnectError::Rejected(e.to_string()));
     if let Some((hub, local)) = protocol::respond_to_connect(request, respond, dialled) {
         relay(hub, local, &shared.relay).await;
     }

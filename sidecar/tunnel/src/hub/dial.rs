@@ -18,11 +18,10 @@ use super::{
     shared::Shared,
 };
 use crate::{
-    konnectivity,
+    konnectivity, net,
     protocol::{self, ConnectError},
     route::{DialTarget, Transport},
     stream::ByteStream,
-    net,
 };
 
 /// How long a dial waits for a tunnel, which bridges an agent's move from one replica to another.
@@ -99,10 +98,12 @@ impl Shared {
             (Transport::Konnectivity(proxy), DialScope::AnyTransport, _) => {
                 *transport_label = "konnectivity";
                 let destination = match target {
- DialTarget::Raw(address) => address.clone(),
- _ => Address::new(cluster.service_proxy_host(), AGENT_PORT).map_err(|e| DialError::Unreachable(e.to_string()))?,
-};
-konnectivity::dial(&proxy, &destination).await
+                    DialTarget::Raw(address) => address.clone(),
+                    _ => Address::new(cluster.service_proxy_host(), AGENT_PORT)
+                        .map_err(|e| DialError::Unreachable(e.to_string()))?,
+                };
+                konnectivity::dial(&proxy, &destination)
+                    .await
                     .map_err(|e| DialError::Unreachable(format!("the konnectivity server {}: {e}", proxy.address)))?
             }
             _ => {
@@ -142,7 +143,8 @@ konnectivity::dial(&proxy, &destination).await
     ) -> Result<ByteStream, DialError> {
         let attempt = |TunnelPath { sender, peer }| async move {
             let request = protocol::connect_request(target);
-            let request = if peer.is_some() { peer_protocol::with_forwarding_headers(request, cluster, id) } else { request };
+            let request =
+                if peer.is_some() { peer_protocol::with_forwarding_headers(request, cluster, id) } else { request };
             Ok(protocol::connect(sender, request).await?.with_guard(peer.filter(|_| !target.is_control())))
         };
         let attempts = self.registry.paths(cluster, id, target, with_peers).into_iter().map(attempt).collect();
@@ -150,7 +152,9 @@ konnectivity::dial(&proxy, &destination).await
             // A rejection by the agent is the most informative error.
             match errors.into_iter().max_by_key(|error| matches!(error, ConnectError::Rejected(_))) {
                 Some(ConnectError::Rejected(reason)) => DialError::Rejected(reason),
-                Some(ConnectError::TunnelPath(reason)) => DialError::Unreachable(format!("the tunnel failed: {reason}")),
+                Some(ConnectError::TunnelPath(reason)) => {
+                    DialError::Unreachable(format!("the tunnel failed: {reason}"))
+                }
                 None => DialError::Offline,
             }
         })
@@ -159,7 +163,9 @@ konnectivity::dial(&proxy, &destination).await
 
 /// The agent's Service lists pods that are starting too, and each new connection may reach another pod.
 async fn connect_directly(address: &Address) -> io::Result<TcpStream> {
-    let backoff = ConstantBuilder::new().with_delay(RETRY_DELAY).with_max_times((TUNNEL_WAIT / 2).div_duration_f64(RETRY_DELAY) as usize);
+    let backoff = ConstantBuilder::new()
+        .with_delay(RETRY_DELAY)
+        .with_max_times((TUNNEL_WAIT / 2).div_duration_f64(RETRY_DELAY) as usize);
     (|| net::connect(address)).retry(backoff).when(|error| error.kind() == io::ErrorKind::ConnectionRefused).await
 }
 

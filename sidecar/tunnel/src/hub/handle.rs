@@ -143,7 +143,11 @@ async fn wait_for_tunnels_to_move(shared: Arc<Shared>) {
     shared.draining.cancelled().await;
     // Without peers, the agents have no other replica to move to.
     if shared.metrics.peers.get() > 0 {
-        let _ = timeout(TUNNEL_MOVE_TIMEOUT, shared.local_tunnels.subscribe().wait_for(|local_tunnels| local_tunnels.is_empty())).await;
+        let _ = timeout(
+            TUNNEL_MOVE_TIMEOUT,
+            shared.local_tunnels.subscribe().wait_for(|local_tunnels| local_tunnels.is_empty()),
+        )
+        .await;
     }
     shared.tunnels_moved.cancel();
 }

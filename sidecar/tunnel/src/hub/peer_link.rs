@@ -22,9 +22,9 @@ use super::{
     tunnel_info::{PeerMessage, TunnelsByCluster, apply},
 };
 use crate::{
+    net::{self, IdleTimeout},
     protocol::{self, PEER_ALPN},
     stream::{ByteStream, Http2},
-    net::{self, IdleTimeout},
 };
 
 /// Short, because peers are few and close, and the clusters of a disconnected one are unreachable.
@@ -66,7 +66,9 @@ async fn watch_peer(shared: &Shared, address: Address) -> Address {
     let (mut linked, mut logged) = (false, false);
     while linked || listed.borrow_and_update().contains(&address) {
         let config = wait_for_some(&mut tls).await;
-        let synced = timeout(INITIAL_SYNC_TIMEOUT, connect_and_sync(shared, &config, &address)).await.unwrap_or_else(|e| Err(e.into()));
+        let synced = timeout(INITIAL_SYNC_TIMEOUT, connect_and_sync(shared, &config, &address))
+            .await
+            .unwrap_or_else(|e| Err(e.into()));
         let result = match synced {
             Ok((instance, ..)) if instance == shared.instance => {
                 mark_attempted();

@@ -21,10 +21,10 @@ use super::{
     tunnel_info::{PeerMessage, TunnelsByCluster, diff},
 };
 use crate::{
-    listener::{Listener, HandshakePermit},
+    listener::{HandshakePermit, Listener},
+    net::{self, IdleTimeout},
     protocol::{self, ConnectError, PEER_ALPN},
     stream::{ByteStream, Http2, relay},
-    net::{self, IdleTimeout},
 };
 
 pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) {
@@ -71,15 +71,16 @@ async fn handle_connection(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr
 
 async fn forward(shared: Arc<Shared>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let dialled = match (header(CLUSTER_HEADER).parse(), header(ENROLMENT_HEADER).parse(), protocol::parse_target(&request)) {
-        (Ok(cluster), Ok(id), Some(target)) => {
-            shared.dial(&cluster, &target, DialScope::LocalTunnels(&id)).await.map_err(|error| match error {
-                DialError::Rejected(reason) => ConnectError::Rejected(reason),
-                other => ConnectError::Path(other.to_string()),
-            })
-        }
-        _ => Err(ConnectError::Path("the replica that has the tunnel does not know this kind of request".into())),
-    };
+    let dialled =
+        match (header(CLUSTER_HEADER).parse(), header(ENROLMENT_HEADER).parse(), protocol::parse_target(&request)) {
+            (Ok(cluster), Ok(id), Some(target)) => {
+                shared.dial(&cluster, &target, DialScope::LocalTunnels(&id)).await.map_err(|error| match error {
+                    DialError::Rejected(reason) => ConnectError::Rejected(reason),
+                    other => ConnectError::Path(other.to_string()),
+                })
+            }
+            _ => Err(ConnectError::Path("the replica that has the tunnel does not know this kind of request".into())),
+        };
     if let Some((peer, agent)) = protocol::respond_to_connect(request, respond, dialled) {
         relay(peer, agent, &shared.relay).await;
     }

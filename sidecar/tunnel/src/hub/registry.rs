@@ -21,8 +21,8 @@ use super::{
 };
 use crate::{
     hello::Hello,
-    route::{self, AdmissionError, AgentIdentity, DialTarget, Route, Routes, Transport, TunnelScope},
     net::MAX_STREAMS,
+    route::{self, AdmissionError, AgentIdentity, DialTarget, Route, Routes, Transport, TunnelScope},
 };
 
 /// Tunnels of one cluster to one replica: two per agent, and old ones that still carry a watch.
@@ -256,7 +256,13 @@ impl TunnelRegistry {
     ///
     /// An agent without a UID may be a clone, or a rollback. It cannot be refused while the pinned one is
     /// connected: a rollback stops that one only after its replacement has a tunnel and is ready.
-    pub fn paths(&self, name: &ClusterName, id: &EnrolmentId, target: &DialTarget, with_peers: bool) -> Vec<TunnelPath> {
+    pub fn paths(
+        &self,
+        name: &ClusterName,
+        id: &EnrolmentId,
+        target: &DialTarget,
+        with_peers: bool,
+    ) -> Vec<TunnelPath> {
         let is_usable = |info: &TunnelInfo| info.enrolment == *id && info.scope.allows(target);
         let state = self.lock();
         let cluster = state.clusters.get(name);
@@ -265,7 +271,8 @@ impl TunnelRegistry {
         let local = cluster.into_iter().flat_map(|cluster| &cluster.tunnels);
         let local = local.filter(|t| is_usable(&t.info)).map(|t| (rank(&t.info), &t.sender, None));
         let forwarded = state.peers.values().filter(|_| with_peers).filter_map(|peer| {
-            let (draining, lacks_uid) = peer.tunnels.get(name)?.iter().filter(|info| is_usable(info)).map(rank).min()?;
+            let (draining, lacks_uid) =
+                peer.tunnels.get(name)?.iter().filter(|info| is_usable(info)).map(rank).min()?;
             Some(((draining || peer.draining, lacks_uid), &peer.sender, Some(peer.stream_refs.clone())))
         });
         let mut paths: Vec<_> = local.chain(forwarded).collect();

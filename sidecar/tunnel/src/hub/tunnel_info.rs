@@ -52,14 +52,9 @@ pub(super) type TunnelsByCluster = BTreeMap<ClusterName, Vec<TunnelInfo>>;
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub(super) enum PeerMessage {
     /// All of this replica's tunnels to one cluster, replacing those sent before.
-    Tunnels {
-        cluster: ClusterName,
-        tunnels: Vec<TunnelInfo>,
-    },
+    Tunnels { cluster: ClusterName, tunnels: Vec<TunnelInfo> },
     /// The initial list is complete.
-    Complete {
-        instance: u64,
-    },
+    Complete { instance: u64 },
     #[serde(rename = "leaving")]
     Draining,
     /// The agents have moved, so connections through this replica should too.
@@ -85,7 +80,11 @@ impl TunnelInfo {
 
 impl Connectivity {
     /// A peer's list may be stale, so each tunnel is checked against the local route.
-    pub(super) fn of<'a>(route: &Route, local: &'a [TunnelInfo], others: impl Iterator<Item = &'a TunnelInfo>) -> Option<Self> {
+    pub(super) fn of<'a>(
+        route: &Route,
+        local: &'a [TunnelInfo],
+        others: impl Iterator<Item = &'a TunnelInfo>,
+    ) -> Option<Self> {
         let tunnels = local.iter().map(|info| (info, true)).chain(others.map(|info| (info, false)));
         tunnels.filter(|(info, _)| route.admits(&info.enrolment, info.scope)).fold(None, |sum, (info, is_local)| {
             let sum: Self = sum.unwrap_or_default();
@@ -108,7 +107,8 @@ impl Connectivity {
 pub(super) fn diff(old: &TunnelsByCluster, new: &TunnelsByCluster) -> Vec<PeerMessage> {
     let removed = old.keys().filter(|cluster| !new.contains_key(*cluster)).map(|cluster| (cluster, Vec::new()));
     let changed = new.iter().filter(|(cluster, tunnels)| old.get(*cluster) != Some(tunnels));
-    removed.chain(changed.map(|(cluster, tunnels)| (cluster, tunnels.clone())))
+    removed
+        .chain(changed.map(|(cluster, tunnels)| (cluster, tunnels.clone())))
         .map(|(cluster, tunnels)| PeerMessage::Tunnels { cluster: cluster.clone(), tunnels })
         .collect()
 }
@@ -143,8 +143,13 @@ mod tests {
         let read = |line: &str| serde_json::from_str::<PeerMessage>(line).unwrap();
         let line = r#"{"kind":"tunnels","cluster":"edge","tunnels":[
             {"enrolment":"01010101010101010101010101010101","grant":"renewal","leaving":true,"arrival":7}]}"#;
-        let info =
-            TunnelInfo { enrolment: [1; 16].into(), scope: TunnelScope::Renewal, draining: true, connected_at: 7, release: 1 };
+        let info = TunnelInfo {
+            enrolment: [1; 16].into(),
+            scope: TunnelScope::Renewal,
+            draining: true,
+            connected_at: 7,
+            release: 1,
+        };
         assert_eq!(read(line), PeerMessage::Tunnels { cluster: "edge".parse().unwrap(), tunnels: vec![info] });
         assert_eq!(read(r#"{"kind":"complete","instance":3,"more":1}"#), PeerMessage::Complete { instance: 3 });
         assert_eq!(read(r#"{"kind":"leaving"}"#), PeerMessage::Draining);

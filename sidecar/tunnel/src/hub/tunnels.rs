@@ -19,10 +19,10 @@ use tokio_util::sync::CancellationToken;
 use super::{config::HubTls, proxy_protocol, registry::ConnectionPermit, shared::Shared};
 use crate::{
     hello::Hello,
-    listener::{HANDSHAKE_TIMEOUT, Listener, HandshakePermit},
+    listener::{HANDSHAKE_TIMEOUT, HandshakePermit, Listener},
+    net::{self, IdleTimeout},
     protocol::{self, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
     route::{AdmissionError, AgentIdentity},
-    net::{self, IdleTimeout},
 };
 
 type Connection = h2::client::Connection<tokio_rustls::server::TlsStream<IdleTimeout<TcpStream>>, Bytes>;
@@ -49,7 +49,13 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener, proxy_prot
     shared.draining.run_until_cancelled(accept).await;
 }
 
-async fn handle_connection(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr, handshake_permit: HandshakePermit, proxy_protocol: bool) {
+async fn handle_connection(
+    shared: Arc<Shared>,
+    tcp: TcpStream,
+    from: SocketAddr,
+    handshake_permit: HandshakePermit,
+    proxy_protocol: bool,
+) {
     let result = Box::pin(handshake_permit.run_handshake(handshake(&shared, tcp, from, proxy_protocol))).await;
     let count = |result| {
         shared.metrics.handshakes.get_or_create(&[("outcome", result)]).inc();
@@ -148,11 +154,17 @@ impl Drop for Registration<'_> {
 
 impl Tunnel {
     /// The tunnel gets new streams for as long as this runs.
-    async fn run_session(self, shared: &Shared, mut sender: SendRequest<Bytes>, close: CancellationToken) -> Option<()> {
+    async fn run_session(
+        self,
+        shared: &Shared,
+        mut sender: SendRequest<Bytes>,
+        close: CancellationToken,
+    ) -> Option<()> {
         let Self { agent, hello, chain, mut tls, .. } = self;
         let (response, send) = sender.send_request(Session::request(None), false).ok()?;
         // Registered before the agent learns that it is admitted, since it then retires its old tunnel.
-        let registration = Registration { shared, agent: &agent, id: shared.registry.add_tunnel(&agent, hello, close, sender) };
+        let registration =
+            Registration { shared, agent: &agent, id: shared.registry.add_tunnel(&agent, hello, close, sender) };
         let mut session = Session::new(send, timeout(HANDSHAKE_TIMEOUT, response).await.ok()?.ok()?.into_body());
         let draining = shared.draining.child_token();
         let (mut reconnect_sent, mut agent_draining) = (false, false);

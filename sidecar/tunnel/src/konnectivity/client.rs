@@ -1,7 +1,10 @@
 //! The `konnectivity` transport: one connection to the proxy server for each dial, as its stock
 //! client makes. Envoy pools what runs inside, so dials are rare.
 
-use std::{io, task::{Context, Poll}};
+use std::{
+    io,
+    task::{Context, Poll},
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, StatusCode, Uri, uri::PathAndQuery};
@@ -17,10 +20,9 @@ use tonic_prost::ProstCodec;
 use super::packet::{DialRequest, METHOD, Packet, PacketPipe, Payload, QUEUE_CAPACITY, Side};
 use crate::{
     http_connect::{HttpConnectError, error_chain, http_connect},
-    protocol,
+    net, protocol,
     route::{KonnectivityMode, KonnectivityProxy},
     stream::{ByteStream, Io},
-    net,
 };
 
 /// Each message is appended to the name of the proxy server.
@@ -67,8 +69,7 @@ pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Re
 }
 
 async fn dial_grpc(io: impl Io + 'static, server: &Address, destination: &Address) -> Result<ByteStream, ClientError> {
-    let (sender, connection) =
-        http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await?;
+    let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await?;
     // It ends with its one stream.
     tokio::spawn(connection);
     let origin: Uri = format!("https://{server}").parse()?;
@@ -84,8 +85,7 @@ async fn dial_grpc(io: impl Io + 'static, server: &Address, destination: &Addres
             PathAndQuery::from_static(METHOD),
             ProstCodec::<Packet, Packet>::default(),
         )
-        .await
-        ?
+        .await?
         .into_inner();
     loop {
         match incoming.message().await?.map(|packet| packet.payload) {

@@ -135,7 +135,14 @@ pub(super) struct PacketPipe {
 
 impl PacketPipe {
     pub fn new(side: Side, connect_id: i64, incoming: Streaming<Packet>, outgoing: mpsc::Sender<Packet>) -> Self {
-        Self { side, connect_id, incoming, outgoing: PollSender::new(outgoing), close_received: false, close_sent: false }
+        Self {
+            side,
+            connect_id,
+            incoming,
+            outgoing: PollSender::new(outgoing),
+            close_received: false,
+            close_sent: false,
+        }
     }
 
     fn poll_send_packet(&mut self, cx: &mut Context<'_>, payload: impl FnOnce() -> Payload) -> Poll<io::Result<()>> {
@@ -176,7 +183,9 @@ impl Pipe for PacketPipe {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
         let connect_id = self.connect_id;
-        self.poll_send_packet(cx, || Payload::Data(Data { connect_id, error: String::new(), data: std::mem::take(data) }))
+        self.poll_send_packet(cx, || {
+            Payload::Data(Data { connect_id, error: String::new(), data: std::mem::take(data) })
+        })
     }
 
     fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

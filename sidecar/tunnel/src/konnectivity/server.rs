@@ -42,7 +42,7 @@ use tonic_prost::ProstCodec;
 use super::packet::{DialResponse, METHOD, Packet, PacketPipe, Payload, QUEUE_CAPACITY, Side};
 use crate::{
     hub::{dial::DialScope, dial_error::DialError, shared::Shared},
-    listener::{HANDSHAKE_TIMEOUT, Listener, HandshakePermit},
+    listener::{HANDSHAKE_TIMEOUT, HandshakePermit, Listener},
     protocol,
     route::DialTarget,
     stream::{ByteStream, relay},

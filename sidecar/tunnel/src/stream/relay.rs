@@ -52,9 +52,15 @@ pub(crate) async fn relay(caller: ByteStream, cluster: ByteStream, context: &Rel
     relay_with_timeout(caller, cluster, context, HALF_CLOSE_TIMEOUT).await;
 }
 
-async fn relay_with_timeout(mut caller: ByteStream, mut cluster: ByteStream, context: &RelayContext, half_close_timeout: Duration) {
+async fn relay_with_timeout(
+    mut caller: ByteStream,
+    mut cluster: ByteStream,
+    context: &RelayContext,
+    half_close_timeout: Duration,
+) {
     let _open = GaugeGuard::new(&context.streams);
-    let (mut up, mut down) = (Direction::new(&context.to_cluster, context), Direction::new(&context.from_cluster, context));
+    let (mut up, mut down) =
+        (Direction::new(&context.to_cluster, context), Direction::new(&context.from_cluster, context));
     let mut linger: Option<Pin<Box<Sleep>>> = None;
     poll_fn(|cx| {
         if cluster.is_revoked(cx) {

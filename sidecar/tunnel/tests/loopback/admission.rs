@@ -23,7 +23,10 @@ async fn refused_agent_reports_the_reason() {
         TestAgent::start(tls, b'x', &[hub.address], Proxy::none()).await.wait_for_error(fragment).await;
     }
     let tls = fixture.pki.agent("edge", 1, TunnelScope::Full);
-    TestAgent::start(tls, b'x', &[hub.peer_address], Proxy::none()).await.wait_for_error("not the hub's tunnel port").await;
+    TestAgent::start(tls, b'x', &[hub.peer_address], Proxy::none())
+        .await
+        .wait_for_error("not the hub's tunnel port")
+        .await;
     assert_eq!(hub.metric("tunnel_handshakes_total{outcome=\"admitted\"}"), 0);
 }
 
@@ -67,7 +70,8 @@ async fn delete_suspend_or_reenrol_disconnects_only_that_cluster() {
     for (change, direct) in changes.into_iter().flat_map(|change| [(change, false), (change, true)]) {
         let fixture = Fixture::new();
         let hub = fixture.hub().await;
-        let (edge, _core) = (fixture.agent("edge", b'e', hub.address).await, fixture.agent("core", b'k', hub.address).await);
+        let (edge, _core) =
+            (fixture.agent("edge", b'e', hub.address).await, fixture.agent("core", b'k', hub.address).await);
         if direct {
             let address = echo_server(b'd').await.into();
             fixture.route("edge", |route| route.transport = Transport::Direct(address));
@@ -131,7 +135,8 @@ async fn idle_handshakes_are_evicted_and_do_not_lock_agents_out() {
 async fn a_hub_that_keeps_a_replaced_tunnel_open_gets_no_more_streams_on_it() {
     let fixture = Fixture::new();
     let (listener, address) = listen().await;
-    let agent = TestAgent::start(fixture.pki.agent("edge", 1, TunnelScope::Full), b'e', &[address], Proxy::none()).await;
+    let agent =
+        TestAgent::start(fixture.pki.agent("edge", 1, TunnelScope::Full), b'e', &[address], Proxy::none()).await;
     let tcp = listener.accept().await.unwrap().0;
     let tls = tokio_rustls::TlsAcceptor::from(fixture.pki.server(true)).accept(tcp).await.unwrap();
     let (mut sender, connection) = h2::client::handshake(tls).await.unwrap();
@@ -175,7 +180,9 @@ async fn pinned_uid_disconnects_and_refuses_agents_of_other_clusters() {
         fixture.route("edge", |route| route.cluster_uid = Some(pin.parse().unwrap()));
         assert_closed(&mut open).await;
         refused
-            .wait_for_error(&format!("kubectl annotate --overwrite spoke edge spokegate.io/accept-cluster-uid={its_uid}"))
+            .wait_for_error(&format!(
+                "kubectl annotate --overwrite spoke edge spokegate.io/accept-cluster-uid={its_uid}"
+            ))
             .await;
         assert_eq!(with_timeout(reports.recv()).await.unwrap().uid.to_string(), its_uid);
         accepted.wait_ready().await;

@@ -1,9 +1,9 @@
 //! Real hubs and agents on loopback, with echo servers where the Envoys would be.
 
 mod admission;
-mod proxies;
+mod fixture;
 mod konnectivity;
+mod proxies;
 mod recovery;
 mod replicas;
-mod fixture;
 mod streams;

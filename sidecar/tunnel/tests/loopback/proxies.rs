@@ -67,6 +67,7 @@ async fn with_proxy_protocol_the_header_is_required() {
     let balancer = LoadBalancer::start(hub.address, b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 8091\r\n").await;
     let _agent = fixture.agent("edge", b'e', balancer.address).await;
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
-    let bare = TestAgent::start(fixture.pki.agent("core", 1, TunnelScope::Full), b'k', &[hub.address], Proxy::none()).await;
+    let bare =
+        TestAgent::start(fixture.pki.agent("core", 1, TunnelScope::Full), b'k', &[hub.address], Proxy::none()).await;
     bare.wait_for_error("PROXY protocol").await;
 }

@@ -41,7 +41,8 @@ async fn both_sides_detect_a_black_hole_and_keep_idle_tunnels() {
     let (_, mut lost) = hub.envoy("edge", 1).await.unwrap();
     nat.black_hole();
     assert_closed(&mut lost).await;
-    wait_until(|| agent.metric("tunnel_handshakes_total{outcome=\"admitted\"}") == 4 && hub.metric("tunnels") == 4).await;
+    wait_until(|| agent.metric("tunnel_handshakes_total{outcome=\"admitted\"}") == 4 && hub.metric("tunnels") == 4)
+        .await;
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
     assert!(echoes(&mut quiet).await);
     assert_eq!(idle.metric("tunnel_handshakes_total{outcome=\"admitted\"}"), 2);
@@ -91,7 +92,8 @@ async fn the_agent_follows_its_list_of_addresses() {
     let (old, new) = (fixture.hub().await, fixture.hub().await);
     let (_black_hole, silent) = listen().await;
     let agent =
-        TestAgent::start(fixture.pki.agent("edge", 1, TunnelScope::Full), b'e', &[silent, old.address], Proxy::none()).await;
+        TestAgent::start(fixture.pki.agent("edge", 1, TunnelScope::Full), b'e', &[silent, old.address], Proxy::none())
+            .await;
     wait_until(|| old.metric("tunnels") == 2).await;
     let (_, mut watch) = old.envoy("edge", 1).await.unwrap();
     agent.addresses.send_replace(Arc::new(vec![new.address.into()]));

@@ -18,7 +18,8 @@ async fn new_replica_forwards_once_synced_with_peers() {
     assert_eq!(second.dial("edge", DialTarget::Control).await.unwrap().0, b'c');
     let refused = second.dial("edge", DialTarget::Raw("etcd:2379".parse().unwrap())).await.unwrap_err();
     assert!(matches!(&refused, DialError::Rejected(reason) if reason == "etcd:2379 is not allowed"), "{refused}");
-    wait_until(|| second.connectivity("edge").is_some_and(|connectivity| connectivity.data && !connectivity.local)).await;
+    wait_until(|| second.connectivity("edge").is_some_and(|connectivity| connectivity.data && !connectivity.local))
+        .await;
     assert!(first.connectivity("edge").unwrap().local);
     drop(agent);
     wait_until(|| second.connectivity("edge").is_none()).await;
@@ -56,7 +57,8 @@ async fn draining_replica_moves_agents_before_peers_rotate_their_pools() {
         drop(pooled);
         fresh
     };
-    let ((), mut fresh) = with_timeout(async { tokio::join!(draining.hub.drain(Duration::from_secs(3600)), envoy) }).await;
+    let ((), mut fresh) =
+        with_timeout(async { tokio::join!(draining.hub.drain(Duration::from_secs(3600)), envoy) }).await;
     wait_until(|| remaining.metric("tunnel_peers") == 0).await;
     assert!(echoes(&mut fresh).await);
     assert!(!status.has_changed().unwrap(), "the agent was without a tunnel for a moment");
