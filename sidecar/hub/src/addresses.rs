@@ -1,4 +1,4 @@
-//! Where the hub is: for its agents, and for its own replicas.
+//! Discovers the hub addresses that agents dial, and those of peer replicas.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -10,14 +10,16 @@ use spokegate_k8s::reflector::{SyncState, WatchSpec};
 use spokegate_supervisor::channel::{changed, publish};
 use tokio::sync::watch;
 
-/// What agents dial. It is empty while that is not known.
+/// The addresses that agents dial. Empty until they are known.
 pub fn for_agents(client: &Client, settings: &HubSettings) -> anyhow::Result<watch::Receiver<Vec<Address>>> {
-    let given = settings.proxy_server.addresses.iter();
-    let given = given.map(|text| text.parse().with_context(|| format!("cannot use the hub address {text:?}")));
-    let (sender, receiver) = watch::channel(given.collect::<anyhow::Result<Vec<_>>>()?);
+    let configured = settings.proxy_server.addresses.iter();
+    let configured =
+        configured.map(|text| text.parse().with_context(|| format!("cannot use the hub address {text:?}")));
+    let (sender, receiver) = watch::channel(configured.collect::<anyhow::Result<Vec<_>>>()?);
     if receiver.borrow().is_empty() {
         let api = Api::namespaced(client.clone(), &settings.namespace);
-        let mut service = WatchSpec::named(api, &settings.proxy_server.service_name).reflect_with(|it| of_service(&it));
+        let mut service =
+            WatchSpec::named(api, &settings.proxy_server.service_name).reflect_with(|it| service_addresses(&it));
         tokio::spawn(async move {
             loop {
                 if let SyncState::Synced(found) = service.borrow_and_update().single() {
@@ -30,7 +32,7 @@ pub fn for_agents(client: &Client, settings: &HubSettings) -> anyhow::Result<wat
     Ok(receiver)
 }
 
-fn of_service(service: &Service) -> Option<Vec<Address>> {
+fn service_addresses(service: &Service) -> Option<Vec<Address>> {
     let spec = service.spec.as_ref()?;
     let ports = spec.ports.as_ref()?;
     let port = ports.iter().find(|port| port.name.as_deref() == Some("tunnels")).or(ports.first())?.port;
@@ -43,8 +45,9 @@ fn of_service(service: &Service) -> Option<Vec<Address>> {
     Some(hosts.iter().filter_map(|host| Address::new(host, port.try_into().ok()?).ok()).collect())
 }
 
-/// The other replicas, ready or not: one that is starting or leaving may hold tunnels.
-pub fn of_peers(
+/// The other replicas, ready or not: a starting or terminating one may hold tunnels. The future resolves once the
+/// EndpointSlices have been listed.
+pub fn for_peers(
     client: &Client,
     settings: &HubSettings,
     replica: String,
@@ -52,7 +55,7 @@ pub fn of_peers(
 ) -> (watch::Receiver<Arc<BTreeSet<Address>>>, impl Future<Output = ()> + use<>) {
     let selector = format!("kubernetes.io/service-name={}", settings.proxy_server.peer_service_name);
     let api = Api::namespaced(client.clone(), &settings.namespace);
-    let mut slices = WatchSpec::labelled(api, &selector).reflect_with(move |it| of_slice(&it, &replica));
+    let mut slices = WatchSpec::labelled(api, &selector).reflect_with(move |it| slice_addresses(&it, &replica));
     let (sender, receiver) = watch::channel(Arc::new(extra.iter().cloned().collect()));
     let (listed, mut is_listed) = watch::channel(false);
     tokio::spawn(async move {
@@ -67,7 +70,7 @@ pub fn of_peers(
     (receiver, async move { _ = is_listed.wait_for(|listed| *listed).await })
 }
 
-fn of_slice(slice: &EndpointSlice, replica: &str) -> Option<Vec<Address>> {
+fn slice_addresses(slice: &EndpointSlice, replica: &str) -> Option<Vec<Address>> {
     let ports = slice.ports.as_ref()?;
     let port = ports.iter().find(|port| port.name.as_deref() == Some("peers")).or(ports.first())?.port?;
     let endpoints = slice.endpoints.iter();

@@ -23,16 +23,16 @@ pub struct Inputs {
     pub settings: Arc<HubSettings>,
     /// The name of this pod.
     pub replica: String,
-    /// Where to answer the filter.
+    /// The Unix socket for the filter's callouts.
     pub socket: PathBuf,
-    /// The fleet's CAs as PEM. They are kept out of the client trust, which waits for them.
+    /// The fleet CAs as PEM. They are excluded from the client CA bundle, which is not published until they are known.
     pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
     pub applied: ConfigApplied,
     pub cluster_keys: ClusterKeys,
 }
 
 #[derive(Clone)]
-pub struct Callers {
+pub struct Outputs {
     pub serving: watch::Receiver<Option<Arc<TlsKeyPair>>>,
     pub client_trust: watch::Receiver<Option<Arc<ClientTrust>>>,
     /// In the order of the settings.
@@ -42,7 +42,7 @@ pub struct Callers {
 }
 
 /// Fails for bad settings, and never because the API server or an issuer is down.
-pub fn start(inputs: Inputs, registry: &mut Registry) -> anyhow::Result<Callers> {
+pub fn start(inputs: Inputs, registry: &mut Registry) -> anyhow::Result<Outputs> {
     let Inputs { client, settings, replica, socket, fleet_trust, applied, cluster_keys } = inputs;
     let pod = pod_context::PodContext::new(&client, &settings.namespace, &replica);
     let issuers = oidc::start(&pod, &settings.authentication.jwt, registry)?;
@@ -58,7 +58,7 @@ pub fn start(inputs: Inputs, registry: &mut Registry) -> anyhow::Result<Callers>
         activity,
     };
     callout_server::serve(&socket, handlers).with_context(|| format!("cannot listen on {}", socket.display()))?;
-    Ok(Callers {
+    Ok(Outputs {
         serving: serving.serving,
         client_trust: client_ca.trust,
         issuers: issuers.keys,

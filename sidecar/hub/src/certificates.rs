@@ -23,23 +23,23 @@ use spokegate_types::names::Role;
 use tokio::sync::watch;
 
 use crate::{
-    fleet::{admission::Admission, index::Roster},
+    fleet::{admission::Admission, index::FleetIndex},
     metrics::Metrics,
 };
 
-/// What the leader needs to sign for agents and to speak to them.
-pub struct Office {
+/// What the leader needs to sign agent certificates and to open control channels.
+pub struct SigningContext {
     pub ca: Arc<FleetCa>,
     pub admission: Admission,
     pub control: TlsIdentity,
 }
 
-pub struct Leaves {
+pub struct HubCertificates {
     pub settings: Arc<HubSettings>,
     pub secrets: Reflector<HubSecret>,
-    pub roster: watch::Receiver<Option<Arc<Roster>>>,
+    pub index: watch::Receiver<Option<Arc<FleetIndex>>>,
     pub metrics: Metrics,
-    pub office: watch::Sender<Option<Arc<Office>>>,
+    pub signing: watch::Sender<Option<Arc<SigningContext>>>,
     pub tls: watch::Sender<Option<Arc<HubTls>>>,
     pub credentials: watch::Sender<Option<Arc<MtlsCredentials>>>,
     pub fleet_trust: watch::Sender<Option<Arc<String>>>,
@@ -47,33 +47,33 @@ pub struct Leaves {
     pub readiness: watch::Sender<Result<(), String>>,
 }
 
-/// The stored CA, or what is wrong with its Secret.
+/// The stored fleet CA.
 pub fn stored_ca(secrets: &ObjectMap<HubSecret>) -> Result<Arc<FleetCa>, String> {
-    let why = match secrets.get(fleet_ca::NAME).map(|record| &record.content) {
+    let error = match secrets.get(fleet_ca::NAME).map(|secret| &secret.content) {
         Some(HubSecretContent::FleetCa { state: Ok(state), .. }) => return Ok(state.clone()),
-        Some(HubSecretContent::FleetCa { state: Err(why), .. }) => why,
+        Some(HubSecretContent::FleetCa { state: Err(error), .. }) => &error.to_string(),
         _ => "is missing",
     };
-    Err(format!("the Secret {} {why}", fleet_ca::NAME))
+    Err(format!("the Secret {} {error}", fleet_ca::NAME))
 }
 
-pub const CA_ADVICE: &str =
+pub const CA_RECOVERY_ADVICE: &str =
     "restore it from a backup, or run `spokegate rotate-ca --force`, after which every cluster must join again";
 
-impl Leaves {
+impl HubCertificates {
     pub async fn run(mut self) {
         let (mut ca, mut renew_at) = (None::<Arc<FleetCa>>, None);
-        let (mut roster, mut backoff) = (self.roster.clone(), Backoff::for_api_server());
+        let (mut index, mut backoff) = (self.index.clone(), Backoff::for_api_server());
         loop {
             let stored = self.secrets.borrow_and_update().synced().map(stored_ca);
-            let has_history = roster.borrow_and_update().as_ref().is_some_and(|roster| roster.has_history);
+            let had_ca = index.borrow_and_update().as_ref().is_some_and(|index| index.had_ca);
             self.metrics.ca_unusable.set(matches!(stored, Some(Err(_))).into());
             match stored {
                 Some(Ok(stored)) => {
                     self.metrics.rotating.set(stored.rotation.is_some().into());
-                    let differs = |held: &Arc<FleetCa>| {
-                        **held != *stored
-                            && (&held.signer, held.trust(), &held.retired)
+                    let differs = |current: &Arc<FleetCa>| {
+                        **current != *stored
+                            && (&current.signer, current.trust(), &current.retired)
                                 != (&stored.signer, stored.trust(), &stored.retired)
                     };
                     if ca.as_ref().is_none_or(differs) {
@@ -81,22 +81,22 @@ impl Leaves {
                     }
                     ca = Some(stored);
                 }
-                Some(Err(why)) if ca.is_none() => {
-                    let next = if has_history { CA_ADVICE } else { "the leading replica makes a missing one" };
-                    publish(&self.readiness, Err(format!("{why}; {next}")));
+                Some(Err(error)) if ca.is_none() => {
+                    let advice = if had_ca { CA_RECOVERY_ADVICE } else { "the leader creates a missing one" };
+                    publish(&self.readiness, Err(format!("{error}; {advice}")));
                 }
-                // The last good CA stays in force.
+                // The last valid CA stays in use.
                 _ => {}
             }
             if let Some(ca) = ca.as_ref().filter(|_| renew_at.is_some_and(|at| at <= SystemTime::now())) {
-                let issued = self.issue(ca).map_err(|why| format!("cannot issue the hub's certificates: {why:#}"));
-                // A leaf that the CA's end cuts to nothing would be due again at once.
+                let issued = self.issue(ca).map_err(|error| format!("cannot issue the hub's certificates: {error:#}"));
+                // Back off: a leaf that is truncated to the CA's expiry may be due for renewal immediately.
                 renew_at = Some(backoff.next_deadline().max(*issued.as_ref().unwrap_or(&SystemTime::UNIX_EPOCH)));
                 publish(&self.readiness, issued.map(|_| backoff.reset()));
             }
             tokio::select! {
                 () = changed(&mut self.secrets) => {}
-                () = changed(&mut roster), if ca.is_none() => {}
+                () = changed(&mut index), if ca.is_none() => {}
                 () = sleep_until(renew_at) => {}
             }
         }
@@ -111,29 +111,30 @@ impl Leaves {
         let ((data, data_key), (control, control_key), (peer, peer_key)) =
             (leaf(Role::HubData)?, leaf(Role::HubControl)?, leaf(Role::HubPeer)?);
         let trust = ca.trust();
-        // The links let an agent that slept through rotations reach the one CA that it knows.
+        // With the cross-certificates, an agent that missed rotations can build a chain to the CA that it trusts.
         let control = TlsIdentity::new([&control].into_iter().chain(ca.cross_certificates()), &control_key)?;
-        let office = Arc::new(Office { ca: ca.clone(), admission: Admission::new(ca), control });
+        let signing = Arc::new(SigningContext { ca: ca.clone(), admission: Admission::new(ca), control });
 
         let peer = TlsIdentity::new([&peer], &peer_key)?;
-        let replica =
+        let peer_verifier =
             PeerVerifier::hub(Role::HubPeer, TrustRoots::new(&trust), "the replicas hold different fleet CAs");
-        let (judge, roster) = (office.clone(), self.roster.clone());
+        let (verifier, index) = (signing.clone(), self.index.clone());
         let tls = HubTls {
-            // `identify` judges the chain, after the handshake, when the agent can be told why it fails.
-            tunnels: Arc::new(office.control.server_config(PeerVerifier::from_fn(|_| Ok(())))?),
-            peer_server: Arc::new(peer.server_config(replica.clone())?),
-            peer_client: Arc::new(peer.client_config(replica)?),
+            // `identify` verifies the chain after the handshake, so that the agent can be sent the reason for a
+            // rejection.
+            tunnels: Arc::new(signing.control.server_config(PeerVerifier::from_fn(|_| Ok(())))?),
+            peer_server: Arc::new(peer.server_config(peer_verifier.clone())?),
+            peer_client: Arc::new(peer.client_config(peer_verifier)?),
             identify: Arc::new(move |chain| {
-                let roster = roster.borrow().clone().ok_or("the hub has not read its Spokes yet")?;
-                judge.admission.identify(&roster, chain, SystemTime::now())
+                let index = index.borrow().clone().ok_or("the hub has not read its Spokes yet")?;
+                verifier.admission.identify(&index, chain, SystemTime::now())
             }),
         };
         self.tls.send_replace(Some(Arc::new(tls)));
-        self.office.send_replace(Some(office));
+        self.signing.send_replace(Some(signing));
         self.credentials.send_replace(Some(Arc::new(MtlsCredentials::new(&data, &data_key, &trust))));
         publish(&self.fleet_trust, Some(Arc::new(ca.known_cas().iter().map(IssuedCertificate::pem).collect())));
-        self.metrics.issued("hub");
+        self.metrics.record_issued("hub");
         self.metrics.expiry.set("hub", Some(data.not_after));
         self.metrics.expiry.set("ca", Some(ca.signer.certificate().not_after));
         Ok(data.renew_at())

@@ -1,8 +1,8 @@
-//! The leader's way to the API server: conditional writes, and Events.
+//! The context that the reconcilers share: API clients, concurrency limits, conditional writes and Events.
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::Context as _;
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use kube::{
     Api, ResourceExt,
@@ -18,14 +18,14 @@ use spokegate_k8s::{
 use spokegate_storage::hub_secret::HubSecret;
 use tokio::sync::{Semaphore, watch};
 
-use crate::{certificates::Office, fleet::index::Roster, metrics::Metrics};
+use crate::{certificates::SigningContext, fleet::index::FleetIndex, metrics::Metrics};
 
-/// A new leader has work for every Spoke at once, and must not crowd out the API server's other clients.
+/// A new leader reconciles every Spoke at once, and must not starve the API server's other clients.
 const CONCURRENT_WRITES: usize = 16;
-/// Each holds a TLS handshake's worth of memory and CPU.
+/// Each control session costs the memory and CPU of a TLS handshake.
 const CONCURRENT_SESSIONS: usize = 128;
 
-pub struct Desk {
+pub struct Context {
     pub pod: PodContext,
     pub settings: Arc<HubSettings>,
     pub tunnel: spokegate_tunnel::HubTransport,
@@ -33,17 +33,16 @@ pub struct Desk {
     pub secrets: Api<Secret>,
     pub spokes: Api<Spoke>,
     pub sessions: Semaphore,
-    /// Sessions with agents that failed their last one wait here, where they cannot delay the rest.
-    pub doubtful_sessions: Semaphore,
+    /// A separate limit for agents whose last session failed, so that they cannot delay healthy ones.
+    pub retry_sessions: Semaphore,
     writes: Semaphore,
     recorder: EventRecorder,
 }
 
-impl Desk {
+impl Context {
     pub fn new(
         pod: PodContext,
         settings: &Arc<HubSettings>,
-
         tunnel: &spokegate_tunnel::HubTransport,
         metrics: Metrics,
     ) -> Self {
@@ -54,50 +53,53 @@ impl Desk {
             secrets: pod.api(),
             spokes: Api::all(pod.client.clone()),
             sessions: Semaphore::new(CONCURRENT_SESSIONS),
-            doubtful_sessions: Semaphore::new(CONCURRENT_SESSIONS),
+            retry_sessions: Semaphore::new(CONCURRENT_SESSIONS),
             writes: Semaphore::new(CONCURRENT_WRITES),
             recorder: EventRecorder::new(&pod).with_controller("spokegate.io/hub"),
             pod,
         }
     }
 
-    /// Makes a call in its turn.
-    pub async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
-        let _turn = self.writes.acquire().await;
-        call.await
+    /// Runs an API request within the concurrency limit.
+    pub async fn limited<T>(&self, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+        let _permit = self.writes.acquire().await;
+        request.await
     }
 
-    /// Replaces the version that `secret` was made from, or creates it if it was made from none.
-    pub async fn write(&self, secret: Secret) -> anyhow::Result<()> {
+    /// Replaces the Secret at its `resourceVersion`, or creates it if it has none.
+    pub async fn write_secret(&self, secret: Secret) -> anyhow::Result<()> {
         let (name, params) = (secret.name_any(), PostParams::default());
-        let written = match secret.resource_version() {
-            Some(_) => self.call(self.secrets.replace(&name, &params, &secret)).await,
-            None => self.call(self.secrets.create(&params, &secret)).await,
+        let result = match secret.resource_version() {
+            Some(_) => self.limited(self.secrets.replace(&name, &params, &secret)).await,
+            None => self.limited(self.secrets.create(&params, &secret)).await,
         };
-        written.map(drop).with_context(|| format!("cannot write the Secret {name}"))
+        result.map(drop).with_context(|| format!("cannot write the Secret {name}"))
     }
 
-    pub async fn delete(&self, record: &HubSecret) -> anyhow::Result<()> {
-        let (metadata, name) = (&record.metadata, record.metadata.name.as_deref().unwrap_or_default());
-        let unchanged =
+    pub async fn delete_secret(&self, secret: &HubSecret) -> anyhow::Result<()> {
+        let (metadata, name) = (&secret.metadata, secret.metadata.name.as_deref().unwrap_or_default());
+        let preconditions =
             Preconditions { uid: metadata.uid.clone(), resource_version: metadata.resource_version.clone() };
-        match self.call(self.secrets.delete(name, &DeleteParams::default().preconditions(unchanged))).await {
+        match self
+            .limited(self.secrets.delete_secret(name, &DeleteParams::default().preconditions(preconditions)))
+            .await
+        {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             deleted => deleted.map(drop).with_context(|| format!("cannot delete the Secret {name}")),
         }
     }
 
-    /// Logs it too, since an Event may be lost.
-    pub async fn announce(&self, about: &ObjectReference, type_: EventType, reason: &str, note: &str) {
+    /// Also logs the Event, since it may be lost.
+    pub async fn record_event(&self, object: &ObjectReference, type_: EventType, reason: &str, note: &str) {
         let event = Event::new(type_, reason, note.into());
-        event.log(about);
-        if let Err(error) = self.call(self.recorder.publish(&event, about)).await {
+        event.log(object);
+        if let Err(error) = self.limited(self.recorder.publish(&event, object)).await {
             tracing::warn!(%error, "cannot record an Event");
         }
     }
 
-    pub fn failed(&self, error: &anyhow::Error) {
-        // The watch had not yet shown a write, most often our own. The next pass sees it.
+    pub fn record_error(&self, error: &anyhow::Error) {
+        // A conflict means that the cache was stale, usually after our own write. The next reconcile sees it.
         if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409) {
             tracing::debug!("{error:#}");
         } else {
@@ -107,16 +109,17 @@ impl Desk {
     }
 }
 
+/// The watched state that triggers the leader's reconcilers.
 #[derive(Clone)]
 pub struct Sources {
     pub secrets: Reflector<HubSecret>,
-    pub roster: watch::Receiver<Option<Arc<Roster>>>,
-    pub office: watch::Receiver<Option<Arc<Office>>>,
+    pub index: watch::Receiver<Option<Arc<FleetIndex>>>,
+    pub signing: watch::Receiver<Option<Arc<SigningContext>>>,
     pub addresses: watch::Receiver<Vec<Address>>,
 }
 
 impl Sources {
     pub fn fleet_size(&self) -> usize {
-        self.roster.borrow().as_ref().map_or(0, |roster| roster.members.len())
+        self.index.borrow().as_ref().map_or(0, |index| index.entries.len())
     }
 }

@@ -1,4 +1,4 @@
-//! Hub Envoy's configuration, as a pure function of what the sidecar knows.
+//! Hub Envoy's configuration, as a pure function of the sidecar's state.
 
 use std::{collections::BTreeMap, net::SocketAddr, path::Path};
 
@@ -23,7 +23,7 @@ use spokegate_types::{
 
 const ISSUERS: &str = "issuers";
 
-const OFFLINE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline, or its agent did not answer \
+const OFFLINE_MESSAGE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline, or its agent did not answer \
                        (%RESPONSE_CODE_DETAILS%). Run `spokegate doctor %REQ(x-spokegate-cluster)%`";
 
 pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: SocketAddr) -> anyhow::Result<Value> {
@@ -33,9 +33,11 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
     ];
     let mut tracing = Value::Null;
     if let Some(endpoint) = &settings.tracing.otlp_endpoint {
-        let at: Address = endpoint.parse().context("tracing.otlpEndpoint")?;
+        let collector: Address = endpoint.parse().context("tracing.otlpEndpoint")?;
         clusters.push(
-            EnvoyCluster::at_host("collector", at.host(), at.port()).with_protocol(Protocol::Http2).into_static(),
+            EnvoyCluster::at_host("collector", collector.host(), collector.port())
+                .with_protocol(Protocol::Http2)
+                .into_static(),
         );
         tracing = template!("hub/tracing", {"percent": settings.tracing.sample_percent.unwrap_or(1.0)});
     }
@@ -53,18 +55,18 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
             "trust": secret_source(state, TRUST),
             "connections": template!("hub/connections", {"vm": resources::vm_config(wasm)}),
             "half_close": listener::half_close(wasm, "hub"),
-            "http": listener::connection_manager(state, http, OFFLINE, &audit),
+            "http": listener::connection_manager(state, http, OFFLINE_MESSAGE, &audit),
         }),
         template!("hub/verifier", {"socket": state.verifier_socket(), "issuers_source": source(state, ISSUERS)}),
     ];
     let listeners = if settings.user_server.enabled { listeners } else { Vec::new() };
-    // Lets the half-close filter put off a close.
+    // Lets the half-close filter delay a close.
     let runtime = json!({"envoy.reloadable_features.connection_close_through_filter_manager": true});
     Ok(listener::bootstrap(state, &settings.envoy, listeners, clusters, runtime))
 }
 
-/// `None` is what the sidecar has not learned yet.
-pub struct Known<'a> {
+/// A field is `None` until its source has synced.
+pub struct XdsInputs<'a> {
     pub api: &'a ApiServerConfig,
     pub spokes: Option<&'a BTreeMap<ClusterName, SpokeRoute>>,
     pub services: Option<&'a [ExposedService]>,
@@ -75,28 +77,28 @@ pub struct Known<'a> {
     pub issuers: &'a [IssuerKeys],
 }
 
-pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, known: &Known) -> XdsFiles {
+pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, inputs: &XdsInputs) -> XdsFiles {
     if !settings.user_server.enabled {
         return vec![(CLUSTERS.into(), Some(Vec::new()))];
     }
     vec![
-        resources::bearer(POD_TOKEN, Some(known.api.token.expose())),
-        (CLUSTERS.into(), known.credentials.map(|credentials| clusters(state, known, credentials))),
-        resources::certificate(known.serving.map(|serving| key_pair(&serving.chain_pem, &serving.key_pem))),
-        resources::file(ISSUERS, Some(issuers(known.issuers))),
-        resources::filter(wasm, filter(settings, known).map(FilterConfig::Hub)),
-        resources::trust(known.client_trust.map(client_validation)),
+        resources::bearer(POD_TOKEN, Some(inputs.api.token.expose())),
+        (CLUSTERS.into(), inputs.credentials.map(|credentials| clusters(state, inputs, credentials))),
+        resources::certificate(inputs.serving.map(|serving| key_pair(&serving.chain_pem, &serving.key_pem))),
+        resources::file(ISSUERS, Some(issuers(inputs.issuers))),
+        resources::filter(wasm, filter(settings, inputs).map(FilterConfig::Hub)),
+        resources::trust(inputs.client_trust.map(client_validation)),
     ]
 }
 
-fn clusters(state: &StateDir, known: &Known, credentials: &MtlsCredentials) -> Vec<Value> {
-    // The certificate is inline, so that a new one also retires the connections made with the old.
+fn clusters(state: &StateDir, inputs: &XdsInputs, credentials: &MtlsCredentials) -> Vec<Value> {
+    // The certificate is inline, so that renewing it also drains the connections that use the old one.
     let to_agents = |name| {
         let pair = key_pair(&credentials.chain_pem, &credentials.key_pem);
-        EnvoyCluster::to_agents(name, &state.upstream_socket(), pair, &credentials.trust_pem, known.pool_generation)
+        EnvoyCluster::to_agents(name, &state.upstream_socket(), pair, &credentials.trust_pem, inputs.pool_generation)
     };
     vec![
-        EnvoyCluster::for_auth_reviews(state, known.api).into_resource(),
+        EnvoyCluster::for_auth_reviews(state, inputs.api).into_resource(),
         to_agents("agents").with_protocol(Protocol::Http2).into_resource(),
         to_agents("agent-upgrades").with_protocol(Protocol::Http1).with_framing_alpn().into_resource(),
     ]
@@ -107,7 +109,7 @@ fn client_validation(trust: &ClientTrust) -> Value {
     if trust.bundle_pem.is_empty() {
         return json!({});
     }
-    // A certificate that we do not trust is ignored, so it must not fail the handshake.
+    // An untrusted client certificate is ignored, so it must not fail the handshake.
     json!({"trusted_ca": {"inline_string": trust.bundle_pem}, "trust_chain_verification": "ACCEPT_UNTRUSTED"})
 }
 
@@ -131,17 +133,17 @@ fn issuers(all: &[IssuerKeys]) -> Value {
     })
 }
 
-fn filter(settings: &HubSettings, known: &Known) -> Option<HubConfig> {
+fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {
     Some(HubConfig {
-        spokes: known.spokes?.clone(),
+        spokes: inputs.spokes?.clone(),
         domain: settings.user_server.domain.clone(),
         token_audiences: settings.authentication.token_audiences.clone(),
-        issuers: known.issuers.iter().map(|keys| keys.issuer.clone()).collect(),
-        client_trust: Some(known.client_trust?).filter(|trust| !trust.bundle_pem.is_empty()).map(|t| t.digest.clone()),
+        issuers: inputs.issuers.iter().map(|keys| keys.issuer.clone()).collect(),
+        client_trust: Some(inputs.client_trust?).filter(|trust| !trust.bundle_pem.is_empty()).map(|t| t.digest.clone()),
         gate: settings.gate.enabled,
         impersonation: settings.enable_impersonation,
         service_proxy: settings.enable_service_proxy,
-        services: known.services?.to_vec(),
+        services: inputs.services?.to_vec(),
         audit: settings.audit.enabled,
         cache_seconds: settings.authentication.cache_seconds,
         expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),

@@ -1,4 +1,4 @@
-//! TLS for both directions of konnectivity, from Secrets that the user names. The fleet CA has no part in it.
+//! TLS for the konnectivity client and server, from user-provided Secrets. The fleet CA is not involved.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -12,12 +12,12 @@ use spokegate_pki::{
     issue::{IssuedCertificate, PrivateKey},
     mtls::{TlsIdentity, TrustRoots, provider},
 };
-use spokegate_storage::hub_secret::{HubSecret, HubSecretContent, TlsSecret};
+use spokegate_storage::hub_secret::{HubSecret, HubSecretContent, TlsSecret, UnusableTlsSecret};
 use spokegate_supervisor::channel::{changed, latest};
 use tokio::sync::watch;
 
 pub fn tls_secret<'a>(secrets: &'a ObjectMap<HubSecret>, name: &str) -> Result<&'a TlsSecret, String> {
-    match secrets.get(name).map(|record| &record.content) {
+    match secrets.get(name).map(|secret| &secret.content) {
         Some(HubSecretContent::Tls(secret)) => Ok(secret),
         _ => Err(format!("the hub namespace has no Secret {name} that holds certificates")),
     }
@@ -28,25 +28,26 @@ fn roots(pem: Option<&String>) -> anyhow::Result<TrustRoots> {
     Ok(TrustRoots::new(&IssuedCertificate::chain_from_pem(bundle.to_pem())?))
 }
 
-fn shown(certificate: Option<&String>, key: Option<&String>) -> anyhow::Result<TlsIdentity> {
+fn identity(certificate: Option<&String>, key: Option<&String>) -> anyhow::Result<TlsIdentity> {
     let chain = IssuedCertificate::chain_from_pem(certificate.context("it has no tls.crt")?)?;
     Ok(TlsIdentity::new(&chain, &PrivateKey::from_pem(key.context("it has no tls.key")?)?)?)
 }
 
-/// How the hub speaks to an apiserver-network-proxy server.
+/// The TLS configuration for dialling an apiserver-network-proxy server.
 pub fn client(secrets: &ObjectMap<HubSecret>, name: &str) -> Result<Arc<ClientConfig>, String> {
     let secret = tls_secret(secrets, name)?;
     let build = || {
         let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots(secret.ca.as_ref())?.store())
-            .with_client_cert_resolver(shown(secret.certificate.as_ref(), secret.key.as_ref())?.resolver());
+            .with_client_cert_resolver(identity(secret.certificate.as_ref(), secret.key.as_ref())?.resolver());
         anyhow::Ok(Arc::new(config))
     };
-    secret.client.get_or_init(|| build().map_err(|why| format!("cannot use the Secret {name}: {why:#}"))).clone()
+    let unusable = |error| UnusableTlsSecret { name: name.into(), reason: format!("{error:#}") };
+    secret.client.get_or_init(|| build().map_err(unusable)).clone().map_err(|error| error.to_string())
 }
 
-/// How the hub takes konnectivity clients. Without its client CA it takes none.
+/// The TLS configuration of the konnectivity listener. Without a client CA, every client is rejected.
 pub fn server(
     settings: Konnectivity,
     mut secrets: Reflector<HubSecret>,
@@ -54,16 +55,18 @@ pub fn server(
 ) -> watch::Receiver<Option<Arc<ServerConfig>>> {
     let (sender, receiver) = watch::channel(None);
     tokio::spawn(async move {
-        let mut held = None;
+        let mut last_inputs = None;
         loop {
             let serving_now = latest(&mut serving);
-            let inputs = secrets.borrow_and_update().synced().map(|secrets| material(&settings, secrets, serving_now));
-            if inputs != held {
+            let inputs =
+                secrets.borrow_and_update().synced().map(|secrets| server_pems(&settings, secrets, serving_now));
+            if inputs != last_inputs {
                 let config = inputs.clone().map(|inputs| server_config(inputs.map_err(anyhow::Error::msg)?));
-                let config =
-                    config.transpose().inspect_err(|why| tracing::warn!("no konnectivity client is taken: {why:#}"));
+                let config = config
+                    .transpose()
+                    .inspect_err(|error| tracing::warn!("rejecting all konnectivity clients: {error:#}"));
                 sender.send_replace(config.unwrap_or_default());
-                held = inputs;
+                last_inputs = inputs;
             }
             tokio::select! {
                 () = changed(&mut secrets) => {}
@@ -75,13 +78,13 @@ pub fn server(
 }
 
 /// The client CA, the serving chain and its key.
-type Material = [Option<String>; 3];
+type ServerPems = [Option<String>; 3];
 
-fn material(
+fn server_pems(
     settings: &Konnectivity,
     secrets: &ObjectMap<HubSecret>,
     serving: Option<Arc<TlsKeyPair>>,
-) -> Result<Material, String> {
+) -> Result<ServerPems, String> {
     let name = settings.client_ca_secret.as_deref().ok_or("konnectivity.clientCASecret is not set")?;
     let ca = tls_secret(secrets, name)?.ca.clone();
     match &settings.serving_secret {
@@ -93,12 +96,12 @@ fn material(
     }
 }
 
-fn server_config([ca, certificate, key]: Material) -> anyhow::Result<Arc<ServerConfig>> {
+fn server_config([ca, certificate, key]: ServerPems) -> anyhow::Result<Arc<ServerConfig>> {
     let roots = roots(ca.as_ref()).context("cannot use konnectivity.clientCASecret")?;
-    let shown = shown(certificate.as_ref(), key.as_ref()).context("cannot use konnectivity.servingSecret")?;
+    let identity = identity(certificate.as_ref(), key.as_ref()).context("cannot use konnectivity.servingSecret")?;
     let config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(roots.store(), provider()).build()?)
-        .with_cert_resolver(shown.resolver());
+        .with_cert_resolver(identity.resolver());
     Ok(Arc::new(config))
 }

@@ -1,7 +1,6 @@
 //! Leader election by a Lease. Only the leader runs the reconcilers of Spokes and the fleet CA, and `gc`.
 //!
-//! Every write is conditional on what it replaces, so two replicas that both believe that they lead
-//! waste work and harm nothing.
+//! Every write is conditional on the version that it replaces, so two concurrent leaders only duplicate work.
 
 use std::sync::Arc;
 
@@ -10,22 +9,20 @@ use spokegate_supervisor::tasks::GaugeGuard;
 use tokio::task::JoinSet;
 
 use crate::{
-    context::{Desk, Sources},
-    fleet_ca::reconciler,
-    gc,
-    spoke::controller,
+    context::{Context, Sources},
+    fleet_ca, gc, spoke,
 };
 
 const LEASE: &str = "spokegate-hub";
 
-/// Joins and renewals pause while there is no leader. Requests do not.
-pub fn start(desk: Arc<Desk>, sources: Sources) -> LeaderElection {
-    LeaderElection::start(desk.pod.clone(), LEASE, move || {
-        tracing::info!("this replica leads");
+/// Joins and renewals pause while there is no leader. User requests are still served.
+pub fn start(ctx: Arc<Context>, sources: Sources) -> LeaderElection {
+    LeaderElection::start(ctx.pod.clone(), LEASE, move || {
+        tracing::info!("this replica is the leader");
         let mut tasks = JoinSet::new();
-        tasks.spawn(reconciler::run(desk.clone(), sources.clone()));
-        tasks.spawn(gc::run(desk.clone(), sources.clone()));
-        tasks.spawn(controller::run(desk.clone(), sources.clone()));
-        (tasks, GaugeGuard::new(&desk.metrics.leader))
+        tasks.spawn(fleet_ca::reconciler::run(ctx.clone(), sources.clone()));
+        tasks.spawn(gc::run(ctx.clone(), sources.clone()));
+        tasks.spawn(spoke::controller::run(ctx.clone(), sources.clone()));
+        (tasks, GaugeGuard::new(&ctx.metrics.leader))
     })
 }

@@ -1,7 +1,7 @@
 //! The hub sidecar. It starts in [`run`], and has a module for each resource that it reconciles.
 //!
-//! Every replica indexes the fleet, issues its own certificates and admits tunnels. The one that holds the Lease
-//! also writes: see `leader_election`.
+//! Every replica indexes the fleet, issues its own certificates and admits tunnels. Only the leader (see
+//! `leader_election`) runs each Spoke's `SpokeReconciler`, in `spoke::reconciler`, and the `FleetCaReconciler`.
 
 mod addresses;
 mod authn;

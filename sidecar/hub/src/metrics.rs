@@ -1,4 +1,4 @@
-//! The hub's metrics of membership. No label names a cluster.
+//! The hub's metrics for Spokes, certificates and leader election. No label names a cluster.
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
@@ -8,7 +8,7 @@ use spokegate_api::spoke::READY;
 use spokegate_control::expiry_metric::ExpiryMetric;
 use spokegate_storage::fleet_ca::AgentTrustStatus;
 
-use crate::fleet::index::{Member, Roster};
+use crate::fleet::index::{FleetIndex, SpokeEntry};
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -41,22 +41,22 @@ impl Metrics {
         it
     }
 
-    pub fn issued(&self, certificate: &'static str) {
+    pub fn record_issued(&self, certificate: &'static str) {
         self.issued.get_or_create(&[("certificate", certificate)]).inc();
     }
 
-    pub fn count(&self, roster: &Roster) {
-        let state = |member: &Member| match member.enrolment() {
-            _ if member.spoke.spec.suspended => "suspended",
+    pub fn record_fleet(&self, index: &FleetIndex) {
+        let state = |entry: &SpokeEntry| match entry.enrolment() {
+            _ if entry.spoke.spec.suspended => "suspended",
             None => "unjoined",
-            Some(_) if member.spoke.is_condition_true(READY) => "ready",
+            Some(_) if entry.spoke.is_condition_true(READY) => "ready",
             Some(_) => "unready",
         };
         for wanted in ["ready", "unready", "unjoined", "suspended"] {
-            let count = roster.members.values().filter(|member| state(member) == wanted).count();
+            let count = index.entries.values().filter(|entry| state(entry) == wanted).count();
             self.spokes.get_or_create(&[("state", wanted)]).set(count as i64);
         }
-        let ends = roster.members.values().filter_map(|member| AgentTrustStatus::from(&*member.spoke).expiry);
-        self.expiry.set("agent", ends.min());
+        let expiries = index.entries.values().filter_map(|entry| AgentTrustStatus::from(&*entry.spoke).expiry);
+        self.expiry.set("agent", expiries.min());
     }
 }

@@ -1,4 +1,4 @@
-//! The hub sidecar: starts each part, and keeps Envoy's configuration in step with them.
+//! The hub sidecar's entry point: starts each component, and updates Envoy's configuration when their outputs change.
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Instant};
 
@@ -23,9 +23,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{
     authn,
-    envoy_config::{Known, bootstrap, files},
+    envoy_config::{XdsInputs, bootstrap, files},
     exposed_services,
-    fleet::start::{self, HubInputs},
+    fleet::start::{self, FleetInputs},
 };
 
 #[derive(clap::Args)]
@@ -54,15 +54,14 @@ pub struct Args {
 
 pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> {
     let settings: Arc<HubSettings> = Arc::new(settings::load(&args.pod.config)?);
-    spokegate_tunnel::limit_unread(settings.sidecar.max_unread_bytes());
     let LocalEnvoy { state, wasm, admin, xds, health_listener } = LocalEnvoy::open(args.pod).await?;
     let ApiClient { client, mut access } = ApiClient::connect(kubeconfig).await?;
     let mut registry = Registry::with_prefix("spokegate");
 
     let (cluster_sets, sets_in_use) = watch::channel(None);
     let pod = PodContext::new(&client, &settings.namespace, &args.replica_name);
-    let mut exposed = exposed_services::start_hub(&pod, &settings, sets_in_use, &mut registry);
-    let inputs = HubInputs {
+    let mut exposed = exposed_services::start(&pod, &settings, sets_in_use, &mut registry);
+    let inputs = FleetInputs {
         client: client.clone(),
         settings: settings.clone(),
         replica: args.replica_name.clone(),
@@ -73,8 +72,8 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         exposed: exposed.clone(),
         cluster_sets,
     };
-    let fleet = start::start_hub(inputs, &mut registry)?;
-    let (applied, mut waiting) = applied_hook();
+    let fleet = start::start(inputs, &mut registry)?;
+    let (applied, mut waiters) = applied_hook();
     let inputs = authn::Inputs {
         client,
         settings: settings.clone(),
@@ -87,22 +86,22 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
             Arc::new(move |cluster| fleet.signing_keys(cluster))
         },
     };
-    let mut callers = authn::start(inputs, &mut registry)?;
+    let mut authn = authn::start(inputs, &mut registry)?;
     if settings.konnectivity.enabled {
-        fleet.serve_konnectivity(listen::listen(args.konnectivity_address, 8090).await?, callers.serving.clone());
+        fleet.serve_konnectivity(listen::listen(args.konnectivity_address, 8090).await?, authn.serving.clone());
     }
 
     let tunnel = fleet.tunnel.clone();
-    let (left, mut left_at) = oneshot::channel();
+    let (drain_started, mut drain_started_at) = oneshot::channel();
     let on_drain = async move {
         tunnel.start_draining();
-        let _ = left.send(Instant::now());
+        let _ = drain_started.send(Instant::now());
     }
     .boxed();
     let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, on_drain)?;
-    let checks = vec![fleet.readiness.clone(), callers.readiness.clone(), draining];
+    let checks = vec![fleet.readiness.clone(), authn.readiness.clone(), draining];
     let health = HealthServer { checks, xds: xds.clone(), admin, registry };
-    let mut at_first = Some((
+    let mut startup = Some((
         bootstrap(&state, &wasm, &settings, listen::bind_address(args.users_address, 9092))?,
         health,
         health_listener,
@@ -110,23 +109,25 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
 
     let (mut spokes, mut credentials, mut pool_generation) =
         (fleet.spokes.clone(), fleet.credentials.clone(), fleet.tunnel.pool_generation());
-    let follow = async {
+    let update_envoy = async {
         let mut waiter: Option<oneshot::Sender<()>> = None;
         loop {
-            let now = (latest(&mut access), latest(&mut spokes), latest(&mut exposed), latest(&mut credentials));
-            let trust = (latest(&mut callers.serving), latest(&mut callers.client_trust), latest(&mut callers.issuers));
-            let known = Known {
-                api: &now.0,
-                spokes: now.1.as_deref(),
-                services: now.2.as_deref().map(|exposed| exposed.services.as_slice()),
-                credentials: now.3.as_deref(),
+            let (api, routes, services, mtls) =
+                (latest(&mut access), latest(&mut spokes), latest(&mut exposed), latest(&mut credentials));
+            let (serving, client_trust, issuers) =
+                (latest(&mut authn.serving), latest(&mut authn.client_trust), latest(&mut authn.issuers));
+            let inputs = XdsInputs {
+                api: &api,
+                spokes: routes.as_deref(),
+                services: services.as_deref().map(|exposed| exposed.services.as_slice()),
+                credentials: mtls.as_deref(),
                 pool_generation: latest(&mut pool_generation),
-                serving: trust.0.as_deref(),
-                client_trust: trust.1.as_deref(),
-                issuers: &trust.2,
+                serving: serving.as_deref(),
+                client_trust: client_trust.as_deref(),
+                issuers: &issuers,
             };
-            xds.write(files(&state, &wasm, &settings, &known))?;
-            if let Some((bootstrap, health, listener)) = at_first.take() {
+            xds.write(files(&state, &wasm, &settings, &inputs))?;
+            if let Some((bootstrap, health, listener)) = startup.take() {
                 xds.write_bootstrap(&bootstrap)?;
                 health.serve(listener);
             }
@@ -138,27 +139,27 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 () = changed(&mut exposed) => {}
                 () = changed(&mut credentials) => {}
                 () = changed(&mut pool_generation) => {}
-                () = changed(&mut callers.serving) => {}
-                () = changed(&mut callers.client_trust) => {}
-                () = changed(&mut callers.issuers) => {}
-                Some(next) = waiting.recv() => waiter = Some(next),
+                () = changed(&mut authn.serving) => {}
+                () = changed(&mut authn.client_trust) => {}
+                () = changed(&mut authn.issuers) => {}
+                Some(next) = waiters.recv() => waiter = Some(next),
             }
         }
     };
-    shutdown::run_until_signal(follow).await?;
-    // Streams forwarded for other replicas are due the same grace as this Envoy's own.
-    let unspent = left_at.try_recv().map(|at| settings.envoy.drain_grace.saturating_sub(at.elapsed()));
-    fleet.drain(unspent.unwrap_or_default().max(shutdown::TUNNEL_GRACE)).await;
+    shutdown::run_until_signal(update_envoy).await?;
+    // Streams forwarded for other replicas get the same drain grace period as this Envoy's own.
+    let remaining = drain_started_at.try_recv().map(|at| settings.envoy.drain_grace.saturating_sub(at.elapsed()));
+    fleet.drain(remaining.unwrap_or_default().max(shutdown::TUNNEL_GRACE)).await;
     Ok(())
 }
 
-/// A hook that returns when the sender it hands over is dropped, which is once Envoy is up to date.
+/// A hook that resolves when the sender that it queues is dropped, which is once Envoy has acknowledged the config.
 fn applied_hook() -> (ConfigApplied, mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
-    let (requests, waiting) = mpsc::unbounded_channel();
+    let (requests, waiters) = mpsc::unbounded_channel();
     let hook = move || {
         let (waiter, released) = oneshot::channel();
         drop(requests.send(waiter));
         released.map(drop).boxed()
     };
-    (Arc::new(hook), waiting)
+    (Arc::new(hook), waiters)
 }

@@ -4,4 +4,4 @@ mod reconciler;
 mod resolver;
 mod status;
 
-pub(crate) use reconciler::start_hub;
+pub(crate) use reconciler::start;

@@ -1,4 +1,4 @@
-//! The hub's side: watches the allowlist and the resolvers, and publishes what they expose.
+//! Watches the allowlist ConfigMap and the resolvers, and publishes the Services that they expose.
 
 use std::sync::Arc;
 
@@ -21,8 +21,8 @@ use super::{
     status::{self, ClusterSets},
 };
 
-/// The exposure is `None` until both kinds have been listed.
-pub fn start_hub(
+/// The value is `None` until both kinds have been listed.
+pub fn start(
     pod: &PodContext,
     settings: &HubSettings,
     cluster_sets: ClusterSets,
@@ -39,12 +39,12 @@ pub fn start_hub(
     }
 
     let (exposed, receiver) = watch::channel(None);
-    let findings = watch::Sender::default();
+    let allowlist_problems = watch::Sender::default();
 
     let mut config_map = WatchSpec::named(pod.api::<ConfigMap>(), &settings.exposed_services_config_map_name).reflect();
     let mut resolvers =
         WatchSpec::all(Api::all(pod.client.clone())).allow_missing_crd().reflect_with(|it| Some(Resolver::read(&it)));
-    tokio::spawn(status::announce_problems(EventRecorder::new(pod), findings.subscribe()));
+    tokio::spawn(status::record_problem_events(EventRecorder::new(pod), allowlist_problems.subscribe()));
     tokio::spawn(status::write_conditions(Api::all(pod.client.clone()), resolvers.clone(), cluster_sets));
 
     tokio::spawn(async move {
@@ -56,7 +56,7 @@ pub fn start_hub(
                     let config_map = config_map.unwrap_or_default();
                     let list = allowlist::read(&config_map);
                     bad_entries.set(list.problems.len() as i64);
-                    report(&findings, &config_map, list.problems);
+                    report_problems(&allowlist_problems, &config_map, list.problems);
                     listed = Some(list.entries);
                 }
                 () = changed(&mut resolvers) => resolved = latest(&mut resolvers).synced().map(resolver_entries),
@@ -72,11 +72,15 @@ pub fn start_hub(
     receiver
 }
 
-fn report(findings: &watch::Sender<status::Findings>, config_map: &ConfigMap, problems: Vec<allowlist::EntryError>) {
+fn report_problems(
+    allowlist_problems: &watch::Sender<status::AllowlistProblems>,
+    config_map: &ConfigMap,
+    problems: Vec<allowlist::EntryError>,
+) {
     let mut reference = config_map.object_ref(&());
-    // The same problems in a new version are no news.
+    // A new resourceVersion with the same problems is not reported again.
     reference.resource_version = None;
-    if publish(findings, (reference, problems.clone())) {
+    if publish(allowlist_problems, (reference, problems.clone())) {
         for problem in problems {
             tracing::warn!("in the allowlist, {problem}");
         }

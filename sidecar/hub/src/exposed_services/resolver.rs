@@ -87,27 +87,27 @@ pub(crate) struct ResolverStatus {
     pub conditions: Vec<Condition>,
 }
 
-/// A resolver as it is watched. The schema allows one with no spec, which must not fail the whole list.
-pub(crate) type Watched = kube::core::DeserializeGuard<ManagedProxyServiceResolver>;
+/// The schema allows a resolver with no spec, which must not fail deserialization of the whole list.
+pub(crate) type GuardedResolver = kube::core::DeserializeGuard<ManagedProxyServiceResolver>;
 
-/// What the hub keeps of a resolver.
+/// The cached form of a resolver.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Resolver {
     pub metadata: ObjectMeta,
-    /// The entry that it stands for, or why it stands for none.
+    /// The Service that it exposes, or why its spec is invalid.
     pub entry: Result<ExposedService, &'static str>,
     condition: Option<Condition>,
 }
 
 impl Resolver {
-    pub fn read(resolver: &Watched) -> Self {
+    pub fn read(resolver: &GuardedResolver) -> Self {
         let mut conditions = resolver.0.iter().flat_map(|it| &it.status).flat_map(|status| &status.conditions);
         let condition = conditions.find(|condition| condition.type_ == CONDITION).cloned();
         Self { metadata: resolver.meta().clone(), entry: entry(resolver), condition }
     }
 }
 
-fn entry(resolver: &Watched) -> Result<ExposedService, &'static str> {
+fn entry(resolver: &GuardedResolver) -> Result<ExposedService, &'static str> {
     let spec = &resolver.0.as_ref().or(Err("set spec.managedClusterSelector and spec.serviceSelector"))?.spec;
     let set = spec.managed_cluster_selector.managed_cluster_set.as_ref().filter(|set| !set.name.is_empty());
     let set = set.ok_or("set spec.managedClusterSelector.managedClusterSet.name")?;
@@ -127,10 +127,10 @@ fn entry(resolver: &Watched) -> Result<ExposedService, &'static str> {
     }
 }
 
-/// The condition that a resolver should have, if it does not have it already.
+/// The resolver's desired condition, or `None` if it is already up to date.
 pub(crate) fn new_condition(resolver: &Resolver, sets: &BTreeSet<String>, now: Timestamp) -> Option<Condition> {
     let (reason, message) = match resolver.entry.clone().map(|entry| entry.cluster_set.unwrap_or_default()) {
-        Err(fault) => (NOT_LEGAL, fault.into()),
+        Err(error) => (NOT_LEGAL, error.into()),
         Ok(set) if set == GLOBAL_SET || sets.contains(&set) => (AVAILABLE, String::new()),
         Ok(_) => (NO_SUCH_SET, format!("no Spoke is in this set; give one the label {CLUSTER_SET_LABEL}")),
     };
@@ -146,18 +146,18 @@ mod tests {
 
     use super::*;
 
-    fn resolver(set: Value, service: Value) -> Watched {
+    fn resolver(set: Value, service: Value) -> GuardedResolver {
         let spec =
             json!({"managedClusterSelector": {"managedClusterSet": set}, "serviceSelector": {"serviceRef": service}});
         serde_json::from_value(json!({"metadata": {"name": "r", "generation": 3}, "spec": spec})).unwrap()
     }
 
-    fn condition(resolver: &Watched) -> Option<Condition> {
+    fn condition(resolver: &GuardedResolver) -> Option<Condition> {
         new_condition(&Resolver::read(resolver), &["prod".into()].into(), Timestamp::UNIX_EPOCH)
     }
 
     #[test]
-    fn the_condition_says_whether_a_resolver_is_legal_and_its_set_exists() {
+    fn the_condition_reports_an_invalid_spec_or_a_missing_cluster_set() {
         let web = json!({"namespace": "apps", "name": "web"});
         let bare = serde_json::from_value(json!({"metadata": {"name": "r"}})).unwrap();
         for (resolver, status, reason) in [
@@ -180,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn a_condition_that_is_right_is_not_written_again() {
+    fn an_up_to_date_condition_is_not_rewritten() {
         let mut resolver = resolver(json!({"name": "prod"}), json!({"namespace": "apps", "name": "web"}));
         let conditions = vec![condition(&resolver).unwrap()];
         resolver.0.as_mut().unwrap().status = Some(ResolverStatus { conditions });

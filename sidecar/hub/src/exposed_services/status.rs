@@ -1,4 +1,4 @@
-//! Tells people what became of their allowlist and resolvers: Events and conditions.
+//! Records Events for the allowlist, and writes the resolvers' conditions.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,52 +18,60 @@ use spokegate_services::allowlist::EntryError;
 use spokegate_supervisor::channel::latest;
 use tokio::{sync::watch, time::Instant};
 
-use super::resolver::{self, Resolver, Watched};
+use super::resolver::{self, GuardedResolver, Resolver};
 
-/// How soon a failed write is tried again, and how often a condition is put back that someone else
-/// (cluster-proxy's controller, during a move) has overwritten.
-const RETRY: Duration = Duration::from_secs(15);
-/// The API server drops an Event after an hour, and a bad entry should be found for as long as it is there.
-const REMINDER: Duration = Duration::from_secs(30 * 60);
-/// A list that is wrong throughout must not flood the API server. The log and the metric have all.
-const MOST_EVENTS: usize = 20;
+/// The delay before retrying a failed write, and before restoring a condition that another controller (cluster-proxy's,
+/// during a migration) has overwritten.
+const RETRY_INTERVAL: Duration = Duration::from_secs(15);
+/// Events expire after an hour, so they are repeated for as long as an entry is invalid.
+const EVENT_REPEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
+/// A wholly invalid list must not flood the API server. The log and the metric cover every entry.
+const MAX_EVENTS: usize = 20;
 
 /// The problems of one version of the ConfigMap.
-pub(super) type Findings = (ObjectReference, Vec<EntryError>);
+pub(super) type AllowlistProblems = (ObjectReference, Vec<EntryError>);
 
-pub(super) async fn announce_problems(recorder: EventRecorder, mut findings: watch::Receiver<Findings>) {
+pub(super) async fn record_problem_events(
+    recorder: EventRecorder,
+    mut allowlist_problems: watch::Receiver<AllowlistProblems>,
+) {
     loop {
-        let (config_map, problems) = latest(&mut findings);
-        let mut pause = REMINDER;
-        for problem in problems.iter().take(MOST_EVENTS) {
+        let (config_map, problems) = latest(&mut allowlist_problems);
+        let mut delay = EVENT_REPEAT_INTERVAL;
+        for problem in problems.iter().take(MAX_EVENTS) {
             if let Err(error) = recorder.publish(&Event::warning("BadEntry", problem.to_string()), &config_map).await {
                 tracing::warn!(%error, "cannot record an Event on the allowlist");
-                pause = RETRY;
+                delay = RETRY_INTERVAL;
                 break;
             }
         }
-        if let Ok(Err(_closed)) = tokio::time::timeout(pause, findings.changed()).await {
+        if let Ok(Err(_closed)) = tokio::time::timeout(delay, allowlist_problems.changed()).await {
             return;
         }
     }
 }
 
-pub(super) async fn write_conditions(api: Api<Watched>, mut resolvers: Reflector<Resolver>, mut sets: ClusterSets) {
+pub(super) async fn write_conditions(
+    api: Api<GuardedResolver>,
+    mut resolvers: Reflector<Resolver>,
+    mut sets: ClusterSets,
+) {
     let mut written: BTreeMap<_, (_, Instant)> = BTreeMap::new();
     loop {
-        written.retain(|_, (_, at)| at.elapsed() < RETRY);
+        written.retain(|_, (_, at)| at.elapsed() < RETRY_INTERVAL);
         let current = latest(&mut resolvers);
-        let known: Option<Arc<BTreeSet<String>>> = latest(&mut sets);
+        let cluster_sets: Option<Arc<BTreeSet<String>>> = latest(&mut sets);
         for (name, resolver) in current.synced().into_iter().flatten() {
-            let Some(condition) = known.as_ref().and_then(|s| resolver::new_condition(resolver, s, Timestamp::now()))
+            let Some(condition) =
+                cluster_sets.as_ref().and_then(|s| resolver::new_condition(resolver, s, Timestamp::now()))
             else {
                 continue;
             };
-            let verdict = (condition.observed_generation, condition.reason.clone());
-            if written.get(&resolver.metadata.uid).is_some_and(|(last, _)| *last == verdict) {
+            let state = (condition.observed_generation, condition.reason.clone());
+            if written.get(&resolver.metadata.uid).is_some_and(|(last, _)| *last == state) {
                 continue;
             }
-            written.insert(resolver.metadata.uid.clone(), (verdict, Instant::now()));
+            written.insert(resolver.metadata.uid.clone(), (state, Instant::now()));
             if let Err(error) = patch_status(&api, &resolver.metadata, json!({"conditions": [condition]})).await {
                 tracing::warn!(%error, resolver = name, "cannot write the status of a resolver");
             }
@@ -71,10 +79,10 @@ pub(super) async fn write_conditions(api: Api<Watched>, mut resolvers: Reflector
         tokio::select! {
             changed = resolvers.changed() => if changed.is_err() { return },
             changed = sets.changed() => if changed.is_err() { return },
-            () = tokio::time::sleep(RETRY) => {}
+            () = tokio::time::sleep(RETRY_INTERVAL) => {}
         }
     }
 }
 
-/// The cluster sets that some Spoke is in.
+/// The cluster sets that have at least one Spoke.
 pub(super) type ClusterSets = watch::Receiver<Option<Arc<BTreeSet<String>>>>;

@@ -1,4 +1,4 @@
-//! The fleet as every replica derives it from Spokes and Secrets.
+//! The fleet index, which every replica derives from Spokes and Secrets.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,34 +29,34 @@ use super::pass_through::{EffectivePassThrough, KeyOwners};
 use crate::konnectivity;
 
 #[derive(Default, PartialEq)]
-pub struct Roster {
-    pub members: BTreeMap<ClusterName, Arc<Member>>,
+pub struct FleetIndex {
+    pub entries: BTreeMap<ClusterName, Arc<SpokeEntry>>,
     pub identifiers: IdentifierTable,
     /// Secrets whose Spoke is gone.
     pub orphans: Vec<Arc<HubSecret>>,
-    /// Whether anything shows that there has been a fleet CA.
-    pub has_history: bool,
+    /// Whether a joined Spoke, an enrolment or a join Secret shows that a fleet CA has existed.
+    pub had_ca: bool,
 }
 
 #[derive(PartialEq)]
-pub struct Member {
+pub struct SpokeEntry {
     pub name: ClusterName,
     pub spoke: Arc<Spoke>,
-    pub enrolment_record: Option<Arc<HubSecret>>,
+    pub enrolment_secret: Option<Arc<HubSecret>>,
     pub join_secret: Option<Arc<HubSecret>>,
-    /// The key that the spec names.
+    /// The parsed `spec.agentPublicKey`.
     pub key: Option<PublicKey>,
     pub transport: Transport,
     /// What is wrong with the spec, or with a Secret that it depends on.
     pub problem: Option<String>,
     pub pass_through: Option<EffectivePassThrough>,
     transport_problem: Option<String>,
-    /// This replica has seen the spec name another key than the enrolment's.
+    /// This replica has seen a `spec.agentPublicKey` that differs from the enrolled key.
     was_voided: bool,
 }
 
-impl Roster {
-    /// `voided` holds what [`Member::newly_void`] gave in the roster before.
+impl FleetIndex {
+    /// `voided` holds the results of [`SpokeEntry::newly_void`] in the previous index.
     pub fn derive(
         settings: &HubSettings,
         exposed: &ExposedServices,
@@ -64,75 +64,75 @@ impl Roster {
         secrets: &ObjectMap<HubSecret>,
         voided: &BTreeSet<EnrolmentId>,
     ) -> Self {
-        let members: Vec<_> = (spokes.iter())
-            .filter_map(|(name, spoke)| Some(Member::new(name.parse().ok()?, spoke.clone(), secrets, voided)))
+        let entries: Vec<_> = (spokes.iter())
+            .filter_map(|(name, spoke)| Some(SpokeEntry::new(name.parse().ok()?, spoke.clone(), secrets, voided)))
             .collect();
-        let owners = KeyOwners::new(members.iter().filter_map(|it| Some((&it.name, it.own_enrolment()?))));
-        let complete = |member: Member| {
-            let derive = |held| EffectivePassThrough::derive(&member.spoke, held, &owners);
-            let pass_through = member.enrolment().and_then(derive);
-            (member.name.clone(), Arc::new(Member { pass_through, ..member }))
+        let owners = KeyOwners::new(entries.iter().filter_map(|it| Some((&it.name, it.own_enrolment()?))));
+        let with_pass_through = |entry: SpokeEntry| {
+            let derive = |enrolment| EffectivePassThrough::derive(&entry.spoke, enrolment, &owners);
+            let pass_through = entry.enrolment().and_then(derive);
+            (entry.name.clone(), Arc::new(SpokeEntry { pass_through, ..entry }))
         };
-        let members: BTreeMap<_, _> = members.into_iter().map(complete).collect();
-        let claims = members.values().map(|member| SpokeIdentifiers {
-            cluster: &member.name,
-            created: member.spoke.creation_timestamp().map_or(0, |time| time.0.as_second()),
-            cluster_set: member.cluster_set(),
-            extra: member.spoke.spec.extra_identifiers.as_deref().unwrap_or_default(),
-            assigned: member.spoke.status.as_ref().and_then(|it| it.agent_identifiers.as_deref()).unwrap_or_default(),
+        let entries: BTreeMap<_, _> = entries.into_iter().map(with_pass_through).collect();
+        let claims = entries.values().map(|entry| SpokeIdentifiers {
+            cluster: &entry.name,
+            created: entry.spoke.creation_timestamp().map_or(0, |time| time.0.as_second()),
+            cluster_set: entry.cluster_set(),
+            extra: entry.spoke.spec.extra_identifiers.as_deref().unwrap_or_default(),
+            assigned: entry.spoke.status.as_ref().and_then(|it| it.agent_identifiers.as_deref()).unwrap_or_default(),
         });
-        let spoke_uid = |record: &HubSecret| spokes.get(record.cluster()?)?.metadata.uid.as_deref();
+        let spoke_uid = |secret: &HubSecret| spokes.get(secret.cluster()?)?.metadata.uid.as_deref();
         Self {
             identifiers: IdentifierTable::derive(settings, exposed, claims),
-            orphans: secrets.values().filter(|record| record.is_orphaned(spoke_uid(record))).cloned().collect(),
-            has_history: spokes.values().any(|spoke| spoke.annotations().contains_key(JOINED_ANNOTATION))
+            orphans: secrets.values().filter(|secret| secret.is_orphaned(spoke_uid(secret))).cloned().collect(),
+            had_ca: spokes.values().any(|spoke| spoke.annotations().contains_key(JOINED_ANNOTATION))
                 || secrets
                     .values()
                     .any(|it| matches!(it.content, HubSecretContent::Enrolment(_) | HubSecretContent::PendingJoin(_))),
-            members,
+            entries,
         }
     }
 }
 
-impl Member {
+impl SpokeEntry {
     fn new(
         name: ClusterName,
         spoke: Arc<Spoke>,
         secrets: &ObjectMap<HubSecret>,
         voided: &BTreeSet<EnrolmentId>,
     ) -> Self {
-        let record = |name: String| {
-            let is_ours = |record: &&Arc<HubSecret>| {
-                matches!(record.content, HubSecretContent::Enrolment(_) | HubSecretContent::PendingJoin(_))
+        let find_secret = |name: String| {
+            let is_managed = |secret: &&Arc<HubSecret>| {
+                matches!(secret.content, HubSecretContent::Enrolment(_) | HubSecretContent::PendingJoin(_))
             };
-            secrets.get(&name).filter(is_ours).filter(|it| !it.is_orphaned(spoke.metadata.uid.as_deref())).cloned()
+            secrets.get(&name).filter(is_managed).filter(|it| !it.is_orphaned(spoke.metadata.uid.as_deref())).cloned()
         };
-        let (enrolment_record, join_secret) = (record(enrolment_name(&name)), record(join_bundle::secret_name(&name)));
+        let (enrolment_secret, join_secret) =
+            (find_secret(enrolment_name(&name)), find_secret(join_bundle::secret_name(&name)));
         let key = spoke.spec.agent_public_key.as_deref().filter(|pem| !pem.trim().is_empty());
-        let key = key
-            .map(PublicKey::from_pem)
-            .transpose()
-            .map_err(|why| format!("cannot use spec.agentPublicKey: {why}; a key that joined before stays in force"));
+        let key = key.map(PublicKey::from_pem).transpose().map_err(|error| {
+            format!("cannot use spec.agentPublicKey: {error}; a key that joined before stays in force")
+        });
         let transport = transport(&spoke.spec, secrets);
-        let damage = enrolment_record.as_ref().and_then(|record| match &record.content {
-            HubSecretContent::Enrolment(Err(why)) => {
-                Some(format!("cannot use the Secret {}: {why}; restore it, or join again", enrolment_name(&name)))
+        let enrolment_problem = enrolment_secret.as_ref().and_then(|secret| match &secret.content {
+            HubSecretContent::Enrolment(Err(error)) => {
+                Some(format!("cannot use the Secret {}: {error}; restore it, or join again", enrolment_name(&name)))
             }
             _ => None,
         });
         Self {
-            problem: key.as_ref().err().or(transport.as_ref().err()).cloned().or(damage),
+            problem: key.as_ref().err().or(transport.as_ref().err()).cloned().or(enrolment_problem),
             key: key.unwrap_or_default(),
             transport_problem: transport.as_ref().err().cloned(),
             transport: transport.unwrap_or(Transport::Unusable),
             pass_through: None,
-            was_voided: enrolment_record
+            was_voided: enrolment_secret
                 .as_ref()
                 .and_then(|it| it.enrolment())
                 .is_some_and(|it| voided.contains(&it.id)),
             name,
             spoke,
-            enrolment_record,
+            enrolment_secret,
             join_secret,
         }
     }
@@ -145,36 +145,38 @@ impl Member {
         self.transport == Transport::Builtin
     }
 
-    pub fn request(&self) -> Option<&String> {
+    pub fn rejoin_request(&self) -> Option<&String> {
         self.spoke.annotations().get(REJOIN_ANNOTATION)
     }
 
     /// The enrolment that belongs to this Spoke, even if it is void.
     pub fn own_enrolment(&self) -> Option<&Enrolment> {
-        let record = self.enrolment_record.as_ref()?;
-        record.enrolment().filter(|held| held.belongs_to(&self.spoke, record.metadata.uid.as_deref()))
+        let secret = self.enrolment_secret.as_ref()?;
+        secret.enrolment().filter(|enrolment| enrolment.belongs_to(&self.spoke, secret.metadata.uid.as_deref()))
     }
 
-    /// An enrolment from a backup that this Spoke was not part of.
+    /// An enrolment restored from a backup that did not include this Spoke.
     pub fn unadopted_enrolment(&self) -> Option<&Enrolment> {
-        let stored = self.enrolment_record.as_ref()?.enrolment();
+        let stored = self.enrolment_secret.as_ref()?.enrolment();
         stored.filter(|stored| stored.voided_at.is_none() && self.own_enrolment().is_none())
     }
 
-    /// The enrolment in force. Naming another key in the spec voids it for good.
+    /// The active enrolment. Setting another key in the spec voids it permanently.
     pub fn enrolment(&self) -> Option<&Enrolment> {
-        self.own_enrolment().filter(|held| held.voided_at.is_none() && !self.was_voided && !self.names_other_key(held))
+        self.own_enrolment()
+            .filter(|enrolment| enrolment.voided_at.is_none() && !self.was_voided && !self.spec_key_differs(enrolment))
     }
 
-    /// An enrolment that is void, though its Secret does not say so yet.
+    /// An enrolment that is void, but not yet marked so in its Secret.
     pub fn newly_void(&self) -> Option<&Enrolment> {
-        let is_void =
-            |held: &Enrolment| self.was_voided || (self.names_other_key(held) && !held.is_newer_than(&self.spoke));
-        self.own_enrolment().filter(|held| held.voided_at.is_none() && is_void(held))
+        let is_void = |enrolment: &Enrolment| {
+            self.was_voided || (self.spec_key_differs(enrolment) && !enrolment.is_newer_than(&self.spoke))
+        };
+        self.own_enrolment().filter(|enrolment| enrolment.voided_at.is_none() && is_void(enrolment))
     }
 
-    fn names_other_key(&self, held: &Enrolment) -> bool {
-        self.key.as_ref().is_some_and(|key| *key != held.key)
+    fn spec_key_differs(&self, enrolment: &Enrolment) -> bool {
+        self.key.as_ref().is_some_and(|key| *key != enrolment.key)
     }
 
     pub fn too_old(&self) -> Option<AgentTooOld> {
@@ -184,30 +186,34 @@ impl Member {
     /// Why the cluster gets no user traffic.
     pub fn unavailable(&self) -> Option<String> {
         // Without tunnels, only the leader's control channel shows which cluster answers.
-        let is_wrong = !self.is_tunnelled() && self.spoke.condition(READY).is_some_and(|it| it.reason == WRONG_CLUSTER);
-        (self.transport_problem.clone()).or_else(|| self.too_old().map(|why| why.to_string())).or_else(|| {
-            is_wrong.then(|| "another cluster answers at its address; see the Spoke's Ready condition".into())
+        let is_wrong_cluster =
+            !self.is_tunnelled() && self.spoke.condition(READY).is_some_and(|it| it.reason == WRONG_CLUSTER);
+        (self.transport_problem.clone()).or_else(|| self.too_old().map(|error| error.to_string())).or_else(|| {
+            is_wrong_cluster.then(|| "another cluster answers at its address; see the Spoke's Ready condition".into())
         })
     }
 
-    /// Whether the spec names a key, even one that cannot be read.
+    /// Whether `spec.agentPublicKey` is set, even to an invalid key.
     fn joins_by_key(&self) -> bool {
         self.spoke.spec.agent_public_key.as_ref().is_some_and(|pem| !pem.trim().is_empty())
     }
 
     pub fn wants_join_bundle(&self) -> bool {
-        let is_asked =
-            |enrolment: &Enrolment| self.request().is_some() && self.request() != enrolment.rejoin_request.as_ref();
-        !self.joins_by_key() && self.enrolment().is_none_or(is_asked)
+        let is_rejoin_requested = |enrolment: &Enrolment| {
+            self.rejoin_request().is_some() && self.rejoin_request() != enrolment.rejoin_request.as_ref()
+        };
+        !self.joins_by_key() && self.enrolment().is_none_or(is_rejoin_requested)
     }
 
-    /// The invitation that may be used. It outlasts the enrolment's write until the agent has its
-    /// certificate, so that a crash between the two strands nobody.
+    /// The usable join bundle. It stays valid after the enrolment is written until the agent has its certificate, so
+    /// that a crash between the two does not lock the agent out.
     pub fn pending_join(&self) -> Option<&PendingJoin> {
         let pending_join = self.join_secret.as_ref()?.pending_join()?;
-        let is_half_used = self.enrolment().is_some_and(|enrolment| enrolment.id == pending_join.id);
-        let is_latest = self.request().is_none() || self.request() == pending_join.rejoin_request.as_ref();
-        (is_latest && (self.wants_join_bundle() || is_half_used && !self.joins_by_key())).then_some(pending_join)
+        let is_awaiting_certificate = self.enrolment().is_some_and(|enrolment| enrolment.id == pending_join.id);
+        let is_latest =
+            self.rejoin_request().is_none() || self.rejoin_request() == pending_join.rejoin_request.as_ref();
+        (is_latest && (self.wants_join_bundle() || is_awaiting_certificate && !self.joins_by_key()))
+            .then_some(pending_join)
     }
 
     /// The id in the join certificate that is admitted, if any is.
@@ -243,8 +249,9 @@ impl Member {
 }
 
 fn transport(spec: &SpokeSpec, secrets: &ObjectMap<HubSecret>) -> Result<Transport, String> {
-    let address =
-        |field: &str, text: &str| text.trim().parse().map_err(|why| format!("cannot use spec.{field}.address: {why}"));
+    let address = |field: &str, text: &str| {
+        text.trim().parse().map_err(|error| format!("cannot use spec.{field}.address: {error}"))
+    };
     match spec.transport {
         spoke::Transport::Builtin => Ok(Transport::Builtin),
         spoke::Transport::Direct => {

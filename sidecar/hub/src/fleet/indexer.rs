@@ -1,4 +1,4 @@
-//! Keeps the roster, and the tables made from it, in step with the API server.
+//! Rebuilds the fleet index, and the route tables derived from it, when a Spoke or Secret changes.
 
 use std::{
     collections::BTreeSet,
@@ -19,29 +19,29 @@ use spokegate_tunnel::Routes;
 use spokegate_types::names::EnrolmentId;
 use tokio::sync::watch;
 
-use super::index::{Roster, SpokeRoutes};
+use super::index::{FleetIndex, SpokeRoutes};
 use crate::metrics::Metrics;
 
-pub struct Registrar {
+pub struct Indexer {
     pub settings: Arc<HubSettings>,
     pub spokes: Reflector<Spoke>,
     pub secrets: Reflector<HubSecret>,
     pub exposed: watch::Receiver<Option<Arc<ExposedServices>>>,
     pub metrics: Metrics,
     pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
-    pub roster: watch::Sender<Option<Arc<Roster>>>,
+    pub index: watch::Sender<Option<Arc<FleetIndex>>>,
     pub tunnel_routes: watch::Sender<Option<Arc<Routes>>>,
     pub filter_routes: watch::Sender<Option<Arc<SpokeRoutes>>>,
-    /// Void enrolments whose Secrets do not say so yet.
+    /// Void enrolments that are not yet marked so in their Secrets.
     pub voided: BTreeSet<EnrolmentId>,
 }
 
-impl Registrar {
+impl Indexer {
     pub async fn run(mut self) {
         loop {
             let start = Instant::now();
-            self.derive();
-            // Each pass reads the whole fleet. Resting keeps a storm of changes to a fifth of a core.
+            self.rebuild();
+            // Each rebuild reads the whole fleet. Sleeping limits a burst of changes to a fifth of a core.
             tokio::time::sleep((start.elapsed() * 4).min(Duration::from_secs(1))).await;
             tokio::select! {
                 () = changed(&mut self.spokes) => {}
@@ -51,37 +51,37 @@ impl Registrar {
         }
     }
 
-    fn derive(&mut self) -> Option<()> {
+    fn rebuild(&mut self) -> Option<()> {
         let (spokes, secrets) = (latest(&mut self.spokes), latest(&mut self.secrets));
         let exposed = latest(&mut self.exposed);
         let spokes = spokes.synced()?;
         let sets = spokes.values().filter_map(|it| it.metadata.labels.as_ref()?.get(spoke::CLUSTER_SET_LABEL));
         publish(&self.cluster_sets, Some(Arc::new(sets.cloned().collect())));
 
-        let roster = Arc::new(Roster::derive(&self.settings, &*exposed?, spokes, secrets.synced()?, &self.voided));
-        self.voided = roster.members.values().filter_map(|it| Some(it.newly_void()?.id.clone())).collect();
-        self.metrics.count(&roster);
-        publish(&self.roster, Some(roster.clone()));
-        let members = roster.members.iter();
+        let index = Arc::new(FleetIndex::derive(&self.settings, &*exposed?, spokes, secrets.synced()?, &self.voided));
+        self.voided = index.entries.values().filter_map(|it| Some(it.newly_void()?.id.clone())).collect();
+        self.metrics.record_fleet(&index);
+        publish(&self.index, Some(index.clone()));
+        let entries = index.entries.iter();
         publish(
             &self.tunnel_routes,
-            Some(Arc::new(members.clone().map(|(name, it)| (name.clone(), it.tunnel_route())).collect())),
+            Some(Arc::new(entries.clone().map(|(name, it)| (name.clone(), it.tunnel_route())).collect())),
         );
         publish(
             &self.filter_routes,
-            Some(Arc::new(members.map(|(name, it)| (name.clone(), it.filter_route())).collect())),
+            Some(Arc::new(entries.map(|(name, it)| (name.clone(), it.filter_route())).collect())),
         );
         Some(())
     }
 }
 
-/// One Spoke that a later release wrote must not hide the rest.
-pub fn readable(spoke: DeserializeGuard<Spoke>) -> Option<Spoke> {
+/// Skips a Spoke that does not deserialize, such as one from a later release, so that it does not fail the list.
+pub fn parse_spoke(spoke: DeserializeGuard<Spoke>) -> Option<Spoke> {
     let mut spoke = spoke
         .0
         .inspect_err(|bad| tracing::warn!(spoke = bad.metadata.name, "cannot read a Spoke: {}", bad.error))
         .ok()?;
     spoke.metadata.managed_fields = None;
-    // A finalizer of someone else's must not keep a deleted cluster reachable.
+    // Another controller's finalizer must not keep a deleted cluster reachable.
     spoke.metadata.deletion_timestamp.is_none().then_some(spoke)
 }

@@ -1,4 +1,4 @@
-//! The fleet as every replica sees it: an index of Spokes and their Secrets, and what follows from that.
+//! What every replica runs: an index of Spokes and their Secrets, and the routes and agent admission derived from it.
 
 pub(crate) mod admission;
 pub(crate) mod index;

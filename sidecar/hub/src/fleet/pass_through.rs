@@ -1,8 +1,8 @@
 //! Which of a cluster's own tokens the hub forwards, and by which keys it verifies them.
 //!
-//! Public keys are public, so an agent could report another cluster's to be sent that cluster's
-//! tokens. A key therefore counts only for the Spoke that reported it first, and for those that a
-//! hub admin annotates. The cluster's UID proves nothing here, since the agent states that too.
+//! An agent could report another cluster's public keys in order to receive that cluster's tokens. A key is therefore
+//! valid only for the Spoke that reported it first, and for those that a hub admin annotates. The cluster UID proves
+//! nothing here, since the agent reports that too.
 
 use std::{collections::HashMap, time::SystemTime};
 
@@ -18,7 +18,7 @@ use spokegate_types::{
     names::ClusterName,
 };
 
-/// By fingerprint, the earliest claim.
+/// The earliest claim to each key, by fingerprint.
 pub struct KeyOwners(HashMap<String, Owner>);
 
 struct Owner {
@@ -31,7 +31,7 @@ impl KeyOwners {
         let mut owners = HashMap::<String, Owner>::new();
         for (name, enrolment) in enrolments {
             for claim in &enrolment.key_claims {
-                if owners.get(&claim.fingerprint).is_none_or(|held| (claim.since, name) < (held.since, &held.name)) {
+                if owners.get(&claim.fingerprint).is_none_or(|owner| (claim.since, name) < (owner.since, &owner.name)) {
                     owners.insert(claim.fingerprint.clone(), Owner { since: claim.since, name: name.clone() });
                 }
             }
@@ -63,7 +63,7 @@ impl EffectivePassThrough {
     /// `None` unless both the Spoke and the agent allow some token.
     pub fn derive(spoke: &Spoke, enrolment: &Enrolment, owners: &KeyOwners) -> Option<Self> {
         let reported = enrolment.agent.pass_through.as_ref()?;
-        // A list that was left out for its size is empty too, and its problem must be shown.
+        // A list that was omitted for its size is empty too, and its problem must be reported.
         if !reported.all && reported.service_accounts.is_empty() && (reported.keys_unread || reported.problem.is_none())
         {
             return None;
@@ -140,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn claims_are_bounded_and_those_in_use_stay() {
+    fn key_claims_are_bounded_and_active_ones_are_retained() {
         let mut enrolment = enrolment();
         for number in 2..=200 {
             enrolment.update_agent_info(
@@ -178,9 +178,9 @@ mod tests {
     proptest! {
         #![proptest_config(seeded(200))]
 
-        /// Every agent states the same UID. That of `s3` allows no token, and `s1` shares the keys of `s0`.
+        /// Every agent reports the same UID. That of `s3` allows no token, and `s1` shares the keys of `s0`.
         #[test]
-        fn a_key_counts_exactly_for_the_spoke_that_reported_it_first_and_those_that_share_with_it(
+        fn a_key_is_valid_only_for_its_first_reporter_and_spokes_that_share_it(
             reports in vec((0..4usize, vec(1..4u8, 0..3)), 1..10),
         ) {
             let mut first = HashMap::new();
@@ -200,13 +200,13 @@ mod tests {
                 let effective = EffectivePassThrough::derive(&spoke, &fleet[index].1, &owners);
                 prop_assert_eq!(effective.is_none(), index == 3);
                 let Some(effective) = effective else { continue };
-                let counts = |key: &u8| first[key] == index || (index, first[key]) == (1, 0);
-                let in_force = serde_json::from_str::<Jwks>(&effective.jwks).unwrap().keys;
+                let is_valid = |key: &u8| first[key] == index || (index, first[key]) == (1, 0);
+                let effective_keys = serde_json::from_str::<Jwks>(&effective.jwks).unwrap().keys;
                 for key in 1..4 {
-                    prop_assert_eq!(in_force.contains(&signing_key(key)), keys.contains(&key) && counts(&key));
+                    prop_assert_eq!(effective_keys.contains(&signing_key(key)), keys.contains(&key) && is_valid(&key));
                 }
                 let has_conflict = matches!(effective.problem, Some(PassThroughProblem::KeyConflict { .. }));
-                prop_assert_eq!(has_conflict, !keys.iter().all(counts));
+                prop_assert_eq!(has_conflict, !keys.iter().all(is_valid));
             }
         }
     }

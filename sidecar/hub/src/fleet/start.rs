@@ -14,19 +14,20 @@ use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_services::{DialKind, ExposedServices};
 use spokegate_storage::hub_secret::HubSecret;
 use spokegate_supervisor::channel::{changed, latest, publish};
-use spokegate_tunnel::{DialTarget, HubTransportConfig, KonnectivityConfig};
+use spokegate_tunnel::{DialTarget, HubTransportConfig, KonnectivityConfig, ReceiveBudget};
 use tokio::{net::TcpListener, sync::watch};
 
 use super::{
-    index::{Roster, SpokeRoutes},
-    indexer::{Registrar, readable},
+    index::{FleetIndex, SpokeRoutes},
+    indexer::{Indexer, parse_spoke},
     throttle,
 };
 use crate::{
-    addresses, certificates::Leaves, context, konnectivity, leader_election, metrics::Metrics, spoke::rejections,
+    addresses, certificates::HubCertificates, context, konnectivity, leader_election, metrics::Metrics,
+    spoke::rejections,
 };
 
-pub struct HubInputs {
+pub struct FleetInputs {
     pub client: Client,
     pub settings: Arc<HubSettings>,
     pub replica: String,
@@ -34,16 +35,16 @@ pub struct HubInputs {
     pub peers: TcpListener,
     /// Replicas besides those that the EndpointSlices list.
     pub extra_peers: Vec<Address>,
-    /// The Unix socket on which to take Envoy's connections.
+    /// The Unix socket that accepts Envoy's upstream connections.
     pub upstream: PathBuf,
     pub exposed: watch::Receiver<Option<Arc<ExposedServices>>>,
     pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
 }
 
 #[derive(Clone)]
-pub struct Hub {
+pub struct Fleet {
     pub spokes: watch::Receiver<Option<Arc<SpokeRoutes>>>,
-    /// What Envoy shows to agents.
+    /// Envoy's mTLS credentials for connections to agents.
     pub credentials: watch::Receiver<Option<Arc<MtlsCredentials>>>,
     /// Every CA whose leaves belong to the fleet, as PEM.
     pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
@@ -51,35 +52,36 @@ pub struct Hub {
     pub tunnel: spokegate_tunnel::HubTransport,
     settings: Arc<HubSettings>,
     secrets: Reflector<HubSecret>,
-    roster: watch::Receiver<Option<Arc<Roster>>>,
+    index: watch::Receiver<Option<Arc<FleetIndex>>>,
     election: LeaderElection,
 }
 
-pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<Hub> {
-    let HubInputs { client, settings, replica, tunnels, peers, extra_peers, upstream, exposed, cluster_sets } = inputs;
+pub fn start(inputs: FleetInputs, registry: &mut Registry) -> anyhow::Result<Fleet> {
+    let FleetInputs { client, settings, replica, tunnels, peers, extra_peers, upstream, exposed, cluster_sets } =
+        inputs;
     let metrics = Metrics::register(registry);
     let addresses = addresses::for_agents(&client, &settings)?;
-    let (peer_addresses, peers_listed) = addresses::of_peers(&client, &settings, replica.clone(), extra_peers);
+    let (peer_addresses, peers_listed) = addresses::for_peers(&client, &settings, replica.clone(), extra_peers);
     let secrets = WatchSpec::all(Api::namespaced(client.clone(), &settings.namespace)).reflect_with(HubSecret::read);
-    let registrar = Registrar {
+    let indexer = Indexer {
         settings: settings.clone(),
-        spokes: WatchSpec::all(Api::all(client.clone())).reflect_with(readable),
+        spokes: WatchSpec::all(Api::all(client.clone())).reflect_with(parse_spoke),
         secrets: secrets.clone(),
         exposed,
         metrics: metrics.clone(),
         cluster_sets,
-        roster: watch::Sender::new(None),
+        index: watch::Sender::new(None),
         tunnel_routes: watch::Sender::new(None),
         filter_routes: watch::Sender::new(None),
         voided: BTreeSet::new(),
     };
-    let roster = registrar.roster.subscribe();
-    let leaves = Leaves {
+    let index = indexer.index.subscribe();
+    let certificates = HubCertificates {
         settings: settings.clone(),
         secrets: secrets.clone(),
-        roster: roster.clone(),
+        index: index.clone(),
         metrics: metrics.clone(),
-        office: watch::Sender::new(None),
+        signing: watch::Sender::new(None),
         tls: watch::Sender::new(None),
         credentials: watch::Sender::new(None),
         fleet_trust: watch::Sender::new(None),
@@ -90,56 +92,57 @@ pub fn start_hub(inputs: HubInputs, registry: &mut Registry) -> anyhow::Result<H
         peers,
         upstream,
         proxy_protocol: settings.proxy_server.proxy_protocol,
-        tls: leaves.tls.subscribe(),
-        routes: registrar.tunnel_routes.subscribe(),
+        tls: certificates.tls.subscribe(),
+        routes: indexer.tunnel_routes.subscribe(),
         peer_addresses,
+        receive_budget: ReceiveBudget::new(settings.sidecar.max_unread_bytes()),
     };
     let tunnel = spokegate_tunnel::HubTransport::start(config, registry)?;
-    let (peering, office) = (tunnel.clone(), leaves.office.subscribe());
-    let settled = async move {
+    let (transport, signing) = (tunnel.clone(), certificates.signing.subscribe());
+    let peers_synced = async move {
         peers_listed.await;
-        peering.wait_for_peers().await;
+        transport.wait_for_peers().await;
     };
-    let desk = Arc::new(context::Desk::new(
+    let ctx = Arc::new(context::Context::new(
         PodContext::new(&client, &settings.namespace, &replica),
         &settings,
         &tunnel,
         metrics,
     ));
-    tokio::spawn(rejections::void_enrolments(desk.clone(), roster.clone()));
-    tokio::spawn(rejections::announce_wrong_clusters(desk.clone(), roster.clone(), tunnel.wrong_clusters()));
-    let hub = Hub {
-        spokes: throttle::paced(registrar.filter_routes.subscribe(), throttle::PAUSE_PER_SPOKE),
-        credentials: leaves.credentials.subscribe(),
-        fleet_trust: leaves.fleet_trust.subscribe(),
-        readiness: readiness(leaves.readiness.subscribe(), roster.clone(), settled),
+    tokio::spawn(rejections::void_enrolments(ctx.clone(), index.clone()));
+    tokio::spawn(rejections::record_wrong_cluster_events(ctx.clone(), index.clone(), tunnel.wrong_clusters()));
+    let fleet = Fleet {
+        spokes: throttle::throttled(indexer.filter_routes.subscribe(), throttle::DELAY_PER_SPOKE),
+        credentials: certificates.credentials.subscribe(),
+        fleet_trust: certificates.fleet_trust.subscribe(),
+        readiness: readiness(certificates.readiness.subscribe(), index.clone(), peers_synced),
         election: leader_election::start(
-            desk,
-            context::Sources { secrets: secrets.clone(), roster: roster.clone(), office, addresses },
+            ctx,
+            context::Sources { secrets: secrets.clone(), index: index.clone(), signing, addresses },
         ),
         tunnel,
         settings,
         secrets,
-        roster,
+        index,
     };
-    tokio::spawn(registrar.run());
-    tokio::spawn(leaves.run());
-    Ok(hub)
+    tokio::spawn(indexer.run());
+    tokio::spawn(certificates.run());
+    Ok(fleet)
 }
 
-impl Hub {
+impl Fleet {
     /// The JWKS that verifies a cluster's own ServiceAccount tokens, if any may pass through.
     pub fn signing_keys(&self, cluster: &str) -> Option<String> {
-        Some(self.roster.borrow().as_ref()?.members.get(cluster)?.pass_through.as_ref()?.jwks.clone())
+        Some(self.index.borrow().as_ref()?.entries.get(cluster)?.pass_through.as_ref()?.jwks.clone())
     }
 
-    /// Offers konnectivity's client protocols, showing `serving` unless the settings name another certificate.
+    /// Serves konnectivity's client protocols, with the certificate `serving` unless the settings name another.
     pub fn serve_konnectivity(&self, listener: TcpListener, serving: watch::Receiver<Option<Arc<TlsKeyPair>>>) {
-        let roster = self.roster.clone();
+        let index = self.index.clone();
         let lookup = move |address: &Address| {
-            let roster = roster.borrow().clone()?;
-            let (cluster, kind) = roster.identifiers.lookup(address.host(), address.port())?;
-            if roster.members.get(cluster)?.unavailable().is_some() {
+            let index = index.borrow().clone()?;
+            let (cluster, kind) = index.identifiers.lookup(address.host(), address.port())?;
+            if index.entries.get(cluster)?.unavailable().is_some() {
                 return None;
             }
             let target = match kind {
@@ -152,29 +155,29 @@ impl Hub {
         self.tunnel.serve_konnectivity(KonnectivityConfig { listener, tls, lookup: Arc::new(lookup) });
     }
 
-    /// Hands the Lease on, and gives open streams `grace` to finish.
+    /// Releases the leader election Lease, and gives open streams `grace` to finish.
     pub async fn drain(&self, grace: Duration) {
         tokio::join!(self.election.release(), self.tunnel.drain(grace));
     }
 }
 
 fn readiness(
-    mut leaves: watch::Receiver<Result<(), String>>,
-    mut roster: watch::Receiver<Option<Arc<Roster>>>,
-    settled: impl Future<Output = ()> + Send + 'static,
+    mut certificates: watch::Receiver<Result<(), String>>,
+    mut index: watch::Receiver<Option<Arc<FleetIndex>>>,
+    peers_synced: impl Future<Output = ()> + Send + 'static,
 ) -> watch::Receiver<Result<(), String>> {
     let (sender, receiver) = watch::channel(Err("the Spokes have not been read yet".to_owned()));
     tokio::spawn(async move {
-        let _ = roster.wait_for(Option::is_some).await;
-        while let Err(why) = latest(&mut leaves) {
-            publish(&sender, Err(why));
-            changed(&mut leaves).await;
+        let _ = index.wait_for(Option::is_some).await;
+        while let Err(error) = latest(&mut certificates) {
+            publish(&sender, Err(error));
+            changed(&mut certificates).await;
         }
-        publish(&sender, Err("the other replicas have not been tried yet".into()));
-        settled.await;
+        publish(&sender, Err("waiting for the first connection attempt to each peer replica".into()));
+        peers_synced.await;
         loop {
-            publish(&sender, latest(&mut leaves));
-            changed(&mut leaves).await;
+            publish(&sender, latest(&mut certificates));
+            changed(&mut certificates).await;
         }
     });
     receiver

@@ -1,7 +1,7 @@
-//! Spaces out the arrival of new Spokes in the filter's table.
+//! Rate limits the addition of Spokes to the filter's route table.
 //!
-//! Envoy keeps each version of the table for as long as a stream lives that began under it. A
-//! controller that opens a watch on each new cluster would so keep a copy for each cluster.
+//! Envoy retains each version of the table while a stream that started under it is open. A controller that opens a
+//! watch on each new cluster would therefore pin one copy per cluster.
 
 use std::{
     sync::Arc,
@@ -20,13 +20,13 @@ use super::index::SpokeRoutes;
 
 type Table = Option<Arc<SpokeRoutes>>;
 
-/// A copy grows with the fleet, and so does the pause. What ten minutes of watches keep then does not.
-pub const PAUSE_PER_SPOKE: Duration = Duration::from_millis(2);
-/// A few joins at a time never wait.
+/// The delay grows with the fleet, as the table does, so the memory that ten minutes of watches pin stays constant.
+pub const DELAY_PER_SPOKE: Duration = Duration::from_millis(2);
+/// This many additions pass without delay.
 const BURST: u32 = 8;
 
-/// Follows `input`. Any change but an addition passes at once, since it may be a restriction.
-pub fn paced(mut input: watch::Receiver<Table>, pause_per_spoke: Duration) -> watch::Receiver<Table> {
+/// Forwards `input`. Any change but an addition passes immediately, since it may be a restriction.
+pub fn throttled(mut input: watch::Receiver<Table>, delay_per_spoke: Duration) -> watch::Receiver<Table> {
     let (output, receiver) = watch::channel(latest(&mut input));
     tokio::spawn(async move {
         let mut limiter = RateLimiter::new(BURST, Duration::ZERO);
@@ -34,7 +34,7 @@ pub fn paced(mut input: watch::Receiver<Table>, pause_per_spoke: Duration) -> wa
             changed(&mut input).await;
             let sent = output.borrow().clone();
             if let Some(sent) = sent.filter(|sent| only_adds(sent, &input.borrow())) {
-                limiter.set_interval(pause_per_spoke.mul_f64(sent.len() as f64));
+                limiter.set_interval(delay_per_spoke.mul_f64(sent.len() as f64));
                 tokio::select! {
                     () = sleep_until(Some(limiter.reserve(SystemTime::now()))) => {}
                     _ = input.wait_for(|table| !only_adds(&sent, table)) => {}
@@ -48,18 +48,18 @@ pub fn paced(mut input: watch::Receiver<Table>, pause_per_spoke: Duration) -> wa
 
 /// New Spokes, first joins, and the first report of an agent that had none.
 fn only_adds(before: &SpokeRoutes, after: &Table) -> bool {
-    let is_kept = |was: &SpokeRoute, now: &SpokeRoute| {
+    let is_kept = |old: &SpokeRoute, now: &SpokeRoute| {
         let without_additions = || SpokeRoute {
-            server_name: was.server_name.as_ref().and(now.server_name.clone()),
-            pass_through: was.pass_through.as_ref().and(now.pass_through.clone()),
-            capabilities: &now.capabilities & &was.capabilities,
+            server_name: old.server_name.as_ref().and(now.server_name.clone()),
+            pass_through: old.pass_through.as_ref().and(now.pass_through.clone()),
+            capabilities: &now.capabilities & &old.capabilities,
             ..now.clone()
         };
-        was == now || *was == without_additions()
+        old == now || *old == without_additions()
     };
     after
         .as_ref()
-        .is_some_and(|after| before.iter().all(|(name, was)| after.get(name).is_some_and(|now| is_kept(was, now))))
+        .is_some_and(|after| before.iter().all(|(name, old)| after.get(name).is_some_and(|now| is_kept(old, now))))
 }
 
 #[cfg(test)]
@@ -67,7 +67,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_crowd_of_additions_waits_and_a_restriction_never_does() {
+    async fn additions_beyond_the_burst_are_delayed_and_restrictions_are_not() {
         let restrictions: [fn(&mut SpokeRoutes); 3] = [
             |table| table.values_mut().for_each(|route| route.suspended = true),
             |table| table.values_mut().for_each(|route| route.server_name = None),
@@ -76,10 +76,10 @@ mod tests {
         for restrict in restrictions {
             let fleet = (0..1000).map(|number| (format!("old{number}").parse().unwrap(), SpokeRoute::default()));
             let input = watch::Sender::new(Some(Arc::new(fleet.collect())));
-            let output = paced(input.subscribe(), Duration::from_hours(1));
+            let output = throttled(input.subscribe(), Duration::from_hours(1));
             let passes = async |change: &dyn Fn(&mut SpokeRoutes)| {
                 input.send_modify(|table| change(Arc::make_mut(table.as_mut().unwrap())));
-                // The runtime has one thread, so the task has had its turn.
+                // The runtime is single-threaded, so yielding lets the task run.
                 tokio::task::yield_now().await;
                 *output.borrow() == *input.borrow()
             };

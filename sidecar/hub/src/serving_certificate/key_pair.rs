@@ -1,4 +1,4 @@
-//! A certificate and key that Envoy is sure to take. A pair that it refuses blocks later updates.
+//! A certificate and key, validated so that Envoy accepts them. A rejected pair would block later updates.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -11,12 +11,12 @@ use spokegate_pki::{
 use x509_parser::public_key::PublicKey;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pair {
-    pub keyed: Arc<TlsKeyPair>,
+pub struct ValidatedKeyPair {
+    pub pem: Arc<TlsKeyPair>,
     pub leaf: IssuedCertificate,
 }
 
-impl Pair {
+impl ValidatedKeyPair {
     /// Reads the keys of a TLS Secret.
     pub fn from_data(data: &DataMap, now: SystemTime) -> Result<Self, String> {
         let value = |key: &str| data.get(key).ok_or_else(|| format!("it has no key {key}"));
@@ -36,10 +36,10 @@ impl Pair {
             return Err(format!("its certificate expired on {}; renew it", chain[0].not_after().date()));
         }
         let chain_pem = chain.iter().map(bundle::Certificate::to_pem).collect();
-        Ok(Self { keyed: Arc::new(TlsKeyPair { chain_pem, key_pem: key.pem() }), leaf })
+        Ok(Self { pem: Arc::new(TlsKeyPair { chain_pem, key_pem: key.pem() }), leaf })
     }
 }
 
-pub fn tls_data(keyed: &TlsKeyPair) -> DataMap {
-    data_of([("tls.crt", keyed.chain_pem.clone()), ("tls.key", keyed.key_pem.clone())])
+pub fn tls_data(pem: &TlsKeyPair) -> DataMap {
+    data_of([("tls.crt", pem.chain_pem.clone()), ("tls.key", pem.key_pem.clone())])
 }

@@ -1,9 +1,9 @@
-//! The certificate that callers see, and the ConfigMap that tells them how to verify it.
+//! The serving certificate of the user-facing listener, and the ConfigMap that publishes its CAs.
 
-mod current;
 mod existing_secret;
 mod key_pair;
 mod names;
+mod reconciled;
 mod reconciler;
 mod self_issued;
 

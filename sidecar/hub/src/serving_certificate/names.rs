@@ -1,4 +1,4 @@
-//! The names by which callers reach the gateway.
+//! The serving certificate's SANs, and the gateway's URL.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -17,10 +17,10 @@ pub enum NameError {
     Name(&'static str, String),
 }
 
-/// The names that the settings fix. The Service adds its addresses.
+/// The SANs from the settings. The Service's addresses are added to them.
 #[derive(Debug)]
 pub struct Names {
-    fixed: BTreeSet<String>,
+    configured: BTreeSet<String>,
     in_cluster: String,
     url: Option<String>,
     pub domain: Option<String>,
@@ -28,8 +28,9 @@ pub struct Names {
 
 impl Names {
     pub fn new(settings: &UserServer, namespace: &str) -> Result<Self, NameError> {
-        let given = |text: &Option<String>| text.as_deref().map(str::trim).filter(|t| !t.is_empty()).map(String::from);
-        let (url, domain) = (given(&settings.url), given(&settings.domain));
+        let non_empty =
+            |text: &Option<String>| text.as_deref().map(str::trim).filter(|t| !t.is_empty()).map(String::from);
+        let (url, domain) = (non_empty(&settings.url), non_empty(&settings.domain));
         let service = &settings.service_name;
         let in_cluster = format!("{service}.{namespace}.svc");
         let mut names = vec![
@@ -45,23 +46,23 @@ impl Names {
         }
         names.extend(domain.iter().map(|domain| ("domain", format!("*.{domain}"))));
         names.extend(settings.additional_sans.iter().map(|name| ("additionalSANs", name.clone())));
-        let fixed = names.into_iter().map(|(field, name)| normal(&name).ok_or(NameError::Name(field, name)));
+        let configured = names.into_iter().map(|(field, name)| normalize(&name).ok_or(NameError::Name(field, name)));
         Ok(Self {
-            fixed: fixed.collect::<Result<_, _>>()?,
+            configured: configured.collect::<Result<_, _>>()?,
             in_cluster,
             url: url.map(|url| url.trim_end_matches('/').into()),
-            domain: domain.as_deref().and_then(normal),
+            domain: domain.as_deref().and_then(normalize),
         })
     }
 
-    /// Sorted, so that equal names are an equal list.
+    /// Sorted, so that equal sets compare equal.
     pub fn all(&self, service: Option<&Service>) -> Vec<String> {
-        let mut names = self.fixed.clone();
+        let mut names = self.configured.clone();
         names.extend(addresses(service));
         names.into_iter().collect()
     }
 
-    /// What the settings say, else the load balancer, else the name inside the cluster.
+    /// The configured URL, else the load balancer's address, else the in-cluster Service name.
     pub fn url(&self, service: Option<&Service>) -> String {
         self.url.clone().unwrap_or_else(|| {
             let ports = service.and_then(|service| service.spec.as_ref()?.ports.as_ref());
@@ -74,13 +75,13 @@ impl Names {
 
 fn addresses(service: Option<&Service>) -> impl Iterator<Item = String> {
     let ingress = service.and_then(|service| service.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref());
-    let balanced = ingress.into_iter().flatten().flat_map(|point| point.hostname.iter().chain(&point.ip));
+    let load_balancer = ingress.into_iter().flatten().flat_map(|ingress| ingress.hostname.iter().chain(&ingress.ip));
     let external = service.and_then(|service| service.spec.as_ref()?.external_ips.as_ref());
-    balanced.chain(external.into_iter().flatten()).filter_map(|name| normal(name))
+    load_balancer.chain(external.into_iter().flatten()).filter_map(|name| normalize(name))
 }
 
-/// The one spelling that a certificate gives back.
-fn normal(name: &str) -> Option<String> {
+/// The canonical form, as it is read back from a certificate.
+fn normalize(name: &str) -> Option<String> {
     let name = name.trim().trim_end_matches('.').to_ascii_lowercase();
     if let Ok(address) = name.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>() {
         return Some(address.to_string());

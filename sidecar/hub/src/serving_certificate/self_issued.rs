@@ -17,27 +17,27 @@ use spokegate_pki::{
 use spokegate_storage::serving_ca::{SERVING_CA_SECRET, ServingCa};
 
 use super::{
-    current::{CONFIG_MAP, Current},
-    key_pair::{Pair, tls_data},
+    key_pair::{ValidatedKeyPair, tls_data},
+    reconciled::{CONFIG_MAP, Reconciled},
 };
 
-/// How far another replica's clock may be ahead.
-const SKEW: Duration = Duration::from_secs(5 * 60);
+/// How far ahead another replica's clock may be.
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 
-pub struct Own {
+pub struct SelfIssued {
     ca_secret: ManagedObject<Secret>,
     leaf_secret: ManagedObject<Secret>,
     ca_lifetime: Duration,
     leaf_lifetime: Duration,
-    /// The last good one. It signs on while its Secret is missing or damaged.
+    /// The last valid CA. It keeps signing while its Secret is missing or damaged.
     serving_ca: Option<ServingCa>,
-    pair: Option<Pair>,
+    pair: Option<ValidatedKeyPair>,
     /// We issued `pair`, and its Secret does not hold it yet.
     is_unsaved: bool,
     recorder: EventRecorder,
 }
 
-impl Own {
+impl SelfIssued {
     pub fn new(pod: &PodContext, settings: &HubSettings) -> Self {
         Self {
             ca_secret: ManagedObject::new(pod, SERVING_CA_SECRET),
@@ -51,90 +51,92 @@ impl Own {
         }
     }
 
-    /// `is_relied_on` says that callers were given a CA of ours, so that a new one would shut them out.
-    pub async fn step(&mut self, names: Vec<String>, is_relied_on: bool, now: SystemTime) -> Current {
-        let ca_problem = self.tend_ca(is_relied_on, now).await.err();
-        let leaf_problem = self.tend_leaf(&LeafSpec::server(names, self.leaf_lifetime), now).await.err();
+    /// `is_ca_published` means that callers trust a self-issued CA, so that replacing it would lock them out.
+    pub async fn reconcile(&mut self, names: Vec<String>, is_ca_published: bool, now: SystemTime) -> Reconciled {
+        let ca_problem = self.reconcile_ca(is_ca_published, now).await.err();
+        let leaf_problem = self.reconcile_leaf(&LeafSpec::server(names, self.leaf_lifetime), now).await.err();
         let published = self.serving_ca.as_ref().map(|serving_ca| serving_ca.published(now));
-        let mut wake = vec![self.ca_secret.retry_at(), self.leaf_secret.retry_at()];
-        wake.push(self.serving_ca.as_ref().map(ServingCa::next_transition_at));
-        wake.push(self.pair.as_ref().map(|pair| pair.leaf.renew_at()));
-        wake.extend(published.iter().flatten().map(|ca| Some(ca.not_after)));
-        // While the CA is lost the ConfigMap is left alone: deleting it is how one asks for a new CA.
+        let mut requeue_at = vec![self.ca_secret.retry_at(), self.leaf_secret.retry_at()];
+        requeue_at.push(self.serving_ca.as_ref().map(ServingCa::next_transition_at));
+        requeue_at.push(self.pair.as_ref().map(|pair| pair.leaf.renew_at()));
+        requeue_at.extend(published.iter().flatten().map(|ca| Some(ca.not_after)));
+        // While the CA is lost the ConfigMap is left unchanged: deleting it is how an operator requests a new CA.
         let cas = published.filter(|_| ca_problem.is_none());
         let cas = cas.map(|cas| cas.iter().filter_map(|ca| bundle::Certificate::from_der(ca.der())).collect());
         let events =
             [ca_problem.flatten(), leaf_problem, self.ca_secret.failure_event(), self.leaf_secret.failure_event()];
-        Current { pair: self.pair.clone(), cas, events: events.into_iter().flatten().collect(), wake }
+        Reconciled { pair: self.pair.clone(), cas, events: events.into_iter().flatten().collect(), requeue_at }
     }
 
-    /// A CA counts only once the watch shows it, so replicas that race to write one all use the winner's.
-    /// Fails if the Secret holds no good CA, with a report unless that is about to change.
-    async fn tend_ca(&mut self, is_relied_on: bool, now: SystemTime) -> Result<(), Option<Event>> {
-        let lost = |keeper: &ManagedObject<Secret>, problem: String| {
+    /// A CA is used only once the watch shows it, so replicas that race to create one all use the winner's. Fails if
+    /// the Secret holds no valid CA, with an Event unless the failure is transient.
+    async fn reconcile_ca(&mut self, is_ca_published: bool, now: SystemTime) -> Result<(), Option<Event>> {
+        let ca_lost_event = |secret: &ManagedObject<Secret>, problem: String| {
             let advice = format!(
                 "Restore it from a backup; or delete both it and ConfigMap {CONFIG_MAP} for a new CA, which every \
                  caller's kubeconfig will then need."
             );
-            Some(keeper.warning("ServingCALost", format!("{problem}, and is not replaced. {advice}")))
+            Some(secret.warning("ServingCALost", format!("{problem}, and is not replaced. {advice}")))
         };
-        let (stage, outcome) = match self.ca_secret.observe() {
+        let (next, outcome) = match self.ca_secret.observe() {
             SyncState::Pending => return Err(None),
             SyncState::Failed(reason) => return Err(Some(Event::warning("ReadFailed", reason))),
-            SyncState::Synced(None) if is_relied_on => {
+            SyncState::Synced(None) if is_ca_published => {
                 let is_missing = self.ca_secret.confirm_not_found().await;
-                return Err(lost(&self.ca_secret, "is missing".into()).filter(|_| is_missing));
+                return Err(ca_lost_event(&self.ca_secret, "is missing".into()).filter(|_| is_missing));
             }
             SyncState::Synced(None) => {
-                let news = "A serving CA was made. Callers need its ca.crt".to_owned();
-                (ServingCa::new(now, self.ca_lifetime).map(|serving_ca| (serving_ca, news)), Err(None))
+                let change = "A serving CA was made. Callers need its ca.crt".to_owned();
+                (ServingCa::new(now, self.ca_lifetime).map(|serving_ca| (serving_ca, change)), Err(None))
             }
             SyncState::Synced(Some(data)) => {
                 let serving_ca = ServingCa::from_data(&data);
                 let serving_ca =
-                    serving_ca.map_err(|problem| lost(&self.ca_secret, format!("is damaged ({problem})")))?;
+                    serving_ca.map_err(|problem| ca_lost_event(&self.ca_secret, format!("is damaged ({problem})")))?;
                 let serving_ca = self.serving_ca.insert(serving_ca);
                 if now < serving_ca.next_transition_at() {
-                    // This only forgets a failed write.
+                    // Writes nothing; it only clears a recorded write failure.
                     self.ca_secret.write_if_changed(data).await;
                     return Ok(());
                 }
                 (serving_ca.advance(now, self.ca_lifetime), Ok(()))
             }
         };
-        let (serving_ca, news) =
-            stage.map_err(|error| self.ca_secret.warning("IssueFailed", format!("fails: {error}")))?;
+        let (serving_ca, change) =
+            next.map_err(|error| self.ca_secret.warning("IssueFailed", format!("fails: {error}")))?;
         if self.ca_secret.write_if_changed(serving_ca.to_data()).await {
-            let message = format!("{news}, from ConfigMap {CONFIG_MAP} or by `spokegate kubeconfig`.");
+            let message = format!("{change}, from ConfigMap {CONFIG_MAP} or by `spokegate kubeconfig`.");
             self.recorder.record(&Event::normal("ServingCAChanged", message).regarding("ConfigMap", CONFIG_MAP));
         }
         outcome
     }
 
-    /// Replicas share a leaf while they want the same. In a rolling upgrade they may want different
-    /// names: then each serves its own, and stores it once.
-    async fn tend_leaf(&mut self, wanted: &LeafSpec, now: SystemTime) -> Result<(), Event> {
+    /// Replicas share a leaf while their `LeafSpec`s are equal. In a rolling upgrade their SANs may differ: then each
+    /// serves its own leaf, and stores it once.
+    async fn reconcile_leaf(&mut self, desired: &LeafSpec, now: SystemTime) -> Result<(), Event> {
         let SyncState::Synced(data) = self.leaf_secret.observe() else { return Ok(()) };
-        let stored = data.as_ref().and_then(|data| Pair::from_data(data, now).ok());
+        let stored = data.as_ref().and_then(|data| ValidatedKeyPair::from_data(data, now).ok());
         let Some(signer) = self.serving_ca.as_ref().map(|serving_ca| &serving_ca.signer) else {
             // With the CA lost, the stored leaf is all that a new replica can serve.
             self.pair = stored.or(self.pair.take());
             return Ok(());
         };
-        let fits = |pair: &Option<Pair>| pair.as_ref().is_some_and(|pair| fits(pair, signer, wanted, now));
-        if fits(&stored) {
+        let is_up_to_date = |pair: &Option<ValidatedKeyPair>| {
+            pair.as_ref().is_some_and(|pair| is_up_to_date(pair, signer, desired, now))
+        };
+        if is_up_to_date(&stored) {
             (self.pair, self.is_unsaved) = (stored, false);
             self.leaf_secret.write_if_changed(data.unwrap_or_default()).await;
             return Ok(());
         }
-        if !fits(&self.pair) {
-            let issued = signer.issue_with_new_key(wanted, now).map_err(|error| error.to_string());
-            let pair = issued.and_then(|keyed| Pair::from_data(&tls_data(&keyed), now));
+        if !is_up_to_date(&self.pair) {
+            let issued = signer.issue_with_new_key(desired, now).map_err(|error| error.to_string());
+            let pair = issued.and_then(|pem| ValidatedKeyPair::from_data(&tls_data(&pem), now));
             let pair = pair.map_err(|error| self.leaf_secret.warning("IssueFailed", format!("is stale: {error}")))?;
             (self.pair, self.is_unsaved) = (Some(pair), true);
         }
         if let Some(pair) = self.pair.as_ref().filter(|_| self.is_unsaved || stored.is_none()) {
-            self.is_unsaved = !self.leaf_secret.write_if_changed(tls_data(&pair.keyed)).await;
+            self.is_unsaved = !self.leaf_secret.write_if_changed(tls_data(&pair.pem)).await;
         }
         Ok(())
     }
@@ -147,12 +149,17 @@ impl Own {
     }
 }
 
-pub fn fits(pair: &Pair, signer: &CertificateAuthority, wanted: &LeafSpec, now: SystemTime) -> bool {
+pub fn is_up_to_date(
+    pair: &ValidatedKeyPair,
+    signer: &CertificateAuthority,
+    desired: &LeafSpec,
+    now: SystemTime,
+) -> bool {
     let leaf = &pair.leaf;
-    // Renewal cannot lengthen a leaf that ends with its CA.
+    // Renewal cannot extend a leaf that expires with its CA.
     let is_fresh = now < leaf.renew_at() || leaf.not_after >= signer.certificate().not_after;
     is_fresh
-        && leaf.not_after <= now + wanted.lifetime + SKEW
-        && leaf.names == wanted.names
+        && leaf.not_after <= now + desired.lifetime + MAX_CLOCK_SKEW
+        && leaf.names == desired.names
         && leaf.is_signed_by(signer.certificate())
 }

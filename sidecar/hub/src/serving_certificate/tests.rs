@@ -11,9 +11,9 @@ use spokegate_pki::{
 use spokegate_storage::serving_ca::ServingCa;
 
 use super::{
-    key_pair::{Pair, tls_data},
+    key_pair::{ValidatedKeyPair, tls_data},
     names::{NameError, Names},
-    self_issued::fits,
+    self_issued::is_up_to_date,
 };
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -27,7 +27,7 @@ fn names(settings: serde_json::Value) -> Result<Names, NameError> {
 }
 
 #[test]
-fn the_leaf_bears_every_name_by_which_callers_come() {
+fn the_leaf_has_every_configured_and_load_balancer_san() {
     let names = names(json!({
         "url": "https://[2001:DB8::1]:443/",
         "domain": "Fleet.Example.com.",
@@ -43,14 +43,21 @@ fn the_leaf_bears_every_name_by_which_callers_come() {
     assert_eq!(all.join(" "), expected);
 
     let authority = CertificateAuthority::generate("test", day(0), DAY * 100).unwrap();
-    let wanted = LeafSpec::server(all, DAY * 30);
-    let pair = Pair::from_data(&tls_data(&authority.issue_with_new_key(&wanted, day(0)).unwrap()), day(0)).unwrap();
-    assert!(fits(&pair, &authority, &wanted, day(14)));
-    assert!(!fits(&pair, &authority, &wanted, day(21)), "it is due");
-    assert!(!fits(&pair, &authority, &LeafSpec::server(names.all(None), DAY * 30), day(0)), "an address went");
-    assert!(!fits(&pair, &authority, &LeafSpec { lifetime: DAY, ..wanted.clone() }, day(0)), "the lifetime shrank");
+    let desired = LeafSpec::server(all, DAY * 30);
+    let pair = ValidatedKeyPair::from_data(&tls_data(&authority.issue_with_new_key(&desired, day(0)).unwrap()), day(0))
+        .unwrap();
+    assert!(is_up_to_date(&pair, &authority, &desired, day(14)));
+    assert!(!is_up_to_date(&pair, &authority, &desired, day(21)), "renewal is due");
     assert!(
-        !fits(&pair, &CertificateAuthority::generate("test", day(0), DAY).unwrap(), &wanted, day(0)),
+        !is_up_to_date(&pair, &authority, &LeafSpec::server(names.all(None), DAY * 30), day(0)),
+        "a SAN was removed"
+    );
+    assert!(
+        !is_up_to_date(&pair, &authority, &LeafSpec { lifetime: DAY, ..desired.clone() }, day(0)),
+        "the lifetime shrank"
+    );
+    assert!(
+        !is_up_to_date(&pair, &CertificateAuthority::generate("test", day(0), DAY).unwrap(), &desired, day(0)),
         "the CA changed"
     );
 }
@@ -66,7 +73,7 @@ fn the_url_falls_back_on_the_load_balancer_and_then_on_the_service() {
 }
 
 #[test]
-fn a_setting_that_is_no_name_is_refused_by_name() {
+fn an_invalid_san_or_url_is_rejected_with_its_field() {
     for name in ["https://gate.example.com", "gate.example.com:443", "a b", "", "*.*.example.com", "10.0.0.256"] {
         let error = names(json!({"additionalSANs": [name]})).unwrap_err();
         assert_eq!(error, NameError::Name("additionalSANs", name.into()));
@@ -75,27 +82,27 @@ fn a_setting_that_is_no_name_is_refused_by_name() {
 }
 
 #[test]
-fn a_given_pair_that_envoy_would_refuse_is_never_served() {
+fn a_key_pair_that_envoy_would_reject_fails_validation() {
     let authority = CertificateAuthority::generate("test", day(0), DAY * 100).unwrap();
     let leaf = LeafSpec::server(vec!["gate.example.com".into()], DAY);
     let good = authority.issue_with_new_key(&leaf, day(0)).unwrap();
     let pasted = |text: &str| format!("\u{feff}  {}", text.trim_end().replace('\n', "\r\n  "));
     let untidy = TlsKeyPair { chain_pem: pasted(&good.chain_pem), key_pem: pasted(&good.key_pem) };
-    assert_eq!(*Pair::from_data(&tls_data(&untidy), day(0)).unwrap().keyed, good);
+    assert_eq!(*ValidatedKeyPair::from_data(&tls_data(&untidy), day(0)).unwrap().pem, good);
 
-    let refusal = |keyed: &TlsKeyPair, now| Pair::from_data(&tls_data(keyed), now).unwrap_err();
+    let error_of = |pem: &TlsKeyPair, now| ValidatedKeyPair::from_data(&tls_data(pem), now).unwrap_err();
     let other_key = TlsKeyPair { key_pem: PrivateKey::generate().unwrap().pem(), ..good.clone() };
-    assert!(refusal(&other_key, day(0)).contains("is not the key"));
+    assert!(error_of(&other_key, day(0)).contains("is not the key"));
     let ca_first = TlsKeyPair { chain_pem: authority.certificate().pem() + &good.chain_pem, ..good.clone() };
-    assert!(refusal(&ca_first, day(0)).contains("first certificate"));
-    assert!(refusal(&good, day(2)).contains("expired"));
+    assert!(error_of(&ca_first, day(0)).contains("first certificate"));
+    assert!(error_of(&good, day(2)).contains("expired"));
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
     let chain_pem = rcgen::CertificateParams::default().self_signed(&key).unwrap().pem();
-    assert!(refusal(&TlsKeyPair { chain_pem, key_pem: key.serialize_pem() }, day(0)).contains("RSA and ECDSA"));
+    assert!(error_of(&TlsKeyPair { chain_pem, key_pem: key.serialize_pem() }, day(0)).contains("RSA and ECDSA"));
 }
 
 #[test]
-fn format_one_of_the_ca_secret_stays_readable() {
+fn version_1_of_the_ca_secret_round_trips() {
     let [old, signer, next] = [(); 3].map(|()| CertificateAuthority::generate("test", day(0), DAY).unwrap());
     let mut data = data_of([
         ("version", "1".into()),
@@ -116,10 +123,10 @@ fn format_one_of_the_ca_secret_stays_readable() {
 }
 
 #[test]
-fn a_hub_that_was_off_until_its_ca_expired_starts_anew_and_says_so() {
-    let (serving_ca, news) = ServingCa::new(day(0), DAY * 100).unwrap().advance(day(101), DAY * 100).unwrap();
+fn an_expired_ca_is_replaced_and_reported() {
+    let (serving_ca, change) = ServingCa::new(day(0), DAY * 100).unwrap().advance(day(101), DAY * 100).unwrap();
     assert_eq!(serving_ca.published(day(101)).len(), 1);
-    assert!(serving_ca.next_transition_at() > day(101) && news.contains("expired"));
+    assert!(serving_ca.next_transition_at() > day(101) && change.contains("expired"));
 }
 
 proptest! {
@@ -127,16 +134,16 @@ proptest! {
         cases: 32, rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Default::default()
     })]
 
-    /// Each step goes through the Secret's format, as after a restart.
+    /// Each step round-trips through the Secret's format, as after a restart.
     #[test]
     fn a_kubeconfig_works_for_three_tenths_of_a_lifetime_whenever_it_was_made(
-        backoff in prop::collection::vec(1..5u32, 150),
+        intervals in prop::collection::vec(1..5u32, 150),
     ) {
         let lifetime = DAY * 100;
         let (mut today, mut serving_ca) = (0, ServingCa::new(day(0), lifetime).unwrap());
         let (mut kubeconfigs, mut switches) = (Vec::new(), 0);
-        for pause in backoff {
-            today += pause;
+        for interval in intervals {
+            today += interval;
             while day(today) >= serving_ca.next_transition_at() {
                 let next = serving_ca.advance(day(today), lifetime).unwrap().0;
                 switches += usize::from(next.signer != serving_ca.signer);

@@ -1,5 +1,5 @@
-//! Gives each Spoke a task of its own, so that one slow agent delays no other, and wakes a task
-//! only when something about its Spoke has changed.
+//! Runs each Spoke's `SpokeReconciler` in its own task, so that one slow agent delays no other, and triggers a
+//! reconcile only when that Spoke's input has changed.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,61 +9,60 @@ use spokegate_types::names::ClusterName;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::reconciler::{self, Charge};
+use super::reconciler::{self, ReconcileInput};
 use crate::{
-    context::{Desk, Sources},
-    fleet::index::{Member, Roster},
+    context::{Context, Sources},
+    fleet::index::{FleetIndex, SpokeEntry},
 };
 
-struct Post {
-    charge: watch::Sender<Arc<Charge>>,
+struct Worker {
+    input: watch::Sender<Arc<ReconcileInput>>,
     connectivity: watch::Sender<Option<Connectivity>>,
     _task: AbortOnDropHandle<()>,
 }
 
-pub async fn run(desk: Arc<Desk>, sources: Sources) {
-    let (mut roster, mut connected) = (sources.roster.clone(), desk.tunnel.connected());
-    let (mut posts, mut staffed) = (BTreeMap::<ClusterName, Post>::new(), None::<Arc<Roster>>);
+pub async fn run(ctx: Arc<Context>, sources: Sources) {
+    let (mut index, mut connected) = (sources.index.clone(), ctx.tunnel.connected());
+    let (mut workers, mut last_index) = (BTreeMap::<ClusterName, Worker>::new(), None::<Arc<FleetIndex>>);
     loop {
-        let (fleet, present) = (latest(&mut roster), latest(&mut connected));
-        if let Some(fleet) = fleet.filter(|fleet| !staffed.as_ref().is_some_and(|held| Arc::ptr_eq(held, fleet))) {
-            // A new Spoke of an old name gets a new task, which remembers nothing.
-            posts.retain(|name, post| {
-                let uid = &post.charge.borrow().member.spoke.metadata.uid;
-                fleet.members.get(name).is_some_and(|member| member.spoke.metadata.uid == *uid)
+        let (fleet, tunnels) = (latest(&mut index), latest(&mut connected));
+        if let Some(fleet) = fleet.filter(|fleet| !last_index.as_ref().is_some_and(|last| Arc::ptr_eq(last, fleet))) {
+            // A Spoke that is recreated under the same name gets a new worker, with fresh state.
+            workers.retain(|name, worker| {
+                let uid = &worker.input.borrow().entry.spoke.metadata.uid;
+                fleet.entries.get(name).is_some_and(|entry| entry.spoke.metadata.uid == *uid)
             });
-            for (name, member) in &fleet.members {
-                let charge = Arc::new(charge(&fleet, member));
-                if let Some(post) = posts.get(name) {
-                    publish(&post.charge, charge);
+            for (name, entry) in &fleet.entries {
+                let input = Arc::new(reconcile_input(&fleet, entry));
+                if let Some(worker) = workers.get(name) {
+                    publish(&worker.input, input);
                     continue;
                 }
-                let (charge, connectivity) =
-                    (watch::Sender::new(charge), watch::Sender::new(present.get(name).copied()));
+                let (input, connectivity) = (watch::Sender::new(input), watch::Sender::new(tunnels.get(name).copied()));
                 let task = tokio::spawn(reconciler::run(
-                    desk.clone(),
+                    ctx.clone(),
                     sources.clone(),
-                    charge.subscribe(),
+                    input.subscribe(),
                     connectivity.subscribe(),
                 ));
-                posts.insert(name.clone(), Post { charge, connectivity, _task: AbortOnDropHandle::new(task) });
+                workers.insert(name.clone(), Worker { input, connectivity, _task: AbortOnDropHandle::new(task) });
             }
-            staffed = Some(fleet);
+            last_index = Some(fleet);
         }
-        for (name, post) in &posts {
-            publish(&post.connectivity, present.get(name).copied());
+        for (name, worker) in &workers {
+            publish(&worker.connectivity, tunnels.get(name).copied());
         }
         tokio::select! {
-            () = changed(&mut roster) => {}
+            () = changed(&mut index) => {}
             () = changed(&mut connected) => {}
         }
     }
 }
 
-fn charge(roster: &Roster, member: &Arc<Member>) -> Charge {
-    let (table, name) = (&roster.identifiers, &member.name);
-    Charge {
-        member: member.clone(),
+fn reconcile_input(index: &FleetIndex, entry: &Arc<SpokeEntry>) -> ReconcileInput {
+    let (table, name) = (&index.identifiers, &entry.name);
+    ReconcileInput {
+        entry: entry.clone(),
         identifiers: table.identifiers(name).map(ToString::to_string).unwrap_or_default(),
         identifier_problems: table.problems(name).to_vec(),
         service_policy: table.service_policy(name),

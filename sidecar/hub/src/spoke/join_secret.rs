@@ -1,8 +1,8 @@
-//! Keeps a Spoke's join Secret: there while a join is wanted, and gone after.
+//! Reconciles a Spoke's join Secret: it exists while a join is pending, and is deleted afterwards.
 
 use std::time::SystemTime;
 
-use anyhow::Context;
+use anyhow::Context as _;
 use spokegate_api::{address::Address, secret::text};
 use spokegate_pki::issue::{LeafSpec, PrivateKey};
 use spokegate_storage::{
@@ -12,41 +12,40 @@ use spokegate_storage::{
 };
 use spokegate_types::names::Role;
 
-use crate::{context::Desk, fleet::index::Member};
+use crate::{context::Context, fleet::index::SpokeEntry};
 
-/// `delivered` says that the agent holds the certificate of the enrolment in force.
-pub async fn keep(
-    desk: &Desk,
-    member: &Member,
+/// `delivered` means that the agent holds the certificate of the active enrolment.
+pub async fn reconcile(
+    ctx: &Context,
+    entry: &SpokeEntry,
     ca: &FleetCa,
     addresses: &[Address],
     delivered: bool,
 ) -> anyhow::Result<()> {
-    let (record, pending_join) = (member.join_secret.as_deref(), member.pending_join());
-    if !member.wants_join_bundle() {
-        return match record {
-            Some(record) if delivered || pending_join.is_none() => desk.delete(record).await,
+    let (existing, pending_join) = (entry.join_secret.as_deref(), entry.pending_join());
+    if !entry.wants_join_bundle() {
+        return match existing {
+            Some(existing) if delivered || pending_join.is_none() => ctx.delete_secret(existing).await,
             _ => Ok(()),
         };
     }
-    // An expired bundle is kept: nobody waits for a new one until they ask.
+    // An expired bundle is kept: a new one is issued only on request.
     let bundle = match pending_join.filter(|pending_join| ca.issuer_of(&pending_join.certificate).is_some()) {
-        _ if addresses.is_empty() && member.is_tunnelled() => return Ok(()),
+        _ if addresses.is_empty() && entry.is_tunnelled() => return Ok(()),
         Some(pending_join) if pending_join.addresses == addresses => return Ok(()),
         Some(_) => {
-            // The same certificate, since a copy of the bundle may be on its way to the cluster.
-            let secret = desk.call(desk.secrets.get(&join_bundle::secret_name(&member.name))).await?;
+            // Keep the certificate, since a copy of the bundle may already have been distributed.
+            let secret = ctx.limited(ctx.secrets.get(&join_bundle::secret_name(&entry.name))).await?;
             let bundle = JoinBundle::decode(&text(&secret, BUNDLE_KEY).context("the join Secret has changed")?)?;
             JoinBundle { addresses: addresses.to_vec(), ..bundle }
         }
         None => {
-            let role = Role::Join(member.name.clone(), rand::random::<[u8; 16]>().into());
-            let (key, leaf) =
-                (PrivateKey::generate()?, LeafSpec::fleet(role, desk.settings.certificates.join_lifetime));
+            let role = Role::Join(entry.name.clone(), rand::random::<[u8; 16]>().into());
+            let (key, leaf) = (PrivateKey::generate()?, LeafSpec::fleet(role, ctx.settings.certificates.join_lifetime));
             let certificate = ca.signer.issue(&leaf, &key.public(), SystemTime::now())?;
-            desk.metrics.issued("join");
+            ctx.metrics.record_issued("join");
             JoinBundle { addresses: addresses.to_vec(), trust: ca.trust(), certificate, key }
         }
     };
-    desk.write(join_secret(record, &member.name, &member.spoke, &bundle)).await
+    ctx.write_secret(join_secret(existing, &entry.name, &entry.spoke, &bundle)).await
 }

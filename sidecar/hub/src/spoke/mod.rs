@@ -1,4 +1,4 @@
-//! The Spoke controller, which runs one reconciler for each Spoke.
+//! The Spoke controller, which runs one `SpokeReconciler` for each Spoke.
 
 mod control_client;
 pub(crate) mod controller;

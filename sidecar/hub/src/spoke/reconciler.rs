@@ -1,4 +1,5 @@
-//! The leader's care of one Spoke: it calls the agent, and makes a status of the answer.
+//! [`SpokeReconciler`] reconciles one Spoke on the leader: it syncs the agent over the control channel, maintains the
+//! join Secret, and writes the Spoke's status.
 
 use std::{
     sync::Arc,
@@ -20,264 +21,272 @@ use spokegate_types::names::EnrolmentId;
 use tokio::sync::watch;
 
 use super::{
-    control_client::Call,
+    control_client::ControlClient,
     join_secret,
-    schedule::{Schedule, is_settled},
-    status::{Contact, Facts, Sighting},
-    status_writer::Scribe,
+    schedule::{Schedule, is_up_to_date},
+    status::{ObservedAgent, Reachability, StatusInput},
+    status_writer::StatusWriter,
 };
 use crate::{
-    certificates::Office,
-    context::{Desk, Sources},
-    fleet::index::Member,
+    certificates::SigningContext,
+    context::{Context, Sources},
+    fleet::index::SpokeEntry,
 };
 
-/// Agents return within this time of a hub's restart. Calling them offline before would cost two
-/// writes for every Spoke.
-const RETURN_TIME: Duration = Duration::from_secs(30);
-/// A tunnel that moves, or a replica that restarts, may leave a gap this long.
-const GAP_TIME: Duration = Duration::from_secs(2);
-/// A Spoke that is ready stays so this long: the replica that answers may be one that is starting,
-/// or its Envoy may be about to take a new certificate.
-const UNREADY_TIME: Duration = Duration::from_secs(20);
-/// One failure may be an agent's replica that stops while another serves.
-const FAILURES_BORNE: u32 = 2;
+/// Agents reconnect within this time of a hub restart. Marking them `Offline` sooner would cost two writes per Spoke.
+const RECONNECT_GRACE: Duration = Duration::from_secs(30);
+/// A tunnel rebalance or a replica restart may leave an agent without a tunnel for this long.
+const TUNNEL_GAP_GRACE: Duration = Duration::from_secs(2);
+/// A `Ready` Spoke tolerates an unready agent for this long: the responding replica may be starting, or its Envoy may
+/// be about to load a new certificate.
+const UNREADY_GRACE: Duration = Duration::from_secs(20);
+/// Consecutive failures that are tolerated. One may only be an agent replica that terminates while another serves.
+const FAILURE_THRESHOLD: u32 = 2;
 
-struct Steward {
-    desk: Arc<Desk>,
+struct SpokeReconciler {
+    ctx: Arc<Context>,
     sources: Sources,
     schedule: Schedule,
-    /// The last good session, and the enrolment that it was with.
-    sighting: Option<(EnrolmentId, Sighting)>,
+    /// The result of the last successful control session, and the enrolment that it belongs to.
+    observed: Option<(EnrolmentId, ObservedAgent)>,
     failures: u32,
-    failure: Option<anyhow::Error>,
+    last_error: Option<anyhow::Error>,
     join_failure: Option<String>,
-    /// When the want of a tunnel starts to count.
-    absent_from: Option<SystemTime>,
-    /// Since when each session has found the agent unable to serve.
+    /// From this time on, having no tunnel makes the Spoke `Offline`.
+    offline_from: Option<SystemTime>,
+    /// Since when every control session has reported the agent as unready.
     unready_since: Option<SystemTime>,
-    scribe: Scribe,
+    writer: StatusWriter,
 }
 
 pub async fn run(
-    desk: Arc<Desk>,
+    ctx: Arc<Context>,
     sources: Sources,
-    mut charge: watch::Receiver<Arc<Charge>>,
+    mut input: watch::Receiver<Arc<ReconcileInput>>,
     mut connectivity: watch::Receiver<Option<Connectivity>>,
 ) {
-    let scribe = Scribe::new(desk.clone(), &charge.borrow().member);
+    let writer = StatusWriter::new(ctx.clone(), &input.borrow().entry);
     let schedule = Schedule::new(sources.fleet_size());
-    let mut steward = Steward {
-        desk,
+    let mut reconciler = SpokeReconciler {
+        ctx,
         sources,
         schedule,
-        sighting: None,
+        observed: None,
         failures: 0,
-        failure: None,
+        last_error: None,
         join_failure: None,
-        absent_from: Some(SystemTime::now() + RETURN_TIME),
+        offline_from: Some(SystemTime::now() + RECONNECT_GRACE),
         unready_since: None,
-        scribe,
+        writer,
     };
     let mut backoff = Backoff::for_api_server();
     loop {
-        let (charge_now, connectivity_now) = (latest(&mut charge), *connectivity.borrow_and_update());
-        let office = latest(&mut steward.sources.office);
-        let addresses = latest(&mut steward.sources.addresses);
-        let (mut wake, start) = (None, SystemTime::now());
-        if let Some(office) = office {
-            // Boxed, so that a task at rest does not hold the memory of a session.
-            match Box::pin(steward.tend(&charge_now, connectivity_now, &office, addresses)).await {
+        let (current_input, current_connectivity) = (latest(&mut input), *connectivity.borrow_and_update());
+        let signing = latest(&mut reconciler.sources.signing);
+        let addresses = latest(&mut reconciler.sources.addresses);
+        let (mut requeue_at, start) = (None, SystemTime::now());
+        if let Some(signing) = signing {
+            // Boxed, so that an idle task does not hold the memory of a session.
+            match Box::pin(reconciler.reconcile(&current_input, current_connectivity, &signing, addresses)).await {
                 Ok(()) => backoff.reset(),
                 Err(error) => {
-                    steward.desk.failed(&error);
-                    wake = Some(backoff.next_deadline());
+                    reconciler.ctx.record_error(&error);
+                    requeue_at = Some(backoff.next_deadline());
                 }
             }
-            let moments = steward.moments(&charge_now.member).filter(|moment| *moment > start);
-            wake = moments.chain(steward.schedule.next_call).chain(wake).min();
+            let deadlines = reconciler.deadlines(&current_input.entry).filter(|deadline| *deadline > start);
+            requeue_at = deadlines.chain(reconciler.schedule.next_session).chain(requeue_at).min();
         }
         tokio::select! {
-            () = changed(&mut charge) => {}
+            () = changed(&mut input) => {}
             () = changed(&mut connectivity) => {}
-            () = changed(&mut steward.sources.office) => {}
-            () = changed(&mut steward.sources.addresses) => {}
-            () = sleep_until(wake) => {}
+            () = changed(&mut reconciler.sources.signing) => {}
+            () = changed(&mut reconciler.sources.addresses) => {}
+            () = sleep_until(requeue_at) => {}
         }
     }
 }
 
-impl Steward {
-    /// When the clock alone may change the status.
-    fn moments(&self, member: &Member) -> impl Iterator<Item = SystemTime> {
-        let expiry = self.scribe.status.certificate_expiry.as_ref().map(|expiry| expiry.0.into());
-        let pending_join = member.pending_join().map(|pending_join| pending_join.certificate.not_after);
-        [expiry, pending_join, self.absent_from, Some(self.scribe.echo_ends)].into_iter().flatten()
+impl SpokeReconciler {
+    /// The times at which the status may change without any watch event.
+    fn deadlines(&self, entry: &SpokeEntry) -> impl Iterator<Item = SystemTime> {
+        let expiry = self.writer.status.certificate_expiry.as_ref().map(|expiry| expiry.0.into());
+        let pending_join = entry.pending_join().map(|pending_join| pending_join.certificate.not_after);
+        [expiry, pending_join, self.offline_from, Some(self.writer.cache_synced_by)].into_iter().flatten()
     }
 
-    async fn tend(
+    async fn reconcile(
         &mut self,
-        charge: &Charge,
+        input: &ReconcileInput,
         connectivity: Option<Connectivity>,
-        office: &Arc<Office>,
+        signing: &Arc<SigningContext>,
         addresses: Vec<Address>,
     ) -> anyhow::Result<()> {
-        let member = &*charge.member;
+        let entry = &*input.entry;
         let config = |service_policy| {
             AgentConfigUpdate::new(
-                &office.ca,
+                &signing.ca,
                 addresses.clone(),
-                member.is_tunnelled(),
-                member.key.is_some(),
+                entry.is_tunnelled(),
+                entry.key.is_some(),
                 service_policy,
             )
         };
-        let (mut update, mut oversize) = (config(json!(charge.service_policy)), None);
-        // Renewals must go on, so the agent is told to expose nothing. A certificate needs room too.
+        let (mut update, mut oversize) = (config(json!(input.service_policy)), None);
+        // Renewals must continue, so send an empty service policy instead. The margin is for a certificate.
         if format::write(&update).len() > MAX_CONFIG_BYTES - 8 * 1024 {
-            update = config(json!(spokegate_services::ServicePolicy::default()));
+            update = config(json!(ServicePolicy::default()));
             oversize =
                 Some(format!("nothing is exposed, as the list for this cluster exceeds {MAX_CONFIG_BYTES} bytes"));
         }
-        let occasion = (update.digest.clone(), office.ca.signer_id(), member.tunnel_route());
-        let may_wait =
-            member.pending_join().is_none() && is_settled(&self.scribe.status, &office.ca, SystemTime::now());
-        self.schedule.note(occasion, connectivity, may_wait);
-        if self.schedule.take_call() {
-            self.call(member, connectivity.as_ref(), office, &update).await;
-            if let Some((_, sighting)) = &mut self.sighting {
-                sighting.problems.extend(oversize.filter(|problem| !sighting.problems.contains(problem)));
+        let desired = (update.digest.clone(), signing.ca.signer_id(), entry.tunnel_route());
+        let may_defer =
+            entry.pending_join().is_none() && is_up_to_date(&self.writer.status, &signing.ca, SystemTime::now());
+        self.schedule.observe(desired, connectivity, may_defer);
+        if self.schedule.take_due() {
+            self.sync_agent(entry, connectivity.as_ref(), signing, &update).await;
+            if let Some((_, observed)) = &mut self.observed {
+                observed.problems.extend(oversize.filter(|problem| !observed.problems.contains(problem)));
             }
         }
 
-        let oldest = connectivity.and_then(|connectivity| connectivity.oldest_release);
-        if let Some((_, sighting)) = &mut self.sighting {
-            sighting.agent = std::mem::take(&mut sighting.agent).limited_to_release(oldest);
+        let oldest_release = connectivity.and_then(|connectivity| connectivity.oldest_release);
+        if let Some((_, observed)) = &mut self.observed {
+            observed.agent = std::mem::take(&mut observed.agent).limited_to_release(oldest_release);
         }
-        let id = member.enrolment().map(|enrolment| &enrolment.id);
-        let sighting = self.sighting.as_ref().filter(|(with, _)| Some(with) == id).map(|(_, seen)| seen.clone());
-        let invited = join_secret::keep(&self.desk, member, &office.ca, &addresses, sighting.is_some()).await;
-        let obstacle = match &invited {
-            _ if member.pending_join().is_some() || !member.wants_join_bundle() => None,
+        let id = entry.enrolment().map(|enrolment| &enrolment.id);
+        let observed = self
+            .observed
+            .as_ref()
+            .filter(|(observed_id, _)| Some(observed_id) == id)
+            .map(|(_, observed)| observed.clone());
+        let join_secret_result =
+            join_secret::reconcile(&self.ctx, entry, &signing.ca, &addresses, observed.is_some()).await;
+        let join_secret_problem = match &join_secret_result {
+            _ if entry.pending_join().is_some() || !entry.wants_join_bundle() => None,
             Err(error) => Some(format!("{error:#}")),
-            Ok(()) if addresses.is_empty() && member.is_tunnelled() => {
+            Ok(()) if addresses.is_empty() && entry.is_tunnelled() => {
                 Some("the tunnel Service has no address; set proxyServer.entrypointAddress".to_owned())
             }
             Ok(()) => None,
         };
-        let contact = self.contact(member, connectivity.as_ref(), sighting.as_ref());
-        let facts = Facts {
-            member,
-            ca: &office.ca,
-            identifiers: &charge.identifiers,
-            identifier_problems: &charge.identifier_problems,
-            sighting: sighting.as_ref(),
-            contact,
-            join_failure: obstacle.as_deref().or(self.join_failure.as_deref()),
+        let reachability = self.reachability(entry, connectivity.as_ref(), observed.as_ref());
+        let status_input = StatusInput {
+            entry,
+            ca: &signing.ca,
+            identifiers: &input.identifiers,
+            identifier_problems: &input.identifier_problems,
+            observed: observed.as_ref(),
+            reachability,
+            join_failure: join_secret_problem.as_deref().or(self.join_failure.as_deref()),
             now: SystemTime::now(),
         };
-        let status = facts.status(&self.scribe.status);
-        // With no agent connected, the last session may be older than what is stored.
-        let reported = sighting.filter(|_| connectivity.is_some() || !member.is_tunnelled()).map(|it| it.agent);
-        let agent = reported.or_else(|| Some(member.enrolment()?.agent.clone().limited_to_release(oldest)));
-        invited.and(self.scribe.bind(member, agent).await).and(self.scribe.report(member, status).await)
+        let status = status_input.status(&self.writer.status);
+        // With no agent connected, the last observation may be older than the stored one.
+        let reported = observed.filter(|_| connectivity.is_some() || !entry.is_tunnelled()).map(|it| it.agent);
+        let agent = reported.or_else(|| Some(entry.enrolment()?.agent.clone().limited_to_release(oldest_release)));
+        join_secret_result
+            .and(self.writer.bind_enrolment(entry, agent).await)
+            .and(self.writer.write_status(entry, status).await)
     }
 
-    async fn call(
+    async fn sync_agent(
         &mut self,
-        member: &Member,
+        entry: &SpokeEntry,
         connectivity: Option<&Connectivity>,
-        office: &Arc<Office>,
+        signing: &Arc<SigningContext>,
         config: &AgentConfigUpdate,
     ) {
         let is_open = |has: fn(&Connectivity) -> bool| {
-            !member.spoke.spec.suspended
-                && member.transport != Transport::Unusable
-                && (!member.is_tunnelled() || connectivity.is_some_and(has))
+            !entry.spoke.spec.suspended
+                && entry.transport != Transport::Unusable
+                && (!entry.is_tunnelled() || connectivity.is_some_and(has))
         };
-        let has_worked = |enrolment: &Enrolment| self.sighting.as_ref().is_some_and(|(id, _)| *id == enrolment.id);
-        let is_joinable = match (&member.key, member.enrolment()) {
-            // An agent that the Spoke knows by its key may always join again, if it has to.
-            (Some(_), Some(_)) if member.is_tunnelled() => !connectivity.is_some_and(|connectivity| connectivity.data),
+        let has_synced = |enrolment: &Enrolment| self.observed.as_ref().is_some_and(|(id, _)| *id == enrolment.id);
+        let is_joinable = match (&entry.key, entry.enrolment()) {
+            // An agent whose key is in `spec.agentPublicKey` may always rejoin.
+            (Some(_), Some(_)) if entry.is_tunnelled() => !connectivity.is_some_and(|connectivity| connectivity.data),
             (Some(_), Some(_)) => self.failures > 0,
             (Some(_), None) => true,
-            (None, held) => member.pending_join().is_some_and(|pending_join| {
+            (None, existing) => entry.pending_join().is_some_and(|pending_join| {
                 !pending_join.has_expired(SystemTime::now())
-                    && !held.is_some_and(|it| it.id == pending_join.id && has_worked(it))
+                    && !existing.is_some_and(|it| it.id == pending_join.id && has_synced(it))
             }),
         };
-        let (joins, visits) =
-            (is_joinable && is_open(|it| it.join), member.enrolment().filter(|_| is_open(|it| it.control)));
-        if !joins && visits.is_none() {
-            (self.failures, self.failure) = (0, None);
+        let (should_join, to_sync) =
+            (is_joinable && is_open(|it| it.join), entry.enrolment().filter(|_| is_open(|it| it.control)));
+        if !should_join && to_sync.is_none() {
+            (self.failures, self.last_error) = (0, None);
             return;
         }
 
-        let (desk, roster) = (self.desk.clone(), self.sources.roster.clone());
-        let _turn = if self.failures == 0 { &desk.sessions } else { &desk.doubtful_sessions }.acquire().await;
-        let call = Call { desk: &desk, office, roster: &roster, member, config };
-        let mut outcome = if joins { Some(call.join().await) } else { None };
-        self.join_failure = outcome.as_ref().and_then(|it| it.as_ref().err()).map(|why| format!("{why:#}"));
-        if let Some(enrolment) = visits.filter(|_| !matches!(outcome, Some(Ok(_)))) {
-            outcome = Some(call.visit(enrolment).await.map(|sighting| (enrolment.id.clone(), sighting)));
+        let (ctx, index) = (self.ctx.clone(), self.sources.index.clone());
+        let _permit = if self.failures == 0 { &ctx.sessions } else { &ctx.retry_sessions }.acquire().await;
+        let client = ControlClient { ctx: &ctx, signing, index: &index, entry, config };
+        let mut outcome = if should_join { Some(client.join().await) } else { None };
+        self.join_failure = outcome.as_ref().and_then(|it| it.as_ref().err()).map(|error| format!("{error:#}"));
+        if let Some(enrolment) = to_sync.filter(|_| !matches!(outcome, Some(Ok(_)))) {
+            outcome = Some(client.sync(enrolment).await.map(|observed| (enrolment.id.clone(), observed)));
         }
         match outcome {
-            Some(Ok((id, sighting))) => {
-                let is_watched = member.is_tunnelled() && self.join_failure.is_none();
+            Some(Ok((id, observed))) => {
+                let has_tunnel = entry.is_tunnelled() && self.join_failure.is_none();
                 let unready_since = self.unready_since.unwrap_or_else(SystemTime::now);
-                self.unready_since = sighting.unready.is_some().then_some(unready_since);
-                self.schedule.answered(&sighting, is_watched, self.sources.fleet_size());
-                (self.sighting, self.failures, self.failure) = (Some((id, sighting)), 0, None);
+                self.unready_since = observed.unready.is_some().then_some(unready_since);
+                self.schedule.on_success(&observed, has_tunnel, self.sources.fleet_size());
+                (self.observed, self.failures, self.last_error) = (Some((id, observed)), 0, None);
             }
-            Some(Err(why)) => {
-                tracing::debug!(cluster = %member.name, "control failed: {why:#}");
-                (self.failures, self.failure) = (self.failures.saturating_add(1), Some(why));
-                self.schedule.failed();
+            Some(Err(error)) => {
+                tracing::debug!(cluster = %entry.name, "control session failed: {error:#}");
+                (self.failures, self.last_error) = (self.failures.saturating_add(1), Some(error));
+                self.schedule.on_failure();
             }
             None => {}
         }
     }
 
-    fn contact(
+    fn reachability(
         &mut self,
-        member: &Member,
+        entry: &SpokeEntry,
         connectivity: Option<&Connectivity>,
-        sighting: Option<&Sighting>,
-    ) -> Contact {
-        let failure = self.failure.as_ref().filter(|_| self.failures > FAILURES_BORNE);
-        if let Some(wrong) = failure.and_then(|failure| failure.downcast_ref::<WrongCluster>()) {
-            return Contact::WrongCluster(wrong.clone());
+        observed: Option<&ObservedAgent>,
+    ) -> Reachability {
+        let last_error = self.last_error.as_ref().filter(|_| self.failures > FAILURE_THRESHOLD);
+        if let Some(wrong_cluster) = last_error.and_then(|last_error| last_error.downcast_ref::<WrongCluster>()) {
+            return Reachability::WrongCluster(wrong_cluster.clone());
         }
-        if member.transport == Transport::Unusable {
-            return Contact::Absent(member.unavailable().unwrap_or_default());
+        if entry.transport == Transport::Unusable {
+            return Reachability::Offline(entry.unavailable().unwrap_or_default());
         }
-        let failure = failure.map(|why| format!("{why:#}"));
-        let is_passing = self.scribe.status.is_condition_true(READY)
-            && self.unready_since.is_some_and(|it| SystemTime::now() < it + UNREADY_TIME);
-        let answering = match sighting.map(|sighting| sighting.unready.clone()) {
-            None => Contact::Unknown,
-            Some(Some(why)) if !is_passing => Contact::Unready(why),
-            Some(_) => Contact::Present,
+        let last_error = last_error.map(|error| format!("{error:#}"));
+        let is_in_grace = self.writer.status.is_condition_true(READY)
+            && self.unready_since.is_some_and(|it| SystemTime::now() < it + UNREADY_GRACE);
+        let reachable = match observed.map(|observed| observed.unready.clone()) {
+            None => Reachability::Unknown,
+            Some(Some(error)) if !is_in_grace => Reachability::Unready(error),
+            Some(_) => Reachability::Online,
         };
-        if !member.is_tunnelled() {
-            return failure.map_or(answering, Contact::Absent);
+        if !entry.is_tunnelled() {
+            return last_error.map_or(reachable, Reachability::Offline);
         }
         if connectivity.is_some_and(|connectivity| connectivity.data) {
-            self.absent_from = None;
-            return failure.map_or(answering, Contact::Faulty);
+            self.offline_from = None;
+            return last_error.map_or(reachable, Reachability::ControlFailed);
         }
         let now = SystemTime::now();
-        if now < *self.absent_from.get_or_insert(now + GAP_TIME) {
-            return Contact::Unknown;
+        if now < *self.offline_from.get_or_insert(now + TUNNEL_GAP_GRACE) {
+            return Reachability::Unknown;
         }
-        Contact::Absent(failure.unwrap_or_else(|| "the agent has no tunnel to the hub; its readiness says why".into()))
+        Reachability::Offline(
+            last_error.unwrap_or_else(|| "the agent has no tunnel to the hub; its readiness says why".into()),
+        )
     }
 }
 
-/// The part of the roster that concerns one Spoke.
+/// The part of the fleet index that concerns one Spoke.
 #[derive(PartialEq)]
-pub struct Charge {
-    pub member: Arc<Member>,
+pub struct ReconcileInput {
+    pub entry: Arc<SpokeEntry>,
     pub identifiers: String,
     pub identifier_problems: Vec<String>,
     pub service_policy: ServicePolicy,

@@ -1,4 +1,4 @@
-//! Records what a replica refuses. Each one does, not only the leader, which may not have seen it.
+//! Records rejected enrolments and tunnels. Every replica does so, since the leader may not have seen the rejection.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -14,44 +14,44 @@ use tokio::sync::{
     watch,
 };
 
-use crate::{context::Desk, fleet::index::Roster};
+use crate::{context::Context, fleet::index::FleetIndex};
 
-/// Marks an enrolment as void once its Spoke has named another key, so that naming the old one revives nothing.
-pub async fn void_enrolments(desk: Arc<Desk>, mut roster: watch::Receiver<Option<Arc<Roster>>>) {
+/// Marks an enrolment as void once `spec.agentPublicKey` has changed, so that reverting the key does not revive it.
+pub async fn void_enrolments(ctx: Arc<Context>, mut index: watch::Receiver<Option<Arc<FleetIndex>>>) {
     let mut backoff = Backoff::for_api_server();
     loop {
-        let (fleet, mut has_failed) = (latest(&mut roster).unwrap_or_default(), false);
-        for member in fleet.members.values() {
-            let Some(held) = member.newly_void() else { continue };
-            let voided = Enrolment { voided_at: Some(SystemTime::now()), ..held.clone() };
-            let secret = enrolment_secret(member.enrolment_record.as_deref(), &member.name, &voided);
-            has_failed |= desk.write(secret).await.inspect_err(|error| desk.failed(error)).is_err();
+        let (fleet, mut has_failed) = (latest(&mut index).unwrap_or_default(), false);
+        for entry in fleet.entries.values() {
+            let Some(enrolment) = entry.newly_void() else { continue };
+            let voided = Enrolment { voided_at: Some(SystemTime::now()), ..enrolment.clone() };
+            let secret = enrolment_secret(entry.enrolment_secret.as_deref(), &entry.name, &voided);
+            has_failed |= ctx.write_secret(secret).await.inspect_err(|error| ctx.record_error(error)).is_err();
         }
         drop(fleet);
         if has_failed {
             backoff.wait().await;
         } else {
             backoff.reset();
-            changed(&mut roster).await;
+            changed(&mut index).await;
         }
     }
 }
 
-pub async fn announce_wrong_clusters(
-    desk: Arc<Desk>,
-    roster: watch::Receiver<Option<Arc<Roster>>>,
-    mut refused: broadcast::Receiver<WrongCluster>,
+pub async fn record_wrong_cluster_events(
+    ctx: Arc<Context>,
+    index: watch::Receiver<Option<Arc<FleetIndex>>>,
+    mut rejected: broadcast::Receiver<WrongCluster>,
 ) {
     loop {
-        let wrong = match refused.recv().await {
-            Ok(wrong) => wrong,
+        let wrong_cluster = match rejected.recv().await {
+            Ok(wrong_cluster) => wrong_cluster,
             Err(RecvError::Lagged(_)) => continue,
             Err(RecvError::Closed) => return,
         };
-        let member = roster.borrow().as_ref().and_then(|roster| roster.members.get(&wrong.cluster).cloned());
-        if let Some(member) = member {
-            let note = format!("a tunnel was refused: {wrong}");
-            desk.announce(&member.spoke.object_ref(&()), EventType::Warning, WRONG_CLUSTER, &note).await;
+        let entry = index.borrow().as_ref().and_then(|index| index.entries.get(&wrong_cluster.cluster).cloned());
+        if let Some(entry) = entry {
+            let note = format!("a tunnel was refused: {wrong_cluster}");
+            ctx.record_event(&entry.spoke.object_ref(&()), EventType::Warning, WRONG_CLUSTER, &note).await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A Spoke's status, as a pure function of what the leader knows.
+//! Computes a Spoke's status, as a pure function of what its reconciler has observed.
 
 use std::time::SystemTime;
 
@@ -18,15 +18,15 @@ use spokegate_storage::{
     join_bundle,
 };
 
-use crate::fleet::{index::Member, pass_through::PassThroughProblem};
+use crate::fleet::{index::SpokeEntry, pass_through::PassThroughProblem};
 
-/// An agent chooses some of this text, and must not fill the hub's storage with it.
+/// An agent controls some of this text, and must not fill the hub's etcd with it.
 const MAX_MESSAGE_CHARS: usize = 2000;
 const MAX_VERSION_CHARS: usize = 64;
 
-/// What a control session found.
+/// The agent's state, as observed in a control session.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct ObservedAgent {
     pub version: String,
     pub expiry: SystemTime,
     pub renew_at: SystemTime,
@@ -39,58 +39,58 @@ pub struct Sighting {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Contact {
-    /// The leader is new, and the agent may be about to come back.
+pub enum Reachability {
+    /// Not yet known: the leader is new, or the agent may be about to reconnect.
     Unknown,
-    Absent(String),
+    Offline(String),
     WrongCluster(WrongCluster),
-    /// There is a tunnel for user traffic, but control fails on it.
-    Faulty(String),
-    /// Control works, and says that the agent cannot serve.
+    /// There is a tunnel for user traffic, but the control channel fails on it.
+    ControlFailed(String),
+    /// The control channel works, and the agent reports that it is not ready.
     Unready(String),
-    Present,
+    Online,
 }
 
-pub struct Facts<'a> {
-    pub member: &'a Member,
+pub struct StatusInput<'a> {
+    pub entry: &'a SpokeEntry,
     pub ca: &'a FleetCa,
     pub identifiers: &'a str,
     pub identifier_problems: &'a [String],
-    pub sighting: Option<&'a Sighting>,
-    pub contact: Contact,
-    /// Why the last try to let an agent join failed.
+    pub observed: Option<&'a ObservedAgent>,
+    pub reachability: Reachability,
+    /// Why the last join attempt failed.
     pub join_failure: Option<&'a str>,
     pub now: SystemTime,
 }
 
-/// Whether a condition holds, its reason and its message.
-type Verdict = (bool, &'static str, String);
+/// A condition's status, reason and message.
+type ConditionState = (bool, &'static str, String);
 
-impl Facts<'_> {
+impl StatusInput<'_> {
     pub fn status(&self, previous: &SpokeStatus) -> SpokeStatus {
-        let is_enrolled = self.member.enrolment().is_some();
-        let mut status = match self.sighting {
+        let is_enrolled = self.entry.enrolment().is_some();
+        let mut status = match self.observed {
             _ if !is_enrolled => SpokeStatus::default(),
             None => previous.clone(),
-            Some(seen) => SpokeStatus {
-                agent_version: Some(clip(&seen.version, MAX_VERSION_CHARS)),
-                certificate_expiry: Some(timestamp(seen.expiry)),
-                certificate_issuer: Some(seen.issuer.clone()),
-                trusted_cas: seen.trusted_cas.clone(),
-                // Whole minutes, or the time that a report travels would cause writes.
-                clock_skew_seconds: Some((seen.skew_seconds + seen.skew_seconds.signum() * 5) / 60 * 60)
+            Some(observed) => SpokeStatus {
+                agent_version: Some(sanitize(&observed.version, MAX_VERSION_CHARS)),
+                certificate_expiry: Some(timestamp(observed.expiry)),
+                certificate_issuer: Some(observed.issuer.clone()),
+                trusted_cas: observed.trusted_cas.clone(),
+                // Whole minutes, or network latency would cause status writes.
+                clock_skew_seconds: Some((observed.skew_seconds + observed.skew_seconds.signum() * 5) / 60 * 60)
                     .filter(|it| *it != 0),
                 ..SpokeStatus::default()
             },
         };
         status.agent_identifiers = Some(self.identifiers.to_owned());
         status.agent_capabilities =
-            self.member.enrolment().iter().flat_map(|it| it.agent.capabilities.clone()).collect();
+            self.entry.enrolment().iter().flat_map(|it| it.agent.capabilities.clone()).collect();
 
         let (joined, connected) = (self.joined(&status), self.connected());
         let ready = self.ready(&joined, connected.as_ref());
-        let services = self.sighting.map(|seen| accepted(&seen.problems, "Refused"));
-        let verdicts = [
+        let services = self.observed.map(|observed| accepted(&observed.problems, "Refused"));
+        let states = [
             (JOINED, Some(joined)),
             (CONNECTED, connected),
             (READY, ready),
@@ -99,112 +99,119 @@ impl Facts<'_> {
             (CA_CURRENT, self.ca_current(&status)),
             (PASS_THROUGH_ACCEPTED, is_enrolled.then(|| self.pass_through())),
         ];
-        let conditions = verdicts.into_iter().filter_map(|(kind, verdict)| {
+        let conditions = states.into_iter().filter_map(|(kind, state)| {
             let before = previous.conditions.iter().find(|condition| condition.type_ == kind);
-            match verdict {
-                Some(verdict) => Some(self.condition(kind, verdict, before)),
+            match state {
+                Some(state) => Some(self.condition(kind, state, before)),
                 None => before.filter(|_| is_enrolled).cloned(),
             }
         });
         SpokeStatus { conditions: conditions.collect(), ..status }
     }
 
-    fn condition(&self, kind: &str, (holds, reason, message): Verdict, before: Option<&Condition>) -> Condition {
-        let verdict = (holds, reason, clip(&message, MAX_MESSAGE_CHARS));
-        condition(&self.member.spoke.metadata, kind, verdict, before, timestamp(self.now))
+    fn condition(
+        &self,
+        kind: &str,
+        (is_true, reason, message): ConditionState,
+        before: Option<&Condition>,
+    ) -> Condition {
+        let state = (is_true, reason, sanitize(&message, MAX_MESSAGE_CHARS));
+        condition(&self.entry.spoke.metadata, kind, state, before, timestamp(self.now))
     }
 
-    fn joined(&self, status: &SpokeStatus) -> Verdict {
-        let (member, name) = (self.member, &self.member.name);
-        let again = match member.key {
+    fn joined(&self, status: &SpokeStatus) -> ConditionState {
+        let (entry, name) = (self.entry, &self.entry.name);
+        let rejoin_advice = match entry.key {
             Some(_) => "give the agent today's hub.ca, and it joins again by its key".to_owned(),
             None => format!("run `spokegate join {name}` for a new join bundle"),
         };
-        if let Some(enrolment) = member.enrolment() {
+        if let Some(enrolment) = entry.enrolment() {
             let expiry = status.certificate_expiry.as_ref().map(|expiry| SystemTime::from(expiry.0));
             return match (expiry.filter(|expiry| self.now > *expiry), &status.certificate_issuer) {
                 (Some(expiry), _) => (
                     false,
                     "CertificateExpired",
-                    format!("the agent's certificate expired at {}; {again}", rfc3339(expiry)),
+                    format!("the agent's certificate expired at {}; {rejoin_advice}", rfc3339(expiry)),
                 ),
-                (_, Some(issuer)) if !self.ca.is_known_ca(issuer) => {
-                    (false, "MustJoinAgain", format!("the CA of the agent's certificate has been dropped; {again}"))
-                }
+                (_, Some(issuer)) if !self.ca.is_known_ca(issuer) => (
+                    false,
+                    "MustJoinAgain",
+                    format!("the CA of the agent's certificate has been dropped; {rejoin_advice}"),
+                ),
                 (_, None) if enrolment.origin != self.ca.origin => {
                     let secret = fleet_ca::NAME;
                     (
                         false,
                         "MustJoinAgain",
-                        format!("it joined under another CA; restore the Secret {secret}, or {again}"),
+                        format!("it joined under another CA; restore the Secret {secret}, or {rejoin_advice}"),
                     )
                 }
                 _ => (true, "Enrolled", "the agent's key is enrolled".into()),
             };
         }
-        if let Some(restored) = member.unadopted_enrolment() {
+        if let Some(restored) = entry.unadopted_enrolment() {
             let adopt = format!("kubectl annotate --overwrite spoke {name} {ENROLMENT_ANNOTATION}={}", restored.id);
             let message = format!(
                 "an enrolment of this name was restored, but not with this Spoke; if its agent belongs here, \
-                 run `{adopt}`; otherwise {again}"
+                 run `{adopt}`; otherwise {rejoin_advice}"
             );
             return (false, "EnrolmentNotAdopted", message);
         }
-        let failure = self.join_failure.map(|why| format!("; the last try failed: {why}")).unwrap_or_default();
+        let failure = self.join_failure.map(|cause| format!("; the last try failed: {cause}")).unwrap_or_default();
         let secret = join_bundle::secret_name(name);
-        match (member.pending_join(), &member.problem) {
+        match (entry.pending_join(), &entry.problem) {
             (Some(pending_join), _) if pending_join.has_expired(self.now) => {
-                let end = rfc3339(pending_join.certificate.not_after);
-                (false, "BundleExpired", format!("the join bundle expired at {end}; {again}"))
+                let expiry = rfc3339(pending_join.certificate.not_after);
+                (false, "BundleExpired", format!("the join bundle expired at {expiry}; {rejoin_advice}"))
             }
             (_, Some(problem)) => (false, "Invalid", problem.clone()),
             (Some(_), _) => {
                 (false, "AwaitingAgent", format!("no agent has used the join bundle in the Secret {secret}{failure}"))
             }
-            (None, _) if member.key.is_some() => {
+            (None, _) if entry.key.is_some() => {
                 (false, "AwaitingAgent", format!("no agent has shown the key of spec.agentPublicKey{failure}"))
             }
             (None, _) => (false, "AwaitingBundle", format!("the Secret {secret} is not written yet{failure}")),
         }
     }
 
-    fn connected(&self) -> Option<Verdict> {
-        Some(match &self.contact {
-            _ if self.member.spoke.spec.suspended => (false, "Suspended", "spec.suspended is set".into()),
-            _ if self.member.enrolment().is_none() => (false, "NotJoined", "the cluster has not joined".into()),
-            Contact::Unknown => return None,
-            Contact::Absent(why) => (false, "Offline", why.clone()),
-            Contact::WrongCluster(why) => (false, WRONG_CLUSTER, why.to_string()),
-            Contact::Faulty(_) | Contact::Unready(_) | Contact::Present => {
+    fn connected(&self) -> Option<ConditionState> {
+        Some(match &self.reachability {
+            _ if self.entry.spoke.spec.suspended => (false, "Suspended", "spec.suspended is set".into()),
+            _ if self.entry.enrolment().is_none() => (false, "NotJoined", "the cluster has not joined".into()),
+            Reachability::Unknown => return None,
+            Reachability::Offline(cause) => (false, "Offline", cause.clone()),
+            Reachability::WrongCluster(cause) => (false, WRONG_CLUSTER, cause.to_string()),
+            Reachability::ControlFailed(_) | Reachability::Unready(_) | Reachability::Online => {
                 (true, "Online", "the hub reaches the agent".into())
             }
         })
     }
 
-    fn ready(&self, joined: &Verdict, connected: Option<&Verdict>) -> Option<Verdict> {
-        Some(match (&self.member.problem, &self.contact) {
-            _ if self.member.spoke.spec.suspended => connected?.clone(),
+    fn ready(&self, joined: &ConditionState, connected: Option<&ConditionState>) -> Option<ConditionState> {
+        Some(match (&self.entry.problem, &self.reachability) {
+            _ if self.entry.spoke.spec.suspended => connected?.clone(),
             (Some(problem), _) => (false, "Invalid", problem.clone()),
             _ if !joined.0 => joined.clone(),
-            (_, Contact::WrongCluster(_)) => connected?.clone(),
-            _ if let Some(why) = self.member.too_old() => (false, "AgentTooOld", why.to_string()),
-            (_, Contact::Faulty(why)) => (false, "ControlFailed", why.clone()),
-            (_, Contact::Unready(why)) => (false, "AgentUnready", format!("the agent cannot serve: {why}")),
-            (_, Contact::Present) => (true, "Ready", "requests reach the cluster".into()),
+            (_, Reachability::WrongCluster(_)) => connected?.clone(),
+            _ if let Some(cause) = self.entry.too_old() => (false, "AgentTooOld", cause.to_string()),
+            (_, Reachability::ControlFailed(cause)) => (false, "ControlFailed", cause.clone()),
+            (_, Reachability::Unready(cause)) => (false, "AgentUnready", format!("the agent cannot serve: {cause}")),
+            (_, Reachability::Online) => (true, "Ready", "requests reach the cluster".into()),
             _ => connected?.clone(),
         })
     }
 
-    fn pass_through(&self) -> Verdict {
-        match self.member.pass_through.as_ref().map(|effective| &effective.problem) {
+    fn pass_through(&self) -> ConditionState {
+        match self.entry.pass_through.as_ref().map(|effective| &effective.problem) {
             None => (true, "Off", "the agent's passThrough values, or spec.passThrough, allow no token".into()),
             Some(None) => (true, "Accepted", String::new()),
-            Some(Some(why @ PassThroughProblem::KeyConflict { .. })) => (false, "KeyConflict", why.to_string()),
-            Some(Some(why @ PassThroughProblem::Incomplete(_))) => (false, "Incomplete", why.to_string()),
+            Some(Some(cause @ PassThroughProblem::KeyConflict { .. })) => (false, "KeyConflict", cause.to_string()),
+            Some(Some(cause @ PassThroughProblem::Incomplete(_))) => (false, "Incomplete", cause.to_string()),
         }
     }
 
-    fn ca_current(&self, status: &SpokeStatus) -> Option<Verdict> {
+    fn ca_current(&self, status: &SpokeStatus) -> Option<ConditionState> {
         let issuer = status.certificate_issuer.as_ref()?;
         Some(match self.ca.incoming().map(fleet_ca::id) {
             _ if !self.ca.is_known_ca(issuer) => (false, "MustJoinAgain", format!("the CA {issuer} has been dropped")),
@@ -219,26 +226,26 @@ impl Facts<'_> {
     }
 }
 
-fn accepted(problems: &[String], reason: &'static str) -> Verdict {
+fn accepted(problems: &[String], reason: &'static str) -> ConditionState {
     if problems.is_empty() { (true, "Accepted", String::new()) } else { (false, reason, problems.join("; ")) }
 }
 
-/// Control characters go too, since kubectl prints this on a terminal.
-fn clip(text: &str, chars: usize) -> String {
+/// Also replaces control characters, since kubectl prints this on a terminal.
+fn sanitize(text: &str, chars: usize) -> String {
     text.chars().take(chars).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-/// The conditions whose change deserves an Event. A Spoke's first steps and a rotation's are routine.
-pub fn news<'a>(before: &'a SpokeStatus, after: &'a SpokeStatus) -> impl Iterator<Item = &'a Condition> {
+/// The condition changes that get an Event. The normal steps of a join or a rotation get none.
+pub fn notable_changes<'a>(before: &'a SpokeStatus, after: &'a SpokeStatus) -> impl Iterator<Item = &'a Condition> {
     after.conditions.iter().filter(|now| {
-        let was = before.conditions.iter().find(|was| was.type_ == now.type_);
+        let old = before.conditions.iter().find(|old| old.type_ == now.type_);
         let is_true = now.status == "True";
-        match (now.type_.as_str(), was) {
-            (_, Some(was)) if was.reason == now.reason => false,
+        match (now.type_.as_str(), old) {
+            (_, Some(old)) if old.reason == now.reason => false,
             (JOINED, _) => !now.reason.starts_with("Awaiting"),
-            (CONNECTED, was) => was.is_some_and(|was| was.reason != "NotJoined"),
-            // An agent that has just joined is unready for a moment, and `Joined` tells of a Spoke that began invalid.
-            (READY, Some(was)) if was.status == "True" && ["AgentUnready", "Invalid"].contains(&&*now.reason) => true,
+            (CONNECTED, old) => old.is_some_and(|old| old.reason != "NotJoined"),
+            // A newly joined agent is briefly unready, and `Joined` already reports a Spoke that was created invalid.
+            (READY, Some(old)) if old.status == "True" && ["AgentUnready", "Invalid"].contains(&&*now.reason) => true,
             (READY, _) => ["ControlFailed", "AgentTooOld"].contains(&&*now.reason),
             (IDENTIFIERS_ACCEPTED | SERVICES_ACCEPTED | PASS_THROUGH_ACCEPTED, _) => !is_true,
             _ => false,

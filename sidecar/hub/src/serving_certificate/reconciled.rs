@@ -1,0 +1,20 @@
+//! The result of reconciling a source of the serving certificate.
+
+use std::time::SystemTime;
+
+use spokegate_k8s::events::Event;
+use spokegate_pki::bundle::Bundle;
+
+use super::key_pair::ValidatedKeyPair;
+
+pub(super) const CONFIG_MAP: &str = "spokegate-ca";
+
+#[derive(Default)]
+pub(super) struct Reconciled {
+    pub pair: Option<ValidatedKeyPair>,
+    /// The CAs that callers should trust. With `None` the ConfigMap is left unchanged.
+    pub cas: Option<Bundle>,
+    pub events: Vec<Event>,
+    /// Requeue at the earliest of these.
+    pub requeue_at: Vec<Option<SystemTime>>,
+}
