@@ -1,4 +1,4 @@
-//! The commands that people type.
+//! The subcommands and their dispatch.
 
 use std::process::ExitCode;
 
@@ -18,9 +18,9 @@ pub enum Command {
     Join(join::Args),
     /// Print a kubeconfig with a context for each cluster, reusing your hub credential
     Kubeconfig(kubeconfig::Args),
-    /// Show the fleet at a glance
+    /// Show the status of every cluster
     Status(status::Args),
-    /// Walk the path to a cluster, and name the first thing that is wrong and its fix
+    /// Check each hop to a cluster, and report the first failure and its fix
     Doctor(doctor::Args),
     /// Start a rotation of the fleet CA, and show its progress
     RotateCa(rotate_ca::Args),
@@ -28,7 +28,7 @@ pub enum Command {
     Revoke(revoke::Args),
     /// Save all of the hub's state as one file
     Backup(backup::Args),
-    /// Bring back from a backup what the hub has lost, and keep what is newer
+    /// Restore missing hub state from a backup, and keep newer state
     Restore(restore::Args),
     /// Print the completions for a shell
     #[command(alias = "completion")]
@@ -38,8 +38,8 @@ pub enum Command {
     },
 }
 
-/// `syntax` is that of the whole program, for completions.
-pub async fn run(command: Command, options: Options, mut syntax: clap::Command) -> Result<ExitCode> {
+/// `root` is the top-level command, used to generate completions.
+pub async fn run(command: Command, options: Options, mut root: clap::Command) -> Result<ExitCode> {
     let json = options.output == Some(Format::Json);
     let hub = || Hub::load(&options);
     match command {
@@ -53,7 +53,7 @@ pub async fn run(command: Command, options: Options, mut syntax: clap::Command) 
         Command::Restore(args) => restore::run(args, &hub().await?, json).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut syntax, "spokegate", &mut script);
+            clap_complete::generate(shell, &mut root, "spokegate", &mut script);
             terminal::print(&String::from_utf8(script)?)?;
         }
     }

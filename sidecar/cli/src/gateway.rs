@@ -1,4 +1,4 @@
-//! Where the gateway is and what verifies it: as the hub publishes them, or as flags give them.
+//! The gateway's address and CA, from the hub's ConfigMap or from flags.
 
 use std::path::PathBuf;
 
@@ -9,9 +9,9 @@ use kube::Api;
 use spokegate_pki::bundle::{Certificate, read_chain};
 use spokegate_types::names::ClusterName;
 
-use crate::hub::{Hub, code};
+use crate::hub::{Hub, status_code};
 
-const PUBLISHED: &str = "spokegate-ca";
+const CA_CONFIG_MAP: &str = "spokegate-ca";
 
 #[derive(clap::Args)]
 pub struct GatewayArgs {
@@ -33,12 +33,12 @@ pub struct Gateway {
 }
 
 impl GatewayArgs {
-    /// With both flags the hub's API server is not asked, as a caller whom only the gateway knows cannot.
+    /// With both flags the hub's API server is not called: a user known only to the gateway has no access to it.
     pub fn is_complete(&self) -> bool {
         self.server.is_some() && self.certificate_authority.is_some()
     }
 
-    /// Only the hub knows the domain, so it is asked if that is needed.
+    /// No flag gives the domain, so `needs_domain` always reads the ConfigMap.
     pub async fn locate(&self, hub: &Hub, needs_domain: bool) -> Result<Gateway> {
         let mut published =
             if self.is_complete() && !needs_domain { ConfigMap::default() } else { published(hub).await? };
@@ -50,7 +50,7 @@ impl GatewayArgs {
             (Some(file), _) => (std::fs::read(file).map_err(anyhow::Error::from))
                 .and_then(|pem| Ok(read_chain(pem)?))
                 .with_context(|| format!("cannot use {}", file.display()))?,
-            (None, Some(pem)) => read_chain(pem).with_context(|| format!("cannot use the CA in {PUBLISHED}"))?,
+            (None, Some(pem)) => read_chain(pem).with_context(|| format!("cannot use the CA in {CA_CONFIG_MAP}"))?,
             (None, None) => Vec::new(),
         };
         Ok(Gateway { host, port, roots, domain: take("domain") })
@@ -60,9 +60,9 @@ impl GatewayArgs {
 async fn published(hub: &Hub) -> Result<ConfigMap> {
     let namespace = &hub.namespace;
     let api = Api::namespaced(hub.client()?, namespace);
-    hub.ask(api.get(PUBLISHED)).await.map_err(|error| match code(&error) {
+    hub.request(api.get(CA_CONFIG_MAP)).await.map_err(|error| match status_code(&error) {
         Some(403 | 404) => error.context(format!(
-            "cannot find the gateway in the ConfigMap {namespace}/{PUBLISHED}; give the hub's namespace with -n, \
+            "cannot find the gateway in the ConfigMap {namespace}/{CA_CONFIG_MAP}; give the hub's namespace with -n, \
              or pass --server and --certificate-authority"
         )),
         _ => error,
@@ -79,10 +79,10 @@ fn host_and_port(url: &str) -> Result<(String, u16)> {
 
 impl Gateway {
     pub fn authority(&self) -> String {
-        self.authority_at(&self.host)
+        self.authority_for(&self.host)
     }
 
-    fn authority_at(&self, host: &str) -> String {
+    fn authority_for(&self, host: &str) -> String {
         if self.port == 443 { host.into() } else { format!("{host}:{}", self.port) }
     }
 
@@ -97,7 +97,7 @@ impl Gateway {
     pub fn url_by_host(&self, cluster: &ClusterName) -> Result<String> {
         let domain =
             self.domain.as_ref().context("the hub publishes no domain; set the Helm value userServer.domain")?;
-        Ok(format!("https://{}", self.authority_at(&format!("{cluster}.{domain}"))))
+        Ok(format!("https://{}", self.authority_for(&format!("{cluster}.{domain}"))))
     }
 
     pub fn roots_pem(&self) -> Option<String> {
@@ -110,7 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_gateway_url_is_https_with_a_host_and_at_most_a_port() {
+    fn gateway_url_must_be_https_host_and_optional_port() {
         assert_eq!(host_and_port("https://gate.example/\n").unwrap(), ("gate.example".into(), 443));
         assert_eq!(host_and_port("https://[::1]:9092").unwrap(), ("[::1]".into(), 9092));
         for url in ["gate.example", "http://gate.example", "https://gate.example/cluster1", "https://gate:99999", ""] {

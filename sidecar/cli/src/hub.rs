@@ -1,4 +1,4 @@
-//! The hub's API server, found as kubectl finds it.
+//! A client for the hub's API server, with kubectl's kubeconfig loading rules.
 
 use std::{
     env,
@@ -20,16 +20,16 @@ use spokegate_api::{spoke::Spoke, token_file};
 
 use crate::{
     options::Options,
-    terminal::{printable, progress},
+    terminal::{progress, sanitize},
 };
 
-/// Twice what the gateway may take to say that a cluster is offline.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+/// Twice the time that the gateway may take to report a cluster offline.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Hub {
     pub config: Config,
     pub namespace: String,
-    /// The kubeconfig's entry for the hub, and its name for the user.
+    /// The hub context's cluster entry and user name.
     pub cluster: Cluster,
     pub user: String,
     /// The file that kubectl would write to.
@@ -42,9 +42,9 @@ pub struct Hub {
 
 impl Hub {
     pub async fn load(options: &Options) -> Result<Self> {
-        let listed = candidates(options);
-        let (mut files, last_candidate) = (listed.clone(), listed.last().cloned());
-        // kubectl passes over a missing file, unless a flag names it.
+        let listed = kubeconfig_paths(options);
+        let (mut files, last_path) = (listed.clone(), listed.last().cloned());
+        // kubectl skips a missing file, unless `--kubeconfig` names it.
         files.retain(|file| options.kubeconfig.is_some() || file.exists());
         let (config, cluster, user) = if files.is_empty() {
             let config =
@@ -53,14 +53,15 @@ impl Hub {
         } else {
             select(&read_merged(&files)?, options).await?
         };
-        let (namespace, first_file) = (options.namespace.clone(), files.first().cloned().or(last_candidate));
+        let (namespace, first_file) = (options.namespace.clone(), files.first().cloned().or(last_path));
         Ok(Self { config, namespace, cluster, user, first_file, listed, client: OnceLock::new() })
     }
 
-    /// What kubectl reads together with `file`: nothing, unless that is among the files of `KUBECONFIG`.
-    pub fn kubeconfig_beside(&self, file: &Path) -> Result<Kubeconfig> {
-        let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-        let (same, mut others): (Vec<_>, Vec<_>) = self.listed.iter().cloned().partition(|it| real(it) == real(file));
+    /// The other files of `KUBECONFIG`, merged. Empty if `file` is not in `KUBECONFIG`.
+    pub fn other_kubeconfigs(&self, file: &Path) -> Result<Kubeconfig> {
+        let canonical = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let (same, mut others): (Vec<_>, Vec<_>) =
+            self.listed.iter().cloned().partition(|it| canonical(it) == canonical(file));
         others.retain(|other| !same.is_empty() && other.exists());
         read_merged(&others)
     }
@@ -73,7 +74,7 @@ impl Hub {
         Ok(self.client.get_or_init(|| client).clone())
     }
 
-    /// The hub's credential for another server, through the proxy that kubectl would take to that one.
+    /// A config for `server` with the hub context's credential, and the proxy that kubectl would use for it.
     pub async fn config_for(&self, server: &str) -> Result<Config> {
         let kubeconfig = serde_json::from_value(json!({
             "clusters": [{"name": "other", "cluster": {"server": server, "proxy-url": self.cluster.proxy_url}}],
@@ -86,10 +87,9 @@ impl Hub {
     }
 
     pub async fn spokes(&self, selector: Option<&str>) -> Result<Vec<Spoke>> {
-        let (api, selection) =
-            (Api::<Spoke>::all(self.client()?), ListParams::default().labels(selector.unwrap_or("")));
-        let listed = self.ask(api.list(&selection)).await;
-        match listed.as_ref().err().and_then(code) {
+        let (api, params) = (Api::<Spoke>::all(self.client()?), ListParams::default().labels(selector.unwrap_or("")));
+        let listed = self.request(api.list(&params)).await;
+        match listed.as_ref().err().and_then(status_code) {
             Some(404) => {
                 Err(anyhow!("{} has no Spokes: is this the hub, with its chart installed?", self.config.cluster_url))
             }
@@ -98,12 +98,12 @@ impl Hub {
     }
 
     /// One call to the hub's API server, with progress and a deadline.
-    pub async fn ask<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    pub async fn request<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
         let url = &self.config.cluster_url;
-        match progress("Asking the hub", tokio::time::timeout(3 * PATIENCE, call)).await {
+        match progress("Asking the hub", tokio::time::timeout(3 * REQUEST_TIMEOUT, call)).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(kube::Error::Api(status))) => {
-                Err(Refusal { code: status.code, message: printable(&status.message) }.into())
+                Err(ApiError { code: status.code, message: sanitize(&status.message) }.into())
             }
             Ok(Err(error)) => Err(Unreachable(url.clone(), anyhow!(error).root_cause().to_string()).into()),
             Err(_) => Err(Unreachable(url.clone(), "it does not answer".into()).into()),
@@ -114,16 +114,16 @@ impl Hub {
 fn read_merged(files: &[PathBuf]) -> Result<Kubeconfig> {
     let mut merged = Kubeconfig::default();
     for file in files {
-        let read = Kubeconfig::read_from(std::path::absolute(file)?).map_err(without_source_text);
+        let read = Kubeconfig::read_from(std::path::absolute(file)?).map_err(without_snippet);
         let mut read = read.with_context(|| format!("cannot use the kubeconfig {}", file.display()))?;
-        // kubectl writes an empty one, and lets a later file's count.
+        // kubectl writes an empty `current-context`, and treats it as unset when merging.
         read.current_context.take_if(|name| name.is_empty());
         merged = merged.merge(read)?;
     }
     Ok(merged)
 }
 
-/// The chosen context's connection, its cluster entry, and its name for the user.
+/// The selected context's client config, cluster entry and user name.
 async fn select(merged: &Kubeconfig, options: &Options) -> Result<(Config, Cluster, String)> {
     let name = options.context.clone().filter(|name| !name.is_empty()).or(merged.current_context.clone());
     let name = name.context("the kubeconfig has no current context; pass the hub's with --context")?;
@@ -133,19 +133,19 @@ async fn select(merged: &Kubeconfig, options: &Options) -> Result<(Config, Clust
     let cluster = cluster.with_context(|| {
         format!("the context {name:?} names the cluster {:?}, which the kubeconfig does not have", context.cluster)
     })?;
-    let selection = KubeConfigOptions { context: Some(name.clone()), ..Default::default() };
-    let config = Config::from_custom_kubeconfig(merged.clone(), &selection).await;
+    let selected = KubeConfigOptions { context: Some(name.clone()), ..Default::default() };
+    let config = Config::from_custom_kubeconfig(merged.clone(), &selected).await;
     let config = config.with_context(|| format!("cannot use the context {name:?}"))?;
     Ok((config, cluster, context.user.unwrap_or(name)))
 }
 
 pub fn connect(mut config: Config) -> Result<Client> {
-    config.connect_timeout = Some(PATIENCE);
+    config.connect_timeout = Some(REQUEST_TIMEOUT);
     Client::try_from(token_file::trimmed(config)).map_err(|error| match error {
-        // kube's own texts for these two quote what the plugin printed, which may be a token.
+        // kube's messages for these two errors quote the plugin's stdout, which may be a token.
         kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
-            let said = printable(&String::from_utf8_lossy(&out.stderr));
-            NoCredential(format!("the exec plugin {cmd} ended with {} {said}", out.status).trim_end().into()).into()
+            let stderr = sanitize(&String::from_utf8_lossy(&out.stderr));
+            NoCredential(format!("the exec plugin {cmd} ended with {} {stderr}", out.status).trim_end().into()).into()
         }
         kube::Error::Auth(AuthError::AuthExecParse(_)) => {
             NoCredential("the exec plugin printed no ExecCredential".into()).into()
@@ -160,7 +160,7 @@ pub async fn require_hub(client: &Client, namespace: &str) -> Result<()> {
     let config_maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
     match config_maps.get_metadata_opt("spokegate-hub").await {
         Ok(None) => bail!("no hub is installed in the namespace {namespace}; name the hub's with -n"),
-        // The calls that follow need other rights than this one, and will say so themselves.
+        // Later calls need different permissions, and report their own 403.
         Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(()),
         found => found.map(drop).context("cannot reach the hub's API server"),
     }
@@ -168,7 +168,7 @@ pub async fn require_hub(client: &Client, namespace: &str) -> Result<()> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the hub answers {code}: {message}")]
-struct Refusal {
+struct ApiError {
     code: u16,
     message: String,
 }
@@ -181,12 +181,12 @@ pub struct Unreachable(http::Uri, String);
 #[error("cannot get the credential of the hub's context: {0}")]
 pub struct NoCredential(String);
 
-/// The status with which the hub refused a call of [`Hub::ask`].
-pub fn code(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+/// The HTTP status code of an API error from [`Hub::request`].
+pub fn status_code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<ApiError>().map(|refusal| refusal.code)
 }
 
-fn candidates(options: &Options) -> Vec<PathBuf> {
+fn kubeconfig_paths(options: &Options) -> Vec<PathBuf> {
     let listed = env::var_os("KUBECONFIG").unwrap_or_default();
     let listed: Vec<_> = env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect();
     match &options.kubeconfig {
@@ -196,7 +196,7 @@ fn candidates(options: &Options) -> Vec<PathBuf> {
     }
 }
 
-/// The YAML parser quotes the lines around a fault, and those may hold a token.
-pub fn without_source_text(error: kube::config::KubeconfigError) -> anyhow::Error {
+/// The YAML parser quotes the lines around an error, which may contain a token.
+pub fn without_snippet(error: kube::config::KubeconfigError) -> anyhow::Error {
     anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
 }

@@ -27,10 +27,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 pub struct Args {
     /// The cluster's name in the gateway's URLs
     cluster: ClusterName,
-    /// Make a new bundle, even for a cluster that has joined; its agent works on until the bundle is used
+    /// Issue a new bundle, even for a cluster that has joined; its agent keeps working until the bundle is used
     #[arg(long)]
     again: bool,
-    /// Bind this ClusterRole to you there, under the name that you will arrive as
+    /// Bind this ClusterRole to your mapped username on the managed cluster
     #[arg(long, value_name = "CLUSTERROLE")]
     bind: Option<String>,
     /// Set the agent's identity.prefix, which is part of that name
@@ -75,24 +75,25 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     let waiting = progress("Waiting for the hub to write the join bundle", secret.wait_for_bundle(&spoke));
     let Ok(bundle) = tokio::time::timeout(args.timeout, waiting).await else {
         let spoke = spokes.get(cluster).await?;
-        let why = spoke.condition(JOINED).map(|condition| condition.message.clone());
-        let why = why.unwrap_or_else(|| format!("see whether its pods are ready: kubectl -n {namespace} get pods"));
-        bail!("the hub has not written a join bundle within {}; {why}", humantime::format_duration(args.timeout));
+        let reason = spoke.condition(JOINED).map(|condition| condition.message.clone());
+        let reason =
+            reason.unwrap_or_else(|| format!("see whether its pods are ready: kubectl -n {namespace} get pods"));
+        bail!("the hub has not written a join bundle within {}; {reason}", humantime::format_duration(args.timeout));
     };
     let bundle = bundle?;
-    let (text, end) = (bundle.encode(), humantime::format_rfc3339_seconds(bundle.certificate.not_after));
-    eprintln!("The join bundle works once, until {end}.");
+    let (text, expiry) = (bundle.encode(), humantime::format_rfc3339_seconds(bundle.certificate.not_after));
+    eprintln!("The join bundle works once, until {expiry}.");
     Ok(print_secret(&if json {
         values.extend([("clusterName".into(), json!(cluster)), ("joinBundle".into(), json!(text))]);
         format!("{}\n", Value::from(values))
     } else {
         // Quoted, since YAML would read a cluster named 123 or no as something else. JSON is YAML.
         let rest: String = values.iter().map(|(key, value)| format!("{key}: {value}\n")).collect();
-        format!("# Good for one join, until {end}.\nclusterName: \"{cluster}\"\njoinBundle: {text}\n{rest}")
+        format!("# Good for one join, until {expiry}.\nclusterName: \"{cluster}\"\njoinBundle: {text}\n{rest}")
     })?)
 }
 
-/// The values that `--bind` and `--identity-prefix` stand for.
+/// The chart values for `--bind` and `--identity-prefix`.
 async fn identity_values(args: &Args, client: &Client) -> anyhow::Result<Map<String, Value>> {
     let mut values = Map::new();
     if let Some(prefix) = &args.identity_prefix {
@@ -101,8 +102,11 @@ async fn identity_values(args: &Args, client: &Client) -> anyhow::Result<Map<Str
     let Some(role) = &args.bind else { return Ok(values) };
     let reviews = Api::<SelfSubjectReview>::all(client.clone());
     let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
-    let user = review.context("cannot ask the hub who you are")?.status.and_then(|status| status.user_info?.username);
-    let user = user.context("the hub does not say who you are")?;
+    let user = review
+        .context("cannot create a SelfSubjectReview on the hub")?
+        .status
+        .and_then(|status| status.user_info?.username);
+    let user = user.context("the hub's SelfSubjectReview has no username")?;
     let mapping = Mapping { prefix: args.identity_prefix.clone().unwrap_or_default(), ..Mapping::default() };
     let mapped =
         mapping.rename(user).map_err(|_| anyhow!("--identity-prefix makes a reserved name; choose another"))?;
@@ -111,7 +115,7 @@ async fn identity_values(args: &Args, client: &Client) -> anyhow::Result<Map<Str
     Ok(values)
 }
 
-fn is_asked(spoke: &Spoke) -> bool {
+fn has_rejoin_request(spoke: &Spoke) -> bool {
     spoke.annotations().contains_key(REJOIN_ANNOTATION)
 }
 
@@ -121,13 +125,13 @@ struct JoinSecret<'a> {
 }
 
 impl JoinSecret<'_> {
-    /// The bundle that answers the latest request of this very Spoke.
+    /// The bundle, if its Secret is owned by this Spoke's UID and matches its latest rejoin request.
     async fn bundle(&self, spoke: &Spoke) -> anyhow::Result<Option<JoinBundle>> {
         let name = join_bundle::secret_name(self.cluster);
         let secret = self.secrets.get_opt(&name).await.with_context(|| format!("cannot read the Secret {name}"))?;
         let secret = secret.filter(|secret| {
             secret.owner_references().iter().any(|owner| Some(&owner.uid) == spoke.metadata.uid.as_ref())
-                && (!is_asked(spoke)
+                && (!has_rejoin_request(spoke)
                     || secret.annotations().get(REJOIN_ANNOTATION) == spoke.annotations().get(REJOIN_ANNOTATION))
         });
         let text = secret.and_then(|secret| secret.data?.remove(BUNDLE_KEY));

@@ -8,13 +8,13 @@ pub struct Options {
     /// The kubeconfig to use, in place of KUBECONFIG or ~/.kube/config
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// The context that leads to the hub
+    /// The hub's kubeconfig context
     #[arg(long, global = true)]
     pub context: Option<String>,
     /// The namespace that the hub chart is installed in
     #[arg(short, long, global = true, env = "SPOKEGATE_NAMESPACE", default_value = "spokegate")]
     pub namespace: String,
-    /// Print for programs instead of people
+    /// Print machine-readable output
     #[arg(short, long, global = true, value_name = "FORMAT", ignore_case = true)]
     pub output: Option<Format>,
 }

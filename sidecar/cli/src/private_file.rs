@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 
 const OWNER_ONLY: u32 = 0o600;
 
-/// Replaces the file by a rename, so a reader sees all of the old contents or all of the new, and one
-/// that had the old file open never sees the new. A symbolic link stays one; a pipe or device is written to.
+/// Replaces the file atomically by rename, so an already open descriptor never sees the new contents. Symlinks are
+/// followed; a pipe or device is written in place.
 pub fn write(path: &Path, contents: &[u8]) -> Result<()> {
     replace(path, contents).with_context(|| format!("cannot write {}", path.display()))
 }

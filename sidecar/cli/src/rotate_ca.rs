@@ -15,25 +15,25 @@ use spokegate_storage::fleet_ca::{self, AgentTrustStatus, FleetCa, ROTATE_ANNOTA
 
 use crate::{
     hub::require_hub,
-    terminal::{self, narrate},
+    terminal::{self, print_ignoring_epipe},
 };
 
-/// Each look lists every Spoke.
+/// Each poll lists every Spoke.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than it takes another replica to take over the Lease.
-const ACCEPT_TIME: Duration = Duration::from_secs(60);
-/// More names than this would not be read; `-o json` gives all.
-const NAMES_SHOWN: usize = 20;
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(60);
+/// Keeps the text readable; `-o json` lists all.
+const MAX_NAMES_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// For a leaked or lost key: wait a minute a stage at most, and leave no way back for a cluster that misses it
+    /// For a leaked or lost key: wait at most a minute per stage; a cluster that misses it must join again
     #[arg(long)]
     force: bool,
-    /// Only show how far a rotation has come
+    /// Only show the rotation's progress
     #[arg(long, conflicts_with = "force")]
     status: bool,
-    /// Return once the rotation has started; the hub carries on by itself
+    /// Return once the rotation has started; the hub completes it
     #[arg(long, conflicts_with = "status")]
     no_wait: bool,
 }
@@ -46,7 +46,7 @@ struct Progress {
     deadline: Option<String>,
     /// The clusters that the stage waits for.
     awaited: Vec<String>,
-    /// Those that missed a rotation, and are renewed when they return.
+    /// Clusters that missed a rotation, and are renewed when they reconnect.
     behind: Vec<String>,
     must_join_again: Vec<String>,
 }
@@ -55,18 +55,18 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     require_hub(&client, namespace).await?;
     let (secrets, spokes) = (Api::<Secret>::namespaced(client.clone(), namespace), Api::<Spoke>::all(client));
     if !args.status {
-        terminal::progress("Waiting for the hub to take the request", start(&secrets, args.force)).await?;
+        terminal::progress("Waiting for the hub to accept the request", start(&secrets, args.force)).await?;
     }
     let mut shown = None;
     loop {
-        let ca = state(read(&secrets).await?.as_ref())?;
+        let ca = parse_fleet_ca(get_secret(&secrets).await?.as_ref())?;
         let spokes = spokes.list(&ListParams::default()).await.context("cannot list the Spokes")?;
         let progress = Progress::new(&ca, &spokes.iter().map(AgentTrustStatus::from).collect::<Vec<_>>());
         let is_last = args.status || args.no_wait || ca.rotation.is_none();
         if json && is_last {
-            narrate(&format!("{}\n", json!(progress)))?;
+            print_ignoring_epipe(&format!("{}\n", json!(progress)))?;
         } else if !json && shown.as_ref() != Some(&progress) {
-            narrate(&progress.text())?;
+            print_ignoring_epipe(&progress.text())?;
         }
         if is_last {
             return Ok(());
@@ -76,42 +76,43 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     }
 }
 
-async fn read(secrets: &Api<Secret>) -> anyhow::Result<Option<Secret>> {
+async fn get_secret(secrets: &Api<Secret>) -> anyhow::Result<Option<Secret>> {
     secrets.get_opt(fleet_ca::NAME).await.with_context(|| format!("cannot read the Secret {}", fleet_ca::NAME))
 }
 
-fn state(secret: Option<&Secret>) -> anyhow::Result<FleetCa> {
+fn parse_fleet_ca(secret: Option<&Secret>) -> anyhow::Result<FleetCa> {
     let advice = "restore it from a backup, or add --force, after which every cluster must join again";
     let bytes = secret.and_then(|secret| secret.data.as_ref()?.get(STATE_KEY));
     let bytes = bytes.with_context(|| format!("the Secret {} is missing or empty; {advice}", fleet_ca::NAME))?;
-    FleetCa::read(&bytes.0).map_err(|why| anyhow::anyhow!("cannot use the Secret {}: {why}; {advice}", fleet_ca::NAME))
+    FleetCa::read(&bytes.0)
+        .map_err(|error| anyhow::anyhow!("cannot use the Secret {}: {error}; {advice}", fleet_ca::NAME))
 }
 
-/// Returns once the hub has taken the request. A staged rotation that is under way is left to run.
+/// Returns once the hub has accepted the request. A staged rotation in progress is left to run.
 async fn start(secrets: &Api<Secret>, force: bool) -> anyhow::Result<()> {
-    let secret = read(secrets).await?;
-    let before = if force { state(secret.as_ref()).ok() } else { Some(state(secret.as_ref())?) };
+    let secret = get_secret(secrets).await?;
+    let before = if force { parse_fleet_ca(secret.as_ref()).ok() } else { Some(parse_fleet_ca(secret.as_ref())?) };
     if !force && before.as_ref().is_some_and(|ca| ca.rotation.is_some()) {
         return Ok(());
     }
     let request = if force { RotationRequest::Forced } else { RotationRequest::Staged };
-    let asking = json!({"metadata": {"name": fleet_ca::NAME, "annotations": {ROTATE_ANNOTATION: request.as_str()}}});
-    let asked = match secret {
-        Some(_) => secrets.patch(fleet_ca::NAME, &PatchParams::default(), &Patch::Merge(asking)).await,
-        None => secrets.create(&PostParams::default(), &serde_json::from_value(asking)?).await,
+    let annotated = json!({"metadata": {"name": fleet_ca::NAME, "annotations": {ROTATE_ANNOTATION: request.as_str()}}});
+    let written = match secret {
+        Some(_) => secrets.patch(fleet_ca::NAME, &PatchParams::default(), &Patch::Merge(annotated)).await,
+        None => secrets.create(&PostParams::default(), &serde_json::from_value(annotated)?).await,
     };
-    let mut secret = Some(asked.with_context(|| format!("cannot write the Secret {}", fleet_ca::NAME))?);
-    let deadline = tokio::time::Instant::now() + ACCEPT_TIME;
+    let mut secret = Some(written.with_context(|| format!("cannot write the Secret {}", fleet_ca::NAME))?);
+    let deadline = tokio::time::Instant::now() + ACCEPT_TIMEOUT;
     while secret.as_ref().is_some_and(|secret| secret.annotations().contains_key(ROTATE_ANNOTATION)) {
         ensure!(
             tokio::time::Instant::now() < deadline,
-            "no hub replica has taken the request; it stands until one does"
+            "no hub replica has accepted the request; it stays pending until one does"
         );
         tokio::time::sleep(POLL_INTERVAL / 5).await;
-        secret = read(secrets).await?;
+        secret = get_secret(secrets).await?;
     }
     ensure!(
-        before != Some(state(secret.as_ref())?),
+        before != Some(parse_fleet_ca(secret.as_ref())?),
         "the hub uses your own CA (certificates.existingCASecret); put a new one in that Secret, and it rotates by itself"
     );
     Ok(())
@@ -140,20 +141,20 @@ impl Progress {
 
     fn text(&self) -> String {
         let mut text = match self.stage {
-            "trusting" => "Stage 1 of 2: agents learn to trust the new CA.\n".to_owned(),
-            "signing" => format!("Stage 2 of 2: the new CA {} signs every certificate anew.\n", self.signer),
+            "trusting" => "Stage 1 of 2: agents add the new CA to their trust bundle.\n".to_owned(),
+            "signing" => format!("Stage 2 of 2: the new CA {} reissues every certificate.\n", self.signer),
             _ => format!("No rotation is under way. Only the CA {} is trusted.\n", self.signer),
         };
         let waiting = format!("Waiting until {} for", self.deadline.as_deref().unwrap_or_default());
-        for (what, clusters) in [
+        for (label, clusters) in [
             (waiting.as_str(), &self.awaited),
             ("Renewed when they return", &self.behind),
             ("Must join again (spokegate join <cluster>)", &self.must_join_again),
         ] {
-            let (named, rest) = clusters.split_at(clusters.len().min(NAMES_SHOWN));
+            let (named, rest) = clusters.split_at(clusters.len().min(MAX_NAMES_SHOWN));
             let rest = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
             if !named.is_empty() {
-                text += &format!("  {what}: {}{rest}\n", named.join(", "));
+                text += &format!("  {label}: {}{rest}\n", named.join(", "));
             }
         }
         text

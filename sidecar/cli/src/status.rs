@@ -14,11 +14,11 @@ use spokegate_api::spoke::{self, CLUSTER_SET_LABEL, Spoke};
 
 use crate::{
     hub::Hub,
-    terminal::{self, Colour, printable, span},
+    terminal::{self, Colour, format_age, sanitize},
 };
 
-/// A hub restart changes every Spoke at once, and each change need not be drawn.
-const REDRAW_PAUSE: Duration = Duration::from_millis(200);
+/// Batches redraws, since a hub restart changes every Spoke at once.
+const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
@@ -49,14 +49,14 @@ impl From<&Spoke> for Row {
     fn from(spoke: &Spoke) -> Self {
         let (status, ready) = (spoke.status.clone().unwrap_or_default(), spoke.condition(spoke::READY));
         // Ready repeats the cause that Joined or Connected gives.
-        let telling = [
+        let reported = [
             spoke::READY,
             spoke::IDENTIFIERS_ACCEPTED,
             spoke::SERVICES_ACCEPTED,
             spoke::PASS_THROUGH_ACCEPTED,
             spoke::CA_CURRENT,
         ];
-        let failing = telling.iter().flat_map(|kind| spoke.condition(kind)).filter(|c| c.status == "False");
+        let failing = reported.iter().flat_map(|kind| spoke.condition(kind)).filter(|c| c.status == "False");
         Self {
             name: spoke.name_any(),
             ready: spoke.is_condition_true(spoke::READY),
@@ -73,7 +73,7 @@ impl From<&Spoke> for Row {
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     let mut rows: Vec<Row> = hub.spokes(args.selector.as_deref()).await?.iter().map(Row::from).collect();
-    let redraw = args.watch && !json && terminal::is_screen(&std::io::stdout());
+    let redraw = args.watch && !json && terminal::supports_ansi(&std::io::stdout());
     let show = |rows: &[Row]| match json {
         true => terminal::print(&format!("{}\n", serde_json::json!({"clusters": rows}))),
         false => {
@@ -85,13 +85,13 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         return Ok(());
     }
 
-    let selection = watcher::Config::default().labels(args.selector.as_deref().unwrap_or(""));
+    let config = watcher::Config::default().labels(args.selector.as_deref().unwrap_or(""));
     let (store, writer) = reflector::store();
-    let events = watcher(Api::<Spoke>::all(hub.client()?), selection).default_backoff().reflect(writer);
+    let events = watcher(Api::<Spoke>::all(hub.client()?), config).default_backoff().reflect(writer);
     let mut batches = pin!(events.ready_chunks(10_000));
     while let Some(batch) = batches.next().await {
         match batch.last() {
-            Some(Err(error)) => eprintln!("lost the hub, trying again: {}", printable(&error.to_string())),
+            Some(Err(error)) => eprintln!("watch failed, retrying: {}", sanitize(&error.to_string())),
             Some(Ok(watcher::Event::Init | watcher::Event::InitApply(_))) | None => continue,
             Some(Ok(_)) => {
                 let by_name: BTreeMap<_, _> = store.state().iter().map(|s| (s.name_any(), Row::from(&**s))).collect();
@@ -101,7 +101,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
                 }
             }
         }
-        tokio::time::sleep(REDRAW_PAUSE).await;
+        tokio::time::sleep(REDRAW_INTERVAL).await;
     }
     Ok(())
 }
@@ -113,18 +113,18 @@ fn table(rows: &[Row], now: Timestamp) -> String {
     let cells = |row: &Row| {
         let left = |expiry: Timestamp| match expiry.as_second() - now.as_second() {
             ..=0 => "expired".into(),
-            seconds => format!("{} left", span(seconds)),
+            seconds => format!("{} left", format_age(seconds)),
         };
         [
             Some(row.name.clone()),
             Some(row.state.clone()),
-            row.since.map(|since| span(now.as_second() - since.as_second())),
+            row.since.map(|since| format_age(now.as_second() - since.as_second())),
             Some(format!("{:?}", row.transport).to_lowercase()),
             row.agent_version.clone(),
             row.certificate_expiry.map(left),
             row.cluster_set.clone(),
         ]
-        .map(|cell| printable(cell.as_deref().unwrap_or("-")))
+        .map(|cell| sanitize(cell.as_deref().unwrap_or("-")))
     };
     let heading = ["CLUSTER", "STATE", "FOR", "TRANSPORT", "AGENT", "CERTIFICATE", "SET"].map(String::from);
     let lines: Vec<_> = std::iter::once(heading).chain(rows.iter().map(cells)).collect();
@@ -141,7 +141,7 @@ fn table(rows: &[Row], now: Timestamp) -> String {
     }
     text += &format!("\n{} of {} ready\n", rows.iter().filter(|row| row.ready).count(), rows.len());
     for row in rows {
-        text.extend(row.problems.iter().map(|problem| format!("{}: {}\n", row.name, printable(problem))));
+        text.extend(row.problems.iter().map(|problem| format!("{}: {}\n", row.name, sanitize(problem))));
     }
     text
 }
@@ -153,7 +153,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_table_aligns_and_keeps_an_agents_text_from_steering_the_terminal() {
+    fn table_aligns_columns_and_strips_control_characters() {
         let condition = json!({
             "type": "Ready", "status": "False", "reason": "Offline", "message": "gone\n\u{1b}[2J",
             "lastTransitionTime": "2030-01-01T00:00:00Z",

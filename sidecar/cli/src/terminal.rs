@@ -1,4 +1,4 @@
-//! Output for people: colour and progress on a terminal, and plain text anywhere else.
+//! Human-readable output: colour and progress on a terminal, plain text elsewhere.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -18,31 +18,31 @@ pub enum Colour {
 impl Colour {
     /// For standard output.
     pub fn paint(self, text: &str) -> String {
-        let wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        if wanted && is_screen(&io::stdout()) { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.into() }
+        let enabled = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        if enabled && supports_ansi(&io::stdout()) { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.into() }
     }
 }
 
 /// Whether `stream` understands escape sequences.
-pub fn is_screen(stream: &impl IsTerminal) -> bool {
+pub fn supports_ansi(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// Text from a cluster must not steer the terminal, or forge a line of ours.
-pub fn printable(text: &str) -> String {
+/// Replaces control characters, so that untrusted text cannot inject escape sequences or lines.
+pub fn sanitize(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-/// In the largest unit of which there are two or more.
-pub fn span(seconds: i64) -> String {
+/// Formats in the largest unit that gives a value of at least 2.
+pub fn format_age(seconds: i64) -> String {
     let units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')];
     let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
     format!("{}{unit}", seconds.max(0) / length)
 }
 
-/// Writes to standard output. A reader that has had enough, as `head` does, ends the program quietly.
+/// Writes to standard output. Exits with 0 on a broken pipe, as with `| head`.
 pub fn print(text: &str) -> io::Result<()> {
-    if !is_read(text)? {
+    if !write_stdout(text)? {
         std::process::exit(0);
     }
     Ok(())
@@ -54,12 +54,13 @@ pub fn print_secret(text: &str) -> io::Result<()> {
     print(text)
 }
 
-/// For a command whose exit code is still to come: it goes on when its reader has gone.
-pub fn narrate(text: &str) -> io::Result<()> {
-    is_read(text).map(drop)
+/// As [`print`], but continues on a broken pipe, for commands whose exit code is not yet known.
+pub fn print_ignoring_epipe(text: &str) -> io::Result<()> {
+    write_stdout(text).map(drop)
 }
 
-fn is_read(text: &str) -> io::Result<bool> {
+/// Returns false on a broken pipe.
+fn write_stdout(text: &str) -> io::Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
@@ -67,15 +68,15 @@ fn is_read(text: &str) -> io::Result<bool> {
     }
 }
 
-/// Says on standard error what is being waited for, once the wait is long enough to notice.
+/// Shows `label` on standard error once `work` has taken a second.
 pub async fn progress<T>(label: &str, work: impl Future<Output = T>) -> T {
-    let (mut work, started, screen) = (pin!(work), Instant::now(), is_screen(&io::stderr()));
+    let (mut work, started, ansi) = (pin!(work), Instant::now(), supports_ansi(&io::stderr()));
     let mut shown = false;
     loop {
         let outcome = tokio::time::timeout(Duration::from_secs(1), &mut work).await;
-        match (outcome, screen) {
+        match (outcome, ansi) {
             (Ok(value), _) => {
-                eprint!("{}", if shown && screen { ERASE_LINE } else { "" });
+                eprint!("{}", if shown && ansi { ERASE_LINE } else { "" });
                 return value;
             }
             (Err(_), true) => eprint!("{ERASE_LINE}{label}... {} s", started.elapsed().as_secs()),

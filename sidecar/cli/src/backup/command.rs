@@ -21,7 +21,7 @@ use super::{
 use crate::{
     hub::{Hub, require_hub},
     private_file,
-    terminal::{print, print_secret, printable},
+    terminal::{print, print_secret, sanitize},
 };
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         let counts = json!({"spokes": spokes, "secrets": secrets, "configMaps": config_maps, "resolvers": resolvers});
         print(&format!("{counts}\n"))?;
     } else {
-        eprintln!("Saved to {}. {summary}", printable(&file.to_string_lossy()));
+        eprintln!("Saved to {}. {summary}", sanitize(&file.to_string_lossy()));
     }
     Ok(())
 }
@@ -61,7 +61,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
 /// The settings of the installed chart, or the defaults if none is installed.
 pub async fn hub_settings(hub: &Hub) -> Result<HubSettings> {
     let api = Api::<ConfigMap>::namespaced(hub.client()?, &hub.namespace);
-    let config_map = hub.ask(api.get_opt("spokegate-hub")).await.context("cannot read the hub's settings")?;
+    let config_map = hub.request(api.get_opt("spokegate-hub")).await.context("cannot read the hub's settings")?;
     let Some(text) = config_map.and_then(|it| it.data?.remove("config.yaml")) else { return Ok(Default::default()) };
     serde_saphyr::from_str(&text).map_err(|error| {
         anyhow!("cannot read the hub's settings ({}); use the CLI of the hub's release", error.without_snippet())
@@ -96,16 +96,16 @@ fn select(live: &Objects, settings: &HubSettings) -> Result<Backup> {
     Ok(backup)
 }
 
-/// The objects of the hub's namespace that it finds by name.
+/// The objects in the hub's namespace that it references by name.
 fn named_objects(live: &Objects, settings: &HubSettings) -> BTreeSet<(Kind, String)> {
-    let of_settings = [
+    let from_settings = [
         &settings.certificates.existing_ca_secret,
         &settings.user_server.existing_secret,
         &settings.konnectivity.client_ca_secret,
         &settings.konnectivity.serving_secret,
     ];
-    let of_spokes = live.of_kind(Kind::Spoke).filter_map(|it| it.data["spec"]["konnectivity"]["secretName"].as_str());
-    let secrets = of_settings.into_iter().flatten().map(String::as_str).chain(of_spokes).chain([SERVING_CA_SECRET]);
+    let from_spokes = live.of_kind(Kind::Spoke).filter_map(|it| it.data["spec"]["konnectivity"]["secretName"].as_str());
+    let secrets = from_settings.into_iter().flatten().map(String::as_str).chain(from_spokes).chain([SERVING_CA_SECRET]);
     let config_maps = [settings.exposed_services_config_map_name.as_str(), revocation::CONFIG_MAP];
     let sources = settings.client_ca.sources.iter().filter_map(|source| {
         let is_local = source.namespace.as_ref().is_none_or(|it| it.is_empty() || *it == settings.namespace);

@@ -16,13 +16,13 @@ use super::objects::{Kind, Objects, parse};
 
 const KIND: &str = "SpokegateBackup";
 const VERSION: u64 = 1;
-/// The first holds a copy of the data. The second is a request, which must not be served twice.
+/// The first duplicates the data. The second would trigger another rotation.
 const DROPPED_ANNOTATIONS: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", ROTATE_ANNOTATION];
 
 #[derive(Default)]
 pub struct Backup {
     pub objects: Objects,
-    /// That of the hub which was saved.
+    /// The namespace of the saved hub.
     pub namespace: Option<String>,
 }
 
@@ -39,7 +39,7 @@ struct Document {
     rest: serde_json::Map<String, Value>,
 }
 
-/// None quotes the file, which holds keys.
+/// No variant quotes the file, which contains private keys.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum FileError {
     #[error("it is cut off or damaged near line {0}, or is not a backup in JSON or YAML")]
@@ -63,7 +63,7 @@ pub enum FileError {
 }
 
 impl Backup {
-    /// Takes the object without what the API server sets. The UID stays, to tell it from a later one of its name.
+    /// Adds the object without server-set fields, except the UID, which distinguishes it from a recreated one.
     pub fn add(&mut self, kind: Kind, mut object: DynamicObject) -> Result<(), FileError> {
         let ObjectMeta { name, namespace, uid, labels, mut annotations, .. } = object.metadata;
         annotations.iter_mut().for_each(|all| all.retain(|key, _| !DROPPED_ANNOTATIONS.contains(&key.as_str())));
@@ -77,13 +77,13 @@ impl Backup {
         object.metadata = ObjectMeta { name, namespace, uid, labels, annotations, ..ObjectMeta::default() };
         object.data.as_object_mut().map(|fields| fields.remove("status"));
 
-        let is_sound = match kind {
+        let is_valid = match kind {
             Kind::Secret => parse::<Secret>(&object).is_some(),
             Kind::ConfigMap => parse::<ConfigMap>(&object).is_some(),
             Kind::Spoke => parse::<Spoke>(&object).is_some(),
             Kind::Resolver => object.data["spec"].is_object(),
         };
-        if !is_sound {
+        if !is_valid {
             return Err(FileError::Malformed(kind, object.name_any()));
         }
         if self.objects.get(kind, &object.name_any()).is_some_and(|first| *first != object) {

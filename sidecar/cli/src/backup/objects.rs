@@ -1,4 +1,4 @@
-//! The API objects that hold a hub's state. They are kept untyped, so that no field is lost on the way.
+//! The API objects that hold a hub's state, untyped so that unknown fields are preserved.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -15,7 +15,7 @@ use spokegate_storage::{
     revocation::{self, RevocationStateError, Revocations},
 };
 
-use crate::hub::{Hub, code};
+use crate::hub::{Hub, status_code};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Kind {
@@ -71,8 +71,8 @@ impl Objects {
     pub async fn list(hub: &Hub) -> Result<Self> {
         let mut objects = Self::default();
         for kind in Kind::ALL {
-            let listed = hub.ask(kind.api(hub)?.list(&ListParams::default())).await;
-            let items = match (kind, listed.as_ref().err().and_then(code)) {
+            let listed = hub.request(kind.api(hub)?.list(&ListParams::default())).await;
+            let items = match (kind, listed.as_ref().err().and_then(status_code)) {
                 (Kind::Resolver, Some(404)) => continue,
                 (Kind::Spoke, Some(404)) => anyhow::bail!("this cluster has no Spoke CRD; install the hub chart first"),
                 _ => listed.with_context(|| format!("cannot list {kind}s"))?.items,

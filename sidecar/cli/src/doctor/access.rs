@@ -1,4 +1,4 @@
-//! What the caller may do at the far end: a verb on a resource, or a call to a Service.
+//! Checks the caller's access on the managed cluster: a verb on a resource, or a request to a Service.
 
 use std::str::FromStr;
 
@@ -8,17 +8,17 @@ use sha2::{Digest, Sha256};
 use spokegate_types::names::is_label;
 
 use super::{
-    identity::Identity,
-    probe::{Answer, Probe},
-    report::{Cause, Fault},
+    probe::{Probe, Response},
+    report::{Cause, Finding},
+    user_info::UserInfo,
 };
 
 const AUTHORIZATION: &str = "authorization.k8s.io";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// One thing that RBAC can allow, in the words of a SelfSubjectAccessReview.
+/// The `resourceAttributes` of a SelfSubjectAccessReview.
 #[derive(Default, Serialize)]
-pub(super) struct Right {
+pub(super) struct ResourceAttributes {
     pub verb: String,
     group: String,
     resource: String,
@@ -28,7 +28,7 @@ pub(super) struct Right {
     name: String,
 }
 
-impl Right {
+impl ResourceAttributes {
     /// `resource` is `plural[.group][/subresource]`, as for `kubectl create role`.
     pub fn new(verb: &str, resource: &str, namespace: &str) -> Self {
         let resource = resource.to_lowercase();
@@ -42,31 +42,32 @@ impl Right {
         format!("{}/{}", self.resource, self.subresource).trim_end_matches('/').into()
     }
 
-    fn words(&self) -> String {
-        let place =
+    fn describe(&self) -> String {
+        let scope =
             if self.namespace.is_empty() { "all namespaces".into() } else { format!("namespace {}", self.namespace) };
-        format!("{} {} in {place}", self.verb, format!("{} {}", self.path(), self.name).trim_end())
+        format!("{} {} in {scope}", self.verb, format!("{} {}", self.path(), self.name).trim_end())
     }
 
-    pub async fn check(&self, probe: &Probe, caller: &Identity) -> Result<String, Fault> {
-        let answer =
-            probe.review(AUTHORIZATION, "SelfSubjectAccessReview", Some(json!({"resourceAttributes": self}))).await?;
-        match answer.body["status"]["allowed"].as_bool() {
-            Some(true) => Ok(format!("you may {}", self.words())),
-            Some(false) => Err(self.missing(caller)),
-            None => Err(Cause::Refused.fault(answer.message(), "ask the cluster's admin what you may do")),
+    pub async fn check(&self, probe: &Probe, caller: &UserInfo) -> Result<String, Finding> {
+        let response = probe
+            .create_review(AUTHORIZATION, "SelfSubjectAccessReview", Some(json!({"resourceAttributes": self})))
+            .await?;
+        match response.body["status"]["allowed"].as_bool() {
+            Some(true) => Ok(format!("you may {}", self.describe())),
+            Some(false) => Err(self.denied(caller)),
+            None => Err(Cause::Refused.finding(response.message(), "ask the cluster's admin what you may do")),
         }
     }
 
-    fn missing(&self, caller: &Identity) -> Fault {
-        let message = format!("the cluster's RBAC does not let {:?} {}", caller.username, self.words());
-        let fault = Cause::CallerRbac.fault(message, "have an admin of the managed cluster apply this there");
-        Fault { manifest: Some(self.manifest(&caller.username)), ..fault }
+    fn denied(&self, caller: &UserInfo) -> Finding {
+        let message = format!("the cluster's RBAC does not let {:?} {}", caller.username, self.describe());
+        let finding = Cause::CallerRbac.finding(message, "have an admin of the managed cluster apply this there");
+        Finding { manifest: Some(self.manifest(&caller.username)), ..finding }
     }
 
-    /// A role with just this right, and its binding.
+    /// A role with only this permission, and its binding.
     fn manifest(&self, user: &str) -> String {
-        // A user's name may hold what no object's name can.
+        // Hashed, since a username may contain characters that are invalid in an object name.
         let digest = hex::encode(&Sha256::digest(json!([user, self]).to_string())[..4]);
         let mut metadata = json!({"name": format!("spokegate-granted-{digest}")});
         let mut rule = json!({"apiGroups": [self.group], "resources": [self.path()], "verbs": [self.verb]});
@@ -93,7 +94,7 @@ impl Right {
 #[derive(Clone)]
 pub(super) struct ServiceCall {
     namespace: String,
-    spelling: String,
+    service: String,
     path: String,
 }
 
@@ -101,8 +102,8 @@ impl FromStr for ServiceCall {
     type Err = &'static str;
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut parts = text.splitn(3, '/').map(String::from);
-        let [namespace, spelling, path] = std::array::from_fn(|_| parts.next().unwrap_or_default());
-        let call = Self { namespace, spelling, path };
+        let [namespace, service, path] = std::array::from_fn(|_| parts.next().unwrap_or_default());
+        let call = Self { namespace, service, path };
         let valid = is_label(&call.namespace) && is_label(call.name()) && call.url().parse::<http::Uri>().is_ok();
         valid
             .then_some(call)
@@ -112,42 +113,46 @@ impl FromStr for ServiceCall {
 
 impl ServiceCall {
     fn name(&self) -> &str {
-        let mut parts = self.spelling.split(':');
+        let mut parts = self.service.split(':');
         parts.find(|part| !matches!(*part, "" | "http" | "https")).unwrap_or_default()
     }
 
     fn url(&self) -> String {
-        format!("/api/v1/namespaces/{}/services/{}/proxy-service/{}", self.namespace, self.spelling, self.path)
+        format!("/api/v1/namespaces/{}/services/{}/proxy-service/{}", self.namespace, self.service, self.path)
     }
 
-    pub async fn check(&self, probe: &Probe, caller: &Identity) -> Result<String, Fault> {
-        let answer = probe.get(&self.url()).await?;
-        match answer.refusal() {
-            None => Ok(format!("the Service {}/{} answers {}", self.namespace, self.name(), answer.code)),
-            Some(why) => Err(self.fault(&answer, why, caller)),
+    pub async fn check(&self, probe: &Probe, caller: &UserInfo) -> Result<String, Finding> {
+        let response = probe.get(&self.url()).await?;
+        match response.gateway_error() {
+            None => Ok(format!("the Service {}/{} answers {}", self.namespace, self.name(), response.code)),
+            Some(reason) => Err(self.finding(&response, reason, caller)),
         }
     }
 
-    fn fault(&self, answer: &Answer, why: &str, caller: &Identity) -> Fault {
+    fn finding(&self, response: &Response, reason: &str, caller: &UserInfo) -> Finding {
         let (namespace, name) = (&self.namespace, self.name());
-        match answer.code {
-            403 if why.contains("services/proxy") => {
-                Right { name: name.into(), ..Right::new("get", "services/proxy", namespace) }.missing(caller)
+        match response.code {
+            403 if reason.contains("services/proxy") => {
+                ResourceAttributes { name: name.into(), ..ResourceAttributes::new("get", "services/proxy", namespace) }
+                    .denied(caller)
             }
-            403 if why.contains("not exposed") || why.contains("no Service is exposed") => Cause::ServiceNotExposed
-                .fault(
-                    why,
+            403 if reason.contains("not exposed") || reason.contains("no Service is exposed") => {
+                Cause::ServiceNotExposed.finding(
+                    reason,
                     format!(
                         "the entry `- {{namespace: {namespace}, service: {name}}}` exposes it; if it has one, \
                      check its port and protocol (the scheme is https unless you give one), and \
                      `kubectl get events --field-selector reason=BadEntry` in the hub's namespace"
                     ),
-                ),
-            403 => Cause::ServiceRefused.fault(why, "the managed cluster's owner decides that, in the agent's values"),
-            503 if why.contains("RBAC") => Cause::AgentRbac.fault(why, super::cluster::MEND_AGENT),
+                )
+            }
+            403 => {
+                Cause::ServiceRefused.finding(reason, "the managed cluster's owner decides that, in the agent's values")
+            }
+            503 if reason.contains("RBAC") => Cause::AgentRbac.finding(reason, super::cluster::FIX_AGENT_RBAC),
             503 => Cause::ServiceUnreachable
-                .fault(why, "check its pods and its scheme, which is https unless you give one"),
-            _ => Cause::Refused.fault(why, "do as the message says"),
+                .finding(reason, "check its pods and its scheme, which is https unless you give one"),
+            _ => Cause::Refused.finding(reason, "do as the message says"),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The names that a cluster binds to `cluster-admin`, and that a hub user or group of the same name would arrive as.
+//! Finds `cluster-admin` subjects that a hub user or group of the same name would be mapped to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,42 +9,42 @@ use spokegate_types::config::Mapping;
 
 use super::{
     probe::Probe,
-    report::{Cause, Fault, Report},
+    report::{Cause, Finding, Report},
 };
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const AGENT_CONFIGS: &str = "/api/v1/configmaps?fieldSelector=metadata.name%3Dspokegate-agent&";
 const AUTHENTICATED: &str = "system:authenticated";
 
-/// Asks as the caller. It only warns, since an owner may mean a hub name to be an admin.
-pub(super) async fn check(probe: &Probe, report: &mut Report) -> Result<(), Fault> {
+/// Lists bindings as the caller. Only warns, since such a binding may be intentional.
+pub(super) async fn check(probe: &Probe, report: &mut Report) -> Result<(), Finding> {
     let (mut bindings, mut is_complete) = (Vec::new(), true);
     for resource in ["clusterrolebindings", "rolebindings"] {
         match probe.list(&format!("{RBAC}/{resource}?"), |b| b["roleRef"]["name"] == "cluster-admin").await? {
             Ok(listed) => bindings.extend(listed.into_iter().filter(|b| b["roleRef"]["kind"] == "ClusterRole")),
-            Err(answer) => {
-                let why = if answer.code == 403 { "you may not list them".into() } else { answer.message() };
-                let message = format!("its {resource} to cluster-admin were not checked: {why}");
+            Err(response) => {
+                let reason = if response.code == 403 { "you may not list them".into() } else { response.message() };
+                let message = format!("its {resource} to cluster-admin were not checked: {reason}");
                 let fix = format!("run this as someone who may list {resource} in all of the cluster");
-                report.warn(Cause::AdminsUnchecked.fault(message, fix));
+                report.warn(Cause::AdminsUnchecked.finding(message, fix));
                 is_complete = false;
             }
         }
     }
     let mapping = if bindings.is_empty() { None } else { agent_mapping(probe).await? };
-    let basis = if mapping.is_some() { "" } else { " (by the default values, as you cannot read its agent's)" };
+    let caveat = if mapping.is_some() { "" } else { " (by the default values, as you cannot read its agent's)" };
     let exposed = exposed(&bindings, &mapping.unwrap_or_default());
     if exposed.is_empty() && is_complete {
-        report.pass("admins", "no hub name arrives unchanged as one that is bound to cluster-admin");
+        report.pass("admins", "no hub name maps unchanged to a subject that is bound to cluster-admin");
     }
     for ((kind, name), bindings) in exposed {
         let bindings = Vec::from_iter(bindings).join(", ");
-        let message = format!("a hub {kind} named {name:?} is cluster-admin there, through {bindings}{basis}");
+        let message = format!("a hub {kind} named {name:?} is cluster-admin there, through {bindings}{caveat}");
         let fix = match name.as_str() {
             AUTHENTICATED => "delete that binding: every hub user is in this group",
             _ => "unless that is meant, add the name to the agent's identity.reservedPrefixes, or set identity.prefix",
         };
-        report.warn(Cause::UnprefixedAdmin.fault(message, fix));
+        report.warn(Cause::UnprefixedAdmin.finding(message, fix));
     }
     Ok(())
 }
@@ -59,34 +59,34 @@ fn exposed(bindings: &[Value], mapping: &Mapping) -> BTreeMap<(String, String), 
             None => format!("the ClusterRoleBinding {name}"),
         };
         let subjects = Vec::<Subject>::deserialize(&binding["subjects"]).unwrap_or_default();
-        for subject in subjects.into_iter().filter(|subject| arrives_unchanged(subject, mapping)) {
+        for subject in subjects.into_iter().filter(|subject| maps_to_itself(subject, mapping)) {
             exposed.entry((subject.kind.to_lowercase(), subject.name)).or_default().insert(title.clone());
         }
     }
     exposed
 }
 
-fn arrives_unchanged(Subject { kind, name, .. }: &Subject, mapping: &Mapping) -> bool {
-    let only = match kind.as_str() {
+fn maps_to_itself(Subject { kind, name, .. }: &Subject, mapping: &Mapping) -> bool {
+    let allowlist = match kind.as_str() {
         "Group" if name == AUTHENTICATED => return true,
         "Group" => &mapping.impersonate_only.groups,
         "User" => &mapping.impersonate_only.users,
         _ => return false,
     };
-    // Whoever binds a name with this prefix has the hub in mind.
+    // A subject with this prefix is deliberately a hub identity.
     !name.starts_with("cluster:hub:")
-        && (only.is_empty() || only.contains(name))
+        && (allowlist.is_empty() || allowlist.contains(name))
         && mapping.rename(name.clone()).is_ok_and(|mapped| mapped == *name)
 }
 
-/// The agent's own values, if the caller can read them and only one ConfigMap claims to hold them.
-async fn agent_mapping(probe: &Probe) -> Result<Option<Mapping>, Fault> {
+/// The agent's identity mapping, if the caller can read it and exactly one ConfigMap matches the cluster.
+async fn agent_mapping(probe: &Probe) -> Result<Option<Mapping>, Finding> {
     let config_maps = probe.list(AGENT_CONFIGS, |_| true).await?.unwrap_or_default();
     let texts = config_maps.iter().filter_map(|config_map| config_map["data"]["config.yaml"].as_str());
     let mut settings: Vec<Value> = texts.flat_map(serde_saphyr::from_str).collect();
     settings.retain(|settings| settings["clusterName"] == probe.cluster.as_str());
     let [settings] = settings.as_slice() else { return Ok(None) };
-    // An agent of another version has other keys beside these.
+    // Other agent versions may have additional keys.
     let known = ["prefix", "reservedPrefixes", "impersonateOnly"].into_iter();
     let identity: Value = known.filter_map(|key| Some((key, settings["identity"].get(key)?.clone()))).collect();
     Ok(Mapping::deserialize(identity).ok())
@@ -99,9 +99,9 @@ mod tests {
 
     use super::*;
 
-    /// Seeded bindings, against the rule: a subject is listed if the hub can send that very name.
+    /// Checks seeded bindings: a subject is listed if the hub can impersonate exactly that name.
     #[test]
-    fn a_subject_is_listed_if_a_hub_name_arrives_as_it_unchanged() {
+    fn subject_is_listed_if_identity_mapping_leaves_it_unchanged() {
         let names = [
             ("ops", true),
             ("clusterAdmins", true),
@@ -125,7 +125,7 @@ mod tests {
     }
 
     #[test]
-    fn no_prefix_protects_a_binding_of_all_authenticated_users() {
+    fn system_authenticated_binding_is_listed_despite_prefix() {
         let binding = json!({"metadata": {"name": "all"}, "subjects": [{"kind": "Group", "name": AUTHENTICATED}]});
         assert_eq!(exposed(&[binding], &Mapping { prefix: "hub:".into(), ..Mapping::default() }).len(), 1);
     }

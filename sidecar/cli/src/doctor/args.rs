@@ -21,7 +21,7 @@ pub struct Args {
     pub(super) resource: Option<String>,
     /// ...in this namespace of the managed cluster [default: all]
     #[arg(long = "in", value_name = "NAMESPACE")]
-    pub(super) within: Option<String>,
+    pub(super) target_namespace: Option<String>,
     /// Send a GET to this Service, as namespace/[scheme:]name[:port][/path]
     #[arg(long)]
     pub(super) service: Option<ServiceCall>,

@@ -1,4 +1,4 @@
-//! `spokegate doctor`: walks the path of a request, and stops at the first thing that is wrong.
+//! `spokegate doctor`: checks each hop of the request path, and stops at the first failure.
 
 mod access;
 mod admins;
@@ -9,10 +9,10 @@ mod credential;
 mod discovery;
 mod fleet;
 mod hops;
-mod identity;
 mod network;
 mod probe;
 mod report;
+mod user_info;
 
 pub(crate) use args::Args;
 pub(crate) use command::run;

@@ -1,4 +1,4 @@
-//! The way to the gateway: its name, its port and its certificate.
+//! DNS, TCP and TLS checks of the gateway.
 
 use std::{error::Error, io, net::SocketAddr, sync::Arc};
 
@@ -11,35 +11,35 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::report::{Cause, Fault, Report};
-use crate::{gateway::Gateway, hub::PATIENCE, terminal::progress};
+use super::report::{Cause, Finding, Report};
+use crate::{gateway::Gateway, hub::REQUEST_TIMEOUT, terminal::progress};
 
-pub(super) async fn check(gateway: &Gateway, report: &mut Report) -> Result<(), Fault> {
+pub(super) async fn check(gateway: &Gateway, report: &mut Report) -> Result<(), Finding> {
     let (host, authority) = (gateway.host.trim_matches(['[', ']']), gateway.authority());
-    let found = in_time("Looking up the gateway", tokio::net::lookup_host((host, gateway.port))).await;
+    let found = with_timeout("Looking up the gateway", tokio::net::lookup_host((host, gateway.port))).await;
     let sockets: Vec<SocketAddr> = found.map(Iterator::collect).map_err(|error| {
         let fix = "add a DNS record for it, or set the Helm value userServer.url to a name that resolves here";
-        Cause::Dns.fault(format!("DNS has no address for {host}: {error}"), fix)
+        Cause::Dns.finding(format!("DNS has no address for {host}: {error}"), fix)
     })?;
     report.pass(
         "dns",
         format!("{host} is {}", sockets.iter().map(|s| s.ip().to_string()).collect::<Vec<_>>().join(", ")),
     );
 
-    let stream = in_time("Connecting to the gateway", TcpStream::connect(&*sockets)).await.map_err(|error| {
+    let stream = with_timeout("Connecting to the gateway", TcpStream::connect(&*sockets)).await.map_err(|error| {
         let fix = "check that the hub's pods are ready, and that its user Service and firewalls let you through";
-        Cause::GatewayUnreachable.fault(format!("cannot connect to {authority}: {error}"), fix)
+        Cause::GatewayUnreachable.finding(format!("cannot connect to {authority}: {error}"), fix)
     })?;
-    report.pass("tcp", format!("{authority} takes connections"));
+    report.pass("tcp", format!("{authority} accepts connections"));
 
     let handshake = async { connector(gateway)?.connect(server_name(host)?, stream).await };
-    in_time("Verifying the gateway", handshake).await.map_err(|error| tls_fault(host, &error))?;
+    with_timeout("Verifying the gateway", handshake).await.map_err(|error| tls_finding(host, &error))?;
     report.pass("tls", format!("its certificate is valid for {host}"));
     Ok(())
 }
 
-async fn in_time<T>(label: &str, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    progress(label, tokio::time::timeout(PATIENCE, work)).await?
+async fn with_timeout<T>(label: &str, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    progress(label, tokio::time::timeout(REQUEST_TIMEOUT, work)).await?
 }
 
 fn server_name(host: &str) -> io::Result<ServerName<'static>> {
@@ -56,36 +56,37 @@ fn connector(gateway: &Gateway) -> io::Result<TlsConnector> {
     Ok(Arc::new(builder.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth()).into())
 }
 
-fn tls_fault(host: &str, error: &io::Error) -> Fault {
-    certificate_fault(host, error).unwrap_or_else(|| {
-        let fix = "check that this is the gateway's port, and that what stands before it passes TLS through";
-        Cause::Tls.fault(format!("the TLS handshake with {host} failed: {error}"), fix)
+fn tls_finding(host: &str, error: &io::Error) -> Finding {
+    certificate_finding(host, error).unwrap_or_else(|| {
+        let fix = "check that this is the gateway's port, and that any load balancer in front of it passes TLS through";
+        Cause::Tls.finding(format!("the TLS handshake with {host} failed: {error}"), fix)
     })
 }
 
 /// What is wrong with the gateway's certificate, if `error` is about that.
-pub(super) fn certificate_fault(host: &str, error: &(dyn Error + 'static)) -> Option<Fault> {
-    // An I/O error leaves what it wraps out of its chain of sources.
+pub(super) fn certificate_finding(host: &str, error: &(dyn Error + 'static)) -> Option<Finding> {
+    // `io::Error::source` skips the wrapped error.
     if let Some(wrapper) = error.downcast_ref::<io::Error>() {
-        return certificate_fault(host, wrapper.get_ref()?);
+        return certificate_finding(host, wrapper.get_ref()?);
     }
-    let rustls::Error::InvalidCertificate(fault) = error.downcast_ref()? else { return None };
+    let rustls::Error::InvalidCertificate(invalid) = error.downcast_ref()? else { return None };
     let date = |time: &UnixTime| date(time.as_secs() as i64);
-    Some(match fault {
-        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => Cause::MissingSan.fault(
-            format!("the gateway's certificate has no SAN for {host}"),
-            format!("add {host} to the Helm value userServer.additionalSANs"),
-        ),
-        CertificateError::ExpiredContext { time, not_after } => Cause::CertificateExpired.fault(
+    Some(match invalid {
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => Cause::MissingSan
+            .finding(
+                format!("the gateway's certificate has no SAN for {host}"),
+                format!("add {host} to the Helm value userServer.additionalSANs"),
+            ),
+        CertificateError::ExpiredContext { time, not_after } => Cause::CertificateExpired.finding(
             format!("the gateway's certificate expired at {}, and it is {} here", date(not_after), date(time)),
             "renew userServer.existingSecret if you set it; else the hub sidecar's log says why it has not renewed",
         ),
-        CertificateError::NotValidYetContext { time, not_before } => Cause::ClockSkew.fault(
+        CertificateError::NotValidYetContext { time, not_before } => Cause::ClockSkew.finding(
             format!("the gateway's certificate begins at {}, and it is only {} here", date(not_before), date(time)),
             "set the clock of this machine, or of the hub",
         ),
-        _ => Cause::Tls.fault(
-            format!("the CA does not verify the certificate of {host}: {fault}"),
+        _ => Cause::Tls.finding(
+            format!("the CA does not verify the certificate of {host}: {invalid}"),
             "use ca.crt of the hub's ConfigMap spokegate-ca; a load balancer before the gateway must pass TLS through",
         ),
     })

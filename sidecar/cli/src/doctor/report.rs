@@ -1,12 +1,12 @@
-//! What the doctor found, shown as it is found.
+//! The results of `doctor`, printed incrementally.
 
 use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::terminal::{self, Colour, printable};
+use crate::terminal::{self, Colour, sanitize};
 
-/// What is wrong. Scripts may match on these names.
+/// The cause of a finding. Scripts may match on these names.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub(super) enum Cause {
     Kubeconfig,
@@ -36,7 +36,7 @@ pub(super) enum Cause {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Fault {
+pub(super) struct Finding {
     pub cause: Cause,
     pub message: String,
     pub fix: String,
@@ -46,8 +46,8 @@ pub(super) struct Fault {
 }
 
 impl Cause {
-    pub fn fault(self, message: impl AsRef<str>, fix: impl AsRef<str>) -> Fault {
-        Fault { cause: self, message: printable(message.as_ref()), fix: printable(fix.as_ref()), manifest: None }
+    pub fn finding(self, message: impl AsRef<str>, fix: impl AsRef<str>) -> Finding {
+        Finding { cause: self, message: sanitize(message.as_ref()), fix: sanitize(fix.as_ref()), manifest: None }
     }
 }
 
@@ -59,14 +59,14 @@ struct Passed {
 
 #[derive(Default, Serialize)]
 pub(super) struct Report {
-    /// The cluster's, in a report that is one of `clusters`.
+    /// The cluster name, in an element of `clusters`.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
     passed: Vec<Passed>,
     /// Who the caller is on the managed cluster.
-    pub identity: Option<super::identity::Identity>,
-    warnings: Vec<Fault>,
-    pub problem: Option<Fault>,
+    pub identity: Option<super::user_info::UserInfo>,
+    warnings: Vec<Finding>,
+    pub problem: Option<Finding>,
     /// With `--all`.
     #[serde(skip_serializing_if = "Option::is_none")]
     clusters: Option<Vec<Report>>,
@@ -79,8 +79,8 @@ impl Report {
         Self { json, ..Self::default() }
     }
 
-    /// Silent until it is added to the fleet's, so that the lines of two clusters do not mix.
-    pub fn of_cluster(name: &str) -> Self {
+    /// Prints nothing until passed to `add_cluster`, so that the output of two clusters does not interleave.
+    pub fn for_cluster(name: &str) -> Self {
         Self { name: Some(name.into()), ..Self::default() }
     }
 
@@ -90,40 +90,42 @@ impl Report {
 
     pub fn add_cluster(&mut self, cluster: Self) {
         let name = cluster.name.as_deref().unwrap_or_default();
-        let about = |mark: String, fault| describe(&format!("{mark}  {name}:"), fault);
+        let describe_cluster = |label: String, finding| describe(&format!("{label}  {name}:"), finding);
         self.show(&match &cluster.problem {
-            Some(fault) => about(Colour::Red.paint("FAIL"), fault),
+            Some(finding) => describe_cluster(Colour::Red.paint("FAIL"), finding),
             None => {
                 let user = cluster.identity.as_ref().map_or("", |identity| &identity.username);
                 format!("{}  {name}:  there you are {user:?}\n", Colour::Green.paint("ok  "))
             }
         });
-        cluster.warnings.iter().for_each(|fault| self.show(&about(Colour::Yellow.paint("warn"), fault)));
+        cluster.warnings.iter().for_each(|finding| self.show(&describe_cluster(Colour::Yellow.paint("warn"), finding)));
         self.clusters.get_or_insert_default().push(cluster);
     }
 
     pub fn pass(&mut self, hop: &'static str, detail: impl AsRef<str>) {
-        let detail = printable(detail.as_ref());
+        let detail = sanitize(detail.as_ref());
         self.show(&format!("{}  {hop:8}  {detail}\n", Colour::Green.paint("ok  ")));
         self.passed.push(Passed { hop, detail });
     }
 
-    /// For what stops no request now, or may be meant so.
-    pub fn warn(&mut self, fault: Fault) {
-        self.show(&describe(&Colour::Yellow.paint("warn"), &fault));
-        self.warnings.push(fault);
+    /// For a finding that blocks no request now, or may be intentional.
+    pub fn warn(&mut self, finding: Finding) {
+        self.show(&describe(&Colour::Yellow.paint("warn"), &finding));
+        self.warnings.push(finding);
     }
 
-    pub fn finish(mut self, outcome: Result<(), Fault>) -> anyhow::Result<ExitCode> {
+    pub fn finish(mut self, outcome: Result<(), Finding>) -> anyhow::Result<ExitCode> {
         self.problem = outcome.err();
         let failed = self.clusters.iter().flatten().filter(|cluster| cluster.problem.is_some()).count();
         match &self.problem {
-            _ if self.json => terminal::narrate(&format!("{}\n", serde_json::to_string_pretty(&self)?))?,
-            Some(fault) => terminal::narrate(&describe(&Colour::Red.paint("FAIL"), fault))?,
-            None if let Some(all) = &self.clusters => {
-                terminal::narrate(&format!("The path works to {} of {} clusters.\n", all.len() - failed, all.len()))?
-            }
-            None => terminal::narrate("The path works.\n")?,
+            _ if self.json => terminal::print_ignoring_epipe(&format!("{}\n", serde_json::to_string_pretty(&self)?))?,
+            Some(finding) => terminal::print_ignoring_epipe(&describe(&Colour::Red.paint("FAIL"), finding))?,
+            None if let Some(all) = &self.clusters => terminal::print_ignoring_epipe(&format!(
+                "The path works to {} of {} clusters.\n",
+                all.len() - failed,
+                all.len()
+            ))?,
+            None => terminal::print_ignoring_epipe("The path works.\n")?,
         }
         Ok(if self.problem.is_some() || failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
@@ -131,12 +133,12 @@ impl Report {
     fn show(&self, text: &str) {
         if !self.json && self.name.is_none() {
             // `finish` reports an output that cannot be written.
-            let _ = terminal::narrate(text);
+            let _ = terminal::print_ignoring_epipe(text);
         }
     }
 }
 
-fn describe(mark: &str, fault: &Fault) -> String {
-    let manifest = fault.manifest.as_ref().map(|manifest| format!("\n{manifest}\n")).unwrap_or_default();
-    format!("{mark}  {}\n      Fix: {}\n{manifest}", fault.message, fault.fix)
+fn describe(label: &str, finding: &Finding) -> String {
+    let manifest = finding.manifest.as_ref().map(|manifest| format!("\n{manifest}\n")).unwrap_or_default();
+    format!("{label}  {}\n      Fix: {}\n{manifest}", finding.message, finding.fix)
 }

@@ -1,4 +1,4 @@
-//! Argo CD's cluster Secrets. They travel to another machine, so they name no file of this one.
+//! Argo CD's cluster Secrets. They are used on another machine, so credential files are inlined.
 
 use std::collections::BTreeMap;
 
@@ -9,26 +9,26 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use spokegate_api::token_file;
 
-use super::target::Target;
+use super::context_spec::ContextSpec;
 use crate::gateway::Gateway;
 
-pub(super) fn secrets(targets: &[Target], gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
-    let config = connection(gateway, user)?.to_string();
-    let secret = |target: &Target| {
+pub(super) fn secrets(specs: &[ContextSpec], gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
+    let config = cluster_config(gateway, user)?.to_string();
+    let secret = |spec: &ContextSpec| {
         // ApplicationSets choose clusters by these.
-        let mut labels = target.labels.clone();
+        let mut labels = spec.labels.clone();
         labels.insert("argocd.argoproj.io/secret-type".into(), "cluster".into());
         json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"name": format!("spokegate-{}", target.name), "labels": labels},
-            "stringData": {"name": target.name, "server": target.server, "config": config},
+            "metadata": {"name": format!("spokegate-{}", spec.name), "labels": labels},
+            "stringData": {"name": spec.name, "server": spec.server, "config": config},
         })
     };
-    Ok(json!({"apiVersion": "v1", "kind": "List", "items": targets.iter().map(secret).collect::<Vec<_>>()}))
+    Ok(json!({"apiVersion": "v1", "kind": "List", "items": specs.iter().map(secret).collect::<Vec<_>>()}))
 }
 
-fn connection(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
+fn cluster_config(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
     let read = |file: &Option<String>| {
         file.as_ref().map(|file| std::fs::read(file).with_context(|| format!("cannot read {file}"))).transpose()
     };

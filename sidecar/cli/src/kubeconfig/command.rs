@@ -13,14 +13,14 @@ use spokegate_types::names::ClusterName;
 
 use super::{
     argocd,
-    expiry::{self, Files},
+    context_spec::ContextSpec,
+    expiry::{self, FileCredentials},
     merge,
-    target::Target,
     yaml::yaml,
 };
 use crate::{
     gateway::{Gateway, GatewayArgs},
-    hub::{Hub, code},
+    hub::{Hub, status_code},
     terminal,
 };
 
@@ -49,45 +49,45 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
-    let files = if args.argocd { Files::Copied } else { Files::Referenced };
-    let notes = expiry::check(&hub.config.auth_info, files, Timestamp::now())?;
+    let files = if args.argocd { FileCredentials::Copied } else { FileCredentials::Referenced };
+    let warnings = expiry::check(&hub.config.auth_info, files, Timestamp::now())?;
     let gateway = args.gateway.locate(hub, args.by_host).await?;
-    let mut targets = Vec::new();
-    for (cluster, labels) in choose(&args, hub).await? {
+    let mut specs = Vec::new();
+    for (cluster, labels) in select_clusters(&args, hub).await? {
         let server = if args.by_host { gateway.url_by_host(&cluster)? } else { gateway.url_by_path(&cluster) };
-        targets.push(Target { name: format!("{}{cluster}", args.prefix), cluster, server, labels });
+        specs.push(ContextSpec { name: format!("{}{cluster}", args.prefix), cluster, server, labels });
     }
     let render = |document| if json { Ok(format!("{document:#}\n")) } else { yaml(&document) };
     let document = match &args.merge {
         Some(file) => {
             let file =
                 file.as_ref().or(hub.first_file.as_ref()).context("there is no home directory; use --merge=FILE")?;
-            merge::into_file(file, build(&targets, &gateway, hub), &hub.user, &hub.kubeconfig_beside(file)?)?;
-            notes.iter().for_each(|note| eprintln!("{note}"));
-            let names: Vec<_> = targets.iter().map(|target| target.name.as_str()).collect();
+            merge::into_file(file, build(&specs, &gateway, hub), &hub.user, &hub.other_kubeconfigs(file)?)?;
+            warnings.iter().for_each(|warning| eprintln!("{warning}"));
+            let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
             return Ok(terminal::print(&match json {
                 true => render(serde_json::json!({"file": file, "contexts": names}))?,
                 false => format!("{} has the contexts {}.\n", file.display(), names.join(", ")),
             })?);
         }
-        None if args.argocd => argocd::secrets(&targets, &gateway, &hub.config.auth_info)?,
-        None => serde_json::to_value(build(&targets, &gateway, hub))?,
+        None if args.argocd => argocd::secrets(&specs, &gateway, &hub.config.auth_info)?,
+        None => serde_json::to_value(build(&specs, &gateway, hub))?,
     };
-    notes.iter().for_each(|note| eprintln!("{note}"));
+    warnings.iter().for_each(|warning| eprintln!("{warning}"));
     Ok(terminal::print_secret(&render(document)?)?)
 }
 
-/// The clusters and their labels. A user who may not list Spokes is taken at their word.
-async fn choose(args: &Args, hub: &Hub) -> Result<BTreeMap<ClusterName, BTreeMap<String, String>>> {
+/// The clusters and their labels. Names are not validated if the user may not list Spokes.
+async fn select_clusters(args: &Args, hub: &Hub) -> Result<BTreeMap<ClusterName, BTreeMap<String, String>>> {
     let unchecked = || Ok(args.clusters.iter().map(|cluster| (cluster.clone(), BTreeMap::new())).collect());
     if args.gateway.is_complete() && !args.clusters.is_empty() {
         return unchecked();
     }
     let spokes = match hub.spokes(args.selector.as_deref()).await {
-        Err(error) if code(&error) == Some(403) && args.clusters.is_empty() => {
+        Err(error) if status_code(&error) == Some(403) && args.clusters.is_empty() => {
             bail!("you may not list Spokes, so name the clusters: spokegate kubeconfig <cluster>...")
         }
-        Err(error) if code(&error) == Some(403) => return unchecked(),
+        Err(error) if status_code(&error) == Some(403) => return unchecked(),
         listed => listed?,
     };
     let mut known: BTreeMap<ClusterName, _> =
@@ -100,8 +100,8 @@ async fn choose(args: &Args, hub: &Hub) -> Result<BTreeMap<ClusterName, BTreeMap
     Ok(known)
 }
 
-/// Entries but the contexts bear the gateway's address, so that those of two hubs never collide.
-fn build(targets: &[Target], gateway: &Gateway, hub: &Hub) -> Kubeconfig {
+/// Cluster and user entry names include the gateway's address, so that those of two hubs never collide.
+fn build(specs: &[ContextSpec], gateway: &Gateway, hub: &Hub) -> Kubeconfig {
     let at_gateway = |name: &str| format!("{name}@{}", gateway.authority());
     let user = NamedAuthInfo {
         name: at_gateway(&hub.user),
@@ -111,22 +111,22 @@ fn build(targets: &[Target], gateway: &Gateway, hub: &Hub) -> Kubeconfig {
     let mut config = Kubeconfig {
         api_version: Some("v1".into()),
         kind: Some("Config".into()),
-        current_context: targets.first().map(|target| target.name.clone()),
+        current_context: specs.first().map(|spec| spec.name.clone()),
         ..Default::default()
     };
-    for target in targets {
+    for spec in specs {
         let cluster = Cluster {
-            server: Some(target.server.clone()),
+            server: Some(spec.server.clone()),
             certificate_authority_data: gateway.roots_pem().map(|pem| BASE64_STANDARD.encode(pem)),
             proxy_url: hub.cluster.proxy_url.clone(),
             // An exec plugin may take its settings from here.
             extensions: hub.cluster.extensions.clone().filter(|_| hub.config.auth_info.exec.is_some()),
             ..Default::default()
         };
-        let name = at_gateway(target.cluster.as_str());
+        let name = at_gateway(spec.cluster.as_str());
         let context = Context { cluster: name.clone(), user: Some(user.name.clone()), ..Default::default() };
         config.clusters.push(NamedCluster { name, cluster: Some(cluster), ..Default::default() });
-        config.contexts.push(NamedContext { name: target.name.clone(), context: Some(context), ..Default::default() });
+        config.contexts.push(NamedContext { name: spec.name.clone(), context: Some(context), ..Default::default() });
     }
     Kubeconfig { auth_infos: vec![user], ..config }
 }

@@ -1,4 +1,4 @@
-//! When a kubeconfig user's credentials expire, as far as they say so themselves. Nothing is verified.
+//! Reads the expiry of a kubeconfig user's credentials. Signatures are not verified.
 
 use anyhow::{Result, bail};
 use base64::prelude::*;
@@ -9,42 +9,44 @@ use serde_json::Value;
 use spokegate_api::token_file;
 use spokegate_pki::bundle::{Certificate, read_chain};
 
-use crate::terminal::span;
+use crate::terminal::format_age;
 
-/// A copy that ends sooner than this will surprise whoever set it up and left it.
+/// A copied credential that expires sooner than this gets a warning.
 const SHORT_LIVED: SignedDuration = SignedDuration::from_hours(30 * 24);
-/// EKS ignores the expiry in the token's URL, and takes it for this long after it was signed.
+/// EKS ignores the expiry in the token's URL, and accepts it for this long after signing.
 const EKS_LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 
-/// What becomes of a credential that the kubeconfig names by its file.
+/// How the output includes a credential that the kubeconfig references by path.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Files {
-    /// The output names the file too, and so follows its renewals.
+pub(super) enum FileCredentials {
+    /// The output references the same path, and so picks up renewals.
     Referenced,
     Copied,
 }
 
-/// Refuses a credential that has expired, and returns a line about each copy that soon will.
-pub(super) fn check(user: &AuthInfo, files: Files, now: Timestamp) -> Result<Vec<String>> {
-    let mut notes = Vec::new();
-    for (kind, end, is_inline) in [
+/// Fails on an expired credential, and returns a warning for each short-lived one that is copied.
+pub(super) fn check(user: &AuthInfo, files: FileCredentials, now: Timestamp) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for (kind, expiry, is_inline) in [
         ("token", token_expiry(user), user.token.is_some()),
         ("client certificate", certificate_expiry(user), user.client_certificate_data.is_some()),
     ] {
-        let Some(end) = end else { continue };
-        let left = end.duration_since(now);
-        if !left.is_positive() {
-            bail!("the {kind} of the hub's context expired at {end}; sign in again, or choose another with --context");
+        let Some(expiry) = expiry else { continue };
+        let remaining = expiry.duration_since(now);
+        if !remaining.is_positive() {
+            bail!(
+                "the {kind} of the hub's context expired at {expiry}; sign in again, or choose another with --context"
+            );
         }
-        if left < SHORT_LIVED && (is_inline || files == Files::Copied) {
-            notes.push(format!(
-                "The {kind} of the hub's context expires in {}, at {end}, and so does this copy. \
+        if remaining < SHORT_LIVED && (is_inline || files == FileCredentials::Copied) {
+            warnings.push(format!(
+                "The {kind} of the hub's context expires in {}, at {expiry}, and so does this copy. \
                  A context with an exec plugin renews its own.",
-                span(left.as_secs())
+                format_age(remaining.as_secs())
             ));
         }
     }
-    Ok(notes)
+    Ok(warnings)
 }
 
 pub fn certificate_expiry(user: &AuthInfo) -> Option<Timestamp> {
@@ -108,42 +110,46 @@ mod tests {
         format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(json!({"exp": exp.into()}).to_string()))
     }
 
-    fn notes(user: Value, files: Files) -> Result<Vec<String>> {
+    fn warnings(user: Value, files: FileCredentials) -> Result<Vec<String>> {
         check(&serde_json::from_value(user).unwrap(), files, Timestamp::from_second(NOW).unwrap())
     }
 
     #[test]
-    fn a_token_file_is_short_lived_only_where_it_is_copied() {
+    fn short_lived_token_file_warns_only_when_copied() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, jwt(NOW as f64 + 600.5) + "\n").unwrap();
         let user = json!({"tokenFile": file.path()});
-        assert!(notes(user.clone(), Files::Referenced).unwrap().is_empty());
-        assert!(notes(user.clone(), Files::Copied).unwrap()[0].contains("expires in 10m, at 2030-03-17T17:56:40Z"));
+        assert!(warnings(user.clone(), FileCredentials::Referenced).unwrap().is_empty());
+        assert!(
+            warnings(user.clone(), FileCredentials::Copied).unwrap()[0]
+                .contains("expires in 10m, at 2030-03-17T17:56:40Z")
+        );
         std::fs::write(&file, jwt(NOW)).unwrap();
-        assert!(notes(user, Files::Referenced).is_err());
+        assert!(warnings(user, FileCredentials::Referenced).is_err());
     }
 
     #[test]
-    fn an_eks_token_lasts_a_quarter_of_an_hour() {
+    fn eks_token_expires_after_15_minutes() {
         let url = "https://sts.example/?Action=GetCallerIdentity&X-Amz-Date=20300317T174640Z&X-Amz-Expires=60";
         let token = format!("k8s-aws-v1.{}", BASE64_URL_SAFE_NO_PAD.encode(url));
-        assert!(notes(json!({"token": token}), Files::Referenced).unwrap()[0].contains("expires in 15m"));
+        assert!(warnings(json!({"token": token}), FileCredentials::Referenced).unwrap()[0].contains("expires in 15m"));
     }
 
     #[test]
-    fn a_token_is_refused_named_or_passed_by_its_expiry() {
+    fn token_fails_warns_or_passes_depending_on_expiry() {
         for days in -40..80 {
-            let named = notes(json!({"token": jwt(NOW + days * 86_400)}), Files::Referenced).map(|notes| notes.len());
-            assert_eq!(named.ok(), (days > 0).then_some(usize::from(days < 30)), "{days}");
+            let count = warnings(json!({"token": jwt(NOW + days * 86_400)}), FileCredentials::Referenced)
+                .map(|warnings| warnings.len());
+            assert_eq!(count.ok(), (days > 0).then_some(usize::from(days < 30)), "{days}");
         }
     }
 
     #[test]
-    fn a_token_that_gives_no_expiry_passes() {
+    fn token_without_expiry_passes() {
         let whole = jwt(NOW);
-        let cut_off = (0..whole.rfind('.').unwrap()).map(|length| whole[..length].to_owned());
-        for token in cut_off.chain([jwt("soon"), jwt(1e300), jwt(Value::Null), "k8s-aws-v1.é".into()]) {
-            assert!(notes(json!({"token": token}), Files::Copied).unwrap().is_empty(), "{token}");
+        let truncated = (0..whole.rfind('.').unwrap()).map(|length| whole[..length].to_owned());
+        for token in truncated.chain([jwt("soon"), jwt(1e300), jwt(Value::Null), "k8s-aws-v1.é".into()]) {
+            assert!(warnings(json!({"token": token}), FileCredentials::Copied).unwrap().is_empty(), "{token}");
         }
     }
 }

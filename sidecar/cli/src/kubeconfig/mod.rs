@@ -2,10 +2,10 @@
 
 mod argocd;
 mod command;
+mod context_spec;
 mod entry_names;
 mod expiry;
 mod merge;
-mod target;
 mod yaml;
 
 pub(crate) use command::{Args, run};

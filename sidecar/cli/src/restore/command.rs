@@ -1,4 +1,4 @@
-//! Shows the plan of a restore, and carries it out.
+//! Prints the restore plan, and applies it.
 
 use std::{collections::BTreeSet, io::Read, path::PathBuf, time::Duration};
 
@@ -13,13 +13,13 @@ use super::{
 };
 use crate::{
     backup::{Backup, Objects},
-    hub::{Hub, PATIENCE, require_hub},
+    hub::{Hub, REQUEST_TIMEOUT, require_hub},
     revoke::{ready_replicas, wait_until_enforced},
-    terminal::{narrate, printable, progress},
+    terminal::{print_ignoring_epipe, progress, sanitize},
 };
 
 /// A running hub writes the same objects. After a conflict, the rest is planned again.
-const ATTEMPTS: usize = 10;
+const MAX_ATTEMPTS: usize = 10;
 const CONCURRENT_WRITES: usize = 16;
 const ENFORCEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -41,30 +41,30 @@ enum Outcome {
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     let backup = read(&args.files)?;
-    // The namespace that was saved is no typing error, and may be filled before the chart is installed.
+    // The backup's own namespace is not a typo, and may be restored before the chart is installed.
     if backup.namespace.as_ref() != Some(&hub.namespace) {
         require_hub(&hub.client()?, &hub.namespace).await?;
     }
     let mut steps = plan(&backup.objects, &Objects::list(hub).await?)?;
-    narrate(&if json { to_json(&steps, args.dry_run) } else { steps.iter().filter_map(line).collect() })?;
+    print_ignoring_epipe(&if json { to_json(&steps, args.dry_run) } else { steps.iter().filter_map(line).collect() })?;
     let count = |steps: &[Step], verb| steps.iter().filter(|step| step.action.verb() == verb).count();
     let [create, update, keep, unchanged] = ["create", "update", "keep", "unchanged"].map(|verb| count(&steps, verb));
-    let say = |text: &str| if json { Ok(()) } else { narrate(text) };
-    say(&format!("{create} to create, {update} to update, {keep} kept, {unchanged} unchanged.\n"))?;
+    let print_text = |text: &str| if json { Ok(()) } else { print_ignoring_epipe(text) };
+    print_text(&format!("{create} to create, {update} to update, {keep} kept, {unchanged} unchanged.\n"))?;
 
     let mut shown: BTreeSet<String> = steps.iter().filter_map(line).collect();
     let mut attempts = 1;
     while !args.dry_run && matches!(progress("Restoring", apply(&steps, hub)).await?, Outcome::Conflict) {
-        ensure!(attempts < ATTEMPTS, "the hub's objects keep changing; run the restore again to finish it");
+        ensure!(attempts < MAX_ATTEMPTS, "the hub's objects keep changing; run the restore again to finish it");
         attempts += 1;
         steps = plan(&backup.objects, &Objects::list(hub).await?)?;
         steps.iter().filter_map(line).filter(|line| shown.insert(line.clone())).for_each(|line| eprint!("{line}"));
     }
     if let Some(Step { kind, name, reason, .. }) = steps.iter().find(|step| matches!(step.action, Action::Fail)) {
         let failed = count(&steps, "fail");
-        bail!(printable(&format!("{failed} of the objects cannot be restored. {kind} {name}: {reason}")));
+        bail!(sanitize(&format!("{failed} of the objects cannot be restored. {kind} {name}: {reason}")));
     }
-    Ok(say(match (create + update, args.dry_run) {
+    Ok(print_text(match (create + update, args.dry_run) {
         (0, _) => "Nothing to change.\n",
         (_, true) => "Nothing was changed, since this is a dry run.\n",
         (_, false) => "Restored. `spokegate status` shows the agents as they return.\n",
@@ -74,7 +74,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
 fn read(files: &[PathBuf]) -> Result<Backup> {
     let mut backup = Backup::default();
     for path in files {
-        let (mut bytes, shown) = (Vec::new(), printable(&path.to_string_lossy()));
+        let (mut bytes, shown) = (Vec::new(), sanitize(&path.to_string_lossy()));
         let read = match path.to_str() {
             Some("-") => std::io::stdin().read_to_end(&mut bytes),
             _ => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
@@ -110,7 +110,7 @@ async fn write(Step { kind, name, action, .. }: &Step, hub: &Hub) -> Result<Outc
     let is_update = object.metadata.resource_version.is_some();
     let call =
         async { if is_update { api.replace(name, &params, object).await } else { api.create(&params, object).await } };
-    let cause = match tokio::time::timeout(3 * PATIENCE, call).await {
+    let cause = match tokio::time::timeout(3 * REQUEST_TIMEOUT, call).await {
         Ok(Ok(_)) => return Ok(Outcome::Done),
         Ok(Err(kube::Error::Api(status))) => match status.code {
             409 => return Ok(Outcome::Conflict),
@@ -121,12 +121,12 @@ async fn write(Step { kind, name, action, .. }: &Step, hub: &Hub) -> Result<Outc
         Ok(Err(error)) => error.to_string(),
         Err(_) => "the API server does not answer".into(),
     };
-    bail!(printable(&format!("cannot write {kind} {name}: {cause}. Running the restore again finishes it")))
+    bail!(sanitize(&format!("cannot write {kind} {name}: {cause}. Running the restore again finishes it")))
 }
 
 fn line(Step { kind, name, action, reason, .. }: &Step) -> Option<String> {
     let separator = if reason.is_empty() { "" } else { ": " };
-    let text = printable(&format!("{:<6}  {kind} {name}{separator}{reason}", action.verb()));
+    let text = sanitize(&format!("{:<6}  {kind} {name}{separator}{reason}", action.verb()));
     (!matches!(action, Action::Unchanged)).then(|| text + "\n")
 }
 

@@ -1,6 +1,6 @@
-//! `spokegate restore`: brings back what a hub has lost, and keeps what it has gained since the backup.
+//! `spokegate restore`: recreates missing hub state from a backup, and keeps newer state.
 
-mod authorities;
+mod ca;
 mod command;
 mod installation;
 mod plan;

@@ -15,7 +15,7 @@ use spokegate_storage::{
 };
 
 use super::{
-    authorities, installation,
+    ca, installation,
     step::{Action, Decision, Stage, Step},
 };
 use crate::backup::{Kind, Objects, parse, to_dynamic};
@@ -28,7 +28,7 @@ pub enum PlanError {
     Live(RevocationStateError),
 }
 
-/// The steps in their order. Once they are taken, the same backup plans no write.
+/// The ordered steps. Once they are applied, the same backup plans no write.
 pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
     let mut steps = Vec::new();
     let mut add = |stage, kind, name: &str, (action, reason): Decision| {
@@ -41,28 +41,28 @@ pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
     for ((kind, name), object) in &saved.0 {
         let secret = (*kind == Kind::Secret).then(|| parse::<Secret>(object)).flatten();
         if let Some((cluster, secret)) = secret.as_ref().and_then(|it| Some((enrolled_cluster(it)?, it))) {
-            let (of_secret, of_spoke) = enrolment_and_spoke(cluster.as_str(), secret, saved, live);
-            add(Stage::Enrolments, *kind, name, of_secret);
-            if let Some(decision) = of_spoke {
+            let (secret_decision, spoke_decision) = enrolment_and_spoke(cluster.as_str(), secret, saved, live);
+            add(Stage::Enrolments, *kind, name, secret_decision);
+            if let Some(decision) = spoke_decision {
                 add(Stage::Spokes, Kind::Spoke, cluster.as_str(), decision);
                 enrolled.insert(cluster.to_string());
             }
             continue;
         }
         match (kind, name.as_str()) {
-            (Kind::Secret, fleet_ca::NAME) => add(Stage::FleetCa, *kind, name, authorities::fleet_ca(object, live)),
+            (Kind::Secret, fleet_ca::NAME) => add(Stage::FleetCa, *kind, name, ca::fleet_ca(object, live)),
             (Kind::Secret, SERVING_CA_SECRET) => {
-                add(Stage::ServingCa, *kind, name, authorities::serving_ca(object, saved, live));
+                add(Stage::ServingCa, *kind, name, ca::serving_ca(object, saved, live));
             }
             (Kind::Secret, revocation::SECRET | MERGED_SECRET) | (Kind::Spoke, _) => {}
-            // A join bundle may have been used or voided since.
+            // A join bundle may have been used or invalidated since.
             (Kind::Secret, _) if object.labels().get("spokegate.io/kind").is_some_and(|kind| kind == "join") => {}
-            _ => add(Stage::Configuration, *kind, name, if_missing(object, live.get(*kind, name))),
+            _ => add(Stage::Configuration, *kind, name, create_if_missing(object, live.get(*kind, name))),
         }
     }
     for spoke in saved.of_kind(Kind::Spoke).filter(|spoke| !enrolled.contains(&spoke.name_any())) {
         let name = spoke.name_any();
-        add(Stage::Spokes, Kind::Spoke, &name, if_missing(spoke, live.get(Kind::Spoke, &name)));
+        add(Stage::Spokes, Kind::Spoke, &name, create_if_missing(spoke, live.get(Kind::Spoke, &name)));
     }
     if installation::is_new(saved, live) && saved.secret(fleet_ca::NAME).is_some() {
         add(Stage::Marker, Kind::ConfigMap, installation::MARKER, installation::marker());
@@ -71,46 +71,46 @@ pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
     Ok(steps)
 }
 
-/// The hub's revocations and the saved ones together. What the backup has as undone counts for nothing.
+/// The union of the live and saved revocations. Undo entries in the backup are ignored.
 fn revocations(saved: &Objects, live: &Objects) -> Result<Option<Decision>, PlanError> {
-    let wanted = saved.revocations().map_err(PlanError::Saved)?;
+    let saved_revocations = saved.revocations().map_err(PlanError::Saved)?;
     let (mut all, is_lost) = match live.revocations() {
         Err(RevocationStateError::Malformed | RevocationStateError::Missing)
             if saved.secret(revocation::SECRET).is_some() =>
         {
             (Default::default(), true)
         }
-        held => (held.map_err(PlanError::Live)?, false),
+        current => (current.map_err(PlanError::Live)?, false),
     };
-    let missing: Vec<_> = wanted.iter().filter(|(name, revocation)| !all.covers(name, revocation)).collect();
+    let missing: Vec<_> = saved_revocations.iter().filter(|(name, revocation)| !all.covers(name, revocation)).collect();
     if missing.is_empty() && !is_lost {
-        return Ok(wanted.iter().next().map(|_| Action::Unchanged.because("")));
+        return Ok(saved_revocations.iter().next().map(|_| Action::Unchanged.with_reason("")));
     }
-    wanted.iter().for_each(|(name, revocation)| all.add(name, revocation));
+    saved_revocations.iter().for_each(|(name, revocation)| all.add(name, revocation));
     let record = to_dynamic(&revocation::to_secret(&all, live.secret(revocation::SECRET).as_ref()));
     let reason = match is_lost {
         true => "the hub's is missing or damaged; revoke again whatever was revoked since the backup".into(),
         false => format!("revokes {}", Vec::from_iter(missing.iter().map(|(name, _)| name.as_str())).join(", ")),
     };
-    Ok(Some(Action::Write(Box::new(record)).because(reason)))
+    Ok(Some(Action::Write(Box::new(record)).with_reason(reason)))
 }
 
-/// What the hub has is never overwritten: the difference may be a suspension, or a CA or a Service that was withdrawn.
-fn if_missing(saved: &DynamicObject, live: Option<&DynamicObject>) -> Decision {
+/// Never overwrites a live object: the difference may be a suspension, or a removed CA or Service.
+fn create_if_missing(saved: &DynamicObject, live: Option<&DynamicObject>) -> Decision {
     let content = |object: &DynamicObject| {
         let mut fields = ["spec", "data", "binaryData"].map(|field| object.data[field].clone());
         fields.iter_mut().filter_map(Value::as_object_mut).for_each(|map| map.retain(|_, value| !value.is_null()));
         (fields, Objects::is_client_ca(object))
     };
     match live {
-        None if Objects::is_client_ca(saved) => Action::write(saved, None).because("its CAs sign callers in"),
-        None => Action::write(saved, None).because(""),
-        Some(live) if content(live) == content(saved) => Action::Unchanged.because(""),
-        Some(_) => Action::Keep.because("the hub's differs; to take the saved one, delete it and restore again"),
+        None if Objects::is_client_ca(saved) => Action::write(saved, None).with_reason("its CAs authenticate clients"),
+        None => Action::write(saved, None).with_reason(""),
+        Some(live) if content(live) == content(saved) => Action::Unchanged.with_reason(""),
+        Some(_) => Action::Keep.with_reason("the hub's differs; to take the saved one, delete it and restore again"),
     }
 }
 
-/// The second decision is absent if the Spoke needs no tie to the enrolment, or is nowhere to be had.
+/// The second decision is `None` if the Spoke needs no binding to the enrolment, or is neither live nor saved.
 fn enrolment_and_spoke(
     cluster: &str,
     secret: &Secret,
@@ -122,32 +122,32 @@ fn enrolment_and_spoke(
     let typed_live: Option<Spoke> = live_spoke.and_then(parse);
     let plan = match enrolment_restore::plan(secret, live_secret.as_ref(), typed_live.as_ref()) {
         Ok(plan) => plan,
-        Err(error) => return (Action::Fail.because(error.to_string()), None),
+        Err(error) => return (Action::Fail.with_reason(error.to_string()), None),
     };
     let is_voided = |spoke: &Spoke| !plan.is_bound(spoke) && !installation::awaits_restore(spoke, saved, live);
     if typed_live.as_ref().is_some_and(is_voided) && !plan.is_pending && !plan.replaces_older {
         let reason = "its Spoke was made anew or has joined again, which voided this enrolment; to bring the old \
                       agent back, delete the Spoke and restore again";
-        return (Action::Keep.because(reason), None);
+        return (Action::Keep.with_reason(reason), None);
     }
-    let of_secret = match &plan.secret {
-        Some(secret) => Action::Write(Box::new(to_dynamic(secret))).because(""),
-        None if plan.keeps_newer => Action::Keep.because("the cluster has joined again since, or this one is void"),
-        None => Action::Unchanged.because(""),
+    let secret_decision = match &plan.secret {
+        Some(secret) => Action::Write(Box::new(to_dynamic(secret))).with_reason(""),
+        None if plan.keeps_newer => Action::Keep.with_reason("the cluster has joined again since, or this one is void"),
+        None => Action::Unchanged.with_reason(""),
     };
     let Some((base, mut spoke)) = live_spoke.or(saved_spoke).and_then(|it| Some((it, parse::<Spoke>(it)?))) else {
-        return (of_secret, None);
+        return (secret_decision, None);
     };
     let before = spoke.clone();
     plan.bind(&mut spoke);
     // An interrupted run has written the Secret already, so the Spoke shows what is left to do.
-    let is_untied = spoke.annotations().get(ENROLMENT_ANNOTATION) != before.annotations().get(ENROLMENT_ANNOTATION);
-    let takes_saved = !plan.keeps_newer && (is_untied || plan.secret.is_some());
-    if let Some(saved) = saved_spoke.and_then(parse::<Spoke>).filter(|_| takes_saved) {
-        // A Spoke from Git must not let in an agent that was suspended.
+    let needs_binding = spoke.annotations().get(ENROLMENT_ANNOTATION) != before.annotations().get(ENROLMENT_ANNOTATION);
+    let applies_saved_spec = !plan.keeps_newer && (needs_binding || plan.secret.is_some());
+    if let Some(saved) = saved_spoke.and_then(parse::<Spoke>).filter(|_| applies_saved_spec) {
+        // A Spoke recreated by GitOps must not admit a suspended agent.
         spoke.spec.suspended |= saved.spec.suspended;
         if plan.replaces_older {
-            // The hub's Spoke is as old as its enrolment, and its key would void the saved one.
+            // The live Spoke is as old as its enrolment, and its key would invalidate the saved enrolment.
             spoke.spec.agent_public_key.clone_from(&saved.spec.agent_public_key);
             spoke.annotations_mut().remove(REJOIN_ANNOTATION);
             let request = saved.annotations().get_key_value(REJOIN_ANNOTATION);
@@ -163,14 +163,16 @@ fn enrolment_and_spoke(
     if let Some(spec) = object.data["spec"].as_object_mut() {
         spec.retain(|_, value| !value.is_null());
     }
-    let of_spoke = match live_spoke {
-        None => Some(Action::write(&object, None).because("")),
+    let spoke_decision = match live_spoke {
+        None => Some(Action::write(&object, None).with_reason("")),
         Some(_) if spoke == before => None,
         Some(_) if spoke.spec.agent_public_key != before.spec.agent_public_key => Some(
             Action::Write(Box::new(object))
-                .because("it takes the saved enrolment and the saved agentPublicKey, which are later than its own"),
+                .with_reason("it takes the saved enrolment and the saved agentPublicKey, which are later than its own"),
         ),
-        Some(_) => Some(Action::Write(Box::new(object)).because("it takes the enrolment, so that its agent returns")),
+        Some(_) => {
+            Some(Action::Write(Box::new(object)).with_reason("it takes the enrolment, so that its agent returns"))
+        }
     };
-    (of_secret, of_spoke)
+    (secret_decision, spoke_decision)
 }

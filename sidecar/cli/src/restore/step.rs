@@ -4,8 +4,8 @@ use kube::api::DynamicObject;
 
 use crate::backup::Kind;
 
-/// In the order of the writes. Nothing is trusted before its revocations are in force, and no Spoke is without its
-/// enrolment. The serving CA goes before the CA and the enrolments by which a second run would take the hub for used.
+/// In write order. Revocations are enforced before anything is trusted, and enrolments precede their Spokes. The
+/// serving CA precedes the fleet CA and enrolments, which would make a second run treat the hub as in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     Revocations,
@@ -13,7 +13,7 @@ pub enum Stage {
     Configuration,
     FleetCa,
     Enrolments,
-    /// From here on, a saved enrolment that is missing counts as voided.
+    /// From here on, a saved enrolment that is missing counts as invalidated.
     Marker,
     Spokes,
 }
@@ -23,7 +23,7 @@ pub struct Step {
     pub kind: Kind,
     pub name: String,
     pub action: Action,
-    /// For people. It may be empty.
+    /// Human-readable; may be empty.
     pub reason: String,
 }
 
@@ -56,7 +56,7 @@ impl Action {
         Self::Write(Box::new(object))
     }
 
-    pub fn because(self, reason: impl Into<String>) -> Decision {
+    pub fn with_reason(self, reason: impl Into<String>) -> Decision {
         (self, reason.into())
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::backup::{Backup, Kind, Objects};
 
-fn authority() -> CertificateAuthority {
+fn generate_ca() -> CertificateAuthority {
     CertificateAuthority::generate("ca", SystemTime::now(), Duration::from_hours(24)).unwrap()
 }
 
@@ -51,7 +51,7 @@ fn spoke(uid: &str, spec: Value) -> Value {
     json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": {"name": "edge", "uid": uid}, "spec": spec})
 }
 
-/// Each name has its generation and its marks.
+/// Each name maps to its generation and digests.
 fn record(entries: impl IntoIterator<Item = (String, (u8, Vec<String>))>) -> Value {
     let entry = |(generation, digests)| json!({"generation": generation, "certificates": {}, "undated": digests});
     let revocations: Value = entries.into_iter().map(|(name, state)| (name, entry(state))).collect();
@@ -72,8 +72,8 @@ fn live(items: &[Value]) -> Objects {
     live
 }
 
-fn verb(saved: &[Value], held: &[Value], name: &str) -> &'static str {
-    plan(&objects(saved), &live(held)).unwrap().iter().find(|step| step.name == name).unwrap().action.verb()
+fn verb(saved: &[Value], current: &[Value], name: &str) -> &'static str {
+    plan(&objects(saved), &live(current)).unwrap().iter().find(|step| step.name == name).unwrap().action.verb()
 }
 
 fn restored(saved: &Objects, live: Objects) -> Objects {
@@ -90,17 +90,17 @@ fn restored_up_to(last: Stage, saved: &Objects, mut live: Objects) -> Objects {
 }
 
 #[test]
-fn a_fleet_ca_gives_way_only_if_it_is_unused_or_precedes_the_saved_one() {
-    let (first, other, successor) = (FleetCa::new(authority()), FleetCa::new(authority()), authority());
-    let link = first.signer.cross_sign(successor.certificate(), SystemTime::now()).unwrap();
-    let retired = vec![RetiredCa { certificate: first.signer.certificate().clone(), link }];
+fn fleet_ca_is_replaced_only_if_unused_or_predecessor_of_saved() {
+    let (first, other, successor) = (FleetCa::new(generate_ca()), FleetCa::new(generate_ca()), generate_ca());
+    let cross_certificate = first.signer.cross_sign(successor.certificate(), SystemTime::now()).unwrap();
+    let retired = vec![RetiredCa { certificate: first.signer.certificate().clone(), cross_certificate }];
     let rotated = FleetCa { signer: successor, retired, ..first.clone() };
-    let forced = FleetCa { signer: authority(), ..first.clone() };
+    let forced = FleetCa { signer: generate_ca(), ..first.clone() };
     let published = |ca: &FleetCa| {
         let data = json!({"ca.crt": ca.signer.certificate().pem()});
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "spokegate-fleet-ca"}, "data": data})
     };
-    for (saved, held, expected) in [
+    for (saved, current, expected) in [
         (&first, vec![], "create"),
         (&first, vec![fleet_ca("a", &first)], "unchanged"),
         (&first, vec![secret("spokegate-fleet-ca", "a", &[])], "update"),
@@ -114,31 +114,36 @@ fn a_fleet_ca_gives_way_only_if_it_is_unused_or_precedes_the_saved_one() {
         (&first, vec![published(&first), enrolment(&first)], "create"),
         (&first, vec![published(&forced), enrolment(&first)], "fail"),
     ] {
-        assert_eq!(verb(&[fleet_ca("a", saved)], &held, "spokegate-fleet-ca"), expected, "{} objects", held.len());
+        assert_eq!(
+            verb(&[fleet_ca("a", saved)], &current, "spokegate-fleet-ca"),
+            expected,
+            "{} objects",
+            current.len()
+        );
     }
 }
 
 #[test]
-fn a_serving_ca_gives_way_only_on_a_new_hub() {
-    let (ca, old, new) = (FleetCa::new(authority()), serving_ca(&authority()), serving_ca(&authority()));
-    for (held, expected) in [
+fn serving_ca_is_replaced_only_on_new_hub() {
+    let (ca, old, new) = (FleetCa::new(generate_ca()), serving_ca(&generate_ca()), serving_ca(&generate_ca()));
+    for (current, expected) in [
         (vec![fleet_ca("a", &ca)], "create"),
         (vec![fleet_ca("a", &ca), old.clone()], "unchanged"),
         (vec![fleet_ca("b", &ca), new.clone()], "update"),
         (vec![fleet_ca("a", &ca), new.clone()], "keep"),
         (vec![fleet_ca("b", &ca), new.clone(), enrolment(&ca)], "keep"),
     ] {
-        assert_eq!(verb(&[fleet_ca("a", &ca), old.clone()], &held, "spokegate-serving-ca"), expected);
+        assert_eq!(verb(&[fleet_ca("a", &ca), old.clone()], &current, "spokegate-serving-ca"), expected);
     }
 }
 
 #[test]
-fn a_spoke_made_anew_takes_the_old_agent_only_on_a_new_hub_and_stays_suspended() {
-    let ca = FleetCa::new(authority());
+fn recreated_spoke_adopts_saved_enrolment_and_suspension_only_on_new_hub() {
+    let ca = FleetCa::new(generate_ca());
     let saved = [fleet_ca("a", &ca), enrolment(&ca), spoke("first", json!({"suspended": true}))];
-    let anew = spoke("second", json!({"passThrough": "none"}));
-    assert_eq!(verb(&saved, &[fleet_ca("a", &ca), anew.clone()], "spokegate-enrolment.edge"), "keep");
-    let after = restored(&objects(&saved), live(&[fleet_ca("b", &ca), anew]));
+    let recreated = spoke("second", json!({"passThrough": "none"}));
+    assert_eq!(verb(&saved, &[fleet_ca("a", &ca), recreated.clone()], "spokegate-enrolment.edge"), "keep");
+    let after = restored(&objects(&saved), live(&[fleet_ca("b", &ca), recreated]));
     let spoke = json!(after.get(Kind::Spoke, "edge"));
     assert_eq!(spoke["metadata"]["annotations"]["spokegate.io/enrolment"], "0a".repeat(16));
     assert_eq!((&spoke["spec"]["suspended"], &spoke["spec"]["passThrough"]), (&json!(true), &json!("none")));
@@ -156,21 +161,21 @@ fn damaged_enrolment(ca: &FleetCa) -> Value {
 }
 
 #[test]
-fn a_restore_that_stops_after_any_stage_carries_the_suspension_and_takes_the_key_only_from_a_later_join() {
-    let ca = FleetCa::new(authority());
+fn resumed_restore_keeps_suspension_and_takes_key_only_from_later_enrolment() {
+    let ca = FleetCa::new(generate_ca());
     let saved_spoke = joined(spoke("first", json!({"suspended": true, "agentPublicKey": "saved"})), "0a");
     let saved = objects(&[fleet_ca("a", &ca), enrolment(&ca), saved_spoke]);
     let with_key = |uid| spoke(uid, json!({"agentPublicKey": "live"}));
     let older = enrolment_of_join(&ca, "09", "2027-01-01T00:00:00Z");
-    for (held, key) in [
+    for (current, key) in [
         (vec![fleet_ca("b", &ca), with_key("second")], "live"),
         (vec![fleet_ca("a", &ca), older, joined(with_key("first"), "09")], "saved"),
         (vec![fleet_ca("a", &ca), damaged_enrolment(&ca), with_key("first")], "live"),
     ] {
-        let steps = plan(&saved, &live(&held)).unwrap();
+        let steps = plan(&saved, &live(&current)).unwrap();
         assert_eq!(steps.iter().any(|step| step.reason.contains("agentPublicKey")), key == "saved");
         for stage in steps.iter().map(|step| step.stage) {
-            let after = restored(&saved, restored_up_to(stage, &saved, live(&held)));
+            let after = restored(&saved, restored_up_to(stage, &saved, live(&current)));
             let spoke = json!(after.get(Kind::Spoke, "edge"));
             assert_eq!(spoke["metadata"]["annotations"]["spokegate.io/enrolment"], "0a".repeat(16), "{stage:?}");
             assert_eq!(spoke["spec"], json!({"suspended": true, "agentPublicKey": key}), "{stage:?}");
@@ -179,24 +184,24 @@ fn a_restore_that_stops_after_any_stage_carries_the_suspension_and_takes_the_key
 }
 
 #[test]
-fn a_voided_enrolment_stays_void_when_a_secret_is_lost_or_left_over_and_on_a_restored_hub() {
-    let (ca, serving) = (FleetCa::new(authority()), serving_ca(&authority()));
-    let (first, anew) = (spoke("first", json!({})), spoke("second", json!({})));
+fn invalidated_enrolment_is_not_restored() {
+    let (ca, serving) = (FleetCa::new(generate_ca()), serving_ca(&generate_ca()));
+    let (first, recreated) = (spoke("first", json!({})), spoke("second", json!({})));
     let saved = objects(&[fleet_ca("a", &ca), serving.clone(), enrolment(&ca), first.clone()]);
     let mut restored_hub = restored(&saved, live(&[]));
     restored_hub.0.remove(&(Kind::Secret, "spokegate-enrolment.edge".into())).unwrap();
-    restored_hub.0.extend(live(std::slice::from_ref(&anew)).0);
-    for held in [
-        live(&[serving.clone(), anew.clone()]),
-        live(&[serving.clone(), fleet_ca("b", &ca), anew.clone()]),
-        live(&[serving.clone(), enrolment(&ca), anew.clone()]),
-        live(&[serving.clone(), damaged_enrolment(&ca), anew]),
+    restored_hub.0.extend(live(std::slice::from_ref(&recreated)).0);
+    for current in [
+        live(&[serving.clone(), recreated.clone()]),
+        live(&[serving.clone(), fleet_ca("b", &ca), recreated.clone()]),
+        live(&[serving.clone(), enrolment(&ca), recreated.clone()]),
+        live(&[serving.clone(), damaged_enrolment(&ca), recreated]),
         live(&[serving, damaged_enrolment(&ca), joined(first, "0b")]),
         restored_hub,
     ] {
-        let after = restored(&saved, held.clone());
+        let after = restored(&saved, current.clone());
         for (kind, name) in [(Kind::Spoke, "edge"), (Kind::Secret, "spokegate-enrolment.edge")] {
-            assert_eq!(after.get(kind, name), held.get(kind, name));
+            assert_eq!(after.get(kind, name), current.get(kind, name));
         }
     }
 }
@@ -204,7 +209,7 @@ fn a_voided_enrolment_stays_void_when_a_secret_is_lost_or_left_over_and_on_a_res
 const SAMPLE: &str = include_str!("backup-v1.json");
 
 #[test]
-fn format_one_of_the_file_stays_readable() {
+fn backup_format_v1_round_trips() {
     let mut backup = Backup::default();
     backup.read(SAMPLE.as_bytes()).unwrap();
     assert_eq!(Kind::ALL.map(|kind| backup.objects.of_kind(kind).count()), [1, 1, 1, 1]);
@@ -217,16 +222,16 @@ fn format_one_of_the_file_stays_readable() {
 }
 
 #[test]
-fn a_backup_as_powershell_redirects_it_reads_the_same() {
+fn utf16_crlf_backup_is_readable() {
     let text = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
-    let [mut plain, mut wide] = [Backup::default(), Backup::default()];
+    let [mut plain, mut utf16] = [Backup::default(), Backup::default()];
     plain.read(SAMPLE.as_bytes()).unwrap();
-    wide.read(&text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
-    assert!(plain.objects == wide.objects);
+    utf16.read(&text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    assert!(plain.objects == utf16.objects);
 }
 
 #[test]
-fn a_label_that_kubectl_leaves_unquoted_stays_text_and_an_impossible_name_is_refused() {
+fn unquoted_label_stays_string_and_invalid_name_is_rejected() {
     let text =
         "apiVersion: spokegate.io/v1alpha1\nkind: Spoke\nmetadata: {name: edge, labels: {commit: 12e4567}}\nspec: {}";
     let mut backup = Backup::default();
@@ -241,22 +246,22 @@ proptest! {
     })]
 
     #[test]
-    fn a_restore_adds_revocations_and_takes_none_away_and_a_second_writes_nothing(
-        [saved, held] in prop::array::uniform2(
+    fn restore_unions_revocations_and_is_idempotent(
+        [saved, current] in prop::array::uniform2(
             prop::collection::btree_map("[abc]", (0..3u8, prop::collection::vec("[0-3]", 0..3)), 0..4),
         ),
     ) {
-        let (saved, held) = (objects(&[record(saved)]), live(&[record(held)]));
-        let after = restored(&saved, held.clone());
+        let (saved, current) = (objects(&[record(saved)]), live(&[record(current)]));
+        let after = restored(&saved, current.clone());
         let digests = |objects: &Objects| -> std::collections::BTreeSet<String> {
             objects.revocations().unwrap().digests().cloned().collect()
         };
-        prop_assert_eq!(digests(&after), &digests(&saved) | &digests(&held));
+        prop_assert_eq!(digests(&after), &digests(&saved) | &digests(&current));
         prop_assert!(plan(&saved, &after).unwrap().iter().all(|step| step.action.verb() == "unchanged"));
     }
 
     #[test]
-    fn a_cut_off_backup_is_refused_without_being_quoted(length in 0..SAMPLE.trim_end().len()) {
+    fn truncated_backup_is_rejected_without_quoting_contents(length in 0..SAMPLE.trim_end().len()) {
         let error = Backup::default().read(&SAMPLE.as_bytes()[..length]).unwrap_err().to_string();
         prop_assert!(error.starts_with("it is cut off") || error == "it is empty", "{error}");
     }

@@ -8,11 +8,11 @@ use spokegate_storage::revocation::{CONFIG_MAP, Revocation, Revocations};
 
 use super::{
     input::{Input, is_name_character},
-    record::{Enforcement, IfLost, Record, remove_keys, wait_until_enforced},
+    record::{Enforcement, OnLostRecord, RevocationRecord, remove_keys, wait_until_enforced},
 };
 use crate::{
     hub::{Hub, require_hub},
-    terminal::{narrate, print, printable, progress},
+    terminal::{print, print_ignoring_epipe, progress, sanitize},
 };
 
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ fn parse_name(text: &str) -> Result<String> {
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     require_hub(&hub.client()?, &hub.namespace).await?;
     if args.list {
-        list(&Record::read(hub).await?.revocations, json)
+        list(&RevocationRecord::read(hub).await?.revocations, json)
     } else if args.undo {
         undo(&args, hub, json).await
     } else {
@@ -67,65 +67,74 @@ async fn revoke(args: &Args, hub: &Hub, json: bool) -> Result<()> {
         });
         named.collect()
     };
-    let if_lost = if args.new_record { IfLost::StartEmpty } else { IfLost::Fail };
-    let added = Record::update(hub, if_lost, add).await?;
+    let on_lost = if args.new_record { OnLostRecord::StartEmpty } else { OnLostRecord::Fail };
+    let added = RevocationRecord::update(hub, on_lost, add).await?;
     for input in &inputs {
-        input.notes.iter().for_each(|note| eprintln!("{}: {}", input.file_name, printable(note)));
+        input.notes.iter().for_each(|note| eprintln!("{}: {}", input.file_name, sanitize(note)));
     }
     if !json {
         for (name, revocation) in &added {
-            narrate(&lines(&format!("Revoked as {name}:"), revocation))?;
+            print_ignoring_epipe(&lines(&format!("Revoked as {name}:"), revocation))?;
         }
     }
-    let enforcement = confirm(hub, args.timeout).await?;
-    let held = Record::read(hub).await?.revocations;
+    let enforcement = await_enforcement(hub, args.timeout).await?;
+    let stored = RevocationRecord::read(hub).await?.revocations;
     for (name, revocation) in &added {
-        ensure!(held.covers(name, revocation), "{name} was undone meanwhile; revoke it again");
+        ensure!(stored.covers(name, revocation), "{name} was undone meanwhile; revoke it again");
     }
     let added: Vec<_> = added.iter().map(|(name, revocation)| to_json(name, revocation)).collect();
-    conclude(&enforcement, json.then(|| json!({"revoked": added})))
+    print_result(&enforcement, json.then(|| json!({"revoked": added})))
 }
 
 async fn undo(args: &Args, hub: &Hub, json: bool) -> Result<()> {
-    let before = Record::read(hub).await?.revocations;
+    let before = RevocationRecord::read(hub).await?.revocations;
     let mut names = BTreeSet::new();
     for argument in &args.files {
         names.extend(names_for(argument, &before)?);
     }
     remove_keys(hub, &names).await?;
-    Record::update(hub, IfLost::Fail, |revocations| names.iter().for_each(|name| revocations.undo(name))).await?;
-    let enforcement = confirm(hub, args.timeout).await?;
-    let after = Record::read(hub).await?.revocations;
+    RevocationRecord::update(hub, OnLostRecord::Fail, |revocations| {
+        names.iter().for_each(|name| revocations.undo(name))
+    })
+    .await?;
+    let enforcement = await_enforcement(hub, args.timeout).await?;
+    let after = RevocationRecord::read(hub).await?.revocations;
     let mut undone = Vec::new();
     for (name, revocation) in before.iter().filter(|(name, _)| names.contains(*name)) {
-        let shown = printable(name);
-        ensure!(after.get(name).is_none(), "{shown} is revoked again; see what writes the ConfigMap {CONFIG_MAP}");
+        let display_name = sanitize(name);
+        ensure!(
+            after.get(name).is_none(),
+            "{display_name} is revoked again; see what writes the ConfigMap {CONFIG_MAP}"
+        );
         for (other, _) in after.iter().filter(|(_, other)| revocation.digests().any(|digest| other.contains(digest))) {
-            eprintln!("{shown}: what it has in common with {} stays revoked under that name.", printable(other));
+            eprintln!("{display_name}: what it has in common with {} stays revoked under that name.", sanitize(other));
         }
         if !json {
-            narrate(&lines(&format!("Undid {name}:"), revocation))?;
+            print_ignoring_epipe(&lines(&format!("Undid {name}:"), revocation))?;
         }
         undone.push(to_json(name, revocation));
     }
-    conclude(&enforcement, json.then(|| json!({"undone": undone})))
+    print_result(&enforcement, json.then(|| json!({"undone": undone})))
 }
 
-/// The argument is a name, or the file that was revoked. If it is both and they differ, nothing is guessed.
+/// `argument` is a revocation's name or the revoked file. Fails if it is both and they disagree.
 fn names_for(argument: &str, revocations: &Revocations) -> Result<Vec<String>> {
-    let shown = printable(argument);
+    let display_name = sanitize(argument);
     let file = Path::new(argument).is_file().then(|| Input::read(argument).ok()).flatten();
-    let in_file = revocations.iter().filter(|(_, held)| file.as_ref().is_some_and(|it| it.revocation.covers(held)));
+    let in_file = revocations.iter().filter(|(_, stored)| file.as_ref().is_some_and(|it| it.revocation.covers(stored)));
     let in_file: Vec<String> = in_file.map(|(name, _)| name.clone()).collect();
     if revocations.get(argument).is_none() {
-        ensure!(!in_file.is_empty(), "no revocation is named {shown}; `spokegate revoke --list` shows the names");
+        ensure!(
+            !in_file.is_empty(),
+            "no revocation is named {display_name}; `spokegate revoke --list` shows the names"
+        );
         return Ok(in_file);
     }
     ensure!(
         in_file.is_empty() || in_file.iter().any(|name| name == argument),
-        "the file {shown} is revoked as {}, and the name {shown} is of something else; undo that name, or run this \
+        "the file {display_name} is revoked as {}, and the name {display_name} is of something else; undo that name, or run this \
          in a directory without the file",
-        printable(&in_file.join(", "))
+        sanitize(&in_file.join(", "))
     );
     Ok(vec![argument.into()])
 }
@@ -140,37 +149,38 @@ fn list(revocations: &Revocations, json: bool) -> Result<()> {
     Ok(print(if text.is_empty() { "Nothing is revoked.\n" } else { &text })?)
 }
 
-async fn confirm(hub: &Hub, timeout: Duration) -> Result<Enforcement> {
+async fn await_enforcement(hub: &Hub, timeout: Duration) -> Result<Enforcement> {
     let enforced = progress("Waiting for the hub's replicas", wait_until_enforced(hub, timeout)).await;
     enforced.context("the change is recorded, but may not be in force yet")
 }
 
-fn conclude(Enforcement { replicas, unready }: &Enforcement, json: Option<Value>) -> Result<()> {
+fn print_result(Enforcement { replicas, unready }: &Enforcement, json: Option<Value>) -> Result<()> {
     if let Some(mut value) = json {
         (value["enforcedBy"], value["unready"]) = (json!(replicas), json!(unready));
-        return Ok(narrate(&format!("{value}\n"))?);
+        return Ok(print_ignoring_epipe(&format!("{value}\n"))?);
     }
-    let names = |pods: &BTreeSet<String>| printable(&Vec::from_iter(pods.iter().cloned()).join(", "));
-    narrate(&format!("In force on every ready hub replica: {}\n", names(replicas)))?;
+    let names = |pods: &BTreeSet<String>| sanitize(&Vec::from_iter(pods.iter().cloned()).join(", "));
+    print_ignoring_epipe(&format!("In force on every ready hub replica: {}\n", names(replicas)))?;
     if !unready.is_empty() {
-        narrate(&format!("Not ready, and not confirmed: {}\n", names(unready)))?;
+        print_ignoring_epipe(&format!("Not ready, and not confirmed: {}\n", names(unready)))?;
     }
     Ok(())
 }
 
 fn lines(prefix: &str, revocation: &Revocation) -> String {
-    let certificates = revocation.certificates().map(|(subject, end)| format!("{subject}, expiry {}", end.date()));
+    let certificates =
+        revocation.certificates().map(|(subject, expiry)| format!("{subject}, expiry {}", expiry.date()));
     let serials = match revocation.serial_count() {
         0 => None,
         1 => Some("1 serial number".into()),
         count => Some(format!("{count} serial numbers")),
     };
-    certificates.chain(serials).map(|what| printable(&format!("{prefix} {what}")) + "\n").collect()
+    certificates.chain(serials).map(|what| sanitize(&format!("{prefix} {what}")) + "\n").collect()
 }
 
 fn to_json(name: &str, revocation: &Revocation) -> Value {
     let certificates: Vec<_> = (revocation.certificates())
-        .map(|(subject, end)| json!({"subject": subject, "expiry": end.date().to_string()}))
+        .map(|(subject, expiry)| json!({"subject": subject, "expiry": expiry.date().to_string()}))
         .collect();
     json!({"name": name, "certificates": certificates, "serialNumbers": revocation.serial_count()})
 }

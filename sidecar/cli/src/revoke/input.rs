@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use spokegate_pki::issue::IssuedCertificate;
 use spokegate_storage::revocation::{Revocation, RevocationFile, Revocations};
 
-use crate::terminal::printable;
+use crate::terminal::sanitize;
 
 pub struct Input {
     /// The file's own name, reduced to what needs no quoting in a shell.
@@ -24,8 +24,8 @@ impl Input {
             "-" => std::io::stdin().read_to_end(&mut bytes),
             path => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
         };
-        read.with_context(|| format!("cannot read {}", printable(path)))?;
-        Self::parse(path, &bytes).with_context(|| format!("cannot use {}", printable(path)))
+        read.with_context(|| format!("cannot read {}", sanitize(path)))?;
+        Self::parse(path, &bytes).with_context(|| format!("cannot use {}", sanitize(path)))
     }
 
     fn parse(path: &str, bytes: &[u8]) -> Result<Self> {
@@ -43,7 +43,10 @@ impl Input {
         }
         let mut notes: Vec<String> = (file.chain.iter())
             .map(|ca| {
-                format!("{} is taken for the chain, and is not revoked. To revoke a CA, give it alone.", ca.subject())
+                format!(
+                    "{} is treated as part of the chain, and is not revoked. To revoke a CA, give it alone.",
+                    ca.subject()
+                )
             })
             .collect();
         let listed = revocation.digests().count();
@@ -59,15 +62,18 @@ impl Input {
         Ok(Self { file_name: file_name.into(), revocation, notes })
     }
 
-    /// Many files are called `tls.crt`, and undoing one must not undo the others. A later CRL does join the earlier.
+    /// Adds a suffix on collision: many files are called `tls.crt`, and undoing one must not undo the others. CRLs of
+    /// the same name are merged.
     pub fn free_name(&self, revocations: &Revocations) -> String {
         let is_crl = |revocation: &Revocation| revocation.certificates().next().is_none();
-        let fits = |held: &Revocation| {
-            self.revocation.covers(held) || held.covers(&self.revocation) || (is_crl(held) && is_crl(&self.revocation))
+        let can_merge = |stored: &Revocation| {
+            self.revocation.covers(stored)
+                || stored.covers(&self.revocation)
+                || (is_crl(stored) && is_crl(&self.revocation))
         };
         let mut name = self.file_name.clone();
         for number in 2.. {
-            if revocations.get(&name).is_none_or(fits) {
+            if revocations.get(&name).is_none_or(can_merge) {
                 break;
             }
             name = format!("{}-{number}", self.file_name);

@@ -20,57 +20,57 @@ use tokio::time::Instant;
 
 use crate::{
     backup::hub_settings,
-    hub::{Hub, code},
-    terminal::printable,
+    hub::{Hub, status_code},
+    terminal::sanitize,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Each replica writes once after each change, and may make one attempt conflict.
 const WRITE_ATTEMPTS: usize = 20;
-/// What a Secret can hold, less room for the replicas' confirmations.
+/// The Secret size limit, less room for the replicas' confirmations.
 const MAX_RECORD_BYTES: usize = (1 << 20) - (16 << 10);
 
 /// What to do if the record is damaged or has been deleted.
 #[derive(Clone, Copy)]
-pub enum IfLost {
+pub enum OnLostRecord {
     Fail,
     StartEmpty,
 }
 
-pub struct Record {
+pub struct RevocationRecord {
     secret: Option<Secret>,
-    /// With those of the ConfigMap, which the hub may not have recorded yet.
+    /// Includes the ConfigMap's revocations, which the hub may not have recorded yet.
     pub revocations: Revocations,
 }
 
-impl Record {
+impl RevocationRecord {
     pub async fn read(hub: &Hub) -> Result<Self> {
-        Self::read_or(hub, IfLost::Fail).await
+        Self::read_or(hub, OnLostRecord::Fail).await
     }
 
-    async fn read_or(hub: &Hub, if_lost: IfLost) -> Result<Self> {
+    async fn read_or(hub: &Hub, on_lost: OnLostRecord) -> Result<Self> {
         let (secrets, config_maps) = (secrets(hub)?, config_maps(hub)?);
         let reads = async {
             let secret = secrets.get_opt(SECRET).await?;
             Ok((secret, config_maps.get_opt(CONFIG_MAP).await?, secrets.get_opt(MERGED_SECRET).await?))
         };
-        let (secret, config_map, merged) = hub.ask(reads).await.context("cannot read the revocations")?;
+        let (secret, config_map, merged) = hub.request(reads).await.context("cannot read the revocations")?;
         let read = |record| revocation::read_all(record, config_map.as_ref(), merged.as_ref());
         let empty = revocation::to_secret(&Revocations::default(), None);
-        let revocations = match (read(secret.as_ref()), if_lost) {
-            (Err(RevocationStateError::Malformed | RevocationStateError::Missing), IfLost::StartEmpty) => {
+        let revocations = match (read(secret.as_ref()), on_lost) {
+            (Err(RevocationStateError::Malformed | RevocationStateError::Missing), OnLostRecord::StartEmpty) => {
                 read(Some(&empty))?
             }
-            (held, _) => held?,
+            (stored, _) => stored?,
         };
         Ok(Self { secret, revocations })
     }
 
-    /// Applies `change` to the newest record. It always writes, so that every replica confirms anew.
-    pub async fn update<T>(hub: &Hub, if_lost: IfLost, change: impl Fn(&mut Revocations) -> T) -> Result<T> {
+    /// Applies `change` to the latest record. Always writes, so that every replica confirms again.
+    pub async fn update<T>(hub: &Hub, on_lost: OnLostRecord, change: impl Fn(&mut Revocations) -> T) -> Result<T> {
         let (api, params) = (secrets(hub)?, PostParams::default());
         for _ in 0..WRITE_ATTEMPTS {
-            let mut record = Self::read_or(hub, if_lost).await?;
+            let mut record = Self::read_or(hub, on_lost).await?;
             let outcome = change(&mut record.revocations);
             let secret = revocation::to_secret(&record.revocations, record.secret.as_ref());
             ensure!(
@@ -79,10 +79,10 @@ impl Record {
                  later one has replaced, or replace the CA"
             );
             let written = match record.secret {
-                Some(_) => hub.ask(api.replace(SECRET, &params, &secret)).await,
-                None => hub.ask(api.create(&params, &secret)).await,
+                Some(_) => hub.request(api.replace(SECRET, &params, &secret)).await,
+                None => hub.request(api.create(&params, &secret)).await,
             };
-            if written.as_ref().err().and_then(code) != Some(409) {
+            if written.as_ref().err().and_then(status_code) != Some(409) {
                 return written.map(|_| outcome).with_context(|| format!("cannot write the Secret {SECRET}"));
             }
         }
@@ -90,16 +90,17 @@ impl Record {
     }
 }
 
-/// The hub would revoke again what the ConfigMap still lists.
+/// Removes `names` from the ConfigMap, or the hub would revoke them again.
 pub async fn remove_keys(hub: &Hub, names: &BTreeSet<String>) -> Result<()> {
     let api = config_maps(hub)?;
-    let Some(held) = hub.ask(api.get_opt(CONFIG_MAP)).await? else { return Ok(()) };
-    let keys = held.data.iter().flat_map(|data| data.keys()).chain(held.binary_data.iter().flat_map(|it| it.keys()));
+    let Some(stored) = hub.request(api.get_opt(CONFIG_MAP)).await? else { return Ok(()) };
+    let keys =
+        stored.data.iter().flat_map(|data| data.keys()).chain(stored.binary_data.iter().flat_map(|it| it.keys()));
     let removed: serde_json::Map<_, _> =
         keys.filter(|key| names.contains(*key)).map(|key| (key.clone(), Value::Null)).collect();
     if !removed.is_empty() {
         let patch = Patch::Merge(json!({"data": removed, "binaryData": removed}));
-        let patched = hub.ask(api.patch(CONFIG_MAP, &PatchParams::default(), &patch)).await;
+        let patched = hub.request(api.patch(CONFIG_MAP, &PatchParams::default(), &patch)).await;
         patched.with_context(|| format!("cannot take the key out of the ConfigMap {CONFIG_MAP}"))?;
     }
     Ok(())
@@ -108,7 +109,7 @@ pub async fn remove_keys(hub: &Hub, names: &BTreeSet<String>) -> Result<()> {
 pub struct Enforcement {
     /// The pods that have confirmed the record.
     pub replicas: BTreeSet<String>,
-    /// Those that have not, and get no new connections.
+    /// Unready pods that have not confirmed. They get no new connections.
     pub unready: BTreeSet<String>,
 }
 
@@ -118,19 +119,20 @@ pub async fn wait_until_enforced(hub: &Hub, timeout: Duration) -> Result<Enforce
     let service = hub_settings(hub).await?.proxy_server.peer_service_name;
     loop {
         let endpoints = endpoints(hub, &service).await?;
-        let secret = hub.ask(api.get_opt(SECRET)).await?;
+        let secret = hub.request(api.get_opt(SECRET)).await?;
         let replicas = secret.as_ref().map(revocation::enforcing_replicas).transpose()?.unwrap_or_default();
         let pending = |ready: bool| -> BTreeSet<String> {
             let pods = endpoints.iter().filter(|it| is_ready(it) == ready).filter_map(pod_name);
             pods.filter(|pod| !replicas.contains(pod)).collect()
         };
-        let awaited = Vec::from_iter(pending(true));
-        if awaited.is_empty() && !replicas.is_empty() {
+        let unconfirmed = Vec::from_iter(pending(true));
+        if unconfirmed.is_empty() && !replicas.is_empty() {
             return Ok(Enforcement { unready: pending(false), replicas });
         }
         if start.elapsed() >= timeout {
-            let who = if awaited.is_empty() { "any hub replica".into() } else { printable(&awaited.join(", ")) };
-            bail!("no confirmation came from {who}; check that the hub runs, and is of this release");
+            let pods =
+                if unconfirmed.is_empty() { "any hub replica".into() } else { sanitize(&unconfirmed.join(", ")) };
+            bail!("no confirmation came from {pods}; check that the hub runs, and is of this release");
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
@@ -144,11 +146,11 @@ pub async fn ready_replicas(hub: &Hub) -> Result<usize> {
 async fn endpoints(hub: &Hub, service: &str) -> Result<Vec<Endpoint>> {
     let api = Api::<EndpointSlice>::namespaced(hub.client()?, &hub.namespace);
     let params = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
-    let slices = hub.ask(api.list(&params)).await.context("cannot list the hub's replicas")?;
+    let slices = hub.request(api.list(&params)).await.context("cannot list the hub's replicas")?;
     Ok(slices.into_iter().flat_map(|slice| slice.endpoints).collect())
 }
 
-/// The peer Service calls every address `ready`, and only `serving` follows the pod's probe.
+/// The peer Service publishes every address as `ready`; only `serving` follows the readiness probe.
 fn is_ready(endpoint: &Endpoint) -> bool {
     endpoint.conditions.as_ref().and_then(|conditions| conditions.serving.or(conditions.ready)).unwrap_or(true)
 }

@@ -1,7 +1,7 @@
-//! Whether the hub's fleet CA and serving CA give way to the saved ones.
+//! Decides whether the saved fleet CA and serving CA replace the hub's.
 //!
-//! A hub that was just installed has made CAs that nobody relies on, and those are replaced. A CA that followed the
-//! saved one is not, since the saved one may have leaked.
+//! The unused CAs of a freshly installed hub are replaced. A successor of the saved CA is not, since the saved one may
+//! have leaked.
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::DynamicObject;
@@ -36,37 +36,37 @@ pub fn fleet_ca(object: &DynamicObject, live: &Objects) -> Decision {
     let saved_state = value(parse(object), STATE_KEY);
     let saved = match FleetCa::read(&saved_state) {
         Ok(saved) => saved,
-        Err(error) => return Action::Fail.because(format!("cannot use the saved fleet CA: {error}")),
+        Err(error) => return Action::Fail.with_reason(format!("cannot use the saved fleet CA: {error}")),
     };
     let live_object = live.get(Kind::Secret, fleet_ca::NAME);
     let write = || Action::write(object, live_object);
     let live_state = value(live_object.and_then(parse), STATE_KEY);
-    let held = match FleetCa::read(&live_state) {
-        Ok(held) => held,
+    let current = match FleetCa::read(&live_state) {
+        Ok(current) => current,
         Err(error) if field(&live_state, "version").is_some_and(|it| Some(it) != field(&saved_state, "version")) => {
-            return Action::Fail.because(format!("cannot compare it with the hub's: {error}"));
+            return Action::Fail.with_reason(format!("cannot compare it with the hub's: {error}"));
         }
         _ if was_rotated_away(&saved, live) => {
-            return Action::Fail.because(
-                "the fleet has moved on to a later CA; restore a later backup, or run `spokegate rotate-ca --force`",
+            return Action::Fail.with_reason(
+                "the fleet has rotated to a later CA; restore a later backup, or run `spokegate rotate-ca --force`",
             );
         }
-        _ => return write().because(""),
+        _ => return write().with_reason(""),
     };
-    if held == saved {
-        return Action::Unchanged.because("");
+    if current == saved {
+        return Action::Unchanged.with_reason("");
     }
-    if held.origin == saved.origin {
-        return match follows(&saved, &held) {
-            true => write().because("the saved fleet CA is the successor of the hub's"),
-            false => Action::Keep.because("the hub's fleet CA has been rotated or renewed since"),
+    if current.origin == saved.origin {
+        return match is_successor(&saved, &current) {
+            true => write().with_reason("the saved fleet CA is the successor of the hub's"),
+            false => Action::Keep.with_reason("the hub's fleet CA has been rotated or renewed since"),
         };
     }
     let origin = |secret: &Secret| field(&value(Some(secret.clone()), "enrolment.json"), "origin");
-    let joined = enrolments(live).filter(|secret| origin(secret).is_some_and(|origin| origin == held.origin));
+    let joined = enrolments(live).filter(|secret| origin(secret).is_some_and(|origin| origin == current.origin));
     match Vec::from_iter(joined.filter_map(|secret| enrolled_cluster(&secret))).as_slice() {
-        [] => write().because("no cluster has joined under the CA that the hub has made"),
-        joined @ [first, ..] => Action::Fail.because(format!(
+        [] => write().with_reason("no cluster has joined under the CA that the hub has made"),
+        joined @ [first, ..] => Action::Fail.with_reason(format!(
             "clusters have joined under another fleet CA ({} of them, such as {first}). Delete their Spokes and \
              restore again, or join the saved clusters again",
             joined.len(),
@@ -75,7 +75,7 @@ pub fn fleet_ca(object: &DynamicObject, live: &Objects) -> Decision {
 }
 
 /// Whether a staged rotation leads from `earlier` to `later`.
-fn follows(later: &FleetCa, earlier: &FleetCa) -> bool {
+fn is_successor(later: &FleetCa, earlier: &FleetCa) -> bool {
     let has_retired = |ca: &FleetCa, id: String| ca.retired.iter().any(|it| fleet_ca::id(&it.certificate) == id);
     let is_forced = earlier.rotation.as_ref().is_some_and(|rotation| rotation.forced);
     !is_forced && has_retired(later, earlier.signer_id()) && !has_retired(earlier, later.signer_id())
@@ -95,27 +95,27 @@ pub fn serving_ca(object: &DynamicObject, saved: &Objects, live: &Objects) -> De
     let read = |object: &DynamicObject| serving_cas(&parse(object).unwrap_or_default());
     let saved_cas = match read(object) {
         Ok(cas) => cas,
-        Err(error) => return Action::Fail.because(format!("cannot use the saved serving CA: {error}")),
+        Err(error) => return Action::Fail.with_reason(format!("cannot use the saved serving CA: {error}")),
     };
     let live_object = live.get(Kind::Secret, SERVING_CA_SECRET);
     let write = || Action::write(object, live_object);
-    let held = match live_object.map(read) {
-        Some(Ok(held)) => held,
+    let current = match live_object.map(read) {
+        Some(Ok(current)) => current,
         Some(Err(error @ ServingCaError::Version(_))) => {
-            return Action::Fail.because(format!("cannot compare it with the hub's: {error}"));
+            return Action::Fail.with_reason(format!("cannot compare it with the hub's: {error}"));
         }
-        _ => return write().because(""),
+        _ => return write().with_reason(""),
     };
-    if held.last() == saved_cas.last() {
-        Action::Unchanged.because("")
-    } else if held.last().is_some_and(|newest| saved_cas.contains(newest)) {
-        write().because("the saved serving CA is the successor of the hub's")
-    } else if saved_cas.last().is_some_and(|newest| held.contains(newest)) {
-        Action::Keep.because("the hub's serving CA is the successor of the saved one")
+    if current.last() == saved_cas.last() {
+        Action::Unchanged.with_reason("")
+    } else if current.last().is_some_and(|newest| saved_cas.contains(newest)) {
+        write().with_reason("the saved serving CA is the successor of the hub's")
+    } else if saved_cas.last().is_some_and(|newest| current.contains(newest)) {
+        Action::Keep.with_reason("the hub's serving CA is the successor of the saved one")
     } else if installation::is_new(saved, live) && enrolments(live).next().is_none() {
-        write().because("the hub is new; kubeconfigs made since it was installed stop working")
+        write().with_reason("the hub is new; kubeconfigs made since it was installed stop working")
     } else {
-        Action::Keep.because(
+        Action::Keep.with_reason(
             "the hub is in use with another serving CA, so kubeconfigs of the saved one do not work. Unless that one \
              has leaked, delete this Secret and restore again",
         )

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
-pub(super) struct Identity {
+pub(super) struct UserInfo {
     pub username: String,
     pub groups: Vec<String>,
 }

@@ -1,11 +1,10 @@
-//! One cluster, as a kubeconfig or Argo CD names it.
+//! The input for one kubeconfig context or Argo CD cluster Secret.
 
 use std::collections::BTreeMap;
 
 use spokegate_types::names::ClusterName;
 
-/// One cluster, as a client will know it.
-pub(super) struct Target {
+pub(super) struct ContextSpec {
     pub cluster: ClusterName,
     pub name: String,
     pub server: String,
