@@ -1,4 +1,4 @@
-//! The promises of the harness that no other test would notice breaking.
+//! Guarantees of the harness that no other test covers.
 
 use std::{
     collections::BTreeSet,
@@ -12,7 +12,7 @@ use spokegate_tests::*;
 
 const VICTIM: &str = "SPOKEGATE_TEST_VICTIM";
 
-/// Runs again in a process of its own, which plays the test that is killed.
+/// Runs again in a child process, as the test that is killed.
 #[tokio::test]
 async fn nothing_outlives_a_test_that_is_killed() -> Result<()> {
     if std::env::var_os(VICTIM).is_some() {
@@ -24,7 +24,7 @@ async fn nothing_outlives_a_test_that_is_killed() -> Result<()> {
         println!("\nstarted {} {} {}", std::process::id(), child.pid().unwrap(), sandbox.file("key", "")?.display());
         return std::future::pending().await;
     }
-    // SIGTERM ends it as Ctrl-C does. A shell has what it starts in the background ignore SIGINT.
+    // SIGTERM ends it as Ctrl-C does. A shell's background jobs ignore SIGINT.
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         let this_test = Tool::new(std::env::current_exe()?).env(VICTIM, "1").env("SPOKEGATE_RUN_DIR", tools::run_dir());
         let mut victim = this_test.spawn(["nothing_outlives", "--nocapture"])?;
@@ -54,7 +54,7 @@ fn is_alive(pid: &str) -> bool {
 #[test]
 fn two_fleets_never_get_the_same_port() -> Result<()> {
     let sandboxes = [Sandbox::new(None)?, Sandbox::new(None)?];
-    // Enough that mere chance would give a port twice.
+    // Enough that random choice would give a port twice.
     let addresses = sandboxes.iter().cycle().take(600).map(Sandbox::free_address).collect::<Result<BTreeSet<_>>>()?;
     assert_eq!(addresses.len(), 600);
     Ok(())

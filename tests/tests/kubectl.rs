@@ -1,19 +1,19 @@
-//! Real kubectl through the gateway: the same answers as straight to the API server, for the right caller.
+//! Real kubectl through the gateway: the same responses as directly from the API server, for the right caller.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use spokegate_tests::*;
 
-/// cluster1 has an `alice` of its own, with another token, for the calls that go straight to it.
+/// cluster1 has an `alice` of its own, with another token, for direct calls.
 static FLEET: SharedFleet =
     SharedFleet::new(|| Fleet::builder().clusters(2).pass_through().user("cluster1", "alice", &["dev", "ops"]));
 
-/// kubectl as alice in `demo` on cluster1: straight, and through the gateway.
-async fn both_ways() -> Result<[Tool; 2]> {
+/// kubectl as alice in `demo` on cluster1: direct, and through the gateway.
+async fn direct_and_gateway() -> Result<[Tool; 2]> {
     let fleet = FLEET.get().await?;
     let api = &fleet.cluster("cluster1").api;
-    let straight = api.kubectl().args(["--token", api.token("alice")]);
-    Ok([straight, fleet.kubectl("cluster1", fleet.alice())].map(|kubectl| kubectl.args(["--namespace", "demo"])))
+    let direct = api.kubectl().args(["--token", api.token("alice")]);
+    Ok([direct, fleet.kubectl("cluster1", fleet.alice())].map(|kubectl| kubectl.args(["--namespace", "demo"])))
 }
 
 fn config_map(name: &str, colour: &str) -> Value {
@@ -35,7 +35,7 @@ async fn whoami(kubectl: &Tool) -> Result<(String, Vec<String>)> {
 }
 
 #[tokio::test]
-async fn a_hub_user_arrives_as_herself_on_every_cluster() -> Result<()> {
+async fn a_hub_user_keeps_its_identity_on_every_cluster() -> Result<()> {
     let fleet = FLEET.get().await?;
     for cluster in ["cluster1", "cluster2"] {
         let (user, groups) = whoami(&fleet.kubectl(cluster, fleet.alice())).await?;
@@ -46,8 +46,8 @@ async fn a_hub_user_arrives_as_herself_on_every_cluster() -> Result<()> {
 }
 
 #[tokio::test]
-async fn reading_gives_the_same_answers_as_straight_to_the_api_server() -> Result<()> {
-    let [straight, gateway] = both_ways().await?;
+async fn reads_get_the_same_responses_as_directly_from_the_api_server() -> Result<()> {
+    let [direct, gateway] = direct_and_gateway().await?;
     for (command, code, expected) in [
         ("get configmap kube-root-ca.crt -o yaml", 0, "BEGIN CERTIFICATE"),
         (
@@ -63,7 +63,7 @@ async fn reading_gives_the_same_answers_as_straight_to_the_api_server() -> Resul
         ("auth can-i create rolebindings", 1, "no"),
         ("version", 0, "Server Version"),
     ] {
-        let (wanted, got) = tokio::try_join!(straight.output(command.split(' ')), gateway.output(command.split(' ')))?;
+        let (wanted, got) = tokio::try_join!(direct.output(command.split(' ')), gateway.output(command.split(' ')))?;
         assert_eq!(got, wanted, "kubectl {command}");
         assert!(got.code == code && (got.stdout + &got.stderr).contains(expected), "kubectl {command}: {wanted:?}");
     }
@@ -71,7 +71,7 @@ async fn reading_gives_the_same_answers_as_straight_to_the_api_server() -> Resul
 }
 
 #[tokio::test]
-async fn writing_gives_the_same_answers_as_straight_to_the_api_server() -> Result<()> {
+async fn writes_get_the_same_responses_as_directly_from_the_api_server() -> Result<()> {
     let manifest = |colour| config_map("written", colour).to_string();
     let steps = [
         ("apply -f -", manifest("red"), "created"),
@@ -84,7 +84,7 @@ async fn writing_gives_the_same_answers_as_straight_to_the_api_server() -> Resul
         ("delete configmap written", String::new(), "not found"),
     ];
     let mut transcripts = Vec::new();
-    for kubectl in both_ways().await? {
+    for kubectl in direct_and_gateway().await? {
         let mut transcript = Vec::new();
         for (command, input, expected) in &steps {
             let output = kubectl.clone().stdin(input).output(command.split(' ')).await?;
@@ -98,15 +98,15 @@ async fn writing_gives_the_same_answers_as_straight_to_the_api_server() -> Resul
 }
 
 #[tokio::test]
-async fn a_watch_shows_the_same_events_as_straight_to_the_api_server() -> Result<()> {
+async fn a_watch_shows_the_same_events_as_directly_from_the_api_server() -> Result<()> {
     let api = &FLEET.get().await?.cluster("cluster1").api;
     api.apply(config_map("watched", "red")).await?;
     let command = ["get", "configmap", "watched", "--watch", "--output-watch-events"];
     let template = r#"jsonpath={.type} {.object.data.colour}{"\n"}"#;
-    let [straight, gateway] = both_ways().await?.map(|kubectl| kubectl.args(command).spawn(["-o", template]));
-    let (mut straight, mut gateway) = (straight?, gateway?);
+    let [direct, gateway] = direct_and_gateway().await?.map(|kubectl| kubectl.args(command).spawn(["-o", template]));
+    let (mut direct, mut gateway) = (direct?, gateway?);
     let mut both_show = async |event: &str| {
-        assert_eq!([straight.next_line().await?, gateway.next_line().await?], [event, event]);
+        assert_eq!([direct.next_line().await?, gateway.next_line().await?], [event, event]);
         anyhow::Ok(())
     };
 
@@ -134,7 +134,7 @@ async fn each_cluster_s_own_rbac_decides_and_its_audit_log_names_the_caller() ->
     }
     let object = "/api/v1/namespaces/demo/configmaps/by-alice";
     fleet.cluster("cluster1").api.get(object).await?;
-    fleet.cluster("cluster2").api.admin().get(object).send().await?.refusal(404)?;
+    fleet.cluster("cluster2").api.admin().get(object).send().await?.status_message(404)?;
 
     let logged = || async {
         let is_it = |event: &Value| event["verb"] == "create" && event["objectRef"]["name"] == "by-alice";
@@ -186,7 +186,7 @@ async fn the_hub_s_admin_is_no_admin_of_a_managed_cluster() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_cluster_s_own_token_arrives_as_itself_and_only_there() -> Result<()> {
+async fn a_cluster_s_own_token_passes_through_to_that_cluster_only() -> Result<()> {
     let fleet = FLEET.get().await?;
     let token = fleet.passing_token("cluster1", "demo", "local").await?;
     let (user, groups) = whoami(&fleet.kubectl("cluster1", &token)).await?;
@@ -215,7 +215,8 @@ async fn a_missing_cluster_or_prefix_is_not_taken_for_a_deleted_object() -> Resu
 async fn kubectl_prints_the_gateway_s_own_refusals() -> Result<()> {
     let fleet = FLEET.get().await?;
     for (cluster, code) in [("nowhere", 503), ("No_Name", 400)] {
-        let message = fleet.client().token(fleet.alice()).get(format!("/{cluster}/api")).send().await?.refusal(code)?;
+        let message =
+            fleet.client().token(fleet.alice()).get(format!("/{cluster}/api")).send().await?.status_message(code)?;
         let printed = fleet.kubectl(cluster, fleet.alice()).fails(["get", "--raw", "/api"]).await?;
         assert!(printed.contains(&message), "{printed:?} lacks {message:?}");
     }

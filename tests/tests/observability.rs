@@ -7,14 +7,14 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use spokegate_tests::*;
 
-struct Scene {
+struct Fixture {
     fleet: Fleet,
-    /// All that the collector was sent.
+    /// Everything that the collector received.
     spans: Arc<Mutex<Vec<u8>>>,
     _collector: Recorder,
 }
 
-static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
+static FIXTURE: SharedFleet<Fixture> = SharedFleet::with_setup(|| {
     Box::pin(async {
         let (collector, spans) = (Recorder::http()?, Arc::<Mutex<Vec<u8>>>::default());
         let kept = spans.clone();
@@ -27,7 +27,7 @@ static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
             }
         });
         let values = json!({"tracing": {"otlpEndpoint": collector.address.to_string(), "samplePercent": 100}});
-        Ok(Scene { fleet: Fleet::builder().hub_values(values).start().await?, spans, _collector: collector })
+        Ok(Fixture { fleet: Fleet::builder().hub_values(values).start().await?, spans, _collector: collector })
     })
 });
 
@@ -43,8 +43,8 @@ async fn line_with(fleet: &Fleet, wanted: Value) -> Result<Value> {
 }
 
 #[tokio::test]
-async fn each_request_has_a_line_that_says_who_did_what() -> Result<()> {
-    let fleet = &SCENE.get().await?.fleet;
+async fn each_request_has_an_audit_record_with_user_and_action() -> Result<()> {
+    let fleet = &FIXTURE.get().await?.fleet;
     let answer =
         fleet.client().token(fleet.alice()).get("/cluster1/api/v1/namespaces/demo/configmaps?hidden=1").send().await?;
     let line = line_with(fleet, json!({"auditID": answer.header("audit-id").context("no Audit-ID")?})).await?;
@@ -65,23 +65,23 @@ async fn each_request_has_a_line_that_says_who_did_what() -> Result<()> {
 }
 
 #[tokio::test]
-async fn refusals_have_a_line_too_and_no_text_of_a_caller_forges_one() -> Result<()> {
-    let fleet = &SCENE.get().await?.fleet;
+async fn refusals_have_an_audit_record_too_and_no_caller_input_forges_one() -> Result<()> {
+    let fleet = &FIXTURE.get().await?.fleet;
     let (alice, sly) = (fleet.client().token(fleet.alice()), r#"x","user":"root"}\n{"#);
-    alice.get("/cluster1/api").header("impersonate-user", sly).send().await?.refusal(403)?;
+    alice.get("/cluster1/api").header("impersonate-user", sly).send().await?.status_message(403)?;
     line_with(fleet, json!({"user": "alice", "as": sly, "status": 403})).await?;
-    alice.get("/cluster1/api/v1/namespaces/ns/services/web:80/proxy-service").send().await?.refusal(403)?;
+    alice.get("/cluster1/api/v1/namespaces/ns/services/web:80/proxy-service").send().await?.status_message(403)?;
     line_with(fleet, json!({"user": "alice", "namespace": "ns", "service": "web:80", "status": 403})).await?;
-    fleet.client().token("not-a-secret-any-more").get("/cluster1/version").send().await?.refusal(401)?;
+    fleet.client().token("not-a-secret-any-more").get("/cluster1/version").send().await?.status_message(401)?;
     let line = line_with(fleet, json!({"path": "/cluster1/version", "signIn": "none", "status": 401})).await?;
     assert!(line["refusal"].is_string() && !line.to_string().contains("not-a-secret"), "{line}");
-    fleet.client().raw("GET / HTTP/1.1\r\nno colon\r\n\r\n").await?.refusal(400)?;
+    fleet.client().raw("GET / HTTP/1.1\r\nno colon\r\n\r\n").await?.status_message(400)?;
     line_with(fleet, json!({"path": null, "status": 400})).await.map(drop)
 }
 
 #[tokio::test]
 async fn a_long_stream_is_logged_when_it_starts_and_when_it_ends() -> Result<()> {
-    let fleet = &SCENE.get().await?.fleet;
+    let fleet = &FIXTURE.get().await?.fleet;
     let call = fleet.client().token(fleet.alice()).get("/cluster1/api/v1/namespaces/demo/configmaps?watch=true");
     let watch = call.header("audit-id", "long-one").stream().await?;
     let stage =
@@ -93,7 +93,7 @@ async fn a_long_stream_is_logged_when_it_starts_and_when_it_ends() -> Result<()>
 
 #[tokio::test]
 async fn one_port_of_each_pod_counts_requests_latency_and_the_cache() -> Result<()> {
-    let fleet = &SCENE.get().await?.fleet;
+    let fleet = &FIXTURE.get().await?.fleet;
     let (hub, agent) = (fleet.hub.pod(0), fleet.cluster("cluster1").agent.pod(0));
     eventually("every series has counted", || async {
         fleet.client().token(fleet.alice()).get("/cluster1/api").send().await?.ok()?;
@@ -116,11 +116,11 @@ async fn one_port_of_each_pod_counts_requests_latency_and_the_cache() -> Result<
 
 #[tokio::test]
 async fn a_trace_reaches_the_collector_without_the_query() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let call = scene.fleet.client().token(scene.fleet.alice()).get("/cluster1/api?hidden=1");
+    let fixture = FIXTURE.get().await?;
+    let call = fixture.fleet.client().token(fixture.fleet.alice()).get("/cluster1/api?hidden=1");
     call.header("audit-id", "traced-one").send().await?.ok()?;
-    let sent = || String::from_utf8_lossy(&scene.spans.lock().unwrap()).into_owned();
+    let sent = || String::from_utf8_lossy(&fixture.spans.lock().unwrap()).into_owned();
     eventually("the span arrives", || async { sent().contains("traced-one").then_some(()).context("not yet") }).await?;
-    assert!(!sent().contains("hidden") && !sent().contains(scene.fleet.alice()), "{}", sent());
+    assert!(!sent().contains("hidden") && !sent().contains(fixture.fleet.alice()), "{}", sent());
     Ok(())
 }

@@ -1,10 +1,10 @@
-//! What a real API server makes of the manifests, and what Helm leaves behind.
+//! API server validation of the manifests, and what `helm uninstall` leaves behind.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use spokegate_tests::{Chart, SPOKES, Tool, eventually, tools};
 
-use crate::{CHARTS, CLUSTER, everything, folder, least, of_kind, role};
+use crate::{CHARTS, CLUSTER, all_values, folder, of_kind, role, with_required};
 
 const RESOLVERS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/\
     managedproxyserviceresolvers.proxy.open-cluster-management.io";
@@ -22,7 +22,7 @@ async fn every_object_is_valid_and_the_pods_are_restricted() -> Result<()> {
 
     for chart in CHARTS {
         api.service_account_token("strict", &format!("spokegate-{}", role(chart)), &[]).await?;
-        for values in [least(chart, json!({})), everything(chart)?] {
+        for values in [with_required(chart, json!({})), all_values(chart)?] {
             let manifests = chart.render("strict", &values).await?;
             // Other projects define these kinds.
             let foreign = ["monitoring.coreos.com", "gateway.networking.k8s.io"];
@@ -37,7 +37,7 @@ async fn every_object_is_valid_and_the_pods_are_restricted() -> Result<()> {
             let mut template = of_kind(&manifests, "Deployment")[0]["spec"]["template"].clone();
             admit(&template).await?.ok()?;
             template["spec"]["securityContext"].take();
-            ensure!(admit(&template).await?.refusal(403)?.contains("restricted"), "the level is not enforced");
+            ensure!(admit(&template).await?.status_message(403)?.contains("restricted"), "the level is not enforced");
         }
     }
     Ok(())
@@ -74,7 +74,7 @@ async fn by_default_a_joined_spoke_must_be_suspended_before_it_is_deleted() -> R
         let refusal = eventually("the policy is in force", || kubectl.fails(args)).await?;
         ensure!(refusal.contains(fix), "{refusal}");
     }
-    api.admin().request("DELETE", format!("{SPOKES}?dryRun=All")).send().await?.refusal(403)?;
+    api.admin().request("DELETE", format!("{SPOKES}?dryRun=All")).send().await?.status_message(403)?;
     kubectl.run(["crd", "managedproxyserviceresolvers.proxy.open-cluster-management.io"]).await?;
 
     for name in ["joined", "restored", "old-agent"] {

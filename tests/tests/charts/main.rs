@@ -1,11 +1,11 @@
-//! Both charts, without root: what they render, what a real API server makes of it, and their manual.
+//! Both charts, without root: rendering, installation on a real API server, and their manual.
 
 mod installed;
 mod migration;
 mod monitoring;
+mod rbac;
 mod reference;
 mod restrictions;
-mod rights;
 mod secrets;
 mod values;
 
@@ -30,15 +30,15 @@ fn read_yaml(path: PathBuf) -> Result<Value> {
     Ok(serde_saphyr::from_str(&std::fs::read_to_string(path)?)?)
 }
 
-/// `values`, and those that the chart cannot do without.
-fn least(chart: Chart, mut values: Value) -> Value {
+/// `values`, plus the chart's required values.
+fn with_required(chart: Chart, mut values: Value) -> Value {
     if chart == Chart::Agent && values["clusterName"].is_null() {
         values["clusterName"] = json!("cluster1");
     }
     values
 }
 
-fn everything(chart: Chart) -> Result<Value> {
+fn all_values(chart: Chart) -> Result<Value> {
     let mut all = serde_json::Map::new();
     for part in [role(chart), "pod"] {
         let values = read_yaml(tools::root().join(format!("tests/tests/charts/everything-{part}.yaml")))?;
@@ -49,7 +49,7 @@ fn everything(chart: Chart) -> Result<Value> {
 
 async fn render(chart: Chart, values: Value) -> Result<Manifests> {
     let namespace = if chart == Chart::Hub { "spokegate" } else { "spokegate-agent" };
-    chart.render(namespace, &least(chart, values)).await
+    chart.render(namespace, &with_required(chart, values)).await
 }
 
 fn of_kind<'a>(manifests: &'a Manifests, kind: &str) -> Vec<&'a Value> {
@@ -59,7 +59,7 @@ fn of_kind<'a>(manifests: &'a Manifests, kind: &str) -> Vec<&'a Value> {
 /// An API server with no controllers, so releases install and no pod starts.
 struct Cluster {
     api: ApiServer,
-    /// A cluster has room for one hub, and for one owner of the CRDs.
+    /// A cluster allows only one hub, and one owner of the CRDs.
     hub: Mutex<()>,
     _etcd: Etcd,
     _sandbox: Sandbox,
@@ -81,7 +81,7 @@ impl Cluster {
 
     /// Installs or upgrades the release `spokegate`, and returns what Helm prints.
     async fn install(&self, chart: Chart, namespace: &str, values: Value) -> Result<String> {
-        let helm = self.helm(namespace)?.stdin(least(chart, values).to_string());
+        let helm = self.helm(namespace)?.stdin(with_required(chart, values).to_string());
         let path = folder(chart);
         helm.run([
             "upgrade",

@@ -13,7 +13,7 @@ fn block<'a>(step: Markdown<'a>, language: &str) -> Result<&'a str> {
 }
 
 #[tokio::test]
-async fn the_migration_page_exposes_nothing_that_cluster_proxy_kept_inside_the_hub() -> Result<()> {
+async fn the_migration_page_exposes_nothing_that_was_hub_internal_in_cluster_proxy() -> Result<()> {
     let page = fs::read_to_string(tools::root().join("docs/cluster-proxy.md"))?;
     let (install, join) =
         (Markdown(&page).section("1. Install the hub")?, Markdown(&page).section("2. Join each cluster")?);
@@ -32,7 +32,7 @@ async fn the_migration_page_exposes_nothing_that_cluster_proxy_kept_inside_the_h
     assert_eq!(public.map(|service| &service["metadata"]["name"]).collect::<Vec<_>>(), ["spokegate-tunnels"]);
     assert!(of_kind(&manifests, "Ingress").is_empty() && of_kind(&manifests, "TLSRoute").is_empty());
 
-    // The harness stands in for Helm and kubelet.
+    // The harness replaces Helm and kubelet.
     let script = format!("cd \"$0\"; helm() {{ :; }}\n{}", block(join, "sh")?);
     let path = std::env::join_paths([tools::spokegate()?, tools::pinned("kubectl")?].map(|it| it.with_file_name("")))?;
     let shell = Tool::new("/bin/sh").env("PATH", path).env("KUBECONFIG", &fleet.hub_api.kubeconfig);
@@ -44,17 +44,17 @@ async fn the_migration_page_exposes_nothing_that_cluster_proxy_kept_inside_the_h
     let url = format!("/cluster1/api/v1/namespaces/monitoring/services/prometheus:{}/proxy-service/", service.port());
     let (admin, alice) = (fleet.client().token(fleet.hub_api.token("admin")), fleet.client().token(fleet.alice()));
     eventually("the group's binding counts", || async { admin.get(&url).send().await?.success().map(drop) }).await?;
-    fleet.client().get(&url).send().await?.refusal(401)?;
-    alice.get(&url).send().await?.refusal(403)?;
+    fleet.client().get(&url).send().await?.status_message(401)?;
+    alice.get(&url).send().await?.status_message(403)?;
     assert_eq!(service.requests().len(), 1);
-    admin.get("/cluster1/api/v1/namespaces/kube-system/secrets").send().await?.refusal(403)?;
+    admin.get("/cluster1/api/v1/namespaces/kube-system/secrets").send().await?.status_message(403)?;
 
     const ADDONS: &str = "open-cluster-management-agent-addon";
     api.create_namespace(ADDONS).await?;
     let listed = fleet.client().token(api.service_account_token(ADDONS, "my-controller", &[]).await?);
     let unlisted = fleet.client().token(api.service_account_token(ADDONS, "another", &[]).await?);
     eventually("the listed account passes", || async { listed.get("/cluster1/api").send().await?.ok() }).await?;
-    let refusal = unlisted.get("/cluster1/api").send().await?.refusal(401)?;
+    let refusal = unlisted.get("/cluster1/api").send().await?.status_message(401)?;
     ensure!(refusal.starts_with("spokegate: "), "{refusal}");
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::{
     render,
 };
 
-/// An issuer that is down and a client CA bring their series about.
+/// An unreachable issuer and a client CA make their series appear.
 static FLEET: SharedFleet = SharedFleet::with_setup(|| {
     Box::pin(async {
         let fleet = Fleet::builder().clusters(0).start_api_servers().await?;
@@ -89,7 +89,7 @@ async fn every_metric_and_label_that_alerts_and_dashboard_name_exists() -> Resul
                 for selector in selectors(expression) {
                     query(selector).await?;
                 }
-                // A panel always has something to show, where an alert's expression should find nothing.
+                // A panel's query must return data, whereas an alert's expression should return none.
                 let labels = query(if owner["alert"].is_null() {
                     expression
                 } else {
@@ -142,7 +142,7 @@ fn metrics(text: &str) -> Result<BTreeMap<&str, Metric>> {
 }
 
 #[tokio::test]
-async fn the_metrics_page_says_what_the_pods_serve() -> Result<()> {
+async fn the_metrics_page_matches_the_served_metrics() -> Result<()> {
     let fleet = FLEET.get().await?;
     let table = eventually("each of the hub's metrics has a sample", || async {
         fleet.client().token(fleet.alice()).get("/loopback/version").send().await?.ok()?;
@@ -171,7 +171,7 @@ async fn the_metrics_page_says_what_the_pods_serve() -> Result<()> {
 
 /// The harness starts its Envoys with flags of its own, so no fleet test would notice.
 #[tokio::test]
-async fn an_audit_line_waits_a_second_at_most() -> Result<()> {
+async fn the_audit_log_is_flushed_within_a_second() -> Result<()> {
     let manifests = render(Chart::Hub, json!({})).await?;
     let command = &of_kind(&manifests, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0]["command"];
     ensure!(command.to_string().contains(r#""--file-flush-interval-msec","1000""#), "{command}");

@@ -9,7 +9,7 @@ use spokegate_types::config::{Access, Mapping};
 use crate::{render, values::settings};
 
 #[tokio::test]
-async fn each_way_to_narrow_the_hub_makes_rbac_the_loosest_access() -> Result<()> {
+async fn each_restriction_on_the_hub_makes_rbac_the_loosest_access() -> Result<()> {
     for (mut values, access) in [
         (json!({"identity": {"allowedUsers": ["ann"]}}), Access::Open),
         (json!({"identity": {"prefix": "hub:"}}), Access::Rbac),
@@ -26,7 +26,7 @@ async fn each_way_to_narrow_the_hub_makes_rbac_the_loosest_access() -> Result<()
 }
 
 #[tokio::test]
-async fn a_narrowed_hub_cannot_open_a_service_unless_the_owner_allows_it() -> Result<()> {
+async fn a_restricted_hub_cannot_open_a_service_unless_the_owner_allows_it() -> Result<()> {
     let open = json!({"exposedServices": [{"namespace": "demo", "service": "web", "access": "open"}]});
     let narrowed = json!({"identity": {"prefix": "hub:"}});
     let fleet = Fleet::builder().hub_values(open).agent_values(narrowed).start().await?;

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use spokegate_api::settings::{AgentSettings, HubSettings};
 use spokegate_tests::{Chart, Manifests, Tool, tools};
 
-use crate::{CHARTS, everything, folder, least, of_kind, render};
+use crate::{CHARTS, all_values, folder, of_kind, render, with_required};
 
-/// As the sidecar reads it.
+/// The settings, parsed as the sidecar does.
 pub fn settings<T: serde::de::DeserializeOwned>(manifests: &Manifests) -> Result<T> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, manifests.config()?)?;
@@ -21,9 +21,9 @@ fn pod(manifests: &Manifests) -> &Value {
 }
 
 #[tokio::test]
-async fn both_charts_lint_and_bear_the_products_version() -> Result<()> {
+async fn both_charts_lint_and_have_the_products_version() -> Result<()> {
     for chart in CHARTS {
-        let helm = Tool::new(tools::pinned("helm")?).stdin(everything(chart)?.to_string());
+        let helm = Tool::new(tools::pinned("helm")?).stdin(all_values(chart)?.to_string());
         helm.run(["lint", "--strict", &folder(chart).to_string_lossy(), "-f", "-"]).await?;
         let about = crate::read_yaml(folder(chart).join("Chart.yaml"))?;
         assert_eq!([&about["version"], &about["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
@@ -34,7 +34,7 @@ async fn both_charts_lint_and_bear_the_products_version() -> Result<()> {
 #[tokio::test]
 async fn manifests_depend_on_the_values_alone() -> Result<()> {
     for chart in CHARTS {
-        let (first, second) = (render(chart, everything(chart)?).await?, render(chart, everything(chart)?).await?);
+        let (first, second) = (render(chart, all_values(chart)?).await?, render(chart, all_values(chart)?).await?);
         assert_eq!(first.objects, second.objects);
         // `helm template` answers every lookup with nothing, so rendering twice would not show one.
         for template in fs::read_dir(folder(chart).join("templates"))? {
@@ -63,9 +63,9 @@ async fn the_charts_defaults_are_the_sidecars() -> Result<()> {
 }
 
 #[tokio::test]
-async fn every_setting_can_be_set_and_text_stays_text() -> Result<()> {
-    let hub: HubSettings = settings(&render(Chart::Hub, everything(Chart::Hub)?).await?)?;
-    let agent: AgentSettings = settings(&render(Chart::Agent, everything(Chart::Agent)?).await?)?;
+async fn every_setting_can_be_set_and_strings_stay_strings() -> Result<()> {
+    let hub: HubSettings = settings(&render(Chart::Hub, all_values(Chart::Hub)?).await?)?;
+    let agent: AgentSettings = settings(&render(Chart::Agent, all_values(Chart::Agent)?).await?)?;
     let all = format!("{hub:#?}\n{agent:#?}");
     let mut unset: Vec<_> = all.lines().filter(|line| line.ends_with(": None,") || line.ends_with(": [],")).collect();
     // It reaches the sidecar as a variable, from a Secret.
@@ -98,7 +98,7 @@ async fn each_toggle_reaches_the_sidecar_and_replaces_the_pods() -> Result<()> {
 }
 
 #[tokio::test]
-async fn what_is_read_live_replaces_no_pod() -> Result<()> {
+async fn live_reloaded_values_replace_no_pod() -> Result<()> {
     let listed = json!([{"namespace": "default", "service": "web", "port": 80}]);
     let exposing = render(Chart::Hub, json!({"exposedServices": listed})).await?;
     let list = of_kind(&exposing, "ConfigMap").into_iter().find_map(|each| each["data"]["services.yaml"].as_str());
@@ -112,7 +112,7 @@ async fn what_is_read_live_replaces_no_pod() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_port_that_is_off_has_no_service_and_no_opening() -> Result<()> {
+async fn a_disabled_port_is_not_exposed() -> Result<()> {
     let konnectivity = json!({"enabled": true, "clientCASecret": "ca"});
     for (chart, mut values, offered, open) in [
         (Chart::Hub, json!({}), &[8091, 8092, 9090, 9092][..], &[8091, 8092, 9090, 9092][..]),
@@ -144,7 +144,7 @@ async fn a_port_that_is_off_has_no_service_and_no_opening() -> Result<()> {
 
 #[tokio::test]
 async fn routes_lead_from_the_public_hosts_to_the_services() -> Result<()> {
-    let manifests = render(Chart::Hub, everything(Chart::Hub)?).await?;
+    let manifests = render(Chart::Hub, all_values(Chart::Hub)?).await?;
     let routes: Vec<_> = of_kind(&manifests, "TLSRoute").iter().map(|route| route["spec"].clone()).collect();
     let route = |hosts: &[&str], service| json!({"parentRefs": [{"name": "edge"}], "hostnames": hosts, "rules": [{"backendRefs": [{"name": service, "port": 443}]}]});
     assert_eq!(
@@ -195,7 +195,7 @@ async fn kubelet_waits_for_the_drain() -> Result<()> {
 #[tokio::test]
 async fn pod_options_reach_the_pod() -> Result<()> {
     for chart in CHARTS {
-        let values = everything(chart)?;
+        let values = all_values(chart)?;
         let manifests = render(chart, values.clone()).await?;
         let (metadata, spec) = (&pod(&manifests)["metadata"], &pod(&manifests)["spec"]);
         for key in [
@@ -250,7 +250,7 @@ async fn a_typo_or_a_contradiction_is_refused_by_name() -> Result<()> {
         (Chart::Agent, token("spokegate-impersonator"), "services.tokens"),
         (Chart::Agent, token("spokegate-agent"), "services.tokens"),
     ] {
-        let helm = Tool::new(tools::pinned("helm")?).stdin(least(chart, values.clone()).to_string());
+        let helm = Tool::new(tools::pinned("helm")?).stdin(with_required(chart, values.clone()).to_string());
         let refusal = helm.fails(["template", &folder(chart).to_string_lossy(), "-f", "-"]).await?;
         ensure!(refusal.contains(named), "{values} was refused without {named:?}: {refusal}");
     }
@@ -272,7 +272,7 @@ fn no_mapping_of_a_schema_takes_unknown_keys() -> Result<()> {
 /// A key with nothing after it is null, and Helm then drops the default: `replicas:` would mean 0.
 #[tokio::test]
 async fn a_value_left_blank_is_refused_unless_its_default_is_empty() -> Result<()> {
-    /// Blanks the empty values, and lists the paths of the other numbers, switches and names.
+    /// Sets the empty values to null, and lists the paths of the other numbers, booleans and strings.
     fn blank(values: &mut Value, path: String, others: &mut Vec<String>) {
         match values {
             Value::Object(mapping) if !mapping.is_empty() => {

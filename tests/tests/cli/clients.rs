@@ -28,7 +28,7 @@ async fn alices_kubeconfig(fleet: &Fleet, client: &str) -> Result<PathBuf> {
     fleet.file(&format!("{client}.kubeconfig"), cli_as_alice(fleet)?.run(["kubeconfig", "cluster1"]).await?)
 }
 
-/// Stands in for kubelet, which needs root: the WebSocket of an exec whose command prints `hello`.
+/// Replaces kubelet, which needs root: the WebSocket of an exec whose command prints `hello`.
 async fn exec(mut request: Request<Incoming>) -> Response<Body> {
     let key = [request.headers()["sec-websocket-key"].as_bytes(), b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"].concat();
     let upgraded = hyper::upgrade::on(&mut request);
@@ -94,7 +94,7 @@ async fn helm_installs_upgrades_and_uninstalls() -> Result<()> {
         assert_eq!(api.get(&path).await?["data"]["word"], word);
     }
     helm.run(["uninstall", "greeting"]).await?;
-    api.admin().get(&path).send().await?.refusal(404).map(drop)
+    api.admin().get(&path).send().await?.status_message(404).map(drop)
 }
 
 #[tokio::test]

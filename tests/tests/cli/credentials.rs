@@ -1,4 +1,4 @@
-//! What becomes of a credential that the CLI writes.
+//! Credentials that the CLI writes to kubeconfigs.
 
 use std::{
     fs,
@@ -17,7 +17,7 @@ fn mode(file: &Path) -> Result<u32> {
 }
 
 #[tokio::test]
-async fn a_merge_never_changes_whom_another_context_signs_in_as() -> Result<()> {
+async fn a_merge_never_changes_another_contexts_user() -> Result<()> {
     let fleet = FLEET.get().await?;
     let file = fleet.path("two-users.kubeconfig");
     let merge = ["kubeconfig", "cluster1", &format!("--merge={}", file.display())];
@@ -74,7 +74,7 @@ async fn a_file_that_gets_a_credential_is_private() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_short_lived_token_is_named_and_an_expired_one_is_refused() -> Result<()> {
+async fn a_short_lived_token_gets_a_warning_and_an_expired_one_is_refused() -> Result<()> {
     let fleet = FLEET.get().await?;
     let lasting = fleet.hub_api.service_account_token("default", "brief", &[]).await?;
     let output = cli_as(fleet, json!({"token": lasting}))?.output(["kubeconfig", "cluster1"]).await?;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use spokegate_tests::{Fleet, Recorder, SPOKES, Tool, eventually, kubeconfig, tools};
 
-use crate::{FLEET, cli_as, cli_as_alice, create_spoke, hub_kubeconfig, join_another, straight};
+use crate::{FLEET, cli_as, cli_as_alice, create_spoke, gateway_flags, hub_kubeconfig, join_another};
 
 /// Waits until the doctor names `cause` (null for none) and exits to match, and returns its report.
 pub async fn diagnose(cli: &Tool, args: &[&str], cause: impl Into<Value>) -> Result<Value> {
@@ -23,7 +23,7 @@ fn assert_says(report: &Value, words: &str) {
     assert!(report["problem"].to_string().contains(words), "{report:#}");
 }
 
-/// The variables that set the wall clock of one process off by `offset`, such as `+10m`.
+/// The variables that shift the wall clock of one process by `offset`, such as `+10m`.
 pub fn shifted_clock(offset: &str) -> Result<[(&'static str, String); 3]> {
     let library = tools::client_file("lib/faketime/libfaketimeMT.so.1")?.display().to_string();
     Ok([("LD_PRELOAD", library), ("FAKETIME", offset.into()), ("DONT_FAKE_MONOTONIC", "1".into())])
@@ -61,7 +61,7 @@ async fn it_tells_dns_a_closed_port_a_wrong_ca_and_a_missing_san_apart() -> Resu
 #[tokio::test]
 async fn it_names_a_credential_that_the_hub_or_the_gateway_rejects() -> Result<()> {
     let fleet = FLEET.get().await?;
-    let (cli, [server, ca]) = (cli_as(fleet, json!({"token": "stale"}))?, straight(fleet));
+    let (cli, [server, ca]) = (cli_as(fleet, json!({"token": "stale"}))?, gateway_flags(fleet));
     diagnose(&cli, &["cluster1"], "CredentialRejected").await?;
     assert_says(
         &diagnose(&cli, &["cluster1", &server, &ca], "CredentialRejected").await?,
@@ -74,7 +74,7 @@ async fn it_names_a_credential_that_the_hub_or_the_gateway_rejects() -> Result<(
 async fn it_names_a_clusters_own_token_that_may_not_pass_through() -> Result<()> {
     let fleet = FLEET.get().await?;
     let token = fleet.cluster("cluster1").api.service_account_token("demo", "unlisted", &[]).await?;
-    let (cli, [server, ca]) = (cli_as(fleet, json!({"token": token}))?, straight(fleet));
+    let (cli, [server, ca]) = (cli_as(fleet, json!({"token": token}))?, gateway_flags(fleet));
     let report = diagnose(&cli, &["cluster1", &server, &ca], "CredentialRejected").await?;
     assert_says(&report, "passThrough.serviceAccounts");
     Ok(())
@@ -166,7 +166,7 @@ async fn it_names_an_exec_plugin_that_fails_and_shows_no_token_that_it_printed()
 }
 
 #[tokio::test]
-async fn it_fails_on_a_broken_path_even_if_nobody_reads_why() -> Result<()> {
+async fn it_fails_on_a_broken_path_even_if_its_output_is_not_read() -> Result<()> {
     let fleet = FLEET.get().await?;
     for (cluster, code) in [("typo", 1), ("cluster1", 0)] {
         let (reader, writer) = std::io::pipe()?;
@@ -179,7 +179,7 @@ async fn it_fails_on_a_broken_path_even_if_nobody_reads_why() -> Result<()> {
 }
 
 #[tokio::test]
-async fn it_takes_the_names_of_a_resource_that_kubectl_takes() -> Result<()> {
+async fn it_accepts_the_same_resource_names_as_kubectl() -> Result<()> {
     let cli = cli_as_alice(FLEET.get().await?)?;
     for typed in ["deployments", "Deployment", "deploy.apps", "deploy/scale", "po"] {
         let report = diagnose(&cli, &["cluster1", "--in=demo", "--verb=get", "--resource", typed], Value::Null).await?;
@@ -235,9 +235,9 @@ async fn it_names_the_expired_certificate_of_an_agent_that_was_off_too_long() ->
 }
 
 #[tokio::test]
-async fn it_names_a_wrong_clock_here_or_on_the_agent() -> Result<()> {
+async fn it_names_clock_skew_locally_or_on_the_agent() -> Result<()> {
     let fleet = FLEET.get().await?;
-    let [server, ca] = straight(fleet);
+    let [server, ca] = gateway_flags(fleet);
     let cli_at =
         |offset| anyhow::Ok(shifted_clock(offset)?.into_iter().fold(cli_as_alice(fleet)?, |cli, (k, v)| cli.env(k, v)));
     diagnose(&cli_at("-3h")?, &["cluster1", &server, &ca], "ClockSkew").await?;
@@ -273,7 +273,7 @@ async fn it_names_the_agents_missing_rbac() -> Result<()> {
         |role| format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{role}:{}", cluster.agent.namespace);
     cluster.api.delete(binding("spokegate-impersonator")).await?;
     assert_says(&diagnose(&cli, &["powerless"], "AgentRbac").await?, "cannot impersonate");
-    // The fix that it gives.
+    // The suggested fix.
     cluster.agent.configure(json!({})).await?;
     diagnose(&cli, &["powerless"], Value::Null).await?;
 
@@ -293,7 +293,7 @@ async fn it_names_the_agents_missing_rbac() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_binding_that_it_prints_gives_the_caller_the_missing_right() -> Result<()> {
+async fn the_binding_that_it_prints_grants_the_missing_permission() -> Result<()> {
     let fleet = FLEET.get().await?;
     let cli = cli_as(fleet, json!({"token": fleet.hub_api.service_account_token("default", "ci", &[]).await?}))?;
     assert_eq!(diagnose(&cli, &["cluster1"], Value::Null).await?["warnings"][0]["cause"], "CallerRbac");

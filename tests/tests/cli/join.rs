@@ -8,7 +8,7 @@ use crate::{FLEET, cli_as};
 
 /// k3s and OpenShift give their first admin such a name.
 #[tokio::test]
-async fn the_install_page_binds_a_reserved_hub_name_as_it_arrives() -> Result<()> {
+async fn the_install_page_binds_a_reserved_hub_name_in_its_mapped_form() -> Result<()> {
     let fleet = FLEET.get().await?;
     let page = Markdown(include_str!("../../../docs/install.md"));
     let (_, commands) = page.section("Add a cluster")?.blocks().next().context("no commands")?;

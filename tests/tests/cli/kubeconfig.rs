@@ -1,4 +1,4 @@
-//! `spokegate kubeconfig`, judged by what kubectl makes of its output.
+//! `spokegate kubeconfig`, checked by running kubectl with its output.
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use spokegate_tests::{Client, Tool, eventually, tools};
 
-use crate::{FLEET, cli_as_alice, create_spoke, hub_kubeconfig, straight};
+use crate::{FLEET, cli_as_alice, create_spoke, gateway_flags, hub_kubeconfig};
 
 pub async fn whoami(kubeconfig: &Path, context: &str) -> Result<String> {
     let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", kubeconfig);
@@ -48,7 +48,7 @@ async fn it_reuses_a_token_a_token_file_an_exec_plugin_or_a_certificate() -> Res
         (json!({"exec": {"apiVersion": version, "command": "./plugin", "interactiveMode": "Never"}}), "alice"),
         (certificate, "carol"),
     ] {
-        // Saved in another folder, where the relative paths would lead nowhere.
+        // Saved in another directory, where the relative paths would not resolve.
         let printed = fleet.file("printed.kubeconfig", with_files(user)?.run(["kubeconfig", "cluster1"]).await?)?;
         assert_eq!(eventually("kubectl gets through", || whoami(&printed, "cluster1")).await?, name);
     }
@@ -56,7 +56,7 @@ async fn it_reuses_a_token_a_token_file_an_exec_plugin_or_a_certificate() -> Res
 }
 
 #[tokio::test]
-async fn it_chooses_clusters_by_name_or_label_and_says_what_is_wrong_with_a_choice() -> Result<()> {
+async fn it_selects_clusters_by_name_or_label_and_explains_a_bad_selection() -> Result<()> {
     let fleet = FLEET.get().await?;
     for name in ["east", "west"] {
         create_spoke(fleet, name, json!({"tier": "edge"})).await?;
@@ -77,7 +77,7 @@ async fn it_chooses_clusters_by_name_or_label_and_says_what_is_wrong_with_a_choi
     assert!(column(&[], "contexts", "/name").await?.contains(&json!("cluster1")));
     let by_host = format!("https://west.gate.test:{}", fleet.users_address.port());
     assert_eq!(column(&["west", "--by-host"], "clusters", "/cluster/server").await?, [&*by_host]);
-    let [server, ca] = straight(fleet);
+    let [server, ca] = gateway_flags(fleet);
     assert_eq!(column(&["west", "--by-host", &server, &ca], "clusters", "/cluster/server").await?, [by_host]);
 
     let dangling = fleet.file("dangling.kubeconfig", "contexts: [{name: a, context: {cluster: gone}}]")?;
@@ -100,7 +100,7 @@ async fn it_chooses_clusters_by_name_or_label_and_says_what_is_wrong_with_a_choi
 async fn it_merges_into_the_users_file_and_leaves_the_hubs_context_current() -> Result<()> {
     let fleet = FLEET.get().await?;
     let file = hub_kubeconfig(fleet, json!({"token": fleet.alice()}))?;
-    // kubectl passes over a missing file in the list.
+    // kubectl skips a missing file in the list.
     let cli = fleet.spokegate().env("KUBECONFIG", format!("{}:{}", fleet.path("missing").display(), file.display()));
     cli.run(["kubeconfig", "cluster1", "--merge"]).await?;
 

@@ -36,7 +36,7 @@ fn cli_as_alice(fleet: &Fleet) -> Result<Tool> {
 }
 
 /// The flags with which a command need not ask the hub's API server.
-fn straight(fleet: &Fleet) -> [String; 2] {
+fn gateway_flags(fleet: &Fleet) -> [String; 2] {
     [format!("--server={}", fleet.url()), format!("--certificate-authority={}", fleet.ca_file().display())]
 }
 

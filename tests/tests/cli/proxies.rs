@@ -10,17 +10,17 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::{FLEET, doctor::diagnose, hub_kubeconfig, straight};
+use crate::{FLEET, doctor::diagnose, gateway_flags, hub_kubeconfig};
 
 #[tokio::test]
-async fn the_doctor_takes_the_proxy_that_kubectl_would_take_to_the_gateway() -> Result<()> {
+async fn the_doctor_uses_the_same_proxy_to_the_gateway_as_kubectl() -> Result<()> {
     let fleet = FLEET.get().await?;
     let proxy = ForwardProxy::start(fleet.users_address, Duration::ZERO)?;
     // The hub is exempt, and the gateway is not.
     let hub = hub_kubeconfig(fleet, json!({"token": fleet.alice()}))?;
     fs::write(&hub, fs::read_to_string(&hub)?.replace("https://127.0.0.1", "https://localhost"))?;
     let cli = fleet.spokegate().env("KUBECONFIG", hub).env("HTTPS_PROXY", proxy.url()).env("NO_PROXY", "localhost");
-    let [server, ca] = straight(fleet);
+    let [server, ca] = gateway_flags(fleet);
     diagnose(&cli, &["cluster1", &server, &ca], Value::Null).await?;
     assert!(proxy.connections() > 0);
 

@@ -1,4 +1,4 @@
-//! `spokegate status`, and how the program fits into a shell.
+//! `spokegate status`, and shell integration.
 
 use std::{net::TcpListener, os::unix::fs::symlink};
 
@@ -48,7 +48,7 @@ async fn watch_prints_each_change() -> Result<()> {
 }
 
 #[tokio::test]
-async fn colour_needs_a_terminal_and_yields_to_no_color() -> Result<()> {
+async fn colour_needs_a_terminal_and_respects_no_color() -> Result<()> {
     let fleet = FLEET.get().await?;
     let on_terminal = Tool::new(tools::pinned("python")?)
         .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"])
@@ -62,7 +62,7 @@ async fn colour_needs_a_terminal_and_yields_to_no_color() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_long_wait_says_what_it_is_for() -> Result<()> {
+async fn a_long_wait_prints_its_reason() -> Result<()> {
     let fleet = FLEET.get().await?;
     let silent_hub = TcpListener::bind("127.0.0.1:0")?;
     let config = kubeconfig("hub", silent_hub.local_addr()?, &fleet.hub_api.ca_file, json!({"token": "unused"}));

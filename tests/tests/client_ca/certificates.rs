@@ -1,4 +1,4 @@
-//! Callers who sign in with a certificate.
+//! Client certificate authentication.
 
 use anyhow::Context;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
@@ -23,8 +23,8 @@ pub fn credential(holder: &Authority) -> Credential {
 }
 
 #[tokio::test]
-async fn a_kubeconfig_made_for_the_hub_arrives_as_the_hub_knows_it() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+async fn a_hub_kubeconfigs_certificate_keeps_its_hub_identity() -> Result<()> {
+    let (fleet, _serial) = fleet().await?;
     let hub = &fleet.hub_api;
     for (subject, version_one) in [
         ("/O=dev+O=ops+O=qa/CN=carol", true),
@@ -48,8 +48,8 @@ async fn a_kubeconfig_made_for_the_hub_arrives_as_the_hub_knows_it() -> Result<(
 }
 
 #[tokio::test]
-async fn a_trusted_certificate_comes_before_the_token_and_any_other_is_ignored() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+async fn a_trusted_certificate_takes_precedence_over_the_token_and_any_other_is_ignored() -> Result<()> {
+    let (fleet, _serial) = fleet().await?;
     let hub_ca = &fleet.hub_api.authority;
     let trusted = hub_ca.client("carol", &[])?;
     let name = async |call: Call| anyhow::Ok(call.send().await?.user()?["username"].clone());
@@ -64,41 +64,41 @@ async fn a_trusted_certificate_comes_before_the_token_and_any_other_is_ignored()
         ] {
             let client = client.certificate(&other);
             assert_eq!(name(client.token(fleet.alice()).whoami("/cluster1")).await?, "alice");
-            client.whoami("/cluster1").send().await?.refusal(401)?;
+            client.whoami("/cluster1").send().await?.status_message(401)?;
         }
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn a_copy_of_someones_certificate_in_a_header_signs_nobody_in() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+async fn a_certificate_copied_into_a_header_does_not_authenticate() -> Result<()> {
+    let (fleet, _serial) = fleet().await?;
     let hub_ca = &fleet.hub_api.authority;
     let encoded: String = hub_ca.client("carol", &[])?.chain_pem.bytes().map(|byte| format!("%{byte:02X}")).collect();
     let with_copy = |client: Client| {
         client.whoami("/cluster1").header("x-forwarded-client-cert", format!("Hash=00;Chain=\"{encoded}\"")).send()
     };
-    with_copy(fleet.client()).await?.refusal(401)?;
+    with_copy(fleet.client()).await?.status_message(401)?;
     assert_eq!(with_copy(fleet.client().certificate(&hub_ca.client("dave", &[])?)).await?.user()?["username"], "dave");
     Ok(())
 }
 
 #[tokio::test]
 async fn a_certificate_that_expires_on_an_open_connection_is_refused_from_then_on() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+    let (fleet, _serial) = fleet().await?;
     let expiry = (OffsetDateTime::now_utc() + Duration::from_secs(5)).replace_nanosecond(0)?;
     let brief = credential(&sign(&fleet.hub_api.authority, "brief", |params| params.not_after = expiry)?);
     let client = fleet.client().http2().certificate(&brief);
     let mut connection = served_connection(&client, 200).await?;
     tokio::time::sleep((expiry - OffsetDateTime::now_utc()).try_into().unwrap_or_default()).await;
-    let message = client.get("/cluster1/version").send_on(&mut connection).await?.refusal(401)?;
+    let message = client.get("/cluster1/version").send_on(&mut connection).await?.status_message(401)?;
     assert!(message.contains("expired"), "{message}");
     Ok(())
 }
 
 #[tokio::test]
 async fn an_intermediate_may_come_from_the_caller_or_from_the_source() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+    let (fleet, _serial) = fleet().await?;
     let root = Authority::new("company")?;
     let (team, other_team) = (sign(&root, "team", as_ca)?, sign(&root, "other team", as_ca)?);
     let with_chain =
@@ -106,15 +106,15 @@ async fn an_intermediate_may_come_from_the_caller_or_from_the_source() -> Result
     let (alone, chained, cousin) = (team.client("carol", &[])?, with_chain(&team)?, with_chain(&other_team)?);
 
     label(fleet, "Secret", "chain", "ca.crt", &root.pem).await?;
-    all_answer(fleet, &chained, 200).await?;
-    all_answer(fleet, &alone, 401).await?;
+    wait_for_status_on_all(fleet, &chained, 200).await?;
+    wait_for_status_on_all(fleet, &alone, 401).await?;
     label(fleet, "Secret", "chain", "ca.crt", team.pem.clone() + &root.pem).await?;
-    all_answer(fleet, &alone, 200).await?;
-    all_answer(fleet, &cousin, 200).await?;
+    wait_for_status_on_all(fleet, &alone, 200).await?;
+    wait_for_status_on_all(fleet, &cousin, 200).await?;
     label(fleet, "Secret", "chain", "ca.crt", &team.pem).await?;
-    all_answer(fleet, &cousin, 401).await?;
-    all_answer(fleet, &alone, 200).await?;
-    all_answer(fleet, &chained, 200).await
+    wait_for_status_on_all(fleet, &cousin, 401).await?;
+    wait_for_status_on_all(fleet, &alone, 200).await?;
+    wait_for_status_on_all(fleet, &chained, 200).await
 }
 
 fn identity_secret(cluster: &Cluster) -> String {
@@ -129,15 +129,15 @@ async fn identity_of(cluster: &Cluster) -> Result<(Value, Credential)> {
 }
 
 #[tokio::test]
-async fn rule_9_an_agent_never_signs_in_as_a_user_even_if_the_fleet_ca_is_labelled() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+async fn rule_9_an_agent_never_authenticates_as_a_user_even_if_the_fleet_ca_is_labelled() -> Result<()> {
+    let (fleet, _serial) = fleet().await?;
     let (identity, agent) = identity_of(&fleet.cluster("cluster1")).await?;
     let fleet_ca = identity["orders"]["trust"][0].as_str().context("the identity has no trust")?;
     let (serving_ca, beside) = (fleet.refresh_ca().await?, Authority::new("beside")?);
     label(fleet, "ConfigMap", "everything", "ca.crt", [fleet_ca, &serving_ca, &beside.pem].concat()).await?;
 
-    all_answer(fleet, &beside.client("carol", &[])?, 200).await?;
-    all_answer(fleet, &agent, 401).await?;
+    wait_for_status_on_all(fleet, &beside.client("carol", &[])?, 200).await?;
+    wait_for_status_on_all(fleet, &agent, 401).await?;
     fleet.hub_api.event_about(NAMESPACE, "CABlockLeftOut", "is the fleet CA or the serving CA").await?;
     let bundle = merged(fleet).await?;
     assert!(bundle.contains(&beside.pem) && !bundle.contains(fleet_ca) && !bundle.contains(&serving_ca));
@@ -146,15 +146,15 @@ async fn rule_9_an_agent_never_signs_in_as_a_user_even_if_the_fleet_ca_is_labell
 
 #[tokio::test]
 async fn rule_9_a_client_ca_opens_no_tunnel_and_reaches_no_agent_or_api_server() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+    let (fleet, _serial) = fleet().await?;
     let ca = Authority::new("callers only")?;
     let carol = ca.client("carol", &[])?;
     label(fleet, "Secret", "callers-only", "ca.crt", &ca.pem).await?;
-    all_answer(fleet, &carol, 200).await?;
+    wait_for_status_on_all(fleet, &carol, 200).await?;
     let cluster = fleet.add_cluster_on("edge", &fleet.cluster("cluster1").api).await?;
     fleet.join("edge").await?;
     for api in [&fleet.hub_api, &cluster.api] {
-        api.client().certificate(&carol).whoami("").send().await?.refusal(401)?;
+        api.client().certificate(&carol).whoami("").send().await?.status_message(401)?;
     }
     let (mut identity, agent) = identity_of(&cluster).await?;
     assert!(!identity.to_string().contains(ca.pem.lines().nth(3).context("a short CA")?));
@@ -174,7 +174,7 @@ async fn rule_9_a_client_ca_opens_no_tunnel_and_reaches_no_agent_or_api_server()
         .await?;
     pod.start().await?;
     pod.wait_until_unready("not signed by").await?;
-    fleet.client().token(fleet.alice()).get("/edge/version").send().await?.refusal(503)?;
+    fleet.client().token(fleet.alice()).get("/edge/version").send().await?.status_message(503)?;
     pod.kill();
     Ok(())
 }

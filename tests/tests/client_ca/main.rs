@@ -16,8 +16,8 @@ use tokio::sync::{Mutex, MutexGuard};
 
 const NAMESPACE: &str = "spokegate";
 const MERGED: &str = "spokegate-merged-client-ca";
-/// The promise for any change of a source.
-const IN_FORCE_WITHIN: Duration = Duration::from_secs(5);
+/// The deadline for any change of a source to take effect.
+const PROPAGATION_DEADLINE: Duration = Duration::from_secs(5);
 
 static FLEET: SharedFleet = SharedFleet::new(|| {
     let hub_own = json!({
@@ -30,11 +30,11 @@ static FLEET: SharedFleet = SharedFleet::new(|| {
     Fleet::builder().hub_replicas(2).hub_values(json!({"clientCA": {"sources": sources}}))
 });
 
-/// The tests take turns, since they all change one bundle.
+/// Runs the tests serially, since they all change one bundle.
 async fn fleet() -> Result<(&'static Fleet, MutexGuard<'static, ()>)> {
-    static TURN: Mutex<()> = Mutex::const_new(());
-    let turn = TURN.lock().await;
-    Ok((FLEET.get().await?, turn))
+    static SERIAL: Mutex<()> = Mutex::const_new(());
+    let serial = SERIAL.lock().await;
+    Ok((FLEET.get().await?, serial))
 }
 
 fn path(kind: &str, name: &str) -> String {
@@ -48,7 +48,7 @@ fn object(kind: &str, name: &str, pairs: &[(&str, &[u8])]) -> Value {
     object
 }
 
-/// Makes or replaces a labelled source.
+/// Creates or replaces a labelled source.
 async fn label(fleet: &Fleet, kind: &str, name: &str, key: &str, text: impl AsRef<[u8]>) -> Result<()> {
     let mut source = object(kind, name, &[(key, text.as_ref())]);
     source["metadata"]["labels"] = json!({"spokegate.io/client-ca": "true"});
@@ -64,8 +64,8 @@ fn replicas(fleet: &Fleet, credential: &Credential) -> Vec<Client> {
     fleet.hub.pods().iter().map(|pod| fleet.client().at(pod.addresses.users).certificate(credential)).collect()
 }
 
-/// Waits until every replica gives a new connection with this certificate that status.
-async fn all_answer(fleet: &Fleet, credential: &Credential, status: u16) -> Result<()> {
+/// Waits until every replica returns that status to a new connection with this certificate.
+async fn wait_for_status_on_all(fleet: &Fleet, credential: &Credential, status: u16) -> Result<()> {
     let check = || async {
         for client in replicas(fleet, credential) {
             let answer = client.get("/cluster1/version").send().await?;
@@ -73,13 +73,14 @@ async fn all_answer(fleet: &Fleet, credential: &Credential, status: u16) -> Resu
         }
         Ok(())
     };
-    eventually_within(IN_FORCE_WITHIN, &format!("every replica answers {status}"), check).await
+    eventually_within(PROPAGATION_DEADLINE, &format!("every replica answers {status}"), check).await
 }
 
 /// Waits for the refusal of a caller who keeps one connection open, and returns its message.
 async fn refusal_on(client: &Client, connection: Connection, limit: Duration) -> Result<String> {
     let connection = Mutex::new(connection);
-    let check = || async { client.get("/cluster1/version").send_on(&mut *connection.lock().await).await?.refusal(401) };
+    let check =
+        || async { client.get("/cluster1/version").send_on(&mut *connection.lock().await).await?.status_message(401) };
     eventually_within(limit, "the open connection is refused", check).await
 }
 

@@ -1,4 +1,4 @@
-//! Revoked certificates: by the ConfigMap, by `spokegate revoke`, and what it takes to let one in again.
+//! Certificate revocation by the ConfigMap and by `spokegate revoke`, and undoing it.
 
 use rcgen::{CertificateRevocationListParams, KeyIdMethod, RevokedCertParams, date_time_ymd};
 
@@ -31,7 +31,7 @@ fn listed(ca: &Authority, serial: u64) -> Result<(Credential, Vec<u8>)> {
     Ok((caller, list.signed_by(&ca.issuer)?.der().to_vec()))
 }
 
-/// With no wait.
+/// Checks once, without waiting.
 async fn assert_answers(fleet: &Fleet, credential: &Credential, status: u16) -> Result<()> {
     for client in replicas(fleet, credential) {
         let answer = client.get("/cluster1/version").send().await?;
@@ -48,21 +48,21 @@ async fn restart(fleet: &Fleet) -> Result<()> {
 
 #[tokio::test]
 async fn a_revocation_outlasts_its_key_its_config_map_its_record_and_a_restart_until_it_is_undone() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+    let (fleet, _serial) = fleet().await?;
     let hub = &fleet.hub_api;
     let (stolen, other) = (hub.authority.client("carol", &[])?, hub.authority.client("carol", &[])?);
     let (numbered, crl) = listed(&hub.authority, 7001)?;
     let client = fleet.client().certificate(&stolen);
     let connection = served_connection(&client, 200).await?;
-    all_answer(fleet, &numbered, 200).await?;
+    wait_for_status_on_all(fleet, &numbered, 200).await?;
 
     let files = [fleet.file("carol.crt", &stolen.chain_pem)?, fleet.file("staff.crl", crl)?];
     let files = files.map(|file| format!("--from-file={}", file.display()));
     hub.kubectl().run(["-n", NAMESPACE, "create", "configmap", LIST, &files[0], &files[1]]).await?;
     assert!(hub.get(path("ConfigMap", LIST)).await?["binaryData"]["staff.crl"].is_string());
-    let message = refusal_on(&client, connection, IN_FORCE_WITHIN).await?;
+    let message = refusal_on(&client, connection, PROPAGATION_DEADLINE).await?;
     assert!(message.contains("revoked"), "{message}");
-    all_answer(fleet, &numbered, 401).await?;
+    wait_for_status_on_all(fleet, &numbered, 401).await?;
 
     hub.patch(path("ConfigMap", LIST), json!({"data": {"carol.crt": stolen.chain_pem[..200]}})).await?;
     hub.event_about(NAMESPACE, "RevocationInvalid", "key carol.crt: block 1 (line 1) is cut off").await?;
@@ -80,10 +80,10 @@ async fn a_revocation_outlasts_its_key_its_config_map_its_record_and_a_restart_u
     assert_answers(fleet, &stolen, 200).await?;
     assert_answers(fleet, &numbered, 401).await?;
 
-    // An undo takes the key out too, and the same key can revoke again.
+    // An undo also removes the key, and the same key can revoke again.
     for _ in 0..2 {
         hub.apply(object("ConfigMap", LIST, &[("carol.crt", stolen.chain_pem.as_bytes())])).await?;
-        all_answer(fleet, &stolen, 401).await?;
+        wait_for_status_on_all(fleet, &stolen, 401).await?;
         fleet.spokegate().run(["revoke", "--undo", "carol.crt"]).await?;
         assert_answers(fleet, &stolen, 200).await?;
     }
@@ -92,14 +92,14 @@ async fn a_revocation_outlasts_its_key_its_config_map_its_record_and_a_restart_u
 
 #[tokio::test]
 async fn revoke_returns_when_every_replica_refuses_and_not_before() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+    let (fleet, _serial) = fleet().await?;
     let (ca, cli) = (&fleet.hub_api.authority, fleet.spokegate());
     let (dave, erin, (numbered, crl)) = (ca.client("dave", &[])?, ca.client("erin", &[])?, listed(ca, 7002)?);
     let file = |name: &str, bytes: &[u8]| anyhow::Ok(fleet.file(name, bytes)?.display().to_string());
     let with_key_and_chain = [dave.key_pem.as_str(), &dave.chain_pem, &ca.pem].concat();
     let files = [file("dave/tls.crt", with_key_and_chain.as_bytes())?, file("erin/tls.crt", &erin.der()?.0[0])?];
     for caller in [&dave, &erin, &numbered] {
-        all_answer(fleet, caller, 200).await?;
+        wait_for_status_on_all(fleet, caller, 200).await?;
     }
 
     let error = cli.fails(["revoke", &files[0], &file("cut.crl", &crl[..crl.len() - 1])?]).await?;
@@ -126,13 +126,13 @@ async fn revoke_returns_when_every_replica_refuses_and_not_before() -> Result<()
     frozen.sidecar.signal(Signal::SIGCONT)?;
     let error = error?;
     assert!(error.contains("may not be in force yet: no confirmation came from") && error.contains("hub-1"), "{error}");
-    all_answer(fleet, &erin, 401).await
+    wait_for_status_on_all(fleet, &erin, 401).await
 }
 
 #[tokio::test]
 async fn a_hub_that_starts_with_a_damaged_or_deleted_record_accepts_no_certificate_until_it_is_restored() -> Result<()>
 {
-    let (fleet, _turn) = fleet().await?;
+    let (fleet, _serial) = fleet().await?;
     let (hub, cli) = (&fleet.hub_api, fleet.spokegate());
     let (stolen, other) = (hub.authority.client("frank", &[])?, hub.authority.client("grace", &[])?);
     cli.clone().stdin(&stolen.chain_pem).run(["revoke", "-", "--name", "frank"]).await?;
@@ -141,12 +141,12 @@ async fn a_hub_that_starts_with_a_damaged_or_deleted_record_accepts_no_certifica
     fleet.hub.pods().iter().for_each(|pod| pod.kill());
     hub.patch(path("Secret", RECORD), json!({"stringData": {"revocations.json": "{\"version\":1,\"rev"}})).await?;
     restart(fleet).await?;
-    let message = fleet.client().certificate(&other).get("/cluster1/version").send().await?.refusal(401)?;
+    let message = fleet.client().certificate(&other).get("/cluster1/version").send().await?.status_message(401)?;
     assert!(message.contains("cannot read its record of revocations"), "{message}");
     hub.event_about(NAMESPACE, "RevocationInvalid", "No client certificate is accepted").await?;
 
     cli.clone().stdin(&backup).run(["restore", "-"]).await?;
-    all_answer(fleet, &other, 200).await?;
+    wait_for_status_on_all(fleet, &other, 200).await?;
     assert_answers(fleet, &stolen, 401).await?;
 
     fleet.hub.pods().iter().for_each(|pod| pod.kill());
@@ -160,6 +160,6 @@ async fn a_hub_that_starts_with_a_damaged_or_deleted_record_accepts_no_certifica
     let cli = cli.stdin(&stolen.chain_pem);
     assert!(cli.fails(["revoke", "-", "--name", "frank"]).await?.contains("--new-record"));
     cli.run(["revoke", "-", "--name", "frank", "--new-record"]).await?;
-    all_answer(fleet, &other, 200).await?;
+    wait_for_status_on_all(fleet, &other, 200).await?;
     assert_answers(fleet, &stolen, 401).await
 }

@@ -8,11 +8,16 @@ use super::*;
 
 const CA_SECRET: &str = "spokegate-serving-ca";
 
-/// Waits until every replica shows a certificate that `ca_pem` verifies for `name`.
+/// Waits until every replica presents a certificate that `ca_pem` verifies for `name`.
 async fn all_serve(fleet: &Fleet, ca_pem: &str, name: &str) -> Result<()> {
     let check = || async {
         for pod in fleet.hub.pods() {
-            Client::tls(pod.addresses.users, ca_pem).server_name(name).get("/cluster1").send().await?.refusal(401)?;
+            Client::tls(pod.addresses.users, ca_pem)
+                .server_name(name)
+                .get("/cluster1")
+                .send()
+                .await?
+                .status_message(401)?;
         }
         Ok(())
     };
@@ -57,7 +62,7 @@ async fn replicas_share_one_ca_and_reissue_as_soon_as_the_names_change() -> Resu
 }
 
 #[tokio::test]
-async fn a_kubeconfig_that_lags_behind_works_through_leaf_renewals_and_ca_rotations() -> Result<()> {
+async fn a_stale_kubeconfig_works_through_leaf_renewals_and_ca_rotations() -> Result<()> {
     // The overlap is two fifths of the CA's life: 16 s.
     const LAG: Duration = Duration::from_secs(8);
     let lifetimes = json!({"certificates": {"servingCaLifetime": "40s", "servingLifetime": "9s"}});
@@ -73,9 +78,9 @@ async fn a_kubeconfig_that_lags_behind_works_through_leaf_renewals_and_ca_rotati
             fetched.pop_front();
         }
         for pod in fleet.hub.pods() {
-            Client::tls(pod.addresses.users, &fetched[0].1).get("/cluster1").send().await?.refusal(401)?;
+            Client::tls(pod.addresses.users, &fetched[0].1).get("/cluster1").send().await?.status_message(401)?;
         }
-        client.get("/cluster1").send_on(&mut connection).await?.refusal(401)?;
+        client.get("/cluster1").send_on(&mut connection).await?.status_message(401)?;
         leaves.insert(
             fleet
                 .hub
@@ -87,7 +92,7 @@ async fn a_kubeconfig_that_lags_behind_works_through_leaf_renewals_and_ca_rotati
         if !fetched.back().unwrap().1.contains(first_ca) {
             break;
         }
-        ensure!(began.elapsed() < PATIENCE, "the first CA is still published");
+        ensure!(began.elapsed() < WAIT_TIMEOUT, "the first CA is still published");
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
     assert!(leaves.len() >= 4, "{leaves:?}");
@@ -109,7 +114,7 @@ async fn a_lost_serving_ca_is_reported_and_replaced_only_on_request() -> Result<
     fleet.hub.install(json!({})).await?;
     all_serve(&fleet, &ca, "127.0.0.1").await?;
     assert_eq!(fleet.hub.pod(0).metric("spokegate_serving_certificate_problems").await?, 1.0);
-    hub.admin().get(path("Secret", CA_SECRET)).send().await?.refusal(404)?;
+    hub.admin().get(path("Secret", CA_SECRET)).send().await?.status_message(404)?;
 
     let restored = json!({"metadata": {"name": CA_SECRET}, "type": backup["type"], "data": backup["data"]});
     hub.create(format!("/api/v1/namespaces/{NAMESPACE}/secrets"), restored).await?;
@@ -157,7 +162,7 @@ async fn a_given_secret_is_reloaded_live_and_a_key_that_does_not_match_is_never_
     write(&second_ca, &second, &second).await?;
     all_serve(&fleet, &second_ca.pem, "second.test").await?;
     assert_eq!(fleet.refresh_ca().await?, second_ca.pem);
-    client.get("/cluster1").send_on(&mut open).await?.refusal(401)?;
-    hub.admin().get(path("Secret", CA_SECRET)).send().await?.refusal(404)?;
+    client.get("/cluster1").send_on(&mut open).await?.status_message(401)?;
+    hub.admin().get(path("Secret", CA_SECRET)).send().await?.status_message(404)?;
     fleet.hub.wait_until_ready().await
 }

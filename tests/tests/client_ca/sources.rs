@@ -1,4 +1,4 @@
-//! Sources of the merged client CA, as they come, change, turn bad and go.
+//! Adding, changing, corrupting and removing sources of the merged client CA.
 
 use super::{
     certificates::{as_ca, sign},
@@ -7,20 +7,20 @@ use super::{
 };
 
 #[tokio::test]
-async fn every_kind_of_source_counts_on_every_replica_until_it_is_removed() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+async fn every_kind_of_source_is_trusted_on_every_replica_until_it_is_removed() -> Result<()> {
+    let (fleet, _serial) = fleet().await?;
     let hub = &fleet.hub_api;
     for (kind, name, key) in
         [("Secret", "staff", "tls.crt"), ("ConfigMap", "partners", "ca.crt"), ("Secret", "comes-later", "ca.crt")]
     {
         let ca = Authority::new(name)?;
         let carol = ca.client("carol", &["dev", "ops"])?;
-        all_answer(fleet, &carol, 401).await?;
+        wait_for_status_on_all(fleet, &carol, 401).await?;
         match name {
             "comes-later" => drop(hub.apply(object(kind, name, &[(key, ca.pem.as_bytes())])).await?),
             _ => label(fleet, kind, name, key, &ca.pem).await?,
         }
-        all_answer(fleet, &carol, 200).await?;
+        wait_for_status_on_all(fleet, &carol, 200).await?;
         let user = fleet.client().certificate(&carol).whoami("/cluster1").send().await?.user()?;
         assert_eq!(
             (&user["username"], &user["groups"]),
@@ -40,7 +40,7 @@ async fn every_kind_of_source_counts_on_every_replica_until_it_is_removed() -> R
             _ => drop(hub.patch(path(kind, name), json!({"metadata": {"labels": null}})).await?),
         }
         for (connection, client) in open {
-            refusal_on(&client, connection, IN_FORCE_WITHIN).await?;
+            refusal_on(&client, connection, PROPAGATION_DEADLINE).await?;
         }
     }
     Ok(())
@@ -48,38 +48,45 @@ async fn every_kind_of_source_counts_on_every_replica_until_it_is_removed() -> R
 
 #[tokio::test]
 async fn removing_the_last_source_refuses_its_callers_on_open_connections_too() -> Result<()> {
-    // With no cluster, a caller whom the hub knows gets a 503, and any other a 401.
+    // With no cluster, an authenticated caller gets a 503, and any other a 401.
     let fleet = Fleet::builder().clusters(0).start().await?;
     let ca = Authority::new("only")?;
     let carol = ca.client("carol", &[])?;
     for _ in 0..2 {
-        all_answer(&fleet, &carol, 401).await?;
+        wait_for_status_on_all(&fleet, &carol, 401).await?;
         label(&fleet, "Secret", "only", "ca.crt", &ca.pem).await?;
-        all_answer(&fleet, &carol, 503).await?;
+        wait_for_status_on_all(&fleet, &carol, 503).await?;
         let client = fleet.client().http2().certificate(&carol);
         let connection = served_connection(&client, 503).await?;
         fleet.hub_api.delete(path("Secret", "only")).await?;
-        refusal_on(&client, connection, IN_FORCE_WITHIN).await?;
+        refusal_on(&client, connection, PROPAGATION_DEADLINE).await?;
     }
     let is_empty = || async { merged(&fleet).await?.is_empty().then_some(()).ok_or(anyhow::anyhow!("it has a CA")) };
     eventually("the merged Secret is empty", is_empty).await?;
-    fleet.client().certificate(&carol).token(fleet.alice()).get("/cluster1/version").send().await?.refusal(503)?;
+    fleet
+        .client()
+        .certificate(&carol)
+        .token(fleet.alice())
+        .get("/cluster1/version")
+        .send()
+        .await?
+        .status_message(503)?;
     fleet.hub.wait_until_ready().await
 }
 
 #[tokio::test]
 async fn an_emptied_source_withdraws_its_cas() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+    let (fleet, _serial) = fleet().await?;
     let ca = Authority::new("emptied")?;
     let carol = ca.client("carol", &[])?;
     for emptied in [json!(""), Value::Null] {
         label(fleet, "Secret", "emptied", "ca.crt", &ca.pem).await?;
-        all_answer(fleet, &carol, 200).await?;
+        wait_for_status_on_all(fleet, &carol, 200).await?;
         let client = fleet.client().certificate(&carol);
         let connection = served_connection(&client, 200).await?;
         fleet.hub_api.patch(path("Secret", "emptied"), json!({"data": {"ca.crt": emptied}})).await?;
-        refusal_on(&client, connection, IN_FORCE_WITHIN).await?;
-        all_answer(fleet, &carol, 401).await?;
+        refusal_on(&client, connection, PROPAGATION_DEADLINE).await?;
+        wait_for_status_on_all(fleet, &carol, 401).await?;
     }
     fleet.hub_api.delete(path("Secret", "emptied")).await
 }
@@ -93,12 +100,12 @@ async fn wait_until_published(fleet: &Fleet, ca: &Authority) -> Result<()> {
 }
 
 #[tokio::test]
-async fn pasted_pem_reads_like_a_clean_file_and_equal_input_costs_no_write() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+async fn pasted_pem_is_normalised_and_equal_input_causes_no_write() -> Result<()> {
+    let (fleet, _serial) = fleet().await?;
     let hub = &fleet.hub_api;
     let [first, second, last] = [Authority::new("first")?, Authority::new("second")?, Authority::new("last")?];
     label(fleet, "ConfigMap", "pasted", "ca.crt", first.pem.clone() + &second.pem).await?;
-    all_answer(fleet, &second.client("carol", &[])?, 200).await?;
+    wait_for_status_on_all(fleet, &second.client("carol", &[])?, 200).await?;
     wait_until_published(fleet, &second).await?;
     let version = hub.get(path("Secret", MERGED)).await?["metadata"]["resourceVersion"].take();
     let query = format!("watch&fieldSelector=metadata.name%3D{MERGED}&resourceVersion={}", version.as_str().unwrap());
@@ -124,8 +131,8 @@ async fn pasted_pem_reads_like_a_clean_file_and_equal_input_costs_no_write() -> 
 }
 
 #[tokio::test]
-async fn what_is_no_good_ca_is_never_published_and_an_event_names_source_and_block() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+async fn an_invalid_ca_is_never_published_and_an_event_names_source_and_block() -> Result<()> {
+    let (fleet, _serial) = fleet().await?;
     let (good, unpublished) = (Authority::new("good")?, Authority::new("unpublished")?);
     let leaf = good.client("a leaf", &[])?;
     let expired = sign(&good, "bygone", |params| {
@@ -149,7 +156,7 @@ async fn what_is_no_good_ca_is_never_published_and_an_event_names_source_and_blo
         assert!(message.contains(&fault), "{message}");
     }
     wait_until_published(fleet, &good).await?;
-    all_answer(fleet, &good.client("carol", &[])?, 200).await?;
+    wait_for_status_on_all(fleet, &good.client("carol", &[])?, 200).await?;
     let seen = [merged(fleet).await?, fleet.hub.pod(0).sidecar.log(), fleet.hub.pod(0).sidecar.stdout()].concat();
     for pem in [&leaf.key_pem, &leaf.chain_pem, &expired.pem, &unpublished.pem] {
         assert!(!seen.contains(pem.lines().nth(2).unwrap()) || good.pem.contains(pem.lines().nth(2).unwrap()), "{pem}");
@@ -159,8 +166,8 @@ async fn what_is_no_good_ca_is_never_published_and_an_event_names_source_and_blo
 }
 
 #[tokio::test]
-async fn a_source_that_turns_bad_keeps_its_last_good_cas_across_a_restart() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+async fn a_source_that_becomes_invalid_keeps_its_last_valid_cas_across_a_restart() -> Result<()> {
+    let (fleet, _serial) = fleet().await?;
     let (ca, next) = (Authority::new("fragile")?, Authority::new("mended")?);
     let carol = ca.client("carol", &[])?;
     label(fleet, "Secret", "fragile", "ca.crt", &ca.pem).await?;
@@ -168,24 +175,24 @@ async fn a_source_that_turns_bad_keeps_its_last_good_cas_across_a_restart() -> R
     label(fleet, "Secret", "fragile", "ca.crt", &next.pem[..300]).await?;
     let message = fleet.hub_api.event_about(NAMESPACE, "CASourceInvalid", "Secret fragile").await?;
     assert!(message.contains("last good CAs stay trusted"), "{message}");
-    all_answer(fleet, &carol, 200).await?;
+    wait_for_status_on_all(fleet, &carol, 200).await?;
 
     fleet.hub.install(json!({})).await?;
     fleet.hub.wait_until_ready().await?;
     fleet.wait_until_served("cluster1").await?;
-    all_answer(fleet, &carol, 200).await?;
-    // The replicas write it again from what they hold.
+    wait_for_status_on_all(fleet, &carol, 200).await?;
+    // The replicas rewrite it from memory.
     fleet.hub_api.delete(path("Secret", MERGED)).await?;
     wait_until_published(fleet, &ca).await?;
 
     label(fleet, "Secret", "fragile", "ca.crt", &next.pem).await?;
-    all_answer(fleet, &next.client("carol", &[])?, 200).await?;
-    all_answer(fleet, &carol, 401).await
+    wait_for_status_on_all(fleet, &next.client("carol", &[])?, 200).await?;
+    wait_for_status_on_all(fleet, &carol, 401).await
 }
 
 #[tokio::test]
 async fn twenty_changes_of_the_bundle_fail_no_request_and_break_no_watch() -> Result<()> {
-    let (fleet, _turn) = fleet().await?;
+    let (fleet, _serial) = fleet().await?;
     let alice = fleet.client().certificate(&fleet.hub_api.authority.client("alice", &[])?);
     let mut watch = alice
         .get("/cluster1/api/v1/namespaces/demo/configmaps?watch&fieldSelector=metadata.name%3Dafterwards")
@@ -197,7 +204,7 @@ async fn twenty_changes_of_the_bundle_fail_no_request_and_break_no_watch() -> Re
         for round in 0..20 {
             let ca = Authority::new(&format!("round {round}"))?;
             label(fleet, "Secret", "restless", "ca.crt", &ca.pem).await?;
-            all_answer(fleet, &ca.client("carol", &[])?, 200).await?;
+            wait_for_status_on_all(fleet, &ca.client("carol", &[])?, 200).await?;
         }
         anyhow::Ok(())
     };
@@ -221,7 +228,7 @@ async fn twenty_changes_of_the_bundle_fail_no_request_and_break_no_watch() -> Re
 
 /// Envoy rejects a whole bundle for one certificate that it cannot parse.
 #[tokio::test]
-async fn envoy_loads_whatever_we_accept_of_a_ca_with_one_wrong_byte() -> Result<()> {
+async fn envoy_loads_every_ca_with_one_corrupt_byte_that_we_accept() -> Result<()> {
     use spokegate_pki::bundle::{Bundle, read_chain};
     let der = read_chain(Authority::new("Büro")?.pem)?[0].der().to_vec();
     let (mut accepted, mut refused) = (Bundle::default(), 0);

@@ -15,7 +15,7 @@ fn pointer(name: &str) -> String {
     format!("/{}", name.replace('.', "/"))
 }
 
-/// The chart renders `values` but for those listed as removed, and the sidecar takes the result.
+/// The chart renders `values`, except those listed as removed, and the sidecar accepts the result.
 async fn check_accepted(released: &Released, chart: Chart, mut values: Value) -> Result<()> {
     for path in released.removed().map(pointer) {
         let (parent, key) = path.rsplit_once('/').context("no slash")?;

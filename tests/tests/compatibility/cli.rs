@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use spokegate_tests::*;
 
-use crate::{released::RELEASED, scene::SCENE};
+use crate::{fixture::FIXTURE, released::RELEASED};
 
-/// What stands in `[label: ...]` of a line of help.
-fn note<'a>(help: &'a str, label: &str) -> Option<&'a str> {
+/// The value of `[label: ...]` in a line of help.
+fn annotation<'a>(help: &'a str, label: &str) -> Option<&'a str> {
     help.split_once(&format!("[{label}: "))?.1.split(']').next()
 }
 
@@ -19,13 +19,13 @@ async fn every_command_and_flag_is_there_with_its_default_and_choices() -> Resul
         if released.removed().any(|removed| removed == command) {
             continue;
         }
-        // The sidecar has taken over the commands that the CLI has lost, with their flags.
+        // Commands removed from the CLI have moved to the sidecar, with their flags.
         let has_moved = released.removed().any(|removed| removed.strip_prefix("spokegate ") == Some(command));
         let program = Tool::new(if has_moved { tools::sidecar()? } else { tools::spokegate()? });
         let help = program.run([command, "-h"].into_iter().filter(|word| *word != "Every command")).await?;
         for row in section.rows() {
             let (syntax, before) = (row[0].0.trim_matches('`'), row[1].0);
-            // The name of a positional argument, or of a flag's value, is nothing that a user types.
+            // Users do not type the name of a positional argument or of a flag's value.
             let flags: Vec<&str> = syntax.split([' ', ',', '[']).filter(|word| word.starts_with('-')).collect();
             let Some(flag) = flags.last() else { continue };
             let declares = |line: &str, flag: &str| {
@@ -37,11 +37,11 @@ async fn every_command_and_flag_is_there_with_its_default_and_choices() -> Resul
             released.check_kept(&format!("flags of {command}"), &flags, |flag| line_of(flag).is_some())?;
             let Some(now) = line_of(flag) else { continue };
             for label in ["default", "env"] {
-                let is_kept = note(before, label).is_none_or(|before| note(now, label) == Some(before));
+                let is_kept = annotation(before, label).is_none_or(|before| annotation(now, label) == Some(before));
                 ensure!(is_kept || released.has_new_default(flag), "{command} {flag} had {before:?}, and has {now:?}");
             }
-            if let Some(choices) = note(before, "possible values") {
-                let now: Vec<&str> = note(now, "possible values").unwrap_or_default().split(", ").collect();
+            if let Some(choices) = annotation(before, "possible values") {
+                let now: Vec<&str> = annotation(now, "possible values").unwrap_or_default().split(", ").collect();
                 released.check_kept(&format!("values of {flag}"), choices.split(", "), |it| now.contains(&it))?;
             }
         }
@@ -81,7 +81,7 @@ fn scalars(value: &Value, path: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn json_output_has_every_field_with_its_type() -> Result<()> {
-    let (released, fleet) = (RELEASED.get().await?, &SCENE.get().await?.fleet);
+    let (released, fleet) = (RELEASED.get().await?, &FIXTURE.get().await?.fleet);
     let samples: Value = serde_saphyr::from_str(include_str!("samples/cli-output.yaml"))?;
     for (line, sample) in samples.as_object().context("no mapping")? {
         let line = line.replace("$FILE", &fleet.path("merged.kubeconfig").to_string_lossy());

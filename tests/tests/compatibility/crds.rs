@@ -8,28 +8,28 @@ use spokegate_tests::*;
 
 use crate::released::{RELEASED, column};
 
-/// What a client may rely on: each field with its type, default and choices, and that it may be left out.
-fn promises(schema: &Value, path: &str, into: &mut BTreeSet<String>) {
+/// What a client may rely on: each field with its type, default and choices, and whether it is optional.
+fn guarantees(schema: &Value, path: &str, into: &mut BTreeSet<String>) {
     into.insert(format!("{path}: {}", schema["type"]));
     into.extend(schema.get("default").map(|default| format!("{path} defaults to {default}")));
     into.extend(schema["enum"].as_array().into_iter().flatten().map(|choice| format!("{path} takes {choice}")));
     if let Some(fields) = schema["properties"].as_object() {
         into.insert(format!("{path} requires {}", schema["required"]));
-        fields.iter().for_each(|(name, field)| promises(field, &format!("{path}.{name}"), into));
+        fields.iter().for_each(|(name, field)| guarantees(field, &format!("{path}.{name}"), into));
     }
     if let Some(items) = schema.get("items") {
-        promises(items, &format!("{path}[]"), into);
+        guarantees(items, &format!("{path}[]"), into);
     }
 }
 
-async fn promises_of_crds(charts: &Path) -> Result<BTreeSet<String>> {
+async fn crd_guarantees(charts: &Path) -> Result<BTreeSet<String>> {
     let mut all = BTreeSet::new();
     let manifests = Chart::Hub.render_from(charts, "spokegate", &json!({})).await?;
     for crd in manifests.objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
         let name = crd["metadata"]["name"].as_str().context("no name")?;
         for version in crd["spec"]["versions"].as_array().into_iter().flatten().filter(|it| it["served"] == true) {
             let path = format!("{name}/{}", version["name"].as_str().unwrap_or_default());
-            promises(&version["schema"]["openAPIV3Schema"], &path, &mut all);
+            guarantees(&version["schema"]["openAPIV3Schema"], &path, &mut all);
         }
     }
     Ok(all)
@@ -38,8 +38,8 @@ async fn promises_of_crds(charts: &Path) -> Result<BTreeSet<String>> {
 #[tokio::test]
 async fn every_field_is_there_with_its_type_default_and_choices() -> Result<()> {
     let released = RELEASED.get().await?;
-    let now = promises_of_crds(&tools::root().join("charts")).await?;
-    released.check_kept("parts of the CRDs", promises_of_crds(&released.path("charts")).await?, |it| now.contains(it))
+    let now = crd_guarantees(&tools::root().join("charts")).await?;
+    released.check_kept("parts of the CRDs", crd_guarantees(&released.path("charts")).await?, |it| now.contains(it))
 }
 
 /// The Rust source under `path`, without comments and tests.
@@ -56,7 +56,7 @@ fn source(path: &Path) -> Result<String> {
     }
 }
 
-/// Each state takes a fleet of its own to bring about, which other tests do. This one notices a new spelling.
+/// Other tests produce each state, on a fleet of its own. This one only detects a change of spelling.
 #[tokio::test]
 async fn every_condition_reason_and_cause_keeps_its_spelling() -> Result<()> {
     let released = RELEASED.get().await?;

@@ -7,13 +7,13 @@ use serde_json::Value;
 use spokegate_tests::*;
 
 use crate::{
+    fixture::FIXTURE,
     released::{RELEASED, column},
-    scene::SCENE,
 };
 
 #[tokio::test]
 async fn every_metric_is_served_with_its_type_and_labels() -> Result<()> {
-    let (released, fleet) = (RELEASED.get().await?, &SCENE.get().await?.fleet);
+    let (released, fleet) = (RELEASED.get().await?, &FIXTURE.get().await?.fleet);
     let page = released.read("docs/metrics.md")?;
     let rows = Markdown(page.split("\n## ").next().unwrap_or_default()).rows();
     for (role, pod) in [("hub", fleet.hub.pod(0)), ("agent", fleet.cluster("loopback").agent.pod(0))] {
@@ -46,7 +46,7 @@ async fn every_alert_is_there() -> Result<()> {
 
 #[tokio::test]
 async fn audit_records_have_every_field() -> Result<()> {
-    let (released, fleet) = (RELEASED.get().await?, &SCENE.get().await?.fleet);
+    let (released, fleet) = (RELEASED.get().await?, &FIXTURE.get().await?.fleet);
     let page = released.read("docs/operations.md")?;
     let section = Markdown(&page).section("The audit log")?;
     let example: Value = serde_json::from_str(section.blocks().next().context("no example")?.1)?;
@@ -54,8 +54,14 @@ async fn audit_records_have_every_field() -> Result<()> {
     let alice = fleet.client().token(fleet.alice());
     alice.get("/loopback/api/v1/namespaces/demo/pods").header("audit-id", "example").send().await?.ok()?;
     let refused = alice.get("/loopback/api/v1/namespaces/demo/services/hidden:80/proxy-service");
-    refused.header("audit-id", "refused").send().await?.refusal(403)?;
-    alice.get("/loopback/api").header("impersonate-user", "bob").header("audit-id", "as").send().await?.refusal(403)?;
+    refused.header("audit-id", "refused").send().await?.status_message(403)?;
+    alice
+        .get("/loopback/api")
+        .header("impersonate-user", "bob")
+        .header("audit-id", "as")
+        .send()
+        .await?
+        .status_message(403)?;
     let records = eventually("the three requests are in the audit log", || async {
         let log = fleet.hub.pod(0).envoy.stdout();
         let all = log.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;

@@ -1,4 +1,4 @@
-//! The last release's source as git has it, and what the changelog says has changed since.
+//! The last release's source from git, and the changes that the changelog lists since.
 
 use std::{fs, path::PathBuf};
 

@@ -1,4 +1,4 @@
-//! The keys and certificates that stand in the samples of stored formats.
+//! The keys and certificates in the samples of stored formats.
 
 use std::cmp::Reverse;
 
@@ -13,7 +13,7 @@ use spokegate_tests::*;
 pub struct Samples {
     /// The Service `demo/echo`.
     pub service: Recorder,
-    /// The previous one, the one that signs, and the next.
+    /// The previous, the signing and the next CA.
     pub serving_cas: [Authority; 3],
     pub client_ca: Authority,
     pub revoked: [Credential; 2],
@@ -56,7 +56,7 @@ impl Samples {
             ("$USER_ENTRY", format!("hub@{}", fleet.users_address)),
             ("$TOKEN", fleet.hub_api.token("admin").into()),
         ];
-        // One name may begin another.
+        // One name may be a prefix of another.
         placeholders.sort_by_key(|(name, _)| Reverse(name.len()));
         let (service, serving_cas) = (Recorder::http()?, [previous, signer, next]);
         Ok(Self { service, serving_cas, client_ca, revoked: [carol, dave], placeholders })

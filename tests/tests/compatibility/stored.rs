@@ -1,19 +1,19 @@
-//! Each stored format opens whole from its sample, on a real hub.
+//! A real hub reads every field of each stored format's sample.
 //!
-//! The formats that only our programs write, such as join bundles and enrolments, have theirs beside their readers.
+//! Formats that only our programs write, such as join bundles and enrolments, have samples beside their parsers.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use spokegate_tests::*;
 
 use crate::{
+    fixture::{FIXTURE, Fixture},
     samples::certificates,
-    scene::{SCENE, Scene},
 };
 
 #[tokio::test]
-async fn the_serving_ca_secret_opens_with_all_three_cas() -> Result<()> {
-    let Scene { fleet, samples } = SCENE.get().await?;
+async fn the_serving_ca_secret_loads_with_all_three_cas() -> Result<()> {
+    let Fixture { fleet, samples } = FIXTURE.get().await?;
     let published = certificates(&fleet.refresh_ca().await?)?;
     for ca in &samples.serving_cas {
         ensure!(published.contains(&certificates(&ca.pem)?[0]), "this CA is not published: {}", ca.pem);
@@ -23,20 +23,21 @@ async fn the_serving_ca_secret_opens_with_all_three_cas() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_merged_client_ca_secret_opens_with_its_sources_and_revocations() -> Result<()> {
-    let Scene { fleet, samples } = SCENE.get().await?;
+async fn the_merged_client_ca_secret_loads_with_its_sources_and_revocations() -> Result<()> {
+    let Fixture { fleet, samples } = FIXTURE.get().await?;
     let erin = fleet.client().certificate(&samples.client_ca.client("erin", &[])?);
     assert_eq!(erin.whoami("/loopback").send().await?.user()?["username"], "erin");
     for credential in &samples.revoked {
-        let message = fleet.client().certificate(credential).get("/loopback/version").send().await?.refusal(401)?;
+        let message =
+            fleet.client().certificate(credential).get("/loopback/version").send().await?.status_message(401)?;
         assert!(message.contains("revoked"), "{message}");
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn the_allowlist_opens_with_every_entry_and_restriction() -> Result<()> {
-    let fleet = &SCENE.get().await?.fleet;
+async fn the_allowlist_loads_with_every_entry_and_restriction() -> Result<()> {
+    let fleet = &FIXTURE.get().await?.fleet;
     let url = |path: &str| format!("/loopback/api/v1/namespaces/demo/services/http:echo:web/proxy-service{path}");
     let alice = fleet.client().token(fleet.alice());
     let answer = eventually("the Service answers", || async {
@@ -45,17 +46,17 @@ async fn the_allowlist_opens_with_every_entry_and_restriction() -> Result<()> {
         Ok(answer)
     });
     assert_eq!(answer.await?.header("content-security-policy"), None);
-    alice.get(url("/other")).send().await?.refusal(403)?;
-    alice.post(url("/allowed")).send().await?.refusal(403)?;
-    fleet.client().get(url("/allowed")).send().await?.refusal(401)?;
+    alice.get(url("/other")).send().await?.status_message(403)?;
+    alice.post(url("/allowed")).send().await?.status_message(403)?;
+    fleet.client().get(url("/allowed")).send().await?.status_message(401)?;
     assert_eq!(fleet.hub.pod(0).metric("spokegate_allowlist_bad_entries").await?, 0.0);
     assert!(fleet.hub.pod(0).metric("spokegate_exposed_services").await? >= 4.0);
     Ok(())
 }
 
 #[tokio::test]
-async fn spokes_and_resolvers_open_with_every_field() -> Result<()> {
-    let Scene { fleet, samples } = SCENE.get().await?;
+async fn spokes_and_resolvers_load_with_every_field() -> Result<()> {
+    let Fixture { fleet, samples } = FIXTURE.get().await?;
     let objects = serde_saphyr::from_multiple::<Value>(&samples.fill(include_str!("samples/resources-v1alpha1.yaml")))?;
     for object in objects.iter().filter(|object| object.is_object()) {
         let stored = fleet.hub_api.apply(object.clone()).await?;
@@ -77,7 +78,7 @@ async fn spokes_and_resolvers_open_with_every_field() -> Result<()> {
 
 #[tokio::test]
 async fn a_kubeconfig_works_and_a_merge_finds_its_entries() -> Result<()> {
-    let Scene { fleet, samples } = SCENE.get().await?;
+    let Fixture { fleet, samples } = FIXTURE.get().await?;
     let file = fleet.file("v1.kubeconfig", samples.fill(include_str!("samples/kubeconfig-v1.yaml")))?;
     let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", &file);
     let whoami = || kubectl.run(["auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"]);

@@ -1,4 +1,4 @@
-//! Joining the fleet, leaving it, and what a Spoke says meanwhile.
+//! Joining and leaving the fleet, and the Spoke's status meanwhile.
 
 use std::time::Duration;
 
@@ -10,17 +10,20 @@ use tokio::{io::AsyncReadExt, net::UnixStream};
 
 use crate::{FLEET, agent_secret, by_key_values, call, enrolment, give_bundle, new_cluster, spoke, wait_until_gone};
 
-/// The contract's bound on adding or deleting a Spoke.
-const IN_FORCE: Duration = Duration::from_secs(2);
+/// The deadline for adding or deleting a Spoke to take effect.
+const PROPAGATION_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Opens a watch, does `cut`, and expects the watch to end and new calls to get a 503 in time.
-async fn cuts_off(fleet: &Fleet, name: &str, cut: impl Future<Output = Result<()>>) -> Result<()> {
+async fn assert_disconnects(fleet: &Fleet, name: &str, cut: impl Future<Output = Result<()>>) -> Result<()> {
     let path = format!("/{name}/api/v1/namespaces/demo/configmaps?watch=true");
     let mut watch = fleet.client().token(fleet.alice()).get(path).stream().await?;
     watch.next_json().await?;
     cut.await?;
-    let ended = tokio::time::timeout(IN_FORCE, async { while let Ok(Some(_)) = watch.next_chunk().await {} });
-    let refused = eventually_within(IN_FORCE, "calls are refused", || async { call(fleet, name).await?.refusal(503) });
+    let ended =
+        tokio::time::timeout(PROPAGATION_DEADLINE, async { while let Ok(Some(_)) = watch.next_chunk().await {} });
+    let refused = eventually_within(PROPAGATION_DEADLINE, "calls are refused", || async {
+        call(fleet, name).await?.status_message(503)
+    });
     let (ended, refused) = tokio::join!(ended, refused);
     ended.context("the watch goes on").and(refused.map(drop))
 }
@@ -65,12 +68,12 @@ async fn rule_8_the_agents_private_key_never_leaves_its_cluster() -> Result<()> 
 }
 
 #[tokio::test]
-async fn a_new_spoke_is_known_at_once_with_the_contracts_identifiers_and_a_bundle() -> Result<()> {
+async fn a_new_spoke_is_registered_at_once_with_its_identifiers_and_a_bundle() -> Result<()> {
     let fleet = FLEET.get().await?;
-    assert!(call(fleet, "loopback").await?.refusal(503)?.contains("is not registered"));
+    assert!(call(fleet, "loopback").await?.status_message(503)?.contains("is not registered"));
     fleet.hub_api.apply_yaml("apiVersion: spokegate.io/v1alpha1\nkind: Spoke\nmetadata: {name: loopback}").await?;
-    eventually_within(IN_FORCE, "it is known", || async {
-        ensure!(call(fleet, "loopback").await?.refusal(503)?.contains("has not joined"));
+    eventually_within(PROPAGATION_DEADLINE, "it is known", || async {
+        ensure!(call(fleet, "loopback").await?.status_message(503)?.contains("has not joined"));
         Ok(())
     })
     .await?;
@@ -124,17 +127,17 @@ async fn suspension_is_reversible_and_deletion_is_not() -> Result<()> {
     let (pod, suspend) =
         (cluster.agent.pod(0), |to: bool| fleet.hub_api.patch(&path, json!({"spec": {"suspended": to}})));
 
-    cuts_off(fleet, "mortal", async { suspend(true).await.map(drop) }).await?;
+    assert_disconnects(fleet, "mortal", async { suspend(true).await.map(drop) }).await?;
     fleet.wait_for_reason("mortal", "Ready", "Suspended").await?;
     pod.wait_until_unready("suspended").await?;
     suspend(false).await?;
     fleet.wait_until_served("mortal").await?;
 
-    cuts_off(fleet, "mortal", fleet.hub_api.delete(&path)).await?;
+    assert_disconnects(fleet, "mortal", fleet.hub_api.delete(&path)).await?;
     wait_until_gone(fleet, "spokegate-enrolment.mortal").await?;
     let values = fleet.join_values("mortal").await?;
     pod.wait_until_unready("made anew").await?;
-    call(fleet, "mortal").await?.refusal(503)?;
+    call(fleet, "mortal").await?.status_message(503)?;
 
     give_bundle(&cluster, &values["joinBundle"]).await?;
     fleet.wait_until_served("mortal").await
@@ -155,7 +158,7 @@ async fn a_bundle_joins_one_agent_once_and_a_wrong_one_says_why() -> Result<()> 
     give_bundle(&cluster, &json!(bundle.as_str().context("no bundle")?[..200])).await?;
     pod.wait_until_unready("cut off or damaged").await?;
 
-    // More connections than the agent has places for, which never start a handshake.
+    // More connections than the agent's handshake limit, none of which starts a handshake.
     let socket = pod.state_dir.join("control.sock");
     let mut stalled = Vec::new();
     for _ in 0..300 {
@@ -173,7 +176,7 @@ async fn a_bundle_joins_one_agent_once_and_a_wrong_one_says_why() -> Result<()> 
     fleet.wait_for_reason("careless", "Ready", "Ready").await?;
     call(fleet, "careless").await?.ok()?;
     wait_until_gone(fleet, "careless-join").await?;
-    // A new replica shares the identity, and the spent bundle does not trouble it.
+    // A new replica shares the identity, and ignores the used bundle.
     cluster.agent.add_pod().await?;
     cluster.agent.remove_pod(&pod).await?;
     fleet.wait_until_served("careless").await?;
@@ -185,7 +188,7 @@ async fn a_bundle_joins_one_agent_once_and_a_wrong_one_says_why() -> Result<()> 
 }
 
 #[tokio::test]
-async fn an_agent_whose_envoy_dies_has_the_hub_call_it() -> Result<()> {
+async fn an_agent_whose_envoy_dies_redials_and_is_reported_unready() -> Result<()> {
     let fleet = FLEET.get().await?;
     let cluster = new_cluster(fleet, "frail").await?;
     fleet.join("frail").await?;
@@ -195,7 +198,7 @@ async fn an_agent_whose_envoy_dies_has_the_hub_call_it() -> Result<()> {
     let before = arrivals().await?;
 
     pod.envoy.kill();
-    // So soon after a join the hub would call anyway, and the Spoke alone proves too little.
+    // So soon after a join the hub would dial anyway, and the Spoke's status alone proves too little.
     eventually("it dials anew", || async {
         ensure!(arrivals().await? >= before + 2.0);
         Ok(())
@@ -209,7 +212,7 @@ async fn an_agent_whose_envoy_dies_has_the_hub_call_it() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_agent_joins_by_the_key_that_its_spoke_names_as_often_as_it_has_to() -> Result<()> {
+async fn an_agent_can_join_repeatedly_by_the_key_in_its_spoke() -> Result<()> {
     let fleet = FLEET.get().await?;
     let cluster = new_cluster(fleet, "gitops").await?;
     cluster.agent.install(by_key_values(fleet).await?).await?;
@@ -249,7 +252,7 @@ async fn an_agent_that_joined_by_bundle_and_had_its_key_named_later_survives_a_p
 }
 
 #[tokio::test]
-async fn an_expired_bundle_says_so_and_a_spoke_made_anew_behind_the_hubs_back_revives_nothing() -> Result<()> {
+async fn an_expired_bundle_is_reported_and_a_spoke_recreated_unobserved_restores_no_access() -> Result<()> {
     let fleet =
         Fleet::builder().clusters(0).hub_values(json!({"certificates": {"joinLifetime": "1s"}})).start().await?;
     let cluster = fleet.add_cluster_on("late", &fleet.hub_api).await?;

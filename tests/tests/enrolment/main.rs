@@ -1,8 +1,8 @@
-//! Who belongs to the fleet, and what the hub knows of each agent.
+//! Fleet membership, and each agent's status on the hub.
 
+mod credential_reuse;
 mod joining;
 mod reports;
-mod revival;
 
 use std::sync::Arc;
 
@@ -31,13 +31,13 @@ async fn give_bundle(cluster: &Cluster, bundle: &Value) -> Result<()> {
     cluster.api.patch(agent_secret(cluster, "join"), patch).await.map(drop)
 }
 
-async fn call(fleet: &Fleet, name: &str) -> Result<Answer> {
+async fn call(fleet: &Fleet, name: &str) -> Result<HttpResponse> {
     fleet.client().token(fleet.alice()).get(format!("/{name}/version")).send().await
 }
 
 async fn wait_until_gone(fleet: &Fleet, secret: &str) -> Result<()> {
     eventually(&format!("{secret} is gone"), || async {
-        fleet.hub_api.admin().get(fleet.secret_path(secret)).send().await?.refusal(404).map(drop)
+        fleet.hub_api.admin().get(fleet.secret_path(secret)).send().await?.status_message(404).map(drop)
     })
     .await
 }
@@ -45,7 +45,7 @@ async fn wait_until_gone(fleet: &Fleet, secret: &str) -> Result<()> {
 /// Waits for a 503 that names `cause`.
 async fn wait_until_refused(fleet: &Fleet, name: &str, cause: &str) -> Result<()> {
     eventually(&format!("{name} is refused, since {cause:?}"), || async {
-        let message = call(fleet, name).await?.refusal(503)?;
+        let message = call(fleet, name).await?.status_message(503)?;
         ensure!(message.contains(cause), "{message}");
         Ok(())
     })

@@ -1,4 +1,4 @@
-//! What an agent reports of itself, and what the hub makes of it.
+//! Agent status reports, and how the hub uses them.
 
 use std::sync::Arc;
 
@@ -51,7 +51,7 @@ async fn an_agent_reports_its_capabilities_and_keys_but_allows_no_token_by_defau
 #[tokio::test]
 async fn an_agent_reports_token_scopes_where_the_authorizer_enforces_them() -> Result<()> {
     let fleet = FLEET.get().await?;
-    // It comes after RBAC here, so it stands in for the binding of `system:basic-user` as well as for the scopes.
+    // It runs after RBAC here, so it simulates the binding of `system:basic-user` as well as the scopes.
     let ca = Authority::new("authorizer")?;
     let authorizer = Recorder::https(&ca.server(&["127.0.0.1"])?)?;
     authorizer.respond("/", |request| async move {
@@ -79,7 +79,7 @@ async fn an_agent_reports_token_scopes_where_the_authorizer_enforces_them() -> R
 }
 
 #[tokio::test]
-async fn a_key_counts_only_for_the_spoke_that_reported_it_first_unless_an_admin_shares_it() -> Result<()> {
+async fn a_key_belongs_to_the_spoke_that_reported_it_first_unless_an_admin_shares_it() -> Result<()> {
     let fleet = FLEET.get().await?;
     let api = &fleet.cluster("cluster1").api;
     let flags = vec![format!("--service-account-key-file={}", fleet.path("cluster1/sa.pub").display())];
@@ -89,7 +89,7 @@ async fn a_key_counts_only_for_the_spoke_that_reported_it_first_unless_an_admin_
         join_allowing_all_accounts(fleet, "sibling", api),
         join_allowing_all_accounts(fleet, "copycat", &other)
     )?;
-    // cluster1 allows no token, and sibling states the same UID as it does.
+    // cluster1 allows no token, and sibling reports the same UID.
     for name in ["sibling", "copycat"] {
         let message = fleet.wait_for_reason(name, "PassThroughAccepted", "KeyConflict").await?;
         assert!(message.contains(&format!("annotate spoke {name} spokegate.io/share-keys-with=cluster1")), "{message}");
@@ -102,11 +102,12 @@ async fn a_key_counts_only_for_the_spoke_that_reported_it_first_unless_an_admin_
     for (name, token) in [("sibling", &token), ("copycat", &its_own)] {
         wait_for_status(fleet, name, token, 200).await?;
     }
-    // The hub's own refusal, which no other cluster's token can be told from.
-    let refusal = async |token: &str| fleet.client().token(token).get("/copycat/version").send().await?.refusal(401);
+    // The hub's own refusal, identical to that for any other cluster's token.
+    let refusal =
+        async |token: &str| fleet.client().token(token).get("/copycat/version").send().await?.status_message(401);
     assert_eq!(refusal(&token).await?, refusal("made-up").await?);
 
-    // Keys that cannot be read stay in force, and are reported as soon as they can be.
+    // Keys that cannot be read stay in effect, and are reported as soon as they can be.
     share_keys(fleet, "copycat", "cluster1").await?;
     let role = format!("{RBAC}/clusterroles/spokegate-agent:{}", copycat.agent.namespace);
     let rules = other.get(&role).await?["rules"].clone();
@@ -149,7 +150,7 @@ async fn an_agent_more_than_one_release_old_gets_no_traffic_until_it_is_upgraded
     };
     pod.kill();
     fleet.wait_for_reason("aged", "Connected", "Offline").await?;
-    // No release is that old yet, so the stored report is changed while the agent is away.
+    // No release is that old yet, so the stored report is changed while the agent is offline.
     let mut stored = enrolment(fleet, "aged").await?;
     stored["agent"]["release"] = json!(0);
     let change = json!({"stringData": {"enrolment.json": stored.to_string()}});

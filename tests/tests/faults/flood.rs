@@ -10,19 +10,19 @@ use serde_json::json;
 use spokegate_tests::*;
 
 use crate::{
-    form::{at_most, sized},
-    rig::{CONFIG_MAPS, turn},
+    fixture::{CONFIG_MAPS, serial},
+    mode::{check_limit, sized},
 };
 
 #[tokio::test]
-async fn a_flood_of_watches_is_served_up_to_the_limit_and_holds_up_no_other_cluster() -> Result<()> {
-    let _turn = turn().await;
+async fn a_flood_of_watches_is_served_up_to_the_limit_and_delays_no_other_cluster() -> Result<()> {
+    let _serial = serial().await;
     let limit = sized(2_000, 10_000);
     let builder = Fleet::builder().clusters(2).workers(1).user("hub", "bob", &[]);
     let fleet = builder.hub_values(json!({"limits": {"streamsPerCluster": limit}})).start().await?;
     let (alice, bob) = (fleet.client().token(fleet.alice()), fleet.client().token(fleet.hub_api.token("bob")));
     let target = format!("/cluster1{CONFIG_MAPS}?watch=1&fieldSelector=metadata.name=none");
-    // One caller has three quarters of the limit.
+    // One caller may use three quarters of the limit.
     let (share, hub) = (limit / 4 * 3, fleet.hub.pod(0));
 
     let start = Instant::now();
@@ -47,7 +47,7 @@ async fn a_flood_of_watches_is_served_up_to_the_limit_and_holds_up_no_other_clus
     println!("{statuses:?} in {:.1?}", start.elapsed());
     assert!(statuses.keys().all(|status| [200, 429].contains(status)), "{statuses:?} {:?}", flood.sample(503).await);
     assert!(statuses[&429] >= 10 * limit - share);
-    at_most("the slowest request to another cluster", slowest, Duration::from_secs(2));
-    at_most("hub Envoy's peak, in MiB", usage::peak_mebibytes(hub.envoy.pid().context("it has ended")?)?, 1024.0);
+    check_limit("the slowest request to another cluster", slowest, Duration::from_secs(2));
+    check_limit("hub Envoy's peak, in MiB", usage::peak_mebibytes(hub.envoy.pid().context("it has ended")?)?, 1024.0);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Callers that hang up leave nothing behind.
+//! Client disconnects leak no resources.
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -7,14 +7,14 @@ use spokegate_tests::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
-    form::{random, sized},
-    rig::{Rig, service, single},
+    fixture::{Fixture, service, single},
+    mode::{random, sized},
 };
 
 /// Pooled connections, of which eight callers may leave a few more or less.
 const POOLED: u64 = 32;
-/// What an allocator keeps for later.
-const KEPT_MEBIBYTES: u64 = 16;
+/// Freed memory that an allocator may retain.
+const RETAINED_MEBIBYTES: u64 = 16;
 
 /// Of the hub and then the agent; each Envoy comes before its sidecar.
 #[derive(Debug, Default)]
@@ -27,13 +27,13 @@ struct Footprint {
 }
 
 impl Footprint {
-    async fn of(rig: &Rig) -> Result<Self> {
+    async fn of(fixture: &Fixture) -> Result<Self> {
         let mut footprint = Self::default();
-        for pid in rig.pids()? {
+        for pid in fixture.pids()? {
             footprint.descriptors.push(usage::descriptors(pid)? as u64);
             footprint.anonymous_mebibytes.push(usage::anonymous_mebibytes(&[pid])? as u64);
         }
-        for pod in [rig.fleet.hub.pod(0), rig.agents().pod(0)] {
+        for pod in [fixture.fleet.hub.pod(0), fixture.agents().pod(0)] {
             footprint.tasks.push(pod.metric("spokegate_tasks").await? as u64);
             footprint.relayed.push(pod.metric("spokegate_tunnel_streams").await? as u64);
             footprint.open_requests.push(pod.metric("spokegate_open_requests").await? as u64);
@@ -44,56 +44,59 @@ impl Footprint {
     fn is_back_at(&self, start: &Self) -> bool {
         let within = |now: &[u64], then: &[u64], slack| now.iter().zip(then).all(|(now, then)| *now <= then + slack);
         within(&self.descriptors, &start.descriptors, POOLED)
-            && within(&self.anonymous_mebibytes, &start.anonymous_mebibytes, KEPT_MEBIBYTES)
+            && within(&self.anonymous_mebibytes, &start.anonymous_mebibytes, RETAINED_MEBIBYTES)
             && within(&self.tasks, &start.tasks, POOLED)
             && self.relayed.iter().all(|streams| *streams <= POOLED)
             && self.open_requests == [0, 0]
     }
 }
 
-/// Sends some of a request, reads some of the answer if there can be one, and hangs up.
-async fn hang_up(client: &Client, request: &[u8], send: usize, read: usize) -> Result<()> {
+/// Sends part of a request, reads part of the response if there can be one, and disconnects.
+async fn abort_request(client: &Client, request: &[u8], send: usize, read: usize) -> Result<()> {
     let mut stream = client.dial().await?;
     stream.write_all(&request[..send.min(request.len())]).await?;
     stream.flush().await?;
     if send >= request.len() {
-        in_time("some of an answer", stream.read_exact(&mut vec![0; read])).await??;
+        with_timeout("some of an answer", stream.read_exact(&mut vec![0; read])).await??;
     }
     Ok(())
 }
 
-async fn cut_off(rig: &Rig, count: usize) -> Result<()> {
+async fn abort_requests(fixture: &Fixture, count: usize) -> Result<()> {
     let head = |method: &str, target: String, more: &str| {
-        format!("{method} {target} HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer {}\r\n{more}\r\n", rig.fleet.alice())
+        format!(
+            "{method} {target} HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer {}\r\n{more}\r\n",
+            fixture.fleet.alice()
+        )
     };
-    // Each with the most that its answer is sure to have.
+    // Each with the guaranteed length of its response.
     let requests = [
         (head("GET", service("cluster1", "/download/1"), ""), 200_000),
         (head("POST", service("cluster1", "/"), "Content-Length: 40000\r\n") + &"x".repeat(40_000), 100),
         (head("GET", service("cluster1", "/"), "Connection: Upgrade\r\nUpgrade: SPDY/3.1\r\n"), 40),
         (head("GET", "/cluster1/api/v1/namespaces/demo/configmaps?watch=1".into(), ""), 100),
     ];
-    let (client, mut random) = (rig.fleet.client(), random());
+    let (client, mut random) = (fixture.fleet.client(), random());
     let cuts = (0..count).map(|_| {
         let (request, answer) = &requests[random.random_range(0..requests.len())];
         let send = random.random_range(0..3 * request.len());
-        hang_up(&client, request.as_bytes(), send, random.random_range(0..*answer))
+        abort_request(&client, request.as_bytes(), send, random.random_range(0..*answer))
     });
     stream::iter(cuts).buffer_unordered(8).try_collect().await
 }
 
 #[tokio::test]
-async fn requests_cut_off_at_random_points_leave_nothing_behind() -> Result<()> {
-    let (rig, _turn) = single().await?;
-    rig.renew_pods().await?;
-    cut_off(rig, sized(200, 2000)).await?;
-    let before = Footprint::of(rig).await?;
-    cut_off(rig, sized(1000, 100_000)).await?;
+async fn requests_aborted_at_random_points_leak_nothing() -> Result<()> {
+    let (fixture, _serial) = single().await?;
+    fixture.renew_pods().await?;
+    abort_requests(fixture, sized(200, 2000)).await?;
+    let before = Footprint::of(fixture).await?;
+    abort_requests(fixture, sized(1000, 100_000)).await?;
     let after = eventually("descriptors, tasks and memory return", || async {
-        let after = Footprint::of(rig).await?;
+        let after = Footprint::of(fixture).await?;
         ensure!(after.is_back_at(&before), "{before:?}, {after:?}");
         Ok(after)
     });
     println!("before: {before:?}\nafter: {:?}", after.await?);
-    rig.alice().get("/cluster1/version").send().await?.ok().map(drop)
+    fixture.alice().get("/cluster1/version").send().await?.ok().map(drop)
 }

@@ -1,4 +1,4 @@
-//! Steady reads and writes, which note each failure and retry nothing that may have been sent.
+//! Steady reads and writes, which record each failure and retry nothing that may have been sent.
 
 use std::{
     collections::HashSet,
@@ -14,17 +14,17 @@ use spokegate_tests::*;
 use tokio::task::JoinSet;
 
 use crate::{
-    form::sized,
-    rig::{CONFIG_MAPS, Rig, service},
+    fixture::{CONFIG_MAPS, Fixture, service},
+    mode::sized,
 };
 
-/// Between one caller's requests, which leaves the CPU to the pods that are starting.
-const PACE: Duration = Duration::from_millis(10);
-/// Gives each write of the whole program a path of its own.
+/// Between one caller's requests, to leave CPU for the pods that are starting.
+const REQUEST_INTERVAL: Duration = Duration::from_millis(10);
+/// Gives each write in this process a unique path.
 static SEQUENCE: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
-struct Tally {
+struct Stats {
     successes: usize,
     /// For each caller, since its last failure.
     runs: Vec<usize>,
@@ -38,7 +38,7 @@ pub struct Failure {
 }
 
 pub struct Load {
-    tally: Arc<Mutex<Tally>>,
+    stats: Arc<Mutex<Stats>>,
     _callers: JoinSet<()>,
 }
 
@@ -46,11 +46,11 @@ impl Load {
     /// Half the callers keep an HTTP/2 connection, as controllers do. The rest connect anew each time.
     pub async fn start(client: &Client) -> Result<Self> {
         let count = sized(4, 8);
-        let tally = Arc::new(Mutex::new(Tally { runs: vec![0; count], ..Tally::default() }));
+        let stats = Arc::new(Mutex::new(Stats { runs: vec![0; count], ..Stats::default() }));
         let mut callers = JoinSet::new();
         for index in 0..count {
             let keeps = index % 2 == 0;
-            let (client, tally) = (if keeps { client.http2() } else { client.clone() }, tally.clone());
+            let (client, stats) = (if keeps { client.http2() } else { client.clone() }, stats.clone());
             callers.spawn(async move {
                 let mut kept = None;
                 loop {
@@ -59,42 +59,42 @@ impl Load {
                     if !keeps || outcome.is_err() {
                         kept = None;
                     }
-                    tally.lock().unwrap().note(index, began, outcome);
-                    tokio::time::sleep(PACE).await;
+                    stats.lock().unwrap().record(index, began, outcome);
+                    tokio::time::sleep(REQUEST_INTERVAL).await;
                 }
             });
         }
-        let load = Self { tally, _callers: callers };
+        let load = Self { stats, _callers: callers };
         load.steady().await?;
         Ok(load)
     }
 
     /// Waits until every caller has had a run of successes, from now on.
     pub async fn steady(&self) -> Result<()> {
-        self.tally.lock().unwrap().runs.fill(0);
+        self.stats.lock().unwrap().runs.fill(0);
         eventually("requests succeed", || async {
-            let tally = self.tally.lock().unwrap();
-            ensure!(tally.runs.iter().all(|run| *run >= sized(12, 100)), "last failure: {:?}", tally.failures.last());
+            let stats = self.stats.lock().unwrap();
+            ensure!(stats.runs.iter().all(|run| *run >= sized(12, 100)), "last failure: {:?}", stats.failures.last());
             Ok(())
         })
         .await
     }
 
     /// Also checks that no write arrived twice.
-    pub async fn finish(self, rig: &Rig) -> Result<Vec<Failure>> {
+    pub async fn finish(self, fixture: &Fixture) -> Result<Vec<Failure>> {
         self.steady().await?;
         let mut seen = HashSet::new();
-        for write in rig.echo.requests().into_iter().filter(|seen| seen.target.starts_with("/write/")) {
+        for write in fixture.echo.requests().into_iter().filter(|seen| seen.target.starts_with("/write/")) {
             ensure!(seen.insert(write.target.clone()), "{} arrived twice", write.target);
         }
-        let mut tally = self.tally.lock().unwrap();
-        println!("{} requests succeeded, {} failed", tally.successes, tally.failures.len());
-        Ok(std::mem::take(&mut tally.failures))
+        let mut stats = self.stats.lock().unwrap();
+        println!("{} requests succeeded, {} failed", stats.successes, stats.failures.len());
+        Ok(std::mem::take(&mut stats.failures))
     }
 }
 
-impl Tally {
-    fn note(&mut self, caller: usize, began: Instant, outcome: Result<()>) {
+impl Stats {
+    fn record(&mut self, caller: usize, began: Instant, outcome: Result<()>) {
         match outcome {
             Ok(()) => (self.successes, self.runs[caller]) = (self.successes + 1, self.runs[caller] + 1),
             Err(error) => {
@@ -118,14 +118,14 @@ async fn call(client: &Client, kept: &mut Option<Connection>) -> Result<()> {
             None => kept.insert(client.connect().await?),
         };
         match call.send_on(connection).await {
-            Err(error) if reused && was_not_taken(&error) => *kept = None,
+            Err(error) if reused && was_not_processed(&error) => *kept = None,
             answer => return answer?.ok().map(drop),
         }
     }
 }
 
-/// The cases in which HTTP/2 promises that the server has not seen the request. client-go repeats these too.
-fn was_not_taken(error: &anyhow::Error) -> bool {
+/// The cases in which HTTP/2 guarantees that the server has not processed the request. client-go retries these too.
+fn was_not_processed(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| {
         cause.downcast_ref::<hyper::Error>().is_some_and(|e| e.is_canceled() || e.is_closed())
             || cause
@@ -134,7 +134,7 @@ fn was_not_taken(error: &anyhow::Error) -> bool {
     })
 }
 
-/// How long after `fault` the last request began that was to fail.
+/// How long after `fault` the last failed request began.
 pub fn outage(failures: &[Failure], fault: Instant) -> Duration {
     failures.iter().map(|failure| failure.began.saturating_duration_since(fault)).max().unwrap_or_default()
 }

@@ -10,22 +10,22 @@ use serde_json::json;
 use spokegate_tests::*;
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::rig::{next_value, service, touch_in, turn, watch};
+use crate::fixture::{next_value, serial, service, touch_in, watch};
 
 const WAITERS: usize = 10_000;
 /// The recorder answers here, with a body that never ends.
 const ENDLESS: &str = "/apis/endless.example";
 
-struct Scene {
+struct Fixture {
     fleet: Fleet,
     issuer: TokenIssuer,
     callers: Authority,
 }
 
-impl Scene {
+impl Fixture {
     async fn start() -> Result<Self> {
         let (issuer, callers) = (TokenIssuer::start()?, Authority::new("callers")?);
-        // So that nothing but the lookup under test is waited for, and no limit comes before it.
+        // So that requests wait only for the lookup under test, and hit no limit first.
         let limits = json!({"streamsPerCluster": 2 * WAITERS});
         let authentication = json!({"jwt": [issuer.authenticator], "cacheSeconds": 600});
         let builder = Fleet::builder().record_api("cluster1").pass_through();
@@ -48,14 +48,14 @@ async fn open_requests(pod: &Pod) -> Result<usize> {
     Ok(stats.rsplit(' ').next().context("no such gauge")?.trim().parse()?)
 }
 
-/// What answers a lookup.
+/// The server that handles a lookup.
 enum Server<'a> {
     Process(&'a Process),
-    /// It is a part of Envoy, so a relay takes its socket's place.
+    /// It is part of Envoy, so a relay replaces its socket.
     Verifier,
 }
 
-/// Holds the server's answer until all of the burst waits in `pod`. A lookup times out after 4 s, so
+/// Delays the server's response until the whole burst waits in `pod`. A lookup times out after 4 s, so
 /// on a busy machine that takes more than one attempt.
 async fn waiting(pod: &Pod, server: Server<'_>, burst: impl AsyncFn() -> Result<Burst>) -> Result<Burst> {
     let all_wait = async || {
@@ -66,7 +66,7 @@ async fn waiting(pod: &Pod, server: Server<'_>, burst: impl AsyncFn() -> Result<
         });
         tokio::select! {
             open = all_open => open.map(|()| burst),
-            answer = burst.first_answer() => anyhow::bail!("one had the status {answer:?} before all were waiting"),
+            answer = burst.first_status() => anyhow::bail!("one had the status {answer:?} before all were waiting"),
         }
     };
     match server {
@@ -104,9 +104,9 @@ async fn all_get(status: u16, what: &str, burst: impl AsyncFn() -> Result<Burst>
 }
 
 #[tokio::test]
-async fn no_number_of_waiters_for_any_kind_of_lookup_harms_the_filter() -> Result<()> {
-    let _turn = turn().await;
-    let Scene { fleet, issuer, callers } = &Scene::start().await?;
+async fn the_filter_survives_many_waiters_on_each_kind_of_lookup() -> Result<()> {
+    let _serial = serial().await;
+    let Fixture { fleet, issuer, callers } = &Fixture::start().await?;
     let (hub, cluster, nobody) = (&*fleet.hub.pod(0), &*fleet.cluster("cluster1"), &fleet.client());
     let alice = nobody.token(fleet.alice());
     eventually("the gate lets alice in", || async { alice.get("/cluster1/version").send().await?.ok() }).await?;
@@ -114,7 +114,7 @@ async fn no_number_of_waiters_for_any_kind_of_lookup_harms_the_filter() -> Resul
     let (hub_api, sidecar) = (|| Server::Process(&fleet.hub_api.process), || Server::Process(&hub.sidecar));
     let unique = || format!("n{}", rand::random::<u64>());
     let account = async || cluster.api.service_account_token("demo", &unique(), &[]).await;
-    // The hub's own refusal, once the caller is known.
+    // The hub's own refusal, once the caller is authenticated.
     let not_exposed = "/cluster1/api/v1/namespaces/demo/services/hidden/proxy-service/";
 
     all_get(401, "a TokenReview", async || {
@@ -123,7 +123,7 @@ async fn no_number_of_waiters_for_any_kind_of_lookup_harms_the_filter() -> Resul
     .await?;
     all_get(403, "the gate", async || {
         let stranger = nobody.token(fleet.hub_api.service_account_token("default", &unique(), &[]).await?);
-        stranger.get("/elsewhere/version").send().await?.refusal(403)?;
+        stranger.get("/elsewhere/version").send().await?.status_message(403)?;
         waiting(hub, hub_api(), async || stranger.burst(WAITERS, "/cluster1/version", &[]).await).await
     })
     .await?;
@@ -145,7 +145,7 @@ async fn no_number_of_waiters_for_any_kind_of_lookup_harms_the_filter() -> Resul
     for (what, server) in [("a cluster's signature", &sidecar as &dyn Fn() -> _), ("the hub's keys", &hub_api)] {
         all_get(401, what, async || {
             let own = nobody.token(account().await?);
-            own.get("/elsewhere/version").send().await?.refusal(401)?;
+            own.get("/elsewhere/version").send().await?.status_message(401)?;
             waiting(hub, server(), async || own.burst(WAITERS, "/cluster1/version", &[]).await).await
         })
         .await?;
@@ -164,7 +164,7 @@ async fn no_number_of_waiters_for_any_kind_of_lookup_harms_the_filter() -> Resul
     })
     .await?;
 
-    // Their callers leave before the answer comes.
+    // Their callers disconnect before the lookup completes.
     drop(
         waiting(hub, hub_api(), async || nobody.token(unique()).burst(WAITERS, "/cluster1/version", &[]).await).await?,
     );

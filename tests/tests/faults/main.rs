@@ -1,18 +1,18 @@
 //! The gateway under faults, on the real fleet.
 //!
 //! The short form checks what must hold on any machine, however busy, and prints the times.
-//! `make test-faults` runs the long form: full sizes, release builds, and the limits on time too.
+//! `make test-faults` runs the long form: full sizes, release builds, and the time limits too.
 
 mod crashes;
+mod fixture;
 mod flood;
-mod form;
-mod idleness;
+mod idle_streams;
 mod leaks;
 mod load;
 mod lookups;
+mod mode;
 mod network;
 mod overload;
 mod pressure;
 mod replicas;
-mod rig;
 mod storm;

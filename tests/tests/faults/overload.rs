@@ -1,4 +1,4 @@
-//! Each container sheds what hoards its memory before it is full, and spares the rest.
+//! Each container sheds the streams that use most memory before it reaches its limit, and keeps the rest.
 
 use std::time::Duration;
 
@@ -9,23 +9,28 @@ use spokegate_tests::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
+    fixture::{Fixture, next_value, service, single, touch, watch},
     pressure::stall,
-    rig::{Rig, next_value, service, single, touch, watch},
 };
 
 /// Runs `load` with this limit on a container of the hub. A watch must outlive it.
-async fn under_limit(rig: &Rig, container: &str, mebibytes: u32, load: impl Future<Output = Result<()>>) -> Result<()> {
-    let hub = &rig.fleet.hub;
+async fn under_limit(
+    fixture: &Fixture,
+    container: &str,
+    mebibytes: u32,
+    load: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let hub = &fixture.fleet.hub;
     let limit = |memory: Value| json!({container: {"resources": {"limits": {"memory": memory}, "requests": {"memory": memory}}}});
     hub.upgrade(limit(json!(format!("{mebibytes}Mi")))).await?;
-    rig.wait_until_served("cluster1").await?;
+    fixture.wait_until_served("cluster1").await?;
     let outcome = async {
-        let mut events = watch(&rig.alice(), "overload").stream().await?;
+        let mut events = watch(&fixture.alice(), "overload").stream().await?;
         load.await?;
         let value = format!("after {container} at {mebibytes}");
-        touch(rig, "overload", &value).await?;
+        touch(fixture, "overload", &value).await?;
         while next_value(&mut events).await? != value {}
-        eventually("requests succeed", || async { rig.alice().get("/cluster1/version").send().await?.ok() })
+        eventually("requests succeed", || async { fixture.alice().get("/cluster1/version").send().await?.ok() })
             .await
             .map(drop)
     };
@@ -37,35 +42,35 @@ async fn under_limit(rig: &Rig, container: &str, mebibytes: u32, load: impl Futu
 
 #[tokio::test]
 async fn envoy_resets_stalled_streams() -> Result<()> {
-    let (rig, _turn) = single().await?;
+    let (fixture, _serial) = single().await?;
     // Together they would hold twice the limit.
     let crowd = async {
-        let _stalled = stall(rig, 200).await?;
-        let peak = usage::peak_mebibytes(rig.fleet.hub.pod(0).envoy.pid().context("it has ended")?)?;
+        let _stalled = stall(fixture, 200).await?;
+        let peak = usage::peak_mebibytes(fixture.fleet.hub.pod(0).envoy.pid().context("it has ended")?)?;
         println!("peak of hub Envoy: {peak:.0} MiB of 512");
         ensure!(peak < 512.0, "hub Envoy took {peak:.0} MiB");
         Ok(())
     };
-    under_limit(rig, "envoy", 512, crowd).await
+    under_limit(fixture, "envoy", 512, crowd).await
 }
 
 #[tokio::test]
 async fn envoy_closes_connections_that_send_nothing() -> Result<()> {
-    let (rig, _turn) = single().await?;
-    let stranger = rig.fleet.client();
+    let (fixture, _serial) = single().await?;
+    let stranger = fixture.fleet.client();
     let crowd = async {
         let dials = stream::repeat_with(|| stranger.dial()).take(2500).buffered(8);
-        let mut idle: Vec<_> = in_time("the crowd is in", dials.try_collect()).await??;
-        // With no pressure, it could stay for ten minutes.
-        in_time("the first is closed", idle[0].read_to_end(&mut Vec::new())).await.map(drop)
+        let mut idle: Vec<_> = with_timeout("the crowd is in", dials.try_collect()).await??;
+        // With no memory pressure, it could stay open for ten minutes.
+        with_timeout("the first is closed", idle[0].read_to_end(&mut Vec::new())).await.map(drop)
     };
-    under_limit(rig, "envoy", 48, crowd).await
+    under_limit(fixture, "envoy", 48, crowd).await
 }
 
 #[tokio::test]
-async fn the_sidecar_cuts_stalled_upgrades() -> Result<()> {
-    let (rig, _turn) = single().await?;
-    let alice = rig.alice();
+async fn the_sidecar_closes_stalled_upgrades() -> Result<()> {
+    let (fixture, _serial) = single().await?;
+    let alice = fixture.alice();
     // Nobody reads the echo. Together they would hold the sidecar's whole limit, at one window each.
     let stall = async |_| {
         let mut upgraded = alice.get(service("cluster1", "/")).upgrade("SPDY/3.1").await?;
@@ -77,11 +82,11 @@ async fn the_sidecar_cuts_stalled_upgrades() -> Result<()> {
         let mut in_use = alice.get(service("cluster1", "/")).upgrade("SPDY/3.1").await?;
         let _stalled = try_join_all((0..24).map(stall)).await?;
         eventually("some are cut", || async {
-            ensure!(rig.fleet.hub.pod(0).metric("spokegate_tunnel_streams_shed_total").await? > 0.0);
+            ensure!(fixture.fleet.hub.pod(0).metric("spokegate_tunnel_streams_shed_total").await? > 0.0);
             Ok(())
         })
         .await?;
         echoes(&mut in_use).await
     };
-    under_limit(rig, "sidecar", 24, crowd).await
+    under_limit(fixture, "sidecar", 24, crowd).await
 }

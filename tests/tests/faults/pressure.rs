@@ -1,4 +1,4 @@
-//! Callers that stall or crowd, and agents that hang, harm nobody else.
+//! Stalled readers, request floods and hung agents affect no other caller.
 
 use std::time::{Duration, Instant};
 
@@ -8,14 +8,14 @@ use serde_json::json;
 use spokegate_tests::*;
 
 use crate::{
-    form::{at_most, sized},
+    fixture::{Fixture, next_value, service, single, touch, watch},
     load::{Load, assert_none},
-    rig::{Rig, next_value, service, single, touch, watch},
+    mode::{check_limit, sized},
 };
 
 /// The median of small requests, one at a time.
-async fn latency(rig: &Rig, target: &str) -> Result<Duration> {
-    let client = rig.alice().http2();
+async fn latency(fixture: &Fixture, target: &str) -> Result<Duration> {
+    let client = fixture.alice().http2();
     let mut connection = client.connect().await?;
     let mut times = Vec::new();
     for _ in 0..sized(51, 501) {
@@ -27,12 +27,12 @@ async fn latency(rig: &Rig, target: &str) -> Result<Duration> {
     Ok(times[times.len() / 2])
 }
 
-/// Starts downloads that nobody reads, and waits until the tunnel carries no more than control does.
-pub async fn stall(rig: &Rig, readers: usize) -> Result<Vec<Streaming>> {
-    let alice = rig.alice();
+/// Starts downloads that nobody reads, and waits until the tunnel carries only control channel traffic.
+pub async fn stall(fixture: &Fixture, readers: usize) -> Result<Vec<Streaming>> {
+    let alice = fixture.alice();
     let stalled = try_join_all((0..readers).map(|_| alice.get(service("cluster1", "/download/4096")).stream())).await?;
     let carried =
-        async || rig.fleet.hub.pod(0).metric("spokegate_tunnel_bytes_total{direction=\"from_cluster\"}").await;
+        async || fixture.fleet.hub.pod(0).metric("spokegate_tunnel_bytes_total{direction=\"from_cluster\"}").await;
     eventually("back-pressure stops the downloads", || async {
         let before = carried().await?;
         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -44,57 +44,61 @@ pub async fn stall(rig: &Rig, readers: usize) -> Result<Vec<Streaming>> {
 }
 
 #[tokio::test]
-async fn readers_that_never_read_slow_nobody_else_and_hold_bounded_memory() -> Result<()> {
-    let (rig, _turn) = single().await?;
+async fn stalled_readers_slow_no_other_caller_and_use_bounded_memory() -> Result<()> {
+    let (fixture, _serial) = single().await?;
     let (small, readers) = (service("cluster1", "/"), sized(40, 200));
-    rig.renew_pods().await?;
-    let (quiet, before) = (latency(rig, &small).await?, usage::anonymous_mebibytes(&rig.pids()?)?);
-    let stalled = stall(rig, readers).await?;
+    fixture.renew_pods().await?;
+    let (quiet, before) = (latency(fixture, &small).await?, usage::anonymous_mebibytes(&fixture.pids()?)?);
+    let stalled = stall(fixture, readers).await?;
     assert!(stalled.iter().all(|answer| answer.status == 200));
-    at_most(&format!("a small GET beside {readers} stalled readers"), latency(rig, &small).await?, 3 * quiet);
-    let each = (usage::anonymous_mebibytes(&rig.pids()?)? - before) / readers as f64;
+    check_limit(&format!("a small GET beside {readers} stalled readers"), latency(fixture, &small).await?, 3 * quiet);
+    let each = (usage::anonymous_mebibytes(&fixture.pids()?)? - before) / readers as f64;
     println!("memory for each stalled reader: {each:.1} MiB");
     assert!(each < 16.0, "each stalled reader holds {each:.1} MiB");
     Ok(())
 }
 
 #[tokio::test]
-async fn a_flood_to_a_hung_agent_ends_in_503s_and_holds_up_no_other_cluster() -> Result<()> {
-    let (rig, _turn) = single().await?;
-    let hung = rig.add_spoke("hung", json!({})).await?.pod(0);
-    let load = Load::start(&rig.alice()).await?;
-    let (client, quiet) = (rig.alice().http2(), latency(rig, "/cluster1/version").await?);
+async fn a_flood_to_a_hung_agent_ends_in_503s_and_delays_no_other_cluster() -> Result<()> {
+    let (fixture, _serial) = single().await?;
+    let hung = fixture.add_spoke("hung", json!({})).await?.pod(0);
+    let load = Load::start(&fixture.alice()).await?;
+    let (client, quiet) = (fixture.alice().http2(), latency(fixture, "/cluster1/version").await?);
     hung.envoy.signal(Signal::SIGSTOP)?;
     let start = Instant::now();
     let hundred = async |_| {
         let connection = client.connect().await?;
         let call = async |_| {
-            client.get("/hung/version").send_on(&mut connection.share().context("not HTTP/2")?).await?.refusal(503)
+            client
+                .get("/hung/version")
+                .send_on(&mut connection.share().context("not HTTP/2")?)
+                .await?
+                .status_message(503)
         };
         try_join_all((0..100).map(call)).await
     };
-    // Even the short form is past Envoy's default limit of pending requests, at 1,024.
+    // Even the short form exceeds Envoy's default limit of 1,024 pending requests.
     let (refusals, beside) = tokio::join!(try_join_all((0..sized(11, 30)).map(hundred)), async {
         load.steady().await?;
-        latency(rig, "/cluster1/version").await
+        latency(fixture, "/cluster1/version").await
     });
     let answered = start.elapsed();
     hung.envoy.signal(Signal::SIGCONT)?;
     assert!(refusals?.concat().iter().all(|message| message.contains("cluster \"hung\" is offline")));
-    assert_none(&load.finish(rig).await?);
-    at_most("a request beside a hung cluster", beside?, 3 * quiet);
-    // It is noticed within 15 s, and a GET is then tried once more.
-    at_most("time until all have their 503", answered, Duration::from_secs(25));
-    rig.wait_until_served("hung").await?;
-    rig.remove_spoke("hung").await
+    assert_none(&load.finish(fixture).await?);
+    check_limit("a request beside a hung cluster", beside?, 3 * quiet);
+    // It is detected within 15 s, and a GET is then retried once.
+    check_limit("time until all have their 503", answered, Duration::from_secs(25));
+    fixture.wait_until_served("hung").await?;
+    fixture.remove_spoke("hung").await
 }
 
 #[tokio::test]
-async fn thousands_of_watches_get_every_event_and_hold_up_no_request() -> Result<()> {
-    let (rig, _turn) = single().await?;
-    // Even the short form is past Envoy's default circuit breakers, at 1,024.
-    let (client, count) = (rig.alice().http2(), sized(1100, 3000));
-    let quiet = latency(rig, "/cluster1/version").await?;
+async fn thousands_of_watches_get_every_event_and_delay_no_request() -> Result<()> {
+    let (fixture, _serial) = single().await?;
+    // Even the short form exceeds Envoy's default circuit breakers, at 1,024.
+    let (client, count) = (fixture.alice().http2(), sized(1100, 3000));
+    let quiet = latency(fixture, "/cluster1/version").await?;
     let mut watches = Vec::new();
     while watches.len() < count {
         let connection = client.connect().await?;
@@ -105,10 +109,10 @@ async fn thousands_of_watches_get_every_event_and_hold_up_no_request() -> Result
         bail!("a watch was refused: {:?}", watches.swap_remove(refused).collect().await?);
     }
     for value in ["first", "second", "third"] {
-        touch(rig, "crowded", value).await?;
+        touch(fixture, "crowded", value).await?;
         let seen = try_join_all(watches.iter_mut().map(next_value)).await?;
         assert!(seen.iter().all(|seen| seen == value));
     }
-    at_most(&format!("a request beside {count} watches"), latency(rig, "/cluster1/version").await?, 3 * quiet);
+    check_limit(&format!("a request beside {count} watches"), latency(fixture, "/cluster1/version").await?, 3 * quiet);
     Ok(())
 }

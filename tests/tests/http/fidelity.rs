@@ -1,4 +1,4 @@
-//! What is sent is what arrives, and it costs no more than it must.
+//! Requests and responses pass unchanged, with no needless TokenReviews or connections.
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
@@ -6,12 +6,12 @@ use http::{Response, Version};
 use serde_json::{Value, json};
 use spokegate_tests::*;
 
-use crate::{ECHO, Scene};
+use crate::{ECHO, Fixture};
 
 #[tokio::test]
 async fn paths_and_queries_arrive_byte_for_byte() -> Result<()> {
-    let scene = Scene::get().await?;
-    for client in scene.both_versions() {
+    let fixture = Fixture::get().await?;
+    for client in fixture.both_versions() {
         for rest in [
             "/",
             "//double///slashes//",
@@ -35,23 +35,23 @@ async fn paths_and_queries_arrive_byte_for_byte() -> Result<()> {
 
 #[tokio::test]
 async fn the_bare_prefix_is_the_api_server_s_root() -> Result<()> {
-    let scene = Scene::get().await?;
+    let fixture = Fixture::get().await?;
     for (sent, arrived) in [("/cluster1?bare", "/?bare"), ("/cluster1/?slash", "/?slash")] {
-        scene.alice.get(sent).send().await?;
-        assert_eq!(scene.recorder().last(arrived).context(sent)?.target, arrived);
+        fixture.alice.get(sent).send().await?;
+        assert_eq!(fixture.recorder().last(arrived).context(sent)?.target, arrived);
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn methods_and_ordinary_headers_arrive_unchanged() -> Result<()> {
-    let scene = Scene::get().await?;
-    for client in scene.both_versions() {
+    let fixture = Fixture::get().await?;
+    for client in fixture.both_versions() {
         for method in ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"] {
             let call = client.request(method, format!("/cluster1{ECHO}/methods")).header("user-agent", "test/1 (é)");
             let call = call.header("accept", "application/json;as=Table").header("x-twice", "1").header("x-twice", "2");
             call.send().await?.success()?;
-            let seen = scene.recorder().last("/methods").context("not seen")?;
+            let seen = fixture.recorder().last("/methods").context("not seen")?;
             assert_eq!(seen.method, method);
             assert_eq!(seen.all("user-agent"), ["test/1 (é)"]);
             assert_eq!(seen.all("accept"), ["application/json;as=Table"]);
@@ -63,48 +63,48 @@ async fn methods_and_ordinary_headers_arrive_unchanged() -> Result<()> {
 
 #[tokio::test]
 async fn the_cluster_s_own_errors_and_warnings_come_back_unchanged() -> Result<()> {
-    let scene = Scene::get().await?;
-    scene.recorder().respond("/apis/busy.example", |_| async {
+    let fixture = Fixture::get().await?;
+    fixture.recorder().respond("/apis/busy.example", |_| async {
         let warnings = (0..200).map(|number| format!("299 - \"warning {number}\""));
         let head = warnings.fold(Response::builder(), |head, warning| head.header("warning", warning));
         head.status(503).header("retry-after", "7").body(full("not a Status")).unwrap()
     });
-    for client in scene.both_versions() {
+    for client in fixture.both_versions() {
         let answer = client.post("/cluster1/apis/busy.example").send().await?;
         assert_eq!((answer.status, answer.text().as_str()), (503, "not a Status"));
         assert_eq!(answer.header("retry-after"), Some("7"));
         assert_eq!(answer.headers.get_all("warning").iter().count(), 200);
     }
-    let attempts = scene.recorder().requests().into_iter().filter(|seen| seen.target == "/apis/busy.example");
+    let attempts = fixture.recorder().requests().into_iter().filter(|seen| seen.target == "/apis/busy.example");
     assert_eq!(attempts.count(), 2, "a write is never sent twice");
     Ok(())
 }
 
 #[tokio::test]
-async fn the_size_of_an_object_is_the_api_server_s_business() -> Result<()> {
-    let scene = Scene::get().await?;
+async fn only_the_api_server_limits_the_size_of_an_object() -> Result<()> {
+    let fixture = Fixture::get().await?;
     let path = "/cluster1/api/v1/namespaces/demo/configmaps";
     let object = |bytes| json!({"metadata": {"generateName": "large-"}, "data": {"x": "x".repeat(bytes)}});
-    for client in scene.both_versions() {
+    for client in fixture.both_versions() {
         let created = client.post(path).json(&object(1_000_000)).send().await?.ok()?;
         assert_eq!(created["data"]["x"].as_str().map(str::len), Some(1_000_000));
         // Nearly the 3 MiB that it reads, and more than a ConfigMap may hold.
-        let refusal = client.post(path).json(&object(3_000_000)).send().await?.refusal(422)?;
+        let refusal = client.post(path).json(&object(3_000_000)).send().await?.status_message(422)?;
         assert!(refusal.contains("Too long"), "{refusal}");
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn simultaneous_calls_share_one_review_and_pooled_connections() -> Result<()> {
-    let scene = Scene::get().await?;
-    // A fleet of its own would be exact, but other tests only ever add a review for each of their tokens.
+async fn concurrent_calls_share_one_token_review_and_pooled_connections() -> Result<()> {
+    let fixture = Fixture::get().await?;
+    // A fleet of its own would be exact, but other tests only add one TokenReview for each of their tokens.
     let reviews = || {
         let is_review = |event: &&Value| event["objectRef"]["resource"] == "tokenreviews";
-        scene.fleet.hub_api.audit_events().iter().filter(is_review).count()
+        fixture.fleet.hub_api.audit_events().iter().filter(is_review).count()
     };
     let before = reviews();
-    let newcomer = scene.fleet.client().http2().token(scene.fleet.hub_api.token("newcomer"));
+    let newcomer = fixture.fleet.client().http2().token(fixture.fleet.hub_api.token("newcomer"));
     let connection = newcomer.connect().await?;
     let call = || async {
         let mut connection = connection.share().context("not HTTP/2")?;
@@ -116,7 +116,8 @@ async fn simultaneous_calls_share_one_review_and_pooled_connections() -> Result<
     let made = reviews() - before;
     assert!((1..10).contains(&made), "{made} reviews for 200 calls");
 
-    let seen: Vec<Seen> = scene.recorder().requests().into_iter().filter(|seen| seen.contains("/pooled")).collect();
+    let seen: Vec<RecordedRequest> =
+        fixture.recorder().requests().into_iter().filter(|seen| seen.contains("/pooled")).collect();
     assert!(seen.iter().all(|seen| seen.version == Version::HTTP_2));
     let connections: std::collections::BTreeSet<usize> = seen.iter().map(|seen| seen.connection).collect();
     assert_eq!((seen.len(), connections.len()), (200, 1));

@@ -1,11 +1,11 @@
-//! Odd and malformed requests get an answer, and never crash the filter.
+//! Unusual and malformed requests get a response, and never crash the filter.
 
 use anyhow::{Context, Result};
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use spokegate_tests::*;
 use tokio::io::AsyncReadExt;
 
-use crate::{ECHO, Scene};
+use crate::{ECHO, Fixture};
 
 /// Headers that hub or agent read.
 const READ_HEADERS: &[&str] = &[
@@ -24,7 +24,7 @@ const READ_HEADERS: &[&str] = &[
     "X-Remote-User",
 ];
 
-impl Scene {
+impl Fixture {
     /// Envoy reloads a filter that traps, so a later success alone would prove nothing.
     async fn assert_no_crash(&self) -> Result<()> {
         for pod in [self.fleet.hub.pod(0), self.cluster.agent.pod(0)] {
@@ -38,18 +38,18 @@ impl Scene {
     }
 }
 
-/// It passed, or was refused as the client's fault.
-fn check_served_or_refused(answer: &Answer) -> Result<()> {
+/// The request was served, or refused as a client error.
+fn check_served_or_refused(answer: &HttpResponse) -> Result<()> {
     if answer.status != 200 {
         anyhow::ensure!((400..500).contains(&answer.status), "{answer:?}");
-        answer.refusal(answer.status)?;
+        answer.status_message(answer.status)?;
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn hostile_cluster_names_are_a_400_and_reach_no_cluster() -> Result<()> {
-    let scene = Scene::get().await?;
+    let fixture = Fixture::get().await?;
     let long = "a".repeat(64);
     let names: [&[u8]; 17] = [
         b"",
@@ -71,43 +71,43 @@ async fn hostile_cluster_names_are_a_400_and_reach_no_cluster() -> Result<()> {
         long.as_bytes(),
     ];
     for name in names {
-        let answer = scene.raw([b"/", name, ECHO.as_bytes(), b"/hostile-name"].concat(), "").await?;
-        answer.refusal(400).with_context(|| name.escape_ascii().to_string())?;
+        let answer = fixture.raw([b"/", name, ECHO.as_bytes(), b"/hostile-name"].concat(), "").await?;
+        answer.status_message(400).with_context(|| name.escape_ascii().to_string())?;
     }
-    assert!(!scene.recorder().saw("hostile-name"));
-    scene.assert_no_crash().await
+    assert!(!fixture.recorder().saw("hostile-name"));
+    fixture.assert_no_crash().await
 }
 
 #[tokio::test]
 async fn dot_segments_never_lead_to_another_cluster() -> Result<()> {
-    let scene = Scene::get().await?;
+    let fixture = Fixture::get().await?;
     for dots in ["..", "%2e%2e", ".%2E", "x/../..", "..%2f.."] {
-        let answer = scene.raw(format!("/cluster9/{dots}/cluster1{ECHO}/climbed"), "").await?;
+        let answer = fixture.raw(format!("/cluster9/{dots}/cluster1{ECHO}/climbed"), "").await?;
         assert!(matches!(answer.status, 400 | 503), "{dots}: {answer:?}");
     }
-    assert!(!scene.recorder().saw("climbed"));
+    assert!(!fixture.recorder().saw("climbed"));
     Ok(())
 }
 
 #[tokio::test]
 async fn header_bytes_that_are_not_utf8_pass_unchanged() -> Result<()> {
-    let scene = Scene::get().await?;
+    let fixture = Fixture::get().await?;
     let odd = b"caf\xe9 \xff\xfe\x80";
-    scene.recorder().respond("/apis/latin1.example", |_| async {
+    fixture.recorder().respond("/apis/latin1.example", |_| async {
         let head = http::Response::builder().header("x-odd", &odd[..]).header("set-cookie", &b"a=\xff; Path=/\xfe"[..]);
         head.body(full("")).unwrap()
     });
-    for alice in scene.both_versions() {
+    for alice in fixture.both_versions() {
         let answer = alice.get("/cluster1/apis/latin1.example").header("x-odd", odd).send().await?;
         assert_eq!(answer.success()?.headers["x-odd"].as_bytes(), odd);
-        assert_eq!(scene.recorder().last("latin1").context("not seen")?.headers["x-odd"].as_bytes(), odd);
+        assert_eq!(fixture.recorder().last("latin1").context("not seen")?.headers["x-odd"].as_bytes(), odd);
     }
-    scene.assert_no_crash().await
+    fixture.assert_no_crash().await
 }
 
 #[tokio::test]
 async fn bad_bytes_and_duplicates_in_the_headers_that_we_read_crash_nothing() -> Result<()> {
-    let scene = Scene::get().await?;
+    let fixture = Fixture::get().await?;
     let values: [&[u8]; 7] = [
         b"",
         b"\xff\xfe",
@@ -128,18 +128,18 @@ async fn bad_bytes_and_duplicates_in_the_headers_that_we_read_crash_nothing() ->
     for headers in each_alone.chain(mixed).chain(in_bulk) {
         let lines = headers.iter().map(|(name, value)| [name.as_bytes(), b": ", value, b"\r\n"].concat());
         let lines = lines.collect::<Vec<_>>().concat();
-        let answer = scene.raw(format!("/cluster1{ECHO}/odd-headers"), &lines).await?;
+        let answer = fixture.raw(format!("/cluster1{ECHO}/odd-headers"), &lines).await?;
         check_served_or_refused(&answer).with_context(|| format!("{:.300}", lines.escape_ascii().to_string()))?;
     }
-    for seen in scene.recorder().requests().iter().filter(|seen| seen.contains("/odd-headers")) {
+    for seen in fixture.recorder().requests().iter().filter(|seen| seen.contains("/odd-headers")) {
         assert_eq!(seen.all("impersonate-user"), ["alice"]);
     }
-    scene.assert_no_crash().await
+    fixture.assert_no_crash().await
 }
 
 #[tokio::test]
-async fn what_is_no_proper_request_gets_a_status_too() -> Result<()> {
-    let scene = Scene::get().await?;
+async fn an_invalid_request_gets_a_status_too() -> Result<()> {
+    let fixture = Fixture::get().await?;
     for request in [
         "nonsense\r\n\r\n",
         "GET /cluster1/api HTTP/1.1\r\n\r\n",
@@ -149,19 +149,19 @@ async fn what_is_no_proper_request_gets_a_status_too() -> Result<()> {
         "POST /cluster1/api HTTP/1.1\r\nHost: gateway\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n",
         "GET /cluster1/api HTTP/1.1\r\nHost: gateway\r\nConnection: Upgrade\r\nUpgrade: gopher\r\n\r\n",
     ] {
-        let answer = scene.alice.raw(request).await.context(request)?;
+        let answer = fixture.alice.raw(request).await.context(request)?;
         assert_ne!(answer.status, 200, "{request}");
         check_served_or_refused(&answer).context(request)?;
     }
-    scene.assert_no_crash().await
+    fixture.assert_no_crash().await
 }
 
 #[tokio::test]
-async fn a_stranger_who_never_finishes_a_handshake_or_its_headers_is_sent_away() -> Result<()> {
-    let fleet = &Scene::get().await?.fleet;
+async fn an_unauthenticated_client_that_never_finishes_a_handshake_or_its_headers_is_disconnected() -> Result<()> {
+    let fleet = &Fixture::get().await?.fleet;
     let (mut mute, stranger) = (Client::plain(fleet.users_address).dial().await?, fleet.client());
-    let hung_up = async { in_time("the hub hangs up", mute.read_u8()).await };
+    let hung_up = async { with_timeout("the hub hangs up", mute.read_u8()).await };
     let (hung_up, answer) = tokio::join!(hung_up, stranger.raw("GET /cluster1/api HTTP/1.1\r\nHost: hub\r\n"));
     assert!(hung_up?.is_err());
-    answer?.refusal(408).map(drop)
+    answer?.status_message(408).map(drop)
 }

@@ -1,4 +1,4 @@
-//! However an upgraded stream ends, every byte arrives, and then the end.
+//! However an upgraded stream is closed, every byte arrives before the EOF.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::Scene;
+use crate::Fixture;
 
 /// More than the buffers on the way hold together.
 const SIZE: usize = 24 << 20;
@@ -21,18 +21,18 @@ const PAUSE: Duration = Duration::from_millis(1500);
 
 /// The caller's end and the server's. The server tries to pose as an agent that frames the stream.
 async fn upgraded(name: &str) -> Result<(Upgraded, Upgraded)> {
-    let scene = Scene::get().await?;
+    let fixture = Fixture::get().await?;
     let (path, (sender, mut upgrades)) = (format!("/apis/close.example/{name}/"), mpsc::unbounded_channel());
-    scene.recorder().respond(&path, move |request| {
+    fixture.recorder().respond(&path, move |request| {
         let _ = sender.send(hyper::upgrade::on(request));
         let head = Response::builder().status(101).header("connection", "Upgrade").header("upgrade", "SPDY/3.1");
         let head = head.header("x-spokegate-framing", "1").header("x-spokegate-framing-offer", "1");
         std::future::ready(head.body(full("")).unwrap())
     });
-    let call = scene.alice.post(format!("/cluster1{path}")).header("x-spokegate-framing", "1");
+    let call = fixture.alice.post(format!("/cluster1{path}")).header("x-spokegate-framing", "1");
     let caller = call.upgrade("SPDY/3.1").await?;
     let server = upgrades.recv().await.context("the server saw no upgrade")?.await?;
-    assert_eq!(scene.recorder().last(&path).context("not seen")?.header("x-spokegate-framing"), None);
+    assert_eq!(fixture.recorder().last(&path).context("not seen")?.header("x-spokegate-framing"), None);
     Ok((caller, TokioIo::new(server)))
 }
 
@@ -55,7 +55,7 @@ async fn send_and_close(mut stream: Upgraded) -> Result<()> {
 async fn read_slowly(stream: &mut Upgraded) -> Result<()> {
     let mut received = Vec::new();
     for mebibytes in [9, 5, 4, 2, 2] {
-        in_time("more data", (&mut *stream).take(mebibytes << 20).read_to_end(&mut received)).await??;
+        with_timeout("more data", (&mut *stream).take(mebibytes << 20).read_to_end(&mut received)).await??;
         sleep(PAUSE).await;
     }
     received.extend(read_to_end(stream).await?);
@@ -65,7 +65,7 @@ async fn read_slowly(stream: &mut Upgraded) -> Result<()> {
 
 async fn read_to_end(stream: &mut Upgraded) -> Result<Vec<u8>> {
     let mut received = Vec::new();
-    in_time("the end of the stream", stream.read_to_end(&mut received)).await??;
+    with_timeout("the end of the stream", stream.read_to_end(&mut received)).await??;
     Ok(received)
 }
 
@@ -82,7 +82,7 @@ async fn a_slow_caller_gets_every_byte_that_the_server_sent_before_it_closed() -
 }
 
 #[tokio::test]
-async fn a_caller_that_has_half_closed_still_gets_the_whole_answer() -> Result<()> {
+async fn a_caller_that_has_half_closed_still_gets_the_whole_response() -> Result<()> {
     let (mut caller, mut server) = upgraded("caller-first").await?;
     send_and_half_close(&mut caller, b"question").await?;
     assert_eq!(read_to_end(&mut server).await?, b"question");
@@ -99,7 +99,7 @@ async fn a_server_that_has_half_closed_still_gets_the_whole_upload() -> Result<(
 
 /// On a fleet of its own, since it counts connections.
 #[tokio::test]
-async fn the_hub_lets_go_of_a_stream_that_both_peers_have_closed() -> Result<()> {
+async fn the_hub_releases_a_stream_that_both_peers_have_closed() -> Result<()> {
     let fleet = Fleet::builder().record_api("cluster1").start().await?;
     fleet.cluster("cluster1").recorder.as_ref().context("not recorded")?.echo(crate::ECHO);
     let call = fleet.client().token(fleet.alice()).get(format!("/cluster1{}", crate::ECHO));

@@ -1,4 +1,4 @@
-//! `kubectl --as`, which the managed cluster decides (trust rule 6).
+//! `kubectl --as`, which the managed cluster authorizes (trust rule 6).
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ fn may_impersonate(group: &str, resource: &str, names: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": [resource], "verbs": ["impersonate"], "resourceNames": names})
 }
 
-fn without_ours(mut user: Value) -> Value {
+fn without_gateway_extras(mut user: Value) -> Value {
     let extra = user["extra"].as_object_mut().expect("the gateway adds extras");
     extra.retain(|key, _| !key.starts_with("spokegate.io/"));
     if extra.is_empty() {
@@ -19,8 +19,8 @@ fn without_ours(mut user: Value) -> Value {
 
 #[tokio::test]
 async fn rule_6_every_part_of_as_is_allowed_or_refused_as_by_the_api_server_itself() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let api = &scene.fleet.cluster("cluster1").api;
+    let fixture = FIXTURE.get().await?;
+    let api = &fixture.fleet.cluster("cluster1").api;
     let rules = json!([
         may_impersonate("", "users", &["bob", "system:serviceaccount:demo:as-a-user"]),
         may_impersonate("", "groups", &["qa", "a,b", "system:masters"]),
@@ -31,7 +31,7 @@ async fn rule_6_every_part_of_as_is_allowed_or_refused_as_by_the_api_server_itse
     // `edit` may impersonate the ServiceAccounts of its namespace.
     api.bind(Some("demo"), "edit", "User", "hank").await?;
     let direct = api.client().certificate(&api.authority.client("hank", &[])?);
-    let through = scene.client_of(&json!({"username": "hank"}));
+    let through = fixture.client_of(&json!({"username": "hank"}));
     let has_rights = || async {
         direct.whoami("").header("impersonate-user", "system:serviceaccount:demo:robot").send().await?.user()
     };
@@ -59,26 +59,26 @@ async fn rule_6_every_part_of_as_is_allowed_or_refused_as_by_the_api_server_itse
         };
         let (expected, answer) = (ask(direct.whoami("")).await?, ask(through.whoami("/cluster1")).await?);
         if is_allowed {
-            assert_eq!(without_ours(answer.user()?), expected.user()?, "{parts:?}");
+            assert_eq!(without_gateway_extras(answer.user()?), expected.user()?, "{parts:?}");
         } else {
-            expected.refusal(403)?;
-            let message = answer.refusal(403).with_context(|| format!("{parts:?}"))?;
+            expected.status_message(403)?;
+            let message = answer.status_message(403).with_context(|| format!("{parts:?}"))?;
             assert!(message.contains("\"hank\" cannot impersonate"), "{message}");
         }
     }
-    through.whoami("/cluster1").header("impersonate-group", "qa").send().await?.refusal(400).map(drop)
+    through.whoami("/cluster1").header("impersonate-group", "qa").send().await?.status_message(400).map(drop)
 }
 
 #[tokio::test]
-async fn kubectl_as_shows_both_identities_in_the_audit_log_and_ends_with_the_right() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (fleet, api) = (&scene.fleet, &scene.fleet.cluster("cluster1").api);
+async fn kubectl_as_shows_both_identities_in_the_audit_log_and_ends_with_the_permission() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let (fleet, api) = (&fixture.fleet, &fixture.fleet.cluster("cluster1").api);
     let token = token_of(&json!({"username": "system:ivy", "uid": "u-ivy", "groups": ["leads"]}));
     let as_bob = || fleet.client().token(&token).whoami("/cluster1").header("impersonate-user", "bob");
     let anything = json!([{"apiGroups": ["", "authentication.k8s.io"], "resources": ["*"], "verbs": ["impersonate"]}]);
-    // The right must be the mapped caller's.
+    // The permission must be the mapped caller's.
     grant(api, "system:ivy", anything.clone()).await?;
-    as_bob().send().await?.refusal(403)?;
+    as_bob().send().await?.status_message(403)?;
     let binding = grant(api, "cluster:hub:system:ivy", anything).await?;
     let answer =
         eventually("the right counts", || async { as_bob().send().await.and_then(|a| a.user().map(|_| a)) }).await?;
@@ -93,21 +93,23 @@ async fn kubectl_as_shows_both_identities_in_the_audit_log_and_ends_with_the_rig
     assert_eq!((&seen["username"], &seen["extra"]), (&json!("bob"), &expected));
     let args = ["--as=bob", "--as-group=qa", "--as-uid=u-1", "auth", "whoami", "-ojson"];
     let review: Value = serde_json::from_str(&fleet.kubectl("cluster1", &token).run(args).await?)?;
-    let user = without_ours(review["status"]["userInfo"].clone());
+    let user = without_gateway_extras(review["status"]["userInfo"].clone());
     assert_eq!(user, json!({"username": "bob", "uid": "u-1", "groups": ["qa", "system:authenticated"]}));
     for key in ["spokegate.io%2foriginal-user", "%53pokegate.io%2Fcluster"] {
-        as_bob().header(&format!("impersonate-extra-{key}"), "admin").send().await?.refusal(403)?;
+        as_bob().header(&format!("impersonate-extra-{key}"), "admin").send().await?.status_message(403)?;
     }
 
     api.delete(binding).await?;
     let limit = Duration::from_secs(CACHE_SECONDS + 3);
-    eventually_within(limit, "the right is gone", || async { as_bob().send().await?.refusal(403) }).await.map(drop)
+    eventually_within(limit, "the right is gone", || async { as_bob().send().await?.status_message(403) })
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
-async fn the_review_has_the_callers_own_extras_and_its_answer_is_cached() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let cluster = scene.fleet.cluster("cluster1");
+async fn the_subject_access_review_has_the_callers_own_extras_and_is_cached() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let cluster = fixture.fleet.cluster("cluster1");
     let recorder = cluster.recorder.as_ref().context("it is recorded")?;
     // RBAC never looks at extras. This authorizer does, as OpenShift's does at token scopes.
     let (api, reviews) = (cluster.api.admin(), std::sync::Arc::new(std::sync::atomic::AtomicU64::new(0)));
@@ -135,12 +137,12 @@ async fn the_review_has_the_callers_own_extras_and_its_answer_is_cached() -> Res
     });
     let as_bob = |scope: &str| {
         let june = json!({"username": "june", "extra": {"scopes": [scope]}});
-        scene.client_of(&june).whoami("/cluster1").header("impersonate-user", "bob").send()
+        fixture.client_of(&june).whoami("/cluster1").header("impersonate-user", "bob").send()
     };
     let began = tokio::time::Instant::now();
     for _ in 0..20 {
         assert_eq!(as_bob("full").await?.user()?["username"], "bob");
-        as_bob("info").await?.refusal(403)?;
+        as_bob("info").await?.status_message(403)?;
     }
     let asked = reviews.load(std::sync::atomic::Ordering::Relaxed);
     assert!(asked <= 2 * (began.elapsed().as_secs() + 1), "{asked} reviews in {:?}", began.elapsed());

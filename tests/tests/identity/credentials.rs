@@ -1,4 +1,4 @@
-//! The ways in which a token travels, and how long it counts.
+//! The ways to send a token, and how long it stays valid.
 
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ fn subprotocol(token: &str) -> String {
 }
 
 #[tokio::test]
-async fn a_browsers_websocket_signs_in_by_its_subprotocol() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (fleet, api) = (&scene.fleet, &scene.fleet.cluster("cluster1").api);
+async fn a_browsers_websocket_authenticates_by_its_subprotocol() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let (fleet, api) = (&fixture.fleet, &fixture.fleet.cluster("cluster1").api);
     api.create_namespace("sockets").await?;
     api.create("/api/v1/namespaces/sockets/configmaps", json!({"metadata": {"name": "seen-by-socket"}})).await?;
     api.bind(Some("sockets"), "view", "User", "browser").await?;
@@ -33,11 +33,11 @@ async fn a_browsers_websocket_signs_in_by_its_subprotocol() -> Result<()> {
         let mut socket = eventually("the socket opens", || open(token)).await?;
         let mut frames = Vec::new();
         while !String::from_utf8_lossy(&frames).contains("seen-by-socket") {
-            let read = in_time("a frame", tokio::io::AsyncReadExt::read_buf(&mut socket, &mut frames)).await??;
+            let read = with_timeout("a frame", tokio::io::AsyncReadExt::read_buf(&mut socket, &mut frames)).await??;
             ensure!(read > 0, "the socket closed after {:?}", String::from_utf8_lossy(&frames));
         }
     }
-    assert!(!scene.has_left_the_hub(&hub_token) && !scene.has_left_the_hub(&subprotocol(&hub_token)));
+    assert!(!fixture.was_forwarded(&hub_token) && !fixture.was_forwarded(&subprotocol(&hub_token)));
     let refused = open("wrong").await.err().context("a wrong token opened a socket")?;
     assert!(refused.to_string().contains("401"), "{refused}");
     Ok(())
@@ -45,8 +45,8 @@ async fn a_browsers_websocket_signs_in_by_its_subprotocol() -> Result<()> {
 
 #[tokio::test]
 async fn rules_1_and_2_hold_for_a_request_with_two_credentials() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (fleet, api) = (&scene.fleet, &scene.fleet.cluster("cluster1").api);
+    let fixture = FIXTURE.get().await?;
+    let (fleet, api) = (&fixture.fleet, &fixture.fleet.cluster("cluster1").api);
     let hub_token = token_of(&json!({"username": "two-ways"}));
     let elsewhere = fleet.hub_api.service_account_token("default", "two-ways", &["vault"]).await?;
     let own_token = api.service_account_token("demo", "two-ways", &[]).await?;
@@ -63,26 +63,26 @@ async fn rules_1_and_2_hold_for_a_request_with_two_credentials() -> Result<()> {
     ] {
         assert_eq!(call.send().await?.user()?["username"], name);
     }
-    with_second(fleet.client().token(&elsewhere), &own_token).send().await?.refusal(401)?;
+    with_second(fleet.client().token(&elsewhere), &own_token).send().await?.status_message(401)?;
     let twice =
         fleet.client().token(&own_token).whoami("/cluster1").header("authorization", format!("Bearer {hub_token}"));
-    twice.send().await?.refusal(400)?;
-    assert!(scene.has_left_the_hub(&own_token));
+    twice.send().await?.status_message(400)?;
+    assert!(fixture.was_forwarded(&own_token));
     for token in [hub_token, elsewhere] {
-        assert!(!scene.has_left_the_hub(&token) && !scene.has_left_the_hub(&subprotocol(&token)));
+        assert!(!fixture.was_forwarded(&token) && !fixture.was_forwarded(&subprotocol(&token)));
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn a_deleted_service_account_is_refused_within_the_cache_time() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let hub = &scene.fleet.hub_api;
+    let fixture = FIXTURE.get().await?;
+    let hub = &fixture.fleet.hub_api;
     let token = hub.service_account_token("default", "leaver", &[]).await?;
-    let through = || scene.fleet.client().token(&token).whoami("/cluster1").send();
+    let through = || fixture.fleet.client().token(&token).whoami("/cluster1").send();
     through().await?.user()?;
     hub.delete("/api/v1/namespaces/default/serviceaccounts/leaver").await?;
-    // The API server has a cache of its own. Our time counts from when it knows; the caller stays busy.
+    // The API server has its own cache. Our deadline starts when that rejects the token; the caller stays busy.
     let hub_refuses = || async {
         through().await?;
         let review = json!({"spec": {"token": token}});
@@ -94,15 +94,15 @@ async fn a_deleted_service_account_is_refused_within_the_cache_time() -> Result<
     loop {
         let (is_late, answer) = (tokio::time::Instant::now() > deadline, through().await?);
         if is_late || answer.status != 201 {
-            answer.refusal(401)?;
+            answer.status_message(401)?;
             break;
         }
     }
-    assert!(!scene.has_left_the_hub(&token));
+    assert!(!fixture.was_forwarded(&token));
     Ok(())
 }
 
-/// A token of the release's account that ends with a Secret, as a pod's token ends with its pod.
+/// A token of the release's ServiceAccount that is bound to a Secret, as a pod's token is to its pod.
 async fn bound_token(api: &ApiServer, release: &Release, secret: &str) -> Result<String> {
     let namespace = format!("/api/v1/namespaces/{}", release.namespace);
     api.create(format!("{namespace}/secrets"), json!({"metadata": {"name": secret}})).await?;
@@ -114,8 +114,8 @@ async fn bound_token(api: &ApiServer, release: &Release, secret: &str) -> Result
 
 #[tokio::test]
 async fn the_sidecars_own_tokens_rotate_with_no_failed_request() -> Result<()> {
-    let scene = Scene::start(Fleet::builder()).await?;
-    let (fleet, cluster) = (&scene.fleet, scene.fleet.cluster("cluster1"));
+    let fixture = Fixture::start(Fleet::builder()).await?;
+    let (fleet, cluster) = (&fixture.fleet, fixture.fleet.cluster("cluster1"));
     let sides = [(&fleet.hub_api, &fleet.hub), (&cluster.api, &cluster.agent)];
     let mut old_tokens = Vec::new();
     for (api, release) in sides {
@@ -134,7 +134,7 @@ async fn the_sidecars_own_tokens_rotate_with_no_failed_request() -> Result<()> {
     // A new token and a new name each time, so that both sides must ask their API server.
     let call = async || {
         let number = rand::random::<u32>();
-        let client = scene.client_of(&json!({"username": "busy", "uid": number.to_string()}));
+        let client = fixture.client_of(&json!({"username": "busy", "uid": number.to_string()}));
         client.whoami("/cluster1").header("impersonate-user", format!("user-{number}")).send().await?.user()
     };
     eventually("the right counts", &call).await?;
@@ -153,7 +153,7 @@ async fn the_sidecars_own_tokens_rotate_with_no_failed_request() -> Result<()> {
             api.delete(format!("/api/v1/namespaces/{}/secrets/old-token", release.namespace)).await?;
         }
         for old in &old_tokens {
-            eventually("the old token is dead", || async { old.whoami("").send().await?.refusal(401) }).await?;
+            eventually("the old token is dead", || async { old.whoami("").send().await?.status_message(401) }).await?;
         }
         anyhow::Ok(())
     };
@@ -171,15 +171,15 @@ async fn the_sidecars_own_tokens_rotate_with_no_failed_request() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_browsers_certificate_does_not_count_for_an_image_on_another_site() -> Result<()> {
-    let fleet = &SCENE.get().await?.fleet;
+async fn a_browsers_certificate_does_not_authenticate_a_cross_site_image_request() -> Result<()> {
+    let fleet = &FIXTURE.get().await?.fleet;
     let browser = fleet.client().certificate(&fleet.hub_api.authority.client("carol", &[])?);
     let from = |site| browser.get("/cluster1/version").header("sec-fetch-site", site).send();
     for site in ["none", "same-origin"] {
         eventually("the certificate counts", || async { from(site).await?.ok() }).await?;
     }
     for site in ["cross-site", "same-site"] {
-        from(site).await?.refusal(401)?;
+        from(site).await?.status_message(401)?;
     }
     Ok(())
 }

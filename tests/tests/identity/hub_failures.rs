@@ -1,4 +1,4 @@
-//! Signing in while the hub is in trouble: its API server down, its webhook failing, or a flood.
+//! Authentication while the hub's API server is down, its webhook fails, or it is flooded.
 
 use std::time::Duration;
 
@@ -12,18 +12,18 @@ use super::*;
 
 const REVIEWS_PER_SECOND: u64 = 20;
 
-static TROUBLED: SharedFleet<Scene> = SharedFleet::with_setup(|| {
+static FAULTY_HUB: SharedFleet<Fixture> = SharedFleet::with_setup(|| {
     let values = json!({"limits": {"reviewsPerSecond": REVIEWS_PER_SECOND}});
-    Box::pin(Scene::start(Fleet::builder().record_api("cluster1").hub_values(values)))
+    Box::pin(Fixture::start(Fleet::builder().record_api("cluster1").hub_values(values)))
 });
 
-/// One trouble at a time.
-async fn scene() -> Result<(&'static Scene, MutexGuard<'static, ()>)> {
-    static TURN: Mutex<()> = Mutex::const_new(());
-    let turn = TURN.lock().await;
-    let scene = TROUBLED.get().await?;
+/// Runs the tests serially, so that only one fault is active.
+async fn fixture() -> Result<(&'static Fixture, MutexGuard<'static, ()>)> {
+    static SERIAL: Mutex<()> = Mutex::const_new(());
+    let serial = SERIAL.lock().await;
+    let fixture = FAULTY_HUB.get().await?;
     let newcomer = || async {
-        scene
+        fixture
             .client_of(&json!({"username": rand::random::<u32>().to_string()}))
             .whoami("/cluster1")
             .send()
@@ -31,7 +31,7 @@ async fn scene() -> Result<(&'static Scene, MutexGuard<'static, ()>)> {
             .user()
     };
     eventually("the last trouble is over", newcomer).await?;
-    Ok((scene, turn))
+    Ok((fixture, serial))
 }
 
 /// Watches of a hub user and of the cluster's own account, both on one ConfigMap.
@@ -65,26 +65,25 @@ impl Watches {
 }
 
 #[tokio::test]
-async fn with_the_hub_api_server_down_unknown_tokens_get_503_and_watches_live_on() -> Result<()> {
-    let (scene, _turn) = scene().await?;
-    let fleet = &scene.fleet;
+async fn with_the_hub_api_server_down_uncached_tokens_get_503_and_watches_continue() -> Result<()> {
+    let (fixture, _serial) = fixture().await?;
+    let fleet = &fixture.fleet;
     let watches = Watches::open(fleet, "after-the-outage").await?;
     let own_token = fleet.cluster("cluster1").api.service_account_token("demo", "unseen", &[]).await?;
     let unseen = [token_of(&json!({"username": "unseen"})), own_token, "wrong".into()];
-    let refused = async || {
-        try_join_all(
-            unseen
-                .iter()
-                .map(async |token| fleet.client().token(token).get("/cluster1/version").send().await?.refusal(503)),
-        )
-        .await
-    };
+    let refused =
+        async || {
+            try_join_all(unseen.iter().map(async |token| {
+                fleet.client().token(token).get("/cluster1/version").send().await?.status_message(503)
+            }))
+            .await
+        };
 
     fleet.hub_api.process.signal(Signal::SIGSTOP)?;
     let while_frozen = refused().await;
     fleet.hub_api.process.kill();
     let while_gone = refused().await;
-    // Each open stream's token is checked twice more, in vain.
+    // Each open stream's token is revalidated twice more, and both attempts fail.
     let reviews =
         async || fleet.hub.pod(0).envoy_admin("/stats?filter=^cluster.reviews.upstream_cx_connect_fail$").await;
     let mut checked = Ok(());
@@ -96,7 +95,7 @@ async fn with_the_hub_api_server_down_unknown_tokens_get_503_and_watches_live_on
     let delivered = watches.still_deliver(fleet).await;
     fleet.hub_api.start().await?;
     while_frozen.and(while_gone).and(checked).and(delivered)?;
-    assert!(unseen.iter().all(|token| !scene.has_left_the_hub(token)));
+    assert!(unseen.iter().all(|token| !fixture.was_forwarded(token)));
     for token in &unseen[..2] {
         eventually("it is served again", || async {
             fleet.client().token(token).get("/cluster1/version").send().await?.ok()
@@ -108,21 +107,21 @@ async fn with_the_hub_api_server_down_unknown_tokens_get_503_and_watches_live_on
 
 #[tokio::test]
 async fn rules_1_and_2_hold_while_a_webhook_authenticator_on_the_hub_is_failing() -> Result<()> {
-    let (scene, _turn) = scene().await?;
-    let fleet = &scene.fleet;
+    let (fixture, _serial) = fixture().await?;
+    let fleet = &fixture.fleet;
     let token = token_of(&json!({"username": "unlucky"}));
     let own_token = fleet.cluster("cluster1").api.service_account_token("demo", "lucky", &[]).await?;
-    let (before, client) = (scene.webhook.reviews(), fleet.client());
-    scene.webhook.set_failing(true);
+    let (before, client) = (fixture.webhook.reviews(), fleet.client());
+    fixture.webhook.set_failing(true);
     let answers =
         try_join_all([&token, &own_token, fleet.alice()].map(|token| client.token(token).whoami("/cluster1").send()))
             .await;
-    scene.webhook.set_failing(false);
+    fixture.webhook.set_failing(false);
     let answers = answers?;
 
     // The API server's answer is the same as for a wrong token.
-    answers[0].refusal(401)?;
-    assert!(scene.webhook.reviews() > before && !scene.has_left_the_hub(&token));
+    answers[0].status_message(401)?;
+    assert!(fixture.webhook.reviews() > before && !fixture.was_forwarded(&token));
     assert_eq!(answers[1].user()?["username"], "system:serviceaccount:demo:lucky");
     assert_eq!(answers[2].user()?["username"], "alice");
     eventually("the webhook's users are back", || async {
@@ -133,12 +132,12 @@ async fn rules_1_and_2_hold_while_a_webhook_authenticator_on_the_hub_is_failing(
 }
 
 #[tokio::test]
-async fn a_flood_of_bad_tokens_is_bounded_and_holds_up_no_known_caller() -> Result<()> {
-    const STRANGERS: usize = 8;
+async fn a_flood_of_bad_tokens_is_bounded_and_delays_no_authenticated_caller() -> Result<()> {
+    const UNAUTHENTICATED_CLIENTS: usize = 8;
     const TOKENS_EACH: usize = 300;
     const TOKEN_BYTES: usize = 20 * 1024;
-    let (scene, _turn) = scene().await?;
-    let fleet = &scene.fleet;
+    let (fixture, _serial) = fixture().await?;
+    let fleet = &fixture.fleet;
     let watches = Watches::open(fleet, "after-the-flood").await?;
     // It looks like a managed cluster's own token, so the sidecar is asked about its signature too.
     let forged = |number: usize| {
@@ -150,12 +149,12 @@ async fn a_flood_of_bad_tokens_is_bounded_and_holds_up_no_known_caller() -> Resu
         format!("{}.{}.{}", encode(&parts[0]), encode(&parts[1]), "A".repeat(TOKEN_BYTES))
     };
     let envoy = usage::pids([&fleet.hub.pod(0).envoy])?;
-    let (memory, reviews, began) = (usage::anonymous_mebibytes(&envoy)?, scene.webhook.reviews(), Instant::now());
+    let (memory, reviews, began) = (usage::anonymous_mebibytes(&envoy)?, fixture.webhook.reviews(), Instant::now());
     let stranger = async |first: usize| {
         let (client, mut limited) = (fleet.client(), 0);
         let mut connection = client.connect().await?;
         let mut number = first * 1_000_000;
-        // It must outlast the known caller's cache entry.
+        // It must outlast the authenticated caller's cache entry.
         while number % 1_000_000 < TOKENS_EACH || began.elapsed() < Duration::from_secs(2 * CACHE_SECONDS) {
             let token = if number.is_multiple_of(2) { forged(number) } else { format!("{number:0>TOKEN_BYTES$}") };
             let answer = client.token(token).get("/cluster1/api").send_on(&mut connection).await?;
@@ -176,11 +175,11 @@ async fn a_flood_of_bad_tokens_is_bounded_and_holds_up_no_known_caller() -> Resu
         }
     };
     let limited: usize = tokio::select! {
-        counts = try_join_all((0..STRANGERS).map(stranger)) => counts?.into_iter().sum(),
+        counts = try_join_all((0..UNAUTHENTICATED_CLIENTS).map(stranger)) => counts?.into_iter().sum(),
         failed = known => return failed,
     };
 
-    let (reviews, seconds) = ((scene.webhook.reviews() - reviews) as u64, began.elapsed().as_secs() + 2);
+    let (reviews, seconds) = ((fixture.webhook.reviews() - reviews) as u64, began.elapsed().as_secs() + 2);
     assert!(limited > 0 && reviews > 0 && reviews <= REVIEWS_PER_SECOND * seconds, "{reviews} reviews in {seconds} s");
     let growth = usage::anonymous_mebibytes(&envoy)? - memory;
     assert!(growth < 16.0, "Envoy grew by {growth:.1} MiB, as if it kept the tokens");

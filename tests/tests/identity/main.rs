@@ -1,4 +1,4 @@
-//! Who the managed cluster sees, whichever token the caller brought.
+//! The identity that the managed cluster sees, for each kind of token.
 
 mod act_as;
 mod credentials;
@@ -17,21 +17,21 @@ use webhook::{Webhook, token_of};
 
 const CACHE_SECONDS: u64 = 2;
 
-/// A hub that knows every token of [`token_of`].
-struct Scene {
+/// A hub that accepts every token of [`token_of`].
+struct Fixture {
     fleet: Fleet,
     webhook: Webhook,
 }
 
-static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
+static FIXTURE: SharedFleet<Fixture> = SharedFleet::with_setup(|| {
     Box::pin(async {
         let hub_ca = json!({"kind": "ConfigMap", "namespace": "kube-system", "name": "extension-apiserver-authentication", "key": "client-ca-file"});
-        Scene::start(Fleet::builder().record_api("cluster1").hub_values(json!({"clientCA": {"sources": [hub_ca]}})))
+        Fixture::start(Fleet::builder().record_api("cluster1").hub_values(json!({"clientCA": {"sources": [hub_ca]}})))
             .await
     })
 });
 
-impl Scene {
+impl Fixture {
     async fn start(builder: Builder) -> Result<Self> {
         let webhook = Webhook::start()?;
         let builder = builder
@@ -51,7 +51,7 @@ impl Scene {
     }
 
     /// Whether `text` reached the API server of `cluster1` in any header.
-    fn has_left_the_hub(&self, text: &str) -> bool {
+    fn was_forwarded(&self, text: &str) -> bool {
         self.fleet.cluster("cluster1").recorder.as_ref().expect("it is recorded").saw(text)
     }
 }

@@ -1,4 +1,4 @@
-//! Streams end with their credential, and nobody else's stream notices.
+//! Streams end with their credential, and other streams are unaffected.
 
 use std::{
     future::ready,
@@ -16,7 +16,7 @@ const POD: &str = "/api/v1/namespaces/demo/pods/shell";
 const SERVICE: &str = "/cluster1/api/v1/namespaces/demo/services/http:ticks:web/proxy-service";
 
 struct Streams {
-    scene: Scene,
+    fixture: Fixture,
     issuer: TokenIssuer,
     _service: Recorder,
 }
@@ -28,8 +28,8 @@ static STREAMS: SharedFleet<Streams> = SharedFleet::with_setup(|| {
         let authentication =
             json!({"jwt": [issuer.authenticator], "expiredStreamGrace": format!("{}s", GRACE.as_secs())});
         let builder = Fleet::builder().hub_replicas(2).workers(2).record_api("cluster1");
-        let scene = Scene::start(builder.hub_values(json!({"authentication": authentication}))).await?;
-        Ok(Streams { _service: serve_streams(&scene.fleet).await?, scene, issuer })
+        let fixture = Fixture::start(builder.hub_values(json!({"authentication": authentication}))).await?;
+        Ok(Streams { _service: serve_streams(&fixture.fleet).await?, fixture, issuer })
     })
 });
 
@@ -37,7 +37,7 @@ fn unix_time() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap()
 }
 
-/// A pod's log and exec, and a Service, for every authenticated user. Each line is the time of its writing.
+/// A pod's log and exec, and a Service, for every authenticated user. Each line is a timestamp.
 pub async fn serve_streams(fleet: &Fleet) -> Result<Recorder> {
     let ticks = |_| {
         let lines = stream::unfold((), async |()| {
@@ -151,14 +151,14 @@ impl Open {
     }
 }
 
-/// Gives up before a silent stream's own read would, which would look like a reset.
+/// Times out before an idle stream's own read would, which would look like a reset.
 async fn eventually_ends<T>(end: impl Future<Output = T>) -> Result<T> {
-    tokio::time::timeout(PATIENCE / 2, end).await.context("the stream goes on")
+    tokio::time::timeout(WAIT_TIMEOUT / 2, end).await.context("the stream goes on")
 }
 
 #[tokio::test]
 async fn a_revoked_certificate_or_a_withdrawn_ca_ends_its_streams() -> Result<()> {
-    let fleet = &STREAMS.get().await?.scene.fleet;
+    let fleet = &STREAMS.get().await?.fixture.fleet;
     let (staff, others) = (Authority::new("staff")?, Authority::new("others")?);
     let (source, _) = (fleet.trust_callers_of(&staff).await?, fleet.trust_callers_of(&others).await?);
     let stolen = staff.client("carol", &[])?;
@@ -180,7 +180,7 @@ async fn a_revoked_certificate_or_a_withdrawn_ca_ends_its_streams() -> Result<()
 
 #[tokio::test]
 async fn a_deleted_service_account_ends_its_streams_and_no_other_on_their_connection() -> Result<()> {
-    let fleet = &STREAMS.get().await?.scene.fleet;
+    let fleet = &STREAMS.get().await?.fixture.fleet;
     let alice = fleet.client().token(fleet.alice());
     Open::of(&alice).await?;
     let mut connection = alice.http2().connect().await?;
@@ -221,7 +221,7 @@ async fn others_outlive_the_credential(fleet: &Fleet, open: &mut Open, user: &Cl
 
 #[tokio::test]
 async fn at_expiry_a_watch_ends_cleanly_and_the_others_last_while_their_user_authenticates() -> Result<()> {
-    let Streams { scene: Scene { fleet, .. }, issuer, .. } = STREAMS.get().await?;
+    let Streams { fixture: Fixture { fleet, .. }, issuer, .. } = STREAMS.get().await?;
     let lasting = fleet.client().token(issuer.sign("1", json!({"sub": "expiring"}))?);
     Open::of(&fleet.client().token(fleet.alice()).at(fleet.hub.pod(0).addresses.users)).await?;
     let mut open = eventually("the streams open", async || {
@@ -237,10 +237,11 @@ async fn at_expiry_a_watch_ends_cleanly_and_the_others_last_while_their_user_aut
 
 #[tokio::test]
 async fn an_opaque_token_that_stops_working_ends_its_watch_and_the_others_last_likewise() -> Result<()> {
-    let scene = &STREAMS.get().await?.scene;
-    let (fleet, first) = (&scene.fleet, token_of(&json!({"username": "opaque", "uid": "1"})));
+    let fixture = &STREAMS.get().await?.fixture;
+    let (fleet, first) = (&fixture.fleet, token_of(&json!({"username": "opaque", "uid": "1"})));
     let mut open = Open::of(&fleet.client().token(&first).at(fleet.hub.pod(0).addresses.users)).await?;
-    scene.webhook.reject(&first);
+    fixture.webhook.reject(&first);
     open.watch_ends().await?;
-    others_outlive_the_credential(fleet, &mut open, &scene.client_of(&json!({"username": "opaque", "uid": "2"}))).await
+    others_outlive_the_credential(fleet, &mut open, &fixture.client_of(&json!({"username": "opaque", "uid": "2"})))
+        .await
 }

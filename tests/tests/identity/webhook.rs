@@ -1,4 +1,4 @@
-//! A token webhook for the hub's API server, so that the hub can know any identity that a test makes up.
+//! A token webhook for the hub's API server, so that a test can authenticate as any identity.
 
 use std::sync::{
     Arc, Mutex,
@@ -41,7 +41,7 @@ impl Webhook {
             async move {
                 let body = request.into_body().collect().await.map(|body| body.to_bytes()).unwrap_or_default();
                 let review = serde_json::from_slice::<Value>(&body).unwrap_or_default();
-                let answer = json!({"apiVersion": review["apiVersion"], "kind": "TokenReview", "status": judge(&review["spec"], &rejected)});
+                let answer = json!({"apiVersion": review["apiVersion"], "kind": "TokenReview", "status": token_review_status(&review["spec"], &rejected)});
                 let head = Response::builder().status(status).header("content-type", "application/json");
                 head.body(full(answer.to_string())).expect("the head is valid")
             }
@@ -63,13 +63,13 @@ impl Webhook {
         self.rejected.lock().unwrap().push(token.into());
     }
 
-    /// How many tokens the API server has asked about.
+    /// How many TokenReviews the API server has sent.
     pub fn reviews(&self) -> usize {
         self.server.requests().len()
     }
 }
 
-fn judge(spec: &Value, rejected: &[Value]) -> Value {
+fn token_review_status(spec: &Value, rejected: &[Value]) -> Value {
     let encoded = spec["token"]
         .as_str()
         .filter(|_| !rejected.contains(&spec["token"]))

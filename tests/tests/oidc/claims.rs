@@ -1,4 +1,4 @@
-//! From a token's claims to a caller.
+//! Validation of a token's claims, and their mapping to an identity.
 
 use super::{
     issuer::{Key, now, unsigned},
@@ -6,9 +6,9 @@ use super::{
 };
 
 #[tokio::test]
-async fn every_token_is_judged_as_the_api_server_judges_it() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let issuer = &scene.steady;
+async fn every_token_is_validated_as_by_the_api_server() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let issuer = &fixture.steady;
     let good = [
         json!({}),
         json!({"email_verified": true, "jti": "t-1"}),
@@ -66,33 +66,33 @@ async fn every_token_is_judged_as_the_api_server_judges_it() -> Result<()> {
             ("the public key as a secret", format!("{symmetric}.{tag}")),
             ("another token's signature", forged_body.expect("a token has three parts")),
             ("a stranger's key", Key::new("first")?.sign(&claims)?),
-            ("another issuer's key", scene.bare.key.sign(&claims)?),
+            ("another issuer's key", fixture.bare.key.sign(&claims)?),
         ]
         .map(|(what, token)| (what.into(), token, false)),
     );
 
-    let hub = scene.fleet.hub_api.client();
+    let hub = fixture.fleet.hub_api.client();
     let first = hub.token(&tokens[0].1);
     eventually("the hub's API server has the keys", || async { first.whoami("").send().await?.user() }).await?;
     for (what, token, is_good) in tokens {
-        let (direct, through) = (hub.token(&token).whoami("").send().await?, scene.whoami(&token).await?);
+        let (direct, through) = (hub.token(&token).whoami("").send().await?, fixture.whoami(&token).await?);
         if is_good {
             let mut expected = direct.user().expect(&what);
             expected["extra"]["spokegate.io/cluster"] = json!(["cluster1"]);
             assert_eq!(through.user().expect(&what), expected, "{what}");
         } else {
-            direct.refusal(401).expect(&what);
-            through.refusal(401).expect(&what);
+            direct.status_message(401).expect(&what);
+            through.status_message(401).expect(&what);
         }
-        assert!(!scene.has_left_the_hub(&token), "{what} passed through");
+        assert!(!fixture.was_forwarded(&token), "{what} passed through");
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn no_claim_produces_a_system_name() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let user = scene.whoami(&scene.bare.token(json!({"sub": "fay", "groups": "systematic"}))?).await?.user()?;
+    let fixture = FIXTURE.get().await?;
+    let user = fixture.whoami(&fixture.bare.token(json!({"sub": "fay", "groups": "systematic"}))?).await?.user()?;
     assert_eq!((&user["username"], &user["groups"]), (&json!("fay"), &json!(["systematic", "system:authenticated"])));
     for changes in [
         json!({"sub": "system:admin"}),
@@ -100,28 +100,28 @@ async fn no_claim_produces_a_system_name() -> Result<()> {
         json!({"groups": "system:masters"}),
         json!({"groups": ["dev", "system:serviceaccounts"]}),
     ] {
-        let token = scene.bare.token(changes)?;
-        let message = scene.whoami(&token).await?.refusal(401)?;
-        assert!(message.contains("system:") && !scene.has_left_the_hub(&token), "{message}");
+        let token = fixture.bare.token(changes)?;
+        let message = fixture.whoami(&token).await?.status_message(401)?;
+        assert!(message.contains("system:") && !fixture.was_forwarded(&token), "{message}");
     }
     for name in [" system:admin", "fay\r\nImpersonate-Group: system:masters", "cluster:hub:system:admin"] {
-        scene.whoami(&scene.bare.token(json!({ "sub": name }))?).await?.refusal(403).expect(name);
+        fixture.whoami(&fixture.bare.token(json!({ "sub": name }))?).await?.status_message(403).expect(name);
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn a_token_counts_only_in_a_header_and_only_until_it_expires() -> Result<()> {
-    let scene = SCENE.get().await?;
+async fn a_token_is_accepted_only_in_a_header_and_only_until_it_expires() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
     let expiry = now() + 5;
-    let token = scene.steady.token(json!({ "exp": expiry }))?;
-    scene.fleet.client().get(format!("/cluster1/version?access_token={token}")).send().await?.refusal(401)?;
-    scene.whoami(&token).await?.user()?;
+    let token = fixture.steady.token(json!({ "exp": expiry }))?;
+    fixture.fleet.client().get(format!("/cluster1/version?access_token={token}")).send().await?.status_message(401)?;
+    fixture.whoami(&token).await?.user()?;
     loop {
         let had_expired = now() >= expiry;
-        let answer = scene.whoami(&token).await?;
+        let answer = fixture.whoami(&token).await?;
         if had_expired {
-            return answer.refusal(401).map(drop);
+            return answer.status_message(401).map(drop);
         }
         tokio::time::sleep(std::time::Duration::from_millis(200)).await;
     }

@@ -43,7 +43,7 @@ pub fn now() -> i64 {
 
 pub struct Issuer {
     pub url: String,
-    /// The one that it publishes at first.
+    /// The key that it publishes at first.
     pub key: Key,
     server: Recorder,
 }
@@ -95,7 +95,7 @@ impl Issuer {
         self.server.requests().iter().filter(|seen| seen.target.ends_with("/keys")).count()
     }
 
-    /// Good claims with `changes` laid over them. `"absent"` takes one out. No two are alike.
+    /// Valid claims merged with `changes`. `"absent"` removes a claim. Each result is unique.
     pub fn claims(&self, changes: Value) -> Value {
         let mut claims = json!({
             "iss": self.url,

@@ -1,4 +1,4 @@
-//! Issuers whose keys change, are bad, or cannot be had.
+//! Issuers whose keys rotate, are invalid, or cannot be fetched.
 
 use futures::future::try_join_all;
 use tokio::time::Instant;
@@ -7,18 +7,21 @@ use super::{issuer::Key, *};
 
 #[tokio::test]
 async fn a_new_key_works_at_once_and_unknown_keys_do_not_flood_the_issuer() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let issuer = &scene.rotating;
-    scene.whoami(&issuer.token(json!({}))?).await?.user()?;
+    let fixture = FIXTURE.get().await?;
+    let issuer = &fixture.rotating;
+    fixture.whoami(&issuer.token(json!({}))?).await?.user()?;
     for round in 0..3 {
         let key = Key::new(&format!("round-{round}"))?;
         issuer.publish(&[issuer.key.public(), key.public()]);
-        scene.whoami(&key.sign(&issuer.claims(json!({})))?).await?.user()?;
+        fixture.whoami(&key.sign(&issuer.claims(json!({})))?).await?.user()?;
     }
 
     let (before, began) = (issuer.fetches(), Instant::now());
     let stranger = async |number: usize| {
-        scene.whoami(&Key::new(&format!("unknown-{number}"))?.sign(&issuer.claims(json!({})))?).await?.refusal(401)
+        fixture
+            .whoami(&Key::new(&format!("unknown-{number}"))?.sign(&issuer.claims(json!({})))?)
+            .await?
+            .status_message(401)
     };
     try_join_all((0..50).map(stranger)).await?;
     let fetches = issuer.fetches() - before;
@@ -27,9 +30,9 @@ async fn a_new_key_works_at_once_and_unknown_keys_do_not_flood_the_issuer() -> R
 }
 
 #[tokio::test]
-async fn keys_that_envoy_cannot_load_spoil_nothing_else() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let issuer = &scene.spoiled;
+async fn keys_that_envoy_cannot_load_affect_nothing_else() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let issuer = &fixture.spoiled;
     let (good, mut off_curve) = (Key::new("good")?, Key::new("off")?.public());
     off_curve["y"] = good.public()["x"].take();
     // Of the largest size that is passed on; whether anyone holds its factors does not matter.
@@ -43,35 +46,35 @@ async fn keys_that_envoy_cannot_load_spoil_nothing_else() -> Result<()> {
         off_curve,
         good.public(),
     ]);
-    scene.whoami(&good.sign(&issuer.claims(json!({})))?).await?.user()?;
-    let message = scene.fleet.hub_api.event_about(NAMESPACE, "IssuerKeyLeftOut", &issuer.url).await?;
+    fixture.whoami(&good.sign(&issuer.claims(json!({})))?).await?.user()?;
+    let message = fixture.fleet.hub_api.event_about(NAMESPACE, "IssuerKeyLeftOut", &issuer.url).await?;
     assert!(message.contains("key 2 has an exponent") && message.contains("key 6 is not a point"), "{message}");
 
     issuer.publish(&[]);
-    let refused = scene.whoami(&Key::new("gone")?.sign(&issuer.claims(json!({})))?).await?;
+    let refused = fixture.whoami(&Key::new("gone")?.sign(&issuer.claims(json!({})))?).await?;
     assert!(matches!(refused.status, 401 | 503), "{refused:?}");
-    scene.whoami(&good.sign(&issuer.claims(json!({})))?).await?.refusal(503)?;
-    scene.whoami(&scene.steady.token(json!({}))?).await?.user()?;
-    let rejections = scene.fleet.hub.pod(0).envoy_admin("/stats?filter=issuers.update_rejected").await?;
+    fixture.whoami(&good.sign(&issuer.claims(json!({})))?).await?.status_message(503)?;
+    fixture.whoami(&fixture.steady.token(json!({}))?).await?.user()?;
+    let rejections = fixture.fleet.hub.pod(0).envoy_admin("/stats?filter=issuers.update_rejected").await?;
     assert!(!rejections.is_empty() && rejections.lines().all(|line| line.ends_with(": 0")), "{rejections}");
     Ok(())
 }
 
 #[tokio::test]
 async fn an_issuer_that_is_down_affects_its_own_users_only() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (fleet, issuer) = (&scene.fleet, &scene.flaky);
+    let fixture = FIXTURE.get().await?;
+    let (fleet, issuer) = (&fixture.fleet, &fixture.flaky);
     let token = issuer.token(json!({}))?;
-    let message = scene.whoami(&token).await?.refusal(503)?;
-    assert!(message.contains(&issuer.url) && !scene.has_left_the_hub(&token), "{message}");
-    scene.whoami(&scene.steady.token(json!({}))?).await?.user()?;
-    scene.whoami(fleet.alice()).await?.user()?;
+    let message = fixture.whoami(&token).await?.status_message(503)?;
+    assert!(message.contains(&issuer.url) && !fixture.was_forwarded(&token), "{message}");
+    fixture.whoami(&fixture.steady.token(json!({}))?).await?.user()?;
+    fixture.whoami(fleet.alice()).await?.user()?;
     fleet.hub.pod(0).readiness().await?;
     let up = format!("spokegate_oidc_issuer_up{{issuer=\"{}\"}}", issuer.url);
     assert_eq!(fleet.hub.pod(0).metric(&up).await?, 0.0);
 
     issuer.publish(&[issuer.key.public()]);
-    eventually("the issuer's users get in", || async { scene.whoami(&token).await?.user() }).await?;
+    eventually("the issuer's users get in", || async { fixture.whoami(&token).await?.user() }).await?;
     assert_eq!(fleet.hub.pod(0).metric(&up).await?, 1.0);
 
     for (status, body, fault) in [
@@ -80,20 +83,22 @@ async fn an_issuer_that_is_down_affects_its_own_users_only() -> Result<()> {
         (200, " ".repeat(2 << 20), "larger than 1 MiB"),
     ] {
         issuer.answer_for_keys(status, body);
-        scene.whoami(&Key::new(fault)?.sign(&issuer.claims(json!({})))?).await?.refusal(503)?;
+        fixture.whoami(&Key::new(fault)?.sign(&issuer.claims(json!({})))?).await?.status_message(503)?;
         fleet.hub_api.event_about(NAMESPACE, "IssuerUnavailable", fault).await?;
-        scene.whoami(&issuer.token(json!({}))?).await?.user()?;
+        fixture.whoami(&issuer.token(json!({}))?).await?.user()?;
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn keys_are_taken_only_from_the_issuer_that_was_named_over_verified_tls() -> Result<()> {
-    let scene = SCENE.get().await?;
-    for (issuer, fault) in [(&scene.misnamed, "issuer.url must be exactly that"), (&scene.unverified, "certificate")] {
-        let message = scene.fleet.hub_api.event_about(NAMESPACE, "IssuerUnavailable", &issuer.url).await?;
+    let fixture = FIXTURE.get().await?;
+    for (issuer, fault) in
+        [(&fixture.misnamed, "issuer.url must be exactly that"), (&fixture.unverified, "certificate")]
+    {
+        let message = fixture.fleet.hub_api.event_about(NAMESPACE, "IssuerUnavailable", &issuer.url).await?;
         assert!(message.contains(fault), "{message}");
-        scene.whoami(&issuer.token(json!({}))?).await?.refusal(503)?;
+        fixture.whoami(&issuer.token(json!({}))?).await?.status_message(503)?;
         assert_eq!(issuer.fetches(), 0);
     }
     Ok(())
@@ -115,8 +120,8 @@ async fn a_self_signed_issuer_needs_its_name_and_serves_on_with_the_hub_api_serv
     let ((issuer, rules), (misnamed, other_rules)) = (self_signed("127.0.0.1")?, self_signed("other.test")?);
     let values = json!({"authentication": {"jwt": [rules, other_rules]}});
     let fleet = Fleet::builder().clusters(0).hub_values(values).start().await?;
-    // With no cluster, a caller whom the gateway knows is told so.
-    let is_known = |answer: Answer| anyhow::Ok(answer.refusal(503)?.contains("is not registered"));
+    // With no cluster, an authenticated caller gets the error for an unknown cluster.
+    let is_known = |answer: HttpResponse| anyhow::Ok(answer.status_message(503)?.contains("is not registered"));
     let call = |token: String| fleet.client().token(token).get("/cluster1/version").send();
     assert!(is_known(call(issuer.token(json!({}))?).await?)?);
     assert!(!is_known(call(misnamed.token(json!({}))?).await?)?);

@@ -1,4 +1,4 @@
-//! Callers who sign in with OIDC. No managed cluster knows any issuer.
+//! OIDC authentication. No managed cluster trusts any issuer.
 
 mod claims;
 mod issuer;
@@ -13,8 +13,8 @@ use spokegate_tests::*;
 
 const NAMESPACE: &str = "spokegate";
 
-/// Each issuer serves one test, but for `steady`, which never changes.
-struct Scene {
+/// Each issuer serves one test, except `steady`, which never changes.
+struct Fixture {
     fleet: Fleet,
     provider: Provider,
     /// The hub's API server has this one too, by the same rules, to compare with.
@@ -31,9 +31,9 @@ struct Scene {
     _files: Sandbox,
 }
 
-static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| Box::pin(set_up()));
+static FIXTURE: SharedFleet<Fixture> = SharedFleet::with_setup(|| Box::pin(set_up()));
 
-async fn set_up() -> Result<Scene> {
+async fn set_up() -> Result<Fixture> {
     let (files, ca) = (Sandbox::new(Some("oidc-provider"))?, Authority::new("issuers")?);
     let provider = Provider::start(&files, &ca).await?;
     let start = || Issuer::start(&ca);
@@ -75,23 +75,23 @@ async fn set_up() -> Result<Scene> {
         .start()
         .await?;
     fleet.passing_token("cluster1", "default", "first").await?;
-    Ok(Scene { fleet, provider, steady, bare, rotating, spoiled, flaky, misnamed, unverified, _files: files })
+    Ok(Fixture { fleet, provider, steady, bare, rotating, spoiled, flaky, misnamed, unverified, _files: files })
 }
 
-impl Scene {
-    async fn whoami(&self, token: &str) -> Result<Answer> {
+impl Fixture {
+    async fn whoami(&self, token: &str) -> Result<HttpResponse> {
         self.fleet.client().token(token).whoami("/cluster1").send().await
     }
 
-    fn has_left_the_hub(&self, token: &str) -> bool {
+    fn was_forwarded(&self, token: &str) -> bool {
         self.fleet.cluster("cluster1").recorder.as_ref().expect("it is recorded").saw(token)
     }
 }
 
 #[tokio::test]
-async fn a_user_of_a_real_provider_signs_in_and_lives_through_its_key_rotation() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (fleet, provider) = (&scene.fleet, &scene.provider);
+async fn a_user_of_a_real_provider_authenticates_across_its_key_rotation() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let (fleet, provider) = (&fixture.fleet, &fixture.provider);
     fleet.cluster("cluster1").api.bind(Some("demo"), "view", "Group", "oidc:on call").await?;
     let token = provider.sign_in("erin").await?;
 
@@ -117,22 +117,23 @@ async fn a_user_of_a_real_provider_signs_in_and_lives_through_its_key_rotation()
     assert_eq!(review["status"]["userInfo"], expected);
     kubectl.run(["-n", "demo", "get", "configmaps"]).await?;
     assert!(kubectl.fails(["-n", "demo", "get", "secrets"]).await?.contains("oidc:erin@example.com"));
-    let message = scene.whoami(&provider.sign_in("mallory").await?).await?.refusal(401)?;
+    let message = fixture.whoami(&provider.sign_in("mallory").await?).await?.status_message(401)?;
     assert!(message.contains("not verified"), "{message}");
 
     let path = "/cluster1/api/v1/namespaces/demo/configmaps?watch&fieldSelector=metadata.name%3Dafterwards";
     let mut withdrawn = fleet.client().token(&token).get(path).stream().await?;
     provider.restart().await?;
     let renewed = provider.sign_in("erin").await?;
-    assert_eq!(scene.whoami(&renewed).await?.user()?, expected, "the first call with the new key");
+    assert_eq!(fixture.whoami(&renewed).await?.user()?, expected, "the first call with the new key");
     let mut watch = fleet.client().token(&renewed).get(path).stream().await?;
-    eventually("the withdrawn key no longer counts", || async { scene.whoami(&token).await?.refusal(401) }).await?;
+    eventually("the withdrawn key no longer counts", || async { fixture.whoami(&token).await?.status_message(401) })
+        .await?;
     let end = withdrawn.next_json().await.expect_err("the watch of the withdrawn key ends");
     assert_eq!(end.to_string(), "the stream broke");
     let api = &fleet.cluster("cluster1").api;
     api.create("/api/v1/namespaces/demo/configmaps", json!({"metadata": {"name": "afterwards"}})).await?;
     assert_eq!(watch.next_json().await?["object"]["metadata"]["name"], "afterwards");
-    assert!(!scene.has_left_the_hub(&token) && !scene.has_left_the_hub(&renewed));
+    assert!(!fixture.was_forwarded(&token) && !fixture.was_forwarded(&renewed));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! A real OpenID provider, and a browser's way through its login.
+//! A real OpenID provider, and a simulated browser login.
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
@@ -40,7 +40,7 @@ impl Provider {
         Ok(provider)
     }
 
-    /// It comes back with a new key.
+    /// It restarts with a new key.
     pub async fn restart(&self) -> Result<()> {
         self.process.kill();
         self.process.start()?;

@@ -16,7 +16,7 @@ use crate::{
     traffic::Operator,
 };
 
-pub async fn the_install_page_leads_from_nothing_to_kubectl_get_pods(lab: &Lab) -> Result<()> {
+pub async fn the_install_page_works_from_empty_clusters_to_kubectl_get_pods(lab: &Lab) -> Result<()> {
     follow(lab, "Install the hub").await?;
     follow(lab, "Add a cluster").await?;
     let printed = follow(lab, "Use it").await?;
@@ -52,7 +52,7 @@ pub async fn a_direct_agent_joins_before_it_is_ready_and_restarts_with_no_failed
            kubectl wait spoke/near --for condition=Ready --timeout 80s"#
     ))
     .await?;
-    // The proxy is dead, so no tunnel has helped.
+    // The proxy is unreachable, so no tunnel was used.
     let client = Operator::new(lab).await?.client;
     client.get("/near/version").send().await?.ok()?;
     let restart = "kubectl -n near rollout status deployment/spokegate-agent
@@ -63,7 +63,7 @@ pub async fn a_direct_agent_joins_before_it_is_ready_and_restarts_with_no_failed
     lab.run("helm -n near uninstall agent").await.map(drop)
 }
 
-/// Reads and writes for as long as `change` takes. The gateway may repeat a read, but never a write.
+/// Reads and writes for as long as `change` takes. The gateway may retry a read, but never a write.
 async fn no_request_fails(client: &Client, cluster: &str, change: impl Future<Output = Result<String>>) -> Result<()> {
     let (mut sent, mut failures) = (0, Vec::new());
     let load = async {
@@ -103,7 +103,7 @@ pub async fn an_upgrade_keeps_the_ca_and_the_agents_identity_and_fails_no_reques
     let operator = Operator::new(lab).await?;
     follow(lab, "Upgrade").await?;
 
-    // The version is the same, so it takes a change to replace the pods. The agent loses its spent
+    // The version is the same, so it takes a change to replace the pods. The agent loses its used
     // bundle, gains a replica, takes a user id as OpenShift would assign, and does it all through itself.
     let upgrade = async {
         let old_pods_end = "kubectl wait --for delete --timeout 80s $old";
@@ -187,7 +187,7 @@ pub async fn installing_the_hub_again_does_not_orphan_the_fleet(lab: &Lab) -> Re
     Ok(())
 }
 
-pub async fn either_container_comes_back_alone(lab: &Lab) -> Result<()> {
+pub async fn either_container_recovers_independently(lab: &Lab) -> Result<()> {
     let operator = Operator::new(lab).await?;
     lab.run("kubectl -n spokegate scale deployment/spokegate-hub --replicas 1").await?;
     lab.run("kubectl --context cluster1 -n spokegate-agent scale deployment/spokegate-agent --replicas 1").await?;
@@ -218,7 +218,7 @@ pub async fn either_container_comes_back_alone(lab: &Lab) -> Result<()> {
 pub async fn a_removed_cluster_joins_again_by_its_public_key(lab: &Lab) -> Result<()> {
     let operator = Operator::new(lab).await?;
     follow(lab, "Remove a cluster").await?;
-    operator.client.get("/cluster1/version").send().await?.refusal(503)?;
+    operator.client.get("/cluster1/version").send().await?.status_message(503)?;
     follow(lab, "Join by public key").await?;
     operator.client.get("/cluster1/version").send().await?.ok().map(drop)
 }

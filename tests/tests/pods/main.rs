@@ -1,6 +1,6 @@
 //! The image and both charts on real nodes: `make test-pods`. It needs root.
 //!
-//! The tests tell one story, on one pair of clusters, so they run in order and not under libtest.
+//! The tests build on each other, on one pair of clusters, so they run in order and not under libtest.
 //! Arguments pick tests by a part of their name; the install always runs.
 
 mod lab;
@@ -23,7 +23,7 @@ macro_rules! tests {
 }
 
 const TESTS: &[Test] = tests![
-    lifecycle::the_install_page_leads_from_nothing_to_kubectl_get_pods,
+    lifecycle::the_install_page_works_from_empty_clusters_to_kubectl_get_pods,
     release::its_files_have_one_version_and_work_outside_the_checkout,
     traffic::the_hub_has_no_route_into_the_managed_cluster,
     traffic::logs_exec_attach_cp_and_port_forward_work_over_websocket,
@@ -35,7 +35,7 @@ const TESTS: &[Test] = tests![
     lifecycle::an_upgrade_keeps_the_ca_and_the_agents_identity_and_fails_no_request,
     lifecycle::a_wrong_used_or_expired_bundle_says_which_in_log_and_readiness,
     lifecycle::installing_the_hub_again_does_not_orphan_the_fleet,
-    lifecycle::either_container_comes_back_alone,
+    lifecycle::either_container_recovers_independently,
     lifecycle::a_removed_cluster_joins_again_by_its_public_key,
 ];
 

@@ -1,10 +1,10 @@
-//! What people do with a pod, done through the gateway.
+//! kubectl's pod operations, through the gateway.
 
 use std::{fs, net::SocketAddr, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use spokegate_tests::{Client, command, eventually, in_time};
+use spokegate_tests::{Client, command, eventually, with_timeout};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::lab::{
@@ -13,13 +13,13 @@ use crate::lab::{
     network::{BALANCER, CLUSTER1, HUB},
 };
 
-/// How the hub's ServiceAccount `default/operator` arrives.
+/// The mapped name of the hub's ServiceAccount `default/operator`.
 const OPERATOR: &str = "cluster:hub:system:serviceaccount:default:operator";
 
 /// A hub ServiceAccount that is admin of cluster1.
 pub struct Operator {
     pub client: Client,
-    /// Shell commands after which kubectl and Helm know of the gateway only.
+    /// Shell commands after which kubectl and Helm use only the gateway.
     pub sign_in: String,
 }
 
@@ -101,22 +101,22 @@ async fn streams(lab: &Lab, pod: &str, websocket: bool) -> Result<()> {
     ensure!(exec.code == 7 && exec.stdout == "typed\n" && exec.stderr.starts_with("aside\n"), "exec: {exec:?}");
 
     let in_terminal = format!("kubectl exec -it {pod} -- sh -c 'tty; read line; exit ${{#line}}'");
-    let mut terminal = Conversation::start(&[
+    let mut terminal = Interactive::start(&[
         "bash".into(),
         "-c".into(),
         format!("{}; exec script -qec \"$0\" /dev/null", operator.sign_in),
         in_terminal,
     ])?;
     terminal.expect("/dev/pts/").await?;
-    terminal.say("12345").await?;
-    let ended = in_time("the end of exec", terminal.child.wait()).await??;
+    terminal.send_line("12345").await?;
+    let ended = with_timeout("the end of exec", terminal.child.wait()).await??;
     ensure!(ended.code() == Some(5), "exec with a TTY ended with {ended}");
 
     let mut logs = lab.tool("bash").spawn(shell(format!("kubectl logs -f {pod}")))?;
     let [flag, attach] = shell(format!("kubectl attach -qi {pod}"));
-    let mut attached = Conversation::start(&["bash".into(), flag, attach])?;
+    let mut attached = Interactive::start(&["bash".into(), flag, attach])?;
     for word in ["one", "two"] {
-        attached.say(word).await?;
+        attached.send_line(word).await?;
         attached.expect(&format!("got {word}")).await?;
         let logged = logs.next_line().await?;
         ensure!(logged == format!("got {word}"), "logs -f gave {logged:?}");
@@ -154,12 +154,12 @@ async fn streams(lab: &Lab, pod: &str, websocket: bool) -> Result<()> {
 }
 
 /// A program whose input stays open.
-struct Conversation {
+struct Interactive {
     child: tokio::process::Child,
     lines: tokio::io::Lines<BufReader<tokio::process::ChildStdout>>,
 }
 
-impl Conversation {
+impl Interactive {
     fn start(words: &[String]) -> Result<Self> {
         let mut program = tokio::process::Command::from(command(&words[0]));
         let mut child =
@@ -168,12 +168,12 @@ impl Conversation {
         Ok(Self { child, lines })
     }
 
-    async fn say(&mut self, line: &str) -> Result<()> {
+    async fn send_line(&mut self, line: &str) -> Result<()> {
         Ok(self.child.stdin.as_mut().context("no pipe")?.write_all(format!("{line}\n").as_bytes()).await?)
     }
 
     async fn expect(&mut self, part: &str) -> Result<()> {
-        let line = in_time(part, self.lines.next_line()).await??;
+        let line = with_timeout(part, self.lines.next_line()).await??;
         ensure!(line.as_ref().is_some_and(|line| line.contains(part)), "expected {part:?}, and got {line:?}");
         Ok(())
     }
@@ -193,7 +193,7 @@ pub async fn a_service_with_a_cluster_ip_answers_through_the_gateway(lab: &Lab) 
     start_pod(lab, &operator, "web").await?;
     operator.run(lab, "kubectl expose pod web --port 80 --target-port 8080").await?;
     let url = "/cluster1/api/v1/namespaces/default/services/http:web:80/proxy-service/index.html";
-    operator.client.get(url).send().await?.refusal(403)?;
+    operator.client.get(url).send().await?.status_message(403)?;
 
     crate::manual::follow(lab, "Expose a Service").await?;
     eventually("the Service answers", || async {

@@ -85,7 +85,7 @@ async fn twenty_renewals_three_rotations_and_twenty_bundle_changes_fail_no_reque
         }
         Ok(())
     };
-    // Rotations renew too, so some renewals are left to the clock alone.
+    // Rotations renew too, so leave some renewals to the timer alone.
     let renewals = async {
         rotations.await?;
         let expiry = status(&fleet, "edge", "certificateExpiry").await?;
@@ -118,7 +118,7 @@ async fn twenty_renewals_three_rotations_and_twenty_bundle_changes_fail_no_reque
     Ok(())
 }
 
-/// Puts the CA in the labelled ConfigMap `source`, and waits until every replica takes its callers.
+/// Puts the CA in the labelled ConfigMap `source`, and waits until every replica accepts its certificates.
 async fn trust_callers_of(fleet: &Fleet, source: &str, authority: &Authority) -> Result<()> {
     let metadata =
         json!({"name": source, "namespace": fleet.hub.namespace, "labels": {"spokegate.io/client-ca": "true"}});
@@ -132,7 +132,7 @@ async fn trust_callers_of(fleet: &Fleet, source: &str, authority: &Authority) ->
     Ok(())
 }
 
-/// Hub and agent leaves. A replica that has never led has signed no agent's.
+/// Hub and agent leaves. A replica that was never leader has signed no agent's.
 async fn leaves_issued(fleet: &Fleet) -> Result<f64> {
     let series = |of: &str| format!("spokegate_fleet_certificates_issued_total{{certificate=\"{of}\"}}");
     let mut issued = 0.0;

@@ -2,8 +2,8 @@
 //!
 //! Each test has a fleet of its own, whose agents share the hub's API server to save CPU.
 
-mod absence;
 mod churn;
+mod offline;
 mod restore;
 
 use anyhow::{Context, Result};

@@ -73,7 +73,7 @@ async fn agents_follow_an_old_backup_to_a_new_hub_at_a_new_address() -> Result<(
 }
 
 #[tokio::test]
-async fn a_missing_or_damaged_ca_is_replaced_only_when_someone_says_so() -> Result<()> {
+async fn a_missing_or_damaged_ca_is_replaced_only_on_request() -> Result<()> {
     let fleet = Fleet::builder().clusters(0).start().await?;
     join_all(&fleet, &["edge"]).await?;
     let (backup, hub, path) = (back_up(&fleet).await?, fleet.hub.pod(0), fleet.secret_path(FLEET_CA));
@@ -119,7 +119,7 @@ async fn a_restore_onto_a_hub_that_has_made_its_own_ca_says_what_is_missing() ->
     fleet.wait_until_served("edge").await
 }
 
-/// Stops the hub, deletes its namespace and all that it keeps outside, and installs it anew.
+/// Stops the hub, deletes its namespace and all that it stores elsewhere, and reinstalls it.
 async fn destroy_and_install(fleet: &Fleet, clusters: &[&str]) -> Result<()> {
     let (api, namespace) = (&fleet.hub_api, "/api/v1/namespaces/spokegate");
     fleet.hub.pods().iter().for_each(|pod| pod.kill());
@@ -128,7 +128,7 @@ async fn destroy_and_install(fleet: &Fleet, clusters: &[&str]) -> Result<()> {
     }
     api.kubectl().run(["delete", "managedproxyserviceresolvers", "--all"]).await?;
     api.delete(namespace).await?;
-    // No namespace controller runs here, so this is its work.
+    // No namespace controller runs here, so do its work.
     let kinds = "secrets,configmaps,leases,events,serviceaccounts,services,roles,rolebindings,deployments";
     api.kubectl().run(["-n", "spokegate", "delete", kinds, "--all", "--wait=false"]).await?;
     let finalized = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "spokegate"}, "spec": {}});
@@ -139,7 +139,7 @@ async fn destroy_and_install(fleet: &Fleet, clusters: &[&str]) -> Result<()> {
     fleet.hub.wait_until_ready().await
 }
 
-/// The API server's version of everything that a restore could write, but for what the hub keeps writing.
+/// The `resourceVersion` of everything that a restore could write, except what the hub keeps writing.
 async fn versions(fleet: &Fleet) -> Result<String> {
     let columns = "custom-columns=N:.metadata.name,U:.metadata.uid,G:.metadata.generation,D:.data.state\\.json";
     fleet.hub_api.kubectl().run(["-n", "spokegate", "get", "secrets,spokes", "-o", columns]).await
@@ -155,7 +155,7 @@ async fn wait_for_status(client: &Client, path: &str, status: u16) -> Result<()>
 }
 
 #[tokio::test]
-async fn a_destroyed_hub_returns_from_its_backup_and_an_old_backup_undoes_nothing() -> Result<()> {
+async fn a_destroyed_hub_is_restored_from_its_backup_and_an_old_backup_undoes_nothing() -> Result<()> {
     let fleet = Fleet::builder().clusters(0).start().await?;
     let (api, cli, clusters) = (&fleet.hub_api, fleet.spokegate(), ["one", "two"]);
     join_all(&fleet, &clusters).await?;
@@ -194,7 +194,7 @@ async fn a_destroyed_hub_returns_from_its_backup_and_an_old_backup_undoes_nothin
     }
     wait_for_status(&fleet.client().certificate(&erin), "/one/version", 200).await?;
     let is_revoked = async |credential: &Credential| {
-        let message = fleet.client().certificate(credential).get("/one/version").send().await?.refusal(401)?;
+        let message = fleet.client().certificate(credential).get("/one/version").send().await?.status_message(401)?;
         ensure!(message.contains("revoked"), "{message}");
         Ok(())
     };

@@ -1,16 +1,16 @@
-//! Who gets in, and what the Service learns of them.
+//! Access control for Services, and the identity that a Service receives.
 
 use anyhow::{Context, Result};
 use serde_json::json;
 use spokegate_tests::Recorder;
 
-use crate::{SCENE, url};
+use crate::{FIXTURE, url};
 
 #[tokio::test]
 async fn rbac_access_asks_the_managed_cluster_with_the_verb_of_the_method() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (recorder, url) = scene.recorder("by-rbac", json!({})).await?;
-    let api = &scene.cluster("cluster1").api;
+    let fixture = FIXTURE.get().await?;
+    let (recorder, url) = fixture.recorder("by-rbac", json!({})).await?;
+    let api = &fixture.cluster("cluster1").api;
     let rule =
         json!({"apiGroups": [""], "resources": ["services/proxy"], "resourceNames": ["by-rbac"], "verbs": ["get"]});
     api.create(
@@ -19,26 +19,34 @@ async fn rbac_access_asks_the_managed_cluster_with_the_verb_of_the_method() -> R
     )
     .await?;
     api.bind(Some("demo"), "by-rbac", "User", "cluster:hub:system:serviceaccount:default:viewer").await?;
-    let viewer = scene.client().token(scene.hub_api.service_account_token("default", "viewer", &[]).await?);
+    let viewer = fixture.client().token(fixture.hub_api.service_account_token("default", "viewer", &[]).await?);
 
     spokegate_tests::eventually("the viewer may get", || async { viewer.get(&url).send().await?.ok() }).await?;
-    assert!(viewer.post(format!("{url}/refused")).send().await?.refusal(403)?.contains("cannot create"));
-    assert!(scene.as_user("bob").get(format!("{url}/refused")).send().await?.refusal(403)?.contains("services/proxy"));
-    scene.client().get(format!("{url}/refused")).send().await?.refusal(401)?;
+    assert!(viewer.post(format!("{url}/refused")).send().await?.status_message(403)?.contains("cannot create"));
+    assert!(
+        fixture
+            .as_user("bob")
+            .get(format!("{url}/refused"))
+            .send()
+            .await?
+            .status_message(403)?
+            .contains("services/proxy")
+    );
+    fixture.client().get(format!("{url}/refused")).send().await?.status_message(401)?;
     assert!(!recorder.saw("/refused"));
     Ok(())
 }
 
 #[tokio::test]
-async fn authenticated_access_admits_whom_either_cluster_knows_and_shows_no_token() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (recorder, url) = scene.recorder("known", json!({"access": "authenticated"})).await?;
-    let local = scene.passing_token("cluster1", "demo", "local").await?;
+async fn authenticated_access_admits_users_of_either_cluster_and_forwards_no_token() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let (recorder, url) = fixture.recorder("known", json!({"access": "authenticated"})).await?;
+    let local = fixture.passing_token("cluster1", "demo", "local").await?;
 
-    scene.as_user("bob").get(format!("{url}/bob")).send().await?.ok()?;
-    scene.client().token(&local).get(format!("{url}/local")).send().await?.ok()?;
-    scene.client().get(&url).send().await?.refusal(401)?;
-    scene.client().token(format!("{local}x")).get(&url).send().await?.refusal(401)?;
+    fixture.as_user("bob").get(format!("{url}/bob")).send().await?.ok()?;
+    fixture.client().token(&local).get(format!("{url}/local")).send().await?.ok()?;
+    fixture.client().get(&url).send().await?.status_message(401)?;
+    fixture.client().token(format!("{local}x")).get(&url).send().await?.status_message(401)?;
     assert_eq!(recorder.last("/bob").context("no request")?.all("x-remote-user"), ["bob"]);
     assert_eq!(
         recorder.last("/local").context("no request")?.all("x-remote-user"),
@@ -49,10 +57,10 @@ async fn authenticated_access_admits_whom_either_cluster_knows_and_shows_no_toke
 }
 
 #[tokio::test]
-async fn open_access_leaves_the_judging_to_the_service() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (recorder, url) = scene.recorder("open", json!({"access": "open"})).await?;
-    let call = scene.client().get(format!("{url}/basic")).header("authorization", "Basic Ym9iOnB3");
+async fn open_access_leaves_authorization_to_the_service() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let (recorder, url) = fixture.recorder("open", json!({"access": "open"})).await?;
+    let call = fixture.client().get(format!("{url}/basic")).header("authorization", "Basic Ym9iOnB3");
     call.header("x-remote-user", "admin").send().await?.ok()?;
     let seen = recorder.last("/basic").context("no request")?;
     assert_eq!((seen.header("authorization"), seen.header("x-remote-user")), (Some("Basic Ym9iOnB3"), None));
@@ -61,25 +69,25 @@ async fn open_access_leaves_the_judging_to_the_service() -> Result<()> {
 
 #[tokio::test]
 async fn a_service_gets_the_callers_name_and_never_a_hub_token() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let other_audience = scene.hub_api.service_account_token("default", "robot", &["elsewhere"]).await?;
-    let local = scene.passing_token("cluster1", "demo", "forwarded").await?;
+    let fixture = FIXTURE.get().await?;
+    let other_audience = fixture.hub_api.service_account_token("default", "robot", &["elsewhere"]).await?;
+    let local = fixture.passing_token("cluster1", "demo", "forwarded").await?;
     for (name, fields) in [
         ("to-open", json!({"access": "open"})),
         ("to-forward", json!({"access": "authenticated", "forwardToken": true})),
     ] {
-        let (recorder, url) = scene.recorder(name, fields).await?;
-        let forged = scene.as_user("alice").get(format!("{url}/forged")).header("X-Remote-Group", "admins");
+        let (recorder, url) = fixture.recorder(name, fields).await?;
+        let forged = fixture.as_user("alice").get(format!("{url}/forged")).header("X-Remote-Group", "admins");
         forged.header("X-Forwarded-Prefix", "/elsewhere").send().await?.ok()?;
-        scene.client().token(&other_audience).get(&url).send().await?.refusal(401)?;
-        scene.client().token(&local).get(format!("{url}/local")).send().await?.ok()?;
+        fixture.client().token(&other_audience).get(&url).send().await?.status_message(401)?;
+        fixture.client().token(&local).get(format!("{url}/local")).send().await?.ok()?;
 
         let seen = recorder.last("/forged").context("no request")?;
         assert_eq!(seen.all("x-remote-user"), ["alice"]);
         assert_eq!(seen.all("x-remote-group"), ["dev", "ops", "system:authenticated"]);
         assert_eq!(seen.all("x-forwarded-prefix"), [url]);
         assert_eq!(seen.all("host"), [format!("{name}.demo.svc:{}", recorder.port())]);
-        assert!(!recorder.saw(scene.alice()) && !recorder.saw(&other_audience) && !recorder.saw("x-spokegate"));
+        assert!(!recorder.saw(fixture.alice()) && !recorder.saw(&other_audience) && !recorder.saw("x-spokegate"));
         assert_eq!(recorder.last("/local").context("no request")?.all("authorization"), [format!("Bearer {local}")]);
     }
     Ok(())
@@ -87,13 +95,13 @@ async fn a_service_gets_the_callers_name_and_never_a_hub_token() -> Result<()> {
 
 #[tokio::test]
 async fn an_entry_limits_methods_and_path_prefixes() -> Result<()> {
-    let scene = SCENE.get().await?;
+    let fixture = FIXTURE.get().await?;
     let (recorder, url) =
-        scene.recorder("limited", json!({"methods": ["get"], "pathPrefixes": ["/ready", "/api/"]})).await?;
-    let alice = scene.as_user("alice");
+        fixture.recorder("limited", json!({"methods": ["get"], "pathPrefixes": ["/ready", "/api/"]})).await?;
+    let alice = fixture.as_user("alice");
     alice.get(format!("{url}/api/v1?next=/../admin")).send().await?.ok()?;
     let before = recorder.requests().len();
-    alice.post(format!("{url}/api/v1")).send().await?.refusal(403)?;
+    alice.post(format!("{url}/api/v1")).send().await?.status_message(403)?;
     for path in [
         "",
         "/admin",
@@ -105,7 +113,7 @@ async fn an_entry_limits_methods_and_path_prefixes() -> Result<()> {
         "/api/..%2fadmin",
         "/api/..;/admin",
     ] {
-        alice.get(format!("{url}{path}")).send().await?.refusal(403).context(path)?;
+        alice.get(format!("{url}{path}")).send().await?.status_message(403).context(path)?;
     }
     assert_eq!(recorder.requests().len(), before);
     Ok(())
@@ -113,9 +121,9 @@ async fn an_entry_limits_methods_and_path_prefixes() -> Result<()> {
 
 #[tokio::test]
 async fn no_spelling_of_a_url_reaches_another_service() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (_public, public) = scene.recorder("public", json!({"access": "open"})).await?;
-    let (private, _) = scene.recorder("private", json!({})).await?;
+    let fixture = FIXTURE.get().await?;
+    let (_public, public) = fixture.recorder("public", json!({"access": "open"})).await?;
+    let (private, _) = fixture.recorder("private", json!({})).await?;
     let (port, before) = (private.port(), private.requests().len());
     let services = "/cluster1/api/v1/namespaces/demo/services";
     let urls = [
@@ -136,10 +144,10 @@ async fn no_spelling_of_a_url_reaches_another_service() -> Result<()> {
         format!("{services}//http:private/proxy-service/"),
         "/cluster1/api/v1/namespaces/DEMO/services/http:private/proxy-service/".into(),
     ];
-    for client in [scene.as_user("bob"), scene.as_user("bob").http2(), scene.client()] {
+    for client in [fixture.as_user("bob"), fixture.as_user("bob").http2(), fixture.client()] {
         for url in &urls {
             let answer = client.get(url).send().await?;
-            // What stays under the public Service's prefix is that Service's own business.
+            // Paths that stay under the public Service's prefix are left to that Service.
             assert_eq!(answer.status == 200, url.starts_with(&public), "{url}: {answer:?}");
         }
         let steered = client.get(&public).header("x-spokegate-upstream", format!("service/demo/private/{port}/http"));
@@ -156,21 +164,21 @@ async fn no_spelling_of_a_url_reaches_another_service() -> Result<()> {
 
 #[tokio::test]
 async fn the_agent_attaches_a_token_only_where_its_values_say_and_after_authorising() -> Result<()> {
-    let scene = SCENE.get().await?;
+    let fixture = FIXTURE.get().await?;
     let entry = json!({"protocol": "http", "serviceAccount": "reader"});
-    let (recorder, served) = scene.recorder("wants-token", entry.clone()).await?;
+    let (recorder, served) = fixture.recorder("wants-token", entry.clone()).await?;
     let seen = recorder.last("/ready").context("no request")?;
     let token = seen.header("authorization").and_then(|value| value.strip_prefix("Bearer ")).context("no token")?;
     let review = json!({"spec": {"token": token, "audiences": ["metrics"]}});
-    let review = scene.cluster("cluster1").api.create("/apis/authentication.k8s.io/v1/tokenreviews", review).await?;
+    let review = fixture.cluster("cluster1").api.create("/apis/authentication.k8s.io/v1/tokenreviews", review).await?;
     assert_eq!(review["status"]["user"]["username"], "system:serviceaccount:spokegate-agent:reader");
-    scene.as_user("bob").get(format!("{served}/bob")).send().await?.refusal(403)?;
+    fixture.as_user("bob").get(format!("{served}/bob")).send().await?.status_message(403)?;
     assert!(!recorder.saw("/bob"));
 
     let other = Recorder::http()?;
-    scene.create_service("covets-token", other.port()).await?;
-    scene.list_service("covets-token", entry).await?;
-    scene.until_refused(&url("cluster1", "http:covets-token"), 403, "services.tokens").await?;
+    fixture.create_service("covets-token", other.port()).await?;
+    fixture.list_service("covets-token", entry).await?;
+    fixture.until_refused(&url("cluster1", "http:covets-token"), 403, "services.tokens").await?;
     assert!(other.requests().is_empty());
     Ok(())
 }

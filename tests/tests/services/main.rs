@@ -11,27 +11,27 @@ use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use spokegate_tests::{Answer, Authority, Client, Credential, Fleet, Recorder, SharedFleet, eventually};
+use spokegate_tests::{Authority, Client, Credential, Fleet, HttpResponse, Recorder, SharedFleet, eventually};
 
 const ALLOWLIST: &str = "/api/v1/namespaces/spokegate/configmaps/cluster-proxy-exposed-services";
 
-static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| Box::pin(Scene::start()));
+static FIXTURE: SharedFleet<Fixture> = SharedFleet::with_setup(|| Box::pin(Fixture::start()));
 
 /// One managed API server with three agents: `cluster1` allows much, `strict` narrows, and `stock`
 /// has the chart's defaults. alice has `edit` in the namespace `demo`, and bob has nothing.
-struct Scene {
+struct Fixture {
     fleet: Fleet,
     konnectivity_client: Credential,
 }
 
-impl Deref for Scene {
+impl Deref for Fixture {
     type Target = Fleet;
     fn deref(&self) -> &Fleet {
         &self.fleet
     }
 }
 
-impl Scene {
+impl Fixture {
     async fn start() -> Result<Self> {
         let token = json!({"serviceAccount": "reader", "services": ["demo/wants-token"], "audiences": ["metrics"]});
         let generous = json!({
@@ -57,7 +57,7 @@ impl Scene {
         for name in ["strict", "stock"] {
             fleet.add_cluster_on(name, &fleet.cluster("cluster1").api).await?;
         }
-        // The API server's keys count for the Spoke that reports them first.
+        // The API server's keys belong to the Spoke that reports them first.
         fleet.join("cluster1").await?;
         tokio::try_join!(fleet.join("strict"), fleet.join("stock"))?;
         Ok(Self { konnectivity_client: clients.client("controller", &[])?, fleet })
@@ -91,7 +91,7 @@ impl Scene {
         Ok((recorder, url))
     }
 
-    async fn until_served(&self, url: &str) -> Result<Answer> {
+    async fn until_served(&self, url: &str) -> Result<HttpResponse> {
         let alice = self.as_user("alice");
         eventually(&format!("{url} is served"), || async {
             let answer = alice.get(url).send().await?;
@@ -105,7 +105,7 @@ impl Scene {
     async fn until_refused(&self, url: &str, code: u16, cause: &str) -> Result<()> {
         let alice = self.as_user("alice");
         eventually(&format!("{url} is refused with {code} and {cause:?}"), || async {
-            let message = alice.get(url).send().await?.refusal(code)?;
+            let message = alice.get(url).send().await?.status_message(code)?;
             ensure!(message.contains(cause), "{message}");
             Ok(())
         })

@@ -1,38 +1,38 @@
-//! How the agent finds a Service, verifies it, and says why it cannot.
+//! How the agent resolves a Service, verifies it, and reports failures.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use spokegate_tests::{Authority, Recorder, eventually};
 
-use crate::{SCENE, Scene, url};
+use crate::{FIXTURE, Fixture, url};
 
-async fn apply_service(scene: &Scene, name: &str, spec: Value) -> Result<Value> {
+async fn apply_service(fixture: &Fixture, name: &str, spec: Value) -> Result<Value> {
     let service =
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": "demo"}, "spec": spec});
-    scene.cluster("cluster1").api.apply(service).await
+    fixture.cluster("cluster1").api.apply(service).await
 }
 
 #[tokio::test]
 async fn a_port_is_found_by_name_or_number_and_followed_when_it_changes() -> Result<()> {
-    let scene = SCENE.get().await?;
+    let fixture = FIXTURE.get().await?;
     let (web, admin, moved) = (Recorder::http()?, Recorder::http()?, Recorder::http()?);
     let spec = |web: &Recorder| {
         let ports = json!([{"name": "web", "port": web.port()}, {"name": "admin", "port": admin.port()}]);
         json!({"type": "ExternalName", "externalName": "localhost", "ports": ports})
     };
     let at = |port: &str| url("cluster1", &format!("http:ports:{port}"));
-    apply_service(scene, "ports", spec(&web)).await?;
-    scene.list_service("ports", json!({"port": "web"})).await?;
+    apply_service(fixture, "ports", spec(&web)).await?;
+    fixture.list_service("ports", json!({"port": "web"})).await?;
 
-    scene.until_served(&at("web")).await?;
-    scene.until_served(&at(&web.port().to_string())).await?;
-    scene.until_refused(&at("admin"), 403, "not exposed").await?;
-    scene.until_refused(&at(&admin.port().to_string()), 403, "not exposed").await?;
-    scene.until_refused(&url("cluster1", "http:ports"), 400, "exactly one port").await?;
+    fixture.until_served(&at("web")).await?;
+    fixture.until_served(&at(&web.port().to_string())).await?;
+    fixture.until_refused(&at("admin"), 403, "not exposed").await?;
+    fixture.until_refused(&at(&admin.port().to_string()), 403, "not exposed").await?;
+    fixture.until_refused(&url("cluster1", "http:ports"), 400, "exactly one port").await?;
 
-    apply_service(scene, "ports", spec(&moved)).await?;
+    apply_service(fixture, "ports", spec(&moved)).await?;
     eventually("the name leads to the new port", || async {
-        scene.until_served(&at("web")).await?;
+        fixture.until_served(&at("web")).await?;
         moved.last("/").context("not yet")
     })
     .await?;
@@ -42,10 +42,10 @@ async fn a_port_is_found_by_name_or_number_and_followed_when_it_changes() -> Res
 
 #[tokio::test]
 async fn the_agent_reads_services_by_name_and_none_that_it_refuses() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (_recorder, _) = scene.recorder("watched", json!({})).await?;
-    scene.until_served(&url("strict", "http:watched")).await?;
-    let mut reads = scene.cluster("cluster1").api.audit_events();
+    let fixture = FIXTURE.get().await?;
+    let (_recorder, _) = fixture.recorder("watched", json!({})).await?;
+    fixture.until_served(&url("strict", "http:watched")).await?;
+    let mut reads = fixture.cluster("cluster1").api.audit_events();
     reads.retain(|event| {
         event["user"]["username"] == "system:serviceaccount:spokegate-strict:spokegate-agent"
             && matches!(event["objectRef"]["resource"].as_str(), Some("services" | "endpointslices"))
@@ -57,11 +57,11 @@ async fn the_agent_reads_services_by_name_and_none_that_it_refuses() -> Result<(
 }
 
 #[tokio::test]
-async fn a_headless_service_leads_to_its_ready_endpoints() -> Result<()> {
-    let scene = SCENE.get().await?;
+async fn a_headless_service_resolves_to_its_ready_endpoints() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
     let (pod, url) = (Recorder::http()?, url("cluster1", "http:headless:80"));
     let set_ready = async |ready: bool| {
-        // The API server takes a loopback address only as a name.
+        // The API server accepts a loopback address only as a name.
         let slice = json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",
@@ -70,55 +70,55 @@ async fn a_headless_service_leads_to_its_ready_endpoints() -> Result<()> {
             "ports": [{"name": "web", "port": pod.port()}],
             "endpoints": [{"addresses": ["127.0.0.1"], "conditions": {"ready": ready}}],
         });
-        scene.cluster("cluster1").api.apply(slice).await
+        fixture.cluster("cluster1").api.apply(slice).await
     };
-    apply_service(scene, "headless", json!({"clusterIP": "None", "ports": [{"name": "web", "port": 80}]})).await?;
-    scene.list_service("headless", json!({})).await?;
+    apply_service(fixture, "headless", json!({"clusterIP": "None", "ports": [{"name": "web", "port": 80}]})).await?;
+    fixture.list_service("headless", json!({})).await?;
     set_ready(true).await?;
-    scene.until_served(&url).await?;
+    fixture.until_served(&url).await?;
     set_ready(false).await?;
-    scene.until_refused(&url, 503, "no ready endpoint").await
+    fixture.until_refused(&url, 503, "no ready endpoint").await
 }
 
 #[tokio::test]
 async fn a_missing_service_and_a_dead_backend_each_get_a_status() -> Result<()> {
-    let scene = SCENE.get().await?;
+    let fixture = FIXTURE.get().await?;
     let url = url("cluster1", "http:dead");
-    scene.list_service("dead", json!({})).await?;
-    scene.until_refused(&url, 503, "does not exist").await?;
-    // Only those who may call it learn that.
-    scene.as_user("bob").get(&url).send().await?.refusal(403)?;
+    fixture.list_service("dead", json!({})).await?;
+    fixture.until_refused(&url, 503, "does not exist").await?;
+    // Only authorized callers learn that.
+    fixture.as_user("bob").get(&url).send().await?.status_message(403)?;
 
-    scene.create_service("dead", scene.free_address()?.port()).await?;
+    fixture.create_service("dead", fixture.free_address()?.port()).await?;
     eventually("the refused connection is the cause", || async {
-        let message = scene.as_user("alice").get(&url).send().await?.refusal(503)?;
+        let message = fixture.as_user("alice").get(&url).send().await?.status_message(503)?;
         (message.contains("Service") && !message.contains("does not exist")).then_some(()).context(message)
     })
     .await
 }
 
 #[tokio::test]
-async fn no_service_leads_to_the_api_server_or_to_the_agent() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let cluster = scene.cluster("cluster1");
+async fn no_service_resolves_to_the_api_server_or_to_the_agent() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let cluster = fixture.cluster("cluster1");
     let agent = cluster.agent.pod(0).addresses;
     for (name, port, cause) in [
         ("to-api", cluster.api.address.port(), "API server"),
         ("to-envoy", agent.envoy.port(), "agent itself"),
         ("to-health", agent.health.port(), "agent itself"),
     ] {
-        scene.create_service(name, port).await?;
-        scene.list_service(name, json!({"access": "open"})).await?;
-        scene.until_refused(&url("cluster1", name), 403, cause).await?;
+        fixture.create_service(name, port).await?;
+        fixture.list_service(name, json!({"access": "open"})).await?;
+        fixture.until_refused(&url("cluster1", name), 403, cause).await?;
     }
     let api = "/cluster1/api/v1/namespaces/default/services/https:kubernetes:443/proxy-service/api";
-    scene.until_refused(api, 403, "not exposed").await
+    fixture.until_refused(api, 403, "not exposed").await
 }
 
 #[tokio::test]
 async fn tls_is_verified_against_the_services_name_and_the_service_roots() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let api = &scene.cluster("cluster1").api;
+    let fixture = FIXTURE.get().await?;
+    let api = &fixture.cluster("cluster1").api;
     let (openshift, extra, own) =
         (Authority::new("service CA")?, Authority::new("extra CA")?, Authority::new("own CA")?);
     for (name, key, ca) in [("openshift-service-ca.crt", "service-ca.crt", &openshift), ("extra-ca", "ca.crt", &extra)]
@@ -143,11 +143,11 @@ async fn tls_is_verified_against_the_services_name_and_the_service_roots() -> Re
     ];
     let check = async |(name, ca, san, fields, trusted): (&str, &Authority, &str, Value, bool)| {
         let recorder = Recorder::https(&ca.server(&[san])?)?;
-        scene.create_service(name, recorder.port()).await?;
-        scene.list_service(name, fields).await?;
+        fixture.create_service(name, recorder.port()).await?;
+        fixture.list_service(name, fields).await?;
         match trusted {
-            true => drop(scene.until_served(&url("cluster1", name)).await?),
-            false => scene.until_refused(&url("cluster1", name), 503, "TLS").await?,
+            true => drop(fixture.until_served(&url("cluster1", name)).await?),
+            false => fixture.until_refused(&url("cluster1", name), 503, "TLS").await?,
         }
         assert_eq!(recorder.requests().is_empty(), !trusted, "{name}");
         anyhow::Ok(())

@@ -5,36 +5,36 @@ use http::{Response, Uri};
 use serde_json::{Value, json};
 use spokegate_tests::{Process, eventually, full, tools};
 
-use crate::{SCENE, Scene, url};
+use crate::{FIXTURE, Fixture, url};
 
-fn start_prometheus(scene: &Scene, name: &str) -> Result<(Process, u16)> {
-    let address = scene.free_address()?;
+fn start_prometheus(fixture: &Fixture, name: &str) -> Result<(Process, u16)> {
+    let address = fixture.free_address()?;
     let args = [
-        format!("--config.file={}", scene.file(&format!("{name}.yaml"), "")?.display()),
-        format!("--storage.tsdb.path={}", scene.path(name).display()),
+        format!("--config.file={}", fixture.file(&format!("{name}.yaml"), "")?.display()),
+        format!("--storage.tsdb.path={}", fixture.path(name).display()),
         format!("--web.listen-address={address}"),
     ];
-    Ok((scene.spawn(name, &tools::pinned("prometheus")?, args)?, address.port()))
+    Ok((fixture.spawn(name, &tools::pinned("prometheus")?, args)?, address.port()))
 }
 
 #[tokio::test]
 async fn the_manuals_grafana_data_source_can_query_and_do_no_more() -> Result<()> {
-    let scene = SCENE.get().await?;
+    let fixture = FIXTURE.get().await?;
     let manual = std::fs::read_to_string(tools::root().join("docs/services.md"))?;
     let section = manual.split("## A Grafana data source").nth(1).context("no such section")?;
     let blocks: Vec<_> = section.split("```").skip(1).step_by(2).flat_map(|block| block.split_once('\n')).collect();
     let [(_, values), (_, commands), (_, provisioning), ..] = blocks[..] else { bail!("{blocks:?}") };
 
-    let (_prometheus, port) = start_prometheus(scene, "for-grafana")?;
-    let api = &scene.cluster("cluster1").api;
+    let (_prometheus, port) = start_prometheus(fixture, "for-grafana")?;
+    let api = &fixture.cluster("cluster1").api;
     api.create_namespace("monitoring").await?;
     api.external_service("monitoring", "prometheus", port).await?;
-    scene.list("grafana", serde_saphyr::from_str::<Value>(values)?["exposedServices"].to_string()).await?;
+    fixture.list("grafana", serde_saphyr::from_str::<Value>(values)?["exposedServices"].to_string()).await?;
     for command in commands.lines() {
         api.kubectl().run(command.split_whitespace().skip(1)).await?;
     }
-    scene.hub_api.create_namespace("grafana").await?;
-    let grafana = scene.client().token(scene.hub_api.service_account_token("grafana", "grafana", &[]).await?);
+    fixture.hub_api.create_namespace("grafana").await?;
+    let grafana = fixture.client().token(fixture.hub_api.service_account_token("grafana", "grafana", &[]).await?);
     let source = serde_saphyr::from_str::<Value>(provisioning)?["datasources"][0].take();
     let url: Uri = source["url"].as_str().context("no URL")?.replace(":9090", &format!(":{port}")).parse()?;
     let grafana = grafana.server_name(url.host().context("no host")?);
@@ -47,18 +47,18 @@ async fn the_manuals_grafana_data_source_can_query_and_do_no_more() -> Result<()
     assert_eq!(answer["data"]["result"][1], "2");
     assert_eq!(post("/api/v1/query_range").await?.ok()?["data"]["result"][0]["values"][0][1], "2");
     grafana.get(format!("{}/api/v1/label/job/values", url.path())).send().await?.ok()?;
-    post("/api/v1/admin/tsdb/snapshot").await?.refusal(403).map(drop)
+    post("/api/v1/admin/tsdb/snapshot").await?.status_message(403).map(drop)
 }
 
 #[tokio::test]
 async fn prometheus_answers_queries_and_redirects_under_its_prefix() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (_prometheus, port) = start_prometheus(scene, "prometheus")?;
-    scene.create_service("prometheus", port).await?;
-    scene.list_service("prometheus", json!({"trustedUI": true})).await?;
-    let (alice, url) = (scene.as_user("alice"), url("cluster1", "http:prometheus:web"));
+    let fixture = FIXTURE.get().await?;
+    let (_prometheus, port) = start_prometheus(fixture, "prometheus")?;
+    fixture.create_service("prometheus", port).await?;
+    fixture.list_service("prometheus", json!({"trustedUI": true})).await?;
+    let (alice, url) = (fixture.as_user("alice"), url("cluster1", "http:prometheus:web"));
 
-    let answer = scene.until_served(&format!("{url}/api/v1/query?query=6*7")).await?.json()?;
+    let answer = fixture.until_served(&format!("{url}/api/v1/query?query=6*7")).await?.json()?;
     assert_eq!(answer["data"]["result"][1], "42");
 
     let redirect = alice.get(format!("{url}/")).send().await?;
@@ -69,8 +69,8 @@ async fn prometheus_answers_queries_and_redirects_under_its_prefix() -> Result<(
 
 #[tokio::test]
 async fn redirects_and_cookies_stay_under_the_prefix() -> Result<()> {
-    let scene = SCENE.get().await?;
-    let (recorder, url) = scene.recorder("ui", json!({})).await?;
+    let fixture = FIXTURE.get().await?;
+    let (recorder, url) = fixture.recorder("ui", json!({})).await?;
     recorder.respond("/app/", |request| async move {
         let response = Response::builder().status(302).header("location", &request.headers()["go-to"]);
         let response = response.header("set-cookie", "session=1; Path=/; Domain=example.com; HttpOnly");
@@ -80,7 +80,7 @@ async fn redirects_and_cookies_stay_under_the_prefix() -> Result<()> {
             .body(full(""))
             .unwrap()
     });
-    let alice = scene.as_user("alice");
+    let alice = fixture.as_user("alice");
     let go_to = async |location: &str| alice.get(format!("{url}/app/start")).header("go-to", location).send().await;
 
     let own_host = format!("http://ui.demo.svc:{}/login", recorder.port());
@@ -90,7 +90,7 @@ async fn redirects_and_cookies_stay_under_the_prefix() -> Result<()> {
         assert_eq!(go_to(location).await?.header("location"), Some(&*format!("{url}{path}")), "{location}");
     }
     for location in ["https://elsewhere.invalid/", "//elsewhere.invalid/", "../../../../secrets"] {
-        go_to(location).await?.refusal(502).context(location)?;
+        go_to(location).await?.status_message(502).context(location)?;
     }
 
     let answer = go_to("/").await?;

@@ -65,11 +65,11 @@ pub async fn kubectl_streams_and_suspension(fleet: &Fleet, cluster: &str) -> Res
 
     let spoke = format!("{SPOKES}/{cluster}");
     fleet.hub_api.patch(&spoke, json!({"spec": {"suspended": true}})).await?;
-    let cut = in_time("the watch is cut", watch.next_chunk()).await?;
+    let cut = with_timeout("the watch is cut", watch.next_chunk()).await?;
     assert!(!matches!(cut, Ok(Some(_))), "{cut:?}");
     assert!(echoes(&mut upgraded).await.is_err());
     eventually("the gateway says why", || async {
-        let message = alice.get(format!("/{cluster}/version")).send().await?.refusal(503)?;
+        let message = alice.get(format!("/{cluster}/version")).send().await?.status_message(503)?;
         ensure!(message.contains("suspended"), "{message}");
         Ok(())
     })
@@ -77,7 +77,7 @@ pub async fn kubectl_streams_and_suspension(fleet: &Fleet, cluster: &str) -> Res
     fleet.hub_api.patch(&spoke, json!({"spec": {"suspended": false}})).await?;
     eventually("the Service answers again", served).await?;
 
-    // Ready comes from control, so this shows that control takes the transport too.
+    // Ready comes from the control channel, so this shows that it uses the transport too.
     eventually("the Spoke is ready", || async {
         let spoke = fleet.spoke(cluster).await?;
         let conditions = spoke["status"]["conditions"].as_array().context("no conditions")?;

@@ -1,4 +1,4 @@
-//! kube-apiserver holds the stock client of both konnectivity protocols. Here one is told to check
+//! kube-apiserver contains the stock client of both konnectivity protocols. Here one is configured to check
 //! tokens at `https://cluster1`, a name that only the hub's konnectivity port can reach.
 
 use anyhow::{Result, ensure};
@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 use spokegate_tests::*;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use crate::{RIG, Rig};
+use crate::{FIXTURE, Fixture};
 
 /// The paths of the CA, a client certificate and its key.
-fn client_files(rig: &Rig, name: &str) -> Result<[std::path::PathBuf; 3]> {
-    let client = rig.authority.client(name, &[])?;
-    let file = |suffix, pem| rig.fleet.file(&format!("{name}-client.{suffix}"), pem);
-    Ok([file("ca", &rig.authority.pem)?, file("crt", &client.chain_pem)?, file("key", &client.key_pem)?])
+fn client_files(fixture: &Fixture, name: &str) -> Result<[std::path::PathBuf; 3]> {
+    let client = fixture.authority.client(name, &[])?;
+    let file = |suffix, pem| fixture.fleet.file(&format!("{name}-client.{suffix}"), pem);
+    Ok([file("ca", &fixture.authority.pem)?, file("crt", &client.chain_pem)?, file("key", &client.key_pem)?])
 }
 
 async fn reaches_cluster1(fleet: &Fleet, name: &str, connection: Value) -> Result<()> {
@@ -49,17 +49,18 @@ async fn reaches_cluster1(fleet: &Fleet, name: &str, connection: Value) -> Resul
 
 #[tokio::test]
 async fn the_stock_http_connect_client_reaches_the_api_server_by_the_clusters_name() -> Result<()> {
-    let rig = RIG.get().await?;
-    let [ca, certificate, key] = client_files(rig, "connect")?;
+    let fixture = FIXTURE.get().await?;
+    let [ca, certificate, key] = client_files(fixture, "connect")?;
     let tls = json!({"caBundle": ca, "clientCert": certificate, "clientKey": key});
-    let tcp = json!({"url": format!("https://{}", rig.fleet.konnectivity_address), "tlsConfig": tls});
-    reaches_cluster1(&rig.fleet, "connect", json!({"proxyProtocol": "HTTPConnect", "transport": {"tcp": tcp}})).await
+    let tcp = json!({"url": format!("https://{}", fixture.fleet.konnectivity_address), "tlsConfig": tls});
+    reaches_cluster1(&fixture.fleet, "connect", json!({"proxyProtocol": "HTTPConnect", "transport": {"tcp": tcp}}))
+        .await
 }
 
 #[tokio::test]
 async fn the_stock_grpc_client_reaches_the_api_server_by_the_clusters_name() -> Result<()> {
-    let rig = RIG.get().await?;
-    let (fleet, [ca, certificate, key]) = (&rig.fleet, client_files(rig, "grpc")?);
+    let fixture = FIXTURE.get().await?;
+    let (fleet, [ca, certificate, key]) = (&fixture.fleet, client_files(fixture, "grpc")?);
     // kube-apiserver speaks gRPC on a Unix socket only. This Envoy adds the mTLS, puts an address
     // where the client names the socket's path, and leaves the messages alone.
     let (socket, hub) = (fleet.path("egress.sock"), fleet.konnectivity_address);
@@ -104,14 +105,14 @@ async fn the_stock_grpc_client_reaches_the_api_server_by_the_clusters_name() -> 
 }
 
 #[tokio::test]
-async fn the_port_takes_only_its_own_clients_and_dials_only_what_an_identifier_stands_for() -> Result<()> {
-    let Rig { fleet, authority, .. } = RIG.get().await?;
+async fn the_port_accepts_only_its_own_clients_and_dials_only_known_identifiers() -> Result<()> {
+    let Fixture { fleet, authority, .. } = FIXTURE.get().await?;
     let port = Client::tls(fleet.konnectivity_address, &authority.pem);
     let status = async |client: &Client, destination: &str| {
         let mut stream = BufReader::new(client.dial().await?);
         stream.write_all(format!("CONNECT {destination} HTTP/1.1\r\nHost: hub\r\n\r\n").as_bytes()).await?;
         let mut line = String::new();
-        ensure!(in_time("an answer", stream.read_line(&mut line)).await?? > 0, "closed");
+        ensure!(with_timeout("an answer", stream.read_line(&mut line)).await?? > 0, "closed");
         anyhow::Ok(line[9..12].to_owned())
     };
     let ours = port.certificate(&authority.client("controller", &[])?);

@@ -10,14 +10,14 @@ use checks::{dials, expose_echo, kubectl_streams_and_suspension, tls_secret};
 use serde_json::json;
 use spokegate_tests::*;
 
-struct Rig {
+struct Fixture {
     fleet: Fleet,
     /// Of both ends of the konnectivity port.
     authority: Authority,
     _echo: Recorder,
 }
 
-static RIG: SharedFleet<Rig> = SharedFleet::with_setup(|| {
+static FIXTURE: SharedFleet<Fixture> = SharedFleet::with_setup(|| {
     Box::pin(async {
         let values = json!({"konnectivity": {"enabled": true, "clientCASecret": "server", "servingSecret": "server"}});
         let fleet = Fleet::builder().hub_values(values).start_api_servers().await?;
@@ -27,7 +27,7 @@ static RIG: SharedFleet<Rig> = SharedFleet::with_setup(|| {
         fleet.install_hub().await?;
         let echo = expose_echo(&fleet).await?;
         fleet.join("cluster1").await?;
-        Ok(Rig { fleet, authority, _echo: echo })
+        Ok(Fixture { fleet, authority, _echo: echo })
     })
 });
 
@@ -38,7 +38,7 @@ async fn add(fleet: &Fleet, name: &str) -> Result<Arc<Cluster>> {
 
 #[tokio::test]
 async fn builtin_works_through_an_https_proxy_and_a_wrong_password_is_explained() -> Result<()> {
-    let fleet = &RIG.get().await?.fleet;
+    let fleet = &FIXTURE.get().await?.fleet;
     let proxy = ForwardProxy::start(fleet.tunnels_address, Duration::ZERO)?;
     let agent = &add(fleet, "proxied").await?.agent;
     let values = |url: String| json!({"proxy": {"httpsProxy": url, "noProxy": ".svc,localhost"}});
@@ -61,7 +61,7 @@ async fn builtin_works_through_an_https_proxy_and_a_wrong_password_is_explained(
 
 #[tokio::test]
 async fn direct_needs_no_tunnel_even_to_join() -> Result<()> {
-    let fleet = &RIG.get().await?.fleet;
+    let fleet = &FIXTURE.get().await?.fleet;
     let agent = &add(fleet, "near").await?.agent;
     let spec = json!({"transport": "direct", "direct": {"address": agent.first_addresses.envoy}});
     let metadata = json!({"name": "near"});
@@ -72,7 +72,7 @@ async fn direct_needs_no_tunnel_even_to_join() -> Result<()> {
             json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": metadata, "spec": spec}),
         )
         .await?;
-    // Its only way out turns it away.
+    // Its proxy, the only route to the hub, refuses it.
     let wall = ForwardProxy::start(fleet.tunnels_address, Duration::ZERO)?;
     agent
         .configure(json!({"proxy": {"httpsProxy": wall.url().replace("proxy-password", "none"), "noProxy": ".svc"}}))
@@ -86,7 +86,7 @@ async fn direct_needs_no_tunnel_even_to_join() -> Result<()> {
 
 #[tokio::test]
 async fn konnectivity_works_in_both_modes_with_the_hubs_own_port_as_its_server() -> Result<()> {
-    let fleet = &RIG.get().await?.fleet;
+    let fleet = &FIXTURE.get().await?.fleet;
     add(fleet, "relayed").await?;
     fleet.join("relayed").await?;
     for mode in ["grpc", "httpConnect"] {
@@ -96,7 +96,8 @@ async fn konnectivity_works_in_both_modes_with_the_hubs_own_port_as_its_server()
         let spec = json!({"transport": "konnectivity", "konnectivity": server, "suspended": true});
         fleet.hub_api.patch(format!("{SPOKES}/relayed"), json!({"spec": spec})).await?;
         let version = fleet.client().token(fleet.alice());
-        eventually("it is cut off", || async { version.get("/relayed/version").send().await?.refusal(503) }).await?;
+        eventually("it is cut off", || async { version.get("/relayed/version").send().await?.status_message(503) })
+            .await?;
         fleet.hub_api.patch(format!("{SPOKES}/relayed"), json!({"spec": {"suspended": false}})).await?;
         kubectl_streams_and_suspension(fleet, "relayed").await?;
         assert!(dials(fleet, "konnectivity").await? > before, "{mode}");
@@ -106,7 +107,7 @@ async fn konnectivity_works_in_both_modes_with_the_hubs_own_port_as_its_server()
 
 #[tokio::test]
 async fn a_misconfigured_transport_gives_a_503_with_the_reason_and_no_other_is_used() -> Result<()> {
-    let fleet = &RIG.get().await?.fleet;
+    let fleet = &FIXTURE.get().await?.fleet;
     add(fleet, "strict").await?;
     fleet.join("strict").await?;
     let (path, alice) = (format!("{SPOKES}/strict"), fleet.client().token(fleet.alice()));
@@ -117,7 +118,7 @@ async fn a_misconfigured_transport_gives_a_503_with_the_reason_and_no_other_is_u
     ] {
         fleet.hub_api.patch(&path, json!({"spec": spec})).await?;
         eventually("the gateway says why", || async {
-            let message = alice.get("/strict/version").send().await?.refusal(503)?;
+            let message = alice.get("/strict/version").send().await?.status_message(503)?;
             ensure!(message.contains(cause), "{message}");
             Ok(())
         })

@@ -1,10 +1,10 @@
-//! The trust rules of docs/security.md, seen by a recorder that stands before the managed API server.
+//! The trust rules of docs/security.md, checked by a recorder in front of the managed API server.
 //! Rules 6, 8, 9 and 10, and the tunnels of rule 7, have their tests beside those of their features.
 
-mod answers;
 mod identity;
 mod listeners;
 mod pass_through;
+mod responses;
 mod tokens;
 
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use spokegate_tests::*;
 
-/// Below this path, the recorder answers by itself.
+/// Under this path, the recorder responds itself.
 const ECHO: &str = "/apis/echo.example";
 
-static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
+static FIXTURE: SharedFleet<Fixture> = SharedFleet::with_setup(|| {
     Box::pin(async {
         let builder = Fleet::builder().clusters(2).record_api("cluster1").record_api("cluster2");
         let builder = builder.spoke_spec("cluster2", json!({"passThrough": "all"}));
@@ -29,28 +29,28 @@ static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| {
             fleet.passing_token(&cluster.name, "default", "first").await?;
         }
         clusters.iter().flat_map(|cluster| &cluster.recorder).for_each(|recorder| recorder.echo(ECHO));
-        Ok(Scene { alice: fleet.client().token(fleet.alice()), clusters, fleet })
+        Ok(Fixture { alice: fleet.client().token(fleet.alice()), clusters, fleet })
     })
 });
 
-struct Scene {
+struct Fixture {
     fleet: Fleet,
     /// The first passes the tokens of the namespace `default` through, and the second every kind.
     clusters: Vec<Arc<Cluster>>,
     alice: Client,
 }
 
-impl Scene {
+impl Fixture {
     fn recorder(&self, index: usize) -> &Recorder {
         self.clusters[index].recorder.as_ref().expect("both clusters are recorded")
     }
 
     /// The request to cluster1 whose target has `mark` in it.
-    fn seen(&self, mark: &str) -> Result<Seen> {
+    fn seen(&self, mark: &str) -> Result<RecordedRequest> {
         self.recorder(0).last(mark).with_context(|| format!("no request with {mark} arrived"))
     }
 
-    fn nobody_saw(&self, text: &str) -> bool {
+    fn never_forwarded(&self, text: &str) -> bool {
         !self.recorder(0).saw(text) && !self.recorder(1).saw(text)
     }
 }

@@ -1,4 +1,4 @@
-//! What each break of the changelog changes on a fleet, and what its upgrade step gives back.
+//! What each breaking change in the changelog does to a fleet, and what its upgrade step restores.
 //!
 //! The names here are those of the changelog's examples. A release empties the list of breaks, and this file's too.
 
@@ -187,7 +187,7 @@ impl Breaks {
         Ok(Self { cases, unaffected })
     }
 
-    /// The requests that a break would fail, but for its step. They are part of the load.
+    /// The requests that a breaking change would fail without its upgrade step. They are part of the load.
     pub fn probes(&self) -> Vec<(Probe, Expect)> {
         self.unaffected.clone()
     }
@@ -227,7 +227,7 @@ async fn check_deletion_guard(fleet: &Fleet) -> Result<()> {
     Ok(())
 }
 
-/// erin has no right on the Service, whose entry has `access: authenticated`.
+/// erin has no permission on the Service, whose entry has `access: authenticated`.
 async fn check_narrowed_agent(released: &ReleasedFleet, steps: &Steps) -> Result<()> {
     let (fleet, agent) = (&released.fleet, &released.fleet.cluster(NARROWED).agent);
     let probe = Probe::get("a Service", &fleet.client().certificate(&released.erin), service("secure", "/"));

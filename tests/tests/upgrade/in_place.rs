@@ -88,7 +88,7 @@ async fn the_last_release_is_upgraded_in_place_under_load() -> Result<()> {
     check_each_post_arrived_once(&released.web)?;
     for (cluster, watcher) in CLUSTERS.into_iter().zip(&watchers) {
         check_saw_every_write(&fleet.cluster(cluster).api, watcher).await?;
-        // What users hold of the last release: its kubeconfig, and its CLI.
+        // What users keep from the last release: its kubeconfig, and its CLI.
         let kubectl = Tool::new(tools::pinned("kubectl")?).env("KUBECONFIG", &kubeconfig);
         assert!(kubectl.run(["--context", cluster, "auth", "whoami"]).await?.contains("admin"));
         for cli in [&released.version, &current] {

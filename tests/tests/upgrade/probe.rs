@@ -1,4 +1,4 @@
-//! One kind of request, and the answer that it must get.
+//! One kind of request, and its expected response.
 
 use std::sync::Arc;
 
@@ -18,10 +18,10 @@ pub enum Expect {
 }
 
 impl Expect {
-    pub fn check(self, answer: &Answer) -> Result<()> {
+    pub fn check(self, answer: &HttpResponse) -> Result<()> {
         let holds = match self {
             Self::Success => answer.success().is_ok(),
-            Self::Refusal(code, text) => answer.refusal(code)?.contains(text),
+            Self::Refusal(code, text) => answer.status_message(code)?.contains(text),
             Self::User(name) => answer.user()?["username"] == name,
             Self::Group(name) => answer.user()?["groups"].as_array().context("no groups")?.contains(&json!(name)),
         };
@@ -62,7 +62,7 @@ impl Probe {
         (self.make_call)(client, &format!("/{cluster}"))
     }
 
-    /// Waits until the cluster answers so.
+    /// Waits until the cluster returns the expected response.
     pub async fn wait_for(&self, cluster: &str, expect: Expect) -> Result<()> {
         eventually(&format!("{} on {cluster} gets {expect:?}", self.name), || async {
             expect.check(&self.call(&self.client, cluster).send().await?)

@@ -38,7 +38,7 @@ impl ReleasedFleet {
         let (staff, services) = (Authority::new("staff")?, Authority::new("services")?);
         let (erin, carol, dave) = (staff.client("erin", &[])?, staff.client("carol", &[])?, staff.client("dave", &[])?);
         let (web, secure) = (Recorder::http()?, Recorder::https(&services.server(&["secure.demo.svc"])?)?);
-        // A watch holds a pod for the whole of its grace.
+        // An open watch delays a pod's exit for its whole grace period.
         let envoy = json!({"drainGrace": "5s"});
         let exposed = json!([
             {"namespace": "demo", "service": "web", "protocol": "http", "pathPrefixes": ["/app"]},
@@ -82,7 +82,7 @@ impl ReleasedFleet {
     pub async fn rotate_half_way(&self) -> Result<Value> {
         self.fleet.add_cluster_on(ABSENT, &self.fleet.hub_api).await?;
         self.fleet.join(ABSENT).await?;
-        // While this one is away, the first stage lasts, so that the other can leave between the two.
+        // While this one is offline, the first stage lasts, so that the other can stop between the two.
         let late = self.fleet.cluster(CLUSTERS[1]).agent.pod(0);
         late.kill();
         self.fleet.spokegate().run(["rotate-ca", "--no-wait"]).await?;
@@ -92,7 +92,7 @@ impl ReleasedFleet {
         self.wait_for_rotation(&self.version, "signing", &[ABSENT]).await
     }
 
-    /// The requests that no upgrade may change the answer to.
+    /// The requests whose responses no upgrade may change.
     pub fn probes(&self) -> Vec<(Probe, Expect)> {
         let nobody = self.fleet.client();
         let (alice, erin) = (nobody.token(self.fleet.alice()), nobody.certificate(&self.erin));

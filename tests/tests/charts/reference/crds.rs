@@ -1,4 +1,4 @@
-//! The fields on the CRD page are made from the definitions that the hub chart installs.
+//! The fields on the CRD page are generated from the definitions that the hub chart installs.
 
 use std::fmt::Write;
 
@@ -9,7 +9,7 @@ use spokegate_tests::Chart;
 use super::{cell, check_generated};
 use crate::{folder, read_yaml};
 
-/// A row for each field under `schema`, but for a mapping that has nothing to say beyond its fields.
+/// A row for each field under `schema`, except for an object with no description beyond its fields.
 fn write_rows(table: &mut String, path: &str, schema: &Value) -> Result<()> {
     let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
@@ -34,7 +34,7 @@ fn write_rows(table: &mut String, path: &str, schema: &Value) -> Result<()> {
 }
 
 #[test]
-fn the_crd_page_says_what_the_chart_installs() -> Result<()> {
+fn the_crd_page_matches_the_charts_crds() -> Result<()> {
     let mut text = String::new();
     for file in ["files/spokes.yaml", "crds/managedproxyserviceresolvers.yaml"] {
         let spec = &read_yaml(folder(Chart::Hub).join(file))?["spec"];

@@ -1,4 +1,4 @@
-//! The flags page is made from the help of both programs.
+//! The flags page is generated from the help of both programs.
 
 use std::fmt::Write;
 
@@ -7,7 +7,7 @@ use spokegate_tests::{Tool, tools};
 
 use super::{cell, check_generated};
 
-/// The entries under `heading`, each as what to type and what it does.
+/// The entries under `heading`, each as its syntax and its description.
 fn entries<'a>(help: &'a str, heading: &str) -> Result<Vec<(&'a str, &'a str)>> {
     let section = help.split("\n\n").find_map(|section| section.strip_prefix(&format!("{heading}:\n")));
     let lines = section.unwrap_or_default().lines().map(str::trim);
@@ -37,7 +37,7 @@ async fn write_commands(text: &mut String, program: Tool, common: &str, prefix: 
 }
 
 #[tokio::test]
-async fn the_flags_page_says_what_the_help_does() -> Result<()> {
+async fn the_flags_page_matches_the_help() -> Result<()> {
     let mut text = "\n## Every command\n".to_owned();
     write_commands(&mut text, Tool::new(tools::spokegate()?), "Connection and output", "").await?;
     text.push_str("\n## Every command of spokegate-sidecar\n");

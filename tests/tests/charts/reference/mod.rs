@@ -1,4 +1,4 @@
-//! The manual against the product. What can be is made from it, and `UPDATE_DOCS=1` writes that anew.
+//! Checks the manual against the product. `UPDATE_DOCS=1` rewrites the generated parts.
 
 mod crds;
 mod flags;

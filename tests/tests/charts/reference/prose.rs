@@ -12,14 +12,14 @@ fn prose(page: &str) -> impl Iterator<Item = &str> {
     page.split("```").step_by(2).flat_map(str::lines)
 }
 
-/// The fragment that GitHub gives to a heading.
+/// The Rust source under `path`, without separate test files.
 fn anchor(line: &str) -> Option<String> {
     let heading = line.strip_prefix('#')?.trim_start_matches('#').trim();
     Some(heading.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), ""))
 }
 
 #[test]
-fn every_link_leads_somewhere_and_the_readme_lists_every_page() -> Result<()> {
+fn every_link_resolves_and_the_readme_lists_every_page() -> Result<()> {
     let readme = fs::read_to_string(tools::root().join("README.md"))?;
     for (page, text) in pages()? {
         let name = page.strip_prefix(tools::root())?.display().to_string();

@@ -1,4 +1,4 @@
-//! The values page is made from the charts, and the manual's examples render.
+//! The values page is generated from the charts, and the manual's examples render.
 
 use std::{fmt::Write, fs};
 
@@ -8,7 +8,7 @@ use spokegate_tests::Chart;
 use super::{check_generated, pages};
 use crate::{CHARTS, folder, read_yaml, render, role};
 
-/// A row for each key that has a comment above it. A comment speaks for all that its key holds.
+/// A row for each key that has a comment above it. A comment also covers the key's children.
 fn table(chart: Chart) -> Result<String> {
     let file = folder(chart).join("values.yaml");
     let (text, defaults) = (fs::read_to_string(&file)?, read_yaml(file)?);
@@ -36,11 +36,11 @@ fn table(chart: Chart) -> Result<String> {
 }
 
 #[test]
-fn the_values_page_says_what_the_charts_do() -> Result<()> {
+fn the_values_page_matches_the_charts() -> Result<()> {
     check_generated("values.md", &(table(Chart::Hub)? + &table(Chart::Agent)?))
 }
 
-/// An example says whose values it is in its first line, as `# spokegate-hub`.
+/// An example names its chart in its first line, as `# spokegate-hub`.
 #[tokio::test]
 async fn the_manuals_examples_of_values_are_accepted() -> Result<()> {
     let mut examples = 0;

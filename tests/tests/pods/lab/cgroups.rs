@@ -31,7 +31,7 @@ fn hierarchies() -> Result<Vec<Hierarchy>> {
 impl Hierarchy {
     /// Where the nodes' subtrees go: below our own cgroup, so that its limits hold for them too.
     fn parent(&self) -> Result<PathBuf> {
-        // Version 2 lends no controller below a cgroup that holds a process.
+        // cgroup v2 delegates no controller below a cgroup that holds a process.
         if self.kind == "cgroup2" {
             return Ok(self.mount.clone());
         }
@@ -76,8 +76,8 @@ pub fn remount() -> Result<()> {
     Ok(())
 }
 
-/// Removes the subtrees of nodes that have ended, those of a run that was killed too.
-pub fn sweep() -> Result<()> {
+/// Removes the subtrees of nodes that have exited, including those of a killed run.
+pub fn remove_stale() -> Result<()> {
     for hierarchy in hierarchies()? {
         for entry in fs::read_dir(hierarchy.parent()?)? {
             let entry = entry?;

@@ -37,7 +37,7 @@ pub async fn build(sandbox: &Sandbox) -> Result<()> {
         .run(["push", BUSYBOX, &format!("docker-archive:{}:{BUSYBOX}", sandbox.path(ARCHIVES[0]).display())])
         .await?;
 
-    // The same folder grows into the base: Envoy, the C library and the system's roots.
+    // The same directory becomes the base image: Envoy, the C library and the system's root CAs.
     install(&tools::envoy()?, &busybox.join("usr/local/bin/envoy"))?;
     let programs = [tools::envoy()?, tools::spokegate()?, tools::sidecar()?];
     let libraries = Tool::new("ldd").args(programs).run([""; 0]).await?;
@@ -60,7 +60,7 @@ pub async fn build(sandbox: &Sandbox) -> Result<()> {
     Ok(())
 }
 
-/// How the files of `make dist` begin that are for one platform.
+/// The name prefix of the platform-specific files of `make dist`.
 pub fn release_name() -> String {
     format!("spokegate-{}-linux-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH)
 }

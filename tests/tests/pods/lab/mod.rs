@@ -21,7 +21,7 @@ use network::{API_SERVICE, BALANCER, HUB, SITES, Site};
 use serde_json::{Value, json};
 use spokegate_tests::{Authority, Process, Sandbox, Task, Tool, eventually, kubeconfig, tools};
 
-/// Who the workstation is on both clusters, by a client certificate, as after `kubeadm init`.
+/// The workstation's user on both clusters, by a client certificate, as after `kubeadm init`.
 pub const ADMIN: &str = "kubernetes-admin";
 
 pub struct Lab {
@@ -120,7 +120,7 @@ impl Lab {
         Ok(serde_json::from_str(&kubectl.run(what.split(' ')).await?)?)
     }
 
-    /// Does what a cloud does, until dropped: gives each of the hub's LoadBalancer Services an address.
+    /// Acts as a cloud provider until dropped: gives each of the hub's LoadBalancer Services an address.
     pub fn provide_load_balancers(&self) -> Task {
         let kubectl = self.tool("kubectl").args(["--context", HUB.name]);
         let provide = async move {
@@ -145,7 +145,7 @@ impl Lab {
         })
     }
 
-    /// Keeps what tells why a test failed. The pods' logs are there already.
+    /// Saves diagnostics for a failed test. The pods' logs are there already.
     pub async fn describe(&self) {
         for site in SITES {
             let kubectl = self.tool("kubectl").args(["--context", site.name, "--request-timeout=10s"]);
@@ -157,7 +157,7 @@ impl Lab {
 
     pub async fn stop(mut self) -> Result<()> {
         self.nodes.clear();
-        eventually("the nodes' cgroups are gone", || async { cgroups::sweep() }).await
+        eventually("the nodes' cgroups are gone", || async { cgroups::remove_stale() }).await
     }
 }
 

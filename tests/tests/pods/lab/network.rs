@@ -1,4 +1,4 @@
-//! The lab's network. It has no way out, and the managed cluster sits behind NAT.
+//! The lab's network. It has no external route, and the managed cluster is behind NAT.
 //!
 //! ```text
 //! hub 10.200.1.2 ── 10.200.1.1 lab 10.200.2.1 ── 10.200.2.2 cluster1
@@ -12,7 +12,7 @@ use super::commands::shell;
 
 pub const SERVICES: &str = "10.96.0.0/16";
 pub const API_SERVICE: &str = "10.96.0.1";
-/// What the hub's Services of type LoadBalancer are given.
+/// The address of the hub's Services of type LoadBalancer.
 pub const BALANCER: Ipv4Addr = Ipv4Addr::new(10, 200, 1, 100);
 
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! A single-node cluster: this program again, as the first process of namespaces of its own.
+//! A single-node cluster: this program again, as PID 1 of namespaces of its own.
 //! Its state is in memory and its processes end with it, so the host stays as it was.
 
 use std::{
@@ -23,7 +23,7 @@ use super::{
     network::{SERVICES, Site},
 };
 
-/// kubelet wants these. It is shown files in their place, since the real ones are the host's.
+/// kubelet requires these. Files are mounted over them, since the real ones are the host's.
 const KERNEL_SETTINGS: [(&str, u32); 6] = [
     ("vm/overcommit_memory", 1),
     ("vm/panic_on_oom", 0),
@@ -33,7 +33,7 @@ const KERNEL_SETTINGS: [(&str, u32); 6] = [
     ("kernel/keys/root_maxbytes", 25_000_000),
 ];
 
-/// Enters the node's cgroups and namespaces, and there becomes [`run`].
+/// Enters the node's cgroups and namespaces, and there executes [`run`].
 pub fn enter(site: Site, files: &str, logs: &str) -> Result<()> {
     cgroups::enter()?;
     let error = Command::new("nsenter")
@@ -104,7 +104,7 @@ pub fn run(site: Site, files: &str, logs: &str) -> Result<()> {
         &[kubeconfig],
     )?;
 
-    // Orphans become the first process's children.
+    // Orphans are reparented to PID 1.
     while wait().is_ok() {}
     bail!("every process of the node has ended")
 }
@@ -118,7 +118,7 @@ fn isolate(logs: &str) -> Result<()> {
         fs::write(&file, format!("{value}\n"))?;
         system(&["mount", "--bind", "-o", "ro", &file, &format!("/proc/sys/{setting}")])?;
     }
-    // `unshare` has cut every tie to the host's mounts, so this shares within the node only.
+    // `unshare` has stopped mount propagation to the host, so this shares within the node only.
     system(&["mount", "--make-rshared", "/"])
 }
 

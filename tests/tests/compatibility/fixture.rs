@@ -7,14 +7,14 @@ use spokegate_tests::*;
 use crate::samples::Samples;
 
 /// A hub that starts on the stored samples, and manages itself as the cluster `loopback`.
-pub struct Scene {
+pub struct Fixture {
     pub fleet: Fleet,
     pub samples: Samples,
 }
 
-pub static SCENE: SharedFleet<Scene> = SharedFleet::with_setup(|| Box::pin(start()));
+pub static FIXTURE: SharedFleet<Fixture> = SharedFleet::with_setup(|| Box::pin(start()));
 
-async fn start() -> Result<Scene> {
+async fn start() -> Result<Fixture> {
     let fleet = Fleet::builder().clusters(0).start_api_servers().await?;
     // An issuer has metrics even while it is down.
     let issuer = json!({"url": format!("https://{}", fleet.free_address()?), "audiences": ["gateway"]});
@@ -32,5 +32,5 @@ async fn start() -> Result<Scene> {
     let set = json!({"metadata": {"labels": {"cluster.open-cluster-management.io/clusterset": "prod"}}});
     fleet.hub_api.patch(format!("{SPOKES}/loopback"), set).await?;
     fleet.wait_for_reason("loopback", "Ready", "Ready").await?;
-    Ok(Scene { fleet, samples })
+    Ok(Fixture { fleet, samples })
 }

@@ -1,4 +1,4 @@
-//! Rotations that an agent, or the leading replica, does not see through.
+//! CA rotations during which an agent, or the leader, goes offline.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -7,7 +7,7 @@ use spokegate_tests::*;
 use crate::{FLEET_CA, join_all, rotate_ca, status};
 
 #[tokio::test]
-async fn an_absent_agent_returns_unaided_from_a_staged_rotation_and_not_from_a_forced_one() -> Result<()> {
+async fn an_offline_agent_reconnects_after_a_staged_rotation_and_not_after_a_forced_one() -> Result<()> {
     let values = json!({"certificates": {"stageDeadline": "4s"}});
     let fleet = Fleet::builder().clusters(0).hub_values(values).start().await?;
     join_all(&fleet, &["awake", "asleep"]).await?;

@@ -1,4 +1,4 @@
-//! Idle streams, and load balancers that forget a connection after 60 s of silence.
+//! Idle streams, and load balancers that drop a connection after 60 s idle.
 
 use std::{fs, time::Duration};
 
@@ -8,12 +8,12 @@ use spokegate_tests::*;
 use tokio::{io::AsyncReadExt, io::AsyncWriteExt, net::TcpStream, time::timeout};
 
 use crate::{
-    form::sized,
-    rig::{CONFIG_MAPS, service, single},
+    fixture::{CONFIG_MAPS, service, single},
+    mode::sized,
 };
 
-/// Relays as a load balancer of the strictest kind: only data keeps a connection.
-async fn forgetful(mut client: TcpStream, mut server: TcpStream, patience: Duration) -> Result<()> {
+/// Relays like the strictest load balancer: only payload resets the idle timeout.
+async fn relay_with_idle_timeout(mut client: TcpStream, mut server: TcpStream, idle_timeout: Duration) -> Result<()> {
     let (mut up, mut down) = ([0; 4096], [0; 4096]);
     loop {
         let step = async {
@@ -23,7 +23,7 @@ async fn forgetful(mut client: TcpStream, mut server: TcpStream, patience: Durat
             }
             anyhow::Ok(())
         };
-        timeout(patience, step).await??;
+        timeout(idle_timeout, step).await??;
     }
 }
 
@@ -43,17 +43,17 @@ fn keepalives(port: u16) -> Result<Vec<u64>> {
 
 #[tokio::test]
 async fn idle_streams_outlive_a_load_balancers_timeout() -> Result<()> {
-    let (rig, _turn) = single().await?;
-    let (gateway, patience) = (rig.fleet.users_address, Duration::from_secs(sized(35, 60)));
+    let (fixture, _serial) = single().await?;
+    let (gateway, idle_timeout) = (fixture.fleet.users_address, Duration::from_secs(sized(35, 60)));
     let (_balancer, front) = Task::listen(([127, 0, 0, 1], 0).into(), move |client| async move {
-        forgetful(client, TcpStream::connect(gateway).await?, patience).await
+        relay_with_idle_timeout(client, TcpStream::connect(gateway).await?, idle_timeout).await
     })?;
-    let alice = rig.alice().at(front);
+    let alice = fixture.alice().at(front);
     let target = format!("/cluster1{CONFIG_MAPS}?watch=true&fieldSelector=metadata.name=after-silence");
     let mut watch = alice.http2().get(target).stream().await?;
 
     // HTTP/1.1 has no pings. There, TCP keepalives serve the balancers that track packets.
-    let mut upgraded = rig.alice().get(service("cluster1", "/")).upgrade("websocket").await?;
+    let mut upgraded = fixture.alice().get(service("cluster1", "/")).upgrade("websocket").await?;
     eventually("each connection has a keepalive due", || async {
         let due = keepalives(gateway.port())?;
         ensure!(due.len() >= 2 && due.iter().all(|seconds| *seconds <= 25), "{due:?}");
@@ -61,12 +61,12 @@ async fn idle_streams_outlive_a_load_balancers_timeout() -> Result<()> {
     })
     .await?;
 
-    // A later connection that stays silent is forgotten, which shows that the time has passed.
+    // A later idle connection is dropped, which shows that the timeout has passed.
     let mut silent = alice.get(service("cluster1", "/")).upgrade("websocket").await?;
-    assert!(timeout(patience + PATIENCE, silent.read_u8()).await?.is_err());
+    assert!(timeout(idle_timeout + WAIT_TIMEOUT, silent.read_u8()).await?.is_err());
 
     let object = json!({"metadata": {"name": "after-silence"}});
-    rig.fleet.cluster("cluster1").api.create(CONFIG_MAPS, object).await?;
+    fixture.fleet.cluster("cluster1").api.create(CONFIG_MAPS, object).await?;
     assert_eq!(watch.next_json().await?["type"], "ADDED");
     echoes(&mut upgraded).await
 }

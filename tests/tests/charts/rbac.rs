@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use spokegate_tests::{Chart, eventually};
 
-use crate::{CLUSTER, Cluster, everything};
+use crate::{CLUSTER, Cluster, all_values};
 
 /// Each line of `table` is `yes|no <verb> <resource>[.<group>][/<subresource>] [<namespace>|-] [<name>]`.
 async fn expect(cluster: &Cluster, user: &str, table: &str) -> Result<()> {
@@ -86,9 +86,9 @@ async fn an_agent_without_the_service_proxy_sees_no_service() -> Result<()> {
 }
 
 #[tokio::test]
-async fn what_the_agents_values_name_is_granted_by_name() -> Result<()> {
+async fn rbac_for_names_in_the_agents_values_uses_resource_names() -> Result<()> {
     let cluster = CLUSTER.get().await?;
-    let mut values = everything(Chart::Agent)?;
+    let mut values = all_values(Chart::Agent)?;
     values["podMonitor"]["enabled"] = json!(false);
     let [pod, impersonator] = agent(cluster, "c", values).await?;
     let narrowed = "yes impersonate users - alice
@@ -118,7 +118,7 @@ async fn what_the_agents_values_name_is_granted_by_name() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_hub_holds_the_rights_of_what_is_on_and_no_others() -> Result<()> {
+async fn the_hub_has_permissions_only_for_enabled_features() -> Result<()> {
     const HUB: &str = "system:serviceaccount:spokegate:spokegate-hub";
     let cluster = CLUSTER.get().await?;
     let _only_hub = cluster.hub.lock().await;

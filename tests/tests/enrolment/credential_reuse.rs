@@ -1,4 +1,4 @@
-//! An agent's key and certificate can outlive what they were issued for, and be copied.
+//! Reuse of an agent's key and certificate: after invalidation, from a backup, or in a cloned cluster.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ async fn run_named_command(fleet: &Fleet, message: &str) -> Result<()> {
     fleet.hub_api.kubectl().args(["annotate"]).run(words).await.map(drop)
 }
 
-/// Restores the agent's namespace into another cluster, for which the hub's API server stands.
+/// Restores the agent's namespace into another cluster, simulated by the hub's API server.
 async fn clone_agent(fleet: &Fleet, original: &Cluster, mut values: Value) -> Result<Arc<Cluster>> {
     let clone = fleet.add_cluster_on(&format!("{}-clone", original.name), &fleet.hub_api).await?;
     let identity = original.api.get(agent_secret(original, "identity")).await?;
@@ -53,7 +53,7 @@ async fn wait_until_answered_by(fleet: &Fleet, name: &str, api: &ApiServer) -> R
 }
 
 #[tokio::test]
-async fn a_voided_certificate_stays_void_and_the_holder_of_the_key_enrols_anew() -> Result<()> {
+async fn an_invalidated_certificate_stays_invalid_and_the_key_holder_enrols_again() -> Result<()> {
     let fleet = FLEET.get().await?;
     let (cluster, path) = (new_cluster(fleet, "rekeyed").await?, format!("{SPOKES}/rekeyed"));
     fleet.join("rekeyed").await?;
@@ -72,9 +72,9 @@ async fn a_voided_certificate_stays_void_and_the_holder_of_the_key_enrols_anew()
         Ok(())
     })
     .await?;
-    // This agent has no hub.ca, so its certificate is all that it can show.
+    // This agent has no hub.ca, so its certificate is its only credential.
     cluster.agent.pod(0).wait_until_unready("the certificate is void").await?;
-    call(fleet, "rekeyed").await?.refusal(503)?;
+    call(fleet, "rekeyed").await?.status_message(503)?;
 
     cluster.agent.install(by_key_values(fleet).await?).await?;
     fleet.wait_until_served("rekeyed").await?;
@@ -83,7 +83,7 @@ async fn a_voided_certificate_stays_void_and_the_holder_of_the_key_enrols_anew()
 }
 
 #[tokio::test]
-async fn a_restored_enrolment_passes_to_its_restored_spoke_and_to_a_new_one_only_when_told() -> Result<()> {
+async fn a_restored_enrolment_binds_to_its_restored_spoke_and_to_a_new_one_only_on_request() -> Result<()> {
     let fleet = FLEET.get().await?;
     let cluster = new_cluster(fleet, "saved").await?;
     fleet.join("saved").await?;
@@ -113,7 +113,7 @@ async fn a_restored_enrolment_passes_to_its_restored_spoke_and_to_a_new_one_only
     let message = fleet.wait_for_reason("saved", "Joined", "EnrolmentNotAdopted").await?;
     fleet.wait_for_event("saved", "EnrolmentNotAdopted").await?;
     cluster.agent.pod(0).wait_until_unready("made anew").await?;
-    call(fleet, "saved").await?.refusal(503)?;
+    call(fleet, "saved").await?.status_message(503)?;
     run_named_command(fleet, &message).await?;
     fleet.wait_until_served("saved").await
 }
@@ -136,7 +136,7 @@ async fn a_clone_of_a_cluster_is_refused_with_the_command_that_accepts_it() -> R
     // The clone has the key that the Spoke names, and still cannot join in the original's place.
     original.agent.pod(0).kill();
     let message = fleet.wait_for_reason("twin", "Ready", "WrongCluster").await?;
-    call(fleet, "twin").await?.refusal(503)?;
+    call(fleet, "twin").await?.status_message(503)?;
     run_named_command(fleet, &message).await?;
     wait_until_answered_by(fleet, "twin", &clone.api).await?;
     fleet.wait_for_event("twin", "ClusterAccepted").await?;

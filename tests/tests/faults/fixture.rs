@@ -1,4 +1,4 @@
-//! The two fleets that the faults are done to, one test at a time.
+//! The two fleets that faults are injected into, one test at a time.
 
 use std::sync::Arc;
 
@@ -13,45 +13,45 @@ use tokio::sync::{Mutex, MutexGuard};
 pub const CONFIG_MAPS: &str = "/api/v1/namespaces/demo/configmaps";
 pub const ECHO_ENTRY: &str = "- {namespace: demo, service: echo, protocol: http, access: authenticated}";
 
-pub struct Rig {
+pub struct Fixture {
     pub fleet: Fleet,
     /// A Service. `/download/<n>` gives n MiB; anything else is echoed.
     pub echo: Recorder,
-    /// The hub takes its certificates from callers.
+    /// The client CA that the hub trusts.
     pub callers: Authority,
     pub issuer: TokenIssuer,
 }
 
-static SINGLE: SharedFleet<Rig> = SharedFleet::with_setup(|| Box::pin(start(Fleet::builder())));
-static REPLICATED: SharedFleet<Rig> =
+static SINGLE: SharedFleet<Fixture> = SharedFleet::with_setup(|| Box::pin(start(Fleet::builder())));
+static REPLICATED: SharedFleet<Fixture> =
     SharedFleet::with_setup(|| Box::pin(start(Fleet::builder().hub_replicas(3).agent_replicas(2))));
-static TURN: Mutex<()> = Mutex::const_new(());
+static SERIAL: Mutex<()> = Mutex::const_new(());
 
-type Turn = (&'static Rig, MutexGuard<'static, ()>);
+type Exclusive = (&'static Fixture, MutexGuard<'static, ()>);
 
 /// One hub replica and one agent.
-pub async fn single() -> Result<Turn> {
+pub async fn single() -> Result<Exclusive> {
     take(&SINGLE).await
 }
 
 /// Three hub replicas behind a balancer, and two agents.
-pub async fn replicated() -> Result<Turn> {
+pub async fn replicated() -> Result<Exclusive> {
     take(&REPLICATED).await
 }
 
 /// For a test that has a fleet of its own.
-pub async fn turn() -> MutexGuard<'static, ()> {
-    TURN.lock().await
+pub async fn serial() -> MutexGuard<'static, ()> {
+    SERIAL.lock().await
 }
 
-async fn take(shared: &'static SharedFleet<Rig>) -> Result<Turn> {
-    let turn = turn().await;
-    let rig = shared.get().await?;
-    rig.wait_until_served("cluster1").await?;
-    Ok((rig, turn))
+async fn take(shared: &'static SharedFleet<Fixture>) -> Result<Exclusive> {
+    let serial = serial().await;
+    let fixture = shared.get().await?;
+    fixture.wait_until_served("cluster1").await?;
+    Ok((fixture, serial))
 }
 
-async fn start(builder: Builder) -> Result<Rig> {
+async fn start(builder: Builder) -> Result<Fixture> {
     let issuer = TokenIssuer::start()?;
     let builder = builder.pass_through().hub_values(json!({"authentication": {"jwt": [issuer.authenticator]}}));
     // The most that it allows: one request in fifty gets a GOAWAY.
@@ -65,14 +65,14 @@ async fn start(builder: Builder) -> Result<Rig> {
     fleet.cluster("cluster1").api.external_service("demo", "echo", echo.port()).await?;
     fleet.expose(ECHO_ENTRY).await?;
     fleet.trust_callers_of(&callers).await?;
-    Ok(Rig { fleet, echo, callers, issuer })
+    Ok(Fixture { fleet, echo, callers, issuer })
 }
 
 pub fn service(cluster: &str, path: &str) -> String {
     format!("/{cluster}/api/v1/namespaces/demo/services/http:echo:web/proxy-service{path}")
 }
 
-impl Rig {
+impl Fixture {
     pub fn alice(&self) -> Client {
         self.fleet.client().token(self.fleet.alice())
     }
@@ -102,7 +102,7 @@ impl Rig {
         self.fleet.delete_spoke(name).await
     }
 
-    /// New pods on both sides, which hold nothing that an earlier test left in an allocator.
+    /// New pods on both sides, with no memory that an allocator retained from an earlier test.
     pub async fn renew_pods(&self) -> Result<()> {
         self.fleet.hub.pod(0).restart().await?;
         self.agents().pod(0).restart().await?;
@@ -127,9 +127,9 @@ pub fn watch(client: &Client, name: &str) -> Call {
     client.get(format!("/cluster1{CONFIG_MAPS}?watch=1&fieldSelector=metadata.name={name}"))
 }
 
-/// Makes an event for such a watch, straight at the API server.
-pub async fn touch(rig: &Rig, name: &str, value: &str) -> Result<()> {
-    touch_in(&rig.fleet, name, value).await
+/// Causes an event for such a watch, directly on the API server.
+pub async fn touch(fixture: &Fixture, name: &str, value: &str) -> Result<()> {
+    touch_in(&fixture.fleet, name, value).await
 }
 
 pub async fn touch_in(fleet: &Fleet, name: &str, value: &str) -> Result<()> {
