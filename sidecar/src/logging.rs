@@ -1,4 +1,4 @@
-//! The sidecars' log.
+//! Logging set-up.
 
 use std::io::{IsTerminal, stderr};
 
@@ -12,13 +12,13 @@ pub fn init() {
 
 fn subscriber(
     levels: EnvFilter,
-    to: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+    writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
     ansi: bool,
 ) -> impl Subscriber + Send + Sync {
     // Below `error`, the Kubernetes client logs bodies that it cannot parse, Secrets among them. A
-    // directive in `levels` would give way to a more specific one.
-    let ceiling = Targets::new().with_default(Level::TRACE).with_target("kube_client", Level::ERROR);
-    tracing_subscriber::fmt().with_env_filter(levels).with_writer(to).with_ansi(ansi).finish().with(ceiling)
+    // directive in `levels` could be overridden by a more specific one.
+    let max_levels = Targets::new().with_default(Level::TRACE).with_target("kube_client", Level::ERROR);
+    tracing_subscriber::fmt().with_env_filter(levels).with_writer(writer).with_ansi(ansi).finish().with(max_levels)
 }
 
 #[cfg(test)]
@@ -26,7 +26,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_level_lets_the_kubernetes_client_log_a_body() -> anyhow::Result<()> {
+    fn kube_client_is_capped_at_error_whatever_the_filter() -> anyhow::Result<()> {
         let file = tempfile::NamedTempFile::new()?;
         let logger = subscriber("debug,kube_client::client=trace".into(), file.reopen()?, false);
         tracing::subscriber::with_default(logger, || {

@@ -1,4 +1,4 @@
-//! The daemon of hub and agent pods. It only picks its role.
+//! The sidecar binary of hub and agent pods. It only dispatches to a subcommand.
 
 mod logging;
 
@@ -9,14 +9,14 @@ use spokegate_agent::run as agent;
 use spokegate_envoy::drain;
 use spokegate_hub::run as hub;
 
-/// glibc's gives a download's buffers back to the kernel as fast as they are asked for again.
+/// During a download, glibc's allocator keeps returning buffers to the kernel and requesting them again.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The sidecar of Spokegate's hub and agent pods.
 #[derive(Parser)]
 #[command(name = "spokegate-sidecar", version)]
-struct Root {
+struct Cli {
     /// The kubeconfig to use, in place of the pod's ServiceAccount
     #[arg(long, global = true, value_name = "FILE", help_heading = "Connection")]
     kubeconfig: Option<PathBuf>,
@@ -35,13 +35,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let root = Root::parse();
+    let cli = Cli::parse();
     // The agent only copies bytes between two sockets, which one thread does with the fewest wake-ups.
-    let runtime = match root.command {
+    let runtime = match cli.command {
         Command::Hub(_) => tokio::runtime::Builder::new_multi_thread().enable_all().build(),
         _ => tokio::runtime::Builder::new_current_thread().enable_all().build(),
     };
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(root))) {
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -50,7 +50,7 @@ fn main() -> ExitCode {
     }
 }
 
-async fn run(Root { kubeconfig, command }: Root) -> anyhow::Result<()> {
+async fn run(Cli { kubeconfig, command }: Cli) -> anyhow::Result<()> {
     if matches!(command, Command::Hub(_) | Command::Agent(_)) {
         logging::init();
     }

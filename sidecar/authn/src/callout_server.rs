@@ -1,4 +1,4 @@
-//! What the filter asks the sidecar, through Envoy, on a Unix socket.
+//! Serves the wasm filter's HTTP callouts on a Unix socket.
 
 use std::{
     io,
@@ -25,12 +25,12 @@ use crate::{
     oidc::Issuers,
 };
 
-/// BoringSSL takes a chain of 100 KiB, which PEM and percent-encoding make longer by half.
+/// BoringSSL accepts a chain of 100 KiB, which PEM and percent-encoding make longer by half.
 /// A token is within the limit of a header, which is the same.
-const LARGEST_CREDENTIAL: u64 = 256 * 1024;
+const MAX_CREDENTIAL_BYTES: u64 = 256 * 1024;
 /// Room for the names of 50,000 users with open streams.
-const LARGEST_REPORT: u64 = 16 << 20;
-/// The caller is owed its 503 within five seconds.
+const MAX_ACTIVITY_REPORT_BYTES: u64 = 16 << 20;
+/// The client must get its 503 within five seconds.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(3);
 
 type CurrentVerifier = watch::Receiver<Option<Arc<ClientCertVerifier>>>;
@@ -45,7 +45,7 @@ pub struct Handlers {
 
 /// The Unix time as of which a certificate's dates are checked, if that is not now.
 #[derive(Deserialize)]
-struct AsOf {
+struct CertificateQuery {
     at: Option<u64>,
 }
 
@@ -57,17 +57,16 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
         _ => {}
     }
     let listener = UnixListener::bind(path)?;
-    let credential = warp::body::content_length_limit(LARGEST_CREDENTIAL).and(warp::body::bytes());
+    let credential = warp::body::content_length_limit(MAX_CREDENTIAL_BYTES).and(warp::body::bytes());
     let certificate = warp::path!("certificate")
         .and(warp::query())
         .and(credential)
-        .map(move |AsOf { at }, body: Bytes| identify(&verifier, &body, at));
+        .map(move |CertificateQuery { at }, body: Bytes| identify(&verifier, &body, at));
     let token = warp::path!("clusters" / String / "token").and(credential).map(move |cluster: String, token: Bytes| {
-        let is_its_own =
-            cluster_keys(&cluster).is_some_and(|keys| is_signed_by(&String::from_utf8_lossy(&token), &keys));
-        if is_its_own { StatusCode::NO_CONTENT } else { StatusCode::FORBIDDEN }
+        let is_valid = cluster_keys(&cluster).is_some_and(|keys| is_signed_by(&String::from_utf8_lossy(&token), &keys));
+        if is_valid { StatusCode::NO_CONTENT } else { StatusCode::FORBIDDEN }
     });
-    let report = warp::body::content_length_limit(LARGEST_REPORT).and(warp::body::json());
+    let report = warp::body::content_length_limit(MAX_ACTIVITY_REPORT_BYTES).and(warp::body::json());
     let activity = warp::path!("activity").and(report).map(move |report| json(&activity.record(report)));
     let refresh =
         warp::path!("issuers" / usize / "refresh").then(move |index| refresh(issuers.clone(), index, applied.clone()));
@@ -79,15 +78,15 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
 
 fn identify(verifier: &CurrentVerifier, encoded_chain: &[u8], at: Option<u64>) -> Response {
     let Some(verifier) = verifier.borrow().clone() else {
-        return refuse(StatusCode::SERVICE_UNAVAILABLE, "the client CAs are not known yet");
+        return error_response(StatusCode::SERVICE_UNAVAILABLE, "the client CAs are not known yet");
     };
     let Ok(chain) = read_chain(percent_encoding::percent_decode(encoded_chain).collect::<Vec<u8>>()) else {
-        return refuse(StatusCode::FORBIDDEN, "the client certificate cannot be parsed");
+        return error_response(StatusCode::FORBIDDEN, "the client certificate cannot be parsed");
     };
     let at = at.and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(at)));
     match verifier.identify(&chain, at.unwrap_or_else(SystemTime::now)) {
         Ok(caller) => json(&caller).into_response(),
-        Err(refusal) => refuse(StatusCode::FORBIDDEN, refusal),
+        Err(error) => error_response(StatusCode::FORBIDDEN, error),
     }
 }
 
@@ -99,11 +98,13 @@ async fn refresh(issuers: Issuers, index: usize, applied: ConfigApplied) -> Resp
     };
     match tokio::time::timeout(REFRESH_TIMEOUT, refreshed).await {
         Ok(Some(true)) => StatusCode::NO_CONTENT.into_response(),
-        Ok(None) => refuse(StatusCode::NOT_FOUND, "there is no such issuer"),
-        Ok(Some(false)) | Err(_) => refuse(StatusCode::SERVICE_UNAVAILABLE, "the issuer's keys cannot be fetched"),
+        Ok(None) => error_response(StatusCode::NOT_FOUND, "there is no such issuer"),
+        Ok(Some(false)) | Err(_) => {
+            error_response(StatusCode::SERVICE_UNAVAILABLE, "the issuer's keys cannot be fetched")
+        }
     }
 }
 
-fn refuse(status: StatusCode, reason: impl ToString) -> Response {
+fn error_response(status: StatusCode, reason: impl ToString) -> Response {
     with_status(reason.to_string(), status).into_response()
 }

@@ -13,7 +13,7 @@ pub type ClusterKeys = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 #[derive(Deserialize)]
 struct Header {
     alg: String,
-    /// The tokens in Secrets of old clusters have none.
+    /// Legacy Secret-based tokens of old clusters have none.
     #[serde(default)]
     kid: String,
 }
@@ -80,7 +80,7 @@ mod tests {
     });
 
     #[test]
-    fn a_token_is_verified_by_its_own_key_and_no_other() {
+    fn token_verifies_only_with_its_signing_key() {
         for (one, (token, _)) in SAMPLES.iter().enumerate() {
             for (other, (_, keys)) in SAMPLES.iter().enumerate() {
                 assert_eq!(is_signed_by(token, keys), one == other);
@@ -93,7 +93,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn any_change_to_a_token_voids_it(sample in 0..4usize, at: prop::sample::Index, letter in "[A-Za-z0-9._-]") {
+        fn modified_token_fails_verification(sample in 0..4usize, at: prop::sample::Index, letter in "[A-Za-z0-9._-]") {
             let (token, keys) = &SAMPLES[sample];
             let (mut changed, at) = (token.clone(), at.index(token.len()));
             changed.replace_range(at..=at, &letter);

@@ -1,4 +1,4 @@
-//! Waits until Envoy has taken the newest configuration.
+//! Waits until Envoy has accepted the latest configuration.
 
 use std::sync::Arc;
 

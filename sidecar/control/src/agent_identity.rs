@@ -1,4 +1,4 @@
-//! What an agent keeps from its hub, and how orders change it.
+//! The agent's stored identity, and how an `AgentConfigUpdate` from the hub changes it.
 
 use std::time::SystemTime;
 
@@ -17,17 +17,17 @@ use crate::messages::AgentConfigUpdate;
 #[serde(rename_all = "camelCase")]
 pub struct StoredIdentity {
     pub certificate: IssuedCertificate,
-    /// The latest, without their certificate.
+    /// The latest update, without its certificate.
     #[serde(rename = "orders")]
     pub config: AgentConfigUpdate,
-    /// The list before the latest. It is dialled too, so that a typo on the hub strands nobody.
+    /// The previous address list. It is dialled too, so that a typo on the hub does not disconnect agents for good.
     #[serde(rename = "formerAddresses", default)]
     pub previous_addresses: Vec<Address>,
-    /// A join bundle made before this is spent.
+    /// A join bundle issued before this is obsolete.
     #[serde(rename = "invited", with = "humantime_serde")]
     pub join_issued_at: SystemTime,
-    /// The ids of the CAs in `hub.ca` that the hub has taken charge of. The value stays in Git after
-    /// a rotation, and must not bring a dropped CA back.
+    /// The ids of the CAs in `hub.ca` that the hub now manages. The value stays in Git after
+    /// a rotation, and must not restore a dropped CA.
     #[serde(rename = "spentCAs", default)]
     pub superseded_cas: Vec<String>,
     /// The cluster in which the hub last accepted this agent. A copy in another one does not serve.
@@ -43,7 +43,7 @@ impl StoredIdentity {
         }
     }
 
-    /// Whether connections from the time of `earlier` must end: the agent has joined anew, or a CA was dropped by force.
+    /// Whether connections made under `earlier` must close: the agent has rejoined, or a CA was dropped by force.
     pub fn invalidates_connections(&self, earlier: Option<&Self>) -> bool {
         let is_dropped = |id: String| {
             !self.config.retired_cas.contains(&id) && self.config.trust.iter().all(|ca| fleet_ca::id(ca) != id)
@@ -62,7 +62,7 @@ impl StoredIdentity {
     }
 }
 
-/// The agent that orders are for.
+/// The state of the agent that an update is applied to.
 pub struct ApplyContext<'a> {
     pub cluster: &'a ClusterName,
     pub cluster_uid: Option<ClusterUid>,
@@ -70,16 +70,16 @@ pub struct ApplyContext<'a> {
     pub current: Option<&'a StoredIdentity>,
     /// The ids of the CAs in `hub.ca`.
     pub configured_cas: Vec<String>,
-    /// If the orders come to a join certificate: when it was made, and the addresses that came with it.
+    /// Set if the update arrives under a join certificate: its issue time, and the addresses that came with it.
     pub joining: Option<(SystemTime, &'a [Address])>,
 }
 
 impl ApplyContext<'_> {
-    /// The identity after `orders`, unless they would leave the agent unable to work.
+    /// The identity after applying `config`, or an error if that would leave the agent unable to work.
     pub fn apply(&self, mut config: AgentConfigUpdate) -> Result<StoredIdentity, &'static str> {
         let renewable = self.current.filter(|_| self.joining.is_none());
         let certificate = config.certificate.take().or_else(|| Some(renewable?.certificate.clone()));
-        let certificate = certificate.ok_or("the orders of a join bring no certificate")?;
+        let certificate = certificate.ok_or("the configuration update for a join has no certificate")?;
         if !matches!(&certificate.role, Some(Role::Agent(cluster, _)) if cluster == self.cluster) {
             return Err("the certificate is not for this cluster");
         }
@@ -90,7 +90,7 @@ impl ApplyContext<'_> {
             .verify(std::slice::from_ref(certificate.der()), certificate.not_before)
             .is_err()
         {
-            return Err("the certificate is not signed by a CA of the same orders");
+            return Err("the certificate is not signed by a CA in the same configuration update");
         }
 
         let (join_issued_at, addresses, mut previous_addresses) = match (self.joining, self.current) {
@@ -105,13 +105,13 @@ impl ApplyContext<'_> {
         } else if config.addresses != addresses {
             previous_addresses = addresses.to_vec();
         }
-        let is_spent = |id: &&String| {
+        let is_superseded = |id: &&String| {
             self.joining.is_some()
                 || self.current.is_some_and(|current| current.superseded_cas.contains(id))
                 || (self.current.iter().flat_map(|current| &current.config.trust).chain(&config.trust))
                     .any(|ca| ca.public_key.id() == **id)
         };
-        let superseded_cas = self.configured_cas.iter().filter(is_spent).cloned().collect();
+        let superseded_cas = self.configured_cas.iter().filter(is_superseded).cloned().collect();
         Ok(StoredIdentity {
             certificate,
             config,

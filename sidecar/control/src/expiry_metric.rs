@@ -1,4 +1,4 @@
-//! The metric that says when each certificate of the fleet ends.
+//! The gauge of the fleet certificates' expiry times.
 
 use std::time::SystemTime;
 
@@ -14,15 +14,15 @@ pub struct ExpiryMetric(Family<[(&'static str, &'static str); 1], Gauge>);
 impl ExpiryMetric {
     pub fn register(registry: &mut Registry) -> Self {
         let expiry = Self::default();
-        let help = "When a certificate of the fleet ends; of several, the first";
+        let help = "When a fleet certificate expires; the earliest, if there are several";
         registry.register("fleet_certificate_expiry_timestamp_seconds", help, expiry.0.clone());
         expiry
     }
 
-    pub fn set(&self, certificate: &'static str, end: Option<SystemTime>) {
+    pub fn set(&self, certificate: &'static str, not_after: Option<SystemTime>) {
         let labels = [("certificate", certificate)];
-        match end {
-            Some(end) => _ = self.0.get_or_create(&labels).set(unix_seconds(end)),
+        match not_after {
+            Some(not_after) => _ = self.0.get_or_create(&labels).set(unix_seconds(not_after)),
             None => _ = self.0.remove(&labels),
         }
     }

@@ -1,7 +1,7 @@
-//! Every stored format and control message, as its first release wrote it. Later ones must read
+//! Every stored format and control message, as its first release wrote it. Later releases must read
 //! these for ever: add samples, and never change one.
 //!
-//! Keys and certificates are made at test time, and stand where a sample has a `$NAME`.
+//! Keys and certificates are made at test time, and replace each `$NAME` placeholder.
 
 use std::time::SystemTime;
 
@@ -33,9 +33,9 @@ const ENROLMENT: &str = r#"{"version":1,"id":"01010101010101010101010101010101",
     "origin":"o","request":"again","spokeUid":"a","secretUid":"b"}"#;
 const JOIN_BUNDLE: &str =
     r#"{"version":1,"addresses":["hub.example:8091"],"trust":[$CA],"certificate":$LEAF,"key":$LEAF_KEY}"#;
-const ORDERS: &str = r#"{"version":1,"digest":"d","trust":[$CA],"addresses":["[fd00::1]:443"],"tunnelled":true,
+const CONFIG_UPDATE: &str = r#"{"version":1,"digest":"d","trust":[$CA],"addresses":["[fd00::1]:443"],"tunnelled":true,
     "directive":{},"certificate":$LEAF}"#;
-const REPORT: &str = r#"{"version":1,"agentVersion":"0.1.0","signingRequest":"r","orders":"d",
+const AGENT_STATUS: &str = r#"{"version":1,"agentVersion":"0.1.0","signingRequest":"r","orders":"d",
     "clock":"2027-01-01T00:00:00Z","problems":["p"],"unready":"u"}"#;
 const IDENTITY: &str = r#"{"version":1,"certificate":$LEAF,
     "orders":{"digest":"d","trust":[$CA],"addresses":["hub.example:8091"],"tunnelled":false,"directive":{}},
@@ -46,7 +46,7 @@ const ENROLMENT_2: &str = r#"{"version":1,"id":"01010101010101010101010101010101
     "origin":"o","spokeUid":"a","secretUid":"b","spokeGeneration":3,"enrolledAt":"2027-01-01T00:00:00Z",
     "voidedAt":"2027-01-02T00:00:00Z","clusterUid":"c","agent":$AGENT,
     "keyClaims":[{"fingerprint":"f","since":"2027-01-01T00:00:05.250000000Z"}]}"#;
-const REPORT_2: &str = r#"{"version":1,"agentVersion":"0.2.0","signingRequest":"r","orders":null,
+const AGENT_STATUS_2: &str = r#"{"version":1,"agentVersion":"0.2.0","signingRequest":"r","orders":null,
     "clock":"2027-01-01T00:00:00Z","problems":[],"agent":$AGENT}"#;
 const AGENT_2: &str = r#"{"release":2,"clusterUid":"c","capabilities":["builtInNames","tokenScopes"],
     "passThrough":{"serviceAccounts":["ci/*"],"all":true,"keysUnread":true,"problem":"p",
@@ -56,7 +56,7 @@ const IDENTITY_2: &str = r#"{"version":1,"certificate":$LEAF,
         "joinsByKey":true,"retiredCAs":["r"]},
     "formerAddresses":[],"invited":"2027-01-01T00:00:00Z","spentCAs":[],"clusterUid":"c"}"#;
 
-fn filled(sample: &str) -> String {
+fn render(sample: &str) -> String {
     let ca = new_ca();
     let (leaf, signer) = (bundle(&ca, 1, SystemTime::now()), ca.signer);
     let parts = [
@@ -72,47 +72,47 @@ fn filled(sample: &str) -> String {
 }
 
 #[track_caller]
-fn opens<T: Serialize + DeserializeOwned>(sample: &str) {
-    let mut sample: Value = serde_json::from_str(&filled(sample)).unwrap();
+fn assert_round_trips<T: Serialize + DeserializeOwned>(sample: &str) {
+    let mut sample: Value = serde_json::from_str(&render(sample)).unwrap();
     let rewritten = |value: &Value| {
         format::read::<T>(value.to_string().as_bytes()).map(|it| serde_json::from_slice(&format::write(&it)).unwrap())
     };
-    let whole = sample.clone();
-    assert_eq!(rewritten(&sample), Ok(whole.clone()));
-    sample["news"] = json!(["of a later release"]);
-    assert_eq!(rewritten(&sample), Ok(whole));
+    let original = sample.clone();
+    assert_eq!(rewritten(&sample), Ok(original.clone()));
+    sample["unknownField"] = json!(["of a later release"]);
+    assert_eq!(rewritten(&sample), Ok(original));
     sample["version"] = json!(2);
     assert_eq!(rewritten(&sample), Err(FormatError::Version(2)));
 }
 
 #[test]
-fn every_format_of_version_1_opens_with_nothing_lost() {
-    opens::<FleetCa>(FLEET_CA);
-    opens::<Enrolment>(ENROLMENT);
-    opens::<JoinBundle>(JOIN_BUNDLE);
-    opens::<AgentConfigUpdate>(ORDERS);
-    opens::<AgentStatus>(REPORT);
-    opens::<StoredIdentity>(IDENTITY);
-    opens::<Enrolment>(ENROLMENT_2);
-    opens::<AgentStatus>(REPORT_2);
-    opens::<StoredIdentity>(IDENTITY_2);
-    JoinBundle::decode(format!("spokegate-join.{}", BASE64_URL_SAFE_NO_PAD.encode(filled(JOIN_BUNDLE)))).unwrap();
+fn every_version_1_format_round_trips() {
+    assert_round_trips::<FleetCa>(FLEET_CA);
+    assert_round_trips::<Enrolment>(ENROLMENT);
+    assert_round_trips::<JoinBundle>(JOIN_BUNDLE);
+    assert_round_trips::<AgentConfigUpdate>(CONFIG_UPDATE);
+    assert_round_trips::<AgentStatus>(AGENT_STATUS);
+    assert_round_trips::<StoredIdentity>(IDENTITY);
+    assert_round_trips::<Enrolment>(ENROLMENT_2);
+    assert_round_trips::<AgentStatus>(AGENT_STATUS_2);
+    assert_round_trips::<StoredIdentity>(IDENTITY_2);
+    JoinBundle::decode(format!("spokegate-join.{}", BASE64_URL_SAFE_NO_PAD.encode(render(JOIN_BUNDLE)))).unwrap();
 }
 
 proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn a_damaged_message_never_panics_and_is_never_quoted(at: prop::sample::Index, byte: u8) {
-        let damaged = |sample| {
-            let mut bytes = filled(sample).into_bytes();
+    fn corrupt_input_never_panics_and_is_not_quoted_in_errors(at: prop::sample::Index, byte: u8) {
+        let corrupted = |sample| {
+            let mut bytes = render(sample).into_bytes();
             *at.get_mut(&mut bytes) = byte;
             bytes
         };
-        let _ = (format::read::<AgentConfigUpdate>(&damaged(ORDERS)), format::read::<AgentStatus>(&damaged(REPORT)));
-        let _ = format::read::<AgentStatus>(&damaged(REPORT_2)).map(|report| report.agent.sanitized());
-        if let Err(why) = FleetCa::read(&damaged(FLEET_CA)) {
-            prop_assert!(why.to_string().len() < 80);
+        let _ = (format::read::<AgentConfigUpdate>(&corrupted(CONFIG_UPDATE)), format::read::<AgentStatus>(&corrupted(AGENT_STATUS)));
+        let _ = format::read::<AgentStatus>(&corrupted(AGENT_STATUS_2)).map(|status| status.agent.sanitized());
+        if let Err(error) = FleetCa::read(&corrupted(FLEET_CA)) {
+            prop_assert!(error.to_string().len() < 80);
         }
     }
 }

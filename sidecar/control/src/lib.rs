@@ -1,4 +1,4 @@
-//! The control channel between the hub's leader and an agent: its messages, and what the agent keeps of them.
+//! The control channel between the hub's leader and an agent: its messages, and the agent's stored identity.
 
 pub mod agent_identity;
 pub mod expiry_metric;

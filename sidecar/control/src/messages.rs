@@ -1,6 +1,6 @@
-//! Control: the hub asks for a [`AgentStatus`], and sends [`AgentConfigUpdate`] if the agent's are out of date.
+//! Control channel messages: the hub polls for an [`AgentStatus`], and sends an [`AgentConfigUpdate`] if it is stale.
 //!
-//! It is HTTP/1.1 on mutual TLS between the two sidecars. Only the hub starts it.
+//! It is HTTP/1.1 on mutual TLS between the two sidecars. The hub is always the client.
 
 use std::time::SystemTime;
 
@@ -10,26 +10,26 @@ use spokegate_api::{address::Address, agent_info::AgentInfo, format};
 use spokegate_pki::issue::IssuedCertificate;
 use spokegate_storage::fleet_ca::{self, FleetCa};
 
-/// `GET` answers with the report. `PUT` takes orders, and answers with the report once they are stored.
+/// `GET` returns the [`AgentStatus`]. `PUT` takes an [`AgentConfigUpdate`], and returns the status once it is stored.
 pub const PATH: &str = "/control";
-/// The ALPN names by which the hub says which of the agent's certificates it expects.
+/// The ALPN protocols by which the hub selects the agent's certificate.
 pub const ENROLLED_ALPN: &[u8] = b"spokegate-member";
 pub const JOIN_ALPN: &[u8] = b"spokegate-join";
 
-/// Orders end up in a Secret, which holds 1 MiB.
+/// An update is stored in a Secret, which holds 1 MiB.
 pub const MAX_CONFIG_BYTES: usize = 768 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentConfigUpdate {
-    /// The hub's name for all of this but the certificate. The agent only repeats it.
+    /// The hub's digest of all fields but the certificate. The agent only echoes it.
     pub digest: String,
     pub trust: Vec<IssuedCertificate>,
-    /// If there is none, the agent keeps those that it has.
+    /// If empty, the agent keeps its current addresses.
     pub addresses: Vec<Address>,
     /// Whether user traffic needs the agent's tunnels.
     pub tunnelled: bool,
-    /// Kept as it came, so that an agent upgraded later finds what it did not understand before.
+    /// Stored unparsed, so that fields unknown to this agent take effect after an upgrade.
     #[serde(rename = "directive")]
     pub service_policy: serde_json::Value,
     /// The Spoke names the agent's key, so the agent can join again with it, even without `hub.ca`.
@@ -70,15 +70,15 @@ impl AgentConfigUpdate {
 pub struct AgentStatus {
     pub agent_version: String,
     pub signing_request: String,
-    /// The digest of the orders that it holds.
+    /// The digest of the agent's stored configuration.
     #[serde(rename = "orders")]
     pub config_digest: Option<String>,
     #[serde(with = "humantime_serde")]
     pub clock: SystemTime,
-    /// What it refuses of its directive, or does not understand.
+    /// The parts of the service policy that the agent rejects or does not recognize.
     #[serde(default)]
     pub problems: Vec<String>,
-    /// Why the replica that answers cannot serve requests.
+    /// Why the responding replica cannot serve requests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unready: Option<String>,
     #[serde(default, skip_serializing_if = "AgentInfo::is_default")]

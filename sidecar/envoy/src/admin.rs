@@ -9,7 +9,7 @@ pub struct AdminClient(reqwest::Client);
 
 /// An HTTP client for a server on a Unix socket.
 pub fn unix_client(socket: PathBuf) -> reqwest::ClientBuilder {
-    // It never speaks TLS, so it loads no roots.
+    // No TLS is used, so no roots are loaded.
     reqwest::Client::builder().unix_socket(socket).no_proxy().tls_certs_only([])
 }
 
@@ -30,7 +30,7 @@ impl AdminClient {
         self.call(http::Method::GET, path).await
     }
 
-    /// From now on each answer tells its client to reconnect. New connections are still served.
+    /// From now on each response tells its client to reconnect. New connections are still accepted.
     pub async fn start_draining(&self) -> anyhow::Result<()> {
         self.call(http::Method::POST, "/drain_listeners?graceful&skip_exit").await.map(drop)
     }

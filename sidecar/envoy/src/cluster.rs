@@ -1,4 +1,4 @@
-//! Envoy clusters: where a request can go, by which protocol, and with which credential.
+//! Builds Envoy clusters: endpoints, protocol, TLS and credential.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -15,14 +15,14 @@ use crate::{
     template,
 };
 
-/// Enough for a server in the same cluster.
-const NEAR_WINDOW: u32 = 1 << 20;
-/// Half a window moves in each round trip, so 4 MiB falls just short of 20 MB/s at 100 ms.
-const FAR_WINDOW: u32 = 5 << 20;
-/// How long a busy agent or API server may be silent.
+/// The HTTP/2 stream window for a server in the same Kubernetes cluster.
+const LOCAL_STREAM_WINDOW: u32 = 1 << 20;
+/// The window for agents. Half of it moves per round trip, so 4 MiB falls just short of 20 MB/s at 100 ms.
+const FLEET_STREAM_WINDOW: u32 = 5 << 20;
+/// How long a busy agent or API server may take to answer an HTTP/2 PING.
 const PING_TIMEOUT: &str = "9s";
 
-/// Offered in ALPN by a hub that can read the frames of `filter/half-close`. It picks a filter chain.
+/// Offered in ALPN by a hub that can read the frames of `filter/half-close`. It selects a filter chain.
 pub const FRAMING_PROTOCOL: &str = "spokegate-upgrade/1";
 /// The agent's internal listener for framed upgrades.
 pub const UPGRADES_LISTENER: &str = "upgrades";
@@ -43,15 +43,15 @@ pub enum Protocol {
 pub struct EnvoyCluster {
     name: String,
     addresses: Vec<Value>,
-    by_dns: bool,
+    uses_dns: bool,
     protocol: Protocol,
-    /// A gRPC server hangs up on frequent pings, so a Service gets none.
-    takes_pings: bool,
+    /// A gRPC server closes the connection on frequent PINGs, so this is off for Services.
+    http2_keepalive: bool,
     tls: Option<Value>,
     credential: Option<Value>,
-    /// Set for the clusters that lead to all agents. A change retires their pooled connections.
+    /// Set for the clusters that reach all agents. A change drains their connection pools.
     fleet_generation: Option<u64>,
-    /// Set for a cluster that leads through the internal listener to the cluster of this name.
+    /// Set for a cluster that routes through the internal listener to the cluster of this name.
     upgrades_to: Option<String>,
 }
 
@@ -65,18 +65,19 @@ impl EnvoyCluster {
     }
 
     pub fn at_host(name: &str, host: &str, port: u16) -> Self {
-        let by_dns = host.parse::<IpAddr>().is_err();
-        Self { name: name.into(), addresses: vec![socket_address(host, port)], by_dns, ..Self::default() }
+        let uses_dns = host.parse::<IpAddr>().is_err();
+        Self { name: name.into(), addresses: vec![socket_address(host, port)], uses_dns, ..Self::default() }
     }
 
     pub fn at_endpoints(name: &str, endpoints: &[SocketAddr]) -> Self {
-        let addresses = endpoints.iter().map(|at| socket_address(&at.ip().to_string(), at.port())).collect();
+        let addresses =
+            endpoints.iter().map(|endpoint| socket_address(&endpoint.ip().to_string(), endpoint.port())).collect();
         Self { name: name.into(), addresses, ..Self::default() }
     }
 
     pub fn at_api_server(name: &str, api: &ApiServerConfig) -> Self {
         Self {
-            takes_pings: true,
+            http2_keepalive: true,
             ..Self::at_host(name, &api.host, api.port).with_tls(&api.server_name, &api.roots_pem)
         }
     }
@@ -90,7 +91,12 @@ impl EnvoyCluster {
     pub fn to_agents(name: &str, socket: &Path, key_pair: Value, roots_pem: &str, generation: u64) -> Self {
         let tls =
             template!("upstream-tls", {"sni": null, "certificates": [key_pair], "roots": roots_pem, "names": null});
-        Self { tls: Some(tls), takes_pings: true, fleet_generation: Some(generation), ..Self::at_socket(name, socket) }
+        Self {
+            tls: Some(tls),
+            http2_keepalive: true,
+            fleet_generation: Some(generation),
+            ..Self::at_socket(name, socket)
+        }
     }
 
     pub fn with_framing_alpn(mut self) -> Self {
@@ -100,7 +106,7 @@ impl EnvoyCluster {
         self
     }
 
-    /// This cluster, and the one that takes framed upgrades to it with the same credential.
+    /// This cluster, and the one that carries framed upgrades to it with the same credential.
     pub fn with_upgrade_cluster(self) -> [Self; 2] {
         let for_upgrades = Self {
             name: upgrade_cluster(&self.name),
@@ -118,12 +124,12 @@ impl EnvoyCluster {
     }
 
     pub fn with_tls(self, server_name: &str, roots_pem: &str) -> Self {
-        let is_address = server_name.parse::<IpAddr>().is_ok();
+        let is_ip = server_name.parse::<IpAddr>().is_ok();
         let tls = template!("upstream-tls", {
-            "sni": (!is_address).then_some(server_name),
+            "sni": (!is_ip).then_some(server_name),
             "certificates": null,
             "roots": roots_pem,
-            "names": [{"san_type": if is_address { "IP_ADDRESS" } else { "DNS" }, "matcher": {"exact": server_name}}],
+            "names": [{"san_type": if is_ip { "IP_ADDRESS" } else { "DNS" }, "matcher": {"exact": server_name}}],
         });
         Self { tls: Some(tls), ..self }
     }
@@ -136,9 +142,9 @@ impl EnvoyCluster {
     pub fn into_resource(self) -> Value {
         let to_fleet = self.fleet_generation.is_some();
         let http2 = template!("upstream-http2", {
-            "stream_window": if to_fleet { FAR_WINDOW } else { NEAR_WINDOW },
-            // Notices a frozen peer or a dead path within 15 s, whatever the transport.
-            "keepalive": self.takes_pings.then(|| json!({"interval": "5s", "timeout": PING_TIMEOUT})),
+            "stream_window": if to_fleet { FLEET_STREAM_WINDOW } else { LOCAL_STREAM_WINDOW },
+            // Detects a hung peer or a broken path within 15 s, on any transport.
+            "keepalive": self.http2_keepalive.then(|| json!({"interval": "5s", "timeout": PING_TIMEOUT})),
         });
         let protocol = match self.protocol {
             Protocol::Http1 => json!({"http_protocol_options": {}}),
@@ -148,22 +154,23 @@ impl EnvoyCluster {
         let is_tcp = self.addresses.iter().all(|address| address.get("socket_address").is_some());
         let metadata = self.fleet_generation.map(|n| json!({"generation": n}));
         let metadata = metadata.or(self.upgrades_to.as_ref().map(|name| json!({"cluster": name})));
-        // For connections that carry no pings: 14 s from the last answer.
-        let probes = json!({"tcp_keepalive": {"keepalive_time": 5, "keepalive_interval": 3, "keepalive_probes": 3}});
+        // For connections without PINGs: detects a dead peer 14 s after its last packet.
+        let tcp_keepalive =
+            json!({"tcp_keepalive": {"keepalive_time": 5, "keepalive_interval": 3, "keepalive_probes": 3}});
         template!("cluster", {
             "name": self.name,
-            "discovery": if self.by_dns { "STRICT_DNS" } else { "STATIC" },
+            "discovery": if self.uses_dns { "STRICT_DNS" } else { "STATIC" },
             "endpoints": self.addresses.iter().map(|address| json!({"endpoint": {"address": address}})).collect::<Value>(),
-            "metadata": metadata.map(|ours| json!({"filter_metadata": {"spokegate": ours}})),
-            // The half-close filter follows only the first response on a connection.
+            "metadata": metadata.map(|fields| json!({"filter_metadata": {"spokegate": fields}})),
+            // The half-close filter tracks only the first response on a connection.
             "max_requests": self.upgrades_to.is_some().then_some(1),
             // In a burst, an agent or an API server may be as slow with a handshake as with a ping.
             // For a Service, the one retry still gives the caller a 503 within 5 s.
-            "connect_timeout": if self.takes_pings { PING_TIMEOUT } else { "2.3s" },
+            "connect_timeout": if self.http2_keepalive { PING_TIMEOUT } else { "2.3s" },
             "tls": self.tls,
-            "connection_options": is_tcp.then_some(probes),
-            // Over a minute, so that a caller who is back after a pause waits for no handshake, and
-            // under the 90 s after which an API server closes an idle connection.
+            "connection_options": is_tcp.then_some(tcp_keepalive),
+            // Over a minute, so that a briefly idle client needs no new handshake, and under the API server's idle
+            // timeout of 90 s.
             "idle_timeout": if to_fleet { "300s" } else { "80s" },
             "server_name_from_header": to_fleet.then_some(by_header),
             "protocol": protocol,

@@ -1,4 +1,4 @@
-//! Envoy's preStop hook, and the sidecar's end of it: move callers on, and let requests finish.
+//! Graceful drain: Envoy's preStop hook and the sidecar's handler. Clients reconnect, and open requests finish.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -13,7 +13,7 @@ use crate::{
     state_dir::StateDir,
 };
 
-/// Load balancers and kube-proxy learn that a pod is going a little after the pod does.
+/// Load balancers and kube-proxy remove a terminating pod's endpoint with some delay.
 const ENDPOINT_PROPAGATION_DELAY: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Waits for the hook. `leave` runs first, and takes the pod out of the tunnels' choice.
+/// Serves the preStop hook. `on_drain` runs first, and takes the pod out of tunnel selection.
 pub fn serve(
     state: &StateDir,
     admin: AdminClient,
@@ -38,7 +38,7 @@ pub fn serve(
     on_drain: BoxFuture<'static, ()>,
 ) -> anyhow::Result<Readiness> {
     let socket = state.drain_socket();
-    // An earlier sidecar may have left one; any other fault shows when we bind.
+    // Removes a stale socket. Any other error surfaces in `bind`.
     let _ = std::fs::remove_file(&socket);
     let listener = UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
     let (sender, readiness) = watch::channel(Ok(()));
@@ -46,7 +46,7 @@ pub fn serve(
         sender.send_modify(|readiness| *readiness = Err("the pod is draining".into()));
         let deadline = Instant::now() + grace;
         on_drain.await;
-        let outcome = empty(&admin, deadline).await.unwrap_or_else(|error| format!("{error:#}"));
+        let outcome = drain_envoy(&admin, deadline).await.unwrap_or_else(|error| format!("{error:#}"));
         tracing::info!("drained: {outcome}");
         outcome
     };
@@ -56,13 +56,15 @@ pub fn serve(
     Ok(readiness)
 }
 
-async fn empty(admin: &AdminClient, deadline: Instant) -> anyhow::Result<String> {
+async fn drain_envoy(admin: &AdminClient, deadline: Instant) -> anyhow::Result<String> {
     admin.start_draining().await?;
     tokio::time::sleep_until(deadline.min(Instant::now() + ENDPOINT_PROPAGATION_DELAY)).await;
     loop {
         match admin.open_requests().await? {
             0 => return Ok("no request is open".into()),
-            open if Instant::now() >= deadline => return Ok(format!("the grace is over, with {open} streams open")),
+            open if Instant::now() >= deadline => {
+                return Ok(format!("the grace period expired with {open} streams open"));
+            }
             _ => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }

@@ -1,4 +1,4 @@
-//! The health port: probes that tell the truth, and the metrics of sidecar and Envoy together.
+//! The health port: startup, liveness and readiness probes, and the metrics of the sidecar and Envoy.
 
 use std::sync::Arc;
 
@@ -17,39 +17,39 @@ pub struct HealthServer {
 }
 
 impl HealthServer {
-    /// Call this once Envoy's bootstrap is written: the first answer lets Envoy's container start.
+    /// Call this once Envoy's bootstrap is written: the startup probe then lets Envoy's container start.
     pub fn serve(mut self, listener: TcpListener) {
         let (ready, tasks) = (Gauge::<i64>::default(), Gauge::<i64>::default());
         self.registry.register("ready", "Whether the pod is ready", ready.clone());
         self.registry.register("tasks", "Tasks that the sidecar runs", tasks.clone());
         let health = Arc::new(self);
-        let with = warp::any().map(move || health.clone());
-        let alive = warp::path!("startupz").or(warp::path!("healthz")).map(|_| "ok\n");
-        let readyz = warp::path!("readyz").and(with.clone()).then(|health: Arc<Self>| async move {
-            match health.faults().await.as_slice() {
+        let with_health = warp::any().map(move || health.clone());
+        let liveness = warp::path!("startupz").or(warp::path!("healthz")).map(|_| "ok\n");
+        let readyz = warp::path!("readyz").and(with_health.clone()).then(|health: Arc<Self>| async move {
+            match health.failed_checks().await.as_slice() {
                 [] => reply::with_status("ok\n".to_owned(), StatusCode::OK),
-                faults => reply::with_status(faults.join("\n") + "\n", StatusCode::SERVICE_UNAVAILABLE),
+                failures => reply::with_status(failures.join("\n") + "\n", StatusCode::SERVICE_UNAVAILABLE),
             }
         });
-        let metrics = warp::path!("metrics").and(with).then(move |health: Arc<Self>| {
+        let metrics = warp::path!("metrics").and(with_health).then(move |health: Arc<Self>| {
             let ready = ready.clone();
             tasks.set(Handle::current().metrics().num_alive_tasks() as i64);
             async move {
-                ready.set(health.faults().await.is_empty().into());
+                ready.set(health.failed_checks().await.is_empty().into());
                 health.metrics().await
             }
         });
-        tokio::spawn(warp::serve(warp::get().and(alive.or(readyz).or(metrics))).incoming(listener).run());
+        tokio::spawn(warp::serve(warp::get().and(liveness.or(readyz).or(metrics))).incoming(listener).run());
     }
 
-    async fn faults(&self) -> Vec<String> {
-        let mut faults: Vec<String> = self.checks.iter().filter_map(|part| part.borrow().clone().err()).collect();
-        faults.extend(self.xds.readiness().await.err().map(|error| format!("{error:#}")));
-        faults
+    async fn failed_checks(&self) -> Vec<String> {
+        let mut failures: Vec<String> = self.checks.iter().filter_map(|check| check.borrow().clone().err()).collect();
+        failures.extend(self.xds.readiness().await.err().map(|error| format!("{error:#}")));
+        failures
     }
 
     async fn metrics(&self) -> reply::Response {
-        // With Envoy down, the sidecar's own metrics are needed all the more.
+        // The sidecar's own metrics are served even if Envoy is down.
         let mut body = metrics::scrape(&self.admin).await.unwrap_or_default();
         if text::encode(&mut body, &self.registry).is_err() {
             return StatusCode::INTERNAL_SERVER_ERROR.into_response();

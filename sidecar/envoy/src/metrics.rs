@@ -1,4 +1,4 @@
-//! The few of Envoy's statistics that we publish, under names of our own that outlast Envoy's.
+//! Re-exports selected Envoy statistics under stable names of our own.
 
 use std::{collections::BTreeMap, fmt::Write};
 
@@ -8,9 +8,9 @@ struct Family {
     name: &'static str,
     kind: &'static str,
     help: &'static str,
-    /// Picks the statistics in Envoy.
+    /// The regex that selects the statistics in Envoy.
     pattern: &'static str,
-    /// How their names begin in Envoy's Prometheus output. Counters with equal labels are added up.
+    /// Their prefix in Envoy's Prometheus output. Counters with equal labels are summed.
     exported_as: &'static str,
 }
 
@@ -39,7 +39,7 @@ const FAMILIES: &[Family] = &[
     Family {
         name: "spokegate_authentications",
         kind: "counter",
-        help: "Requests judged, by how the caller signed in and whether a review had to be waited for.",
+        help: "Requests that the filter decided, by authentication method and cache hit or miss.",
         pattern: "wasmcustom.authentications.*",
         exported_as: "authentications_total",
     },
@@ -81,12 +81,13 @@ pub(crate) fn rename(exported: &str) -> String {
     for Family { name, kind, help, exported_as, .. } in FAMILIES {
         let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
         let mut totals = BTreeMap::<String, u64>::new();
-        for (suffix, labels, value) in exported.lines().filter_map(|line| split(line.strip_prefix(exported_as)?)) {
-            let ours = |label: &str| {
+        for (suffix, labels, value) in exported.lines().filter_map(|line| parse_sample(line.strip_prefix(exported_as)?))
+        {
+            let rename_label = |label: &str| {
                 let (key, value) = label.split_once('=')?;
-                LABELS.iter().find(|(theirs, _)| *theirs == key).map(|(_, ours)| format!("{ours}={value}"))
+                LABELS.iter().find(|(envoy_name, _)| *envoy_name == key).map(|(_, name)| format!("{name}={value}"))
             };
-            let labels = labels.split(',').filter_map(ours).collect::<Vec<_>>().join(",");
+            let labels = labels.split(',').filter_map(rename_label).collect::<Vec<_>>().join(",");
             let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
             if *kind == "counter" {
                 *totals.entry(labels).or_default() += value.parse::<u64>().unwrap_or_default();
@@ -99,8 +100,8 @@ pub(crate) fn rename(exported: &str) -> String {
     text
 }
 
-/// Splits `_bucket{le="1"} 7`. No value of a label that we read holds a comma or a brace.
-fn split(sample: &str) -> Option<(&str, &str, &str)> {
+/// Parses `_bucket{le="1"} 7`. No value of a label that we read holds a comma or a brace.
+fn parse_sample(sample: &str) -> Option<(&str, &str, &str)> {
     let (series, value) = sample.rsplit_once(' ')?;
     let (suffix, labels) = series.split_once('{').unwrap_or((series, ""));
     Some((suffix, labels.trim_end_matches('}'), value))

@@ -1,4 +1,4 @@
-//! The flags that both sidecars take, and what they open to reach their Envoy.
+//! The flags common to both sidecars, and their handles to the pod's Envoy.
 
 use std::{net::SocketAddr, path::PathBuf};
 
@@ -25,7 +25,7 @@ pub struct Args {
     health_address: Option<SocketAddr>,
 }
 
-/// The sidecar's side of its pod.
+/// The sidecar's handles to the Envoy in its pod.
 pub struct LocalEnvoy {
     pub state: StateDir,
     pub wasm: PathBuf,

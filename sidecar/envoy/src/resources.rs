@@ -1,4 +1,4 @@
-//! The xDS files that Envoy follows, and the secrets and filter configuration in them.
+//! The xDS files that Envoy watches, and their SDS secrets and filter configuration.
 
 use std::{path::Path, time::SystemTime};
 
@@ -11,15 +11,15 @@ pub const CLUSTERS: &str = "clusters";
 pub const FILTER: &str = "filter";
 pub const CERTIFICATE: &str = "certificate";
 pub const TRUST: &str = "trust";
-/// The pod's own token, for reviews.
+/// The pod's own token, for TokenReviews and SubjectAccessReviews.
 pub const POD_TOKEN: &str = "own-token";
 
-/// Each file and what it should hold, in the order of writing: what is referred to comes first.
-/// `None` means not known yet, and leaves in force whatever Envoy has.
-pub type XdsFiles = Vec<File>;
-type File = (String, Option<Vec<Value>>);
+/// Each file and its resources, in write order: dependencies first. `None` means not known yet, and keeps Envoy's
+/// current resources.
+pub type XdsFiles = Vec<XdsFile>;
+type XdsFile = (String, Option<Vec<Value>>);
 
-pub fn file(name: &str, resource: Option<Value>) -> File {
+pub fn file(name: &str, resource: Option<Value>) -> XdsFile {
     (name.into(), resource.map(|resource| vec![resource]))
 }
 
@@ -32,32 +32,32 @@ pub fn secret_source(state: &StateDir, name: &str) -> Value {
     json!({"name": name, "sds_config": source(state, name)})
 }
 
-fn secret(name: &str, body: Option<Value>) -> File {
-    let head =
+fn secret(name: &str, body: Option<Value>) -> XdsFile {
+    let header =
         || json!({"@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret", "name": name});
-    file(name, body.map(|body| merged(head(), body)))
+    file(name, body.map(|body| merged(header(), body)))
 }
 
-/// A chain and its key always travel together: a pair that does not match blocks later updates.
+/// A chain and its key share one secret, because a mismatched pair blocks later updates.
 pub fn key_pair(chain_pem: &str, key_pem: &str) -> Value {
     json!({"certificate_chain": {"inline_string": chain_pem}, "private_key": {"inline_string": key_pem}})
 }
 
-pub fn certificate(key_pair: Option<Value>) -> File {
+pub fn certificate(key_pair: Option<Value>) -> XdsFile {
     secret(CERTIFICATE, key_pair.map(|pair| json!({"tls_certificate": pair})))
 }
 
-pub fn trust(context: Option<Value>) -> File {
+pub fn trust(context: Option<Value>) -> XdsFile {
     secret(TRUST, context.map(|context| json!({"validation_context": context})))
 }
 
-pub fn bearer(name: &str, token: Option<&str>) -> File {
+pub fn bearer(name: &str, token: Option<&str>) -> XdsFile {
     secret(name, token.map(|token| json!({"generic_secret": {"secret": {"inline_string": format!("Bearer {token}")}}})))
 }
 
-/// For a file that is about to be written. Envoy takes up an old root context again if a configuration
-/// comes back, and does not tell the module. A new root id makes each update a new root context.
-pub(crate) fn make_unique(name: &str, resources: &mut [Value]) {
+/// Call before writing a file. If an earlier configuration returns, Envoy reuses its root context without notifying the
+/// module. A unique root id forces a new root context.
+pub(crate) fn set_unique_root_id(name: &str, resources: &mut [Value]) {
     for filter in resources.iter_mut().filter(|_| name == FILTER) {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         filter["typed_config"]["config"]["root_id"] = now.as_nanos().to_string().into();
@@ -68,7 +68,7 @@ pub fn vm_config(wasm: &Path) -> Value {
     template!("filter", {"wasm": wasm, "configuration": null})["typed_config"]["config"]["vm_config"].take()
 }
 
-pub fn filter(wasm: &Path, config: Option<FilterConfig>) -> File {
+pub fn filter(wasm: &Path, config: Option<FilterConfig>) -> XdsFile {
     let text = config.map(|config| serde_json::to_string(&config).expect("the configuration has only text keys"));
     file(FILTER, text.map(|text| template!("filter", {"wasm": wasm, "configuration": text})))
 }

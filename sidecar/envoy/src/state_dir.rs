@@ -21,16 +21,16 @@ impl StateDir {
 
     pub fn create(path: &Path) -> anyhow::Result<Self> {
         let path = std::path::absolute(path)?;
-        let shown = path.display();
+        let display = path.display();
         anyhow::ensure!(
             path.as_os_str().len() <= MAX_PATH_BYTES,
-            "--state-dir {shown} is too long for Unix sockets; choose a path of {MAX_PATH_BYTES} bytes at most"
+            "--state-dir {display} is too long for Unix sockets; choose a path of {MAX_PATH_BYTES} bytes at most"
         );
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(path.join("xds"))
-            .with_context(|| format!("cannot use {shown}"))?;
+            .with_context(|| format!("cannot use {display}"))?;
         Ok(Self(path))
     }
 
@@ -46,7 +46,7 @@ impl StateDir {
         self.0.join("admin.sock")
     }
 
-    /// From hub Envoy into the transports.
+    /// From the hub's Envoy to the transports.
     pub fn upstream_socket(&self) -> PathBuf {
         self.0.join("upstream.sock")
     }

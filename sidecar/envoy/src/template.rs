@@ -1,4 +1,4 @@
-//! The YAML files of `envoy/`, filled in with typed values. No text is pasted, so none can become syntax.
+//! Renders the YAML templates in `envoy/` with typed values. No text is interpolated, so none can inject syntax.
 
 use serde_json::{Map, Value};
 
@@ -17,7 +17,7 @@ pub fn parse(yaml: &str) -> Value {
     serde_saphyr::from_str(yaml).expect("the tests parse every embedded template")
 }
 
-/// A field or item whose value is null goes.
+/// Substitutes the placeholders. A field or item whose value is null is omitted.
 pub fn fill(template: &Value, values: &Value) -> Value {
     match template {
         Value::String(text) => match text.strip_prefix('$') {
@@ -33,10 +33,10 @@ pub fn fill(template: &Value, values: &Value) -> Value {
     }
 }
 
-/// The fields of two objects in one.
-pub(crate) fn merged(mut base: Value, more: Value) -> Value {
-    if let (Some(base), Value::Object(more)) = (base.as_object_mut(), more) {
-        base.extend(more);
+/// A shallow merge of two objects.
+pub(crate) fn merged(mut base: Value, overlay: Value) -> Value {
+    if let (Some(base), Value::Object(overlay)) = (base.as_object_mut(), overlay) {
+        base.extend(overlay);
     }
     base
 }

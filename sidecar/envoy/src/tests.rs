@@ -3,14 +3,14 @@ use serde_json::json;
 use crate::{admin::AdminClient, metrics, state_dir::StateDir, template::fill, xds_writer::XdsWriter};
 
 #[test]
-fn a_value_stays_a_value_and_null_removes_its_place() {
+fn fill_does_not_interpret_values_and_omits_nulls() {
     let template = json!({"a": "$text", "b": "$nothing", "c": ["$nothing", "$number"], "d": "costs $5"});
     let filled = fill(&template, &json!({"text": "$number\n  injected: true", "nothing": null, "number": 7}));
     assert_eq!(filled, json!({"a": "$number\n  injected: true", "c": [7], "d": "costs $5"}));
 }
 
 #[test]
-fn envoys_statistics_get_our_names_and_only_our_labels() {
+fn envoy_statistics_are_renamed_and_unlisted_labels_dropped() {
     let renamed = metrics::rename(concat!(
         "envoy_http_downstream_rq_xx{envoy_response_code_class=\"2\",envoy_http_conn_manager_prefix=\"gateway\"} 7\n",
         "envoy_vhost_vcluster_upstream_rq_time_bucket{envoy_virtual_host=\"fleet\",le=\"0.5\"} 3\n",
@@ -28,7 +28,7 @@ fn envoys_statistics_get_our_names_and_only_our_labels() {
 }
 
 #[test]
-fn a_restarted_sidecar_leaves_in_force_what_it_does_not_know_yet() -> anyhow::Result<()> {
+fn xds_writer_keeps_an_existing_file_while_its_resources_are_unknown() -> anyhow::Result<()> {
     let dir = tempfile::tempdir()?;
     let state = StateDir::create(dir.path())?;
     let publish = |resources| {

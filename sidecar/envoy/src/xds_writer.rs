@@ -1,4 +1,5 @@
-//! Writes Envoy's files, and confirms that Envoy took them: a file it rejects gets no answer.
+//! The xDS writer: writes Envoy's file-based xDS configuration, and tracks which versions Envoy has accepted.
+//! File-based xDS has no ACK or NACK, so it polls the `version_text` statistics.
 
 use std::{
     collections::BTreeMap,
@@ -16,114 +17,114 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     admin::AdminClient,
-    resources::{XdsFiles, make_unique},
+    resources::{XdsFiles, set_unique_root_id},
     state_dir::StateDir,
 };
 
 #[derive(Clone, PartialEq)]
-enum Progress {
+enum FileStatus {
     Unknown,
     Written(String),
-    Taken(String),
+    Accepted(String),
 }
 
+/// Writes xDS resources to the files that Envoy watches.
 #[derive(Clone)]
 pub struct XdsWriter {
     state: StateDir,
     admin: AdminClient,
-    progress: Arc<Mutex<BTreeMap<String, Progress>>>,
+    versions: Arc<Mutex<BTreeMap<String, FileStatus>>>,
 }
 
 impl XdsWriter {
     pub fn new(state: StateDir, admin: AdminClient) -> Self {
-        Self { state, admin, progress: Arc::default() }
+        Self { state, admin, versions: Arc::default() }
     }
 
-    fn progress(&self) -> std::sync::MutexGuard<'_, BTreeMap<String, Progress>> {
-        self.progress.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    fn versions(&self) -> std::sync::MutexGuard<'_, BTreeMap<String, FileStatus>> {
+        self.versions.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
-    /// Envoy starts from this, so every file that it names must have been published.
+    /// Envoy starts from this, so every file that it names must have been written.
     pub fn write_bootstrap(&self, bootstrap: &Value) -> anyhow::Result<()> {
-        replace(&self.state.bootstrap(), &serde_json::to_vec_pretty(bootstrap)?)
+        write_atomically(&self.state.bootstrap(), &serde_json::to_vec_pretty(bootstrap)?)
     }
 
-    /// Writes what has changed.
+    /// Writes the files whose resources have changed.
     pub fn write(&self, files: XdsFiles) -> anyhow::Result<()> {
-        let mut progress = self.progress();
-        progress.retain(|name, _| files.iter().any(|(wanted, _)| wanted == name));
+        let mut versions = self.versions();
+        versions.retain(|name, _| files.iter().any(|(wanted, _)| wanted == name));
         for (name, resources) in files {
             let path = self.state.xds_file(&name);
             let Some(mut resources) = resources else {
-                // Envoy needs the file to exist. What an earlier sidecar left there stays in force.
+                // Envoy needs the file to exist. A file from before a sidecar restart is kept.
                 if !path.exists() {
-                    replace(&path, b"{}")?;
+                    write_atomically(&path, b"{}")?;
                 }
-                progress.insert(name, Progress::Unknown);
+                versions.insert(name, FileStatus::Unknown);
                 continue;
             };
             let digest = Sha256::digest(serde_json::to_vec(&resources)?);
             let version = format!("{name}-{}", hex::encode(&digest[..8]));
-            if !matches!(progress.get(&name), Some(Progress::Written(v) | Progress::Taken(v)) if *v == version) {
-                make_unique(&name, &mut resources);
-                replace(&path, &serde_json::to_vec(&json!({"version_info": version, "resources": resources}))?)?;
-                progress.insert(name, Progress::Written(version));
+            if !matches!(versions.get(&name), Some(FileStatus::Written(v) | FileStatus::Accepted(v)) if *v == version) {
+                set_unique_root_id(&name, &mut resources);
+                write_atomically(
+                    &path,
+                    &serde_json::to_vec(&json!({"version_info": version, "resources": resources}))?,
+                )?;
+                versions.insert(name, FileStatus::Written(version));
             }
         }
         Ok(())
     }
 
-    /// The files that Envoy has yet to take.
-    async fn outstanding(&self) -> anyhow::Result<Vec<String>> {
-        let is_written = |progress: &Progress| matches!(progress, Progress::Written(_));
-        if !self.progress().values().any(is_written) {
+    /// The files that Envoy has not accepted yet.
+    async fn unacked(&self) -> anyhow::Result<Vec<String>> {
+        let is_written = |status: &FileStatus| matches!(status, FileStatus::Written(_));
+        if !self.versions().values().any(is_written) {
             return Ok(Vec::new());
         }
-        let versions = self.admin.get("/stats?type=TextReadouts&filter=version_text$").await?;
-        let mut all = self.progress();
-        for progress in all.values_mut() {
-            if let Progress::Written(version) = progress
-                && versions.contains(version.as_str())
+        let stats = self.admin.get("/stats?type=TextReadouts&filter=version_text$").await?;
+        let mut versions = self.versions();
+        for status in versions.values_mut() {
+            if let FileStatus::Written(version) = status
+                && stats.contains(version.as_str())
             {
-                *progress = Progress::Taken(version.clone());
+                *status = FileStatus::Accepted(version.clone());
             }
         }
-        Ok(all.iter().filter(|(_, progress)| is_written(progress)).map(|(name, _)| name.clone()).collect())
+        Ok(versions.iter().filter(|(_, status)| is_written(status)).map(|(name, _)| name.clone()).collect())
     }
 
-    /// Waits a moment for Envoy, so that a burst of changes reaches it no faster than it takes them.
+    /// Waits briefly for Envoy to accept all files, which applies backpressure to a burst of changes.
     pub async fn wait_for_ack(&self) {
-        let taken = async {
-            while self.outstanding().await.is_ok_and(|files| !files.is_empty()) {
+        let accepted = async {
+            while self.unacked().await.is_ok_and(|files| !files.is_empty()) {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        // If Envoy is slower than this, readiness tells.
-        let _ = tokio::time::timeout(Duration::from_secs(1), taken).await;
+        // If Envoy is slower than this, the readiness probe reports it.
+        let _ = tokio::time::timeout(Duration::from_secs(1), accepted).await;
     }
 
     /// Ready means that Envoy serves, with the newest version of each file.
     pub async fn readiness(&self) -> anyhow::Result<()> {
         self.admin.get("/ready").await?;
-        let outstanding = self.outstanding().await?;
-        anyhow::ensure!(
-            outstanding.is_empty(),
-            "Envoy has not taken its newest {}; see its log",
-            outstanding.join(", ")
-        );
-        let progress = self.progress();
-        let unknown = progress.iter().filter(|(_, progress)| **progress == Progress::Unknown);
+        let unacked = self.unacked().await?;
+        anyhow::ensure!(unacked.is_empty(), "Envoy has not accepted the latest {}; see its log", unacked.join(", "));
+        let versions = self.versions();
+        let unknown = versions.iter().filter(|(_, status)| **status == FileStatus::Unknown);
         let unknown: Vec<&str> = unknown.map(|(name, _)| name.as_str()).collect();
-        anyhow::ensure!(unknown.is_empty(), "the sidecar has yet to learn Envoy's {}", unknown.join(", "));
+        anyhow::ensure!(unknown.is_empty(), "the sidecar has no configuration yet for Envoy's {}", unknown.join(", "));
         Ok(())
     }
 }
 
 /// Envoy reloads a file on a rename only. The files hold keys and tokens.
-fn replace(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
-    let draft = path.with_extension("draft");
-    let file = fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+fn write_atomically(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+    let temporary = path.with_extension("draft");
+    let file = fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&temporary);
     file.and_then(|mut file| file.write_all(contents))
-        .and_then(|()| fs::rename(&draft, path))
+        .and_then(|()| fs::rename(&temporary, path))
         .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -1,4 +1,4 @@
-//! How the pod reaches its own API server: as a client for the sidecar, and as values for Envoy.
+//! Access to the pod's API server: a `kube` client for the sidecar, and connection settings for Envoy.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -17,10 +17,10 @@ use tower::timeout::TimeoutLayer;
 use crate::token::BearerToken;
 
 /// The kubelet replaces a token minutes before it expires, so this is early enough.
-const REREAD: Duration = Duration::from_secs(5);
-/// Until an answer begins, so a watch may last. An API server gives up after 60 s, and a connection
-/// that has gone silent would otherwise hold its caller for ever.
-const ANSWER_TIME: Duration = Duration::from_secs(65);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
+/// Covers only the response headers, so watches are unaffected. The API server times out after 60 s; without this, a
+/// dead connection would block its caller for ever.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(65);
 
 #[derive(PartialEq)]
 pub struct ApiServerConfig {
@@ -33,20 +33,20 @@ pub struct ApiServerConfig {
 
 pub struct ApiClient {
     pub client: kube::Client,
-    /// Follows the token and the CA as they rotate.
+    /// Updated when the token or the CA rotates.
     pub access: watch::Receiver<Arc<ApiServerConfig>>,
 }
 
 impl ApiClient {
-    /// By the kubeconfig, or else as the pod's ServiceAccount.
+    /// Uses the kubeconfig, or else the pod's ServiceAccount.
     pub async fn connect(kubeconfig: Option<PathBuf>) -> anyhow::Result<Self> {
-        let (config, first) = load(kubeconfig.as_ref()).await?;
-        let (sender, access) = watch::channel(Arc::new(first));
+        let (config, initial) = load(kubeconfig.as_ref()).await?;
+        let (sender, access) = watch::channel(Arc::new(initial));
         tokio::spawn(async move {
             loop {
-                tokio::time::sleep(REREAD).await;
+                tokio::time::sleep(RELOAD_INTERVAL).await;
                 match load(kubeconfig.as_ref()).await {
-                    Ok((_, now)) => _ = publish(&sender, Arc::new(now)),
+                    Ok((_, reloaded)) => _ = publish(&sender, Arc::new(reloaded)),
                     Err(error) => tracing::warn!("keeping the pod's last credential: {error:#}"),
                 }
             }
@@ -56,7 +56,7 @@ impl ApiClient {
 }
 
 fn client(config: kube::Config) -> kube::Result<kube::Client> {
-    Ok(ClientBuilder::try_from(token_file::trimmed(config))?.with_layer(&TimeoutLayer::new(ANSWER_TIME)).build())
+    Ok(ClientBuilder::try_from(token_file::trimmed(config))?.with_layer(&TimeoutLayer::new(RESPONSE_TIMEOUT)).build())
 }
 
 async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, ApiServerConfig)> {
@@ -64,14 +64,14 @@ async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, Api
         Some(path) => {
             kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
         }
-        None => kube::Config::incluster().context("this is no pod; give --kubeconfig")?,
+        None => kube::Config::incluster().context("not running in a pod; give --kubeconfig")?,
     };
-    // HTTPS_PROXY is for the way to the hub. Envoy dials the API server directly, so we do too.
+    // HTTPS_PROXY is for connections to the hub. Envoy dials the API server directly, so we do too.
     config.proxy_url = None;
     let token = match (&config.auth_info.token_file, &config.auth_info.token) {
         (Some(file), _) => std::fs::read(file).with_context(|| format!("cannot read the token in {file}"))?,
         (None, Some(token)) => token.expose_secret().into(),
-        (None, None) => anyhow::bail!("the kubeconfig's user needs a token or a tokenFile, which Envoy reviews with"),
+        (None, None) => anyhow::bail!("the kubeconfig's user needs a token or a tokenFile, for Envoy's TokenReviews"),
     };
     let roots = config.root_cert.as_deref().context("the kubeconfig's cluster needs a certificate authority")?;
     let roots = roots.iter().map(|der| Certificate::from_der(der).map(|root| root.to_pem()));
@@ -91,13 +91,13 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_call_that_is_never_answered_fails() -> anyhow::Result<()> {
-        let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-        let mut config = kube::Config::new(format!("http://{}", silent.local_addr()?).parse()?);
+    async fn request_without_a_response_times_out() -> anyhow::Result<()> {
+        let unresponsive = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let mut config = kube::Config::new(format!("http://{}", unresponsive.local_addr()?).parse()?);
         (config.connect_timeout, config.write_timeout) = (None, None);
         let (client, start) = (client(config)?, tokio::time::Instant::now());
-        assert!(tokio::time::timeout(2 * ANSWER_TIME, client.apiserver_version()).await?.is_err());
-        assert!(start.elapsed() >= ANSWER_TIME);
+        assert!(tokio::time::timeout(2 * RESPONSE_TIMEOUT, client.apiserver_version()).await?.is_err());
+        assert!(start.elapsed() >= RESPONSE_TIMEOUT);
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Secrets and ConfigMaps that hold CA certificates, and what each gives to a bundle.
+//! Watches the Secrets and ConfigMaps that hold CA certificates, and reads a bundle from each.
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
@@ -25,18 +25,18 @@ const DEFAULT_KEYS: [&str; 2] = ["ca.crt", "tls.crt"];
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SourceId {
     pub kind: SourceKind,
-    /// Absent for the sidecar's own.
+    /// `None` for the sidecar's namespace.
     pub namespace: Option<String>,
     pub name: String,
     pub key: Option<String>,
 }
 
 impl SourceId {
-    /// `predicate` completes a sentence that opens with the source's name.
-    pub fn warning(&self, reason: &'static str, predicate: impl fmt::Display) -> Event {
-        let report = Event::warning(reason, format!("{self}{predicate}"));
+    /// `suffix` completes a sentence that opens with the source's name.
+    pub fn warning(&self, reason: &'static str, suffix: impl fmt::Display) -> Event {
+        let event = Event::warning(reason, format!("{self}{suffix}"));
         // An Event lives in its object's namespace, and the sidecar writes to its own only.
-        if self.namespace.is_none() { report.regarding(&format!("{:?}", self.kind), &self.name) } else { report }
+        if self.namespace.is_none() { event.regarding(&format!("{:?}", self.kind), &self.name) } else { event }
     }
 }
 
@@ -50,8 +50,8 @@ impl fmt::Display for SourceId {
     }
 }
 
-/// The sources that exist or may exist, each with its data or the reason why that cannot be had.
-pub type SourceContents = BTreeMap<SourceId, Result<DataMap, String>>;
+/// The sources that exist or may exist, each with its data or the error from reading it.
+pub type SourceContents = BTreeMap<SourceId, Result<DataMap, SourceError>>;
 
 pub struct CaSourceWatcher {
     secrets: Vec<(Option<SourceId>, Reflector<Secret>)>,
@@ -67,19 +67,19 @@ impl CaSourceWatcher {
         }
     }
 
-    /// `None` until every watch has had a first answer. A named source may be refused to us, and must
-    /// not hold up the others; without the labelled ones, we could not tell which were removed.
+    /// `None` until every watch has synced. A named source may fail instead, since RBAC may forbid it and it must not
+    /// block the others. The label watch must sync, or removed sources could not be detected.
     pub fn snapshot(&mut self) -> Option<SourceContents> {
         let mut contents = SourceContents::new();
-        let secrets = look_at(&mut self.secrets, SourceKind::Secret, &mut contents);
-        let config_maps = look_at(&mut self.config_maps, SourceKind::ConfigMap, &mut contents);
+        let secrets = collect_contents(&mut self.secrets, SourceKind::Secret, &mut contents);
+        let config_maps = collect_contents(&mut self.config_maps, SourceKind::ConfigMap, &mut contents);
         (secrets && config_maps).then_some(contents)
     }
 
     pub async fn changed(&mut self) {
         tokio::select! {
-            () = any_change(self.secrets.iter_mut().map(|(_, watched)| watched).collect::<Vec<_>>()) => {}
-            () = any_change(self.config_maps.iter_mut().map(|(_, watched)| watched).collect::<Vec<_>>()) => {}
+            () = any_change(self.secrets.iter_mut().map(|(_, reflector)| reflector).collect::<Vec<_>>()) => {}
+            () = any_change(self.config_maps.iter_mut().map(|(_, reflector)| reflector).collect::<Vec<_>>()) => {}
         }
     }
 }
@@ -101,28 +101,30 @@ fn watch_kind<K: KeyValueObject>(
     by_name.chain(by_label).collect()
 }
 
-fn look_at<K: KeyValueObject>(
+fn collect_contents<K: KeyValueObject>(
     watches: &mut [(Option<SourceId>, Reflector<K>)],
     kind: SourceKind,
-    into: &mut SourceContents,
+    contents: &mut SourceContents,
 ) -> bool {
-    let mut complete = true;
-    for (named, watched) in watches {
-        match (&*watched.borrow_and_update(), &*named) {
-            (SyncState::Synced(objects), _) => into.extend(objects.iter().map(|(name, object)| {
+    let mut is_synced = true;
+    for (named, reflector) in watches {
+        match (&*reflector.borrow_and_update(), &*named) {
+            (SyncState::Synced(objects), _) => contents.extend(objects.iter().map(|(name, object)| {
                 let id = named.clone().unwrap_or(SourceId { kind, namespace: None, name: name.clone(), key: None });
                 (id, Ok(object.data()))
             })),
-            (SyncState::Failed(reason), Some(id)) => drop(into.insert(id.clone(), Err(reason.clone()))),
-            _ => complete = false,
+            (SyncState::Failed(reason), Some(id)) => {
+                drop(contents.insert(id.clone(), Err(SourceError::Unreadable(reason.clone()))))
+            }
+            _ => is_synced = false,
         }
     }
-    complete
+    is_synced
 }
 
 /// Each text completes a sentence that opens with the source's name.
-#[derive(Debug, thiserror::Error)]
-enum SourceError {
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SourceError {
     #[error(" cannot be read: {0}")]
     Unreadable(String),
     #[error(" has no key {}, only {present:?}: put the PEM under that key", wanted.join(" or "))]
@@ -142,7 +144,7 @@ impl SourceError {
     }
 }
 
-/// What each source gives now: its CAs, or its last good ones if it is damaged.
+/// Each source's CAs, or its last good CAs if it is unreadable or malformed.
 pub fn read_bundles(
     contents: &SourceContents,
     last_good: &BundlesBySource,
@@ -150,24 +152,25 @@ pub fn read_bundles(
 ) -> (BundlesBySource, Vec<Event>) {
     let (mut bundles, mut events) = (BundlesBySource::new(), Vec::new());
     for (id, content) in contents {
-        let data = content.as_ref().map_err(|reason| SourceError::Unreadable(reason.clone()));
-        let parsed = data.and_then(|data| read(id, data, now));
+        let parsed = content.as_ref().map_err(Clone::clone).and_then(|data| read(id, data, now));
         let bundle = match parsed {
             Ok((key, parsed)) => {
                 if !parsed.skipped.is_empty() {
-                    let problems = BlockError::list(&parsed.skipped);
-                    events.push(id.warning("CABlockLeftOut", format!(", key {key}: {problems}. Its other CAs count.")));
+                    let errors = BlockError::list(&parsed.skipped);
+                    events.push(
+                        id.warning("CABlockLeftOut", format!(", key {key}: {errors}. Its other CAs are trusted.")),
+                    );
                 }
                 parsed.bundle
             }
-            Err(problem) => {
+            Err(error) => {
                 let mut kept = last_good.get(&id.to_string()).cloned().unwrap_or_default();
-                kept.retain(|certificate| problem.keeps_last_good() && certificate.not_after() >= now);
+                kept.retain(|certificate| error.keeps_last_good() && certificate.not_after() >= now);
                 let effect = match kept.is_empty() {
                     true => "It is left out",
-                    false => "Its last good CAs stay trusted until it is mended, emptied or removed",
+                    false => "Its last good CAs stay trusted until it is fixed, emptied or removed",
                 };
-                events.push(id.warning("CASourceInvalid", format!("{problem}. {effect}.")));
+                events.push(id.warning("CASourceInvalid", format!("{error}. {effect}.")));
                 kept
             }
         };
@@ -190,7 +193,7 @@ fn read<'a>(id: &'a SourceId, data: &'a DataMap, now: SystemTime) -> Result<(&'a
     Ok((key, parsed))
 }
 
-/// The CAs of the named sources as one bundle, `None` until each was asked for once.
+/// The CAs of the named sources as one bundle, `None` until each has been listed or has failed.
 pub fn watch_bundle(
     client: &kube::Client,
     namespace: &str,

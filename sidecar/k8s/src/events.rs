@@ -8,8 +8,8 @@ use kube::runtime::events::{self, EventType, Recorder, Reporter};
 
 use crate::pod_context::PodContext;
 
-/// The longest note that the API server takes.
-const MESSAGE_BYTES: usize = 1024;
+/// The API server's limit on an Event's note.
+const MAX_NOTE_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Event {
@@ -86,7 +86,7 @@ impl EventRecorder {
         let event = events::Event {
             type_: if event.is_warning { EventType::Warning } else { EventType::Normal },
             reason: event.reason.clone(),
-            note: Some(event.message[..event.message.floor_char_boundary(MESSAGE_BYTES)].into()),
+            note: Some(event.message[..event.message.floor_char_boundary(MAX_NOTE_BYTES)].into()),
             action: "Reconcile".into(),
             secondary: None,
         };

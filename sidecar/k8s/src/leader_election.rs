@@ -1,4 +1,4 @@
-//! Leader election by a Lease.
+//! Leader election on a `coordination.k8s.io` Lease.
 
 use std::time::Duration;
 
@@ -11,12 +11,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::pod_context::PodContext;
 
-/// The leader's work pauses this long when it is killed.
+/// The failover time if the leader is killed.
 const LEASE_SECONDS: u64 = 15;
 const RENEW_MARGIN_SECONDS: u64 = 5;
-/// With the API server gone, the Lease is left to expire.
+/// If the API server is unreachable, the Lease is left to expire.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// This replica's part in a leader election.
 #[derive(Clone, Default)]
 pub struct LeaderElection {
     stop: CancellationToken,
@@ -38,7 +39,7 @@ impl LeaderElection {
                 // It owns the receiver, whose drop makes the manager release the Lease.
                 let lead = async move {
                     loop {
-                        let _term = latest(&mut is_leader).then(&on_started_leading);
+                        let _leader_guard = latest(&mut is_leader).then(&on_started_leading);
                         changed(&mut is_leader).await;
                     }
                 };

@@ -1,7 +1,6 @@
 //! One Secret or ConfigMap that the sidecar writes.
 //!
-//! Every replica may write it. Each write names the version that it replaces, so that one wins and
-//! the others read what it wrote.
+//! Every replica may write it. Writes are conditional on `resourceVersion`, so one wins and the others read its result.
 
 use std::{
     sync::Arc,
@@ -18,10 +17,10 @@ use crate::{
     reflector::{Reflector, SyncState},
 };
 
-/// How soon the same data is written again. In a rolling upgrade old and new replicas may want
-/// different data, and must not take turns as fast as they can.
-const REPEAT_AFTER: Duration = Duration::from_secs(2);
-/// A write that hangs must not hold up the changes behind it.
+/// The minimum interval between writes of the same data. In a rolling upgrade, old and new replicas may want different
+/// data, and must not overwrite each other in a hot loop.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// A write that hangs must not block later changes.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct ManagedObject<K> {
@@ -29,10 +28,10 @@ pub struct ManagedObject<K> {
     name: String,
     /// Added to the object where it lacks them.
     labels: Vec<(&'static str, &'static str)>,
-    watched: Reflector<K>,
-    /// As of the last look.
+    reflector: Reflector<K>,
+    /// As of the last `observe`.
     stored: SyncState<Option<Arc<K>>>,
-    last_try: Option<(DataMap, SystemTime)>,
+    last_attempt: Option<(DataMap, SystemTime)>,
     failure: Option<String>,
 }
 
@@ -42,9 +41,9 @@ impl<K: KeyValueObject> ManagedObject<K> {
             api: pod.api(),
             name: name.into(),
             labels: vec![("app.kubernetes.io/managed-by", "spokegate")],
-            watched: pod.reflect(name),
+            reflector: pod.reflect(name),
             stored: SyncState::Pending,
-            last_try: None,
+            last_attempt: None,
             failure: None,
         }
     }
@@ -54,9 +53,10 @@ impl<K: KeyValueObject> ManagedObject<K> {
         self
     }
 
-    /// Fixes what the next write replaces, so that it cannot undo a change that its author never saw.
+    /// Reads the cache, and pins the version that the next write replaces, so that it cannot overwrite an unseen
+    /// change.
     pub fn observe(&mut self) -> SyncState<Option<DataMap>> {
-        self.stored = self.watched.borrow_and_update().single();
+        self.stored = self.reflector.borrow_and_update().single();
         match &self.stored {
             SyncState::Pending => SyncState::Pending,
             SyncState::Failed(reason) => {
@@ -66,7 +66,7 @@ impl<K: KeyValueObject> ManagedObject<K> {
         }
     }
 
-    /// Asks the API server itself, which a watch can lag behind.
+    /// Reads from the API server, since the cache may be stale.
     pub async fn confirm_not_found(&self) -> bool {
         matches!(tokio::time::timeout(WRITE_TIMEOUT, self.api.get_opt(&self.name)).await, Ok(Ok(None)))
     }
@@ -79,8 +79,9 @@ impl<K: KeyValueObject> ManagedObject<K> {
             return true;
         }
         let now = SystemTime::now();
-        let is_repeat = self.failure.is_some() || self.last_try.as_ref().is_some_and(|(tried, _)| *tried == data);
-        if is_repeat && self.retry_at().is_some_and(|moment| now < moment) {
+        let is_repeat =
+            self.failure.is_some() || self.last_attempt.as_ref().is_some_and(|(attempted, _)| *attempted == data);
+        if is_repeat && self.retry_at().is_some_and(|retry_at| now < retry_at) {
             return false;
         }
         let mut object = stored.as_deref().cloned().unwrap_or_default();
@@ -89,7 +90,7 @@ impl<K: KeyValueObject> ManagedObject<K> {
             object.labels_mut().entry(label.into()).or_insert(value.into());
         }
         object.set_data(data.clone());
-        self.last_try = Some((data, now));
+        self.last_attempt = Some((data, now));
 
         let params = PostParams::default();
         let write = async {
@@ -109,7 +110,7 @@ impl<K: KeyValueObject> ManagedObject<K> {
     }
 
     pub fn retry_at(&self) -> Option<SystemTime> {
-        self.last_try.as_ref().map(|(_, at)| *at + REPEAT_AFTER)
+        self.last_attempt.as_ref().map(|(_, at)| *at + RETRY_INTERVAL)
     }
 
     pub fn failure_event(&self) -> Option<Event> {
@@ -117,13 +118,13 @@ impl<K: KeyValueObject> ManagedObject<K> {
         Some(self.warning("WriteFailed", format!("cannot be written: {reason}")))
     }
 
-    /// `predicate` completes a sentence that opens with the object's name.
-    pub fn warning(&self, reason: &'static str, predicate: String) -> Event {
+    /// `suffix` completes a sentence that opens with the object's name.
+    pub fn warning(&self, reason: &'static str, suffix: String) -> Event {
         let kind = K::kind(&());
-        Event::warning(reason, format!("{kind} {} {predicate}", self.name)).regarding(&kind, &self.name)
+        Event::warning(reason, format!("{kind} {} {suffix}", self.name)).regarding(&kind, &self.name)
     }
 
     pub async fn changed(&mut self) {
-        changed(&mut self.watched).await;
+        changed(&mut self.reflector).await;
     }
 }

@@ -8,14 +8,13 @@ use spokegate_api::key_value::NamespacedObject;
 use crate::reflector::{Reflector, WatchSpec};
 
 /// Shorter than for other objects: a removed CA must not stay trusted for long after an outage.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 
-/// The sidecar's place in its cluster.
+/// The sidecar's client and the identity of its pod.
 #[derive(Clone)]
 pub struct PodContext {
     pub client: kube::Client,
     pub namespace: String,
-    /// The name of its pod.
     pub pod_name: String,
 }
 
@@ -39,6 +38,6 @@ impl PodContext {
     }
 }
 
-pub fn reflect<K: NamespacedObject>(selection: WatchSpec<K>) -> Reflector<K> {
-    selection.with_max_backoff(LONGEST_PAUSE).reflect()
+pub fn reflect<K: NamespacedObject>(spec: WatchSpec<K>) -> Reflector<K> {
+    spec.with_max_backoff(MAX_BACKOFF).reflect()
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-/// Delays that double from `min` to `max`, without end. Jitter stretches each by up to as much again.
+/// Delays that double from `min` to `max`, with no limit on attempts. Jitter adds up to 100% to each.
 pub struct Backoff {
     builder: ExponentialBuilder,
     delays: ExponentialBackoff,
@@ -17,18 +17,18 @@ impl Backoff {
         Self { builder, delays: builder.build() }
     }
 
-    /// Growing by `factor`, in place of two.
+    /// Multiplies by `factor` instead of two.
     pub fn with_factor(self, factor: f32) -> Self {
         let builder = self.builder.with_factor(factor);
         Self { builder, delays: builder.build() }
     }
 
-    /// Quick after a conflict, and back within seconds of an outage's end.
+    /// Retries quickly after a conflict, and recovers within seconds of an outage.
     pub fn for_api_server() -> Self {
         Self::new(Duration::from_millis(200), Duration::from_secs(4))
     }
 
-    /// Most lost connections are one replica going away, and another is there at once.
+    /// Most disconnects are one replica terminating while another is available.
     pub fn for_reconnect(max: Duration) -> Self {
         Self::new(Duration::from_millis(25), max)
     }
@@ -56,7 +56,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn delays_grow_to_the_cap_and_differ() {
+    fn delays_grow_to_the_cap_with_jitter() {
         let cap = Duration::from_secs(2);
         let delays: Vec<_> = Backoff::for_reconnect(cap).delays.take(30).collect();
         assert!(delays[0] <= Duration::from_millis(50));

@@ -1,24 +1,24 @@
-//! The rules of a channel that holds the latest state of something.
+//! Helpers for `tokio::sync::watch` channels.
 
 use tokio::sync::watch;
 
-/// Wakes the receivers only if the value differs, and says whether it did.
+/// Wakes the receivers only if the value differs, and returns whether it did.
 pub fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
-    sender.send_if_modified(|held| {
-        let differs = *held != value;
+    sender.send_if_modified(|current| {
+        let differs = *current != value;
         if differs {
-            *held = value;
+            *current = value;
         }
         differs
     })
 }
 
-/// The value, which then no longer counts as a change.
+/// Clones the current value, and marks it as seen.
 pub fn latest<T: Clone>(receiver: &mut watch::Receiver<T>) -> T {
     receiver.borrow_and_update().clone()
 }
 
-/// Waits for a new value. If the sender is gone, the last value stays in force for ever.
+/// Waits for a new value. Never returns if the sender is dropped.
 pub async fn changed<T>(receiver: &mut watch::Receiver<T>) {
     if receiver.changed().await.is_err() {
         std::future::pending().await
@@ -34,7 +34,7 @@ pub async fn any_change<'a, T: 'a>(receivers: impl IntoIterator<Item = &'a mut w
     futures::future::select_all(changes).await;
 }
 
-/// The value of an input that is `None` until first known.
+/// Waits until the value is `Some`, and returns it.
 pub async fn wait_for_some<T: Clone>(input: &mut watch::Receiver<Option<T>>) -> T {
     loop {
         if let Some(value) = input.borrow_and_update().clone() {

@@ -1,21 +1,21 @@
-//! Waiting for a moment on the wall clock.
+//! Sleeps until wall-clock deadlines.
 
 use std::time::{Duration, SystemTime};
 
-/// Timers do not follow the wall clock when it is set or the machine sleeps, so none runs longer.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// Monotonic timers miss clock steps and suspends, so the wall clock is checked at least this often.
+const MAX_SLEEP: Duration = Duration::from_secs(60);
 
-/// Never returns, if there is no moment.
-pub async fn sleep_until(moment: Option<SystemTime>) {
-    let Some(moment) = moment else { return std::future::pending().await };
-    while let Ok(left) = moment.duration_since(SystemTime::now()) {
-        tokio::time::sleep(left.min(LONGEST_SLEEP)).await;
+/// Never returns if there is no deadline.
+pub async fn sleep_until(deadline: Option<SystemTime>) {
+    let Some(deadline) = deadline else { return std::future::pending().await };
+    while let Ok(remaining) = deadline.duration_since(SystemTime::now()) {
+        tokio::time::sleep(remaining.min(MAX_SLEEP)).await;
     }
 }
 
-/// Returns at the first of the moments, or earlier. Those that have passed do not count.
-pub async fn sleep_until_earliest(now: SystemTime, moments: impl IntoIterator<Item = Option<SystemTime>>) {
-    let first = moments.into_iter().flatten().filter(|moment| *moment >= now).min();
-    let wait = first.map_or(LONGEST_SLEEP, |moment| moment.duration_since(SystemTime::now()).unwrap_or_default());
-    tokio::time::sleep(wait.min(LONGEST_SLEEP)).await;
+/// Returns at the earliest deadline, or before. Deadlines before `now` are ignored.
+pub async fn sleep_until_earliest(now: SystemTime, deadlines: impl IntoIterator<Item = Option<SystemTime>>) {
+    let earliest = deadlines.into_iter().flatten().filter(|deadline| *deadline >= now).min();
+    let wait = earliest.map_or(MAX_SLEEP, |deadline| deadline.duration_since(SystemTime::now()).unwrap_or_default());
+    tokio::time::sleep(wait.min(MAX_SLEEP)).await;
 }

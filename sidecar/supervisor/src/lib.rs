@@ -1,4 +1,4 @@
-//! What every task of a sidecar runs on: channels, timers, backoff, readiness and shutdown.
+//! Runtime support for a sidecar's tasks: channels, timers, backoff, readiness and shutdown.
 
 pub mod backoff;
 pub mod channel;

@@ -1,6 +1,6 @@
-//! Whether one part of a sidecar is ready.
+//! The readiness of one component of a sidecar.
 
 use tokio::sync::watch;
 
-/// `Err` says why a part is not ready.
+/// `Err` holds the component's line in the body of a failing `/readyz`.
 pub type Readiness = watch::Receiver<Result<(), String>>;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Envoy has stopped when the sidecar is told to, so only raw and forwarded streams are left. The
-/// charts' termination grace leaves time for this after `envoy.drainGrace`.
+/// Envoy exits before the sidecar gets SIGTERM, so only raw and forwarded streams are left. The charts' termination
+/// grace period leaves time for this after `envoy.drainGrace`.
 pub const TUNNEL_GRACE: Duration = Duration::from_secs(10);
 
-/// Runs `work` until the process is told to stop.
+/// Runs `work` until SIGTERM or SIGINT.
 pub async fn run_until_signal(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tokio::select! {

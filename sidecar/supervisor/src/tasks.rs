@@ -1,4 +1,4 @@
-//! Groups of tasks that end together, and staggered attempts.
+//! Task groups, stream draining, and staggered connection attempts.
 
 use std::time::Duration;
 
@@ -10,13 +10,13 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-/// Tasks that end together.
+/// Tasks that are cancelled together.
 #[derive(Clone, Default)]
 pub struct TaskGroup(CancellationToken);
 
 impl TaskGroup {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        // A child each, or every poll of every stream would take the same lock.
+        // One child token per task, or every poll of every stream would take the same lock.
         tokio::spawn(self.0.child_token().run_until_cancelled_owned(Box::pin(task)));
     }
 
@@ -29,7 +29,7 @@ impl TaskGroup {
     }
 }
 
-/// Adds one to a gauge for as long as it lives.
+/// Increments a gauge, and decrements it on drop.
 pub struct GaugeGuard(Gauge);
 
 impl GaugeGuard {
@@ -48,16 +48,16 @@ impl Drop for GaugeGuard {
 /// Gives streams up to `grace` to end.
 pub async fn drain_streams(streams: &TaskTracker, grace: Duration) {
     /// The last bytes of a stream that has just ended may still be queued in HTTP/2.
-    const FLUSH: Duration = Duration::from_millis(200);
+    const FLUSH_DELAY: Duration = Duration::from_millis(200);
     streams.close();
     match timeout(grace, streams.wait()).await {
-        Ok(()) => sleep(FLUSH).await,
-        Err(_) => tracing::info!(streams = streams.len(), "the grace is over, so the last streams are cut"),
+        Ok(()) => sleep(FLUSH_DELAY).await,
+        Err(_) => tracing::info!(streams = streams.len(), "the grace period expired; closing the remaining streams"),
     }
 }
 
 /// The first attempt to succeed, or every error. The next starts when one fails or after `stagger`,
-/// so a black hole costs that long and not a whole timeout.
+/// as in Happy Eyeballs, so an unresponsive address does not cost a full timeout.
 pub async fn first_success<T, E, F>(attempts: Vec<F>, stagger: Duration) -> Result<T, Vec<E>>
 where
     F: Future<Output = Result<T, E>>,
@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_hung_attempt_is_overtaken_and_a_failed_one_is_not_waited_for() {
+    async fn next_attempt_starts_after_the_stagger_or_on_failure() {
         let attempts = vec![pending().boxed(), ready(Ok::<u8, u8>(2)).boxed()];
         assert_eq!(first_success(attempts, Duration::from_millis(1)).await, Ok(2));
         let attempts = vec![ready(Err::<u8, u8>(1)), ready(Err(2))];

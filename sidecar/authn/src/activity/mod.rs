@@ -1,5 +1,5 @@
 //! When each user last authenticated, on any worker of any replica. A stream whose credential has
-//! expired goes on while its user still does.
+//! expired stays open while its user keeps authenticating.
 //!
 //! Replicas share this through a ConfigMap, and only for users who have such a stream, so ordinary
 //! requests cause no writes.

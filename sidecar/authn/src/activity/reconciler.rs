@@ -1,4 +1,4 @@
-//! Keeps the shared ConfigMap in step with this replica's table.
+//! Syncs the shared ConfigMap with this replica's table.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -13,26 +13,27 @@ use spokegate_k8s::{
 use spokegate_types::activity::{ActivityReport, LastSeen};
 use tokio::sync::Notify;
 
-use super::table::{Shared, Table};
+use super::table::{ActivityTable, SharedActivity};
 
 const CONFIG_MAP: &str = "spokegate-user-activity";
 const KEY: &str = "activity.json";
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct UserActivity {
-    table: Mutex<Table>,
-    wanted: Notify,
+    table: Mutex<ActivityTable>,
+    /// Signalled when the filter queries a user's last activity.
+    queried: Notify,
 }
 
 impl UserActivity {
     pub fn record(&self, report: ActivityReport) -> LastSeen {
         if !report.wanted.is_empty() {
-            self.wanted.notify_one();
+            self.queried.notify_one();
         }
         self.table().record(report, now())
     }
 
-    fn table(&self) -> MutexGuard<'_, Table> {
+    fn table(&self) -> MutexGuard<'_, ActivityTable> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -42,7 +43,8 @@ fn now() -> u64 {
 }
 
 pub fn start(pod: &PodContext, grace: Duration) -> Arc<UserActivity> {
-    let activity = Arc::new(UserActivity { table: Mutex::new(Table::new(grace.as_secs())), wanted: Notify::new() });
+    let activity =
+        Arc::new(UserActivity { table: Mutex::new(ActivityTable::new(grace.as_secs())), queried: Notify::new() });
     tokio::spawn(run(activity.clone(), ManagedObject::new(pod, CONFIG_MAP), EventRecorder::new(pod)));
     activity
 }
@@ -50,7 +52,7 @@ pub fn start(pod: &PodContext, grace: Duration) -> Arc<UserActivity> {
 async fn run(activity: Arc<UserActivity>, mut config_map: ManagedObject<ConfigMap>, mut recorder: EventRecorder) {
     loop {
         if let SyncState::Synced(data) = config_map.observe() {
-            let stored = data.and_then(|data| Shared::read(data.get(KEY)?)).unwrap_or_default();
+            let stored = data.and_then(|data| SharedActivity::read(data.get(KEY)?)).unwrap_or_default();
             activity.table().shared = stored.clone();
             let next = activity.table().next_shared(now());
             if next != stored {
@@ -59,11 +61,11 @@ async fn run(activity: Arc<UserActivity>, mut config_map: ManagedObject<ConfigMa
                 recorder.set_active(config_map.failure_event());
             }
         }
-        let is_in_use = activity.table().is_in_use();
+        let needs_resync = activity.table().needs_resync();
         tokio::select! {
             () = config_map.changed() => {}
-            () = activity.wanted.notified(), if !is_in_use => {}
-            () = tokio::time::sleep(RECONCILE_INTERVAL), if is_in_use => {}
+            () = activity.queried.notified(), if !needs_resync => {}
+            () = tokio::time::sleep(RECONCILE_INTERVAL), if needs_resync => {}
         }
     }
 }

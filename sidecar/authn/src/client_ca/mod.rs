@@ -1,7 +1,7 @@
-//! The merged client CA: which certificates callers may sign in with.
+//! The merged client CA: the CAs that client certificates are verified against.
 //!
-//! Each replica derives the bundle from the sources itself, so a change is in force at once, with no
-//! leader between. The merged Secret shows the result, and remembers last good state over a restart.
+//! Each replica derives the bundle from the sources itself, so a change applies at once, without the leader. The merged
+//! Secret exposes the result, and persists the last good state across restarts.
 
 mod reconciler;
 mod verifier;

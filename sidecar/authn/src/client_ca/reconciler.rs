@@ -33,13 +33,13 @@ use crate::{config_applied::ConfigApplied, revocation::RevocationReconciler};
 pub struct ClientTrust {
     /// Empty if there is no client CA.
     pub bundle_pem: String,
-    /// It changes whenever some certificate might be judged differently, and never comes back.
+    /// Changes whenever a verification result might, and never repeats. It keys the filter's cache.
     pub digest: String,
 }
 
 impl ClientTrust {
-    /// Envoy lags behind the judge, so the filter may have cached a later judge's answer under this
-    /// digest. If undoing that later change brought the digest back, that answer would count again.
+    /// Envoy lags behind the verifier, so the filter may have cached a later verifier's result under this digest. If
+    /// reverting that later change restored the digest, the stale result would be used again.
     pub(super) fn new(verifier: &ClientCertVerifier, since: SystemTime) -> Self {
         let digest = hex::encode(Sha256::digest(format!("{verifier:?} {since:?}")));
         Self { bundle_pem: verifier.anchors.to_pem(), digest }
@@ -54,7 +54,7 @@ pub struct Outputs {
     pub verifier: watch::Receiver<Option<Arc<ClientCertVerifier>>>,
 }
 
-/// `reserved` are the gateway's other kinds of trust, which must never vouch for a caller.
+/// `reserved` are the gateway's fleet and serving CAs, which must never authenticate a client.
 pub fn start(
     pod: &PodContext,
     named: &[CaSource],
@@ -64,66 +64,66 @@ pub fn start(
 ) -> Outputs {
     let (trust_sender, trust) = watch::channel(None);
     let (verifier_sender, verifier) = watch::channel(None);
-    let merger = Merger {
+    let reconciler = ClientCaReconciler {
         sources: CaSourceWatcher::watch(pod, named, Some(&format!("{}={}", SOURCE_LABEL.0, SOURCE_LABEL.1))),
         revocations: RevocationReconciler::new(pod),
         applied,
-        applying: None,
+        pending_ack: None,
         reserved,
         merged: ManagedObject::new(pod, MERGED_SECRET),
         merged_ca: MergedClientCa::default(),
-        is_unsaved: false,
+        is_dirty: false,
         recorder: EventRecorder::new(pod),
         metrics: Metrics::new(registry),
         trust: trust_sender,
         verifier: verifier_sender,
     };
-    tokio::spawn(merger.run());
+    tokio::spawn(reconciler.run());
     Outputs { trust, verifier }
 }
 
-struct Merger {
+struct ClientCaReconciler {
     sources: CaSourceWatcher,
     revocations: RevocationReconciler,
     applied: ConfigApplied,
-    /// Ends when Envoy has the newest digest, so that the filter uses no cached answer of an earlier judge.
-    applying: Option<BoxFuture<'static, ()>>,
+    /// Completes when Envoy has the latest digest, so that the filter uses no cached result of an earlier verifier.
+    pending_ack: Option<BoxFuture<'static, ()>>,
     reserved: [ReservedCas; 2],
     merged: ManagedObject<Secret>,
     merged_ca: MergedClientCa,
-    /// The memory is newer than the Secret. Otherwise the Secret counts, so that replicas agree.
-    is_unsaved: bool,
+    /// `merged_ca` is newer than the Secret. Otherwise the Secret is authoritative, so that replicas agree.
+    is_dirty: bool,
     recorder: EventRecorder,
     metrics: Metrics,
     trust: watch::Sender<Option<Arc<ClientTrust>>>,
     verifier: watch::Sender<Option<Arc<ClientCertVerifier>>>,
 }
 
-impl Merger {
+impl ClientCaReconciler {
     async fn run(mut self) {
         loop {
             let now = SystemTime::now();
-            self.step(now).await;
+            self.reconcile(now).await;
             let expiry = bundle::union(&self.merged_ca.bundles).first_expiry().map(Into::into);
-            let wake = [expiry, self.merged.retry_at(), self.revocations.retry_at()];
+            let deadlines = [expiry, self.merged.retry_at(), self.revocations.retry_at()];
             tokio::select! {
                 () = self.sources.changed() => {}
                 () = self.merged.changed() => {}
                 () = self.revocations.changed() => {}
-                Some(()) = OptionFuture::from(self.applying.as_mut()) => self.applying = None,
+                Some(()) = OptionFuture::from(self.pending_ack.as_mut()) => self.pending_ack = None,
                 () = any_change(&mut self.reserved) => {}
-                () = sleep_until_earliest(now, wake) => {}
+                () = sleep_until_earliest(now, deadlines) => {}
             }
         }
     }
 
-    async fn step(&mut self, now: SystemTime) {
+    async fn reconcile(&mut self, now: SystemTime) {
         let (Some(contents), true, SyncState::Synced(stored), Some(reserved)) =
             (self.sources.snapshot(), self.revocations.is_synced(), self.merged.observe(), self.reserved_keys())
         else {
             return;
         };
-        if let Some(stored) = stored.as_ref().filter(|_| !self.is_unsaved).and_then(MergedClientCa::from_data) {
+        if let Some(stored) = stored.as_ref().filter(|_| !self.is_dirty).and_then(MergedClientCa::from_data) {
             self.merged_ca = stored;
         }
         let (bundles, mut events) = merge(&contents, &self.merged_ca, &reserved, now);
@@ -133,48 +133,50 @@ impl Merger {
         let anchors = bundle::union(&self.merged_ca.bundles);
         let verifier = Arc::new(ClientCertVerifier { anchors, revoked: observation.digests.take(), reserved });
         if self.verifier.borrow().as_ref() != Some(&verifier) {
-            // The judge comes first: the filter asks it anew as soon as the digest changes.
+            // Publish the verifier first: the filter calls it again as soon as the digest changes.
             self.verifier.send_replace(Some(verifier.clone()));
             self.trust.send_replace(Some(Arc::new(ClientTrust::new(&verifier, now))));
-            self.applying = Some((self.applied)());
+            self.pending_ack = Some((self.applied)());
         }
-        self.metrics.show(&self.merged_ca, &verifier);
+        self.metrics.update(&self.merged_ca, &verifier);
 
-        events.extend(self.revocations.save(observation, self.applying.is_none(), now).await);
-        self.is_unsaved = !self.merged.write_if_changed(self.merged_ca.to_data()).await;
+        events.extend(self.revocations.save(observation, self.pending_ack.is_none(), now).await);
+        self.is_dirty = !self.merged.write_if_changed(self.merged_ca.to_data()).await;
         self.metrics.problems.set(self.recorder.set_active(events.into_iter().chain(self.merged.failure_event())));
     }
 
     fn reserved_keys(&mut self) -> Option<BTreeSet<String>> {
-        let texts: Option<Vec<_>> = self.reserved.iter_mut().map(latest).collect();
-        let certificates = texts?.into_iter().flat_map(|text| read_chain(text.as_str()).unwrap_or_default());
+        let pems: Option<Vec<_>> = self.reserved.iter_mut().map(latest).collect();
+        let certificates = pems?.into_iter().flat_map(|text| read_chain(text.as_str()).unwrap_or_default());
         Some(certificates.map(|certificate| certificate.key_id()).collect())
     }
 }
 
-/// What each source gives, but for CAs with a `reserved` key.
+/// Each source's CAs, except those with a `reserved` key.
 pub(super) fn merge(
     contents: &SourceContents,
     merged_ca: &MergedClientCa,
     reserved: &BTreeSet<String>,
     now: SystemTime,
 ) -> (bundle::BundlesBySource, Vec<Event>) {
-    // Were the result a source too, no CA could ever leave it.
-    let is_result = |id: &ca_sources::SourceId| id.namespace.is_none() && id.name == MERGED_SECRET;
-    let (own, contents): (SourceContents, SourceContents) =
-        contents.clone().into_iter().partition(|(id, _)| is_result(id));
+    // If the merged Secret were a source too, no CA could ever be removed.
+    let is_output = |id: &ca_sources::SourceId| id.namespace.is_none() && id.name == MERGED_SECRET;
+    let (outputs, contents): (SourceContents, SourceContents) =
+        contents.clone().into_iter().partition(|(id, _)| is_output(id));
     let (mut bundles, mut events) = ca_sources::read_bundles(&contents, &merged_ca.bundles, now);
-    events.extend(own.keys().map(|id| id.warning("CASourceInvalid", " is the result, and cannot be a source.")));
+    events.extend(
+        outputs.keys().map(|id| id.warning("CASourceInvalid", " is the merged output, and cannot be a source.")),
+    );
 
     let is_reserved = |certificate: &Certificate| reserved.contains(&certificate.key_id());
     for id in contents.keys() {
         let Some(bundle) = bundles.get_mut(&id.to_string()) else { continue };
         for subject in bundle.iter().filter(|certificate| is_reserved(certificate)).map(Certificate::subject) {
-            let predicate = format!(
-                ": {subject:?} is the fleet CA or the serving CA, which never signs in a caller. It is left out; \
-                 use a CA of another key for callers."
+            let suffix = format!(
+                ": {subject:?} is the fleet CA or the serving CA, which cannot authenticate clients. It is left out; \
+                 use a CA with another key for clients."
             );
-            events.push(id.warning("CABlockLeftOut", predicate));
+            events.push(id.warning("CABlockLeftOut", suffix));
         }
         bundle.retain(|certificate| !is_reserved(certificate));
     }
@@ -201,10 +203,10 @@ impl Metrics {
         metrics
     }
 
-    fn show(&self, merged_ca: &MergedClientCa, verifier: &ClientCertVerifier) {
+    fn update(&self, merged_ca: &MergedClientCa, verifier: &ClientCertVerifier) {
         self.expiry.clear();
         for (source, bundle) in &merged_ca.bundles {
-            let expiry = bundle.first_expiry().map_or(0, |moment| moment.unix_timestamp());
+            let expiry = bundle.first_expiry().map_or(0, |expiry| expiry.unix_timestamp());
             self.expiry.get_or_create(&[("source", source.clone())]).set(expiry);
         }
         self.certificates.set(verifier.anchors.len() as i64);

@@ -7,7 +7,7 @@ use spokegate_api::{
     key_value::{self, data_of},
     settings::SourceKind,
 };
-use spokegate_k8s::ca_sources::{SourceContents, SourceId};
+use spokegate_k8s::ca_sources::{SourceContents, SourceError, SourceId};
 use spokegate_pki::bundle::Certificate;
 use spokegate_storage::{
     fixtures::{TestCertificate, as_ca, new_key, year},
@@ -22,7 +22,7 @@ use super::{
 };
 
 fn trusting(anchors: &[&TestCertificate]) -> ClientCertVerifier {
-    let anchors = anchors.iter().map(|party| party.certificate.clone()).collect();
+    let anchors = anchors.iter().map(|issued| issued.certificate.clone()).collect();
     ClientCertVerifier { anchors, revoked: Some(BTreeSet::new()), reserved: BTreeSet::new() }
 }
 
@@ -35,16 +35,16 @@ fn revoking(anchor: &TestCertificate, text: String) -> ClientCertVerifier {
     }
 }
 
-fn chain(parties: &[&TestCertificate]) -> Vec<Certificate> {
-    parties.iter().map(|party| party.certificate.clone()).collect()
+fn chain(certificates: &[&TestCertificate]) -> Vec<Certificate> {
+    certificates.iter().map(|issued| issued.certificate.clone()).collect()
 }
 
-fn verdict(verifier: &ClientCertVerifier, presented: &[&TestCertificate]) -> Result<String, ClientCertError> {
+fn authenticate(verifier: &ClientCertVerifier, presented: &[&TestCertificate]) -> Result<String, ClientCertError> {
     verifier.identify(&chain(presented), year(2030)).map(|caller| caller.user)
 }
 
 #[test]
-fn a_caller_is_its_subject_until_the_first_expiry_on_its_path() {
+fn identity_comes_from_the_subject_and_expires_with_the_chain() {
     let root =
         TestCertificate::make("root", None, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap(), as_ca);
     let middle = root.sign("middle", |params| {
@@ -64,44 +64,53 @@ fn a_caller_is_its_subject_until_the_first_expiry_on_its_path() {
         "notAfter": date_time_ymd(2031, 1, 1).unix_timestamp(),
     });
     assert_eq!(serde_json::to_value(caller).unwrap(), expected);
-    assert_eq!(trusting(&[&root]).identify(&chain(&[&leaf, &middle]), year(2032)), Err(ClientCertError::OutOfDate));
+    assert_eq!(
+        trusting(&[&root]).identify(&chain(&[&leaf, &middle]), year(2032)),
+        Err(ClientCertError::OutsideValidity)
+    );
 }
 
 #[test]
-fn only_a_ca_within_its_limits_vouches_for_a_caller() {
+fn chain_constraints_usage_and_subject_are_enforced() {
     let root = TestCertificate::root("root");
     let verifier = trusting(&[&root]);
     let user = root.sign("user", |_| ());
-    assert_eq!(verdict(&verifier, &[&user.sign("admin", |_| ()), &user]), Err(ClientCertError::Untrusted));
-    let namesake = TestCertificate::root("root");
-    assert_eq!(verdict(&verifier, &[&namesake.sign("admin", |_| ()), &namesake]), Err(ClientCertError::Untrusted));
+    assert_eq!(authenticate(&verifier, &[&user.sign("admin", |_| ()), &user]), Err(ClientCertError::Untrusted));
+    let same_subject = TestCertificate::root("root");
+    assert_eq!(
+        authenticate(&verifier, &[&same_subject.sign("admin", |_| ()), &same_subject]),
+        Err(ClientCertError::Untrusted)
+    );
 
     let last = root.sign("last", |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
     let beyond = last.sign("beyond", as_ca);
-    assert_eq!(verdict(&verifier, &[&last.sign("ann", |_| ()), &last]), Ok("ann".into()));
-    assert_eq!(verdict(&verifier, &[&beyond.sign("bob", |_| ()), &beyond, &last]), Err(ClientCertError::Untrusted));
+    assert_eq!(authenticate(&verifier, &[&last.sign("ann", |_| ()), &last]), Ok("ann".into()));
+    assert_eq!(
+        authenticate(&verifier, &[&beyond.sign("bob", |_| ()), &beyond, &last]),
+        Err(ClientCertError::Untrusted)
+    );
 
     let server = root.sign("web", |params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]);
-    assert_eq!(verdict(&verifier, &[&server]), Err(ClientCertError::WrongUsage));
-    assert_eq!(verdict(&verifier, &[&root.sign("", |_| ())]), Err(ClientCertError::Nameless));
-    assert_eq!(verdict(&verifier, &[&user; 11]), Err(ClientCertError::TooLong));
+    assert_eq!(authenticate(&verifier, &[&server]), Err(ClientCertError::WrongUsage));
+    assert_eq!(authenticate(&verifier, &[&root.sign("", |_| ())]), Err(ClientCertError::InvalidSubject));
+    assert_eq!(authenticate(&verifier, &[&user; 11]), Err(ClientCertError::ChainTooLong));
 }
 
 #[test]
-fn a_fleet_ca_under_a_client_ca_signs_nobody_in() {
+fn fleet_ca_under_a_client_ca_authenticates_no_client() {
     let company = TestCertificate::root("company");
     let fleet = company.sign("fleet", as_ca);
     let role = SanType::URI(Role::HubData.uri().try_into().unwrap());
-    let member = fleet.sign("hub", |params| params.subject_alt_names = vec![role]);
-    assert_eq!(verdict(&trusting(&[&company]), &[&member, &fleet]), Err(ClientCertError::Reserved));
+    let hub = fleet.sign("hub", |params| params.subject_alt_names = vec![role]);
+    assert_eq!(authenticate(&trusting(&[&company]), &[&hub, &fleet]), Err(ClientCertError::Reserved));
 
     let verifier = ClientCertVerifier { reserved: [fleet.certificate.key_id()].into(), ..trusting(&[&company]) };
-    assert_eq!(verdict(&verifier, &[&fleet.sign("ann", |_| ()), &fleet]), Err(ClientCertError::Reserved));
-    assert_eq!(verdict(&verifier, &[&company.sign("ann", |_| ())]), Ok("ann".into()));
+    assert_eq!(authenticate(&verifier, &[&fleet.sign("ann", |_| ()), &fleet]), Err(ClientCertError::Reserved));
+    assert_eq!(authenticate(&verifier, &[&company.sign("ann", |_| ())]), Ok("ann".into()));
 }
 
 #[test]
-fn revoking_a_certificate_shuts_out_its_key_and_nobody_else() {
+fn revoking_a_certificate_rejects_only_its_key() {
     let root = TestCertificate::root("root");
     let middle = root.sign("middle", as_ca);
     let [ann, bob] = ["ann", "bob"].map(|name| middle.sign(name, |params| params.serial_number = Some(1.into())));
@@ -109,14 +118,14 @@ fn revoking_a_certificate_shuts_out_its_key_and_nobody_else() {
     let ann_again = TestCertificate::make("ann", Some(&middle), same_key, |_| ());
 
     let verifier = revoking(&root, ann.pem() + &middle.pem());
-    assert_eq!(verdict(&verifier, &[&ann, &middle]), Err(ClientCertError::Revoked));
-    assert_eq!(verdict(&verifier, &[&ann_again, &middle]), Err(ClientCertError::Revoked));
-    assert_eq!(verdict(&verifier, &[&bob, &middle]), Ok("bob".into()));
-    assert_eq!(verdict(&revoking(&root, middle.pem()), &[&bob, &middle]), Err(ClientCertError::Revoked));
+    assert_eq!(authenticate(&verifier, &[&ann, &middle]), Err(ClientCertError::Revoked));
+    assert_eq!(authenticate(&verifier, &[&ann_again, &middle]), Err(ClientCertError::Revoked));
+    assert_eq!(authenticate(&verifier, &[&bob, &middle]), Ok("bob".into()));
+    assert_eq!(authenticate(&revoking(&root, middle.pem()), &[&bob, &middle]), Err(ClientCertError::Revoked));
 }
 
 #[test]
-fn revoking_a_root_shuts_out_its_intermediates_in_the_sources_but_not_a_root_that_it_cross_signed() {
+fn revoking_a_root_rejects_its_trusted_intermediates_but_not_a_cross_signed_root() {
     let (root, successor) = (TestCertificate::root("root"), TestCertificate::root("successor"));
     let upper = root.sign("upper", as_ca);
     let (lower, team) = (upper.sign("lower", as_ca), successor.sign("team", as_ca));
@@ -131,26 +140,26 @@ fn revoking_a_root_shuts_out_its_intermediates_in_the_sources_but_not_a_root_tha
         (&team, Ok("ann".into())),
     ] {
         let ann = ca.sign("ann", |_| ());
-        assert_eq!(verdict(&trusted, &[&ann]), Ok("ann".into()));
-        assert_eq!(verdict(&verifier, &[&ann]), expected);
+        assert_eq!(authenticate(&trusted, &[&ann]), Ok("ann".into()));
+        assert_eq!(authenticate(&verifier, &[&ann]), expected);
     }
 }
 
 #[test]
-fn a_missing_record_is_an_error_once_the_merged_secret_says_that_there_was_one() {
-    let read = |record: Option<&Secret>, ledger: &str| {
+fn missing_revocation_state_is_an_error_once_the_merged_secret_records_it() {
+    let read = |state: Option<&Secret>, sources_json: &str| {
         let mut merged = Secret::default();
-        key_value::KeyValueObject::set_data(&mut merged, data_of([("sources.json", ledger.into())]));
-        revocation::read_all(record, None, Some(&merged)).map(drop)
+        key_value::KeyValueObject::set_data(&mut merged, data_of([("sources.json", sources_json.into())]));
+        revocation::read_all(state, None, Some(&merged)).map(drop)
     };
-    let noted = r#"{"version":1,"sources":{},"revoked":{},"hasRecord":true}"#;
+    let with_state = r#"{"version":1,"sources":{},"revoked":{},"hasRecord":true}"#;
     assert_eq!(
         MergedClientCa { has_revocation_state: true, ..MergedClientCa::default() }.to_data()["sources.json"],
-        noted.as_bytes()
+        with_state.as_bytes()
     );
     assert_eq!(read(None, r#"{"version":1,"sources":{},"revoked":{}}"#), Ok(()));
-    assert_eq!(read(None, noted), Err(revocation::RevocationStateError::Missing));
-    assert_eq!(read(Some(&revocation::to_secret(&Default::default(), None)), noted), Ok(()));
+    assert_eq!(read(None, with_state), Err(revocation::RevocationStateError::Missing));
+    assert_eq!(read(Some(&revocation::to_secret(&Default::default(), None)), with_state), Ok(()));
 }
 
 #[test]
@@ -160,31 +169,31 @@ fn a_crl_revokes_the_serials_of_its_own_issuer() {
         |ca: &TestCertificate, serial: u64| ca.sign("ann", |params| params.serial_number = Some(serial.into()));
     let mut verifier = revoking(&root, root.crl(&[200]).pem().unwrap());
     verifier.anchors.merge(&trusting(&[&other]).anchors);
-    assert_eq!(verdict(&verifier, &[&numbered(&root, 200)]), Err(ClientCertError::Revoked));
-    assert_eq!(verdict(&verifier, &[&numbered(&root, 201)]), Ok("ann".into()));
-    assert_eq!(verdict(&verifier, &[&numbered(&other, 200)]), Ok("ann".into()));
+    assert_eq!(authenticate(&verifier, &[&numbered(&root, 200)]), Err(ClientCertError::Revoked));
+    assert_eq!(authenticate(&verifier, &[&numbered(&root, 201)]), Ok("ann".into()));
+    assert_eq!(authenticate(&verifier, &[&numbered(&other, 200)]), Ok("ann".into()));
 }
 
 #[test]
-fn undoing_a_change_does_not_bring_back_the_digest() {
+fn reverting_a_change_gives_a_new_digest() {
     let verifier = trusting(&[&TestCertificate::root("root")]);
     assert_ne!(ClientTrust::new(&verifier, year(2030)).digest, ClientTrust::new(&verifier, year(2031)).digest);
 }
 
 #[test]
-fn nobody_gets_in_while_the_revocations_are_unknown() {
+fn unreadable_revocation_state_fails_closed() {
     let root = TestCertificate::root("root");
     let verifier = ClientCertVerifier { revoked: None, ..trusting(&[&root]) };
-    assert_eq!(verdict(&verifier, &[&root.sign("ann", |_| ())]), Err(ClientCertError::RevocationsUnreadable));
+    assert_eq!(authenticate(&verifier, &[&root.sign("ann", |_| ())]), Err(ClientCertError::RevocationsUnreadable));
 }
 
-fn source(name: &str, pairs: &[(&str, &str)]) -> (SourceId, Result<key_value::DataMap, String>) {
+fn source(name: &str, pairs: &[(&str, &str)]) -> (SourceId, Result<key_value::DataMap, SourceError>) {
     let id = SourceId { kind: SourceKind::Secret, namespace: None, name: name.into(), key: None };
     (id, Ok(data_of(pairs.iter().map(|&(key, text)| (key, text.into())))))
 }
 
 #[test]
-fn a_source_gives_ca_crt_else_tls_crt_and_never_a_reserved_ca() {
+fn merge_prefers_ca_crt_to_tls_crt_and_excludes_reserved_cas() {
     let [first, second, fleet] = ["first", "second", "fleet"].map(TestCertificate::root);
     let contents = SourceContents::from([
         source("both", &[("ca.crt", &first.pem()), ("tls.crt", &second.pem())]),
@@ -197,35 +206,32 @@ fn a_source_gives_ca_crt_else_tls_crt_and_never_a_reserved_ca() {
         merge(&contents, &MergedClientCa::default(), &[fleet.certificate.key_id()].into(), year(2030));
     let bundles: Vec<_> = bundles.iter().map(|(name, bundle)| (name.as_str(), bundle.to_pem())).collect();
     assert_eq!(bundles, [("Secret both", first.pem()), ("Secret no-ca", second.pem())]);
-    let openings = [
+    let prefixes = [
         "Secret misnamed has no key ca.crt or tls.crt, only [\"ca.pem\"]",
-        "Secret spokegate-merged-client-ca is the result",
+        "Secret spokegate-merged-client-ca is the merged output",
         "Secret fleet: \"CN=fleet\" is the fleet CA",
     ];
-    assert_eq!(events.len(), openings.len());
-    events
-        .iter()
-        .zip(openings)
-        .for_each(|(report, opening)| assert!(report.message.starts_with(opening), "{report:?}"));
+    assert_eq!(events.len(), prefixes.len());
+    events.iter().zip(prefixes).for_each(|(event, prefix)| assert!(event.message.starts_with(prefix), "{event:?}"));
 }
 
 #[test]
-fn a_kept_ca_still_goes_when_it_expires() {
-    let brief = TestCertificate::make("brief", None, new_key(), |params| {
+fn last_good_ca_is_dropped_on_expiry() {
+    let short_lived = TestCertificate::make("brief", None, new_key(), |params| {
         as_ca(params);
         params.not_after = date_time_ymd(2031, 1, 1);
     });
-    let bundles = [("Secret a".into(), trusting(&[&brief]).anchors)].into();
+    let bundles = [("Secret a".into(), trusting(&[&short_lived]).anchors)].into();
     let (merged_ca, broken) = (
         MergedClientCa { bundles, ..MergedClientCa::default() },
-        [source("a", &[("ca.crt", &brief.pem()[..200])])].into(),
+        [source("a", &[("ca.crt", &short_lived.pem()[..200])])].into(),
     );
     assert_eq!(merge(&broken, &merged_ca, &BTreeSet::new(), year(2030)).0, merged_ca.bundles);
     assert!(merge(&broken, &merged_ca, &BTreeSet::new(), year(2032)).0.is_empty());
 }
 
 #[test]
-fn a_source_that_holds_no_ca_withdraws_those_that_it_held() {
+fn source_without_a_ca_drops_its_last_good_cas() {
     let ca = TestCertificate::root("ca");
     let merged_ca =
         MergedClientCa { bundles: [("Secret a".into(), trusting(&[&ca]).anchors)].into(), ..MergedClientCa::default() };
@@ -247,9 +253,9 @@ fn a_source_that_holds_no_ca_withdraws_those_that_it_held() {
 }
 
 #[test]
-fn format_one_of_the_merged_secret_stays_readable() {
+fn merged_secret_version_1_round_trips() {
     let (ca, pasted_in) = (TestCertificate::root("ca"), TestCertificate::root("pasted"));
-    let ledger = format!(
+    let sources_json = format!(
         r#"{{"version":1,"sources":{{"ConfigMap kube-system/auth [ca]":["{}"]}},"revoked":{{"ann.crt":["0f"]}}}}"#,
         ca.certificate.fingerprint()
     );
@@ -258,7 +264,7 @@ fn format_one_of_the_merged_secret_stays_readable() {
         revoked: [("ann.crt".into(), ["0f".into()].into())].into(),
         has_revocation_state: false,
     };
-    let stored = |bundle: String| data_of([("tls.crt", bundle), ("sources.json", ledger.clone())]);
+    let stored = |bundle: String| data_of([("tls.crt", bundle), ("sources.json", sources_json.clone())]);
     assert_eq!(merged_ca.to_data(), stored(ca.pem()));
     assert_eq!(MergedClientCa::from_data(&stored(pasted_in.pem() + &ca.pem())), Some(merged_ca));
     assert_eq!(MergedClientCa::from_data(&stored(pasted_in.pem())), None);
@@ -269,7 +275,7 @@ proptest! {
         cases: 64, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default()
     })]
 
-    /// Each step sets a source to a CA (0 to 2), spoils it (3), hides it (4), removes it (5) or empties it (6).
+    /// Each step sets a source to a CA (0 to 2), corrupts it (3), forbids it (4), removes it (5) or empties it (6).
     #[test]
     fn the_bundle_is_the_last_good_state_of_each_source_that_exists(
         steps in prop::collection::vec((0..3usize, 0..7usize), 1..20),
@@ -282,7 +288,7 @@ proptest! {
             match change {
                 6 => (contents.insert(id, source("", &[("ca.crt", "")]).1), expected[index].take()),
                 5 => (contents.remove(&id), expected[index].take()),
-                4 => (contents.insert(id, Err("forbidden".into())), None),
+                4 => (contents.insert(id, Err(SourceError::Unreadable("forbidden".into()))), None),
                 3 => (contents.insert(id, content), None),
                 _ => (contents.insert(id, content), expected[index].replace(change)),
             };
@@ -294,17 +300,17 @@ proptest! {
     }
 
     #[test]
-    fn a_caller_gets_in_exactly_if_what_it_shows_reaches_an_anchor(
+    fn client_is_accepted_iff_its_chain_reaches_an_anchor(
         anchor in 0..3usize,
-        shown in prop::collection::vec(0..4usize, 0..6),
+        sent in prop::collection::vec(0..4usize, 0..6),
     ) {
         let root = TestCertificate::root("root");
         let upper = root.sign("upper", as_ca);
         let lower = upper.sign("lower", as_ca);
-        let (leaf, stranger) = (lower.sign("ann", |_| ()), TestCertificate::root("upper"));
-        let cas = [&lower, &upper, &root, &stranger];
-        let presented: Vec<&TestCertificate> = [&leaf].into_iter().chain(shown.iter().map(|&index| cas[index])).collect();
-        let is_linked = (0..anchor).all(|index| shown.contains(&index));
-        prop_assert_eq!(verdict(&trusting(&[cas[anchor]]), &presented).is_ok(), is_linked);
+        let (leaf, unrelated) = (lower.sign("ann", |_| ()), TestCertificate::root("upper"));
+        let cas = [&lower, &upper, &root, &unrelated];
+        let presented: Vec<&TestCertificate> = [&leaf].into_iter().chain(sent.iter().map(|&index| cas[index])).collect();
+        let is_linked = (0..anchor).all(|index| sent.contains(&index));
+        prop_assert_eq!(authenticate(&trusting(&[cas[anchor]]), &presented).is_ok(), is_linked);
     }
 }

@@ -1,8 +1,8 @@
-//! Who a client certificate is, by today's CAs and revocations.
+//! Authenticates a client certificate against the current CAs and revocations.
 //!
-//! Envoy checks the chain in full, but at the handshake only. This repeats the checks whose outcome
-//! can change while a connection is open. webpki cannot do it, because it refuses the version 1
-//! leaves that `openssl x509 -req` makes and the API server takes.
+//! Envoy verifies the full chain, but only at the handshake. This repeats the checks whose outcome can change while a
+//! connection is open. webpki cannot do it, because it rejects the X.509 v1 leaves that `openssl x509 -req` makes and
+//! the API server accepts.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -21,13 +21,13 @@ use x509_parser::{
 };
 
 /// Real chains have up to four. Each certificate may cost a signature check against every other.
-const LONGEST_CHAIN: usize = 10;
+const MAX_CHAIN_LENGTH: usize = 10;
 const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 
 #[derive(Debug, PartialEq)]
 pub struct ClientCertVerifier {
     pub anchors: Bundle,
-    /// `None` if the record of revocations cannot be read.
+    /// `None` if the revocation state cannot be read.
     pub revoked: Option<BTreeSet<String>>,
     /// The key ids of the fleet CAs and the serving CAs.
     pub reserved: BTreeSet<String>,
@@ -40,7 +40,7 @@ pub struct Caller {
     pub uid: String,
     pub groups: Vec<String>,
     pub extra: BTreeMap<&'static str, [String; 1]>,
-    /// When the first certificate on the way to the CA expires, in Unix seconds.
+    /// The earliest expiry in the verified chain, in Unix seconds.
     pub not_after: i64,
 }
 
@@ -49,7 +49,7 @@ pub enum ClientCertError {
     #[error("the client certificate leads to no CA of the merged client CA")]
     Untrusted,
     #[error("the client certificate, or a CA above it, has expired or is not yet valid")]
-    OutOfDate,
+    OutsideValidity,
     #[error("the client certificate, or a CA above it, is revoked")]
     Revoked,
     #[error("no client certificate is accepted while the hub cannot read its record of revocations")]
@@ -59,29 +59,29 @@ pub enum ClientCertError {
     #[error("the client certificate is not meant for client authentication")]
     WrongUsage,
     #[error("the client certificate's subject has no readable common name, or an unreadable group or uid")]
-    Nameless,
-    #[error("the client certificate comes with more than {LONGEST_CHAIN} certificates in all")]
-    TooLong,
+    InvalidSubject,
+    #[error("the client certificate comes with more than {MAX_CHAIN_LENGTH} certificates in all")]
+    ChainTooLong,
 }
 
 impl ClientCertVerifier {
     /// `presented` is the leaf, and then whatever else the client sent, in any order.
     pub fn identify(&self, presented: &[Certificate], now: SystemTime) -> Result<Caller, ClientCertError> {
-        let (leaf, others) = presented.split_first().ok_or(ClientCertError::Untrusted)?;
-        if presented.len() > LONGEST_CHAIN {
-            return Err(ClientCertError::TooLong);
+        let (leaf, intermediates) = presented.split_first().ok_or(ClientCertError::Untrusted)?;
+        if presented.len() > MAX_CHAIN_LENGTH {
+            return Err(ClientCertError::ChainTooLong);
         }
         self.check(leaf, now)?;
-        let not_after = self.reach_anchor(leaf, others, now)?;
-        caller(leaf, not_after).ok_or(ClientCertError::Nameless)
+        let not_after = self.verify_chain(leaf, intermediates, now)?;
+        caller(leaf, not_after).ok_or(ClientCertError::InvalidSubject)
     }
 
-    /// What must hold for every certificate on the way.
+    /// The checks that apply to every certificate in the chain.
     fn check(&self, certificate: &Certificate, now: SystemTime) -> Result<(), ClientCertError> {
         let x509 = certificate.x509();
         let names = x509.subject_alternative_name().ok().flatten();
         let mut names = names.iter().flat_map(|extension| &extension.value.general_names);
-        // The role tells an agent even where the fleet CA is an intermediate of a client CA.
+        // The role URI identifies an agent even where the fleet CA is an intermediate of a client CA.
         let has_role = names.any(|name| matches!(name, GeneralName::URI(uri) if Role::from_uri(uri).is_some()));
         let usage = x509.extended_key_usage();
         if self.revoked.is_none() {
@@ -91,7 +91,7 @@ impl ClientCertVerifier {
         } else if self.is_revoked(certificate) {
             Err(ClientCertError::Revoked)
         } else if certificate.not_before() > now || certificate.not_after() < now {
-            Err(ClientCertError::OutOfDate)
+            Err(ClientCertError::OutsideValidity)
         } else if !usage.is_ok_and(|usage| usage.is_none_or(|usage| usage.value.client_auth || usage.value.any)) {
             Err(ClientCertError::WrongUsage)
         } else {
@@ -105,51 +105,51 @@ impl ClientCertVerifier {
             .is_none_or(|all| revocation::digests_of(certificate).iter().any(|digest| all.contains(digest)))
     }
 
-    /// Whether the anchors that signed this one lead to a revoked CA. A root is under no other certificate of its key.
-    fn is_under_revoked_ca(&self, anchor: &Certificate) -> bool {
-        let (mut reached, mut stack) = (BTreeSet::from([anchor]), vec![anchor]);
+    /// Whether this anchor chains to a revoked anchor. Certificates with its own key do not count as issuers.
+    fn has_revoked_issuer(&self, anchor: &Certificate) -> bool {
+        let (mut visited, mut stack) = (BTreeSet::from([anchor]), vec![anchor]);
         while let Some(child) = stack.pop() {
             let parents = self.anchors.iter().filter(|it| it.key_id() != child.key_id() && has_signed(it, child, 0));
             for parent in parents {
                 if self.is_revoked(parent) {
                     return true;
                 }
-                stack.extend(reached.insert(parent).then_some(parent));
+                stack.extend(visited.insert(parent).then_some(parent));
             }
         }
         false
     }
 
     /// Searches breadth first, so that each certificate is reached once, by its shortest path.
-    fn reach_anchor(
+    fn verify_chain(
         &self,
         leaf: &Certificate,
-        others: &[Certificate],
+        intermediates: &[Certificate],
         now: SystemTime,
     ) -> Result<OffsetDateTime, ClientCertError> {
-        let mut refusal = ClientCertError::Untrusted;
-        let mut reached = BTreeSet::from([leaf]);
+        let mut error = ClientCertError::Untrusted;
+        let mut visited = BTreeSet::from([leaf]);
         let mut queue = VecDeque::from([(leaf, 0, leaf.not_after())]);
         while let Some((child, cas_below, not_after)) = queue.pop_front() {
             if self.anchors.contains(child) {
-                if !self.is_under_revoked_ca(child) {
+                if !self.has_revoked_issuer(child) {
                     return Ok(not_after);
                 }
                 // A cross-signed CA may still lead to another root.
-                refusal = ClientCertError::Revoked;
+                error = ClientCertError::Revoked;
             }
-            for parent in self.anchors.iter().chain(others) {
-                if reached.contains(parent) || !has_signed(parent, child, cas_below) {
+            for parent in self.anchors.iter().chain(intermediates) {
+                if visited.contains(parent) || !has_signed(parent, child, cas_below) {
                     continue;
                 }
-                reached.insert(parent);
+                visited.insert(parent);
                 match self.check(parent, now) {
                     Ok(()) => queue.push_back((parent, cas_below + 1, not_after.min(parent.not_after()))),
-                    Err(reason) => refusal = reason,
+                    Err(reason) => error = reason,
                 }
             }
         }
-        Err(refusal)
+        Err(error)
     }
 }
 
@@ -159,7 +159,7 @@ fn has_signed(parent: &Certificate, child: &Certificate, cas_below: u32) -> bool
         return false;
     }
     let limit = issuer.basic_constraints().ok().flatten().and_then(|extension| extension.value.path_len_constraint);
-    // rustls knows P-521, which x509-parser does not, and like the API server it refuses SHA-1.
+    // rustls supports P-521, which x509-parser does not, and like the API server it rejects SHA-1.
     let algorithms = rustls::crypto::aws_lc_rs::default_provider().signature_verification_algorithms.all;
     let oid = signed.signature_algorithm.algorithm.as_bytes();
     let encoded_oid = [&[Tag::Oid.0 as u8, oid.len() as u8], oid].concat();

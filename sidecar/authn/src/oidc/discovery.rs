@@ -6,24 +6,24 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use spokegate_types::config::Issuer;
 
-use super::{keys::KeySet, rules, tls};
+use super::{keys::KeySet, tls, validation};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A hundred keys with their certificate chains take a third of this.
-const LARGEST_ANSWER: usize = 1 << 20;
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
-struct Document {
+struct DiscoveryDocument {
     issuer: String,
     jwks_uri: String,
 }
 
-/// Each fetch starts afresh: they are minutes apart, and the key set may have moved.
+/// Repeats discovery each time: fetches are minutes apart, and `jwks_uri` may have changed.
 pub async fn fetch(issuer: &Issuer) -> Result<KeySet> {
     let client = client(issuer)?;
     let well_known = format!("{}/.well-known/openid-configuration", issuer.url.trim_end_matches('/'));
-    let url = rules::discovery_url(issuer).unwrap_or(&well_known);
-    let document: Document = serde_json::from_slice(&get(&client, url).await?)
+    let url = validation::discovery_url(issuer).unwrap_or(&well_known);
+    let document: DiscoveryDocument = serde_json::from_slice(&get(&client, url).await?)
         .ok()
         .with_context(|| format!("{url} is not a discovery document with an issuer and a jwks_uri"))?;
     ensure!(
@@ -36,11 +36,11 @@ pub async fn fetch(issuer: &Issuer) -> Result<KeySet> {
 }
 
 fn client(issuer: &Issuer) -> Result<reqwest::Client> {
-    let agent = concat!("spokegate/", env!("CARGO_PKG_VERSION"));
-    let mut builder = reqwest::Client::builder().https_only(true).timeout(TIMEOUT).user_agent(agent);
-    if let Some(pem) = rules::certificate_authority(issuer) {
-        builder =
-            builder.tls_backend_preconfigured(tls::trusting(pem).context("cannot use issuer.certificateAuthority")?);
+    let user_agent = concat!("spokegate/", env!("CARGO_PKG_VERSION"));
+    let mut builder = reqwest::Client::builder().https_only(true).timeout(TIMEOUT).user_agent(user_agent);
+    if let Some(pem) = validation::certificate_authority(issuer) {
+        builder = builder
+            .tls_backend_preconfigured(tls::client_config(pem).context("cannot use issuer.certificateAuthority")?);
     }
     builder.build().context("cannot load the system's roots; give issuer.certificateAuthority")
 }
@@ -52,7 +52,7 @@ async fn get(client: &reqwest::Client, url: &str) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk);
-            ensure!(body.len() <= LARGEST_ANSWER, "its answer is larger than 1 MiB");
+            ensure!(body.len() <= MAX_RESPONSE_BYTES, "its answer is larger than 1 MiB");
         }
         Ok(body)
     };

@@ -1,7 +1,7 @@
-//! An issuer's key set, cut down to what Envoy is sure to take.
+//! An issuer's JWKS, reduced to the keys that Envoy is sure to accept.
 //!
-//! One key that Envoy cannot load makes it reject the keys of every issuer. So nothing is passed on
-//! as it came: each key is decoded, checked, and written anew from the checked values.
+//! One key that Envoy cannot load makes it reject the keys of every issuer. So each key is decoded, validated and
+//! re-encoded.
 
 use std::collections::BTreeSet;
 
@@ -14,43 +14,43 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// Envoy tries every key on a token with no `kid`. Large providers publish about ten.
-const MOST_KEYS: usize = 100;
-const LONGEST_KEY_ID: usize = 1024;
+const MAX_KEYS: usize = 100;
+const MAX_KEY_ID_BYTES: usize = 1024;
 /// Shorter keys are not safe, and BoringSSL loads no longer ones.
 const RSA_BITS: std::ops::RangeInclusive<usize> = 2048..=8192;
 const RSA_ALGORITHMS: [&str; 6] = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct KeySet {
-    keys: BTreeSet<Key>,
-    /// Why each signing key that is not among them was left out.
-    pub left_out: Vec<String>,
+    keys: BTreeSet<Jwk>,
+    /// The reason for each signing key that was skipped.
+    pub skipped: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum KeySetError {
     #[error("it is not a JSON key set with a list \"keys\"")]
     Malformed,
-    #[error("it has more than {MOST_KEYS} signing keys")]
+    #[error("it has more than {MAX_KEYS} signing keys")]
     TooMany,
 }
 
 /// The fields that Envoy reads. Any other, a private one too, is dropped.
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-struct Key {
+struct Jwk {
     #[serde(skip_serializing_if = "Option::is_none")]
     kid: Option<String>,
     kty: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     alg: Option<String>,
     #[serde(flatten)]
-    numbers: Numbers,
+    parameters: KeyParameters,
 }
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-struct Numbers {
+struct KeyParameters {
     #[serde(skip_serializing_if = "String::is_empty")]
     n: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -69,12 +69,12 @@ impl KeySet {
         let entries = document["keys"].as_array().ok_or(KeySetError::Malformed)?;
         let mut set = Self::default();
         for (index, entry) in entries.iter().enumerate().filter(|(_, entry)| entry["use"] != "enc") {
-            if set.keys.len() + set.left_out.len() == MOST_KEYS {
+            if set.keys.len() + set.skipped.len() == MAX_KEYS {
                 return Err(KeySetError::TooMany);
             }
-            match Key::deserialize(entry).map_err(|_| "is malformed").and_then(Key::checked) {
+            match Jwk::deserialize(entry).map_err(|_| "is malformed").and_then(Jwk::validate) {
                 Ok(key) => drop(set.keys.insert(key)),
-                Err(problem) => set.left_out.push(format!("key {} {problem}", index + 1)),
+                Err(problem) => set.skipped.push(format!("key {} {problem}", index + 1)),
             }
         }
         Ok(set)
@@ -87,8 +87,8 @@ impl KeySet {
 
     /// For the algorithms that kube-apiserver signs with. An empty `key_id` tries every key.
     pub fn verifies(&self, key_id: &str, algorithm: &str, message: &[u8], signature: &[u8]) -> bool {
-        let is_named = |key: &&Key| key_id.is_empty() || key.kid.as_deref() == Some(key_id);
-        self.keys.iter().filter(is_named).any(|key| key.numbers.verify(algorithm, message, signature).is_some())
+        let matches_kid = |key: &&Jwk| key_id.is_empty() || key.kid.as_deref() == Some(key_id);
+        self.keys.iter().filter(matches_kid).any(|key| key.parameters.verify(algorithm, message, signature).is_some())
     }
 
     pub fn key_ids(&self) -> Vec<String> {
@@ -96,39 +96,39 @@ impl KeySet {
     }
 }
 
-impl Key {
-    fn checked(self) -> Result<Self, &'static str> {
+impl Jwk {
+    fn validate(self) -> Result<Self, &'static str> {
         let (kid, alg) = (self.kid.filter(|kid| !kid.is_empty()), self.alg.filter(|alg| !alg.is_empty()));
-        if kid.as_ref().is_some_and(|kid| kid.len() > LONGEST_KEY_ID || kid.contains(char::is_control)) {
+        if kid.as_ref().is_some_and(|kid| kid.len() > MAX_KEY_ID_BYTES || kid.contains(char::is_control)) {
             return Err("has a kid that is too long, or has control characters");
         }
-        let (numbers, algorithms) = match self.kty.as_str() {
-            "RSA" => (rsa(&self.numbers)?, RSA_ALGORITHMS.to_vec()),
-            "EC" => elliptic(&self.numbers).map(|(numbers, algorithm)| (numbers, vec![algorithm]))?,
+        let (parameters, algorithms) = match self.kty.as_str() {
+            "RSA" => (validate_rsa(&self.parameters)?, RSA_ALGORITHMS.to_vec()),
+            "EC" => validate_ec(&self.parameters).map(|(parameters, algorithm)| (parameters, vec![algorithm]))?,
             // A symmetric key in a public set would let anyone sign; the API server has no EdDSA.
             _ => return Err("is neither an RSA nor an EC key"),
         };
         if alg.as_deref().is_some_and(|alg| !algorithms.contains(&alg)) {
             return Err("names an algorithm that does not go with it");
         }
-        Ok(Self { kid, kty: self.kty, alg, numbers })
+        Ok(Self { kid, kty: self.kty, alg, parameters })
     }
 }
 
-impl Numbers {
+impl KeyParameters {
     fn verify(&self, algorithm: &str, message: &[u8], signature: &[u8]) -> Option<()> {
         let bytes = |text: &str| URL_SAFE_NO_PAD.decode(text).ok();
         if self.crv.is_empty() {
             let key = RsaPublicKeyComponents { n: bytes(&self.n)?, e: bytes(&self.e)? };
             return key.verify(&RSA_PKCS1_2048_8192_SHA256, message, signature).ok().filter(|()| algorithm == "RS256");
         }
-        let (verifier, ..) = curve(&self.crv).ok().filter(|(.., its_own)| *its_own == algorithm)?;
+        let (verifier, ..) = curve(&self.crv).ok().filter(|(.., curve_algorithm)| *curve_algorithm == algorithm)?;
         let point = [vec![4], bytes(&self.x)?, bytes(&self.y)?].concat();
         UnparsedPublicKey::new(verifier, point).verify(message, signature).ok()
     }
 }
 
-/// Its verifier, the bytes of a coordinate, and its algorithm.
+/// The curve's verifier, coordinate size in bytes, and JWS algorithm.
 fn curve(name: &str) -> Result<(&'static EcdsaVerificationAlgorithm, usize, &'static str), &'static str> {
     match name {
         "P-256" => Ok((&ECDSA_P256_SHA256_FIXED, 32, "ES256")),
@@ -138,8 +138,8 @@ fn curve(name: &str) -> Result<(&'static EcdsaVerificationAlgorithm, usize, &'st
     }
 }
 
-fn rsa(given: &Numbers) -> Result<Numbers, &'static str> {
-    let (modulus, exponent) = (number(&given.n)?, number(&given.e)?);
+fn validate_rsa(parameters: &KeyParameters) -> Result<KeyParameters, &'static str> {
+    let (modulus, exponent) = (decode_uint(&parameters.n)?, decode_uint(&parameters.e)?);
     let bits = modulus.len() * 8 - modulus.first().map_or(0, |byte| byte.leading_zeros() as usize);
     if !RSA_BITS.contains(&bits) || modulus.last().is_some_and(|byte| byte % 2 == 0) {
         return Err("is not an RSA key of 2048 to 8192 bits");
@@ -147,24 +147,28 @@ fn rsa(given: &Numbers) -> Result<Numbers, &'static str> {
     if !matches!(exponent[..], [3] | [1, 0, 1]) {
         return Err("has an exponent other than 3 and 65537, which Envoy refuses");
     }
-    Ok(Numbers { n: URL_SAFE_NO_PAD.encode(modulus), e: URL_SAFE_NO_PAD.encode(exponent), ..Numbers::default() })
+    Ok(KeyParameters {
+        n: URL_SAFE_NO_PAD.encode(modulus),
+        e: URL_SAFE_NO_PAD.encode(exponent),
+        ..KeyParameters::default()
+    })
 }
 
-fn elliptic(given: &Numbers) -> Result<(Numbers, &'static str), &'static str> {
+fn validate_ec(parameters: &KeyParameters) -> Result<(KeyParameters, &'static str), &'static str> {
     const OFF_CURVE: &str = "is not a point on its curve";
-    let (verifier, width, algorithm) = curve(&given.crv)?;
+    let (verifier, width, algorithm) = curve(&parameters.crv)?;
     let coordinate = |text: &str| -> Result<Vec<u8>, &'static str> {
-        let bytes = number(text)?;
+        let bytes = decode_uint(text)?;
         Ok([vec![0; usize::checked_sub(width, bytes.len()).ok_or(OFF_CURVE)?], bytes].concat())
     };
-    let (x, y) = (coordinate(&given.x)?, coordinate(&given.y)?);
+    let (x, y) = (coordinate(&parameters.x)?, coordinate(&parameters.y)?);
     ParsedPublicKey::new(verifier, [&[4], &x[..], &y[..]].concat()).map_err(|_| OFF_CURVE)?;
     let (x, y) = (URL_SAFE_NO_PAD.encode(x), URL_SAFE_NO_PAD.encode(y));
-    Ok((Numbers { crv: given.crv.clone(), x, y, ..Numbers::default() }, algorithm))
+    Ok((KeyParameters { crv: parameters.crv.clone(), x, y, ..KeyParameters::default() }, algorithm))
 }
 
 /// Big-endian, with no leading zero. Some providers pad, or use the standard alphabet.
-fn number(text: &str) -> Result<Vec<u8>, &'static str> {
+fn decode_uint(text: &str) -> Result<Vec<u8>, &'static str> {
     let text = text.trim_end_matches('=').replace('+', "-").replace('/', "_");
     let bytes = URL_SAFE_NO_PAD.decode(text).map_err(|_| "has a number that is not base64url")?;
     Ok(bytes.into_iter().skip_while(|&byte| byte == 0).collect())

@@ -1,10 +1,10 @@
-//! Follows the keys of each OIDC issuer. Each has a task of its own, so none waits for another.
+//! Fetches and refreshes the JWKS of each OIDC issuer, in one task per issuer so that none blocks another.
 
 mod discovery;
 mod keys;
 mod reconciler;
-mod rules;
 mod tls;
+mod validation;
 
 pub(crate) use keys::KeySet;
 pub(crate) use reconciler::Issuers;

@@ -17,24 +17,24 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{discovery, keys::KeySet, rules};
+use super::{discovery, keys::KeySet, validation};
 
 /// How long a withdrawn key may stay trusted. A new key is fetched as soon as a token names it.
-const REFRESH_EVERY: Duration = Duration::from_secs(5 * 60);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5 * 60);
 /// Anyone can send a token with an unknown `kid`, and must not make us flood the issuer.
-const SHORTEST_GAP: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// The filter's limit on pending reviews is far lower, for each worker.
-const MOST_WAITING: usize = 10_000;
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// The filter's per-worker limit on pending callouts is far lower.
+const MAX_WAITERS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct IssuerKeys {
     pub issuer: TrustedIssuer,
-    /// A key set that Envoy is sure to take. `None` while the issuer has given no usable key.
+    /// A key set that Envoy is sure to accept. `None` while the issuer has given no usable key.
     pub jwks: Option<String>,
 }
 
-/// Hears whether a fetch that began after the request has succeeded.
+/// Receives whether a fetch that began after the request has succeeded.
 type Waiter = oneshot::Sender<bool>;
 
 #[derive(Clone)]
@@ -46,9 +46,9 @@ pub struct Issuers {
 impl Issuers {
     /// Whether `keys` now has what the issuer published after this call. `None` for an unknown index.
     pub async fn refresh(&self, index: usize) -> Option<bool> {
-        let (waiter, answer) = oneshot::channel();
+        let (waiter, result) = oneshot::channel();
         let is_queued = self.requests.get(index)?.try_send(waiter).is_ok();
-        Some(is_queued && answer.await.unwrap_or(false))
+        Some(is_queued && result.await.unwrap_or(false))
     }
 }
 
@@ -56,21 +56,21 @@ pub fn start(
     pod: &PodContext,
     settings: &[JwtAuthenticator],
     registry: &mut Registry,
-) -> Result<Issuers, rules::RuleError> {
-    rules::check(settings)?;
-    let keyless = |rules: &JwtAuthenticator| IssuerKeys {
+) -> Result<Issuers, validation::ValidationError> {
+    validation::check(settings)?;
+    let without_keys = |rules: &JwtAuthenticator| IssuerKeys {
         issuer: TrustedIssuer { rules: rules.clone(), key_ids: Vec::new() },
         jwks: None,
     };
-    let (sender, keys) = watch::channel(Arc::new(settings.iter().map(keyless).collect::<Vec<_>>()));
+    let (sender, keys) = watch::channel(Arc::new(settings.iter().map(without_keys).collect::<Vec<_>>()));
     let (up, key_count) = <(Family<[(&str, String); 1], Gauge>, Family<_, Gauge>)>::default();
     registry.register("oidc_issuer_up", "Whether the last fetch of the issuer's keys succeeded", up.clone());
     registry.register("oidc_issuer_keys", "The issuer's usable keys", key_count.clone());
 
     let requests = settings.iter().enumerate().map(|(index, rules)| {
         let label = [("issuer", rules.issuer.url.clone())];
-        let (requests, waiters) = mpsc::channel(MOST_WAITING);
-        let follower = Follower {
+        let (requests, waiters) = mpsc::channel(MAX_WAITERS);
+        let refresher = JwksRefresher {
             index,
             rules: rules.clone(),
             keys: sender.clone(),
@@ -78,13 +78,13 @@ pub fn start(
             up: up.get_or_create_owned(&label),
             key_count: key_count.get_or_create_owned(&label),
         };
-        tokio::spawn(follower.run(waiters));
+        tokio::spawn(refresher.run(waiters));
         requests
     });
     Ok(Issuers { keys, requests: requests.collect() })
 }
 
-struct Follower {
+struct JwksRefresher {
     index: usize,
     rules: JwtAuthenticator,
     keys: watch::Sender<Arc<Vec<IssuerKeys>>>,
@@ -93,39 +93,38 @@ struct Follower {
     key_count: Gauge,
 }
 
-impl Follower {
+impl JwksRefresher {
     async fn run(mut self, mut requests: mpsc::Receiver<Waiter>) {
-        let mut backoff = Backoff::new(SHORTEST_GAP, LONGEST_RETRY);
+        let mut backoff = Backoff::new(MIN_FETCH_INTERVAL, MAX_BACKOFF);
         let mut waiters: Vec<Waiter> = Vec::new();
         loop {
-            let began = Instant::now();
+            let started = Instant::now();
             waiters.extend(std::iter::from_fn(|| requests.try_recv().ok()));
             let succeeded = self.fetch().await;
             for waiter in waiters.drain(..) {
                 let _ = waiter.send(succeeded);
             }
-            let pause = if succeeded {
+            let delay = if succeeded {
                 backoff.reset();
-                REFRESH_EVERY
+                REFRESH_INTERVAL
             } else {
                 backoff.next_delay()
             };
             tokio::select! {
-                () = sleep(pause) => {}
+                () = sleep(delay) => {}
                 Some(waiter) = requests.recv() => waiters.push(waiter),
             }
-            sleep_until(began + SHORTEST_GAP).await;
+            sleep_until(started + MIN_FETCH_INTERVAL).await;
         }
     }
 
-    /// An issuer that cannot be asked keeps its last keys. One that answers is believed, even if it
-    /// has withdrawn them all.
+    /// If the fetch fails, the last keys are kept. A fetched set always replaces them, even if it is empty.
     async fn fetch(&mut self) -> bool {
         let fetched = discovery::fetch(&self.rules.issuer).await;
         let url = &self.rules.issuer.url;
         let problem = match &fetched {
             Err(error) => Some(("IssuerUnavailable", format!("{error:#}. Keys fetched earlier stay in use"))),
-            Ok(set) if !set.left_out.is_empty() => Some(("IssuerKeyLeftOut", set.left_out.join("; "))),
+            Ok(set) if !set.skipped.is_empty() => Some(("IssuerKeyLeftOut", set.skipped.join("; "))),
             Ok(set) if set.jwks().is_none() => Some(("IssuerKeyLeftOut", "it publishes no signing key".into())),
             Ok(_) => None,
         };

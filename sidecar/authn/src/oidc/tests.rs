@@ -5,7 +5,7 @@ use spokegate_types::config::JwtAuthenticator;
 
 use super::{
     keys::{KeySet, KeySetError},
-    rules,
+    validation,
 };
 
 fn settings(change: impl FnOnce(&mut Value)) -> Vec<JwtAuthenticator> {
@@ -21,8 +21,8 @@ fn settings(change: impl FnOnce(&mut Value)) -> Vec<JwtAuthenticator> {
 }
 
 #[test]
-fn settings_that_the_api_server_refuses_are_refused_by_field() {
-    assert_eq!(rules::check(&settings(|_| ())), Ok(()));
+fn invalid_settings_are_rejected_with_the_field_path() {
+    assert_eq!(validation::check(&settings(|_| ())), Ok(()));
     let cases = [
         ("issuer.url", json!("http://b.example")),
         ("issuer.url", json!("https:b.example")),
@@ -47,7 +47,7 @@ fn settings_that_the_api_server_refuses_are_refused_by_field() {
     ];
     for (field, value) in cases {
         let broken = settings(|entry| *field.split('.').fold(entry, |within, key| &mut within[key]) = value.clone());
-        let message = rules::check(&broken).expect_err(&format!("{field} = {value}")).to_string();
+        let message = validation::check(&broken).expect_err(&format!("{field} = {value}")).to_string();
         assert!(message.starts_with(&format!("authentication.jwt[1].{field}: ")), "{message}");
     }
 }
@@ -55,7 +55,7 @@ fn settings_that_the_api_server_refuses_are_refused_by_field() {
 #[test]
 fn several_audiences_need_the_match_policy() {
     let several = |policy: Value| {
-        rules::check(&settings(|entry| {
+        validation::check(&settings(|entry| {
             entry["issuer"]["audiences"] = json!(["a", "b"]);
             entry["issuer"]["audienceMatchPolicy"] = policy;
         }))
@@ -68,7 +68,7 @@ fn rsa(modulus: &[u8]) -> Value {
     json!({"kty": "RSA", "kid": "rsa", "alg": "RS256", "n": URL_SAFE_NO_PAD.encode(modulus), "e": "AQAB"})
 }
 
-fn elliptic() -> Value {
+fn ec() -> Value {
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let [x, y] = [1..33, 33..65].map(|range| URL_SAFE_NO_PAD.encode(&key.public_key_raw()[range]));
     json!({"kty": "EC", "kid": "ec", "crv": "P-256", "x": x, "y": y})
@@ -88,7 +88,7 @@ fn written(set: &KeySet) -> Value {
 }
 
 #[test]
-fn a_key_that_envoy_would_reject_is_left_out_and_the_rest_stay() {
+fn only_keys_that_envoy_would_reject_are_skipped() {
     let good = rsa(&[0xff; 256]);
     let bad = [
         json!("text"),
@@ -105,45 +105,45 @@ fn a_key_that_envoy_would_reject_is_left_out_and_the_rest_stay() {
         with(good.clone(), "alg", json!("RSA-OAEP")),
         with(good.clone(), "alg", json!("none")),
         with(good.clone(), "kid", json!("a\u{0}b")),
-        with(elliptic(), "alg", json!("ES384")),
-        with(elliptic(), "crv", json!("secp256k1")),
-        with(elliptic(), "y", elliptic()["y"].take()),
-        with(elliptic(), "x", json!(URL_SAFE_NO_PAD.encode([1; 40]))),
+        with(ec(), "alg", json!("ES384")),
+        with(ec(), "crv", json!("secp256k1")),
+        with(ec(), "y", ec()["y"].take()),
+        with(ec(), "x", json!(URL_SAFE_NO_PAD.encode([1; 40]))),
     ];
     for key in bad {
         let set = read(&[good.clone(), key.clone()]);
         assert_eq!(written(&set), json!([good]), "{key}");
-        assert!(set.left_out[0].starts_with("key 2 "), "{key}");
+        assert!(set.skipped[0].starts_with("key 2 "), "{key}");
         assert_eq!(read(&[key]).jwks(), None);
     }
 }
 
 #[test]
-fn equal_keys_give_equal_text_however_they_are_served() {
-    let (first, second) = (rsa(&[0xff; 256]), elliptic());
+fn jwks_output_is_canonical() {
+    let (first, second) = (rsa(&[0xff; 256]), ec());
     let signed_and_padded = base64::engine::general_purpose::STANDARD.encode([&[0][..], &[0xff; 256]].concat());
-    let spelled = with(with(first.clone(), "n", json!(signed_and_padded)), "d", json!("private"));
+    let non_canonical = with(with(first.clone(), "n", json!(signed_and_padded)), "d", json!("private"));
     let for_encryption = with(with(first.clone(), "use", json!("enc")), "kid", json!("other"));
-    let set = read(&[spelled, for_encryption, second.clone(), second.clone()]);
+    let set = read(&[non_canonical, for_encryption, second.clone(), second.clone()]);
     assert_eq!(written(&set), json!([second, first]));
-    assert_eq!((set.key_ids(), set.left_out.len()), (vec!["ec".to_owned(), "rsa".to_owned()], 0));
+    assert_eq!((set.key_ids(), set.skipped.len()), (vec!["ec".to_owned(), "rsa".to_owned()], 0));
     assert_eq!(read(&[with(second, "kid", Value::Null)]).key_ids(), [""]);
 }
 
 #[test]
-fn what_is_no_key_set_is_an_error_and_not_an_empty_set() {
+fn malformed_jwks_is_an_error_not_an_empty_set() {
     for body in ["", "<html>", "[]", "{}", r#"{"keys":{}}"#] {
         assert_eq!(KeySet::read(body.as_bytes()), Err(KeySetError::Malformed), "{body}");
     }
-    let flood = json!({"keys": vec![json!({}); 101]}).to_string();
-    assert_eq!(KeySet::read(flood.as_bytes()), Err(KeySetError::TooMany));
+    let oversized = json!({"keys": vec![json!({}); 101]}).to_string();
+    assert_eq!(KeySet::read(oversized.as_bytes()), Err(KeySetError::TooMany));
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn a_key_set_that_we_wrote_passes_our_own_checks_unchanged(
+    fn jwks_normalization_is_idempotent(
         changes in prop::collection::vec((
             prop::sample::select(vec!["kty", "kid", "alg", "use", "n", "e", "crv", "x", "y"]),
             prop_oneof![
@@ -154,11 +154,11 @@ proptest! {
             ],
         ), 0..4),
     ) {
-        let keys = [rsa(&[0xff; 256]), elliptic()]
+        let keys = [rsa(&[0xff; 256]), ec()]
             .map(|key| changes.iter().fold(key, |key, (field, value)| with(key, field, value.clone())));
         if let Some(jwks) = read(&keys).jwks() {
             let again = KeySet::read(jwks.as_bytes()).unwrap();
-            prop_assert_eq!((again.jwks(), again.left_out), (Some(jwks), vec![]));
+            prop_assert_eq!((again.jwks(), again.skipped), (Some(jwks), vec![]));
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Verifies an issuer by its `certificateAuthority`.
+//! Verifies an issuer's TLS certificate against its `certificateAuthority`.
 //!
 //! That is often the issuer's own self-signed certificate. `openssl req -x509` marks those as CAs,
-//! which webpki refuses from a server and the API server takes.
+//! which webpki rejects as a server certificate and the API server accepts.
 
 use std::sync::Arc;
 
@@ -17,25 +17,25 @@ use rustls::{
 };
 use spokegate_pki::bundle::{Certificate, read_chain};
 
-pub fn trusting(pem: &str) -> anyhow::Result<ClientConfig> {
-    let (given, provider) = (read_chain(pem)?, Arc::new(default_provider()));
+pub fn client_config(pem: &str) -> anyhow::Result<ClientConfig> {
+    let (pinned, provider) = (read_chain(pem)?, Arc::new(default_provider()));
     let mut roots = RootCertStore::empty();
-    given.iter().try_for_each(|certificate| roots.add(certificate.der().into()))?;
-    let by_chain = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
+    pinned.iter().try_for_each(|certificate| roots.add(certificate.der().into()))?;
+    let webpki = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     Ok(builder
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { given, by_chain }))
+        .with_custom_certificate_verifier(Arc::new(PinnedOrChainVerifier { pinned, webpki }))
         .with_no_client_auth())
 }
 
 #[derive(Debug)]
-struct Verifier {
-    given: Vec<Certificate>,
-    by_chain: Arc<WebPkiServerVerifier>,
+struct PinnedOrChainVerifier {
+    pinned: Vec<Certificate>,
+    webpki: Arc<WebPkiServerVerifier>,
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for PinnedOrChainVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -44,12 +44,14 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let today = time::OffsetDateTime::now_utc();
-        let is_it = |own: &Certificate| own.der() == &leaf[..] && (own.not_before()..=own.not_after()).contains(&today);
-        if self.given.iter().any(is_it) {
+        let current_time = time::OffsetDateTime::now_utc();
+        let is_pinned_leaf = |pinned: &Certificate| {
+            pinned.der() == &leaf[..] && (pinned.not_before()..=pinned.not_after()).contains(&current_time)
+        };
+        if self.pinned.iter().any(is_pinned_leaf) {
             return verify_server_name(&leaf.try_into()?, name).map(|()| ServerCertVerified::assertion());
         }
-        self.by_chain.verify_server_cert(leaf, intermediates, name, ocsp, now)
+        self.webpki.verify_server_cert(leaf, intermediates, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
@@ -58,7 +60,7 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.by_chain.verify_tls12_signature(message, leaf, signature)
+        self.webpki.verify_tls12_signature(message, leaf, signature)
     }
 
     fn verify_tls13_signature(
@@ -67,10 +69,10 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.by_chain.verify_tls13_signature(message, leaf, signature)
+        self.webpki.verify_tls13_signature(message, leaf, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.by_chain.supported_verify_schemes()
+        self.webpki.supported_verify_schemes()
     }
 }

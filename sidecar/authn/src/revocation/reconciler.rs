@@ -1,4 +1,5 @@
-//! Keeps the record in step with the ConfigMap, and confirms in it that this replica enforces it.
+//! Merges the revocation ConfigMap into the revocation state Secret, and acknowledges there that this replica enforces
+//! it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,11 +23,11 @@ use spokegate_storage::{
 };
 use spokegate_supervisor::channel::changed;
 
-/// A replica whose clock is behind by less does not add again what another has dropped as expired.
+/// A replica whose clock is behind by less does not re-add what another has dropped as expired.
 const CLOCK_SKEW: Duration = Duration::from_hours(24);
-/// Confirmations are dropped at this age, or the names of former pods would pile up.
-const CONFIRMATION_SECONDS: u64 = 24 * 60 * 60;
-/// A read that hangs must not hold up the changes behind it.
+/// Acknowledgements expire at this age, or the names of deleted pods would accumulate.
+const ACK_TTL_SECONDS: u64 = 24 * 60 * 60;
+/// A read that hangs must not block later changes.
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct RevocationReconciler {
@@ -34,20 +35,20 @@ pub struct RevocationReconciler {
     secret: ManagedObject<Secret>,
     config_map: Reflector<ConfigMap>,
     recorder: EventRecorder,
-    /// All that this replica knows. It is written again if the Secret is deleted, damaged or replaced by an older one.
+    /// Every revocation this replica has seen. They are rewritten if the Secret is deleted, corrupted or rolled back.
     known: Option<Revocations>,
-    /// The keys of the ConfigMap at the last look.
+    /// The keys of the ConfigMap at the last `observe`.
     keys: BTreeSet<String>,
 }
 
-/// The outcome of one look at the ConfigMap and the record.
+/// The result of reading the ConfigMap and the Secret once.
 pub struct Observation {
-    /// `None` if the record cannot be read. No certificate is accepted then.
+    /// `None` if the Secret cannot be read. No certificate is accepted then.
     pub digests: Option<BTreeSet<String>>,
     pub events: Vec<Event>,
     /// What the Secret should hold. With `None` it is left alone.
-    wanted: Option<RevocationState>,
-    /// Whether `marks` are those of `wanted`, and no more.
+    desired: Option<RevocationState>,
+    /// Whether `digests` are exactly those of `desired`.
     is_exact: bool,
 }
 
@@ -69,7 +70,7 @@ impl RevocationReconciler {
         self.secret.observe().synced().is_some() && is_listed
     }
 
-    /// `memory` is that of the merged Secret. It has marks to import, and notes that a record exists.
+    /// `merged_ca` supplies legacy digests to import, and records that the revocation state exists.
     pub(crate) async fn observe(&mut self, merged_ca: &mut MergedClientCa, now: SystemTime) -> Observation {
         let stored = self.secret.observe().synced().cloned().flatten();
         let config_map = self.config_map.borrow_and_update().single().synced().cloned().flatten();
@@ -83,7 +84,7 @@ impl RevocationReconciler {
             Err(error) => {
                 let message = format!("No client certificate is accepted, since {error}.");
                 events.push(Event::warning("RevocationInvalid", message).regarding("Secret", SECRET));
-                return Observation { digests: None, events, wanted: None, is_exact: false };
+                return Observation { digests: None, events, desired: None, is_exact: false };
             }
         };
         let before = stored.clone().unwrap_or_default();
@@ -91,11 +92,12 @@ impl RevocationReconciler {
         revocations.merge(&self.known.take().unwrap_or_default());
         revocations.import(&merged_ca.revoked);
 
-        // An undo removes the key and then writes the record, but the two watches may show that in either order.
-        let redone = listed.iter().filter(|(name, it)| revocations.was_undone(name) && !revocations.covers(name, it));
-        let redone: BTreeSet<&String> = redone.map(|(name, _)| name).collect();
-        let is_exact = redone.is_empty() || self.is_current(config_map.as_deref()).await;
-        for (name, revocation) in listed.iter().filter(|(name, _)| is_exact || !redone.contains(name)) {
+        // An undo removes the key and then writes the Secret, but the two watches may show that in either order.
+        let revoked_again =
+            listed.iter().filter(|(name, it)| revocations.was_undone(name) && !revocations.covers(name, it));
+        let revoked_again: BTreeSet<&String> = revoked_again.map(|(name, _)| name).collect();
+        let is_exact = revoked_again.is_empty() || self.is_cache_current(config_map.as_deref()).await;
+        for (name, revocation) in listed.iter().filter(|(name, _)| is_exact || !revoked_again.contains(name)) {
             revocations.add(name, revocation);
         }
         revocations.drop_expired(now + CLOCK_SKEW);
@@ -103,25 +105,25 @@ impl RevocationReconciler {
         revocations.drop_expired(now);
 
         let digests = revocations.digests().chain(listed.values().flat_map(Revocation::digests)).cloned().collect();
-        self.announce_removed_keys(listed.into_keys().collect(), &revocations);
+        self.report_removed_keys(listed.into_keys().collect(), &revocations);
         self.known = Some(revocations.clone());
-        let wanted = match revocations == before.revocations {
+        let desired = match revocations == before.revocations {
             true => stored,
             false => Some(RevocationState { revocations, enforced_by: BTreeMap::new() }),
         };
-        Observation { digests: Some(digests), events, wanted, is_exact }
+        Observation { digests: Some(digests), events, desired, is_exact }
     }
 
-    /// Writes the record, and returns the problems. `is_applied` says that Envoy enforces the observed marks.
+    /// Writes the Secret, and returns the warning Events. `is_applied` means that Envoy enforces the observed digests.
     pub async fn save(&mut self, observation: Observation, is_applied: bool, now: SystemTime) -> Vec<Event> {
-        let Observation { mut events, wanted, is_exact, .. } = observation;
-        if let Some(mut record) = wanted {
-            if is_applied && is_exact && !record.enforced_by.contains_key(&self.pod.pod_name) {
+        let Observation { mut events, desired, is_exact, .. } = observation;
+        if let Some(mut state) = desired {
+            if is_applied && is_exact && !state.enforced_by.contains_key(&self.pod.pod_name) {
                 let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-                record.enforced_by.retain(|_, at| now.saturating_sub(*at) < CONFIRMATION_SECONDS);
-                record.enforced_by.insert(self.pod.pod_name.clone(), now);
+                state.enforced_by.retain(|_, at| now.saturating_sub(*at) < ACK_TTL_SECONDS);
+                state.enforced_by.insert(self.pod.pod_name.clone(), now);
             }
-            self.secret.write_if_changed(record.to_data()).await;
+            self.secret.write_if_changed(state.to_data()).await;
             events.extend(self.secret.failure_event());
         }
         events
@@ -138,13 +140,13 @@ impl RevocationReconciler {
         }
     }
 
-    async fn is_current(&self, watched: Option<&ConfigMap>) -> bool {
+    async fn is_cache_current(&self, cached: Option<&ConfigMap>) -> bool {
         let api = self.pod.api::<ConfigMap>();
         let read = tokio::time::timeout(READ_TIMEOUT, api.get_opt(CONFIG_MAP)).await;
-        matches!(read, Ok(Ok(current)) if current.as_ref().map(KeyValueObject::data) == watched.map(KeyValueObject::data))
+        matches!(read, Ok(Ok(current)) if current.as_ref().map(KeyValueObject::data) == cached.map(KeyValueObject::data))
     }
 
-    fn announce_removed_keys(&mut self, keys: BTreeSet<String>, revocations: &Revocations) {
+    fn report_removed_keys(&mut self, keys: BTreeSet<String>, revocations: &Revocations) {
         for key in self.keys.difference(&keys).filter(|key| revocations.get(key).is_some()) {
             let message = format!(
                 "Key {key} has left ConfigMap {CONFIG_MAP}. What it revoked stays revoked, unless that is undone by \
@@ -156,7 +158,7 @@ impl RevocationReconciler {
     }
 }
 
-/// A bad key revokes whatever can still be read in it.
+/// A malformed entry still revokes whatever can be parsed from it.
 fn read_keys(data: &DataMap) -> (BTreeMap<String, Revocation>, Vec<Event>) {
     let (mut listed, mut events) = (BTreeMap::new(), Vec::new());
     for (key, bytes) in data {

@@ -1,10 +1,10 @@
-//! Local copies of API objects, on channels that wake their readers only for a change.
+//! Reflectors: local caches of API objects, on watch channels that notify only on a change.
 //!
-//! A [`WatchSpec`] names the objects, and gives a [`Reflector`] of them that outlives an outage of the
-//! API server. Each part of the sidecar derives its state from mirrors, and hands it on by `publish`.
+//! A [`WatchSpec`] selects the objects, and starts a [`Reflector`] that keeps them through an API server outage. Each
+//! component derives its state from reflectors, and passes it on with `publish`.
 
-mod retries;
 mod sync_state;
+mod watch_backoff;
 mod watch_spec;
 mod writer;
 

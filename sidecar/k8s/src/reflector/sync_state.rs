@@ -1,20 +1,20 @@
-//! What a mirror holds.
+//! A reflector's cache and its sync state.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::watch;
 
-/// By name. An object that has not changed keeps its address.
+/// By name. An object that has not changed keeps its `Arc`.
 pub type ObjectMap<V> = BTreeMap<String, Arc<V>>;
 
 /// Its watch ends when the last clone is dropped.
 pub type Reflector<V> = watch::Receiver<SyncState<ObjectMap<V>>>;
 
-/// Once known, objects stay known through an outage.
+/// Once `Synced`, it stays so through an outage.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SyncState<T> {
     Pending,
-    /// Why they have never been listed.
+    /// The initial list has not succeeded yet, for this reason.
     Failed(String),
     Synced(T),
 }
@@ -26,7 +26,7 @@ impl<T> SyncState<T> {
 }
 
 impl<V> SyncState<ObjectMap<V>> {
-    /// The object of a selection by name, if it exists.
+    /// The object of a watch by name, if it exists.
     pub fn single(&self) -> SyncState<Option<Arc<V>>> {
         match self {
             Self::Pending => SyncState::Pending,

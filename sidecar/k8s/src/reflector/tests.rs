@@ -15,38 +15,38 @@ use tokio::{
 };
 
 use super::{
-    retries::Retries,
     sync_state::{ObjectMap, Reflector, SyncState},
+    watch_backoff::WatchBackoff,
     writer::Writer,
 };
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// On the paused clock this passes only once every task is at rest.
-const AGES: Duration = Duration::from_secs(3600);
+const MAX_BACKOFF: Duration = Duration::from_secs(4);
+/// On the paused clock this elapses only once every task is idle.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
-type News = watcher::Result<Event<ConfigMap>>;
+type WatchEvent = watcher::Result<Event<ConfigMap>>;
 
-/// A mirror of the UID of each object that has one.
-struct Rig {
-    events: mpsc::UnboundedSender<News>,
+/// A reflector of the UID of each object that has one.
+struct Fixture {
+    events: mpsc::UnboundedSender<WatchEvent>,
     reflector: Reflector<String>,
     task: JoinHandle<()>,
 }
 
-impl Rig {
-    fn new(is_optional: bool) -> Self {
+impl Fixture {
+    fn new(allow_missing_crd: bool) -> Self {
         let ((events, stream), (sender, reflector)) = (mpsc::unbounded(), watch::channel(SyncState::Pending));
-        let writer = Writer { sender, retries: Retries::new("tests", LONGEST_PAUSE), is_optional };
+        let writer = Writer { sender, backoff: WatchBackoff::new("tests", MAX_BACKOFF), allow_missing_crd };
         Self { events, reflector, task: tokio::spawn(writer.run(stream, |object: ConfigMap| object.metadata.uid)) }
     }
 
     /// Whether the events wake a reader.
-    async fn wakes(&mut self, events: impl IntoIterator<Item = News>) -> bool {
+    async fn notifies(&mut self, events: impl IntoIterator<Item = WatchEvent>) -> bool {
         events.into_iter().for_each(|event| self.events.unbounded_send(event).unwrap());
-        timeout(AGES, changed(&mut self.reflector)).await.is_ok()
+        timeout(IDLE_TIMEOUT, changed(&mut self.reflector)).await.is_ok()
     }
 
-    fn holds(&self) -> Vec<String> {
+    fn cached(&self) -> Vec<String> {
         self.reflector.borrow().synced().unwrap().iter().map(|(name, uid)| format!("{name}={uid}")).collect()
     }
 }
@@ -56,92 +56,92 @@ fn object(name: &str, uid: Option<&str>) -> ConfigMap {
     ConfigMap { metadata, ..ConfigMap::default() }
 }
 
-fn listing(objects: &[(&str, &str)]) -> Vec<News> {
+fn list(objects: &[(&str, &str)]) -> Vec<WatchEvent> {
     let objects = objects.iter().map(|(name, uid)| Event::InitApply(object(name, Some(uid))));
     [Event::Init].into_iter().chain(objects).chain([Event::InitDone]).map(Ok).collect()
 }
 
-fn refusal(code: u16) -> [News; 2] {
+fn list_error(code: u16) -> [WatchEvent; 2] {
     let status = Status { code, message: format!("refused with {code}"), ..Status::default() };
     [Ok(Event::Init), Err(watcher::Error::InitialListFailed(kube::Error::Api(status.into())))]
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reader_wakes_only_when_what_is_kept_changes() {
-    let mut rig = Rig::new(false);
-    assert!(rig.wakes(listing(&[("a", "1"), ("b", "1")])).await);
-    assert!(!rig.wakes([Ok(Event::Apply(object("a", Some("1")))), Ok(Event::Apply(object("c", None)))]).await);
-    assert!(rig.wakes([Ok(Event::Apply(object("a", Some("2"))))]).await);
-    assert_eq!(rig.holds(), ["a=2", "b=1"]);
-    assert!(rig.wakes([Ok(Event::Apply(object("a", None)))]).await);
-    assert!(rig.wakes([Ok(Event::Delete(object("b", Some("1"))))]).await);
-    assert!(rig.holds().is_empty());
+async fn notifies_only_when_the_projection_changes() {
+    let mut fixture = Fixture::new(false);
+    assert!(fixture.notifies(list(&[("a", "1"), ("b", "1")])).await);
+    assert!(!fixture.notifies([Ok(Event::Apply(object("a", Some("1")))), Ok(Event::Apply(object("c", None)))]).await);
+    assert!(fixture.notifies([Ok(Event::Apply(object("a", Some("2"))))]).await);
+    assert_eq!(fixture.cached(), ["a=2", "b=1"]);
+    assert!(fixture.notifies([Ok(Event::Apply(object("a", None)))]).await);
+    assert!(fixture.notifies([Ok(Event::Delete(object("b", Some("1"))))]).await);
+    assert!(fixture.cached().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
-async fn objects_outlive_an_outage_until_a_new_listing_is_whole() {
-    let mut rig = Rig::new(false);
-    assert!(rig.wakes(listing(&[("gone", "1"), ("kept", "1")])).await);
-    let before = latest(&mut rig.reflector);
-    let cut_off = listing(&[("brief", "1")]).into_iter().take(2);
-    assert!(!rig.wakes(cut_off.chain(refusal(503))).await);
-    assert!(!rig.wakes(listing(&[("gone", "1"), ("kept", "1")])).await);
+async fn cache_survives_an_outage_until_a_relist_completes() {
+    let mut fixture = Fixture::new(false);
+    assert!(fixture.notifies(list(&[("gone", "1"), ("kept", "1")])).await);
+    let before = latest(&mut fixture.reflector);
+    let partial = list(&[("brief", "1")]).into_iter().take(2);
+    assert!(!fixture.notifies(partial.chain(list_error(503))).await);
+    assert!(!fixture.notifies(list(&[("gone", "1"), ("kept", "1")])).await);
 
-    assert!(rig.wakes(listing(&[("kept", "1"), ("new", "1")])).await);
-    assert_eq!(rig.holds(), ["kept=1", "new=1"]);
-    assert!(Arc::ptr_eq(&before.synced().unwrap()["kept"], &rig.reflector.borrow().synced().unwrap()["kept"]));
+    assert!(fixture.notifies(list(&[("kept", "1"), ("new", "1")])).await);
+    assert_eq!(fixture.cached(), ["kept=1", "new=1"]);
+    assert!(Arc::ptr_eq(&before.synced().unwrap()["kept"], &fixture.reflector.borrow().synced().unwrap()["kept"]));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_missing_kind_has_no_objects_only_if_it_is_optional() {
-    for (is_optional, code, seen) in [
+async fn missing_crd_is_an_empty_list_only_if_allowed() {
+    for (allow_missing_crd, code, expected) in [
         (true, 404, SyncState::Synced(ObjectMap::new())),
         (true, 403, SyncState::Failed("refused with 403".into())),
         (false, 404, SyncState::Failed("refused with 404".into())),
     ] {
-        let mut rig = Rig::new(is_optional);
-        assert!(rig.wakes(refusal(code)).await);
-        assert_eq!(latest(&mut rig.reflector), seen);
-        assert!(rig.wakes(listing(&[("a", "1")])).await);
-        assert_eq!(rig.holds(), ["a=1"]);
+        let mut fixture = Fixture::new(allow_missing_crd);
+        assert!(fixture.notifies(list_error(code)).await);
+        assert_eq!(latest(&mut fixture.reflector), expected);
+        assert!(fixture.notifies(list(&[("a", "1")])).await);
+        assert_eq!(fixture.cached(), ["a=1"]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn pauses_grow_to_their_limit_and_start_anew_after_a_recovery() {
-    let mut rig = Rig::new(false);
-    assert!(rig.wakes(listing(&[])).await);
+async fn backoff_grows_to_its_cap_and_resets_on_recovery() {
+    let mut fixture = Fixture::new(false);
+    assert!(fixture.notifies(list(&[])).await);
     let mut delay = async |failures: usize, name: &str| {
         let start = Instant::now();
-        assert!(rig.wakes((0..failures).flat_map(|_| refusal(503)).chain(listing(&[(name, "1")]))).await);
+        assert!(fixture.notifies((0..failures).flat_map(|_| list_error(503)).chain(list(&[(name, "1")]))).await);
         start.elapsed()
     };
     let long = delay(24, "a").await;
-    assert!((20 * LONGEST_PAUSE..50 * LONGEST_PAUSE).contains(&long), "{long:?}");
+    assert!((20 * MAX_BACKOFF..50 * MAX_BACKOFF).contains(&long), "{long:?}");
     assert!(delay(1, "b").await < Duration::from_secs(1));
 
-    assert!(!rig.wakes((0..24).flat_map(|_| refusal(503))).await);
+    assert!(!fixture.notifies((0..24).flat_map(|_| list_error(503))).await);
     let start = Instant::now();
-    assert!(rig.wakes(refusal(503).into_iter().chain(listing(&[]))).await);
-    assert!(start.elapsed() < Duration::from_secs(1), "a quiet spell is a recovery too");
+    assert!(fixture.notifies(list_error(503).into_iter().chain(list(&[]))).await);
+    assert!(start.elapsed() < Duration::from_secs(1), "a period without errors resets the backoff too");
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_watch_ends_with_its_last_reader() {
-    let Rig { events: _events, reflector, task } = Rig::new(false);
+async fn watch_stops_when_the_last_receiver_is_dropped() {
+    let Fixture { events: _events, reflector, task } = Fixture::new(false);
     drop(reflector);
-    timeout(AGES, task).await.unwrap().unwrap();
+    timeout(IDLE_TIMEOUT, task).await.unwrap().unwrap();
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_channel_that_has_closed_is_no_change() {
+async fn any_change_ignores_closed_channels() {
     let (open, closed) = (watch::Sender::new(0), watch::channel(0).1);
     let mut receivers = [closed, open.subscribe()];
     tokio::select! {
         () = any_change(&mut receivers) => panic!("nothing has changed"),
         () = any_change::<u8>([]) => panic!("there is nothing to change"),
-        () = sleep(AGES) => {}
+        () = sleep(IDLE_TIMEOUT) => {}
     }
     assert!(!publish(&open, 0) && publish(&open, 1));
-    timeout(AGES, any_change(&mut receivers)).await.unwrap();
+    timeout(IDLE_TIMEOUT, any_change(&mut receivers)).await.unwrap();
 }

@@ -1,4 +1,4 @@
-//! Which objects to mirror.
+//! Selects the objects that a reflector watches.
 
 use std::{fmt::Debug, time::Duration};
 
@@ -7,25 +7,25 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::{
-    retries::Retries,
     sync_state::{Reflector, SyncState},
+    watch_backoff::WatchBackoff,
     writer::Writer,
 };
 
-/// kube's own pauses grow to a minute, for which something revoked would stay in force after an outage.
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// kube's default backoff grows to a minute, which would delay revocations for that long after an outage.
+const MAX_BACKOFF: Duration = Duration::from_secs(4);
 
 pub struct WatchSpec<K> {
     api: Api<K>,
     config: watcher::Config,
-    longest_pause: Duration,
-    is_optional: bool,
+    max_backoff: Duration,
+    allow_missing_crd: bool,
 }
 
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<K> {
     /// `api` must not span namespaces, since objects are kept by name.
     pub fn all(api: Api<K>) -> Self {
-        Self { api, config: watcher::Config::default(), longest_pause: LONGEST_PAUSE, is_optional: false }
+        Self { api, config: watcher::Config::default(), max_backoff: MAX_BACKOFF, allow_missing_crd: false }
     }
 
     /// The field selector lets RBAC grant this by `resourceNames`.
@@ -38,14 +38,14 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<
     }
 
     /// Jitter may double it.
-    pub fn with_max_backoff(self, longest_pause: Duration) -> Self {
-        Self { longest_pause, ..self }
+    pub fn with_max_backoff(self, max_backoff: Duration) -> Self {
+        Self { max_backoff, ..self }
     }
 
-    /// Takes a kind whose CRD is not installed to have no objects. Never use it where the want of an
-    /// object makes something be deleted.
+    /// Treats a kind whose CRD is not installed as having no objects. Never use it where a missing object causes a
+    /// deletion.
     pub fn allow_missing_crd(self) -> Self {
-        Self { is_optional: true, ..self }
+        Self { allow_missing_crd: true, ..self }
     }
 
     pub fn reflect(self) -> Reflector<K>
@@ -55,15 +55,15 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<
         self.reflect_with(Some)
     }
 
-    /// Keeps only what `digest` makes of each object, and wakes nobody while that stays the same.
-    pub fn reflect_with<V>(self, digest: impl Fn(K) -> Option<V> + Send + 'static) -> Reflector<V>
+    /// Caches only the result of `project` for each object, and notifies only when that changes.
+    pub fn reflect_with<V>(self, project: impl Fn(K) -> Option<V> + Send + 'static) -> Reflector<V>
     where
         V: PartialEq + Send + Sync + 'static,
     {
         let (sender, reflector) = watch::channel(SyncState::Pending);
-        let retries = Retries::new(self.api.resource_url(), self.longest_pause);
-        let writer = Writer { sender, retries, is_optional: self.is_optional };
-        tokio::spawn(writer.run(watcher(self.api, self.config), digest));
+        let backoff = WatchBackoff::new(self.api.resource_url(), self.max_backoff);
+        let writer = Writer { sender, backoff, allow_missing_crd: self.allow_missing_crd };
+        tokio::spawn(writer.run(watcher(self.api, self.config), project));
         reflector
     }
 }
