@@ -152,9 +152,7 @@ impl Shared {
             // A rejection by the agent is the most informative error.
             match errors.into_iter().max_by_key(|error| matches!(error, ConnectError::Rejected(_))) {
                 Some(ConnectError::Rejected(reason)) => DialError::Rejected(reason),
-                Some(ConnectError::TunnelPath(reason)) => {
-                    DialError::Unreachable(format!("the tunnel failed: {reason}"))
-                }
+                Some(ConnectError::Path(reason)) => DialError::Unreachable(format!("the tunnel failed: {reason}")),
                 None => DialError::Offline,
             }
         })

@@ -61,7 +61,7 @@ async fn watch_peer(shared: &Shared, address: Address) -> Address {
     let (mut listed, mut tls) = (shared.peer_addresses.clone(), shared.tls.clone());
     let mut backoff = Backoff::for_reconnect(MAX_BACKOFF);
     let stream_refs = Arc::new(());
-    let set_peer = |peer| shared.metrics.peers.set_peer(shared.registry.set_peer(&address, peer) as i64);
+    let set_peer = |peer| shared.metrics.peers.set(shared.registry.set_peer(&address, peer) as i64);
     let mark_attempted = || shared.attempted_peers.send_if_modified(|attempted| attempted.insert(address.clone()));
     let (mut linked, mut logged) = (false, false);
     while linked || listed.borrow_and_update().contains(&address) {

@@ -39,7 +39,7 @@ async fn handle_connection(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr
     let mut tls = shared.tls.clone();
     let handshake = async {
         let acceptor = protocol::acceptor(&wait_for_some(&mut tls).await.peer_server, &[PEER_ALPN]);
-        let start = Instant::current();
+        let start = Instant::now();
         let stream = acceptor.accept(IdleTimeout::new(tcp, Bytes::new())).await?;
         stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it presented no certificate"))?;
         net::http2_server(start.elapsed()).handshake(stream).await.map_err(io::Error::other)

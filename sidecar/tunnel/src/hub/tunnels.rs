@@ -179,7 +179,8 @@ impl Tunnel {
                         agent_draining = true;
                     }
                     signal if expected.next() == Some(signal) => {
-                        shared.registry.set_draining(&agent.cluster, registration.id, agent_draining || signal == Signal::Unready);
+                        let deprioritized = agent_draining || signal == Signal::Unready;
+                        shared.registry.set_draining(&agent.cluster, registration.id, deprioritized);
                     }
                     // Replaced, or a signal that an agent has no reason to send.
                     _ => return None,
