@@ -23,7 +23,7 @@ pub use konnectivity::{IdentifierLookup, KonnectivityConfig};
 pub use route::{
     AgentIdentity, DialTarget, KonnectivityMode, KonnectivityProxy, Route, Routes, Transport, TunnelScope,
 };
-pub use stream::{ByteStream, limit_unread};
+pub use stream::{ByteStream, ReceiveBudget};
 
 #[cfg(test)]
 fn proptest_config() -> proptest::test_runner::Config {

@@ -8,7 +8,7 @@ use spokegate_api::address::Address;
 use tokio::sync::watch;
 
 use super::proxy::Proxy;
-use crate::hello::Hello;
+use crate::{hello::Hello, stream::ReceiveBudget};
 
 /// Resolves a raw address that the hub requests to the addresses to dial, or to the reason for denying it.
 pub type RawDialPolicy = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>, String>> + Send + Sync>;
@@ -26,4 +26,5 @@ pub struct AgentTransportConfig {
     /// The Unix socket of the control server.
     pub control: PathBuf,
     pub raw: RawDialPolicy,
+    pub receive_budget: ReceiveBudget,
 }

@@ -39,6 +39,7 @@ impl AgentTransport {
     pub fn start(config: AgentTransportConfig, registry: &mut Registry) -> Self {
         let health = TunnelHealth { tunnels: 0, required: true, last_error: "no tunnel to the hub is up yet".into() };
         let shared = Arc::new(Shared {
+            relay: RelayContext::new(config.receive_budget.clone(), registry),
             config,
             tasks: TaskGroup::default(),
             draining: CancellationToken::new(),
@@ -50,7 +51,6 @@ impl AgentTransport {
             health: Mutex::new(health),
             tunnels: Gauge::default(),
             attempts: Family::default(),
-            relay: RelayContext::register(registry),
         });
         registry.register("tunnels", "Tunnels that are open", shared.tunnels.clone());
         registry.register("tunnel_handshakes", "Attempts to open a tunnel", shared.attempts.clone());

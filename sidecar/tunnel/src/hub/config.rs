@@ -6,7 +6,10 @@ use rustls::{ClientConfig, ServerConfig, pki_types::CertificateDer};
 use spokegate_api::address::Address;
 use tokio::{net::TcpListener, sync::watch};
 
-use crate::route::{AgentIdentity, Routes};
+use crate::{
+    route::{AgentIdentity, Routes},
+    stream::ReceiveBudget,
+};
 
 /// Authenticates an agent's certificate chain. The error message is sent to the agent.
 pub type Identify = Arc<dyn Fn(&[CertificateDer<'static>]) -> Result<AgentIdentity, String> + Send + Sync>;
@@ -31,4 +34,5 @@ pub struct HubTransportConfig {
     pub routes: watch::Receiver<Option<Arc<Routes>>>,
     /// Every replica, ready or not. It may include this one.
     pub peer_addresses: watch::Receiver<Arc<BTreeSet<Address>>>,
+    pub receive_budget: ReceiveBudget,
 }

@@ -46,7 +46,7 @@ impl HubTransport {
         let upstream = upstream::bind(&config.upstream)?;
         let shared = Arc::new(Shared {
             tasks: TaskGroup::default(),
-            relay: RelayContext::register(registry),
+            relay: RelayContext::new(config.receive_budget, registry),
             instance: rand::random(),
             tls: config.tls,
             peer_addresses: config.peer_addresses,

@@ -4,13 +4,13 @@
 //! an idle stream holds no buffer.
 
 mod adapters;
+mod budget;
 mod byte_stream;
 mod pipe;
 mod relay;
-mod unread;
 
 pub(crate) use adapters::{Http2, poll_chunk};
+pub use budget::ReceiveBudget;
 pub use byte_stream::ByteStream;
 pub(crate) use pipe::{CHUNK_SIZE, Io, Pipe};
 pub(crate) use relay::{RelayContext, relay};
-pub use unread::limit_unread;

@@ -17,16 +17,17 @@ use spokegate_supervisor::tasks::GaugeGuard;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{
+    budget::{ReceiveBudget, Reservation},
     byte_stream::ByteStream,
-    unread::{Reservation, UNREAD},
 };
 
 /// How long one direction may stay idle once the other has ended. Without a bound, a hung agent
 /// would hold a descriptor for every connection that Envoy ever closed.
 const HALF_CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Clone)]
+/// The budget and metrics that all streams of a transport share.
 pub(crate) struct RelayContext {
+    budget: ReceiveBudget,
     streams: Gauge,
     to_cluster: Counter,
     from_cluster: Counter,
@@ -34,7 +35,7 @@ pub(crate) struct RelayContext {
 }
 
 impl RelayContext {
-    pub fn register(registry: &mut Registry) -> Self {
+    pub fn new(budget: ReceiveBudget, registry: &mut Registry) -> Self {
         let bytes = Family::<[(&str, &str); 1], Counter>::default();
         let direction = |name| bytes.get_or_create(&[("direction", name)]).clone();
         let (to_cluster, from_cluster) = (direction("to_cluster"), direction("from_cluster"));
@@ -43,7 +44,7 @@ impl RelayContext {
         registry.register("tunnel_streams", "Connections being relayed", streams.clone());
         let shed = Counter::default();
         registry.register("tunnel_streams_shed", "Stalled connections that were cut to save memory", shed.clone());
-        Self { streams, to_cluster, from_cluster, shed }
+        Self { budget, streams, to_cluster, from_cluster, shed }
     }
 }
 
@@ -95,12 +96,18 @@ struct Direction<'a> {
     chunks: u64,
     bytes: &'a Counter,
     shed: &'a Counter,
-    reservation: Reservation<'static>,
+    reservation: Reservation<'a>,
 }
 
 impl<'a> Direction<'a> {
     fn new(bytes: &'a Counter, context: &'a RelayContext) -> Self {
-        Self { state: State::Read, chunks: 0, bytes, shed: &context.shed, reservation: Reservation::new(&UNREAD) }
+        Self {
+            state: State::Read,
+            chunks: 0,
+            bytes,
+            shed: &context.shed,
+            reservation: Reservation::new(&context.budget),
+        }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, from: &mut ByteStream, to: &mut ByteStream) -> Poll<io::Result<()>> {
@@ -153,7 +160,7 @@ mod tests {
         let ((mut caller, near), (far, mut server)) = (duplex(64), duplex(64));
         caller.shutdown().await.unwrap();
         server.write_all(b"answer").await.unwrap();
-        let context = RelayContext::register(&mut Registry::default());
+        let context = RelayContext::new(ReceiveBudget::new(usize::MAX), &mut Registry::default());
         relay_with_timeout(ByteStream::over(near), ByteStream::over(far), &context, Duration::from_millis(10)).await;
         let mut response = String::new();
         caller.read_to_string(&mut response).await.unwrap();

@@ -4,18 +4,14 @@
 use std::{
     collections::BTreeMap,
     io,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::Waker,
 };
 
-pub(super) static UNREAD: Budget = Budget::new(usize::MAX);
-
-/// Past `bytes` of data that nobody reads, the streams that have been stalled longest are cut.
-pub fn limit_unread(bytes: usize) {
-    UNREAD.lock().limit = bytes;
-}
-
-pub(super) struct Budget(Mutex<State>);
+/// A limit on received bytes that wait for a reader. Above it, the streams that have been stalled longest are closed.
+/// Clones share the limit, so a process creates one and passes it to all its transports.
+#[derive(Clone)]
+pub struct ReceiveBudget(Arc<Mutex<State>>);
 
 struct State {
     limit: usize,
@@ -25,9 +21,9 @@ struct State {
     reservations: BTreeMap<u64, (usize, Waker)>,
 }
 
-impl Budget {
-    pub const fn new(limit: usize) -> Self {
-        Self(Mutex::new(State { limit, total: 0, last_sequence: 0, reservations: BTreeMap::new() }))
+impl ReceiveBudget {
+    pub fn new(limit: usize) -> Self {
+        Self(Arc::new(Mutex::new(State { limit, total: 0, last_sequence: 0, reservations: BTreeMap::new() })))
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -45,12 +41,12 @@ impl State {
 
 /// The bytes buffered for one direction of one stream.
 pub(super) struct Reservation<'a> {
-    budget: &'a Budget,
+    budget: &'a ReceiveBudget,
     sequence: Option<u64>,
 }
 
 impl<'a> Reservation<'a> {
-    pub fn new(budget: &'a Budget) -> Self {
+    pub fn new(budget: &'a ReceiveBudget) -> Self {
         Self { budget, sequence: None }
     }
 
@@ -91,7 +87,7 @@ mod tests {
 
     #[test]
     fn evicts_the_longest_stalled_stream_and_releases_on_drop() {
-        let (budget, waker) = (Budget::new(100), Waker::noop());
+        let (budget, waker) = (ReceiveBudget::new(100), Waker::noop());
         let [mut slow, mut stalled, mut late] = [(); 3].map(|()| Reservation::new(&budget));
         slow.update(40, false, waker).unwrap();
         stalled.update(10, false, waker).unwrap();
