@@ -84,14 +84,25 @@ impl TrustRoots {
     }
 }
 
-type VerifyFn = dyn Fn(&[CertificateDer<'_>]) -> Result<(), String> + Send + Sync;
+#[derive(Debug, thiserror::Error)]
+enum HubCertificateError {
+    #[error("the peer's certificate does not have the role {}", .0.uri())]
+    WrongRole(Role),
+    #[error("the hub's certificate {}: {advice}", VerifyError::UnknownIssuer)]
+    UnknownIssuer { advice: &'static str },
+    #[error("the hub's certificate {0}")]
+    Invalid(VerifyError),
+}
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type VerifyFn = dyn Fn(&[CertificateDer<'_>]) -> Result<(), BoxError> + Send + Sync;
 
 /// Decides which peer certificates are accepted. The handshake signature is always verified.
 #[derive(Clone)]
 pub struct PeerVerifier(Arc<VerifyFn>);
 
 impl PeerVerifier {
-    pub fn from_fn(verify: impl Fn(&[CertificateDer<'_>]) -> Result<(), String> + Send + Sync + 'static) -> Self {
+    pub fn from_fn(verify: impl Fn(&[CertificateDer<'_>]) -> Result<(), BoxError> + Send + Sync + 'static) -> Self {
         Self(Arc::new(verify))
     }
 
@@ -99,15 +110,15 @@ impl PeerVerifier {
     pub fn hub(role: Role, roots: TrustRoots, advice: &'static str) -> Self {
         Self::from_fn(move |chain| match roots.verify(chain, SystemTime::now()) {
             Ok(leaf) if leaf.role.as_ref() == Some(&role) => Ok(()),
-            Ok(_) => Err(format!("the peer's certificate does not have the role {}", role.uri())),
-            Err(why @ VerifyError::UnknownIssuer) => Err(format!("the hub's certificate {why}: {advice}")),
-            Err(why) => Err(format!("the hub's certificate {why}")),
+            Ok(_) => Err(HubCertificateError::WrongRole(role.clone()).into()),
+            Err(VerifyError::UnknownIssuer) => Err(HubCertificateError::UnknownIssuer { advice }.into()),
+            Err(error) => Err(HubCertificateError::Invalid(error).into()),
         })
     }
 
     fn check(&self, leaf: &CertificateDer<'_>, intermediates: &[CertificateDer<'_>]) -> Result<(), Error> {
         let chain: Vec<_> = std::iter::once(leaf).chain(intermediates).cloned().collect();
-        (self.0)(&chain).map_err(|why| Error::Other(OtherError(Arc::from(Box::from(why)))))
+        (self.0)(&chain).map_err(|error| Error::Other(OtherError(error.into())))
     }
 }
 

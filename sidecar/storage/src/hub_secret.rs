@@ -47,12 +47,27 @@ pub struct TlsSecret {
     pub certificate: Option<String>,
     pub key: Option<String>,
     /// Built once, because the tunnel compares configurations by pointer.
-    pub client: OnceLock<Result<Arc<rustls::ClientConfig>, String>>,
+    pub client: OnceLock<Result<Arc<rustls::ClientConfig>, UnusableTlsSecret>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot use the Secret {name}: {reason}")]
+pub struct UnusableTlsSecret {
+    pub name: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FleetCaStateError {
+    #[error("has no {STATE_KEY}")]
+    Missing,
+    #[error("has a bad {STATE_KEY}: {0}")]
+    Format(FormatError),
 }
 
 pub enum HubSecretContent {
     FleetCa {
-        state: Result<Arc<FleetCa>, String>,
+        state: Result<Arc<FleetCa>, FleetCaStateError>,
         request: Option<RotationRequest>,
     },
     Enrolment(Result<Enrolment, FormatError>),
@@ -79,10 +94,8 @@ impl HubSecret {
         let content = match secret.labels().get(KIND_LABEL).map(String::as_str) {
             _ if secret.name_any() == fleet_ca::NAME => HubSecretContent::FleetCa {
                 state: match bytes(STATE_KEY) {
-                    Some(state) => {
-                        FleetCa::read(state).map(Arc::new).map_err(|why| format!("has a bad {STATE_KEY}: {why}"))
-                    }
-                    None => Err(format!("has no {STATE_KEY}")),
+                    Some(state) => FleetCa::read(state).map(Arc::new).map_err(FleetCaStateError::Format),
+                    None => Err(FleetCaStateError::Missing),
                 },
                 request: secret.annotations().get(ROTATE_ANNOTATION).and_then(|value| RotationRequest::parse(value)),
             },

@@ -15,7 +15,7 @@ pub const SOURCE_LABEL: (&str, &str) = ("spokegate.io/client-ca", "true");
 
 pub const MERGED_SECRET: &str = "spokegate-merged-client-ca";
 
-/// Revoked digests by key of the revocation ConfigMap. They are imported into the revocation Secret, and never added to.
+/// Revoked digests by key of the revocation ConfigMap. Imported into the revocation Secret, and never extended.
 type Revoked = BTreeMap<String, BTreeSet<String>>;
 
 /// The last valid state of each source.

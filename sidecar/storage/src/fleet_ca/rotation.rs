@@ -10,7 +10,7 @@ use spokegate_pki::issue::{CertificateAuthority, IssueError};
 
 use super::state::{FleetCa, RetiredCa, Rotation, id};
 
-/// The control channel reaches one replica of an agent. The other replicas, and every Envoy, are updated within this time.
+/// The control channel reaches one replica of an agent. The other replicas and every Envoy follow within this time.
 const PROPAGATION_DELAY: Duration = Duration::from_secs(5);
 /// With a leaked key, a stage waits only as long as it takes to reach a fleet that is online.
 const FORCED_DEADLINE: Duration = Duration::from_secs(60);

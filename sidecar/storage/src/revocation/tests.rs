@@ -6,8 +6,8 @@ use spokegate_api::key_value::data_of;
 
 use super::{
     file::{RevocationFile, RevocationFileError},
+    record::{Revocation, Revocations},
     secret::{RevocationState, RevocationStateError},
-    state::{Revocation, Revocations},
 };
 use crate::fixtures::{TestCertificate, as_ca, year};
 
