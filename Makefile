@@ -9,7 +9,7 @@ DIST ?= dist
 IMAGE ?= $(REPOSITORY):$(VERSION)
 BUILDER ?= $(firstword $(foreach name,docker podman buildah,$(shell command -v $(name))) docker)
 FUZZ_SECONDS ?= 180
-FUZZ_TARGETS ?= path credential identity answer identifiers allowlist pem handshake control
+FUZZ_TARGETS ?= path credential identity response identifiers allowlist pem handshake control
 
 export SPOKEGATE_TOOLS := $(abspath $(TOOLS))
 export PATH := $(SPOKEGATE_TOOLS)/env/bin:$(PATH)

@@ -10,7 +10,7 @@ use time::{Duration, OffsetDateTime};
 
 pub struct Authority {
     pub pem: String,
-    /// For certificates of other shapes than those below.
+    /// For signing certificates with custom parameters.
     pub issuer: Issuer<'static, KeyPair>,
 }
 
@@ -35,11 +35,11 @@ impl Authority {
     }
 
     pub fn client(&self, user: &str, groups: &[&str]) -> Result<Credential> {
-        // rcgen keeps one value for each type, and knows two spellings of O.
-        let spellings = [DnType::OrganizationName, DnType::CustomDnType(vec![2, 5, 4, 10])];
-        ensure!(groups.len() <= spellings.len(), "use openssl for a certificate with more than two groups");
+        // rcgen keeps one value for each type, and has two `DnType`s that encode as O.
+        let dn_types = [DnType::OrganizationName, DnType::CustomDnType(vec![2, 5, 4, 10])];
+        ensure!(groups.len() <= dn_types.len(), "use openssl for a certificate with more than two groups");
         let mut params = params(user, &[])?;
-        for (organization, group) in spellings.into_iter().zip(groups) {
+        for (organization, group) in dn_types.into_iter().zip(groups) {
             params.distinguished_name.push(organization, *group);
         }
         self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)
@@ -63,7 +63,7 @@ fn params(common_name: &str, names: &[&str]) -> Result<CertificateParams> {
 }
 
 impl Credential {
-    /// As rustls takes it.
+    /// The chain and key in DER, for rustls.
     pub fn der(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
         let chain = CertificateDer::pem_slice_iter(self.chain_pem.as_bytes()).collect::<Result<_, _>>()?;
         Ok((chain, PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes())?))

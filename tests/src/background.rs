@@ -12,10 +12,10 @@ use tokio::{
 
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("cannot start a runtime"));
 
-/// Room for every connection of a burst, so that none waits for a SYN to be sent again.
+/// Large enough for every connection of a burst, which avoids SYN retransmits.
 const BACKLOG: u32 = 4096;
 
-/// Ends when dropped.
+/// Aborted when dropped.
 pub struct Task(AbortHandle);
 
 impl Task {

@@ -1,4 +1,4 @@
-//! A TCP load balancer, as a cloud puts before the hub's replicas.
+//! A TCP load balancer, in place of a cloud's, in front of the hub replicas.
 
 use std::{
     net::SocketAddr,
@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 
 use crate::Task;
 
-/// Deals connections out in turn. A connection stays when its backend leaves the list.
+/// Round robin. Open connections survive the removal of their backend.
 pub struct Balancer {
     pub address: SocketAddr,
     backends: Arc<Mutex<Backends>>,
@@ -20,14 +20,15 @@ pub struct Balancer {
 #[derive(Default)]
 struct Backends {
     addresses: Vec<SocketAddr>,
-    turn: usize,
+    next: usize,
 }
 
 impl Balancer {
     pub fn start(address: SocketAddr) -> Result<Self> {
         let backends = Arc::<Mutex<Backends>>::default();
         let shared = backends.clone();
-        let (server, address) = Task::listen(address, move |client| relay(client, shared.lock().unwrap().in_turn()))?;
+        let (server, address) =
+            Task::listen(address, move |client| relay(client, shared.lock().unwrap().round_robin()))?;
         Ok(Self { address, backends, _server: server })
     }
 
@@ -37,10 +38,10 @@ impl Balancer {
 }
 
 impl Backends {
-    fn in_turn(&mut self) -> Vec<SocketAddr> {
-        self.turn += 1;
+    fn round_robin(&mut self) -> Vec<SocketAddr> {
+        self.next += 1;
         let mut order = self.addresses.clone();
-        order.rotate_left(self.turn.checked_rem(self.addresses.len()).unwrap_or(0));
+        order.rotate_left(self.next.checked_rem(self.addresses.len()).unwrap_or(0));
         order
     }
 }
@@ -53,5 +54,5 @@ async fn relay(mut client: TcpStream, backends: Vec<SocketAddr>) -> Result<()> {
             return Ok(());
         }
     }
-    bail!("no backend takes connections")
+    bail!("no backend accepts connections")
 }

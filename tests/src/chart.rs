@@ -66,13 +66,13 @@ impl Manifests {
         Ok(Self { name, objects: objects.into_iter().filter(Value::is_object).collect() })
     }
 
-    fn own(&self, kind: &str, pointer: &str) -> Option<&Value> {
-        let is_it = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == self.name;
-        self.objects.iter().find(is_it)?.pointer(pointer)
+    fn field(&self, kind: &str, pointer: &str) -> Option<&Value> {
+        let matches = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == self.name;
+        self.objects.iter().find(matches)?.pointer(pointer)
     }
 
     fn text(&self, kind: &str, pointer: &str) -> Result<&str> {
-        let text = self.own(kind, pointer).and_then(Value::as_str);
+        let text = self.field(kind, pointer).and_then(Value::as_str);
         text.with_context(|| format!("the chart renders no {kind} {} with {pointer}", self.name))
     }
 
@@ -89,9 +89,9 @@ impl Manifests {
         self.text("Deployment", "/spec/template/spec/serviceAccountName")
     }
 
-    /// The sidecar's environment, as far as the chart spells it out or takes it from a Secret that it renders.
+    /// The sidecar's environment, limited to literal values and to Secrets that the chart renders.
     pub fn env(&self) -> Vec<(&str, String)> {
-        let variables = self.own("Deployment", "/spec/template/spec/initContainers/0/env").and_then(Value::as_array);
+        let variables = self.field("Deployment", "/spec/template/spec/initContainers/0/env").and_then(Value::as_array);
         let value = |variable: &Value| match variable["value"].as_str() {
             Some(value) => Some(value.to_owned()),
             None => self.secret_value(&variable["valueFrom"]["secretKeyRef"]),
@@ -101,8 +101,8 @@ impl Manifests {
 
     fn secret_value(&self, reference: &Value) -> Option<String> {
         let key = reference["key"].as_str()?;
-        let is_it = |object: &&Value| object["kind"] == "Secret" && object["metadata"]["name"] == reference["name"];
-        let secret = self.objects.iter().find(is_it)?;
+        let matches = |object: &&Value| object["kind"] == "Secret" && object["metadata"]["name"] == reference["name"];
+        let secret = self.objects.iter().find(matches)?;
         match secret["stringData"][key].as_str() {
             Some(text) => Some(text.into()),
             None => String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok()?).ok(),
@@ -110,7 +110,7 @@ impl Manifests {
     }
 }
 
-/// Lays `changes` over `values` as Helm does. A null takes a value back to the chart's default.
+/// Merges `changes` into `values` as Helm does. A null resets a value to the chart's default.
 pub(crate) fn merge(values: &mut Value, changes: Value) {
     match (values, changes) {
         (Value::Object(values), Value::Object(changes)) => {

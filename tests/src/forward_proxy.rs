@@ -1,4 +1,4 @@
-//! What `HTTPS_PROXY` names, with the faults of a long way home: delay, and a NAT that forgets.
+//! A CONNECT proxy for `HTTPS_PROXY` that injects WAN faults: latency, and expired NAT entries.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -23,7 +23,7 @@ use crate::Task;
 
 const CREDENTIALS: &str = "agent:proxy-password";
 
-/// It asks for a password, and leads to one address only.
+/// Requires Basic authentication, and allows one destination only.
 pub struct ForwardProxy {
     address: SocketAddr,
     state: Arc<State>,
@@ -34,13 +34,13 @@ struct State {
     destination: SocketAddr,
     delay: Duration,
     connections: AtomicUsize,
-    forget: watch::Sender<()>,
+    blackhole: watch::Sender<()>,
 }
 
 impl ForwardProxy {
     pub fn start(destination: SocketAddr, round_trip: Duration) -> Result<Self> {
-        let forget = watch::Sender::new(());
-        let state = Arc::new(State { destination, delay: round_trip / 2, connections: 0.into(), forget });
+        let blackhole = watch::Sender::new(());
+        let state = Arc::new(State { destination, delay: round_trip / 2, connections: 0.into(), blackhole });
         let shared = state.clone();
         let (server, address) =
             Task::listen((Ipv4Addr::LOCALHOST, 0).into(), move |client| shared.clone().serve(client))?;
@@ -51,14 +51,14 @@ impl ForwardProxy {
         format!("http://{CREDENTIALS}@{}", self.address)
     }
 
-    /// How many it has let through so far.
+    /// The number of tunnels established so far.
     pub fn connections(&self) -> usize {
         self.state.connections.load(Ordering::Relaxed)
     }
 
-    /// Open connections carry nothing more, and are not closed.
-    pub fn forget(&self) {
-        self.state.forget.send_replace(());
+    /// Stops forwarding on open connections without closing them.
+    pub fn blackhole(&self) {
+        self.state.blackhole.send_replace(());
     }
 }
 
@@ -74,20 +74,22 @@ impl State {
         }
         let mut server = TcpStream::connect(self.destination).await?;
         server.set_nodelay(true)?;
-        let mut forgotten = self.forget.subscribe();
+        let mut blackholed = self.blackhole.subscribe();
         self.connections.fetch_add(1, Ordering::Relaxed);
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-        let both = async { tokio::try_join!(self.carry(from_client, to_server), self.carry(from_server, to_client)) };
+        let both = async {
+            tokio::try_join!(self.copy_delayed(from_client, to_server), self.copy_delayed(from_server, to_client))
+        };
         tokio::select! {
             ended = both => ended.map(drop),
-            _ = forgotten.changed() => std::future::pending().await,
+            _ = blackholed.changed() => std::future::pending().await,
         }
     }
 
-    /// Holds each chunk back by the delay, with no limit on how many are under way.
-    async fn carry(&self, mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> Result<()> {
-        let (line, mut due) = mpsc::unbounded_channel();
+    /// Delays each chunk, with no limit on the number in flight.
+    async fn copy_delayed(&self, mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> Result<()> {
+        let (queue, mut due) = mpsc::unbounded_channel();
         let read = async move {
             let mut buffer = BytesMut::new();
             loop {
@@ -95,7 +97,7 @@ impl State {
                 if from.read_buf(&mut buffer).await? == 0 {
                     return anyhow::Ok(());
                 }
-                line.send((Instant::now() + self.delay, buffer.split()))?;
+                queue.send((Instant::now() + self.delay, buffer.split()))?;
             }
         };
         let write = async {

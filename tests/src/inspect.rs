@@ -1,9 +1,9 @@
-//! Asking a fleet what it thinks: who a caller is, and what was reported.
+//! Queries for a caller's identity (SelfSubjectReview) and for Events.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{Answer, ApiServer, Call, Client, eventually};
+use crate::{ApiServer, Call, Client, HttpResponse, eventually};
 
 impl Client {
     /// What `kubectl auth whoami` sends. `prefix` is `/<cluster>`, or empty for an API server itself.
@@ -13,8 +13,8 @@ impl Client {
     }
 }
 
-impl Answer {
-    /// The `UserInfo` in the answer to [`Client::whoami`].
+impl HttpResponse {
+    /// The `UserInfo` in the response to [`Client::whoami`].
     pub fn user(&self) -> Result<Value> {
         Ok(self.ok()?["status"]["userInfo"].take())
     }

@@ -36,8 +36,8 @@ pub use balancer::Balancer;
 pub use changelog::{Break, UpgradeStep};
 pub use chart::{Chart, Manifests};
 pub use client::{
-    Answer, Body, Burst, ByteStream, Call, Client, Connection, KeptConnection, Streaming, Upgraded, echoes, full,
-    streamed,
+    Body, Burst, ByteStream, Call, Client, Connection, HttpResponse, PersistentConnection, Streaming, Upgraded, echoes,
+    full, streamed,
 };
 pub use fleet::{Builder, Cluster, Fleet, SPOKES, SharedFleet};
 pub use forward_proxy::ForwardProxy;
@@ -46,10 +46,10 @@ pub use nix::sys::signal::Signal;
 pub use pod::{Addresses, Pod, envoy};
 pub use process::Process;
 pub use reaper::command;
-pub use recorder::{Recorder, Seen};
+pub use recorder::{RecordedRequest, Recorder};
 pub use release::Release;
 pub use sandbox::Sandbox;
 pub use token_issuer::TokenIssuer;
 pub use tool::{Output, Running, Tool};
 pub use version::{LAST_RELEASE, Version, unpack_last_release};
-pub use wait::{PATIENCE, eventually, eventually_within, in_time};
+pub use wait::{WAIT_TIMEOUT, eventually, eventually_within, with_timeout};

@@ -35,7 +35,7 @@ impl<'a> Markdown<'a> {
         self.0.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'))
     }
 
-    /// The cells of each row of its tables, without their heads.
+    /// The cells of each row of its tables, without the header rows.
     pub fn rows(self) -> Vec<Vec<Self>> {
         let mut rows = Vec::new();
         for line in self.0.lines() {
@@ -48,7 +48,7 @@ impl<'a> Markdown<'a> {
         rows
     }
 
-    /// What stands between backticks, in text that has no fenced block.
+    /// The inline code spans, in text that has no fenced block.
     pub fn code_spans(self) -> impl Iterator<Item = &'a str> {
         self.0.split('`').skip(1).step_by(2)
     }

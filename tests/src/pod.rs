@@ -1,4 +1,4 @@
-//! A sidecar and its Envoy, started and stopped in the order that kubelet keeps.
+//! A sidecar and its Envoy, started and stopped in kubelet's order.
 
 use std::{
     fs,
@@ -128,7 +128,7 @@ impl Pod {
         self.sidecar.kill();
     }
 
-    /// Stops it if it runs, starts it, and waits until it is ready.
+    /// Stops it if it is running, starts it, and waits until it is ready.
     pub async fn restart(&self) -> Result<()> {
         self.stop().await?;
         self.start().await?;
@@ -167,7 +167,7 @@ impl Pod {
 
 /// An Envoy with the flags that the charts give it, not started yet.
 pub fn envoy(sandbox: &Sandbox, name: &str, bootstrap: &Path, workers: usize) -> Result<Process> {
-    // Access logs are flushed every 10 s by default, which a test would have to sit out.
+    // Access logs are flushed every 10 s by default, which a test would have to wait for.
     let flags = "--disable-hot-restart --log-level warn --drain-strategy immediate --file-flush-interval-msec 200";
     let own = ["-c".into(), bootstrap.display().to_string(), "--concurrency".into(), workers.to_string()];
     Ok(sandbox.process(name, &tools::envoy()?, own.into_iter().chain(flags.split(' ').map(String::from))))

@@ -1,4 +1,4 @@
-//! A server process that can be stopped and started again, and that ends when dropped.
+//! A server process that can be stopped and started again, and is killed when dropped.
 
 use std::{
     collections::BTreeMap,
@@ -17,7 +17,7 @@ use nix::{
 
 use crate::{eventually, reaper};
 
-/// Enough of a log to show why its writer gave up.
+/// Enough of a log to show why the process failed.
 const TAIL_LINES: usize = 15;
 
 pub struct Process {
@@ -38,7 +38,7 @@ impl Process {
         self.logs.file_name().unwrap_or_default().to_string_lossy().into()
     }
 
-    /// Counts from the next start.
+    /// Takes effect at the next start.
     pub fn set_env(&self, name: &str, value: &str) {
         self.env.lock().unwrap().insert(name.into(), value.into());
     }
@@ -78,7 +78,7 @@ impl Process {
         Ok(kill(Pid::from_raw(pid.cast_signed()), signal)?)
     }
 
-    /// `kill -9`. It is gone on return.
+    /// `kill -9`. Returns once it has exited.
     pub fn kill(&self) {
         if let Some(child) = self.child.lock().unwrap().as_mut() {
             let _ = child.kill();
@@ -86,7 +86,7 @@ impl Process {
         }
     }
 
-    /// SIGTERM, and waits for the end.
+    /// Sends SIGTERM and waits for the exit.
     pub async fn terminate(&self) -> Result<ExitStatus> {
         if self.is_running() {
             self.signal(Signal::SIGTERM)?;
@@ -102,7 +102,7 @@ impl Process {
         self.child.lock().unwrap().as_mut()?.try_wait().ok()?
     }
 
-    /// Like [`eventually`], but gives up as soon as the process ends, and shows the end of its log.
+    /// Like [`eventually`], but fails as soon as the process exits, with the tail of its log.
     pub async fn wait_for<T, F: Future<Output = Result<T>>>(&self, what: &str, check: impl FnMut() -> F) -> Result<T> {
         let what = format!("{} {what}", self.name());
         tokio::select! {
@@ -111,10 +111,10 @@ impl Process {
         }
     }
 
-    /// Resolves if the process ends, with its last words.
+    /// Resolves when the process exits, with the tail of its log.
     pub(crate) async fn failure(&self) -> anyhow::Error {
         while self.is_running() {
-            tokio::time::sleep(crate::wait::LONGEST_PAUSE).await;
+            tokio::time::sleep(crate::wait::MAX_POLL_INTERVAL).await;
         }
         match self.exit_status() {
             Some(status) => anyhow!("{} ended with {status}. {}", self.name(), self.tail()),

@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 
 struct Reaper {
     killer: Child,
-    _sweeper: Child,
+    _cleanup: Child,
     scratch: PathBuf,
 }
 
@@ -25,18 +25,18 @@ static REAPER: LazyLock<Reaper> = LazyLock::new(|| start().expect("cannot start 
 fn start() -> Result<Reaper> {
     // Not TMPDIR: Unix sockets live below, and their paths may have 107 bytes at most.
     let scratch = tempfile::Builder::new().prefix("spokegate-").tempdir_in("/tmp")?.keep();
-    let mut killer = when_input_ends("kill -s KILL 0").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let killer_ends = killer.stdout.take().context("no pipe")?;
+    let mut killer = on_stdin_eof("kill -s KILL 0").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let killer_stdout = killer.stdout.take().context("no pipe")?;
     // A dying child may still add a file, hence the second try.
-    let sweeper = when_input_ends(r#"rm -rf "$0" || { sleep 1; rm -rf "$0"; }"#)
+    let cleanup = on_stdin_eof(r#"rm -rf "$0" || { sleep 1; rm -rf "$0"; }"#)
         .arg(&scratch)
-        .stdin(killer_ends)
+        .stdin(killer_stdout)
         .stdout(Stdio::null())
         .spawn()?;
-    Ok(Reaper { killer, _sweeper: sweeper, scratch })
+    Ok(Reaper { killer, _cleanup: cleanup, scratch })
 }
 
-fn when_input_ends(script: &str) -> Command {
+fn on_stdin_eof(script: &str) -> Command {
     let mut shell = Command::new("/bin/sh");
     shell.arg("-c").arg(format!("trap '' HUP INT TERM; read -r _; {script}")).process_group(0).stderr(Stdio::null());
     shell
@@ -47,15 +47,15 @@ pub(crate) fn scratch() -> &'static Path {
     &REAPER.scratch
 }
 
-/// A command that dies with us, and that sees none of the user's kubeconfigs, proxies or caches.
+/// A command that is killed when this program exits, and that sees none of the user's kubeconfigs, proxies or caches.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
-    let kept = ["PATH", "RUST_LOG", "RUST_BACKTRACE"].into_iter();
+    let inherited = ["PATH", "RUST_LOG", "RUST_BACKTRACE"].into_iter();
     command
         .process_group(REAPER.killer.id().cast_signed())
         .stdin(Stdio::null())
         .env_clear()
-        .envs(kept.filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(inherited.filter_map(|name| Some((name, std::env::var_os(name)?))))
         .env("HOME", scratch());
     command
 }

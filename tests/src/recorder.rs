@@ -1,4 +1,4 @@
-//! An upstream that keeps the head of every request: a Service, or a front for an API server.
+//! An upstream that records every request head: a mock Service, or a reverse proxy for an API server.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -25,14 +25,14 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::{
     ApiServer, Body, ByteStream, Client, Credential, Task,
-    client::{MOST_HEADER_BYTES, MOST_HEADERS},
+    client::{MAX_HEADER_BYTES, MAX_HEADERS},
     full,
 };
 
 type Responder = Arc<dyn Fn(Request<Incoming>) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
 
 #[derive(Clone, Debug)]
-pub struct Seen {
+pub struct RecordedRequest {
     pub method: String,
     /// Path and query, as sent.
     pub target: String,
@@ -43,7 +43,7 @@ pub struct Seen {
     pub connection: usize,
 }
 
-impl Seen {
+impl RecordedRequest {
     pub fn header(&self, name: &str) -> Option<&str> {
         std::str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
     }
@@ -68,14 +68,14 @@ pub struct Recorder {
 
 #[derive(Default)]
 struct State {
-    behind: Option<Client>,
-    seen: Mutex<Vec<Seen>>,
+    upstream: Option<Client>,
+    seen: Mutex<Vec<RecordedRequest>>,
     responders: Mutex<Vec<(String, Responder)>>,
     connections: AtomicUsize,
 }
 
 impl Recorder {
-    /// Answers with JSON that describes the request, and echoes what is sent after an upgrade.
+    /// Responds with JSON that describes the request, and echoes what is sent after an upgrade.
     pub fn http() -> Result<Self> {
         Self::start(None, None)
     }
@@ -84,14 +84,14 @@ impl Recorder {
         Self::start(Some(credential), None)
     }
 
-    /// Passes everything on to `api`, and bears a certificate of its CA.
+    /// Proxies everything to `api`, and serves a certificate from its CA.
     pub fn in_front_of(api: &ApiServer) -> Result<Self> {
         Self::start(Some(&api.serving), Some(api.client()))
     }
 
-    fn start(credential: Option<&Credential>, behind: Option<Client>) -> Result<Self> {
+    fn start(credential: Option<&Credential>, upstream: Option<Client>) -> Result<Self> {
         let tls = credential.map(acceptor).transpose()?;
-        let state = Arc::new(State { behind, ..State::default() });
+        let state = Arc::new(State { upstream, ..State::default() });
         let shared = state.clone();
         let (server, address) = Task::listen((Ipv4Addr::LOCALHOST, 0).into(), move |stream| {
             let (tls, state) = (tls.clone(), shared.clone());
@@ -109,12 +109,12 @@ impl Recorder {
         self.address.port()
     }
 
-    pub fn requests(&self) -> Vec<Seen> {
+    pub fn requests(&self) -> Vec<RecordedRequest> {
         self.state.seen.lock().unwrap().clone()
     }
 
     /// The latest request whose target contains `text`.
-    pub fn last(&self, text: &str) -> Option<Seen> {
+    pub fn last(&self, text: &str) -> Option<RecordedRequest> {
         self.state.seen.lock().unwrap().iter().rfind(|seen| seen.target.contains(text)).cloned()
     }
 
@@ -123,7 +123,7 @@ impl Recorder {
         self.state.seen.lock().unwrap().iter().any(|seen| seen.contains(text))
     }
 
-    /// Answers the paths that begin with `prefix` itself. The latest match wins.
+    /// Overrides the response for paths that begin with `prefix`. The latest match wins.
     pub fn respond<F>(&self, prefix: &str, responder: impl Fn(Request<Incoming>) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Response<Body>> + Send + 'static,
@@ -132,9 +132,9 @@ impl Recorder {
         self.state.responders.lock().unwrap().push((prefix.into(), responder));
     }
 
-    /// Answers the paths that begin with `prefix` as a Service does, in front of an API server too.
+    /// Serves paths that begin with `prefix` as the mock Service does, in front of an API server too.
     pub fn echo(&self, prefix: &str) {
-        self.respond(prefix, |request| async { echo(request).await.unwrap_or_else(failure) });
+        self.respond(prefix, |request| async { echo(request).await.unwrap_or_else(bad_gateway) });
     }
 }
 
@@ -150,26 +150,32 @@ fn acceptor(credential: &Credential) -> Result<TlsAcceptor> {
 impl State {
     async fn serve(self: Arc<Self>, stream: Box<dyn ByteStream>) -> Result<()> {
         let connection = self.connections.fetch_add(1, Ordering::Relaxed);
-        let service = service_fn(move |request| self.clone().answer(request, connection));
+        let service = service_fn(move |request| self.clone().handle(request, connection));
         let mut server = auto::Builder::new(TokioExecutor::new());
-        server.http1().max_headers(MOST_HEADERS).max_buf_size(MOST_HEADER_BYTES as usize);
-        server.http2().max_header_list_size(MOST_HEADER_BYTES);
+        server.http1().max_headers(MAX_HEADERS).max_buf_size(MAX_HEADER_BYTES as usize);
+        server.http2().max_header_list_size(MAX_HEADER_BYTES);
         server.serve_connection_with_upgrades(TokioIo::new(stream), service).await.map_err(anyhow::Error::from_boxed)
     }
 
-    async fn answer(self: Arc<Self>, mut request: Request<Incoming>, connection: usize) -> Result<Response<Body>> {
+    async fn handle(self: Arc<Self>, mut request: Request<Incoming>, connection: usize) -> Result<Response<Body>> {
         if let Some(authority) = request.uri().authority().cloned() {
             request.headers_mut().entry(header::HOST).or_insert(authority.as_str().try_into()?);
         }
         let (method, target) = (request.method().to_string(), target(&request));
         let responders = self.responders.lock().unwrap().clone();
         let responder = responders.into_iter().rfind(|(prefix, _)| target.starts_with(prefix));
-        let seen = Seen { method, target, version: request.version(), headers: request.headers().clone(), connection };
+        let seen = RecordedRequest {
+            method,
+            target,
+            version: request.version(),
+            headers: request.headers().clone(),
+            connection,
+        };
         self.seen.lock().unwrap().push(seen);
-        Ok(match (responder, &self.behind) {
+        Ok(match (responder, &self.upstream) {
             (Some((_, respond)), _) => respond(request).await,
-            (None, Some(behind)) => pass_on(request, behind).await.unwrap_or_else(failure),
-            (None, None) => echo(request).await.unwrap_or_else(failure),
+            (None, Some(upstream)) => proxy(request, upstream).await.unwrap_or_else(bad_gateway),
+            (None, None) => echo(request).await.unwrap_or_else(bad_gateway),
         })
     }
 }
@@ -178,22 +184,22 @@ fn target<B>(request: &Request<B>) -> String {
     request.uri().path_and_query().map_or_else(|| request.uri().to_string(), ToString::to_string)
 }
 
-fn failure(error: anyhow::Error) -> Response<Body> {
+fn bad_gateway(error: anyhow::Error) -> Response<Body> {
     let mut response = Response::new(full(format!("the recorder failed: {error:#}")));
     *response.status_mut() = StatusCode::BAD_GATEWAY;
     response
 }
 
-async fn pass_on(mut request: Request<Incoming>, behind: &Client) -> Result<Response<Body>> {
-    let near = upgrade::on(&mut request);
+async fn proxy(mut request: Request<Incoming>, upstream: &Client) -> Result<Response<Body>> {
+    let client = upgrade::on(&mut request);
     *request.uri_mut() = target(&request).parse()?;
     *request.version_mut() = Version::HTTP_11;
-    let mut response = behind.connect().await?.send(request.map(BodyExt::boxed_unsync)).await?;
+    let mut response = upstream.connect().await?.send(request.map(BodyExt::boxed_unsync)).await?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let far = upgrade::on(&mut response);
+        let server = upgrade::on(&mut response);
         tokio::spawn(async {
-            let (mut near, mut far) = (TokioIo::new(near.await?), TokioIo::new(far.await?));
-            anyhow::Ok(tokio::io::copy_bidirectional(&mut near, &mut far).await?)
+            let (mut client, mut server) = (TokioIo::new(client.await?), TokioIo::new(server.await?));
+            anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut server).await?)
         });
     }
     Ok(response.map(BodyExt::boxed_unsync))

@@ -53,7 +53,7 @@ pub struct Release {
 #[derive(Default)]
 struct State {
     pods: Vec<Arc<Pod>>,
-    pods_made: usize,
+    pods_created: usize,
     values: Value,
     manifests: Manifests,
     /// What an upgrade deletes if it is no longer rendered.
@@ -88,17 +88,17 @@ impl Release {
         self.version.lock().unwrap().clone()
     }
 
-    /// Counts for the chart from its next rendering, and for new pods. A pod keeps the version that it was made with.
+    /// Applies to the next rendering of the chart, and to new pods. Existing pods keep their version.
     pub fn set_version(&self, version: Version) {
         *self.version.lock().unwrap() = version;
     }
 
-    /// Lays `changes` over the values without rendering them.
+    /// Merges `changes` into the values without rendering them.
     pub(crate) fn preset(&self, changes: Value) {
         merge(&mut self.state.lock().unwrap().values, changes);
     }
 
-    /// Lays `changes` over the values, renders the chart and applies it. Pods see it at their next start.
+    /// Merges `changes` into the values, renders the chart and applies it. Pods see it at their next start.
     pub async fn configure(&self, changes: Value) -> Result<()> {
         let (api, name) = (&self.spec.api, &self.spec.name);
         let mut values = self.values();
@@ -147,7 +147,7 @@ impl Release {
         self.sandbox.file(&format!("{}.token", self.spec.name), token).map(drop)
     }
 
-    /// Configures, and replaces any pods by new starts, which need not become ready.
+    /// Configures, and starts or restarts all pods without waiting for readiness.
     pub async fn install(&self, changes: Value) -> Result<()> {
         self.configure(changes).await?;
         while self.pods().len() < self.spec.replicas {
@@ -185,7 +185,7 @@ impl Release {
         Ok(pod)
     }
 
-    /// Stops a replica gracefully, and forgets it.
+    /// Stops a replica gracefully, and removes it from the release.
     pub async fn remove_pod(&self, pod: &Pod) -> Result<()> {
         pod.stop().await?;
         self.state.lock().unwrap().pods.retain(|each| each.name != pod.name);
@@ -199,17 +199,17 @@ impl Release {
     fn new_pod(&self) -> Result<Arc<Pod>> {
         let mut state = self.state.lock().unwrap();
         let spec = PodSpec {
-            name: format!("{}-{}", self.spec.name, state.pods_made),
+            name: format!("{}-{}", self.spec.name, state.pods_created),
             chart: self.spec.chart,
             version: &self.version(),
             config: &self.sandbox.path(&format!("{}.yaml", self.spec.name)),
             kubeconfig: &self.kubeconfig,
-            addresses: if state.pods_made == 0 { self.first_addresses } else { Addresses::claim(&self.sandbox)? },
+            addresses: if state.pods_created == 0 { self.first_addresses } else { Addresses::claim(&self.sandbox)? },
             workers: self.spec.workers,
         };
         let pod = Arc::new(Pod::new(&self.sandbox, spec)?);
         state.manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, &value));
-        state.pods_made += 1;
+        state.pods_created += 1;
         state.pods.push(pod.clone());
         Ok(pod)
     }

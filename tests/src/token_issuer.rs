@@ -1,4 +1,4 @@
-//! Just enough of an OIDC issuer to have valid tokens.
+//! A minimal OIDC issuer: discovery, JWKS and token signing.
 
 use std::time::{Duration, SystemTime};
 

@@ -12,7 +12,7 @@ use tokio::{
     process::{Child, ChildStdout, Command},
 };
 
-use crate::{in_time, reaper};
+use crate::{reaper, with_timeout};
 
 /// A program, and the arguments that every run of it begins with.
 #[derive(Clone)]
@@ -78,7 +78,7 @@ impl Tool {
 
     async fn finish(&self, args: impl IntoIterator<Item: AsRef<str>>) -> Result<(String, Output)> {
         let (name, child) = self.launch(args, Stdio::piped())?;
-        let output = in_time(&format!("the end of `{name}`"), child.wait_with_output()).await??;
+        let output = with_timeout(&format!("the end of `{name}`"), child.wait_with_output()).await??;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into();
         let code = output.status.code().unwrap_or(-1);
         Ok((name, Output { code, stdout: text(&output.stdout), stderr: text(&output.stderr) }))
@@ -112,11 +112,11 @@ pub struct Running {
 
 impl Running {
     pub async fn next_line(&mut self) -> Result<String> {
-        let line = in_time(&format!("a line from `{}`", self.name), self.lines.next_line()).await??;
+        let line = with_timeout(&format!("a line from `{}`", self.name), self.lines.next_line()).await??;
         line.with_context(|| format!("`{}` ended", self.name))
     }
 
     pub async fn wait(&mut self) -> Result<ExitStatus> {
-        Ok(in_time(&format!("the end of `{}`", self.name), self.child.wait()).await??)
+        Ok(with_timeout(&format!("the end of `{}`", self.name), self.child.wait()).await??)
     }
 }

@@ -1,4 +1,4 @@
-//! What processes use, and the machine that they run on, from /proc.
+//! Resource usage of processes and a description of the machine, from /proc.
 
 use std::fs;
 
@@ -29,7 +29,7 @@ pub fn anonymous_mebibytes(pids: &[u32]) -> Result<f64> {
     pids.iter().map(|pid| mebibytes(*pid, "RssAnon")).sum()
 }
 
-/// The most that was ever resident, files too.
+/// Peak RSS, including file-backed pages.
 pub fn peak_mebibytes(pid: u32) -> Result<f64> {
     mebibytes(pid, "VmHWM")
 }

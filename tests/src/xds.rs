@@ -22,7 +22,7 @@ impl Credential {
 }
 
 impl Fleet {
-    /// A client of the Envoy of the cluster's first agent, and the certificate that hub Envoy shows it.
+    /// A client of the Envoy of the cluster's first agent, and the certificate that hub Envoy presents to it.
     pub fn agent_client(&self, cluster: &str) -> Result<(Client, Credential)> {
         let hub = self.hub.pod(0);
         let filter = hub.xds("filter")?;

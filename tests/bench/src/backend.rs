@@ -1,4 +1,4 @@
-//! The Service that is measured. It does as little as a server can, so that the proxies stand out.
+//! The Service that is measured. It does as little as a server can, so that proxy overhead dominates.
 
 use std::net::SocketAddr;
 
@@ -13,20 +13,20 @@ use spokegate_tests::{Body, Task, full, streamed};
 
 static BLOCK: [u8; 256 << 10] = [0; _];
 
-/// `/bytes/<n>` gives so many bytes, `/count` counts those sent to it, and `/echo` upgrades.
+/// `/bytes/<n>` returns n bytes, `/count` counts those sent to it, and `/echo` upgrades.
 pub fn start(address: SocketAddr) -> Result<(Task, SocketAddr)> {
     Task::listen(address, |stream| async {
-        Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)).with_upgrades().await?)
+        Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(handle)).with_upgrades().await?)
     })
 }
 
-/// So many zeros, without holding them.
+/// A body of `length` zeros, streamed from a static block.
 pub fn zeros(length: usize) -> Body {
     let block = move |start: usize| Bytes::from_static(&BLOCK[..BLOCK.len().min(length - start)]);
     streamed(stream::iter((0..length).step_by(BLOCK.len())).map(block))
 }
 
-async fn answer(mut request: Request<Incoming>) -> Result<Response<Body>> {
+async fn handle(mut request: Request<Incoming>) -> Result<Response<Body>> {
     let (path, head) = (request.uri().path(), Response::builder());
     if let Some(length) = path.strip_prefix("/bytes/") {
         let length: usize = length.parse()?;

@@ -1,5 +1,5 @@
-//! What Spokegate is held against: two Envoys in a row with the same TLS, and no filter, tunnel or
-//! log. The skeleton adds what this design costs before any code of ours runs: the least filter in
+//! The baselines: two chained Envoys with the same TLS, and no filter, tunnel or
+//! log. The skeleton adds what this design costs before any code of ours runs: a minimal filter in
 //! each Envoy, and two processes between them.
 
 use std::net::SocketAddr;
@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 use spokegate_tests::{ApiServer, Authority, Client, Credential, Fleet, Process, envoy};
 
-use crate::{relay, route::Way};
+use crate::{relay, route::Variant};
 
 const TYPE: &str = "type.googleapis.com/envoy.extensions";
 
@@ -21,7 +21,7 @@ pub struct BareEnvoys {
 
 /// Paths below `/api` go to `api`, with the caller's own token; all others to `service`.
 pub async fn start(
-    way: Way,
+    variant: Variant,
     fleet: &Fleet,
     api: &ApiServer,
     service: SocketAddr,
@@ -30,10 +30,10 @@ pub async fn start(
     let authority = Authority::new("bare")?;
     let (server, caller) = (authority.server(&["127.0.0.1"])?, authority.client("first", &[])?);
     let (address, inner) = (fleet.free_address()?, fleet.free_address()?);
-    let name = |part: &str| format!("{way:?}-{part}").to_lowercase();
+    let name = |part: &str| format!("{variant:?}-{part}").to_lowercase();
     let (mut processes, mut next, mut filter) = (Vec::new(), inner, None);
-    if way == Way::Skeleton {
-        let module = fleet.file("least.wasm", wat::parse_str(include_str!("least.wat"))?)?;
+    if variant == Variant::Skeleton {
+        let module = fleet.file("skeleton.wasm", wat::parse_str(include_str!("skeleton.wat"))?)?;
         let vm = json!({"runtime": "envoy.wasm.runtime.v8", "code": {"local": {"filename": module}}});
         let config = json!({"@type": format!("{TYPE}.filters.http.wasm.v3.Wasm"), "config": {"vm_config": vm}});
         filter = Some(json!({"name": "least", "typed_config": config}));
@@ -86,7 +86,7 @@ fn http2(stream_window: u32) -> Value {
     json!({"initial_stream_window_size": stream_window, "initial_connection_window_size": 1 << 30})
 }
 
-/// Each route is a match, and the cluster that it leads to.
+/// Each route is a match, and the cluster that it routes to.
 fn bootstrap(address: SocketAddr, tls: Value, filter: Option<Value>, routes: [(Value, Value); 2]) -> Value {
     let rules =
         routes.each_ref().map(|(when, to)| json!({"match": when, "route": {"cluster": to["name"], "timeout": "0s"}}));

@@ -1,8 +1,8 @@
--- For wrk: sends each caller's request in turn, and checks the status and length of every answer.
--- Its arguments are a file with a line of tab-separated headers for each caller, and the least and
--- the greatest length of a right answer.
+-- For wrk: sends each caller's request in turn, and checks the status and length of every response.
+-- Its arguments are a file with a line of tab-separated headers for each caller, and the minimum and
+-- maximum length of a valid response.
 
-local threads, requests, turn, least, greatest = {}, {}, 0
+local threads, requests, turn, min_length, max_length = {}, {}, 0
 wrong, example = 0, ""
 
 function setup(thread)
@@ -10,7 +10,7 @@ function setup(thread)
 end
 
 function init(args)
-  least, greatest = tonumber(args[2]), tonumber(args[3])
+  min_length, max_length = tonumber(args[2]), tonumber(args[3])
   for line in io.lines(args[1]) do
     local headers = {}
     for name, value in line:gmatch("([^\t:]+): ([^\t]+)") do
@@ -26,7 +26,7 @@ function request()
 end
 
 function response(status, _, body)
-  if status ~= 200 or #body < least or #body > greatest then
+  if status ~= 200 or #body < min_length or #body > max_length then
     wrong = wrong + 1
     example = status .. " with " .. #body .. " bytes: " .. body:sub(1, 300):gsub("%c", " ")
   end

@@ -1,4 +1,4 @@
-//! Many requests at once, from wrk.
+//! Concurrent load from wrk.
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -7,7 +7,7 @@ use spokegate_tests::{Sandbox, Tool, tools};
 
 use crate::route::{Endpoint, LIST};
 
-/// Enough to keep every process on the way busy.
+/// Enough to keep every process on the request path busy.
 pub const CONNECTIONS: usize = 32;
 
 pub struct Load {
@@ -15,16 +15,16 @@ pub struct Load {
     pub per_second: f64,
 }
 
-/// The lengths that a right answer may have, going by a first call.
-pub async fn right_lengths(endpoint: &Endpoint, path: &str) -> Result<RangeInclusive<usize>> {
+/// The valid response lengths, based on one initial call.
+pub async fn valid_lengths(endpoint: &Endpoint, path: &str) -> Result<RangeInclusive<usize>> {
     let length = endpoint.length_of(path).await?;
     // A list's resourceVersion may gain a digit.
     Ok(length..=length + usize::from(path == LIST))
 }
 
-/// Fails if one answer is wrong.
+/// Fails if any response is invalid.
 pub async fn run(sandbox: &Sandbox, endpoint: &Endpoint, path: &str, time: Duration) -> Result<Load> {
-    let lengths = right_lengths(endpoint, path).await?;
+    let lengths = valid_lengths(endpoint, path).await?;
     let line =
         |headers: &Vec<_>| headers.iter().map(|(name, value)| format!("{name}: {value}\t")).collect::<String>() + "\n";
     let callers = sandbox.file("callers.tsv", endpoint.callers.iter().map(line).collect::<String>())?;
@@ -63,7 +63,7 @@ mod tests {
     use crate::route::bearer;
 
     #[tokio::test]
-    async fn callers_take_turns_and_one_wrong_answer_spoils_a_run() -> Result<()> {
+    async fn callers_rotate_and_one_invalid_response_fails_the_run() -> Result<()> {
         let (sandbox, server) = (Sandbox::new(None)?, Recorder::http()?);
         for (path, status, body) in [("/right", 200, "four"), ("/status", 203, "four"), ("/length", 200, "six")] {
             let calls = AtomicUsize::new(0);
@@ -73,13 +73,13 @@ mod tests {
                 async move { http::Response::builder().status(status).body(full(body)).unwrap() }
             });
         }
-        let endpoint = Endpoint::plain(server.address, Vec::new()).called_by([bearer("first"), bearer("second")]);
+        let endpoint = Endpoint::plain(server.address, Vec::new()).with_callers([bearer("first"), bearer("second")]);
         let run = |path| run(&sandbox, &endpoint, path, Duration::from_secs(1));
 
         assert!(run("/right").await?.per_second > 0.0);
         assert!(server.saw("Bearer second"));
         for (path, expected) in [("/status", "203 with 4 bytes"), ("/length", "200 with 3 bytes")] {
-            let error = run(path).await.err().context("it counted")?.to_string();
+            let error = run(path).await.err().context("the run succeeded")?.to_string();
             assert!(error.starts_with("1 of ") && error.contains(expected), "{error}");
         }
         Ok(())

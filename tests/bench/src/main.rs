@@ -3,16 +3,16 @@
 mod backend;
 mod bare;
 mod chart;
-mod figures;
 mod load;
 mod open_streams;
 mod percentile;
 mod probes;
 mod relay;
+mod results;
 mod route;
 mod rows;
-mod stage;
-mod trials;
+mod runner;
+mod testbed;
 
 use std::{fs, net::SocketAddr};
 
@@ -22,10 +22,10 @@ use serde_json::json;
 use spokegate_tests::{tools, usage};
 
 use crate::{
-    figures::Figures,
-    route::{LIST, Way},
-    stage::Stage,
-    trials::{Effort, Run, Trial},
+    results::Results,
+    route::{LIST, Variant},
+    runner::{Benchmark, RunConfig, Runner},
+    testbed::Testbed,
 };
 
 /// PEER_URL, PEER_CA and PEER_TOKEN add another gateway as a column.
@@ -36,13 +36,13 @@ struct Options {
     short: bool,
     /// Runs only these, such as `service,list`.
     #[arg(long, value_delimiter = ',')]
-    only: Vec<Trial>,
+    only: Vec<Benchmark>,
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: Option<u8>,
     /// The length of each run of wrk, for a profiler to watch.
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=60))]
     seconds: Option<u64>,
-    /// Of each Envoy.
+    /// Worker threads of each Envoy.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
     workers: u8,
     /// Measures nothing, and leaves everything running for a profiler and a load of your own.
@@ -57,19 +57,20 @@ struct Options {
 }
 
 impl Options {
-    fn effort(&self) -> Effort {
-        let usual = if self.short { Effort::SHORT } else { Effort::FULL };
-        Effort {
-            rounds: self.rounds.map_or(usual.rounds, usize::from),
-            load_seconds: self.seconds.unwrap_or(usual.load_seconds),
-            ..usual
+    fn config(&self) -> RunConfig {
+        let defaults = if self.short { RunConfig::SHORT } else { RunConfig::FULL };
+        RunConfig {
+            rounds: self.rounds.map_or(defaults.rounds, usize::from),
+            load_seconds: self.seconds.unwrap_or(defaults.load_seconds),
+            ..defaults
         }
     }
 
-    fn trials(&self) -> Vec<Trial> {
-        let asked = |trial: Trial| self.only.is_empty() || self.only.contains(&trial);
-        let wanted = |&trial: &Trial| asked(trial) || (trial == Trial::List && asked(Trial::Identities));
-        Trial::value_variants().iter().copied().filter(wanted).collect()
+    fn benchmarks(&self) -> Vec<Benchmark> {
+        let asked = |benchmark: Benchmark| self.only.is_empty() || self.only.contains(&benchmark);
+        let wanted =
+            |&benchmark: &Benchmark| asked(benchmark) || (benchmark == Benchmark::List && asked(Benchmark::Identities));
+        Benchmark::value_variants().iter().copied().filter(wanted).collect()
     }
 }
 
@@ -90,41 +91,45 @@ async fn measure(options: Options) -> Result<()> {
     }
     let peer = route::peer().await?;
     eprintln!("Starting a fleet...");
-    let mut stage = Stage::start(options.workers.into()).await?;
-    stage.routes.extend(peer);
+    let mut testbed = Testbed::start(options.workers.into()).await?;
+    testbed.routes.extend(peer);
     if options.hold {
-        stage.routes.iter().filter(|route| route.way != Way::Peer).for_each(|route| println!("{}", route.describe()));
+        testbed
+            .routes
+            .iter()
+            .filter(|route| route.variant != Variant::Peer)
+            .for_each(|route| println!("{}", route.describe()));
         return std::future::pending().await;
     }
-    let conditions = conditions(&stage, &options).await?;
+    let conditions = conditions(&testbed, &options).await?;
 
-    let mut run = Run { stage: &stage, effort: options.effort(), figures: Figures::default() };
-    run.all(&options.trials()).await;
-    let figures = run.figures;
+    let mut run = Runner { testbed: &testbed, config: options.config(), results: Results::default() };
+    run.all(&options.benchmarks()).await;
+    let results = run.results;
 
-    println!("\n{}\n{conditions}", figures.markdown());
+    println!("\n{}\n{conditions}", results.markdown());
     let (json_file, chart_file) = (tools::run_dir().join("bench.json"), tools::run_dir().join("bench.svg"));
-    let report = json!({"conditions": conditions, "effort": options.effort(), "rows": figures.json()});
+    let report = json!({"conditions": conditions, "effort": options.config(), "rows": results.json()});
     fs::write(&json_file, format!("{report:#}\n"))?;
-    fs::write(&chart_file, chart::svg(&figures))?;
+    fs::write(&chart_file, chart::svg(&results))?;
     eprintln!("\nWrote {} and {}.", json_file.display(), chart_file.display());
-    for ((row, way), error) in figures.failures() {
-        eprintln!("Failed, {}: {}: {error}", way.title(), row.title());
+    for ((row, variant), error) in results.failures() {
+        eprintln!("Failed, {}: {}: {error:#}", variant.title(), row.title());
     }
     ensure!(
-        figures.failures().all(|((_, way), _)| way == Way::Peer),
+        results.failures().all(|((_, variant), _)| variant == Variant::Peer),
         "see the logs in {}",
-        stage.fleet.logs().display()
+        testbed.fleet.logs().display()
     );
     Ok(())
 }
 
-/// What a reader of the table must know beside it.
-async fn conditions(stage: &Stage, options: &Options) -> Result<String> {
-    let Effort { rounds, load_seconds, quiet_times, quiet_seconds, transfer_mebibytes, .. } = options.effort();
+/// The test conditions, printed below the table.
+async fn conditions(testbed: &Testbed, options: &Options) -> Result<String> {
+    let RunConfig { rounds, load_seconds, quiet_times, quiet_seconds, transfer_mebibytes, .. } = options.config();
     let mut lengths = Vec::new();
-    for route in stage.routes.iter().filter(|route| route.way >= Way::Spokegate) {
-        lengths.push(format!("{} bytes through {}", route.api.length_of(LIST).await?, route.way.title()));
+    for route in testbed.routes.iter().filter(|route| route.variant >= Variant::Spokegate) {
+        lengths.push(format!("{} bytes through {}", route.api.length_of(LIST).await?, route.variant.title()));
     }
     let build = if cfg!(debug_assertions) { "Unoptimised build: these figures mean nothing" } else { "Release build" };
     Ok(format!(

@@ -7,7 +7,7 @@ use spokegate_tests::echoes;
 
 use crate::{
     backend::zeros,
-    load::right_lengths,
+    load::valid_lengths,
     route::{Endpoint, LIST},
 };
 
@@ -30,11 +30,11 @@ async fn repeated(time: Duration, mut once: impl AsyncFnMut() -> Result<f64>) ->
 
 /// The time of each list, one after another on one connection.
 pub async fn single_calls(api: &Endpoint, time: Duration) -> Result<Vec<f64>> {
-    let lengths = right_lengths(api, LIST).await?;
+    let lengths = valid_lengths(api, LIST).await?;
     let mut connection = api.client.connect().await?;
     let mut list = async || {
-        let answer = api.call("GET", LIST).send_on(&mut connection).await?;
-        ensure!(answer.status == 200 && lengths.contains(&answer.body.len()), "a wrong answer: {answer:?}");
+        let response = api.call("GET", LIST).send_on(&mut connection).await?;
+        ensure!(response.status == 200 && lengths.contains(&response.body.len()), "an invalid response: {response:?}");
         Ok(())
     };
     repeated(time, async || timed(list()).await).await
@@ -44,18 +44,18 @@ pub async fn single_calls(api: &Endpoint, time: Duration) -> Result<Vec<f64>> {
 pub async fn first_call(api: &Endpoint) -> Result<f64> {
     let mut length = 0;
     let time = timed(async { api.length_of(LIST).await.map(|got| length = got) }).await?;
-    ensure!(api.length_of(LIST).await?.abs_diff(length) <= 1, "the first answer had {length} bytes");
+    ensure!(api.length_of(LIST).await?.abs_diff(length) <= 1, "the first response had {length} bytes");
     Ok(time)
 }
 
 pub async fn download(service: &Endpoint, length: usize) -> Result<f64> {
     timed(async {
-        let mut answer = service.call("GET", &format!("/bytes/{length}")).stream().await?;
+        let mut response = service.call("GET", &format!("/bytes/{length}")).stream().await?;
         let mut received = 0;
-        while let Some(chunk) = answer.next_chunk().await? {
+        while let Some(chunk) = response.next_chunk().await? {
             received += chunk.len();
         }
-        ensure!(answer.status == 200 && received == length, "got {} with {received} bytes", answer.status);
+        ensure!(response.status == 200 && received == length, "got {} with {received} bytes", response.status);
         Ok(())
     })
     .await
@@ -64,18 +64,21 @@ pub async fn download(service: &Endpoint, length: usize) -> Result<f64> {
 pub async fn upload(service: &Endpoint, length: usize) -> Result<f64> {
     timed(async {
         let call = service.call("POST", "/count").header("content-length", length.to_string());
-        let answer = call.any_body(zeros(length)).send().await?;
-        ensure!(answer.status == 200 && answer.text() == length.to_string(), "sent {length} bytes, and got {answer:?}");
+        let response = call.any_body(zeros(length)).send().await?;
+        ensure!(
+            response.status == 200 && response.text() == length.to_string(),
+            "sent {length} bytes, and got {response:?}"
+        );
         Ok(())
     })
     .await
 }
 
-/// The time of each echo on an upgraded stream, while downloads run beside it without a break.
+/// The time of each echo on an upgraded stream, while downloads run beside it continuously.
 pub async fn keystrokes(service: &Endpoint, download_length: usize, time: Duration) -> Result<Vec<f64>> {
     let mut terminal = service.call("GET", "/echo").upgrade("websocket").await?;
     let service = service.clone();
-    // A task of its own, so that the client's reading holds up no keystroke.
+    // A task of its own, so that the client's reading delays no keystroke.
     let mut downloads = tokio::task::JoinSet::new();
     downloads.spawn(async move {
         loop {

@@ -12,11 +12,11 @@ use tokio::{
 /// As much as a sidecar moves at once.
 const BUFFER: usize = 64 << 10;
 
-/// wrk cannot show a client certificate, so this speaks TLS for it.
-pub fn speaking_tls(client: Client) -> Result<(Task, SocketAddr)> {
-    Task::listen(([127, 0, 0, 1], 0).into(), move |mut near| {
+/// wrk cannot present a client certificate, so this originates TLS for it.
+pub fn originate_tls(client: Client) -> Result<(Task, SocketAddr)> {
+    Task::listen(([127, 0, 0, 1], 0).into(), move |mut downstream| {
         let client = client.clone();
-        async move { Ok(tokio::io::copy_bidirectional(&mut near, &mut client.dial().await?).await.map(drop)?) }
+        async move { Ok(tokio::io::copy_bidirectional(&mut downstream, &mut client.dial().await?).await.map(drop)?) }
     })
 }
 
@@ -29,10 +29,10 @@ pub fn process(fleet: &Fleet, name: &str, to: SocketAddr) -> Result<(Process, So
 
 /// What that process runs, on one thread.
 pub fn run(from: SocketAddr, to: SocketAddr) -> Result<()> {
-    let copy = move |mut near: TcpStream| async move {
-        let mut far = TcpStream::connect(to).await?;
-        near.set_nodelay(true).and(far.set_nodelay(true))?;
-        copy_bidirectional_with_sizes(&mut near, &mut far, BUFFER, BUFFER).await
+    let copy = move |mut downstream: TcpStream| async move {
+        let mut upstream = TcpStream::connect(to).await?;
+        downstream.set_nodelay(true).and(upstream.set_nodelay(true))?;
+        copy_bidirectional_with_sizes(&mut downstream, &mut upstream, BUFFER, BUFFER).await
     };
     tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
         let listener = TcpListener::bind(from).await?;

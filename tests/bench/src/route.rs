@@ -1,4 +1,4 @@
-//! The ways to one cluster that are compared: the columns of the table.
+//! The request paths to one cluster that are compared: the columns of the table.
 
 use std::{fs, net::SocketAddr};
 
@@ -7,14 +7,14 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use spokegate_tests::{Call, Client};
 
-/// Below an API server.
+/// Relative to an API server.
 pub const LIST: &str = "/api/v1/namespaces/demo/configmaps";
-/// Below a gateway's URL for a cluster.
+/// Relative to a gateway's URL for a cluster.
 pub const SERVICE: &str = "/api/v1/namespaces/demo/services/http:bench:web/proxy-service";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Way {
+pub enum Variant {
     Direct,
     BareEnvoys,
     Skeleton,
@@ -22,7 +22,7 @@ pub enum Way {
     Peer,
 }
 
-impl Way {
+impl Variant {
     pub const ALL: [Self; 5] = [Self::Direct, Self::BareEnvoys, Self::Skeleton, Self::Spokegate, Self::Peer];
 
     pub fn title(self) -> &'static str {
@@ -37,10 +37,10 @@ impl Way {
 }
 
 pub struct Route {
-    pub way: Way,
+    pub variant: Variant,
     pub api: Endpoint,
     pub service: Endpoint,
-    /// The processes whose CPU time is the cost of this way.
+    /// The processes whose CPU time is the cost of this variant.
     pub proxies: Vec<u32>,
 }
 
@@ -49,7 +49,7 @@ impl Route {
     pub fn describe(&self) -> Value {
         let url = |endpoint: &Endpoint, path| format!("{}{}{path}", endpoint.origin, endpoint.prefix);
         let (list, service) = (url(&self.api, LIST), url(&self.service, "/bytes/1024"));
-        json!({"way": self.way, "list": list, "service": service, "headers": self.api.callers[0], "pids": self.proxies})
+        json!({"way": self.variant, "list": list, "service": service, "headers": self.api.callers[0], "pids": self.proxies})
     }
 }
 
@@ -83,11 +83,11 @@ impl Endpoint {
         }
     }
 
-    pub fn below(&self, path: &str) -> Self {
+    pub fn with_prefix(&self, path: &str) -> Self {
         Self { prefix: format!("{}{path}", self.prefix), ..self.clone() }
     }
 
-    pub fn called_by(&self, callers: impl IntoIterator<Item = Headers>) -> Self {
+    pub fn with_callers(&self, callers: impl IntoIterator<Item = Headers>) -> Self {
         Self { callers: callers.into_iter().collect(), ..self.clone() }
     }
 
@@ -97,11 +97,11 @@ impl Endpoint {
         self.callers[0].iter().fold(call, |call, (name, value)| call.header(name, value))
     }
 
-    /// The length of a 200 answer.
+    /// The length of a 200 response.
     pub async fn length_of(&self, path: &str) -> Result<usize> {
-        let answer = self.call("GET", path).send().await?;
-        ensure!(answer.status == 200, "GET {}{path}: {answer:?}", self.prefix);
-        Ok(answer.body.len())
+        let response = self.call("GET", path).send().await?;
+        ensure!(response.status == 200, "GET {}{path}: {response:?}", self.prefix);
+        Ok(response.body.len())
     }
 }
 
@@ -127,5 +127,5 @@ pub async fn peer() -> Result<Option<Route>> {
         callers: vec![bearer(token.trim())],
     };
     api.length_of(LIST).await.context("the peer cannot list the ConfigMaps of the namespace demo")?;
-    Ok(Some(Route { way: Way::Peer, service: api.below(SERVICE), api, proxies: Vec::new() }))
+    Ok(Some(Route { variant: Variant::Peer, service: api.with_prefix(SERVICE), api, proxies: Vec::new() }))
 }

@@ -1,6 +1,6 @@
 //! A fleet to try by hand. It runs in a background process, the supervisor, until `down`.
 
-mod scene;
+mod environment;
 mod supervisor;
 mod tour;
 
@@ -14,7 +14,7 @@ enum Command {
     /// Stops it.
     Down,
     #[command(hide = true)]
-    Keep,
+    Supervise,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -25,12 +25,12 @@ async fn main() -> Result<()> {
             println!("{}", if supervisor::stop().await? { "The demo has stopped." } else { "No demo is running." });
             Ok(())
         }
-        Command::Keep => supervisor::keep().await,
+        Command::Supervise => supervisor::run().await,
     }
 }
 
 async fn up() -> Result<()> {
-    // Keeping a sound fleet keeps what the user made in it, and the variables in their shell.
+    // Reusing a healthy fleet preserves the user's objects, and the variables in their shell.
     if supervisor::runs_this_build()?
         && let Ok(calls) = tour::calls().await
     {

@@ -17,13 +17,13 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use crate::scene::{self, Scene};
+use crate::environment::{self, Environment};
 
-/// The keeper's last line of progress.
+/// The supervisor's last line of progress.
 const READY: &str = "The fleet is ready.";
 
-/// The keeper locks it while it lives, and writes its pid and its build there. So a stale file
-/// never makes us signal a stranger.
+/// The supervisor locks it while it runs, and writes its pid and its build there. So a stale file
+/// never makes us signal an unrelated process.
 fn lock_file() -> PathBuf {
     tools::run_dir().join("demo.lock")
 }
@@ -32,7 +32,7 @@ fn log_file() -> PathBuf {
     tools::run_dir().join("demo.log")
 }
 
-/// The pid and the build of the keeper, if there is one.
+/// The pid and the build of the supervisor, if there is one.
 fn find() -> Result<Option<(Pid, String)>> {
     let Ok(file) = File::open(lock_file()) else { return Ok(None) };
     match file.try_lock_shared() {
@@ -66,8 +66,8 @@ pub fn runs_this_build() -> Result<bool> {
 
 /// Whether there was one to stop.
 pub async fn stop() -> Result<bool> {
-    let keeper = find()?;
-    if let Some((pid, _)) = keeper {
+    let supervisor = find()?;
+    if let Some((pid, _)) = supervisor {
         kill(pid, Signal::SIGTERM).context("cannot stop the demo: did another user start it?")?;
         let ended = || async {
             ensure!(find()?.is_none(), "process {pid} still runs");
@@ -75,35 +75,35 @@ pub async fn stop() -> Result<bool> {
         };
         eventually("the demo stops", ended).await?;
     }
-    scene::withdraw();
-    Ok(keeper.is_some())
+    environment::unpublish();
+    Ok(supervisor.is_some())
 }
 
-/// Starts a keeper, and shows its progress until the fleet is ready.
+/// Starts a supervisor, and shows its progress until the fleet is ready.
 pub async fn start() -> Result<()> {
     fs::create_dir_all(tools::run_dir())?;
-    let mut keeper = tokio::process::Command::new(std::env::current_exe()?)
-        .arg("keep")
+    let mut supervisor = tokio::process::Command::new(std::env::current_exe()?)
+        .arg("supervise")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(File::create(log_file())?)
         .spawn()?;
-    let mut progress = BufReader::new(keeper.stdout.take().context("no pipe")?).lines();
+    let mut progress = BufReader::new(supervisor.stdout.take().context("no pipe")?).lines();
     while let Some(line) = progress.next_line().await? {
         println!("{line}");
         if line == READY {
             return Ok(());
         }
     }
-    keeper.wait().await?;
+    supervisor.wait().await?;
     bail!("the demo did not start.\n{}", fs::read_to_string(log_file())?)
 }
 
-/// The keeper's own life.
-pub async fn keep() -> Result<()> {
+/// The supervisor process's entry point.
+pub async fn run() -> Result<()> {
     static IS_READY: AtomicBool = AtomicBool::new(false);
 
-    // Out of the terminal's reach. Until the fleet is ready, Ctrl-C arrives as the end of our input.
+    // Detach from the terminal. Until the fleet is ready, Ctrl-C arrives as EOF on stdin.
     nix::unistd::setsid()?;
     std::thread::spawn(|| {
         let _ = std::io::stdin().read(&mut [0]);
@@ -118,21 +118,21 @@ pub async fn keep() -> Result<()> {
 
     let mut stop = signal(SignalKind::terminate())?;
     let serve = async {
-        let scene = Scene::start().await?;
-        scene.publish()?;
+        let environment = Environment::start().await?;
+        environment.publish()?;
         IS_READY.store(true, Ordering::Relaxed);
         println!("{READY}");
-        scene.restart_what_ends().await
+        environment.restart_exited().await
     };
     tokio::select! {
         failed = serve => failed,
         _ = stop.recv() => Ok(()),
-        () = lock_file_goes() => Ok(()),
+        () = lock_file_removed() => Ok(()),
     }
 }
 
 /// Without that file `down` could never find us, as after `git clean`.
-async fn lock_file_goes() {
+async fn lock_file_removed() {
     while lock_file().exists() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

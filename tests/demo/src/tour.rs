@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use spokegate_tests::{Tool, tools};
 
-use crate::scene::{PROMETHEUS, env_file};
+use crate::environment::{PROMETHEUS, env_file};
 
 const ALICE: &str = r#"alice() { cluster=$1; shift; kubectl --server "$GATEWAY_URL/$cluster" \
     --certificate-authority "$GATEWAY_CA" --token "$ALICE_TOKEN" "$@"; }"#;
@@ -20,12 +20,12 @@ pub async fn calls() -> Result<String> {
         ("cluster2 gives her nothing.", "alice cluster2 -n demo get services", 1),
         ("An exposed Service: the Prometheus in cluster1.", &query, 0),
     ];
-    let mut shown = format!("\n$ . {}\n$ {ALICE}\n", short(&env_file()));
-    for (point, command, expected_code) in tour {
+    let mut shown = format!("\n$ . {}\n$ {ALICE}\n", relative(&env_file()));
+    for (caption, command, expected_code) in tour {
         let shell = Tool::new("/bin/sh").args(["-c"]).env("DEMO_ENV", env_file());
         let output = shell.output([format!(". \"$DEMO_ENV\"\n{ALICE}\n{command} 2>&1")]).await?;
         ensure!(output.code == expected_code, "`{command}` ended with {}: {}", output.code, output.stdout);
-        shown += &format!("\n# {point}\n$ {command}\n{}\n", output.stdout.trim_end());
+        shown += &format!("\n# {caption}\n$ {command}\n{}\n", output.stdout.trim_end());
     }
     Ok(shown)
 }
@@ -41,12 +41,12 @@ The fleet keeps running. Try:
   spokegate --kubeconfig "$HUB_KUBECONFIG" doctor cluster1
 
 Logs are in {logs}. `make down` stops it."#,
-        env = short(&env_file()),
-        logs = short(&tools::run_dir().join("logs/demo")),
+        env = relative(&env_file()),
+        logs = relative(&tools::run_dir().join("logs/demo")),
     )
 }
 
 /// As seen from the checkout.
-fn short(path: &Path) -> String {
+fn relative(path: &Path) -> String {
     path.strip_prefix(tools::root()).unwrap_or(path).display().to_string()
 }

@@ -22,7 +22,7 @@ fn processes_in(dir: &str) -> Result<Vec<(String, String)>> {
 }
 
 #[tokio::test]
-async fn the_demo_serves_the_readme_is_safe_to_start_again_and_leaves_nothing() -> Result<()> {
+async fn demo_runs_readme_commands_is_idempotent_and_cleans_up() -> Result<()> {
     let sandbox = Sandbox::new(None)?;
     // A space and a quote, as the path of a checkout may have.
     let checkout = sandbox.path("my checkout's folder");
@@ -39,14 +39,14 @@ async fn the_demo_serves_the_readme_is_safe_to_start_again_and_leaves_nothing() 
     }
     let readme = readme_commands()?.concat();
     assert!(sourced(&readme).await?.contains("alice"), "{readme}");
-    let advice = shown.split("Try:").nth(1).context("no advice")?.lines();
-    let advice: Vec<&str> = advice.filter(|line| line.starts_with("  ") && !line.starts_with("  . ")).collect();
-    assert!(sourced(&advice.join("\n")).await?.contains("2 of 2 ready"), "{advice:?}");
-    let straight = r#"helm version
+    let next_steps = shown.split("Try:").nth(1).context("no advice")?.lines();
+    let next_steps: Vec<&str> = next_steps.filter(|line| line.starts_with("  ") && !line.starts_with("  . ")).collect();
+    assert!(sourced(&next_steps.join("\n")).await?.contains("2 of 2 ready"), "{next_steps:?}");
+    let direct = r#"helm version
         kubectl --kubeconfig "$HUB_KUBECONFIG" -n "$SPOKEGATE_NAMESPACE" get configmap cluster-proxy-exposed-services
         kubectl --kubeconfig "$CLUSTER1_KUBECONFIG" -n demo get service prometheus
         kubectl --kubeconfig "$CLUSTER2_KUBECONFIG" get namespace demo"#;
-    sourced(straight).await?;
+    sourced(direct).await?;
 
     let variables = fs::read_to_string(checkout.join(".run/demo.env"))?;
     assert!(demo.run(["up"]).await?.starts_with("The demo is running already."));

@@ -126,13 +126,13 @@ pub const IDENTITY: Target = Target {
     },
 };
 
-pub const ANSWER: Target = Target {
-    name: "answer",
+pub const RESPONSE: Target = Target {
+    name: "response",
     seeds: || {
         bytes(&["location:https://gateway/api/../apis/%2e?a#b\nset-cookie:a=b; Path=/x; Domain=d", "location:../a"])
     },
     run: |input| {
-        let (mut engine, _) = decide(&HUB, b"/one/api/v1", [ALICE]).expect("alice is let in");
+        let (mut engine, _) = decide(&HUB, b"/one/api/v1", [ALICE]).expect("alice is allowed");
         let response = || headers([(":status", &b"302"[..])].into_iter().chain(lines(input)));
         let Some(Ok(edits)) = engine.on_response(1, response) else { return false };
         for location in written(&edits, "location") {

@@ -7,7 +7,7 @@ mod sidecar;
 
 pub struct Target {
     pub name: &'static str,
-    /// Panics if a rule is broken. Returns whether the parser took the input.
+    /// Panics if an invariant is violated. Returns whether the parser accepted the input.
     pub run: fn(&[u8]) -> bool,
     /// The first is valid.
     pub seeds: fn() -> Vec<Vec<u8>>,
@@ -17,7 +17,7 @@ pub const TARGETS: &[Target] = &[
     filter::PATH,
     filter::CREDENTIAL,
     filter::IDENTITY,
-    filter::ANSWER,
+    filter::RESPONSE,
     sidecar::IDENTIFIERS,
     sidecar::ALLOWLIST,
     sidecar::PEM,
@@ -30,7 +30,7 @@ fn bytes(texts: &[&str]) -> Vec<Vec<u8>> {
 }
 
 #[test]
-fn each_target_takes_its_first_seed_and_survives_the_rest_cut_anywhere() {
+fn each_target_accepts_its_first_seed_and_no_truncated_seed_panics() {
     for target in TARGETS {
         let seeds = (target.seeds)();
         assert!((target.run)(&seeds[0]), "{}", target.name);

@@ -10,14 +10,14 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     TARGETS.iter().find(|target| target.name == name).expect("FUZZ_TARGET names a target")
 });
 
-/// The last argument is the folder of the corpus.
-fn sow() {
+/// Writes the seeds to the corpus directory, which is the last argument.
+fn write_seeds() {
     let Some(corpus) = env::args().next_back().filter(|last| Path::new(last).is_dir()) else { return };
     for (index, seed) in (TARGET.seeds)().into_iter().enumerate() {
         fs::write(format!("{corpus}/seed-{index}"), seed).expect("the corpus can be written");
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| {
     (TARGET.run)(input);
 });

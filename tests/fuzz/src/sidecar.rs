@@ -83,13 +83,13 @@ pub const HANDSHAKE: Target = Target {
 pub const CONTROL: Target = Target {
     name: "control",
     seeds: || {
-        let orders = serde_json::json!({
+        let config_update = serde_json::json!({
             "version": 1, "digest": "d", "trust": [ca_pem()], "addresses": ["hub:8091", "[fd00::1]:1"], "tunnelled": true,
             "directive": {"services": [{"namespace": "n"}], "apiServerHosts": ["one"]}, "certificate": ca_pem(),
         });
-        let report =
+        let status =
             r#"{"version":1,"agentVersion":"1","signingRequest":"r","clock":"2027-01-01T00:00:00Z","problems":["p"]}"#;
-        bytes(&[&orders.to_string(), report])
+        bytes(&[&config_update.to_string(), status])
     },
     run: |input| spokegate_control::fuzz::control(input) | JoinBundle::decode(input).is_ok(),
 };

@@ -1,4 +1,4 @@
-//! Light agents: the real enrolment, control and tunnel code, many to a process.
+//! Simulated agents: the real enrolment, control and tunnel code, many to a process.
 //!
 //! A store in memory stands in for each cluster's API server, and one small server for their Envoys.
 
@@ -27,25 +27,25 @@ use tokio::{
 };
 use tokio_rustls::LazyConfigAcceptor;
 
-struct Memory(watch::Sender<Option<Arc<StoredSecrets>>>);
+struct MemoryStore(watch::Sender<Option<Arc<StoredSecrets>>>);
 
-impl IdentityStore for Memory {
+impl IdentityStore for MemoryStore {
     fn watch(&self) -> watch::Receiver<Option<Arc<StoredSecrets>>> {
         self.0.subscribe()
     }
 
-    async fn save(&self, over: &StoredSecrets, key: &PrivateKey, identity: Option<String>) -> Result<()> {
-        ensure!(self.0.borrow().as_deref() == Some(over), "the store has changed");
+    async fn save(&self, expected: &StoredSecrets, key: &PrivateKey, identity: Option<String>) -> Result<()> {
+        ensure!(self.0.borrow().as_deref() == Some(expected), "the store has changed");
         self.0.send_replace(Some(Arc::new(StoredSecrets {
             key: Some(key.pem()),
             identity,
-            bundle: over.bundle.clone(),
+            bundle: expected.bundle.clone(),
         })));
         Ok(())
     }
 }
 
-/// Runs an agent for each line of `bundles`, for ever. Their sockets lie beside that file.
+/// Runs an agent for each line of `bundles`, for ever. Their sockets are beside that file.
 pub async fn run(bundles: &Path) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let mut agents = HashMap::new();
@@ -55,7 +55,7 @@ pub async fn run(bundles: &Path) -> Result<()> {
         let info = AgentInfo::new(cluster.as_str().parse()?, &[Capability::BuiltInNames], None);
         let inputs = EnrolmentInputs {
             info: watch::channel(SyncState::Synced(Arc::new(info))).1,
-            store: Memory(watch::Sender::new(Some(Arc::new(StoredSecrets {
+            store: MemoryStore(watch::Sender::new(Some(Arc::new(StoredSecrets {
                 bundle: Some(text.into()),
                 ..StoredSecrets::default()
             })))),
@@ -65,23 +65,25 @@ pub async fn run(bundles: &Path) -> Result<()> {
             service_policy: watch::Sender::new(None),
             resolved: watch::channel(Arc::default()).1,
             readiness_check: Arc::new(|| Box::pin(async { Ok(()) })),
-            raw: Arc::new(|_| Box::pin(async { Err("a light agent has no cluster".into()) })),
+            raw: Arc::new(|_| Box::pin(async { Err("a simulated agent has no cluster".into()) })),
         };
         agents.insert(cluster.service_proxy_host(), start_enrolment(inputs, &mut Registry::default())?);
     }
     let agents = Arc::new(agents);
     loop {
-        tokio::spawn(answer(listener.accept().await?.0, agents.clone()));
+        tokio::spawn(serve(listener.accept().await?.0, agents.clone()));
     }
 }
 
-/// Answers with the name that it was asked under, so that a request for one cluster cannot pass for another's.
-async fn answer(stream: TcpStream, agents: Arc<HashMap<String, EnrolmentHandle>>) -> Result<()> {
+/// Responds with the host from the SNI, so that a misrouted request is detected.
+async fn serve(stream: TcpStream, agents: Arc<HashMap<String, EnrolmentHandle>>) -> Result<()> {
     stream.set_nodelay(true)?;
     let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
     let host = start.client_hello().server_name().and_then(|name| name.split_once('.')).context("no SNI")?.1.to_owned();
-    let held = agents.get(&host).and_then(|agent| agent.credentials.borrow().clone()).context("no such agent")?;
-    let (chain, key) = Credential { chain_pem: held.chain_pem.clone(), key_pem: held.key_pem.clone() }.der()?;
+    let credentials =
+        agents.get(&host).and_then(|agent| agent.credentials.borrow().clone()).context("no such agent")?;
+    let (chain, key) =
+        Credential { chain_pem: credentials.chain_pem.clone(), key_pem: credentials.key_pem.clone() }.der()?;
     let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let mut config =
         builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;

@@ -20,7 +20,7 @@ struct Options {
     /// Where to write the figures, in place of .run/scale.json
     #[arg(long)]
     json: Option<PathBuf>,
-    /// Be a process of light agents, one for each join bundle in this file
+    /// Be a process of simulated agents, one for each join bundle in this file
     #[arg(long, hide = true)]
     agents: Option<PathBuf>,
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use spokegate_tests::{Sandbox, command};
 
 #[test]
-fn forty_clusters_join_answer_and_cost_no_write_at_idle_or_after_a_restart() -> Result<()> {
+fn forty_clusters_join_and_serve_with_no_writes_at_idle_or_after_a_restart() -> Result<()> {
     let sandbox = Sandbox::new(None)?;
     let json = sandbox.path("scale.json");
     let mut run = command(env!("CARGO_BIN_EXE_spokegate-scale"));

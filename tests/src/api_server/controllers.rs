@@ -1,4 +1,4 @@
-//! The little of kube-controller-manager's work that a fleet needs, at none of its cost.
+//! The parts of kube-controller-manager that a fleet needs, without the cost of running it.
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! One etcd for all API servers of a fleet; each keeps to a prefix of its own.
+//! One etcd for all API servers of a fleet; each has its own key prefix.
 
 use std::net::SocketAddr;
 
@@ -13,7 +13,7 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    /// Does not wait: an API server retries until etcd answers.
+    /// Does not wait: an API server retries until etcd is up.
     pub fn start(sandbox: &Sandbox) -> Result<Self> {
         let address = sandbox.free_address()?;
         let url = format!("http://{address}");

@@ -152,12 +152,12 @@ impl ApiServer {
         self.client().token(self.token("admin"))
     }
 
-    /// As `admin`, straight to this server.
+    /// As `admin`, directly to this server.
     pub fn kubectl(&self) -> Tool {
         self.kubectl.clone()
     }
 
-    /// An event is written just after its answer, so wait for the one that you expect.
+    /// An event is written just after its response, so wait for the one that you expect.
     pub fn audit_events(&self) -> Vec<Value> {
         let log = fs::read_to_string(&self.audit_log).unwrap_or_default();
         log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()

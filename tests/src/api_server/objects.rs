@@ -24,10 +24,10 @@ impl ApiServer {
         call.body(patch.to_string()).send().await?.ok()
     }
 
-    /// What is gone already counts as deleted.
+    /// A 404 counts as success.
     pub async fn delete(&self, path: impl AsRef<str>) -> Result<()> {
-        let answer = self.admin().request("DELETE", path).send().await?;
-        ensure!(matches!(answer.status, 200 | 202 | 404), "cannot delete: {answer:?}");
+        let response = self.admin().request("DELETE", path).send().await?;
+        ensure!(matches!(response.status, 200 | 202 | 404), "cannot delete: {response:?}");
         Ok(())
     }
 
@@ -45,12 +45,12 @@ impl ApiServer {
 
     pub(crate) async fn apply_at(&self, path: &str, object: &Value) -> Result<Value> {
         let call = self.admin().request("PATCH", format!("{path}?fieldManager=harness&force=true"));
-        let answer =
+        let response =
             call.header("content-type", "application/apply-patch+yaml").body(object.to_string()).send().await?;
-        answer.ok().with_context(|| format!("cannot apply {path} on {}", self.name))
+        response.ok().with_context(|| format!("cannot apply {path} on {}", self.name))
     }
 
-    /// Where `object` lives; in `namespace`, if it needs one and names none.
+    /// The API path of `object`; in `namespace`, if it needs one and names none.
     pub async fn path_of(&self, object: &Value, namespace: &str) -> Result<String> {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).with_context(|| format!("no {pointer}"));
         let (version, kind, name) = (text("/apiVersion")?, text("/kind")?, text("/metadata/name")?);
@@ -67,9 +67,9 @@ impl ApiServer {
 
     async fn resource(&self, root: &str, kind: &str) -> Result<Value> {
         let find = |list: &Value| {
-            let is_it =
+            let matches =
                 |each: &&Value| each["kind"] == kind && each["name"].as_str().is_some_and(|name| !name.contains('/'));
-            list["resources"].as_array()?.iter().find(is_it).cloned()
+            list["resources"].as_array()?.iter().find(matches).cloned()
         };
         if let Some(known) = self.resources.lock().unwrap().get(root).and_then(find) {
             return Ok(known);
@@ -90,8 +90,8 @@ impl ApiServer {
     }
 
     pub(super) async fn create_if_missing(&self, path: &str, object: Value) -> Result<()> {
-        let answer = self.admin().post(path).json(&object).send().await?;
-        ensure!(matches!(answer.status, 201 | 409), "cannot create in {path} on {}: {answer:?}", self.name);
+        let response = self.admin().post(path).json(&object).send().await?;
+        ensure!(matches!(response.status, 201 | 409), "cannot create in {path} on {}: {response:?}", self.name);
         Ok(())
     }
 
@@ -110,7 +110,7 @@ impl ApiServer {
         Ok(path)
     }
 
-    /// A Service that leads to a port on loopback. It has that port too.
+    /// An ExternalName Service for a loopback port, with the same Service port.
     pub async fn external_service(&self, namespace: &str, name: &str, port: u16) -> Result<Value> {
         self.apply(json!({
             "apiVersion": "v1",

@@ -1,4 +1,4 @@
-//! Bodies of the requests and answers that tests make.
+//! Bodies of the requests and responses that tests make.
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt};

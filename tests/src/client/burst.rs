@@ -1,4 +1,4 @@
-//! Thousands of equal requests that arrive at once.
+//! Thousands of identical requests that arrive at once.
 
 use std::collections::BTreeMap;
 
@@ -9,15 +9,15 @@ use http::{Request, Response, header};
 use tokio::task::{JoinSet, unconstrained};
 
 use super::Client;
-use crate::in_time;
+use crate::with_timeout;
 
 /// The hub's limit.
 const STREAMS_PER_CONNECTION: usize = 250;
 
 /// Its connections close when it is dropped.
 pub struct Burst {
-    waiting: Vec<ResponseFuture>,
-    answered: Vec<Response<RecvStream>>,
+    pending: Vec<ResponseFuture>,
+    responses: Vec<Response<RecvStream>>,
     _connections: JoinSet<()>,
 }
 
@@ -29,58 +29,58 @@ impl Client {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).body(())?;
-        let (client, mut waiting, mut encoded) = (self.http2(), Vec::new(), Vec::new());
-        while waiting.len() < count {
-            let (near, far) = tokio::io::duplex(1 << 20);
+        let (client, mut pending, mut encoded) = (self.http2(), Vec::new(), Vec::new());
+        while pending.len() < count {
+            let (local, remote) = tokio::io::duplex(1 << 20);
             let mut builder = h2::client::Builder::new();
             builder.initial_connection_window_size(1 << 24);
-            let (sender, mut connection) = builder.handshake::<_, &[u8]>(near).await?;
-            for _ in 0..STREAMS_PER_CONNECTION.min(count - waiting.len()) {
-                waiting.push(sender.clone().send_request(request.clone(), true)?.0);
+            let (sender, mut connection) = builder.handshake::<_, &[u8]>(local).await?;
+            for _ in 0..STREAMS_PER_CONNECTION.min(count - pending.len()) {
+                pending.push(sender.clone().send_request(request.clone(), true)?.0);
             }
             let _ = unconstrained(async { poll!(&mut connection) }).await;
-            encoded.push((connection, far));
+            encoded.push((connection, remote));
         }
         let dials = stream::repeat_with(|| client.dial()).take(encoded.len()).buffered(8);
         let mut connections = JoinSet::new();
-        for (mut socket, (connection, mut far)) in dials.try_collect::<Vec<_>>().await?.into_iter().zip(encoded) {
-            connections.spawn(async move { _ = tokio::io::copy_bidirectional(&mut far, &mut socket).await });
+        for (mut socket, (connection, mut remote)) in dials.try_collect::<Vec<_>>().await?.into_iter().zip(encoded) {
+            connections.spawn(async move { _ = tokio::io::copy_bidirectional(&mut remote, &mut socket).await });
             connections.spawn(async move { _ = connection.await });
         }
-        Ok(Burst { waiting, answered: Vec::new(), _connections: connections })
+        Ok(Burst { pending, responses: Vec::new(), _connections: connections })
     }
 }
 
 impl Burst {
-    /// Waits for the head of each answer, and counts them by status.
+    /// Waits for the head of each response, and counts them by status.
     pub async fn statuses(&mut self) -> Result<BTreeMap<u16, usize>> {
-        self.answered.extend(in_time("the answers to a burst", try_join_all(self.waiting.drain(..))).await??);
+        self.responses.extend(with_timeout("the responses to a burst", try_join_all(self.pending.drain(..))).await??);
         let mut counts = BTreeMap::new();
-        self.answered.iter().for_each(|answer| *counts.entry(answer.status().as_u16()).or_default() += 1);
+        self.responses.iter().for_each(|response| *counts.entry(response.status().as_u16()).or_default() += 1);
         Ok(counts)
     }
 
-    /// The status of the answer to the first request. It is safe to cancel.
-    pub async fn first_answer(&mut self) -> Result<u16> {
-        let answer = (&mut self.waiting[0]).await?;
-        drop(self.waiting.swap_remove(0));
-        Ok(self.answered.push_mut(answer).status().as_u16())
+    /// The status of the response to the first request. It is safe to cancel.
+    pub async fn first_status(&mut self) -> Result<u16> {
+        let response = (&mut self.pending[0]).await?;
+        drop(self.pending.swap_remove(0));
+        Ok(self.responses.push_mut(response).status().as_u16())
     }
 
-    /// The start of the body of an answer with this status, if there was one.
+    /// The start of the body of a response with this status, if there was one.
     pub async fn sample(&mut self, status: u16) -> Option<String> {
-        let answer = self.answered.iter_mut().find(|answer| answer.status() == status)?;
-        Some(String::from_utf8_lossy(&answer.body_mut().data().await?.ok()?).into())
+        let response = self.responses.iter_mut().find(|response| response.status() == status)?;
+        Some(String::from_utf8_lossy(&response.body_mut().data().await?.ok()?).into())
     }
 
-    /// Waits until each answer has ended, and returns how many were reset.
+    /// Waits until each response has ended, and returns how many were reset.
     pub async fn resets(mut self) -> Result<usize> {
         self.statuses().await?;
         let mut resets = 0;
-        for answer in &mut self.answered {
-            let body = answer.body_mut();
+        for response in &mut self.responses {
+            let body = response.body_mut();
             let end = stream::poll_fn(|context| body.poll_data(context)).try_for_each(async |_| Ok(()));
-            resets += usize::from(in_time("the end of a stream", end).await?.is_err());
+            resets += usize::from(with_timeout("the end of a stream", end).await?.is_err());
         }
         Ok(resets)
     }

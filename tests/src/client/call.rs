@@ -1,4 +1,4 @@
-//! One request, as it is put together and sent.
+//! A request builder.
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, Request, StatusCode, header, request::Builder};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 
-use super::{Answer, Body, Client, Connection, Streaming, Upgraded, full, streamed};
+use super::{Body, Client, Connection, HttpResponse, Streaming, Upgraded, full, streamed};
 
 pub struct Call {
     client: Client,
@@ -63,15 +63,15 @@ impl Call {
         self.header("content-type", "application/json").body(value.to_string())
     }
 
-    pub async fn send(self) -> Result<Answer> {
+    pub async fn send(self) -> Result<HttpResponse> {
         self.stream().await?.collect().await
     }
 
-    pub async fn send_on(self, connection: &mut Connection) -> Result<Answer> {
+    pub async fn send_on(self, connection: &mut Connection) -> Result<HttpResponse> {
         self.stream_on(connection).await?.collect().await
     }
 
-    /// Returns as soon as the head of the answer is here.
+    /// Returns as soon as the response head arrives.
     pub async fn stream(self) -> Result<Streaming> {
         let mut connection = self.client.connect().await?;
         self.stream_on(&mut connection).await
@@ -81,7 +81,7 @@ impl Call {
         Ok(connection.send(self.into_request()?).await?.into())
     }
 
-    /// Asks for `protocol`, such as `SPDY/3.1` or `websocket`, and fails unless the answer is 101.
+    /// Asks for `protocol`, such as `SPDY/3.1` or `websocket`, and fails unless the response is 101.
     pub async fn upgrade(self, protocol: &str) -> Result<Upgraded> {
         let mut call = self.header("connection", "Upgrade").header("upgrade", protocol);
         if protocol == "websocket" {

@@ -1,4 +1,4 @@
-//! Where a client connects and as whom, and one connection of it.
+//! A client's address and credentials, and its connections.
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
@@ -20,18 +20,18 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::{Answer, Body, Streaming, full};
-use crate::{Credential, in_time};
+use super::{Body, HttpResponse, Streaming, full};
+use crate::{Credential, with_timeout};
 
 /// Above anything that the gateway lets through, so that a limit seen in a test is the product's.
-pub(crate) const MOST_HEADERS: usize = 10_000;
-pub(crate) const MOST_HEADER_BYTES: u32 = 4 << 20;
+pub(crate) const MAX_HEADERS: usize = 10_000;
+pub(crate) const MAX_HEADER_BYTES: u32 = 4 << 20;
 
 pub trait ByteStream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> ByteStream for T {}
 
 #[derive(Clone)]
-enum Target {
+enum Address {
     Tcp(SocketAddr),
     Unix(PathBuf),
 }
@@ -39,7 +39,7 @@ enum Target {
 /// Each call takes a new connection, unless it is sent on one.
 #[derive(Clone)]
 pub struct Client {
-    target: Target,
+    target: Address,
     pub(super) ca_pem: Option<String>,
     server_name: Option<String>,
     certificate: Option<Credential>,
@@ -53,14 +53,14 @@ impl Client {
     }
 
     pub fn plain(address: SocketAddr) -> Self {
-        Self::to(Target::Tcp(address))
+        Self::to(Address::Tcp(address))
     }
 
     pub fn unix(socket: impl Into<PathBuf>) -> Self {
-        Self::to(Target::Unix(socket.into()))
+        Self::to(Address::Unix(socket.into()))
     }
 
-    fn to(target: Target) -> Self {
+    fn to(target: Address) -> Self {
         Self { target, ca_pem: None, server_name: None, certificate: None, token: None, http2: false }
     }
 
@@ -82,38 +82,38 @@ impl Client {
     }
 
     pub fn at(&self, address: SocketAddr) -> Self {
-        Self { target: Target::Tcp(address), ..self.clone() }
+        Self { target: Address::Tcp(address), ..self.clone() }
     }
 
     pub(super) fn host(&self) -> String {
         match (&self.server_name, &self.target) {
             (Some(name), _) => name.clone(),
-            (None, Target::Tcp(address)) => address.ip().to_string(),
-            (None, Target::Unix(_)) => "localhost".into(),
+            (None, Address::Tcp(address)) => address.ip().to_string(),
+            (None, Address::Unix(_)) => "localhost".into(),
         }
     }
 
     pub(super) fn authority(&self) -> String {
         match &self.target {
-            Target::Tcp(address) => format!("{}:{}", self.host(), address.port()),
-            Target::Unix(_) => self.host(),
+            Address::Tcp(address) => format!("{}:{}", self.host(), address.port()),
+            Address::Unix(_) => self.host(),
         }
     }
 
-    /// A connection on which nothing has been said but the TLS handshake.
+    /// A connection with only the TLS handshake done.
     pub async fn dial(&self) -> Result<Box<dyn ByteStream>> {
         let stream: Box<dyn ByteStream> = match &self.target {
-            Target::Tcp(address) => {
+            Address::Tcp(address) => {
                 let stream = TcpStream::connect(address).await.with_context(|| format!("cannot reach {address}"))?;
                 stream.set_nodelay(true)?;
                 Box::new(stream)
             }
-            Target::Unix(path) => Box::new(UnixStream::connect(path).await?),
+            Address::Unix(path) => Box::new(UnixStream::connect(path).await?),
         };
         let Some(ca_pem) = &self.ca_pem else { return Ok(stream) };
         let connector = TlsConnector::from(Arc::new(self.tls_config(ca_pem)?));
         let handshake = connector.connect(ServerName::try_from(self.host())?, stream);
-        Ok(Box::new(in_time("a TLS handshake", handshake).await??))
+        Ok(Box::new(with_timeout("a TLS handshake", handshake).await??))
     }
 
     fn tls_config(&self, ca_pem: &str) -> Result<ClientConfig> {
@@ -135,19 +135,19 @@ impl Client {
         Connection::open(self.dial().await?, self.http2).await
     }
 
-    /// Sends bytes that no HTTP library would, and reads one HTTP/1.1 answer.
-    pub async fn raw(&self, request: impl AsRef<[u8]>) -> Result<Answer> {
+    /// Sends bytes that no HTTP library would, and reads one HTTP/1.1 response.
+    pub async fn raw(&self, request: impl AsRef<[u8]>) -> Result<HttpResponse> {
         let (mut from_server, mut to_server) = tokio::io::split(self.dial().await?);
         let request = request.as_ref().to_vec();
-        // The server may answer and hang up before it has read everything.
+        // The server may respond and close before it has read everything.
         tokio::spawn(async move { to_server.write_all(&request).await.and(to_server.flush().await) });
-        // hyper parses the answer, as that to a request of its own which goes nowhere.
-        let (near, mut far) = tokio::io::duplex(1 << 16);
+        // hyper parses the response, as the reply to a dummy request that is discarded.
+        let (local, mut remote) = tokio::io::duplex(1 << 16);
         let _relay = tokio::spawn(async move {
-            far.read_u8().await?;
-            tokio::io::copy(&mut from_server, &mut far).await
+            remote.read_u8().await?;
+            tokio::io::copy(&mut from_server, &mut remote).await
         });
-        let mut parser = Connection::open(Box::new(near), false).await?;
+        let mut parser = Connection::open(Box::new(local), false).await?;
         Streaming::from(parser.send(Request::new(full(""))).await?).collect().await
     }
 }
@@ -165,17 +165,17 @@ impl Connection {
         let stream = TokioIo::new(stream);
         if http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
-            let (sender, driver) = builder.max_header_list_size(MOST_HEADER_BYTES).handshake(stream).await?;
+            let (sender, driver) = builder.max_header_list_size(MAX_HEADER_BYTES).handshake(stream).await?;
             tokio::spawn(driver);
             Ok(Self(Sender::Http2(sender)))
         } else {
-            let (sender, driver) = http1::Builder::new().max_headers(MOST_HEADERS).handshake(stream).await?;
+            let (sender, driver) = http1::Builder::new().max_headers(MAX_HEADERS).handshake(stream).await?;
             tokio::spawn(driver.with_upgrades());
             Ok(Self(Sender::Http1(sender)))
         }
     }
 
-    /// Another handle on an HTTP/2 connection, for calls at the same time.
+    /// Another handle on an HTTP/2 connection, for concurrent calls.
     pub fn share(&self) -> Option<Self> {
         match &self.0 {
             Sender::Http1(_) => None,
@@ -191,7 +191,7 @@ impl Connection {
     }
 
     pub async fn send(&mut self, request: Request<Body>) -> Result<Response<Incoming>> {
-        let what = format!("an answer to {} {:.200}", request.method(), request.uri().path());
+        let what = format!("a response to {} {:.200}", request.method(), request.uri().path());
         let exchange = async {
             match &mut self.0 {
                 Sender::Http1(sender) => {
@@ -204,6 +204,6 @@ impl Connection {
                 }
             }
         };
-        in_time(&what, exchange).await?.with_context(|| format!("never got {what}"))
+        with_timeout(&what, exchange).await?.with_context(|| format!("never got {what}"))
     }
 }

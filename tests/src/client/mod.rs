@@ -1,16 +1,16 @@
-//! An HTTP client that does only what it is told: no pool, no redirects, no tidying of paths.
+//! A low-level HTTP client: no pool, no redirects, no path normalization.
 
-mod answer;
 mod body;
 mod burst;
 mod call;
 mod connection;
-mod kept;
+mod persistent;
+mod response;
 
-pub use answer::{Answer, Streaming, Upgraded, echoes};
 pub use body::{Body, full, streamed};
 pub use burst::Burst;
 pub use call::Call;
 pub use connection::{ByteStream, Client, Connection};
-pub(crate) use connection::{MOST_HEADER_BYTES, MOST_HEADERS};
-pub use kept::KeptConnection;
+pub(crate) use connection::{MAX_HEADER_BYTES, MAX_HEADERS};
+pub use persistent::PersistentConnection;
+pub use response::{HttpResponse, Streaming, Upgraded, echoes};

@@ -1,4 +1,4 @@
-//! The choices that shape a fleet.
+//! The options of a fleet.
 
 use std::collections::BTreeMap;
 
@@ -19,12 +19,12 @@ pub struct Builder {
     pub(super) workers: usize,
     pub(super) hub_values: Value,
     pub(super) agent_values: Value,
-    pub(super) sites: BTreeMap<String, Site>,
+    pub(super) per_cluster: BTreeMap<String, ClusterOptions>,
 }
 
-/// The choices for `hub`, or for one managed cluster.
+/// The options for `hub`, or for one managed cluster.
 #[derive(Clone, Default)]
-pub(super) struct Site {
+pub(super) struct ClusterOptions {
     pub api: ApiOptions,
     pub agent_values: Value,
     pub spoke_spec: Option<Value>,
@@ -44,7 +44,7 @@ impl Builder {
             hub_values: json!({}),
             // How a process on loopback becomes a Service.
             agent_values: json!({"allowExternalName": true}),
-            sites: BTreeMap::new(),
+            per_cluster: BTreeMap::new(),
         };
         builder.user("hub", "alice", &["dev", "ops"])
     }
@@ -69,7 +69,7 @@ impl Builder {
         Self { clusters, ..self }
     }
 
-    /// Puts load balancers before the hub, even for one replica, so that more can be added.
+    /// Puts load balancers in front of the hub, even for one replica, so that more can be added.
     pub fn hub_replicas(self, replicas: usize) -> Self {
         Self { hub_replicas: Some(replicas), ..self }
     }
@@ -78,7 +78,7 @@ impl Builder {
         Self { agent_replicas, ..self }
     }
 
-    /// Of each Envoy.
+    /// Worker threads of each Envoy.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers, ..self }
     }
@@ -94,34 +94,36 @@ impl Builder {
     }
 
     pub fn agent_values_for(self, cluster: &str, values: Value) -> Self {
-        self.change(cluster, |site| merge(&mut site.agent_values, values))
+        self.change(cluster, |options| merge(&mut options.agent_values, values))
     }
 
     pub fn spoke_spec(self, cluster: &str, spec: Value) -> Self {
-        self.change(cluster, |site| site.spoke_spec = Some(spec))
+        self.change(cluster, |options| options.spoke_spec = Some(spec))
     }
 
     /// More flags for the kube-apiserver of `hub` or of a cluster.
-    pub fn api_flags(self, site: &str, flags: &[impl AsRef<str>]) -> Self {
-        self.change(site, |site| site.api.flags.extend(flags.iter().map(|flag| flag.as_ref().into())))
+    pub fn api_flags(self, cluster: &str, flags: &[impl AsRef<str>]) -> Self {
+        self.change(cluster, |options| options.api.flags.extend(flags.iter().map(|flag| flag.as_ref().into())))
     }
 
     /// A user with a static token, on `hub` or on a cluster.
-    pub fn user(self, site: &str, name: &str, groups: &[&str]) -> Self {
-        self.change(site, |site| drop(site.api.users.insert(name.into(), groups.iter().map(|&g| g.into()).collect())))
+    pub fn user(self, cluster: &str, name: &str, groups: &[&str]) -> Self {
+        self.change(cluster, |options| {
+            drop(options.api.users.insert(name.into(), groups.iter().map(|&g| g.into()).collect()))
+        })
     }
 
     /// The cluster's agent reaches its API server through a [`crate::Recorder`].
     pub fn record_api(self, cluster: &str) -> Self {
-        self.change(cluster, |site| site.recorded = true)
+        self.change(cluster, |options| options.recorded = true)
     }
 
-    fn change(mut self, site: &str, change: impl FnOnce(&mut Site)) -> Self {
-        change(self.sites.entry(site.into()).or_default());
+    fn change(mut self, cluster: &str, change: impl FnOnce(&mut ClusterOptions)) -> Self {
+        change(self.per_cluster.entry(cluster.into()).or_default());
         self
     }
 
-    pub(super) fn site(&self, name: &str) -> Site {
-        self.sites.get(name).cloned().unwrap_or_default()
+    pub(super) fn cluster_options(&self, name: &str) -> ClusterOptions {
+        self.per_cluster.get(name).cloned().unwrap_or_default()
     }
 }

@@ -10,7 +10,8 @@ impl Fleet {
     pub async fn trust_callers_of(&self, authority: &Authority) -> Result<String> {
         let path = format!("/api/v1/namespaces/{}/configmaps", self.hub.namespace);
         let metadata = json!({"generateName": "callers-", "labels": {"spokegate.io/client-ca": "true"}});
-        let made = self.hub_api.create(&path, json!({"metadata": metadata, "data": {"ca.crt": authority.pem}})).await?;
-        Ok(format!("{path}/{}", made["metadata"]["name"].as_str().unwrap_or_default()))
+        let created =
+            self.hub_api.create(&path, json!({"metadata": metadata, "data": {"ca.crt": authority.pem}})).await?;
+        Ok(format!("{path}/{}", created["metadata"]["name"].as_str().unwrap_or_default()))
     }
 }

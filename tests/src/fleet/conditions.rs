@@ -1,4 +1,4 @@
-//! Waiting for what Spokes, Events and readiness say.
+//! Waiting for Spoke conditions, Events and readiness.
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::{Builder, Cluster, front::Front};
+use super::{Builder, Cluster, endpoints::HubEndpoints};
 use crate::{
     ApiServer, Chart, Client, Etcd, Release, Sandbox, Tool, Version, eventually, release::ReleaseSpec, tools,
     vm_guard::FleetGuard,
@@ -21,9 +21,9 @@ use crate::{
 ///
 /// It derefs to its [`Sandbox`], for files, ports and further processes.
 pub struct Fleet {
-    // Fields drop in this order: what uses a thing goes before it.
+    // Fields drop in this order: dependents before their dependencies.
     _vm_guard: FleetGuard,
-    _front: Option<Front>,
+    _endpoints: Option<HubEndpoints>,
     pub(super) clusters: Mutex<Vec<Arc<Cluster>>>,
     pub hub: Arc<Release>,
     pub hub_api: Arc<ApiServer>,
@@ -34,7 +34,7 @@ pub struct Fleet {
     ca_pem: Mutex<String>,
     pub(super) version: Version,
     kubectl: Tool,
-    pub(super) choices: Builder,
+    pub(super) options: Builder,
     pub(super) sandbox: Arc<Sandbox>,
 }
 
@@ -51,13 +51,13 @@ impl Fleet {
         Builder::new()
     }
 
-    async fn launch(choices: Builder) -> Result<Self> {
-        let version = choices.version.clone().map_or_else(Version::current, Ok)?;
+    async fn launch(options: Builder) -> Result<Self> {
+        let version = options.version.clone().map_or_else(Version::current, Ok)?;
         let kubectl = Tool::new(tools::pinned("kubectl")?);
-        let sandbox = Arc::new(Sandbox::new(choices.name.as_deref())?);
+        let sandbox = Arc::new(Sandbox::new(options.name.as_deref())?);
         let etcd = Etcd::start(&sandbox)?;
-        let names: Vec<String> = (1..=choices.clusters).map(|number| format!("cluster{number}")).collect();
-        let launch = |name| ApiServer::launch(&sandbox, &etcd, name, choices.site(name).api);
+        let names: Vec<String> = (1..=options.clusters).map(|number| format!("cluster{number}")).collect();
+        let launch = |name| ApiServer::launch(&sandbox, &etcd, name, options.cluster_options(name).api);
         let (hub_api, apis) = tokio::try_join!(launch("hub"), try_join_all(names.iter().map(|name| launch(name))))?;
 
         let hub_api = Arc::new(hub_api);
@@ -65,27 +65,27 @@ impl Fleet {
             name: "hub".into(),
             chart: Chart::Hub,
             version: version.clone(),
-            installer: choices.installer,
+            installer: options.installer,
             api: hub_api.clone(),
             api_address: hub_api.address,
             namespace: "spokegate".into(),
             values: json!({}),
-            replicas: choices.hub_replicas.unwrap_or(1),
-            workers: choices.workers,
+            replicas: options.hub_replicas.unwrap_or(1),
+            workers: options.workers,
         };
         let hub = Arc::new(Release::new(sandbox.clone(), spec)?);
-        let front = choices.hub_replicas.map(|_| Front::start(&sandbox, &hub_api, &hub)).transpose()?;
-        let addresses = front.as_ref().map_or(hub.first_addresses, |front| front.addresses);
+        let endpoints = options.hub_replicas.map(|_| HubEndpoints::start(&sandbox, &hub_api, &hub)).transpose()?;
+        let addresses = endpoints.as_ref().map_or(hub.first_addresses, |endpoints| endpoints.addresses);
         hub.preset(json!({
             "userServer": {"url": format!("https://{}", addresses.users)},
             "proxyServer": {"entrypointAddress": addresses.tunnels.ip(), "port": addresses.tunnels.port()},
         }));
-        hub.preset(choices.hub_values.clone());
+        hub.preset(options.hub_values.clone());
         hub_api.create_namespace(&hub.namespace).await?;
 
         let fleet = Self {
             _vm_guard: FleetGuard(sandbox.envoy_logs.clone()),
-            _front: front,
+            _endpoints: endpoints,
             clusters: Mutex::default(),
             version,
             kubectl,
@@ -96,7 +96,7 @@ impl Fleet {
             tunnels_address: addresses.tunnels,
             konnectivity_address: addresses.konnectivity,
             ca_pem: Mutex::default(),
-            choices,
+            options,
             sandbox,
         };
         for api in apis {
@@ -170,7 +170,7 @@ impl Fleet {
         cli.env("KUBECONFIG", &self.hub_api.kubeconfig).env("SPOKEGATE_NAMESPACE", &self.hub.namespace)
     }
 
-    /// Replaces the key `services` of the exposed-services ConfigMap. It takes a moment to count.
+    /// Replaces the key `services` of the exposed-services ConfigMap. It takes effect asynchronously.
     pub async fn expose(&self, entries_yaml: impl AsRef<str>) -> Result<Value> {
         let list = json!({
             "apiVersion": "v1",
@@ -183,7 +183,7 @@ impl Fleet {
 }
 
 impl Builder {
-    /// Starts everything, and returns when every cluster answers through the gateway.
+    /// Starts everything, and returns when every cluster is reachable through the gateway.
     pub async fn start(self) -> Result<Fleet> {
         let fleet = self.start_api_servers().await?;
         fleet.install_hub().await?;

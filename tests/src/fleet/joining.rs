@@ -21,30 +21,30 @@ impl Fleet {
 
     /// A cluster with a new API server, which has not joined.
     pub async fn add_cluster(&self, name: &str) -> Result<Arc<Cluster>> {
-        let api = ApiServer::launch(self, &self.etcd, name, self.choices.site(name).api).await?;
+        let api = ApiServer::launch(self, &self.etcd, name, self.options.cluster_options(name).api).await?;
         self.add_cluster_on(name, &Arc::new(api)).await
     }
 
     /// The same on an API server that runs already, which is far cheaper.
     pub async fn add_cluster_on(&self, name: &str, api: &Arc<ApiServer>) -> Result<Arc<Cluster>> {
         ensure!(self.clusters().iter().all(|cluster| cluster.name != name), "the fleet has a {name} already");
-        let site = self.choices.site(name);
-        let recorder = site.recorded.then(|| Recorder::in_front_of(api)).transpose()?;
+        let cluster_options = self.options.cluster_options(name);
+        let recorder = cluster_options.recorded.then(|| Recorder::in_front_of(api)).transpose()?;
         let spec = ReleaseSpec {
             name: format!("{name}-agent"),
             chart: Chart::Agent,
             version: self.version.clone(),
-            installer: self.choices.installer,
+            installer: self.options.installer,
             api: api.clone(),
             api_address: recorder.as_ref().map_or(api.address, |recorder| recorder.address),
             namespace: format!("spokegate-{}", if api.name == name { "agent" } else { name }),
             values: json!({"clusterName": name}),
-            replicas: self.choices.agent_replicas,
-            workers: self.choices.workers,
+            replicas: self.options.agent_replicas,
+            workers: self.options.workers,
         };
         let agent = Arc::new(Release::new(self.sandbox.clone(), spec)?);
-        agent.preset(self.choices.agent_values.clone());
-        agent.preset(site.agent_values);
+        agent.preset(self.options.agent_values.clone());
+        agent.preset(cluster_options.agent_values);
         api.create_namespace(&agent.namespace).await?;
         let cluster = Arc::new(Cluster { name: name.into(), agent, recorder, api: api.clone() });
         self.clusters.lock().unwrap().push(cluster.clone());
@@ -53,7 +53,7 @@ impl Fleet {
 
     /// Runs `spokegate join`, and returns the agent chart's values.
     pub async fn join_values(&self, name: &str) -> Result<Value> {
-        if let Some(spec) = self.choices.site(name).spoke_spec {
+        if let Some(spec) = self.options.cluster_options(name).spoke_spec {
             let spoke = json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": {"name": name}, "spec": spec});
             self.hub_api.apply(spoke).await?;
         }
@@ -89,12 +89,12 @@ impl Fleet {
         for address in addresses {
             let client = self.client().at(address).token(self.hub_api.token("admin"));
             let served = || async {
-                let answer = client.get(format!("/{name}/version")).send().await?;
+                let response = client.get(format!("/{name}/version")).send().await?;
                 // The values under test may well refuse this caller.
-                ensure!(matches!(answer.status, 200 | 401 | 403), "{answer:?}");
+                ensure!(matches!(response.status, 200 | 401 | 403), "{response:?}");
                 Ok(())
             };
-            eventually(&format!("{name} answers at {address} (logs: {})", self.logs().display()), served).await?;
+            eventually(&format!("{name} is reachable at {address} (logs: {})", self.logs().display()), served).await?;
         }
         Ok(())
     }

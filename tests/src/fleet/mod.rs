@@ -4,7 +4,7 @@ mod builder;
 mod client_ca;
 mod cluster;
 mod conditions;
-mod front;
+mod endpoints;
 mod handle;
 mod joining;
 mod pass_through;

@@ -15,7 +15,7 @@ use crate::{Builder, Fleet, background::RUNTIME, vm_guard};
 /// `T` is the fleet, or something that holds it together with a file's own servers.
 pub struct SharedFleet<T = Fleet> {
     start: Start<T>,
-    started: OnceLock<Result<T, String>>,
+    started: OnceLock<Result<T>>,
 }
 
 enum Start<T> {
@@ -38,16 +38,15 @@ impl<T: Send + Sync> SharedFleet<T> {
     pub async fn get(&'static self) -> Result<&'static T> {
         vm_guard::check_at_end_of_test();
         let started = tokio::task::spawn_blocking(|| self.started.get_or_init(|| self.start_once())).await?;
-        started.as_ref().map_err(|error| anyhow!("the fleet did not start: {error}"))
+        started.as_ref().map_err(|error| anyhow!("the fleet did not start: {error:#}"))
     }
 
     /// On the harness's runtime, so that the tasks which a setup spawns outlive the first test.
-    fn start_once(&self) -> Result<T, String> {
+    fn start_once(&self) -> Result<T> {
         let start = || match self.start {
             Start::Plain(builder, wrap) => RUNTIME.block_on(async { builder().start().await }).map(wrap),
             Start::Custom(setup) => RUNTIME.block_on(async { setup().await }),
         };
-        let started = catch_unwind(AssertUnwindSafe(start)).unwrap_or_else(|_| Err(anyhow!("its setup panicked")));
-        started.map_err(|error| format!("{error:#}"))
+        catch_unwind(AssertUnwindSafe(start)).unwrap_or_else(|_| Err(anyhow!("its setup panicked")))
     }
 }

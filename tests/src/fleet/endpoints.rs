@@ -1,4 +1,4 @@
-//! What Kubernetes and a cloud put around the hub's replicas: readiness probes, load balancers that
+//! Emulates the Services of the hub replicas: readiness probes, load balancers that
 //! follow them, and the EndpointSlices by which the replicas find each other.
 
 use std::{
@@ -21,13 +21,13 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Probed = Vec<(Weak<Pod>, bool)>;
 
-pub(super) struct Front {
+pub(super) struct HubEndpoints {
     /// Only `users`, `tunnels` and `konnectivity` are served.
     pub addresses: Addresses,
     _tasks: [Task; 2],
 }
 
-impl Front {
+impl HubEndpoints {
     pub fn start(sandbox: &Sandbox, api: &Arc<ApiServer>, hub: &Arc<Release>) -> Result<Self> {
         let addresses = Addresses::claim(sandbox)?;
         let ports: [fn(&Addresses) -> SocketAddr; 3] = [|of| of.users, |of| of.tunnels, |of| of.konnectivity];
@@ -47,7 +47,7 @@ impl Front {
                 tokio::time::sleep(PROBE_PERIOD).await;
             }
         });
-        // Apart from the probes, so that the balancers work on while the API server is down.
+        // A separate task, so that the balancers keep working while the API server is down.
         let slices = Task::spawn(publish(probed, Arc::downgrade(api), Arc::downgrade(hub)));
         Ok(Self { addresses, _tasks: [probes, slices] })
     }
@@ -62,7 +62,7 @@ async fn publish(mut probed: watch::Receiver<Probed>, api: Weak<ApiServer>, hub:
     while probed.changed().await.is_ok() {
         let pods = probed.borrow_and_update().clone();
         if let Some((api, hub)) = api.upgrade().zip(hub.upgrade()) {
-            // What fails is tried again after the next probe.
+            // A failed write is retried after the next probe.
             let _ = write_slices(&api, &hub, pods, &mut written).await;
         }
     }
@@ -76,24 +76,24 @@ async fn write_slices(
 ) -> Result<()> {
     let path = |pod: &str| format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices/{pod}", hub.namespace);
     let running = pods.into_iter().filter_map(|(pod, ready)| Some((pod.upgrade()?, ready)));
-    let wanted: BTreeMap<String, Value> = running
+    let desired: BTreeMap<String, Value> = running
         .filter(|(pod, _)| pod.sidecar.is_running())
         .map(|(pod, ready)| (pod.name.clone(), slice(&pod, ready)))
         .collect();
-    if wanted == *written {
+    if desired == *written {
         return Ok(());
     }
     let settings = hub.manifests().settings()?;
     let service = settings.pointer("/proxyServer/peerServiceName").context("the chart names no peer Service")?;
-    for (pod, slice) in wanted.iter().filter(|(pod, slice)| written.get(*pod) != Some(slice)) {
+    for (pod, slice) in desired.iter().filter(|(pod, slice)| written.get(*pod) != Some(slice)) {
         let mut slice = slice.clone();
         slice["metadata"]["labels"] = json!({"kubernetes.io/service-name": service});
         api.apply_at(&path(pod), &slice).await?;
     }
-    for pod in written.keys().filter(|pod| !wanted.contains_key(*pod)) {
+    for pod in written.keys().filter(|pod| !desired.contains_key(*pod)) {
         api.delete(path(pod)).await?;
     }
-    *written = wanted;
+    *written = desired;
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-;; The least that a filter in our place must do: read the headers of request and answer, and add
+;; The minimum that any filter in our place must do: read the request and response headers, and add
 ;; some to the request. It decides nothing.
 (module
   (import "env" "proxy_get_header_map_pairs" (func $read (param i32 i32 i32) (result i32)))

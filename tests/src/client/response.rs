@@ -1,4 +1,4 @@
-//! Answers: whole, as a stream, or as an upgraded connection.
+//! Responses: buffered, streamed or upgraded.
 
 use std::fmt;
 
@@ -11,18 +11,18 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::in_time;
+use crate::with_timeout;
 
 pub type Upgraded = TokioIo<hyper::upgrade::Upgraded>;
 
-pub struct Answer {
+pub struct HttpResponse {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Bytes,
     pub trailers: HeaderMap,
 }
 
-impl Answer {
+impl HttpResponse {
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into()
     }
@@ -36,19 +36,19 @@ impl Answer {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// The JSON of a 2xx answer.
+    /// The JSON of a 2xx response.
     pub fn ok(&self) -> Result<Value> {
         self.success()?.json()
     }
 
-    /// Fails unless the answer is a 2xx, whatever its body.
+    /// Fails unless the response is a 2xx, whatever its body.
     pub fn success(&self) -> Result<&Self> {
         ensure!((200..300).contains(&self.status), "expected success, got {self:?}");
         Ok(self)
     }
 
     /// The message of a Kubernetes `Status` with this code. Anything else is an error.
-    pub fn refusal(&self, code: u16) -> Result<String> {
+    pub fn status_message(&self, code: u16) -> Result<String> {
         ensure!(self.status == code, "expected {code}, got {self:?}");
         let media_type = self.header("content-type").unwrap_or_default();
         ensure!(media_type.starts_with("application/json"), "a Status is JSON, not {media_type:?}: {self:?}");
@@ -63,13 +63,13 @@ impl Answer {
     }
 }
 
-impl fmt::Debug for Answer {
+impl fmt::Debug for HttpResponse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:.2000}", self.status, self.text())
     }
 }
 
-/// An answer whose body is read piece by piece.
+/// A response whose body is read incrementally.
 pub struct Streaming {
     pub status: u16,
     pub headers: HeaderMap,
@@ -117,15 +117,20 @@ impl Streaming {
     }
 
     /// Reads what is left.
-    pub async fn collect(mut self) -> Result<Answer> {
+    pub async fn collect(mut self) -> Result<HttpResponse> {
         while let Some(chunk) = self.receive().await? {
             self.unread.extend_from_slice(&chunk);
         }
-        Ok(Answer { status: self.status, headers: self.headers, body: self.unread.freeze(), trailers: self.trailers })
+        Ok(HttpResponse {
+            status: self.status,
+            headers: self.headers,
+            body: self.unread.freeze(),
+            trailers: self.trailers,
+        })
     }
 
     async fn receive(&mut self) -> Result<Option<Bytes>> {
-        while let Some(frame) = in_time("more of a body", self.body.frame()).await? {
+        while let Some(frame) = with_timeout("more of a body", self.body.frame()).await? {
             match frame.context("the stream broke")?.into_data() {
                 Ok(data) => return Ok(Some(data)),
                 Err(frame) => self.trailers.extend(frame.into_trailers().unwrap_or_default()),
@@ -141,7 +146,7 @@ pub async fn echoes(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Resul
     stream.write_all(&sent).await?;
     stream.flush().await?;
     let mut received = [0; 16];
-    in_time("an echo", stream.read_exact(&mut received)).await?.context("the upgraded stream broke")?;
+    with_timeout("an echo", stream.read_exact(&mut received)).await?.context("the upgraded stream broke")?;
     ensure!(received == sent, "sent {sent:?}, got back {received:?}");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What the demo holds: a hub, two clusters, a Prometheus in the first, and the user's variables.
+//! The demo environment: a hub, two clusters, a Prometheus in the first, and the user's variables.
 
 use std::{fs, io::Write, os::unix::fs::symlink, path::PathBuf, time::Duration};
 
@@ -15,15 +15,15 @@ const EXPOSED: &str = "\
   protocol: http
 ";
 
-/// Long enough to see that a killed process is missed, as under kubelet.
+/// Long enough to observe the outage of a killed process, as under kubelet.
 const RESTART_PERIOD: Duration = Duration::from_secs(5);
 
-pub struct Scene {
+pub struct Environment {
     prometheus: Process,
     fleet: Fleet,
 }
 
-impl Scene {
+impl Environment {
     pub async fn start() -> Result<Self> {
         println!("Starting the API servers of a hub and two managed clusters...");
         let agent_values = json!({"passThrough": {"serviceAccounts": ["default/*"]}});
@@ -69,7 +69,7 @@ impl Scene {
     }
 
     /// Never returns, unless a process cannot be started at all.
-    pub async fn restart_what_ends(&self) -> Result<()> {
+    pub async fn restart_exited(&self) -> Result<()> {
         let (fleet, clusters) = (&self.fleet, self.fleet.clusters());
         let pods: Vec<_> = clusters.iter().flat_map(|cluster| cluster.agent.pods()).chain(fleet.hub.pods()).collect();
         let processes: Vec<&Process> = [&fleet.etcd.process, &fleet.hub_api.process, &self.prometheus]
@@ -107,16 +107,16 @@ async fn start_prometheus(fleet: &Fleet) -> Result<Process> {
 
     let (alice, query) = (fleet.client().token(fleet.alice()), format!("/cluster1{PROMETHEUS}/api/v1/query?query=up"));
     let scraped = || async {
-        let answer = alice.get(&query).send().await?.ok()?;
-        ensure!(answer["data"]["result"].as_array().is_some_and(|up| up.len() == jobs.len()), "{answer}");
+        let response = alice.get(&query).send().await?.ok()?;
+        ensure!(response["data"]["result"].as_array().is_some_and(|up| up.len() == jobs.len()), "{response}");
         Ok(())
     };
-    prometheus.wait_for("answers through the gateway", scraped).await?;
+    prometheus.wait_for("is reachable through the gateway", scraped).await?;
     Ok(prometheus)
 }
 
 /// Removes what `publish` wrote.
-pub fn withdraw() {
+pub fn unpublish() {
     let _ = fs::remove_file(env_file());
     let _ = fs::remove_dir_all(programs_dir());
 }

@@ -1,30 +1,30 @@
-//! A connection that is kept between calls, as a controller keeps one.
+//! An HTTP/2 connection that is reused between calls, like a controller's.
 
 use anyhow::Result;
 
-use super::{Answer, Call, Client, Connection};
+use super::{Call, Client, Connection, HttpResponse};
 
-/// Connects again when the server closes. It repeats no request that the server may have seen.
-pub struct KeptConnection {
+/// Reconnects when the server closes. It never retries a request that the server may have processed.
+pub struct PersistentConnection {
     client: Client,
     open: Option<Connection>,
 }
 
-impl KeptConnection {
+impl PersistentConnection {
     pub fn new(client: &Client) -> Self {
         Self { client: client.http2(), open: None }
     }
 
-    pub async fn send(&mut self, call: impl Fn(&Client) -> Call) -> Result<Answer> {
+    pub async fn send(&mut self, call: impl Fn(&Client) -> Call) -> Result<HttpResponse> {
         loop {
             let (mut connection, is_reused) = match self.open.take() {
                 Some(connection) => (connection, true),
                 None => (self.client.connect().await?, false),
             };
             match call(&self.client).send_on(&mut connection).await {
-                Ok(answer) => {
+                Ok(response) => {
                     self.open = Some(connection);
-                    return Ok(answer);
+                    return Ok(response);
                 }
                 Err(error) if is_reused && was_not_processed(&error) => {}
                 Err(error) => return Err(error),
@@ -33,7 +33,7 @@ impl KeptConnection {
     }
 }
 
-/// The cases in which HTTP/2 promises that the server has not seen the request. client-go repeats these too.
+/// The cases in which HTTP/2 guarantees that the request was not processed. client-go retries these too.
 fn was_not_processed(error: &anyhow::Error) -> bool {
     let is_graceful_close = |error: &h2::Error| error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
     error.chain().any(|cause| {

@@ -1,0 +1,189 @@
+//! Runs the measurements in rounds, so that machine noise affects every variant equally.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::Serialize;
+use spokegate_tests::usage;
+
+use crate::{
+    load, open_streams,
+    percentile::percentile,
+    probes,
+    results::Results,
+    route::{LIST, Route, Variant},
+    rows::Row,
+    testbed::Testbed,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Benchmark {
+    /// The first call after a quiet time, and the idle agent pod.
+    Quiet,
+    /// 1 KiB from a Service, and its CPU cost.
+    Service,
+    /// The ConfigMap list with a hub token.
+    List,
+    /// The list with other credentials. It implies `list`.
+    Identities,
+    /// One call at a time.
+    Single,
+    Download,
+    Upload,
+    /// Keystroke echo beside a download.
+    Keystroke,
+    /// The checks of 10,000 open watches.
+    Streams,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunConfig {
+    pub rounds: usize,
+    pub load_seconds: u64,
+    /// A full run is as long as the hub caches a TokenReview, so that it pays for each caller once.
+    #[serde(rename = "crowdSeconds")]
+    pub many_callers_seconds: u64,
+    pub probe_seconds: u64,
+    pub quiet_times: usize,
+    pub quiet_seconds: u64,
+    pub transfer_mebibytes: usize,
+}
+
+impl RunConfig {
+    /// About ten minutes.
+    pub const FULL: Self = Self {
+        rounds: 5,
+        load_seconds: 3,
+        many_callers_seconds: 10,
+        probe_seconds: 2,
+        quiet_times: 2,
+        quiet_seconds: 60,
+        transfer_mebibytes: 256,
+    };
+    /// Shows that every row works. Its figures mean little.
+    pub const SHORT: Self = Self {
+        rounds: 1,
+        load_seconds: 1,
+        many_callers_seconds: 1,
+        probe_seconds: 1,
+        quiet_times: 1,
+        quiet_seconds: 2,
+        transfer_mebibytes: 16,
+    };
+}
+
+pub struct Runner<'a> {
+    pub testbed: &'a Testbed,
+    pub config: RunConfig,
+    pub results: Results,
+}
+
+impl Runner<'_> {
+    pub async fn all(&mut self, benchmarks: &[Benchmark]) {
+        // First, while the agent's heap is that of a pod which has not been under load.
+        if benchmarks.contains(&Benchmark::Quiet) {
+            for round in 0..self.config.quiet_times {
+                eprintln!("Quiet time {} of {}...", round + 1, self.config.quiet_times);
+                let idle = self.idle().await;
+                self.record([Row::IdleMemory, Row::IdleCpu], Variant::Spokegate, idle);
+                self.each_variant(Benchmark::Quiet, round).await;
+            }
+        }
+        for round in 0..self.config.rounds {
+            eprintln!("Round {} of {}...", round + 1, self.config.rounds);
+            for &benchmark in benchmarks {
+                match benchmark {
+                    Benchmark::Quiet | Benchmark::Streams => {}
+                    Benchmark::Identities => self.identities().await,
+                    _ => self.each_variant(benchmark, round).await,
+                }
+            }
+        }
+        // Last, since it leaves every process with a larger heap.
+        if benchmarks.contains(&Benchmark::Streams) {
+            eprintln!("Opening 10,000 watches...");
+            let time = Duration::from_secs(self.config.quiet_seconds);
+            let cost = open_streams::measure(&self.testbed.fleet, &self.testbed.callers, time).await;
+            self.record([Row::StreamsCpu, Row::StreamsReviews], Variant::Spokegate, cost);
+        }
+    }
+
+    async fn idle(&self) -> Result<[f64; 2]> {
+        let (start, before) = (Instant::now(), usage::cpu_seconds(&self.testbed.agent)?);
+        tokio::time::sleep(Duration::from_secs(self.config.quiet_seconds)).await;
+        let cores = (usage::cpu_seconds(&self.testbed.agent)? - before) / start.elapsed().as_secs_f64();
+        Ok([usage::anonymous_mebibytes(&self.testbed.agent)?, cores * 1e3])
+    }
+
+    async fn identities(&mut self) {
+        for (row, endpoint) in &self.testbed.identities {
+            let seconds =
+                if *row == Row::ManyCallers { self.config.many_callers_seconds } else { self.config.load_seconds };
+            let load = load::run(&self.testbed.fleet, endpoint, LIST, Duration::from_secs(seconds)).await;
+            self.record([*row], Variant::Spokegate, load.map(|load| [load.per_second]));
+        }
+    }
+
+    /// A different variant goes first in each round.
+    async fn each_variant(&mut self, benchmark: Benchmark, round: usize) {
+        let routes = &self.testbed.routes;
+        for route in routes.iter().cycle().skip(round).take(routes.len()) {
+            self.measure(benchmark, route).await;
+        }
+    }
+
+    async fn measure(&mut self, benchmark: Benchmark, route: &Route) {
+        let Route { variant, api, service, .. } = route;
+        let [load_time, probe_time] = [self.config.load_seconds, self.config.probe_seconds].map(Duration::from_secs);
+        let length = self.config.transfer_mebibytes << 20;
+        let rate = |milliseconds: f64| [length as f64 / 1e3 / milliseconds];
+        match benchmark {
+            Benchmark::Quiet => {
+                self.record([Row::FirstCall], *variant, probes::first_call(api).await.map(|time| [time]))
+            }
+            Benchmark::Service => match self.service(route, load_time).await {
+                results if route.proxies.is_empty() => {
+                    self.record([Row::Service], *variant, results.map(|[rate, _]| [rate]))
+                }
+                results => self.record([Row::Service, Row::ServiceCpu], *variant, results),
+            },
+            Benchmark::List | Benchmark::Identities => {
+                let load = load::run(&self.testbed.fleet, api, LIST, load_time).await;
+                self.record([Row::List], *variant, load.map(|load| [load.per_second]));
+            }
+            Benchmark::Single => {
+                let times = probes::single_calls(api, probe_time).await;
+                let results = times.map(|times| [50.0, 99.0].map(|percent| percentile(&times, percent)));
+                self.record([Row::SingleMedian, Row::SingleP99], *variant, results);
+            }
+            Benchmark::Streams => {}
+            Benchmark::Download => {
+                self.record([Row::Download], *variant, probes::download(service, length).await.map(rate))
+            }
+            Benchmark::Upload => self.record([Row::Upload], *variant, probes::upload(service, length).await.map(rate)),
+            Benchmark::Keystroke => {
+                let times = probes::keystrokes(service, length, probe_time).await;
+                self.record([Row::Keystroke], *variant, times.map(|times| [percentile(&times, 99.0)]));
+            }
+        }
+    }
+
+    async fn service(&self, route: &Route, time: Duration) -> Result<[f64; 2]> {
+        let before = usage::cpu_seconds(&route.proxies)?;
+        let load = load::run(&self.testbed.fleet, &route.service, "/bytes/1024", time).await?;
+        Ok([load.per_second, (usage::cpu_seconds(&route.proxies)? - before) * 1e6 / load.requests])
+    }
+
+    fn record<const N: usize>(&mut self, rows: [Row; N], variant: Variant, samples: Result<[f64; N]>) {
+        let samples = samples.map_err(Arc::new);
+        for (index, row) in rows.into_iter().enumerate() {
+            let sample = samples.as_ref().map(|samples| samples[index]).map_err(Arc::clone);
+            self.results.add((row, variant), sample);
+        }
+    }
+}
