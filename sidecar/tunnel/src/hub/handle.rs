@@ -142,7 +142,7 @@ async fn watch_routes(shared: Arc<Shared>, mut input: watch::Receiver<Option<Arc
 async fn wait_for_tunnels_to_move(shared: Arc<Shared>) {
     shared.draining.cancelled().await;
     // Without peers, the agents have no other replica to move to.
-    if shared.metrics.peers.get() > 0 {
+    if shared.registry.has_peers() {
         let _ = timeout(
             TUNNEL_MOVE_TIMEOUT,
             shared.local_tunnels.subscribe().wait_for(|local_tunnels| local_tunnels.is_empty()),

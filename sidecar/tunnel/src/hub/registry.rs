@@ -228,6 +228,10 @@ impl TunnelRegistry {
         })
     }
 
+    pub fn has_peers(&self) -> bool {
+        !self.lock().peers.is_empty()
+    }
+
     pub fn update_peer(&self, address: &Address, change: impl FnOnce(&mut Peer)) {
         self.write(|state| state.peers.get_mut(address).map(change));
     }
