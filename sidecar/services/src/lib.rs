@@ -1,7 +1,7 @@
 //! What the hub may reach in a managed cluster: exposed Services and agent identifiers.
 //!
-//! The hub reads an [`ExposedServices`] from the allowlist and the resolvers. The [`IdentifierTable`] cuts it
-//! into a [`ServicePolicy`] for each agent, which narrows that by its own values.
+//! The hub reads an [`ExposedServices`] from the allowlist and the resolvers. The [`IdentifierTable`] splits it
+//! into a [`ServicePolicy`] for each agent, which restricts that by its own settings.
 
 pub mod allowlist;
 #[cfg(feature = "fuzz")]
@@ -14,7 +14,7 @@ pub use identifiers::{
 };
 pub use service_policy::{ExposedServices, GLOBAL_SET, ServiceName, ServicePolicy};
 
-/// The same cases on every run, so that a failure can be repeated.
+/// The same cases on every run, so that a failure can be reproduced.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};

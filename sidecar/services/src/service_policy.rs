@@ -1,4 +1,4 @@
-//! What the hub exposes, and what it tells one agent of that.
+//! The exposed Services, and the policy that the hub sends to each agent.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -9,7 +9,7 @@ use spokegate_types::config::ExposedService;
 /// The set that holds every Spoke.
 pub const GLOBAL_SET: &str = "global";
 
-/// Every entry in force: those of the allowlist, then those of resolvers.
+/// Every active entry: those of the allowlist, then those of resolvers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ExposedServices {
     pub services: Vec<ExposedService>,
@@ -24,12 +24,12 @@ impl ExposedServices {
     }
 }
 
-/// Sent over control, and kept by the agent across restarts. Its fields only grant, so an agent may
+/// Sent on the control channel, and kept by the agent across restarts. Its fields only grant, so an agent may
 /// ignore one that it does not know. A restriction goes inside an entry, where it may not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ServicePolicy {
-    /// Left as JSON, so that an entry from a newer hub costs no other.
+    /// Left as JSON, so that an entry from a newer hub does not invalidate the others.
     pub services: Vec<Value>,
     pub api_server_hosts: Vec<String>,
     pub service_hosts: BTreeMap<String, ServiceName>,

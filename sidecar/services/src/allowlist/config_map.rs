@@ -1,15 +1,13 @@
 //! Reads every key of the ConfigMap into entries and problems.
 
-use std::fmt;
-
 use encoding_rs::UTF_8;
 use k8s_openapi::api::core::v1::ConfigMap;
 use spokegate_types::config::ExposedService;
 
-use super::{entry, list};
+use super::{entry, error::InvalidEntry, list};
 
 /// Each exposed Service costs every agent two watches.
-pub(super) const MOST_ENTRIES: usize = 1_000;
+pub(super) const MAX_ENTRIES: usize = 1_000;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Allowlist {
@@ -17,20 +15,15 @@ pub struct Allowlist {
     pub problems: Vec<EntryError>,
 }
 
-/// Something that is left out, and why.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// An entry that is skipped, and why.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[error("key {key:?}, entry {entry} (line {line}) is left out: {reason}")]
 pub struct EntryError {
     key: String,
     /// Both counted from 1.
     pub(super) entry: usize,
     line: usize,
-    pub(super) reason: String,
-}
-
-impl fmt::Display for EntryError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "key {:?}, entry {} (line {}) is left out: {}", self.key, self.entry, self.line, self.reason)
-    }
+    reason: InvalidEntry,
 }
 
 pub fn read(config_map: &ConfigMap) -> Allowlist {
@@ -43,8 +36,8 @@ pub fn read(config_map: &ConfigMap) -> Allowlist {
         for (index, item) in list::items(&UTF_8.decode(bytes).0).enumerate() {
             let problem = |reason| EntryError { key: key.clone(), entry: index + 1, line: item.line, reason };
             count += 1;
-            if count > MOST_ENTRIES {
-                allowlist.problems.push(problem(format!("so are all after it, as {MOST_ENTRIES} is the most")));
+            if count > MAX_ENTRIES {
+                allowlist.problems.push(problem(InvalidEntry::OverLimit(MAX_ENTRIES)));
                 return allowlist;
             }
             match item.value.clone().and_then(entry::read) {

@@ -1,4 +1,4 @@
-//! Checks one entry of the allowlist, and gives each of its fields one spelling.
+//! Validates one entry of the allowlist, and normalizes its fields.
 
 use serde_json::Value;
 use spokegate_pki::bundle::Bundle;
@@ -7,39 +7,36 @@ use spokegate_types::{
     names::{is_label, is_subdomain},
 };
 
+use super::error::{FieldError, InvalidEntry};
 use crate::{identifiers::truncate, service_policy::ServiceName};
 
-const FIELDS: &str = "namespace, service, port, protocol, access, forwardToken, trustedUI, methods, pathPrefixes, \
-                      ca, serverName, serviceAccount";
-
-pub(super) fn read(value: Value) -> Result<ExposedService, String> {
-    let Value::Object(fields) = value else { return Err("an entry is a map with namespace and service".into()) };
+pub(super) fn read(value: Value) -> Result<ExposedService, InvalidEntry> {
+    let Value::Object(fields) = value else { return Err(InvalidEntry::NotAMap) };
     let mut entry = ExposedService::default();
     let mut seen = Vec::new();
     for (field, value) in &fields {
         // cluster-proxy takes field names in any case.
         let name = field.to_ascii_lowercase();
-        let outcome = if seen.contains(&name) { Err("is given twice".into()) } else { set(&mut entry, &name, value) };
-        outcome.map_err(|reason| format!("{:?} {reason}", truncate(field)))?;
+        let outcome = if seen.contains(&name) { Err(FieldError::Duplicate) } else { set(&mut entry, &name, value) };
+        outcome.map_err(|error| InvalidEntry::Field(truncate(field), error))?;
         seen.push(name);
     }
-    let fault = if entry.namespace.is_empty() || entry.service.is_empty() {
-        "namespace and service are both required"
+    if entry.namespace.is_empty() || entry.service.is_empty() {
+        Err(InvalidEntry::MissingName)
     } else if ServiceName::from(&entry) == ServiceName::api_server() {
-        "default/kubernetes is the API server, which is served at /<cluster>/ and needs no entry"
+        Err(InvalidEntry::ApiServer)
     } else if entry.service_account.is_some() && entry.access == Access::Open {
-        "serviceAccount with access: open would lend its token to anyone; use rbac or authenticated"
+        Err(InvalidEntry::TokenWithOpenAccess)
     } else if entry.service_account.is_some() && entry.forward_token {
-        "serviceAccount and forwardToken both set Authorization; remove one"
+        Err(InvalidEntry::ConflictingTokens)
     } else if entry.protocol == Some(Scheme::Http) && (entry.ca.is_some() || entry.server_name.is_some()) {
-        "ca and serverName need TLS; remove them, or protocol: http"
+        Err(InvalidEntry::TlsOptionsWithHttp)
     } else {
-        return Ok(entry);
-    };
-    Err(fault.into())
+        Ok(entry)
+    }
 }
 
-fn set(entry: &mut ExposedService, field: &str, value: &Value) -> Result<(), String> {
+fn set(entry: &mut ExposedService, field: &str, value: &Value) -> Result<(), FieldError> {
     match field {
         "namespace" => entry.namespace = name(value, is_label)?,
         "service" => entry.service = name(value, is_label)?,
@@ -55,65 +52,65 @@ fn set(entry: &mut ExposedService, field: &str, value: &Value) -> Result<(), Str
         "trustedui" => entry.trusted_ui = flag(value)?,
         "methods" => entry.methods = restriction(value, method)?,
         "pathprefixes" => entry.path_prefixes = restriction(value, path_prefix)?,
-        "ca" => entry.ca = Some(roots(&text(value)?)?),
+        "ca" => entry.ca = Some(ca_bundle(&text(value)?)?),
         "servername" => entry.server_name = Some(name(&text(value)?.to_ascii_lowercase().into(), is_subdomain)?),
         "serviceaccount" => entry.service_account = Some(name(value, is_subdomain)?),
-        _ => return Err(format!("is not a field; the fields are {FIELDS}")),
+        _ => return Err(FieldError::Unknown),
     }
     if entry.path_prefixes.iter().any(String::is_empty) {
-        // The prefix `/` holds every path.
+        // The prefix `/` matches every path.
         entry.path_prefixes.clear();
     }
     Ok(())
 }
 
-fn text(value: &Value) -> Result<String, String> {
+fn text(value: &Value) -> Result<String, FieldError> {
     match value {
         Value::String(text) => Ok(text.trim().into()),
         Value::Number(number) => Ok(number.to_string()),
         Value::Bool(flag) => Ok(flag.to_string()),
-        Value::Null => Err("has no value".into()),
-        _ => Err("takes one value, not a list or a map".into()),
+        Value::Null => Err(FieldError::Null),
+        _ => Err(FieldError::NotScalar),
     }
 }
 
-fn name(value: &Value, is_valid: fn(&str) -> bool) -> Result<String, String> {
+fn name(value: &Value, is_valid: fn(&str) -> bool) -> Result<String, FieldError> {
     // To YAML, 0x10 is 16, which names another namespace.
     if value.is_number() || value.is_boolean() {
-        return Err("does not read as text; put it in quotes".into());
+        return Err(FieldError::NotString);
     }
     let name = text(value)?;
     if is_valid(&name) {
         return Ok(name);
     }
-    Err(format!("must be one name in lower-case letters, digits and hyphens, not {:?}", truncate(&name)))
+    Err(FieldError::Name(truncate(&name)))
 }
 
-fn port(text: &str) -> Result<Port, String> {
+fn port(text: &str) -> Result<Port, FieldError> {
     match text.parse() {
         Ok(number @ 1..) => Ok(Port::Number(number)),
         _ if is_label(text) && text.bytes().any(|b| b.is_ascii_lowercase()) => Ok(Port::Name(text.into())),
-        _ => Err(format!("must be a number from 1 to 65535 or the name of a port, not {:?}", truncate(text))),
+        _ => Err(FieldError::Port(truncate(text))),
     }
 }
 
-fn choice<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Result<T, String> {
+fn choice<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Result<T, FieldError> {
     let text = text(value)?;
     choices.iter().find(|(word, _)| text.eq_ignore_ascii_case(word)).map(|(_, choice)| *choice).ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-        format!("must be one of {}, not {:?}", words.join(", "), truncate(&text))
+        FieldError::Choice { choices: words.join(", "), value: truncate(&text) }
     })
 }
 
-fn flag(value: &Value) -> Result<bool, String> {
+fn flag(value: &Value) -> Result<bool, FieldError> {
     choice(value, &[("true", true), ("false", false), ("yes", true), ("no", false), ("on", true), ("off", false)])
 }
 
-/// An empty restriction is refused: its writer may have meant nothing as well as everything.
-fn restriction(value: &Value, read: fn(&str) -> Result<String, String>) -> Result<Vec<String>, String> {
+/// An empty restriction is rejected as ambiguous: it could mean allow none or allow all.
+fn restriction(value: &Value, read: fn(&str) -> Result<String, FieldError>) -> Result<Vec<String>, FieldError> {
     let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     if values.is_empty() || value.is_null() {
-        return Err("is empty; list what is allowed, or remove it to allow all".into());
+        return Err(FieldError::Empty);
     }
     let mut items = values.iter().map(|value| read(&text(value)?)).collect::<Result<Vec<_>, _>>()?;
     items.sort();
@@ -121,27 +118,27 @@ fn restriction(value: &Value, read: fn(&str) -> Result<String, String>) -> Resul
     Ok(items)
 }
 
-fn method(text: &str) -> Result<String, String> {
+fn method(text: &str) -> Result<String, FieldError> {
     if !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-') {
         return Ok(text.to_ascii_uppercase());
     }
-    Err(format!("must be a list of HTTP methods such as [GET, POST]; {:?} is none", truncate(text)))
+    Err(FieldError::Method(truncate(text)))
 }
 
-fn path_prefix(text: &str) -> Result<String, String> {
+fn path_prefix(text: &str) -> Result<String, FieldError> {
     let prefix = text.strip_suffix('/').unwrap_or(text);
     let plain = |b: u8| b.is_ascii_alphanumeric() || b"-._~!$&'()+,=:@".contains(&b);
     let is_segment = |segment: &str| !matches!(segment, "" | "." | "..") && segment.bytes().all(plain);
     if text.starts_with('/') && prefix.split('/').skip(1).all(is_segment) {
         return Ok(prefix.into());
     }
-    Err(format!("must be paths such as /api/v1, with no wildcard, query or escape; {:?} is none", truncate(text)))
+    Err(FieldError::PathPrefix(truncate(text)))
 }
 
-/// Written out again, so that nothing but certificates travels to agents.
-fn roots(pem: &str) -> Result<String, String> {
+/// Re-encoded, so that only certificates are sent to agents.
+fn ca_bundle(pem: &str) -> Result<String, FieldError> {
     match Bundle::read(pem.as_bytes(), time::OffsetDateTime::now_utc()) {
         Ok(parsed) => Ok(parsed.bundle.to_pem()),
-        Err(error) => Err(format!("must hold CA certificates as PEM: {error}")),
+        Err(error) => Err(FieldError::Ca(error.to_string())),
     }
 }

@@ -1,12 +1,14 @@
-//! Finds the items of a YAML list, even if some of them are not YAML.
+//! Finds the items of a YAML list, even if some of them have syntax errors.
 
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::error::InvalidEntry;
+
 pub(super) struct Item {
     /// Where it begins, counted from 1.
     pub line: usize,
-    pub value: Result<Value, String>,
+    pub value: Result<Value, InvalidEntry>,
 }
 
 pub(super) fn items(text: &str) -> Box<dyn Iterator<Item = Item>> {
@@ -18,29 +20,29 @@ pub(super) fn items(text: &str) -> Box<dyn Iterator<Item = Item>> {
         }
         Err(error) => error,
     };
-    let pieces = split(&text);
-    if pieces.is_empty() {
+    let chunks = split(&text);
+    if chunks.is_empty() {
         let line = error.location().map_or(1, |location| location.line() as usize);
-        let reason = format!("a key must hold a YAML list, each entry beginning with \"- \": {}", cause(&error));
+        let reason = InvalidEntry::NotAList(cause(&error));
         return Box::new(std::iter::once(Item { line, value: Err(reason) }));
     }
-    // The good items that may define anchors, for the later ones that may use them.
+    // The valid items that may define anchors, for the later ones that may use them.
     let mut anchors = String::new();
-    Box::new(pieces.into_iter().map(move |(line, piece)| {
-        let context = if piece.contains('*') { anchors.as_str() } else { "" };
-        let value = match parse(&format!("{context}{piece}")) {
+    Box::new(chunks.into_iter().map(move |(line, chunk)| {
+        let context = if chunk.contains('*') { anchors.as_str() } else { "" };
+        let value = match parse(&format!("{context}{chunk}")) {
             Ok(mut items) => Ok(items.pop().map_or(Value::Null, |item| item.value)),
-            Err(error) => Err(format!("it is not valid YAML: {}", cause(&error))),
+            Err(error) => Err(InvalidEntry::Syntax(cause(&error))),
         };
-        if value.is_ok() && piece.contains('&') && anchors.len() + piece.len() <= MOST_ANCHOR_BYTES {
-            anchors.push_str(&piece);
+        if value.is_ok() && chunk.contains('&') && anchors.len() + chunk.len() <= MAX_ANCHOR_BYTES {
+            anchors.push_str(&chunk);
         }
         Item { line, value }
     }))
 }
 
-/// They are parsed again for each item that uses one, so their size bounds the work.
-const MOST_ANCHOR_BYTES: usize = 8 << 10;
+/// Anchors are parsed again for each item that uses one, so their size bounds the work.
+const MAX_ANCHOR_BYTES: usize = 8 << 10;
 
 fn parse(text: &str) -> Result<Vec<Spanned<Value>>, Box<serde_saphyr::Error>> {
     // A Service may be called `no` or `007`.
@@ -50,31 +52,31 @@ fn parse(text: &str) -> Result<Vec<Spanned<Value>>, Box<serde_saphyr::Error>> {
     Ok(documents.into_iter().flatten().flatten().collect())
 }
 
-/// The parser's words without its position, which counts from the start of a piece.
+/// The parser's message without its position, which counts from the start of a chunk.
 fn cause(error: &serde_saphyr::Error) -> String {
     let text = error.to_string();
     text.split(" at line ").next().unwrap_or_default().chars().take(200).collect()
 }
 
-/// Cuts a block list before each dash at the indentation of the first. Every other line stays with
-/// the item above it, so a restriction that slipped out of place spoils its entry instead of vanishing.
+/// Splits a block list before each dash at the indentation of the first. Every other line stays with
+/// the item above it, so a misindented restriction invalidates its entry instead of being dropped.
 fn split(text: &str) -> Vec<(usize, String)> {
-    let mut pieces: Vec<(usize, String)> = Vec::new();
-    let mut margin = None;
+    let mut chunks: Vec<(usize, String)> = Vec::new();
+    let mut list_indent = None;
     for (index, line) in text.lines().enumerate() {
         let content = line.trim_start_matches(' ');
         let indent = line.len() - content.len();
         let dash = content == "-" || content.starts_with("- ") || content.starts_with("-\t");
         let blank = content.trim().is_empty() || content.starts_with('#') || matches!(line.trim_end(), "---" | "...");
-        if dash && *margin.get_or_insert(indent) == indent {
-            pieces.push((index + 1, String::new()));
+        if dash && *list_indent.get_or_insert(indent) == indent {
+            chunks.push((index + 1, String::new()));
         }
-        match pieces.last_mut() {
-            Some((_, piece)) => piece.extend([line, "\n"]),
+        match chunks.last_mut() {
+            Some((_, chunk)) => chunk.extend([line, "\n"]),
             None if blank => {}
-            // What begins otherwise is no block list, whatever dashes it holds.
+            // Text that begins with anything else is not a block list.
             None => return Vec::new(),
         }
     }
-    pieces
+    chunks
 }

@@ -1,7 +1,8 @@
-//! Reads the exposed-services ConfigMap. Each entry stands or falls alone.
+//! Reads the exposed-services ConfigMap. Each entry is validated independently.
 
 mod config_map;
 mod entry;
+mod error;
 mod list;
 
 pub use config_map::{Allowlist, EntryError, read};

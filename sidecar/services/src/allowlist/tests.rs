@@ -2,9 +2,9 @@ use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::config_map::{Allowlist, MOST_ENTRIES, read};
+use super::config_map::{Allowlist, MAX_ENTRIES, read};
 
-const CLEAN: &str = "\
+const VALID: &str = "\
 - namespace: monitoring
   service: prometheus
   port: 9090
@@ -38,42 +38,42 @@ fn every_field_is_read() {
         "methods": ["GET", "POST"], "pathPrefixes": ["/api/v1"],
     });
     let web = json!({"namespace": "apps", "service": "web", "access": "open", "trustedUI": true});
-    assert_eq!(json!(read_text(CLEAN).entries), json!([prometheus, web]));
+    assert_eq!(json!(read_text(VALID).entries), json!([prometheus, web]));
 }
 
 #[test]
-fn the_list_reads_the_same_however_it_was_saved() {
-    let indented: String = CLEAN.lines().map(|line| format!("    {line}  \n\n")).collect();
+fn equivalent_yaml_parses_to_the_same_entries() {
+    let indented: String = VALID.lines().map(|line| format!("    {line}  \n\n")).collect();
     for text in [
-        format!("\u{feff}{CLEAN}"),
-        CLEAN.replace('\n', "\r\n"),
-        CLEAN.replace('\n', "\r"),
-        CLEAN.trim_end().into(),
-        format!("# Services\n---\n{}...\n", CLEAN.replace('\n', " # why\n")),
-        CLEAN.replace("- namespace: apps", "---\n- namespace: apps"),
-        CLEAN.replace("9090", "\"9090\"").replace("true", "yes"),
-        CLEAN.replace("http", "HTTP").replace("open", "Open").replace("GET, POST", "post, get").replace("v1", "v1/"),
-        CLEAN.replace("namespace", "Namespace").replace("trustedUI", "trustedUi").replace("[/api/v1]", "/api/v1"),
-        CLEAN.replace("web\n", "web\n  port: \"\"\n  protocol:\n  pathPrefixes: [/, /a]\n"),
-        format!("{CLEAN}{CLEAN}"),
+        format!("\u{feff}{VALID}"),
+        VALID.replace('\n', "\r\n"),
+        VALID.replace('\n', "\r"),
+        VALID.trim_end().into(),
+        format!("# Services\n---\n{}...\n", VALID.replace('\n', " # why\n")),
+        VALID.replace("- namespace: apps", "---\n- namespace: apps"),
+        VALID.replace("9090", "\"9090\"").replace("true", "yes"),
+        VALID.replace("http", "HTTP").replace("open", "Open").replace("GET, POST", "post, get").replace("v1", "v1/"),
+        VALID.replace("namespace", "Namespace").replace("trustedUI", "trustedUi").replace("[/api/v1]", "/api/v1"),
+        VALID.replace("web\n", "web\n  port: \"\"\n  protocol:\n  pathPrefixes: [/, /a]\n"),
+        format!("{VALID}{VALID}"),
         indented,
-        serde_json::to_string_pretty(&read_text(CLEAN).entries).unwrap(),
+        serde_json::to_string_pretty(&read_text(VALID).entries).unwrap(),
     ] {
-        assert_eq!(read_text(&text), read_text(CLEAN), "{text}");
+        assert_eq!(read_text(&text), read_text(VALID), "{text}");
     }
 }
 
 #[test]
 fn a_list_that_kubectl_stored_as_binary_reads_the_same() {
-    let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{CLEAN}").encode_utf16().flat_map(unit).collect();
-    for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), [b"# caf\xe9\n", CLEAN.as_bytes()].concat()] {
+    let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{VALID}").encode_utf16().flat_map(unit).collect();
+    for bytes in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), [b"# caf\xe9\n", VALID.as_bytes()].concat()] {
         let binary_data = Some([("services".into(), ByteString(bytes))].into());
-        assert_eq!(read(&ConfigMap { binary_data, ..Default::default() }), read_text(CLEAN));
+        assert_eq!(read(&ConfigMap { binary_data, ..Default::default() }), read_text(VALID));
     }
 }
 
 #[test]
-fn an_empty_key_exposes_nothing_and_is_no_problem() {
+fn an_empty_key_exposes_nothing_and_is_valid() {
     for text in ["", "\n", "[]", "null", "# none yet\n", "---\n"] {
         assert_eq!(read_text(text), Allowlist::default(), "{text:?}");
     }
@@ -87,7 +87,7 @@ fn names_that_look_like_other_values_stay_names() {
 }
 
 #[test]
-fn a_bad_entry_is_reported_by_position_and_costs_no_other() {
+fn a_bad_entry_is_reported_by_position_and_does_not_affect_others() {
     for (bad, cause) in [
         ("service: b", "namespace and service are both required"),
         ("just text", "an entry is a map"),
@@ -125,24 +125,24 @@ fn a_bad_entry_is_reported_by_position_and_costs_no_other() {
 }
 
 #[test]
-fn an_anchor_outlives_a_syntax_error_between_it_and_its_use() {
+fn an_anchor_resolves_across_a_syntax_error() {
     let list = read_text("- &base {namespace: n, service: a}\n- {broken\n- {<<: *base, service: c}\n");
     assert_eq!(services(&list), ["a", "c"]);
 }
 
 #[test]
-fn a_key_that_holds_no_list_costs_no_other_key() {
-    let data = [("a", "exposedServices:\n- {namespace: n, service: hidden}"), ("b", CLEAN), ("c", "[{namespace: n")];
+fn a_key_that_holds_no_list_does_not_affect_other_keys() {
+    let data = [("a", "exposedServices:\n- {namespace: n, service: hidden}"), ("b", VALID), ("c", "[{namespace: n")];
     let data = Some(data.into_iter().map(|(key, text)| (key.into(), text.into())).collect());
     let list = read(&ConfigMap { data, ..Default::default() });
     assert_eq!(services(&list), ["prometheus", "web"]);
-    assert_eq!(list.problems.iter().filter(|problem| problem.reason.contains("must hold a YAML list")).count(), 2);
+    assert_eq!(list.problems.iter().filter(|problem| problem.to_string().contains("must hold a YAML list")).count(), 2);
 }
 
 #[test]
 fn entries_past_the_limit_are_left_out_with_one_report() {
     let list = read_text(&(0..1_500).map(|n| format!("- {{namespace: n, service: s{n}}}\n")).collect::<String>());
-    assert_eq!((list.entries.len(), list.problems.len(), list.problems[0].entry), (MOST_ENTRIES, 1, MOST_ENTRIES + 1));
+    assert_eq!((list.entries.len(), list.problems.len(), list.problems[0].entry), (MAX_ENTRIES, 1, MAX_ENTRIES + 1));
 }
 
 proptest! {

@@ -9,15 +9,15 @@ use std::{
 use ipnet::IpNet;
 use spokegate_types::names::is_subdomain;
 
-/// One claim on destinations. Each has one spelling, so that equal claims compare equal.
+/// One claim on destinations. It is normalized, so that equal claims compare equal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Identifier {
     Host(String),
     Address(IpAddr),
     Cidr(IpNet),
-    /// Names an agent, and attracts no dial.
+    /// Names an agent, and matches no dial.
     Uid(String),
-    /// Takes the dials that no other identifier matches.
+    /// Gets the dials that no other identifier matches.
     DefaultRoute,
 }
 
@@ -97,7 +97,7 @@ impl fmt::Display for Identifier {
 pub struct Identifiers(pub(super) Vec<Identifier>);
 
 impl Identifiers {
-    /// Reads each pair of a query on its own, so that a bad one costs no other.
+    /// Reads each pair of a query on its own, so that an invalid one does not affect the others.
     pub fn parse_each(query: &str) -> impl Iterator<Item = Result<Identifier, IdentifierError>> {
         query
             .split('&')

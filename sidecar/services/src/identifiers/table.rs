@@ -1,4 +1,4 @@
-//! Which Spoke holds which identifier, and so where a konnectivity dial goes.
+//! Which Spoke owns which identifier, and so where a konnectivity dial goes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,9 +12,9 @@ use crate::service_policy::{ExposedServices, ServiceName, ServicePolicy};
 /// The port at which cluster-proxy's clients dial the service-proxy host.
 const ENVOY_PORT: u16 = 7443;
 /// Far more than a cluster has networks, and few enough to compare each with all the fleet's.
-const MOST_EXTRAS: usize = 100;
+const MAX_EXTRA_IDENTIFIERS: usize = 100;
 
-/// What a Spoke brings to the table.
+/// The fields of a Spoke that determine its identifiers.
 #[derive(Clone, Copy, Debug)]
 pub struct SpokeIdentifiers<'a> {
     pub cluster: &'a ClusterName,
@@ -23,11 +23,11 @@ pub struct SpokeIdentifiers<'a> {
     pub cluster_set: Option<&'a str>,
     /// The extra identifiers of its spec.
     pub extra: &'a str,
-    /// The identifiers in its status. Whoever holds one keeps it, even against an older Spoke.
+    /// The identifiers in its status. The current owner keeps one, even against an older Spoke.
     pub assigned: &'a str,
 }
 
-/// How a dial goes on from the agent.
+/// How the agent forwards a dial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DialKind {
     Envoy,
@@ -67,26 +67,26 @@ impl IdentifierTable {
         let mut table = Self { exposed: exposed.clone(), ..Self::default() };
         let mut queue = Vec::new();
         for claim in claims {
-            let (wanted, problems) = wanted(settings, exposed, &claim);
+            let (desired, problems) = desired(settings, exposed, &claim);
             let assigned: BTreeSet<_> = Identifiers::parse_each(claim.assigned).flatten().collect();
-            let identifiers = wanted.iter().map(|(identifier, _)| identifier.clone()).collect();
+            let identifiers = desired.iter().map(|(identifier, _)| identifier.clone()).collect();
             let row = Row { cluster_set: claim.cluster_set.map(Into::into), identifiers, problems };
             table.rows.insert(claim.cluster.clone(), row);
-            queue.extend(wanted.into_iter().map(|(identifier, purpose)| {
-                // A host that holds the hash of a cluster's name is that cluster's, whoever came first.
+            queue.extend(desired.into_iter().map(|(identifier, purpose)| {
+                // A host that contains the hash of a cluster's name always belongs to that cluster.
                 let hashed = matches!(purpose, Purpose::Envoy | Purpose::Service(_));
-                let rank = (!hashed, !assigned.contains(&identifier), purpose == Purpose::Extra, claim.created);
-                (rank, claim.cluster, identifier, purpose)
+                let priority = (!hashed, !assigned.contains(&identifier), purpose == Purpose::Extra, claim.created);
+                (priority, claim.cluster, identifier, purpose)
             }));
         }
-        queue.sort_by_key(|(rank, cluster, ..)| (*rank, *cluster));
+        queue.sort_by_key(|(priority, cluster, ..)| (*priority, *cluster));
         for (_, cluster, identifier, purpose) in queue {
-            table.grant(cluster, identifier, purpose);
+            table.assign(cluster, identifier, purpose);
         }
         table
     }
 
-    fn grant(&mut self, cluster: &ClusterName, identifier: Identifier, purpose: Purpose) {
+    fn assign(&mut self, cluster: &ClusterName, identifier: Identifier, purpose: Purpose) {
         let network = match identifier {
             Identifier::Address(address) => Some(IpNet::from(address)),
             Identifier::Cidr(net) => Some(net),
@@ -95,10 +95,10 @@ impl IdentifierTable {
         let overlapping = network.iter().flat_map(|ours| {
             self.networks.iter().filter(move |(theirs, _)| ours.contains(theirs) || theirs.contains(ours))
         });
-        let rival = std::iter::once(&identifier)
+        let conflict = std::iter::once(&identifier)
             .chain(overlapping.map(|(_, theirs)| theirs))
             .find_map(|theirs| self.owners.get(theirs).filter(|(owner, _)| owner != cluster).map(|o| (theirs, &o.0)));
-        let Some((theirs, owner)) = rival else {
+        let Some((theirs, owner)) = conflict else {
             self.networks.extend(network.map(|net| (net, identifier.clone())));
             self.owners.entry(identifier).or_insert((cluster.clone(), purpose));
             return;
@@ -118,7 +118,7 @@ impl IdentifierTable {
         self.rows.get(cluster).map_or(&[], |row| &row.problems)
     }
 
-    /// What the Spoke's agent is told.
+    /// The policy for the Spoke's agent.
     pub fn service_policy(&self, cluster: &ClusterName) -> ServicePolicy {
         let mut service_policy = ServicePolicy::default();
         let Some(row) = self.rows.get(cluster) else { return service_policy };
@@ -151,8 +151,8 @@ impl IdentifierTable {
     }
 }
 
-/// The Spoke's identifiers if no other stood in its way, in cluster-proxy's order.
-fn wanted(
+/// The Spoke's identifiers before conflicts are resolved, in cluster-proxy's order.
+fn desired(
     settings: &HubSettings,
     exposed: &ExposedServices,
     claim: &SpokeIdentifiers,
@@ -166,18 +166,19 @@ fn wanted(
     for entry in exposed.for_cluster_set(claim.cluster_set).filter(|entry| entry.cluster_set.is_some()) {
         hosts.push((cluster.resolver_host(&entry.namespace, &entry.service), Purpose::Service(entry.into())));
     }
-    let mut wanted: Vec<_> = hosts.into_iter().map(|(host, purpose)| (Identifier::Host(host), purpose)).collect();
+    let mut desired: Vec<_> = hosts.into_iter().map(|(host, purpose)| (Identifier::Host(host), purpose)).collect();
     let mut problems = Vec::new();
     let mut extras = Identifiers::parse_each(claim.extra);
-    for extra in extras.by_ref().take(MOST_EXTRAS) {
+    for extra in extras.by_ref().take(MAX_EXTRA_IDENTIFIERS) {
         match extra {
-            Ok(identifier) if wanted.iter().any(|(known, _)| *known == identifier) => {}
-            Ok(identifier) => wanted.push((identifier, Purpose::Extra)),
+            Ok(identifier) if desired.iter().any(|(known, _)| *known == identifier) => {}
+            Ok(identifier) => desired.push((identifier, Purpose::Extra)),
             Err(error) => problems.push(error.to_string()),
         }
     }
     if extras.next().is_some() {
-        problems.push(format!("only the first {MOST_EXTRAS} extra identifiers count; join addresses into CIDRs"));
+        problems
+            .push(format!("only the first {MAX_EXTRA_IDENTIFIERS} extra identifiers count; join addresses into CIDRs"));
     }
-    (wanted, problems)
+    (desired, problems)
 }

@@ -43,7 +43,7 @@ fn a_cluster_gets_the_identifiers_that_cluster_proxy_gives_it() {
 }
 
 #[test]
-fn toggles_and_resolvers_shape_the_identifiers() {
+fn identifiers_depend_on_settings_and_resolvers() {
     let resolver = |service: &str, set: &str| ExposedService {
         namespace: "apps".into(),
         service: service.into(),
@@ -69,7 +69,7 @@ fn toggles_and_resolvers_shape_the_identifiers() {
 }
 
 #[test]
-fn every_spelling_of_an_identifier_reads_the_same() {
+fn identifiers_are_normalized() {
     let query =
         "host=DB.Example.&&cidr=10.1.2.3%2F8&\n ipv6=::ffff:10.0.0.1&host=10.0.0.1&default-route=false&uid=a+b\n";
     let identifiers: Identifiers = query.parse().unwrap();
@@ -77,7 +77,7 @@ fn every_spelling_of_an_identifier_reads_the_same() {
 }
 
 #[test]
-fn a_malformed_identifier_is_reported_and_costs_no_other() {
+fn a_malformed_identifier_is_reported_and_does_not_affect_others() {
     for bad in ["hots=a", "host=", "host=a:80", "ipv4=::1", "ipv6=1.2.3.4", "cidr=10.0.0.0/33", "default-route=2", "db"]
     {
         assert!(bad.parse::<Identifiers>().is_err(), "{bad}");
@@ -106,7 +106,7 @@ fn of_two_claims_the_later_is_reported_and_left_out() {
 }
 
 #[test]
-fn editing_an_older_spoke_takes_no_route_from_its_holder() {
+fn an_assigned_identifier_is_kept_against_an_older_spoke() {
     let table = table(&[("old", "host=db", ""), ("new", "host=db", "host=db")]);
     assert_eq!(owner(&table, "db"), Some("new"));
     assert_eq!(table.problems(&name("old")).len(), 1);
@@ -159,12 +159,12 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn what_is_printed_reads_back(identifiers in identifiers()) {
+    fn display_and_parse_round_trip(identifiers in identifiers()) {
         prop_assert_eq!(identifiers.to_string().parse(), Ok(identifiers));
     }
 
     #[test]
-    fn any_text_is_refused_or_has_one_spelling(query in "((host|ipv4|cidr|uid|default-route|.)=?[a-cA0-2.:/%+ é]{0,9}&?){0,3}") {
+    fn any_accepted_query_round_trips(query in "((host|ipv4|cidr|uid|default-route|.)=?[a-cA0-2.:/%+ é]{0,9}&?){0,3}") {
         if let Ok(identifiers) = query.parse::<Identifiers>() {
             prop_assert_eq!(identifiers.to_string().parse(), Ok(identifiers));
         }
