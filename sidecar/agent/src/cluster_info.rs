@@ -1,4 +1,4 @@
-//! Reads from the agent's API server what the agent reports of its cluster.
+//! Reads from the agent's API server the cluster's UID, capabilities and ServiceAccount signing keys.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -20,40 +20,41 @@ use tokio::{sync::watch, time::timeout};
 
 const JWKS_PATH: &str = "/openid/v1/jwks";
 const SCOPES_EXTRA: &str = "scopes.authorization.openshift.io";
-/// A new key counts, and a withdrawn one stops counting, within this time.
+/// An added or removed signing key takes effect within this time.
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
 /// Without pass-through, keys are reported only so that no other cluster can claim them.
-const CLAIM_INTERVAL: Duration = Duration::from_secs(600);
+const SLOW_POLL_INTERVAL: Duration = Duration::from_secs(600);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type InfoReceiver = watch::Receiver<SyncState<Arc<AgentInfo>>>;
 
-/// Known once the cluster's UID is. What else fails is tried again, and its last good value stays.
+/// Synced once the cluster's UID is read. Other failed reads are retried, and keep their last good value.
 pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver {
     let (sender, receiver) = watch::channel(SyncState::Pending);
     tokio::spawn(async move {
         let mut backoff = Backoff::for_api_server();
         let uid = loop {
-            match in_time(cluster_uid(&client)).await {
+            match with_timeout(cluster_uid(&client)).await {
                 Ok(uid) => break uid,
-                Err(why) => {
-                    publish(&sender, SyncState::Failed(format!("cannot read the namespace kube-system: {why:#}")))
+                Err(reason) => {
+                    publish(&sender, SyncState::Failed(format!("cannot read the namespace kube-system: {reason:#}")))
                 }
             };
             backoff.wait().await;
         };
-        let interval = if allowed.allows_any() { POLL_INTERVAL } else { CLAIM_INTERVAL };
+        let interval = if allowed.allows_any() { POLL_INTERVAL } else { SLOW_POLL_INTERVAL };
         let mut backoff = Backoff::new(Duration::from_secs(1), interval / 2);
         let (mut has_scopes, mut keys) = (None, None);
         loop {
             if has_scopes.is_none() {
-                let probed = in_time(enforces_scopes(&client)).await;
-                has_scopes = probed.inspect_err(|why| tracing::warn!("cannot probe for token scopes: {why:#}")).ok();
+                let probed = with_timeout(enforces_scopes(&client)).await;
+                has_scopes =
+                    probed.inspect_err(|reason| tracing::warn!("cannot probe for token scopes: {reason:#}")).ok();
             }
             let mut problem = None;
-            match in_time(signing_keys(&client)).await {
+            match with_timeout(signing_keys(&client)).await {
                 Ok(read) => keys = Some(read),
-                Err(why) => problem = Some(format!("the agent cannot read {JWKS_PATH}: {why:#}")),
+                Err(reason) => problem = Some(format!("the agent cannot read {JWKS_PATH}: {reason:#}")),
             }
             problem.iter().for_each(|problem| tracing::warn!("{problem}"));
             let is_complete = has_scopes.is_some() && problem.is_none();
@@ -79,7 +80,7 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
     receiver
 }
 
-async fn in_time<T>(call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+async fn with_timeout<T>(call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     timeout(CALL_TIMEOUT, call).await.context("the API server does not answer")?
 }
 
@@ -109,10 +110,10 @@ async fn enforces_scopes(client: &Client) -> anyhow::Result<bool> {
             }),
             ..Default::default()
         };
-        let answer =
+        let response =
             reviews.create(&PostParams::default(), &SubjectAccessReview { spec, ..Default::default() }).await?;
-        answer.status.context("the SubjectAccessReview has no status")
+        response.status.context("the SubjectAccessReview has no status")
     };
-    // An explicit denial, so that an authorizer which merely failed is not taken for one that reads scopes.
+    // An explicit denial, so that an authorizer which merely failed is not mistaken for one that enforces scopes.
     Ok(review(Some("user:info")).await?.denied == Some(true) && review(None).await?.allowed)
 }

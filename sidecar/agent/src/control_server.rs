@@ -1,4 +1,4 @@
-//! The agent's end of control.
+//! The agent's server on the control channel: returns `AgentStatus`, and applies `AgentConfigUpdate`s.
 
 use std::{
     collections::VecDeque,
@@ -36,53 +36,53 @@ use warp::Filter;
 use crate::{
     cluster_info::InfoReceiver,
     enrolment::{
-        state::{AgentState, Configured, Papers},
+        state::{AgentCredentials, AgentState, EnrolmentConfig},
         store::{IdentityStore, StoredSecrets},
     },
     services::Resolved,
 };
 
-/// With the direct transport anyone can connect, so a stranger gets little time and few places.
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// With the direct transport anyone can connect, so unauthenticated handshakes are limited in time and number.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 256;
-const SESSION_TIME: Duration = Duration::from_secs(60);
-/// How long an answer waits for the watch to bring back what was stored.
-const ECHO_TIME: Duration = Duration::from_secs(5);
-/// A frozen Envoy must not hold up a renewal.
-const ENVOY_TIME: Duration = Duration::from_secs(2);
-/// The problems get what the rest of a report leaves.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a response waits for the watch to observe the write.
+const WATCH_SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+/// An unresponsive Envoy must not block a renewal.
+const READINESS_TIMEOUT: Duration = Duration::from_secs(2);
+/// The share of an `AgentStatus` that its other fields leave free.
 const MAX_PROBLEM_BYTES: usize = MAX_STATUS_BYTES / 4;
 const MAX_PROBLEMS: usize = 20;
 const MAX_PROBLEM_CHARS: usize = 400;
 
-/// The store's contents and what they come to, as one value.
-pub type View = Option<(Arc<StoredSecrets>, Arc<AgentState>)>;
+/// The store's contents and the state derived from them.
+pub type Snapshot = Option<(Arc<StoredSecrets>, Arc<AgentState>)>;
 
-/// Says why the rest of the pod cannot serve requests, if it cannot.
-pub type ReadinessCheck = Arc<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+/// Returns why the rest of the pod cannot serve requests, if it cannot.
+pub type ReadinessCheck = Arc<dyn Fn() -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
 
-pub struct Control<S> {
+pub struct ControlServer<S> {
     pub readiness_check: ReadinessCheck,
     pub store: Arc<S>,
-    pub configured: Arc<Configured>,
-    pub view: watch::Receiver<View>,
+    pub configured: Arc<EnrolmentConfig>,
+    pub snapshot: watch::Receiver<Snapshot>,
     pub info: InfoReceiver,
     pub resolved: watch::Receiver<Arc<Resolved>>,
 }
 
-/// A connection from the hub, and what the agent showed on it.
-struct Verified {
+/// A connection from the hub, and the credentials that the agent presented on it.
+struct Connection {
     stream: TlsStream<UnixStream>,
     joining: bool,
-    papers: Papers,
+    credentials: AgentCredentials,
 }
 
-impl Papers {
-    pub fn shown(&self) -> Result<TlsIdentity, rustls::Error> {
+impl AgentCredentials {
+    pub fn tls_identity(&self) -> Result<TlsIdentity, rustls::Error> {
         TlsIdentity::new([&self.certificate], &self.key)
     }
 
-    pub fn hub(&self) -> PeerVerifier {
+    pub fn hub_verifier(&self) -> PeerVerifier {
         let advice = match self.certificate.role {
             Some(Role::Join(..)) => "the join bundle or hub.ca is wrong: it is from another hub, or from a dropped CA",
             _ => "this is another hub, or its CA was replaced by force; run `spokegate join` for a new bundle",
@@ -91,7 +91,7 @@ impl Papers {
     }
 }
 
-impl<S: IdentityStore> Control<S> {
+impl<S: IdentityStore> ControlServer<S> {
     pub async fn serve(self: Arc<Self>, listener: UnixListener) {
         let (mut handshakes, mut backoff) = (VecDeque::<AbortOnDropHandle<()>>::new(), Backoff::for_api_server());
         loop {
@@ -100,14 +100,14 @@ impl<S: IdentityStore> Control<S> {
                 continue;
             };
             handshakes.retain(|handshake| !handshake.is_finished());
-            // The oldest goes, or connections that stall could keep the hub out.
+            // Evict the oldest, or stalled connections could lock the hub out.
             if handshakes.len() >= MAX_HANDSHAKES {
                 handshakes.pop_front();
             }
-            let control = self.clone();
+            let server = self.clone();
             handshakes.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
-                match timeout(HANDSHAKE_TIME, control.handshake(stream)).await {
-                    Ok(Ok(verified)) => drop(tokio::spawn(timeout(SESSION_TIME, control.session(verified)))),
+                match timeout(HANDSHAKE_TIMEOUT, server.handshake(stream)).await {
+                    Ok(Ok(connection)) => drop(tokio::spawn(timeout(SESSION_TIMEOUT, server.session(connection)))),
                     Ok(Err(error)) => tracing::debug!("a control handshake failed: {error:#}"),
                     Err(_) => {}
                 }
@@ -115,106 +115,118 @@ impl<S: IdentityStore> Control<S> {
         }
     }
 
-    async fn handshake(&self, stream: UnixStream) -> anyhow::Result<Verified> {
+    async fn handshake(&self, stream: UnixStream) -> anyhow::Result<Connection> {
         let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
         let joining = start.client_hello().alpn().is_some_and(|mut names| names.any(|name| name == JOIN_ALPN));
-        let (_, standing) = self.view()?;
-        let papers = papers(&standing, joining).context("the agent has no such certificate")?.clone();
-        let mut config = papers.shown()?.server_config(papers.hub())?;
+        let (_, state) = self.snapshot()?;
+        let credentials = select_credentials(&state, joining).context("the agent has no such certificate")?.clone();
+        let mut config = credentials.tls_identity()?.server_config(credentials.hub_verifier())?;
         config.alpn_protocols = vec![if joining { JOIN_ALPN } else { ENROLLED_ALPN }.into()];
-        Ok(Verified { stream: start.into_stream(Arc::new(config)).await?, joining, papers })
+        Ok(Connection { stream: start.into_stream(Arc::new(config)).await?, joining, credentials })
     }
 
-    async fn session(self: Arc<Self>, Verified { stream, joining, papers }: Verified) -> hyper::Result<()> {
-        let control = self.clone();
-        let report = warp::get().then(move || {
-            let control = control.clone();
-            async move { answer(control.report().await) }
+    async fn session(self: Arc<Self>, Connection { stream, joining, credentials }: Connection) -> hyper::Result<()> {
+        let server = self.clone();
+        let status = warp::get().then(move || {
+            let server = server.clone();
+            async move { respond(server.status().await) }
         });
         let body = warp::body::content_length_limit(MAX_CONFIG_BYTES as u64).and(warp::body::bytes());
         let config = warp::put().and(body).then(move |body: Bytes| {
-            let (control, papers) = (self.clone(), papers.clone());
-            async move { answer(control.apply(&body, joining, &papers).and_then(|()| control.report()).await) }
+            let (server, credentials) = (self.clone(), credentials.clone());
+            async move { respond(server.apply(&body, joining, &credentials).and_then(|()| server.status()).await) }
         });
-        let routes = warp::path(&PATH[1..]).and(warp::path::end()).and(report.or(config));
+        let routes = warp::path(&PATH[1..]).and(warp::path::end()).and(status.or(config));
         let service = TowerToHyperService::new(warp::service(routes));
         hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await
     }
 
-    fn view(&self) -> anyhow::Result<(Arc<StoredSecrets>, Arc<AgentState>)> {
-        self.view.borrow().clone().context("the agent has no key yet")
+    fn snapshot(&self) -> anyhow::Result<(Arc<StoredSecrets>, Arc<AgentState>)> {
+        self.snapshot.borrow().clone().context("the agent has no key yet")
     }
 
     fn info(&self) -> anyhow::Result<Arc<AgentInfo>> {
         self.info.borrow().synced().cloned().context("the agent has not read its cluster's UID yet")
     }
 
-    async fn report(&self) -> anyhow::Result<AgentStatus> {
-        let readiness_check =
-            timeout(ENVOY_TIME, (self.readiness_check)()).await.unwrap_or_else(|_| Err("Envoy does not answer".into()));
-        let clip = |text: &String| text.chars().take(MAX_PROBLEM_CHARS).collect();
-        let ((_, standing), resolved) = (self.view()?, self.resolved.borrow().clone());
+    async fn status(&self) -> anyhow::Result<AgentStatus> {
+        let readiness = timeout(READINESS_TIMEOUT, (self.readiness_check)())
+            .await
+            .unwrap_or_else(|_| Err(anyhow::anyhow!("Envoy does not answer")));
+        let truncate = |text: &String| text.chars().take(MAX_PROBLEM_CHARS).collect();
+        let ((_, state), resolved) = (self.snapshot()?, self.resolved.borrow().clone());
         let info = self.info()?;
-        // Orders from another cluster count as none, so a hub that accepts this one sends them again.
-        let identity = standing.identity.as_ref().filter(|identity| identity.cluster_uid == info.cluster_uid);
+        // A config stored in another cluster is ignored, so a hub that accepts this cluster resends it.
+        let identity = state.identity.as_ref().filter(|identity| identity.cluster_uid == info.cluster_uid);
         let config = identity.map(|identity| &identity.config);
-        let unread = config.and_then(|config| service_policy(config).err());
-        let mut problems: Vec<String> = unread.iter().chain(&resolved.problems).take(MAX_PROBLEMS).map(clip).collect();
+        let policy_error = config.and_then(|config| service_policy(config).err()).map(|error| error.to_string());
+        let mut problems: Vec<String> =
+            policy_error.iter().chain(&resolved.problems).take(MAX_PROBLEMS).map(truncate).collect();
         while json_size(&problems) > MAX_PROBLEM_BYTES {
             problems.pop();
         }
         Ok(AgentStatus {
             agent_version: env!("CARGO_PKG_VERSION").into(),
-            signing_request: standing.key.signing_request()?,
+            signing_request: state.key.signing_request()?,
             config_digest: config.map(|config| config.digest.clone()),
             clock: SystemTime::now(),
             problems,
-            unready: readiness_check.as_ref().err().map(clip),
+            unready: readiness.err().map(|error| truncate(&format!("{error:#}"))),
             agent: AgentInfo::clone(&info),
         })
     }
 
-    async fn apply(&self, body: &[u8], joining: bool, shown: &Papers) -> anyhow::Result<()> {
-        let config: AgentConfigUpdate = format::read(body).context("cannot read the hub's orders")?;
-        let (stored, standing) = self.view()?;
-        // The hub was verified by the trust of the handshake, which may have been dropped since.
-        anyhow::ensure!(papers(&standing, joining) == Some(shown), "the agent's certificate changed meanwhile");
-        let application = standing.application.as_ref().ok().filter(|_| joining);
-        let signed = config.certificate.as_ref().map(|certificate| certificate.issued_at());
+    async fn apply(&self, body: &[u8], joining: bool, presented: &AgentCredentials) -> anyhow::Result<()> {
+        let config: AgentConfigUpdate = format::read(body).context("cannot read the hub's config update")?;
+        let (stored, state) = self.snapshot()?;
+        // The hub was verified against the handshake's CAs, which may have been dropped since.
+        anyhow::ensure!(
+            select_credentials(&state, joining) == Some(presented),
+            "the agent's certificate changed meanwhile"
+        );
+        let join_request = state.join_request.as_ref().ok().filter(|_| joining);
+        let issued_at = config.certificate.as_ref().map(|certificate| certificate.issued_at());
         let context = ApplyContext {
             cluster: &self.configured.cluster,
             cluster_uid: self.info()?.cluster_uid.clone(),
-            key: standing.key.public(),
-            current: standing.identity.as_ref(),
+            key: state.key.public(),
+            current: state.identity.as_ref(),
             configured_cas: self.configured.cas.iter().map(fleet_ca::id).collect(),
-            joining: application.map(|application| {
-                let join_issued_at = signed.filter(|_| !application.by_bundle).unwrap_or(shown.certificate.issued_at());
-                (join_issued_at, &application.addresses[..])
+            joining: join_request.map(|join_request| {
+                let join_issued_at =
+                    issued_at.filter(|_| !join_request.by_bundle).unwrap_or(presented.certificate.issued_at());
+                (join_issued_at, &join_request.addresses[..])
             }),
         };
         let identity = context.apply(config).map_err(anyhow::Error::msg)?;
         let text = String::from_utf8(format::write(&identity))?;
-        self.store.save(&stored, &standing.key, Some(text.clone())).await?;
+        self.store.save(&stored, &state.key, Some(text.clone())).await?;
         if joining {
             tracing::info!(cluster = %self.configured.cluster, "joined the hub");
         }
-        let mut view = self.view.clone();
-        let echo =
-            view.wait_for(|view| view.as_ref().is_some_and(|(stored, _)| stored.identity.as_ref() == Some(&text)));
-        timeout(ECHO_TIME, echo).await.context("the orders are stored, but the watch has not shown them yet")??;
+        let mut snapshot = self.snapshot.clone();
+        let observed = snapshot
+            .wait_for(|snapshot| snapshot.as_ref().is_some_and(|(stored, _)| stored.identity.as_ref() == Some(&text)));
+        timeout(WATCH_SYNC_TIMEOUT, observed)
+            .await
+            .context("the config update is stored, but the watch has not observed it yet")??;
         Ok(())
     }
 }
 
-fn papers(standing: &AgentState, joining: bool) -> Option<&Papers> {
-    if joining { standing.application.as_ref().ok().map(|by| &by.papers) } else { standing.member.as_ref().ok() }
+fn select_credentials(state: &AgentState, joining: bool) -> Option<&AgentCredentials> {
+    if joining {
+        state.join_request.as_ref().ok().map(|request| &request.credentials)
+    } else {
+        state.enrolled.as_ref().ok()
+    }
 }
 
-fn answer(report: anyhow::Result<AgentStatus>) -> Response<Vec<u8>> {
-    let (status, body) = match report {
-        Ok(report) => (StatusCode::OK, format::write(&report)),
+fn respond(result: anyhow::Result<AgentStatus>) -> Response<Vec<u8>> {
+    let (status, body) = match result {
+        Ok(status) => (StatusCode::OK, format::write(&status)),
         Err(error) => {
-            tracing::warn!("cannot do what the hub asks: {error:#}");
+            tracing::warn!("a control channel request failed: {error:#}");
             (StatusCode::CONFLICT, format!("{error:#}").into_bytes())
         }
     };
@@ -223,7 +235,10 @@ fn answer(report: anyhow::Result<AgentStatus>) -> Response<Vec<u8>> {
     response
 }
 
-pub(crate) fn service_policy(config: &AgentConfigUpdate) -> Result<ServicePolicy, String> {
-    serde::Deserialize::deserialize(&config.service_policy)
-        .map_err(|why| format!("the agent exposes nothing, as it cannot read what the hub sent ({why}); upgrade it"))
+#[derive(Debug, thiserror::Error)]
+#[error("the agent exposes nothing, as it cannot read what the hub sent ({0}); upgrade it")]
+pub(crate) struct ServicePolicyError(serde_json::Error);
+
+pub(crate) fn service_policy(config: &AgentConfigUpdate) -> Result<ServicePolicy, ServicePolicyError> {
+    serde::Deserialize::deserialize(&config.service_policy).map_err(ServicePolicyError)
 }

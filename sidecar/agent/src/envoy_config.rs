@@ -1,4 +1,4 @@
-//! Agent Envoy's configuration, as a pure function of what the sidecar knows.
+//! Agent Envoy's configuration, as a pure function of the sidecar's state.
 
 use std::{net::SocketAddr, path::Path};
 
@@ -42,7 +42,7 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &AgentSettings, addres
     let upgrades =
         template!("agent/upgrades", {"name": UPGRADES_LISTENER, "half_close": listener::half_close(wasm, "agent")});
     let control = EnvoyCluster::at_socket("control", &state.control_socket()).into_static();
-    // Envoy closes a connection on which many requests are cancelled early. This one is everyone's.
+    // Envoy closes a connection on which many requests are cancelled early. All callers share this one.
     let runtime = json!({"overload.premature_reset_total_stream_count": u32::MAX});
     listener::bootstrap(state, &settings.envoy, vec![listener, upgrades], vec![control], runtime)
 }
@@ -59,7 +59,7 @@ fn http(state: &StateDir) -> Value {
     listener::connection_manager(state, role, UNREACHABLE, &Value::Null)
 }
 
-/// The same filter and routes, to the clusters that lead through the half-close filter.
+/// The same filter and routes, to the clusters that pass through the half-close filter.
 fn upgrades_http(state: &StateDir) -> Value {
     let parts = template!("agent/upgrades-http", {});
     let role = template!("agent/http", {
@@ -78,29 +78,29 @@ fn upgrades_http(state: &StateDir) -> Value {
     manager
 }
 
-/// `None` is what the sidecar has not learned yet.
-pub struct Known<'a> {
+/// `None` means not known yet.
+pub struct XdsInputs<'a> {
     pub api: &'a ApiServerConfig,
     pub credentials: Option<&'a MtlsCredentials>,
     pub resolved: Option<&'a Resolved>,
     pub tokens: &'a Tokens,
 }
 
-pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, known: &Known) -> XdsFiles {
+pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, inputs: &XdsInputs) -> XdsFiles {
     let impersonator = Account::impersonator(settings);
-    let upstreams = known.resolved.iter().flat_map(|resolved| &resolved.upstreams);
+    let upstreams = inputs.resolved.iter().flat_map(|resolved| &resolved.upstreams);
     let mut accounts: Vec<Account> = upstreams.filter_map(account_of).chain(impersonator.clone()).collect();
     accounts.sort();
     accounts.dedup();
     let token =
-        |account: &Account| resources::bearer(&account.secret_name(), known.tokens.get(account).map(|t| t.expose()));
+        |account: &Account| resources::bearer(&account.secret_name(), inputs.tokens.get(account).map(|t| t.expose()));
     let mut files: XdsFiles = accounts.iter().map(token).collect();
     files.extend([
-        resources::bearer(POD_TOKEN, Some(known.api.token.expose())),
-        (CLUSTERS.into(), known.resolved.map(|resolved| clusters(state, known.api, impersonator, resolved))),
-        resources::filter(wasm, known.resolved.map(|resolved| filter(settings, resolved))),
-        resources::trust(known.credentials.map(|own| json!({"trusted_ca": {"inline_string": own.trust_pem}}))),
-        resources::certificate(known.credentials.map(|own| key_pair(&own.chain_pem, &own.key_pem))),
+        resources::bearer(POD_TOKEN, Some(inputs.api.token.expose())),
+        (CLUSTERS.into(), inputs.resolved.map(|resolved| clusters(state, inputs.api, impersonator, resolved))),
+        resources::filter(wasm, inputs.resolved.map(|resolved| filter(settings, resolved))),
+        resources::trust(inputs.credentials.map(|own| json!({"trusted_ca": {"inline_string": own.trust_pem}}))),
+        resources::certificate(inputs.credentials.map(|own| key_pair(&own.chain_pem, &own.key_pem))),
     ]);
     files
 }
@@ -112,7 +112,7 @@ fn account_of(upstream: &Upstream) -> Option<Account> {
 
 fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Account>, resolved: &Resolved) -> Vec<Value> {
     let mut clusters = vec![EnvoyCluster::for_auth_reviews(state, api)];
-    // One 401 closes an HTTP/2 connection and every watch on it, so other people's tokens get none.
+    // One 401 closes an HTTP/2 connection and every watch on it, so callers' own tokens use HTTP/1.1.
     clusters.extend(
         EnvoyCluster::at_api_server(upstreams::API_OWN_TOKEN, api)
             .with_protocol(Protocol::Http1)

@@ -1,4 +1,4 @@
-//! The agent sidecar: starts each part, and keeps Envoy's configuration in step with them.
+//! The agent sidecar: starts each part, and keeps Envoy's configuration in sync with them.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -27,7 +27,7 @@ use tokio::sync::watch;
 use crate::{
     cluster_info,
     enrolment::{reconciler, store::SecretStore},
-    envoy_config::{Known, bootstrap, files},
+    envoy_config::{XdsInputs, bootstrap, files},
     services, tokens,
 };
 
@@ -42,28 +42,27 @@ pub struct Args {
 
 pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> {
     let settings: Arc<AgentSettings> = Arc::new(settings::load(&args.pod.config)?);
-    spokegate_tunnel::limit_unread(settings.sidecar.max_unread_bytes());
     let LocalEnvoy { state, wasm, admin, xds, health_listener } = LocalEnvoy::open(args.pod).await?;
     let ApiClient { client, mut access } = ApiClient::connect(kubeconfig).await?;
     let mut registry = Registry::with_prefix("spokegate");
     let envoy = listen::bind_address(args.envoy_address, 7443);
 
-    let (service_policy, told) = watch::channel(None);
+    let (service_policy, policy_receiver) = watch::channel(None);
     let api = latest(&mut access);
-    let inputs = services::AgentInputs {
+    let inputs = services::ServiceInputs {
         client: client.clone(),
         settings: settings.clone(),
         api_server: (api.host.clone(), api.port),
         cluster_ca_pem: api.roots_pem.clone(),
         own_ports: vec![envoy.port(), health_listener.local_addr()?.port()],
-        service_policy: told,
+        service_policy: policy_receiver,
     };
-    let services = services::start_agent(inputs, &mut registry);
+    let services = services::start(inputs, &mut registry);
     let mut resolved = services.resolved.clone();
     let raw = move |to: Address| {
         let services = services.clone();
         async move {
-            let allowed = services.raw_dial(to.host(), to.port()).await.map_err(|refusal| refusal.to_string())?;
+            let allowed = services.raw_dial(to.host(), to.port()).await.map_err(|error| error.to_string())?;
             Ok(allowed.into_iter().map(Address::from).collect())
         }
         .boxed()
@@ -72,7 +71,11 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let probed = (xds.clone(), can_impersonate.clone());
     let readiness_check = move || {
         let (xds, can_impersonate) = (probed.0.clone(), probed.1.borrow().clone());
-        async move { can_impersonate.and(xds.readiness().await.map_err(|why| format!("{why:#}"))) }.boxed()
+        async move {
+            let envoy = xds.readiness().await;
+            can_impersonate.map_err(anyhow::Error::msg).and(envoy)
+        }
+        .boxed()
     };
     let inputs = reconciler::EnrolmentInputs {
         info: cluster_info::watch_cluster_info(client.clone(), settings.pass_through.clone()),
@@ -85,29 +88,29 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         raw: Arc::new(raw),
         readiness_check: Arc::new(readiness_check),
     };
-    let member = reconciler::start_enrolment(inputs, &mut registry)?;
+    let enrolment = reconciler::start_enrolment(inputs, &mut registry)?;
 
-    let tunnel = member.tunnel.clone();
+    let tunnel = enrolment.tunnel.clone();
     let on_drain = async move { tunnel.start_draining().await }.boxed();
     let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, on_drain)?;
-    let checks = vec![member.readiness.clone(), can_impersonate, draining];
-    let mut at_first = Some((HealthServer { checks, xds: xds.clone(), admin, registry }, health_listener));
+    let checks = vec![enrolment.readiness.clone(), can_impersonate, draining];
+    let mut startup = Some((HealthServer { checks, xds: xds.clone(), admin, registry }, health_listener));
 
-    let mut credentials = member.credentials.clone();
-    let follow = async {
-        let mut has_settled = false;
+    let mut credentials = enrolment.credentials.clone();
+    let write_xds = async {
+        let mut services_synced = false;
         loop {
             let now = (latest(&mut access), latest(&mut credentials), latest(&mut resolved), latest(&mut tokens));
-            // Until each Service has been looked up once, what Envoy has from before a restart is better.
-            has_settled |= now.2.settled;
-            let known = Known {
+            // Until each Service has been looked up once, Envoy keeps its configuration from before a restart.
+            services_synced |= now.2.synced;
+            let inputs = XdsInputs {
                 api: &now.0,
                 credentials: now.1.as_deref(),
-                resolved: has_settled.then_some(&now.2),
+                resolved: services_synced.then_some(&now.2),
                 tokens: &now.3,
             };
-            xds.write(files(&state, &wasm, &settings, &known))?;
-            if let Some((health, listener)) = at_first.take() {
+            xds.write(files(&state, &wasm, &settings, &inputs))?;
+            if let Some((health, listener)) = startup.take() {
                 xds.write_bootstrap(&bootstrap(&state, &wasm, &settings, envoy))?;
                 health.serve(listener);
             }
@@ -120,7 +123,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
             }
         }
     };
-    shutdown::run_until_signal(follow).await?;
-    member.drain(shutdown::TUNNEL_GRACE).await;
+    shutdown::run_until_signal(write_xds).await?;
+    enrolment.tunnel.drain(shutdown::TUNNEL_GRACE).await;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The agent's place in the fleet: its key, its join, and the identity that it stores.
+//! The agent's enrolment: its private key, joining the hub, and its stored identity.
 
 pub mod reconciler;
 pub(crate) mod state;

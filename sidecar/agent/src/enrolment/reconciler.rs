@@ -1,4 +1,4 @@
-//! Keeps the agent's tunnels, credentials and readiness in step with its stored identity.
+//! Keeps the agent's tunnels, credentials and readiness in sync with its stored identity.
 
 use std::{
     net::SocketAddr,
@@ -18,39 +18,40 @@ use spokegate_supervisor::{
     backoff::Backoff,
     channel::{changed, latest, publish},
     clock::sleep_until,
+    readiness::Readiness,
 };
-use spokegate_tunnel::{Hello, Proxy};
+use spokegate_tunnel::{Hello, Proxy, RawDialPolicy, ReceiveBudget};
 use tokio::{net::UnixListener, sync::watch};
 
 use super::{
-    state::{AgentState, Configured},
+    state::{AgentState, EnrolmentConfig},
     store::{IdentityStore, StoredSecrets},
 };
 use crate::{
     cluster_info::InfoReceiver,
-    control_server::{Control, ReadinessCheck, View, service_policy},
-    dialer::{Dialler, RawDial, Wiring},
+    control_server::{ControlServer, ReadinessCheck, Snapshot, service_policy},
+    dialer::{Dialer, DialerConfig},
     readiness_watch,
     services::Resolved,
 };
 
-/// An agent that the Spoke knows by its key applies again once its tunnels have failed this long.
+/// An agent whose public key is in its Spoke rejoins once its tunnels have failed this long.
 /// A hub that only restarts is usually back sooner.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// The answer to the orders of a join still travels on the tunnel that they end.
+const REJOIN_DELAY: Duration = Duration::from_secs(10);
+/// The response to the config update that completes a join is still in flight on the join tunnel.
 const JOIN_TUNNEL_GRACE: Duration = Duration::from_secs(10);
 
 pub struct EnrolmentInputs<S> {
     pub store: S,
     pub settings: Arc<AgentSettings>,
     pub info: InfoReceiver,
-    /// The Unix socket on which to serve control.
+    /// The Unix socket on which to serve the control channel.
     pub control: PathBuf,
     /// The agent's Envoy.
     pub data: SocketAddr,
     pub service_policy: watch::Sender<Option<Arc<ServicePolicy>>>,
     pub resolved: watch::Receiver<Arc<Resolved>>,
-    pub raw: RawDial,
+    pub raw: RawDialPolicy,
     pub readiness_check: ReadinessCheck,
 }
 
@@ -58,14 +59,8 @@ pub struct EnrolmentInputs<S> {
 pub struct EnrolmentHandle {
     /// `None` until the cluster has joined.
     pub credentials: watch::Receiver<Option<Arc<MtlsCredentials>>>,
-    pub readiness: watch::Receiver<Result<(), String>>,
+    pub readiness: Readiness,
     pub tunnel: spokegate_tunnel::AgentTransport,
-}
-
-impl EnrolmentHandle {
-    pub async fn drain(&self, grace: Duration) {
-        self.tunnel.drain(grace).await;
-    }
 }
 
 pub fn start_enrolment<S: IdentityStore>(
@@ -74,7 +69,7 @@ pub fn start_enrolment<S: IdentityStore>(
 ) -> anyhow::Result<EnrolmentHandle> {
     let EnrolmentInputs { store, settings, info, control, data, service_policy, resolved, raw, readiness_check } =
         inputs;
-    let (store, configured) = (Arc::new(store), Arc::new(Configured::new(&settings)?));
+    let (store, configured) = (Arc::new(store), Arc::new(EnrolmentConfig::new(&settings)?));
     let proxy = &settings.proxy;
     let proxy = Proxy::new(proxy.https_proxy.as_deref(), proxy.no_proxy.as_deref(), proxy.ca.as_deref())?;
     // A sidecar that was killed leaves its socket behind.
@@ -82,137 +77,148 @@ pub fn start_enrolment<S: IdentityStore>(
     let listener = UnixListener::bind(&control).with_context(|| format!("cannot listen on {}", control.display()))?;
 
     let hello = watch::Sender::default();
-    let wiring = Wiring { hello: hello.subscribe(), proxy, data, control, raw };
-    let follower = Follower {
-        member: Dialler::start(wiring.clone(), registry),
-        applicant: None,
+    let receive_budget = ReceiveBudget::new(settings.sidecar.max_unread_bytes());
+    let dialer_config = DialerConfig { hello: hello.subscribe(), proxy, data, control, raw, receive_budget };
+    let reconciler = Reconciler {
+        dialer: Dialer::start(dialer_config.clone(), registry),
+        join_dialer: None,
         failing_since: None,
-        wiring,
+        dialer_config,
         hello,
         info: info.clone(),
         store: store.clone(),
         configured: configured.clone(),
-        view: watch::Sender::new(None),
+        snapshot: watch::Sender::new(None),
         credentials: watch::Sender::new(None),
         service_policy,
         readiness: watch::Sender::new(Err("the agent's Secrets have not been read yet".into())),
         expiry: ExpiryMetric::register(registry),
     };
     let agent = EnrolmentHandle {
-        credentials: follower.credentials.subscribe(),
-        readiness: follower.readiness.subscribe(),
-        tunnel: follower.member.tunnels.clone(),
+        credentials: reconciler.credentials.subscribe(),
+        readiness: reconciler.readiness.subscribe(),
+        tunnel: reconciler.dialer.tunnels.clone(),
     };
     let tunnels = agent.tunnel.clone();
     tunnels.set_serving(false);
-    tokio::spawn(readiness_watch::keep_watch(
+    tokio::spawn(readiness_watch::run(
         readiness_check.clone(),
-        move |now| tunnels.set_serving(now),
-        follower.member.redialler(),
+        move |serving| tunnels.set_serving(serving),
+        reconciler.dialer.redial_fn(),
     ));
-    tokio::spawn(readiness_watch::redial_on_change(info.clone(), follower.member.redialler()));
+    tokio::spawn(readiness_watch::redial_on_change(info.clone(), reconciler.dialer.redial_fn()));
     tokio::spawn(
-        Arc::new(Control { store, configured, view: follower.view.subscribe(), info, resolved, readiness_check })
-            .serve(listener),
+        Arc::new(ControlServer {
+            store,
+            configured,
+            snapshot: reconciler.snapshot.subscribe(),
+            info,
+            resolved,
+            readiness_check,
+        })
+        .serve(listener),
     );
-    tokio::spawn(follower.run());
+    tokio::spawn(reconciler.run());
     Ok(agent)
 }
 
-/// Keeps tunnels, credentials and readiness in step with the store.
-struct Follower<S> {
+struct Reconciler<S> {
     store: Arc<S>,
-    configured: Arc<Configured>,
+    configured: Arc<EnrolmentConfig>,
     info: InfoReceiver,
     hello: watch::Sender<Hello>,
-    wiring: Wiring,
-    member: Dialler,
-    /// Tunnels of its own, so that a bad join bundle cannot take down an agent that works.
-    applicant: Option<Dialler>,
+    dialer_config: DialerConfig,
+    dialer: Dialer,
+    /// Separate tunnels, so that a bad join bundle cannot take down an enrolled agent.
+    join_dialer: Option<Dialer>,
     failing_since: Option<SystemTime>,
-    view: watch::Sender<View>,
+    snapshot: watch::Sender<Snapshot>,
     credentials: watch::Sender<Option<Arc<MtlsCredentials>>>,
     service_policy: watch::Sender<Option<Arc<ServicePolicy>>>,
     readiness: watch::Sender<Result<(), String>>,
     expiry: ExpiryMetric,
 }
 
-impl<S: IdentityStore> Follower<S> {
+impl<S: IdentityStore> Reconciler<S> {
     async fn run(mut self) {
         let (mut contents, mut backoff) = (self.store.watch(), Backoff::for_api_server());
         loop {
             let stored = latest(&mut contents);
-            self.member.status.mark_unchanged();
-            self.applicant.iter_mut().for_each(|applicant| applicant.status.mark_unchanged());
+            self.dialer.status.mark_unchanged();
+            self.join_dialer.iter_mut().for_each(|join_dialer| join_dialer.status.mark_unchanged());
             let outcome = match (stored, latest(&mut self.info)) {
-                (_, SyncState::Failed(why)) => Err(anyhow::Error::msg(why)),
-                (Some(stored), SyncState::Synced(info)) => self.follow(stored, &info).await,
+                (_, SyncState::Failed(reason)) => Err(anyhow::Error::msg(reason)),
+                (Some(stored), SyncState::Synced(info)) => self.reconcile(stored, &info).await,
                 _ => Ok(None),
             };
-            let wake = outcome.unwrap_or_else(|error| {
-                self.say(Err(format!("{error:#}")));
+            let requeue_at = outcome.unwrap_or_else(|error| {
+                self.set_readiness(Err(format!("{error:#}")));
                 Some(backoff.next_deadline())
             });
             tokio::select! {
                 () = changed(&mut contents) => backoff.reset(),
                 () = changed(&mut self.info) => {}
-                () = changed(&mut self.member.status) => {}
-                Some(Ok(())) = async { Some(self.applicant.as_mut()?.status.changed().await) } => {}
-                () = sleep_until(wake) => {}
+                () = changed(&mut self.dialer.status) => {}
+                Some(Ok(())) = async { Some(self.join_dialer.as_mut()?.status.changed().await) } => {}
+                () = sleep_until(requeue_at) => {}
             }
         }
     }
 
-    /// Returns when to look again, if nothing changes before.
-    async fn follow(&mut self, stored: Arc<StoredSecrets>, info: &AgentInfo) -> anyhow::Result<Option<SystemTime>> {
+    /// Returns when to requeue, if nothing changes before.
+    async fn reconcile(&mut self, stored: Arc<StoredSecrets>, info: &AgentInfo) -> anyhow::Result<Option<SystemTime>> {
         let Some(key) = &stored.key else {
             return self.store.save(&stored, &PrivateKey::generate()?, None).await.map(|()| None);
         };
-        let (now, earlier) = (SystemTime::now(), self.view.borrow().clone());
-        let standing = AgentState::decide(&self.configured, &stored, key, earlier.as_ref().map(|view| &*view.1), now);
-        let standing = Arc::new(standing.map_err(anyhow::Error::msg)?);
+        let (now, previous) = (SystemTime::now(), self.snapshot.borrow().clone());
+        let state =
+            AgentState::derive(&self.configured, &stored, key, previous.as_ref().map(|snapshot| &*snapshot.1), now);
+        let state = Arc::new(state?);
         publish(&self.hello, Hello { release: info.release, cluster_uid: info.cluster_uid.clone() });
         // The hub refuses such an agent's tunnels, but the other transports reach its Envoy without one.
-        let accepted_in = standing.identity.as_ref().and_then(|identity| identity.cluster_uid.as_ref());
+        let accepted_in = state.identity.as_ref().and_then(|identity| identity.cluster_uid.as_ref());
         let is_accepted = WrongCluster::check(&self.configured.cluster, accepted_in, info.cluster_uid.as_ref());
-        self.announce(&standing, is_accepted.is_ok());
-        let learned = standing.identity.iter().flat_map(StoredIdentity::addresses);
-        self.member.follow(standing.member.as_ref().ok(), self.configured.addresses_with(learned))?;
-        let held = earlier.as_ref().and_then(|view| view.1.identity.as_ref());
-        let is_revoked = standing.identity.as_ref().is_some_and(|identity| identity.invalidates_connections(held));
+        self.publish_identity(&state, is_accepted.is_ok());
+        let learned = state.identity.iter().flat_map(StoredIdentity::addresses);
+        self.dialer.update(state.enrolled.as_ref().ok(), self.configured.addresses_with(learned))?;
+        let previous_identity = previous.as_ref().and_then(|snapshot| snapshot.1.identity.as_ref());
+        let is_revoked =
+            state.identity.as_ref().is_some_and(|identity| identity.invalidates_connections(previous_identity));
         if is_revoked {
-            self.member.tunnels.close_outdated();
+            self.dialer.tunnels.close_outdated();
         }
-        self.view.send_replace(Some((stored, standing.clone())));
+        self.snapshot.send_replace(Some((stored, state.clone())));
 
-        let tunnels = self.member.status.borrow().clone();
-        let works = standing.readiness(&self.configured, &tunnels, None).is_ok();
-        self.failing_since = if works { None } else { self.failing_since.or(Some(now)) };
-        let patience_ends = self.failing_since.map(|since| since + PATIENCE);
-        let is_stuck = standing.member.is_err() || patience_ends.is_some_and(|end| now >= end);
-        if let Some(application) = standing.application.as_ref().ok().filter(|by| by.by_bundle || is_stuck) {
-            let start = || Dialler::start(self.wiring.clone(), &mut Registry::default());
-            let applicant = self.applicant.get_or_insert_with(start);
-            applicant.follow(Some(&application.papers), application.addresses.clone())?;
+        let tunnels = self.dialer.status.borrow().clone();
+        let is_ready = state.readiness(&self.configured, &tunnels, None).is_ok();
+        self.failing_since = if is_ready { None } else { self.failing_since.or(Some(now)) };
+        let rejoin_at = self.failing_since.map(|since| since + REJOIN_DELAY);
+        let should_rejoin = state.enrolled.is_err() || rejoin_at.is_some_and(|end| now >= end);
+        if let Some(join_request) =
+            state.join_request.as_ref().ok().filter(|request| request.by_bundle || should_rejoin)
+        {
+            let start = || Dialer::start(self.dialer_config.clone(), &mut Registry::default());
+            let join_dialer = self.join_dialer.get_or_insert_with(start);
+            join_dialer.update(Some(&join_request.credentials), join_request.addresses.clone())?;
             if is_revoked {
-                applicant.tunnels.close_outdated();
+                join_dialer.tunnels.close_outdated();
             }
-        } else if let Some(applicant) = self.applicant.take() {
+        } else if let Some(join_dialer) = self.join_dialer.take() {
             tokio::spawn(async move {
-                applicant.tunnels.drain(JOIN_TUNNEL_GRACE).await;
-                drop(applicant);
+                join_dialer.tunnels.drain(JOIN_TUNNEL_GRACE).await;
+                drop(join_dialer);
             });
         }
-        let applying = self.applicant.as_ref().map(|applicant| applicant.status.borrow().clone());
-        let readiness = standing.readiness(&self.configured, &tunnels, applying.as_ref());
-        self.say(readiness.and(is_accepted.map_err(|wrong| wrong.to_string())));
-        Ok(standing.ends().into_iter().chain(patience_ends.filter(|end| *end > now)).min())
+        let join_status = self.join_dialer.as_ref().map(|join_dialer| join_dialer.status.borrow().clone());
+        let readiness = state.readiness(&self.configured, &tunnels, join_status.as_ref());
+        self.set_readiness(readiness.and(is_accepted.map_err(|error| error.to_string())));
+        Ok(state.next_expiry().into_iter().chain(rejoin_at.filter(|end| *end > now)).min())
     }
 
-    fn announce(&self, standing: &AgentState, is_accepted: bool) {
-        let identity = standing.identity.as_ref();
+    fn publish_identity(&self, state: &AgentState, is_accepted: bool) {
+        let identity = state.identity.as_ref();
         let credentials =
-            |held: &StoredIdentity| MtlsCredentials::new(&held.certificate, &standing.key, &held.config.trust);
+            |stored: &StoredIdentity| MtlsCredentials::new(&stored.certificate, &state.key, &stored.config.trust);
         publish(&self.credentials, identity.filter(|_| is_accepted).map(credentials).map(Arc::new));
         publish(
             &self.service_policy,
@@ -222,11 +228,11 @@ impl<S: IdentityStore> Follower<S> {
         self.expiry.set("ca", identity.and_then(|identity| identity.config.trust.iter().map(|ca| ca.not_after).min()));
     }
 
-    fn say(&self, readiness: Result<(), String>) {
+    fn set_readiness(&self, readiness: Result<(), String>) {
         if publish(&self.readiness, readiness.clone()) {
             match readiness {
-                Ok(()) => tracing::info!("the agent is a working member of the fleet"),
-                Err(why) => tracing::warn!("{why}"),
+                Ok(()) => tracing::info!("the agent is enrolled and ready"),
+                Err(reason) => tracing::warn!("{reason}"),
             }
         }
     }

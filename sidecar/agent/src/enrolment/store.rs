@@ -13,16 +13,16 @@ use spokegate_supervisor::channel::{changed, publish};
 use tokio::sync::watch;
 
 const PRIVATE_KEY: &str = "tls.key";
-/// For whoever copies it into a Spoke.
+/// For an operator to copy into a Spoke.
 const PUBLIC_KEY: &str = "public.pem";
 const IDENTITY_KEY: &str = "identity.json";
 
-/// The contents of a store, as text that may be damaged.
+/// The contents of a store, as text that may be malformed.
 #[derive(Clone, Default, PartialEq)]
 pub struct StoredSecrets {
     pub key: Option<String>,
     pub identity: Option<String>,
-    /// The join bundle, which someone else puts there.
+    /// The join bundle, which the agent only reads.
     pub bundle: Option<String>,
 }
 
@@ -30,10 +30,10 @@ pub trait IdentityStore: Send + Sync + 'static {
     /// `None` until the contents are known.
     fn watch(&self) -> watch::Receiver<Option<Arc<StoredSecrets>>>;
 
-    /// Fails if the key or the identity is no longer as in `over`.
+    /// Fails if the key or the identity is no longer as in `expected`.
     fn save(
         &self,
-        over: &StoredSecrets,
+        expected: &StoredSecrets,
         key: &PrivateKey,
         identity: Option<String>,
     ) -> impl Future<Output = anyhow::Result<()>> + Send;
@@ -48,13 +48,15 @@ pub struct SecretStore {
 impl SecretStore {
     pub fn start(client: Client, settings: &AgentSettings) -> Self {
         let api: Api<Secret> = Api::namespaced(client, &settings.namespace);
-        let mut own = WatchSpec::named(api.clone(), &settings.identity_secret).reflect_with(|it| Some(kept(&it)));
-        let mut join = WatchSpec::named(api.clone(), &settings.join_secret).reflect_with(|it| text(&it, BUNDLE_KEY));
+        let mut own = WatchSpec::named(api.clone(), &settings.identity_secret)
+            .reflect_with(|secret| Some(key_and_identity(&secret)));
+        let mut join =
+            WatchSpec::named(api.clone(), &settings.join_secret).reflect_with(|secret| text(&secret, BUNDLE_KEY));
         let (sender, contents) = watch::channel(None);
         tokio::spawn(async move {
             loop {
-                let seen = (own.borrow_and_update().single(), join.borrow_and_update().single());
-                if let (SyncState::Synced(own), SyncState::Synced(join)) = seen {
+                let states = (own.borrow_and_update().single(), join.borrow_and_update().single());
+                if let (SyncState::Synced(own), SyncState::Synced(join)) = states {
                     let (key, identity) = own.as_deref().cloned().unwrap_or_default();
                     let bundle = join.as_deref().cloned();
                     publish(&sender, Some(Arc::new(StoredSecrets { key, identity, bundle })));
@@ -70,7 +72,7 @@ impl SecretStore {
     }
 }
 
-fn kept(secret: &Secret) -> (Option<String>, Option<String>) {
+fn key_and_identity(secret: &Secret) -> (Option<String>, Option<String>) {
     (text(secret, PRIVATE_KEY).filter(|key| !key.trim().is_empty()), text(secret, IDENTITY_KEY))
 }
 
@@ -79,12 +81,15 @@ impl IdentityStore for SecretStore {
         self.contents.clone()
     }
 
-    async fn save(&self, over: &StoredSecrets, key: &PrivateKey, identity: Option<String>) -> anyhow::Result<()> {
+    async fn save(&self, expected: &StoredSecrets, key: &PrivateKey, identity: Option<String>) -> anyhow::Result<()> {
         let failure = || format!("cannot write the Secret {}", self.name);
         let mut secret = self.api.get_opt(&self.name).await.with_context(failure)?.unwrap_or_default();
-        anyhow::ensure!(kept(&secret) == (over.key.clone(), over.identity.clone()), "another replica wrote first");
+        anyhow::ensure!(
+            key_and_identity(&secret) == (expected.key.clone(), expected.identity.clone()),
+            "another replica wrote first"
+        );
         let data = secret.data.get_or_insert_default();
-        data.insert(PRIVATE_KEY.into(), ByteString(over.key.clone().unwrap_or_else(|| key.pem()).into()));
+        data.insert(PRIVATE_KEY.into(), ByteString(expected.key.clone().unwrap_or_else(|| key.pem()).into()));
         data.insert(PUBLIC_KEY.into(), ByteString(key.public().pem().into()));
         match identity {
             Some(identity) => data.insert(IDENTITY_KEY.into(), ByteString(identity.into())),

@@ -1,4 +1,4 @@
-//! What an agent makes of its store, and of the hub's orders.
+//! The state that an agent derives from its store and from config updates.
 
 use std::time::SystemTime;
 
@@ -20,7 +20,7 @@ use spokegate_storage::{
 use spokegate_types::names::Role;
 
 use super::{
-    state::{AgentState, Configured},
+    state::{AgentState, EnrolmentConfig},
     store::StoredSecrets,
 };
 
@@ -54,134 +54,136 @@ impl Agent {
             cluster_uid: None,
             key: self.key.public(),
             current: self.identity.as_ref(),
-            configured_cas: Configured::new(&self.settings).unwrap().cas.iter().map(fleet_ca::id).collect(),
+            configured_cas: EnrolmentConfig::new(&self.settings).unwrap().cas.iter().map(fleet_ca::id).collect(),
             joining: joining.then_some((SystemTime::now() - DAY / 24, &[])),
         };
         self.identity = Some(context.apply(config)?);
         Ok(())
     }
 
-    fn take(&mut self, ca: &FleetCa, joining: bool) {
+    fn issue_certificate(&mut self, ca: &FleetCa, joining: bool) {
         self.apply(config(ca, &["a"], Some(sign(ca, agent(1), &self.key, SystemTime::now()))), joining).unwrap();
     }
 
-    fn standing(&self, now: SystemTime) -> AgentState {
+    fn state(&self, now: SystemTime) -> AgentState {
         let identity = self.identity.as_ref().map(|identity| String::from_utf8(format::write(identity)).unwrap());
         let stored = StoredSecrets { key: None, identity, bundle: self.bundle.clone() };
-        AgentState::decide(&Configured::new(&self.settings).unwrap(), &stored, &self.key.pem(), None, now).unwrap()
+        AgentState::derive(&EnrolmentConfig::new(&self.settings).unwrap(), &stored, &self.key.pem(), None, now).unwrap()
     }
 
     #[track_caller]
-    fn says(&self, now: SystemTime, cause: &str) {
-        let why = self.standing(now).readiness(&Configured::new(&self.settings).unwrap(), &Ok(()), None).unwrap_err();
-        assert!(why.contains(cause), "{why}");
+    fn assert_unready(&self, now: SystemTime, cause: &str) {
+        let reason =
+            self.state(now).readiness(&EnrolmentConfig::new(&self.settings).unwrap(), &Ok(()), None).unwrap_err();
+        assert!(reason.contains(cause), "{reason}");
     }
 }
 
 #[test]
-fn an_agent_that_cannot_join_says_why() {
-    let (mut it, now) = (Agent::new(), SystemTime::now());
-    it.says(now, "there is no join bundle in the Secret spokegate-agent-join");
-    it.bundle = Some("hunter2".into());
-    it.says(now, "is wrong: it does not start with");
-    it.bundle = Some(bundle(&new_ca(), 1, now).encode());
-    it.says(now, "waiting for the hub to sign its key");
-    it.says(now + 2 * DAY, "the join bundle expired at");
-    it.settings.cluster_name = "other".into();
-    it.says(now, "it is for edge, not other");
+fn readiness_reports_why_the_agent_cannot_join() {
+    let (mut fixture, now) = (Agent::new(), SystemTime::now());
+    fixture.assert_unready(now, "there is no join bundle in the Secret spokegate-agent-join");
+    fixture.bundle = Some("hunter2".into());
+    fixture.assert_unready(now, "is wrong: it does not start with");
+    fixture.bundle = Some(bundle(&new_ca(), 1, now).encode());
+    fixture.assert_unready(now, "waiting for the hub to sign its key");
+    fixture.assert_unready(now + 2 * DAY, "the join bundle expired at");
+    fixture.settings.cluster_name = "other".into();
+    fixture.assert_unready(now, "it is for edge, not other");
 }
 
 #[test]
-fn a_member_ignores_its_spent_bundle_and_older_ones_but_not_a_newer_one() {
-    let (mut it, ca, now) = (Agent::new(), new_ca(), SystemTime::now());
-    it.take(&ca, true);
-    for (id, made, applies) in [(1, now, false), (2, now - DAY / 2, false), (2, now, true)] {
-        it.bundle = Some(bundle(&ca, id, made).encode());
-        let standing = it.standing(now);
-        assert_eq!((standing.member.is_ok(), standing.application.is_ok()), (true, applies));
+fn an_enrolled_agent_ignores_used_and_older_bundles_but_not_a_newer_one() {
+    let (mut fixture, ca, now) = (Agent::new(), new_ca(), SystemTime::now());
+    fixture.issue_certificate(&ca, true);
+    for (id, issued_at, joins) in [(1, now, false), (2, now - DAY / 2, false), (2, now, true)] {
+        fixture.bundle = Some(bundle(&ca, id, issued_at).encode());
+        let state = fixture.state(now);
+        assert_eq!((state.enrolled.is_ok(), state.join_request.is_ok()), (true, joins));
     }
-    it.bundle = Some("junk".into());
-    assert!(it.standing(now).member.is_ok());
+    fixture.bundle = Some("junk".into());
+    assert!(fixture.state(now).enrolled.is_ok());
 }
 
 #[test]
-fn a_member_whose_certificate_has_expired_says_so_and_names_the_command() {
-    let mut it = Agent::new();
-    it.take(&new_ca(), true);
-    it.says(SystemTime::now() + 2 * DAY, "the agent's certificate expired at");
-    it.says(SystemTime::now() + 2 * DAY, "spokegate join edge");
+fn readiness_reports_an_expired_certificate_and_the_join_command() {
+    let mut fixture = Agent::new();
+    fixture.issue_certificate(&new_ca(), true);
+    fixture.assert_unready(SystemTime::now() + 2 * DAY, "the agent's certificate expired at");
+    fixture.assert_unready(SystemTime::now() + 2 * DAY, "spokegate join edge");
 }
 
 #[test]
-fn orders_that_would_strand_the_agent_are_refused() {
-    let (mut it, ca, now) = (Agent::new(), new_ca(), SystemTime::now());
-    it.take(&ca, true);
+fn a_config_update_with_unusable_credentials_is_rejected() {
+    let (mut fixture, ca, now) = (Agent::new(), new_ca(), SystemTime::now());
+    fixture.issue_certificate(&ca, true);
     let other = Role::Agent("other".parse().unwrap(), [1; 16].into());
     for certificate in [
         sign(&ca, agent(1), &PrivateKey::generate().unwrap(), now),
-        sign(&ca, other, &it.key, now),
-        sign(&new_ca(), agent(1), &it.key, now),
+        sign(&ca, other, &fixture.key, now),
+        sign(&new_ca(), agent(1), &fixture.key, now),
     ] {
-        assert!(it.apply(config(&ca, &[], Some(certificate)), false).is_err());
+        assert!(fixture.apply(config(&ca, &[], Some(certificate)), false).is_err());
     }
-    assert!(it.apply(config(&new_ca(), &[], None), false).is_err());
+    assert!(fixture.apply(config(&new_ca(), &[], None), false).is_err());
 }
 
 #[test]
-fn an_agent_dials_the_latest_addresses_and_those_before() {
-    let (mut it, ca) = (Agent::new(), new_ca());
-    it.take(&ca, true);
-    for (told, dialled) in [(&["b"][..], ["b", "a"]), (&["b"], ["b", "a"]), (&[], ["b", "a"]), (&["c"], ["c", "b"])] {
-        it.apply(config(&ca, told, None), false).unwrap();
-        assert_eq!(it.identity.as_ref().unwrap().addresses().cloned().collect::<Vec<_>>(), addresses(&dialled));
+fn an_agent_dials_the_current_and_previous_addresses() {
+    let (mut fixture, ca) = (Agent::new(), new_ca());
+    fixture.issue_certificate(&ca, true);
+    for (received, dialled) in [(&["b"][..], ["b", "a"]), (&["b"], ["b", "a"]), (&[], ["b", "a"]), (&["c"], ["c", "b"])]
+    {
+        fixture.apply(config(&ca, received, None), false).unwrap();
+        assert_eq!(fixture.identity.as_ref().unwrap().addresses().cloned().collect::<Vec<_>>(), addresses(&dialled));
     }
 }
 
 #[test]
-fn a_ca_that_the_hub_dropped_is_not_brought_back_by_the_values() {
-    let (mut it, old, new, next) = (Agent::new(), new_ca(), new_ca(), new_ca());
-    let trusted = |it: &Agent| it.standing(SystemTime::now()).application.unwrap().papers.trust;
-    it.settings.hub.ca = Some(old.signer.certificate().pem());
-    assert_eq!(trusted(&it), old.trust());
-    it.take(&old, true);
-    it.take(&new, false);
-    it.take(&new, false);
-    assert_eq!(trusted(&it), new.trust());
-    it.settings.hub.ca = Some(next.signer.certificate().pem());
-    assert_eq!(trusted(&it), [next.trust(), new.trust()].concat());
+fn hub_ca_does_not_restore_a_superseded_ca() {
+    let (mut fixture, old, new, next) = (Agent::new(), new_ca(), new_ca(), new_ca());
+    let trusted = |fixture: &Agent| fixture.state(SystemTime::now()).join_request.unwrap().credentials.trust;
+    fixture.settings.hub.ca = Some(old.signer.certificate().pem());
+    assert_eq!(trusted(&fixture), old.trust());
+    fixture.issue_certificate(&old, true);
+    fixture.issue_certificate(&new, false);
+    fixture.issue_certificate(&new, false);
+    assert_eq!(trusted(&fixture), new.trust());
+    fixture.settings.hub.ca = Some(next.signer.certificate().pem());
+    assert_eq!(trusted(&fixture), [next.trust(), new.trust()].concat());
 }
 
 #[test]
 fn an_agent_without_hub_ca_joins_again_by_key_once_its_spoke_names_the_key() {
-    let (mut it, ca, later) = (Agent::new(), new_ca(), SystemTime::now() + 2 * DAY);
-    it.take(&ca, true);
-    assert!(it.standing(later).application.is_err());
-    it.apply(AgentConfigUpdate { joins_by_key: true, ..config(&ca, &[], None) }, false).unwrap();
-    let application = it.standing(later).application.unwrap();
-    assert_eq!((application.papers.trust, application.addresses), (ca.trust(), addresses(&["a"])));
-    assert_eq!(application.papers.key, it.key);
+    let (mut fixture, ca, later) = (Agent::new(), new_ca(), SystemTime::now() + 2 * DAY);
+    fixture.issue_certificate(&ca, true);
+    assert!(fixture.state(later).join_request.is_err());
+    fixture.apply(AgentConfigUpdate { joins_by_key: true, ..config(&ca, &[], None) }, false).unwrap();
+    let join_request = fixture.state(later).join_request.unwrap();
+    assert_eq!((join_request.credentials.trust, join_request.addresses), (ca.trust(), addresses(&["a"])));
+    assert_eq!(join_request.credentials.key, fixture.key);
 }
 
 #[test]
 fn only_a_new_enrolment_or_a_ca_dropped_by_force_revokes_connections() {
     let (old, forced, mut staged) = (new_ca(), new_ca(), new_ca());
     let certificate = old.signer.certificate().clone();
-    staged.retired.push(fleet_ca::RetiredCa { link: certificate.clone(), certificate });
+    staged.retired.push(fleet_ca::RetiredCa { cross_certificate: certificate.clone(), certificate });
     for (ca, id, invalidates_connections) in
         [(&old, 1, false), (&staged, 1, false), (&forced, 1, true), (&old, 2, true)]
     {
-        let mut it = Agent::new();
-        it.take(&old, true);
-        let earlier = it.identity.clone();
-        it.apply(config(ca, &[], Some(sign(ca, agent(id), &it.key, SystemTime::now()))), id == 2).unwrap();
-        assert_eq!(it.identity.unwrap().invalidates_connections(earlier.as_ref()), invalidates_connections);
+        let mut fixture = Agent::new();
+        fixture.issue_certificate(&old, true);
+        let previous = fixture.identity.clone();
+        fixture.apply(config(ca, &[], Some(sign(ca, agent(id), &fixture.key, SystemTime::now()))), id == 2).unwrap();
+        assert_eq!(fixture.identity.unwrap().invalidates_connections(previous.as_ref()), invalidates_connections);
     }
 
     // The operator replaced their own CA, and that rotation had ended before they forced it.
-    let mut it = Agent::new();
-    it.take(&staged, true);
-    let earlier = it.identity.clone();
+    let mut fixture = Agent::new();
+    fixture.issue_certificate(&staged, true);
+    let previous = fixture.identity.clone();
     staged.retired.clear();
-    it.take(&staged, false);
-    assert!(it.identity.unwrap().invalidates_connections(earlier.as_ref()));
+    fixture.issue_certificate(&staged, false);
+    assert!(fixture.identity.unwrap().invalidates_connections(previous.as_ref()));
 }

@@ -1,4 +1,4 @@
-//! Where the ports of one Service lead, from what the API and DNS say of it.
+//! The endpoints of each port of a Service, from its spec, its EndpointSlices and DNS.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,9 +10,8 @@ use k8s_openapi::api::{
     discovery::v1::{Endpoint, EndpointSlice},
 };
 
-/// What is known of one Service.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Observed {
+pub(super) struct ObservedService {
     pub service: Option<Service>,
     pub slices: Vec<EndpointSlice>,
     /// The addresses of each of [`Self::dns_names`] that has any.
@@ -25,13 +24,13 @@ pub(super) struct Observed {
 pub(super) struct BackendPort {
     pub number: u16,
     pub name: Option<String>,
-    /// What to dial.
+    /// The addresses to dial.
     pub endpoints: Vec<SocketAddr>,
-    /// Where a dial may end up: for a ClusterIP, also the pods behind it.
-    pub reaches: Vec<SocketAddr>,
+    /// `endpoints` and, for a ClusterIP, the pods behind it.
+    pub destinations: Vec<SocketAddr>,
 }
 
-impl Observed {
+impl ObservedService {
     fn spec(&self) -> Option<&ServiceSpec> {
         self.service.as_ref()?.spec.as_ref()
     }
@@ -44,7 +43,7 @@ impl Observed {
         self.spec()?.cluster_ip.as_ref()?.parse().ok()
     }
 
-    /// The names by which the Service points away from the cluster's own pods.
+    /// The Service's ExternalName, or its FQDN endpoints.
     pub fn dns_names(&self) -> BTreeSet<&str> {
         if self.service.is_none() || self.cluster_ip().is_some() {
             return BTreeSet::new();
@@ -56,20 +55,20 @@ impl Observed {
         named.flat_map(|slice| &slice.endpoints).flat_map(|e| e.addresses.first()).map(String::as_str).collect()
     }
 
-    /// Every TCP port. An ExternalName Service need list none, and then has `assumed`.
-    pub fn ports(&self, assumed: Option<u16>) -> Vec<BackendPort> {
+    /// Every TCP port. An ExternalName Service need list none, and then has `default_port`.
+    pub fn ports(&self, default_port: Option<u16>) -> Vec<BackendPort> {
         let listed = self.spec().and_then(|spec| spec.ports.as_deref()).unwrap_or_default();
-        let assumed = assumed.filter(|_| listed.is_empty() && self.external_name().is_some());
+        let default_port = default_port.filter(|_| listed.is_empty() && self.external_name().is_some());
         (listed.iter())
             .filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
             .filter_map(|port| Some((u16::try_from(port.port).ok()?, port.name.clone().filter(|n| !n.is_empty()))))
-            .chain(assumed.map(|number| (number, None)))
+            .chain(default_port.map(|number| (number, None)))
             .map(|(number, name)| self.port(number, name))
             .collect()
     }
 
     fn port(&self, number: u16, name: Option<String>) -> BackendPort {
-        let pods = |chosen| self.pods(name.as_deref(), chosen);
+        let pods = |include| self.pods(name.as_deref(), include);
         let mut endpoints = match (self.external_name(), self.cluster_ip()) {
             (Some(host), _) => self.sockets(host, number),
             (None, Some(address)) => vec![SocketAddr::new(address, number)],
@@ -77,17 +76,17 @@ impl Observed {
         };
         endpoints.sort();
         endpoints.dedup();
-        let reaches = [endpoints.clone(), pods(|_| true)].concat();
-        BackendPort { number, name, endpoints, reaches }
+        let destinations = [endpoints.clone(), pods(|_| true)].concat();
+        BackendPort { number, name, endpoints, destinations }
     }
 
     /// Slices give a port the name that it has in the Service, and the number that it has in the pods.
-    fn pods(&self, name: Option<&str>, chosen: fn(&Endpoint) -> bool) -> Vec<SocketAddr> {
+    fn pods(&self, name: Option<&str>, include: fn(&Endpoint) -> bool) -> Vec<SocketAddr> {
         let mut sockets = Vec::new();
         for slice in &self.slices {
             let port = slice.ports.iter().flatten().find(|port| port.name.as_deref().filter(|n| !n.is_empty()) == name);
             let Some(number) = port.and_then(|port| u16::try_from(port.port?).ok()) else { continue };
-            for host in slice.endpoints.iter().filter(|endpoint| chosen(endpoint)).flat_map(|e| e.addresses.first()) {
+            for host in slice.endpoints.iter().filter(|endpoint| include(endpoint)).flat_map(|e| e.addresses.first()) {
                 sockets.extend(self.sockets(host, number));
             }
         }

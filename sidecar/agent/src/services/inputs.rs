@@ -1,4 +1,4 @@
-//! What the agent needs to find exposed Services.
+//! Inputs of the reconciler of exposed Services.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use spokegate_api::settings::AgentSettings;
 use spokegate_services::ServicePolicy;
 use tokio::sync::watch;
 
-pub struct AgentInputs {
+pub struct ServiceInputs {
     pub client: kube::Client,
     pub settings: Arc<AgentSettings>,
     /// The host and port at which the sidecar reaches its API server.

@@ -1,20 +1,20 @@
-//! The agent's side: narrows what the hub exposes, and finds it in the cluster.
+//! Applies the agent's settings to the hub's service policy, and resolves the exposed Services.
 
 mod backend;
+mod ca_bundle;
 mod inputs;
-mod narrowing;
+mod local_policy;
 mod network;
-mod raw;
+mod raw_dial;
 mod reconciler;
 mod resolve;
 mod resolved;
-mod roots;
 mod start;
 mod watcher;
 
-pub(crate) use inputs::AgentInputs;
+pub(crate) use inputs::ServiceInputs;
 pub(crate) use resolved::{Resolved, Upstream};
-pub(crate) use start::start_agent;
+pub(crate) use start::start;
 
 #[cfg(test)]
 mod tests;

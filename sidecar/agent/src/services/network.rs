@@ -1,23 +1,29 @@
-//! What the agent asks of its own network: addresses of names, and whether an address is its own.
+//! DNS lookups and address classification.
 
 use std::{
     net::{IpAddr, SocketAddr, UdpSocket},
     time::Duration,
 };
 
-/// A caller must have its 503 within five seconds.
+/// A caller must get its 503 within five seconds.
 const DNS_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) async fn addresses_of(host: &str) -> Result<Vec<IpAddr>, String> {
-    match tokio::time::timeout(DNS_TIMEOUT, tokio::net::lookup_host((host, 0))).await {
-        Ok(Ok(sockets)) => Ok(sockets.map(|socket| socket.ip().to_canonical()).collect()),
-        Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => Err("DNS did not answer".into()),
-    }
+#[derive(Debug, thiserror::Error)]
+pub(super) enum DnsError {
+    #[error(transparent)]
+    Lookup(#[from] std::io::Error),
+    #[error("DNS did not answer")]
+    Timeout,
 }
 
-pub(super) async fn sockets_of(host: &str, port: u16) -> Result<Vec<SocketAddr>, String> {
-    Ok(addresses_of(host).await?.into_iter().map(|address| SocketAddr::new(address, port)).collect())
+pub(super) async fn lookup_addresses(host: &str) -> Result<Vec<IpAddr>, DnsError> {
+    let lookup = tokio::time::timeout(DNS_TIMEOUT, tokio::net::lookup_host((host, 0)));
+    let sockets = lookup.await.map_err(|_| DnsError::Timeout)??;
+    Ok(sockets.map(|socket| socket.ip().to_canonical()).collect())
+}
+
+pub(super) async fn lookup_sockets(host: &str, port: u16) -> Result<Vec<SocketAddr>, DnsError> {
+    Ok(lookup_addresses(host).await?.into_iter().map(|address| SocketAddr::new(address, port)).collect())
 }
 
 /// Only an address of this network namespace can be bound. Nothing is sent.

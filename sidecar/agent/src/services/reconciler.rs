@@ -1,4 +1,4 @@
-//! The agent's loop: watches just the Services that it takes, and publishes what they resolve to.
+//! Watches only the Services that the local policy allows, and publishes what they resolve to.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,23 +10,22 @@ use std::{
 use prometheus_client::metrics::gauge::Gauge;
 use spokegate_services::{ServiceName, ServicePolicy};
 use spokegate_supervisor::channel::{latest, publish};
-use spokegate_types::config::Resolution;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    inputs::AgentInputs,
-    narrowing::{Narrowed, narrow},
+    ca_bundle::ServiceCaBundle,
+    inputs::ServiceInputs,
+    local_policy::{CheckedEntry, check_entries},
     network,
-    raw::{RawRoutes, RawService},
-    resolve::Surroundings,
+    raw_dial::{RawRoutes, RawService},
+    resolve::ClusterState,
     resolved::Resolved,
-    roots::Roots,
-    watcher::Observer,
+    watcher::ServiceWatcher,
 };
 
-/// A rollout changes a Service's endpoints many times a second, and Envoy need not hear of each.
-const SETTLE: Duration = Duration::from_millis(50);
+/// A rollout changes a Service's endpoints many times a second, and Envoy need not get each change.
+const DEBOUNCE: Duration = Duration::from_millis(50);
 
 pub(super) struct Outputs {
     pub resolved: watch::Sender<Arc<Resolved>>,
@@ -34,48 +33,48 @@ pub(super) struct Outputs {
     pub refused: Gauge,
 }
 
-pub(super) async fn run(mut inputs: AgentInputs, outputs: Outputs) {
-    let mut surroundings = Surroundings {
+pub(super) async fn run(mut inputs: ServiceInputs, outputs: Outputs) {
+    let mut cluster = ClusterState {
         settings: inputs.settings.clone(),
         own_ports: inputs.own_ports.clone(),
         api_server: api_server_sockets(&inputs.api_server).await,
         roots_pem: "".into(),
-        observations: BTreeMap::new(),
+        services: BTreeMap::new(),
     };
-    let (observations, mut news) = mpsc::channel(256);
-    let mut observers = BTreeMap::new();
-    let mut roots = Roots::watch(&inputs);
+    let (sender, mut updates) = mpsc::channel(256);
+    let mut watchers = BTreeMap::new();
+    let mut roots = ServiceCaBundle::watch(&inputs);
     loop {
-        let rooted;
-        (surroundings.roots_pem, rooted) = roots.current();
+        let roots_synced;
+        (cluster.roots_pem, roots_synced) = roots.current();
         let service_policy = latest(&mut inputs.service_policy);
-        let (directed, service_policy) = (service_policy.is_some(), service_policy.unwrap_or_default());
-        let (entries, problems) = narrow(&service_policy, &inputs.settings);
-        let wanted = to_observe(&entries);
-        observers.retain(|name, _| wanted.contains(name));
-        surroundings.observations.retain(|name, _| wanted.contains(name));
+        let (has_policy, service_policy) = (service_policy.is_some(), service_policy.unwrap_or_default());
+        let (entries, problems) = check_entries(&service_policy, &inputs.settings);
+        let wanted = services_to_watch(&entries);
+        watchers.retain(|name, _| wanted.contains(name));
+        cluster.services.retain(|name, _| wanted.contains(name));
         for name in wanted {
-            observers.entry(name.clone()).or_insert_with(|| {
-                let observer = Observer {
+            watchers.entry(name.clone()).or_insert_with(|| {
+                let watcher = ServiceWatcher {
                     client: inputs.client.clone(),
                     name,
                     allow_external_name: inputs.settings.allow_external_name,
-                    prefer_ipv6: surroundings.api_server.iter().all(SocketAddr::is_ipv6),
-                    observations: observations.clone(),
+                    prefer_ipv6: cluster.api_server.iter().all(SocketAddr::is_ipv6),
+                    updates: sender.clone(),
                 };
-                AbortOnDropHandle::new(tokio::spawn(observer.run()))
+                AbortOnDropHandle::new(tokio::spawn(watcher.run()))
             });
         }
-        outputs.raw_routes.send_replace(Arc::new(raw_routes(&service_policy, &entries, &surroundings)));
-        let settled = directed && rooted && surroundings.observations.len() == observers.len();
-        outputs.publish(Resolved { settled, ..surroundings.resolve(&entries, problems) });
+        outputs.raw_routes.send_replace(Arc::new(raw_routes(&service_policy, &entries, &cluster)));
+        let synced = has_policy && roots_synced && cluster.services.len() == watchers.len();
+        outputs.publish(Resolved { synced, ..cluster.resolve(&entries, problems) });
 
         tokio::select! {
             Ok(()) = inputs.service_policy.changed() => {}
             Ok(()) = roots.watched.changed() => {}
-            Some(first) = news.recv() => {
-                tokio::time::sleep(SETTLE).await;
-                surroundings.observations.extend(std::iter::once(first).chain(std::iter::from_fn(|| news.try_recv().ok())));
+            Some(first) = updates.recv() => {
+                tokio::time::sleep(DEBOUNCE).await;
+                cluster.services.extend(std::iter::once(first).chain(std::iter::from_fn(|| updates.try_recv().ok())));
             }
             () = outputs.resolved.closed() => return,
         }
@@ -92,21 +91,23 @@ impl Outputs {
     }
 }
 
-/// No Service is resolved before this is known, since none may lead there.
+/// No Service is resolved before this is known, since none may point at it.
 async fn api_server_sockets((host, port): &(String, u16)) -> Vec<SocketAddr> {
     loop {
-        match network::sockets_of(host, *port).await {
+        match network::lookup_sockets(host, *port).await {
             Ok(sockets) => return sockets,
-            Err(error) => tracing::warn!(host, error, "cannot look up the API server; trying again"),
+            Err(error) => {
+                tracing::warn!(host, error = error.to_string(), "cannot look up the API server; trying again")
+            }
         }
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
 }
 
-fn to_observe(entries: &[Narrowed]) -> BTreeSet<ServiceName> {
-    let mut names: BTreeSet<_> = entries.iter().filter(|e| e.verdict.is_ok()).map(|e| (&e.entry).into()).collect();
+fn services_to_watch(entries: &[CheckedEntry]) -> BTreeSet<ServiceName> {
+    let mut names: BTreeSet<_> = entries.iter().filter(|e| e.decision.is_ok()).map(|e| (&e.entry).into()).collect();
     if !names.is_empty() {
-        // To know the addresses that no other Service may lead to.
+        // To know the addresses that no other Service may point at.
         names.insert(ServiceName::api_server());
     }
     names
@@ -114,18 +115,14 @@ fn to_observe(entries: &[Narrowed]) -> BTreeSet<ServiceName> {
 
 pub(super) fn raw_routes(
     service_policy: &ServicePolicy,
-    entries: &[Narrowed],
-    surroundings: &Surroundings,
+    entries: &[CheckedEntry],
+    cluster: &ClusterState,
 ) -> RawRoutes {
-    let endpoints = |Narrowed { entry, verdict }: &Narrowed| -> RawService {
-        verdict.as_ref()?;
-        match surroundings.ports(entry) {
-            Ok(ports) => Ok(ports.into_iter().map(|port| (port.number, port.endpoints)).collect()),
-            Err(Resolution::Refused(why) | Resolution::Unavailable(why)) => Err(why),
-            Err(Resolution::Ports(_)) => Ok(BTreeMap::new()),
-        }
+    let endpoints = |CheckedEntry { entry, decision }: &CheckedEntry| -> RawService {
+        decision.clone()?;
+        Ok(cluster.ports(entry)?.into_iter().map(|port| (port.number, port.endpoints)).collect())
     };
-    let of_resolvers = entries.iter().filter(|narrowed| narrowed.entry.cluster_set.is_some());
-    let services = of_resolvers.map(|narrowed| ((&narrowed.entry).into(), endpoints(narrowed))).collect();
+    let resolver_entries = entries.iter().filter(|checked| checked.entry.cluster_set.is_some());
+    let services = resolver_entries.map(|checked| ((&checked.entry).into(), endpoints(checked))).collect();
     RawRoutes { service_policy: service_policy.clone(), services }
 }

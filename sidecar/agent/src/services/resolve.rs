@@ -1,4 +1,4 @@
-//! Turns the entries that the agent takes into routes for its filter and upstreams for its Envoy.
+//! Resolves entries into routes for the agent's filter and upstream clusters for its Envoy.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,40 +8,76 @@ use std::{
 
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::AgentSettings;
+use spokegate_k8s::reflector::SyncState;
 use spokegate_services::ServiceName;
 use spokegate_types::config::{
     ExposedService, Port, Resolution, ResolvedService, SERVICE_CLUSTER_PREFIX, Scheme, ServicePort,
 };
 
 use super::{
-    backend::{BackendPort, Observed},
-    narrowing::Narrowed,
+    backend::{BackendPort, ObservedService},
+    local_policy::{CheckedEntry, PolicyError},
     network::is_link_local,
     resolved::{Resolved, Upstream, UpstreamTls, UpstreamToken},
-    watcher::Observation,
 };
 
-/// All that the agent knows of its cluster.
-pub(super) struct Surroundings {
+/// Why an entry has no upstream.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum ResolveError {
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error("it points at a DNS name, and the agent's allowExternalName is off")]
+    ExternalName,
+    #[error("it leads to the API server, which is served at /<cluster>/")]
+    ApiServer,
+    #[error("it leads to a port of the agent itself")]
+    AgentPort,
+    #[error("it leads to a link-local address")]
+    LinkLocal,
+    #[error("it {0}")]
+    Unavailable(#[from] Unavailable),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Unavailable {
+    #[error("is being looked up; try again")]
+    NotSynced,
+    #[error("cannot be looked up; check the agent's RBAC and API server: {0}")]
+    WatchFailed(String),
+    #[error("does not exist in this cluster; create it, or correct its entry")]
+    NotFound,
+    #[error("has no TCP port {0}; correct its entry in the allowlist")]
+    UnknownPort(Port),
+    #[error("lists no TCP port; add one to the Service")]
+    NoPorts,
+    #[error("points at {0}, for which the agent finds no address")]
+    NoAddress(String),
+    #[error("has no ready endpoint; check its pods")]
+    NoEndpoints,
+}
+
+/// The settings and observed state against which entries are resolved.
+pub(super) struct ClusterState {
     pub settings: Arc<AgentSettings>,
     pub own_ports: Vec<u16>,
     /// Where the sidecar itself reaches the API server.
     pub api_server: Vec<SocketAddr>,
     pub roots_pem: Arc<str>,
-    pub observations: BTreeMap<ServiceName, Observation>,
+    pub services: BTreeMap<ServiceName, SyncState<Arc<ObservedService>>>,
 }
 
-impl Surroundings {
-    pub fn resolve(&self, entries: &[Narrowed], mut problems: Vec<String>) -> Resolved {
+impl ClusterState {
+    pub fn resolve(&self, entries: &[CheckedEntry], mut problems: Vec<String>) -> Resolved {
         let mut upstreams = BTreeMap::new();
         let mut services = Vec::new();
-        for Narrowed { entry, verdict } in entries {
-            let ports = verdict.clone().map_err(Resolution::Refused).and_then(|token| Ok((self.ports(entry)?, token)));
+        for CheckedEntry { entry, decision } in entries {
+            let ports = decision.clone().map_err(ResolveError::from).and_then(|token| Ok((self.ports(entry)?, token)));
             let resolution = match ports {
                 Ok((ports, token)) => Resolution::Ports(
                     ports.iter().map(|port| self.route(entry, port, &token, &mut upstreams)).collect(),
                 ),
-                Err(resolution) => resolution,
+                Err(error @ ResolveError::Unavailable(_)) => Resolution::Unavailable(error.to_string()),
+                Err(error) => Resolution::Refused(error.to_string()),
             };
             if let Resolution::Refused(reason) = &resolution {
                 problems.push(format!("the Service {} is refused: {reason}", ServiceName::from(entry)));
@@ -49,82 +85,76 @@ impl Surroundings {
             services.push(ResolvedService { entry: entry.clone(), resolution });
         }
         problems.dedup();
-        Resolved { services, upstreams: upstreams.into_values().collect(), problems, settled: false }
+        Resolved { services, upstreams: upstreams.into_values().collect(), problems, synced: false }
     }
 
-    /// Every TCP port of the entry's Service. Those that the entry does not open have no endpoints.
-    pub fn ports(&self, entry: &ExposedService) -> Result<Vec<BackendPort>, Resolution> {
+    /// Every TCP port of the entry's Service. Those that the entry does not expose have no endpoints.
+    pub fn ports(&self, entry: &ExposedService) -> Result<Vec<BackendPort>, ResolveError> {
         let name = ServiceName::from(entry);
-        let unavailable = |why: &str| Resolution::Unavailable(format!("it {why}"));
-        let refused = |why: &str| Resolution::Refused(why.into());
-        let observed = self.observed(&name).map_err(|why| unavailable(&why))?;
-        let api_server = self.api_server_sockets().map_err(|why| unavailable(&why))?;
+        let observed = self.observed(&name)?;
+        let api_server = self.api_server_sockets()?;
         if observed.service.is_none() {
-            return Err(unavailable("does not exist in this cluster; create it, or correct its entry"));
+            return Err(Unavailable::NotFound.into());
         }
         let dns_names = observed.dns_names();
         if !dns_names.is_empty() && !self.settings.allow_external_name {
-            return Err(refused("it points at a DNS name, and the agent's allowExternalName is off"));
+            return Err(ResolveError::ExternalName);
         }
 
         let number = if let Some(Port::Number(number)) = entry.port { Some(number) } else { None };
         let mut ports = observed.ports(number);
         if !ports.iter().any(|port| selects(entry, port)) {
-            return Err(unavailable(&match &entry.port {
-                Some(port) => format!("has no TCP port {port}; correct its entry in the allowlist"),
-                None => "lists no TCP port; add one to the Service".into(),
-            }));
+            return Err(entry.port.clone().map_or(Unavailable::NoPorts, Unavailable::UnknownPort).into());
         }
-        let mut refusal = None;
+        let mut denial = None;
         for port in &mut ports {
-            let forbidden = port.reaches.iter().find_map(|to| self.forbidden(&name, observed, &api_server, to));
+            let forbidden = port.destinations.iter().find_map(|to| self.forbidden(&name, observed, &api_server, to));
             if !selects(entry, port) {
                 port.endpoints.clear();
             } else if forbidden.is_some() {
                 port.endpoints.clear();
-                refusal = forbidden;
+                denial = forbidden;
             }
         }
-        match (refusal, dns_names.first()) {
+        match (denial, dns_names.first()) {
             _ if ports.iter().any(|port| !port.endpoints.is_empty()) => Ok(ports),
-            (Some(why), _) => Err(refused(why)),
-            (None, Some(host)) if observed.addresses.is_empty() => {
-                Err(unavailable(&format!("points at {host}, for which the agent finds no address")))
-            }
-            (None, _) => Err(unavailable("has no ready endpoint; check its pods")),
+            (Some(error), _) => Err(error),
+            (None, Some(host)) if observed.addresses.is_empty() => Err(Unavailable::NoAddress((*host).into()).into()),
+            (None, _) => Err(Unavailable::NoEndpoints.into()),
         }
     }
 
-    fn observed(&self, name: &ServiceName) -> Result<&Observed, String> {
-        match self.observations.get(name) {
-            Some(Ok(observed)) => Ok(observed),
-            Some(Err(error)) => Err(format!("cannot be looked up; check the agent's RBAC and API server: {error}")),
-            None => Err("is being looked up; try again".into()),
+    fn observed(&self, name: &ServiceName) -> Result<&ObservedService, Unavailable> {
+        match self.services.get(name) {
+            Some(SyncState::Synced(observed)) => Ok(observed),
+            Some(SyncState::Failed(error)) => Err(Unavailable::WatchFailed(error.clone())),
+            Some(SyncState::Pending) | None => Err(Unavailable::NotSynced),
         }
     }
 
-    fn api_server_sockets(&self) -> Result<BTreeSet<SocketAddr>, String> {
-        let behind_service = self.observed(&ServiceName::api_server())?.ports(None).into_iter().flat_map(|p| p.reaches);
+    fn api_server_sockets(&self) -> Result<BTreeSet<SocketAddr>, Unavailable> {
+        let behind_service =
+            self.observed(&ServiceName::api_server())?.ports(None).into_iter().flat_map(|p| p.destinations);
         Ok(behind_service.chain(self.api_server.iter().copied()).collect())
     }
 
     fn forbidden(
         &self,
         name: &ServiceName,
-        observed: &Observed,
+        observed: &ObservedService,
         api_server: &BTreeSet<SocketAddr>,
         to: &SocketAddr,
-    ) -> Option<&'static str> {
+    ) -> Option<ResolveError> {
         let local = observed.local.contains(&to.ip());
         // Another replica of the agent can be selected only from the agent's own namespace.
         let agent = local || name.namespace == self.settings.namespace;
         let same_host = |api: &SocketAddr| api.ip() == to.ip() || (local && api.ip().is_loopback());
         if api_server.iter().any(|api| api.port() == to.port() && same_host(api)) {
-            Some("it leads to the API server, which is served at /<cluster>/")
+            Some(ResolveError::ApiServer)
         } else if agent && self.own_ports.contains(&to.port()) {
-            Some("it leads to a port of the agent itself")
+            Some(ResolveError::AgentPort)
         } else {
-            is_link_local(to.ip()).then_some("it leads to a link-local address")
+            is_link_local(to.ip()).then_some(ResolveError::LinkLocal)
         }
     }
 
@@ -143,7 +173,7 @@ impl Surroundings {
             cluster
         };
         let open = !port.endpoints.is_empty();
-        // The caller picks the scheme, and must not be the one to send our token in the clear.
+        // The caller picks the scheme, and must not be able to send the injected token in plaintext.
         let http = entry.protocol.map_or(token.is_none(), |scheme| scheme == Scheme::Http);
         let tls = UpstreamTls {
             server_name: (entry.server_name.clone()).unwrap_or(format!("{}.{}.svc", entry.service, entry.namespace)),

@@ -1,4 +1,4 @@
-//! Exposed Services as the agent has found them, for its filter and its Envoy.
+//! Resolved Services: the input of the agent's filter and Envoy configuration.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -8,10 +8,10 @@ use spokegate_types::config::ResolvedService;
 pub struct Resolved {
     pub services: Vec<ResolvedService>,
     pub upstreams: Vec<Upstream>,
-    /// Why the agent refuses the entries that it refuses.
+    /// One message for each refused entry.
     pub problems: Vec<String>,
-    /// Every entry of a directive has been looked up. A pod that starts should wait for that.
-    pub settled: bool,
+    /// Every entry of the service policy has been looked up. A starting pod waits for that.
+    pub synced: bool,
 }
 
 /// One Envoy cluster.
@@ -30,7 +30,7 @@ pub struct UpstreamTls {
     pub roots_pem: Arc<str>,
 }
 
-/// The token that every request to an upstream carries. The account is in the agent's namespace.
+/// The token that every request to an upstream carries. The ServiceAccount is in the agent's namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UpstreamToken {
     pub service_account: String,

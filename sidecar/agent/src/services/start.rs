@@ -1,4 +1,4 @@
-//! Starts the reconciler of exposed Services, and answers raw dials from its state.
+//! Starts the reconciler of exposed Services, and authorizes raw dials from its state.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -7,15 +7,15 @@ use spokegate_api::settings::AgentSettings;
 use tokio::sync::watch;
 
 use super::{
-    inputs::AgentInputs,
+    inputs::ServiceInputs,
     network,
-    raw::{self, RawRefusal, RawRoutes, RawTarget},
+    raw_dial::{self, DenyReason, RawDialError, RawRoutes, RawTarget},
     reconciler,
     resolved::Resolved,
 };
 
 #[derive(Clone)]
-pub struct AgentServices {
+pub struct ServicesHandle {
     pub resolved: watch::Receiver<Arc<Resolved>>,
     raw_routes: watch::Receiver<Arc<RawRoutes>>,
     settings: Arc<AgentSettings>,
@@ -23,11 +23,11 @@ pub struct AgentServices {
     own_ports: Vec<u16>,
 }
 
-pub fn start_agent(inputs: AgentInputs, registry: &mut Registry) -> AgentServices {
+pub fn start(inputs: ServiceInputs, registry: &mut Registry) -> ServicesHandle {
     let outputs =
         reconciler::Outputs { resolved: Default::default(), raw_routes: Default::default(), refused: Gauge::default() };
     registry.register("refused_services", "Entries of the hub that this agent refuses", outputs.refused.clone());
-    let services = AgentServices {
+    let services = ServicesHandle {
         resolved: outputs.resolved.subscribe(),
         raw_routes: outputs.raw_routes.subscribe(),
         settings: inputs.settings.clone(),
@@ -38,23 +38,25 @@ pub fn start_agent(inputs: AgentInputs, registry: &mut Registry) -> AgentService
     services
 }
 
-impl AgentServices {
+impl ServicesHandle {
     /// The addresses to try, in order, for a raw dial from the hub.
-    pub async fn raw_dial(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, RawRefusal> {
-        let refuse = |reason: String| RawRefusal::new(host, reason);
+    pub async fn raw_dial(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, RawDialError> {
+        let refuse = |reason| RawDialError::new(host, reason);
         let target = self.raw_routes.borrow().target(host, port, &self.settings).map_err(refuse)?;
         match target {
             RawTarget::Endpoints(endpoints) => Ok(endpoints),
-            RawTarget::ApiServer => network::sockets_of(&self.api_server.0, self.api_server.1).await.map_err(refuse),
+            RawTarget::ApiServer => network::lookup_sockets(&self.api_server.0, self.api_server.1)
+                .await
+                .map_err(|error| refuse(error.into())),
             RawTarget::Host => {
-                // A name that does not resolve is refused in the same words, so that dials cannot map the cluster's DNS.
-                let mut sockets = network::sockets_of(host, port).await.unwrap_or_default();
-                sockets.retain(|socket| raw::may_reach(host, socket.ip(), &self.settings));
+                // A name that does not resolve gets the same error, so that dials cannot enumerate the cluster's DNS.
+                let mut sockets = network::lookup_sockets(host, port).await.unwrap_or_default();
+                sockets.retain(|socket| raw_dial::is_allowed_destination(host, socket.ip(), &self.settings));
                 if sockets.is_empty() {
-                    Err(refuse(format!("{}, or has no address", raw::NOT_ALLOWED)))
+                    Err(refuse(DenyReason::NoAllowedAddress))
                 } else if self.own_ports.contains(&port) && sockets.iter().any(|socket| network::is_local(socket.ip()))
                 {
-                    Err(refuse("that is a port of the agent itself".into()))
+                    Err(refuse(DenyReason::AgentPort))
                 } else {
                     Ok(sockets)
                 }

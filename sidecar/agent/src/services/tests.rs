@@ -2,15 +2,16 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 use spokegate_api::settings::AgentSettings;
+use spokegate_k8s::reflector::SyncState::Synced;
 use spokegate_services::{ServiceName, ServicePolicy};
 use spokegate_types::config::{Access, Resolution};
 
 use super::{
-    backend::Observed,
-    narrowing::narrow,
-    raw::{RawTarget, may_reach},
+    backend::ObservedService,
+    local_policy::check_entries,
+    raw_dial::{RawTarget, is_allowed_destination},
     reconciler,
-    resolve::Surroundings,
+    resolve::ClusterState,
     resolved::{Resolved, Upstream, UpstreamToken},
 };
 
@@ -20,8 +21,8 @@ fn settings(values: Value) -> Arc<AgentSettings> {
     Arc::new(serde_json::from_value(values).unwrap())
 }
 
-fn observed(spec: Value, slices: Value) -> Observed {
-    Observed {
+fn observed(spec: Value, slices: Value) -> ObservedService {
+    ObservedService {
         service: Some(serde_json::from_value(json!({"spec": spec})).unwrap()),
         slices: serde_json::from_value(slices).unwrap(),
         addresses: BTreeMap::new(),
@@ -35,14 +36,17 @@ fn slice(name: &str, port: u16, pods: &[(&str, bool)]) -> Value {
     json!({"addressType": "IPv4", "metadata": {}, "ports": [{"name": name, "port": port}], "endpoints": endpoints})
 }
 
-fn two_ports() -> Observed {
+fn two_ports() -> ObservedService {
     let ports = json!([{"name": "web", "port": 80}, {"name": "admin", "port": 81}, {"port": 53, "protocol": "UDP"}]);
     observed(json!({"clusterIP": "10.96.0.7", "ports": ports}), json!([]))
 }
 
-fn external(address: &str, port: u16) -> Observed {
+fn external(address: &str, port: u16) -> ObservedService {
     let spec = json!({"type": "ExternalName", "externalName": "far.example", "ports": [{"port": port}]});
-    Observed { addresses: [("far.example".into(), vec![address.parse().unwrap()])].into(), ..observed(spec, json!([])) }
+    ObservedService {
+        addresses: [("far.example".into(), vec![address.parse().unwrap()])].into(),
+        ..observed(spec, json!([]))
+    }
 }
 
 fn web() -> ServiceName {
@@ -50,15 +54,15 @@ fn web() -> ServiceName {
 }
 
 /// A cluster in which `service` is apps/web.
-fn cluster(values: Value, service: Observed) -> Surroundings {
+fn cluster(values: Value, service: ObservedService) -> ClusterState {
     let spec = json!({"clusterIP": "10.96.0.1", "ports": [{"name": "https", "port": 443}]});
     let api_server = observed(spec, json!([slice("https", 6443, &[("192.0.2.1", true)])]));
-    Surroundings {
+    ClusterState {
         settings: settings(values),
         own_ports: vec![7443, 9090],
         api_server: vec!["127.0.0.1:16443".parse().unwrap()],
         roots_pem: "roots".into(),
-        observations: [(web(), Ok(service.into())), (ServiceName::api_server(), Ok(api_server.into()))].into(),
+        services: [(web(), Synced(service.into())), (ServiceName::api_server(), Synced(api_server.into()))].into(),
     }
 }
 
@@ -72,19 +76,19 @@ fn service_policy(entries: &[Value]) -> ServicePolicy {
     ServicePolicy { services: entries.iter().map(entry).collect(), ..Default::default() }
 }
 
-fn resolve(cluster: &Surroundings, entries: &[Value]) -> Resolved {
-    let (narrowed, problems) = narrow(&service_policy(entries), &cluster.settings);
-    cluster.resolve(&narrowed, problems)
+fn resolve(cluster: &ClusterState, entries: &[Value]) -> Resolved {
+    let (checked, problems) = check_entries(&service_policy(entries), &cluster.settings);
+    cluster.resolve(&checked, problems)
 }
 
-/// What the one entry leads to: each upstream with its endpoints, or why there is none.
-fn outcome(cluster: &Surroundings, fields: Value) -> String {
+/// What the entry resolves to: each upstream with its endpoints, or why there is none.
+fn outcome(cluster: &ClusterState, fields: Value) -> String {
     let resolved = resolve(cluster, &[fields]);
     let upstream = |u: &Upstream| format!("{} {:?}", u.cluster.trim_start_matches("service/apps/web/"), u.endpoints);
     match &resolved.services[0].resolution {
         Resolution::Ports(_) => resolved.upstreams.iter().map(upstream).collect::<Vec<_>>().join("; "),
-        Resolution::Refused(why) if resolved.upstreams.is_empty() => format!("403 {why}"),
-        Resolution::Unavailable(why) if resolved.upstreams.is_empty() => format!("503 {why}"),
+        Resolution::Refused(reason) if resolved.upstreams.is_empty() => format!("403 {reason}"),
+        Resolution::Unavailable(reason) if resolved.upstreams.is_empty() => format!("503 {reason}"),
         _ => panic!("an upstream for an entry that is not served: {resolved:?}"),
     }
 }
@@ -95,7 +99,7 @@ fn assert_fails(outcome: String, code: &str, cause: &str) {
 }
 
 #[test]
-fn an_entry_opens_only_its_port_and_protocol() {
+fn an_entry_exposes_only_its_port_and_protocol() {
     let cluster = cluster(json!({}), two_ports());
     assert_eq!(outcome(&cluster, json!({"port": "admin", "protocol": "http"})), "81/http [10.96.0.7:81]");
     assert_eq!(outcome(&cluster, json!({"port": 80})), "80/http [10.96.0.7:80]; 80/https [10.96.0.7:80]");
@@ -109,7 +113,7 @@ fn an_entry_opens_only_its_port_and_protocol() {
 }
 
 #[test]
-fn a_headless_service_leads_to_the_target_ports_of_its_ready_pods() {
+fn a_headless_service_resolves_to_the_target_ports_of_its_ready_pods() {
     let spec = json!({"clusterIP": "None", "ports": [{"name": "web", "port": 80}]});
     let slices = json!([
         slice("web", 8080, &[("10.1.0.2", true), ("10.1.0.3", false)]),
@@ -123,7 +127,7 @@ fn a_headless_service_leads_to_the_target_ports_of_its_ready_pods() {
 }
 
 #[test]
-fn an_external_name_needs_the_agents_consent() {
+fn an_external_name_requires_allow_external_name() {
     let http = json!({"protocol": "http"});
     assert_fails(outcome(&cluster(json!({}), external("192.0.2.7", 80)), http.clone()), "403", "allowExternalName");
     let mut cluster = cluster(json!({"allowExternalName": true}), external("192.0.2.7", 80));
@@ -131,13 +135,13 @@ fn an_external_name_needs_the_agents_consent() {
 
     let mut portless = external("192.0.2.7", 80);
     portless.service.as_mut().unwrap().spec.as_mut().unwrap().ports = None;
-    cluster.observations.insert(web(), Ok(portless.into()));
+    cluster.services.insert(web(), Synced(portless.into()));
     assert_eq!(outcome(&cluster, json!({"port": 8443, "protocol": "https"})), "8443/https [192.0.2.7:8443]");
     assert_fails(outcome(&cluster, json!({})), "503", "lists no TCP port");
 }
 
 #[test]
-fn no_service_leads_to_the_api_server_the_agent_or_a_link_local_address() {
+fn api_server_agent_and_link_local_endpoints_are_refused() {
     let selecting = |pod, port| {
         let spec = json!({"clusterIP": "10.96.0.7", "ports": [{"port": 80}]});
         observed(spec, json!([slice("", port, &[(pod, true)])]))
@@ -156,13 +160,13 @@ fn no_service_leads_to_the_api_server_the_agent_or_a_link_local_address() {
     }
     let another_replica = cluster(json!({"namespace": "apps"}), selecting("10.1.0.2", 9090));
     assert_fails(outcome(&another_replica, json!({})), "403", "agent itself");
-    // Prometheus listens on the number of our health port.
+    // Prometheus listens on the same port number as the agent's health server.
     let prometheus = cluster(json!({}), selecting("10.1.0.2", 9090));
     assert_eq!(outcome(&prometheus, json!({"protocol": "http"})), "80/http [10.96.0.7:80]");
 }
 
 #[test]
-fn the_agents_values_narrow_the_hubs_list() {
+fn agent_settings_restrict_the_service_policy() {
     for (values, cause) in [
         (json!({"enableServiceProxy": false}), "enableServiceProxy"),
         (json!({"services": {"allow": ["apps/other", "monitoring/*"]}}), "services.allow"),
@@ -181,14 +185,14 @@ fn the_agents_values_narrow_the_hubs_list() {
 }
 
 #[test]
-fn an_entry_from_a_newer_hub_is_refused_and_reported_alone() {
+fn an_entry_with_an_unknown_field_is_refused_without_affecting_others() {
     let resolved = resolve(&cluster(json!({}), two_ports()), &[json!({"sourceRanges": []}), json!({"port": 80})]);
-    assert!(matches!(&resolved.services[0].resolution, Resolution::Refused(why) if why.contains("sourceRanges")));
+    assert!(matches!(&resolved.services[0].resolution, Resolution::Refused(reason) if reason.contains("sourceRanges")));
     assert_eq!((resolved.problems.len(), resolved.upstreams.len()), (1, 2));
 }
 
 #[test]
-fn tls_is_verified_against_the_services_name_unless_the_entry_says_otherwise() {
+fn tls_verifies_the_service_name_unless_the_entry_overrides_it() {
     let entries = [json!({"port": 80}), json!({"port": 80, "ca": "own", "serverName": "web.example"})];
     let resolved = resolve(&cluster(json!({}), two_ports()), &entries);
     let tls = resolved.upstreams.iter().flat_map(|u| &u.tls).map(|tls| (tls.server_name.as_str(), &*tls.roots_pem));
@@ -196,7 +200,7 @@ fn tls_is_verified_against_the_services_name_unless_the_entry_says_otherwise() {
 }
 
 #[test]
-fn a_token_goes_only_where_the_agents_values_send_it() {
+fn a_token_is_injected_only_where_services_tokens_allows_it() {
     let grant = |account, service| json!({"serviceAccount": account, "services": [service], "audiences": ["web"]});
     let tokens = [grant("reader", "apps/web"), grant("other", "apps/db"), grant("spokegate-impersonator", "apps/web")];
     let cluster = cluster(json!({"services": {"tokens": tokens}}), two_ports());
@@ -214,7 +218,7 @@ fn a_token_goes_only_where_the_agents_values_send_it() {
     assert_fails(outcome(&cluster, json!({"serviceAccount": "reader", "access": "open"})), "403", "open");
 }
 
-/// A directive as the first release stores it. Every later one must read it alike.
+/// A `ServicePolicy` as the first release stores it. Every later one must read it alike.
 const STORED: &str = r#"{
     "services": [{"namespace": "apps", "service": "web", "access": "rbac", "clusterSet": "prod"}],
     "apiServerHosts": ["one"],
@@ -225,12 +229,14 @@ const STORED: &str = r#"{
 
 fn raw_target(values: Value, host: &str, port: u16) -> Result<RawTarget, String> {
     let (cluster, service_policy) = (cluster(values, two_ports()), serde_json::from_str(STORED).unwrap());
-    let (entries, _) = narrow(&service_policy, &cluster.settings);
-    reconciler::raw_routes(&service_policy, &entries, &cluster).target(host, port, &cluster.settings)
+    let (entries, _) = check_entries(&service_policy, &cluster.settings);
+    reconciler::raw_routes(&service_policy, &entries, &cluster)
+        .target(host, port, &cluster.settings)
+        .map_err(|reason| reason.to_string())
 }
 
 #[test]
-fn a_raw_dial_needs_an_identifier_and_the_agents_consent() {
+fn a_raw_dial_must_match_an_identifier_and_agent_settings() {
     let networks = json!({"allowedRawDestinations": ["0.0.0.0/0"]});
     assert_eq!(raw_target(json!({}), "ONE", 443), Ok(RawTarget::ApiServer));
     assert_eq!(
@@ -263,6 +269,10 @@ fn raw_destinations_are_allowed_by_name_address_or_network() {
         ("127.0.0.0/8", "localhost", "127.0.0.1", true),
     ] {
         let settings = settings(json!({"allowedRawDestinations": [rule]}));
-        assert_eq!(may_reach(host, address.parse().unwrap(), &settings), allowed, "{rule} {host} {address}");
+        assert_eq!(
+            is_allowed_destination(host, address.parse().unwrap(), &settings),
+            allowed,
+            "{rule} {host} {address}"
+        );
     }
 }

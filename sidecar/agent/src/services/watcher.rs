@@ -1,4 +1,4 @@
-//! Follows one Service: its object, its EndpointSlices, and the DNS names that they hold.
+//! Watches one Service: its object, its EndpointSlices, and the DNS names that they hold.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,64 +9,67 @@ use spokegate_services::ServiceName;
 use spokegate_supervisor::channel::{changed, latest};
 use tokio::sync::mpsc;
 
-use super::{backend::Observed, network};
+use super::{backend::ObservedService, network};
 
-/// How long cluster DNS lets its answers be kept.
+/// The TTL of cluster DNS.
 const DNS_REFRESH: Duration = Duration::from_secs(30);
-/// A name with no address is asked for sooner, since its Service is down meanwhile.
+/// A name with no address is retried sooner, since its Service is down meanwhile.
 const DNS_RETRY: Duration = Duration::from_secs(3);
 
-/// What is known of a Service, or why the agent cannot read it.
-pub(super) type Observation = Result<Arc<Observed>, String>;
-
-pub(super) struct Observer {
+pub(super) struct ServiceWatcher {
     pub client: Client,
     pub name: ServiceName,
     /// Without it no name is looked up, as none would be dialled.
     pub allow_external_name: bool,
     /// Envoy spreads requests over all endpoints, so it must get none of a family that the pod lacks.
     pub prefer_ipv6: bool,
-    pub observations: mpsc::Sender<(ServiceName, Observation)>,
+    pub updates: mpsc::Sender<(ServiceName, SyncState<Arc<ObservedService>>)>,
 }
 
-impl Observer {
+impl ServiceWatcher {
     pub async fn run(self) {
         let ServiceName { namespace, service } = &self.name;
-        let of_service = format!("kubernetes.io/service-name={service}");
+        let selector = format!("kubernetes.io/service-name={service}");
         let mut object =
             WatchSpec::<Service>::named(Api::namespaced(self.client.clone(), namespace), service).reflect();
         let mut slices =
-            WatchSpec::<EndpointSlice>::labelled(Api::namespaced(self.client.clone(), namespace), &of_service)
-                .reflect();
-        let mut last = Arc::new(Observed::default());
+            WatchSpec::<EndpointSlice>::labelled(Api::namespaced(self.client.clone(), namespace), &selector).reflect();
+        let mut last = Arc::new(ObservedService::default());
         loop {
             let names = last.dns_names().len();
-            let pause = if last.addresses.len() < names { DNS_RETRY } else { DNS_REFRESH };
+            let interval = if last.addresses.len() < names { DNS_RETRY } else { DNS_REFRESH };
             tokio::select! {
                 () = changed(&mut object) => {}
                 () = changed(&mut slices) => {}
-                () = tokio::time::sleep(pause), if names > 0 && self.allow_external_name => {}
+                () = tokio::time::sleep(interval), if names > 0 && self.allow_external_name => {}
             }
-            let observation = match (latest(&mut object).single(), latest(&mut slices)) {
-                (SyncState::Failed(error), _) | (_, SyncState::Failed(error)) => Err(error),
+            let state = match (latest(&mut object).single(), latest(&mut slices)) {
+                (SyncState::Failed(error), _) | (_, SyncState::Failed(error)) => SyncState::Failed(error),
                 (SyncState::Synced(service), SyncState::Synced(slices)) => {
                     let service = service.as_deref().cloned();
                     let slices = slices.into_values().map(Arc::unwrap_or_clone).collect();
-                    last = Arc::new(self.locate(Observed { service, slices, ..Observed::default() }, &last).await);
-                    Ok(last.clone())
+                    last = Arc::new(
+                        self.resolve_addresses(
+                            ObservedService { service, slices, ..ObservedService::default() },
+                            &last,
+                        )
+                        .await,
+                    );
+                    SyncState::Synced(last.clone())
                 }
                 _ => continue,
             };
-            if self.observations.send((self.name.clone(), observation)).await.is_err() {
+            if self.updates.send((self.name.clone(), state)).await.is_err() {
                 return;
             }
         }
     }
 
-    async fn locate(&self, mut observed: Observed, last: &Observed) -> Observed {
+    async fn resolve_addresses(&self, mut observed: ObservedService, last: &ObservedService) -> ObservedService {
         let names = observed.dns_names().into_iter().filter(|_| self.allow_external_name).map(str::to_owned);
         for name in names.collect::<Vec<_>>() {
-            let mut addresses = network::addresses_of(&name).await.unwrap_or_else(|error| {
+            let mut addresses = network::lookup_addresses(&name).await.unwrap_or_else(|error| {
+                let error = error.to_string();
                 tracing::debug!(service = %self.name, name, error, "cannot look up a name; keeping its last addresses");
                 last.addresses.get(&name).cloned().unwrap_or_default()
             });
@@ -77,9 +80,10 @@ impl Observer {
                 observed.addresses.insert(name, addresses);
             }
         }
-        // Any port will do for one that is not listed: only the addresses matter here.
-        let reached = observed.ports(Some(1)).into_iter().flat_map(|port| port.reaches).map(|socket| socket.ip());
-        observed.local = reached.filter(|address| network::is_local(*address)).collect();
+        // The default port is arbitrary: only the addresses matter here.
+        let destinations =
+            observed.ports(Some(1)).into_iter().flat_map(|port| port.destinations).map(|socket| socket.ip());
+        observed.local = destinations.filter(|address| network::is_local(*address)).collect();
         observed
     }
 }

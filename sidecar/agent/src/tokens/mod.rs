@@ -1,5 +1,5 @@
-//! Short-lived tokens of the accounts that the agent lends to requests: the impersonator, and those
-//! that its values name for Services.
+//! Short-lived tokens of the ServiceAccounts that the agent injects into requests: the impersonator, and those
+//! that its settings name for Services.
 
 mod refresh;
 

@@ -1,4 +1,4 @@
-//! Requests a token of each account, and renews it in time.
+//! Requests a token for each ServiceAccount, and renews it before it expires.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -16,12 +16,12 @@ use spokegate_supervisor::readiness::Readiness;
 use tokio::{sync::watch, time::Instant};
 
 const LIFETIME_SECONDS: i64 = 3600;
-/// Under the shortest lifetime that an API server may cut a token to, 10 minutes.
+/// Under the shortest lifetime that an API server may issue, 10 minutes.
 const RENEW_AFTER: Duration = Duration::from_secs(5 * 60);
-/// A connection may die in silence, and the next try should not wait for the client to give it up.
-const REQUEST_TIME: Duration = Duration::from_secs(30);
+/// A connection may be dropped silently, and the retry should not wait for the client's own timeout.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A ServiceAccount of the agent's namespace, and whom its token is for.
+/// A ServiceAccount of the agent's namespace, and its token's audiences.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Account {
     pub name: String,
@@ -42,49 +42,49 @@ impl Account {
 
 pub type Tokens = BTreeMap<Account, BearerToken>;
 
-/// Keeps a fresh token of each account. The readiness is the impersonator's: no Service holds up the rest.
+/// Keeps a fresh token of each account. Only the impersonator's affects readiness.
 pub fn start(client: kube::Client, settings: &AgentSettings) -> (watch::Receiver<Tokens>, Readiness) {
     let api = Api::namespaced(client, &settings.namespace);
     let (tokens, receiver) = watch::channel(Tokens::new());
-    let (report, readiness) = watch::channel(Ok(()));
+    let (ready, readiness) = watch::channel(Ok(()));
     if let Some(account) = Account::impersonator(settings) {
-        tokio::spawn(keep_fresh(api.clone(), account, tokens.clone(), Some(report)));
+        tokio::spawn(refresh_loop(api.clone(), account, tokens.clone(), Some(ready)));
     }
     for token in settings.services.tokens.iter().filter(|_| settings.enable_service_proxy) {
         let account = Account { name: token.service_account.clone(), audiences: token.audiences.clone() };
-        tokio::spawn(keep_fresh(api.clone(), account, tokens.clone(), None));
+        tokio::spawn(refresh_loop(api.clone(), account, tokens.clone(), None));
     }
     (receiver, readiness)
 }
 
-async fn keep_fresh(
+async fn refresh_loop(
     api: Api<ServiceAccount>,
     account: Account,
     tokens: watch::Sender<Tokens>,
-    report: Option<watch::Sender<Result<(), String>>>,
+    ready: Option<watch::Sender<Result<(), String>>>,
 ) {
-    let tell = |state| drop(report.as_ref().map(|report| report.send_replace(state)));
+    let set_readiness = |state| drop(ready.as_ref().map(|ready| ready.send_replace(state)));
     let backoff = ExponentialBuilder::new().with_max_delay(Duration::from_secs(10)).with_jitter().without_max_times();
     let mut expiry = Instant::now();
     loop {
-        let minted = (|| mint(&api, &account)).retry(backoff).notify(|error, _| {
-            let fault = format!("cannot get a token of the ServiceAccount {}: {}", account.name, error.root_cause());
-            tracing::warn!("{fault}");
-            // While an earlier token lasts, the agent serves on.
+        let issued = (|| request_token(&api, &account)).retry(backoff).notify(|error, _| {
+            let message = format!("cannot get a token of the ServiceAccount {}: {}", account.name, error.root_cause());
+            tracing::warn!("{message}");
+            // The agent stays ready while the previous token is valid.
             if Instant::now() >= expiry {
-                tell(Err(fault));
+                set_readiness(Err(message));
             }
         });
-        if let Ok((token, lifetime)) = minted.await {
+        if let Ok((token, lifetime)) = issued.await {
             expiry = Instant::now() + lifetime;
             tokens.send_modify(|tokens| drop(tokens.insert(account.clone(), token)));
-            tell(Ok(()));
+            set_readiness(Ok(()));
         }
         tokio::time::sleep(RENEW_AFTER).await;
     }
 }
 
-async fn mint(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<(BearerToken, Duration)> {
+async fn request_token(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<(BearerToken, Duration)> {
     let spec = TokenRequestSpec {
         audiences: account.audiences.clone(),
         expiration_seconds: Some(LIFETIME_SECONDS),
@@ -92,11 +92,15 @@ async fn mint(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<(B
     };
     let request = TokenRequest { spec, ..TokenRequest::default() };
     let params = PostParams::default();
-    let answer = tokio::time::timeout(REQUEST_TIME, api.create_token_request(&account.name, &params, &request)).await;
-    let answer = answer.ok().context("the API server does not answer")??;
-    // The spec says what the lifetime was cut to. The status has a date, which needs the clocks to agree.
-    let seconds = answer.spec.expiration_seconds.unwrap_or(LIFETIME_SECONDS).clamp(0, LIFETIME_SECONDS);
-    let token = answer.status.and_then(|status| BearerToken::new(&status.token)).context("the API server gave none")?;
+    let response =
+        tokio::time::timeout(REQUEST_TIMEOUT, api.create_token_request(&account.name, &params, &request)).await;
+    let response = response.ok().context("the API server does not answer")??;
+    // The spec has the granted lifetime. The timestamp in the status is subject to clock skew.
+    let seconds = response.spec.expiration_seconds.unwrap_or(LIFETIME_SECONDS).clamp(0, LIFETIME_SECONDS);
+    let token = response
+        .status
+        .and_then(|status| BearerToken::new(&status.token))
+        .context("the API server returned no token")?;
     Ok((token, Duration::from_secs(seconds.cast_unsigned())))
 }
 
