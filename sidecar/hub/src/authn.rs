@@ -14,6 +14,7 @@ use spokegate_authn::{
 };
 use spokegate_k8s::pod_context;
 use spokegate_pki::credentials::TlsKeyPair;
+use spokegate_supervisor::readiness::Readiness;
 use tokio::sync::watch;
 
 use crate::serving_certificate;
@@ -38,7 +39,7 @@ pub struct Outputs {
     /// In the order of the settings.
     pub issuers: watch::Receiver<Arc<Vec<IssuerKeys>>>,
     /// Why there is no serving certificate.
-    pub readiness: watch::Receiver<Result<(), String>>,
+    pub readiness: Readiness,
 }
 
 /// Fails for bad settings, and never because the API server or an issuer is down.

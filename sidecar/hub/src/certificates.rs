@@ -47,14 +47,20 @@ pub struct HubCertificates {
     pub readiness: watch::Sender<Result<(), String>>,
 }
 
-/// The stored fleet CA.
-pub fn stored_ca(secrets: &ObjectMap<HubSecret>) -> Result<Arc<FleetCa>, String> {
-    let error = match secrets.get(fleet_ca::NAME).map(|secret| &secret.content) {
-        Some(HubSecretContent::FleetCa { state: Ok(state), .. }) => return Ok(state.clone()),
-        Some(HubSecretContent::FleetCa { state: Err(error), .. }) => &error.to_string(),
-        _ => "is missing",
-    };
-    Err(format!("the Secret {} {error}", fleet_ca::NAME))
+#[derive(Debug, thiserror::Error)]
+pub enum StoredCaError {
+    #[error("the Secret {name} is missing", name = fleet_ca::NAME)]
+    Missing,
+    #[error("the Secret {name} {0}", name = fleet_ca::NAME)]
+    Invalid(String),
+}
+
+pub fn stored_ca(secrets: &ObjectMap<HubSecret>) -> Result<Arc<FleetCa>, StoredCaError> {
+    match secrets.get(fleet_ca::NAME).map(|secret| &secret.content) {
+        Some(HubSecretContent::FleetCa { state: Ok(state), .. }) => Ok(state.clone()),
+        Some(HubSecretContent::FleetCa { state: Err(error), .. }) => Err(StoredCaError::Invalid(error.to_string())),
+        _ => Err(StoredCaError::Missing),
+    }
 }
 
 pub const CA_RECOVERY_ADVICE: &str =
@@ -127,7 +133,7 @@ impl HubCertificates {
             peer_client: Arc::new(peer.client_config(peer_verifier)?),
             identify: Arc::new(move |chain| {
                 let index = index.borrow().clone().ok_or("the hub has not read its Spokes yet")?;
-                verifier.admission.identify(&index, chain, SystemTime::now())
+                verifier.admission.identify(&index, chain, SystemTime::now()).map_err(|error| error.to_string())
             }),
         };
         self.tls.send_replace(Some(Arc::new(tls)));

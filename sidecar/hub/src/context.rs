@@ -80,10 +80,7 @@ impl Context {
         let (metadata, name) = (&secret.metadata, secret.metadata.name.as_deref().unwrap_or_default());
         let preconditions =
             Preconditions { uid: metadata.uid.clone(), resource_version: metadata.resource_version.clone() };
-        match self
-            .limited(self.secrets.delete_secret(name, &DeleteParams::default().preconditions(preconditions)))
-            .await
-        {
+        match self.limited(self.secrets.delete(name, &DeleteParams::default().preconditions(preconditions))).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             deleted => deleted.map(drop).with_context(|| format!("cannot delete the Secret {name}")),
         }

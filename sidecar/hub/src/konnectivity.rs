@@ -16,10 +16,22 @@ use spokegate_storage::hub_secret::{HubSecret, HubSecretContent, TlsSecret, Unus
 use spokegate_supervisor::channel::{changed, latest};
 use tokio::sync::watch;
 
-pub fn tls_secret<'a>(secrets: &'a ObjectMap<HubSecret>, name: &str) -> Result<&'a TlsSecret, String> {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum TlsConfigError {
+    #[error("the hub namespace has no Secret {0} that holds certificates")]
+    SecretNotFound(String),
+    #[error(transparent)]
+    InvalidSecret(UnusableTlsSecret),
+    #[error("konnectivity.clientCASecret is not set")]
+    NoClientCa,
+    #[error("there is no serving certificate yet")]
+    NoServingCertificate,
+}
+
+pub fn tls_secret<'a>(secrets: &'a ObjectMap<HubSecret>, name: &str) -> Result<&'a TlsSecret, TlsConfigError> {
     match secrets.get(name).map(|secret| &secret.content) {
         Some(HubSecretContent::Tls(secret)) => Ok(secret),
-        _ => Err(format!("the hub namespace has no Secret {name} that holds certificates")),
+        _ => Err(TlsConfigError::SecretNotFound(name.into())),
     }
 }
 
@@ -34,7 +46,7 @@ fn identity(certificate: Option<&String>, key: Option<&String>) -> anyhow::Resul
 }
 
 /// The TLS configuration for dialling an apiserver-network-proxy server.
-pub fn client(secrets: &ObjectMap<HubSecret>, name: &str) -> Result<Arc<ClientConfig>, String> {
+pub fn client(secrets: &ObjectMap<HubSecret>, name: &str) -> Result<Arc<ClientConfig>, TlsConfigError> {
     let secret = tls_secret(secrets, name)?;
     let build = || {
         let config = ClientConfig::builder_with_provider(provider())
@@ -44,7 +56,7 @@ pub fn client(secrets: &ObjectMap<HubSecret>, name: &str) -> Result<Arc<ClientCo
         anyhow::Ok(Arc::new(config))
     };
     let unusable = |error| UnusableTlsSecret { name: name.into(), reason: format!("{error:#}") };
-    secret.client.get_or_init(|| build().map_err(unusable)).clone().map_err(|error| error.to_string())
+    secret.client.get_or_init(|| build().map_err(unusable)).clone().map_err(TlsConfigError::InvalidSecret)
 }
 
 /// The TLS configuration of the konnectivity listener. Without a client CA, every client is rejected.
@@ -61,7 +73,7 @@ pub fn server(
             let inputs =
                 secrets.borrow_and_update().synced().map(|secrets| server_pems(&settings, secrets, serving_now));
             if inputs != last_inputs {
-                let config = inputs.clone().map(|inputs| server_config(inputs.map_err(anyhow::Error::msg)?));
+                let config = inputs.clone().map(|inputs| server_config(inputs?));
                 let config = config
                     .transpose()
                     .inspect_err(|error| tracing::warn!("rejecting all konnectivity clients: {error:#}"));
@@ -84,13 +96,13 @@ fn server_pems(
     settings: &Konnectivity,
     secrets: &ObjectMap<HubSecret>,
     serving: Option<Arc<TlsKeyPair>>,
-) -> Result<ServerPems, String> {
-    let name = settings.client_ca_secret.as_deref().ok_or("konnectivity.clientCASecret is not set")?;
+) -> Result<ServerPems, TlsConfigError> {
+    let name = settings.client_ca_secret.as_deref().ok_or(TlsConfigError::NoClientCa)?;
     let ca = tls_secret(secrets, name)?.ca.clone();
     match &settings.serving_secret {
         Some(name) => tls_secret(secrets, name).map(|secret| [ca, secret.certificate.clone(), secret.key.clone()]),
         None => {
-            let serving = serving.ok_or("there is no serving certificate yet")?;
+            let serving = serving.ok_or(TlsConfigError::NoServingCertificate)?;
             Ok([ca, Some(serving.chain_pem.clone()), Some(serving.key_pem.clone())])
         }
     }

@@ -7,6 +7,7 @@ use std::{
 
 use kube::ResourceExt;
 use spokegate_api::{
+    address::AddressError,
     agent_info::{AgentTooOld, RELEASE, check_release},
     settings::HubSettings,
     spoke::{self, CLUSTER_SET_LABEL, JOINED_ANNOTATION, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec, WRONG_CLUSTER},
@@ -26,7 +27,7 @@ use spokegate_types::{
 };
 
 use super::pass_through::{EffectivePassThrough, KeyOwners};
-use crate::konnectivity;
+use crate::konnectivity::{self, TlsConfigError};
 
 #[derive(Default, PartialEq)]
 pub struct FleetIndex {
@@ -114,6 +115,7 @@ impl SpokeEntry {
             format!("cannot use spec.agentPublicKey: {error}; a key that joined before stays in force")
         });
         let transport = transport(&spoke.spec, secrets);
+        let transport_problem = transport.as_ref().err().map(ToString::to_string);
         let enrolment_problem = enrolment_secret.as_ref().and_then(|secret| match &secret.content {
             HubSecretContent::Enrolment(Err(error)) => {
                 Some(format!("cannot use the Secret {}: {error}; restore it, or join again", enrolment_name(&name)))
@@ -121,9 +123,9 @@ impl SpokeEntry {
             _ => None,
         });
         Self {
-            problem: key.as_ref().err().or(transport.as_ref().err()).cloned().or(enrolment_problem),
+            problem: key.as_ref().err().or(transport_problem.as_ref()).cloned().or(enrolment_problem),
             key: key.unwrap_or_default(),
-            transport_problem: transport.as_ref().err().cloned(),
+            transport_problem,
             transport: transport.unwrap_or(Transport::Unusable),
             pass_through: None,
             was_voided: enrolment_secret
@@ -248,18 +250,26 @@ impl SpokeEntry {
     }
 }
 
-fn transport(spec: &SpokeSpec, secrets: &ObjectMap<HubSecret>) -> Result<Transport, String> {
-    let address = |field: &str, text: &str| {
-        text.trim().parse().map_err(|error| format!("cannot use spec.{field}.address: {error}"))
-    };
+#[derive(Debug, thiserror::Error)]
+enum TransportError {
+    #[error("the {0} transport needs spec.{0}")]
+    MissingField(&'static str),
+    #[error("cannot use spec.{0}.address: {1}")]
+    InvalidAddress(&'static str, AddressError),
+    #[error(transparent)]
+    Tls(#[from] TlsConfigError),
+}
+
+fn transport(spec: &SpokeSpec, secrets: &ObjectMap<HubSecret>) -> Result<Transport, TransportError> {
+    let address = |field, text: &str| text.trim().parse().map_err(|error| TransportError::InvalidAddress(field, error));
     match spec.transport {
         spoke::Transport::Builtin => Ok(Transport::Builtin),
         spoke::Transport::Direct => {
-            let direct = spec.direct.as_ref().ok_or("the direct transport needs spec.direct")?;
+            let direct = spec.direct.as_ref().ok_or(TransportError::MissingField("direct"))?;
             Ok(Transport::Direct(address("direct", &direct.address)?))
         }
         spoke::Transport::Konnectivity => {
-            let proxy = spec.konnectivity.as_ref().ok_or("the konnectivity transport needs spec.konnectivity")?;
+            let proxy = spec.konnectivity.as_ref().ok_or(TransportError::MissingField("konnectivity"))?;
             Ok(Transport::Konnectivity(KonnectivityProxy {
                 address: address("konnectivity", &proxy.address)?,
                 mode: match proxy.mode {

@@ -13,7 +13,10 @@ use spokegate_k8s::{
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_services::{DialKind, ExposedServices};
 use spokegate_storage::hub_secret::HubSecret;
-use spokegate_supervisor::channel::{changed, latest, publish};
+use spokegate_supervisor::{
+    channel::{changed, latest, publish},
+    readiness::Readiness,
+};
 use spokegate_tunnel::{DialTarget, HubTransportConfig, KonnectivityConfig, ReceiveBudget};
 use tokio::{net::TcpListener, sync::watch};
 
@@ -48,7 +51,7 @@ pub struct Fleet {
     pub credentials: watch::Receiver<Option<Arc<MtlsCredentials>>>,
     /// Every CA whose leaves belong to the fleet, as PEM.
     pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
-    pub readiness: watch::Receiver<Result<(), String>>,
+    pub readiness: Readiness,
     pub tunnel: spokegate_tunnel::HubTransport,
     settings: Arc<HubSettings>,
     secrets: Reflector<HubSecret>,
@@ -162,10 +165,10 @@ impl Fleet {
 }
 
 fn readiness(
-    mut certificates: watch::Receiver<Result<(), String>>,
+    mut certificates: Readiness,
     mut index: watch::Receiver<Option<Arc<FleetIndex>>>,
     peers_synced: impl Future<Output = ()> + Send + 'static,
-) -> watch::Receiver<Result<(), String>> {
+) -> Readiness {
     let (sender, receiver) = watch::channel(Err("the Spokes have not been read yet".to_owned()));
     tokio::spawn(async move {
         let _ = index.wait_for(Option::is_some).await;

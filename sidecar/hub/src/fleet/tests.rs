@@ -27,7 +27,10 @@ use spokegate_types::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::{admission::Admission, index::FleetIndex};
+use super::{
+    admission::{Admission, AdmissionError},
+    index::FleetIndex,
+};
 
 struct Fixture {
     ca: FleetCa,
@@ -86,14 +89,14 @@ impl Fixture {
         sign(&self.ca, role, &self.key, SystemTime::now())
     }
 
-    fn admit(&self, leaf: &IssuedCertificate) -> Result<TunnelScope, String> {
+    fn admit(&self, leaf: &IssuedCertificate) -> Result<TunnelScope, AdmissionError> {
         let identity = Admission::new(&self.ca).identify(&self.index(), &[leaf.der().clone()], SystemTime::now());
         identity.map(|identity| identity.scope)
     }
 
     #[track_caller]
     fn assert_rejected(&self, leaf: &IssuedCertificate, cause: &str) {
-        let error = self.admit(leaf).unwrap_err();
+        let error = self.admit(leaf).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }
@@ -125,8 +128,8 @@ fn five_minutes_of_clock_skew_are_tolerated() {
 fn a_leaf_of_a_retired_ca_may_only_renew() {
     let mut hub = Fixture::enrolled();
     let (leaf, old) = (hub.leaf(agent(1)), std::mem::replace(&mut hub.ca, new_ca()).signer);
-    let link = old.cross_sign(hub.ca.signer.certificate(), SystemTime::now()).unwrap();
-    hub.ca.retired.push(RetiredCa { certificate: old.certificate().clone(), link });
+    let cross_certificate = old.cross_sign(hub.ca.signer.certificate(), SystemTime::now()).unwrap();
+    hub.ca.retired.push(RetiredCa { certificate: old.certificate().clone(), cross_certificate });
     assert_eq!(hub.admit(&leaf), Ok(TunnelScope::Renewal));
 }
 

@@ -11,7 +11,7 @@ use kube::{
 };
 use spokegate_api::timestamp::rfc3339;
 use spokegate_k8s::reflector::{ObjectMap, Reflector, SyncState, WatchSpec};
-use spokegate_pki::issue::{CertificateAuthority, IssuedCertificate};
+use spokegate_pki::issue::{CertificateAuthority, IssueError, IssuedCertificate};
 use spokegate_storage::{
     fleet_ca::{self, AgentTrustStatus, FleetCa, RotationInput, RotationRequest},
     hub_secret::{HubSecret, HubSecretContent, fleet_ca_secret},
@@ -26,7 +26,7 @@ use crate::{
     certificates::{CA_RECOVERY_ADVICE, stored_ca},
     context::{Context, Sources},
     fleet::index::FleetIndex,
-    konnectivity::tls_secret,
+    konnectivity::{TlsConfigError, tls_secret},
 };
 
 /// An Event's note has room for about this many cluster names.
@@ -88,7 +88,12 @@ impl FleetCaReconciler {
         let agents = if is_rotating { agent_trust_statuses(&index) } else { Vec::new() };
         let usable = existing.as_ref().map(|existing| existing.as_ref().ok());
         let input = RotationInput { now, request, existing_ca: usable, agents: &agents, settings };
-        let mut warning = existing.as_ref().and_then(|existing| existing.as_ref().err()).cloned();
+        let mut warning = match (&settings.existing_ca_secret, &existing) {
+            (Some(name), Some(Err(error))) => {
+                Some(format!("cannot use the CA in certificates.existingCASecret ({name}): {error}"))
+            }
+            _ => None,
+        };
 
         let requeue_at = match stored {
             Ok(ca) => {
@@ -166,16 +171,28 @@ fn agent_trust_statuses(index: &FleetIndex) -> Vec<AgentTrustStatus> {
         .collect()
 }
 
-fn existing_ca(secrets: &ObjectMap<HubSecret>, name: &str, now: SystemTime) -> Result<CertificateAuthority, String> {
-    let read = || {
-        let secret = tls_secret(secrets, name)?;
-        let (certificate, key) =
-            secret.certificate.as_ref().zip(secret.key.as_ref()).ok_or("it needs tls.crt and tls.key")?;
-        let existing = CertificateAuthority::from_pem(certificate, key).map_err(|error| error.to_string())?;
-        let expiry = existing.certificate().not_after;
-        if now < expiry { Ok(existing) } else { Err(format!("it expired at {}", rfc3339(expiry))) }
-    };
-    read().map_err(|error| format!("cannot use the CA in certificates.existingCASecret ({name}): {error}"))
+#[derive(Debug, thiserror::Error)]
+enum ExistingCaError {
+    #[error(transparent)]
+    Secret(#[from] TlsConfigError),
+    #[error("it needs tls.crt and tls.key")]
+    Incomplete,
+    #[error(transparent)]
+    Invalid(#[from] IssueError),
+    #[error("it expired at {}", rfc3339(*.0))]
+    Expired(SystemTime),
+}
+
+fn existing_ca(
+    secrets: &ObjectMap<HubSecret>,
+    name: &str,
+    now: SystemTime,
+) -> Result<CertificateAuthority, ExistingCaError> {
+    let secret = tls_secret(secrets, name)?;
+    let (certificate, key) = secret.certificate.as_ref().zip(secret.key.as_ref()).ok_or(ExistingCaError::Incomplete)?;
+    let ca = CertificateAuthority::from_pem(certificate, key)?;
+    let expiry = ca.certificate().not_after;
+    if now < expiry { Ok(ca) } else { Err(ExistingCaError::Expired(expiry)) }
 }
 
 /// The Event for a rotation step, if it has one.

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::SystemTime};
 
 use spokegate_api::key_value::{DataMap, data_of};
 use spokegate_pki::{
-    bundle::{self, read_chain},
+    bundle::{self, BundleError, read_chain},
     credentials::TlsKeyPair,
-    issue::{IssuedCertificate, PrivateKey},
+    issue::{IssueError, IssuedCertificate, PrivateKey},
 };
 use x509_parser::public_key::PublicKey;
 
@@ -16,24 +16,44 @@ pub struct ValidatedKeyPair {
     pub leaf: IssuedCertificate,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum KeyPairError {
+    #[error("it has no key {0}")]
+    MissingKey(&'static str),
+    #[error("tls.crt: {0}")]
+    InvalidChain(BundleError),
+    #[error("certificate {0} in tls.crt is damaged; paste it again")]
+    DamagedCertificate(usize),
+    #[error("tls.crt: {0}")]
+    InvalidLeaf(IssueError),
+    #[error("tls.key: {0}")]
+    InvalidKey(IssueError),
+    #[error("tls.key is not the key of the first certificate in tls.crt")]
+    KeyMismatch,
+    #[error("Envoy serves RSA and ECDSA keys only; issue it again with one of those")]
+    UnsupportedAlgorithm,
+    #[error("its certificate expired on {0}; renew it")]
+    Expired(time::Date),
+}
+
 impl ValidatedKeyPair {
     /// Reads the keys of a TLS Secret.
-    pub fn from_data(data: &DataMap, now: SystemTime) -> Result<Self, String> {
-        let value = |key: &str| data.get(key).ok_or_else(|| format!("it has no key {key}"));
-        let chain = read_chain(value("tls.crt")?).map_err(|error| format!("tls.crt: {error}"))?;
+    pub fn from_data(data: &DataMap, now: SystemTime) -> Result<Self, KeyPairError> {
+        let value = |key: &'static str| data.get(key).ok_or(KeyPairError::MissingKey(key));
+        let chain = read_chain(value("tls.crt")?).map_err(KeyPairError::InvalidChain)?;
         if let Some(index) = chain.iter().position(|certificate| !certificate.is_well_formed()) {
-            return Err(format!("certificate {} in tls.crt is damaged; paste it again", index + 1));
+            return Err(KeyPairError::DamagedCertificate(index + 1));
         }
-        let key = PrivateKey::from_pem(value("tls.key")?).map_err(|e| format!("tls.key: {e}"))?;
-        let leaf = IssuedCertificate::from_der(chain[0].der()).map_err(|error| format!("tls.crt: {error}"))?;
+        let key = PrivateKey::from_pem(value("tls.key")?).map_err(KeyPairError::InvalidKey)?;
+        let leaf = IssuedCertificate::from_der(chain[0].der()).map_err(KeyPairError::InvalidLeaf)?;
         if leaf.public_key != key.public() {
-            return Err("tls.key is not the key of the first certificate in tls.crt".into());
+            return Err(KeyPairError::KeyMismatch);
         }
         if !matches!(chain[0].x509().public_key().parsed(), Ok(PublicKey::RSA(_) | PublicKey::EC(_))) {
-            return Err("Envoy serves RSA and ECDSA keys only; issue it again with one of those".into());
+            return Err(KeyPairError::UnsupportedAlgorithm);
         }
         if leaf.not_after < now {
-            return Err(format!("its certificate expired on {}; renew it", chain[0].not_after().date()));
+            return Err(KeyPairError::Expired(chain[0].not_after().date()));
         }
         let chain_pem = chain.iter().map(bundle::Certificate::to_pem).collect();
         Ok(Self { pem: Arc::new(TlsKeyPair { chain_pem, key_pem: key.pem() }), leaf })

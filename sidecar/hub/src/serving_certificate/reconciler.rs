@@ -19,6 +19,7 @@ use spokegate_storage::serving_ca::SERVING_CA_SECRET;
 use spokegate_supervisor::{
     channel::{changed, publish},
     clock::sleep_until_earliest,
+    readiness::Readiness,
 };
 use time::OffsetDateTime;
 use tokio::sync::watch;
@@ -37,7 +38,7 @@ pub struct Outputs {
     pub serving: watch::Receiver<Option<Arc<TlsKeyPair>>>,
     /// The self-issued serving CAs, as PEM.
     pub own_cas: watch::Receiver<Option<Arc<String>>>,
-    pub readiness: watch::Receiver<Result<(), String>>,
+    pub readiness: Readiness,
 }
 
 enum Source {

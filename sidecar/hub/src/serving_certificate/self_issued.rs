@@ -130,8 +130,8 @@ impl SelfIssued {
             return Ok(());
         }
         if !is_up_to_date(&self.pair) {
-            let issued = signer.issue_with_new_key(desired, now).map_err(|error| error.to_string());
-            let pair = issued.and_then(|pem| ValidatedKeyPair::from_data(&tls_data(&pem), now));
+            let issued = signer.issue_with_new_key(desired, now).map_err(anyhow::Error::from);
+            let pair = issued.and_then(|pem| Ok(ValidatedKeyPair::from_data(&tls_data(&pem), now)?));
             let pair = pair.map_err(|error| self.leaf_secret.warning("IssueFailed", format!("is stale: {error}")))?;
             (self.pair, self.is_unsaved) = (Some(pair), true);
         }

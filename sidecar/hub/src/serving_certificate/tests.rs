@@ -90,7 +90,7 @@ fn a_key_pair_that_envoy_would_reject_fails_validation() {
     let untidy = TlsKeyPair { chain_pem: pasted(&good.chain_pem), key_pem: pasted(&good.key_pem) };
     assert_eq!(*ValidatedKeyPair::from_data(&tls_data(&untidy), day(0)).unwrap().pem, good);
 
-    let error_of = |pem: &TlsKeyPair, now| ValidatedKeyPair::from_data(&tls_data(pem), now).unwrap_err();
+    let error_of = |pem: &TlsKeyPair, now| ValidatedKeyPair::from_data(&tls_data(pem), now).unwrap_err().to_string();
     let other_key = TlsKeyPair { key_pem: PrivateKey::generate().unwrap().pem(), ..good.clone() };
     assert!(error_of(&other_key, day(0)).contains("is not the key"));
     let ca_first = TlsKeyPair { chain_pem: authority.certificate().pem() + &good.chain_pem, ..good.clone() };

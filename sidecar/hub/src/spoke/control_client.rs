@@ -152,9 +152,12 @@ impl ControlClient<'_> {
         let (signing, index, cluster) = (self.signing.clone(), self.index.clone(), self.entry.name.clone());
         let mut config = self.signing.control.client_config(PeerVerifier::from_fn(move |chain| {
             let index = index.borrow().clone().unwrap_or_default();
-            let agent = signing.admission.identify(&index, chain, SystemTime::now())?;
+            let agent =
+                signing.admission.identify(&index, chain, SystemTime::now()).map_err(|error| error.to_string())?;
             let is_expected = agent.cluster == cluster && (agent.scope == TunnelScope::Join) == joining;
-            is_expected.then_some(()).ok_or_else(|| format!("the agent that answers is that of {}", agent.cluster).into())
+            is_expected
+                .then_some(())
+                .ok_or_else(|| format!("the agent that answers is that of {}", agent.cluster).into())
         }))?;
         config.alpn_protocols = vec![if joining { JOIN_ALPN } else { ENROLLED_ALPN }.into()];
         self.ctx.metrics.control_sessions.inc();
@@ -166,8 +169,7 @@ impl ControlClient<'_> {
                 .await?;
             let stream = TlsConnector::from(Arc::new(config)).connect(CONTROL_SERVER_NAME.try_into()?, channel).await;
             let stream = stream.context("the agent did not complete a TLS handshake (its readiness says why)")?;
-            let leaf =
-                stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("no certificate")?;
+            let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("no certificate")?;
             let peer_certificate = IssuedCertificate::from_der(leaf)?;
             let (sender, connection) =
                 http1::Builder::new().max_buf_size(MAX_STATUS_BYTES).handshake(TokioIo::new(stream)).await?;
