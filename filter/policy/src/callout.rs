@@ -75,11 +75,11 @@ impl Callout {
     fn review(group: &str, kind: &str, spec: serde_json::Value) -> Self {
         let body = json!({"apiVersion": format!("{group}/v1"), "kind": kind, "spec": spec});
         let path = format!("/apis/{group}/v1/{}s", kind.to_ascii_lowercase());
-        Self::new(upstreams::REVIEWS, path, Some(body.to_string()))
+        Self::new(upstreams::LOCAL_API_SERVER, path, Some(body.to_string()))
     }
 
     pub(crate) fn activity(report: &ActivityReport) -> Option<Self> {
-        Some(Self::new(upstreams::CALLERS, "/activity".into(), Some(serde_json::to_string(report).ok()?)))
+        Some(Self::new(upstreams::SIDECAR_AUTHN, "/activity".into(), Some(serde_json::to_string(report).ok()?)))
     }
 
     pub(crate) fn for_lookup(lookup: &Lookup) -> (Self, ResponseParser) {
@@ -90,23 +90,26 @@ impl Callout {
                 (Self::review("authentication.k8s.io", "TokenReview", spec), parser)
             }
             Lookup::HubSigningKey { key_id, .. } => (
-                Self::new(upstreams::REVIEWS, "/openid/v1/jwks".into(), None),
+                Self::new(upstreams::LOCAL_API_SERVER, "/openid/v1/jwks".into(), None),
                 ResponseParser::HubSigningKey { key_id: key_id.into() },
             ),
             Lookup::ClientCert { certificate, at, .. } => {
                 let path = at.map_or("/certificate".into(), |at| format!("/certificate?at={at}"));
-                (Self::new(upstreams::CALLERS, path, Some(certificate.chain.to_string())), ResponseParser::ClientCert)
+                (
+                    Self::new(upstreams::SIDECAR_AUTHN, path, Some(certificate.chain.to_string())),
+                    ResponseParser::ClientCert,
+                )
             }
             Lookup::ClusterToken { token, cluster, .. } => {
                 let path = format!("/clusters/{cluster}/token");
-                (Self::new(upstreams::CALLERS, path, Some(token.expose().into())), ResponseParser::ClusterToken)
+                (Self::new(upstreams::SIDECAR_AUTHN, path, Some(token.expose().into())), ResponseParser::ClusterToken)
             }
             Lookup::JwksRefresh { issuer, .. } => {
                 let path = format!("/issuers/{issuer}/refresh");
-                (Self::new(upstreams::CALLERS, path, Some(String::new())), ResponseParser::JwksRefresh)
+                (Self::new(upstreams::SIDECAR_AUTHN, path, Some(String::new())), ResponseParser::JwksRefresh)
             }
             Lookup::Oidc { issuer, rules, token, jwt } => {
-                let mut callout = Self::new(upstreams::VERIFIER, upstreams::verifier_path(issuer), None);
+                let mut callout = Self::new(upstreams::OIDC_VERIFIER, upstreams::verifier_path(issuer), None);
                 callout.headers.push(("authorization", format!("Bearer {}", token.expose())));
                 (callout, ResponseParser::Oidc { claims: oidc::map_claims(rules, jwt) })
             }

@@ -83,9 +83,8 @@ impl UserInfo {
             #[serde(default, rename = "requires")]
             _requires: Vec<Capability>,
         }
-        let Strict { username, uid, groups, extra, .. } = serde_json::from_slice(value).map_err(|_| {
-            Denial::new(403, "the agent cannot read the identity that the hub sent; upgrade the agent")
-        })?;
+        let Strict { username, uid, groups, extra, .. } = serde_json::from_slice(value)
+            .map_err(|_| Denial::new(403, "the agent cannot read the identity that the hub sent; upgrade the agent"))?;
         let identity = Self { username, uid, groups, extra };
         identity.check()?;
         Ok(identity)

@@ -47,7 +47,9 @@ fn cluster(name: &str, domain: Option<&str>) -> Result<ClusterName, Denial> {
             let hint = "The server URL is https://<gateway>/<cluster>; if your client drops that prefix";
             Denial::new(400, format!("{error}. {hint}, {workaround}"))
         }
-        _ => Denial::new(400, format!("{} is not a cluster name: {error}. Use https://<gateway>/<cluster>", quote(name))),
+        _ => {
+            Denial::new(400, format!("{} is not a cluster name: {error}. Use https://<gateway>/<cluster>", quote(name)))
+        }
     })
 }
 

@@ -7,7 +7,7 @@ pub const SERVER_NAME: &str = "x-spokegate-server-name";
 /// To hub Envoy, for its error messages.
 pub const CLUSTER: &str = "x-spokegate-cluster";
 /// To hub Envoy: marks a long-running request, and holds the filter's fields of its `start` audit line.
-pub const LONG: &str = "x-spokegate-long";
+pub const LONG_RUNNING: &str = "x-spokegate-long";
 /// From hub to agent: the part of the URL that leads to the Service.
 pub const PREFIX: &str = "x-spokegate-prefix";
 /// To agent Envoy: the cluster of the Service that gets the request.

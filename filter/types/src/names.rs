@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 /// First path segments of an API server. A client that drops the path of its server URL asks for these, so no cluster
 /// may be named so.
-pub const RESERVED: &[&str] =
+pub const RESERVED_CLUSTER_NAMES: &[&str] =
     &["api", "apis", "healthz", "livez", "logs", "metrics", "openapi", "openid", "readyz", "version"];
 
 const PROXY_DOMAIN: &str = "open-cluster-management.proxy";
@@ -82,7 +82,7 @@ impl FromStr for ClusterName {
     fn from_str(text: &str) -> Result<Self, NameError> {
         if !is_label(text) {
             Err(NameError::Malformed)
-        } else if RESERVED.contains(&text) {
+        } else if RESERVED_CLUSTER_NAMES.contains(&text) {
             Err(NameError::Reserved(text.into()))
         } else {
             Ok(Self(text.into()))

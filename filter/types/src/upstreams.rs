@@ -1,18 +1,18 @@
 //! The Envoy clusters that the filter calls or routes to. The files in `envoy/` define them.
 
 /// The local API server, for TokenReviews and SubjectAccessReviews, with the pod's own credential.
-pub const REVIEWS: &str = "reviews";
+pub const LOCAL_API_SERVER: &str = "reviews";
 /// The hub sidecar, which verifies client certificates and clusters' own tokens, fetches OIDC keys and
 /// records users' activity.
-pub const CALLERS: &str = "callers";
+pub const SIDECAR_AUTHN: &str = "callers";
 /// Hub Envoy's jwt_authn listener, which verifies the signatures of OIDC tokens.
-pub const VERIFIER: &str = "verifier";
+pub const OIDC_VERIFIER: &str = "verifier";
 /// The managed cluster's API server, with the credential that can impersonate.
 pub const API_IMPERSONATED: &str = "api-impersonated";
 /// The same over HTTP/1.1, where each request has a connection to itself.
-pub const API_IMPERSONATED_ALONE: &str = "api-impersonated-alone";
+pub const API_IMPERSONATED_HTTP1: &str = "api-impersonated-alone";
 /// The same API server, with no credential of ours.
-pub const API_OWN_TOKEN: &str = "api-own-token";
+pub const API_PASS_THROUGH: &str = "api-own-token";
 
 pub fn verifier_path(issuer: usize) -> String {
     format!("/issuers/{issuer}")

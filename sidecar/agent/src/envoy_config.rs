@@ -51,8 +51,8 @@ fn http(state: &StateDir) -> Value {
     let role = template!("agent/http", {
         "delayed_close_timeout": null,
         "response_headers": null,
-        "impersonated_alone": upstreams::API_IMPERSONATED_ALONE,
-        "own_token": upstreams::API_OWN_TOKEN,
+        "impersonated_alone": upstreams::API_IMPERSONATED_HTTP1,
+        "own_token": upstreams::API_PASS_THROUGH,
         "service_header": header_names::UPSTREAM,
         "service_cluster": null,
     });
@@ -66,8 +66,8 @@ fn upgrades_http(state: &StateDir) -> Value {
         // By default a close drops what is left once the reader has paused for a second.
         "delayed_close_timeout": "0s",
         "response_headers": parts["response_headers"],
-        "impersonated_alone": upgrade_cluster(upstreams::API_IMPERSONATED_ALONE),
-        "own_token": upgrade_cluster(upstreams::API_OWN_TOKEN),
+        "impersonated_alone": upgrade_cluster(upstreams::API_IMPERSONATED_HTTP1),
+        "own_token": upgrade_cluster(upstreams::API_PASS_THROUGH),
         "service_header": null,
         "service_cluster": parts["service_cluster"],
     });
@@ -114,7 +114,7 @@ fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Accoun
     let mut clusters = vec![EnvoyCluster::for_auth_reviews(state, api)];
     // One 401 closes an HTTP/2 connection and every watch on it, so callers' own tokens use HTTP/1.1.
     clusters.extend(
-        EnvoyCluster::at_api_server(upstreams::API_OWN_TOKEN, api)
+        EnvoyCluster::at_api_server(upstreams::API_PASS_THROUGH, api)
             .with_protocol(Protocol::Http1)
             .with_upgrade_cluster(),
     );
@@ -122,7 +122,7 @@ fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Accoun
         let impersonating = |name| EnvoyCluster::at_api_server(name, api).with_token(state, &account.secret_name());
         clusters.push(impersonating(upstreams::API_IMPERSONATED).with_protocol(Protocol::Http2));
         clusters.extend(
-            impersonating(upstreams::API_IMPERSONATED_ALONE).with_protocol(Protocol::Http1).with_upgrade_cluster(),
+            impersonating(upstreams::API_IMPERSONATED_HTTP1).with_protocol(Protocol::Http1).with_upgrade_cluster(),
         );
     }
     for upstream in &resolved.upstreams {

@@ -8,7 +8,7 @@ use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use spokegate_types::names::RESERVED;
+use spokegate_types::names::RESERVED_CLUSTER_NAMES;
 
 /// Giving this annotation a new value asks for a new join bundle.
 pub const REJOIN_ANNOTATION: &str = "spokegate.io/rejoin";
@@ -185,7 +185,7 @@ pub fn definition() -> serde_json::Result<CustomResourceDefinition> {
             "message": "a cluster name is 1 to 63 lower-case letters, digits and hyphens",
         },
         {
-            "rule": format!("!(self.metadata.name in {RESERVED:?})"),
+            "rule": format!("!(self.metadata.name in {RESERVED_CLUSTER_NAMES:?})"),
             "message": "this name is a path of the Kubernetes API, so it cannot name a cluster",
         },
     ]);

@@ -83,7 +83,9 @@ impl EnvoyCluster {
     }
 
     pub fn for_auth_reviews(state: &StateDir, api: &ApiServerConfig) -> Self {
-        Self::at_api_server(upstreams::REVIEWS, api).with_protocol(Protocol::Http2).with_token(state, POD_TOKEN)
+        Self::at_api_server(upstreams::LOCAL_API_SERVER, api)
+            .with_protocol(Protocol::Http2)
+            .with_token(state, POD_TOKEN)
     }
 
     /// One cluster serves the whole fleet. It has a pool for each server name that the filter writes,

@@ -28,8 +28,8 @@ const OFFLINE_MESSAGE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline
 
 pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: SocketAddr) -> anyhow::Result<Value> {
     let mut clusters = vec![
-        EnvoyCluster::at_socket(upstreams::CALLERS, &state.callout_socket()).into_static(),
-        EnvoyCluster::at_socket(upstreams::VERIFIER, &state.verifier_socket()).into_static(),
+        EnvoyCluster::at_socket(upstreams::SIDECAR_AUTHN, &state.callout_socket()).into_static(),
+        EnvoyCluster::at_socket(upstreams::OIDC_VERIFIER, &state.verifier_socket()).into_static(),
     ];
     let mut tracing = Value::Null;
     if let Some(endpoint) = &settings.tracing.otlp_endpoint {

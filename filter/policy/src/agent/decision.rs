@@ -113,7 +113,7 @@ fn impersonate(
         }
     }
     let use_http1 = request.is_upgrade() || may_be_proxied(request.url()?);
-    edits.route(if use_http1 { upstreams::API_IMPERSONATED_ALONE } else { upstreams::API_IMPERSONATED });
+    edits.route(if use_http1 { upstreams::API_IMPERSONATED_HTTP1 } else { upstreams::API_IMPERSONATED });
     Ok(edits)
 }
 
@@ -128,6 +128,6 @@ fn may_be_proxied(url: &str) -> bool {
 fn pass_through(request: &Request) -> Result<Edits, Stop> {
     impersonation::requested(&request.headers)?;
     let mut edits = Edits::removing(&request.headers, is_internal);
-    edits.route(upstreams::API_OWN_TOKEN);
+    edits.route(upstreams::API_PASS_THROUGH);
     Ok(edits)
 }

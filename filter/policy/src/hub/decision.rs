@@ -97,7 +97,7 @@ pub(crate) fn decide(
         edits.replace(":path", path);
     }
     if record.is_long_running {
-        edits.add(header_names::LONG, record.json_fields(request, None));
+        edits.add(header_names::LONG_RUNNING, record.json_fields(request, None));
     }
     let prefix = [cluster_url.prefix, service.as_ref().map_or("", |url| url.prefix)].concat();
     if service.is_some() {

@@ -1,6 +1,6 @@
 //! Resolves a `Location` to a path in the authorized prefix, with no host or dot segment, so all clients read it alike.
 
-use spokegate_types::names::RESERVED;
+use spokegate_types::names::RESERVED_CLUSTER_NAMES;
 
 use super::scope::Scope;
 use crate::request::is_within;
@@ -45,7 +45,7 @@ fn under_prefix(path: &str, scope: &Scope) -> Option<String> {
     if is_within(&path, &scope.prefix) {
         return Some(path);
     }
-    let is_upstream_path = scope.service_host.is_some() || RESERVED.contains(&path.split('/').nth(1)?);
+    let is_upstream_path = scope.service_host.is_some() || RESERVED_CLUSTER_NAMES.contains(&path.split('/').nth(1)?);
     is_upstream_path.then(|| format!("{}{path}", scope.prefix))
 }
 
