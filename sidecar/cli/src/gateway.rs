@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use http::Uri;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
 use spokegate_pki::bundle::{Certificate, read_chain};
 use spokegate_types::names::ClusterName;
 
@@ -59,8 +58,7 @@ impl GatewayArgs {
 
 async fn published(hub: &Hub) -> Result<ConfigMap> {
     let namespace = &hub.namespace;
-    let api = Api::namespaced(hub.client()?, namespace);
-    hub.request(api.get(CA_CONFIG_MAP)).await.map_err(|error| match status_code(&error) {
+    hub.request(hub.namespaced()?.get(CA_CONFIG_MAP)).await.map_err(|error| match status_code(&error) {
         Some(403 | 404) => error.context(format!(
             "cannot find the gateway in the ConfigMap {namespace}/{CA_CONFIG_MAP}; give the hub's namespace with -n, \
              or pass --server and --certificate-authority"

@@ -8,9 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::ConfigMap};
 use kube::{
-    Api, Client, Config,
+    Api, Client, Config, Resource,
     api::ListParams,
     client::AuthError,
     config::{Cluster, KubeConfigOptions, Kubeconfig},
@@ -74,6 +74,10 @@ impl Hub {
         Ok(self.client.get_or_init(|| client).clone())
     }
 
+    pub fn namespaced<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Result<Api<K>> {
+        Ok(Api::namespaced(self.client()?, &self.namespace))
+    }
+
     /// A config for `server` with the hub context's credential, and the proxy that kubectl would use for it.
     pub async fn config_for(&self, server: &str) -> Result<Config> {
         let kubeconfig = serde_json::from_value(json!({
@@ -89,12 +93,10 @@ impl Hub {
     pub async fn spokes(&self, selector: Option<&str>) -> Result<Vec<Spoke>> {
         let (api, params) = (Api::<Spoke>::all(self.client()?), ListParams::default().labels(selector.unwrap_or("")));
         let listed = self.request(api.list(&params)).await;
-        match listed.as_ref().err().and_then(status_code) {
-            Some(404) => {
-                Err(anyhow!("{} has no Spokes: is this the hub, with its chart installed?", self.config.cluster_url))
-            }
-            _ => Ok(listed.context("cannot list Spokes")?.items),
+        if listed.as_ref().err().and_then(status_code) == Some(404) {
+            bail!("{} has no Spokes: is this the hub, with its chart installed?", self.config.cluster_url);
         }
+        Ok(listed.context("cannot list Spokes")?.items)
     }
 
     /// One call to the hub's API server, with progress and a deadline.

@@ -43,7 +43,7 @@ pub struct Args {
 
 pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> anyhow::Result<()> {
     let (cluster, spokes) = (args.cluster.as_str(), Api::<Spoke>::all(client.clone()));
-    let secret = JoinSecret { secrets: Api::namespaced(client.clone(), namespace), cluster: &args.cluster };
+    let (secrets, secret_name) = (Api::namespaced(client.clone(), namespace), join_bundle::secret_name(&args.cluster));
     require_hub(&client, namespace).await?;
     let mut values = identity_values(&args, &client).await?;
 
@@ -62,7 +62,7 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     if spoke.is_condition_true(JOINED) && !args.again {
         bail!("{cluster} has joined already; add --again for a new join bundle");
     }
-    let is_stale = match secret.bundle(&spoke).await? {
+    let is_stale = match read_bundle(&secrets, &secret_name, &spoke).await? {
         Some(bundle) => SystemTime::now() >= bundle.certificate.renew_at(),
         None => spoke.status.is_some(),
     };
@@ -72,7 +72,8 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
         spoke = spokes.patch(cluster, &PatchParams::default(), &patch).await.context("cannot annotate the Spoke")?;
     }
 
-    let waiting = progress("Waiting for the hub to write the join bundle", secret.wait_for_bundle(&spoke));
+    let waiting = wait_for_bundle(&secrets, &secret_name, &spoke);
+    let waiting = progress("Waiting for the hub to write the join bundle", waiting);
     let Ok(bundle) = tokio::time::timeout(args.timeout, waiting).await else {
         let spoke = spokes.get(cluster).await?;
         let reason = spoke.condition(JOINED).map(|condition| condition.message.clone());
@@ -102,10 +103,8 @@ async fn identity_values(args: &Args, client: &Client) -> anyhow::Result<Map<Str
     let Some(role) = &args.bind else { return Ok(values) };
     let reviews = Api::<SelfSubjectReview>::all(client.clone());
     let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
-    let user = review
-        .context("cannot create a SelfSubjectReview on the hub")?
-        .status
-        .and_then(|status| status.user_info?.username);
+    let review = review.context("cannot create a SelfSubjectReview on the hub")?;
+    let user = review.status.and_then(|status| status.user_info?.username);
     let user = user.context("the hub's SelfSubjectReview has no username")?;
     let mapping = Mapping { prefix: args.identity_prefix.clone().unwrap_or_default(), ..Mapping::default() };
     let mapped =
@@ -115,35 +114,23 @@ async fn identity_values(args: &Args, client: &Client) -> anyhow::Result<Map<Str
     Ok(values)
 }
 
-fn has_rejoin_request(spoke: &Spoke) -> bool {
-    spoke.annotations().contains_key(REJOIN_ANNOTATION)
+/// The bundle, if its Secret is owned by this Spoke's UID and matches its latest rejoin request.
+async fn read_bundle(secrets: &Api<Secret>, name: &str, spoke: &Spoke) -> anyhow::Result<Option<JoinBundle>> {
+    let secret = secrets.get_opt(name).await.with_context(|| format!("cannot read the Secret {name}"))?;
+    let request = spoke.annotations().get(REJOIN_ANNOTATION);
+    let secret = secret.filter(|secret| {
+        secret.owner_references().iter().any(|owner| Some(&owner.uid) == spoke.metadata.uid.as_ref())
+            && (request.is_none() || secret.annotations().get(REJOIN_ANNOTATION) == request)
+    });
+    let text = secret.and_then(|secret| secret.data?.remove(BUNDLE_KEY));
+    Ok(text.and_then(|text| JoinBundle::decode(text.0).ok()))
 }
 
-struct JoinSecret<'a> {
-    secrets: Api<Secret>,
-    cluster: &'a ClusterName,
-}
-
-impl JoinSecret<'_> {
-    /// The bundle, if its Secret is owned by this Spoke's UID and matches its latest rejoin request.
-    async fn bundle(&self, spoke: &Spoke) -> anyhow::Result<Option<JoinBundle>> {
-        let name = join_bundle::secret_name(self.cluster);
-        let secret = self.secrets.get_opt(&name).await.with_context(|| format!("cannot read the Secret {name}"))?;
-        let secret = secret.filter(|secret| {
-            secret.owner_references().iter().any(|owner| Some(&owner.uid) == spoke.metadata.uid.as_ref())
-                && (!has_rejoin_request(spoke)
-                    || secret.annotations().get(REJOIN_ANNOTATION) == spoke.annotations().get(REJOIN_ANNOTATION))
-        });
-        let text = secret.and_then(|secret| secret.data?.remove(BUNDLE_KEY));
-        Ok(text.and_then(|text| JoinBundle::decode(text.0).ok()))
-    }
-
-    async fn wait_for_bundle(&self, spoke: &Spoke) -> anyhow::Result<JoinBundle> {
-        loop {
-            if let Some(bundle) = self.bundle(spoke).await? {
-                return Ok(bundle);
-            }
-            tokio::time::sleep(POLL_INTERVAL).await;
+async fn wait_for_bundle(secrets: &Api<Secret>, name: &str, spoke: &Spoke) -> anyhow::Result<JoinBundle> {
+    loop {
+        if let Some(bundle) = read_bundle(secrets, name, spoke).await? {
+            return Ok(bundle);
         }
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }

@@ -1,7 +1,6 @@
 //! `spokegate`, the CLI. Each command has a module of its name.
 
 mod backup;
-mod command;
 mod doctor;
 mod gateway;
 mod hub;
@@ -19,7 +18,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::{command::Command, options::Options};
+use crate::{
+    hub::Hub,
+    options::{Format, Options},
+};
 
 /// Reach a fleet of Kubernetes clusters through one gateway, as yourself.
 #[derive(Parser)]
@@ -31,12 +33,58 @@ struct Root {
     command: Command,
 }
 
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Create a Spoke, and print the values of its agent chart
+    Join(join::Args),
+    /// Print a kubeconfig with a context for each cluster, reusing your hub credential
+    Kubeconfig(kubeconfig::Args),
+    /// Show the status of every cluster
+    Status(status::Args),
+    /// Check each hop to a cluster, and report the first failure and its fix
+    Doctor(doctor::Args),
+    /// Start a rotation of the fleet CA, and show its progress
+    RotateCa(rotate_ca::Args),
+    /// Revoke client certificates or CRLs, and wait until every hub replica refuses them
+    Revoke(revoke::Args),
+    /// Save all of the hub's state as one file
+    Backup(backup::Args),
+    /// Restore missing hub state from a backup, and keep newer state
+    Restore(restore::Args),
+    /// Print the completions for a shell
+    #[command(alias = "completion")]
+    Completions {
+        /// The shell that will read them
+        shell: clap_complete::Shell,
+    },
+}
+
 fn main() -> ExitCode {
-    let Root { options, command } = Root::parse();
+    let root = Root::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let run = command::run(command, options, Root::command());
-    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run)).unwrap_or_else(|error| {
+    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(root))).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
+    let json = options.output == Some(Format::Json);
+    let hub = || Hub::load(&options);
+    match command {
+        Command::Join(args) => join::run(args, hub().await?.client()?, &options.namespace, json).await?,
+        Command::Kubeconfig(args) => kubeconfig::run(args, &hub().await?, json).await?,
+        Command::Status(args) => status::run(args, &hub().await?, json).await?,
+        Command::Doctor(args) => return doctor::run(args, hub().await, json).await,
+        Command::RotateCa(args) => rotate_ca::run(args, hub().await?.client()?, &options.namespace, json).await?,
+        Command::Revoke(args) => revoke::run(args, &hub().await?, json).await?,
+        Command::Backup(args) => backup::run(args, &hub().await?, json).await?,
+        Command::Restore(args) => restore::run(args, &hub().await?, json).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Root::command(), "spokegate", &mut script);
+            terminal::print(&String::from_utf8(script)?)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -74,11 +74,10 @@ impl From<&Spoke> for Row {
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     let mut rows: Vec<Row> = hub.spokes(args.selector.as_deref()).await?.iter().map(Row::from).collect();
     let redraw = args.watch && !json && terminal::supports_ansi(&std::io::stdout());
+    let clear = if redraw { CLEAR_SCREEN } else { "" };
     let show = |rows: &[Row]| match json {
         true => terminal::print(&format!("{}\n", serde_json::json!({"clusters": rows}))),
-        false => {
-            terminal::print(&format!("{}{}", if redraw { CLEAR_SCREEN } else { "" }, table(rows, Timestamp::now())))
-        }
+        false => terminal::print(&format!("{clear}{}", table(rows, Timestamp::now()))),
     };
     show(&rows)?;
     if !args.watch {
@@ -161,9 +160,8 @@ mod tests {
         let status =
             json!({"conditions": [condition], "agentVersion": "0.1.0", "certificateExpiry": "2030-02-01T03:00:00Z"});
         let spoke = |name, status| {
-            Row::from(
-                &serde_json::from_value(json!({"metadata": {"name": name}, "spec": {}, "status": status})).unwrap(),
-            )
+            let spoke = json!({"metadata": {"name": name}, "spec": {}, "status": status});
+            Row::from(&serde_json::from_value(spoke).unwrap())
         };
         let text =
             table(&[spoke("edge-berlin", status), spoke("new", json!(null))], "2030-01-01T03:00:00Z".parse().unwrap());

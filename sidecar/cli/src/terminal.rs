@@ -1,7 +1,8 @@
 //! Human-readable output: colour and progress on a terminal, plain text elsewhere.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal, Read, Write},
+    path::Path,
     pin::pin,
     time::{Duration, Instant},
 };
@@ -38,6 +39,15 @@ pub fn format_age(seconds: i64) -> String {
     let units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')];
     let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
     format!("{}{unit}", seconds.max(0) / length)
+}
+
+/// Reads a file argument, where `-` is standard input.
+pub fn read_input(path: &Path) -> io::Result<Vec<u8>> {
+    if path.as_os_str() != "-" {
+        return std::fs::read(path);
+    }
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// Writes to standard output. Exits with 0 on a broken pipe, as with `| head`.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io::IsTerminal, path::PathBuf, time::SystemTime
 
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use serde_json::json;
 use spokegate_api::settings::{HubSettings, SourceKind};
 use spokegate_storage::{
@@ -60,7 +60,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
 
 /// The settings of the installed chart, or the defaults if none is installed.
 pub async fn hub_settings(hub: &Hub) -> Result<HubSettings> {
-    let api = Api::<ConfigMap>::namespaced(hub.client()?, &hub.namespace);
+    let api = hub.namespaced::<ConfigMap>()?;
     let config_map = hub.request(api.get_opt("spokegate-hub")).await.context("cannot read the hub's settings")?;
     let Some(text) = config_map.and_then(|it| it.data?.remove("config.yaml")) else { return Ok(Default::default()) };
     serde_saphyr::from_str(&text).map_err(|error| {

@@ -9,8 +9,7 @@ use spokegate_types::names::is_label;
 
 use super::{
     probe::{Probe, Response},
-    report::{Cause, Finding},
-    user_info::UserInfo,
+    report::{Cause, Finding, UserInfo},
 };
 
 const AUTHORIZATION: &str = "authorization.k8s.io";
@@ -49,9 +48,8 @@ impl ResourceAttributes {
     }
 
     pub async fn check(&self, probe: &Probe, caller: &UserInfo) -> Result<String, Finding> {
-        let response = probe
-            .create_review(AUTHORIZATION, "SelfSubjectAccessReview", Some(json!({"resourceAttributes": self})))
-            .await?;
+        let spec = json!({"resourceAttributes": self});
+        let response = probe.create_review(AUTHORIZATION, "SelfSubjectAccessReview", Some(spec)).await?;
         match response.body["status"]["allowed"].as_bool() {
             Some(true) => Ok(format!("you may {}", self.describe())),
             Some(false) => Err(self.denied(caller)),
@@ -105,9 +103,8 @@ impl FromStr for ServiceCall {
         let [namespace, service, path] = std::array::from_fn(|_| parts.next().unwrap_or_default());
         let call = Self { namespace, service, path };
         let valid = is_label(&call.namespace) && is_label(call.name()) && call.url().parse::<http::Uri>().is_ok();
-        valid
-            .then_some(call)
-            .ok_or("write namespace/[scheme:]name[:port][/path], as in monitoring/http:prometheus:9090")
+        let usage = "write namespace/[scheme:]name[:port][/path], as in monitoring/http:prometheus:9090";
+        valid.then_some(call).ok_or(usage)
     }
 }
 
@@ -137,14 +134,12 @@ impl ServiceCall {
                     .denied(caller)
             }
             403 if reason.contains("not exposed") || reason.contains("no Service is exposed") => {
-                Cause::ServiceNotExposed.finding(
-                    reason,
-                    format!(
-                        "the entry `- {{namespace: {namespace}, service: {name}}}` exposes it; if it has one, \
+                let fix = format!(
+                    "the entry `- {{namespace: {namespace}, service: {name}}}` exposes it; if it has one, \
                      check its port and protocol (the scheme is https unless you give one), and \
                      `kubectl get events --field-selector reason=BadEntry` in the hub's namespace"
-                    ),
-                )
+                );
+                Cause::ServiceNotExposed.finding(reason, fix)
             }
             403 => {
                 Cause::ServiceRefused.finding(reason, "the managed cluster's owner decides that, in the agent's values")

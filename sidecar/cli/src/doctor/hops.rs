@@ -8,8 +8,7 @@ use super::{
     args::Args,
     cluster, credential, discovery, network,
     probe::{self, Probe},
-    report::{Cause, Finding, Report},
-    user_info::UserInfo,
+    report::{Cause, Finding, Report, UserInfo},
 };
 use crate::{
     gateway::Gateway,
@@ -29,10 +28,8 @@ pub(super) async fn check_access(
             None => "pods".into(),
         };
         let verb = args.verb.as_deref().unwrap_or("list");
-        match ResourceAttributes::new(verb, &resource, args.target_namespace.as_deref().unwrap_or(""))
-            .check(probe, caller)
-            .await
-        {
+        let attributes = ResourceAttributes::new(verb, &resource, args.target_namespace.as_deref().unwrap_or(""));
+        match attributes.check(probe, caller).await {
             Ok(detail) => report.pass("rbac", detail),
             Err(finding) if is_explicit => return Err(finding),
             // Only a warning: many users are deliberately limited to a few namespaces.
@@ -107,7 +104,7 @@ pub(super) async fn check_cluster(
     if let (401, Some(reason)) = (response.code, response.gateway_error()) {
         return Err(credential::rejected(&hub.config.auth_info, reason, true));
     }
-    if !response.is_success() {
+    if !(200..300).contains(&response.code) {
         return Err(cluster::finding(name, &response, spoke.as_ref()));
     }
     let caller: UserInfo = serde_json::from_value(response.body["status"]["userInfo"].clone()).unwrap_or_default();

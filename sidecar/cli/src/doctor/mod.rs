@@ -7,12 +7,10 @@ mod cluster;
 mod command;
 mod credential;
 mod discovery;
-mod fleet;
 mod hops;
 mod network;
 mod probe;
 mod report;
-mod user_info;
 
 pub(crate) use args::Args;
 pub(crate) use command::run;

@@ -3,11 +3,7 @@
 use std::{error::Error, io, net::SocketAddr, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
-use rustls::{
-    CertificateError, ClientConfig, RootCertStore,
-    crypto::aws_lc_rs::default_provider,
-    pki_types::{ServerName, UnixTime},
-};
+use rustls::{CertificateError, ClientConfig, RootCertStore, crypto::aws_lc_rs::default_provider, pki_types::UnixTime};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -21,10 +17,8 @@ pub(super) async fn check(gateway: &Gateway, report: &mut Report) -> Result<(), 
         let fix = "add a DNS record for it, or set the Helm value userServer.url to a name that resolves here";
         Cause::Dns.finding(format!("DNS has no address for {host}: {error}"), fix)
     })?;
-    report.pass(
-        "dns",
-        format!("{host} is {}", sockets.iter().map(|s| s.ip().to_string()).collect::<Vec<_>>().join(", ")),
-    );
+    let addresses: Vec<_> = sockets.iter().map(|socket| socket.ip().to_string()).collect();
+    report.pass("dns", format!("{host} is {}", addresses.join(", ")));
 
     let stream = with_timeout("Connecting to the gateway", TcpStream::connect(&*sockets)).await.map_err(|error| {
         let fix = "check that the hub's pods are ready, and that its user Service and firewalls let you through";
@@ -32,7 +26,8 @@ pub(super) async fn check(gateway: &Gateway, report: &mut Report) -> Result<(), 
     })?;
     report.pass("tcp", format!("{authority} accepts connections"));
 
-    let handshake = async { connector(gateway)?.connect(server_name(host)?, stream).await };
+    let handshake =
+        async { connector(gateway)?.connect(host.to_owned().try_into().map_err(io::Error::other)?, stream).await };
     with_timeout("Verifying the gateway", handshake).await.map_err(|error| tls_finding(host, &error))?;
     report.pass("tls", format!("its certificate is valid for {host}"));
     Ok(())
@@ -40,10 +35,6 @@ pub(super) async fn check(gateway: &Gateway, report: &mut Report) -> Result<(), 
 
 async fn with_timeout<T>(label: &str, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     progress(label, tokio::time::timeout(REQUEST_TIMEOUT, work)).await?
-}
-
-fn server_name(host: &str) -> io::Result<ServerName<'static>> {
-    host.to_owned().try_into().map_err(io::Error::other)
 }
 
 fn connector(gateway: &Gateway) -> io::Result<TlsConnector> {
@@ -70,7 +61,7 @@ pub(super) fn certificate_finding(host: &str, error: &(dyn Error + 'static)) -> 
         return certificate_finding(host, wrapper.get_ref()?);
     }
     let rustls::Error::InvalidCertificate(invalid) = error.downcast_ref()? else { return None };
-    let date = |time: &UnixTime| date(time.as_secs() as i64);
+    let date = |time: &UnixTime| Timestamp::from_second(time.as_secs() as i64).unwrap_or_default();
     Some(match invalid {
         CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => Cause::MissingSan
             .finding(
@@ -90,8 +81,4 @@ pub(super) fn certificate_finding(host: &str, error: &(dyn Error + 'static)) -> 
             "use ca.crt of the hub's ConfigMap spokegate-ca; a load balancer before the gateway must pass TLS through",
         ),
     })
-}
-
-pub(super) fn date(unix_seconds: i64) -> Timestamp {
-    Timestamp::from_second(unix_seconds).unwrap_or_default()
 }

@@ -36,10 +36,6 @@ pub(super) struct Response {
 }
 
 impl Response {
-    pub fn is_success(&self) -> bool {
-        (200..300).contains(&self.code)
-    }
-
     /// The error message, if the gateway generated this response.
     pub fn gateway_error(&self) -> Option<&str> {
         self.body["message"].as_str()?.strip_prefix(GATEWAY_ERROR_PREFIX)

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::terminal::{self, Colour, sanitize};
 
@@ -51,6 +51,14 @@ impl Cause {
     }
 }
 
+/// The caller, as the managed cluster sees them.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct UserInfo {
+    pub username: String,
+    pub groups: Vec<String>,
+}
+
 #[derive(Serialize)]
 struct Passed {
     hop: &'static str,
@@ -63,8 +71,7 @@ pub(super) struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
     passed: Vec<Passed>,
-    /// Who the caller is on the managed cluster.
-    pub identity: Option<super::user_info::UserInfo>,
+    pub identity: Option<UserInfo>,
     warnings: Vec<Finding>,
     pub problem: Option<Finding>,
     /// With `--all`.
@@ -117,16 +124,12 @@ impl Report {
     pub fn finish(mut self, outcome: Result<(), Finding>) -> anyhow::Result<ExitCode> {
         self.problem = outcome.err();
         let failed = self.clusters.iter().flatten().filter(|cluster| cluster.problem.is_some()).count();
-        match &self.problem {
-            _ if self.json => terminal::print_ignoring_epipe(&format!("{}\n", serde_json::to_string_pretty(&self)?))?,
-            Some(finding) => terminal::print_ignoring_epipe(&describe(&Colour::Red.paint("FAIL"), finding))?,
-            None if let Some(all) = &self.clusters => terminal::print_ignoring_epipe(&format!(
-                "The path works to {} of {} clusters.\n",
-                all.len() - failed,
-                all.len()
-            ))?,
-            None => terminal::print_ignoring_epipe("The path works.\n")?,
-        }
+        terminal::print_ignoring_epipe(&match (&self.problem, &self.clusters) {
+            _ if self.json => format!("{}\n", serde_json::to_string_pretty(&self)?),
+            (Some(finding), _) => describe(&Colour::Red.paint("FAIL"), finding),
+            (None, Some(all)) => format!("The path works to {} of {} clusters.\n", all.len() - failed, all.len()),
+            (None, None) => "The path works.\n".into(),
+        })?;
         Ok(if self.problem.is_some() || failed > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 

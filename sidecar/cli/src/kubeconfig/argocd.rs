@@ -8,9 +8,17 @@ use kube::config::AuthInfo;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use spokegate_api::token_file;
+use spokegate_types::names::ClusterName;
 
-use super::context_spec::ContextSpec;
 use crate::gateway::Gateway;
+
+/// The input for one Argo CD cluster Secret or kubeconfig context.
+pub(super) struct ContextSpec {
+    pub cluster: ClusterName,
+    pub name: String,
+    pub server: String,
+    pub labels: BTreeMap<String, String>,
+}
 
 pub(super) fn secrets(specs: &[ContextSpec], gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
     let config = cluster_config(gateway, user)?.to_string();

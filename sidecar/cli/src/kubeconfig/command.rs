@@ -12,11 +12,9 @@ use kube::{
 use spokegate_types::names::ClusterName;
 
 use super::{
-    argocd,
-    context_spec::ContextSpec,
+    argocd::{self, ContextSpec},
     expiry::{self, FileCredentials},
-    merge,
-    yaml::yaml,
+    merge::{self, yaml},
 };
 use crate::{
     gateway::{Gateway, GatewayArgs},

@@ -120,10 +120,8 @@ mod tests {
         std::fs::write(&file, jwt(NOW as f64 + 600.5) + "\n").unwrap();
         let user = json!({"tokenFile": file.path()});
         assert!(warnings(user.clone(), FileCredentials::Referenced).unwrap().is_empty());
-        assert!(
-            warnings(user.clone(), FileCredentials::Copied).unwrap()[0]
-                .contains("expires in 10m, at 2030-03-17T17:56:40Z")
-        );
+        let copied = warnings(user.clone(), FileCredentials::Copied).unwrap();
+        assert!(copied[0].contains("expires in 10m, at 2030-03-17T17:56:40Z"));
         std::fs::write(&file, jwt(NOW)).unwrap();
         assert!(warnings(user, FileCredentials::Referenced).is_err());
     }

@@ -21,12 +21,6 @@ pub(super) fn into_file(file: &Path, generated: Kubeconfig, hub_user: &str, othe
     write_merged(file, generated, hub_user, other_files).with_context(|| format!("{} is unchanged", file.display()))
 }
 
-/// A file shadows the contexts and the current context of later files in `KUBECONFIG`.
-fn avoid_shadowing(other_files: &Kubeconfig, generated: &mut Kubeconfig) -> Result<()> {
-    generated.current_context.take_if(|_| other_files.current_context.is_some());
-    check_conflicts(other_files, generated)
-}
-
 /// A context with the same name and cluster is from an earlier merge, and is no conflict.
 fn check_conflicts(existing: &Kubeconfig, generated: &Kubeconfig) -> Result<()> {
     let cluster =
@@ -40,7 +34,9 @@ fn check_conflicts(existing: &Kubeconfig, generated: &Kubeconfig) -> Result<()> 
 }
 
 fn write_merged(file: &Path, mut generated: Kubeconfig, hub_user: &str, other_files: &Kubeconfig) -> Result<()> {
-    avoid_shadowing(other_files, &mut generated)?;
+    // A file shadows the contexts and the current context of later files in `KUBECONFIG`.
+    generated.current_context.take_if(|_| other_files.current_context.is_some());
+    check_conflicts(other_files, &generated)?;
     let file = std::path::absolute(file)?;
     fs::create_dir_all(file.parent().context("it is not a file")?)?;
     let _lock = lock(&file)?;
@@ -66,7 +62,7 @@ fn write_merged(file: &Path, mut generated: Kubeconfig, hub_user: &str, other_fi
         if text.lines().any(|line| line.starts_with('#') || line.contains(" #") || line.contains("\t#")) {
             back_up(&file, &bytes)?;
         }
-        private_file::write(&file, super::yaml::yaml(&after)?.as_bytes())?;
+        private_file::write(&file, yaml(&after)?.as_bytes())?;
     } else if had_open_mode {
         private_file::write(&file, &bytes)?;
     }
@@ -157,4 +153,9 @@ fn back_up(file: &Path, contents: &[u8]) -> Result<()> {
     private_file::write(&backup, contents)?;
     eprintln!("Comments cannot be kept, as with kubectl. The old file is now {}.", backup.display());
     Ok(())
+}
+
+/// With each value on the line of its key, as kubectl writes it and scripts expect it.
+pub(super) fn yaml(document: &serde_json::Value) -> Result<String> {
+    Ok(serde_saphyr::to_string_with_options(document, serde_saphyr::ser_options! { prefer_block_scalars: false })?)
 }

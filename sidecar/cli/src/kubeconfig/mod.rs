@@ -2,11 +2,9 @@
 
 mod argocd;
 mod command;
-mod context_spec;
 mod entry_names;
 mod expiry;
 mod merge;
-mod yaml;
 
 pub(crate) use command::{Args, run};
 pub(crate) use expiry::{certificate_expiry, is_service_account, token_expiry};

@@ -1,6 +1,6 @@
 //! Prints the restore plan, and applies it.
 
-use std::{collections::BTreeSet, io::Read, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,7 +15,7 @@ use crate::{
     backup::{Backup, Objects},
     hub::{Hub, REQUEST_TIMEOUT, require_hub},
     revoke::{ready_replicas, wait_until_enforced},
-    terminal::{print_ignoring_epipe, progress, sanitize},
+    terminal::{print_ignoring_epipe, progress, read_input, sanitize},
 };
 
 /// A running hub writes the same objects. After a conflict, the rest is planned again.
@@ -74,12 +74,8 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
 fn read(files: &[PathBuf]) -> Result<Backup> {
     let mut backup = Backup::default();
     for path in files {
-        let (mut bytes, shown) = (Vec::new(), sanitize(&path.to_string_lossy()));
-        let read = match path.to_str() {
-            Some("-") => std::io::stdin().read_to_end(&mut bytes),
-            _ => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
-        };
-        read.with_context(|| format!("cannot read {shown}"))?;
+        let shown = sanitize(&path.to_string_lossy());
+        let bytes = read_input(path).with_context(|| format!("cannot read {shown}"))?;
         backup.read(&bytes).with_context(|| format!("cannot use {shown}"))?;
     }
     Ok(backup)

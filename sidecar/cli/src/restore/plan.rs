@@ -74,10 +74,9 @@ pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
 /// The union of the live and saved revocations. Undo entries in the backup are ignored.
 fn revocations(saved: &Objects, live: &Objects) -> Result<Option<Decision>, PlanError> {
     let saved_revocations = saved.revocations().map_err(PlanError::Saved)?;
+    let has_saved_record = saved.secret(revocation::SECRET).is_some();
     let (mut all, is_lost) = match live.revocations() {
-        Err(RevocationStateError::Malformed | RevocationStateError::Missing)
-            if saved.secret(revocation::SECRET).is_some() =>
-        {
+        Err(RevocationStateError::Malformed | RevocationStateError::Missing) if has_saved_record => {
             (Default::default(), true)
         }
         current => (current.map_err(PlanError::Live)?, false),
@@ -163,16 +162,13 @@ fn enrolment_and_spoke(
     if let Some(spec) = object.data["spec"].as_object_mut() {
         spec.retain(|_, value| !value.is_null());
     }
+    let reason = match spoke.spec.agent_public_key == before.spec.agent_public_key {
+        true => "it takes the enrolment, so that its agent returns",
+        false => "it takes the saved enrolment and the saved agentPublicKey, which are later than its own",
+    };
     let spoke_decision = match live_spoke {
         None => Some(Action::write(&object, None).with_reason("")),
-        Some(_) if spoke == before => None,
-        Some(_) if spoke.spec.agent_public_key != before.spec.agent_public_key => Some(
-            Action::Write(Box::new(object))
-                .with_reason("it takes the saved enrolment and the saved agentPublicKey, which are later than its own"),
-        ),
-        Some(_) => {
-            Some(Action::Write(Box::new(object)).with_reason("it takes the enrolment, so that its agent returns"))
-        }
+        Some(_) => (spoke != before).then(|| Action::Write(Box::new(object)).with_reason(reason)),
     };
     (secret_decision, spoke_decision)
 }

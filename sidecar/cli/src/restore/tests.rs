@@ -28,11 +28,8 @@ fn fleet_ca(uid: &str, ca: &FleetCa) -> Value {
 }
 
 fn serving_ca(ca: &CertificateAuthority) -> Value {
-    secret(
-        "spokegate-serving-ca",
-        &fleet_ca::id(ca.certificate()),
-        &[("tls.crt", ca.certificate().pem()), ("tls.key", ca.key().pem())],
-    )
+    let pairs = [("tls.crt", ca.certificate().pem()), ("tls.key", ca.key().pem())];
+    secret("spokegate-serving-ca", &fleet_ca::id(ca.certificate()), &pairs)
 }
 
 fn enrolment(ca: &FleetCa) -> Value {
@@ -114,12 +111,8 @@ fn fleet_ca_is_replaced_only_if_unused_or_predecessor_of_saved() {
         (&first, vec![published(&first), enrolment(&first)], "create"),
         (&first, vec![published(&forced), enrolment(&first)], "fail"),
     ] {
-        assert_eq!(
-            verb(&[fleet_ca("a", saved)], &current, "spokegate-fleet-ca"),
-            expected,
-            "{} objects",
-            current.len()
-        );
+        let actual = verb(&[fleet_ca("a", saved)], &current, "spokegate-fleet-ca");
+        assert_eq!(actual, expected, "{} objects", current.len());
     }
 }
 

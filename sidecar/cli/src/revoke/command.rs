@@ -93,21 +93,15 @@ async fn undo(args: &Args, hub: &Hub, json: bool) -> Result<()> {
         names.extend(names_for(argument, &before)?);
     }
     remove_keys(hub, &names).await?;
-    RevocationRecord::update(hub, OnLostRecord::Fail, |revocations| {
-        names.iter().for_each(|name| revocations.undo(name))
-    })
-    .await?;
+    RevocationRecord::update(hub, OnLostRecord::Fail, |all| names.iter().for_each(|name| all.undo(name))).await?;
     let enforcement = await_enforcement(hub, args.timeout).await?;
     let after = RevocationRecord::read(hub).await?.revocations;
     let mut undone = Vec::new();
     for (name, revocation) in before.iter().filter(|(name, _)| names.contains(*name)) {
-        let display_name = sanitize(name);
-        ensure!(
-            after.get(name).is_none(),
-            "{display_name} is revoked again; see what writes the ConfigMap {CONFIG_MAP}"
-        );
+        let shown = sanitize(name);
+        ensure!(after.get(name).is_none(), "{shown} is revoked again; see what writes the ConfigMap {CONFIG_MAP}");
         for (other, _) in after.iter().filter(|(_, other)| revocation.digests().any(|digest| other.contains(digest))) {
-            eprintln!("{display_name}: what it has in common with {} stays revoked under that name.", sanitize(other));
+            eprintln!("{shown}: what it has in common with {} stays revoked under that name.", sanitize(other));
         }
         if !json {
             print_ignoring_epipe(&lines(&format!("Undid {name}:"), revocation))?;
@@ -119,20 +113,17 @@ async fn undo(args: &Args, hub: &Hub, json: bool) -> Result<()> {
 
 /// `argument` is a revocation's name or the revoked file. Fails if it is both and they disagree.
 fn names_for(argument: &str, revocations: &Revocations) -> Result<Vec<String>> {
-    let display_name = sanitize(argument);
+    let shown = sanitize(argument);
     let file = Path::new(argument).is_file().then(|| Input::read(argument).ok()).flatten();
     let in_file = revocations.iter().filter(|(_, stored)| file.as_ref().is_some_and(|it| it.revocation.covers(stored)));
     let in_file: Vec<String> = in_file.map(|(name, _)| name.clone()).collect();
     if revocations.get(argument).is_none() {
-        ensure!(
-            !in_file.is_empty(),
-            "no revocation is named {display_name}; `spokegate revoke --list` shows the names"
-        );
+        ensure!(!in_file.is_empty(), "no revocation is named {shown}; `spokegate revoke --list` shows the names");
         return Ok(in_file);
     }
     ensure!(
         in_file.is_empty() || in_file.iter().any(|name| name == argument),
-        "the file {display_name} is revoked as {}, and the name {display_name} is of something else; undo that name, or run this \
+        "the file {shown} is revoked as {}, and the name {shown} is of something else; undo that name, or run this \
          in a directory without the file",
         sanitize(&in_file.join(", "))
     );

@@ -1,12 +1,12 @@
 //! The files that `revoke` is given, and the names under which they are recorded.
 
-use std::{io::Read, path::Path, time::SystemTime};
+use std::{path::Path, time::SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use spokegate_pki::issue::IssuedCertificate;
 use spokegate_storage::revocation::{Revocation, RevocationFile, Revocations};
 
-use crate::terminal::sanitize;
+use crate::terminal::{read_input, sanitize};
 
 pub struct Input {
     /// The file's own name, reduced to what needs no quoting in a shell.
@@ -19,12 +19,7 @@ pub struct Input {
 impl Input {
     /// Fails if any part that might name a certificate cannot be read.
     pub fn read(path: &str) -> Result<Self> {
-        let mut bytes = Vec::new();
-        let read = match path {
-            "-" => std::io::stdin().read_to_end(&mut bytes),
-            path => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
-        };
-        read.with_context(|| format!("cannot read {}", sanitize(path)))?;
+        let bytes = read_input(path.as_ref()).with_context(|| format!("cannot read {}", sanitize(path)))?;
         Self::parse(path, &bytes).with_context(|| format!("cannot use {}", sanitize(path)))
     }
 
@@ -41,14 +36,8 @@ impl Input {
                  delete its Spoke"
             );
         }
-        let mut notes: Vec<String> = (file.chain.iter())
-            .map(|ca| {
-                format!(
-                    "{} is treated as part of the chain, and is not revoked. To revoke a CA, give it alone.",
-                    ca.subject()
-                )
-            })
-            .collect();
+        let note = "is treated as part of the chain, and is not revoked. To revoke a CA, give it alone.";
+        let mut notes: Vec<_> = file.chain.iter().map(|ca| format!("{} {note}", ca.subject())).collect();
         let listed = revocation.digests().count();
         revocation.drop_expired(SystemTime::now());
         match listed - revocation.digests().count() {
@@ -71,11 +60,9 @@ impl Input {
                 || stored.covers(&self.revocation)
                 || (is_crl(stored) && is_crl(&self.revocation))
         };
-        let mut name = self.file_name.clone();
-        for number in 2.. {
-            if revocations.get(&name).is_none_or(can_merge) {
-                break;
-            }
+        let (mut name, mut number) = (self.file_name.clone(), 1);
+        while !revocations.get(&name).is_none_or(can_merge) {
+            number += 1;
             name = format!("{}-{number}", self.file_name);
         }
         name

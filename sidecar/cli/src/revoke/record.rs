@@ -7,10 +7,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Secret},
     discovery::v1::{Endpoint, EndpointSlice},
 };
-use kube::{
-    Api,
-    api::{ListParams, Patch, PatchParams, PostParams},
-};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 use spokegate_storage::{
     merged_client_ca::MERGED_SECRET,
@@ -49,7 +46,7 @@ impl RevocationRecord {
     }
 
     async fn read_or(hub: &Hub, on_lost: OnLostRecord) -> Result<Self> {
-        let (secrets, config_maps) = (secrets(hub)?, config_maps(hub)?);
+        let (secrets, config_maps) = (hub.namespaced::<Secret>()?, hub.namespaced::<ConfigMap>()?);
         let reads = async {
             let secret = secrets.get_opt(SECRET).await?;
             Ok((secret, config_maps.get_opt(CONFIG_MAP).await?, secrets.get_opt(MERGED_SECRET).await?))
@@ -68,7 +65,7 @@ impl RevocationRecord {
 
     /// Applies `change` to the latest record. Always writes, so that every replica confirms again.
     pub async fn update<T>(hub: &Hub, on_lost: OnLostRecord, change: impl Fn(&mut Revocations) -> T) -> Result<T> {
-        let (api, params) = (secrets(hub)?, PostParams::default());
+        let (api, params) = (hub.namespaced::<Secret>()?, PostParams::default());
         for _ in 0..WRITE_ATTEMPTS {
             let mut record = Self::read_or(hub, on_lost).await?;
             let outcome = change(&mut record.revocations);
@@ -92,7 +89,7 @@ impl RevocationRecord {
 
 /// Removes `names` from the ConfigMap, or the hub would revoke them again.
 pub async fn remove_keys(hub: &Hub, names: &BTreeSet<String>) -> Result<()> {
-    let api = config_maps(hub)?;
+    let api = hub.namespaced::<ConfigMap>()?;
     let Some(stored) = hub.request(api.get_opt(CONFIG_MAP)).await? else { return Ok(()) };
     let keys =
         stored.data.iter().flat_map(|data| data.keys()).chain(stored.binary_data.iter().flat_map(|it| it.keys()));
@@ -115,15 +112,15 @@ pub struct Enforcement {
 
 /// Returns once every ready replica has confirmed the record, and at least one has.
 pub async fn wait_until_enforced(hub: &Hub, timeout: Duration) -> Result<Enforcement> {
-    let (api, start) = (secrets(hub)?, Instant::now());
+    let (api, start) = (hub.namespaced::<Secret>()?, Instant::now());
     let service = hub_settings(hub).await?.proxy_server.peer_service_name;
     loop {
         let endpoints = endpoints(hub, &service).await?;
         let secret = hub.request(api.get_opt(SECRET)).await?;
         let replicas = secret.as_ref().map(revocation::enforcing_replicas).transpose()?.unwrap_or_default();
         let pending = |ready: bool| -> BTreeSet<String> {
-            let pods = endpoints.iter().filter(|it| is_ready(it) == ready).filter_map(pod_name);
-            pods.filter(|pod| !replicas.contains(pod)).collect()
+            let pods = endpoints.iter().filter(|it| is_ready(it) == ready);
+            pods.filter_map(|it| it.target_ref.as_ref()?.name.clone()).filter(|pod| !replicas.contains(pod)).collect()
         };
         let unconfirmed = Vec::from_iter(pending(true));
         if unconfirmed.is_empty() && !replicas.is_empty() {
@@ -144,7 +141,7 @@ pub async fn ready_replicas(hub: &Hub) -> Result<usize> {
 }
 
 async fn endpoints(hub: &Hub, service: &str) -> Result<Vec<Endpoint>> {
-    let api = Api::<EndpointSlice>::namespaced(hub.client()?, &hub.namespace);
+    let api = hub.namespaced::<EndpointSlice>()?;
     let params = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
     let slices = hub.request(api.list(&params)).await.context("cannot list the hub's replicas")?;
     Ok(slices.into_iter().flat_map(|slice| slice.endpoints).collect())
@@ -153,16 +150,4 @@ async fn endpoints(hub: &Hub, service: &str) -> Result<Vec<Endpoint>> {
 /// The peer Service publishes every address as `ready`; only `serving` follows the readiness probe.
 fn is_ready(endpoint: &Endpoint) -> bool {
     endpoint.conditions.as_ref().and_then(|conditions| conditions.serving.or(conditions.ready)).unwrap_or(true)
-}
-
-fn pod_name(endpoint: &Endpoint) -> Option<String> {
-    endpoint.target_ref.as_ref()?.name.clone()
-}
-
-fn secrets(hub: &Hub) -> Result<Api<Secret>> {
-    Ok(Api::namespaced(hub.client()?, &hub.namespace))
-}
-
-fn config_maps(hub: &Hub) -> Result<Api<ConfigMap>> {
-    Ok(Api::namespaced(hub.client()?, &hub.namespace))
 }
