@@ -37,11 +37,11 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     // The agent only copies bytes between two sockets, which one thread does with the fewest wake-ups.
-    let runtime = match cli.command {
-        Command::Hub(_) => tokio::runtime::Builder::new_multi_thread().enable_all().build(),
-        _ => tokio::runtime::Builder::new_current_thread().enable_all().build(),
+    let mut builder = match cli.command {
+        Command::Hub(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
     };
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
+    match builder.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

@@ -79,14 +79,10 @@ pub fn json_size(value: &impl Serialize) -> usize {
 }
 
 impl AgentInfo {
-    pub fn new(
-        cluster_uid: ClusterUid,
-        capabilities: &[Capability],
-        pass_through: Option<ReportedPassThrough>,
-    ) -> Self {
+    pub fn new(uid: ClusterUid, capabilities: &[Capability], pass_through: Option<ReportedPassThrough>) -> Self {
         let name = |capability| Some(serde_json::to_value(capability).ok()?.as_str()?.to_owned());
         let capabilities = capabilities.iter().filter_map(name).collect();
-        Self { release: RELEASE, cluster_uid: Some(cluster_uid), capabilities, pass_through }.sanitized()
+        Self { release: RELEASE, cluster_uid: Some(uid), capabilities, pass_through }.sanitized()
     }
 
     pub fn is_default(&self) -> bool {
@@ -155,10 +151,8 @@ mod tests {
         for oldest in [None, Some(RELEASE), Some(RELEASE + 1)] {
             assert_eq!(info.clone().limited_to_release(oldest), info);
         }
-        assert_eq!(
-            info.clone().limited_to_release(Some(1)),
-            AgentInfo { cluster_uid: info.cluster_uid, ..AgentInfo::default() }
-        );
+        let limited = AgentInfo { cluster_uid: info.cluster_uid.clone(), ..AgentInfo::default() };
+        assert_eq!(info.limited_to_release(Some(1)), limited);
     }
 
     proptest! {

@@ -76,10 +76,8 @@ impl EnvoyCluster {
     }
 
     pub fn at_api_server(name: &str, api: &ApiServerConfig) -> Self {
-        Self {
-            http2_keepalive: true,
-            ..Self::at_host(name, &api.host, api.port).with_tls(&api.server_name, &api.roots_pem)
-        }
+        let cluster = Self::at_host(name, &api.host, api.port).with_tls(&api.server_name, &api.roots_pem);
+        Self { http2_keepalive: true, ..cluster }
     }
 
     pub fn for_auth_reviews(state: &StateDir, api: &ApiServerConfig) -> Self {
@@ -93,12 +91,8 @@ impl EnvoyCluster {
     pub fn to_agents(name: &str, socket: &Path, key_pair: Value, roots_pem: &str, generation: u64) -> Self {
         let tls =
             template!("upstream-tls", {"sni": null, "certificates": [key_pair], "roots": roots_pem, "names": null});
-        Self {
-            tls: Some(tls),
-            http2_keepalive: true,
-            fleet_generation: Some(generation),
-            ..Self::at_socket(name, socket)
-        }
+        let cluster = Self::at_socket(name, socket);
+        Self { tls: Some(tls), http2_keepalive: true, fleet_generation: Some(generation), ..cluster }
     }
 
     pub fn with_framing_alpn(mut self) -> Self {

@@ -68,10 +68,8 @@ impl XdsWriter {
             let version = format!("{name}-{}", hex::encode(&digest[..8]));
             if !matches!(versions.get(&name), Some(FileStatus::Written(v) | FileStatus::Accepted(v)) if *v == version) {
                 set_unique_root_id(&name, &mut resources);
-                write_atomically(
-                    &path,
-                    &serde_json::to_vec(&json!({"version_info": version, "resources": resources}))?,
-                )?;
+                let response = json!({"version_info": version, "resources": resources});
+                write_atomically(&path, &serde_json::to_vec(&response)?)?;
                 versions.insert(name, FileStatus::Written(version));
             }
         }

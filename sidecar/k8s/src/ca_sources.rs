@@ -53,9 +53,12 @@ impl fmt::Display for SourceId {
 /// The sources that exist or may exist, each with its data or the error from reading it.
 pub type SourceContents = BTreeMap<SourceId, Result<DataMap, SourceError>>;
 
+/// The reflectors of one kind, each with its source if it watches by name.
+type Watches<K> = Vec<(Option<SourceId>, Reflector<K>)>;
+
 pub struct CaSourceWatcher {
-    secrets: Vec<(Option<SourceId>, Reflector<Secret>)>,
-    config_maps: Vec<(Option<SourceId>, Reflector<ConfigMap>)>,
+    secrets: Watches<Secret>,
+    config_maps: Watches<ConfigMap>,
 }
 
 impl CaSourceWatcher {
@@ -89,7 +92,7 @@ fn watch_kind<K: KeyValueObject>(
     kind: SourceKind,
     named: &[CaSource],
     selector: Option<&str>,
-) -> Vec<(Option<SourceId>, Reflector<K>)> {
+) -> Watches<K> {
     let by_name = named.iter().filter(|source| source.kind == kind).map(|source| {
         let non_empty = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
         let namespace = non_empty(&source.namespace).filter(|namespace| *namespace != pod.namespace);
@@ -101,20 +104,16 @@ fn watch_kind<K: KeyValueObject>(
     by_name.chain(by_label).collect()
 }
 
-fn collect_contents<K: KeyValueObject>(
-    watches: &mut [(Option<SourceId>, Reflector<K>)],
-    kind: SourceKind,
-    contents: &mut SourceContents,
-) -> bool {
+fn collect_contents(watches: &mut Watches<impl KeyValueObject>, kind: SourceKind, into: &mut SourceContents) -> bool {
     let mut is_synced = true;
     for (named, reflector) in watches {
         match (&*reflector.borrow_and_update(), &*named) {
-            (SyncState::Synced(objects), _) => contents.extend(objects.iter().map(|(name, object)| {
+            (SyncState::Synced(objects), _) => into.extend(objects.iter().map(|(name, object)| {
                 let id = named.clone().unwrap_or(SourceId { kind, namespace: None, name: name.clone(), key: None });
                 (id, Ok(object.data()))
             })),
-            (SyncState::Failed(reason), Some(id)) => {
-                drop(contents.insert(id.clone(), Err(SourceError::Unreadable(reason.clone()))))
+            (SyncState::Failed(why), Some(id)) => {
+                _ = into.insert(id.clone(), Err(SourceError::Unreadable(why.clone())))
             }
             _ => is_synced = false,
         }
@@ -156,10 +155,9 @@ pub fn read_bundles(
         let bundle = match parsed {
             Ok((key, parsed)) => {
                 if !parsed.skipped.is_empty() {
-                    let errors = BlockError::list(&parsed.skipped);
-                    events.push(
-                        id.warning("CABlockLeftOut", format!(", key {key}: {errors}. Its other CAs are trusted.")),
-                    );
+                    let suffix =
+                        format!(", key {key}: {}. Its other CAs are trusted.", BlockError::list(&parsed.skipped));
+                    events.push(id.warning("CABlockLeftOut", suffix));
                 }
                 parsed.bundle
             }

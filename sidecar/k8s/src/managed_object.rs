@@ -59,9 +59,7 @@ impl<K: KeyValueObject> ManagedObject<K> {
         self.stored = self.reflector.borrow_and_update().single();
         match &self.stored {
             SyncState::Pending => SyncState::Pending,
-            SyncState::Failed(reason) => {
-                SyncState::Failed(format!("cannot read {} {}: {reason}", K::kind(&()), self.name))
-            }
+            SyncState::Failed(why) => SyncState::Failed(format!("cannot read {} {}: {why}", K::kind(&()), self.name)),
             SyncState::Synced(object) => SyncState::Synced(object.as_ref().map(|object| object.data())),
         }
     }

@@ -50,11 +50,6 @@ pub fn enrolled_cluster(secret: &Secret) -> Option<ClusterName> {
     parsed.cluster()?.parse().ok().filter(|cluster| enrolment_name(cluster) == secret.name_any())
 }
 
-/// The origin of the fleet CA under which the cluster joined, if this is a readable enrolment Secret.
-pub fn enrolment_origin(secret: &Secret) -> Option<String> {
-    Some(HubSecret::read(secret.clone())?.enrolment()?.origin.clone())
-}
-
 /// `live` and `live_spoke` are what the API server holds now.
 pub fn plan(saved: &Secret, live: Option<&Secret>, live_spoke: Option<&Spoke>) -> Result<RestorePlan, RestoreError> {
     let cluster = enrolled_cluster(saved).ok_or(RestoreError::NotAnEnrolment)?;

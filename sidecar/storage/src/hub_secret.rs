@@ -1,7 +1,6 @@
 //! The Secrets of the hub namespace for the fleet CA, enrolments, pending joins and TLS.
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, OnceLock},
     time::SystemTime,
 };
@@ -102,8 +101,7 @@ impl HubSecret {
             Some("enrolment") => HubSecretContent::Enrolment(format::read(bytes(ENROLMENT_KEY).unwrap_or_default())),
             Some("join") => HubSecretContent::PendingJoin(PendingJoin::read(&secret)),
             _ => {
-                let (ca, certificate, key) =
-                    (text(&secret, "ca.crt"), text(&secret, "tls.crt"), text(&secret, "tls.key"));
+                let [ca, certificate, key] = ["ca.crt", "tls.crt", "tls.key"].map(|key| text(&secret, key));
                 ca.as_ref().or(certificate.as_ref())?;
                 HubSecretContent::Tls(TlsSecret { ca, certificate, key, client: OnceLock::new() })
             }
@@ -132,9 +130,7 @@ impl HubSecret {
             HubSecretContent::Enrolment(Ok(enrolment)) => {
                 !enrolment.is_restored(self.metadata.uid.as_deref()) && spoke_uid != Some(&enrolment.spoke_uid)
             }
-            HubSecretContent::PendingJoin(pending_join) => {
-                pending_join.as_ref().is_none_or(|it| spoke_uid != Some(&it.spoke_uid))
-            }
+            HubSecretContent::PendingJoin(join) => join.as_ref().is_none_or(|it| spoke_uid != Some(&it.spoke_uid)),
             _ => false,
         }
     }
@@ -164,11 +160,8 @@ pub fn enrolment_name(cluster: &ClusterName) -> String {
 
 /// An update of `existing`, or a new one.
 fn secret(existing: Option<&HubSecret>, name: String, labels: &[(&str, &str)], key: &str, value: Vec<u8>) -> Secret {
-    let mut secret = Secret {
-        metadata: existing.map(|existing| existing.metadata.clone()).unwrap_or_default(),
-        data: Some(BTreeMap::from([(key.to_owned(), ByteString(value))])),
-        ..Secret::default()
-    };
+    let metadata = existing.map(|existing| existing.metadata.clone()).unwrap_or_default();
+    let mut secret = Secret { metadata, data: Some([(key.into(), ByteString(value))].into()), ..Secret::default() };
     secret.metadata.name = Some(name);
     secret.labels_mut().extend(labels.iter().map(|&(label, value)| (label.into(), value.into())));
     secret

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use spokegate_api::key_value::{DataMap, data_of};
-use spokegate_pki::bundle::{self, BundlesBySource, Certificate, read_chain};
+use spokegate_pki::bundle::{self, Bundle, BundlesBySource, Certificate, read_chain};
 
 const BUNDLE_KEY: &str = "tls.crt";
 const INDEX_KEY: &str = "sources.json";
@@ -39,13 +39,10 @@ struct SourceIndex {
 
 impl MergedClientCa {
     pub fn to_data(&self) -> DataMap {
-        let sources = self
-            .bundles
-            .iter()
-            .map(|(name, bundle)| (name.clone(), bundle.iter().map(Certificate::fingerprint).collect()));
+        let fingerprints = |bundle: &Bundle| bundle.iter().map(Certificate::fingerprint).collect();
         let index = SourceIndex {
             version: VERSION,
-            sources: sources.collect(),
+            sources: self.bundles.iter().map(|(name, bundle)| (name.clone(), fingerprints(bundle))).collect(),
             revoked: self.revoked.clone(),
             has_revocation_state: self.has_revocation_state,
         };
@@ -55,18 +52,14 @@ impl MergedClientCa {
 
     /// `None` if it is malformed. A certificate that the index does not list is ignored.
     pub fn from_data(data: &DataMap) -> Option<Self> {
-        let index: SourceIndex = serde_json::from_slice(data.get(INDEX_KEY)?).ok()?;
+        let SourceIndex { version, sources, revoked, has_revocation_state } =
+            serde_json::from_slice(data.get(INDEX_KEY)?).ok()?;
         let certificates = data.get(BUNDLE_KEY).and_then(|text| read_chain(text).ok()).unwrap_or_default();
         let by_fingerprint: BTreeMap<_, _> = certificates.into_iter().map(|ca| (ca.fingerprint(), ca)).collect();
-        let bundles = index.sources.into_iter().map(|(name, fingerprints)| {
+        let bundles = sources.into_iter().map(|(name, fingerprints)| {
             let bundle = fingerprints.iter().map(|fingerprint| by_fingerprint.get(fingerprint).cloned());
             Some((name, bundle.collect::<Option<_>>()?))
         });
-        let bundles = bundles.collect::<Option<_>>()?;
-        (index.version == VERSION).then_some(Self {
-            bundles,
-            revoked: index.revoked,
-            has_revocation_state: index.has_revocation_state,
-        })
+        (version == VERSION).then_some(Self { bundles: bundles.collect::<Option<_>>()?, revoked, has_revocation_state })
     }
 }

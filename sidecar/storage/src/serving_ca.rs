@@ -67,12 +67,9 @@ impl ServingCa {
                 "The new serving CA signs from now on. A kubeconfig that lacks it needs the current ca.crt".into(),
             ),
             None if old.not_after > now => {
-                let with_successor = Self { next: Some(generate(now, lifetime)?), ..self.clone() };
-                let day = time::OffsetDateTime::from(with_successor.next_transition_at()).date();
-                (
-                    with_successor,
-                    format!("A new serving CA signs from {day}. Until then, give callers the current ca.crt"),
-                )
+                let staged = Self { next: Some(generate(now, lifetime)?), ..self.clone() };
+                let day = time::OffsetDateTime::from(staged.next_transition_at()).date();
+                (staged, format!("A new serving CA signs from {day}. Until then, give callers the current ca.crt"))
             }
             None => (
                 Self::new(now, lifetime)?,

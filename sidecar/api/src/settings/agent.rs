@@ -3,10 +3,7 @@
 use serde::Deserialize;
 use spokegate_types::config::{Access, Limits, Mapping, PassThrough};
 
-use super::{
-    ca_source::CaSource,
-    containers::{Envoy, Sidecar},
-};
+use super::{CaSource, Envoy, Sidecar};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]

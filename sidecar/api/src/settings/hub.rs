@@ -5,10 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use spokegate_types::config::{JwtAuthenticator, Limits};
 
-use super::{
-    ca_source::CaSource,
-    containers::{Envoy, Sidecar},
-};
+use super::{CaSource, Envoy, Sidecar};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 

@@ -14,11 +14,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{
-    sync_state::{ObjectMap, Reflector, SyncState},
-    watch_backoff::WatchBackoff,
-    writer::Writer,
-};
+use super::{ObjectMap, Reflector, SyncState, watch_backoff::WatchBackoff, writer::Writer};
 
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
 /// On the paused clock this elapses only once every task is idle.

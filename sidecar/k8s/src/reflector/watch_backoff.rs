@@ -18,12 +18,8 @@ pub struct WatchBackoff {
 
 impl WatchBackoff {
     pub fn new(resource: &str, max_backoff: Duration) -> Self {
-        Self {
-            resource: resource.into(),
-            backoff: Backoff::new(MIN_BACKOFF, max_backoff),
-            last_failure: Instant::now(),
-            last_error: None,
-        }
+        let backoff = Backoff::new(MIN_BACKOFF, max_backoff);
+        Self { resource: resource.into(), backoff, last_failure: Instant::now(), last_error: None }
     }
 
     pub fn reset(&mut self) {

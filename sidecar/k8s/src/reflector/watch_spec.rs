@@ -6,11 +6,7 @@ use kube::{Api, Resource, runtime::watcher};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::{
-    sync_state::{Reflector, SyncState},
-    watch_backoff::WatchBackoff,
-    writer::Writer,
-};
+use super::{Reflector, SyncState, watch_backoff::WatchBackoff, writer::Writer};
 
 /// kube's default backoff grows to a minute, which would delay revocations for that long after an outage.
 const MAX_BACKOFF: Duration = Duration::from_secs(4);

@@ -10,10 +10,7 @@ use kube::{
 use spokegate_supervisor::channel::publish;
 use tokio::sync::watch;
 
-use super::{
-    sync_state::{ObjectMap, SyncState},
-    watch_backoff::WatchBackoff,
-};
+use super::{ObjectMap, SyncState, watch_backoff::WatchBackoff};
 
 pub struct Writer<V> {
     pub sender: watch::Sender<SyncState<ObjectMap<V>>>,

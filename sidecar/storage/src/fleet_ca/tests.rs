@@ -14,10 +14,7 @@ use spokegate_pki::{
 };
 use spokegate_types::names::Role;
 
-use super::{
-    rotation::{AgentTrustStatus, RotationInput, RotationRequest},
-    state::{FleetCa, id},
-};
+use super::{AgentTrustStatus, FleetCa, RotationInput, RotationRequest, id};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -26,10 +23,16 @@ struct Agent {
     leaf: IssuedCertificate,
     trust: Vec<IssuedCertificate>,
     online: bool,
+    missed: Missed,
+}
+
+/// What happened since an agent last synced.
+#[derive(Default)]
+struct Missed {
     /// A stage has ended without it.
-    missed_a_stage: bool,
-    missed_a_forced_stage: bool,
-    rotations_missed: usize,
+    stage: bool,
+    forced_stage: bool,
+    rotations: usize,
 }
 
 struct Simulation {
@@ -51,16 +54,7 @@ impl Simulation {
             let key = PrivateKey::generate().unwrap();
             let leaf =
                 ca.signer.issue(&LeafSpec::fleet(agent(1), settings.agent_lifetime), &key.public(), now).unwrap();
-            let (missed_a_stage, missed_a_forced_stage) = (false, false);
-            Agent {
-                key,
-                leaf,
-                trust: ca.trust(),
-                online: true,
-                missed_a_stage,
-                missed_a_forced_stage,
-                rotations_missed: 0,
-            }
+            Agent { key, leaf, trust: ca.trust(), online: true, missed: Missed::default() }
         };
         let agents = (0..agents).map(join).collect();
         Self { now, stored: format::write(&ca), request: None, existing_ca: None, settings, agents }
@@ -85,13 +79,8 @@ impl Simulation {
     fn reconcile(&mut self, crashes: bool) {
         let ca = self.ca();
         let (agents, existing_ca) = (self.trust_statuses(&ca), self.existing_ca.as_ref().map(Some));
-        let input = RotationInput {
-            now: self.now,
-            request: self.request,
-            existing_ca,
-            agents: &agents,
-            settings: &self.settings,
-        };
+        let Self { now, request, ref settings, .. } = *self;
+        let input = RotationInput { now, request, existing_ca, agents: &agents, settings };
         let next = ca.next_state(&input).unwrap();
         if crashes {
             return;
@@ -100,13 +89,13 @@ impl Simulation {
         if is_ending(&next) && !is_ending(&ca) {
             for cluster in ca.pending_agents(&agents, self.now) {
                 assert!(self.now >= ca.rotation.as_ref().unwrap().deadline, "a stage ended early");
-                self.agents[cluster.parse::<usize>().unwrap()].missed_a_stage = true;
+                self.agents[cluster.parse::<usize>().unwrap()].missed.stage = true;
             }
         }
         let is_forced = next.rotation.as_ref().is_some_and(|rotation| rotation.forced);
         for agent in &mut self.agents {
-            agent.missed_a_forced_stage |= is_forced && agent.missed_a_stage;
-            agent.rotations_missed += usize::from(next.signer_id() != ca.signer_id());
+            agent.missed.forced_stage |= is_forced && agent.missed.stage;
+            agent.missed.rotations += usize::from(next.signer_id() != ca.signer_id());
         }
         (self.stored, self.request) = (format::write(&next), None);
     }
@@ -134,7 +123,7 @@ impl Simulation {
             let leaf = LeafSpec::fleet(agent(1), self.settings.agent_lifetime);
             it.leaf = ca.signer.issue(&leaf, &it.key.public(), self.now).unwrap();
         }
-        (it.trust, it.missed_a_stage, it.missed_a_forced_stage, it.rotations_missed) = (ca.trust(), false, false, 0);
+        (it.trust, it.missed) = (ca.trust(), Missed::default());
     }
 
     /// Runs until no rotation is under way, skipping the waits.
@@ -160,8 +149,8 @@ impl Simulation {
     fn check(&self) {
         for agent in self.agents.iter().filter(|agent| self.now < agent.leaf.not_after) {
             let (traffic, control) = self.accepts(agent);
-            assert!(traffic || agent.missed_a_stage, "an up-to-date agent was rejected");
-            assert!(control || agent.missed_a_forced_stage || agent.rotations_missed > 5, "an agent cannot renew");
+            assert!(traffic || agent.missed.stage, "an up-to-date agent was rejected");
+            assert!(control || agent.missed.forced_stage || agent.missed.rotations > 5, "an agent cannot renew");
         }
     }
 }

@@ -4,11 +4,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use rcgen::date_time_ymd;
 use spokegate_api::key_value::data_of;
 
-use super::{
-    file::{RevocationFile, RevocationFileError},
-    record::{Revocation, Revocations},
-    secret::{RevocationState, RevocationStateError},
-};
+use super::{Revocation, RevocationFile, RevocationFileError, RevocationState, RevocationStateError, Revocations};
 use crate::fixtures::{TestCertificate, as_ca, year};
 
 fn read(bytes: impl AsRef<[u8]>) -> (Revocation, Vec<RevocationFileError>) {
@@ -74,12 +70,10 @@ fn format_version_1_stays_readable() {
     assert_eq!(state.revocations.digests().collect::<Vec<_>>(), ["0a", "0b", "0c"]);
     assert!(state.revocations.was_undone("bob.crt") && state.enforced_by.contains_key("hub-0"));
     assert_eq!(state.to_data(), stored(SAMPLE));
-    assert_eq!(RevocationState::from_data(&stored(&SAMPLE[..90])), Err(RevocationStateError::Malformed));
-    assert_eq!(RevocationState::from_data(&stored(r#"{"version":1}"#)), Err(RevocationStateError::Malformed));
-    assert_eq!(
-        RevocationState::from_data(&stored(r#"{"version":2,"revocations":[]}"#)),
-        Err(RevocationStateError::Version(2))
-    );
+    let parse = |text| RevocationState::from_data(&stored(text));
+    assert_eq!(parse(&SAMPLE[..90]), Err(RevocationStateError::Malformed));
+    assert_eq!(parse(r#"{"version":1}"#), Err(RevocationStateError::Malformed));
+    assert_eq!(parse(r#"{"version":2,"revocations":[]}"#), Err(RevocationStateError::Version(2)));
 }
 
 proptest! {
