@@ -34,12 +34,11 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
     tokio::spawn(async move {
         let mut backoff = Backoff::for_api_server();
         let uid = loop {
-            match with_timeout(cluster_uid(&client)).await {
+            let reason = match with_timeout(cluster_uid(&client)).await {
                 Ok(uid) => break uid,
-                Err(reason) => {
-                    publish(&sender, SyncState::Failed(format!("cannot read the namespace kube-system: {reason:#}")))
-                }
+                Err(reason) => reason,
             };
+            publish(&sender, SyncState::Failed(format!("cannot read the namespace kube-system: {reason:#}")));
             backoff.wait().await;
         };
         let interval = if allowed.allows_any() { POLL_INTERVAL } else { SLOW_POLL_INTERVAL };

@@ -180,10 +180,8 @@ impl<S: IdentityStore> ControlServer<S> {
         let config: AgentConfigUpdate = format::read(body).context("cannot read the hub's config update")?;
         let (stored, state) = self.snapshot()?;
         // The hub was verified against the handshake's CAs, which may have been dropped since.
-        anyhow::ensure!(
-            select_credentials(&state, joining) == Some(presented),
-            "the agent's certificate changed meanwhile"
-        );
+        let current = select_credentials(&state, joining);
+        anyhow::ensure!(current == Some(presented), "the agent's certificate changed meanwhile");
         let join_request = state.join_request.as_ref().ok().filter(|_| joining);
         let issued_at = config.certificate.as_ref().map(|certificate| certificate.issued_at());
         let context = ApplyContext {

@@ -1,25 +1,15 @@
 //! One set of tunnels to the hub, for one certificate and list of addresses.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
 use rustls::ClientConfig;
 use spokegate_api::address::Address;
 use spokegate_supervisor::{channel::publish, readiness::Readiness};
-use spokegate_tunnel::{AgentTransport, AgentTransportConfig, Hello, Proxy, RawDialPolicy, ReceiveBudget};
+use spokegate_tunnel::{AgentTransport, AgentTransportConfig};
 use tokio::sync::watch;
 
 use crate::enrolment::state::AgentCredentials;
-
-#[derive(Clone)]
-pub struct DialerConfig {
-    pub hello: watch::Receiver<Hello>,
-    pub proxy: Proxy,
-    pub data: SocketAddr,
-    pub control: PathBuf,
-    pub raw: RawDialPolicy,
-    pub receive_budget: ReceiveBudget,
-}
 
 pub struct Dialer {
     pub tunnels: AgentTransport,
@@ -30,19 +20,10 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn start(dialer_config: DialerConfig, registry: &mut Registry) -> Self {
+    /// The `tls` and `addresses` of `template` are replaced by channels that [`Self::update`] feeds.
+    pub fn start(template: AgentTransportConfig, registry: &mut Registry) -> Self {
         let (tls, addresses) = (watch::Sender::new(None), watch::Sender::default());
-        let DialerConfig { hello, proxy, data, control, raw, receive_budget } = dialer_config;
-        let config = AgentTransportConfig {
-            tls: tls.subscribe(),
-            addresses: addresses.subscribe(),
-            hello,
-            proxy,
-            data,
-            control,
-            raw,
-            receive_budget,
-        };
+        let config = AgentTransportConfig { tls: tls.subscribe(), addresses: addresses.subscribe(), ..template };
         let tunnels = AgentTransport::start(config, registry);
         Self { status: tunnels.status(), tunnels, credentials: None, tls, addresses }
     }

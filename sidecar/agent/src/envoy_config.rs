@@ -1,6 +1,6 @@
 //! Agent Envoy's configuration, as a pure function of the sidecar's state.
 
-use std::{net::SocketAddr, path::Path};
+use std::{collections::BTreeSet, net::SocketAddr, path::Path};
 
 use serde_json::{Value, json};
 use spokegate_api::settings::AgentSettings;
@@ -21,7 +21,7 @@ use spokegate_types::{
 };
 
 use crate::{
-    services::{Resolved, Upstream},
+    services::Resolved,
     tokens::{Account, Tokens},
 };
 
@@ -89,9 +89,8 @@ pub struct XdsInputs<'a> {
 pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, inputs: &XdsInputs) -> XdsFiles {
     let impersonator = Account::impersonator(settings);
     let upstreams = inputs.resolved.iter().flat_map(|resolved| &resolved.upstreams);
-    let mut accounts: Vec<Account> = upstreams.filter_map(account_of).chain(impersonator.clone()).collect();
-    accounts.sort();
-    accounts.dedup();
+    let accounts: BTreeSet<_> =
+        upstreams.filter_map(|upstream| upstream.token.clone()).chain(impersonator.clone()).collect();
     let token =
         |account: &Account| resources::bearer(&account.secret_name(), inputs.tokens.get(account).map(|t| t.expose()));
     let mut files: XdsFiles = accounts.iter().map(token).collect();
@@ -105,19 +104,11 @@ pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, inputs: &X
     files
 }
 
-fn account_of(upstream: &Upstream) -> Option<Account> {
-    let token = upstream.token.as_ref()?;
-    Some(Account { name: token.service_account.clone(), audiences: token.audiences.clone() })
-}
-
 fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Account>, resolved: &Resolved) -> Vec<Value> {
     let mut clusters = vec![EnvoyCluster::for_auth_reviews(state, api)];
     // One 401 closes an HTTP/2 connection and every watch on it, so callers' own tokens use HTTP/1.1.
-    clusters.extend(
-        EnvoyCluster::at_api_server(upstreams::API_PASS_THROUGH, api)
-            .with_protocol(Protocol::Http1)
-            .with_upgrade_cluster(),
-    );
+    let pass_through = EnvoyCluster::at_api_server(upstreams::API_PASS_THROUGH, api);
+    clusters.extend(pass_through.with_protocol(Protocol::Http1).with_upgrade_cluster());
     if let Some(account) = impersonator {
         let impersonating = |name| EnvoyCluster::at_api_server(name, api).with_token(state, &account.secret_name());
         clusters.push(impersonating(upstreams::API_IMPERSONATED).with_protocol(Protocol::Http2));
@@ -126,21 +117,18 @@ fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Accoun
         );
     }
     for upstream in &resolved.upstreams {
-        for (name, protocol) in
-            [(upstream.cluster.clone(), Protocol::Http1), (grpc_cluster(&upstream.cluster), Protocol::Http2)]
-        {
-            let mut cluster = EnvoyCluster::at_endpoints(&name, &upstream.endpoints).with_protocol(protocol);
+        let cluster_for = |name: &str, protocol| {
+            let mut cluster = EnvoyCluster::at_endpoints(name, &upstream.endpoints).with_protocol(protocol);
             if let Some(tls) = &upstream.tls {
                 cluster = cluster.with_tls(&tls.server_name, &tls.roots_pem);
             }
-            if let Some(account) = account_of(upstream) {
+            if let Some(account) = &upstream.token {
                 cluster = cluster.with_token(state, &account.secret_name());
             }
-            match protocol {
-                Protocol::Http1 => clusters.extend(cluster.with_upgrade_cluster()),
-                Protocol::Http2 => clusters.push(cluster),
-            }
-        }
+            cluster
+        };
+        clusters.extend(cluster_for(&upstream.cluster, Protocol::Http1).with_upgrade_cluster());
+        clusters.push(cluster_for(&grpc_cluster(&upstream.cluster), Protocol::Http2));
     }
     clusters.into_iter().map(EnvoyCluster::into_resource).collect()
 }

@@ -86,10 +86,8 @@ impl ApplyContext<'_> {
         if certificate.public_key != self.key {
             return Err("the certificate is not for this agent's key");
         }
-        if TrustRoots::new(&config.trust)
-            .verify(std::slice::from_ref(certificate.der()), certificate.not_before)
-            .is_err()
-        {
+        let chain = std::slice::from_ref(certificate.der());
+        if TrustRoots::new(&config.trust).verify(chain, certificate.not_before).is_err() {
             return Err("the certificate is not signed by a CA in the same configuration update");
         }
 

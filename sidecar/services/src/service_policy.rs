@@ -36,12 +36,6 @@ pub struct ServicePolicy {
     pub extra_identifiers: Vec<String>,
 }
 
-impl ServicePolicy {
-    pub fn expose<'a>(&mut self, entries: impl Iterator<Item = &'a ExposedService>) {
-        self.services.extend(entries.flat_map(serde_json::to_value));
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ServiceName {
     pub namespace: String,

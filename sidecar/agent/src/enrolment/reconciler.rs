@@ -20,7 +20,7 @@ use spokegate_supervisor::{
     clock::sleep_until,
     readiness::Readiness,
 };
-use spokegate_tunnel::{Hello, Proxy, RawDialPolicy, ReceiveBudget};
+use spokegate_tunnel::{AgentTransport, AgentTransportConfig, Hello, Proxy, RawDialPolicy, ReceiveBudget};
 use tokio::{net::UnixListener, sync::watch};
 
 use super::{
@@ -30,7 +30,7 @@ use super::{
 use crate::{
     cluster_info::InfoReceiver,
     control_server::{ControlServer, ReadinessCheck, Snapshot, service_policy},
-    dialer::{Dialer, DialerConfig},
+    dialer::Dialer,
     readiness_watch,
     services::Resolved,
 };
@@ -60,7 +60,7 @@ pub struct EnrolmentHandle {
     /// `None` until the cluster has joined.
     pub credentials: watch::Receiver<Option<Arc<MtlsCredentials>>>,
     pub readiness: Readiness,
-    pub tunnel: spokegate_tunnel::AgentTransport,
+    pub tunnel: AgentTransport,
 }
 
 pub fn start_enrolment<S: IdentityStore>(
@@ -77,8 +77,10 @@ pub fn start_enrolment<S: IdentityStore>(
     let listener = UnixListener::bind(&control).with_context(|| format!("cannot listen on {}", control.display()))?;
 
     let hello = watch::Sender::default();
+    let (tls, addresses) = (watch::channel(None).1, watch::channel(Arc::default()).1);
     let receive_budget = ReceiveBudget::new(settings.sidecar.max_unread_bytes());
-    let dialer_config = DialerConfig { hello: hello.subscribe(), proxy, data, control, raw, receive_budget };
+    let dialer_config =
+        AgentTransportConfig { tls, addresses, hello: hello.subscribe(), proxy, data, control, raw, receive_budget };
     let reconciler = Reconciler {
         dialer: Dialer::start(dialer_config.clone(), registry),
         join_dialer: None,
@@ -101,23 +103,12 @@ pub fn start_enrolment<S: IdentityStore>(
     };
     let tunnels = agent.tunnel.clone();
     tunnels.set_serving(false);
-    tokio::spawn(readiness_watch::run(
-        readiness_check.clone(),
-        move |serving| tunnels.set_serving(serving),
-        reconciler.dialer.redial_fn(),
-    ));
+    let set_serving = move |serving| tunnels.set_serving(serving);
+    tokio::spawn(readiness_watch::run(readiness_check.clone(), set_serving, reconciler.dialer.redial_fn()));
     tokio::spawn(readiness_watch::redial_on_change(info.clone(), reconciler.dialer.redial_fn()));
-    tokio::spawn(
-        Arc::new(ControlServer {
-            store,
-            configured,
-            snapshot: reconciler.snapshot.subscribe(),
-            info,
-            resolved,
-            readiness_check,
-        })
-        .serve(listener),
-    );
+    let snapshot = reconciler.snapshot.subscribe();
+    let server = ControlServer { store, configured, snapshot, info, resolved, readiness_check };
+    tokio::spawn(Arc::new(server).serve(listener));
     tokio::spawn(reconciler.run());
     Ok(agent)
 }
@@ -127,7 +118,7 @@ struct Reconciler<S> {
     configured: Arc<EnrolmentConfig>,
     info: InfoReceiver,
     hello: watch::Sender<Hello>,
-    dialer_config: DialerConfig,
+    dialer_config: AgentTransportConfig,
     dialer: Dialer,
     /// Separate tunnels, so that a bad join bundle cannot take down an enrolled agent.
     join_dialer: Option<Dialer>,
@@ -170,10 +161,8 @@ impl<S: IdentityStore> Reconciler<S> {
         let Some(key) = &stored.key else {
             return self.store.save(&stored, &PrivateKey::generate()?, None).await.map(|()| None);
         };
-        let (now, previous) = (SystemTime::now(), self.snapshot.borrow().clone());
-        let state =
-            AgentState::derive(&self.configured, &stored, key, previous.as_ref().map(|snapshot| &*snapshot.1), now);
-        let state = Arc::new(state?);
+        let (now, previous) = (SystemTime::now(), self.snapshot.borrow().clone().map(|(_, state)| state));
+        let state = Arc::new(AgentState::derive(&self.configured, &stored, key, previous.as_deref(), now)?);
         publish(&self.hello, Hello { release: info.release, cluster_uid: info.cluster_uid.clone() });
         // The hub refuses such an agent's tunnels, but the other transports reach its Envoy without one.
         let accepted_in = state.identity.as_ref().and_then(|identity| identity.cluster_uid.as_ref());
@@ -181,7 +170,7 @@ impl<S: IdentityStore> Reconciler<S> {
         self.publish_identity(&state, is_accepted.is_ok());
         let learned = state.identity.iter().flat_map(StoredIdentity::addresses);
         self.dialer.update(state.enrolled.as_ref().ok(), self.configured.addresses_with(learned))?;
-        let previous_identity = previous.as_ref().and_then(|snapshot| snapshot.1.identity.as_ref());
+        let previous_identity = previous.as_ref().and_then(|previous| previous.identity.as_ref());
         let is_revoked =
             state.identity.as_ref().is_some_and(|identity| identity.invalidates_connections(previous_identity));
         if is_revoked {
@@ -220,10 +209,8 @@ impl<S: IdentityStore> Reconciler<S> {
         let credentials =
             |stored: &StoredIdentity| MtlsCredentials::new(&stored.certificate, &state.key, &stored.config.trust);
         publish(&self.credentials, identity.filter(|_| is_accepted).map(credentials).map(Arc::new));
-        publish(
-            &self.service_policy,
-            identity.map(|identity| Arc::new(service_policy(&identity.config).unwrap_or_default())),
-        );
+        let policy = identity.map(|identity| service_policy(&identity.config).unwrap_or_default());
+        publish(&self.service_policy, policy.map(Arc::new));
         self.expiry.set("agent", identity.map(|identity| identity.certificate.not_after));
         self.expiry.set("ca", identity.and_then(|identity| identity.config.trust.iter().map(|ca| ca.not_after).min()));
     }

@@ -28,11 +28,7 @@ impl EnrolmentConfig {
             cluster: settings.cluster_name.parse().context("cannot use clusterName")?,
             addresses: (addresses.map(|text| text.parse().with_context(|| format!("cannot use hub address {text:?}"))))
                 .collect::<anyhow::Result<_>>()?,
-            cas: ca
-                .map(IssuedCertificate::chain_from_pem)
-                .transpose()
-                .context("cannot use hub.ca")?
-                .unwrap_or_default(),
+            cas: ca.map_or(Ok(Vec::new()), IssuedCertificate::chain_from_pem).context("cannot use hub.ca")?,
             join_secret: settings.join_secret.clone(),
             identity_secret: settings.identity_secret.clone(),
         })
@@ -147,9 +143,8 @@ impl AgentState {
 
     /// When the first certificate expires, which changes the state.
     pub fn next_expiry(&self) -> Option<SystemTime> {
-        let credentials =
-            self.enrolled.iter().chain(self.join_request.iter().map(|join_request| &join_request.credentials));
-        credentials.map(|credentials| credentials.certificate.not_after).min()
+        let joining = self.join_request.iter().map(|join_request| &join_request.credentials);
+        self.enrolled.iter().chain(joining).map(|credentials| credentials.certificate.not_after).min()
     }
 
     /// Why the agent is not ready, given the status of its tunnels and its join tunnels.
@@ -194,10 +189,8 @@ fn by_bundle(
         .map_err(|error| BundleError::Malformed { secret: secret.clone(), reason: error.to_string() })?;
     let (cluster, id) = bundle.enrolment().ok_or(None)?;
     if *cluster != configured.cluster {
-        return Err(Some(BundleError::WrongCluster {
-            bundle: cluster.clone(),
-            configured: configured.cluster.clone(),
-        }));
+        let configured = configured.cluster.clone();
+        return Err(Some(BundleError::WrongCluster { bundle: cluster.clone(), configured }));
     }
     let supersedes_bundle = |identity: &StoredIdentity| {
         identity.enrolment() == Some((cluster, id)) || bundle.certificate.issued_at() < identity.join_issued_at

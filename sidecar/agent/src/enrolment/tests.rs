@@ -36,10 +36,8 @@ fn addresses(hosts: &[&str]) -> Vec<Address> {
 }
 
 fn config(ca: &FleetCa, hosts: &[&str], certificate: Option<IssuedCertificate>) -> AgentConfigUpdate {
-    AgentConfigUpdate {
-        certificate,
-        ..AgentConfigUpdate::new(ca, addresses(hosts), true, false, serde_json::json!({}))
-    }
+    let update = AgentConfigUpdate::new(ca, addresses(hosts), true, false, serde_json::json!({}));
+    AgentConfigUpdate { certificate, ..update }
 }
 
 impl Agent {

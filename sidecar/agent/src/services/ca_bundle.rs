@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use spokegate_api::settings::{CaSource, SourceKind};
+use spokegate_api::settings::{AgentSettings, CaSource, SourceKind};
 use spokegate_k8s::ca_sources;
 use spokegate_pki::bundle::Bundle;
 use spokegate_supervisor::channel::latest;
 use tokio::sync::watch;
-
-use super::inputs::ServiceInputs;
 
 /// ConfigMaps and keys that a cluster publishes in every namespace. The first follows a rotation of
 /// the cluster's CA, and the second exists on OpenShift only.
@@ -21,9 +19,8 @@ pub(super) struct ServiceCaBundle {
 }
 
 impl ServiceCaBundle {
-    pub fn watch(inputs: &ServiceInputs) -> Self {
-        let settings = &inputs.settings;
-        let initial = Bundle::read(&inputs.cluster_ca_pem, time::OffsetDateTime::now_utc());
+    pub fn watch(client: &kube::Client, settings: &AgentSettings, cluster_ca_pem: &str) -> Self {
+        let initial = Bundle::read(cluster_ca_pem, time::OffsetDateTime::now_utc());
         let initial = initial.map(|parsed| parsed.bundle).unwrap_or_default();
         if !settings.enable_service_proxy {
             // The chart then grants no permission to read the sources.
@@ -36,8 +33,7 @@ impl ServiceCaBundle {
             key: Some(key.into()),
         });
         let sources = [&well_known[..], &settings.services.extra_cas].concat();
-        let watched = ca_sources::watch_bundle(&inputs.client, &settings.namespace, "spokegate-agent", sources);
-        Self { initial, watched }
+        Self { initial, watched: ca_sources::watch_bundle(client, &settings.namespace, "spokegate-agent", sources) }
     }
 
     /// The roots as PEM, and whether every source has synced.

@@ -9,7 +9,7 @@ use spokegate_types::{
     names::is_label,
 };
 
-use super::resolved::UpstreamToken;
+use crate::tokens::Account;
 
 /// The ServiceAccount of the agent's pod, as the chart names it.
 const AGENT_SERVICE_ACCOUNT: &str = "spokegate-agent";
@@ -37,7 +37,7 @@ pub(super) enum PolicyError {
 pub(super) struct CheckedEntry {
     pub entry: ExposedService,
     /// The token to attach, if any, or why the entry is refused.
-    pub decision: Result<Option<UpstreamToken>, PolicyError>,
+    pub decision: Result<Option<Account>, PolicyError>,
 }
 
 /// Also returns a problem for each entry that names no Service.
@@ -107,11 +107,7 @@ fn matches(rule: &str, name: &ServiceName) -> bool {
         .is_some_and(|(ns, service)| ns == name.namespace && (service == "*" || service == name.service))
 }
 
-fn token(
-    entry: &ExposedService,
-    name: &ServiceName,
-    settings: &AgentSettings,
-) -> Result<Option<UpstreamToken>, PolicyError> {
+fn token(entry: &ExposedService, name: &ServiceName, settings: &AgentSettings) -> Result<Option<Account>, PolicyError> {
     let Some(account) = &entry.service_account else { return Ok(None) };
     let grant = (settings.services.tokens.iter())
         .find(|token| token.service_account == *account && token.services.contains(&name.to_string()));
@@ -121,9 +117,7 @@ fn token(
         }
         _ if entry.access == Access::Open => "its access is open",
         None => "the agent's services.tokens does not name that account for it",
-        Some(grant) => {
-            return Ok(Some(UpstreamToken { service_account: account.clone(), audiences: grant.audiences.clone() }));
-        }
+        Some(grant) => return Ok(Some(grant.into())),
     };
     Err(PolicyError::Token { account: account.clone(), reason })
 }

@@ -2,7 +2,6 @@
 
 mod backend;
 mod ca_bundle;
-mod inputs;
 mod local_policy;
 mod network;
 mod raw_dial;
@@ -12,8 +11,8 @@ mod resolved;
 mod start;
 mod watcher;
 
-pub(crate) use inputs::ServiceInputs;
-pub(crate) use resolved::{Resolved, Upstream};
+pub(crate) use reconciler::ServiceInputs;
+pub(crate) use resolved::Resolved;
 pub(crate) use start::start;
 
 #[cfg(test)]

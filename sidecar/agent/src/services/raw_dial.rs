@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 use spokegate_api::settings::AgentSettings;
-use spokegate_services::{Identifier, Identifiers, ServiceName, ServicePolicy, truncate};
+use spokegate_services::{Identifier, Identifiers, ServiceName, ServicePolicy};
 use spokegate_types::config::Access;
 
 use super::{
@@ -18,14 +18,8 @@ use super::{
 #[derive(Debug, thiserror::Error)]
 #[error("the agent does not dial {host:?}: {reason}")]
 pub struct RawDialError {
-    host: String,
-    reason: DenyReason,
-}
-
-impl RawDialError {
-    pub(super) fn new(host: &str, reason: DenyReason) -> Self {
-        Self { host: truncate(host), reason }
-    }
+    pub(super) host: String,
+    pub(super) reason: DenyReason,
 }
 
 #[derive(Debug, thiserror::Error)]

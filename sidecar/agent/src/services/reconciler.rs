@@ -8,6 +8,7 @@ use std::{
 };
 
 use prometheus_client::metrics::gauge::Gauge;
+use spokegate_api::settings::AgentSettings;
 use spokegate_services::{ServiceName, ServicePolicy};
 use spokegate_supervisor::channel::{latest, publish};
 use tokio::sync::{mpsc, watch};
@@ -15,7 +16,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     ca_bundle::ServiceCaBundle,
-    inputs::ServiceInputs,
     local_policy::{CheckedEntry, check_entries},
     network,
     raw_dial::{RawRoutes, RawService},
@@ -27,6 +27,18 @@ use super::{
 /// A rollout changes a Service's endpoints many times a second, and Envoy need not get each change.
 const DEBOUNCE: Duration = Duration::from_millis(50);
 
+pub struct ServiceInputs {
+    pub client: kube::Client,
+    pub settings: Arc<AgentSettings>,
+    /// The host and port at which the sidecar reaches its API server.
+    pub api_server: (String, u16),
+    pub cluster_ca_pem: String,
+    /// The ports that the agent's pod listens on.
+    pub own_ports: Vec<u16>,
+    pub service_policy: watch::Receiver<Option<Arc<ServicePolicy>>>,
+}
+
+#[derive(Default)]
 pub(super) struct Outputs {
     pub resolved: watch::Sender<Arc<Resolved>>,
     pub raw_routes: watch::Sender<Arc<RawRoutes>>,
@@ -43,7 +55,7 @@ pub(super) async fn run(mut inputs: ServiceInputs, outputs: Outputs) {
     };
     let (sender, mut updates) = mpsc::channel(256);
     let mut watchers = BTreeMap::new();
-    let mut roots = ServiceCaBundle::watch(&inputs);
+    let mut roots = ServiceCaBundle::watch(&inputs.client, &inputs.settings, &inputs.cluster_ca_pem);
     loop {
         let roots_synced;
         (cluster.roots_pem, roots_synced) = roots.current();

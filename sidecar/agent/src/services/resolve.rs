@@ -18,8 +18,9 @@ use super::{
     backend::{BackendPort, ObservedService},
     local_policy::{CheckedEntry, PolicyError},
     network::is_link_local,
-    resolved::{Resolved, Upstream, UpstreamTls, UpstreamToken},
+    resolved::{Resolved, Upstream, UpstreamTls},
 };
+use crate::tokens::Account;
 
 /// Why an entry has no upstream.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -162,14 +163,13 @@ impl ClusterState {
         &self,
         entry: &ExposedService,
         port: &BackendPort,
-        token: &Option<UpstreamToken>,
+        token: &Option<Account>,
         upstreams: &mut BTreeMap<String, Upstream>,
     ) -> ServicePort {
         let mut upstream = |scheme, tls: Option<UpstreamTls>| {
             let cluster = cluster_name(entry, port.number, scheme);
-            let endpoints = port.endpoints.clone();
-            upstreams
-                .insert(cluster.clone(), Upstream { cluster: cluster.clone(), endpoints, tls, token: token.clone() });
+            let (endpoints, token) = (port.endpoints.clone(), token.clone());
+            upstreams.insert(cluster.clone(), Upstream { cluster: cluster.clone(), endpoints, tls, token });
             cluster
         };
         let open = !port.endpoints.is_empty();

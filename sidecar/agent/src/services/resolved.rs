@@ -4,6 +4,8 @@ use std::{net::SocketAddr, sync::Arc};
 
 use spokegate_types::config::ResolvedService;
 
+use crate::tokens::Account;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resolved {
     pub services: Vec<ResolvedService>,
@@ -21,18 +23,12 @@ pub struct Upstream {
     /// Never empty. Names are resolved here, so that the address that was checked is the one dialled.
     pub endpoints: Vec<SocketAddr>,
     pub tls: Option<UpstreamTls>,
-    pub token: Option<UpstreamToken>,
+    /// The account whose token every request carries.
+    pub token: Option<Account>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UpstreamTls {
     pub server_name: String,
     pub roots_pem: Arc<str>,
-}
-
-/// The token that every request to an upstream carries. The ServiceAccount is in the agent's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct UpstreamToken {
-    pub service_account: String,
-    pub audiences: Vec<String>,
 }

@@ -2,15 +2,15 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use prometheus_client::registry::Registry;
 use spokegate_api::settings::AgentSettings;
+use spokegate_services::truncate;
 use tokio::sync::watch;
 
 use super::{
-    inputs::ServiceInputs,
     network,
     raw_dial::{self, DenyReason, RawDialError, RawRoutes, RawTarget},
-    reconciler,
+    reconciler::{self, Outputs, ServiceInputs},
     resolved::Resolved,
 };
 
@@ -24,8 +24,7 @@ pub struct ServicesHandle {
 }
 
 pub fn start(inputs: ServiceInputs, registry: &mut Registry) -> ServicesHandle {
-    let outputs =
-        reconciler::Outputs { resolved: Default::default(), raw_routes: Default::default(), refused: Gauge::default() };
+    let outputs = Outputs::default();
     registry.register("refused_services", "Entries of the hub that this agent refuses", outputs.refused.clone());
     let services = ServicesHandle {
         resolved: outputs.resolved.subscribe(),
@@ -41,22 +40,22 @@ pub fn start(inputs: ServiceInputs, registry: &mut Registry) -> ServicesHandle {
 impl ServicesHandle {
     /// The addresses to try, in order, for a raw dial from the hub.
     pub async fn raw_dial(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, RawDialError> {
-        let refuse = |reason| RawDialError::new(host, reason);
-        let target = self.raw_routes.borrow().target(host, port, &self.settings).map_err(refuse)?;
+        self.authorize(host, port).await.map_err(|reason| RawDialError { host: truncate(host), reason })
+    }
+
+    async fn authorize(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, DenyReason> {
+        let target = self.raw_routes.borrow().target(host, port, &self.settings)?;
         match target {
             RawTarget::Endpoints(endpoints) => Ok(endpoints),
-            RawTarget::ApiServer => network::lookup_sockets(&self.api_server.0, self.api_server.1)
-                .await
-                .map_err(|error| refuse(error.into())),
+            RawTarget::ApiServer => Ok(network::lookup_sockets(&self.api_server.0, self.api_server.1).await?),
             RawTarget::Host => {
                 // A name that does not resolve gets the same error, so that dials cannot enumerate the cluster's DNS.
                 let mut sockets = network::lookup_sockets(host, port).await.unwrap_or_default();
                 sockets.retain(|socket| raw_dial::is_allowed_destination(host, socket.ip(), &self.settings));
                 if sockets.is_empty() {
-                    Err(refuse(DenyReason::NoAllowedAddress))
-                } else if self.own_ports.contains(&port) && sockets.iter().any(|socket| network::is_local(socket.ip()))
-                {
-                    Err(refuse(DenyReason::AgentPort))
+                    Err(DenyReason::NoAllowedAddress)
+                } else if self.own_ports.contains(&port) && sockets.iter().any(|to| network::is_local(to.ip())) {
+                    Err(DenyReason::AgentPort)
                 } else {
                     Ok(sockets)
                 }

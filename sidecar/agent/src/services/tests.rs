@@ -12,8 +12,9 @@ use super::{
     raw_dial::{RawTarget, is_allowed_destination},
     reconciler,
     resolve::ClusterState,
-    resolved::{Resolved, Upstream, UpstreamToken},
+    resolved::{Resolved, Upstream},
 };
+use crate::tokens::Account;
 
 const POD: &str = "10.1.0.9";
 
@@ -106,10 +107,8 @@ fn an_entry_exposes_only_its_port_and_protocol() {
     assert_eq!(outcome(&cluster, json!({"protocol": "https"})), "80/https [10.96.0.7:80]; 81/https [10.96.0.7:81]");
     assert_fails(outcome(&cluster, json!({"port": 53})), "503", "no TCP port 53");
     let Resolution::Ports(ports) = &resolve(&cluster, &[json!({"port": 80})]).services[0].resolution else { panic!() };
-    assert_eq!(
-        ports.iter().map(|port| (port.number, port.http.is_some())).collect::<Vec<_>>(),
-        [(80, true), (81, false)]
-    );
+    let served: Vec<_> = ports.iter().map(|port| (port.number, port.http.is_some())).collect();
+    assert_eq!(served, [(80, true), (81, false)]);
 }
 
 #[test]
@@ -177,10 +176,8 @@ fn agent_settings_restrict_the_service_policy() {
     }
     let cluster = cluster(json!({"services": {"allow": ["apps/*"], "loosestAccess": "authenticated"}}), two_ports());
     let resolved = resolve(&cluster, &[json!({"access": "open"}), json!({"access": "rbac"})]);
-    assert_eq!(
-        resolved.services.iter().map(|s| s.entry.access).collect::<Vec<_>>(),
-        [Access::Authenticated, Access::Rbac]
-    );
+    let access: Vec<_> = resolved.services.iter().map(|service| service.entry.access).collect();
+    assert_eq!(access, [Access::Authenticated, Access::Rbac]);
     assert_eq!(resolved.problems, [""; 0]);
 }
 
@@ -208,10 +205,7 @@ fn a_token_is_injected_only_where_services_tokens_allows_it() {
     let resolved = resolve(&cluster, &[json!({"port": 80, "serviceAccount": "reader"}), json!({"port": 80})]);
     let with_token: Vec<_> = resolved.upstreams.iter().filter(|upstream| upstream.token.is_some()).collect();
     assert_eq!((with_token.len(), with_token[0].tls.is_some(), resolved.upstreams.len()), (1, true, 3));
-    assert_eq!(
-        with_token[0].token,
-        Some(UpstreamToken { service_account: "reader".into(), audiences: vec!["web".into()] })
-    );
+    assert_eq!(with_token[0].token, Some(Account { name: "reader".into(), audiences: vec!["web".into()] }));
 
     assert_fails(outcome(&cluster, json!({"serviceAccount": "other"})), "403", "services.tokens");
     assert_fails(outcome(&cluster, json!({"serviceAccount": "spokegate-impersonator"})), "403", "agent itself");
@@ -239,10 +233,8 @@ fn raw_target(values: Value, host: &str, port: u16) -> Result<RawTarget, String>
 fn a_raw_dial_must_match_an_identifier_and_agent_settings() {
     let networks = json!({"allowedRawDestinations": ["0.0.0.0/0"]});
     assert_eq!(raw_target(json!({}), "ONE", 443), Ok(RawTarget::ApiServer));
-    assert_eq!(
-        raw_target(json!({}), "cluster-proxy-1", 81),
-        Ok(RawTarget::Endpoints(vec!["10.96.0.7:81".parse().unwrap()]))
-    );
+    let endpoints = vec!["10.96.0.7:81".parse().unwrap()];
+    assert_eq!(raw_target(json!({}), "cluster-proxy-1", 81), Ok(RawTarget::Endpoints(endpoints)));
     assert_eq!(raw_target(networks.clone(), "192.0.2.5", 22), Ok(RawTarget::Host));
     for (values, host, port, cause) in [
         (json!({"enableKubeApiProxy": false}), "one", 443, "enableKubeApiProxy"),
@@ -269,10 +261,7 @@ fn raw_destinations_are_allowed_by_name_address_or_network() {
         ("127.0.0.0/8", "localhost", "127.0.0.1", true),
     ] {
         let settings = settings(json!({"allowedRawDestinations": [rule]}));
-        assert_eq!(
-            is_allowed_destination(host, address.parse().unwrap(), &settings),
-            allowed,
-            "{rule} {host} {address}"
-        );
+        let decision = is_allowed_destination(host, address.parse().unwrap(), &settings);
+        assert_eq!(decision, allowed, "{rule} {host} {address}");
     }
 }

@@ -48,13 +48,8 @@ impl ServiceWatcher {
                 (SyncState::Synced(service), SyncState::Synced(slices)) => {
                     let service = service.as_deref().cloned();
                     let slices = slices.into_values().map(Arc::unwrap_or_clone).collect();
-                    last = Arc::new(
-                        self.resolve_addresses(
-                            ObservedService { service, slices, ..ObservedService::default() },
-                            &last,
-                        )
-                        .await,
-                    );
+                    let observed = ObservedService { service, slices, ..ObservedService::default() };
+                    last = Arc::new(self.resolve_addresses(observed, &last).await);
                     SyncState::Synced(last.clone())
                 }
                 _ => continue,

@@ -80,10 +80,7 @@ fn name(value: &Value, is_valid: fn(&str) -> bool) -> Result<String, FieldError>
         return Err(FieldError::NotString);
     }
     let name = text(value)?;
-    if is_valid(&name) {
-        return Ok(name);
-    }
-    Err(FieldError::Name(truncate(&name)))
+    if is_valid(&name) { Ok(name) } else { Err(FieldError::Name(truncate(&name))) }
 }
 
 fn port(text: &str) -> Result<Port, FieldError> {
@@ -137,8 +134,6 @@ fn path_prefix(text: &str) -> Result<String, FieldError> {
 
 /// Re-encoded, so that only certificates are sent to agents.
 fn ca_bundle(pem: &str) -> Result<String, FieldError> {
-    match Bundle::read(pem.as_bytes(), time::OffsetDateTime::now_utc()) {
-        Ok(parsed) => Ok(parsed.bundle.to_pem()),
-        Err(error) => Err(FieldError::Ca(error.to_string())),
-    }
+    let parsed = Bundle::read(pem.as_bytes(), time::OffsetDateTime::now_utc());
+    parsed.map(|parsed| parsed.bundle.to_pem()).map_err(|error| FieldError::Ca(error.to_string()))
 }

@@ -1,6 +1,6 @@
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use proptest::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::config_map::{Allowlist, MAX_ENTRIES, read};
 
@@ -23,12 +23,6 @@ fn read_text(text: &str) -> Allowlist {
 
 fn services(list: &Allowlist) -> Vec<&str> {
     list.entries.iter().map(|entry| entry.service.as_str()).collect()
-}
-
-fn only_entry(text: &str) -> Value {
-    let list = read_text(text);
-    assert_eq!(list.problems, []);
-    json!(list.entries[0])
 }
 
 #[test]
@@ -82,7 +76,9 @@ fn an_empty_key_exposes_nothing_and_is_valid() {
 #[test]
 fn names_that_look_like_other_values_stay_names() {
     for name in ["no", "y", "007", "1-2"] {
-        assert_eq!(only_entry(&format!("- {{namespace: {name}, service: a}}"))["namespace"], name);
+        let list = read_text(&format!("- {{namespace: {name}, service: a}}"));
+        assert_eq!(list.problems, []);
+        assert_eq!(json!(list.entries[0])["namespace"], name);
     }
 }
 

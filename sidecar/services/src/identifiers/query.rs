@@ -57,11 +57,8 @@ impl Identifier {
             },
             _ => return Err(IdentifierError::Type(truncate(kind))),
         };
-        identifier.map(Some).ok_or_else(|| IdentifierError::Value {
-            kind: kind.into(),
-            value: truncate(value),
-            expected,
-        })
+        let invalid = || IdentifierError::Value { kind: kind.into(), value: truncate(value), expected };
+        identifier.map(Some).ok_or_else(invalid)
     }
 
     /// Whether a dial to `host`, as [`Self::of_host`] gives it, falls under this identifier.

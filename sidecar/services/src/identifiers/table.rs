@@ -120,22 +120,20 @@ impl IdentifierTable {
 
     /// The policy for the Spoke's agent.
     pub fn service_policy(&self, cluster: &ClusterName) -> ServicePolicy {
-        let mut service_policy = ServicePolicy::default();
-        let Some(row) = self.rows.get(cluster) else { return service_policy };
-        service_policy.expose(self.exposed.for_cluster_set(row.cluster_set.as_deref()));
+        let mut policy = ServicePolicy::default();
+        let Some(row) = self.rows.get(cluster) else { return policy };
+        policy.services.extend(self.exposed.for_cluster_set(row.cluster_set.as_deref()).flat_map(serde_json::to_value));
         for identifier in row.identifiers.iter() {
             match (identifier, self.owners.get(identifier).map(|(_, purpose)| purpose)) {
-                (Identifier::Host(host), Some(Purpose::ApiServer)) => {
-                    service_policy.api_server_hosts.push(host.clone())
-                }
+                (Identifier::Host(host), Some(Purpose::ApiServer)) => policy.api_server_hosts.push(host.clone()),
                 (Identifier::Host(host), Some(Purpose::Service(service))) => {
-                    service_policy.service_hosts.insert(host.clone(), service.clone());
+                    policy.service_hosts.insert(host.clone(), service.clone());
                 }
-                (_, Some(Purpose::Extra)) => service_policy.extra_identifiers.push(identifier.to_string()),
+                (_, Some(Purpose::Extra)) => policy.extra_identifiers.push(identifier.to_string()),
                 _ => {}
             }
         }
-        service_policy
+        policy
     }
 
     /// Where a dial goes: by its exact host, else by a CIDR, else by the default route.

@@ -61,10 +61,8 @@ fn identifiers_depend_on_settings_and_resolvers() {
         [cluster.service_proxy_host(), cluster.resolver_host("apps", "all"), cluster.resolver_host("apps", "in")];
     assert_eq!(table.identifiers(cluster), Some(&hosts.into_iter().map(Identifier::Host).collect()));
     let service_policy = table.service_policy(cluster);
-    assert_eq!(
-        service_policy.services.iter().map(|entry| &entry["service"]).collect::<Vec<_>>(),
-        ["listed", "all", "in"]
-    );
+    let exposed: Vec<_> = service_policy.services.iter().map(|entry| &entry["service"]).collect();
+    assert_eq!(exposed, ["listed", "all", "in"]);
     assert_eq!((service_policy.api_server_hosts.len(), service_policy.service_hosts.len()), (0, 2));
 }
 
@@ -116,19 +114,15 @@ fn an_assigned_identifier_is_kept_against_an_older_spoke() {
 fn no_spoke_can_take_the_envoy_host_of_another() {
     let host = name("new").service_proxy_host();
     let claim = format!("host={host}");
-    assert_eq!(
-        table(&[("old", &claim, &claim), ("new", "", "")]).lookup(&host, 7443),
-        Some((&name("new"), DialKind::Envoy))
-    );
+    let table = table(&[("old", &claim, &claim), ("new", "", "")]);
+    assert_eq!(table.lookup(&host, 7443), Some((&name("new"), DialKind::Envoy)));
 }
 
 #[test]
 fn the_default_route_takes_only_what_nothing_else_matches() {
     let table = table(&[("one", "default-route=true", ""), ("two", "cidr=fd00::/8&uid=db", "")]);
-    assert_eq!(
-        ["two", "fd00::1", "db", "10.0.0.1"].map(|host| owner(&table, host).unwrap()),
-        ["two", "two", "one", "one"]
-    );
+    let owners = ["two", "fd00::1", "db", "10.0.0.1"].map(|host| owner(&table, host).unwrap());
+    assert_eq!(owners, ["two", "two", "one", "one"]);
     assert_eq!(owner(&table, "no host"), None);
 }
 

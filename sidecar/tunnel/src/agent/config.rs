@@ -13,6 +13,7 @@ use crate::{hello::Hello, stream::ReceiveBudget};
 /// Resolves a raw address that the hub requests to the addresses to dial, or to the reason for denying it.
 pub type RawDialPolicy = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>, String>> + Send + Sync>;
 
+#[derive(Clone)]
 pub struct AgentTransportConfig {
     /// It must verify the hub by role, not by name. A new value replaces the tunnels without closing open streams.
     pub tls: watch::Receiver<Option<Arc<ClientConfig>>>,

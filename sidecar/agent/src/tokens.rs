@@ -1,4 +1,4 @@
-//! Requests a token for each ServiceAccount, and renews it before it expires.
+//! Requests and renews the ServiceAccount tokens that the agent injects: the impersonator's, and those for Services.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, api::PostParams};
 use sha2::{Digest, Sha256};
-use spokegate_api::settings::AgentSettings;
+use spokegate_api::settings::{AgentSettings, ServiceToken};
 use spokegate_k8s::token::BearerToken;
 use spokegate_supervisor::readiness::Readiness;
 use tokio::{sync::watch, time::Instant};
@@ -22,7 +22,7 @@ const RENEW_AFTER: Duration = Duration::from_secs(5 * 60);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A ServiceAccount of the agent's namespace, and its token's audiences.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Account {
     pub name: String,
     pub audiences: Vec<String>,
@@ -40,6 +40,12 @@ impl Account {
     }
 }
 
+impl From<&ServiceToken> for Account {
+    fn from(token: &ServiceToken) -> Self {
+        Self { name: token.service_account.clone(), audiences: token.audiences.clone() }
+    }
+}
+
 pub type Tokens = BTreeMap<Account, BearerToken>;
 
 /// Keeps a fresh token of each account. Only the impersonator's affects readiness.
@@ -51,8 +57,7 @@ pub fn start(client: kube::Client, settings: &AgentSettings) -> (watch::Receiver
         tokio::spawn(refresh_loop(api.clone(), account, tokens.clone(), Some(ready)));
     }
     for token in settings.services.tokens.iter().filter(|_| settings.enable_service_proxy) {
-        let account = Account { name: token.service_account.clone(), audiences: token.audiences.clone() };
-        tokio::spawn(refresh_loop(api.clone(), account, tokens.clone(), None));
+        tokio::spawn(refresh_loop(api.clone(), token.into(), tokens.clone(), None));
     }
     (receiver, readiness)
 }
@@ -97,11 +102,8 @@ async fn request_token(api: &Api<ServiceAccount>, account: &Account) -> anyhow::
     let response = response.ok().context("the API server does not answer")??;
     // The spec has the granted lifetime. The timestamp in the status is subject to clock skew.
     let seconds = response.spec.expiration_seconds.unwrap_or(LIFETIME_SECONDS).clamp(0, LIFETIME_SECONDS);
-    let token = response
-        .status
-        .and_then(|status| BearerToken::new(&status.token))
-        .context("the API server returned no token")?;
-    Ok((token, Duration::from_secs(seconds.cast_unsigned())))
+    let token = response.status.and_then(|status| BearerToken::new(&status.token));
+    Ok((token.context("the API server returned no token")?, Duration::from_secs(seconds.cast_unsigned())))
 }
 
 #[cfg(test)]
