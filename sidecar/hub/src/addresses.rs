@@ -4,22 +4,24 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Context;
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 use spokegate_api::{address::Address, settings::HubSettings};
-use spokegate_k8s::reflector::{SyncState, WatchSpec};
+use spokegate_k8s::{
+    pod_context::PodContext,
+    reflector::{SyncState, WatchSpec},
+};
 use spokegate_supervisor::channel::{changed, publish};
 use tokio::sync::watch;
 
 /// The addresses that agents dial. Empty until they are known.
-pub fn for_agents(client: &Client, settings: &HubSettings) -> anyhow::Result<watch::Receiver<Vec<Address>>> {
+pub fn for_agents(pod: &PodContext, settings: &HubSettings) -> anyhow::Result<watch::Receiver<Vec<Address>>> {
     let configured = settings.proxy_server.addresses.iter();
     let configured =
         configured.map(|text| text.parse().with_context(|| format!("cannot use the hub address {text:?}")));
     let (sender, receiver) = watch::channel(configured.collect::<anyhow::Result<Vec<_>>>()?);
     if receiver.borrow().is_empty() {
-        let api = Api::namespaced(client.clone(), &settings.namespace);
         let mut service =
-            WatchSpec::named(api, &settings.proxy_server.service_name).reflect_with(|it| service_addresses(&it));
+            WatchSpec::named(pod.api(), &settings.proxy_server.service_name).reflect_with(|it| service_addresses(&it));
         tokio::spawn(async move {
             loop {
                 if let SyncState::Synced(found) = service.borrow_and_update().single() {
@@ -48,13 +50,12 @@ fn service_addresses(service: &Service) -> Option<Vec<Address>> {
 /// The other replicas, ready or not: a starting or terminating one may hold tunnels. The future resolves once the
 /// EndpointSlices have been listed.
 pub fn for_peers(
-    client: &Client,
+    pod: &PodContext,
     settings: &HubSettings,
-    replica: String,
     extra: Vec<Address>,
 ) -> (watch::Receiver<Arc<BTreeSet<Address>>>, impl Future<Output = ()> + use<>) {
     let selector = format!("kubernetes.io/service-name={}", settings.proxy_server.peer_service_name);
-    let api = Api::namespaced(client.clone(), &settings.namespace);
+    let (api, replica) = (Api::namespaced(pod.client.clone(), &pod.namespace), pod.pod_name.clone());
     let mut slices = WatchSpec::labelled(api, &selector).reflect_with(move |it| slice_addresses(&it, &replica));
     let (sender, receiver) = watch::channel(Arc::new(extra.iter().cloned().collect()));
     let (listed, mut is_listed) = watch::channel(false);

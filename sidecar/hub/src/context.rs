@@ -16,6 +16,7 @@ use spokegate_k8s::{
     reflector::Reflector,
 };
 use spokegate_storage::hub_secret::HubSecret;
+use spokegate_tunnel::HubTransport;
 use tokio::sync::{Semaphore, watch};
 
 use crate::{certificates::SigningContext, fleet::index::FleetIndex, metrics::Metrics};
@@ -28,7 +29,7 @@ const CONCURRENT_SESSIONS: usize = 128;
 pub struct Context {
     pub pod: PodContext,
     pub settings: Arc<HubSettings>,
-    pub tunnel: spokegate_tunnel::HubTransport,
+    pub tunnel: HubTransport,
     pub metrics: Metrics,
     pub secrets: Api<Secret>,
     pub spokes: Api<Spoke>,
@@ -40,12 +41,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(
-        pod: PodContext,
-        settings: &Arc<HubSettings>,
-        tunnel: &spokegate_tunnel::HubTransport,
-        metrics: Metrics,
-    ) -> Self {
+    pub fn new(pod: PodContext, settings: &Arc<HubSettings>, tunnel: &HubTransport, metrics: Metrics) -> Self {
         Self {
             settings: settings.clone(),
             tunnel: tunnel.clone(),

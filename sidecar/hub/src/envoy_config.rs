@@ -34,11 +34,8 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
     let mut tracing = Value::Null;
     if let Some(endpoint) = &settings.tracing.otlp_endpoint {
         let collector: Address = endpoint.parse().context("tracing.otlpEndpoint")?;
-        clusters.push(
-            EnvoyCluster::at_host("collector", collector.host(), collector.port())
-                .with_protocol(Protocol::Http2)
-                .into_static(),
-        );
+        let cluster = EnvoyCluster::at_host("collector", collector.host(), collector.port());
+        clusters.push(cluster.with_protocol(Protocol::Http2).into_static());
         tracing = template!("hub/tracing", {"percent": settings.tracing.sample_percent.unwrap_or(1.0)});
     }
     let audit = if settings.audit.enabled { template!("hub/audit", {}) } else { Value::Null };

@@ -20,7 +20,7 @@ pub fn start(ctx: Arc<Context>, sources: Sources) -> LeaderElection {
     LeaderElection::start(ctx.pod.clone(), LEASE, move || {
         tracing::info!("this replica is the leader");
         let mut tasks = JoinSet::new();
-        tasks.spawn(fleet_ca::reconciler::run(ctx.clone(), sources.clone()));
+        tasks.spawn(fleet_ca::run(ctx.clone(), sources.clone()));
         tasks.spawn(gc::run(ctx.clone(), sources.clone()));
         tasks.spawn(spoke::controller::run(ctx.clone(), sources.clone()));
         (tasks, GaugeGuard::new(&ctx.metrics.leader))

@@ -28,11 +28,8 @@ impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
         let it = Self { expiry: ExpiryMetric::register(registry), ..Self::default() };
         registry.register("leader", "1 on the replica that writes CA state and Spoke status", it.leader.clone());
-        registry.register(
-            "fleet_ca_unusable",
-            "1 while the fleet CA's Secret is missing or damaged",
-            it.ca_unusable.clone(),
-        );
+        let help = "1 while the fleet CA's Secret is missing or damaged";
+        registry.register("fleet_ca_unusable", help, it.ca_unusable.clone());
         registry.register("fleet_ca_rotating", "1 while the fleet CA rotates", it.rotating.clone());
         registry.register("spoke_reconcile_errors", "Writes for Spokes or the fleet CA that failed", it.errors.clone());
         registry.register("control_sessions", "Control connections that the hub started", it.control_sessions.clone());

@@ -62,9 +62,6 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let pod = PodContext::new(&client, &settings.namespace, &args.replica_name);
     let mut exposed = exposed_services::start(&pod, &settings, sets_in_use, &mut registry);
     let inputs = FleetInputs {
-        client: client.clone(),
-        settings: settings.clone(),
-        replica: args.replica_name.clone(),
         tunnels: listen::listen(args.tunnels_address, 8091).await?,
         peers: listen::listen(args.peers_address, 8092).await?,
         extra_peers: args.peer,
@@ -72,21 +69,9 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         exposed: exposed.clone(),
         cluster_sets,
     };
-    let fleet = start::start(inputs, &mut registry)?;
+    let fleet = start::start(&pod, settings.clone(), inputs, &mut registry)?;
     let (applied, mut waiters) = applied_hook();
-    let inputs = authn::Inputs {
-        client,
-        settings: settings.clone(),
-        replica: args.replica_name,
-        socket: state.callout_socket(),
-        fleet_trust: fleet.fleet_trust.clone(),
-        applied,
-        cluster_keys: {
-            let fleet = fleet.clone();
-            Arc::new(move |cluster| fleet.signing_keys(cluster))
-        },
-    };
-    let mut authn = authn::start(inputs, &mut registry)?;
+    let mut authn = authn::start(&pod, &settings, &state.callout_socket(), fleet.clone(), applied, &mut registry)?;
     if settings.konnectivity.enabled {
         fleet.serve_konnectivity(listen::listen(args.konnectivity_address, 8090).await?, authn.serving.clone());
     }
@@ -101,11 +86,8 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, on_drain)?;
     let checks = vec![fleet.readiness.clone(), authn.readiness.clone(), draining];
     let health = HealthServer { checks, xds: xds.clone(), admin, registry };
-    let mut startup = Some((
-        bootstrap(&state, &wasm, &settings, listen::bind_address(args.users_address, 9092))?,
-        health,
-        health_listener,
-    ));
+    let bootstrap = bootstrap(&state, &wasm, &settings, listen::bind_address(args.users_address, 9092))?;
+    let mut startup = Some((bootstrap, health, health_listener));
 
     let (mut spokes, mut credentials, mut pool_generation) =
         (fleet.spokes.clone(), fleet.credentials.clone(), fleet.tunnel.pool_generation());

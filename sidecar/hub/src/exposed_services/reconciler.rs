@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::{Api, Resource};
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use spokegate_api::settings::HubSettings;
@@ -56,7 +56,11 @@ pub fn start(
                     let config_map = config_map.unwrap_or_default();
                     let list = allowlist::read(&config_map);
                     bad_entries.set(list.problems.len() as i64);
-                    report_problems(&allowlist_problems, &config_map, list.problems);
+                    // A new resourceVersion with the same problems is not reported again.
+                    let reference = ObjectReference { resource_version: None, ..config_map.object_ref(&()) };
+                    if publish(&allowlist_problems, (reference, list.problems.clone())) {
+                        list.problems.iter().for_each(|problem| tracing::warn!("in the allowlist, {problem}"));
+                    }
                     listed = Some(list.entries);
                 }
                 () = changed(&mut resolvers) => resolved = latest(&mut resolvers).synced().map(resolver_entries),
@@ -70,21 +74,6 @@ pub fn start(
         }
     });
     receiver
-}
-
-fn report_problems(
-    allowlist_problems: &watch::Sender<status::AllowlistProblems>,
-    config_map: &ConfigMap,
-    problems: Vec<allowlist::EntryError>,
-) {
-    let mut reference = config_map.object_ref(&());
-    // A new resourceVersion with the same problems is not reported again.
-    reference.resource_version = None;
-    if publish(allowlist_problems, (reference, problems.clone())) {
-        for problem in problems {
-            tracing::warn!("in the allowlist, {problem}");
-        }
-    }
 }
 
 fn resolver_entries(resolvers: &ObjectMap<Resolver>) -> Vec<ExposedService> {

@@ -159,6 +159,7 @@ mod tests {
     #[test]
     fn the_condition_reports_an_invalid_spec_or_a_missing_cluster_set() {
         let web = json!({"namespace": "apps", "name": "web"});
+        let api_server = json!({"namespace": "default", "name": "kubernetes"});
         let bare = serde_json::from_value(json!({"metadata": {"name": "r"}})).unwrap();
         for (resolver, status, reason) in [
             (resolver(json!({"name": "prod"}), web.clone()), "True", AVAILABLE),
@@ -167,11 +168,7 @@ mod tests {
             (resolver(Value::Null, web), "False", NOT_LEGAL),
             (resolver(json!({"name": "prod"}), Value::Null), "False", NOT_LEGAL),
             (resolver(json!({"name": "prod"}), json!({"namespace": "a/b", "name": "web"})), "False", NOT_LEGAL),
-            (
-                resolver(json!({"name": "prod"}), json!({"namespace": "default", "name": "kubernetes"})),
-                "False",
-                NOT_LEGAL,
-            ),
+            (resolver(json!({"name": "prod"}), api_server), "False", NOT_LEGAL),
             (bare, "False", NOT_LEGAL),
         ] {
             let condition = condition(&resolver).unwrap();

@@ -18,7 +18,7 @@ use spokegate_services::allowlist::EntryError;
 use spokegate_supervisor::channel::latest;
 use tokio::{sync::watch, time::Instant};
 
-use super::resolver::{self, GuardedResolver, Resolver};
+use super::resolver::{GuardedResolver, Resolver, new_condition};
 
 /// The delay before retrying a failed write, and before restoring a condition that another controller (cluster-proxy's,
 /// during a migration) has overwritten.
@@ -29,7 +29,7 @@ const EVENT_REPEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
 const MAX_EVENTS: usize = 20;
 
 /// The problems of one version of the ConfigMap.
-pub(super) type AllowlistProblems = (ObjectReference, Vec<EntryError>);
+type AllowlistProblems = (ObjectReference, Vec<EntryError>);
 
 pub(super) async fn record_problem_events(
     recorder: EventRecorder,
@@ -60,13 +60,10 @@ pub(super) async fn write_conditions(
     loop {
         written.retain(|_, (_, at)| at.elapsed() < RETRY_INTERVAL);
         let current = latest(&mut resolvers);
-        let cluster_sets: Option<Arc<BTreeSet<String>>> = latest(&mut sets);
+        let cluster_sets = latest(&mut sets);
         for (name, resolver) in current.synced().into_iter().flatten() {
-            let Some(condition) =
-                cluster_sets.as_ref().and_then(|s| resolver::new_condition(resolver, s, Timestamp::now()))
-            else {
-                continue;
-            };
+            let Some(cluster_sets) = &cluster_sets else { break };
+            let Some(condition) = new_condition(resolver, cluster_sets, Timestamp::now()) else { continue };
             let state = (condition.observed_generation, condition.reason.clone());
             if written.get(&resolver.metadata.uid).is_some_and(|(last, _)| *last == state) {
                 continue;

@@ -87,12 +87,14 @@ impl FleetIndex {
             identifiers: IdentifierTable::derive(settings, exposed, claims),
             orphans: secrets.values().filter(|secret| secret.is_orphaned(spoke_uid(secret))).cloned().collect(),
             had_ca: spokes.values().any(|spoke| spoke.annotations().contains_key(JOINED_ANNOTATION))
-                || secrets
-                    .values()
-                    .any(|it| matches!(it.content, HubSecretContent::Enrolment(_) | HubSecretContent::PendingJoin(_))),
+                || secrets.values().any(|secret| is_enrolment_or_join(secret)),
             entries,
         }
     }
+}
+
+fn is_enrolment_or_join(secret: &HubSecret) -> bool {
+    matches!(secret.content, HubSecretContent::Enrolment(_) | HubSecretContent::PendingJoin(_))
 }
 
 impl SpokeEntry {
@@ -103,10 +105,8 @@ impl SpokeEntry {
         voided: &BTreeSet<EnrolmentId>,
     ) -> Self {
         let find_secret = |name: String| {
-            let is_managed = |secret: &&Arc<HubSecret>| {
-                matches!(secret.content, HubSecretContent::Enrolment(_) | HubSecretContent::PendingJoin(_))
-            };
-            secrets.get(&name).filter(is_managed).filter(|it| !it.is_orphaned(spoke.metadata.uid.as_deref())).cloned()
+            let secret = secrets.get(&name).filter(|secret| is_enrolment_or_join(secret));
+            secret.filter(|secret| !secret.is_orphaned(spoke.metadata.uid.as_deref())).cloned()
         };
         let (enrolment_secret, join_secret) =
             (find_secret(enrolment_name(&name)), find_secret(join_bundle::secret_name(&name)));
@@ -122,16 +122,14 @@ impl SpokeEntry {
             }
             _ => None,
         });
+        let stored = enrolment_secret.as_ref().and_then(|secret| secret.enrolment());
         Self {
             problem: key.as_ref().err().or(transport_problem.as_ref()).cloned().or(enrolment_problem),
             key: key.unwrap_or_default(),
             transport_problem,
             transport: transport.unwrap_or(Transport::Unusable),
             pass_through: None,
-            was_voided: enrolment_secret
-                .as_ref()
-                .and_then(|it| it.enrolment())
-                .is_some_and(|it| voided.contains(&it.id)),
+            was_voided: stored.is_some_and(|enrolment| voided.contains(&enrolment.id)),
             name,
             spoke,
             enrolment_secret,

@@ -62,25 +62,19 @@ impl Indexer {
         self.voided = index.entries.values().filter_map(|it| Some(it.newly_void()?.id.clone())).collect();
         self.metrics.record_fleet(&index);
         publish(&self.index, Some(index.clone()));
-        let entries = index.entries.iter();
-        publish(
-            &self.tunnel_routes,
-            Some(Arc::new(entries.clone().map(|(name, it)| (name.clone(), it.tunnel_route())).collect())),
-        );
-        publish(
-            &self.filter_routes,
-            Some(Arc::new(entries.map(|(name, it)| (name.clone(), it.filter_route())).collect())),
-        );
+        let tunnel_routes = index.entries.iter().map(|(name, entry)| (name.clone(), entry.tunnel_route()));
+        publish(&self.tunnel_routes, Some(Arc::new(tunnel_routes.collect())));
+        let filter_routes = index.entries.iter().map(|(name, entry)| (name.clone(), entry.filter_route()));
+        publish(&self.filter_routes, Some(Arc::new(filter_routes.collect())));
         Some(())
     }
 }
 
 /// Skips a Spoke that does not deserialize, such as one from a later release, so that it does not fail the list.
 pub fn parse_spoke(spoke: DeserializeGuard<Spoke>) -> Option<Spoke> {
-    let mut spoke = spoke
-        .0
-        .inspect_err(|bad| tracing::warn!(spoke = bad.metadata.name, "cannot read a Spoke: {}", bad.error))
-        .ok()?;
+    let read =
+        spoke.0.inspect_err(|bad| tracing::warn!(spoke = bad.metadata.name, "cannot read a Spoke: {}", bad.error));
+    let mut spoke = read.ok()?;
     spoke.metadata.managed_fields = None;
     // Another controller's finalizer must not keep a deleted cluster reachable.
     spoke.metadata.deletion_timestamp.is_none().then_some(spoke)

@@ -143,16 +143,12 @@ mod tests {
     fn key_claims_are_bounded_and_active_ones_are_retained() {
         let mut enrolment = enrolment();
         for number in 2..=200 {
-            enrolment.update_agent_info(
-                reporting("a", &[1, number]),
-                SystemTime::UNIX_EPOCH + Duration::from_secs(number.into()),
-            );
+            let now = SystemTime::UNIX_EPOCH + Duration::from_secs(number.into());
+            enrolment.update_agent_info(reporting("a", &[1, number]), now);
         }
         let oldest = &enrolment.key_claims[0];
-        assert_eq!(
-            (enrolment.key_claims.len(), Some(&oldest.fingerprint)),
-            (64, signing_key(1).fingerprint().as_ref())
-        );
+        assert_eq!(enrolment.key_claims.len(), 64);
+        assert_eq!(Some(&oldest.fingerprint), signing_key(1).fingerprint().as_ref());
         assert_eq!(oldest.since, SystemTime::UNIX_EPOCH + Duration::from_secs(2));
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
-use kube::{Api, Client};
+use kube::Api;
 use prometheus_client::registry::Registry;
 use spokegate_api::{address::Address, settings::HubSettings};
 use spokegate_k8s::{
@@ -26,14 +26,15 @@ use super::{
     throttle,
 };
 use crate::{
-    addresses, certificates::HubCertificates, context, konnectivity, leader_election, metrics::Metrics,
+    addresses,
+    certificates::HubCertificates,
+    context::{Context, Sources},
+    konnectivity, leader_election,
+    metrics::Metrics,
     spoke::rejections,
 };
 
 pub struct FleetInputs {
-    pub client: Client,
-    pub settings: Arc<HubSettings>,
-    pub replica: String,
     pub tunnels: TcpListener,
     pub peers: TcpListener,
     /// Replicas besides those that the EndpointSlices list.
@@ -59,20 +60,23 @@ pub struct Fleet {
     election: LeaderElection,
 }
 
-pub fn start(inputs: FleetInputs, registry: &mut Registry) -> anyhow::Result<Fleet> {
-    let FleetInputs { client, settings, replica, tunnels, peers, extra_peers, upstream, exposed, cluster_sets } =
-        inputs;
+pub fn start(
+    pod: &PodContext,
+    settings: Arc<HubSettings>,
+    inputs: FleetInputs,
+    registry: &mut Registry,
+) -> anyhow::Result<Fleet> {
     let metrics = Metrics::register(registry);
-    let addresses = addresses::for_agents(&client, &settings)?;
-    let (peer_addresses, peers_listed) = addresses::for_peers(&client, &settings, replica.clone(), extra_peers);
-    let secrets = WatchSpec::all(Api::namespaced(client.clone(), &settings.namespace)).reflect_with(HubSecret::read);
+    let addresses = addresses::for_agents(pod, &settings)?;
+    let (peer_addresses, peers_listed) = addresses::for_peers(pod, &settings, inputs.extra_peers);
+    let secrets = WatchSpec::all(pod.api()).reflect_with(HubSecret::read);
     let indexer = Indexer {
         settings: settings.clone(),
-        spokes: WatchSpec::all(Api::all(client.clone())).reflect_with(parse_spoke),
+        spokes: WatchSpec::all(Api::all(pod.client.clone())).reflect_with(parse_spoke),
         secrets: secrets.clone(),
-        exposed,
+        exposed: inputs.exposed,
         metrics: metrics.clone(),
-        cluster_sets,
+        cluster_sets: inputs.cluster_sets,
         index: watch::Sender::new(None),
         tunnel_routes: watch::Sender::new(None),
         filter_routes: watch::Sender::new(None),
@@ -91,9 +95,9 @@ pub fn start(inputs: FleetInputs, registry: &mut Registry) -> anyhow::Result<Fle
         readiness: watch::Sender::new(Err("the hub's Secrets have not been read yet".into())),
     };
     let config = HubTransportConfig {
-        tunnels,
-        peers,
-        upstream,
+        tunnels: inputs.tunnels,
+        peers: inputs.peers,
+        upstream: inputs.upstream,
         proxy_protocol: settings.proxy_server.proxy_protocol,
         tls: certificates.tls.subscribe(),
         routes: indexer.tunnel_routes.subscribe(),
@@ -106,23 +110,16 @@ pub fn start(inputs: FleetInputs, registry: &mut Registry) -> anyhow::Result<Fle
         peers_listed.await;
         transport.wait_for_peers().await;
     };
-    let ctx = Arc::new(context::Context::new(
-        PodContext::new(&client, &settings.namespace, &replica),
-        &settings,
-        &tunnel,
-        metrics,
-    ));
+    let ctx = Arc::new(Context::new(pod.clone(), &settings, &tunnel, metrics));
     tokio::spawn(rejections::void_enrolments(ctx.clone(), index.clone()));
     tokio::spawn(rejections::record_wrong_cluster_events(ctx.clone(), index.clone(), tunnel.wrong_clusters()));
+    let sources = Sources { secrets: secrets.clone(), index: index.clone(), signing, addresses };
     let fleet = Fleet {
         spokes: throttle::throttled(indexer.filter_routes.subscribe(), throttle::DELAY_PER_SPOKE),
         credentials: certificates.credentials.subscribe(),
         fleet_trust: certificates.fleet_trust.subscribe(),
         readiness: readiness(certificates.readiness.subscribe(), index.clone(), peers_synced),
-        election: leader_election::start(
-            ctx,
-            context::Sources { secrets: secrets.clone(), index: index.clone(), signing, addresses },
-        ),
+        election: leader_election::start(ctx, sources),
         tunnel,
         settings,
         secrets,

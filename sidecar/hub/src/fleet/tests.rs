@@ -48,13 +48,8 @@ fn spoke(uid: &str) -> Option<Spoke> {
 
 impl Fixture {
     fn new() -> Self {
-        Self {
-            ca: new_ca(),
-            spoke: spoke("spoke"),
-            secrets: Vec::new(),
-            key: PrivateKey::generate().unwrap(),
-            voided: BTreeSet::new(),
-        }
+        let key = PrivateKey::generate().unwrap();
+        Self { ca: new_ca(), spoke: spoke("spoke"), secrets: Vec::new(), key, voided: BTreeSet::new() }
     }
 
     fn enrolled() -> Self {
@@ -157,10 +152,8 @@ fn joining_by_key_requires_the_spec_key_and_changing_it_voids_the_enrolment() {
     let other = PrivateKey::generate().unwrap();
     hub.assert_rejected(&identity(&hub.key), "spec.agentPublicKey");
     hub.spoke.as_mut().unwrap().spec.agent_public_key = Some(hub.key.public().pem());
-    assert_eq!(
-        (hub.admit(&identity(&hub.key)), hub.admit(&hub.leaf(agent(1)))),
-        (Ok(TunnelScope::Join), Ok(TunnelScope::Full))
-    );
+    assert_eq!(hub.admit(&identity(&hub.key)), Ok(TunnelScope::Join));
+    assert_eq!(hub.admit(&hub.leaf(agent(1))), Ok(TunnelScope::Full));
     hub.assert_rejected(&identity(&other), "spec.agentPublicKey");
     hub.spoke.as_mut().unwrap().spec.agent_public_key = Some(other.public().pem());
     hub.assert_rejected(&hub.leaf(agent(1)), "has named another key");
@@ -291,9 +284,8 @@ async fn a_verifier_for_one_hub_role_rejects_every_other_fleet_role() {
     let identity = |role| TlsIdentity::new([&hub.leaf(role)], &hub.key).unwrap();
     for wanted in [Role::HubControl, Role::HubPeer] {
         for role in [Role::HubData, Role::HubControl, Role::HubPeer, agent(1), Role::Join(cluster(), [1; 16].into())] {
-            let server = identity(agent(2))
-                .server_config(PeerVerifier::hub(wanted.clone(), TrustRoots::new(&hub.ca.trust()), ""))
-                .unwrap();
+            let verifier = PeerVerifier::hub(wanted.clone(), TrustRoots::new(&hub.ca.trust()), "");
+            let server = identity(agent(2)).server_config(verifier).unwrap();
             let client = identity(role.clone()).client_config(PeerVerifier::from_fn(|_| Ok(()))).unwrap();
             let (near, far) = tokio::io::duplex(1 << 16);
             let (accepted, _connected) = tokio::join!(

@@ -57,9 +57,8 @@ fn only_adds(before: &SpokeRoutes, after: &Table) -> bool {
         };
         old == now || *old == without_additions()
     };
-    after
-        .as_ref()
-        .is_some_and(|after| before.iter().all(|(name, old)| after.get(name).is_some_and(|now| is_kept(old, now))))
+    let Some(after) = after else { return false };
+    before.iter().all(|(name, old)| after.get(name).is_some_and(|now| is_kept(old, now)))
 }
 
 #[cfg(test)]

@@ -69,11 +69,8 @@ pub fn start(pod: &PodContext, settings: &HubSettings, registry: &mut Registry) 
     let registry = registry.sub_registry_with_prefix("serving_certificate");
     let help = "When the serving certificate, and the last of its CAs, expire";
     registry.register("expiry_timestamp_seconds", help, reconciler.expiry.clone());
-    registry.register(
-        "problems",
-        "Problems with the serving certificate; each has an Event",
-        reconciler.problems.clone(),
-    );
+    let help = "Problems with the serving certificate; each has an Event";
+    registry.register("problems", help, reconciler.problems.clone());
     let outputs = Outputs {
         serving: reconciler.serving.subscribe(),
         own_cas: reconciler.own_cas.subscribe(),

@@ -44,22 +44,17 @@ fn the_leaf_has_every_configured_and_load_balancer_san() {
 
     let authority = CertificateAuthority::generate("test", day(0), DAY * 100).unwrap();
     let desired = LeafSpec::server(all, DAY * 30);
-    let pair = ValidatedKeyPair::from_data(&tls_data(&authority.issue_with_new_key(&desired, day(0)).unwrap()), day(0))
-        .unwrap();
+    let pem = authority.issue_with_new_key(&desired, day(0)).unwrap();
+    let pair = ValidatedKeyPair::from_data(&tls_data(&pem), day(0)).unwrap();
     assert!(is_up_to_date(&pair, &authority, &desired, day(14)));
-    assert!(!is_up_to_date(&pair, &authority, &desired, day(21)), "renewal is due");
-    assert!(
-        !is_up_to_date(&pair, &authority, &LeafSpec::server(names.all(None), DAY * 30), day(0)),
-        "a SAN was removed"
-    );
-    assert!(
-        !is_up_to_date(&pair, &authority, &LeafSpec { lifetime: DAY, ..desired.clone() }, day(0)),
-        "the lifetime shrank"
-    );
-    assert!(
-        !is_up_to_date(&pair, &CertificateAuthority::generate("test", day(0), DAY).unwrap(), &desired, day(0)),
-        "the CA changed"
-    );
+    for (signer, desired, now, why) in [
+        (&authority, &desired, day(21), "renewal is due"),
+        (&authority, &LeafSpec::server(names.all(None), DAY * 30), day(0), "a SAN was removed"),
+        (&authority, &LeafSpec { lifetime: DAY, ..desired.clone() }, day(0), "the lifetime shrank"),
+        (&CertificateAuthority::generate("test", day(0), DAY).unwrap(), &desired, day(0), "the CA changed"),
+    ] {
+        assert!(!is_up_to_date(&pair, signer, desired, now), "{why}");
+    }
 }
 
 #[test]

@@ -76,9 +76,7 @@ impl ControlClient<'_> {
             self.enrol(id.clone(), key.clone(), initial_status.agent.sanitized()).await?;
         }
         let certificate = self.sign(&id, &key)?;
-        let status = session
-            .request(Some(&AgentConfigUpdate { certificate: Some(certificate.clone()), ..self.config.clone() }))
-            .await?;
+        let status = session.request(Some(&self.update(Some(certificate.clone())))).await?;
         let unready = Some("it has only just been given its certificate".into());
         Ok((id, ObservedAgent { unready, ..self.observe(status, &certificate)? }))
     }
@@ -111,11 +109,13 @@ impl ControlClient<'_> {
         let is_due = SystemTime::now() >= peer_certificate.renew_at() || !peer_certificate.is_signed_by(signer);
         let renewed = is_due.then(|| self.sign(&enrolment.id, &enrolment.key)).transpose()?;
         if renewed.is_some() || status.config_digest.as_ref() != Some(&self.config.digest) {
-            status = session
-                .request(Some(&AgentConfigUpdate { certificate: renewed.clone(), ..self.config.clone() }))
-                .await?;
+            status = session.request(Some(&self.update(renewed.clone()))).await?;
         }
         self.observe(status, renewed.as_ref().unwrap_or(&session.peer_certificate))
+    }
+
+    fn update(&self, certificate: Option<IssuedCertificate>) -> AgentConfigUpdate {
+        AgentConfigUpdate { certificate, ..self.config.clone() }
     }
 
     /// Must precede any config update, since an agent treats one as permission to serve in its cluster.
@@ -131,10 +131,8 @@ impl ControlClient<'_> {
     }
 
     fn observe(&self, status: AgentStatus, certificate: &IssuedCertificate) -> anyhow::Result<ObservedAgent> {
-        ensure!(
-            status.config_digest.as_ref() == Some(&self.config.digest),
-            "the agent did not apply its configuration"
-        );
+        let is_applied = status.config_digest.as_ref() == Some(&self.config.digest);
+        ensure!(is_applied, "the agent did not apply its configuration");
         Ok(ObservedAgent {
             version: status.agent_version,
             expiry: certificate.not_after,
@@ -162,11 +160,8 @@ impl ControlClient<'_> {
         config.alpn_protocols = vec![if joining { JOIN_ALPN } else { ENROLLED_ALPN }.into()];
         self.ctx.metrics.control_sessions.inc();
         let open = async {
-            let channel = self
-                .ctx
-                .tunnel
-                .dial(&self.entry.name, if joining { DialTarget::Join } else { DialTarget::Control })
-                .await?;
+            let target = if joining { DialTarget::Join } else { DialTarget::Control };
+            let channel = self.ctx.tunnel.dial(&self.entry.name, target).await?;
             let stream = TlsConnector::from(Arc::new(config)).connect(CONTROL_SERVER_NAME.try_into()?, channel).await;
             let stream = stream.context("the agent did not complete a TLS handshake (its readiness says why)")?;
             let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("no certificate")?;

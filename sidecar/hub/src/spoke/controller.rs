@@ -39,12 +39,8 @@ pub async fn run(ctx: Arc<Context>, sources: Sources) {
                     continue;
                 }
                 let (input, connectivity) = (watch::Sender::new(input), watch::Sender::new(tunnels.get(name).copied()));
-                let task = tokio::spawn(reconciler::run(
-                    ctx.clone(),
-                    sources.clone(),
-                    input.subscribe(),
-                    connectivity.subscribe(),
-                ));
+                let run = reconciler::run(ctx.clone(), sources.clone(), input.subscribe(), connectivity.subscribe());
+                let task = tokio::spawn(run);
                 workers.insert(name.clone(), Worker { input, connectivity, _task: AbortOnDropHandle::new(task) });
             }
             last_index = Some(fleet);

@@ -65,19 +65,17 @@ pub async fn run(
     mut input: watch::Receiver<Arc<ReconcileInput>>,
     mut connectivity: watch::Receiver<Option<Connectivity>>,
 ) {
-    let writer = StatusWriter::new(ctx.clone(), &input.borrow().entry);
-    let schedule = Schedule::new(sources.fleet_size());
     let mut reconciler = SpokeReconciler {
+        writer: StatusWriter::new(ctx.clone(), &input.borrow().entry),
+        schedule: Schedule::new(sources.fleet_size()),
         ctx,
         sources,
-        schedule,
         observed: None,
         failures: 0,
         last_error: None,
         join_failure: None,
         offline_from: Some(SystemTime::now() + RECONNECT_GRACE),
         unready_since: None,
-        writer,
     };
     let mut backoff = Backoff::for_api_server();
     loop {
@@ -123,15 +121,8 @@ impl SpokeReconciler {
         addresses: Vec<Address>,
     ) -> anyhow::Result<()> {
         let entry = &*input.entry;
-        let config = |service_policy| {
-            AgentConfigUpdate::new(
-                &signing.ca,
-                addresses.clone(),
-                entry.is_tunnelled(),
-                entry.key.is_some(),
-                service_policy,
-            )
-        };
+        let (is_tunnelled, has_key) = (entry.is_tunnelled(), entry.key.is_some());
+        let config = |policy| AgentConfigUpdate::new(&signing.ca, addresses.clone(), is_tunnelled, has_key, policy);
         let (mut update, mut oversize) = (config(json!(input.service_policy)), None);
         // Renewals must continue, so send an empty service policy instead. The margin is for a certificate.
         if format::write(&update).len() > MAX_CONFIG_BYTES - 8 * 1024 {
@@ -155,17 +146,13 @@ impl SpokeReconciler {
             observed.agent = std::mem::take(&mut observed.agent).limited_to_release(oldest_release);
         }
         let id = entry.enrolment().map(|enrolment| &enrolment.id);
-        let observed = self
-            .observed
-            .as_ref()
-            .filter(|(observed_id, _)| Some(observed_id) == id)
-            .map(|(_, observed)| observed.clone());
+        let observed = self.observed.clone().filter(|(observed_id, _)| Some(observed_id) == id).map(|(_, agent)| agent);
         let join_secret_result =
             join_secret::reconcile(&self.ctx, entry, &signing.ca, &addresses, observed.is_some()).await;
         let join_secret_problem = match &join_secret_result {
             _ if entry.pending_join().is_some() || !entry.wants_join_bundle() => None,
             Err(error) => Some(format!("{error:#}")),
-            Ok(()) if addresses.is_empty() && entry.is_tunnelled() => {
+            Ok(()) if addresses.is_empty() && is_tunnelled => {
                 Some("the tunnel Service has no address; set proxyServer.entrypointAddress".to_owned())
             }
             Ok(()) => None,
@@ -183,7 +170,7 @@ impl SpokeReconciler {
         };
         let status = status_input.status(&self.writer.status);
         // With no agent connected, the last observation may be older than the stored one.
-        let reported = observed.filter(|_| connectivity.is_some() || !entry.is_tunnelled()).map(|it| it.agent);
+        let reported = observed.filter(|_| connectivity.is_some() || !is_tunnelled).map(|it| it.agent);
         let agent = reported.or_else(|| Some(entry.enrolment()?.agent.clone().limited_to_release(oldest_release)));
         join_secret_result
             .and(self.writer.bind_enrolment(entry, agent).await)

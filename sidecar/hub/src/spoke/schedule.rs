@@ -54,10 +54,7 @@ impl Schedule {
     /// Brings the next session forward if something has changed.
     pub fn observe(&mut self, desired: DesiredState, connectivity: Option<Connectivity>, may_defer: bool) {
         let is_new = self.desired.as_ref() != Some(&desired);
-        if !may_defer
-            || (is_new && self.desired.is_some())
-            || connectivity.is_some_and(|connectivity| connectivity.join)
-        {
+        if !may_defer || (is_new && self.desired.is_some()) || connectivity.is_some_and(|tunnels| tunnels.join) {
             self.deferred_until = SystemTime::UNIX_EPOCH;
         }
         let due = if is_new {
@@ -108,13 +105,11 @@ fn spread_delay(fleet_size: usize, jitter: f64) -> Duration {
 
 /// Whether the status that a previous leader wrote shows an agent that needs no session soon.
 pub fn is_up_to_date(status: &SpokeStatus, ca: &FleetCa, now: SystemTime) -> bool {
+    let expiry = status.certificate_expiry.as_ref().map(|expiry| SystemTime::from(expiry.0));
     status.is_condition_true(READY)
         && status.certificate_issuer == Some(ca.signer_id())
         && status.trusted_cas.iter().cloned().eq(ca.trust().iter().map(fleet_ca::id))
-        && status
-            .certificate_expiry
-            .as_ref()
-            .is_some_and(|expiry| SystemTime::from(expiry.0) > now + MIN_REMAINING_VALIDITY)
+        && expiry.is_some_and(|expiry| expiry > now + MIN_REMAINING_VALIDITY)
 }
 
 #[cfg(test)]

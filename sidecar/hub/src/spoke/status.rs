@@ -101,22 +101,11 @@ impl StatusInput<'_> {
         ];
         let conditions = states.into_iter().filter_map(|(kind, state)| {
             let before = previous.conditions.iter().find(|condition| condition.type_ == kind);
-            match state {
-                Some(state) => Some(self.condition(kind, state, before)),
-                None => before.filter(|_| is_enrolled).cloned(),
-            }
+            let Some((is_true, reason, message)) = state else { return before.filter(|_| is_enrolled).cloned() };
+            let state = (is_true, reason, sanitize(&message, MAX_MESSAGE_CHARS));
+            Some(condition(&self.entry.spoke.metadata, kind, state, before, timestamp(self.now)))
         });
         SpokeStatus { conditions: conditions.collect(), ..status }
-    }
-
-    fn condition(
-        &self,
-        kind: &str,
-        (is_true, reason, message): ConditionState,
-        before: Option<&Condition>,
-    ) -> Condition {
-        let state = (is_true, reason, sanitize(&message, MAX_MESSAGE_CHARS));
-        condition(&self.entry.spoke.metadata, kind, state, before, timestamp(self.now))
     }
 
     fn joined(&self, status: &SpokeStatus) -> ConditionState {
@@ -127,27 +116,19 @@ impl StatusInput<'_> {
         };
         if let Some(enrolment) = entry.enrolment() {
             let expiry = status.certificate_expiry.as_ref().map(|expiry| SystemTime::from(expiry.0));
-            return match (expiry.filter(|expiry| self.now > *expiry), &status.certificate_issuer) {
-                (Some(expiry), _) => (
-                    false,
-                    "CertificateExpired",
-                    format!("the agent's certificate expired at {}; {rejoin_advice}", rfc3339(expiry)),
-                ),
-                (_, Some(issuer)) if !self.ca.is_known_ca(issuer) => (
-                    false,
-                    "MustJoinAgain",
-                    format!("the CA of the agent's certificate has been dropped; {rejoin_advice}"),
-                ),
-                (_, None) if enrolment.origin != self.ca.origin => {
-                    let secret = fleet_ca::NAME;
-                    (
-                        false,
-                        "MustJoinAgain",
-                        format!("it joined under another CA; restore the Secret {secret}, or {rejoin_advice}"),
-                    )
+            let (reason, cause) = match (expiry.filter(|expiry| self.now > *expiry), &status.certificate_issuer) {
+                (Some(expiry), _) => {
+                    ("CertificateExpired", format!("the agent's certificate expired at {};", rfc3339(expiry)))
                 }
-                _ => (true, "Enrolled", "the agent's key is enrolled".into()),
+                (_, Some(issuer)) if !self.ca.is_known_ca(issuer) => {
+                    ("MustJoinAgain", "the CA of the agent's certificate has been dropped;".into())
+                }
+                (_, None) if enrolment.origin != self.ca.origin => {
+                    ("MustJoinAgain", format!("it joined under another CA; restore the Secret {}, or", fleet_ca::NAME))
+                }
+                _ => return (true, "Enrolled", "the agent's key is enrolled".into()),
             };
+            return (false, reason, format!("{cause} {rejoin_advice}"));
         }
         if let Some(restored) = entry.unadopted_enrolment() {
             let adopt = format!("kubectl annotate --overwrite spoke {name} {ENROLMENT_ANNOTATION}={}", restored.id);

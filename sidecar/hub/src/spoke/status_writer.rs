@@ -42,12 +42,8 @@ pub struct StatusWriter {
 impl StatusWriter {
     pub fn new(ctx: Arc<Context>, entry: &SpokeEntry) -> Self {
         let status = entry.spoke.status.clone().unwrap_or_default();
-        Self {
-            ctx,
-            status,
-            cache_synced_by: SystemTime::UNIX_EPOCH,
-            events: RateLimiter::new(EVENT_BURST, EVENT_INTERVAL),
-        }
+        let events = RateLimiter::new(EVENT_BURST, EVENT_INTERVAL);
+        Self { ctx, status, cache_synced_by: SystemTime::UNIX_EPOCH, events }
     }
 
     /// Binds the enrolment and the Spoke to each other, stores the `AgentInfo`, and applies an accepted cluster UID.

@@ -47,16 +47,11 @@ pub async fn run(ctx: Arc<Context>, sources: Sources) {
     let (mut reconciler, mut backoff) =
         (FleetCaReconciler { ctx, sources, config_maps, published, last_warning: None }, Backoff::for_api_server());
     loop {
-        let requeue_at = match reconciler.reconcile().await {
-            Ok(requeue_at) => {
-                backoff.reset();
-                requeue_at
-            }
-            Err(error) => {
-                reconciler.ctx.record_error(&error);
-                Some(backoff.next_deadline())
-            }
-        };
+        let result = reconciler.reconcile().await.inspect(|_| backoff.reset());
+        let requeue_at = result.unwrap_or_else(|error| {
+            reconciler.ctx.record_error(&error);
+            Some(backoff.next_deadline())
+        });
         tokio::select! {
             () = changed(&mut reconciler.sources.secrets) => {}
             () = changed(&mut reconciler.sources.index) => {}
@@ -117,12 +112,8 @@ impl FleetCaReconciler {
                 } else if let Some(ca) = FleetCa::create(&input)? {
                     ctx.write_secret(fleet_ca_secret(secret.as_deref(), &ca)).await?;
                     let type_ = if index.entries.is_empty() { Normal } else { Warning };
-                    self.record_event(
-                        type_,
-                        "FleetCACreated",
-                        &format!("{error}; the fleet CA is now {}", ca.signer_id()),
-                    )
-                    .await;
+                    let note = format!("{error}; the fleet CA is now {}", ca.signer_id());
+                    self.record_event(type_, "FleetCACreated", &note).await;
                 }
                 None
             }
@@ -163,12 +154,8 @@ impl FleetCaReconciler {
 }
 
 fn agent_trust_statuses(index: &FleetIndex) -> Vec<AgentTrustStatus> {
-    index
-        .entries
-        .values()
-        .filter(|entry| entry.enrolment().is_some())
-        .map(|it| AgentTrustStatus::from(&*it.spoke))
-        .collect()
+    let enrolled = index.entries.values().filter(|entry| entry.enrolment().is_some());
+    enrolled.map(|entry| AgentTrustStatus::from(&*entry.spoke)).collect()
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,3 +1,0 @@
-//! The reconciler of the fleet CA's Secret.
-
-pub(crate) mod reconciler;
