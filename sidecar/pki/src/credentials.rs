@@ -27,11 +27,8 @@ pub struct MtlsCredentials {
 
 impl MtlsCredentials {
     pub fn new(certificate: &IssuedCertificate, key: &PrivateKey, trust: &[IssuedCertificate]) -> Self {
-        Self {
-            chain_pem: certificate.pem(),
-            key_pem: key.pem(),
-            trust_pem: trust.iter().map(IssuedCertificate::pem).collect(),
-        }
+        let trust_pem = trust.iter().map(IssuedCertificate::pem).collect();
+        Self { chain_pem: certificate.pem(), key_pem: key.pem(), trust_pem }
     }
 }
 

@@ -7,4 +7,3 @@ pub mod bundle;
 pub mod credentials;
 pub mod issue;
 pub mod mtls;
-mod pem;

@@ -9,7 +9,11 @@ use std::{
 use rustls::{
     CertificateError, CipherSuite, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, OtherError,
     RootCertStore, ServerConfig, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    client::{
+        Resumption,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor,
+    },
     crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{
@@ -69,13 +73,7 @@ impl TrustRoots {
         let leaf = IssuedCertificate::from_der(first).map_err(|_| VerifyError::UnknownIssuer)?;
         let parsed = ParsedCertificate::try_from(first).map_err(|_| VerifyError::UnknownIssuer)?;
         let time = UnixTime::since_unix_epoch(now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
-        match rustls::client::verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            &self.0,
-            intermediates,
-            time,
-            algorithms().all,
-        ) {
+        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.0, intermediates, time, algorithms().all) {
             Ok(()) => Ok(leaf),
             Err(_) if now > leaf.not_after => Err(VerifyError::Expired(leaf.not_after)),
             Err(_) if now < leaf.not_before => Err(VerifyError::NotYetValid(leaf.not_before)),
@@ -208,7 +206,7 @@ impl TlsIdentity {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(peer))
             .with_client_cert_resolver(self.resolver());
-        config.resumption = rustls::client::Resumption::disabled();
+        config.resumption = Resumption::disabled();
         Ok(config)
     }
 

@@ -83,9 +83,9 @@ impl ActivityTable {
     pub fn next_shared(&mut self, now: u64) -> SharedActivity {
         self.queried.retain(|_, queried| now.saturating_sub(*queried) < QUERY_TTL_SECONDS);
         let is_stale = |time: u64| now.saturating_sub(time) >= self.grace / 8;
-        let (mut next, mut needs_write) = (self.shared.clone(), false);
+        let mut next = self.shared.clone();
         next.users.retain(|_, entry| now.saturating_sub(entry.wanted) < self.grace.max(2 * QUERY_TTL_SECONDS));
-        needs_write |= next.users.len() < self.shared.users.len();
+        let mut needs_write = next.users.len() < self.shared.users.len();
         for key in self.queried.keys() {
             if next.users.len() < MAX_SHARED_USERS || next.users.contains_key(key) {
                 let entry = next.users.entry(key.clone()).or_default();

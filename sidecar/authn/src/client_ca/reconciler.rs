@@ -160,9 +160,8 @@ pub(super) fn merge(
     now: SystemTime,
 ) -> (bundle::BundlesBySource, Vec<Event>) {
     // If the merged Secret were a source too, no CA could ever be removed.
-    let is_output = |id: &ca_sources::SourceId| id.namespace.is_none() && id.name == MERGED_SECRET;
     let (outputs, contents): (SourceContents, SourceContents) =
-        contents.clone().into_iter().partition(|(id, _)| is_output(id));
+        contents.clone().into_iter().partition(|(id, _)| id.namespace.is_none() && id.name == MERGED_SECRET);
     let (mut bundles, mut events) = ca_sources::read_bundles(&contents, &merged_ca.bundles, now);
     events.extend(
         outputs.keys().map(|id| id.warning("CASourceInvalid", " is the merged output, and cannot be a source.")),

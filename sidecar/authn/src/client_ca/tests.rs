@@ -22,17 +22,20 @@ use super::{
 };
 
 fn trusting(anchors: &[&TestCertificate]) -> ClientCertVerifier {
-    let anchors = anchors.iter().map(|issued| issued.certificate.clone()).collect();
+    let anchors = chain(anchors).into_iter().collect();
     ClientCertVerifier { anchors, revoked: Some(BTreeSet::new()), reserved: BTreeSet::new() }
 }
 
 fn revoking(anchor: &TestCertificate, text: String) -> ClientCertVerifier {
     let file = revocation::RevocationFile::read(text.as_bytes());
     assert_eq!(file.errors, []);
-    ClientCertVerifier {
-        revoked: Some(revocation::Revocation::from(&file).digests().cloned().collect()),
-        ..trusting(&[anchor])
-    }
+    let digests = revocation::Revocation::from(&file).digests().cloned().collect();
+    ClientCertVerifier { revoked: Some(digests), ..trusting(&[anchor]) }
+}
+
+fn as_ca_until_2031(params: &mut rcgen::CertificateParams) {
+    as_ca(params);
+    params.not_after = date_time_ymd(2031, 1, 1);
 }
 
 fn chain(certificates: &[&TestCertificate]) -> Vec<Certificate> {
@@ -47,15 +50,12 @@ fn authenticate(verifier: &ClientCertVerifier, presented: &[&TestCertificate]) -
 fn identity_comes_from_the_subject_and_expires_with_the_chain() {
     let root =
         TestCertificate::make("root", None, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap(), as_ca);
-    let middle = root.sign("middle", |params| {
-        as_ca(params);
-        params.not_after = date_time_ymd(2031, 1, 1);
-    });
+    let middle = root.sign("middle", as_ca_until_2031);
     let leaf = middle.sign("zoë, jr.", |params| {
         params.distinguished_name.push(DnType::OrganizationName, DnValue::BmpString("büro".try_into().unwrap()));
         params.distinguished_name.push(DnType::from_oid(&[1, 3, 6, 1, 4, 1, 57683, 2]), "u-7");
     });
-    let caller = trusting(&[&root]).identify(&chain(&[&leaf, &middle]), year(2030)).unwrap();
+    let identify = |now| trusting(&[&root]).identify(&chain(&[&leaf, &middle]), now);
     let expected = serde_json::json!({
         "user": "zoë, jr.",
         "uid": "u-7",
@@ -63,11 +63,8 @@ fn identity_comes_from_the_subject_and_expires_with_the_chain() {
         "extra": {"authentication.kubernetes.io/credential-id": [format!("X509SHA256={}", leaf.certificate.fingerprint())]},
         "notAfter": date_time_ymd(2031, 1, 1).unix_timestamp(),
     });
-    assert_eq!(serde_json::to_value(caller).unwrap(), expected);
-    assert_eq!(
-        trusting(&[&root]).identify(&chain(&[&leaf, &middle]), year(2032)),
-        Err(ClientCertError::OutsideValidity)
-    );
+    assert_eq!(serde_json::to_value(identify(year(2030)).unwrap()).unwrap(), expected);
+    assert_eq!(identify(year(2032)), Err(ClientCertError::OutsideValidity));
 }
 
 #[test]
@@ -77,18 +74,14 @@ fn chain_constraints_usage_and_subject_are_enforced() {
     let user = root.sign("user", |_| ());
     assert_eq!(authenticate(&verifier, &[&user.sign("admin", |_| ()), &user]), Err(ClientCertError::Untrusted));
     let same_subject = TestCertificate::root("root");
-    assert_eq!(
-        authenticate(&verifier, &[&same_subject.sign("admin", |_| ()), &same_subject]),
-        Err(ClientCertError::Untrusted)
-    );
+    let forged = same_subject.sign("admin", |_| ());
+    assert_eq!(authenticate(&verifier, &[&forged, &same_subject]), Err(ClientCertError::Untrusted));
 
     let last = root.sign("last", |params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
     let beyond = last.sign("beyond", as_ca);
     assert_eq!(authenticate(&verifier, &[&last.sign("ann", |_| ()), &last]), Ok("ann".into()));
-    assert_eq!(
-        authenticate(&verifier, &[&beyond.sign("bob", |_| ()), &beyond, &last]),
-        Err(ClientCertError::Untrusted)
-    );
+    let bob = beyond.sign("bob", |_| ());
+    assert_eq!(authenticate(&verifier, &[&bob, &beyond, &last]), Err(ClientCertError::Untrusted));
 
     let server = root.sign("web", |params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]);
     assert_eq!(authenticate(&verifier, &[&server]), Err(ClientCertError::WrongUsage));
@@ -153,10 +146,8 @@ fn missing_revocation_state_is_an_error_once_the_merged_secret_records_it() {
         revocation::read_all(state, None, Some(&merged)).map(drop)
     };
     let with_state = r#"{"version":1,"sources":{},"revoked":{},"hasRecord":true}"#;
-    assert_eq!(
-        MergedClientCa { has_revocation_state: true, ..MergedClientCa::default() }.to_data()["sources.json"],
-        with_state.as_bytes()
-    );
+    let merged_ca = MergedClientCa { has_revocation_state: true, ..MergedClientCa::default() };
+    assert_eq!(merged_ca.to_data()["sources.json"], with_state.as_bytes());
     assert_eq!(read(None, r#"{"version":1,"sources":{},"revoked":{}}"#), Ok(()));
     assert_eq!(read(None, with_state), Err(revocation::RevocationStateError::Missing));
     assert_eq!(read(Some(&revocation::to_secret(&Default::default(), None)), with_state), Ok(()));
@@ -217,15 +208,10 @@ fn merge_prefers_ca_crt_to_tls_crt_and_excludes_reserved_cas() {
 
 #[test]
 fn last_good_ca_is_dropped_on_expiry() {
-    let short_lived = TestCertificate::make("brief", None, new_key(), |params| {
-        as_ca(params);
-        params.not_after = date_time_ymd(2031, 1, 1);
-    });
+    let short_lived = TestCertificate::make("brief", None, new_key(), as_ca_until_2031);
     let bundles = [("Secret a".into(), trusting(&[&short_lived]).anchors)].into();
-    let (merged_ca, broken) = (
-        MergedClientCa { bundles, ..MergedClientCa::default() },
-        [source("a", &[("ca.crt", &short_lived.pem()[..200])])].into(),
-    );
+    let merged_ca = MergedClientCa { bundles, ..MergedClientCa::default() };
+    let broken = [source("a", &[("ca.crt", &short_lived.pem()[..200])])].into();
     assert_eq!(merge(&broken, &merged_ca, &BTreeSet::new(), year(2030)).0, merged_ca.bundles);
     assert!(merge(&broken, &merged_ca, &BTreeSet::new(), year(2032)).0.is_empty());
 }

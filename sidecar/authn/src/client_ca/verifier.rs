@@ -164,12 +164,10 @@ fn has_signed(parent: &Certificate, child: &Certificate, cas_below: u32) -> bool
     let oid = signed.signature_algorithm.algorithm.as_bytes();
     let encoded_oid = [&[Tag::Oid.0 as u8, oid.len() as u8], oid].concat();
     let key = &issuer.public_key().subject_public_key.data;
+    let (message, signature) = (signed.tbs_certificate.as_ref(), &signed.signature_value.data);
+    let mut candidates = algorithms.iter().filter(|algorithm| algorithm.signature_alg_id().starts_with(&encoded_oid));
     limit.is_none_or(|limit| cas_below <= limit)
-        && algorithms.iter().filter(|algorithm| algorithm.signature_alg_id().starts_with(&encoded_oid)).any(
-            |algorithm| {
-                algorithm.verify_signature(key, signed.tbs_certificate.as_ref(), &signed.signature_value.data).is_ok()
-            },
-        )
+        && candidates.any(|algorithm| algorithm.verify_signature(key, message, signature).is_ok())
 }
 
 /// Reads the subject as the API server does: the last CN, every O, and Kubernetes' own uid attribute.

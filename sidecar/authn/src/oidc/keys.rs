@@ -147,11 +147,8 @@ fn validate_rsa(parameters: &KeyParameters) -> Result<KeyParameters, &'static st
     if !matches!(exponent[..], [3] | [1, 0, 1]) {
         return Err("has an exponent other than 3 and 65537, which Envoy refuses");
     }
-    Ok(KeyParameters {
-        n: URL_SAFE_NO_PAD.encode(modulus),
-        e: URL_SAFE_NO_PAD.encode(exponent),
-        ..KeyParameters::default()
-    })
+    let (n, e) = (URL_SAFE_NO_PAD.encode(modulus), URL_SAFE_NO_PAD.encode(exponent));
+    Ok(KeyParameters { n, e, ..KeyParameters::default() })
 }
 
 fn validate_ec(parameters: &KeyParameters) -> Result<(KeyParameters, &'static str), &'static str> {

@@ -6,8 +6,7 @@ use sha2::{Digest, Sha256};
 use time::OffsetDateTime;
 use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
 
-use super::strict;
-use crate::pem::to_pem;
+use super::{pem::to_pem, strict};
 
 /// Cheap to clone. Certificates are equal if their bytes are, and sort by their digest.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,4 +1,4 @@
-//! Finds the PEM blocks in text as people paste it.
+//! Finds the PEM blocks in text as people paste it, and writes PEM.
 //!
 //! Every PEM input goes through here. The usual readers want each marker on a line of its own, and skip what they do
 //! not understand. This one finds the blocks in any layout and reports each; rustls then decodes them.
@@ -59,12 +59,10 @@ impl PemBlock {
 
     /// The error for a block that is not a certificate.
     pub fn unexpected(&self) -> BlockError {
-        let is_key = self.label.contains("PRIVATE KEY");
-        self.error(if is_key {
-            BlockErrorKind::PrivateKey
-        } else {
-            BlockErrorKind::UnexpectedLabel(self.label.clone())
-        })
+        if self.label.contains("PRIVATE KEY") {
+            return self.error(BlockErrorKind::PrivateKey);
+        }
+        self.error(BlockErrorKind::UnexpectedLabel(self.label.clone()))
     }
 
     pub fn error(&self, kind: BlockErrorKind) -> BlockError {
@@ -80,6 +78,22 @@ pub fn blocks(input: &[u8]) -> Result<Vec<PemBlock>, BundleError> {
     let text = normalize(input);
     let found = scan(&text)?;
     if found.is_empty() { Err(diagnose(input, &text)) } else { Ok(found) }
+}
+
+/// Every certificate in input order, including leaves and expired ones. Never empty. Other blocks are skipped.
+pub fn read_chain(input: impl AsRef<[u8]>) -> Result<Vec<Certificate>, BundleError> {
+    let (certificates, others): (Vec<_>, Vec<_>) =
+        blocks(input.as_ref())?.into_iter().partition(PemBlock::is_certificate);
+    if certificates.is_empty() {
+        return Err(BundleError::NothingUsable(others.iter().map(PemBlock::unexpected).collect()));
+    }
+    Ok(certificates.iter().map(PemBlock::certificate).collect::<Result<_, _>>()?)
+}
+
+pub(crate) fn to_pem(label: &str, der: &[u8]) -> String {
+    // 48 bytes make the 64 columns of RFC 7468.
+    let body: String = der.chunks(48).map(|row| STANDARD.encode(row) + "\n").collect();
+    format!("-----BEGIN {label}-----\n{body}-----END {label}-----\n")
 }
 
 /// The kind and DER of every block of a known kind, or `None` if any block is malformed.
@@ -125,11 +139,8 @@ fn scan(text: &str) -> Result<Vec<PemBlock>, BlockError> {
     // Text that stops inside an opening marker has lost a whole block.
     let last_line = upper.trim_end().rsplit('\n').next().unwrap_or_default().trim_start();
     if !found.is_empty() && last_line.len() > DASHES.len() && BEGIN.starts_with(last_line) {
-        return Err(BlockError {
-            block: found.len() + 1,
-            line: upper.trim_end().lines().count(),
-            kind: BlockErrorKind::Truncated,
-        });
+        let line = upper.trim_end().lines().count();
+        return Err(BlockError { block: found.len() + 1, line, kind: BlockErrorKind::Truncated });
     }
     Ok(found)
 }

@@ -1,6 +1,6 @@
 //! A set of CA certificates, and how one is read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use time::OffsetDateTime;
 
@@ -85,4 +85,11 @@ impl FromIterator<Certificate> for Bundle {
     fn from_iter<I: IntoIterator<Item = Certificate>>(certificates: I) -> Self {
         Self(certificates.into_iter().collect())
     }
+}
+
+/// The last valid certificates of each source, by its name.
+pub type BundlesBySource = BTreeMap<String, Bundle>;
+
+pub fn union(bundles: &BundlesBySource) -> Bundle {
+    bundles.values().flat_map(Bundle::iter).cloned().collect()
 }

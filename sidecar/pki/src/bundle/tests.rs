@@ -5,13 +5,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose, date_time_ymd};
 use time::OffsetDateTime;
 
-use super::{
-    certificate::Certificate,
-    chain::read_chain,
-    error::{BlockError, BlockErrorKind, BundleError},
-    pem,
-    set::Bundle,
-};
+use super::{BlockError, BlockErrorKind, Bundle, BundleError, Certificate, pem, read_chain};
 
 fn now() -> OffsetDateTime {
     date_time_ymd(2030, 1, 1)

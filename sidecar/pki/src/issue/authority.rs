@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose,
 };
+use serde::Serialize;
 
 use super::{
     certificate::{BACKDATE, IssuedCertificate},
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::credentials::TlsKeyPair;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CertificateAuthority {
     certificate: IssuedCertificate,
     key: PrivateKey,

@@ -12,7 +12,7 @@ use spokegate_types::names::Role;
 use x509_parser::{extensions::GeneralName, parse_x509_certificate, time::ASN1Time};
 
 use super::{error::IssueError, public_key::PublicKey};
-use crate::{bundle::sections, pem::to_pem};
+use crate::bundle::{sections, to_pem};
 
 /// A certificate is valid from this long before it is issued, for peers whose clocks are behind.
 pub(super) const BACKDATE: Duration = Duration::from_secs(60 * 60);

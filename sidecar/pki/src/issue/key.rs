@@ -6,7 +6,7 @@ use rcgen::{CertificateParams, KeyPair, PublicKeyData};
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 
 use super::{certificate::IssuedCertificate, error::IssueError, leaf::LeafSpec, public_key::PublicKey};
-use crate::{bundle::sections, pem::to_pem};
+use crate::bundle::{sections, to_pem};
 
 #[derive(Clone)]
 pub struct PrivateKey(pub(super) Arc<KeyPair>);

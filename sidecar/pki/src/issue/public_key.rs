@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use x509_parser::{certification_request::X509CertificationRequest, prelude::FromDer};
 
 use super::error::IssueError;
-use crate::{bundle::sections, pem::to_pem};
+use crate::bundle::{sections, to_pem};
 
 /// A SubjectPublicKeyInfo.
 #[derive(Clone, PartialEq, Eq)]

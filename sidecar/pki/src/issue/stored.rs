@@ -21,16 +21,10 @@ macro_rules! as_pem {
 
 as_pem!(IssuedCertificate, PrivateKey, PublicKey);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 struct StoredCa {
     certificate: String,
     key: String,
-}
-
-impl Serialize for CertificateAuthority {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        StoredCa { certificate: self.certificate().pem(), key: self.key().pem() }.serialize(serializer)
-    }
 }
 
 impl<'de> Deserialize<'de> for CertificateAuthority {

@@ -4,11 +4,8 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use rcgen::{BasicConstraints, CertificateParams, IsCa};
 use spokegate_types::names::Role;
 
-use super::{
-    authority::CertificateAuthority, certificate::IssuedCertificate, error::IssueError, key::PrivateKey,
-    leaf::LeafSpec, public_key::PublicKey,
-};
-use crate::{bundle::sections, pem::to_pem};
+use super::{CertificateAuthority, IssueError, IssuedCertificate, LeafSpec, PrivateKey, PublicKey};
+use crate::bundle::{sections, to_pem};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -64,10 +61,8 @@ fn a_leaf_is_backdated_and_capped_at_the_ca_expiry() {
     assert!(issued.not_before + Duration::from_secs(300) < now());
     assert_eq!(issued.not_after, ca.certificate().not_after);
     assert_eq!(issued.names, ["*.example.com", "::1"]);
-    assert!(matches!(
-        ca.issue_with_new_key(&LeafSpec::fleet(agent(), DAY), now() + 1000 * DAY),
-        Err(IssueError::Expired)
-    ));
+    let too_late = ca.issue_with_new_key(&LeafSpec::fleet(agent(), DAY), now() + 1000 * DAY);
+    assert!(matches!(too_late, Err(IssueError::Expired)));
 }
 
 #[test]
@@ -81,13 +76,9 @@ fn one_year_leaves_renew_with_jitter_at_least_ninety_days_before_expiry() {
 #[test]
 fn a_cross_signed_ca_links_its_leaves_to_the_old_one() {
     let (old, new) = (authority(), authority());
-    let (cross_certificate, issued) =
-        (old.cross_sign(new.certificate(), now()).unwrap(), leaf(&new, &LeafSpec::fleet(agent(), DAY)));
-    assert!(
-        issued.is_signed_by(&cross_certificate)
-            && cross_certificate.is_signed_by(old.certificate())
-            && cross_certificate.is_ca
-    );
+    let cross = old.cross_sign(new.certificate(), now()).unwrap();
+    let issued = leaf(&new, &LeafSpec::fleet(agent(), DAY));
+    assert!(issued.is_signed_by(&cross) && cross.is_signed_by(old.certificate()) && cross.is_ca);
     assert!(!issued.is_signed_by(old.certificate()));
 }
 
@@ -95,10 +86,8 @@ fn a_cross_signed_ca_links_its_leaves_to_the_old_one() {
 fn from_pem_requires_a_ca_certificate_and_its_key() {
     let (ca, other) = (authority(), authority());
     assert_eq!(CertificateAuthority::from_pem(ca.certificate().pem(), ca.key().pem()).unwrap(), ca);
-    assert!(matches!(
-        CertificateAuthority::from_pem(ca.certificate().pem(), other.key().pem()),
-        Err(IssueError::Mismatch)
-    ));
+    let mismatched = CertificateAuthority::from_pem(ca.certificate().pem(), other.key().pem());
+    assert!(matches!(mismatched, Err(IssueError::Mismatch)));
     let plain = ca.issue_with_new_key(&LeafSpec::fleet(Role::HubData, DAY), now()).unwrap();
     assert!(matches!(CertificateAuthority::from_pem(&plain.chain_pem, &plain.key_pem), Err(IssueError::NotCa)));
     assert!(!format!("{ca:?} {plain:?}").contains("PRIVATE"));
