@@ -30,12 +30,14 @@ pub(crate) struct HandshakePermit {
     saturated: Arc<Notify>,
 }
 
+pub(crate) type Accepted = (TcpStream, SocketAddr, HandshakePermit);
+
 impl Listener {
     pub fn new(tcp: TcpListener) -> Self {
         Self { tcp, permits: Arc::new(Semaphore::new(MAX_HANDSHAKES)), saturated: Arc::default() }
     }
 
-    pub async fn accept(&self) -> (TcpStream, SocketAddr, HandshakePermit) {
+    pub async fn accept(&self) -> Accepted {
         let (tcp, from) = loop {
             match self.tcp.accept().await {
                 Ok(accepted) => break accepted,

@@ -22,10 +22,14 @@ pub(crate) const TUNNEL_ALPN: &[&[u8]] = &[HELLO_ALPN, b"spokegate-tunnel/1"];
 pub(crate) const PEER_ALPN: &[u8] = b"spokegate-peer/1";
 
 const SESSION_URI: &str = "https://spokegate.invalid/session";
+pub(crate) const WATCH_URI: &str = "https://spokegate.invalid/tunnels";
 /// For a CONNECT whose target has no authority.
 const PLACEHOLDER_AUTHORITY: &str = "spokegate.invalid:1";
 const TARGET_HEADER: &str = "spokegate-target";
 const REASON_HEADER: &str = "spokegate-reason";
+/// These two turn a CONNECT for an agent into one for the peer that has its tunnel.
+pub(crate) const CLUSTER_HEADER: &str = "spokegate-cluster";
+pub(crate) const ENROLMENT_HEADER: &str = "spokegate-enrolment";
 /// A reason is remote input that ends up in logs and conditions.
 const MAX_REASON_CHARS: usize = 512;
 
@@ -63,6 +67,11 @@ pub(crate) enum Signal {
     Serving = b'S',
 }
 
+impl Signal {
+    const ALL: [Self; 6] =
+        [Self::Reconnect, Self::Draining, Self::DrainAck, Self::Replaced, Self::Unready, Self::Serving];
+}
+
 pub(crate) struct Session {
     send: SendStream<Bytes>,
     recv: RecvStream,
@@ -78,9 +87,9 @@ impl Session {
         let mut request = Request::new(());
         *request.method_mut() = Method::POST;
         *request.uri_mut() = Uri::from_static(SESSION_URI);
-        request
-            .headers_mut()
-            .extend(refusal.map(|text| (http::HeaderName::from_static(REASON_HEADER), reason_value(text))));
+        if let Some(text) = refusal {
+            request.headers_mut().insert(REASON_HEADER, reason_value(text));
+        }
         request
     }
 
@@ -97,15 +106,7 @@ impl Session {
                 self.recv.flow_control().release_capacity(self.buffered.len()).ok()?;
             }
             let byte = self.buffered.split_to(1)[0];
-            let known = [
-                Signal::Reconnect,
-                Signal::Draining,
-                Signal::DrainAck,
-                Signal::Replaced,
-                Signal::Unready,
-                Signal::Serving,
-            ];
-            if let Some(signal) = known.into_iter().find(|signal| *signal as u8 == byte) {
+            if let Some(signal) = Signal::ALL.into_iter().find(|signal| *signal as u8 == byte) {
                 return Some(signal);
             }
         }
@@ -220,11 +221,7 @@ mod tests {
             assert_eq!(request.uri(), authority);
             assert_eq!(parse_target(&request), Some(target));
         }
-        assert_eq!(
-            [Signal::Reconnect, Signal::Draining, Signal::DrainAck, Signal::Replaced].map(|s| s as u8),
-            *b"MLHR"
-        );
-        assert_eq!([Signal::Unready, Signal::Serving].map(|s| s as u8), *b"US");
+        assert_eq!(Signal::ALL.map(|signal| signal as u8), *b"MLHRUS");
         assert_eq!(Session::request(Some("no")).headers()["spokegate-reason"], "no");
     }
 

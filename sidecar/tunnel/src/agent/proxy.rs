@@ -75,12 +75,9 @@ impl Proxy {
             let inherited = [variable.into(), variable.to_lowercase()].into_iter().flat_map(std::env::var);
             given.map(String::from).into_iter().chain(inherited).find(|text| !text.trim().is_empty())
         };
-        Ok(Self {
-            server: setting(https_proxy, "HTTPS_PROXY")
-                .map(|url| ProxyServer::parse(url.trim(), ca_pem))
-                .transpose()?,
-            no_proxy: parse_no_proxy(&setting(no_proxy, "NO_PROXY").unwrap_or_default()),
-        })
+        let server =
+            setting(https_proxy, "HTTPS_PROXY").map(|url| ProxyServer::parse(url.trim(), ca_pem)).transpose()?;
+        Ok(Self { server, no_proxy: parse_no_proxy(&setting(no_proxy, "NO_PROXY").unwrap_or_default()) })
     }
 
     fn server_for(&self, destination: &Address) -> Option<&ProxyServer> {
@@ -94,12 +91,10 @@ impl Proxy {
     }
 
     pub(super) async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, EgressError> {
-        match self.server_for(destination) {
-            Some(server) => {
-                server.connect(destination).await.map_err(|e| EgressError::Proxy(server.address.clone(), e))
-            }
-            None => Ok(Box::new(net::connect(destination).await.map_err(EgressError::Direct)?)),
-        }
+        let Some(server) = self.server_for(destination) else {
+            return Ok(Box::new(net::connect(destination).await.map_err(EgressError::Direct)?));
+        };
+        server.connect(destination).await.map_err(|e| EgressError::Proxy(server.address.clone(), e))
     }
 }
 

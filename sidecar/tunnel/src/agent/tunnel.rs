@@ -95,14 +95,8 @@ impl Tunnel {
         tracing::info!(%hub, "a tunnel is up");
         shared.update(|health| health.tunnels += 1);
         let tunnel = Self::default();
-        shared.tasks.spawn(tunnel.clone().run(
-            shared.clone(),
-            connection,
-            session,
-            hub.clone(),
-            shared.unacked_drains.token(),
-            revoked,
-        ));
+        let drain_token = shared.unacked_drains.token();
+        shared.tasks.spawn(tunnel.clone().run(shared.clone(), connection, session, hub.clone(), drain_token, revoked));
         Ok(tunnel)
     }
 

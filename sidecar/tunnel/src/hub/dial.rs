@@ -13,13 +13,12 @@ use tokio::{
 
 use super::{
     dial_error::{DIAL_TIMEOUT, DialError},
-    peer_protocol,
     registry::TunnelPath,
     shared::Shared,
 };
 use crate::{
     konnectivity, net,
-    protocol::{self, ConnectError},
+    protocol::{self, CLUSTER_HEADER, ConnectError, ENROLMENT_HEADER},
     route::{DialTarget, Transport},
     stream::ByteStream,
 };
@@ -90,10 +89,8 @@ impl Shared {
             }
             (Transport::Direct(address), _, DialTarget::Data | DialTarget::Control | DialTarget::Join) => {
                 *transport_label = "direct";
-                let tcp = connect_directly(&address).await;
-                ByteStream::over(
-                    tcp.map_err(|e| DialError::Unreachable(format!("cannot reach the agent at {address}: {e}")))?,
-                )
+                let unreachable = |e| DialError::Unreachable(format!("cannot reach the agent at {address}: {e}"));
+                ByteStream::over(connect_directly(&address).await.map_err(unreachable)?)
             }
             (Transport::Konnectivity(proxy), DialScope::AnyTransport, _) => {
                 *transport_label = "konnectivity";
@@ -142,9 +139,10 @@ impl Shared {
         with_peers: bool,
     ) -> Result<ByteStream, DialError> {
         let attempt = |TunnelPath { sender, peer }| async move {
-            let request = protocol::connect_request(target);
-            let request =
-                if peer.is_some() { peer_protocol::with_forwarding_headers(request, cluster, id) } else { request };
+            let mut request = protocol::connect_request(target);
+            if peer.is_some() {
+                request = request.header(CLUSTER_HEADER, cluster.as_str()).header(ENROLMENT_HEADER, id.as_str());
+            }
             Ok(protocol::connect(sender, request).await?.with_guard(peer.filter(|_| !target.is_control())))
         };
         let attempts = self.registry.paths(cluster, id, target, with_peers).into_iter().map(attempt).collect();

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 use prometheus_client::registry::Registry;
 use spokegate_api::cluster_uid::WrongCluster;
 use spokegate_supervisor::{
-    channel::{changed, wait_for_some},
+    channel::{changed, publish, wait_for_some},
     tasks::{TaskGroup, drain_streams},
 };
 use spokegate_types::names::ClusterName;
 use tokio::{
     sync::{broadcast, watch},
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -20,7 +20,7 @@ use tokio_util::{
 
 use super::{
     config::HubTransportConfig, dial::DialScope, dial_error::DialError, metrics::Metrics, peer_link, peer_server,
-    registry::TunnelRegistry, shared::Shared, snapshot, tunnel_info::Connectivity, tunnels, upstream,
+    registry::TunnelRegistry, shared::Shared, tunnel_info::Connectivity, tunnels, upstream,
 };
 use crate::{
     konnectivity::KonnectivityConfig,
@@ -33,6 +33,9 @@ use crate::{
 const TUNNEL_MOVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Reports beyond this many are dropped while their reader is behind.
 const WRONG_CLUSTER_BACKLOG: usize = 64;
+/// A snapshot iterates over the whole fleet. While many agents connect, it gets at most a tenth of the time.
+const SNAPSHOT_THROTTLE: u32 = 9;
+const MIN_SNAPSHOT_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Reaches managed clusters, until it is drained or its last clone is dropped.
 #[derive(Clone)]
@@ -63,7 +66,7 @@ impl HubTransport {
             metrics: Metrics::register(registry),
         });
         shared.tasks.spawn(watch_routes(shared.clone(), config.routes));
-        shared.tasks.spawn(snapshot::publish(shared.clone()));
+        shared.tasks.spawn(publish_snapshots(shared.clone()));
         shared.tasks.spawn(upstream::serve(shared.clone(), upstream));
         shared.tasks.spawn(tunnels::serve(shared.clone(), config.tunnels, config.proxy_protocol));
         shared.tasks.spawn(peer_server::serve(shared.clone(), config.peers));
@@ -139,15 +142,25 @@ async fn watch_routes(shared: Arc<Shared>, mut input: watch::Receiver<Option<Arc
     }
 }
 
+async fn publish_snapshots(shared: Arc<Shared>) {
+    let mut changes = shared.registry.changes();
+    loop {
+        let start = Instant::now();
+        let (local_tunnels, connected) = shared.registry.snapshot();
+        shared.metrics.clusters.set(connected.values().filter(|connectivity| connectivity.data).count() as i64);
+        publish(&shared.local_tunnels, Arc::new(local_tunnels));
+        publish(&shared.connected, Arc::new(connected));
+        sleep(MIN_SNAPSHOT_INTERVAL.max(start.elapsed() * SNAPSHOT_THROTTLE)).await;
+        changed(&mut changes).await;
+    }
+}
+
 async fn wait_for_tunnels_to_move(shared: Arc<Shared>) {
     shared.draining.cancelled().await;
     // Without peers, the agents have no other replica to move to.
     if shared.registry.has_peers() {
-        let _ = timeout(
-            TUNNEL_MOVE_TIMEOUT,
-            shared.local_tunnels.subscribe().wait_for(|local_tunnels| local_tunnels.is_empty()),
-        )
-        .await;
+        let mut local_tunnels = shared.local_tunnels.subscribe();
+        let _ = timeout(TUNNEL_MOVE_TIMEOUT, local_tunnels.wait_for(|tunnels| tunnels.is_empty())).await;
     }
     shared.tunnels_moved.cancel();
 }

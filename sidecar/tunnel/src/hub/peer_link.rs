@@ -16,14 +16,13 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{
     config::HubTls,
-    peer_protocol::WATCH_URI,
     registry::Peer,
     shared::Shared,
     tunnel_info::{PeerMessage, TunnelsByCluster, apply},
 };
 use crate::{
     net::{self, IdleTimeout},
-    protocol::{self, PEER_ALPN},
+    protocol::{self, PEER_ALPN, WATCH_URI},
     stream::{ByteStream, Http2},
 };
 
@@ -66,10 +65,8 @@ async fn watch_peer(shared: &Shared, address: Address) -> Address {
     let (mut linked, mut logged) = (false, false);
     while linked || listed.borrow_and_update().contains(&address) {
         let config = wait_for_some(&mut tls).await;
-        let synced = timeout(INITIAL_SYNC_TIMEOUT, connect_and_sync(shared, &config, &address))
-            .await
-            .unwrap_or_else(|e| Err(e.into()));
-        let result = match synced {
+        let synced = timeout(INITIAL_SYNC_TIMEOUT, connect_and_sync(shared, &config, &address)).await;
+        let result = match synced.unwrap_or_else(|e| Err(e.into())) {
             Ok((instance, ..)) if instance == shared.instance => {
                 mark_attempted();
                 while listed.borrow_and_update().contains(&address) {

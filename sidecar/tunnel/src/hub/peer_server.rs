@@ -1,41 +1,36 @@
 //! The peer port: streams this replica's tunnel list to its peers, and forwards their dials.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use h2::{RecvStream, server::SendResponse};
 use http::{Method, Request, Response};
 use spokegate_supervisor::channel::{changed, wait_for_some};
-use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
-    time::Instant,
-};
+use tokio::{io::AsyncWriteExt, net::TcpListener, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     dial::DialScope,
     dial_error::DialError,
-    peer_protocol::{CLUSTER_HEADER, ENROLMENT_HEADER},
     shared::Shared,
     tunnel_info::{PeerMessage, TunnelsByCluster, diff},
 };
 use crate::{
-    listener::{HandshakePermit, Listener},
+    listener::{Accepted, Listener},
     net::{self, IdleTimeout},
-    protocol::{self, ConnectError, PEER_ALPN},
+    protocol::{self, CLUSTER_HEADER, ConnectError, ENROLMENT_HEADER, PEER_ALPN},
     stream::{ByteStream, Http2, relay},
 };
 
 pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) {
     let listener = Listener::new(listener);
     loop {
-        let (tcp, from, permit) = listener.accept().await;
-        shared.tasks.spawn(handle_connection(shared.clone(), tcp, from, permit));
+        let accepted = listener.accept().await;
+        shared.tasks.spawn(handle_connection(shared.clone(), accepted));
     }
 }
 
-async fn handle_connection(shared: Arc<Shared>, tcp: TcpStream, from: SocketAddr, permit: HandshakePermit) {
+async fn handle_connection(shared: Arc<Shared>, (tcp, from, permit): Accepted) {
     let mut tls = shared.tls.clone();
     let handshake = async {
         let acceptor = protocol::acceptor(&wait_for_some(&mut tls).await.peer_server, &[PEER_ALPN]);

@@ -67,14 +67,9 @@ pub(super) enum PeerMessage {
 
 impl TunnelInfo {
     pub fn new(agent: &AgentIdentity, hello: &Hello) -> Self {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self {
-            enrolment: agent.enrolment.clone(),
-            scope: agent.scope,
-            draining: false,
-            connected_at: now.as_millis() as u64,
-            release: hello.release,
-        }
+        let connected_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let enrolment = agent.enrolment.clone();
+        Self { enrolment, scope: agent.scope, draining: false, connected_at, release: hello.release }
     }
 }
 
@@ -127,14 +122,12 @@ mod tests {
 
     use super::*;
 
+    fn info(id: u8, scope: TunnelScope, draining: bool, release: u32) -> TunnelInfo {
+        TunnelInfo { enrolment: [id; 16].into(), scope, draining, connected_at: 7, release }
+    }
+
     fn tunnels() -> impl Strategy<Value = TunnelsByCluster> {
-        let info = (0u8..2, any::<bool>()).prop_map(|(id, draining)| TunnelInfo {
-            enrolment: [id; 16].into(),
-            scope: TunnelScope::Full,
-            draining,
-            connected_at: 1,
-            release: 2,
-        });
+        let info = (0u8..2, any::<bool>()).prop_map(|(id, draining)| info(id, TunnelScope::Full, draining, 2));
         collection::btree_map("[a-d]".prop_map(|name| name.parse().unwrap()), collection::vec(info, 1..3), 0..4)
     }
 
@@ -143,14 +136,8 @@ mod tests {
         let read = |line: &str| serde_json::from_str::<PeerMessage>(line).unwrap();
         let line = r#"{"kind":"tunnels","cluster":"edge","tunnels":[
             {"enrolment":"01010101010101010101010101010101","grant":"renewal","leaving":true,"arrival":7}]}"#;
-        let info = TunnelInfo {
-            enrolment: [1; 16].into(),
-            scope: TunnelScope::Renewal,
-            draining: true,
-            connected_at: 7,
-            release: 1,
-        };
-        assert_eq!(read(line), PeerMessage::Tunnels { cluster: "edge".parse().unwrap(), tunnels: vec![info] });
+        let tunnels = vec![info(1, TunnelScope::Renewal, true, 1)];
+        assert_eq!(read(line), PeerMessage::Tunnels { cluster: "edge".parse().unwrap(), tunnels });
         assert_eq!(read(r#"{"kind":"complete","instance":3,"more":1}"#), PeerMessage::Complete { instance: 3 });
         assert_eq!(read(r#"{"kind":"leaving"}"#), PeerMessage::Draining);
         assert_eq!(read(r#"{"kind":"vacated"}"#), PeerMessage::TunnelsMoved);

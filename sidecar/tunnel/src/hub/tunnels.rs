@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::{config::HubTls, proxy_protocol, registry::ConnectionPermit, shared::Shared};
 use crate::{
     hello::Hello,
-    listener::{HANDSHAKE_TIMEOUT, HandshakePermit, Listener},
+    listener::{Accepted, HANDSHAKE_TIMEOUT, Listener},
     net::{self, IdleTimeout},
     protocol::{self, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
     route::{AdmissionError, AgentIdentity},
@@ -42,24 +42,16 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener, proxy_prot
         // Until then every agent would be told that its Spoke does not exist.
         shared.routes_synced.cancelled().await;
         loop {
-            let (tcp, from, handshake_permit) = listener.accept().await;
-            shared.tasks.spawn(handle_connection(shared.clone(), tcp, from, handshake_permit, proxy_protocol));
+            let accepted = listener.accept().await;
+            shared.tasks.spawn(handle_connection(shared.clone(), accepted, proxy_protocol));
         }
     };
     shared.draining.run_until_cancelled(accept).await;
 }
 
-async fn handle_connection(
-    shared: Arc<Shared>,
-    tcp: TcpStream,
-    from: SocketAddr,
-    handshake_permit: HandshakePermit,
-    proxy_protocol: bool,
-) {
+async fn handle_connection(shared: Arc<Shared>, (tcp, from, handshake_permit): Accepted, proxy_protocol: bool) {
     let result = Box::pin(handshake_permit.run_handshake(handshake(&shared, tcp, from, proxy_protocol))).await;
-    let count = |result| {
-        shared.metrics.handshakes.get_or_create(&[("outcome", result)]).inc();
-    };
+    let count = |outcome| _ = shared.metrics.handshakes.get_or_create(&[("outcome", outcome)]).inc();
     let (tunnel, permit, sender, connection) = match result {
         Ok(Some(admitted)) => admitted,
         Ok(None) => return count("refused"),
@@ -163,8 +155,8 @@ impl Tunnel {
         let Self { agent, hello, chain, mut tls, .. } = self;
         let (response, send) = sender.send_request(Session::request(None), false).ok()?;
         // Registered before the agent learns that it is admitted, since it then retires its old tunnel.
-        let registration =
-            Registration { shared, agent: &agent, id: shared.registry.add_tunnel(&agent, hello, close, sender) };
+        let id = shared.registry.add_tunnel(&agent, hello, close, sender);
+        let _registration = Registration { shared, agent: &agent, id };
         let mut session = Session::new(send, timeout(HANDSHAKE_TIMEOUT, response).await.ok()?.ok()?.into_body());
         let draining = shared.draining.child_token();
         let (mut reconnect_sent, mut agent_draining) = (false, false);
@@ -174,13 +166,13 @@ impl Tunnel {
             tokio::select! {
                 signal = session.recv() => match signal? {
                     Signal::Draining if !agent_draining => {
-                        shared.registry.set_draining(&agent.cluster, registration.id, true);
+                        shared.registry.set_draining(&agent.cluster, id, true);
                         session.send(Signal::DrainAck);
                         agent_draining = true;
                     }
                     signal if expected.next() == Some(signal) => {
                         let deprioritized = agent_draining || signal == Signal::Unready;
-                        shared.registry.set_draining(&agent.cluster, registration.id, deprioritized);
+                        shared.registry.set_draining(&agent.cluster, id, deprioritized);
                     }
                     // Replaced, or a signal that an agent has no reason to send.
                     _ => return None,

@@ -97,11 +97,8 @@ mod tests {
 
     fn hello(name: &str, fragment: Option<usize>) -> Vec<u8> {
         let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let mut config = builder
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(RootCertStore::empty())
-            .with_no_client_auth();
+        let builder = builder.with_safe_default_protocol_versions().unwrap();
+        let mut config = builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth();
         config.max_fragment_size = fragment;
         let mut client = ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap();
         let mut bytes = Vec::new();

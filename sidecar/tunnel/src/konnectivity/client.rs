@@ -79,14 +79,10 @@ async fn dial_grpc(io: impl Io + 'static, server: &Address, destination: &Addres
     let request = DialRequest { protocol: "tcp".into(), address: destination.to_string(), random };
     // Cannot fail: the channel is open and empty.
     let _ = outgoing.try_send(Payload::DialRequest(request).into());
-    let mut incoming = Grpc::with_origin(Connection(sender), origin)
-        .streaming(
-            tonic::Request::new(ReceiverStream::new(queued)),
-            PathAndQuery::from_static(METHOD),
-            ProstCodec::<Packet, Packet>::default(),
-        )
-        .await?
-        .into_inner();
+    let (request, path) = (tonic::Request::new(ReceiverStream::new(queued)), PathAndQuery::from_static(METHOD));
+    let codec = ProstCodec::<Packet, Packet>::default();
+    let mut incoming =
+        Grpc::with_origin(Connection(sender), origin).streaming(request, path, codec).await?.into_inner();
     loop {
         match incoming.message().await?.map(|packet| packet.payload) {
             Some(Some(Payload::DialResponse(response))) if response.error.is_empty() => {

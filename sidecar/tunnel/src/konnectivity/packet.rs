@@ -135,14 +135,8 @@ pub(super) struct PacketPipe {
 
 impl PacketPipe {
     pub fn new(side: Side, connect_id: i64, incoming: Streaming<Packet>, outgoing: mpsc::Sender<Packet>) -> Self {
-        Self {
-            side,
-            connect_id,
-            incoming,
-            outgoing: PollSender::new(outgoing),
-            close_received: false,
-            close_sent: false,
-        }
+        let outgoing = PollSender::new(outgoing);
+        Self { side, connect_id, incoming, outgoing, close_received: false, close_sent: false }
     }
 
     fn poll_send_packet(&mut self, cx: &mut Context<'_>, payload: impl FnOnce() -> Payload) -> Poll<io::Result<()>> {
@@ -183,9 +177,8 @@ impl Pipe for PacketPipe {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
         let connect_id = self.connect_id;
-        self.poll_send_packet(cx, || {
-            Payload::Data(Data { connect_id, error: String::new(), data: std::mem::take(data) })
-        })
+        let payload = || Payload::Data(Data { connect_id, error: String::new(), data: std::mem::take(data) });
+        self.poll_send_packet(cx, payload)
     }
 
     fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -4,7 +4,6 @@ use std::{
     convert::Infallible,
     future::ready,
     io,
-    net::SocketAddr,
     pin::pin,
     sync::{
         Arc,
@@ -28,7 +27,7 @@ use spokegate_api::address::Address;
 use spokegate_supervisor::channel::{changed, wait_for_some};
 use spokegate_types::names::ClusterName;
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::TcpListener,
     sync::{mpsc, watch},
     time::timeout,
 };
@@ -42,7 +41,7 @@ use tonic_prost::ProstCodec;
 use super::packet::{DialResponse, METHOD, Packet, PacketPipe, Payload, QUEUE_CAPACITY, Side};
 use crate::{
     hub::{dial::DialScope, dial_error::DialError, shared::Shared},
-    listener::{HANDSHAKE_TIMEOUT, HandshakePermit, Listener},
+    listener::{Accepted, HANDSHAKE_TIMEOUT, Listener},
     protocol,
     route::DialTarget,
     stream::{ByteStream, relay},
@@ -66,26 +65,22 @@ pub struct KonnectivityConfig {
 #[derive(Clone)]
 struct Server {
     hub: Arc<Shared>,
+    tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     lookup: IdentifierLookup,
 }
 
 pub(crate) async fn serve(hub: Arc<Shared>, config: KonnectivityConfig) {
-    let server = Server { hub, lookup: config.lookup };
+    let server = Server { hub, tls: config.tls, lookup: config.lookup };
     let listener = Listener::new(config.listener);
     loop {
-        let (tcp, from, permit) = listener.accept().await;
-        server.hub.tasks.spawn(server.clone().handle_connection(tcp, from, permit, config.tls.clone()));
+        let accepted = listener.accept().await;
+        server.hub.tasks.spawn(server.clone().handle_connection(accepted));
     }
 }
 
 impl Server {
-    async fn handle_connection(
-        self,
-        tcp: TcpStream,
-        from: SocketAddr,
-        permit: HandshakePermit,
-        mut tls: watch::Receiver<Option<Arc<ServerConfig>>>,
-    ) {
+    async fn handle_connection(self, (tcp, from, permit): Accepted) {
+        let mut tls = self.tls.clone();
         let handshake = async {
             let stream = protocol::acceptor(&*wait_for_some(&mut tls).await, &[b"h2", b"http/1.1"]).accept(tcp).await?;
             stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it presented no certificate"))?;

@@ -106,11 +106,8 @@ impl Pipe for Http2 {
             match next {
                 Ok(Some(chunk)) => {
                     self.queued += chunk.len() + CHUNK_OVERHEAD;
-                    self.queue.push_back(if chunk.len() < COPY_THRESHOLD {
-                        Bytes::copy_from_slice(&chunk)
-                    } else {
-                        chunk
-                    });
+                    let chunk = if chunk.len() < COPY_THRESHOLD { Bytes::copy_from_slice(&chunk) } else { chunk };
+                    self.queue.push_back(chunk);
                 }
                 end => self.end = Some(end.map(drop)),
             }

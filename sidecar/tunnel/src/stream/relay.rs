@@ -25,9 +25,10 @@ use super::{
 /// would hold a descriptor for every connection that Envoy ever closed.
 const HALF_CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The budget and metrics that all streams of a transport share.
+/// The limits and metrics that all streams of a transport share.
 pub(crate) struct RelayContext {
     budget: ReceiveBudget,
+    half_close_timeout: Duration,
     streams: Gauge,
     to_cluster: Counter,
     from_cluster: Counter,
@@ -44,21 +45,12 @@ impl RelayContext {
         registry.register("tunnel_streams", "Connections being relayed", streams.clone());
         let shed = Counter::default();
         registry.register("tunnel_streams_shed", "Stalled connections that were cut to save memory", shed.clone());
-        Self { budget, streams, to_cluster, from_cluster, shed }
+        Self { budget, half_close_timeout: HALF_CLOSE_TIMEOUT, streams, to_cluster, from_cluster, shed }
     }
 }
 
 /// Returns when both directions have ended, either stream fails, or `cluster` is revoked.
-pub(crate) async fn relay(caller: ByteStream, cluster: ByteStream, context: &RelayContext) {
-    relay_with_timeout(caller, cluster, context, HALF_CLOSE_TIMEOUT).await;
-}
-
-async fn relay_with_timeout(
-    mut caller: ByteStream,
-    mut cluster: ByteStream,
-    context: &RelayContext,
-    half_close_timeout: Duration,
-) {
+pub(crate) async fn relay(mut caller: ByteStream, mut cluster: ByteStream, context: &RelayContext) {
     let _open = GaugeGuard::new(&context.streams);
     let (mut up, mut down) =
         (Direction::new(&context.to_cluster, context), Direction::new(&context.from_cluster, context));
@@ -72,9 +64,9 @@ async fn relay_with_timeout(
             (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) | (Poll::Ready(_), Poll::Ready(_)) => Poll::Ready(()),
             (Poll::Pending, Poll::Pending) => Poll::Pending,
             _ => {
-                let linger = linger.get_or_insert_with(|| Box::pin(sleep(half_close_timeout)));
+                let linger = linger.get_or_insert_with(|| Box::pin(sleep(context.half_close_timeout)));
                 if up.chunks + down.chunks != before {
-                    linger.as_mut().reset(Instant::now() + half_close_timeout);
+                    linger.as_mut().reset(Instant::now() + context.half_close_timeout);
                 }
                 linger.as_mut().poll(cx)
             }
@@ -101,13 +93,8 @@ struct Direction<'a> {
 
 impl<'a> Direction<'a> {
     fn new(bytes: &'a Counter, context: &'a RelayContext) -> Self {
-        Self {
-            state: State::Read,
-            chunks: 0,
-            bytes,
-            shed: &context.shed,
-            reservation: Reservation::new(&context.budget),
-        }
+        let reservation = Reservation::new(&context.budget);
+        Self { state: State::Read, chunks: 0, bytes, shed: &context.shed, reservation }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, from: &mut ByteStream, to: &mut ByteStream) -> Poll<io::Result<()>> {
@@ -160,8 +147,9 @@ mod tests {
         let ((mut caller, near), (far, mut server)) = (duplex(64), duplex(64));
         caller.shutdown().await.unwrap();
         server.write_all(b"answer").await.unwrap();
-        let context = RelayContext::new(ReceiveBudget::new(usize::MAX), &mut Registry::default());
-        relay_with_timeout(ByteStream::over(near), ByteStream::over(far), &context, Duration::from_millis(10)).await;
+        let mut context = RelayContext::new(ReceiveBudget::new(usize::MAX), &mut Registry::default());
+        context.half_close_timeout = Duration::from_millis(10);
+        relay(ByteStream::over(near), ByteStream::over(far), &context).await;
         let mut response = String::new();
         caller.read_to_string(&mut response).await.unwrap();
         assert_eq!((response.as_str(), context.from_cluster.get(), context.streams.get()), ("answer", 6, 0));

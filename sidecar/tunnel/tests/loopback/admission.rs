@@ -12,8 +12,8 @@ async fn refused_agent_reports_the_reason() {
     let hub = fixture.hub().await;
     let untrusted = Pki::new();
     for (tls, fragment) in [
-        (fixture.pki.agent("other", 1, TunnelScope::Full), "refused this agent: there is no Spoke named other"),
-        (fixture.pki.agent("core", 1, TunnelScope::Full), "the Spoke core is suspended"),
+        (fixture.pki.joined("other"), "refused this agent: there is no Spoke named other"),
+        (fixture.pki.joined("core"), "the Spoke core is suspended"),
         (fixture.pki.agent("edge", 2, TunnelScope::Full), "from an earlier enrolment of edge"),
         (fixture.pki.agent("edge", 1, TunnelScope::Join), "the join bundle was already used"),
         (fixture.pki.client(), "that is no agent’s certificate"),
@@ -22,11 +22,8 @@ async fn refused_agent_reports_the_reason() {
     ] {
         TestAgent::start(tls, b'x', &[hub.address], Proxy::none()).await.wait_for_error(fragment).await;
     }
-    let tls = fixture.pki.agent("edge", 1, TunnelScope::Full);
-    TestAgent::start(tls, b'x', &[hub.peer_address], Proxy::none())
-        .await
-        .wait_for_error("not the hub's tunnel port")
-        .await;
+    let misdirected = TestAgent::start(fixture.pki.joined("edge"), b'x', &[hub.peer_address], Proxy::none()).await;
+    misdirected.wait_for_error("not the hub's tunnel port").await;
     assert_eq!(hub.metric("tunnel_handshakes_total{outcome=\"admitted\"}"), 0);
 }
 
@@ -40,13 +37,10 @@ async fn join_and_renewal_scopes_allow_only_the_control_channel() {
         wait_until(|| hub.connectivity(cluster).is_some() && peer.connectivity(cluster).is_some()).await;
         for replica in [&hub, &peer] {
             let connectivity = replica.connectivity(cluster).unwrap();
-            assert_eq!(
-                (connectivity.data, connectivity.join, connectivity.control),
-                (false, scope == TunnelScope::Join, scope != TunnelScope::Join)
-            );
+            let joining = scope == TunnelScope::Join;
+            assert_eq!((connectivity.data, connectivity.join, connectivity.control), (false, joining, !joining));
             assert_eq!(replica.dial(cluster, allowed.clone()).await.unwrap().0, b'c');
-            let targets =
-                [DialTarget::Data, DialTarget::Raw("api:443".parse().unwrap()), DialTarget::clone(&forbidden)];
+            let targets = [DialTarget::Data, raw("api:443"), DialTarget::clone(&forbidden)];
             let dials = futures::future::join_all(targets.map(|target| replica.dial(cluster, target))).await;
             assert!(dials.iter().all(Result::is_err), "{dials:?}");
         }
@@ -68,10 +62,8 @@ async fn delete_suspend_or_reenrol_disconnects_only_that_cluster() {
         |routes| routes.get_mut("edge").unwrap().enrolment = Some(id(2)),
     ];
     for (change, direct) in changes.into_iter().flat_map(|change| [(change, false), (change, true)]) {
-        let fixture = Fixture::new();
-        let hub = fixture.hub().await;
-        let (edge, _core) =
-            (fixture.agent("edge", b'e', hub.address).await, fixture.agent("core", b'k', hub.address).await);
+        let (fixture, hub, edge) = Fixture::with_agent().await;
+        let _core = fixture.agent("core", b'k', hub.address).await;
         if direct {
             let address = echo_server(b'd').await.into();
             fixture.route("edge", |route| route.transport = Transport::Direct(address));
@@ -92,9 +84,7 @@ async fn delete_suspend_or_reenrol_disconnects_only_that_cluster() {
 
 #[tokio::test]
 async fn agent_reconnects_when_its_spoke_is_resumed() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let agent = fixture.agent("edge", b'e', hub.address).await;
+    let (fixture, hub, agent) = Fixture::with_agent().await;
     fixture.route("edge", |route| route.suspended = true);
     agent.wait_for_error("suspended").await;
     assert!(matches!(hub.dial("edge", DialTarget::Data).await, Err(DialError::Suspended)));
@@ -105,9 +95,7 @@ async fn agent_reconnects_when_its_spoke_is_resumed() {
 
 #[tokio::test]
 async fn a_certificate_that_is_no_longer_trusted_gets_no_new_stream() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let agent = fixture.agent("edge", b'e', hub.address).await;
+    let (fixture, hub, agent) = Fixture::with_agent().await;
     let (_, mut open) = hub.envoy("edge", 1).await.unwrap();
     fixture.pki.revoke_agents();
     fixture.tls.send_replace(Some(fixture.pki.hub()));
@@ -118,14 +106,13 @@ async fn a_certificate_that_is_no_longer_trusted_gets_no_new_stream() {
 
 #[tokio::test]
 async fn idle_handshakes_are_evicted_and_do_not_lock_agents_out() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let mut silent = Vec::new();
     for _ in 0..520 {
         silent.push(TcpStream::connect(hub.address).await.unwrap());
     }
     let agent = fixture.agent("edge", b'e', hub.address).await;
-    assert_eq!(agent.metric("tunnel_handshakes_total{outcome=\"failed\"}"), 0);
+    assert_eq!(agent.handshakes("failed"), 0);
     for connection in &mut silent {
         assert_closed(connection).await;
     }
@@ -135,8 +122,7 @@ async fn idle_handshakes_are_evicted_and_do_not_lock_agents_out() {
 async fn a_hub_that_keeps_a_replaced_tunnel_open_gets_no_more_streams_on_it() {
     let fixture = Fixture::new();
     let (listener, address) = listen().await;
-    let agent =
-        TestAgent::start(fixture.pki.agent("edge", 1, TunnelScope::Full), b'e', &[address], Proxy::none()).await;
+    let agent = TestAgent::start(fixture.pki.joined("edge"), b'e', &[address], Proxy::none()).await;
     let tcp = listener.accept().await.unwrap().0;
     let tls = tokio_rustls::TlsAcceptor::from(fixture.pki.server(true)).accept(tcp).await.unwrap();
     let (mut sender, connection) = h2::client::handshake(tls).await.unwrap();
@@ -163,12 +149,11 @@ async fn a_hub_that_keeps_a_replaced_tunnel_open_gets_no_more_streams_on_it() {
 
 #[tokio::test]
 async fn pinned_uid_disconnects_and_refuses_agents_of_other_clusters() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let mut reports = hub.hub.wrong_clusters();
     let start = async |uid: &str| {
         let hello = Hello { release: 2, cluster_uid: Some(uid.parse().unwrap()) };
-        let tls = fixture.pki.agent("edge", 1, TunnelScope::Full);
+        let tls = fixture.pki.joined("edge");
         let agent = TestAgent::start_with_hello(hello, tls, uid.as_bytes()[0], &[hub.address], Proxy::none()).await;
         agent.wait_ready().await;
         agent
@@ -179,11 +164,8 @@ async fn pinned_uid_disconnects_and_refuses_agents_of_other_clusters() {
     for (pin, accepted, refused, its_uid) in [("b", &b, &a, "a"), ("a", &a, &b, "b")] {
         fixture.route("edge", |route| route.cluster_uid = Some(pin.parse().unwrap()));
         assert_closed(&mut open).await;
-        refused
-            .wait_for_error(&format!(
-                "kubectl annotate --overwrite spoke edge spokegate.io/accept-cluster-uid={its_uid}"
-            ))
-            .await;
+        let hint = format!("kubectl annotate --overwrite spoke edge spokegate.io/accept-cluster-uid={its_uid}");
+        refused.wait_for_error(&hint).await;
         assert_eq!(with_timeout(reports.recv()).await.unwrap().uid.to_string(), its_uid);
         accepted.wait_ready().await;
         for _ in 0..10 {
@@ -209,12 +191,11 @@ async fn pinned_uid_disconnects_and_refuses_agents_of_other_clusters() {
 
 #[tokio::test]
 async fn an_agent_ends_the_streams_of_outdated_tunnels_only() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let (edge, core) = (fixture.agent("edge", b'e', hub.address).await, fixture.agent("core", b'k', hub.address).await);
+    let (fixture, hub, edge) = Fixture::with_agent().await;
+    let core = fixture.agent("core", b'k', hub.address).await;
     let ((_, mut old), (_, mut current)) = (hub.envoy("edge", 1).await.unwrap(), hub.envoy("core", 1).await.unwrap());
     core.agent.close_outdated();
-    edge.tls.send_replace(Some(fixture.pki.agent("edge", 1, TunnelScope::Full)));
+    edge.tls.send_replace(Some(fixture.pki.joined("edge")));
     edge.agent.close_outdated();
     assert_closed(&mut old).await;
     assert!(echoes(&mut current).await);
@@ -223,12 +204,10 @@ async fn an_agent_ends_the_streams_of_outdated_tunnels_only() {
 
 #[tokio::test]
 async fn an_unusable_transport_does_not_fall_back_on_a_tunnel() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let _agent = fixture.agent("edge", b'e', hub.address).await;
+    let (fixture, hub, _agent) = Fixture::with_agent().await;
     fixture.route("edge", |route| route.transport = Transport::Unusable);
     with_timeout(async { while hub.dial("edge", DialTarget::Data).await.is_ok() {} }).await;
-    for target in [DialTarget::Data, DialTarget::Control, DialTarget::Raw("api:443".parse().unwrap())] {
+    for target in [DialTarget::Data, DialTarget::Control, raw("api:443")] {
         assert!(matches!(hub.dial("edge", target).await, Err(DialError::NoTransport)));
     }
 }

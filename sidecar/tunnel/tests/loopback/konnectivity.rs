@@ -12,7 +12,9 @@ use crate::fixture::*;
 
 const MODES: [KonnectivityMode; 2] = [KonnectivityMode::Grpc, KonnectivityMode::HttpConnect];
 
-async fn serve(replica: &TestHub, clients: &Pki) -> SocketAddr {
+/// Returns the CA of its clients, and its address.
+async fn serve(replica: &TestHub) -> (Pki, SocketAddr) {
+    let clients = Pki::new();
     let (listener, address) = listen().await;
     let lookup: IdentifierLookup = Arc::new(|address| match address.host() {
         host if host == name("edge").service_proxy_host() && address.port() == 7443 => {
@@ -23,7 +25,7 @@ async fn serve(replica: &TestHub, clients: &Pki) -> SocketAddr {
     });
     let tls = watch::Sender::new(Some(clients.server(true))).subscribe();
     replica.hub.serve_konnectivity(KonnectivityConfig { listener, tls, lookup });
-    address
+    (clients, address)
 }
 
 fn transport(address: SocketAddr, mode: KonnectivityMode, tls: Arc<ClientConfig>) -> Transport {
@@ -32,10 +34,8 @@ fn transport(address: SocketAddr, mode: KonnectivityMode, tls: Arc<ClientConfig>
 
 #[tokio::test]
 async fn both_modes_relay_data_and_raw_tcp_until_the_spoke_is_suspended() {
-    let (far, clients) = (Fixture::new(), Pki::new());
-    let server = far.hub().await;
-    let agent = far.agent("edge", b'e', server.address).await;
-    let address = serve(&server, &clients).await;
+    let (_far, server, agent) = Fixture::with_agent().await;
+    let (clients, address) = serve(&server).await;
     for mode in MODES {
         let near = Fixture::new();
         near.route("edge", |route| route.transport = transport(address, mode, clients.client()));
@@ -43,23 +43,21 @@ async fn both_modes_relay_data_and_raw_tcp_until_the_spoke_is_suspended() {
         let (banner, socket) = hub.envoy("edge", 1).await.unwrap();
         assert_eq!(banner, b'e');
         round_trip(socket, 8 << 20).await;
-        let (banner, mut raw) = hub.dial("edge", DialTarget::Raw("api:443".parse().unwrap())).await.unwrap();
+        let (banner, mut tcp) = hub.dial("edge", raw("api:443")).await.unwrap();
         assert_eq!(banner, b'r');
         let (_, mut open) = hub.envoy("edge", 1).await.unwrap();
         near.route("edge", |route| route.suspended = true);
         assert_closed(&mut open).await;
-        assert_closed(&mut raw).await;
-        drop(raw);
+        assert_closed(&mut tcp).await;
+        drop(tcp);
         wait_until(|| server.metric("tunnel_streams") == 0 && agent.metric("tunnel_streams") == 0).await;
     }
 }
 
 #[tokio::test]
 async fn failed_dials_report_the_cause_and_untrusted_clients_are_rejected() {
-    let (far, clients) = (Fixture::new(), Pki::new());
-    let server = far.hub().await;
-    let _agent = far.agent("edge", b'e', server.address).await;
-    let address = serve(&server, &clients).await;
+    let (far, server, _agent) = Fixture::with_agent().await;
+    let (clients, address) = serve(&server).await;
     for (mode, no_agent, refused) in
         [(MODES[0], "No agent available", "api:22 is not allowed"), (MODES[1], "it has no agent", "502 Bad Gateway")]
     {
@@ -68,19 +66,17 @@ async fn failed_dials_report_the_cause_and_untrusted_clients_are_rejected() {
         near.route("core", |route| route.transport = transport(address, mode, clients.client_of(&far.pki, None)));
         let hub = near.hub().await;
         for (destination, fragment) in [("nowhere:443", no_agent), ("api:22", refused)] {
-            let error = hub.dial("edge", DialTarget::Raw(destination.parse().unwrap())).await.unwrap_err().to_string();
+            let error = hub.dial("edge", raw(destination)).await.unwrap_err().to_string();
             assert!(error.contains(fragment), "{error}");
         }
-        hub.dial("core", DialTarget::Raw("api:443".parse().unwrap())).await.unwrap_err();
+        hub.dial("core", raw("api:443")).await.unwrap_err();
     }
 }
 
 #[tokio::test]
 async fn a_spoke_whose_transport_is_the_hubs_own_server_does_not_loop() {
-    let (fixture, clients) = (Fixture::new(), Pki::new());
-    let hub = fixture.hub().await;
-    let _agent = fixture.agent("edge", b'e', hub.address).await;
-    let address = serve(&hub, &clients).await;
+    let (fixture, hub, _agent) = Fixture::with_agent().await;
+    let (clients, address) = serve(&hub).await;
     let (_, mut pooled) = hub.envoy("edge", 1).await.unwrap();
     let mut pool_generation = hub.hub.pool_generation();
     fixture.route("edge", |route| route.transport = transport(address, KonnectivityMode::Grpc, clients.client()));
@@ -92,10 +88,8 @@ async fn a_spoke_whose_transport_is_the_hubs_own_server_does_not_loop() {
 
 #[tokio::test]
 async fn http_connect_routes_by_request_target_without_alpn() {
-    let (fixture, clients) = (Fixture::new(), Pki::new());
-    let hub = fixture.hub().await;
-    let _agent = fixture.agent("edge", b'e', hub.address).await;
-    let address = serve(&hub, &clients).await;
+    let (_fixture, hub, _agent) = Fixture::with_agent().await;
+    let (clients, address) = serve(&hub).await;
     for (line, status) in [("CONNECT api:443", 200), ("CONNECT API:443", 500), ("CONNECT api", 400), ("GET /", 405)] {
         let tcp = TcpStream::connect(address).await.unwrap();
         let mut tls = TlsConnector::from(clients.client()).connect(address.ip().into(), tcp).await.unwrap();

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use spokegate_tunnel::{Proxy, TunnelScope};
+use spokegate_tunnel::Proxy;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional},
     net::TcpStream,
@@ -26,8 +26,7 @@ async fn forward_proxy(mut client: impl AsyncRead + AsyncWrite + Unpin, hub: Soc
 
 #[tokio::test]
 async fn the_agent_dials_through_a_proxy_and_explains_each_refusal() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let (address, corporate) = (hub.address, Pki::new());
     let plain = server(move |client| forward_proxy(client, address)).await;
     let acceptor = TlsAcceptor::from(corporate.server(false));
@@ -38,7 +37,7 @@ async fn the_agent_dials_through_a_proxy_and_explains_each_refusal() {
     .await;
     let start = async |url: String, no_proxy, ca: Option<String>, hub| {
         let proxy = Proxy::new(Some(&url), Some(no_proxy), ca.as_deref()).unwrap();
-        TestAgent::start(fixture.pki.agent("edge", 1, TunnelScope::Full), b'e', &[hub], proxy).await
+        TestAgent::start(fixture.pki.joined("edge"), b'e', &[hub], proxy).await
     };
     for (url, no_proxy, ca) in [
         (format!("http://me:p%40ss@{plain}"), ".svc", None),
@@ -67,7 +66,6 @@ async fn with_proxy_protocol_the_header_is_required() {
     let balancer = LoadBalancer::start(hub.address, b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 8091\r\n").await;
     let _agent = fixture.agent("edge", b'e', balancer.address).await;
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
-    let bare =
-        TestAgent::start(fixture.pki.agent("core", 1, TunnelScope::Full), b'k', &[hub.address], Proxy::none()).await;
+    let bare = TestAgent::start(fixture.pki.joined("core"), b'k', &[hub.address], Proxy::none()).await;
     bare.wait_for_error("PROXY protocol").await;
 }

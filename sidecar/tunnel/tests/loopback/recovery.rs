@@ -2,14 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use spokegate_tunnel::{DialTarget, Proxy, TunnelScope};
+use spokegate_tunnel::{DialTarget, Proxy};
 
 use crate::fixture::*;
 
 #[tokio::test]
 async fn agent_reconnects_when_either_side_restarts() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let balancer = LoadBalancer::start(hub.address, b"").await;
     let agent = fixture.agent("edge", b'1', balancer.address).await;
     let (_, mut open) = hub.envoy("edge", 1).await.unwrap();
@@ -31,8 +30,7 @@ async fn agent_reconnects_when_either_side_restarts() {
 
 #[tokio::test]
 async fn both_sides_detect_a_black_hole_and_keep_idle_tunnels() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let idle = fixture.agent("core", b'k', hub.address).await;
     let (_, mut quiet) = hub.envoy("core", 1).await.unwrap();
     let nat = LoadBalancer::start(hub.address, b"").await;
@@ -41,17 +39,15 @@ async fn both_sides_detect_a_black_hole_and_keep_idle_tunnels() {
     let (_, mut lost) = hub.envoy("edge", 1).await.unwrap();
     nat.black_hole();
     assert_closed(&mut lost).await;
-    wait_until(|| agent.metric("tunnel_handshakes_total{outcome=\"admitted\"}") == 4 && hub.metric("tunnels") == 4)
-        .await;
+    wait_until(|| agent.handshakes("admitted") == 4 && hub.metric("tunnels") == 4).await;
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
     assert!(echoes(&mut quiet).await);
-    assert_eq!(idle.metric("tunnel_handshakes_total{outcome=\"admitted\"}"), 2);
+    assert_eq!(idle.handshakes("admitted"), 2);
 }
 
 #[tokio::test]
 async fn dial_fails_over_from_an_undetected_dead_tunnel() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let nat = LoadBalancer::start(hub.address, b"").await;
     let lost = fixture.agent("edge", b'1', nat.address).await;
     wait_until(|| lost.metric("tunnels") == 2).await;
@@ -63,17 +59,15 @@ async fn dial_fails_over_from_an_undetected_dead_tunnel() {
 
 #[tokio::test]
 async fn certificate_rotation_replaces_tunnels_and_keeps_streams() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let agent = fixture.agent("edge", b'e', hub.address).await;
+    let (fixture, hub, agent) = Fixture::with_agent().await;
     wait_until(|| agent.metric("tunnels") == 2).await;
     let (_, mut watch) = hub.envoy("edge", 1).await.unwrap();
     let status = agent.agent.status();
     for round in 2..=21 {
         fixture.tls.send_replace(Some(fixture.pki.hub()));
-        agent.tls.send_replace(Some(fixture.pki.agent("edge", 1, TunnelScope::Full)));
+        agent.tls.send_replace(Some(fixture.pki.joined("edge")));
         with_timeout(async {
-            while agent.metric("tunnel_handshakes_total{outcome=\"admitted\"}") < 2 * round {
+            while agent.handshakes("admitted") < 2 * round {
                 assert!(echoes(&mut hub.envoy("edge", 1).await.unwrap().1).await);
             }
         })
@@ -91,9 +85,7 @@ async fn the_agent_follows_its_list_of_addresses() {
     let fixture = Fixture::new();
     let (old, new) = (fixture.hub().await, fixture.hub().await);
     let (_black_hole, silent) = listen().await;
-    let agent =
-        TestAgent::start(fixture.pki.agent("edge", 1, TunnelScope::Full), b'e', &[silent, old.address], Proxy::none())
-            .await;
+    let agent = TestAgent::start(fixture.pki.joined("edge"), b'e', &[silent, old.address], Proxy::none()).await;
     wait_until(|| old.metric("tunnels") == 2).await;
     let (_, mut watch) = old.envoy("edge", 1).await.unwrap();
     agent.addresses.send_replace(Arc::new(vec![new.address.into()]));
@@ -106,8 +98,7 @@ async fn the_agent_follows_its_list_of_addresses() {
 
 #[tokio::test]
 async fn draining_agent_has_lowest_priority_and_finishes_its_streams() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let old = fixture.agent("edge", b'1', hub.address).await;
     old.agent.start_draining().await;
     let (banner, mut open) = hub.envoy("edge", 1).await.unwrap();
@@ -126,8 +117,7 @@ async fn draining_agent_has_lowest_priority_and_finishes_its_streams() {
 
 #[tokio::test]
 async fn unready_agent_has_lowest_priority_until_ready() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let only = async |wanted: u8| loop {
         let dials = futures::future::join_all((0..40).map(|_| hub.dial("edge", DialTarget::Data))).await;
         if dials.iter().all(|dial| dial.as_ref().unwrap().0 == wanted) {
@@ -146,9 +136,7 @@ async fn unready_agent_has_lowest_priority_until_ready() {
 
 #[tokio::test]
 async fn drain_closes_streams_after_the_grace_period() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let agent = fixture.agent("edge", b'e', hub.address).await;
+    let (_fixture, hub, agent) = Fixture::with_agent().await;
     let (_, mut open) = hub.envoy("edge", 1).await.unwrap();
     with_timeout(agent.agent.drain(Duration::from_millis(50))).await;
     assert_closed(&mut open).await;

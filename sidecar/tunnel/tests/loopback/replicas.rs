@@ -8,15 +8,13 @@ use crate::fixture::*;
 
 #[tokio::test]
 async fn new_replica_forwards_once_synced_with_peers() {
-    let fixture = Fixture::new();
-    let first = fixture.hub().await;
-    let agent = fixture.agent("edge", b'e', first.address).await;
+    let (fixture, first, agent) = Fixture::with_agent().await;
     wait_until(|| first.connectivity("edge").is_some()).await;
     let second = fixture.hub().await;
     assert_eq!(second.metric("tunnel_peers"), 1);
     round_trip(second.envoy("edge", 1).await.unwrap().1, 8 << 20).await;
     assert_eq!(second.dial("edge", DialTarget::Control).await.unwrap().0, b'c');
-    let refused = second.dial("edge", DialTarget::Raw("etcd:2379".parse().unwrap())).await.unwrap_err();
+    let refused = second.dial("edge", raw("etcd:2379")).await.unwrap_err();
     assert!(matches!(&refused, DialError::Rejected(reason) if reason == "etcd:2379 is not allowed"), "{refused}");
     wait_until(|| second.connectivity("edge").is_some_and(|connectivity| connectivity.data && !connectivity.local))
         .await;

@@ -12,8 +12,7 @@ use crate::fixture::*;
 
 #[tokio::test]
 async fn routes_by_sni_and_relays_bytes_unchanged() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let _agents = (fixture.agent("edge", b'e', hub.address).await, fixture.agent("core", b'k', hub.address).await);
     for (cluster, expected) in [("edge", b'e'), ("core", b'k')] {
         let (banner, socket) = hub.envoy(cluster, 1).await.unwrap();
@@ -27,9 +26,7 @@ async fn routes_by_sni_and_relays_bytes_unchanged() {
 
 #[tokio::test]
 async fn the_socket_is_closed_for_an_unknown_name_an_old_enrolment_and_an_offline_cluster() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let _agent = fixture.agent("edge", b'e', hub.address).await;
+    let (_fixture, hub, _agent) = Fixture::with_agent().await;
     for (cluster, enrolment) in [("other", 1), ("edge", 2), ("core", 1)] {
         assert!(hub.envoy(cluster, enrolment).await.is_none(), "{cluster}");
     }
@@ -37,19 +34,15 @@ async fn the_socket_is_closed_for_an_unknown_name_an_old_enrolment_and_an_offlin
 
 #[tokio::test]
 async fn the_agent_decides_which_raw_destinations_it_dials() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let _agent = fixture.agent("edge", b'e', hub.address).await;
-    assert_eq!(hub.dial("edge", DialTarget::Raw("api:443".parse().unwrap())).await.unwrap().0, b'r');
-    let refused = hub.dial("edge", DialTarget::Raw("etcd:2379".parse().unwrap())).await.unwrap_err();
+    let (_fixture, hub, _agent) = Fixture::with_agent().await;
+    assert_eq!(hub.dial("edge", raw("api:443")).await.unwrap().0, b'r');
+    let refused = hub.dial("edge", raw("etcd:2379")).await.unwrap_err();
     assert_eq!(refused.to_string(), "the agent cannot connect: etcd:2379 is not allowed");
 }
 
 #[tokio::test]
 async fn response_is_delivered_after_half_close() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let _agent = fixture.agent("edge", b'e', hub.address).await;
+    let (_fixture, hub, _agent) = Fixture::with_agent().await;
     let (_, mut socket) = hub.envoy("edge", 1).await.unwrap();
     socket.write_all(b"last words").await.unwrap();
     socket.shutdown().await.unwrap();
@@ -60,9 +53,7 @@ async fn response_is_delivered_after_half_close() {
 
 #[tokio::test]
 async fn stalled_and_idle_streams_do_not_block_others() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let _agent = fixture.agent("edge", b'e', hub.address).await;
+    let (_fixture, hub, _agent) = Fixture::with_agent().await;
     let mut idle = Vec::new();
     for _ in 0..150 {
         idle.push(hub.dial("edge", DialTarget::Data).await.unwrap().1);
@@ -84,8 +75,7 @@ async fn stalled_and_idle_streams_do_not_block_others() {
 
 #[tokio::test]
 async fn stream_limit_is_per_cluster_and_exempts_the_control_channel() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
+    let (fixture, hub) = Fixture::with_hub().await;
     let _agent = fixture.agent("core", b'k', hub.address).await;
     // Dials to an offline cluster wait, and count while they do.
     let edge = name("edge");
@@ -102,13 +92,11 @@ async fn stream_limit_is_per_cluster_and_exempts_the_control_channel() {
 
 #[tokio::test]
 async fn aborted_streams_do_not_leak() {
-    let fixture = Fixture::new();
-    let hub = fixture.hub().await;
-    let agent = fixture.agent("edge", b'e', hub.address).await;
+    let (_fixture, hub, agent) = Fixture::with_agent().await;
     for round in 0..1500 {
         let mut stream = hub.hub.dial(&name("edge"), DialTarget::Data).await.unwrap();
         stream.write_all(&vec![0; round % 7 * 5000]).await.unwrap();
     }
     wait_until(|| agent.metric("tunnel_streams") == 0).await;
-    assert_eq!(agent.metric("tunnel_handshakes_total{outcome=\"admitted\"}"), 2);
+    assert_eq!(agent.handshakes("admitted"), 2);
 }
