@@ -39,8 +39,6 @@ pub(crate) fn not_exposed(url: &ServiceUrl) -> Denial {
 
 pub(crate) fn not_permitted(url: &ServiceUrl) -> Denial {
     let hint = "See methods and pathPrefixes in its entry on the hub";
-    Denial::new(
-        403,
-        format!("the Service {}/{} is not exposed for this method and path. {hint}", url.namespace, url.name),
-    )
+    let ServiceUrl { namespace, name, .. } = url;
+    Denial::new(403, format!("the Service {namespace}/{name} is not exposed for this method and path. {hint}"))
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{digest::Digest, lookup::LookupResult};
 
-/// Each is the size of one generation, and there are two. 8 MiB hold about 8,000 ServiceAccounts.
+/// Limits for one generation; a cache keeps two. 8 MiB hold about 8,000 ServiceAccounts.
 const POSITIVE_BYTES: usize = 8 << 20;
 const NEGATIVE_BYTES: usize = 1 << 20;
 

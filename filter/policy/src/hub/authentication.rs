@@ -59,9 +59,7 @@ pub(super) fn authenticate<'a>(
     let mut ignored = String::new();
     if let (Some(certificate), Some(trust)) = (ClientCert::of(request), &config.client_trust) {
         match lookups.authenticate(&Lookup::ClientCert { certificate: &certificate, trust, at: None })? {
-            Ok(caller) => {
-                return Ok(Principal::HubUser(caller, CredentialData::ClientCert(certificate.into_owned())));
-            }
+            Ok(caller) => return Ok(Principal::HubUser(caller, CredentialData::ClientCert(certificate.into_owned()))),
             Err(reason) => ignored = format!(" (its client certificate is ignored: {reason})"),
         }
     }

@@ -1,10 +1,23 @@
 //! Rewrites response headers (cookies, redirects, CSP) so that they cannot act outside the request's `Scope`.
 
-use super::{cookie, redirect, scope::Scope};
+use super::{cookie, redirect};
 use crate::{
     headers::{Edits, Headers},
     status::Denial,
 };
+
+/// The part of the gateway's URL space that a request was authorized for.
+#[derive(Debug, Default)]
+pub(crate) struct Scope {
+    /// The path prefix of the upstream, without a trailing slash.
+    pub prefix: String,
+    pub authority: String,
+    pub request_path: String,
+    /// The Service's in-cluster DNS name. `None` for an API server.
+    pub service_host: Option<String>,
+    pub is_authenticated: bool,
+    pub trusted_ui: bool,
+}
 
 impl Scope {
     pub fn confine(&self, headers: &Headers) -> Result<Edits, Denial> {

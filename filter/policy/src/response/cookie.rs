@@ -1,6 +1,6 @@
 //! Keeps a cookie within the authorized prefix.
 
-use super::scope::Scope;
+use super::Scope;
 use crate::request::is_within;
 
 /// Drops `Domain`, and writes one `Path` that lies within the prefix.

@@ -3,6 +3,5 @@
 mod confine;
 mod cookie;
 mod redirect;
-mod scope;
 
-pub(crate) use scope::Scope;
+pub(crate) use confine::Scope;

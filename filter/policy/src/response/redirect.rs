@@ -2,7 +2,7 @@
 
 use spokegate_types::names::RESERVED_CLUSTER_NAMES;
 
-use super::scope::Scope;
+use super::Scope;
 use crate::request::is_within;
 
 /// `None` if the location leads out of the prefix, or if clients might disagree on where it leads.

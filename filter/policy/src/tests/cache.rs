@@ -2,12 +2,8 @@
 
 use super::*;
 
-fn alice() -> Request {
-    request("/cluster1/api", &[ALICE])
-}
-
 fn unknown_token(n: u32) -> Request {
-    request("/cluster1/api", &[("authorization", format!("Bearer bad-{n}"))])
+    request(API, &bearer(&format!("bad-{n}")))
 }
 
 fn code(decision: Decision) -> u16 {
@@ -124,8 +120,7 @@ fn no_caller_takes_all_of_a_clusters_streams_or_connections() {
         gw.hub.limits.streams_per_cluster = streams;
         gw.hub_servers.users.insert("bobs".into(), json!({"username": "bob"}));
         let mut engine = gw.hub_engine();
-        let of =
-            |token| request("/cluster1/api", &[vec![("authorization", token)], more.into_iter().collect()].concat());
+        let of = |token| request(API, &[vec![("authorization", token)], more.into_iter().collect()].concat());
         gw.hub_servers.decide(&mut engine, of(ALICE.1), NOW);
         engine.on_done(1);
         let codes: Vec<u16> =

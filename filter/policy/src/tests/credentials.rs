@@ -13,7 +13,7 @@ fn a_pass_through_token_is_forwarded_with_no_identity_and_no_other_token() {
     let bearer = format!("Bearer {}", service_account("their-key"));
     let offered = format!("v5.channel.k8s.io, {}", subprotocol("hub-secret"));
     let sent = [("authorization", bearer.as_str()), ("sec-websocket-protocol", &offered)];
-    let upstream = Gateway::new().with_pass_through_all().call("/cluster1/api", &sent).unwrap();
+    let upstream = Gateway::new().with_pass_through_all().call(API, &sent).unwrap();
     assert_eq!(texts(&upstream, "authorization"), [bearer]);
     assert_eq!(texts(&upstream, "sec-websocket-protocol"), ["v5.channel.k8s.io"]);
     assert_eq!(texts(&upstream, ROUTE), ["api-own-token"]);
@@ -31,7 +31,7 @@ fn ambiguous_credentials_or_impersonation_headers_are_a_400() {
         vec![ALICE, ("impersonate-user", "a"), ("impersonate-user", "b")],
         vec![ALICE, ("impersonate-user", "a"), ("impersonate-extra-100%", "b")],
     ] {
-        assert_eq!(Gateway::new().code("/cluster1/api", &sent), 400, "{sent:?}");
+        assert_eq!(Gateway::new().code(API, &sent), 400, "{sent:?}");
     }
 }
 
@@ -43,7 +43,7 @@ fn a_client_certificate_authenticates_if_verified_unexpired_and_same_origin() {
     let mut user = |verified, more: Option<(&str, &str)>, now| {
         let mut sent = vec![ALICE, ("x-forwarded-client-cert", "Hash=ab;Chain=\"pem\"")];
         sent.extend(more);
-        let request = Request { certificate_verified: verified, ..request("/cluster1/api", &sent) };
+        let request = Request { certificate_verified: verified, ..request(API, &sent) };
         let line = gw.hub_servers.decide(&mut engine, request, now).audit.unwrap();
         ["carol", "alice"].into_iter().find(|name| line.contains(name)).unwrap()
     };
@@ -52,10 +52,8 @@ fn a_client_certificate_authenticates_if_verified_unexpired_and_same_origin() {
     assert_eq!(user(false, None, NOW), "alice");
     assert_eq!(user(true, Some(("origin", "https://elsewhere")), NOW), "alice");
     assert_eq!(user(true, Some(("origin", "null")), NOW), "alice");
-    for (site, expected) in
-        [("same-origin", "carol"), ("none", "carol"), ("same-site", "alice"), ("cross-site", "alice")]
-    {
-        assert_eq!(user(true, Some(("sec-fetch-site", site)), NOW), expected, "{site}");
+    for (site, name) in [("same-origin", "carol"), ("none", "carol"), ("same-site", "alice"), ("cross-site", "alice")] {
+        assert_eq!(user(true, Some(("sec-fetch-site", site)), NOW), name, "{site}");
     }
     assert_eq!(user(true, None, NOW + Duration::from_secs(5)), "alice");
 }
@@ -64,23 +62,20 @@ fn a_client_certificate_authenticates_if_verified_unexpired_and_same_origin() {
 fn the_gate_needs_connect_on_the_spoke() {
     let mut gw = Gateway::new().with_pass_through_all();
     gw.hub.gate = true;
-    assert_eq!(gw.code("/cluster1/api", &[ALICE]), 403);
+    assert_eq!(gw.code(API, &[ALICE]), 403);
     gw.hub_servers.allowed = vec!["connect spokes cluster1".into()];
-    assert_eq!(gw.code("/cluster1/api", &[ALICE]), 200);
+    assert_eq!(gw.code(API, &[ALICE]), 200);
     assert_eq!(gw.code("/unknown/api", &[ALICE]), 403);
-    assert_eq!(
-        gw.code("/cluster1/api", &[("authorization", &format!("Bearer {}", service_account("their-key")))]),
-        401
-    );
+    assert_eq!(gw.token_code(&service_account("their-key")), 401);
 }
 
 #[test]
 fn a_google_account_needs_connect_even_with_the_gate_off() {
     let mut gw =
         Gateway::new().with_alice(json!({"username": "a@gmail.test", "extra": {"iam.gke.io/user-assertion": ["x"]}}));
-    assert_eq!(gw.code("/cluster1/api", &[ALICE]), 403);
+    assert_eq!(gw.code(API, &[ALICE]), 403);
     gw.hub_servers.allowed = vec!["connect spokes cluster1".into()];
-    assert_eq!(gw.code("/cluster1/api", &[ALICE]), 200);
+    assert_eq!(gw.code(API, &[ALICE]), 200);
 }
 
 const SPOOFED_NAMES: &[&str] = &[
@@ -135,7 +130,7 @@ proptest! {
         }
         let mut gw = Gateway::new().with_pass_through_all();
         gw.hub.client_trust = Some("digest".into());
-        if let Ok(upstream) = gw.call("/cluster1/api", &sent) {
+        if let Ok(upstream) = gw.call(API, &sent) {
             let route = texts(&upstream, ROUTE);
             let shared = if upstream.has("upgrade") { "api-impersonated-alone" } else { "api-impersonated" };
             prop_assert_eq!(route, [if is_alice { shared } else { "api-own-token" }]);
@@ -175,7 +170,7 @@ proptest! {
         });
         let mut gw = Gateway::new().with_pass_through_all();
         gw.hub.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
-        for url in ["/cluster1/api", "/cluster1/api/v1/namespaces/n/services/s/proxy-service"] {
+        for url in [API, "/cluster1/api/v1/namespaces/n/services/s/proxy-service"] {
             let forwarded = gw.through_hub(request(url, &sent)).unwrap_or_default();
             let all: String = forwarded.0.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();
             prop_assert!(!all.contains("hub-secret") && !all.contains(&subprotocol("hub-secret")), "{all}");

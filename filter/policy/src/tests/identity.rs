@@ -9,7 +9,7 @@ use crate::{agent::mapping::apply, identity::UserInfo, impersonation};
 fn mapped_names(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
     let mut gw = Gateway::new().with_alice(user);
     gw.agent.mapping = serde_json::from_value(mapping).unwrap();
-    let upstream = gw.call("/cluster1/api", &[ALICE])?;
+    let upstream = gw.call(API, &[ALICE])?;
     Ok([texts(&upstream, "impersonate-user"), texts(&upstream, "impersonate-group")].concat())
 }
 
@@ -37,29 +37,26 @@ fn a_built_in_name_never_reaches_an_agent_that_would_not_map_it() {
     for user in [json!({"username": "clusterAdmin"}), json!({"username": "a", "groups": ["open-cluster-management:c"]})]
     {
         let mut gw = Gateway::new().with_alice(user);
-        let forwarded = gw.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
+        let forwarded = gw.through_hub(alice()).unwrap();
         assert!(forwarded.text("x-spokegate-identity").unwrap().contains(r#""requires":["builtInNames"]"#));
         gw.spoke().capabilities.clear();
-        assert_eq!(gw.through_hub(request("/cluster1/api", &[ALICE])).err(), Some(403));
+        assert_eq!(gw.through_hub(alice()).err(), Some(403));
     }
     let mut gw = Gateway::new();
     gw.spoke().capabilities.clear();
-    let forwarded = gw.through_hub(request("/cluster1/api", &[ALICE])).unwrap();
+    let forwarded = gw.through_hub(alice()).unwrap();
     assert!(!forwarded.text("x-spokegate-identity").unwrap().contains("requires"));
 }
 
 #[test]
 fn the_agents_prefix_allowlists_and_denylists_apply() {
-    let alice = || json!({"username": "alice", "groups": ["dev", "ops"]});
+    let mapped = |mapping| mapped_names(json!({"username": "alice", "groups": ["dev", "ops"]}), mapping);
+    assert_eq!(mapped(json!({"prefix": "hub:"})).unwrap(), ["hub:alice", "hub:dev", "hub:ops", "system:authenticated"]);
     assert_eq!(
-        mapped_names(alice(), json!({"prefix": "hub:"})).unwrap(),
-        ["hub:alice", "hub:dev", "hub:ops", "system:authenticated"]
-    );
-    assert_eq!(
-        mapped_names(alice(), json!({"impersonateOnly": {"groups": ["ops"]}})).unwrap(),
+        mapped(json!({"impersonateOnly": {"groups": ["ops"]}})).unwrap(),
         ["alice", "ops", "system:authenticated"]
     );
-    assert!(mapped_names(alice(), json!({"allowedUsers": ["bob"], "allowedGroups": ["o*"]})).is_ok());
+    assert!(mapped(json!({"allowedUsers": ["bob"], "allowedGroups": ["o*"]})).is_ok());
     for mapping in [
         json!({"allowedUsers": ["ali"]}),
         json!({"allowedUsers": ["alice"], "deniedGroups": ["ops"]}),
@@ -67,7 +64,7 @@ fn the_agents_prefix_allowlists_and_denylists_apply() {
         json!({"impersonateOnly": {"users": ["bob"]}}),
         json!({"prefix": "system:"}),
     ] {
-        assert_eq!(mapped_names(alice(), mapping.clone()), Err(403), "{mapping}");
+        assert_eq!(mapped(mapping.clone()), Err(403), "{mapping}");
     }
 }
 
@@ -109,10 +106,10 @@ fn impersonation_needs_rbac_for_each_attribute_and_records_the_original_user() {
     let mut gw = Gateway::new().with_alice(json!({"username": "alice", "extra": {"scopes": ["read"]}}));
     for missing in &rights {
         gw.agent_servers.allowed = rights.iter().filter(|right| *right != missing).cloned().collect();
-        assert_eq!(gw.code("/cluster1/api", &sent), 403, "{missing}");
+        assert_eq!(gw.code(API, &sent), 403, "{missing}");
     }
     gw.agent_servers.allowed = rights.into();
-    let upstream = gw.call("/cluster1/api", &sent).unwrap();
+    let upstream = gw.call(API, &sent).unwrap();
     assert_eq!(texts(&upstream, "impersonate-user"), ["system:serviceaccount:ci:x"]);
     assert_eq!(texts(&upstream, "impersonate-extra-spokegate.io%2foriginal-user"), ["alice"]);
     assert!(gw.agent_servers.callouts.iter().all(|(_, review)| review["extra"]["scopes"] == json!(["read"])));
@@ -148,7 +145,7 @@ proptest! {
         gw.spoke().capabilities.extend(is_enforced.then_some(Capability::TokenScopes));
         let is_full = scopes.is_empty() || scopes.contains(&"user:full".into());
         let passes = is_full || (is_enforced && access.as_ref().is_none_or(|access| access == "rbac"));
-        let url = if access.is_some() { services::WEB } else { "/cluster1/api" };
+        let url = if access.is_some() { services::WEB } else { API };
         prop_assert_eq!(gw.code(url, &[ALICE]), if passes { 200 } else { 403 });
     }
 

@@ -27,6 +27,7 @@ use crate::{
 };
 
 const NOW: Duration = Duration::from_secs(1_800_000_000);
+const API: &str = "/cluster1/api";
 const ALICE: (&str, &str) = ("authorization", "Bearer hub-secret");
 /// Where `edited` puts the filter state that picks the route. No header can have this name.
 const ROUTE: &str = "(route)";
@@ -42,6 +43,19 @@ fn jwt(key_id: &str, claims: Value) -> String {
 
 fn service_account(key_id: &str) -> String {
     jwt(key_id, json!({"sub": "system:serviceaccount:ci:deployer", "kubernetes.io": {}}))
+}
+
+fn bearer(token: &str) -> [(&'static str, String); 1] {
+    [("authorization", format!("Bearer {token}"))]
+}
+
+fn merged(mut object: Value, fields: &Value) -> Value {
+    object.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    object
+}
+
+fn alice() -> Request {
+    request(API, &[ALICE])
 }
 
 fn headers<V: AsRef<[u8]>>(pairs: &[(&str, V)]) -> Headers {
@@ -223,6 +237,11 @@ impl Gateway {
         self.with_pass_through(json!({"all": true}))
     }
 
+    fn with_gate(mut self, allowed: &str) -> Self {
+        (self.hub.gate, self.hub_servers.allowed) = (true, vec![allowed.into()]);
+        self
+    }
+
     fn spoke(&mut self) -> &mut SpokeRoute {
         self.hub.spokes.get_mut("cluster1").unwrap()
     }
@@ -246,5 +265,9 @@ impl Gateway {
 
     fn code(&mut self, url: &str, more: &[(&str, &str)]) -> u16 {
         self.call(url, more).err().unwrap_or(200)
+    }
+
+    fn token_code(&mut self, token: &str) -> u16 {
+        self.call(API, &bearer(token)).err().unwrap_or(200)
     }
 }

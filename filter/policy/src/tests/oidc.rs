@@ -17,16 +17,15 @@ pub(super) fn gw(username_prefix: &str) -> Gateway {
 }
 
 pub(super) fn token(key_id: &str, changes: Value) -> String {
-    let mut claims =
+    let claims =
         json!({"iss": "https://issuer", "aud": "gateway", "exp": NOW.as_secs() + 1, "email": "o@x", "org": "us"});
-    claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    format!("Bearer {}", jwt(key_id, claims))
+    format!("Bearer {}", jwt(key_id, merged(claims, &changes)))
 }
 
 #[test]
 fn groups_may_be_a_string_a_list_or_absent() {
     for (teams, groups) in [(json!("a,b"), vec!["a,b"]), (json!(["a", "b"]), vec!["a", "b"]), (Value::Null, vec![])] {
-        let upstream = gw("").call("/cluster1/api", &[("authorization", token("k", json!({"teams": teams})))]).unwrap();
+        let upstream = gw("").call(API, &[("authorization", token("k", json!({"teams": teams})))]).unwrap();
         assert_eq!(texts(&upstream, "impersonate-group"), [groups, vec!["system:authenticated"]].concat());
     }
 }
@@ -47,7 +46,7 @@ fn an_invalid_token_of_a_configured_issuer_is_a_401_with_no_token_review() {
     ];
     for bad in changes.map(|change| token("k", change)).into_iter().chain([token("k", json!({})) + "x"]) {
         let mut gw = gw("");
-        assert_eq!(gw.code("/cluster1/api", &[("authorization", &bad)]), 401, "{bad}");
+        assert_eq!(gw.code(API, &[("authorization", &bad)]), 401, "{bad}");
         assert_eq!(gw.hub_servers.callouts, [("/issuers/0".to_owned(), Value::Null)]);
     }
 }
@@ -55,7 +54,7 @@ fn an_invalid_token_of_a_configured_issuer_is_a_401_with_no_token_review() {
 #[test]
 fn an_unknown_kid_refreshes_the_jwks_first() {
     let mut gw = gw("");
-    assert_eq!(gw.code("/cluster1/api", &[("authorization", &token("new", json!({})))]), 200);
+    assert_eq!(gw.code(API, &[("authorization", &token("new", json!({})))]), 200);
     assert_eq!(gw.hub_servers.callouts[0].0, "/issuers/0/refresh");
 }
 
@@ -66,7 +65,7 @@ proptest! {
     fn no_claim_gives_a_system_name(prefix in "|s|system|oidc:", email in "(system:|ystem:|:|a){1,2}") {
         let sent = [("authorization", token("k", json!({"email": email})))];
         let is_system = format!("{prefix}{email}").starts_with("system:");
-        prop_assert_eq!(gw(&prefix).call("/cluster1/api", &sent).err(), is_system.then_some(401));
+        prop_assert_eq!(gw(&prefix).call(API, &sent).err(), is_system.then_some(401));
     }
 
     #[test]
@@ -75,7 +74,7 @@ proptest! {
         sent.insert_str(at.min(sent.len()), &text);
         let mut gw = gw("");
         gw.spoke().pass_through = None;
-        if let Ok(upstream) = gw.call("/cluster1/api", &[("authorization", &sent)]) {
+        if let Ok(upstream) = gw.call(API, &[("authorization", &sent)]) {
             prop_assert!(gw.hub_servers.callouts.iter().any(|(url, _)| url == "/issuers/0"));
             prop_assert!(!upstream.has("authorization"));
         }

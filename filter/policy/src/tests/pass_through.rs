@@ -4,14 +4,9 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn code(gw: &mut Gateway, token: &str) -> u16 {
-    gw.code("/cluster1/api", &[("authorization", &format!("Bearer {token}"))])
-}
-
 fn account(key_id: &str, name: &str, more: Value) -> String {
-    let mut claims = json!({"sub": format!("system:serviceaccount:{}", name.replace('/', ":")), "kubernetes.io": {}});
-    claims.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    jwt(key_id, claims)
+    let claims = json!({"sub": format!("system:serviceaccount:{}", name.replace('/', ":")), "kubernetes.io": {}});
+    jwt(key_id, merged(claims, &more))
 }
 
 #[test]
@@ -30,9 +25,9 @@ fn a_service_accounts_token_needs_the_clusters_signature_and_other_tokens_need_a
     ] {
         for (setting, expected) in settings.iter().zip(codes) {
             let mut gw = Gateway::new().with_pass_through(setting.clone());
-            assert_eq!(code(&mut gw, &token), expected, "{setting} {token}");
+            assert_eq!(gw.token_code(&token), expected, "{setting} {token}");
             gw.hub_servers.is_down = true;
-            assert_eq!(code(&mut gw, &token), 503);
+            assert_eq!(gw.token_code(&token), 503);
         }
     }
 }
@@ -42,10 +37,10 @@ fn hub_and_agent_must_both_allow_pass_through() {
     let token = service_account("their-key");
     let mut gw = Gateway::new().with_pass_through_all();
     gw.agent.pass_through = PassThrough::default();
-    assert_eq!(code(&mut gw, &token), 401);
+    assert_eq!(gw.token_code(&token), 401);
     let mut gw = Gateway::new().with_pass_through_all();
     gw.spoke().pass_through = None;
-    assert_eq!(code(&mut gw, &token), 401);
+    assert_eq!(gw.token_code(&token), 401);
 }
 
 #[test]
@@ -54,24 +49,24 @@ fn a_hub_token_does_not_pass_through_when_the_hub_publishes_no_jwks() {
     let mut gw = Gateway::new().with_pass_through_all();
     gw.hub_servers.hides_jwks = true;
     gw.hub_servers.users.insert(hub_token.clone(), json!({"username": "a", "audience": "vault"}));
-    assert_eq!(code(&mut gw, &hub_token), 401);
-    assert_eq!(code(&mut gw, &service_account("their-key")), 200);
+    assert_eq!(gw.token_code(&hub_token), 401);
+    assert_eq!(gw.token_code(&service_account("their-key")), 200);
 }
 
 #[test]
 fn a_hub_token_that_is_not_for_the_gateways_audience_does_not_pass_with_all() {
     let mut gw = Gateway::new().with_pass_through_all().with_alice(json!({"username": "alice", "audience": null}));
     gw.hub.token_audiences = vec!["gateway".into()];
-    assert_eq!(code(&mut gw, "hub-secret"), 401);
-    assert_eq!(code(&mut gw, "opaque"), 200);
+    assert_eq!(gw.token_code("hub-secret"), 401);
+    assert_eq!(gw.token_code("opaque"), 200);
 }
 
 #[test]
 fn an_opaque_token_does_not_pass_through_while_a_webhook_authenticator_fails() {
     let mut gw = Gateway::new().with_pass_through_all();
     gw.hub_servers.status_error = Some("[invalid bearer token, Post \"https://webhook\": EOF]");
-    assert_ne!(code(&mut gw, "opaque"), 200);
-    assert_eq!(code(&mut gw, &service_account("their-key")), 200);
+    assert_ne!(gw.token_code("opaque"), 200);
+    assert_eq!(gw.token_code(&service_account("their-key")), 200);
 }
 
 #[test]
@@ -79,7 +74,7 @@ fn a_denial_and_its_lookups_are_the_same_for_every_cluster() {
     let denial = |cluster: &str, token: &str| {
         let mut gw = Gateway::new().with_pass_through(json!({"serviceAccounts": ["ci/*"]}));
         gw.hub.spokes.insert("closed".parse().unwrap(), SpokeRoute { suspended: true, ..SpokeRoute::default() });
-        let sent = request(&format!("/{cluster}/api"), &[("authorization", format!("Bearer {token}"))]);
+        let sent = request(&format!("/{cluster}/api"), &bearer(token));
         let mut engine = gw.hub_engine();
         let local_reply = gw.hub_servers.decide(&mut engine, sent, NOW).outcome.err().unwrap();
         (local_reply.code, local_reply.body, gw.hub_servers.callouts.len())
@@ -105,6 +100,6 @@ proptest! {
         let patterns: Vec<String> = patterns.iter().map(|(first, second)| format!("{first}/{second}")).collect();
         let mut gw = Gateway::new().with_pass_through(json!({"serviceAccounts": patterns}));
         let token = account("their-key", &format!("{namespace}/{name}"), json!({}));
-        prop_assert_eq!(code(&mut gw, &token), if is_named { 200 } else { 401 });
+        prop_assert_eq!(gw.token_code(&token), if is_named { 200 } else { 401 });
     }
 }

@@ -11,8 +11,7 @@ pub(super) const WEB: &str = "/cluster1/api/v1/namespaces/ns/services/http:web:8
 pub(super) fn exposing(entries: &[Value]) -> Gateway {
     let mut gw = Gateway::new().with_pass_through_all();
     for fields in entries {
-        let mut entry = json!({"namespace": "ns", "service": "web"});
-        entry.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        let entry = merged(json!({"namespace": "ns", "service": "web"}), fields);
         let ports = json!([{"number": 80, "name": "ui", "http": "service/80"}, {"number": 81, "http": "service/81"}]);
         let resolved: ResolvedService =
             serde_json::from_value(json!({"entry": entry, "resolution": {"ports": ports}})).unwrap();
@@ -65,7 +64,7 @@ fn a_clusters_own_token_reaches_a_service_only_where_the_entry_says() {
     ] {
         let mut gw = exposing(&[entry]);
         gw.agent_servers.users.insert(token.clone(), json!({"username": "local"}));
-        let upstream = gw.call(WEB, &[("authorization", format!("Bearer {token}"))]).unwrap();
+        let upstream = gw.call(WEB, &bearer(&token)).unwrap();
         assert_eq!(upstream.has("authorization"), forwarded);
     }
 }

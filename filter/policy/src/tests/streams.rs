@@ -118,7 +118,7 @@ fn a_stream_outlives_its_token_until_its_user_is_inactive_for_the_grace_period()
     assert_eq!(hub.wait(90), NONE);
 
     let second = hub.account("bob", 20);
-    let call = hub.open("/cluster1/api", &second);
+    let call = hub.open(API, &second);
     hub.engine.on_done(call);
     // The sidecar has the report, as it does for any worker.
     let seen = hub.now.as_secs();
@@ -146,9 +146,7 @@ fn no_stream_ends_while_the_api_server_or_its_webhook_is_unavailable() {
         |servers| (servers.users, servers.status_error) = (BTreeMap::new(), Some("Post \"https://webhook\": EOF")),
     ];
     for outage in outages {
-        let mut gw = Gateway::new();
-        (gw.hub.gate, gw.hub_servers.allowed) = (true, vec!["*".into()]);
-        let mut hub = Hub::new(gw);
+        let mut hub = Hub::new(Gateway::new().with_gate("*"));
         let bob = hub.account("bob", 1000);
         for bearer in [ALICE.1, &bob] {
             hub.open(WATCH, bearer);
@@ -205,7 +203,7 @@ fn the_agent_ends_a_stream_whose_own_token_its_cluster_rejects() {
     let (mut gw, token) = (Gateway::new().with_pass_through_all(), service_account("their-key"));
     let (mut engine, servers) = (Engine::new(FilterConfig::Agent(gw.agent)), &mut gw.agent_servers);
     servers.users.insert(token.clone(), json!({"username": "deployer"}));
-    servers.decide(&mut engine, request("/api/v1/pods?watch=1", &[("authorization", format!("Bearer {token}"))]), NOW);
+    servers.decide(&mut engine, request("/api/v1/pods?watch=1", &bearer(&token)), NOW);
     let mut ended_by = |second, servers: &mut MockServers| {
         servers.serve(&mut engine, NOW + Duration::from_secs(second));
         servers.ended.len()
@@ -237,9 +235,7 @@ proptest! {
         gate_closes in prop::bool::weighted(0.2),
         age in 0..12u64,
     ) {
-        let mut gw = Gateway::new();
-        (gw.hub.gate, gw.hub_servers.allowed) = (true, vec!["connect spokes cluster1".into()]);
-        let mut hub = Hub::new(gw);
+        let mut hub = Hub::new(Gateway::new().with_gate("connect spokes cluster1"));
         let bearers = ["a", "b", "c", "d"].map(|name| hub.account(name, 10_000));
         let mut expected = Vec::new();
         for (owner, is_watch) in owners {

@@ -19,11 +19,9 @@ fn the_service_proxy_host_is_cluster_proxys() {
 fn a_host_under_the_domain_names_the_cluster_and_takes_no_prefix() {
     let parse =
         |authority| ClusterUrl::parse("/api/v1", authority, Some("Fleet.example")).map_err(|denial| denial.code);
+    let expected = Ok(ClusterUrl { cluster: "one".parse().unwrap(), prefix: "", rest: "/api/v1".into() });
     for authority in ["one.fleet.example", "ONE.fleet.EXAMPLE:443", "one.fleet.example.:443"] {
-        assert_eq!(
-            parse(authority),
-            Ok(ClusterUrl { cluster: "one".parse().unwrap(), prefix: "", rest: "/api/v1".into() })
-        );
+        assert_eq!(parse(authority), expected);
     }
     assert_eq!(parse("a.b.fleet.example"), Err(400));
     assert_eq!(parse("fleet.example"), Err(400));
@@ -59,8 +57,8 @@ fn each_form_of_the_service_segment_has_one_meaning() {
 
 fn audit_line(url: &str, more: &[(&str, &str)]) -> Value {
     let mut gw = Gateway::new();
-    let decision = gw.hub_servers.decide(&mut Gateway::new().hub_engine(), request(url, more), NOW);
-    let fields = decision.audit.unwrap();
+    let mut engine = gw.hub_engine();
+    let fields = gw.hub_servers.decide(&mut engine, request(url, more), NOW).audit.unwrap();
     assert!(!fields.contains(['\n', '\r']) && !fields.contains("hub-secret"), "{fields}");
     serde_json::from_str(&format!("{{{fields}\"status\":200}}")).unwrap()
 }
