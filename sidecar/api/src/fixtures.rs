@@ -1,6 +1,6 @@
-//! Names and `AgentInfo` values for the unit tests of this crate and its dependents.
+//! Names, times, proptest seeds and `AgentInfo` values for the unit tests of this crate and its dependents.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use proptest::test_runner::{Config, RngSeed};
@@ -16,8 +16,16 @@ use crate::{
 
 pub const DAY: Duration = Duration::from_secs(86_400);
 
+pub fn day(number: u32) -> SystemTime {
+    SystemTime::UNIX_EPOCH + DAY * (20_000 + number)
+}
+
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    seeded_with(1, cases)
+}
+
+pub fn seeded_with(seed: u64, cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() }
 }
 
 pub fn cluster() -> ClusterName {

@@ -1,9 +1,10 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Secret;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use rcgen::{BasicConstraints, DnType, DnValue, ExtendedKeyUsagePurpose, IsCa, KeyPair, SanType, date_time_ymd};
 use spokegate_api::{
+    fixtures::seeded_with,
     key_value::{self, data_of},
     settings::SourceKind,
 };
@@ -257,9 +258,7 @@ fn merged_secret_version_1_round_trips() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default()
-    })]
+    #![proptest_config(seeded_with(5, 64))]
 
     /// Each step sets a source to a CA (0 to 2), corrupts it (3), forbids it (4), removes it (5) or empties it (6).
     #[test]

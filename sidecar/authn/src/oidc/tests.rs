@@ -1,6 +1,8 @@
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde_json::{Value, json};
+use spokegate_api::fixtures::seeded_with;
+use spokegate_storage::fixtures::new_key;
 use spokegate_types::config::JwtAuthenticator;
 
 use super::{
@@ -69,7 +71,7 @@ fn rsa(modulus: &[u8]) -> Value {
 }
 
 fn ec() -> Value {
-    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let key = new_key();
     let [x, y] = [1..33, 33..65].map(|range| URL_SAFE_NO_PAD.encode(&key.public_key_raw()[range]));
     json!({"kty": "EC", "kid": "ec", "crv": "P-256", "x": x, "y": y})
 }
@@ -140,7 +142,7 @@ fn malformed_jwks_is_an_error_not_an_empty_set() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded_with(4, 256))]
 
     #[test]
     fn jwks_normalization_is_idempotent(

@@ -1,8 +1,9 @@
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde_json::{Value, json};
+use spokegate_api::fixtures::{DAY, seeded_with};
 use spokegate_pki::issue::{CertificateAuthority, PrivateKey};
 use spokegate_storage::fleet_ca::{self, FleetCa, RetiredCa};
 
@@ -13,7 +14,7 @@ use super::{
 use crate::backup::{Backup, Kind, Objects};
 
 fn generate_ca() -> CertificateAuthority {
-    CertificateAuthority::generate("ca", SystemTime::now(), Duration::from_hours(24)).unwrap()
+    CertificateAuthority::generate("ca", SystemTime::now(), DAY).unwrap()
 }
 
 fn secret(name: &str, uid: &str, pairs: &[(&str, String)]) -> Value {
@@ -56,10 +57,14 @@ fn record(entries: impl IntoIterator<Item = (String, (u8, Vec<String>))>) -> Val
     secret("spokegate-revocations", "any", &[("revocations.json", text)])
 }
 
-fn objects(items: &[Value]) -> Objects {
+fn read(bytes: impl AsRef<[u8]>) -> Backup {
     let mut backup = Backup::default();
-    backup.read(json!({"kind": "List", "items": items}).to_string().as_bytes()).unwrap();
-    backup.objects
+    backup.read(bytes.as_ref()).unwrap();
+    backup
+}
+
+fn objects(items: &[Value]) -> Objects {
+    read(json!({"kind": "List", "items": items}).to_string()).objects
 }
 
 /// What the API server would hold.
@@ -203,8 +208,7 @@ const SAMPLE: &str = include_str!("backup-v1.json");
 
 #[test]
 fn backup_format_v1_round_trips() {
-    let mut backup = Backup::default();
-    backup.read(SAMPLE.as_bytes()).unwrap();
+    let backup = read(SAMPLE);
     assert_eq!(Kind::ALL.map(|kind| backup.objects.of_kind(kind).count()), [1, 1, 1, 1]);
     assert_eq!(backup.namespace.as_deref(), Some("spokegate"));
     assert_eq!(backup.objects.revocations().unwrap().digests().collect::<Vec<_>>(), ["0b"]);
@@ -217,26 +221,21 @@ fn backup_format_v1_round_trips() {
 #[test]
 fn utf16_crlf_backup_is_readable() {
     let text = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
-    let [mut plain, mut utf16] = [Backup::default(), Backup::default()];
-    plain.read(SAMPLE.as_bytes()).unwrap();
-    utf16.read(&text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
-    assert!(plain.objects == utf16.objects);
+    let utf16 = read(text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert!(read(SAMPLE).objects == utf16.objects);
 }
 
 #[test]
 fn unquoted_label_stays_string_and_invalid_name_is_rejected() {
     let text =
         "apiVersion: spokegate.io/v1alpha1\nkind: Spoke\nmetadata: {name: edge, labels: {commit: 12e4567}}\nspec: {}";
-    let mut backup = Backup::default();
-    backup.read(text.as_bytes()).unwrap();
+    let mut backup = read(text);
     assert_eq!(json!(backup.objects.get(Kind::Spoke, "edge"))["metadata"]["labels"]["commit"], "12e4567");
     assert!(backup.read(text.replace("edge", "Édge").as_bytes()).unwrap_err().to_string().contains("has the name"));
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default()
-    })]
+    #![proptest_config(seeded_with(8, 64))]
 
     #[test]
     fn restore_unions_revocations_and_is_idempotent(

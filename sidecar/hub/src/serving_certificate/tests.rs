@@ -1,9 +1,11 @@
-use std::time::{Duration, SystemTime};
-
 use k8s_openapi::api::core::v1::Service;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde_json::json;
-use spokegate_api::{key_value::data_of, settings::UserServer};
+use spokegate_api::{
+    fixtures::{DAY, day, seeded_with},
+    key_value::data_of,
+    settings::UserServer,
+};
 use spokegate_pki::{
     credentials::TlsKeyPair,
     issue::{CertificateAuthority, LeafSpec, PrivateKey},
@@ -15,12 +17,6 @@ use super::{
     names::{NameError, Names},
     self_issued::is_up_to_date,
 };
-
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-
-fn day(number: u32) -> SystemTime {
-    SystemTime::UNIX_EPOCH + DAY * (20_000 + number)
-}
 
 fn names(settings: serde_json::Value) -> Result<Names, NameError> {
     Names::new(&serde_json::from_value::<UserServer>(settings).unwrap(), "hub")
@@ -125,9 +121,7 @@ fn an_expired_ca_is_replaced_and_reported() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 32, rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Default::default()
-    })]
+    #![proptest_config(seeded_with(9, 32))]
 
     /// Each step round-trips through the Secret's format, as after a restart.
     #[test]

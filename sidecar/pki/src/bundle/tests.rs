@@ -1,8 +1,9 @@
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose, date_time_ymd};
+use spokegate_api::fixtures::seeded_with;
 use time::OffsetDateTime;
 
 use super::{BlockError, BlockErrorKind, Bundle, BundleError, Certificate, pem, read_chain};
@@ -47,7 +48,7 @@ const LAYOUTS: &[fn(&str) -> String] = &[
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded_with(5, 256))]
 
     #[test]
     fn output_is_independent_of_order_duplicates_and_layout(

@@ -1,28 +1,19 @@
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use rcgen::{BasicConstraints, CertificateParams, IsCa};
+use spokegate_api::fixtures::{DAY, agent, cluster, day, seeded};
 use spokegate_types::names::Role;
 
 use super::{CertificateAuthority, IssueError, IssuedCertificate, LeafSpec, PrivateKey, PublicKey};
 use crate::bundle::{sections, to_pem};
 
-const DAY: Duration = Duration::from_secs(86_400);
-
-fn now() -> SystemTime {
-    SystemTime::UNIX_EPOCH + 20_000 * DAY
-}
-
 fn authority() -> CertificateAuthority {
-    CertificateAuthority::generate("test", now(), 1000 * DAY).unwrap()
-}
-
-fn agent() -> Role {
-    Role::Agent("cluster1".parse().unwrap(), [7; 16].into())
+    CertificateAuthority::generate("test", day(0), 1000 * DAY).unwrap()
 }
 
 fn leaf(ca: &CertificateAuthority, leaf: &LeafSpec) -> IssuedCertificate {
-    ca.issue(leaf, &PrivateKey::generate().unwrap().public(), now()).unwrap()
+    ca.issue(leaf, &PrivateKey::generate().unwrap().public(), day(0)).unwrap()
 }
 
 #[test]
@@ -33,11 +24,11 @@ fn only_the_key_of_a_signing_request_reaches_the_certificate() {
     params.subject_alt_names.push(rcgen::SanType::URI(Role::HubData.uri().try_into().unwrap()));
     let request = params.serialize_request(&*key.0).unwrap().pem().unwrap();
 
-    let spec = LeafSpec::fleet(agent(), DAY);
-    let issued = authority().issue(&spec, &PublicKey::from_signing_request(&request).unwrap(), now()).unwrap();
+    let spec = LeafSpec::fleet(agent(7), DAY);
+    let issued = authority().issue(&spec, &PublicKey::from_signing_request(&request).unwrap(), day(0)).unwrap();
     assert_eq!((issued.public_key, issued.is_ca), (key.public(), false));
-    assert_eq!((issued.role, issued.names), (Some(agent()), spec.names));
-    assert_eq!(issued.not_after, now() + DAY);
+    assert_eq!((issued.role, issued.names), (Some(agent(7)), spec.names));
+    assert_eq!(issued.not_after, day(1));
 }
 
 #[test]
@@ -50,7 +41,7 @@ fn a_csr_with_an_invalid_signature_is_rejected() {
 
 #[test]
 fn a_join_certificate_has_no_dns_san() {
-    let join = Role::Join("cluster1".parse().unwrap(), [7; 16].into());
+    let join = Role::Join(cluster(), [7; 16].into());
     assert!(leaf(&authority(), &LeafSpec::fleet(join, DAY)).names.is_empty());
 }
 
@@ -58,26 +49,26 @@ fn a_join_certificate_has_no_dns_san() {
 fn a_leaf_is_backdated_and_capped_at_the_ca_expiry() {
     let ca = authority();
     let issued = leaf(&ca, &LeafSpec::server(vec!["*.example.com".into(), "::1".into()], 5000 * DAY));
-    assert!(issued.not_before + Duration::from_secs(300) < now());
+    assert!(issued.not_before + Duration::from_secs(300) < day(0));
     assert_eq!(issued.not_after, ca.certificate().not_after);
     assert_eq!(issued.names, ["*.example.com", "::1"]);
-    let too_late = ca.issue_with_new_key(&LeafSpec::fleet(agent(), DAY), now() + 1000 * DAY);
+    let too_late = ca.issue_with_new_key(&LeafSpec::fleet(agent(7), DAY), day(1000));
     assert!(matches!(too_late, Err(IssueError::Expired)));
 }
 
 #[test]
 fn one_year_leaves_renew_with_jitter_at_least_ninety_days_before_expiry() {
     let ca = authority();
-    let times: Vec<_> = (0..50).map(|_| leaf(&ca, &LeafSpec::fleet(agent(), 365 * DAY)).renew_at()).collect();
+    let times: Vec<_> = (0..50).map(|_| leaf(&ca, &LeafSpec::fleet(agent(7), 365 * DAY)).renew_at()).collect();
     let (first, last) = (*times.iter().min().unwrap(), *times.iter().max().unwrap());
-    assert!(first >= now() + 182 * DAY && last + 90 * DAY < now() + 365 * DAY && first + 10 * DAY < last);
+    assert!(first >= day(182) && last + 90 * DAY < day(365) && first + 10 * DAY < last);
 }
 
 #[test]
 fn a_cross_signed_ca_links_its_leaves_to_the_old_one() {
     let (old, new) = (authority(), authority());
-    let cross = old.cross_sign(new.certificate(), now()).unwrap();
-    let issued = leaf(&new, &LeafSpec::fleet(agent(), DAY));
+    let cross = old.cross_sign(new.certificate(), day(0)).unwrap();
+    let issued = leaf(&new, &LeafSpec::fleet(agent(7), DAY));
     assert!(issued.is_signed_by(&cross) && cross.is_signed_by(old.certificate()) && cross.is_ca);
     assert!(!issued.is_signed_by(old.certificate()));
 }
@@ -88,7 +79,7 @@ fn from_pem_requires_a_ca_certificate_and_its_key() {
     assert_eq!(CertificateAuthority::from_pem(ca.certificate().pem(), ca.key().pem()).unwrap(), ca);
     let mismatched = CertificateAuthority::from_pem(ca.certificate().pem(), other.key().pem());
     assert!(matches!(mismatched, Err(IssueError::Mismatch)));
-    let plain = ca.issue_with_new_key(&LeafSpec::fleet(Role::HubData, DAY), now()).unwrap();
+    let plain = ca.issue_with_new_key(&LeafSpec::fleet(Role::HubData, DAY), day(0)).unwrap();
     assert!(matches!(CertificateAuthority::from_pem(&plain.chain_pem, &plain.key_pem), Err(IssueError::NotCa)));
     assert!(!format!("{ca:?} {plain:?}").contains("PRIVATE"));
 }
@@ -112,7 +103,7 @@ fn public_key_parsing_tolerates_layout_and_rejects_private_keys() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn corrupt_input_never_panics(at: prop::sample::Index, byte: u8) {

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use proptest::prelude::*;
 use spokegate_api::{
-    fixtures::{DAY, agent, seeded},
+    fixtures::{DAY, agent, day, seeded},
     format,
     settings::Certificates,
 };
@@ -47,13 +47,13 @@ struct Simulation {
 
 impl Simulation {
     fn new(agents: usize) -> Self {
-        let (now, settings) = (SystemTime::UNIX_EPOCH + 20_000 * DAY, Certificates::default());
+        let (now, settings) = (day(0), Certificates::default());
         let input = RotationInput { now, request: None, existing_ca: None, agents: &[], settings: &settings };
         let ca = FleetCa::create(&input).unwrap().unwrap();
+        let spec = LeafSpec::fleet(agent(1), settings.agent_lifetime);
         let join = |_| {
             let key = PrivateKey::generate().unwrap();
-            let leaf =
-                ca.signer.issue(&LeafSpec::fleet(agent(1), settings.agent_lifetime), &key.public(), now).unwrap();
+            let leaf = ca.signer.issue(&spec, &key.public(), now).unwrap();
             Agent { key, leaf, trust: ca.trust(), online: true, missed: Missed::default() }
         };
         let agents = (0..agents).map(join).collect();

@@ -1,8 +1,11 @@
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use rcgen::date_time_ymd;
-use spokegate_api::key_value::data_of;
+use spokegate_api::{
+    fixtures::{DAY, seeded_with},
+    key_value::data_of,
+};
 
 use super::{Revocation, RevocationFile, RevocationFileError, RevocationState, RevocationStateError, Revocations};
 use crate::fixtures::{TestCertificate, as_ca, year};
@@ -51,7 +54,7 @@ fn a_certificate_is_dropped_a_month_after_it_expires_and_a_serial_never() {
     revocations.add("ann", &read(ann.pem()).0);
     revocations.add("crl", &read(root.crl(&[7]).der()).0);
     for (days, names) in [(29, &["ann", "crl"][..]), (31, &["crl"])] {
-        revocations.drop_expired(year(2031) + Duration::from_hours(24 * days));
+        revocations.drop_expired(year(2031) + DAY * days);
         assert_eq!(revocations.iter().map(|(name, _)| name).collect::<Vec<_>>(), names);
     }
 }
@@ -77,9 +80,7 @@ fn format_version_1_stays_readable() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default()
-    })]
+    #![proptest_config(seeded_with(7, 128))]
 
     /// Each step revokes a digest (0 to 3) under a name, or undoes the name (4). Then any earlier copy is merged.
     #[test]
