@@ -8,13 +8,9 @@ use k8s_openapi::api::{
     core::v1::Namespace,
 };
 use kube::{Api, Client, api::PostParams};
-use spokegate_api::{
-    agent_info::{AgentInfo, ReportedPassThrough},
-    cluster_uid::ClusterUid,
-    signing_key::{Jwks, SigningKey},
-};
-use spokegate_k8s::reflector::SyncState;
-use spokegate_supervisor::{backoff::Backoff, channel::publish};
+use spokegate_api::{AgentInfo, ClusterUid, Jwks, ReportedPassThrough, SigningKey};
+use spokegate_k8s::SyncState;
+use spokegate_supervisor::{Backoff, publish};
 use spokegate_types::config::{Capability, PassThrough};
 use tokio::{sync::watch, time::timeout};
 

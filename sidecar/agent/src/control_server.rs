@@ -11,10 +11,7 @@ use bytes::Bytes;
 use futures::{TryFutureExt, future::BoxFuture};
 use http::{Response, StatusCode};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use spokegate_api::{
-    agent_info::{AgentInfo, MAX_STATUS_BYTES, json_size},
-    format,
-};
+use spokegate_api::{AgentInfo, MAX_STATUS_BYTES, format, json_size};
 use spokegate_control::{
     agent_identity::ApplyContext,
     messages::{AgentConfigUpdate, AgentStatus, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH},
@@ -22,7 +19,7 @@ use spokegate_control::{
 use spokegate_pki::mtls::{PeerVerifier, TlsIdentity, TrustRoots};
 use spokegate_services::ServicePolicy;
 use spokegate_storage::fleet_ca;
-use spokegate_supervisor::backoff::Backoff;
+use spokegate_supervisor::Backoff;
 use spokegate_types::names::Role;
 use tokio::{
     net::{UnixListener, UnixStream},

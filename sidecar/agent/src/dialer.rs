@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
 use rustls::ClientConfig;
-use spokegate_api::address::Address;
-use spokegate_supervisor::{channel::publish, readiness::Readiness};
+use spokegate_api::Address;
+use spokegate_supervisor::{Readiness, publish};
 use spokegate_tunnel::{AgentTransport, AgentTransportConfig};
 use tokio::sync::watch;
 

@@ -5,13 +5,11 @@ use std::{collections::BTreeSet, net::SocketAddr, path::Path};
 use serde_json::{Value, json};
 use spokegate_api::settings::AgentSettings;
 use spokegate_envoy::{
-    cluster::{EnvoyCluster, FRAMING_PROTOCOL, Protocol, UPGRADES_LISTENER, upgrade_cluster},
-    listener,
+    EnvoyCluster, FRAMING_PROTOCOL, Protocol, StateDir, UPGRADES_LISTENER, listener,
     resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, TRUST, XdsFiles, key_pair, secret_source},
-    state_dir::StateDir,
-    template,
+    template, upgrade_cluster,
 };
-use spokegate_k8s::api_client::ApiServerConfig;
+use spokegate_k8s::ApiServerConfig;
 use spokegate_pki::credentials::MtlsCredentials;
 use spokegate_types::{
     config::{AgentConfig, FilterConfig, grpc_cluster},

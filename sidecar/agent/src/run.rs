@@ -9,19 +9,15 @@ use std::{
 use futures::FutureExt;
 use prometheus_client::registry::Registry;
 use spokegate_api::{
-    address::Address,
+    Address,
     settings::{self, AgentSettings},
 };
 use spokegate_envoy::{
-    drain,
-    health::HealthServer,
+    HealthServer, drain,
     pod::{self, LocalEnvoy},
 };
-use spokegate_k8s::api_client::ApiClient;
-use spokegate_supervisor::{
-    channel::{changed, latest},
-    listen, shutdown,
-};
+use spokegate_k8s::ApiClient;
+use spokegate_supervisor::{changed, latest, listen, shutdown};
 use tokio::sync::watch;
 
 use crate::{
@@ -61,11 +57,8 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let mut resolved = services.resolved.clone();
     let raw = move |to: Address| {
         let services = services.clone();
-        async move {
-            let allowed = services.raw_dial(to.host(), to.port()).await.map_err(|error| error.to_string())?;
-            Ok(allowed.into_iter().map(Address::from).collect())
-        }
-        .boxed()
+        async move { Ok(services.raw_dial(to.host(), to.port()).await?.into_iter().map(Address::from).collect()) }
+            .boxed()
     };
     let (mut tokens, can_impersonate) = tokens::start(client.clone(), &settings);
     let probed = (xds.clone(), can_impersonate.clone());

@@ -11,8 +11,8 @@ use k8s_openapi::api::{
 use kube::{Api, api::PostParams};
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::{AgentSettings, ServiceToken};
-use spokegate_k8s::token::BearerToken;
-use spokegate_supervisor::readiness::Readiness;
+use spokegate_k8s::BearerToken;
+use spokegate_supervisor::Readiness;
 use tokio::{sync::watch, time::Instant};
 
 const LIFETIME_SECONDS: i64 = 3600;

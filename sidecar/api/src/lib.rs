@@ -1,15 +1,23 @@
 //! The Spoke resource, the configuration files, and the plain types that stored formats and messages are made of.
 
-pub mod address;
-pub mod agent_info;
-pub mod cluster_uid;
+mod address;
+mod agent_info;
+mod cluster_uid;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;
 pub mod format;
 pub mod key_value;
 pub mod secret;
 pub mod settings;
-pub mod signing_key;
+mod signing_key;
 pub mod spoke;
 pub mod timestamp;
 pub mod token_file;
+
+pub use address::{Address, AddressError};
+pub use agent_info::{
+    AgentInfo, AgentTooOld, FIRST_RELEASE, MAX_KEYS, MAX_STATUS_BYTES, RELEASE, ReportedPassThrough, check_release,
+    json_size,
+};
+pub use cluster_uid::{ACCEPT_CLUSTER_ANNOTATION, ClusterUid, ClusterUidError, WrongCluster};
+pub use signing_key::{Jwks, SigningKey};

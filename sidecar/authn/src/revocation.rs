@@ -8,12 +8,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use spokegate_api::key_value::{DataMap, KeyValueObject};
-use spokegate_k8s::{
-    events::{Event, EventRecorder},
-    managed_object::ManagedObject,
-    pod_context::PodContext,
-    reflector::Reflector,
-};
+use spokegate_k8s::{Event, EventRecorder, ManagedObject, PodContext, Reflector};
 use spokegate_storage::{
     merged_client_ca::MergedClientCa,
     revocation::{
@@ -21,7 +16,7 @@ use spokegate_storage::{
         SECRET,
     },
 };
-use spokegate_supervisor::channel::changed;
+use spokegate_supervisor::changed;
 
 /// A replica whose clock is behind by less does not re-add what another has dropped as expired.
 const CLOCK_SKEW: Duration = Duration::from_hours(24);

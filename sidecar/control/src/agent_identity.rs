@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use spokegate_api::{address::Address, cluster_uid::ClusterUid};
+use spokegate_api::{Address, ClusterUid};
 use spokegate_pki::{
     issue::{IssuedCertificate, PublicKey},
     mtls::TrustRoots,

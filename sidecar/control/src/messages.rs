@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use spokegate_api::{address::Address, agent_info::AgentInfo, format};
+use spokegate_api::{Address, AgentInfo, format};
 use spokegate_pki::issue::IssuedCertificate;
 use spokegate_storage::fleet_ca::{self, FleetCa};
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use spokegate_k8s::api_client::ApiServerConfig;
+use spokegate_k8s::ApiServerConfig;
 use spokegate_types::{header_names, upstreams};
 
 use crate::{

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use futures::{FutureExt, future::BoxFuture};
-use spokegate_supervisor::readiness::Readiness;
+use spokegate_supervisor::Readiness;
 use tokio::{net::UnixListener, sync::watch, time::Instant};
 use warp::Filter;
 

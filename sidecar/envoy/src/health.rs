@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prometheus_client::{encoding::text, metrics::gauge::Gauge, registry::Registry};
-use spokegate_supervisor::readiness::Readiness;
+use spokegate_supervisor::Readiness;
 use tokio::{net::TcpListener, runtime::Handle};
 use warp::{Filter, Reply, http::StatusCode, reply};
 

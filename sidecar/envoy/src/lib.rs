@@ -1,16 +1,20 @@
 //! A sidecar's Envoy: its bootstrap, the xDS writer, its admin interface, and the health and drain of the pod.
 
 pub mod admin;
-pub mod cluster;
+mod cluster;
 pub mod drain;
-pub mod health;
+mod health;
 pub mod listener;
 mod metrics;
 pub mod pod;
 pub mod resources;
-pub mod state_dir;
+mod state_dir;
 pub mod template;
 pub mod xds_writer;
+
+pub use cluster::{EnvoyCluster, FRAMING_PROTOCOL, Protocol, UPGRADES_LISTENER, upgrade_cluster};
+pub use health::HealthServer;
+pub use state_dir::StateDir;
 
 #[cfg(test)]
 mod tests;

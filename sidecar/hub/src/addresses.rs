@@ -5,12 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use anyhow::Context;
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::{Api, ResourceExt};
-use spokegate_api::{address::Address, settings::HubSettings};
-use spokegate_k8s::{
-    pod_context::PodContext,
-    reflector::{SyncState, WatchSpec},
-};
-use spokegate_supervisor::channel::{changed, publish};
+use spokegate_api::{Address, settings::HubSettings};
+use spokegate_k8s::{PodContext, SyncState, WatchSpec};
+use spokegate_supervisor::{changed, publish};
 use tokio::sync::watch;
 
 /// The addresses that agents dial. Empty until they are known.

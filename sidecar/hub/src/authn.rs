@@ -12,9 +12,9 @@ use spokegate_authn::{
     config_applied::ConfigApplied,
     oidc::{self, IssuerKeys},
 };
-use spokegate_k8s::pod_context::PodContext;
+use spokegate_k8s::PodContext;
 use spokegate_pki::credentials::TlsKeyPair;
-use spokegate_supervisor::readiness::Readiness;
+use spokegate_supervisor::Readiness;
 use tokio::sync::watch;
 
 use crate::{fleet::start::Fleet, serving_certificate};

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use spokegate_api::settings::HubSettings;
-use spokegate_k8s::reflector::{ObjectMap, Reflector};
+use spokegate_k8s::{ObjectMap, Reflector};
 use spokegate_pki::{
     credentials::MtlsCredentials,
     issue::{IssuedCertificate, LeafSpec, PrivateKey},
@@ -13,11 +13,7 @@ use spokegate_storage::{
     fleet_ca::{self, FleetCa},
     hub_secret::{HubSecret, HubSecretContent},
 };
-use spokegate_supervisor::{
-    backoff::Backoff,
-    channel::{changed, publish},
-    clock::sleep_until,
-};
+use spokegate_supervisor::{Backoff, changed, publish, sleep_until};
 use spokegate_tunnel::HubTls;
 use spokegate_types::names::Role;
 use tokio::sync::watch;
@@ -133,7 +129,7 @@ impl HubCertificates {
             peer_client: Arc::new(peer.client_config(peer_verifier)?),
             identify: Arc::new(move |chain| {
                 let index = index.borrow().clone().ok_or("the hub has not read its Spokes yet")?;
-                verifier.admission.identify(&index, chain, SystemTime::now()).map_err(|error| error.to_string())
+                Ok(verifier.admission.identify(&index, chain, SystemTime::now())?)
             }),
         };
         self.tls.send_replace(Some(Arc::new(tls)));

@@ -9,12 +9,8 @@ use kube::{
     api::{DeleteParams, PostParams, Preconditions},
     runtime::events::EventType,
 };
-use spokegate_api::{address::Address, settings::HubSettings, spoke::Spoke};
-use spokegate_k8s::{
-    events::{Event, EventRecorder},
-    pod_context::PodContext,
-    reflector::Reflector,
-};
+use spokegate_api::{Address, settings::HubSettings, spoke::Spoke};
+use spokegate_k8s::{Event, EventRecorder, PodContext, Reflector};
 use spokegate_storage::hub_secret::HubSecret;
 use spokegate_tunnel::HubTransport;
 use tokio::sync::{Semaphore, watch};

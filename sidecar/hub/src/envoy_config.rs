@@ -4,16 +4,14 @@ use std::{collections::BTreeMap, net::SocketAddr, path::Path};
 
 use anyhow::Context;
 use serde_json::{Map, Value, json};
-use spokegate_api::{address::Address, settings::HubSettings};
+use spokegate_api::{Address, settings::HubSettings};
 use spokegate_authn::{client_ca::ClientTrust, oidc::IssuerKeys};
 use spokegate_envoy::{
-    cluster::{EnvoyCluster, Protocol},
-    listener,
+    EnvoyCluster, Protocol, StateDir, listener,
     resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, TRUST, XdsFiles, key_pair, secret_source, source},
-    state_dir::StateDir,
     template,
 };
-use spokegate_k8s::api_client::ApiServerConfig;
+use spokegate_k8s::ApiServerConfig;
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_types::{
     config::{ExposedService, FilterConfig, HubConfig, SpokeRoute},

@@ -10,17 +10,13 @@ use kube::{
     runtime::events::EventType::{self, Normal, Warning},
 };
 use spokegate_api::timestamp::rfc3339;
-use spokegate_k8s::reflector::{ObjectMap, Reflector, SyncState, WatchSpec};
+use spokegate_k8s::{ObjectMap, Reflector, SyncState, WatchSpec};
 use spokegate_pki::issue::{CertificateAuthority, IssueError, IssuedCertificate};
 use spokegate_storage::{
     fleet_ca::{self, AgentTrustStatus, FleetCa, RotationInput, RotationRequest},
     hub_secret::{HubSecret, HubSecretContent, fleet_ca_secret},
 };
-use spokegate_supervisor::{
-    backoff::Backoff,
-    channel::{changed, latest},
-    clock::sleep_until,
-};
+use spokegate_supervisor::{Backoff, changed, latest, sleep_until};
 
 use crate::{
     certificates::{CA_RECOVERY_ADVICE, stored_ca},

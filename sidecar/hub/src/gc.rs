@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use futures::{StreamExt, stream};
 use spokegate_storage::hub_secret::HubSecret;
-use spokegate_supervisor::{backoff::Backoff, channel::changed};
+use spokegate_supervisor::{Backoff, changed};
 
 use crate::context::{Context, Sources};
 

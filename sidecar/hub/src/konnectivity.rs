@@ -5,7 +5,7 @@ use std::{sync::Arc, time::SystemTime};
 use anyhow::Context;
 use rustls::{ClientConfig, ServerConfig, server::WebPkiClientVerifier};
 use spokegate_api::settings::Konnectivity;
-use spokegate_k8s::reflector::{ObjectMap, Reflector};
+use spokegate_k8s::{ObjectMap, Reflector};
 use spokegate_pki::{
     bundle::Bundle,
     credentials::TlsKeyPair,
@@ -13,7 +13,7 @@ use spokegate_pki::{
     mtls::{TlsIdentity, TrustRoots, provider},
 };
 use spokegate_storage::hub_secret::{HubSecret, HubSecretContent, TlsSecret, UnusableTlsSecret};
-use spokegate_supervisor::channel::{changed, latest};
+use spokegate_supervisor::{changed, latest};
 use tokio::sync::watch;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

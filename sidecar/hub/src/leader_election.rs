@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use spokegate_k8s::leader_election::LeaderElection;
-use spokegate_supervisor::tasks::GaugeGuard;
+use spokegate_supervisor::GaugeGuard;
 use tokio::task::JoinSet;
 
 use crate::{

@@ -5,20 +5,16 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Instant};
 use futures::FutureExt;
 use prometheus_client::registry::Registry;
 use spokegate_api::{
-    address::Address,
+    Address,
     settings::{self, HubSettings},
 };
 use spokegate_authn::config_applied::ConfigApplied;
 use spokegate_envoy::{
-    drain,
-    health::HealthServer,
+    HealthServer, drain,
     pod::{self, LocalEnvoy},
 };
-use spokegate_k8s::{api_client::ApiClient, pod_context::PodContext};
-use spokegate_supervisor::{
-    channel::{changed, latest},
-    listen, shutdown,
-};
+use spokegate_k8s::{ApiClient, PodContext};
+use spokegate_supervisor::{changed, latest, listen, shutdown};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{

@@ -10,7 +10,7 @@ use kube::{
 use secrecy::ExposeSecret;
 use spokegate_api::token_file;
 use spokegate_pki::bundle::Certificate;
-use spokegate_supervisor::channel::publish;
+use spokegate_supervisor::publish;
 use tokio::sync::watch;
 use tower::timeout::TimeoutLayer;
 

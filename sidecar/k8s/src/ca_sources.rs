@@ -8,10 +8,7 @@ use spokegate_api::{
     settings::{CaSource, SourceKind},
 };
 use spokegate_pki::bundle::{BlockError, Bundle, BundleError, BundlesBySource, ParsedBundle, union};
-use spokegate_supervisor::{
-    channel::{any_change, publish},
-    clock::sleep_until_earliest,
-};
+use spokegate_supervisor::{any_change, publish, sleep_until_earliest};
 use tokio::sync::watch;
 
 use crate::{

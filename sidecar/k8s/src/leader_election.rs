@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
-use spokegate_supervisor::{
-    backoff::Backoff,
-    channel::{changed, latest},
-};
+use spokegate_supervisor::{Backoff, changed, latest};
 use tokio_util::sync::CancellationToken;
 
 use crate::pod_context::PodContext;

@@ -1,12 +1,19 @@
 //! The sidecars' use of the Kubernetes API: the client, reflectors, writes of objects, status and Events, and leader
 //! election.
 
-pub mod api_client;
+mod api_client;
 pub mod ca_sources;
-pub mod events;
+mod events;
 pub mod leader_election;
-pub mod managed_object;
-pub mod pod_context;
-pub mod reflector;
+mod managed_object;
+mod pod_context;
+mod reflector;
 pub mod status;
-pub mod token;
+mod token;
+
+pub use api_client::{ApiClient, ApiServerConfig};
+pub use events::{Event, EventRecorder};
+pub use managed_object::ManagedObject;
+pub use pod_context::PodContext;
+pub use reflector::{ObjectMap, Reflector, SyncState, WatchSpec};
+pub use token::BearerToken;

@@ -9,7 +9,7 @@ use std::{
 
 use kube::{Api, ResourceExt, api::PostParams};
 use spokegate_api::key_value::{DataMap, KeyValueObject};
-use spokegate_supervisor::channel::changed;
+use spokegate_supervisor::changed;
 
 use crate::{
     events::Event,

@@ -38,6 +38,6 @@ impl PodContext {
     }
 }
 
-pub fn reflect<K: NamespacedObject>(spec: WatchSpec<K>) -> Reflector<K> {
+pub(crate) fn reflect<K: NamespacedObject>(spec: WatchSpec<K>) -> Reflector<K> {
     spec.with_max_backoff(MAX_BACKOFF).reflect()
 }

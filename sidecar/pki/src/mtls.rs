@@ -92,7 +92,7 @@ enum HubCertificateError {
     Invalid(VerifyError),
 }
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 type VerifyFn = dyn Fn(&[CertificateDer<'_>]) -> Result<(), BoxError> + Send + Sync;
 
 /// Decides which peer certificates are accepted. The handshake signature is always verified.

@@ -5,8 +5,7 @@ use std::time::SystemTime;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use spokegate_api::{
-    agent_info::{AgentInfo, MAX_KEYS},
-    cluster_uid::ClusterUid,
+    AgentInfo, ClusterUid, MAX_KEYS,
     spoke::{self, ENROLMENT_ANNOTATION, JOINED_ANNOTATION, Spoke},
 };
 use spokegate_pki::issue::PublicKey;

@@ -8,7 +8,7 @@ use std::{
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 use spokegate_api::{
-    address::Address,
+    Address,
     format::{self, FormatError},
     secret::text,
     spoke::{REJOIN_ANNOTATION, Spoke},

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use encoding_rs::UTF_8;
 use serde::{Deserialize, Serialize};
 use spokegate_api::{
-    address::Address,
+    Address,
     format::{self, FormatError},
 };
 use spokegate_pki::issue::{IssuedCertificate, PrivateKey};

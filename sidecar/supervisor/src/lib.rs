@@ -1,10 +1,17 @@
 //! Runtime support for a sidecar's tasks: channels, timers, backoff, readiness and shutdown.
 
-pub mod backoff;
-pub mod channel;
-pub mod clock;
+mod backoff;
+mod channel;
+mod clock;
 pub mod listen;
-pub mod rate_limiter;
-pub mod readiness;
+mod rate_limiter;
+mod readiness;
 pub mod shutdown;
-pub mod tasks;
+mod tasks;
+
+pub use backoff::Backoff;
+pub use channel::{any_change, changed, latest, publish, wait_for_some};
+pub use clock::{sleep_until, sleep_until_earliest};
+pub use rate_limiter::RateLimiter;
+pub use readiness::Readiness;
+pub use tasks::{GaugeGuard, TaskGroup, drain_streams, first_success};

@@ -6,7 +6,7 @@
 use std::io;
 
 use serde::{Deserialize, Serialize};
-use spokegate_api::{agent_info::FIRST_RELEASE, cluster_uid::ClusterUid};
+use spokegate_api::{ClusterUid, FIRST_RELEASE};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// Bounds input from unauthenticated clients. A hello has under 100 bytes.

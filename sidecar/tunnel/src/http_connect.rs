@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, StatusCode, header};
 use http_body_util::Empty;
 use hyper_util::rt::TokioIo;
-use spokegate_api::address::Address;
+use spokegate_api::Address;
 
 use crate::stream::Io;
 

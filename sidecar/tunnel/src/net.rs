@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use socket2::{SockRef, TcpKeepalive};
-use spokegate_api::address::Address;
+use spokegate_api::Address;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,

@@ -4,10 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rustls::ClientConfig;
 use serde::{Deserialize, Serialize};
-use spokegate_api::{
-    address::Address,
-    cluster_uid::{ClusterUid, WrongCluster},
-};
+use spokegate_api::{Address, ClusterUid, WrongCluster};
 use spokegate_types::names::{ClusterName, EnrolmentId};
 
 use crate::hello::Hello;

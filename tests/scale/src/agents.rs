@@ -13,10 +13,10 @@ use spokegate_agent::enrolment::{
     store::{IdentityStore, StoredSecrets},
 };
 use spokegate_api::{
-    agent_info::AgentInfo,
+    AgentInfo,
     settings::{AgentSettings, Proxy},
 };
-use spokegate_k8s::reflector::SyncState;
+use spokegate_k8s::SyncState;
 use spokegate_pki::issue::PrivateKey;
 use spokegate_storage::join_bundle::JoinBundle;
 use spokegate_tests::{Credential, full};

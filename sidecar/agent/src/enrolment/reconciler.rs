@@ -9,17 +9,12 @@ use std::{
 
 use anyhow::Context;
 use prometheus_client::registry::Registry;
-use spokegate_api::{agent_info::AgentInfo, cluster_uid::WrongCluster, settings::AgentSettings};
+use spokegate_api::{AgentInfo, WrongCluster, settings::AgentSettings};
 use spokegate_control::{agent_identity::StoredIdentity, expiry_metric::ExpiryMetric};
-use spokegate_k8s::reflector::SyncState;
+use spokegate_k8s::SyncState;
 use spokegate_pki::{credentials::MtlsCredentials, issue::PrivateKey};
 use spokegate_services::ServicePolicy;
-use spokegate_supervisor::{
-    backoff::Backoff,
-    channel::{changed, latest, publish},
-    clock::sleep_until,
-    readiness::Readiness,
-};
+use spokegate_supervisor::{Backoff, Readiness, changed, latest, publish, sleep_until};
 use spokegate_tunnel::{AgentTransport, AgentTransportConfig, Hello, Proxy, RawDialPolicy, ReceiveBudget};
 use tokio::{net::UnixListener, sync::watch};
 

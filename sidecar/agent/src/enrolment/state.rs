@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use spokegate_api::{address::Address, format, settings::AgentSettings, timestamp::rfc3339};
+use spokegate_api::{Address, format, settings::AgentSettings, timestamp::rfc3339};
 use spokegate_control::agent_identity::StoredIdentity;
 use spokegate_pki::issue::{IssuedCertificate, LeafSpec, PrivateKey};
 use spokegate_storage::{fleet_ca, join_bundle::JoinBundle};

@@ -6,10 +6,10 @@ use anyhow::Context;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, Client, api::PostParams};
 use spokegate_api::{secret::text, settings::AgentSettings};
-use spokegate_k8s::reflector::{SyncState, WatchSpec};
+use spokegate_k8s::{SyncState, WatchSpec};
 use spokegate_pki::issue::PrivateKey;
 use spokegate_storage::join_bundle::BUNDLE_KEY;
-use spokegate_supervisor::channel::{changed, publish};
+use spokegate_supervisor::{changed, publish};
 use tokio::sync::watch;
 
 const PRIVATE_KEY: &str = "tls.key";

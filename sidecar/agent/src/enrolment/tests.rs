@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use spokegate_api::{
-    address::Address,
+    Address,
     fixtures::{DAY, agent, cluster},
     format,
     settings::AgentSettings,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use spokegate_api::settings::{AgentSettings, CaSource, SourceKind};
 use spokegate_k8s::ca_sources;
 use spokegate_pki::bundle::Bundle;
-use spokegate_supervisor::channel::latest;
+use spokegate_supervisor::latest;
 use tokio::sync::watch;
 
 /// ConfigMaps and keys that a cluster publishes in every namespace. The first follows a rotation of

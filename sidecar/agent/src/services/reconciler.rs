@@ -10,7 +10,7 @@ use std::{
 use prometheus_client::metrics::gauge::Gauge;
 use spokegate_api::settings::AgentSettings;
 use spokegate_services::{ServiceName, ServicePolicy};
-use spokegate_supervisor::channel::{latest, publish};
+use spokegate_supervisor::{latest, publish};
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 

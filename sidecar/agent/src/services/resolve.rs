@@ -8,7 +8,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::AgentSettings;
-use spokegate_k8s::reflector::SyncState;
+use spokegate_k8s::SyncState;
 use spokegate_services::ServiceName;
 use spokegate_types::config::{
     ExposedService, Port, Resolution, ResolvedService, SERVICE_CLUSTER_PREFIX, Scheme, ServicePort,

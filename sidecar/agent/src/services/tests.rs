@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 use spokegate_api::settings::AgentSettings;
-use spokegate_k8s::reflector::SyncState::Synced;
+use spokegate_k8s::SyncState::Synced;
 use spokegate_services::{ServiceName, ServicePolicy};
 use spokegate_types::config::{Access, Resolution};
 

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::{Api, Client};
-use spokegate_k8s::reflector::{SyncState, WatchSpec};
+use spokegate_k8s::{SyncState, WatchSpec};
 use spokegate_services::ServiceName;
-use spokegate_supervisor::channel::{changed, latest};
+use spokegate_supervisor::{changed, latest};
 use tokio::sync::mpsc;
 
 use super::{backend::ObservedService, network};

@@ -7,9 +7,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use spokegate_api::key_value::data_of;
-use spokegate_k8s::{
-    events::EventRecorder, managed_object::ManagedObject, pod_context::PodContext, reflector::SyncState,
-};
+use spokegate_k8s::{EventRecorder, ManagedObject, PodContext, SyncState};
 use spokegate_types::activity::{ActivityReport, LastSeen};
 use tokio::sync::Notify;
 

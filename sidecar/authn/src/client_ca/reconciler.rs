@@ -11,18 +11,12 @@ use prometheus_client::{
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::CaSource;
 use spokegate_k8s::{
+    Event, EventRecorder, ManagedObject, PodContext, SyncState,
     ca_sources::{self, CaSourceWatcher, SourceContents},
-    events::{Event, EventRecorder},
-    managed_object::ManagedObject,
-    pod_context::PodContext,
-    reflector::SyncState,
 };
 use spokegate_pki::bundle::{self, Certificate, read_chain};
 use spokegate_storage::merged_client_ca::{MERGED_SECRET, MergedClientCa, SOURCE_LABEL};
-use spokegate_supervisor::{
-    channel::{any_change, latest},
-    clock::sleep_until_earliest,
-};
+use spokegate_supervisor::{any_change, latest, sleep_until_earliest};
 use tokio::sync::watch;
 
 use super::verifier::ClientCertVerifier;

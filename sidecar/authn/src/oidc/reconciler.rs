@@ -6,11 +6,8 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use spokegate_k8s::{
-    events::{Event, EventRecorder},
-    pod_context::PodContext,
-};
-use spokegate_supervisor::backoff::Backoff;
+use spokegate_k8s::{Event, EventRecorder, PodContext};
+use spokegate_supervisor::Backoff;
 use spokegate_types::config::{JwtAuthenticator, TrustedIssuer};
 use tokio::{
     sync::{mpsc, oneshot, watch},

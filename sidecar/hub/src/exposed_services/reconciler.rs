@@ -6,13 +6,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::{Api, Resource};
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use spokegate_api::settings::HubSettings;
-use spokegate_k8s::{
-    events::EventRecorder,
-    pod_context::PodContext,
-    reflector::{ObjectMap, SyncState, WatchSpec},
-};
+use spokegate_k8s::{EventRecorder, ObjectMap, PodContext, SyncState, WatchSpec};
 use spokegate_services::{ExposedServices, allowlist};
-use spokegate_supervisor::channel::{changed, latest, publish};
+use spokegate_supervisor::{changed, latest, publish};
 use spokegate_types::config::ExposedService;
 use tokio::sync::watch;
 

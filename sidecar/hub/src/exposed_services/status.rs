@@ -9,13 +9,9 @@ use std::{
 use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
 use kube::Api;
 use serde_json::json;
-use spokegate_k8s::{
-    events::{Event, EventRecorder},
-    reflector::Reflector,
-    status::patch_status,
-};
+use spokegate_k8s::{Event, EventRecorder, Reflector, status::patch_status};
 use spokegate_services::allowlist::EntryError;
-use spokegate_supervisor::channel::latest;
+use spokegate_supervisor::latest;
 use tokio::{sync::watch, time::Instant};
 
 use super::resolver::{GuardedResolver, Resolver, new_condition};

@@ -7,12 +7,11 @@ use std::{
 
 use kube::ResourceExt;
 use spokegate_api::{
-    address::AddressError,
-    agent_info::{AgentTooOld, RELEASE, check_release},
+    AddressError, AgentTooOld, RELEASE, check_release,
     settings::HubSettings,
     spoke::{self, CLUSTER_SET_LABEL, JOINED_ANNOTATION, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec, WRONG_CLUSTER},
 };
-use spokegate_k8s::reflector::ObjectMap;
+use spokegate_k8s::ObjectMap;
 use spokegate_pki::issue::PublicKey;
 use spokegate_services::{ExposedServices, IdentifierTable, SpokeIdentifiers};
 use spokegate_storage::{

@@ -11,10 +11,10 @@ use spokegate_api::{
     settings::HubSettings,
     spoke::{self, Spoke},
 };
-use spokegate_k8s::reflector::Reflector;
+use spokegate_k8s::Reflector;
 use spokegate_services::ExposedServices;
 use spokegate_storage::hub_secret::HubSecret;
-use spokegate_supervisor::channel::{changed, latest, publish};
+use spokegate_supervisor::{changed, latest, publish};
 use spokegate_tunnel::Routes;
 use spokegate_types::names::EnrolmentId;
 use tokio::sync::watch;

@@ -9,7 +9,7 @@ use std::{collections::HashMap, time::SystemTime};
 use kube::ResourceExt;
 use sha2::{Digest, Sha256};
 use spokegate_api::{
-    signing_key::Jwks,
+    Jwks,
     spoke::{self, SHARE_KEYS_ANNOTATION, Spoke},
 };
 use spokegate_storage::enrolment::Enrolment;

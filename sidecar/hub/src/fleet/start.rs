@@ -4,19 +4,12 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
 use kube::Api;
 use prometheus_client::registry::Registry;
-use spokegate_api::{address::Address, settings::HubSettings};
-use spokegate_k8s::{
-    leader_election::LeaderElection,
-    pod_context::PodContext,
-    reflector::{Reflector, WatchSpec},
-};
+use spokegate_api::{Address, settings::HubSettings};
+use spokegate_k8s::{PodContext, Reflector, WatchSpec, leader_election::LeaderElection};
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_services::{DialKind, ExposedServices};
 use spokegate_storage::hub_secret::HubSecret;
-use spokegate_supervisor::{
-    channel::{changed, latest, publish},
-    readiness::Readiness,
-};
+use spokegate_supervisor::{Readiness, changed, latest, publish};
 use spokegate_tunnel::{DialTarget, HubTransportConfig, KonnectivityConfig, ReceiveBudget};
 use tokio::{net::TcpListener, sync::watch};
 

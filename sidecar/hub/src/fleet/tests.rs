@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use proptest::{collection::vec, prelude::*};
 use spokegate_api::{
-    agent_info::AgentInfo,
+    AgentInfo,
     fixtures::{DAY, agent, cluster, reporting, seeded},
     spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, REJOIN_ANNOTATION, Spoke},
 };

@@ -8,11 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use spokegate_supervisor::{
-    channel::{changed, latest, publish},
-    clock::sleep_until,
-    rate_limiter::RateLimiter,
-};
+use spokegate_supervisor::{RateLimiter, changed, latest, publish, sleep_until};
 use spokegate_types::config::SpokeRoute;
 use tokio::sync::watch;
 

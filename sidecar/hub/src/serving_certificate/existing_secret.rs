@@ -4,13 +4,9 @@ use std::time::SystemTime;
 
 use k8s_openapi::api::core::v1::Secret;
 use spokegate_api::key_value::KeyValueObject;
-use spokegate_k8s::{
-    events::Event,
-    pod_context::PodContext,
-    reflector::{Reflector, SyncState},
-};
+use spokegate_k8s::{Event, PodContext, Reflector, SyncState};
 use spokegate_pki::bundle::Bundle;
-use spokegate_supervisor::channel::changed;
+use spokegate_supervisor::changed;
 
 use super::{key_pair::ValidatedKeyPair, reconciled::Reconciled};
 

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use spokegate_k8s::events::Event;
+use spokegate_k8s::Event;
 use spokegate_pki::bundle::Bundle;
 
 use super::key_pair::ValidatedKeyPair;

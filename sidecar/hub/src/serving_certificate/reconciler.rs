@@ -8,19 +8,10 @@ use prometheus_client::{
     registry::Registry,
 };
 use spokegate_api::{key_value::data_of, settings::HubSettings};
-use spokegate_k8s::{
-    events::{Event, EventRecorder},
-    managed_object::ManagedObject,
-    pod_context::PodContext,
-    reflector::{Reflector, SyncState},
-};
+use spokegate_k8s::{Event, EventRecorder, ManagedObject, PodContext, Reflector, SyncState};
 use spokegate_pki::{bundle::Bundle, credentials::TlsKeyPair};
 use spokegate_storage::serving_ca::SERVING_CA_SECRET;
-use spokegate_supervisor::{
-    channel::{changed, publish},
-    clock::sleep_until_earliest,
-    readiness::Readiness,
-};
+use spokegate_supervisor::{Readiness, changed, publish, sleep_until_earliest};
 use time::OffsetDateTime;
 use tokio::sync::watch;
 

@@ -4,12 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::Secret;
 use spokegate_api::settings::HubSettings;
-use spokegate_k8s::{
-    events::{Event, EventRecorder},
-    managed_object::ManagedObject,
-    pod_context::PodContext,
-    reflector::SyncState,
-};
+use spokegate_k8s::{Event, EventRecorder, ManagedObject, PodContext, SyncState};
 use spokegate_pki::{
     bundle,
     issue::{CertificateAuthority, LeafSpec},

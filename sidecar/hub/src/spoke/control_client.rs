@@ -11,12 +11,7 @@ use http::{Method, Request, header::HOST};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use spokegate_api::{
-    agent_info::{AgentInfo, MAX_STATUS_BYTES},
-    cluster_uid::WrongCluster,
-    format,
-    timestamp::unix_seconds,
-};
+use spokegate_api::{AgentInfo, MAX_STATUS_BYTES, WrongCluster, format, timestamp::unix_seconds};
 use spokegate_control::messages::{AgentConfigUpdate, AgentStatus, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH};
 use spokegate_pki::{
     issue::{IssuedCertificate, LeafSpec, PublicKey},

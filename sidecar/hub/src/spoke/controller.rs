@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use spokegate_supervisor::channel::{changed, latest, publish};
+use spokegate_supervisor::{changed, latest, publish};
 use spokegate_tunnel::Connectivity;
 use spokegate_types::names::ClusterName;
 use tokio::sync::watch;

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::Context as _;
-use spokegate_api::{address::Address, secret::text};
+use spokegate_api::{Address, secret::text};
 use spokegate_pki::issue::{LeafSpec, PrivateKey};
 use spokegate_storage::{
     fleet_ca::FleetCa,

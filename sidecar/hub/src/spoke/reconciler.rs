@@ -7,15 +7,11 @@ use std::{
 };
 
 use serde_json::json;
-use spokegate_api::{address::Address, cluster_uid::WrongCluster, format, spoke::READY};
+use spokegate_api::{Address, WrongCluster, format, spoke::READY};
 use spokegate_control::messages::{AgentConfigUpdate, MAX_CONFIG_BYTES};
 use spokegate_services::ServicePolicy;
 use spokegate_storage::enrolment::Enrolment;
-use spokegate_supervisor::{
-    backoff::Backoff,
-    channel::{changed, latest},
-    clock::sleep_until,
-};
+use spokegate_supervisor::{Backoff, changed, latest, sleep_until};
 use spokegate_tunnel::{Connectivity, Transport};
 use spokegate_types::names::EnrolmentId;
 use tokio::sync::watch;

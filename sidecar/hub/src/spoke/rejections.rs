@@ -3,12 +3,9 @@
 use std::{sync::Arc, time::SystemTime};
 
 use kube::{Resource, runtime::events::EventType};
-use spokegate_api::{cluster_uid::WrongCluster, spoke::WRONG_CLUSTER};
+use spokegate_api::{WrongCluster, spoke::WRONG_CLUSTER};
 use spokegate_storage::{enrolment::Enrolment, hub_secret::enrolment_secret};
-use spokegate_supervisor::{
-    backoff::Backoff,
-    channel::{changed, latest},
-};
+use spokegate_supervisor::{Backoff, changed, latest};
 use tokio::sync::{
     broadcast::{self, error::RecvError},
     watch,

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use spokegate_api::spoke::{READY, SpokeStatus};
 use spokegate_storage::fleet_ca::{self, FleetCa};
-use spokegate_supervisor::{backoff::Backoff, rate_limiter::RateLimiter};
+use spokegate_supervisor::{Backoff, RateLimiter};
 use spokegate_tunnel::{Connectivity, Route};
 
 use super::status::ObservedAgent;

@@ -4,8 +4,7 @@ use std::time::SystemTime;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use spokegate_api::{
-    agent_info::AgentInfo,
-    cluster_uid::WrongCluster,
+    AgentInfo, WrongCluster,
     spoke::{
         CA_CURRENT, CONNECTED, ENROLMENT_ANNOTATION, IDENTIFIERS_ACCEPTED, JOINED, PASS_THROUGH_ACCEPTED, READY,
         SERVICES_ACCEPTED, SpokeStatus, WRONG_CLUSTER,

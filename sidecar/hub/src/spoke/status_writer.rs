@@ -13,13 +13,12 @@ use kube::{
 };
 use serde_json::{Map, json};
 use spokegate_api::{
-    agent_info::AgentInfo,
-    cluster_uid::{ACCEPT_CLUSTER_ANNOTATION, ClusterUid},
+    ACCEPT_CLUSTER_ANNOTATION, AgentInfo, ClusterUid,
     spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, SpokeStatus},
 };
 use spokegate_k8s::status::patch_status;
 use spokegate_storage::hub_secret::enrolment_secret;
-use spokegate_supervisor::rate_limiter::RateLimiter;
+use spokegate_supervisor::RateLimiter;
 
 use super::status;
 use crate::{context::Context, fleet::index::SpokeEntry};

@@ -7,7 +7,7 @@ use kube::{
     core::Status,
     runtime::watcher::{self, Event},
 };
-use spokegate_supervisor::channel::{any_change, changed, latest, publish};
+use spokegate_supervisor::{any_change, changed, latest, publish};
 use tokio::{
     sync::watch,
     task::JoinHandle,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use spokegate_supervisor::backoff::Backoff;
+use spokegate_supervisor::Backoff;
 use tokio::time::Instant;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(250);

@@ -7,7 +7,7 @@ use kube::{
     Resource, ResourceExt,
     runtime::watcher::{self, Event},
 };
-use spokegate_supervisor::channel::publish;
+use spokegate_supervisor::publish;
 use tokio::sync::watch;
 
 use super::{ObjectMap, SyncState, watch_backoff::WatchBackoff};

@@ -4,14 +4,15 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use futures::future::BoxFuture;
 use rustls::ClientConfig;
-use spokegate_api::address::Address;
+use spokegate_api::Address;
+use spokegate_pki::mtls::BoxError;
 use tokio::sync::watch;
 
 use super::proxy::Proxy;
 use crate::{hello::Hello, stream::ReceiveBudget};
 
 /// Resolves a raw address that the hub requests to the addresses to dial, or to the reason for denying it.
-pub type RawDialPolicy = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>, String>> + Send + Sync>;
+pub type RawDialPolicy = Arc<dyn Fn(Address) -> BoxFuture<'static, Result<Vec<Address>, BoxError>> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct AgentTransportConfig {

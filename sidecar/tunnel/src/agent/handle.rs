@@ -9,7 +9,7 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use spokegate_supervisor::tasks::{TaskGroup, drain_streams};
+use spokegate_supervisor::{TaskGroup, drain_streams};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},

@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use http::{HeaderValue, StatusCode, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
 use rustls::{ClientConfig, RootCertStore};
-use spokegate_api::address::Address;
+use spokegate_api::Address;
 use spokegate_pki::bundle::read_chain;
 
 use crate::{

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use rustls::ClientConfig;
-use spokegate_api::address::Address;
-use spokegate_supervisor::{backoff::Backoff, channel::changed, tasks::first_success};
+use spokegate_api::Address;
+use spokegate_supervisor::{Backoff, changed, first_success};
 use tokio::time::Instant;
 
 use super::{

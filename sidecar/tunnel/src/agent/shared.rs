@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
-use spokegate_supervisor::{channel::publish, tasks::TaskGroup};
+use spokegate_supervisor::{TaskGroup, publish};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 

@@ -12,11 +12,9 @@ use futures::TryFutureExt;
 use h2::{RecvStream, server::SendResponse};
 use http::{Request, Response};
 use rustls::ClientConfig;
-use spokegate_api::address::Address;
-use spokegate_supervisor::{
-    channel::changed,
-    tasks::{GaugeGuard, first_success},
-};
+use spokegate_api::Address;
+use spokegate_pki::mtls::BoxError;
+use spokegate_supervisor::{GaugeGuard, changed, first_success};
 use tokio::{
     net::UnixStream,
     time::{Instant, sleep, timeout},
@@ -70,7 +68,7 @@ enum LocalDialError {
     #[error("its control server is not listening: {0}")]
     Control(io::Error),
     #[error("{0}")]
-    Denied(String),
+    Denied(BoxError),
     #[error("{0}: {1}")]
     Raw(Address, io::Error),
     #[error("{0} has no endpoint")]

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use rustls::{ClientConfig, ServerConfig, pki_types::CertificateDer};
-use spokegate_api::address::Address;
+use spokegate_api::Address;
+use spokegate_pki::mtls::BoxError;
 use tokio::{net::TcpListener, sync::watch};
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
 };
 
 /// Authenticates an agent's certificate chain. The error message is sent to the agent.
-pub type Identify = Arc<dyn Fn(&[CertificateDer<'static>]) -> Result<AgentIdentity, String> + Send + Sync>;
+pub type Identify = Arc<dyn Fn(&[CertificateDer<'static>]) -> Result<AgentIdentity, BoxError> + Send + Sync>;
 
 pub struct HubTls {
     /// It must check that the client holds its certificate's key. The chain is for `identify`.

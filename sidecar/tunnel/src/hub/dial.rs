@@ -3,8 +3,8 @@
 use std::{io, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
-use spokegate_api::address::Address;
-use spokegate_supervisor::{channel::changed, tasks::first_success};
+use spokegate_api::Address;
+use spokegate_supervisor::{changed, first_success};
 use spokegate_types::names::{ClusterName, EnrolmentId};
 use tokio::{
     net::TcpStream,

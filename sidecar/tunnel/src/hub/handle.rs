@@ -3,11 +3,8 @@
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use prometheus_client::registry::Registry;
-use spokegate_api::cluster_uid::WrongCluster;
-use spokegate_supervisor::{
-    channel::{changed, publish, wait_for_some},
-    tasks::{TaskGroup, drain_streams},
-};
+use spokegate_api::WrongCluster;
+use spokegate_supervisor::{TaskGroup, changed, drain_streams, publish, wait_for_some};
 use spokegate_types::names::ClusterName;
 use tokio::{
     sync::{broadcast, watch},

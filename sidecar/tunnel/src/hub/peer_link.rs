@@ -6,11 +6,8 @@ use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use h2::client::SendRequest;
 use http::Request;
-use spokegate_api::address::Address;
-use spokegate_supervisor::{
-    backoff::Backoff,
-    channel::{changed, wait_for_some},
-};
+use spokegate_api::Address;
+use spokegate_supervisor::{Backoff, changed, wait_for_some};
 use tokio::time::{Instant, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 

@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use bytes::Bytes;
 use h2::{RecvStream, server::SendResponse};
 use http::{Method, Request, Response};
-use spokegate_supervisor::channel::{changed, wait_for_some};
+use spokegate_supervisor::{changed, wait_for_some};
 use tokio::{io::AsyncWriteExt, net::TcpListener, time::Instant};
 use tokio_util::sync::CancellationToken;
 

@@ -10,7 +10,7 @@ use std::{
 use bytes::Bytes;
 use h2::client::SendRequest;
 use rand::seq::SliceRandom;
-use spokegate_api::{address::Address, agent_info::FIRST_RELEASE};
+use spokegate_api::{Address, FIRST_RELEASE};
 use spokegate_types::names::{ClusterName, EnrolmentId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;

@@ -5,8 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use spokegate_api::{address::Address, cluster_uid::WrongCluster};
-use spokegate_supervisor::tasks::TaskGroup;
+use spokegate_api::{Address, WrongCluster};
+use spokegate_supervisor::TaskGroup;
 use spokegate_types::names::ClusterName;
 use tokio::sync::{broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
-use spokegate_api::agent_info::FIRST_RELEASE;
+use spokegate_api::FIRST_RELEASE;
 use spokegate_types::names::{ClusterName, EnrolmentId};
 
 use crate::{

@@ -5,10 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc};
 use bytes::Bytes;
 use h2::client::SendRequest;
 use rustls::pki_types::CertificateDer;
-use spokegate_supervisor::{
-    channel::{changed, wait_for_some},
-    tasks::GaugeGuard,
-};
+use spokegate_supervisor::{GaugeGuard, changed, wait_for_some};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
@@ -96,12 +93,13 @@ async fn handshake(
     let has_hello = stream.get_ref().1.alpn_protocol() == Some(HELLO_ALPN);
     let hello = if has_hello { Hello::read(&mut stream).await? } else { Hello::default() };
     let (sender, connection) = net::http2_client(round_trip).handshake(stream).await.map_err(io::Error::other)?;
-    let admit = |agent| Ok((admit(shared, &agent, &hello).map_err(|error| error.to_string())?, agent));
+    let admit = |agent| Ok((admit(shared, &agent, &hello)?, agent));
     match (tls.identify)(&chain).and_then(admit) {
         Ok((permit, agent)) => {
             Ok(Some((Tunnel { agent, hello, chain, from, tls: input }, permit, sender, Box::new(connection))))
         }
-        Err(reason) => {
+        Err(error) => {
+            let reason = error.to_string();
             // The agent logs it. Here it would come again every few seconds, for each such agent.
             tracing::debug!(%from, why = reason, "refused a tunnel");
             refuse(sender, connection, &reason).await;
@@ -183,7 +181,7 @@ impl Tunnel {
                 }
                 () = changed(&mut tls) => {
                     let identify = tls.borrow_and_update().as_ref().map(|tls| tls.identify.clone());
-                    if identify.is_some_and(|identify| identify(&chain).as_ref() != Ok(&agent)) {
+                    if identify.is_some_and(|identify| identify(&chain).ok().as_ref() != Some(&agent)) {
                         return None;
                     }
                 }

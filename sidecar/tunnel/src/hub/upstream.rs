@@ -5,7 +5,7 @@ use std::{io, path::Path, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
 use rustls::server::Acceptor;
-use spokegate_supervisor::channel::changed;
+use spokegate_supervisor::changed;
 use spokegate_types::names::ClusterName;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},

@@ -11,7 +11,7 @@ use http::{Request, Response, StatusCode, Uri, uri::PathAndQuery};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
-use spokegate_api::address::Address;
+use spokegate_api::Address;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{body::Body, client::Grpc, codegen::Service};

@@ -23,8 +23,8 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::ServerConfig;
-use spokegate_api::address::Address;
-use spokegate_supervisor::channel::{changed, wait_for_some};
+use spokegate_api::Address;
+use spokegate_supervisor::{changed, wait_for_some};
 use spokegate_types::names::ClusterName;
 use tokio::{
     net::TcpListener,

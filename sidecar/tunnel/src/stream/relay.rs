@@ -13,7 +13,7 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use spokegate_supervisor::tasks::GaugeGuard;
+use spokegate_supervisor::GaugeGuard;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{
