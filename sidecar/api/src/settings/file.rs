@@ -15,5 +15,6 @@ pub struct SettingsError {
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, SettingsError> {
     let fail = |reason: String| SettingsError { path: path.into(), reason };
     let bytes = std::fs::read(path).map_err(|e| fail(e.to_string()))?;
-    serde_saphyr::from_str(&UTF_8.decode(&bytes).0).map_err(|e| fail(e.to_string()))
+    let (text, _, false) = UTF_8.decode(&bytes) else { return Err(fail("it is not valid UTF-8".into())) };
+    serde_saphyr::from_str(&text).map_err(|e| fail(e.to_string()))
 }

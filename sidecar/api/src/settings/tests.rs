@@ -5,7 +5,7 @@ use spokegate_types::config::Access;
 
 use super::*;
 
-fn read<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+fn read<T: DeserializeOwned>(text: impl AsRef<[u8]>) -> Result<T, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     load(file.path()).map_err(|error| error.to_string())
@@ -18,6 +18,12 @@ fn settings_that_widen_access_are_off_by_default() {
     assert!(hub.client_ca.sources.is_empty() && hub.authentication.jwt.is_empty() && hub.audit.enabled);
     assert!(!agent.allow_external_name && agent.allowed_raw_destinations.is_empty());
     assert!(agent.services.tokens.is_empty());
+}
+
+#[test]
+fn a_latin_1_name_is_refused_and_not_misread() {
+    let error = read::<AgentSettings>(b"identity: {deniedUsers: [zo\xeb]}").unwrap_err();
+    assert!(error.ends_with("it is not valid UTF-8"), "{error}");
 }
 
 #[test]

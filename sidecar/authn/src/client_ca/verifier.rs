@@ -189,7 +189,11 @@ fn text(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {
     match attribute.attr_value().tag() {
         // Older CAs write these two for names outside ASCII.
         Tag::T61String => Some(decode_latin1(bytes).into()),
-        Tag::BmpString => UTF_16BE.decode_without_bom_handling_and_without_replacement(bytes).map(Into::into),
+        // A BMPString is UCS-2, which has no surrogate pairs.
+        Tag::BmpString => UTF_16BE
+            .decode_without_bom_handling_and_without_replacement(bytes)
+            .filter(|text| text.chars().all(|character| character.len_utf16() == 1))
+            .map(Into::into),
         _ => attribute.as_str().ok().map(Into::into),
     }
 }
