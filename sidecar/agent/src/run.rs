@@ -107,7 +107,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 xds.write_bootstrap(&bootstrap(&state, &wasm, &settings, envoy))?;
                 health.serve(listener);
             }
-            xds.wait_for_ack().await;
+            xds.wait_until_accepted().await;
             tokio::select! {
                 () = changed(&mut access) => {}
                 () = changed(&mut credentials) => {}

@@ -23,7 +23,7 @@ use crate::{
 
 #[derive(Clone, PartialEq)]
 enum FileStatus {
-    Unknown,
+    NoConfigYet,
     Written(String),
     Accepted(String),
 }
@@ -61,7 +61,7 @@ impl XdsWriter {
                 if !path.exists() {
                     write_atomically(&path, b"{}")?;
                 }
-                versions.insert(name, FileStatus::Unknown);
+                versions.insert(name, FileStatus::NoConfigYet);
                 continue;
             };
             let digest = Sha256::digest(serde_json::to_vec(&resources)?);
@@ -77,7 +77,7 @@ impl XdsWriter {
     }
 
     /// The files that Envoy has not accepted yet.
-    async fn unacked(&self) -> anyhow::Result<Vec<String>> {
+    async fn unaccepted(&self) -> anyhow::Result<Vec<String>> {
         let is_written = |status: &FileStatus| matches!(status, FileStatus::Written(_));
         if !self.versions().values().any(is_written) {
             return Ok(Vec::new());
@@ -95,9 +95,9 @@ impl XdsWriter {
     }
 
     /// Waits briefly for Envoy to accept all files, which applies backpressure to a burst of changes.
-    pub async fn wait_for_ack(&self) {
+    pub async fn wait_until_accepted(&self) {
         let accepted = async {
-            while self.unacked().await.is_ok_and(|files| !files.is_empty()) {
+            while self.unaccepted().await.is_ok_and(|files| !files.is_empty()) {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
@@ -108,10 +108,14 @@ impl XdsWriter {
     /// Ready means that Envoy serves, with the newest version of each file.
     pub async fn readiness(&self) -> anyhow::Result<()> {
         self.admin.get("/ready").await?;
-        let unacked = self.unacked().await?;
-        anyhow::ensure!(unacked.is_empty(), "Envoy has not accepted the latest {}; see its log", unacked.join(", "));
+        let unaccepted = self.unaccepted().await?;
+        anyhow::ensure!(
+            unaccepted.is_empty(),
+            "Envoy has not accepted the latest {}; see its log",
+            unaccepted.join(", ")
+        );
         let versions = self.versions();
-        let unknown = versions.iter().filter(|(_, status)| **status == FileStatus::Unknown);
+        let unknown = versions.iter().filter(|(_, status)| **status == FileStatus::NoConfigYet);
         let unknown: Vec<&str> = unknown.map(|(name, _)| name.as_str()).collect();
         anyhow::ensure!(unknown.is_empty(), "the sidecar has no configuration yet for Envoy's {}", unknown.join(", "));
         Ok(())

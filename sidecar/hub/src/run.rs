@@ -109,7 +109,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 xds.write_bootstrap(&bootstrap)?;
                 health.serve(listener);
             }
-            xds.wait_for_ack().await;
+            xds.wait_until_accepted().await;
             drop(waiter.take());
             tokio::select! {
                 () = changed(&mut access) => {}
@@ -131,7 +131,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     Ok(())
 }
 
-/// A hook that resolves when the sender that it queues is dropped, which is once Envoy has acknowledged the config.
+/// A hook that resolves when the sender that it queues is dropped: once Envoy has the config, or the wait has ended.
 fn applied_hook() -> (ConfigApplied, mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
     let (requests, waiters) = mpsc::unbounded_channel();
     let hook = move || {

@@ -33,7 +33,7 @@ impl LeaderElection {
         tokio::spawn(async move {
             if let Some(manager) = stop.run_until_cancelled(lease_manager(&pod, lease)).await {
                 let (mut is_leader, renewal) = manager.watch().await;
-                // It owns the receiver, whose drop makes the manager release the Lease.
+                // Dropping this drops `is_leader`, which makes the manager release the Lease.
                 let lead = async move {
                     loop {
                         let _leader_guard = latest(&mut is_leader).then(&on_started_leading);

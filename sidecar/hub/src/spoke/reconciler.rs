@@ -36,8 +36,8 @@ const TUNNEL_GAP_GRACE: Duration = Duration::from_secs(2);
 /// A `Ready` Spoke tolerates an unready agent for this long: the responding replica may be starting, or its Envoy may
 /// be about to load a new certificate.
 const UNREADY_GRACE: Duration = Duration::from_secs(20);
-/// Consecutive failures that are tolerated. One may only be an agent replica that terminates while another serves.
-const FAILURE_THRESHOLD: u32 = 2;
+/// A single failure may just mean that one agent replica is terminating while another serves.
+const MAX_TOLERATED_FAILURES: u32 = 2;
 
 struct SpokeReconciler {
     ctx: Arc<Context>,
@@ -180,7 +180,7 @@ impl SpokeReconciler {
         signing: &Arc<SigningContext>,
         config: &AgentConfigUpdate,
     ) {
-        let is_open = |has: fn(&Connectivity) -> bool| {
+        let can_reach = |has: fn(&Connectivity) -> bool| {
             !entry.spoke.spec.suspended
                 && entry.transport != Transport::Unusable
                 && (!entry.is_tunnelled() || connectivity.is_some_and(has))
@@ -197,7 +197,7 @@ impl SpokeReconciler {
             }),
         };
         let (should_join, to_sync) =
-            (is_joinable && is_open(|it| it.join), entry.enrolment().filter(|_| is_open(|it| it.control)));
+            (is_joinable && can_reach(|it| it.join), entry.enrolment().filter(|_| can_reach(|it| it.control)));
         if !should_join && to_sync.is_none() {
             (self.failures, self.last_error) = (0, None);
             return;
@@ -213,10 +213,10 @@ impl SpokeReconciler {
         }
         match outcome {
             Some(Ok((id, observed))) => {
-                let has_tunnel = entry.is_tunnelled() && self.join_failure.is_none();
+                let tunnel_shows_health = entry.is_tunnelled() && self.join_failure.is_none();
                 let unready_since = self.unready_since.unwrap_or_else(SystemTime::now);
                 self.unready_since = observed.unready.is_some().then_some(unready_since);
-                self.schedule.on_success(&observed, has_tunnel, self.sources.fleet_size());
+                self.schedule.on_success(&observed, tunnel_shows_health, self.sources.fleet_size());
                 (self.observed, self.failures, self.last_error) = (Some((id, observed)), 0, None);
             }
             Some(Err(error)) => {
@@ -234,7 +234,7 @@ impl SpokeReconciler {
         connectivity: Option<&Connectivity>,
         observed: Option<&ObservedAgent>,
     ) -> Reachability {
-        let last_error = self.last_error.as_ref().filter(|_| self.failures > FAILURE_THRESHOLD);
+        let last_error = self.last_error.as_ref().filter(|_| self.failures > MAX_TOLERATED_FAILURES);
         if let Some(wrong_cluster) = last_error.and_then(|last_error| last_error.downcast_ref::<WrongCluster>()) {
             return Reachability::WrongCluster(wrong_cluster.clone());
         }

@@ -76,14 +76,14 @@ impl Schedule {
         self.next_session.take_if(|at| *at <= SystemTime::now()).is_some()
     }
 
-    /// `has_tunnel` means that the tunnel's state shows whether the agent is reachable, so it needs no probing.
-    pub fn on_success(&mut self, observed: &ObservedAgent, has_tunnel: bool, fleet_size: usize) {
+    /// With `tunnel_shows_health`, the state of its tunnel says whether the agent is reachable, so no probe is due.
+    pub fn on_success(&mut self, observed: &ObservedAgent, tunnel_shows_health: bool, fleet_size: usize) {
         let now = SystemTime::now();
         let next = if observed.unready.is_some() {
             self.retries.next_deadline()
         } else {
             self.retries.reset();
-            if has_tunnel {
+            if tunnel_shows_health {
                 self.resync.next_deadline().max(now + spread_delay(fleet_size, rand::random()))
             } else {
                 now + PROBE_INTERVAL
