@@ -1,7 +1,7 @@
 //! The engine of one Envoy worker: events go in, and actions for the adapter come out.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
@@ -77,6 +77,8 @@ pub struct Engine {
     config: FilterConfig,
     singleflight: Singleflight,
     streams: BTreeMap<u32, Stream>,
+    /// The streams that have yet to join a group, so that a sweep does not visit every open stream.
+    ungrouped: BTreeSet<u32>,
     groups: StreamGroups,
     activity: Activity,
     limiter: StreamLimiter,
@@ -98,6 +100,7 @@ impl Engine {
             config,
             singleflight,
             streams: BTreeMap::new(),
+            ungrouped: BTreeSet::new(),
             groups: StreamGroups::default(),
             activity: Activity::default(),
             limiter: StreamLimiter::default(),
@@ -144,7 +147,7 @@ impl Engine {
         match self.streams.remove(&stream) {
             Some(Stream::Paused { .. }) => self.waiting -= 1,
             Some(Stream::Allowed { tracking: Tracking::Grouped(key), .. }) => self.groups.remove(&key, stream),
-            _ => {}
+            _ => _ = self.ungrouped.remove(&stream),
         }
     }
 
@@ -187,14 +190,15 @@ impl Engine {
             return;
         }
         self.last_sweep = now;
-        for (&id, stream) in &mut self.streams {
-            if let Stream::Allowed { tracking, .. } = stream
-                && matches!(tracking, Tracking::Ungrouped { since, .. } if now.abs_diff(*since) >= GROUP_AGE)
+        self.ungrouped.retain(|&id| {
+            let Some(Stream::Allowed { tracking, .. }) = self.streams.get_mut(&id) else { return false };
+            if matches!(tracking, Tracking::Ungrouped { since, .. } if now.abs_diff(*since) >= GROUP_AGE)
                 && let Tracking::Ungrouped { credential, kind, since } = std::mem::replace(tracking, Tracking::None)
             {
                 *tracking = Tracking::Grouped(self.groups.add(id, kind, credential, since));
             }
-        }
+            matches!(tracking, Tracking::Ungrouped { .. })
+        });
         self.run_queue.push(self.groups.take_due(now).map(Waiter::StreamGroup));
     }
 
@@ -262,7 +266,10 @@ impl Engine {
         let (singleflight, waiting) = (&mut self.singleflight, self.waiting);
         let mut lookups = RequestLookups { singleflight, stream, results: &mut results, waiting, now };
         let mut record = AuditRecord::default();
-        let ungrouped = |(credential, kind)| Tracking::Ungrouped { credential, kind, since: now };
+        let mut ungrouped = |(credential, kind)| {
+            self.ungrouped.insert(stream);
+            Tracking::Ungrouped { credential, kind, since: now }
+        };
         let (result, hub) = match &self.config {
             FilterConfig::Agent(config) => {
                 let result = agent::decide(config, &request, &mut self.identities, &mut lookups).map(|allowed| {
