@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::PostParams};
 use spokegate_api::{AgentInfo, ClusterUid, Jwks, ReportedPassThrough, SigningKey};
 use spokegate_k8s::SyncState;
-use spokegate_supervisor::{Backoff, publish};
+use spokegate_supervisor::{Backoff, publish, spawn};
 use spokegate_types::config::{Capability, PassThrough};
 use tokio::{sync::watch, time::timeout};
 
@@ -27,7 +27,7 @@ pub type InfoReceiver = watch::Receiver<SyncState<Arc<AgentInfo>>>;
 /// Synced once the cluster's UID is read. Other failed reads are retried, and keep their last good value.
 pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver {
     let (sender, receiver) = watch::channel(SyncState::Pending);
-    tokio::spawn(async move {
+    spawn("cluster info", async move {
         let mut backoff = Backoff::for_api_server();
         let uid = loop {
             let reason = match with_timeout(cluster_uid(&client)).await {

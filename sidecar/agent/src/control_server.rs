@@ -19,7 +19,7 @@ use spokegate_control::{
 use spokegate_pki::mtls::{PeerVerifier, TlsIdentity, TrustRoots};
 use spokegate_services::ServicePolicy;
 use spokegate_storage::fleet_ca;
-use spokegate_supervisor::Backoff;
+use spokegate_supervisor::{Backoff, spawn_isolated};
 use spokegate_types::names::Role;
 use tokio::{
     net::{UnixListener, UnixStream},
@@ -102,9 +102,9 @@ impl<S: IdentityStore> ControlServer<S> {
                 handshakes.pop_front();
             }
             let server = self.clone();
-            handshakes.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
+            handshakes.push_back(AbortOnDropHandle::new(spawn_isolated(async move {
                 match timeout(HANDSHAKE_TIMEOUT, server.handshake(stream)).await {
-                    Ok(Ok(connection)) => drop(tokio::spawn(timeout(SESSION_TIMEOUT, server.session(connection)))),
+                    Ok(Ok(connection)) => drop(spawn_isolated(timeout(SESSION_TIMEOUT, server.session(connection)))),
                     Ok(Err(error)) => tracing::debug!("a control handshake failed: {error:#}"),
                     Err(_) => {}
                 }

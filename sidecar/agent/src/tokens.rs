@@ -12,7 +12,7 @@ use kube::{Api, api::PostParams};
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::{AgentSettings, ServiceToken};
 use spokegate_k8s::BearerToken;
-use spokegate_supervisor::Readiness;
+use spokegate_supervisor::{Readiness, spawn};
 use tokio::{sync::watch, time::Instant};
 
 const LIFETIME_SECONDS: i64 = 3600;
@@ -54,10 +54,10 @@ pub fn start(client: kube::Client, settings: &AgentSettings) -> (watch::Receiver
     let (tokens, receiver) = watch::channel(Tokens::new());
     let (ready, readiness) = watch::channel(Ok(()));
     if let Some(account) = Account::impersonator(settings) {
-        tokio::spawn(refresh_loop(api.clone(), account, tokens.clone(), Some(ready)));
+        spawn("impersonator token", refresh_loop(api.clone(), account, tokens.clone(), Some(ready)));
     }
     for token in settings.services.tokens.iter().filter(|_| settings.enable_service_proxy) {
-        tokio::spawn(refresh_loop(api.clone(), token.into(), tokens.clone(), None));
+        spawn("Service token", refresh_loop(api.clone(), token.into(), tokens.clone(), None));
     }
     (receiver, readiness)
 }

@@ -9,6 +9,7 @@ use std::{
 
 use serde::Deserialize;
 use spokegate_pki::bundle::read_chain;
+use spokegate_supervisor::spawn;
 use tokio::{net::UnixListener, sync::watch};
 use warp::{
     Filter,
@@ -70,7 +71,8 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
     let activity = warp::path!("activity").and(report).map(move |report| json(&activity.record(report)));
     let refresh =
         warp::path!("issuers" / usize / "refresh").then(move |index| refresh(issuers.clone(), index, applied.clone()));
-    tokio::spawn(
+    spawn(
+        "callout server",
         warp::serve(warp::post().and(certificate.or(token).or(activity).or(refresh))).incoming(listener).run(),
     );
     Ok(())

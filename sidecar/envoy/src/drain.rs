@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use futures::{FutureExt, future::BoxFuture};
-use spokegate_supervisor::Readiness;
+use spokegate_supervisor::{Readiness, spawn};
 use tokio::{net::UnixListener, sync::watch, time::Instant};
 use warp::Filter;
 
@@ -52,7 +52,7 @@ pub fn serve(
     };
     let drain = drain.boxed().shared();
     let route = warp::post().and(warp::path!("drain")).then(move || drain.clone());
-    tokio::spawn(warp::serve(route).incoming(listener).run());
+    spawn("drain server", warp::serve(route).incoming(listener).run());
     Ok(readiness)
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prometheus_client::{encoding::text, metrics::gauge::Gauge, registry::Registry};
-use spokegate_supervisor::Readiness;
+use spokegate_supervisor::{Readiness, liveness, register_metrics, spawn};
 use tokio::{net::TcpListener, runtime::Handle};
 use warp::{Filter, Reply, http::StatusCode, reply};
 
@@ -22,15 +22,15 @@ impl HealthServer {
         let (ready, tasks) = (Gauge::<i64>::default(), Gauge::<i64>::default());
         self.registry.register("ready", "Whether the pod is ready", ready.clone());
         self.registry.register("tasks", "Tasks that the sidecar runs", tasks.clone());
+        register_metrics(&mut self.registry);
+        self.checks.push(liveness());
         let health = Arc::new(self);
         let with_health = warp::any().map(move || health.clone());
-        let liveness = warp::path!("startupz").or(warp::path!("healthz")).map(|_| "ok\n");
-        let readyz = warp::path!("readyz").and(with_health.clone()).then(|health: Arc<Self>| async move {
-            match health.failed_checks().await.as_slice() {
-                [] => reply::with_status("ok\n".to_owned(), StatusCode::OK),
-                failures => reply::with_status(failures.join("\n") + "\n", StatusCode::SERVICE_UNAVAILABLE),
-            }
-        });
+        let startupz = warp::path!("startupz").map(|| "ok\n");
+        let healthz = warp::path!("healthz").map(|| probe_response(liveness().borrow().clone().err()));
+        let readyz = warp::path!("readyz")
+            .and(with_health.clone())
+            .then(|health: Arc<Self>| async move { probe_response(health.failed_checks().await) });
         let metrics = warp::path!("metrics").and(with_health).then(move |health: Arc<Self>| {
             let ready = ready.clone();
             tasks.set(Handle::current().metrics().num_alive_tasks() as i64);
@@ -39,7 +39,10 @@ impl HealthServer {
                 health.metrics().await
             }
         });
-        tokio::spawn(warp::serve(warp::get().and(liveness.or(readyz).or(metrics))).incoming(listener).run());
+        spawn(
+            "health server",
+            warp::serve(warp::get().and(startupz.or(healthz).or(readyz).or(metrics))).incoming(listener).run(),
+        );
     }
 
     async fn failed_checks(&self) -> Vec<String> {
@@ -56,5 +59,12 @@ impl HealthServer {
         }
         reply::with_header(body, "content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")
             .into_response()
+    }
+}
+
+fn probe_response(failures: impl IntoIterator<Item = String>) -> impl Reply {
+    match failures.into_iter().map(|failure| failure + "\n").collect::<String>() {
+        body if body.is_empty() => reply::with_status("ok\n".to_owned(), StatusCode::OK),
+        body => reply::with_status(body, StatusCode::SERVICE_UNAVAILABLE),
     }
 }

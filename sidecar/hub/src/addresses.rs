@@ -7,7 +7,7 @@ use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::{Api, ResourceExt};
 use spokegate_api::{Address, settings::HubSettings};
 use spokegate_k8s::{PodContext, SyncState, WatchSpec};
-use spokegate_supervisor::{changed, publish};
+use spokegate_supervisor::{changed, publish, spawn};
 use tokio::sync::watch;
 
 /// The addresses that agents dial. Empty until they are known.
@@ -19,7 +19,7 @@ pub fn for_agents(pod: &PodContext, settings: &HubSettings) -> anyhow::Result<wa
     if receiver.borrow().is_empty() {
         let mut service =
             WatchSpec::named(pod.api(), &settings.proxy_server.service_name).reflect_with(|it| service_addresses(&it));
-        tokio::spawn(async move {
+        spawn("hub addresses", async move {
             loop {
                 if let SyncState::Synced(found) = service.borrow_and_update().single() {
                     publish(&sender, found.as_deref().cloned().unwrap_or_default());
@@ -56,7 +56,7 @@ pub fn for_peers(
     let mut slices = WatchSpec::labelled(api, &selector).reflect_with(move |it| slice_addresses(&it, &replica));
     let (sender, receiver) = watch::channel(Arc::new(extra.iter().cloned().collect()));
     let (listed, mut is_listed) = watch::channel(false);
-    tokio::spawn(async move {
+    spawn("peer addresses", async move {
         loop {
             if let Some(slices) = slices.borrow_and_update().synced() {
                 publish(&sender, Arc::new(slices.values().flat_map(|it| it.iter()).chain(&extra).cloned().collect()));

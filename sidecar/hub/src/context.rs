@@ -12,6 +12,7 @@ use kube::{
 use spokegate_api::{Address, settings::HubSettings, spoke::Spoke};
 use spokegate_k8s::{Event, EventRecorder, PodContext, Reflector};
 use spokegate_storage::hub_secret::HubSecret;
+use spokegate_supervisor::idle;
 use spokegate_tunnel::HubTransport;
 use tokio::sync::{Semaphore, watch};
 
@@ -54,7 +55,7 @@ impl Context {
 
     /// Runs an API request within the concurrency limit.
     pub async fn limited<T>(&self, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
-        let _permit = self.writes.acquire().await;
+        let _permit = idle(self.writes.acquire()).await;
         request.await
     }
 

@@ -13,7 +13,7 @@ use spokegate_pki::{
     mtls::{TlsIdentity, TrustRoots, provider},
 };
 use spokegate_storage::hub_secret::{HubSecret, HubSecretContent, TlsSecret, UnusableTlsSecret};
-use spokegate_supervisor::{changed, latest};
+use spokegate_supervisor::{changed, latest, spawn};
 use tokio::sync::watch;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -66,7 +66,7 @@ pub fn server(
     mut serving: watch::Receiver<Option<Arc<TlsKeyPair>>>,
 ) -> watch::Receiver<Option<Arc<ServerConfig>>> {
     let (sender, receiver) = watch::channel(None);
-    tokio::spawn(async move {
+    spawn("konnectivity TLS", async move {
         let mut last_inputs = None;
         loop {
             let serving_now = latest(&mut serving);

@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use spokegate_k8s::leader_election::LeaderElection;
-use spokegate_supervisor::GaugeGuard;
-use tokio::task::JoinSet;
+use spokegate_supervisor::{GaugeGuard, spawn};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     context::{Context, Sources},
@@ -19,10 +19,11 @@ const LEASE: &str = "spokegate-hub";
 pub fn start(ctx: Arc<Context>, sources: Sources) -> LeaderElection {
     LeaderElection::start(ctx.pod.clone(), LEASE, move || {
         tracing::info!("this replica is the leader");
-        let mut tasks = JoinSet::new();
-        tasks.spawn(fleet_ca::run(ctx.clone(), sources.clone()));
-        tasks.spawn(gc::run(ctx.clone(), sources.clone()));
-        tasks.spawn(spoke::controller::run(ctx.clone(), sources.clone()));
-        (tasks, GaugeGuard::new(&ctx.metrics.leader))
+        let tasks = [
+            spawn("fleet CA reconciler", fleet_ca::run(ctx.clone(), sources.clone())),
+            spawn("garbage collector", gc::run(ctx.clone(), sources.clone())),
+            spawn("Spoke controller", spoke::controller::run(ctx.clone(), sources.clone())),
+        ];
+        (tasks.map(AbortOnDropHandle::new), GaugeGuard::new(&ctx.metrics.leader))
     })
 }

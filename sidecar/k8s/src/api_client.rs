@@ -10,9 +10,9 @@ use kube::{
 use secrecy::ExposeSecret;
 use spokegate_api::token_file;
 use spokegate_pki::bundle::Certificate;
-use spokegate_supervisor::publish;
+use spokegate_supervisor::{idle, publish, spawn};
 use tokio::sync::watch;
-use tower::timeout::TimeoutLayer;
+use tower::{timeout::TimeoutLayer, util::MapFutureLayer};
 
 use crate::token::BearerToken;
 
@@ -42,7 +42,7 @@ impl ApiClient {
     pub async fn connect(kubeconfig: Option<PathBuf>) -> anyhow::Result<Self> {
         let (config, initial) = load(kubeconfig.as_ref()).await?;
         let (sender, access) = watch::channel(Arc::new(initial));
-        tokio::spawn(async move {
+        spawn("credential reloader", async move {
             loop {
                 tokio::time::sleep(RELOAD_INTERVAL).await;
                 match load(kubeconfig.as_ref()).await {
@@ -56,7 +56,10 @@ impl ApiClient {
 }
 
 fn client(config: kube::Config) -> kube::Result<kube::Client> {
-    Ok(ClientBuilder::try_from(token_file::trimmed(config))?.with_layer(&TimeoutLayer::new(RESPONSE_TIMEOUT)).build())
+    // An outage of the API server is no hang.
+    let idle_while_waiting = MapFutureLayer::new(idle);
+    let builder = ClientBuilder::try_from(token_file::trimmed(config))?;
+    Ok(builder.with_layer(&TimeoutLayer::new(RESPONSE_TIMEOUT)).with_layer(&idle_while_waiting).build())
 }
 
 async fn load(kubeconfig: Option<&PathBuf>) -> anyhow::Result<(kube::Config, ApiServerConfig)> {

@@ -8,7 +8,7 @@ use spokegate_api::{
     settings::{CaSource, SourceKind},
 };
 use spokegate_pki::bundle::{BlockError, Bundle, BundleError, BundlesBySource, ParsedBundle, union};
-use spokegate_supervisor::{any_change, publish, sleep_until_earliest};
+use spokegate_supervisor::{any_change, publish, sleep_until_earliest, spawn_finite};
 use tokio::sync::watch;
 
 use crate::{
@@ -198,7 +198,7 @@ pub fn watch_bundle(
     let pod = PodContext::new(client, namespace, pod_name);
     let (mut sources, mut recorder) = (CaSourceWatcher::watch(&pod, &sources, None), EventRecorder::new(&pod));
     let (sender, receiver) = watch::channel(None);
-    tokio::spawn(async move {
+    spawn_finite("CA sources", async move {
         let mut bundles = BundlesBySource::new();
         while !sender.is_closed() {
             let now = SystemTime::now();

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{self, EventType, Recorder, Reporter};
+use spokegate_supervisor::spawn_isolated;
 
 use crate::pod_context::PodContext;
 
@@ -74,7 +75,7 @@ impl EventRecorder {
         let (object, event) = (self.pod.object_ref(kind, name), event.clone());
         event.log(&object);
         let recorder = Self::new(&self.pod).with_controller(self.controller);
-        tokio::spawn(async move {
+        spawn_isolated(async move {
             if let Err(error) = (|| recorder.publish(&event, &object)).retry(ExponentialBuilder::new()).await {
                 tracing::warn!(%error, "cannot write an Event");
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
-use spokegate_supervisor::{Backoff, changed, latest};
+use spokegate_supervisor::{Backoff, changed, idle, latest, spawn_finite};
 use tokio_util::sync::CancellationToken;
 
 use crate::pod_context::PodContext;
@@ -30,7 +30,7 @@ impl LeaderElection {
     ) -> Self {
         let election = Self::default();
         let (stop, stopped) = (election.stop.clone(), election.stopped.clone().drop_guard());
-        tokio::spawn(async move {
+        spawn_finite("leader election", async move {
             if let Some(manager) = stop.run_until_cancelled(lease_manager(&pod, lease)).await {
                 let (mut is_leader, renewal) = manager.watch().await;
                 // Dropping this drops `is_leader`, which makes the manager release the Lease.
@@ -41,7 +41,7 @@ impl LeaderElection {
                     }
                 };
                 stop.run_until_cancelled(lead).await;
-                let _ = renewal.await;
+                let _ = idle(renewal).await;
             }
             drop(stopped);
         });

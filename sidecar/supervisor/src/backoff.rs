@@ -4,6 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
+use crate::task::idle;
+
 /// Delays that double from `min` to `max`, with no limit on attempts. Jitter adds up to 100% to each.
 pub struct Backoff {
     builder: ExponentialBuilder,
@@ -47,7 +49,7 @@ impl Backoff {
     }
 
     pub async fn wait(&mut self) {
-        tokio::time::sleep(self.next_delay()).await;
+        idle(tokio::time::sleep(self.next_delay())).await;
     }
 }
 

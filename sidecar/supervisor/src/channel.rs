@@ -2,6 +2,8 @@
 
 use tokio::sync::watch;
 
+use crate::task::{expect_progress, idle};
+
 /// Wakes the receivers only if the value differs, and returns whether it did.
 pub fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
     sender.send_if_modified(|current| {
@@ -20,8 +22,13 @@ pub fn latest<T: Clone>(receiver: &mut watch::Receiver<T>) -> T {
 
 /// Waits for a new value. Never returns if the sender is dropped.
 pub async fn changed<T>(receiver: &mut watch::Receiver<T>) {
-    if receiver.changed().await.is_err() {
-        std::future::pending().await
+    expect_progress();
+    next_value(receiver).await;
+}
+
+async fn next_value<T>(receiver: &mut watch::Receiver<T>) {
+    if idle(receiver.changed()).await.is_err() {
+        idle(std::future::pending()).await
     }
 }
 
@@ -29,7 +36,7 @@ pub async fn changed<T>(receiver: &mut watch::Receiver<T>) {
 pub async fn any_change<'a, T: 'a>(receivers: impl IntoIterator<Item = &'a mut watch::Receiver<T>>) {
     let changes: Vec<_> = receivers.into_iter().map(|receiver| Box::pin(changed(receiver))).collect();
     if changes.is_empty() {
-        return std::future::pending().await;
+        return idle(std::future::pending()).await;
     }
     futures::future::select_all(changes).await;
 }
@@ -40,6 +47,6 @@ pub async fn wait_for_some<T: Clone>(input: &mut watch::Receiver<Option<T>>) -> 
         if let Some(value) = input.borrow_and_update().clone() {
             return value;
         }
-        changed(input).await;
+        next_value(input).await;
     }
 }

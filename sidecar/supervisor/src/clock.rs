@@ -2,14 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::task::idle;
+
 /// Monotonic timers miss clock steps and suspends, so the wall clock is checked at least this often.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 /// Never returns if there is no deadline.
 pub async fn sleep_until(deadline: Option<SystemTime>) {
-    let Some(deadline) = deadline else { return std::future::pending().await };
+    let Some(deadline) = deadline else { return idle(std::future::pending()).await };
     while let Ok(remaining) = deadline.duration_since(SystemTime::now()) {
-        tokio::time::sleep(remaining.min(MAX_SLEEP)).await;
+        idle(tokio::time::sleep(remaining.min(MAX_SLEEP))).await;
     }
 }
 
@@ -17,5 +19,5 @@ pub async fn sleep_until(deadline: Option<SystemTime>) {
 pub async fn sleep_until_earliest(now: SystemTime, deadlines: impl IntoIterator<Item = Option<SystemTime>>) {
     let earliest = deadlines.into_iter().flatten().filter(|deadline| *deadline >= now).min();
     let wait = earliest.map_or(MAX_SLEEP, |deadline| deadline.duration_since(SystemTime::now()).unwrap_or_default());
-    tokio::time::sleep(wait.min(MAX_SLEEP)).await;
+    idle(tokio::time::sleep(wait.min(MAX_SLEEP))).await;
 }

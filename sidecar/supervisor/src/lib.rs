@@ -1,17 +1,21 @@
-//! Runtime support for a sidecar's tasks: channels, timers, backoff, readiness and shutdown.
+//! Runtime support for a sidecar's tasks: supervision, channels, timers, backoff, readiness and shutdown.
 
 mod backoff;
 mod channel;
 mod clock;
+mod connections;
 pub mod listen;
 mod rate_limiter;
 mod readiness;
 pub mod shutdown;
-mod tasks;
+mod task;
 
 pub use backoff::Backoff;
 pub use channel::{any_change, changed, latest, publish, wait_for_some};
 pub use clock::{sleep_until, sleep_until_earliest};
+pub use connections::{GaugeGuard, drain_streams, first_success};
 pub use rate_limiter::RateLimiter;
 pub use readiness::Readiness;
-pub use tasks::{GaugeGuard, TaskGroup, drain_streams, first_success};
+pub use task::{
+    TaskGroup, idle, liveness, register_metrics, spawn, spawn_finite, spawn_isolated, spawn_restarting, supervise,
+};

@@ -14,7 +14,7 @@ use spokegate_control::{agent_identity::StoredIdentity, expiry_metric::ExpiryMet
 use spokegate_k8s::SyncState;
 use spokegate_pki::{credentials::MtlsCredentials, issue::PrivateKey};
 use spokegate_services::ServicePolicy;
-use spokegate_supervisor::{Backoff, Readiness, changed, latest, publish, sleep_until};
+use spokegate_supervisor::{Backoff, Readiness, changed, latest, publish, sleep_until, spawn, spawn_isolated};
 use spokegate_tunnel::{AgentTransport, AgentTransportConfig, Hello, Proxy, RawDialPolicy, ReceiveBudget};
 use tokio::{net::UnixListener, sync::watch};
 
@@ -99,12 +99,12 @@ pub fn start_enrolment<S: IdentityStore>(
     let tunnels = agent.tunnel.clone();
     tunnels.set_serving(false);
     let set_serving = move |serving| tunnels.set_serving(serving);
-    tokio::spawn(readiness_watch::run(readiness_check.clone(), set_serving, reconciler.dialer.redial_fn()));
-    tokio::spawn(readiness_watch::redial_on_change(info.clone(), reconciler.dialer.redial_fn()));
+    spawn("readiness watch", readiness_watch::run(readiness_check.clone(), set_serving, reconciler.dialer.redial_fn()));
+    spawn("cluster info watch", readiness_watch::redial_on_change(info.clone(), reconciler.dialer.redial_fn()));
     let snapshot = reconciler.snapshot.subscribe();
     let server = ControlServer { store, configured, snapshot, info, resolved, readiness_check };
-    tokio::spawn(Arc::new(server).serve(listener));
-    tokio::spawn(reconciler.run());
+    spawn("control server", Arc::new(server).serve(listener));
+    spawn("enrolment reconciler", reconciler.run());
     Ok(agent)
 }
 
@@ -188,7 +188,7 @@ impl<S: IdentityStore> Reconciler<S> {
                 join_dialer.tunnels.close_outdated();
             }
         } else if let Some(join_dialer) = self.join_dialer.take() {
-            tokio::spawn(async move {
+            spawn_isolated(async move {
                 join_dialer.tunnels.drain(JOIN_TUNNEL_GRACE).await;
                 drop(join_dialer);
             });

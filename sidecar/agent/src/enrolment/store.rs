@@ -9,7 +9,7 @@ use spokegate_api::{secret::text, settings::AgentSettings};
 use spokegate_k8s::{SyncState, WatchSpec};
 use spokegate_pki::issue::PrivateKey;
 use spokegate_storage::join_bundle::BUNDLE_KEY;
-use spokegate_supervisor::{changed, publish};
+use spokegate_supervisor::{changed, publish, spawn_finite};
 use tokio::sync::watch;
 
 const PRIVATE_KEY: &str = "tls.key";
@@ -53,7 +53,7 @@ impl SecretStore {
         let mut join =
             WatchSpec::named(api.clone(), &settings.join_secret).reflect_with(|secret| text(&secret, BUNDLE_KEY));
         let (sender, contents) = watch::channel(None);
-        tokio::spawn(async move {
+        spawn_finite("identity store", async move {
             loop {
                 let states = (own.borrow_and_update().single(), join.borrow_and_update().single());
                 if let (SyncState::Synced(own), SyncState::Synced(join)) = states {

@@ -10,9 +10,8 @@ use std::{
 use prometheus_client::metrics::gauge::Gauge;
 use spokegate_api::settings::AgentSettings;
 use spokegate_services::{ServiceName, ServicePolicy};
-use spokegate_supervisor::{latest, publish};
+use spokegate_supervisor::{changed, latest, publish, spawn_restarting};
 use tokio::sync::{mpsc, watch};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     ca_bundle::ServiceCaBundle,
@@ -74,7 +73,7 @@ pub(super) async fn run(mut inputs: ServiceInputs, outputs: Outputs) {
                     prefer_ipv6: cluster.api_server.iter().all(SocketAddr::is_ipv6),
                     updates: sender.clone(),
                 };
-                AbortOnDropHandle::new(tokio::spawn(watcher.run()))
+                spawn_restarting("Service watcher", move || watcher.clone().run())
             });
         }
         outputs.raw_routes.send_replace(Arc::new(raw_routes(&service_policy, &entries, &cluster)));
@@ -82,7 +81,7 @@ pub(super) async fn run(mut inputs: ServiceInputs, outputs: Outputs) {
         outputs.publish(Resolved { synced, ..cluster.resolve(&entries, problems) });
 
         tokio::select! {
-            Ok(()) = inputs.service_policy.changed() => {}
+            () = changed(&mut inputs.service_policy) => {}
             Ok(()) = roots.watched.changed() => {}
             Some(first) = updates.recv() => {
                 tokio::time::sleep(DEBOUNCE).await;

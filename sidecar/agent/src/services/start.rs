@@ -5,6 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use prometheus_client::registry::Registry;
 use spokegate_api::settings::AgentSettings;
 use spokegate_services::truncate;
+use spokegate_supervisor::spawn;
 use tokio::sync::watch;
 
 use super::{
@@ -33,7 +34,7 @@ pub fn start(inputs: ServiceInputs, registry: &mut Registry) -> ServicesHandle {
         api_server: inputs.api_server.clone(),
         own_ports: inputs.own_ports.clone(),
     };
-    tokio::spawn(reconciler::run(inputs, outputs));
+    spawn("Service reconciler", reconciler::run(inputs, outputs));
     services
 }
 

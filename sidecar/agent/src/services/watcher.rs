@@ -16,6 +16,7 @@ const DNS_REFRESH: Duration = Duration::from_secs(30);
 /// A name with no address is retried sooner, since its Service is down meanwhile.
 const DNS_RETRY: Duration = Duration::from_secs(3);
 
+#[derive(Clone)]
 pub(super) struct ServiceWatcher {
     pub client: Client,
     pub name: ServiceName,

@@ -8,6 +8,7 @@ use std::{
 use k8s_openapi::api::core::v1::ConfigMap;
 use spokegate_api::key_value::data_of;
 use spokegate_k8s::{EventRecorder, ManagedObject, PodContext, SyncState};
+use spokegate_supervisor::spawn;
 use spokegate_types::activity::{ActivityReport, LastSeen};
 use tokio::sync::Notify;
 
@@ -43,7 +44,10 @@ fn now() -> u64 {
 pub fn start(pod: &PodContext, grace: Duration) -> Arc<UserActivity> {
     let activity =
         Arc::new(UserActivity { table: Mutex::new(ActivityTable::new(grace.as_secs())), queried: Notify::new() });
-    tokio::spawn(run(activity.clone(), ManagedObject::new(pod, CONFIG_MAP), EventRecorder::new(pod)));
+    spawn(
+        "user activity reconciler",
+        run(activity.clone(), ManagedObject::new(pod, CONFIG_MAP), EventRecorder::new(pod)),
+    );
     activity
 }
 

@@ -16,7 +16,7 @@ use spokegate_k8s::{
 };
 use spokegate_pki::bundle::{self, Certificate, read_chain};
 use spokegate_storage::merged_client_ca::{MERGED_SECRET, MergedClientCa, SOURCE_LABEL};
-use spokegate_supervisor::{any_change, latest, sleep_until_earliest};
+use spokegate_supervisor::{any_change, latest, sleep_until_earliest, spawn};
 use tokio::sync::watch;
 
 use super::verifier::ClientCertVerifier;
@@ -72,7 +72,7 @@ pub fn start(
         trust: trust_sender,
         verifier: verifier_sender,
     };
-    tokio::spawn(reconciler.run());
+    spawn("client CA reconciler", reconciler.run());
     Outputs { trust, verifier }
 }
 

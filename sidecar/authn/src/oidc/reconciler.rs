@@ -7,7 +7,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use spokegate_k8s::{Event, EventRecorder, PodContext};
-use spokegate_supervisor::Backoff;
+use spokegate_supervisor::{Backoff, spawn};
 use spokegate_types::config::{JwtAuthenticator, TrustedIssuer};
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -75,7 +75,7 @@ pub fn start(
             up: up.get_or_create_owned(&label),
             key_count: key_count.get_or_create_owned(&label),
         };
-        tokio::spawn(refresher.run(waiters));
+        spawn("OIDC key refresher", refresher.run(waiters));
         requests
     });
     Ok(Issuers { keys, requests: requests.collect() })

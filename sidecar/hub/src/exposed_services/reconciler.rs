@@ -8,7 +8,7 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use spokegate_api::settings::HubSettings;
 use spokegate_k8s::{EventRecorder, ObjectMap, PodContext, SyncState, WatchSpec};
 use spokegate_services::{ExposedServices, allowlist};
-use spokegate_supervisor::{changed, latest, publish};
+use spokegate_supervisor::{changed, latest, publish, spawn_finite, spawn_isolated};
 use spokegate_types::config::ExposedService;
 use tokio::sync::watch;
 
@@ -30,7 +30,7 @@ pub fn start(
     if !settings.enable_service_proxy {
         let (exposed, receiver) = watch::channel(Some(Arc::default()));
         // A closed channel would tell its readers that this task has died.
-        tokio::spawn(async move { exposed.closed().await });
+        spawn_isolated(async move { exposed.closed().await });
         return receiver;
     }
 
@@ -40,10 +40,16 @@ pub fn start(
     let mut config_map = WatchSpec::named(pod.api::<ConfigMap>(), &settings.exposed_services_config_map_name).reflect();
     let mut resolvers =
         WatchSpec::all(Api::all(pod.client.clone())).allow_missing_crd().reflect_with(|it| Some(Resolver::read(&it)));
-    tokio::spawn(status::record_problem_events(EventRecorder::new(pod), allowlist_problems.subscribe()));
-    tokio::spawn(status::write_conditions(Api::all(pod.client.clone()), resolvers.clone(), cluster_sets));
+    spawn_finite(
+        "allowlist Events",
+        status::record_problem_events(EventRecorder::new(pod), allowlist_problems.subscribe()),
+    );
+    spawn_finite(
+        "resolver status",
+        status::write_conditions(Api::all(pod.client.clone()), resolvers.clone(), cluster_sets),
+    );
 
-    tokio::spawn(async move {
+    spawn_finite("allowlist reconciler", async move {
         let (mut listed, mut resolved) = (None, None);
         loop {
             tokio::select! {

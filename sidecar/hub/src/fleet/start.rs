@@ -9,7 +9,7 @@ use spokegate_k8s::{PodContext, Reflector, WatchSpec, leader_election::LeaderEle
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_services::{DialKind, ExposedServices};
 use spokegate_storage::hub_secret::HubSecret;
-use spokegate_supervisor::{Readiness, changed, latest, publish};
+use spokegate_supervisor::{Readiness, changed, latest, publish, spawn};
 use spokegate_tunnel::{DialTarget, HubTransportConfig, KonnectivityConfig, ReceiveBudget};
 use tokio::{net::TcpListener, sync::watch};
 
@@ -104,8 +104,11 @@ pub fn start(
         transport.wait_for_peers().await;
     };
     let ctx = Arc::new(Context::new(pod.clone(), &settings, &tunnel, metrics));
-    tokio::spawn(rejections::void_enrolments(ctx.clone(), index.clone()));
-    tokio::spawn(rejections::record_wrong_cluster_events(ctx.clone(), index.clone(), tunnel.wrong_clusters()));
+    spawn("enrolment voiding", rejections::void_enrolments(ctx.clone(), index.clone()));
+    spawn(
+        "wrong cluster Events",
+        rejections::record_wrong_cluster_events(ctx.clone(), index.clone(), tunnel.wrong_clusters()),
+    );
     let sources = Sources { secrets: secrets.clone(), index: index.clone(), signing, addresses };
     let fleet = Fleet {
         spokes: throttle::throttled(indexer.filter_routes.subscribe(), throttle::DELAY_PER_SPOKE),
@@ -118,8 +121,8 @@ pub fn start(
         secrets,
         index,
     };
-    tokio::spawn(indexer.run());
-    tokio::spawn(certificates.run());
+    spawn("indexer", indexer.run());
+    spawn("hub certificates", certificates.run());
     Ok(fleet)
 }
 
@@ -160,7 +163,7 @@ fn readiness(
     peers_synced: impl Future<Output = ()> + Send + 'static,
 ) -> Readiness {
     let (sender, receiver) = watch::channel(Err("the Spokes have not been read yet".to_owned()));
-    tokio::spawn(async move {
+    spawn("fleet readiness", async move {
         let _ = index.wait_for(Option::is_some).await;
         while let Err(error) = latest(&mut certificates) {
             publish(&sender, Err(error));

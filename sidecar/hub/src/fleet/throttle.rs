@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use spokegate_supervisor::{RateLimiter, changed, latest, publish, sleep_until};
+use spokegate_supervisor::{RateLimiter, changed, latest, publish, sleep_until, spawn};
 use spokegate_types::config::SpokeRoute;
 use tokio::sync::watch;
 
@@ -24,7 +24,7 @@ const BURST: u32 = 8;
 /// Forwards `input`. Any change but an addition passes immediately, since it may be a restriction.
 pub fn throttled(mut input: watch::Receiver<Table>, delay_per_spoke: Duration) -> watch::Receiver<Table> {
     let (output, receiver) = watch::channel(latest(&mut input));
-    tokio::spawn(async move {
+    spawn("route throttle", async move {
         let mut limiter = RateLimiter::new(BURST, Duration::ZERO);
         loop {
             changed(&mut input).await;

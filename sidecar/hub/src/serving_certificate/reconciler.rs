@@ -11,7 +11,7 @@ use spokegate_api::{key_value::data_of, settings::HubSettings};
 use spokegate_k8s::{Event, EventRecorder, ManagedObject, PodContext, Reflector, SyncState};
 use spokegate_pki::{bundle::Bundle, credentials::TlsKeyPair};
 use spokegate_storage::serving_ca::SERVING_CA_SECRET;
-use spokegate_supervisor::{Readiness, changed, publish, sleep_until_earliest};
+use spokegate_supervisor::{Readiness, changed, publish, sleep_until_earliest, spawn};
 use time::OffsetDateTime;
 use tokio::sync::watch;
 
@@ -67,7 +67,7 @@ pub fn start(pod: &PodContext, settings: &HubSettings, registry: &mut Registry) 
         own_cas: reconciler.own_cas.subscribe(),
         readiness: reconciler.readiness.subscribe(),
     };
-    tokio::spawn(reconciler.run());
+    spawn("serving certificate reconciler", reconciler.run());
     Ok(outputs)
 }
 

@@ -18,6 +18,7 @@ use spokegate_pki::{
     mtls::PeerVerifier,
 };
 use spokegate_storage::{enrolment::Enrolment, fleet_ca, hub_secret::enrolment_secret};
+use spokegate_supervisor::spawn_isolated;
 use spokegate_tunnel::{DialTarget, TunnelScope};
 use spokegate_types::names::{CONTROL_SERVER_NAME, EnrolmentId, Role};
 use tokio::sync::watch;
@@ -163,7 +164,7 @@ impl ControlClient<'_> {
             let peer_certificate = IssuedCertificate::from_der(leaf)?;
             let (sender, connection) =
                 http1::Builder::new().max_buf_size(MAX_STATUS_BYTES).handshake(TokioIo::new(stream)).await?;
-            Ok(Session { sender, peer_certificate, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) })
+            Ok(Session { sender, peer_certificate, _connection: AbortOnDropHandle::new(spawn_isolated(connection)) })
         };
         tokio::time::timeout(STEP_TIMEOUT, open).await.context("the agent does not answer")?
     }

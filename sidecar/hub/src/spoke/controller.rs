@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use spokegate_supervisor::{changed, latest, publish};
+use spokegate_supervisor::{changed, latest, publish, spawn_restarting};
 use spokegate_tunnel::Connectivity;
 use spokegate_types::names::ClusterName;
 use tokio::sync::watch;
@@ -39,9 +39,12 @@ pub async fn run(ctx: Arc<Context>, sources: Sources) {
                     continue;
                 }
                 let (input, connectivity) = (watch::Sender::new(input), watch::Sender::new(tunnels.get(name).copied()));
-                let run = reconciler::run(ctx.clone(), sources.clone(), input.subscribe(), connectivity.subscribe());
-                let task = tokio::spawn(run);
-                workers.insert(name.clone(), Worker { input, connectivity, _task: AbortOnDropHandle::new(task) });
+                let args = (ctx.clone(), sources.clone(), input.subscribe(), connectivity.subscribe());
+                let task = spawn_restarting("Spoke reconciler", move || {
+                    let (ctx, sources, input, connectivity) = args.clone();
+                    reconciler::run(ctx, sources, input, connectivity)
+                });
+                workers.insert(name.clone(), Worker { input, connectivity, _task: task });
             }
             last_index = Some(fleet);
         }

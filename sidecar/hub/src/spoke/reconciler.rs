@@ -11,7 +11,7 @@ use spokegate_api::{Address, WrongCluster, format, spoke::READY};
 use spokegate_control::messages::{AgentConfigUpdate, MAX_CONFIG_BYTES};
 use spokegate_services::ServicePolicy;
 use spokegate_storage::enrolment::Enrolment;
-use spokegate_supervisor::{Backoff, changed, latest, sleep_until};
+use spokegate_supervisor::{Backoff, changed, idle, latest, sleep_until};
 use spokegate_tunnel::{Connectivity, Transport};
 use spokegate_types::names::EnrolmentId;
 use tokio::sync::watch;
@@ -204,7 +204,7 @@ impl SpokeReconciler {
         }
 
         let (ctx, index) = (self.ctx.clone(), self.sources.index.clone());
-        let _permit = if self.failures == 0 { &ctx.sessions } else { &ctx.retry_sessions }.acquire().await;
+        let _permit = idle(if self.failures == 0 { &ctx.sessions } else { &ctx.retry_sessions }.acquire()).await;
         let client = ControlClient { ctx: &ctx, signing, index: &index, entry, config };
         let mut outcome = if should_join { Some(client.join().await) } else { None };
         self.join_failure = outcome.as_ref().and_then(|it| it.as_ref().err()).map(|error| format!("{error:#}"));

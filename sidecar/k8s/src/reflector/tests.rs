@@ -33,7 +33,11 @@ impl Fixture {
     fn new(allow_missing_crd: bool) -> Self {
         let ((events, stream), (sender, reflector)) = (mpsc::unbounded(), watch::channel(SyncState::Pending));
         let writer = Writer { sender, backoff: WatchBackoff::new("tests", MAX_BACKOFF), allow_missing_crd };
-        Self { events, reflector, task: tokio::spawn(writer.run(stream, |object: ConfigMap| object.metadata.uid)) }
+        Self {
+            events,
+            reflector,
+            task: spokegate_supervisor::spawn_isolated(writer.run(stream, |object: ConfigMap| object.metadata.uid)),
+        }
     }
 
     /// Whether the events wake a reader.

@@ -4,6 +4,7 @@ use std::{fmt::Debug, time::Duration};
 
 use kube::{Api, Resource, runtime::watcher};
 use serde::de::DeserializeOwned;
+use spokegate_supervisor::spawn_finite;
 use tokio::sync::watch;
 
 use super::{Reflector, SyncState, watch_backoff::WatchBackoff, writer::Writer};
@@ -59,7 +60,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<
         let (sender, reflector) = watch::channel(SyncState::Pending);
         let backoff = WatchBackoff::new(self.api.resource_url(), self.max_backoff);
         let writer = Writer { sender, backoff, allow_missing_crd: self.allow_missing_crd };
-        tokio::spawn(writer.run(watcher(self.api, self.config), project));
+        spawn_finite("reflector", writer.run(watcher(self.api, self.config), project));
         reflector
     }
 }

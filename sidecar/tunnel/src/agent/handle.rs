@@ -56,7 +56,7 @@ impl AgentTransport {
         registry.register("tunnel_handshakes", "Attempts to open a tunnel", shared.attempts.clone());
         for slot in 0..TUNNEL_COUNT {
             let reconnect = shared.draining.clone().run_until_cancelled_owned(reconnect::run(shared.clone(), slot));
-            shared.tasks.spawn(async { _ = reconnect.await });
+            shared.tasks.spawn_finite("tunnel dialer", reconnect);
         }
         Self { _stop: Arc::new(shared.tasks.stop_on_drop()), shared }
     }

@@ -94,7 +94,14 @@ impl Tunnel {
         shared.update(|health| health.tunnels += 1);
         let tunnel = Self::default();
         let drain_token = shared.unacked_drains.token();
-        shared.tasks.spawn(tunnel.clone().run(shared.clone(), connection, session, hub.clone(), drain_token, revoked));
+        shared.tasks.spawn_isolated(tunnel.clone().run(
+            shared.clone(),
+            connection,
+            session,
+            hub.clone(),
+            drain_token,
+            revoked,
+        ));
         Ok(tunnel)
     }
 
@@ -128,7 +135,7 @@ impl Tunnel {
                     match connection.accept().await {
                         Some(Ok((_, mut respond))) if is_closed() => respond.send_reset(h2::Reason::REFUSED_STREAM),
                         Some(Ok((request, respond))) => {
-                            shared_ref.tasks.spawn(serve(shared_ref.clone(), request, respond))
+                            shared_ref.tasks.spawn_isolated(serve(shared_ref.clone(), request, respond))
                         }
                         Some(Err(error)) => return error.to_string(),
                         None => return "the hub closed it".into(),

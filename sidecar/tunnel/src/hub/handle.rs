@@ -62,13 +62,15 @@ impl HubTransport {
             streams: TaskTracker::new(),
             metrics: Metrics::register(registry),
         });
-        shared.tasks.spawn(watch_routes(shared.clone(), config.routes));
-        shared.tasks.spawn(publish_snapshots(shared.clone()));
-        shared.tasks.spawn(upstream::serve(shared.clone(), upstream));
-        shared.tasks.spawn(tunnels::serve(shared.clone(), config.tunnels, config.proxy_protocol));
-        shared.tasks.spawn(peer_server::serve(shared.clone(), config.peers));
-        shared.tasks.spawn(peer_link::watch_peers(shared.clone()));
-        shared.tasks.spawn(wait_for_tunnels_to_move(shared.clone()));
+        shared.tasks.spawn("tunnel routes", watch_routes(shared.clone(), config.routes));
+        shared.tasks.spawn("tunnel snapshots", publish_snapshots(shared.clone()));
+        shared.tasks.spawn("upstream listener", upstream::serve(shared.clone(), upstream));
+        shared
+            .tasks
+            .spawn_finite("tunnel listener", tunnels::serve(shared.clone(), config.tunnels, config.proxy_protocol));
+        shared.tasks.spawn("peer listener", peer_server::serve(shared.clone(), config.peers));
+        shared.tasks.spawn("peer links", peer_link::watch_peers(shared.clone()));
+        shared.tasks.spawn_finite("tunnel drain", wait_for_tunnels_to_move(shared.clone()));
         Ok(Self { _stop: Arc::new(shared.tasks.stop_on_drop()), shared })
     }
 
@@ -111,7 +113,7 @@ impl HubTransport {
 
     /// Serves the client protocols of apiserver-network-proxy.
     pub fn serve_konnectivity(&self, config: KonnectivityConfig) {
-        self.shared.tasks.spawn(crate::konnectivity::serve(self.shared.clone(), config));
+        self.shared.tasks.spawn("konnectivity listener", crate::konnectivity::serve(self.shared.clone(), config));
     }
 
     /// Stops accepting tunnels, and asks agents and peers to use other replicas. Open streams continue.

@@ -110,7 +110,7 @@ async fn connect_and_sync(
         net::http2_client(start.elapsed()).handshake(stream).await.map_err(io::Error::other)?;
     let pings = connection.ping_pong();
     // It outlives the link for as long as it carries a stream.
-    shared.tasks.spawn(async {
+    shared.tasks.spawn_isolated(async {
         tokio::select! {
             _ = connection => {}
             () = net::keep_alive(pings) => {}

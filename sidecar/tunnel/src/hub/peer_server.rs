@@ -26,7 +26,7 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) {
     let listener = Listener::new(listener);
     loop {
         let accepted = listener.accept().await;
-        shared.tasks.spawn(handle_connection(shared.clone(), accepted));
+        shared.tasks.spawn_isolated(handle_connection(shared.clone(), accepted));
     }
 }
 
@@ -51,11 +51,11 @@ async fn handle_connection(shared: Arc<Shared>, (tcp, from, permit): Accepted) {
             accepted = connection.accept() => match accepted {
                 Some(Ok((_, mut respond))) if outdated.is_cancelled() => respond.send_reset(h2::Reason::REFUSED_STREAM),
                 Some(Ok((request, respond))) if request.method() == Method::CONNECT => {
-                    shared.tasks.spawn(forward(shared.clone(), request, respond));
+                    shared.tasks.spawn_isolated(forward(shared.clone(), request, respond));
                 }
                 Some(Ok((request, respond))) => {
                     let watch = serve_watch(shared.clone(), request, respond, outdated.clone());
-                    shared.tasks.spawn(async { drop(watch.await) });
+                    shared.tasks.spawn_isolated(async { drop(watch.await) });
                 }
                 _ => return,
             },

@@ -40,7 +40,7 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener, proxy_prot
         shared.routes_synced.cancelled().await;
         loop {
             let accepted = listener.accept().await;
-            shared.tasks.spawn(handle_connection(shared.clone(), accepted, proxy_protocol));
+            shared.tasks.spawn_isolated(handle_connection(shared.clone(), accepted, proxy_protocol));
         }
     };
     shared.draining.run_until_cancelled(accept).await;
@@ -197,7 +197,7 @@ mod tests {
     #[tokio::test]
     async fn refused_client_gets_the_reason_and_is_disconnected() {
         let (near, far) = tokio::io::duplex(1 << 16);
-        let client = tokio::spawn(async {
+        let client = spokegate_supervisor::spawn_isolated(async {
             let mut connection = h2::server::handshake(far).await.unwrap();
             let (request, mut respond) = connection.accept().await.unwrap().unwrap();
             let _endless = respond.send_response(http::Response::new(()), false).unwrap();

@@ -37,7 +37,7 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
         match listener.accept().await {
             Ok((envoy, _)) => {
                 let hub = shared.clone();
-                shared.tasks.spawn(async move {
+                shared.tasks.spawn_isolated(async move {
                     if let Some((envoy, agent)) = Box::pin(route(&hub, envoy)).await {
                         relay(envoy, agent, &hub.relay).await;
                     }

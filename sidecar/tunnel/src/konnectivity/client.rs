@@ -12,6 +12,7 @@ use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
 use spokegate_api::Address;
+use spokegate_supervisor::spawn_isolated;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{body::Body, client::Grpc, codegen::Service};
@@ -71,7 +72,7 @@ pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Re
 async fn dial_grpc(io: impl Io + 'static, server: &Address, destination: &Address) -> Result<ByteStream, ClientError> {
     let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await?;
     // It ends with its one stream.
-    tokio::spawn(connection);
+    spawn_isolated(connection);
     let origin: Uri = format!("https://{server}").parse()?;
     let (outgoing, queued) = mpsc::channel(QUEUE_CAPACITY);
     // Queued first, because the server sends no headers before its first response.

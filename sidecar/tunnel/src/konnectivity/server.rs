@@ -74,7 +74,7 @@ pub(crate) async fn serve(hub: Arc<Shared>, config: KonnectivityConfig) {
     let listener = Listener::new(config.listener);
     loop {
         let accepted = listener.accept().await;
-        server.hub.tasks.spawn(server.clone().handle_connection(accepted));
+        server.hub.tasks.spawn_isolated(server.clone().handle_connection(accepted));
     }
 }
 
@@ -131,7 +131,7 @@ impl Server {
         };
         let mut response = Response::default();
         match dialled {
-            Ok(cluster) => self.hub.tasks.clone().spawn(async move {
+            Ok(cluster) => self.hub.tasks.clone().spawn_isolated(async move {
                 if let Ok(client) = hyper::upgrade::on(request).await {
                     relay(ByteStream::over(TokioIo::new(client)), cluster, &self.hub.relay).await;
                 }
@@ -182,7 +182,7 @@ impl StreamingService<Packet> for Server {
 
     fn call(&mut self, request: tonic::Request<Streaming<Packet>>) -> Self::Future {
         let (outgoing, queued) = mpsc::channel(QUEUE_CAPACITY);
-        self.hub.tasks.spawn(self.clone().proxy(request.into_inner(), outgoing));
+        self.hub.tasks.spawn_isolated(self.clone().proxy(request.into_inner(), outgoing));
         ready(Ok(tonic::Response::new(ReceiverStream::new(queued).map(Ok).boxed())))
     }
 }

@@ -1,33 +1,11 @@
-//! Task groups, stream draining, and staggered connection attempts.
+//! Gauge guards, stream draining, and staggered connection attempts.
 
 use std::time::Duration;
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{sleep, timeout};
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::TaskTracker,
-};
-
-/// Tasks that are cancelled together.
-#[derive(Clone, Default)]
-pub struct TaskGroup(CancellationToken);
-
-impl TaskGroup {
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        // One child token per task, or every poll of every stream would take the same lock.
-        tokio::spawn(self.0.child_token().run_until_cancelled_owned(Box::pin(task)));
-    }
-
-    pub fn stop(&self) {
-        self.0.cancel();
-    }
-
-    pub fn stop_on_drop(&self) -> DropGuard {
-        self.0.clone().drop_guard()
-    }
-}
+use tokio_util::task::TaskTracker;
 
 /// Increments a gauge, and decrements it on drop.
 pub struct GaugeGuard(Gauge);
