@@ -20,7 +20,7 @@ spec:
     - jsonPath: .spec.serviceSelector.serviceRef.name
       name: Service
       type: string
-    - jsonPath: .status.conditions[0].status
+    - jsonPath: .status.conditions[?(@.type=="ServiceResolverAvaliable")].status
       name: Available
       type: string
     - jsonPath: .metadata.creationTimestamp
@@ -128,6 +128,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
             type: object
         required:
         - spec

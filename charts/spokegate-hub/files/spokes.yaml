@@ -202,6 +202,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               trustedCAs:
                 default: []
                 description: The ids of the fleet CAs that the agent trusts.

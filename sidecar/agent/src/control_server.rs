@@ -2,7 +2,10 @@
 
 use std::{
     collections::VecDeque,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -13,7 +16,7 @@ use http::{Response, StatusCode};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use spokegate_api::{AgentInfo, MAX_STATUS_BYTES, format, json_size};
 use spokegate_control::{
-    agent_identity::ApplyContext,
+    agent_identity::{ApplyContext, StoredIdentity},
     messages::{AgentConfigUpdate, AgentStatus, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH},
 };
 use spokegate_pki::mtls::{PeerVerifier, TlsIdentity, TrustRoots};
@@ -65,6 +68,8 @@ pub struct ControlServer<S> {
     pub snapshot: watch::Receiver<Snapshot>,
     pub info: InfoReceiver,
     pub resolved: watch::Receiver<Arc<Resolved>>,
+    /// How many sessions the hub has opened.
+    pub sessions: AtomicU64,
 }
 
 /// A connection from the hub, and the credentials that the agent presented on it.
@@ -123,16 +128,19 @@ impl<S: IdentityStore> ControlServer<S> {
     }
 
     async fn session(self: Arc<Self>, Connection { stream, joining, credentials }: Connection) -> hyper::Result<()> {
-        let server = self.clone();
+        let (server, session) = (self.clone(), self.sessions.fetch_add(1, Relaxed) + 1);
         let status = warp::get().then(move || {
             let server = server.clone();
             async move { respond(server.status().await) }
         });
         let body = warp::body::content_length_limit(MAX_CONFIG_BYTES as u64).and(warp::body::bytes());
-        let config = warp::put().and(body).then(move |body: Bytes| {
-            let (server, credentials) = (self.clone(), credentials.clone());
-            async move { respond(server.apply(&body, joining, &credentials).and_then(|()| server.status()).await) }
-        });
+        let config =
+            warp::put().and(body).then(move |body: Bytes| {
+                let (server, credentials) = (self.clone(), credentials.clone());
+                async move {
+                    respond(server.apply(&body, session, joining, &credentials).and_then(|()| server.status()).await)
+                }
+            });
         let routes = warp::path(&PATH[1..]).and(warp::path::end()).and(status.or(config));
         let service = TowerToHyperService::new(warp::service(routes));
         hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await
@@ -166,6 +174,7 @@ impl<S: IdentityStore> ControlServer<S> {
             agent_version: env!("CARGO_PKG_VERSION").into(),
             signing_request: state.key.signing_request()?,
             config_digest: config.map(|config| config.digest.clone()),
+            config_version: Some(StoredIdentity::config_version(state.identity.as_ref())),
             clock: SystemTime::now(),
             problems,
             unready: readiness.err().map(|error| truncate(&format!("{error:#}"))),
@@ -173,7 +182,15 @@ impl<S: IdentityStore> ControlServer<S> {
         })
     }
 
-    async fn apply(&self, body: &[u8], joining: bool, presented: &AgentCredentials) -> anyhow::Result<()> {
+    async fn apply(
+        &self,
+        body: &[u8],
+        session: u64,
+        joining: bool,
+        presented: &AgentCredentials,
+    ) -> anyhow::Result<()> {
+        // A later leader that found the agent up to date has left the version as it was.
+        anyhow::ensure!(session == self.sessions.load(Relaxed), "the hub has opened a later control session");
         let config: AgentConfigUpdate = format::read(body).context("cannot read the hub's config update")?;
         let (stored, state) = self.snapshot()?;
         // The hub was verified against the handshake's CAs, which may have been dropped since.

@@ -26,6 +26,9 @@ pub const IDENTIFIERS_ACCEPTED: &str = "IdentifiersAccepted";
 pub const SERVICES_ACCEPTED: &str = "ServicesAccepted";
 pub const CA_CURRENT: &str = "CACurrent";
 pub const PASS_THROUGH_ACCEPTED: &str = "PassThroughAccepted";
+/// The conditions that the hub writes, in its order. Any other is another controller's.
+pub const HUB_CONDITIONS: [&str; 7] =
+    [JOINED, CONNECTED, READY, IDENTIFIERS_ACCEPTED, SERVICES_ACCEPTED, CA_CURRENT, PASS_THROUGH_ACCEPTED];
 
 /// The reason for an agent that runs in another cluster than the one that joined.
 pub const WRONG_CLUSTER: &str = "WrongCluster";
@@ -143,6 +146,7 @@ pub struct SpokeStatus {
     /// How far the agent's clock is ahead of the hub's, if they differ by a minute or more.
     pub clock_skew_seconds: Option<i64>,
     #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 
@@ -157,6 +161,12 @@ impl Spoke {
 }
 
 impl SpokeStatus {
+    /// Without other controllers' conditions, and with the hub's in a fixed order.
+    pub fn hub_part(&self) -> Self {
+        let find = |kind: &&str| self.conditions.iter().find(|condition| condition.type_ == *kind).cloned();
+        Self { conditions: HUB_CONDITIONS.iter().filter_map(find).collect(), ..self.clone() }
+    }
+
     pub fn is_condition_true(&self, kind: &str) -> bool {
         self.conditions.iter().any(|condition| condition.type_ == kind && condition.status == "True")
     }

@@ -11,7 +11,7 @@ use spokegate_pki::{
 use spokegate_storage::fleet_ca;
 use spokegate_types::names::{ClusterName, EnrolmentId, Role};
 
-use crate::messages::AgentConfigUpdate;
+use crate::messages::{AgentConfigUpdate, ConfigVersion};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,6 +57,10 @@ impl StoredIdentity {
         })
     }
 
+    pub fn config_version(identity: Option<&Self>) -> ConfigVersion {
+        identity.and_then(|identity| identity.config.version).unwrap_or_default()
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = &Address> {
         self.config.addresses.iter().chain(&self.previous_addresses)
     }
@@ -75,8 +79,13 @@ pub struct ApplyContext<'a> {
 }
 
 impl ApplyContext<'_> {
-    /// The identity after applying `config`, or an error if that would leave the agent unable to work.
+    /// The identity after applying `config`, or an error if it is outdated or would leave the agent unable to work.
     pub fn apply(&self, mut config: AgentConfigUpdate) -> Result<StoredIdentity, &'static str> {
+        let next = StoredIdentity::config_version(self.current).next();
+        // An update with no version is from a hub that was rolled back to 0.1.0.
+        if config.version.replace(next).is_some_and(|version| version != next) {
+            return Err("the configuration update is outdated: this agent has stored another since it was made");
+        }
         let renewable = self.current.filter(|_| self.joining.is_none());
         let certificate = config.certificate.take().or_else(|| Some(renewable?.certificate.clone()));
         let certificate = certificate.ok_or("the configuration update for a join has no certificate")?;

@@ -55,6 +55,13 @@ const IDENTITY_2: &str = r#"{"version":1,"certificate":$LEAF,
     "orders":{"digest":"d","trust":[$CA],"addresses":[],"tunnelled":true,"directive":{},
         "joinsByKey":true,"retiredCAs":["r"]},
     "formerAddresses":[],"invited":"2027-01-01T00:00:00Z","spentCAs":[],"clusterUid":"c"}"#;
+const CONFIG_UPDATE_VERSIONED: &str = r#"{"version":1,"digest":"d","configVersion":7,"trust":[$CA],"addresses":[],
+    "tunnelled":true,"directive":{}}"#;
+const AGENT_STATUS_VERSIONED: &str = r#"{"version":1,"agentVersion":"0.2.0","signingRequest":"r","orders":"d",
+    "configVersion":7,"clock":"2027-01-01T00:00:00Z","problems":[]}"#;
+const IDENTITY_VERSIONED: &str = r#"{"version":1,"certificate":$LEAF,
+    "orders":{"digest":"d","configVersion":7,"trust":[$CA],"addresses":[],"tunnelled":true,"directive":{}},
+    "formerAddresses":[],"invited":"2027-01-01T00:00:00Z","spentCAs":[]}"#;
 
 fn render(sample: &str) -> String {
     let ca = new_ca();
@@ -96,6 +103,9 @@ fn every_version_1_format_round_trips() {
     assert_round_trips::<Enrolment>(ENROLMENT_2);
     assert_round_trips::<AgentStatus>(AGENT_STATUS_2);
     assert_round_trips::<StoredIdentity>(IDENTITY_2);
+    assert_round_trips::<AgentConfigUpdate>(CONFIG_UPDATE_VERSIONED);
+    assert_round_trips::<AgentStatus>(AGENT_STATUS_VERSIONED);
+    assert_round_trips::<StoredIdentity>(IDENTITY_VERSIONED);
     JoinBundle::decode(format!("spokegate-join.{}", BASE64_URL_SAFE_NO_PAD.encode(render(JOIN_BUNDLE)))).unwrap();
 }
 

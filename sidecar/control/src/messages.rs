@@ -19,11 +19,26 @@ pub const JOIN_ALPN: &[u8] = b"spokegate-join";
 /// An update is stored in a Secret, which holds 1 MiB.
 pub const MAX_CONFIG_BYTES: usize = 768 * 1024;
 
+/// Counts one agent's updates. The agent accepts only the next one, so an update that was overtaken by another is
+/// refused. The count lives with the agent alone: the hub stores nothing that a restore could set back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfigVersion(u64);
+
+impl ConfigVersion {
+    /// It wraps, so that no stored value can leave an agent unable to take updates.
+    pub fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentConfigUpdate {
-    /// The hub's digest of all fields but the certificate. The agent only echoes it.
+    /// The hub's digest of all fields but the version and the certificate. The agent only echoes it.
     pub digest: String,
+    /// The one after the version that the agent reported. A 0.1.0 hub sends none.
+    #[serde(rename = "configVersion", default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<ConfigVersion>,
     pub trust: Vec<IssuedCertificate>,
     /// If empty, the agent keeps its current addresses.
     pub addresses: Vec<Address>,
@@ -52,6 +67,7 @@ impl AgentConfigUpdate {
     ) -> Self {
         let mut config = Self {
             digest: String::new(),
+            version: None,
             trust: ca.trust(),
             addresses,
             tunnelled,
@@ -73,6 +89,9 @@ pub struct AgentStatus {
     /// The digest of the agent's stored configuration.
     #[serde(rename = "orders")]
     pub config_digest: Option<String>,
+    /// The version of the agent's stored configuration. A 0.1.0 agent reports none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_version: Option<ConfigVersion>,
     #[serde(with = "humantime_serde")]
     pub clock: SystemTime,
     /// The parts of the service policy that the agent rejects or does not recognize.

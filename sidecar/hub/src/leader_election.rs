@@ -1,10 +1,9 @@
 //! Leader election by a Lease. Only the leader runs the reconcilers of Spokes and the fleet CA, and `gc`.
-//!
-//! Every write is conditional on the version that it replaces, so two concurrent leaders only duplicate work.
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc};
 
-use spokegate_k8s::leader_election::LeaderElection;
+use spokegate_k8s::{ApiContact, leader_election::LeaderElection};
+use spokegate_storage::fleet_ca::NAME as FLEET_CA;
 use spokegate_supervisor::{GaugeGuard, spawn};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -13,17 +12,26 @@ use crate::{
     fleet_ca, gc, spoke,
 };
 
-const LEASE: &str = "spokegate-hub";
+pub const LEASE: &str = "spokegate-hub";
 
 /// Joins and renewals pause while there is no leader. User requests are still served.
-pub fn start(ctx: Arc<Context>, sources: Sources) -> LeaderElection {
-    LeaderElection::start(ctx.pod.clone(), LEASE, move || {
-        tracing::info!("this replica is the leader");
-        let tasks = [
-            spawn("fleet CA reconciler", fleet_ca::run(ctx.clone(), sources.clone())),
-            spawn("garbage collector", gc::run(ctx.clone(), sources.clone())),
-            spawn("Spoke controller", spoke::controller::run(ctx.clone(), sources.clone())),
-        ];
-        (tasks.map(AbortOnDropHandle::new), GaugeGuard::new(&ctx.metrics.leader))
-    })
+pub fn start(ctx: Arc<Context>, sources: Sources, contact: ApiContact) -> LeaderElection {
+    let secrets = sources.secrets.clone();
+    // The first leader begins by creating the fleet CA.
+    let is_new_installation = move || secrets.borrow().synced().is_some_and(|all| all.get(FLEET_CA).is_none());
+    let election = LeaderElection::start(&ctx.pod, LEASE, contact, is_new_installation);
+    spawn("leader", ctx.pod.leadership.clone().while_leading(move || lead(ctx.clone(), sources.clone())));
+    election
+}
+
+async fn lead(ctx: Arc<Context>, sources: Sources) {
+    tracing::info!("this replica is the leader");
+    let leadership = &ctx.pod.leadership;
+    let tasks = [
+        spawn("fleet CA reconciler", leadership.fence(fleet_ca::run(ctx.clone(), sources.clone()))),
+        spawn("garbage collector", leadership.fence(gc::run(ctx.clone(), sources.clone()))),
+        spawn("Spoke controller", leadership.fence(spoke::controller::run(ctx.clone(), sources))),
+    ];
+    let _guards = (tasks.map(AbortOnDropHandle::new), GaugeGuard::new(&ctx.metrics.leader));
+    pending().await
 }

@@ -18,3 +18,4 @@ mod metrics;
 pub mod run;
 mod serving_certificate;
 mod spoke;
+mod staleness;

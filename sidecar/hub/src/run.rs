@@ -80,7 +80,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     }
     .boxed();
     let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, on_drain)?;
-    let checks = vec![fleet.readiness.clone(), authn.readiness.clone(), draining];
+    let checks = vec![fleet.readiness.clone(), fleet.staleness.clone(), authn.readiness.clone(), draining];
     let health = HealthServer { checks, xds: xds.clone(), admin, registry };
     let bootstrap = bootstrap(&state, &wasm, &settings, listen::bind_address(args.users_address, 9092))?;
     let mut startup = Some((bootstrap, health, health_listener));

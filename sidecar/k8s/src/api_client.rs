@@ -3,10 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use kube::{
-    client::ClientBuilder,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use secrecy::ExposeSecret;
 use spokegate_api::token_file;
 use spokegate_pki::bundle::Certificate;
@@ -14,7 +11,7 @@ use spokegate_supervisor::{idle, publish, spawn};
 use tokio::sync::watch;
 use tower::{timeout::TimeoutLayer, util::MapFutureLayer};
 
-use crate::token::BearerToken;
+use crate::{connection_pool, token::BearerToken};
 
 /// The kubelet replaces a token minutes before it expires, so this is early enough.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
@@ -58,7 +55,7 @@ impl ApiClient {
 fn client(config: kube::Config) -> kube::Result<kube::Client> {
     // An outage of the API server is no hang.
     let idle_while_waiting = MapFutureLayer::new(idle);
-    let builder = ClientBuilder::try_from(token_file::trimmed(config))?;
+    let builder = connection_pool::builder(token_file::trimmed(config))?;
     Ok(builder.with_layer(&TimeoutLayer::new(RESPONSE_TIMEOUT)).with_layer(&idle_while_waiting).build())
 }
 

@@ -5,7 +5,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ObjectReference;
 use spokegate_api::key_value::NamespacedObject;
 
-use crate::reflector::{Reflector, WatchSpec};
+use crate::{
+    leadership::Leadership,
+    reflector::{Reflector, WatchSpec},
+};
 
 /// Shorter than for other objects: a removed CA must not stay trusted for long after an outage.
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -16,11 +19,17 @@ pub struct PodContext {
     pub client: kube::Client,
     pub namespace: String,
     pub pod_name: String,
+    pub leadership: Leadership,
 }
 
 impl PodContext {
     pub fn new(client: &kube::Client, namespace: &str, pod_name: &str) -> Self {
-        Self { client: client.clone(), namespace: namespace.into(), pod_name: pod_name.into() }
+        Self {
+            client: client.clone(),
+            namespace: namespace.into(),
+            pod_name: pod_name.into(),
+            leadership: Leadership::default(),
+        }
     }
 
     /// A reference to an object of the core API group in this namespace.

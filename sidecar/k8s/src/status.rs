@@ -2,20 +2,44 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{
-    Api,
+    Api, Resource,
     api::{ObjectMeta, Patch, PatchParams},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-/// A merge patch. The UID is a precondition, so a later object of the same name never gets this status.
+const FIELD_MANAGER: &str = "spokegate-hub";
+
+/// Server-side apply, which leaves alone what other controllers have written, and returns the stored object. The UID is
+/// a precondition, so a later object of the same name never gets this status.
+pub async fn apply_status<K: Resource<DynamicType = ()> + DeserializeOwned>(
+    api: &Api<K>,
+    object: &ObjectMeta,
+    status: impl Serialize,
+) -> kube::Result<K> {
+    let mut status = json!(status);
+    // A field is removed by leaving it out. A null would be stored.
+    if let Some(fields) = status.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    let name = object.name.as_deref().unwrap_or_default();
+    let metadata = json!({"name": name, "uid": object.uid});
+    let applied =
+        json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata, "status": status});
+    api.patch_status(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(applied)).await
+}
+
+/// A merge patch, which replaces whole lists. So it is conditional on the version of `object`, and `status` must include
+/// the conditions that other controllers have in that version.
 pub async fn patch_status<K: DeserializeOwned>(
     api: &Api<K>,
     object: &ObjectMeta,
     status: impl Serialize,
 ) -> kube::Result<()> {
-    let patch = Patch::Merge(json!({"metadata": {"uid": object.uid}, "status": status}));
-    api.patch_status(object.name.as_deref().unwrap_or_default(), &PatchParams::default(), &patch).await.map(drop)
+    let metadata = json!({"uid": object.uid, "resourceVersion": object.resource_version});
+    let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    api.patch_status(object.name.as_deref().unwrap_or_default(), &params, &patch).await.map(drop)
 }
 
 /// A condition of `object`. It keeps the `lastTransitionTime` of `previous` while its status stays the same.

@@ -102,7 +102,7 @@ pub fn start_enrolment<S: IdentityStore>(
     spawn("readiness watch", readiness_watch::run(readiness_check.clone(), set_serving, reconciler.dialer.redial_fn()));
     spawn("cluster info watch", readiness_watch::redial_on_change(info.clone(), reconciler.dialer.redial_fn()));
     let snapshot = reconciler.snapshot.subscribe();
-    let server = ControlServer { store, configured, snapshot, info, resolved, readiness_check };
+    let server = ControlServer { store, configured, snapshot, info, resolved, readiness_check, sessions: 0.into() };
     spawn("control server", Arc::new(server).serve(listener));
     spawn("enrolment reconciler", reconciler.run());
     Ok(agent)

@@ -127,6 +127,26 @@ fn a_config_update_with_unusable_credentials_is_rejected() {
 }
 
 #[test]
+fn an_agent_takes_only_the_update_after_the_one_that_it_has_stored() {
+    let (mut fixture, ca) = (Agent::new(), new_ca());
+    fixture.issue_certificate(&ca, true);
+    let update = |host, version| AgentConfigUpdate { version, ..config(&ca, &[host], None) };
+    // As a restarted agent or another replica would read it.
+    let held = |fixture: &Agent| StoredIdentity::config_version(fixture.state(SystemTime::now()).identity.as_ref());
+    let first = held(&fixture);
+    fixture.apply(update("new", Some(first.next())), false).unwrap();
+    for outdated in [first, first.next()] {
+        assert!(fixture.apply(update("old", Some(outdated)), false).unwrap_err().contains("outdated"));
+    }
+    // A hub that was rolled back sends no version, and its update counts too.
+    fixture.apply(update("unversioned", None), false).unwrap();
+    assert_eq!(held(&fixture), first.next().next());
+
+    fixture.identity.as_mut().unwrap().config.version = serde_json::from_value(u64::MAX.into()).unwrap();
+    fixture.apply(update("wrapped", Some(held(&fixture).next())), false).unwrap();
+}
+
+#[test]
 fn an_agent_dials_the_current_and_previous_addresses() {
     let (mut fixture, ca) = (Agent::new(), new_ca());
     fixture.issue_certificate(&ca, true);

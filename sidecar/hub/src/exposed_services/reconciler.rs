@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::{Api, Resource};
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use spokegate_api::settings::HubSettings;
-use spokegate_k8s::{EventRecorder, ObjectMap, PodContext, SyncState, WatchSpec};
+use spokegate_k8s::{ObjectMap, PodContext, SyncState, WatchSpec};
 use spokegate_services::{ExposedServices, allowlist};
 use spokegate_supervisor::{changed, latest, publish, spawn_finite, spawn_isolated};
 use spokegate_types::config::ExposedService;
@@ -40,14 +40,7 @@ pub fn start(
     let mut config_map = WatchSpec::named(pod.api::<ConfigMap>(), &settings.exposed_services_config_map_name).reflect();
     let mut resolvers =
         WatchSpec::all(Api::all(pod.client.clone())).allow_missing_crd().reflect_with(|it| Some(Resolver::read(&it)));
-    spawn_finite(
-        "allowlist Events",
-        status::record_problem_events(EventRecorder::new(pod), allowlist_problems.subscribe()),
-    );
-    spawn_finite(
-        "resolver status",
-        status::write_conditions(Api::all(pod.client.clone()), resolvers.clone(), cluster_sets),
-    );
+    status::start(pod, allowlist_problems.subscribe(), resolvers.clone(), cluster_sets);
 
     spawn_finite("allowlist reconciler", async move {
         let (mut listed, mut resolved) = (None, None);

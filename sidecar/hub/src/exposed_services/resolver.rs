@@ -31,7 +31,7 @@ const NO_SUCH_SET: &str = "ManagedClusterSetNotExisted";
     printcolumn = r#"{"name":"Set","type":"string","jsonPath":".spec.managedClusterSelector.managedClusterSet.name"}"#,
     printcolumn = r#"{"name":"Namespace","type":"string","jsonPath":".spec.serviceSelector.serviceRef.namespace"}"#,
     printcolumn = r#"{"name":"Service","type":"string","jsonPath":".spec.serviceSelector.serviceRef.name"}"#,
-    printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[0].status"}"#,
+    printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[?(@.type==\"ServiceResolverAvaliable\")].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -84,6 +84,7 @@ struct ServiceRef {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct ResolverStatus {
     #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
 
@@ -97,13 +98,15 @@ pub(crate) struct Resolver {
     /// The Service that it exposes, or why its spec is invalid.
     pub entry: Result<ExposedService, &'static str>,
     condition: Option<Condition>,
+    /// Those of other controllers.
+    pub other_conditions: Vec<Condition>,
 }
 
 impl Resolver {
     pub fn read(resolver: &GuardedResolver) -> Self {
-        let mut conditions = resolver.0.iter().flat_map(|it| &it.status).flat_map(|status| &status.conditions);
-        let condition = conditions.find(|condition| condition.type_ == CONDITION).cloned();
-        Self { metadata: resolver.meta().clone(), entry: entry(resolver), condition }
+        let conditions = resolver.0.iter().flat_map(|it| &it.status).flat_map(|status| &status.conditions);
+        let (mut own, other_conditions): (Vec<_>, _) = conditions.cloned().partition(|it| it.type_ == CONDITION);
+        Self { metadata: resolver.meta().clone(), entry: entry(resolver), condition: own.pop(), other_conditions }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Records Events for the allowlist, and writes the resolvers' conditions.
+//! On the leader, records Events for the allowlist, and writes the resolvers' conditions.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,9 +9,9 @@ use std::{
 use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
 use kube::Api;
 use serde_json::json;
-use spokegate_k8s::{Event, EventRecorder, Reflector, status::patch_status};
+use spokegate_k8s::{Event, EventRecorder, PodContext, Reflector, status::patch_status};
 use spokegate_services::allowlist::EntryError;
-use spokegate_supervisor::latest;
+use spokegate_supervisor::{latest, spawn_finite};
 use tokio::{sync::watch, time::Instant};
 
 use super::resolver::{GuardedResolver, Resolver, new_condition};
@@ -27,10 +27,20 @@ const MAX_EVENTS: usize = 20;
 /// The problems of one version of the ConfigMap.
 type AllowlistProblems = (ObjectReference, Vec<EntryError>);
 
-pub(super) async fn record_problem_events(
-    recorder: EventRecorder,
-    mut allowlist_problems: watch::Receiver<AllowlistProblems>,
+pub(super) fn start(
+    pod: &PodContext,
+    problems: watch::Receiver<AllowlistProblems>,
+    resolvers: Reflector<Resolver>,
+    sets: ClusterSets,
 ) {
+    let (recorder_pod, api) = (pod.clone(), Api::all(pod.client.clone()));
+    let events = move || record_problem_events(EventRecorder::new(&recorder_pod), problems.clone());
+    spawn_finite("allowlist Events", pod.leadership.clone().while_leading(events));
+    let conditions = move || write_conditions(api.clone(), resolvers.clone(), sets.clone());
+    spawn_finite("resolver status", pod.leadership.clone().while_leading(conditions));
+}
+
+async fn record_problem_events(recorder: EventRecorder, mut allowlist_problems: watch::Receiver<AllowlistProblems>) {
     loop {
         let (config_map, problems) = latest(&mut allowlist_problems);
         let mut delay = EVENT_REPEAT_INTERVAL;
@@ -47,11 +57,7 @@ pub(super) async fn record_problem_events(
     }
 }
 
-pub(super) async fn write_conditions(
-    api: Api<GuardedResolver>,
-    mut resolvers: Reflector<Resolver>,
-    mut sets: ClusterSets,
-) {
+async fn write_conditions(api: Api<GuardedResolver>, mut resolvers: Reflector<Resolver>, mut sets: ClusterSets) {
     let mut written: BTreeMap<_, (_, Instant)> = BTreeMap::new();
     loop {
         written.retain(|_, (_, at)| at.elapsed() < RETRY_INTERVAL);
@@ -64,10 +70,15 @@ pub(super) async fn write_conditions(
             if written.get(&resolver.metadata.uid).is_some_and(|(last, _)| *last == state) {
                 continue;
             }
-            written.insert(resolver.metadata.uid.clone(), (state, Instant::now()));
-            if let Err(error) = patch_status(&api, &resolver.metadata, json!({"conditions": [condition]})).await {
-                tracing::warn!(%error, resolver = name, "cannot write the status of a resolver");
+            // Not server-side apply: the CRD may be cluster-proxy's, whose list of conditions is atomic.
+            let conditions: Vec<_> = [&condition].into_iter().chain(&resolver.other_conditions).collect();
+            match patch_status(&api, &resolver.metadata, json!({"conditions": conditions})).await {
+                // The watch brings the newer version.
+                Err(kube::Error::Api(status)) if status.code == 409 => continue,
+                Err(error) => tracing::warn!(%error, resolver = name, "cannot write the status of a resolver"),
+                Ok(()) => {}
             }
+            written.insert(resolver.metadata.uid.clone(), (state, Instant::now()));
         }
         tokio::select! {
             changed = resolvers.changed() => if changed.is_err() { return },

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 use kube::Api;
 use prometheus_client::registry::Registry;
 use spokegate_api::{Address, settings::HubSettings};
-use spokegate_k8s::{PodContext, Reflector, WatchSpec, leader_election::LeaderElection};
+use spokegate_k8s::{ApiContact, PodContext, Reflector, WatchSpec, leader_election::LeaderElection};
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_services::{DialKind, ExposedServices};
 use spokegate_storage::hub_secret::HubSecret;
@@ -25,6 +25,7 @@ use crate::{
     konnectivity, leader_election,
     metrics::Metrics,
     spoke::rejections,
+    staleness,
 };
 
 pub struct FleetInputs {
@@ -46,6 +47,7 @@ pub struct Fleet {
     /// Every CA whose leaves belong to the fleet, as PEM.
     pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
     pub readiness: Readiness,
+    pub staleness: Readiness,
     pub tunnel: spokegate_tunnel::HubTransport,
     settings: Arc<HubSettings>,
     secrets: Reflector<HubSecret>,
@@ -110,12 +112,14 @@ pub fn start(
         rejections::record_wrong_cluster_events(ctx.clone(), index.clone(), tunnel.wrong_clusters()),
     );
     let sources = Sources { secrets: secrets.clone(), index: index.clone(), signing, addresses };
+    let contact = ApiContact::start(pod, leader_election::LEASE);
     let fleet = Fleet {
+        staleness: staleness::readiness(contact.clone(), tunnel.clone()),
         spokes: throttle::throttled(indexer.filter_routes.subscribe(), throttle::DELAY_PER_SPOKE),
         credentials: certificates.credentials.subscribe(),
         fleet_trust: certificates.fleet_trust.subscribe(),
         readiness: readiness(certificates.readiness.subscribe(), index.clone(), peers_synced),
-        election: leader_election::start(ctx, sources),
+        election: leader_election::start(ctx, sources, contact),
         tunnel,
         settings,
         secrets,

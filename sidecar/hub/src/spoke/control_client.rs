@@ -12,7 +12,9 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use spokegate_api::{AgentInfo, MAX_STATUS_BYTES, WrongCluster, format, timestamp::unix_seconds};
-use spokegate_control::messages::{AgentConfigUpdate, AgentStatus, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH};
+use spokegate_control::messages::{
+    AgentConfigUpdate, AgentStatus, ConfigVersion, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH,
+};
 use spokegate_pki::{
     issue::{IssuedCertificate, LeafSpec, PublicKey},
     mtls::PeerVerifier,
@@ -69,10 +71,10 @@ impl ControlClient<'_> {
             self.check_cluster(existing, &initial_status)?;
         }
         if entry.enrolment().is_none_or(|existing| existing.id != id) {
-            self.enrol(id.clone(), key.clone(), initial_status.agent.sanitized()).await?;
+            self.enrol(id.clone(), key.clone(), initial_status.agent.clone().sanitized()).await?;
         }
         let certificate = self.sign(&id, &key)?;
-        let status = session.request(Some(&self.update(Some(certificate.clone())))).await?;
+        let status = session.request(Some(&self.update(&initial_status, Some(certificate.clone())))).await?;
         let unready = Some("it has only just been given its certificate".into());
         Ok((id, ObservedAgent { unready, ..self.observe(status, &certificate)? }))
     }
@@ -105,13 +107,19 @@ impl ControlClient<'_> {
         let is_due = SystemTime::now() >= peer_certificate.renew_at() || !peer_certificate.is_signed_by(signer);
         let renewed = is_due.then(|| self.sign(&enrolment.id, &enrolment.key)).transpose()?;
         if renewed.is_some() || status.config_digest.as_ref() != Some(&self.config.digest) {
-            status = session.request(Some(&self.update(renewed.clone()))).await?;
+            status = session.request(Some(&self.update(&status, renewed.clone()))).await?;
         }
         self.observe(status, renewed.as_ref().unwrap_or(&session.peer_certificate))
     }
 
-    fn update(&self, certificate: Option<IssuedCertificate>) -> AgentConfigUpdate {
-        AgentConfigUpdate { certificate, ..self.config.clone() }
+    /// This task runs only while the replica leads (`Leadership::fence`), so it still led after the agent sent `status`.
+    /// If a later leader updates the agent before this arrives, the version no longer fits.
+    fn update(&self, status: &AgentStatus, certificate: Option<IssuedCertificate>) -> AgentConfigUpdate {
+        AgentConfigUpdate {
+            version: status.config_version.map(ConfigVersion::next),
+            certificate,
+            ..self.config.clone()
+        }
     }
 
     /// Must precede any config update, since an agent treats one as permission to serve in its cluster.

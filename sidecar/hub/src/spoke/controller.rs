@@ -42,7 +42,7 @@ pub async fn run(ctx: Arc<Context>, sources: Sources) {
                 let args = (ctx.clone(), sources.clone(), input.subscribe(), connectivity.subscribe());
                 let task = spawn_restarting("Spoke reconciler", move || {
                     let (ctx, sources, input, connectivity) = args.clone();
-                    reconciler::run(ctx, sources, input, connectivity)
+                    ctx.pod.leadership.fence(reconciler::run(ctx.clone(), sources, input, connectivity))
                 });
                 workers.insert(name.clone(), Worker { input, connectivity, _task: task });
             }

@@ -7,16 +7,16 @@ use std::{
 
 use anyhow::Context as _;
 use kube::{
-    Resource, ResourceExt,
+    Api, Resource, ResourceExt,
     api::{Patch, PatchParams},
     runtime::events::EventType,
 };
 use serde_json::{Map, json};
 use spokegate_api::{
     ACCEPT_CLUSTER_ANNOTATION, AgentInfo, ClusterUid,
-    spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, SpokeStatus},
+    spoke::{ENROLMENT_ANNOTATION, HUB_CONDITIONS, JOINED_ANNOTATION, Spoke, SpokeStatus},
 };
-use spokegate_k8s::status::patch_status;
+use spokegate_k8s::status::{apply_status, patch_status};
 use spokegate_storage::hub_secret::enrolment_secret;
 use spokegate_supervisor::RateLimiter;
 
@@ -31,7 +31,7 @@ const EVENT_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct StatusWriter {
     ctx: Arc<Context>,
-    /// The status as last written, or as first read.
+    /// The hub's part of the status, as last written, or as first read.
     pub status: SpokeStatus,
     /// From this time on, a cached status that differs is another writer's change, and is overwritten.
     pub cache_synced_by: SystemTime,
@@ -40,7 +40,7 @@ pub struct StatusWriter {
 
 impl StatusWriter {
     pub fn new(ctx: Arc<Context>, entry: &SpokeEntry) -> Self {
-        let status = entry.spoke.status.clone().unwrap_or_default();
+        let status = entry.spoke.status.as_ref().map(SpokeStatus::hub_part).unwrap_or_default();
         let events = RateLimiter::new(EVENT_BURST, EVENT_INTERVAL);
         Self { ctx, status, cache_synced_by: SystemTime::UNIX_EPOCH, events }
     }
@@ -95,11 +95,12 @@ impl StatusWriter {
     }
 
     pub async fn write_status(&mut self, entry: &SpokeEntry, status: SpokeStatus) -> anyhow::Result<()> {
-        let is_stored = entry.spoke.status.as_ref() == Some(&status) || SystemTime::now() < self.cache_synced_by;
+        let cached = entry.spoke.status.as_ref().map(SpokeStatus::hub_part);
+        let is_stored = cached.as_ref() == Some(&status) || SystemTime::now() < self.cache_synced_by;
         if status == self.status && is_stored {
             return Ok(());
         }
-        let written = self.ctx.limited(patch_status(&self.ctx.spokes, &entry.spoke.metadata, &status)).await;
+        let written = self.ctx.limited(store(&self.ctx.spokes, &entry.spoke, &status)).await;
         written.with_context(|| format!("cannot write the status of the Spoke {}", entry.name))?;
         self.cache_synced_by = SystemTime::now() + MAX_CACHE_LAG;
         let before = std::mem::replace(&mut self.status, status);
@@ -113,4 +114,16 @@ impl StatusWriter {
         }
         Ok(())
     }
+}
+
+async fn store(api: &Api<Spoke>, spoke: &Spoke, status: &SpokeStatus) -> kube::Result<()> {
+    let applied = apply_status(api, &spoke.metadata, status).await?;
+    let stored = applied.status.unwrap_or_default();
+    if stored.hub_part() == *status {
+        return Ok(());
+    }
+    // Apply does not remove a field that another manager owns too, as 0.1.0 does of all that it wrote.
+    let others = stored.conditions.into_iter().filter(|condition| !HUB_CONDITIONS.contains(&&*condition.type_));
+    let conditions = status.conditions.iter().cloned().chain(others).collect();
+    patch_status(api, &applied.metadata, SpokeStatus { conditions, ..status.clone() }).await
 }

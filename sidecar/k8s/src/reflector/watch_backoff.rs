@@ -5,6 +5,8 @@ use std::time::Duration;
 use spokegate_supervisor::Backoff;
 use tokio::time::Instant;
 
+use crate::resync;
+
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 /// A resumed watch emits no event while nothing changes, so this long without an error counts as recovery.
 const RESET_AFTER: Duration = Duration::from_secs(60);
@@ -36,6 +38,9 @@ impl WatchBackoff {
             tracing::warn!(%error, "cannot watch {}; keeping the cached objects", self.resource);
         }
         (self.last_failure, self.last_error) = (Instant::now(), error);
-        self.backoff.wait().await;
+        tokio::select! {
+            () = self.backoff.wait() => {}
+            () = resync::requested() => {}
+        }
     }
 }

@@ -8,6 +8,7 @@ use spokegate_supervisor::spawn_finite;
 use tokio::sync::watch;
 
 use super::{Reflector, SyncState, watch_backoff::WatchBackoff, writer::Writer};
+use crate::resync;
 
 /// kube's default backoff grows to a minute, which would delay revocations for that long after an outage.
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
@@ -60,7 +61,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<
         let (sender, reflector) = watch::channel(SyncState::Pending);
         let backoff = WatchBackoff::new(self.api.resource_url(), self.max_backoff);
         let writer = Writer { sender, backoff, allow_missing_crd: self.allow_missing_crd };
-        spawn_finite("reflector", writer.run(watcher(self.api, self.config), project));
+        spawn_finite("reflector", writer.run(resync::watcher(self.api, self.config), project));
         reflector
     }
 }

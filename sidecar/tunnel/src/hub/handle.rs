@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use prometheus_client::registry::Registry;
-use spokegate_api::WrongCluster;
+use spokegate_api::{Address, WrongCluster};
 use spokegate_supervisor::{TaskGroup, changed, drain_streams, publish, wait_for_some};
 use spokegate_types::names::ClusterName;
 use tokio::{
@@ -16,8 +16,16 @@ use tokio_util::{
 };
 
 use super::{
-    config::HubTransportConfig, dial::DialScope, dial_error::DialError, metrics::Metrics, peer_link, peer_server,
-    registry::TunnelRegistry, shared::Shared, tunnel_info::Connectivity, tunnels, upstream,
+    config::HubTransportConfig,
+    dial::DialScope,
+    dial_error::DialError,
+    metrics::Metrics,
+    peer_contact::{self, PeerContact},
+    peer_link, peer_server,
+    registry::TunnelRegistry,
+    shared::Shared,
+    tunnel_info::Connectivity,
+    tunnels, upstream,
 };
 use crate::{
     konnectivity::KonnectivityConfig,
@@ -51,6 +59,8 @@ impl HubTransport {
             tls: config.tls,
             peer_addresses: config.peer_addresses,
             attempted_peers: watch::Sender::default(),
+            watchers: watch::Sender::default(),
+            api_contact: watch::Sender::default(),
             registry: TunnelRegistry::default(),
             local_tunnels: watch::Sender::default(),
             connected: watch::Sender::default(),
@@ -109,6 +119,16 @@ impl HubTransport {
                 () = changed(&mut attempted) => {}
             }
         }
+    }
+
+    /// Sets what peers are told when they ask: when this replica's caches were last known to be current.
+    pub fn report_api_contact(&self, current_at: Instant) {
+        self.shared.api_contact.send_replace(Some(current_at));
+    }
+
+    /// One result for each other replica that this one knows of, with its address if it is listed.
+    pub async fn ask_peers_for_api_contact(&self) -> Vec<(Option<Address>, PeerContact)> {
+        peer_contact::ask_all(&self.shared).await
     }
 
     /// Serves the client protocols of apiserver-network-proxy.

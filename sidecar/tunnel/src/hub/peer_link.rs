@@ -13,6 +13,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{
     config::HubTls,
+    peer_contact::INSTANCE_HEADER,
     registry::Peer,
     shared::Shared,
     tunnel_info::{PeerMessage, TunnelsByCluster, apply},
@@ -116,7 +117,8 @@ async fn connect_and_sync(
             () = net::keep_alive(pings) => {}
         }
     });
-    let request = Request::get(WATCH_URI).body(()).map_err(io::Error::other)?;
+    let request =
+        Request::get(WATCH_URI).header(INSTANCE_HEADER, shared.instance).body(()).map_err(io::Error::other)?;
     let (response, send) = sender.send_request(request, true).map_err(io::Error::other)?;
     let body = Http2::new(send, response.await.map_err(io::Error::other)?.into_body());
     let mut messages = FramedRead::new(ByteStream::new(body), LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     dial::DialScope,
     dial_error::DialError,
+    peer_contact::{self, CONTACT_URI},
     shared::Shared,
     tunnel_info::{PeerMessage, TunnelsByCluster, diff},
 };
@@ -53,6 +54,7 @@ async fn handle_connection(shared: Arc<Shared>, (tcp, from, permit): Accepted) {
                 Some(Ok((request, respond))) if request.method() == Method::CONNECT => {
                     shared.tasks.spawn_isolated(forward(shared.clone(), request, respond));
                 }
+                Some(Ok((request, respond))) if request.uri() == CONTACT_URI => peer_contact::answer(&shared, respond),
                 Some(Ok((request, respond))) => {
                     let watch = serve_watch(shared.clone(), request, respond, outdated.clone());
                     shared.tasks.spawn_isolated(async { drop(watch.await) });
@@ -87,6 +89,7 @@ async fn serve_watch(
     mut respond: SendResponse<Bytes>,
     outdated: CancellationToken,
 ) -> io::Result<()> {
+    let _watcher = peer_contact::add_watcher(&shared, request.headers());
     let send = respond.send_response(Response::new(()), false).map_err(io::Error::other)?;
     let mut peer = ByteStream::new(Http2::new(send, request.into_body()));
     let mut local_tunnels = shared.local_tunnels.subscribe();

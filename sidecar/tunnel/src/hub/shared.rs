@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use spokegate_api::{Address, WrongCluster};
@@ -27,6 +27,10 @@ pub(crate) struct Shared {
     pub(super) tls: watch::Receiver<Option<Arc<HubTls>>>,
     pub(super) peer_addresses: watch::Receiver<Arc<BTreeSet<Address>>>,
     pub(super) attempted_peers: watch::Sender<BTreeSet<Address>>,
+    /// The instances that watch this replica, including those added since it last read the peer list.
+    pub(super) watchers: watch::Sender<Vec<Weak<Option<u64>>>>,
+    /// When this replica's caches were last known to be current.
+    pub(super) api_contact: watch::Sender<Option<tokio::time::Instant>>,
     pub(super) registry: TunnelRegistry,
     pub(super) local_tunnels: watch::Sender<Arc<TunnelsByCluster>>,
     pub(super) connected: watch::Sender<Arc<BTreeMap<ClusterName, Connectivity>>>,
