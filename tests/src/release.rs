@@ -2,7 +2,7 @@
 
 use std::{
     net::SocketAddr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
@@ -196,14 +196,25 @@ impl Release {
         try_join_all(self.pods().iter().map(|pod| pod.wait_until_ready())).await.map(drop)
     }
 
+    /// A replica that reaches the API server at `address`, not started yet.
+    pub fn new_pod_via(&self, address: SocketAddr) -> Result<Arc<Pod>> {
+        let (name, user) = (&self.spec.name, json!({"tokenFile": self.token_file}));
+        let config = kubeconfig(name, address, &self.spec.api.ca_file, user);
+        self.new_pod_with(&self.sandbox.file(&format!("{name}-{}.kubeconfig", address.port()), config)?)
+    }
+
     fn new_pod(&self) -> Result<Arc<Pod>> {
+        self.new_pod_with(&self.kubeconfig)
+    }
+
+    fn new_pod_with(&self, kubeconfig: &Path) -> Result<Arc<Pod>> {
         let mut state = self.state.lock().unwrap();
         let spec = PodSpec {
             name: format!("{}-{}", self.spec.name, state.pods_created),
             chart: self.spec.chart,
             version: &self.version(),
             config: &self.sandbox.path(&format!("{}.yaml", self.spec.name)),
-            kubeconfig: &self.kubeconfig,
+            kubeconfig,
             addresses: if state.pods_created == 0 { self.first_addresses } else { Addresses::claim(&self.sandbox)? },
             workers: self.spec.workers,
         };
