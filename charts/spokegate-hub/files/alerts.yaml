@@ -49,6 +49,20 @@ groups:
         annotations:
           summary: Envoy's wasm filter crashed, and its open requests were reset.
           description: "This is a bug. Report it with the log of the container envoy of {{ $labels.instance }}."
+      # For hub and agents, like the next one.
+      - alert: SpokegateTaskFailed
+        expr: increase(spokegate_task_failures_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A task of a sidecar has panicked, ended or hung.
+          description: "This is a bug. Report it with the log of the container sidecar of {{ $labels.instance }}."
+      - alert: SpokegateConfigRejected
+        expr: spokegate_envoy_config_rejected > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Envoy has rejected a certificate, CA or key, and serves without it.
+          description: "See the Events of the namespace, and the log of the container envoy of {{ $labels.instance }}."
       - alert: SpokegateReconcileFailing
         expr: sum(rate(spokegate_spoke_reconcile_errors_total[5m])) > 0
         for: 15m

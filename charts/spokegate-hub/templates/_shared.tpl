@@ -238,12 +238,15 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 3
             failureThreshold: 120
-          # A restart cuts every tunnel, so a busy node gets a minute.
+          # A sidecar that reports a failed task is restarted within 30 s. A restart cuts every tunnel, so one that is
+          # only slow to answer gets a minute.
           livenessProbe:
             httpGet: {path: /healthz, port: health}
-            periodSeconds: 10
-            timeoutSeconds: 5
+            periodSeconds: 5
+            timeoutSeconds: 10
             failureThreshold: 6
+            # A blocked sidecar does not act on SIGTERM.
+            terminationGracePeriodSeconds: 15
           # It speaks for Envoy too, which it asks on the admin socket.
           readinessProbe:
             httpGet: {path: /readyz, port: health}

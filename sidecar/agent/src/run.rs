@@ -16,8 +16,8 @@ use spokegate_envoy::{
     HealthServer, drain,
     pod::{self, LocalEnvoy},
 };
-use spokegate_k8s::ApiClient;
-use spokegate_supervisor::{changed, latest, listen, shutdown};
+use spokegate_k8s::{ApiClient, PodContext};
+use spokegate_supervisor::{changed, latest, listen, liveness, shutdown};
 use tokio::sync::watch;
 
 use crate::{
@@ -41,6 +41,8 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let LocalEnvoy { state, wasm, admin, xds, health_listener } = LocalEnvoy::open(args.pod).await?;
     let ApiClient { client, mut access } = ApiClient::connect(kubeconfig).await?;
     let mut registry = Registry::with_prefix("spokegate");
+    let pod_name = std::env::var("POD_NAME").unwrap_or("spokegate-agent".into());
+    xds.report(&PodContext::new(&client, &settings.namespace, &pod_name), &mut registry);
     let envoy = listen::bind_address(args.envoy_address, 7443);
 
     let (service_policy, policy_receiver) = watch::channel(None);
@@ -65,6 +67,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let readiness_check = move || {
         let (xds, can_impersonate) = (probed.0.clone(), probed.1.borrow().clone());
         async move {
+            liveness().borrow().clone().map_err(anyhow::Error::msg)?;
             let envoy = xds.readiness().await;
             can_impersonate.map_err(anyhow::Error::msg).and(envoy)
         }
@@ -102,10 +105,10 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 resolved: services_synced.then_some(&now.2),
                 tokens: &now.3,
             };
-            xds.write(files(&state, &wasm, &settings, &inputs))?;
+            xds.write(files(&state, &wasm, &settings, &inputs));
             if let Some((health, listener)) = startup.take() {
-                xds.write_bootstrap(&bootstrap(&state, &wasm, &settings, envoy))?;
-                health.serve(listener);
+                xds.write_bootstrap(&bootstrap(&state, &wasm, &settings, envoy));
+                health.serve(listener)?;
             }
             xds.wait_until_accepted().await;
             tokio::select! {

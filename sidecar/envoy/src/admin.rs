@@ -15,7 +15,8 @@ pub fn unix_client(socket: PathBuf) -> reqwest::ClientBuilder {
 
 impl AdminClient {
     pub fn new(socket: PathBuf) -> anyhow::Result<Self> {
-        Ok(Self(unix_client(socket).timeout(Duration::from_secs(5)).build()?))
+        // No connection is kept: two runtimes use this client, and either may be blocked.
+        Ok(Self(unix_client(socket).pool_max_idle_per_host(0).timeout(Duration::from_secs(5)).build()?))
     }
 
     async fn call(&self, method: http::Method, path: &str) -> anyhow::Result<String> {
@@ -33,6 +34,10 @@ impl AdminClient {
     /// From now on each response tells its client to reconnect. New connections are still accepted.
     pub async fn start_draining(&self) -> anyhow::Result<()> {
         self.call(http::Method::POST, "/drain_listeners?graceful&skip_exit").await.map(drop)
+    }
+
+    pub async fn quit(&self) -> anyhow::Result<()> {
+        self.call(http::Method::POST, "/quitquitquit").await.map(drop)
     }
 
     pub async fn open_requests(&self) -> anyhow::Result<u64> {

@@ -9,12 +9,14 @@ mod metrics;
 pub mod pod;
 pub mod resources;
 mod state_dir;
+mod state_watch;
 pub mod template;
-pub mod xds_writer;
+mod xds;
 
 pub use cluster::{EnvoyCluster, FRAMING_PROTOCOL, Protocol, UPGRADES_LISTENER, upgrade_cluster};
 pub use health::HealthServer;
 pub use state_dir::StateDir;
+pub use xds::{CertificateVerdict, XdsWriter};
 
 #[cfg(test)]
 mod tests;

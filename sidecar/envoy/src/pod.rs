@@ -6,7 +6,7 @@ use anyhow::Context;
 use spokegate_supervisor::listen::listen;
 use tokio::net::TcpListener;
 
-use crate::{admin::AdminClient, listener::half_close_module, state_dir::StateDir, xds_writer::XdsWriter};
+use crate::{admin::AdminClient, listener::half_close_module, state_dir::StateDir, xds::XdsWriter};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -42,7 +42,7 @@ impl LocalEnvoy {
         module.metadata().with_context(|| format!("no module at {}; it belongs beside --wasm", module.display()))?;
         let state = StateDir::create(&args.state_dir)?;
         let admin = AdminClient::new(state.admin_socket())?;
-        let xds = XdsWriter::new(state.clone(), admin.clone());
+        let xds = XdsWriter::start(state.clone(), admin.clone());
         Ok(Self { state, wasm, admin, xds, health_listener: listen(args.health_address, 9090).await? })
     }
 }

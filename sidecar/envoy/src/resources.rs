@@ -55,13 +55,14 @@ pub fn bearer(name: &str, token: Option<&str>) -> XdsFile {
     secret(name, token.map(|token| json!({"generic_secret": {"secret": {"inline_string": format!("Bearer {token}")}}})))
 }
 
-/// Call before writing a file. If an earlier configuration returns, Envoy reuses its root context without notifying the
+/// Call before writing the filter. If an earlier configuration returns, Envoy reuses its root context without notifying the
 /// module. A unique root id forces a new root context.
-pub(crate) fn set_unique_root_id(name: &str, resources: &mut [Value]) {
-    for filter in resources.iter_mut().filter(|_| name == FILTER) {
+pub(crate) fn set_unique_root_id(mut filters: Value) -> Value {
+    for filter in filters.as_array_mut().into_iter().flatten() {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         filter["typed_config"]["config"]["root_id"] = now.as_nanos().to_string().into();
     }
+    filters
 }
 
 pub fn vm_config(wasm: &Path) -> Value {

@@ -1,8 +1,9 @@
 //! The directory that the sidecar shares with Envoy. Each path in it is named here.
 
 use std::{
-    fs::DirBuilder,
-    os::unix::fs::DirBuilderExt,
+    fs::{self, DirBuilder},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -10,6 +11,13 @@ use anyhow::Context;
 
 /// The path of a Unix socket has 107 bytes at most, and our names take up to 15 of them.
 const MAX_PATH_BYTES: usize = 90;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the sidecar cannot write {path}: {reason}")]
+pub struct WriteError {
+    path: PathBuf,
+    reason: String,
+}
 
 #[derive(Clone)]
 pub struct StateDir(PathBuf);
@@ -26,12 +34,42 @@ impl StateDir {
             path.as_os_str().len() <= MAX_PATH_BYTES,
             "--state-dir {display} is too long for Unix sockets; choose a path of {MAX_PATH_BYTES} bytes at most"
         );
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(path.join("xds"))
-            .with_context(|| format!("cannot use {display}"))?;
-        Ok(Self(path))
+        let state = Self(path.clone());
+        state.create_dirs().with_context(|| format!("cannot use {display}"))?;
+        Ok(state)
+    }
+
+    fn create_dirs(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.xds_dir())
+    }
+
+    /// Envoy reloads a file on a rename only. The files hold keys and tokens.
+    pub(crate) fn write(&self, path: &Path, contents: &[u8]) -> Result<(), WriteError> {
+        let draft = path.with_extension("draft");
+        let write = || {
+            self.create_dirs()?;
+            fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&draft)?
+                .write_all(contents)?;
+            fs::rename(&draft, path)
+        };
+        write().map_err(|error| {
+            // On a full volume, it would take the room of smaller files.
+            let _ = fs::remove_file(&draft);
+            WriteError { path: path.into(), reason: error.to_string() }
+        })
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn xds_dir(&self) -> PathBuf {
+        self.0.join("xds")
     }
 
     pub fn bootstrap(&self) -> PathBuf {
@@ -39,7 +77,7 @@ impl StateDir {
     }
 
     pub fn xds_file(&self, name: &str) -> PathBuf {
-        self.0.join("xds").join(format!("{name}.json"))
+        self.xds_dir().join(format!("{name}.json"))
     }
 
     pub fn admin_socket(&self) -> PathBuf {

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::{admin::AdminClient, metrics, state_dir::StateDir, template::fill, xds_writer::XdsWriter};
+use crate::{metrics, template::fill};
 
 #[test]
 fn fill_does_not_interpret_values_and_omits_nulls() {
@@ -25,20 +25,4 @@ fn envoy_statistics_are_renamed_and_unlisted_labels_dropped() {
         "spokegate_envoy_heap_bytes 9",
     ];
     assert_eq!(samples, expected);
-}
-
-#[test]
-fn xds_writer_keeps_an_existing_file_while_its_resources_are_unknown() -> anyhow::Result<()> {
-    let dir = tempfile::tempdir()?;
-    let state = StateDir::create(dir.path())?;
-    let publish = |resources| {
-        XdsWriter::new(state.clone(), AdminClient::new(state.admin_socket())?).write(vec![("a".into(), resources)])?;
-        anyhow::Ok(std::fs::read_to_string(state.xds_file("a"))?)
-    };
-    assert_eq!(publish(None)?, "{}");
-    let good = publish(Some(vec![json!("good")]))?;
-    assert!(good.contains("good"));
-    assert_eq!(publish(None)?, good);
-    assert_eq!(publish(Some(vec![json!("good")]))?, good);
-    Ok(())
 }

@@ -12,6 +12,7 @@ use spokegate_authn::{
     config_applied::ConfigApplied,
     oidc::{self, IssuerKeys},
 };
+use spokegate_envoy::XdsWriter;
 use spokegate_k8s::PodContext;
 use spokegate_pki::credentials::TlsKeyPair;
 use spokegate_supervisor::Readiness;
@@ -35,10 +36,11 @@ pub fn start(
     callout_socket: &Path,
     fleet: Fleet,
     applied: ConfigApplied,
+    xds: &XdsWriter,
     registry: &mut Registry,
 ) -> anyhow::Result<Outputs> {
     let issuers = oidc::start(pod, &settings.authentication.jwt, registry)?;
-    let serving = serving_certificate::start(pod, settings, registry)?;
+    let serving = serving_certificate::start(pod, settings, xds.certificate_verdict(), registry)?;
     // These are excluded from the client CA bundle, which is not published until they are known.
     let own_cas = [fleet.fleet_trust.clone(), serving.own_cas];
     let client_ca = client_ca::start(pod, &settings.client_ca.sources, own_cas, applied.clone(), registry);

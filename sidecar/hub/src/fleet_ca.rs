@@ -11,6 +11,7 @@ use kube::{
 };
 use spokegate_api::timestamp::rfc3339;
 use spokegate_k8s::{ObjectMap, Reflector, SyncState, WatchSpec};
+use spokegate_pki::bundle::Certificate;
 use spokegate_pki::issue::{CertificateAuthority, IssueError, IssuedCertificate};
 use spokegate_storage::{
     fleet_ca::{self, AgentTrustStatus, FleetCa, RotationInput, RotationRequest},
@@ -162,6 +163,8 @@ enum ExistingCaError {
     Incomplete,
     #[error(transparent)]
     Invalid(#[from] IssueError),
+    #[error("its certificate is damaged, and Envoy would not load it; issue it again")]
+    Damaged,
     #[error("it expired at {}", rfc3339(*.0))]
     Expired(SystemTime),
 }
@@ -174,6 +177,9 @@ fn existing_ca(
     let secret = tls_secret(secrets, name)?;
     let (certificate, key) = secret.certificate.as_ref().zip(secret.key.as_ref()).ok_or(ExistingCaError::Incomplete)?;
     let ca = CertificateAuthority::from_pem(certificate, key)?;
+    if !Certificate::from_der(ca.certificate().der()).is_some_and(|it| it.is_well_formed()) {
+        return Err(ExistingCaError::Damaged);
+    }
     let expiry = ca.certificate().not_after;
     if now < expiry { Ok(ca) } else { Err(ExistingCaError::Expired(expiry)) }
 }

@@ -56,6 +56,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
 
     let (cluster_sets, sets_in_use) = watch::channel(None);
     let pod = PodContext::new(&client, &settings.namespace, &args.replica_name);
+    xds.report(&pod, &mut registry);
     let mut exposed = exposed_services::start(&pod, &settings, sets_in_use, &mut registry);
     let inputs = FleetInputs {
         tunnels: listen::listen(args.tunnels_address, 8091).await?,
@@ -67,7 +68,8 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     };
     let fleet = start::start(&pod, settings.clone(), inputs, &mut registry)?;
     let (applied, mut waiters) = applied_hook();
-    let mut authn = authn::start(&pod, &settings, &state.callout_socket(), fleet.clone(), applied, &mut registry)?;
+    let mut authn =
+        authn::start(&pod, &settings, &state.callout_socket(), fleet.clone(), applied, &xds, &mut registry)?;
     if settings.konnectivity.enabled {
         fleet.serve_konnectivity(listen::listen(args.konnectivity_address, 8090).await?, authn.serving.clone());
     }
@@ -104,10 +106,10 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 client_trust: client_trust.as_deref(),
                 issuers: &issuers,
             };
-            xds.write(files(&state, &wasm, &settings, &inputs))?;
+            xds.write(files(&state, &wasm, &settings, &inputs));
             if let Some((bootstrap, health, listener)) = startup.take() {
-                xds.write_bootstrap(&bootstrap)?;
-                health.serve(listener);
+                xds.write_bootstrap(&bootstrap);
+                health.serve(listener)?;
             }
             xds.wait_until_accepted().await;
             drop(waiter.take());

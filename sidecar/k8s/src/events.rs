@@ -6,11 +6,14 @@ use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{self, EventType, Recorder, Reporter};
 use spokegate_supervisor::spawn_isolated;
+use tokio::sync::Semaphore;
 
 use crate::pod_context::PodContext;
 
 /// The API server's limit on an Event's note.
 const MAX_NOTE_BYTES: usize = 1024;
+/// Further Events are only logged.
+static PENDING_WRITES: Semaphore = Semaphore::const_new(256);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Event {
@@ -75,7 +78,9 @@ impl EventRecorder {
         let (object, event) = (self.pod.object_ref(kind, name), event.clone());
         event.log(&object);
         let recorder = Self::new(&self.pod).with_controller(self.controller);
+        let Ok(permit) = PENDING_WRITES.try_acquire() else { return };
         spawn_isolated(async move {
+            let _permit = permit;
             if let Err(error) = (|| recorder.publish(&event, &object)).retry(ExponentialBuilder::new()).await {
                 tracing::warn!(%error, "cannot write an Event");
             }

@@ -10,6 +10,7 @@ use std::{
 use bytes::Bytes;
 use socket2::{SockRef, TcpKeepalive};
 use spokegate_api::Address;
+use spokegate_supervisor::lookup_host;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
@@ -83,7 +84,8 @@ pub(crate) async fn keep_alive(pings: Option<h2::PingPong>) {
 }
 
 pub(crate) async fn connect(address: &Address) -> io::Result<TcpStream> {
-    TcpStream::connect((address.host(), address.port())).await.inspect(set_socket_options)
+    let sockets = lookup_host(address.host(), address.port()).await?;
+    TcpStream::connect(sockets.as_slice()).await.inspect(set_socket_options)
 }
 
 /// Best effort: a platform may lack any of these options.

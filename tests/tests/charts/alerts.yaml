@@ -16,6 +16,8 @@ tests:
       - {series: spokegate_spoke_reconcile_errors_total, values: 0 1+0x29}
       - {series: spokegate_fleet_ca_unusable, values: 0+0x30}
       - {series: spokegate_filter_failures_total, values: 0+0x30}
+      - {series: 'spokegate_task_failures_total{kind="panic"}', values: 0 1+0x29}
+      - {series: spokegate_envoy_config_rejected, values: 0+0x28 1 1}
       - {series: 'spokegate_fleet_certificate_expiry_timestamp_seconds{job="spokegate-hub"}', values: 864000+0x30}
       - {series: spokegate_serving_certificate_expiry_timestamp_seconds, values: 864000+0x30}
       - {series: 'spokegate_client_ca_expiry_timestamp_seconds{source="empty"}', values: 0+0x30}
@@ -35,6 +37,8 @@ tests:
       - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="5"}', values: 0+20x30}
       - {series: spokegate_spoke_reconcile_errors_total, values: 0+1x30}
       - {series: spokegate_fleet_ca_unusable, values: 1+0x30}
+      - {series: 'spokegate_task_failures_total{kind="panic"}', values: 0+0x28 1 1}
+      - {series: 'spokegate_envoy_config_rejected{job="spokegate-agent"}', values: 1+0x30}
       - {series: 'spokegate_fleet_certificate_expiry_timestamp_seconds{job="spokegate-hub"}', values: 86400+0x30}
       - {series: spokegate_serving_certificate_expiry_timestamp_seconds, values: 86400+0x30}
       - {series: 'spokegate_client_ca_expiry_timestamp_seconds{source="old"}', values: 864000+0x30}
@@ -50,6 +54,8 @@ tests:
           - {labels: '{alertname="SpokegateNoLeader"}', value: 1}
           - {labels: '{alertname="SpokegateClustersNotReady"}', value: 1}
           - {labels: '{alertname="SpokegateRequestsFailing"}', value: 1}
+          - {labels: '{alertname="SpokegateTaskFailed"}', value: 1}
+          - {labels: '{alertname="SpokegateConfigRejected"}', value: 1}
           - {labels: '{alertname="SpokegateReconcileFailing"}', value: 1}
           - {labels: '{alertname="SpokegateFleetCAUnusable"}', value: 1}
           - {labels: '{alertname="SpokegateFleetCertificateExpiring"}', value: 1}

@@ -17,9 +17,9 @@ pub(super) enum DnsError {
 }
 
 pub(super) async fn lookup_addresses(host: &str) -> Result<Vec<IpAddr>, DnsError> {
-    let lookup = tokio::time::timeout(DNS_TIMEOUT, tokio::net::lookup_host((host, 0)));
+    let lookup = tokio::time::timeout(DNS_TIMEOUT, spokegate_supervisor::lookup_host(host, 0));
     let sockets = lookup.await.map_err(|_| DnsError::Timeout)??;
-    Ok(sockets.map(|socket| socket.ip().to_canonical()).collect())
+    Ok(sockets.iter().map(|socket| socket.ip().to_canonical()).collect())
 }
 
 pub(super) async fn lookup_sockets(host: &str, port: u16) -> Result<Vec<SocketAddr>, DnsError> {

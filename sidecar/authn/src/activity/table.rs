@@ -67,7 +67,9 @@ impl ActivityTable {
         let last_seen = report.wanted.into_iter().filter_map(|user| {
             let key = digest(&user);
             let seen = self.seen.get(&key).copied().max(self.shared.users.get(&key).map(|entry| entry.seen));
-            self.queried.insert(key, now);
+            if self.queried.len() < MAX_USERS || self.queried.contains_key(&key) {
+                self.queried.insert(key, now);
+            }
             Some((user, seen?))
         });
         LastSeen(last_seen.collect())

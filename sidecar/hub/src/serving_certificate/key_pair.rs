@@ -1,4 +1,4 @@
-//! A certificate and key, validated so that Envoy accepts them. A rejected pair would block later updates.
+//! A certificate and key, checked for the usual reasons for which Envoy would reject them.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -8,7 +8,7 @@ use spokegate_pki::{
     credentials::TlsKeyPair,
     issue::{IssueError, IssuedCertificate, PrivateKey},
 };
-use x509_parser::public_key::PublicKey;
+use x509_parser::{asn1_rs::oid, public_key::PublicKey};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ValidatedKeyPair {
@@ -32,6 +32,10 @@ pub enum KeyPairError {
     KeyMismatch,
     #[error("Envoy serves RSA and ECDSA keys only; issue it again with one of those")]
     UnsupportedAlgorithm,
+    #[error("its certificate demands OCSP stapling (Must-Staple), which the hub does not do; issue it again without")]
+    MustStaple,
+    #[error("Envoy has rejected it, and the log of the container envoy has the reason")]
+    Rejected,
     #[error("its certificate expired on {0}; renew it")]
     Expired(time::Date),
 }
@@ -51,6 +55,10 @@ impl ValidatedKeyPair {
         }
         if !matches!(chain[0].x509().public_key().parsed(), Ok(PublicKey::RSA(_) | PublicKey::EC(_))) {
             return Err(KeyPairError::UnsupportedAlgorithm);
+        }
+        // RFC 7633's TLS Feature extension.
+        if chain[0].x509().extensions().iter().any(|extension| extension.oid == oid!(1.3.6.1.5.5.7.1.24)) {
+            return Err(KeyPairError::MustStaple);
         }
         if leaf.not_after < now {
             return Err(KeyPairError::Expired(chain[0].not_after().date()));

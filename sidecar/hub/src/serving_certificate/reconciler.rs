@@ -8,6 +8,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use spokegate_api::{key_value::data_of, settings::HubSettings};
+use spokegate_envoy::CertificateVerdict;
 use spokegate_k8s::{Event, EventRecorder, ManagedObject, PodContext, Reflector, SyncState};
 use spokegate_pki::{bundle::Bundle, credentials::TlsKeyPair};
 use spokegate_storage::serving_ca::SERVING_CA_SECRET;
@@ -37,11 +38,16 @@ enum Source {
     ExistingSecret(Box<ExistingSecret>),
 }
 
-pub fn start(pod: &PodContext, settings: &HubSettings, registry: &mut Registry) -> Result<Outputs, NameError> {
+pub fn start(
+    pod: &PodContext,
+    settings: &HubSettings,
+    verdicts: watch::Receiver<Option<CertificateVerdict>>,
+    registry: &mut Registry,
+) -> Result<Outputs, NameError> {
     let user_server = &settings.user_server;
     let names = Names::new(user_server, &pod.namespace)?;
     let (source, secret) = match user_server.existing_secret.as_deref().filter(|name| !name.is_empty()) {
-        Some(name) => (Source::ExistingSecret(Box::new(ExistingSecret::new(pod, name))), name),
+        Some(name) => (Source::ExistingSecret(Box::new(ExistingSecret::new(pod, name, verdicts))), name),
         None => (Source::SelfIssued(Box::new(SelfIssued::new(pod, settings))), SERVING_CA_SECRET),
     };
     let reconciler = ServingCertificateReconciler {
@@ -121,7 +127,7 @@ impl ServingCertificateReconciler {
             _ => return Reconciled::default(),
         };
         let reconciled = match &mut self.source {
-            Source::ExistingSecret(existing) => existing.reconcile(now),
+            Source::ExistingSecret(existing) => existing.reconcile(now).await,
             Source::SelfIssued(self_issued) => {
                 let is_ca_published = published.get(SOURCE_KEY).is_some_and(|name| name == self.secret.as_bytes());
                 self_issued.reconcile(self.names.all(service.as_deref()), is_ca_published, now).await

@@ -13,6 +13,7 @@ use spokegate_pki::{
 use spokegate_storage::serving_ca::ServingCa;
 
 use super::{
+    existing_secret::Content,
     key_pair::{ValidatedKeyPair, tls_data},
     names::{NameError, Names},
     self_issued::is_up_to_date,
@@ -111,6 +112,24 @@ fn version_1_of_the_ca_secret_round_trips() {
     assert!(ServingCa::from_data(&data).unwrap_err().to_string().starts_with("next.crt and next.key"));
     data.insert("version".into(), "2".into());
     assert!(ServingCa::from_data(&data).unwrap_err().to_string().contains("version \"2\""));
+}
+
+#[test]
+fn the_last_good_copy_of_version_1_serves_its_own_source_until_it_expires() {
+    let ca = CertificateAuthority::generate("test", day(0), DAY * 100).unwrap();
+    let pem = ca.issue_with_new_key(&LeafSpec::server(vec!["a.test".into()], DAY * 30), day(0)).unwrap();
+    let mut data = data_of([
+        ("version", "1".into()),
+        ("source", "gateway-tls".into()),
+        ("tls.crt", pem.chain_pem),
+        ("tls.key", pem.key_pem),
+        ("ca.crt", ca.certificate().pem()),
+    ]);
+    assert_eq!(Content::from_copy(&data, "gateway-tls", day(1)).unwrap().to_copy("gateway-tls"), data);
+    assert!(Content::from_copy(&data, "another", day(1)).is_none());
+    assert!(Content::from_copy(&data, "gateway-tls", day(31)).is_none());
+    data.insert("version".into(), "2".into());
+    assert!(Content::from_copy(&data, "gateway-tls", day(1)).is_none());
 }
 
 #[test]

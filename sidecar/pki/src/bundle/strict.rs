@@ -36,11 +36,17 @@ fn is_parameter(value: &Any) -> bool {
 
 fn is_text(value: &Any) -> bool {
     match (value.tag(), value.value()) {
-        (Tag::Utf8String, bytes) => str::from_utf8(bytes).is_ok(),
+        (Tag::Utf8String, bytes) => str::from_utf8(bytes).is_ok_and(|text| text.chars().all(is_character)),
         (Tag::BmpString, bytes) => {
             let (units, rest) = bytes.as_chunks();
-            rest.is_empty() && units.iter().all(|&unit| char::from_u32(u16::from_be_bytes(unit).into()).is_some())
+            rest.is_empty()
+                && units.iter().all(|&unit| char::from_u32(u16::from_be_bytes(unit).into()).is_some_and(is_character))
         }
         (tag, _) => matches!(tag, Tag::PrintableString | Tag::Ia5String | Tag::TeletexString | Tag::NumericString),
     }
+}
+
+/// BoringSSL rejects Unicode's noncharacters.
+fn is_character(character: char) -> bool {
+    u32::from(character) & 0xfffe != 0xfffe && !('\u{fdd0}'..='\u{fdef}').contains(&character)
 }

@@ -14,6 +14,8 @@
 //! backoff are idle, and so is a request to the API server, which has its own timeout. Wrap any other wait that may
 //! rightly last that long.
 
+#[cfg(debug_assertions)]
+mod fault;
 mod group;
 mod progress;
 mod spawn;
@@ -23,7 +25,7 @@ pub use group::TaskGroup;
 pub(crate) use progress::expect_progress;
 pub use progress::idle;
 pub use spawn::{spawn, spawn_finite, spawn_isolated, spawn_restarting, supervise};
-pub use watchdog::{liveness, register_metrics};
+pub use watchdog::{fail_liveness, liveness, register_metrics};
 
 #[cfg(test)]
 mod tests;

@@ -18,6 +18,7 @@ tokio::task_local! {
 
 #[derive(Default)]
 pub(super) struct Progress {
+    pub name: &'static str,
     /// Incremented before and after each poll, so it is odd during one.
     polls: AtomicU32,
     /// The `idle` futures that the task is waiting in.
@@ -36,6 +37,10 @@ pub(super) enum Sample {
 }
 
 impl Progress {
+    pub fn new(name: &'static str) -> Self {
+        Self { name, ..Self::default() }
+    }
+
     pub fn sample(&self) -> Sample {
         match self.polls.load(Relaxed) {
             polls if polls % 2 == 1 => Sample::Running(polls),
@@ -47,6 +52,8 @@ impl Progress {
     }
 
     pub async fn track<F: Future>(self: Arc<Self>, task: F) -> F::Output {
+        #[cfg(debug_assertions)]
+        let task = super::fault::inject(self.name, task);
         let mut task = pin!(CURRENT.scope(self.clone(), task));
         poll_fn(|context| {
             self.polls.fetch_add(1, Relaxed);

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{executor::block_on, poll};
+use futures::{StreamExt, executor::block_on, poll, stream::FuturesUnordered};
 use tokio::sync::{Notify, watch};
 
 use super::{
@@ -112,6 +112,8 @@ async fn restarting_task_survives_a_panic_and_a_stall_without_failing_liveness()
             _ => {}
         }
     });
+    // This gives it a waker of its own: a poll for each tick would count as progress.
+    let mut task = FuturesUnordered::from_iter([task]);
     let ticks = async {
         for _ in 0..2 * RESTART_TICKS {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -119,7 +121,7 @@ async fn restarting_task_survives_a_panic_and_a_stall_without_failing_liveness()
         }
     };
     tokio::select! {
-        () = task => assert_eq!(attempts.load(Relaxed), 3),
+        _ = task.next() => assert_eq!(attempts.load(Relaxed), 3),
         () = ticks => panic!("the task was not restarted"),
     }
 }

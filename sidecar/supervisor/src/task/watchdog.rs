@@ -39,6 +39,11 @@ pub fn liveness() -> Readiness {
     WATCHDOG.liveness.subscribe()
 }
 
+/// For a failure that only a restart of the sidecar repairs.
+pub fn fail_liveness(reason: String) {
+    WATCHDOG.report_death(reason);
+}
+
 pub fn register_metrics(registry: &mut Registry) {
     registry.register("task_failures", "Tasks of the sidecar that failed, by `kind`", WATCHDOG.failures.clone());
 }
@@ -51,7 +56,6 @@ pub(super) enum OnStall {
 }
 
 struct Entry {
-    name: &'static str,
     on_stall: OnStall,
     progress: Weak<Progress>,
     last: Sample,
@@ -85,8 +89,8 @@ impl Watchdog {
 
     /// The task is watched until the result is dropped.
     pub fn register(&self, name: &'static str, on_stall: OnStall) -> Arc<Progress> {
-        let progress = Arc::<Progress>::default();
-        let entry = Entry { name, on_stall, progress: Arc::downgrade(&progress), last: Sample::Idle, ticks: 0 };
+        let progress = Arc::new(Progress::new(name));
+        let entry = Entry { on_stall, progress: Arc::downgrade(&progress), last: Sample::Idle, ticks: 0 };
         self.tasks().running.push(entry);
         progress
     }
@@ -123,7 +127,7 @@ impl Watchdog {
                 self.count("hang");
             }
             if entry.ticks >= HANG_TICKS {
-                hung.insert(format!("the sidecar's task {:?} {symptom}", entry.name));
+                hung.insert(format!("the sidecar's task {:?} {symptom}", progress.name));
             }
             true
         });
