@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use spokegate_types::feed::INITIAL_CURSOR;
 
 use crate::{Client, Credential, Fleet, Pod};
 
@@ -23,12 +24,11 @@ impl Credential {
 
 impl Fleet {
     /// A client of the Envoy of the cluster's first agent, and the certificate that hub Envoy presents to it.
-    pub fn agent_client(&self, cluster: &str) -> Result<(Client, Credential)> {
+    pub async fn agent_client(&self, cluster: &str) -> Result<(Client, Credential)> {
         let hub = self.hub.pod(0);
-        let filter = hub.xds("filter")?;
-        let config = filter[0]["typed_config"]["config"]["configuration"]["value"].as_str().context("no filter")?;
-        let config: Value = serde_json::from_str(config)?;
-        let name = config["hub"]["spokes"][cluster]["serverName"].as_str().context("it has no server name")?;
+        let feed =
+            Client::unix(hub.state_dir.join("feed.sock")).get(format!("/{INITIAL_CURSOR}")).send().await?.ok()?;
+        let name = feed["spokes"][cluster]["serverName"].as_str().context("it has no server name")?;
         let clusters = hub.xds("clusters")?;
         let to_agents = clusters.iter().find(|cluster| cluster["name"] == "agents").context("no cluster for agents")?;
         let tls = &to_agents["transport_socket"]["typed_config"]["common_tls_context"];

@@ -95,7 +95,9 @@ impl Call<'_> {
                     owner,
                     token,
                 };
-                if !callout.headers.contains(&(":path".into(), b"/activity".into())) {
+                if callout.upstream == "feed" {
+                    self.state().feed_poll = Some(callout);
+                } else if !callout.headers.contains(&(":path".into(), b"/activity".into())) {
                     self.state().callouts.push(callout);
                 }
                 self.write(self.arguments[9], &token.to_le_bytes());

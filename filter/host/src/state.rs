@@ -33,8 +33,10 @@ pub struct Callout {
 pub struct State {
     pub now: Duration,
     pub streams: BTreeMap<i32, Stream>,
-    /// Pending callouts, except activity reports, which no test answers.
+    /// Pending callouts, except the feed's, and activity reports, which no test answers.
     pub callouts: Vec<Callout>,
+    /// The pending long poll of a hub's feed.
+    pub(crate) feed_poll: Option<Callout>,
     pub counters: Vec<(String, i64)>,
     pub log: String,
     pub(crate) effective: i32,

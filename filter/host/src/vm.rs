@@ -111,6 +111,17 @@ impl Vm {
     /// Completes the oldest callout with this status and body, or with no response.
     pub fn reply(&mut self, reply: Option<(u16, Value)>) -> Callout {
         let callout = self.state().callouts.remove(0);
+        self.complete(callout, reply)
+    }
+
+    /// Answers the pending poll of the feed.
+    pub fn feed(&mut self, update: Value) {
+        self.advance(Duration::ZERO);
+        let poll = self.state().feed_poll.take().expect("a hub always polls its feed");
+        self.complete(poll, Some((200, update)));
+    }
+
+    fn complete(&mut self, callout: Callout, reply: Option<(u16, Value)>) -> Callout {
         let (headers, body): (Pairs, Vec<u8>) = reply
             .map(|(status, body)| (vec![(":status".into(), status.to_string().into())], body.to_string().into()))
             .unwrap_or_default();
@@ -127,6 +138,7 @@ impl Vm {
         self.state().streams.remove(&id);
         self.state().tick_periods.remove(&id);
         self.state().callouts.retain(|callout| callout.owner != id);
+        self.state().feed_poll.take_if(|poll| poll.owner == id);
     }
 
     pub fn memory_bytes(&mut self) -> usize {

@@ -23,14 +23,22 @@ fn with_token(token: &str) -> Stream {
 }
 
 fn hub_config() -> Value {
-    let spokes = json!({"one": {"serverName": "one.test"}});
-    json!({"hub": {"spokes": spokes, "impersonation": true, "audit": true, "cacheSeconds": 10, "clientTrust": "x"}})
+    json!({"hub": {"impersonation": true, "audit": true, "cacheSeconds": 10, "clientTrust": "x"}})
 }
 
 fn started(config: Value) -> Vm {
     let mut vm = Vm::start();
     assert!(vm.configure(&config), "{}", vm.state().log);
+    if config.get("hub").is_some() {
+        vm.feed(json!({"cursor": "1", "reset": true, "spokes": {"one": {"serverName": "one.test"}}}));
+    }
     vm
+}
+
+/// Lets time pass, with the feed's heartbeats.
+fn wait(vm: &mut Vm, time: Duration) {
+    vm.state().now += time;
+    (0..2).for_each(|_| vm.feed(json!({"cursor": "1"})));
 }
 
 fn accepted() -> Option<(u16, Value)> {
@@ -96,6 +104,19 @@ fn a_token_review_is_retried_if_its_root_context_is_deleted() {
 }
 
 #[test]
+fn the_feed_outlives_the_root_context_that_polled_it() {
+    let mut vm = warm_hub();
+    let first_root = vm.root;
+    assert!(vm.configure(&hub_config()));
+    vm.close(first_root);
+    let id = vm.request(with_token("secret"));
+    assert!(vm.stream(id).forwarded);
+    vm.feed(json!({"cursor": "2", "spokes": {"one": {"serverName": "one.test", "suspended": true}}}));
+    let id = vm.request(with_token("secret"));
+    assert_eq!(code(&mut vm, id), Some(503));
+}
+
+#[test]
 fn a_rejected_token_resets_its_watches_across_a_new_configuration_and_says_why() {
     let mut vm = warm_hub();
     let watch = || get(b"/one/api/v1/pods?watch=1", &[("authorization", b"Bearer secret")]);
@@ -123,7 +144,7 @@ fn a_cached_token_costs_no_callout_across_a_new_configuration_until_its_time_is_
         counted,
         ["authentications.method.token.cache.hit.total", "authentications.method.token.cache.miss.total"]
     );
-    vm.state().now += Duration::from_secs(10);
+    wait(&mut vm, Duration::from_secs(10));
     let id = vm.request(with_token("secret"));
     assert!(!vm.stream(id).forwarded);
 }
@@ -197,7 +218,7 @@ fn memory_stops_growing_under_a_flood_of_bad_tokens() {
     let mut vm = started(hub_config());
     let mut flood = |tokens: std::ops::Range<u32>| {
         for n in tokens {
-            vm.state().now += Duration::from_millis(2);
+            wait(&mut vm, Duration::from_millis(2));
             let id = vm.request(with_token(&format!("bad-{n}")));
             vm.reply(Some((201, json!({"status": {}}))));
             vm.close(id);

@@ -82,6 +82,10 @@ impl Callout {
         Some(Self::new(upstreams::SIDECAR_AUTHN, "/activity".into(), Some(serde_json::to_string(report).ok()?)))
     }
 
+    pub(crate) fn feed(cursor: &str) -> Self {
+        Self::new(upstreams::FEED, format!("/{cursor}"), None)
+    }
+
     pub(crate) fn for_lookup(lookup: &Lookup) -> (Self, ResponseParser) {
         match *lookup {
             Lookup::TokenReview { token, audiences } => {

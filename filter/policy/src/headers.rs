@@ -65,6 +65,8 @@ pub enum Edit {
     Add(Cow<'static, str>, Value),
     /// Sets the filter state `ROUTE_STATE`.
     Route(&'static str),
+    /// Replaces the upstream connection's ALPN list, which is separated by commas.
+    Alpn(String),
 }
 
 const EDITS_CAPACITY: usize = 16;
@@ -85,6 +87,10 @@ impl Edits {
     /// Envoy matches the route again after the filter has run, because header edits clear its route cache.
     pub(crate) fn route(&mut self, to: &'static str) {
         self.0.push(Edit::Route(to));
+    }
+
+    pub(crate) fn alpn(&mut self, protocols: String) {
+        self.0.push(Edit::Alpn(protocols));
     }
 
     pub(crate) fn remove(&mut self, name: &str) {

@@ -5,6 +5,7 @@
 
 pub mod activity;
 pub mod config;
+pub mod feed;
 pub mod header_names;
 pub mod names;
 pub mod status_reason;

@@ -5,6 +5,8 @@ pub const LOCAL_API_SERVER: &str = "reviews";
 /// The hub sidecar, which verifies client certificates and clusters' own tokens, fetches OIDC keys and
 /// records users' activity.
 pub const SIDECAR_AUTHN: &str = "callers";
+/// The hub sidecar's [feed](crate::feed).
+pub const FEED: &str = "feed";
 /// Hub Envoy's jwt_authn listener, which verifies the signatures of OIDC tokens.
 pub const OIDC_VERIFIER: &str = "verifier";
 /// The managed cluster's API server, with the credential that can impersonate.
@@ -21,3 +23,8 @@ pub fn verifier_path(issuer: usize) -> String {
 /// The routes that have no cluster of their name: the hub's to agents, and the agent's to Services.
 pub const AGENT_ROUTE: &str = "agent";
 pub const SERVICE_ROUTE: &str = "service";
+
+/// Offered in ALPN by a hub that can read the frames of `filter/half-close`. It selects the agent's filter chain.
+pub const FRAMING_PROTOCOL: &str = "spokegate-upgrade/1";
+/// What the hub offers an agent in ALPN for an upgrade.
+pub const UPGRADE_PROTOCOLS: [&str; 2] = [FRAMING_PROTOCOL, "http/1.1"];

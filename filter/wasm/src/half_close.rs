@@ -3,6 +3,8 @@
 use proxy_wasm::{hostcalls, types::MapType};
 use spokegate_policy::headers::Headers;
 
+use crate::host::{self, LifeSpan};
+
 /// Hub Envoy's route sets a nonce on each upgrade, which an agent that frames echoes. No server sees it.
 const ECHO: &str = "x-spokegate-framing";
 /// The same nonce, copied to the response by that route, as request headers are not accessible by then.
@@ -37,10 +39,5 @@ impl Drop for Framed {
 
 /// `set_property` would set the request's filter state, which a network filter cannot see.
 fn set_connection_state(value: &str) {
-    /// Envoy takes only the name of an object factory for a key.
-    const KEY: &str = "envoy.string";
-    // `SetEnvoyFilterStateArguments` in protobuf: the key, the value, and the life span `DownstreamConnection`.
-    let arguments =
-        [&[0x0a, KEY.len() as u8], KEY.as_bytes(), &[0x12, value.len() as u8], value.as_bytes(), &[0x18, 2]].concat();
-    let _ = hostcalls::call_foreign_function("set_envoy_filter_state", Some(&arguments));
+    let _ = host::set_filter_state("envoy.string", value, LifeSpan::Connection);
 }

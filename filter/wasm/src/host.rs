@@ -48,5 +48,24 @@ fn edit(map: MapType, edits: &Edits) -> Result<(), Status> {
         Edit::Replace(name, value) => hostcalls::set_map_value_bytes(map, name, Some(value.as_bytes())),
         Edit::Add(name, value) => hostcalls::add_map_value_bytes(map, name, value.as_bytes()),
         Edit::Route(to) => hostcalls::set_property(vec![ROUTE_STATE], Some(to.as_bytes())),
+        Edit::Alpn(protocols) => set_filter_state("envoy.network.application_protocols", protocols, LifeSpan::Request),
     })
+}
+
+pub enum LifeSpan {
+    Request = 1,
+    Connection = 2,
+}
+
+/// Sets filter state of Envoy's own. `key` names an object factory. Key and value must be under 128 bytes each.
+pub fn set_filter_state(key: &str, value: &str, span: LifeSpan) -> Result<(), Status> {
+    // `SetEnvoyFilterStateArguments` in protobuf.
+    let arguments =
+        [&[0x0a, key.len() as u8], key.as_bytes(), &[0x12, value.len() as u8], value.as_bytes(), &[0x18, span as u8]];
+    hostcalls::call_foreign_function("set_envoy_filter_state", Some(&arguments.concat())).map(drop)
+}
+
+pub fn response_code_details() -> String {
+    let details = hostcalls::get_property(vec!["response", "code_details"]).ok().flatten().unwrap_or_default();
+    String::from_utf8_lossy(&details).into()
 }

@@ -63,7 +63,8 @@ impl HttpContext for Stream {
             self.upgrade_pending = headers.text(":status") != Some("101");
             is_framed = half_close::take_framing_ack(&headers) && !self.upgrade_pending;
         }
-        let outcome = self.worker.engine.borrow_mut().on_response(self.id, || host::headers(map));
+        let outcome =
+            self.worker.engine.borrow_mut().on_response(self.id, || host::headers(map), host::response_code_details);
         let action = outcome.map_or(Action::Continue, |outcome| host::apply(map, outcome));
         self.framed = (is_framed && action == Action::Continue).then(Framed::begin);
         action

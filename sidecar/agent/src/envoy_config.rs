@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::SocketAddr, path::Path};
 use serde_json::{Value, json};
 use spokegate_api::settings::AgentSettings;
 use spokegate_envoy::{
-    EnvoyCluster, FRAMING_PROTOCOL, Protocol, StateDir, UPGRADES_LISTENER, listener,
+    EnvoyCluster, Protocol, StateDir, UPGRADES_LISTENER, listener,
     resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, TRUST, XdsFiles, key_pair, secret_source},
     template, upgrade_cluster,
 };
@@ -34,7 +34,7 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &AgentSettings, addres
         "certificate": secret_source(state, CERTIFICATE),
         "trust": secret_source(state, TRUST),
         "http": http(state),
-        "framing_protocol": FRAMING_PROTOCOL,
+        "framing_protocol": upstreams::FRAMING_PROTOCOL,
         "upgrades_http": upgrades_http(state),
     });
     let upgrades =

@@ -22,8 +22,6 @@ const FLEET_STREAM_WINDOW: u32 = 5 << 20;
 /// How long a busy agent or API server may take to answer an HTTP/2 PING.
 const PING_TIMEOUT: &str = "9s";
 
-/// Offered in ALPN by a hub that can read the frames of `filter/half-close`. It selects a filter chain.
-pub const FRAMING_PROTOCOL: &str = "spokegate-upgrade/1";
 /// The agent's internal listener for framed upgrades.
 pub const UPGRADES_LISTENER: &str = "upgrades";
 
@@ -97,7 +95,7 @@ impl EnvoyCluster {
 
     pub fn with_framing_alpn(mut self) -> Self {
         if let Some(tls) = &mut self.tls {
-            tls["typed_config"]["common_tls_context"]["alpn_protocols"] = json!([FRAMING_PROTOCOL, "http/1.1"]);
+            tls["typed_config"]["common_tls_context"]["alpn_protocols"] = json!(upstreams::UPGRADE_PROTOCOLS);
         }
         self
     }

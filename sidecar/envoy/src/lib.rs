@@ -3,6 +3,7 @@
 pub mod admin;
 mod cluster;
 pub mod drain;
+pub mod feed;
 mod health;
 pub mod listener;
 mod metrics;
@@ -13,7 +14,7 @@ mod state_watch;
 pub mod template;
 mod xds;
 
-pub use cluster::{EnvoyCluster, FRAMING_PROTOCOL, Protocol, UPGRADES_LISTENER, upgrade_cluster};
+pub use cluster::{EnvoyCluster, Protocol, UPGRADES_LISTENER, upgrade_cluster};
 pub use health::HealthServer;
 pub use state_dir::StateDir;
 pub use xds::{CertificateVerdict, XdsWriter};

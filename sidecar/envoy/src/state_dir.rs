@@ -93,6 +93,10 @@ impl StateDir {
         self.0.join("callers.sock")
     }
 
+    pub fn feed_socket(&self) -> PathBuf {
+        self.0.join("feed.sock")
+    }
+
     pub fn verifier_socket(&self) -> PathBuf {
         self.0.join("verifier.sock")
     }

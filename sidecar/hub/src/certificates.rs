@@ -19,7 +19,10 @@ use spokegate_types::names::Role;
 use tokio::sync::watch;
 
 use crate::{
-    fleet::{admission::Admission, index::FleetIndex},
+    fleet::{
+        admission::Admission,
+        index::{FleetIndex, IndexReceiver},
+    },
     metrics::Metrics,
 };
 
@@ -33,7 +36,7 @@ pub struct SigningContext {
 pub struct HubCertificates {
     pub settings: Arc<HubSettings>,
     pub secrets: Reflector<HubSecret>,
-    pub index: watch::Receiver<Option<Arc<FleetIndex>>>,
+    pub index: IndexReceiver,
     pub metrics: Metrics,
     pub signing: watch::Sender<Option<Arc<SigningContext>>>,
     pub tls: watch::Sender<Option<Arc<HubTls>>>,
@@ -68,7 +71,7 @@ impl HubCertificates {
         let (mut index, mut backoff) = (self.index.clone(), Backoff::for_api_server());
         loop {
             let stored = self.secrets.borrow_and_update().synced().map(stored_ca);
-            let had_ca = index.borrow_and_update().as_ref().is_some_and(|index| index.had_ca);
+            index.mark_unchanged();
             self.metrics.ca_unusable.set(matches!(stored, Some(Err(_))).into());
             match stored {
                 Some(Ok(stored)) => {
@@ -84,6 +87,7 @@ impl HubCertificates {
                     ca = Some(stored);
                 }
                 Some(Err(error)) if ca.is_none() => {
+                    let had_ca = index.borrow().as_ref().is_some_and(FleetIndex::had_ca);
                     let advice = if had_ca { CA_RECOVERY_ADVICE } else { "the leader creates a missing one" };
                     publish(&self.readiness, Err(format!("{error}; {advice}")));
                 }
@@ -128,8 +132,9 @@ impl HubCertificates {
             peer_server: Arc::new(peer.server_config(peer_verifier.clone())?),
             peer_client: Arc::new(peer.client_config(peer_verifier)?),
             identify: Arc::new(move |chain| {
-                let index = index.borrow().clone().ok_or("the hub has not read its Spokes yet")?;
-                Ok(verifier.admission.identify(&index, chain, SystemTime::now())?)
+                let index = index.borrow();
+                let index = index.as_ref().ok_or("the hub has not read its Spokes yet")?;
+                Ok(verifier.admission.identify(index, chain, SystemTime::now())?)
             }),
         };
         self.tls.send_replace(Some(Arc::new(tls)));

@@ -16,7 +16,7 @@ use spokegate_supervisor::idle;
 use spokegate_tunnel::HubTransport;
 use tokio::sync::{Semaphore, watch};
 
-use crate::{certificates::SigningContext, fleet::index::FleetIndex, metrics::Metrics};
+use crate::{certificates::SigningContext, fleet::index::IndexReceiver, metrics::Metrics};
 
 /// A new leader reconciles every Spoke at once, and must not starve the API server's other clients.
 const CONCURRENT_WRITES: usize = 16;
@@ -103,7 +103,7 @@ impl Context {
 #[derive(Clone)]
 pub struct Sources {
     pub secrets: Reflector<HubSecret>,
-    pub index: watch::Receiver<Option<Arc<FleetIndex>>>,
+    pub index: IndexReceiver,
     pub signing: watch::Receiver<Option<Arc<SigningContext>>>,
     pub addresses: watch::Receiver<Vec<Address>>,
 }

@@ -1,6 +1,6 @@
 //! Hub Envoy's configuration, as a pure function of the sidecar's state.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::Path};
+use std::{net::SocketAddr, path::Path};
 
 use anyhow::Context;
 use serde_json::{Map, Value, json};
@@ -14,19 +14,20 @@ use spokegate_envoy::{
 use spokegate_k8s::ApiServerConfig;
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_types::{
-    config::{ExposedService, FilterConfig, HubConfig, SpokeRoute},
-    names::ClusterName,
+    config::{FilterConfig, HubConfig},
     upstreams,
 };
 
 const ISSUERS: &str = "issuers";
 
-const OFFLINE_MESSAGE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline, or its agent did not answer \
-                       (%RESPONSE_CODE_DETAILS%). Run `spokegate doctor %REQ(x-spokegate-cluster)%`";
+/// The filter replaces this wherever it knows the cause.
+const OFFLINE_MESSAGE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline, or its agent did not answer. \
+                               Run `spokegate doctor %REQ(x-spokegate-cluster)%`";
 
 pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: SocketAddr) -> anyhow::Result<Value> {
     let mut clusters = vec![
         EnvoyCluster::at_socket(upstreams::SIDECAR_AUTHN, &state.callout_socket()).into_static(),
+        EnvoyCluster::at_socket(upstreams::FEED, &state.feed_socket()).into_static(),
         EnvoyCluster::at_socket(upstreams::OIDC_VERIFIER, &state.verifier_socket()).into_static(),
     ];
     let mut tracing = Value::Null;
@@ -63,8 +64,6 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
 /// A field is `None` until its source has synced.
 pub struct XdsInputs<'a> {
     pub api: &'a ApiServerConfig,
-    pub spokes: Option<&'a BTreeMap<ClusterName, SpokeRoute>>,
-    pub services: Option<&'a [ExposedService]>,
     pub credentials: Option<&'a MtlsCredentials>,
     pub pool_generation: u64,
     pub serving: Option<&'a TlsKeyPair>,
@@ -130,7 +129,6 @@ fn issuers(all: &[IssuerKeys]) -> Value {
 
 fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {
     Some(HubConfig {
-        spokes: inputs.spokes?.clone(),
         domain: settings.user_server.domain.clone(),
         token_audiences: settings.authentication.token_audiences.clone(),
         issuers: inputs.issuers.iter().map(|keys| keys.issuer.clone()).collect(),
@@ -138,7 +136,6 @@ fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {
         gate: settings.gate.enabled,
         impersonation: settings.enable_impersonation,
         service_proxy: settings.enable_service_proxy,
-        services: inputs.services?.to_vec(),
         audit: settings.audit.enabled,
         cache_seconds: settings.authentication.cache_seconds,
         expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),

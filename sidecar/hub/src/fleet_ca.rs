@@ -1,6 +1,10 @@
 //! Reconciles the fleet CA: creates its Secret, advances rotations, and publishes the trust bundle in a ConfigMap.
 
-use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Context as _;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -17,7 +21,7 @@ use spokegate_storage::{
     fleet_ca::{self, AgentTrustStatus, FleetCa, RotationInput, RotationRequest},
     hub_secret::{HubSecret, HubSecretContent, fleet_ca_secret},
 };
-use spokegate_supervisor::{Backoff, changed, latest, sleep_until};
+use spokegate_supervisor::{Backoff, changed, idle, sleep_until};
 
 use crate::{
     certificates::{CA_RECOVERY_ADVICE, stored_ca},
@@ -28,6 +32,8 @@ use crate::{
 
 /// An Event's note has room for about this many cluster names.
 const MAX_CLUSTERS_PER_EVENT: usize = 12;
+/// During a rotation each reconcile reads every agent's status, and every agent changes it.
+const PAUSE_PER_AGENT: Duration = Duration::from_micros(100);
 
 struct FleetCaReconciler {
     ctx: Arc<Context>,
@@ -36,19 +42,23 @@ struct FleetCaReconciler {
     published: Reflector<ConfigMap>,
     /// Deduplicates warning Events.
     last_warning: Option<String>,
+    /// The least time until the next reconcile.
+    pause: Duration,
 }
 
 pub async fn run(ctx: Arc<Context>, sources: Sources) {
     let config_maps = ctx.pod.api();
     let published = WatchSpec::named(config_maps.clone(), fleet_ca::NAME).reflect();
-    let (mut reconciler, mut backoff) =
-        (FleetCaReconciler { ctx, sources, config_maps, published, last_warning: None }, Backoff::for_api_server());
+    let mut reconciler =
+        FleetCaReconciler { ctx, sources, config_maps, published, last_warning: None, pause: Duration::ZERO };
+    let mut backoff = Backoff::for_api_server();
     loop {
         let result = reconciler.reconcile().await.inspect(|_| backoff.reset());
         let requeue_at = result.unwrap_or_else(|error| {
             reconciler.ctx.record_error(&error);
             Some(backoff.next_deadline())
         });
+        idle(tokio::time::sleep(reconciler.pause)).await;
         tokio::select! {
             () = changed(&mut reconciler.sources.secrets) => {}
             () = changed(&mut reconciler.sources.index) => {}
@@ -64,20 +74,21 @@ impl FleetCaReconciler {
     async fn reconcile(&mut self) -> anyhow::Result<Option<SystemTime>> {
         let (ctx, now) = (self.ctx.clone(), SystemTime::now());
         let settings = &ctx.settings.certificates;
-        let index = latest(&mut self.sources.index);
+        let is_indexed = self.sources.index.borrow_and_update().is_some();
         let addresses = self.sources.addresses.borrow_and_update().iter().map(|it| format!("{it}\n")).collect();
         let published = self.published.borrow_and_update().single();
         let read = self.sources.secrets.borrow_and_update().synced().map(|secrets| {
             let existing = settings.existing_ca_secret.as_ref().map(|name| existing_ca(secrets, name, now));
             (secrets.get(fleet_ca::NAME).cloned(), stored_ca(secrets), existing)
         });
-        let (Some(index), Some((secret, stored, existing))) = (index, read) else { return Ok(None) };
+        let Some((secret, stored, existing)) = read.filter(|_| is_indexed) else { return Ok(None) };
         let request = match secret.as_ref().map(|secret| &secret.content) {
             Some(HubSecretContent::FleetCa { request, .. }) => *request,
             _ => None,
         };
         let is_rotating = stored.as_ref().is_ok_and(|ca| ca.rotation.is_some());
-        let agents = if is_rotating { agent_trust_statuses(&index) } else { Vec::new() };
+        let agents = if is_rotating { self.read_index(agent_trust_statuses) } else { Vec::new() };
+        self.pause = PAUSE_PER_AGENT * agents.len() as u32;
         let usable = existing.as_ref().map(|existing| existing.as_ref().ok());
         let input = RotationInput { now, request, existing_ca: usable, agents: &agents, settings };
         let mut warning = match (&settings.existing_ca_secret, &existing) {
@@ -103,12 +114,13 @@ impl FleetCaReconciler {
             }
             Err(error) => {
                 // A user-provided CA is unchanged, so recreating the state from it loses nothing.
-                let is_safe_to_create = secret.is_none() && (!index.had_ca || existing.is_some());
+                let is_safe_to_create =
+                    secret.is_none() && (!self.read_index(FleetIndex::had_ca) || existing.is_some());
                 if !is_safe_to_create && request != Some(RotationRequest::Forced) {
                     warning = Some(format!("{error}, and is not replaced; {CA_RECOVERY_ADVICE}"));
                 } else if let Some(ca) = FleetCa::create(&input)? {
                     ctx.write_secret(fleet_ca_secret(secret.as_deref(), &ca)).await?;
-                    let type_ = if index.entries.is_empty() { Normal } else { Warning };
+                    let type_ = if self.sources.fleet_size() == 0 { Normal } else { Warning };
                     let note = format!("{error}; the fleet CA is now {}", ca.signer_id());
                     self.record_event(type_, "FleetCACreated", &note).await;
                 }
@@ -120,6 +132,10 @@ impl FleetCaReconciler {
         }
         self.last_warning = warning;
         Ok(requeue_at)
+    }
+
+    fn read_index<T: Default>(&self, read: impl FnOnce(&FleetIndex) -> T) -> T {
+        self.sources.index.borrow().as_ref().map(read).unwrap_or_default()
     }
 
     async fn publish_trust_bundle(

@@ -12,8 +12,8 @@ use crate::context::{Context, Sources};
 pub async fn run(ctx: Arc<Context>, mut sources: Sources) {
     let mut backoff = Backoff::for_api_server();
     loop {
-        let orphans = sources.index.borrow_and_update().as_ref().map(|index| index.orphans.clone());
-        let deletions: Vec<_> = orphans.iter().flatten().map(|secret| delete_if_orphaned(&ctx, secret)).collect();
+        let orphans = sources.index.borrow_and_update().as_ref().map(|index| index.orphans.clone()).unwrap_or_default();
+        let deletions: Vec<_> = orphans.values().map(|secret| delete_if_orphaned(&ctx, secret)).collect();
         let results: Vec<_> = stream::iter(deletions).buffer_unordered(8).collect().await;
         if let Some(error) = results.into_iter().find_map(Result::err) {
             ctx.record_error(&error);

@@ -4,11 +4,9 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use spokegate_api::spoke::READY;
 use spokegate_control::expiry_metric::ExpiryMetric;
-use spokegate_storage::fleet_ca::AgentTrustStatus;
 
-use crate::fleet::index::{FleetIndex, SpokeEntry};
+use crate::fleet::summary::{STATES, Summary};
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -42,18 +40,11 @@ impl Metrics {
         self.issued.get_or_create(&[("certificate", certificate)]).inc();
     }
 
-    pub fn record_fleet(&self, index: &FleetIndex) {
-        let state = |entry: &SpokeEntry| match entry.enrolment() {
-            _ if entry.spoke.spec.suspended => "suspended",
-            None => "unjoined",
-            Some(_) if entry.spoke.is_condition_true(READY) => "ready",
-            Some(_) => "unready",
-        };
-        for wanted in ["ready", "unready", "unjoined", "suspended"] {
-            let count = index.entries.values().filter(|entry| state(entry) == wanted).count();
-            self.spokes.get_or_create(&[("state", wanted)]).set(count as i64);
+    pub fn record_fleet(&self, summary: &Summary) {
+        for state in STATES {
+            let count = summary.states.get(state).copied().unwrap_or_default();
+            self.spokes.get_or_create(&[("state", state)]).set(count as i64);
         }
-        let expiries = index.entries.values().filter_map(|entry| AgentTrustStatus::from(&*entry.spoke).expiry);
-        self.expiry.set("agent", expiries.min());
+        self.expiry.set("agent", summary.expiries.keys().next().copied());
     }
 }

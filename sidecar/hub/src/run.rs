@@ -57,13 +57,14 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let (cluster_sets, sets_in_use) = watch::channel(None);
     let pod = PodContext::new(&client, &settings.namespace, &args.replica_name);
     xds.report(&pod, &mut registry);
-    let mut exposed = exposed_services::start(&pod, &settings, sets_in_use, &mut registry);
+    let exposed = exposed_services::start(&pod, &settings, sets_in_use, &mut registry);
     let inputs = FleetInputs {
         tunnels: listen::listen(args.tunnels_address, 8091).await?,
         peers: listen::listen(args.peers_address, 8092).await?,
         extra_peers: args.peer,
         upstream: state.upstream_socket(),
-        exposed: exposed.clone(),
+        feed: state.feed_socket(),
+        exposed,
         cluster_sets,
     };
     let fleet = start::start(&pod, settings.clone(), inputs, &mut registry)?;
@@ -82,24 +83,20 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     }
     .boxed();
     let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, on_drain)?;
-    let checks = vec![fleet.readiness.clone(), fleet.staleness.clone(), authn.readiness.clone(), draining];
+    let checks = vec![fleet.readiness.clone(), authn.readiness.clone(), draining];
     let health = HealthServer { checks, xds: xds.clone(), admin, registry };
     let bootstrap = bootstrap(&state, &wasm, &settings, listen::bind_address(args.users_address, 9092))?;
     let mut startup = Some((bootstrap, health, health_listener));
 
-    let (mut spokes, mut credentials, mut pool_generation) =
-        (fleet.spokes.clone(), fleet.credentials.clone(), fleet.tunnel.pool_generation());
+    let (mut credentials, mut pool_generation) = (fleet.credentials.clone(), fleet.tunnel.pool_generation());
     let update_envoy = async {
         let mut waiter: Option<oneshot::Sender<()>> = None;
         loop {
-            let (api, routes, services, mtls) =
-                (latest(&mut access), latest(&mut spokes), latest(&mut exposed), latest(&mut credentials));
+            let (api, mtls) = (latest(&mut access), latest(&mut credentials));
             let (serving, client_trust, issuers) =
                 (latest(&mut authn.serving), latest(&mut authn.client_trust), latest(&mut authn.issuers));
             let inputs = XdsInputs {
                 api: &api,
-                spokes: routes.as_deref(),
-                services: services.as_deref().map(|exposed| exposed.services.as_slice()),
                 credentials: mtls.as_deref(),
                 pool_generation: latest(&mut pool_generation),
                 serving: serving.as_deref(),
@@ -115,8 +112,6 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
             drop(waiter.take());
             tokio::select! {
                 () = changed(&mut access) => {}
-                () = changed(&mut spokes) => {}
-                () = changed(&mut exposed) => {}
                 () = changed(&mut credentials) => {}
                 () = changed(&mut pool_generation) => {}
                 () = changed(&mut authn.serving) => {}

@@ -1,6 +1,10 @@
 //! The exposed Services, and the policy that the hub sends to each agent.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -21,6 +25,35 @@ impl ExposedServices {
         self.services.iter().filter(move |entry| {
             entry.cluster_set.as_deref().is_none_or(|set| set == GLOBAL_SET || Some(set) == cluster_set)
         })
+    }
+
+    pub fn of_resolvers(&self) -> impl Iterator<Item = &ExposedService> {
+        self.services.iter().filter(|entry| entry.cluster_set.is_some())
+    }
+}
+
+/// For each cluster set, a hash that changes with its entries. So no Spoke needs a copy of them to detect a change.
+#[derive(Debug, Default)]
+pub struct PolicyDigests {
+    common: u64,
+    by_cluster_set: BTreeMap<String, u64>,
+}
+
+impl PolicyDigests {
+    pub fn new(exposed: &ExposedServices) -> Self {
+        let mut digests = Self::default();
+        for entry in &exposed.services {
+            let digest = match entry.cluster_set.as_ref().filter(|set| *set != GLOBAL_SET) {
+                Some(set) => digests.by_cluster_set.entry(set.clone()).or_default(),
+                None => &mut digests.common,
+            };
+            *digest = BuildHasherDefault::<DefaultHasher>::new().hash_one((*digest, entry));
+        }
+        digests
+    }
+
+    pub fn get(&self, cluster_set: Option<&str>) -> u64 {
+        self.common ^ cluster_set.and_then(|set| self.by_cluster_set.get(set)).unwrap_or(&0)
     }
 }
 

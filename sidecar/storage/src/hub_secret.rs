@@ -27,6 +27,8 @@ const KIND_LABEL: &str = "spokegate.io/kind";
 const CLUSTER_LABEL: &str = "spokegate.io/cluster";
 /// On Secrets that cannot be regenerated.
 pub const BACKUP_LABEL: &str = "spokegate.io/backup";
+/// No cluster name holds a dot, so no join Secret can have such a name.
+const ENROLMENT_PREFIX: &str = "spokegate-enrolment.";
 const ENROLMENT_KEY: &str = "enrolment.json";
 
 /// An unused join bundle, without its key.
@@ -90,7 +92,9 @@ impl HubSecret {
     /// `None` for an unrelated Secret.
     pub fn read(mut secret: Secret) -> Option<Self> {
         let bytes = |key| secret.data.as_ref().and_then(|data| data.get(key)).map(|value| &value.0[..]);
-        let content = match secret.labels().get(KIND_LABEL).map(String::as_str) {
+        // An enrolment that has lost its labels has not been deleted.
+        let by_name = secret.name_any().starts_with(ENROLMENT_PREFIX).then_some("enrolment");
+        let content = match by_name.or(secret.labels().get(KIND_LABEL).map(String::as_str)) {
             _ if secret.name_any() == fleet_ca::NAME => HubSecretContent::FleetCa {
                 state: match bytes(STATE_KEY) {
                     Some(state) => FleetCa::read(state).map(Arc::new).map_err(FleetCaStateError::Format),
@@ -113,7 +117,8 @@ impl HubSecret {
     }
 
     pub fn cluster(&self) -> Option<&str> {
-        self.metadata.labels.as_ref()?.get(CLUSTER_LABEL).map(String::as_str)
+        let by_name = self.metadata.name.as_deref().and_then(|name| name.strip_prefix(ENROLMENT_PREFIX));
+        by_name.or_else(|| self.metadata.labels.as_ref()?.get(CLUSTER_LABEL).map(String::as_str))
     }
 
     pub fn enrolment(&self) -> Option<&Enrolment> {
@@ -154,8 +159,12 @@ impl PendingJoin {
 }
 
 pub fn enrolment_name(cluster: &ClusterName) -> String {
-    // No cluster name holds a dot, so no join Secret can have this name.
-    format!("spokegate-enrolment.{cluster}")
+    format!("{ENROLMENT_PREFIX}{cluster}")
+}
+
+/// The cluster whose enrolment or join Secret would have this name.
+pub fn cluster_of(secret_name: &str) -> Option<ClusterName> {
+    secret_name.strip_prefix(ENROLMENT_PREFIX).or(secret_name.strip_suffix(join_bundle::SECRET_SUFFIX))?.parse().ok()
 }
 
 /// An update of `existing`, or a new one.

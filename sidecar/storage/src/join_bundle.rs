@@ -18,8 +18,10 @@ const PREFIX: &str = "spokegate-join.";
 const MAX_BYTES: usize = 128 * 1024;
 
 /// The Secret of the hub namespace that holds a cluster's bundle until it is used.
+pub(crate) const SECRET_SUFFIX: &str = "-join";
+
 pub fn secret_name(cluster: &ClusterName) -> String {
-    format!("{cluster}-join")
+    format!("{cluster}{SECRET_SUFFIX}")
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

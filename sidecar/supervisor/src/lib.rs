@@ -4,6 +4,7 @@ mod backoff;
 mod channel;
 mod clock;
 mod connections;
+mod delta_map;
 mod dns;
 pub mod listen;
 mod rate_limiter;
@@ -15,9 +16,10 @@ pub use backoff::Backoff;
 pub use channel::{any_change, changed, latest, publish, wait_for_some};
 pub use clock::{sleep_until, sleep_until_earliest};
 pub use connections::{GaugeGuard, drain_streams, first_success};
+pub use delta_map::{Cursor, DeltaMap, publish_changes};
 pub use dns::lookup_host;
 pub use rate_limiter::RateLimiter;
-pub use readiness::Readiness;
+pub use readiness::{Readiness, all_ready};
 pub use task::{
     TaskGroup, fail_liveness, idle, liveness, register_metrics, spawn, spawn_finite, spawn_isolated, spawn_restarting,
     supervise,

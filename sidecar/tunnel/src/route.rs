@@ -1,10 +1,11 @@
 //! How each cluster is reached, and which tunnel may carry what.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use rustls::ClientConfig;
 use serde::{Deserialize, Serialize};
 use spokegate_api::{Address, ClusterUid, WrongCluster};
+use spokegate_supervisor::DeltaMap;
 use spokegate_types::names::{ClusterName, EnrolmentId};
 
 use crate::hello::Hello;
@@ -56,7 +57,7 @@ pub struct AgentIdentity {
     pub scope: TunnelScope,
 }
 
-pub type Routes = BTreeMap<ClusterName, Route>;
+pub type Routes = DeltaMap<ClusterName, Route>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Route {

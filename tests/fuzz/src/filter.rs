@@ -9,11 +9,15 @@ use spokegate_policy::{
     headers::{Edit, Edits, Headers},
     request::Request,
 };
-use spokegate_types::config::FilterConfig;
+use spokegate_types::{config::FilterConfig, upstreams};
 
 use crate::{Target, bytes};
 
 const ALICE: (&str, &[u8]) = ("authorization", b"Bearer alice");
+const FEED: &[u8] = br#"{
+    "cursor": "1", "spokes": {"one": {"serverName": "one.test"}},
+    "services": [{"namespace": "n", "service": "s", "pathPrefixes": ["/p"]}]
+}"#;
 
 static HUB: LazyLock<FilterConfig> = LazyLock::new(|| {
     let rules = json!({
@@ -21,9 +25,7 @@ static HUB: LazyLock<FilterConfig> = LazyLock::new(|| {
         "claimMappings": {"username": {"claim": "sub", "prefix": ""}},
     });
     config(json!({"hub": {
-        "spokes": {"one": {"serverName": "one.test"}},
         "impersonation": true, "serviceProxy": true, "audit": true,
-        "services": [{"namespace": "n", "service": "s", "pathPrefixes": ["/p"]}],
         "issuers": [{"rules": rules, "keyIds": [""]}],
     }}))
 });
@@ -56,9 +58,15 @@ fn decide<'a>(
     let mut engine = Engine::new(config.clone());
     let body = br#"{"status": {"allowed": true, "authenticated": true, "user": {"username": "alice"}}}"#;
     let mut decision = engine.on_request(1, request, Duration::ZERO);
+    let mut feed = Some(FEED);
     while engine.tick_period() == Some(Duration::from_millis(1)) {
         engine.tick(Duration::ZERO);
         match engine.next_action(Duration::ZERO) {
+            Some(Action::Dispatch(key, callout)) if callout.upstream == upstreams::FEED => {
+                if let Some(body) = feed.take() {
+                    engine.on_callout_response(key, &CalloutResponse { status: Some(200), body });
+                }
+            }
             Some(Action::Dispatch(key, _)) => {
                 engine.on_callout_response(key, &CalloutResponse { status: Some(200), body })
             }
@@ -134,7 +142,7 @@ pub const RESPONSE: Target = Target {
     run: |input| {
         let (mut engine, _) = decide(&HUB, b"/one/api/v1", [ALICE]).expect("alice is allowed");
         let response = || headers([(":status", &b"302"[..])].into_iter().chain(lines(input)));
-        let Some(Ok(edits)) = engine.on_response(1, response) else { return false };
+        let Some(Ok(edits)) = engine.on_response(1, response, String::new) else { return false };
         for location in written(&edits, "location") {
             let path = location.split(|byte| b"?#".contains(byte)).next().unwrap_or_default();
             assert!(

@@ -152,7 +152,7 @@ async fn the_filter_survives_many_waiters_on_each_kind_of_lookup() -> Result<()>
     }
 
     let (agent, cluster_api) = (&*cluster.agent.pod(0), || Server::Process(&cluster.api.process));
-    let as_hub = fleet.agent_client("cluster1").map(|(client, certificate)| client.certificate(&certificate))?;
+    let as_hub = fleet.agent_client("cluster1").await.map(|(client, certificate)| client.certificate(&certificate))?;
     all_get(403, "the agent's TokenReview", async || {
         let (own, target) = (as_hub.token(account().await?), service("", "/"));
         waiting(agent, cluster_api(), async || own.burst(WAITERS, &target[1..], &[]).await).await

@@ -7,7 +7,7 @@ use super::*;
 #[tokio::test]
 async fn rule_7_an_agents_envoy_trusts_the_hubs_data_certificate_and_no_other() -> Result<()> {
     let fixture = FIXTURE.get().await?;
-    let (client, as_hub) = fixture.fleet.agent_client("cluster1")?;
+    let (client, as_hub) = fixture.fleet.agent_client("cluster1").await?;
     let call = |client: Client, mark: &str| {
         client.get(format!("{ECHO}/{mark}")).header("x-spokegate-identity", r#"{"username":"root"}"#).send()
     };
@@ -39,7 +39,7 @@ async fn rule_4_without_the_filters_decision_no_header_selects_the_agents_creden
     agent.set_version(Version { wasm, ..Version::current()? });
     agent.install(fleet.join_values("unfiltered").await?).await?;
     agent.wait_until_ready().await?;
-    let (client, as_hub) = eventually("the hub routes to it", || async { fleet.agent_client("unfiltered") }).await?;
+    let (client, as_hub) = eventually("the hub routes to it", || fleet.agent_client("unfiltered")).await?;
     for route in ["api-impersonated", "api-impersonated-alone", "api-own-token"] {
         let call = client.certificate(&as_hub).get("/version").header("impersonate-user", "root");
         let call = call.header("x-spokegate-upstream", route).header("wasm.route", route).header("route", route);

@@ -40,7 +40,7 @@ async fn rule_2_only_the_accounts_that_the_clusters_owner_lists_pass_and_by_defa
     for token in [&listed, api.token("admin")] {
         assert_eq!(refusal(fixture, "stock", token).await?, refusal(fixture, "unknown", token).await?);
     }
-    let (agent, as_hub) = fleet.agent_client("stock")?;
+    let (agent, as_hub) = fleet.agent_client("stock").await?;
     agent.certificate(&as_hub).token(&listed).get("/api").send().await?.status_message(401).map(drop)
 }
 

@@ -3,6 +3,7 @@
 
 mod activity;
 mod cache;
+mod feed;
 mod local_reply;
 mod run_queue;
 mod singleflight;
@@ -10,6 +11,8 @@ mod stream_groups;
 mod stream_limiter;
 mod worker;
 
+#[cfg(test)]
+pub(crate) use feed::CALLOUT_KEY as FEED_KEY;
 pub use local_reply::LocalReply;
 pub use stream_groups::Termination;
 pub(crate) use worker::ACTIONS_PER_TICK;

@@ -84,8 +84,9 @@ impl StreamGroups {
         self.0.get_mut(key)
     }
 
-    pub fn make_all_due(&mut self) {
-        self.0.values_mut().flat_map(|group| &mut group.next_check).for_each(|at| *at = Duration::ZERO);
+    pub fn make_due(&mut self, is_affected: impl Fn(&StreamCredential) -> bool) {
+        let affected = self.0.values_mut().filter(|group| is_affected(&group.credential));
+        affected.flat_map(|group| &mut group.next_check).for_each(|at| *at = Duration::ZERO);
     }
 
     /// The groups that are due for a check. A clock that jumps back delays none.

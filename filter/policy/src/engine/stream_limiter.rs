@@ -60,6 +60,12 @@ impl StreamLimiter {
     }
 }
 
+impl Permit {
+    pub fn cluster(&self) -> &ClusterName {
+        &self.pair.0
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         let counts = &mut *self.limiter.0.borrow_mut();

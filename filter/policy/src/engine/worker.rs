@@ -9,6 +9,7 @@ use spokegate_types::config::FilterConfig;
 
 use super::{
     activity::{self, Activity},
+    feed::{self, Feed},
     local_reply::LocalReply,
     run_queue::RunQueue,
     singleflight::{GroupLookups, RequestLookups, Singleflight, Waiter},
@@ -25,6 +26,7 @@ use crate::{
     lookup::{LookupResult, Stop},
     request::Request,
     response::Scope,
+    status::Denial,
     validity::{StreamCredential, StreamKind},
 };
 
@@ -75,6 +77,8 @@ enum Tracking {
 
 pub struct Engine {
     config: FilterConfig,
+    /// Unused on an agent.
+    feed: Feed,
     singleflight: Singleflight,
     streams: BTreeMap<u32, Stream>,
     /// The streams that have yet to join a group, so that a sweep does not visit every open stream.
@@ -98,6 +102,7 @@ impl Engine {
         singleflight.configure(&config);
         Self {
             config,
+            feed: Feed::default(),
             singleflight,
             streams: BTreeMap::new(),
             ungrouped: BTreeSet::new(),
@@ -116,7 +121,7 @@ impl Engine {
     /// The new configuration also applies to paused requests and open streams.
     pub fn configure(&mut self, config: FilterConfig) {
         self.singleflight.configure(&config);
-        self.groups.make_all_due();
+        self.groups.make_due(|_| true);
         (self.config, self.identities) = (config, agent::MappedIdentityCache::default());
     }
 
@@ -125,10 +130,24 @@ impl Engine {
         self.decide(stream, request, Vec::new(), now)
     }
 
-    /// `None` if the response needs no check, in which case `headers` is not called.
-    pub fn on_response(&mut self, stream: u32, headers: impl FnOnce() -> Headers) -> Option<Result<Edits, LocalReply>> {
-        let Stream::Allowed { scope: Some((scope, _)), tracking } = self.streams.get(&stream)? else { return None };
+    /// `None` if the response needs no check, in which case `headers` is not called. `details` gives Envoy's response
+    /// code details.
+    pub fn on_response(
+        &mut self,
+        stream: u32,
+        headers: impl FnOnce() -> Headers,
+        details: impl FnOnce() -> String,
+    ) -> Option<Result<Edits, LocalReply>> {
+        let Stream::Allowed { scope: Some((scope, permit)), tracking } = self.streams.get(&stream)? else {
+            return None;
+        };
         let headers = headers();
+        if headers.text(":status") == Some("503") {
+            let outage = self.feed.last_known().spokes.get(permit.cluster()).and_then(|spoke| spoke.outage.as_ref());
+            if let Some(denial) = hub::upstream_failure(permit.cluster(), outage, &details()) {
+                return Some(Err(denial.into()));
+            }
+        }
         // Only its API server's response shows that a pass-through token is valid. A Service may accept any token.
         if let Tracking::Ungrouped { credential: held @ StreamCredential { caller: None, .. }, .. } = tracking
             && scope.service_host.is_none()
@@ -145,7 +164,10 @@ impl Engine {
 
     pub fn on_done(&mut self, stream: u32) {
         match self.streams.remove(&stream) {
-            Some(Stream::Paused { .. }) => self.waiting -= 1,
+            Some(Stream::Paused { .. }) => {
+                self.waiting -= 1;
+                self.feed.waiters.remove(&stream);
+            }
             Some(Stream::Allowed { tracking: Tracking::Grouped(key), .. }) => self.groups.remove(&key, stream),
             _ => _ = self.ungrouped.remove(&stream),
         }
@@ -154,6 +176,13 @@ impl Engine {
     pub fn on_callout_response(&mut self, key: Digest, response: &CalloutResponse) {
         if key == activity::CALLOUT_KEY {
             return self.activity.on_response(response);
+        }
+        if key == feed::CALLOUT_KEY {
+            let affected = self.feed.on_response(response);
+            if !affected.is_empty() {
+                self.groups.make_due(|credential| credential.cluster.as_ref().is_some_and(|it| affected.contains(it)));
+            }
+            return self.run_queue.push(std::mem::take(&mut self.feed.waiters).into_iter().map(Waiter::Stream));
         }
         let side = if self.is_agent() { "managed cluster" } else { "hub" };
         let Some((result, waiters)) = self.singleflight.finish(key, response, side) else { return };
@@ -171,16 +200,17 @@ impl Engine {
 
     /// For a callout that will get no response, because its root context was deleted.
     pub fn retry(&mut self, key: Digest) {
-        self.singleflight.retry(key);
+        if key == feed::CALLOUT_KEY { self.feed.make_due() } else { self.singleflight.retry(key) }
     }
 
     /// The longest delay before [`Self::tick`] must be called. `None` when idle.
     pub fn tick_period(&self) -> Option<Duration> {
-        if self.singleflight.has_callouts() || !self.run_queue.is_empty() || !self.terminations.is_empty() {
+        let has_callouts = self.singleflight.has_callouts() || (self.feed.is_due() && !self.is_agent());
+        if has_callouts || !self.run_queue.is_empty() || !self.terminations.is_empty() {
             return Some(Duration::from_millis(1));
         }
         let is_idle = self.streams.is_empty() && self.activity.is_idle() && self.actions_left == ACTIONS_PER_TICK;
-        (!is_idle).then_some(SWEEP_INTERVAL)
+        (!is_idle || self.feed.is_delayed()).then_some(SWEEP_INTERVAL)
     }
 
     pub fn tick(&mut self, now: Duration) {
@@ -190,6 +220,9 @@ impl Engine {
             return;
         }
         self.last_sweep = now;
+        if self.feed.is_delayed() {
+            self.feed.make_due();
+        }
         self.ungrouped.retain(|&id| {
             let Some(Stream::Allowed { tracking, .. }) = self.streams.get_mut(&id) else { return false };
             if matches!(tracking, Tracking::Ungrouped { since, .. } if now.abs_diff(*since) >= GROUP_AGE)
@@ -205,8 +238,7 @@ impl Engine {
     /// `None` if there is nothing to do before the next tick.
     pub fn next_action(&mut self, now: Duration) -> Option<Action> {
         while self.actions_left > 0 {
-            let callout = self.singleflight.next_callout();
-            let action = match callout.or_else(|| Some((activity::CALLOUT_KEY, self.activity.take_report(now)?))) {
+            let action = match self.next_callout(now) {
                 Some((key, callout)) => Some(Action::Dispatch(key, callout)),
                 None => match self.terminations.pop_front() {
                     Some(next) => self.streams.contains_key(&next.stream).then_some(Action::Terminate(next)),
@@ -224,6 +256,12 @@ impl Engine {
         None
     }
 
+    fn next_callout(&mut self, now: Duration) -> Option<(Digest, Callout)> {
+        let poll = (!self.is_agent()).then(|| Some((feed::CALLOUT_KEY, self.feed.take_callout(now)?))).flatten();
+        poll.or_else(|| self.singleflight.next_callout())
+            .or_else(|| Some((activity::CALLOUT_KEY, self.activity.take_report(now)?)))
+    }
+
     fn resume(&mut self, stream: u32, now: Duration) -> Option<Action> {
         let Stream::Paused { request, results } = self.streams.remove(&stream)? else { return None };
         self.waiting -= 1;
@@ -236,7 +274,7 @@ impl Engine {
         let (credential, has_expired) = (&group.credential, group.has_expired(now));
         let (validity, grace, activity) = match &self.config {
             FilterConfig::Hub(config) => (
-                hub::revalidate(config, credential, has_expired, &mut lookups),
+                hub::revalidate(config, self.feed.last_known(), credential, has_expired, &mut lookups),
                 Duration::from_secs(config.expired_stream_grace_seconds),
                 Some(&mut self.activity),
             ),
@@ -265,7 +303,7 @@ impl Engine {
         let waited = !results.is_empty();
         let (singleflight, waiting) = (&mut self.singleflight, self.waiting);
         let mut lookups = RequestLookups { singleflight, stream, results: &mut results, waiting, now };
-        let mut record = AuditRecord::default();
+        let (mut record, mut waits_for_feed) = (AuditRecord::default(), false);
         let mut ungrouped = |(credential, kind)| {
             self.ungrouped.insert(stream);
             Tracking::Ungrouped { credential, kind, since: now }
@@ -281,7 +319,14 @@ impl Engine {
                 (result, None)
             }
             FilterConfig::Hub(config) => {
-                let result = hub::decide(config, &request, &mut lookups, &mut record).and_then(|allowed| {
+                let fleet = match self.feed.current(now) {
+                    Err(Stop::Pending) if waiting >= config.limits.streams_per_cluster as usize => {
+                        Err(Denial::new(429, "too many requests wait for the list of clusters; try again").into())
+                    }
+                    fleet => fleet,
+                };
+                waits_for_feed = matches!(fleet, Err(Stop::Pending));
+                let result = hub::decide(config, fleet, &request, &mut lookups, &mut record).and_then(|allowed| {
                     let caller = record.caller.as_deref();
                     caller.iter().for_each(|caller| self.activity.authenticated(&caller.subject().username));
                     let permit = self.limiter.acquire(&config.limits, allowed.cluster, caller, request.is_upgrade())?;
@@ -298,6 +343,7 @@ impl Engine {
             Err(Stop::Pending) => {
                 self.streams.insert(stream, Stream::Paused { request, results });
                 self.waiting += 1;
+                self.feed.waiters.extend(waits_for_feed.then_some(stream));
                 return None;
             }
         };

@@ -1,15 +1,17 @@
 //! The hub's decision on a request.
 
 use spokegate_types::{
-    config::{Access, ExposedService, HubConfig, Port, SpokeRoute},
+    config::{Access, ExposedService, HubConfig, Outage, Port, SpokeRoute},
     header_names,
     names::ClusterName,
-    upstreams::AGENT_ROUTE,
+    upstreams::{AGENT_ROUTE, UPGRADE_PROTOCOLS},
 };
 
 use super::{
     authentication::{Principal, authenticate},
-    capabilities, gate,
+    capabilities,
+    fleet::Fleet,
+    gate, outage,
     pass_through::Destination,
     watch_timeout,
 };
@@ -34,9 +36,10 @@ pub(crate) struct Allowed {
     pub credential: Option<(StreamCredential, StreamKind)>,
 }
 
-/// Allows or denies a request. Fills in `record` either way.
+/// Allows or denies a request. Fills in `record` either way. `fleet` is an error while it cannot be relied on.
 pub(crate) fn decide(
     config: &HubConfig,
+    fleet: Result<&Fleet, Stop>,
     request: &Request,
     lookups: &mut impl Lookups,
     record: &mut AuditRecord,
@@ -44,12 +47,13 @@ pub(crate) fn decide(
     let url = request.url()?;
     let cluster_url = ClusterUrl::parse(url, request.authority(), config.domain.as_deref())?;
     let service = ServiceUrl::parse(&cluster_url.rest)?;
-    let spoke = config.spokes.get(&cluster_url.cluster);
     record.set_request_info(request, &cluster_url, service.as_ref());
+    let fleet = fleet?;
+    let spoke = fleet.spokes.get(&cluster_url.cluster);
 
     let principal = authenticate(config, request, &Destination { cluster: &cluster_url.cluster, spoke }, lookups)?;
     record.set_caller(principal.auth_method(), principal.caller().cloned());
-    let entries = service.as_ref().map(|url| entries(config, spoke, request, url)).transpose();
+    let entries = service.as_ref().map(|url| entries(config, fleet, spoke, request, url)).transpose();
     if let Principal::Anonymous(denial) = &principal {
         let open = entries.iter().flatten().flatten().any(|entry| entry.access == Access::Open);
         if !open || config.gate {
@@ -77,10 +81,20 @@ pub(crate) fn decide(
         return Err(Denial::new(403, message).into());
     }
 
+    if let Some(Outage::Offline(cause)) = &spoke.outage {
+        return Err(outage::offline(&cluster_url.cluster, cause).into());
+    }
+
     let mut edits = identity_edits(request, &principal);
     edits.add(header_names::SERVER_NAME, server_name.to_owned());
     edits.add(header_names::CLUSTER, cluster_url.cluster.as_str().to_owned());
     edits.route(AGENT_ROUTE);
+    if spoke.pool_epoch != 0 {
+        // The ALPN list is part of the pool's key, and the agent ignores a name that it does not know. Other filter
+        // state would need one more HTTP filter on every request to get into that key.
+        let protocols = if request.is_upgrade() { UPGRADE_PROTOCOLS.join(",") } else { "h2".into() };
+        edits.alpn(format!("{protocols},spokegate-pool/{}", spoke.pool_epoch));
+    }
     let credential = principal.into_credential(cluster_url.cluster.clone());
     let now = lookups.now();
     let expiry = credential.as_ref().filter(|_| record.is_watch()).and_then(|credential| credential.expiry(now));
@@ -116,7 +130,8 @@ pub(crate) fn decide(
 
 /// The allowlist entries that may match. Only the agent can resolve a port name to its number.
 fn entries<'a>(
-    config: &'a HubConfig,
+    config: &HubConfig,
+    fleet: &'a Fleet,
     spoke: Option<&SpokeRoute>,
     request: &Request,
     url: &ServiceUrl,
@@ -132,7 +147,7 @@ fn entries<'a>(
         }
         _ => true,
     };
-    let mut entries: Vec<_> = (config.services.iter())
+    let mut entries: Vec<_> = (fleet.services.iter())
         .filter(|entry| allowlist::matches_service(entry, url) && may_be_port(entry))
         .filter(|entry| entry.cluster_set.as_deref().is_none_or(in_set))
         .collect();

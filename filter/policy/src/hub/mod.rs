@@ -3,10 +3,14 @@
 mod authentication;
 mod capabilities;
 mod decision;
+mod fleet;
 mod gate;
+mod outage;
 mod pass_through;
 mod revalidation;
 mod watch_timeout;
 
 pub(crate) use decision::decide;
+pub(crate) use fleet::Fleet;
+pub(crate) use outage::upstream_failure;
 pub(crate) use revalidation::revalidate;

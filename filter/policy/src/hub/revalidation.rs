@@ -3,7 +3,9 @@
 use spokegate_types::config::HubConfig;
 
 use super::{
-    authentication, gate,
+    authentication,
+    fleet::Fleet,
+    gate,
     pass_through::{self, Destination},
 };
 use crate::{
@@ -20,12 +22,13 @@ const ISSUER_REMOVED: &str = "the token's OIDC issuer or key is no longer truste
 /// An expired credential can still be revoked, so every check that still applies is made.
 pub(crate) fn revalidate(
     config: &HubConfig,
+    fleet: &Fleet,
     credential: &StreamCredential,
     has_expired: bool,
     lookups: &mut impl Lookups,
 ) -> Result<Validity, Stop> {
     let Some(cluster) = &credential.cluster else { return Ok(Validity::Unknown) };
-    let dest = Destination { cluster, spoke: config.spokes.get(cluster) };
+    let dest = Destination { cluster, spoke: fleet.spokes.get(cluster) };
     let mut caller = credential.caller.clone();
     let validity = match &credential.data {
         CredentialData::ClientCert(certificate) => {

@@ -30,6 +30,7 @@ fn paused_requests_are_capped_at_streams_per_cluster_and_twice_that_for_cached_c
     let mut engine = gw.hub_engine();
     gw.hub_servers.decide(&mut engine, alice(), NOW);
     let later = NOW + Duration::from_secs(60);
+    gw.hub_servers.send_snapshot(&mut engine, later);
     let sent = [unknown_token(0), unknown_token(1), unknown_token(0), alice(), alice(), alice()];
     let codes: Vec<_> =
         (2..).zip(sent).map(|(stream, sent)| engine.on_request(stream, sent, later).map(code)).collect();
@@ -82,7 +83,7 @@ fn a_new_spoke_keeps_the_cache_and_new_audiences_do_not() {
         gw.hub_servers.decide(&mut engine, alice(), NOW).waited
     };
     assert!(waits(&mut gw));
-    gw.hub.spokes.insert("new".parse().unwrap(), SpokeRoute::default());
+    gw.hub_servers.fleet.spokes.insert("new".parse().unwrap(), SpokeRoute::default());
     assert!(!waits(&mut gw));
     gw.hub.token_audiences = vec!["gateway".into()];
     assert!(waits(&mut gw));

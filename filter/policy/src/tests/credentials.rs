@@ -169,7 +169,7 @@ proptest! {
             None => ("authorization", format!("{scheme}hub-secret").into()),
         });
         let mut gw = Gateway::new().with_pass_through_all();
-        gw.hub.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
+        gw.hub_servers.fleet.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
         for url in [API, "/cluster1/api/v1/namespaces/n/services/s/proxy-service"] {
             let forwarded = gw.through_hub(request(url, &sent)).unwrap_or_default();
             let all: String = forwarded.0.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();

@@ -2,6 +2,7 @@
 
 mod cache;
 mod credentials;
+mod feed;
 mod identity;
 mod oidc;
 mod pass_through;
@@ -15,14 +16,16 @@ use std::{collections::BTreeMap, time::Duration};
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
-use spokegate_types::config::{
-    AgentConfig, Capability, FilterConfig, HubConfig, PassThrough, PassThroughRoute, SpokeRoute,
+use spokegate_types::{
+    config::{AgentConfig, Capability, FilterConfig, HubConfig, PassThrough, PassThroughRoute, SpokeRoute},
+    upstreams,
 };
 
 use crate::{
     callout::{Callout, CalloutResponse},
-    engine::{ACTIONS_PER_TICK, Action, Decision, Engine, Termination},
+    engine::{ACTIONS_PER_TICK, Action, Decision, Engine, FEED_KEY, Termination},
     headers::{Edit, Edits, Headers},
+    hub::Fleet,
     request::Request,
 };
 
@@ -31,6 +34,7 @@ const API: &str = "/cluster1/api";
 const ALICE: (&str, &str) = ("authorization", "Bearer hub-secret");
 /// Where `edited` puts the filter state that picks the route. No header can have this name.
 const ROUTE: &str = "(route)";
+const ALPN: &str = "(alpn)";
 
 pub(crate) fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
@@ -81,6 +85,7 @@ fn edited(mut headers: Headers, edits: Edits) -> Headers {
                 headers.0.push((name.into(), value.as_bytes().into()));
             }
             Edit::Add(name, value) => headers.0.push((name.into(), value.as_bytes().into())),
+            Edit::Alpn(protocols) => headers.0.push((ALPN.into(), protocols.into())),
             Edit::Route(to) => headers.0.push((ROUTE.into(), to.into())),
         }
     }
@@ -94,6 +99,10 @@ fn texts(headers: &Headers, name: &str) -> Vec<String> {
 /// Mocks an API server, the sidecar and the OIDC verifier.
 #[derive(Default)]
 struct MockServers {
+    /// What the feed reports.
+    fleet: Fleet,
+    refusal: Option<String>,
+    is_feed_down: bool,
     users: BTreeMap<String, Value>,
     /// `verb resource name` of each SubjectAccessReview that is allowed. `*` allows all.
     allowed: Vec<String>,
@@ -157,15 +166,33 @@ impl MockServers {
         (Some(status), body)
     }
 
+    /// Has a hub's engine poll its feed at `now`, and answers.
+    fn send_snapshot(&self, engine: &mut Engine, now: Duration) {
+        if engine.is_agent() {
+            return;
+        }
+        let Fleet { spokes, services } = self.fleet.clone();
+        let update =
+            json!({"cursor": "1", "reset": true, "spokes": spokes, "services": services, "refusal": self.refusal});
+        engine.retry(FEED_KEY);
+        engine.tick(now);
+        assert!(matches!(engine.next_action(now), Some(Action::Dispatch(FEED_KEY, _))));
+        let status = (!self.is_feed_down).then_some(200);
+        engine.on_callout_response(FEED_KEY, &CalloutResponse { status, body: update.to_string().as_bytes() });
+    }
+
     /// Ticks, and answers callouts, until the engine is idle. Returns the decisions on paused streams.
     fn serve(&mut self, engine: &mut Engine, now: Duration) -> Vec<(u32, Decision)> {
         let mut decisions = Vec::new();
+        self.send_snapshot(engine, now);
         loop {
             engine.tick(now);
             let mut actions = 0;
             while let Some(action) = engine.next_action(now) {
                 actions += 1;
                 match action {
+                    // A long poll, which the next snapshot answers.
+                    Action::Dispatch(_, Callout { upstream: upstreams::FEED, .. }) => {}
                     Action::Dispatch(key, callout) => {
                         let (status, body) = self.respond(&callout);
                         engine.on_callout_response(key, &CalloutResponse { status, body: body.to_string().as_bytes() });
@@ -182,6 +209,7 @@ impl MockServers {
     }
 
     fn decide(&mut self, engine: &mut Engine, request: Request, now: Duration) -> Decision {
+        self.send_snapshot(engine, now);
         let immediate = engine.on_request(1, request, now);
         let later = self.serve(engine, now).pop().map(|(_, decision)| decision);
         immediate.or(later).expect("every request gets a decision")
@@ -207,7 +235,6 @@ impl Gateway {
         let capabilities = [Capability::BuiltInNames].into();
         let route = SpokeRoute { server_name: Some("agent.test".into()), capabilities, ..SpokeRoute::default() };
         let hub = HubConfig {
-            spokes: [("cluster1".parse().unwrap(), route)].into(),
             impersonation: true,
             service_proxy: true,
             audit: true,
@@ -216,7 +243,13 @@ impl Gateway {
             ..HubConfig::default()
         };
         let agent = AgentConfig { cluster: "cluster1".into(), impersonation: true, ..AgentConfig::default() };
-        let gw = Self { hub, hub_servers: MockServers::default(), agent, agent_servers: MockServers::default() };
+        let fleet = Fleet { spokes: [("cluster1".parse().unwrap(), route)].into(), services: Vec::new() };
+        let gw = Self {
+            hub,
+            hub_servers: MockServers { fleet, ..MockServers::default() },
+            agent,
+            agent_servers: MockServers::default(),
+        };
         gw.with_alice(json!({"username": "alice", "groups": ["dev", "system:authenticated"]}))
     }
 
@@ -243,11 +276,13 @@ impl Gateway {
     }
 
     fn spoke(&mut self) -> &mut SpokeRoute {
-        self.hub.spokes.get_mut("cluster1").unwrap()
+        self.hub_servers.fleet.spokes.get_mut("cluster1").unwrap()
     }
 
     fn hub_engine(&self) -> Engine {
-        Engine::new(FilterConfig::Hub(self.hub.clone()))
+        let mut engine = Engine::new(FilterConfig::Hub(self.hub.clone()));
+        self.hub_servers.send_snapshot(&mut engine, NOW);
+        engine
     }
 
     /// The headers that the hub forwards, or the status code of its denial.

@@ -73,7 +73,10 @@ fn an_opaque_token_does_not_pass_through_while_a_webhook_authenticator_fails() {
 fn a_denial_and_its_lookups_are_the_same_for_every_cluster() {
     let denial = |cluster: &str, token: &str| {
         let mut gw = Gateway::new().with_pass_through(json!({"serviceAccounts": ["ci/*"]}));
-        gw.hub.spokes.insert("closed".parse().unwrap(), SpokeRoute { suspended: true, ..SpokeRoute::default() });
+        gw.hub_servers
+            .fleet
+            .spokes
+            .insert("closed".parse().unwrap(), SpokeRoute { suspended: true, ..SpokeRoute::default() });
         let sent = request(&format!("/{cluster}/api"), &bearer(token));
         let mut engine = gw.hub_engine();
         let local_reply = gw.hub_servers.decide(&mut engine, sent, NOW).outcome.err().unwrap();

@@ -15,7 +15,7 @@ pub(super) fn exposing(entries: &[Value]) -> Gateway {
         let ports = json!([{"number": 80, "name": "ui", "http": "service/80"}, {"number": 81, "http": "service/81"}]);
         let resolved: ResolvedService =
             serde_json::from_value(json!({"entry": entry, "resolution": {"ports": ports}})).unwrap();
-        gw.hub.services.push(resolved.entry.clone());
+        gw.hub_servers.fleet.services.push(resolved.entry.clone());
         gw.agent.services.push(resolved);
     }
     gw
@@ -33,9 +33,9 @@ fn a_port_exposed_by_name_opens_no_other_by_number() {
 #[test]
 fn hub_and_agent_each_check_on_their_own() {
     let mut gw = exposing(&[json!({"access": "open"})]);
-    let listed = std::mem::take(&mut gw.hub.services);
+    let listed = std::mem::take(&mut gw.hub_servers.fleet.services);
     assert_eq!(gw.code(WEB, &[ALICE]), 403);
-    gw.hub.services = listed;
+    gw.hub_servers.fleet.services = listed;
     gw.agent.services[0].entry.access = config::Access::Rbac;
     assert_eq!(gw.code(WEB, &[]), 401);
     gw.agent.services.clear();

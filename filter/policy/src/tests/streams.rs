@@ -183,7 +183,7 @@ fn a_pass_through_token_shows_activity_only_if_its_cluster_accepts_it() {
     for (status, is_active) in [("200", true), ("101", true), ("401", false)] {
         let mut hub = Hub::new(Gateway::new().with_pass_through_all());
         let stream = hub.open(LOG, &format!("Bearer {}", service_account("their-key")));
-        hub.engine.on_response(stream, || headers(&[(":status", status)]));
+        hub.engine.on_response(stream, || headers(&[(":status", status)]), String::new);
         hub.wait(10);
         assert_eq!(!hub.servers().active.is_empty(), is_active, "{status}");
     }

@@ -1,17 +1,8 @@
 //! The configuration of each role's filter.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use super::{
-    issuer::TrustedIssuer,
-    mapping::Mapping,
-    pass_through::PassThrough,
-    service::{ExposedService, ResolvedService},
-    spoke::SpokeRoute,
-};
-use crate::names::ClusterName;
+use super::{issuer::TrustedIssuer, mapping::Mapping, pass_through::PassThrough, service::ResolvedService};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,10 +11,10 @@ pub enum FilterConfig {
     Agent(AgentConfig),
 }
 
+/// Settings only. Spokes and the allowlist come from the [feed](crate::feed).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct HubConfig {
-    pub spokes: BTreeMap<ClusterName, SpokeRoute>,
     /// Also serve each cluster as `<cluster>.<domain>`.
     pub domain: Option<String>,
     pub token_audiences: Vec<String>,
@@ -35,7 +26,6 @@ pub struct HubConfig {
     pub gate: bool,
     pub impersonation: bool,
     pub service_proxy: bool,
-    pub services: Vec<ExposedService>,
     pub audit: bool,
     pub cache_seconds: u64,
     /// How long a stream outlives its expired credential, from when its user last authenticated.

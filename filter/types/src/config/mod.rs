@@ -17,4 +17,4 @@ pub use service::{
     Access, ExposedService, Port, Resolution, ResolvedService, SERVICE_CLUSTER_PREFIX, Scheme, ServicePort,
     grpc_cluster,
 };
-pub use spoke::{Capability, PassThroughRoute, SpokeRoute};
+pub use spoke::{Capability, Outage, PassThroughRoute, SpokeRoute};

@@ -25,6 +25,27 @@ pub struct SpokeRoute {
     pub cluster_set: Option<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub capabilities: BTreeSet<Capability>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage: Option<Outage>,
+    /// Part of the key of Envoy's connection pool, so that a change retires this cluster's connections alone.
+    pub pool_epoch: u32,
+}
+
+/// Why this replica cannot connect to a cluster. The text is for callers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outage {
+    /// Requests are refused at once.
+    Offline(String),
+    /// The last dial failed. Requests are still tried, and one that fails gets this cause.
+    DialFailed(String),
+}
+
+impl Outage {
+    pub fn cause(&self) -> &str {
+        let (Self::Offline(cause) | Self::DialFailed(cause)) = self;
+        cause
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -48,7 +48,7 @@ impl ServiceWatcher {
                 (SyncState::Failed(error), _) | (_, SyncState::Failed(error)) => SyncState::Failed(error),
                 (SyncState::Synced(service), SyncState::Synced(slices)) => {
                     let service = service.as_deref().cloned();
-                    let slices = slices.into_values().map(Arc::unwrap_or_clone).collect();
+                    let slices = slices.values().cloned().map(Arc::unwrap_or_clone).collect();
                     let observed = ObservedService { service, slices, ..ObservedService::default() };
                     last = Arc::new(self.resolve_addresses(observed, &last).await);
                     SyncState::Synced(last.clone())

@@ -1,48 +1,35 @@
-//! Rebuilds the fleet index, and the route tables derived from it, when a Spoke or Secret changes.
+//! Updates the fleet index, and the tunnels' routes, when a Spoke, a Secret or the allowlist changes.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
-use kube::core::DeserializeGuard;
-use spokegate_api::{
-    settings::HubSettings,
-    spoke::{self, Spoke},
-};
+use spokegate_api::settings::HubSettings;
 use spokegate_k8s::Reflector;
 use spokegate_services::ExposedServices;
 use spokegate_storage::hub_secret::HubSecret;
-use spokegate_supervisor::{changed, latest, publish};
+use spokegate_supervisor::{Cursor, changed, latest, publish_changes};
 use spokegate_tunnel::Routes;
-use spokegate_types::names::EnrolmentId;
 use tokio::sync::watch;
 
-use super::index::{FleetIndex, SpokeRoutes};
+use super::{index::FleetIndex, parsed_spoke::ParsedSpoke};
 use crate::metrics::Metrics;
 
 pub struct Indexer {
     pub settings: Arc<HubSettings>,
-    pub spokes: Reflector<Spoke>,
+    pub spokes: Reflector<ParsedSpoke>,
     pub secrets: Reflector<HubSecret>,
     pub exposed: watch::Receiver<Option<Arc<ExposedServices>>>,
     pub metrics: Metrics,
     pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
-    pub index: watch::Sender<Option<Arc<FleetIndex>>>,
-    pub tunnel_routes: watch::Sender<Option<Arc<Routes>>>,
-    pub filter_routes: watch::Sender<Option<Arc<SpokeRoutes>>>,
-    /// Void enrolments that are not yet marked so in their Secrets.
-    pub voided: BTreeSet<EnrolmentId>,
+    pub index: watch::Sender<Option<FleetIndex>>,
+    pub tunnel_routes: watch::Sender<Option<Routes>>,
 }
 
 impl Indexer {
     pub async fn run(mut self) {
+        let mut cursor = Cursor::default();
         loop {
-            let start = Instant::now();
-            self.rebuild();
-            // Each rebuild reads the whole fleet. Sleeping limits a burst of changes to a fifth of a core.
-            tokio::time::sleep((start.elapsed() * 4).min(Duration::from_secs(1))).await;
+            self.update_index();
+            self.publish_derived(&mut cursor);
             tokio::select! {
                 () = changed(&mut self.spokes) => {}
                 () = changed(&mut self.secrets) => {}
@@ -51,31 +38,26 @@ impl Indexer {
         }
     }
 
-    fn rebuild(&mut self) -> Option<()> {
-        let (spokes, secrets) = (latest(&mut self.spokes), latest(&mut self.secrets));
+    fn update_index(&mut self) {
         let exposed = latest(&mut self.exposed);
-        let spokes = spokes.synced()?;
-        let sets = spokes.values().filter_map(|it| it.metadata.labels.as_ref()?.get(spoke::CLUSTER_SET_LABEL));
-        publish(&self.cluster_sets, Some(Arc::new(sets.cloned().collect())));
-
-        let index = Arc::new(FleetIndex::derive(&self.settings, &*exposed?, spokes, secrets.synced()?, &self.voided));
-        self.voided = index.entries.values().filter_map(|it| Some(it.newly_void()?.id.clone())).collect();
-        self.metrics.record_fleet(&index);
-        publish(&self.index, Some(index.clone()));
-        let tunnel_routes = index.entries.iter().map(|(name, entry)| (name.clone(), entry.tunnel_route()));
-        publish(&self.tunnel_routes, Some(Arc::new(tunnel_routes.collect())));
-        let filter_routes = index.entries.iter().map(|(name, entry)| (name.clone(), entry.filter_route()));
-        publish(&self.filter_routes, Some(Arc::new(filter_routes.collect())));
-        Some(())
+        let (spokes, secrets) = (self.spokes.borrow_and_update(), self.secrets.borrow_and_update());
+        if let (Some(exposed), Some(spokes), Some(secrets)) = (exposed, spokes.synced(), secrets.synced()) {
+            self.index.send_modify(|it| it.get_or_insert_default().update(&self.settings, &exposed, spokes, secrets));
+        }
     }
-}
 
-/// Skips a Spoke that does not deserialize, such as one from a later release, so that it does not fail the list.
-pub fn parse_spoke(spoke: DeserializeGuard<Spoke>) -> Option<Spoke> {
-    let read =
-        spoke.0.inspect_err(|bad| tracing::warn!(spoke = bad.metadata.name, "cannot read a Spoke: {}", bad.error));
-    let mut spoke = read.ok()?;
-    spoke.metadata.managed_fields = None;
-    // Another controller's finalizer must not keep a deleted cluster reachable.
-    spoke.metadata.deletion_timestamp.is_none().then_some(spoke)
+    fn publish_derived(&self, cursor: &mut Cursor) {
+        let Some(index) = &*self.index.borrow() else { return };
+        let names = index.entries.changed_keys(cursor, self.tunnel_routes.borrow().iter().flat_map(|it| it.keys()));
+        let route = |name| {
+            let route = index.entries.get(&name).map(|entry| entry.tunnel_route());
+            (name, route)
+        };
+        publish_changes(&self.tunnel_routes, names.into_iter().map(route));
+        self.metrics.record_fleet(&index.summary);
+        let sets = || index.summary.cluster_sets.keys();
+        if !self.cluster_sets.borrow().as_ref().is_some_and(|published| published.iter().eq(sets())) {
+            self.cluster_sets.send_replace(Some(Arc::new(sets().cloned().collect())));
+        }
+    }
 }

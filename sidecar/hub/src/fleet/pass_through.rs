@@ -4,7 +4,10 @@
 //! valid only for the Spoke that reported it first, and for those that a hub admin annotates. The cluster UID proves
 //! nothing here, since the agent reports that too.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
 
 use kube::ResourceExt;
 use sha2::{Digest, Sha256};
@@ -18,29 +21,40 @@ use spokegate_types::{
     names::ClusterName,
 };
 
-/// The earliest claim to each key, by fingerprint.
-pub struct KeyOwners(HashMap<String, Owner>);
-
-struct Owner {
-    since: SystemTime,
-    name: ClusterName,
-}
+/// The claims to each key, by fingerprint. The earliest is its owner's.
+#[derive(Default)]
+pub struct KeyOwners(BTreeMap<String, BTreeSet<(SystemTime, ClusterName)>>);
 
 impl KeyOwners {
-    pub fn new<'a>(enrolments: impl IntoIterator<Item = (&'a ClusterName, &'a Enrolment)>) -> Self {
-        let mut owners = HashMap::<String, Owner>::new();
-        for (name, enrolment) in enrolments {
-            for claim in &enrolment.key_claims {
-                if owners.get(&claim.fingerprint).is_none_or(|owner| (claim.since, name) < (owner.since, &owner.name)) {
-                    owners.insert(claim.fingerprint.clone(), Owner { since: claim.since, name: name.clone() });
-                }
+    /// Replaces one Spoke's claims. Returns every Spoke that claims a key whose owner has changed.
+    pub fn replace(
+        &mut self,
+        name: &ClusterName,
+        old: Option<&Enrolment>,
+        new: Option<&Enrolment>,
+    ) -> Vec<ClusterName> {
+        let [old, new] = [old, new].map(|enrolment| enrolment.map_or(&[][..], |it| &it.key_claims));
+        let owners: Vec<_> =
+            (old.iter().chain(new)).map(|it| (&it.fingerprint, self.owner(&it.fingerprint).cloned())).collect();
+        for claim in old {
+            let Some(claims) = self.0.get_mut(&claim.fingerprint) else { continue };
+            if claims.remove(&(claim.since, name.clone())) && claims.is_empty() {
+                self.0.remove(&claim.fingerprint);
             }
         }
-        Self(owners)
+        for claim in new {
+            self.0.entry(claim.fingerprint.clone()).or_default().insert((claim.since, name.clone()));
+        }
+        let moved = owners.into_iter().filter(|(key, owner)| self.owner(key) != owner.as_ref());
+        moved.flat_map(|(key, _)| self.0.get(key)).flatten().map(|(_, claimant)| claimant.clone()).collect()
+    }
+
+    fn owner(&self, fingerprint: &str) -> Option<&ClusterName> {
+        Some(&self.0.get(fingerprint)?.first()?.1)
     }
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum PassThroughProblem {
     #[error(
         "a ServiceAccount key is left out, as the Spoke {owner} reported it first; give each cluster its own key, \
@@ -52,7 +66,7 @@ pub enum PassThroughProblem {
     Incomplete(String),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct EffectivePassThrough {
     pub route: PassThroughRoute,
     pub jwks: String,
@@ -82,10 +96,10 @@ impl EffectivePassThrough {
         };
         let (mut keys, mut conflict) = (Vec::new(), None);
         for key in &reported.keys {
-            match key.fingerprint().and_then(|fingerprint| owners.0.get(&fingerprint)) {
-                Some(owner) if may_use_keys_of(owner.name.as_str()) => keys.push(key.clone()),
+            match key.fingerprint().and_then(|fingerprint| owners.owner(&fingerprint)) {
+                Some(owner) if may_use_keys_of(owner.as_str()) => keys.push(key.clone()),
                 Some(owner) => {
-                    conflict = Some(PassThroughProblem::KeyConflict { spoke: name.clone(), owner: owner.name.clone() })
+                    conflict = Some(PassThroughProblem::KeyConflict { spoke: name.clone(), owner: owner.clone() })
                 }
                 None => {}
             }
@@ -101,7 +115,7 @@ impl EffectivePassThrough {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::{collections::HashMap, time::Duration};
 
     use proptest::{collection::vec, prelude::*};
     use spokegate_pki::issue::PrivateKey;
@@ -116,6 +130,12 @@ mod tests {
         Spoke::new(name, SpokeSpec { pass_through, ..Default::default() })
     }
 
+    fn key_owners<'a>(enrolments: impl IntoIterator<Item = (&'a ClusterName, &'a Enrolment)>) -> KeyOwners {
+        let mut owners = KeyOwners::default();
+        enrolments.into_iter().for_each(|(name, enrolment)| _ = owners.replace(name, None, Some(enrolment)));
+        owners
+    }
+
     fn enrolment() -> Enrolment {
         let spoke = Spoke::new("edge", Default::default());
         Enrolment::new([1; 16].into(), PrivateKey::generate().unwrap().public(), String::new(), &spoke, None)
@@ -128,7 +148,7 @@ mod tests {
             info.pass_through.take_if(|_| all.is_none());
             info.pass_through.iter_mut().for_each(|reported| reported.all = all == Some(true));
             enrolment.update_agent_info(info, SystemTime::now());
-            let owners = KeyOwners::new([(&cluster(), &enrolment)]);
+            let owners = key_owners([(&cluster(), &enrolment)]);
             let allowed =
                 EffectivePassThrough::derive(&spoke("edge", spec), &enrolment, &owners).map(|it| it.route.allowed);
             allowed.map_or("nothing".into(), |it| if it.all { "all".into() } else { it.service_accounts.concat() })
@@ -158,7 +178,7 @@ mod tests {
             let (mut enrolment, mut info) = (enrolment(), reporting(uid, &[]));
             enrolment.update_agent_info(reporting("a", &[1]), SystemTime::now());
             let digest = |enrolment: &Enrolment| {
-                let owners = KeyOwners::new([(&cluster(), enrolment)]);
+                let owners = key_owners([(&cluster(), enrolment)]);
                 EffectivePassThrough::derive(&spoke("edge", Spec::All), enrolment, &owners).unwrap().route.keys_digest
             };
             let before = digest(&enrolment);
@@ -189,7 +209,7 @@ mod tests {
                     first.entry(*key).or_insert(*index);
                 }
             }
-            let owners = KeyOwners::new(fleet.iter().map(|(name, enrolment)| (name, enrolment)));
+            let owners = key_owners(fleet.iter().map(|(name, enrolment)| (name, enrolment)));
             for (index, keys) in reports.into_iter().collect::<HashMap<_, _>>() {
                 let mut spoke = spoke(fleet[index].0.as_str(), Spec::All);
                 spoke.annotations_mut().insert(SHARE_KEYS_ANNOTATION.into(), if index == 1 { "s22, s0" } else { "s" }.into());

@@ -2,22 +2,19 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
-use kube::Api;
+use anyhow::Context as _;
+use kube::{Api, api::ApiResource};
 use prometheus_client::registry::Registry;
-use spokegate_api::{Address, settings::HubSettings};
+use spokegate_api::{Address, settings::HubSettings, spoke::Spoke};
 use spokegate_k8s::{ApiContact, PodContext, Reflector, WatchSpec, leader_election::LeaderElection};
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_services::{DialKind, ExposedServices};
 use spokegate_storage::hub_secret::HubSecret;
-use spokegate_supervisor::{Readiness, changed, latest, publish, spawn};
+use spokegate_supervisor::{Readiness, all_ready, changed, latest, publish, spawn};
 use spokegate_tunnel::{DialTarget, HubTransportConfig, KonnectivityConfig, ReceiveBudget};
 use tokio::{net::TcpListener, sync::watch};
 
-use super::{
-    index::{FleetIndex, SpokeRoutes},
-    indexer::{Indexer, parse_spoke},
-    throttle,
-};
+use super::{feed, index::IndexReceiver, indexer::Indexer, parsed_spoke::ParsedSpoke};
 use crate::{
     addresses,
     certificates::HubCertificates,
@@ -35,23 +32,23 @@ pub struct FleetInputs {
     pub extra_peers: Vec<Address>,
     /// The Unix socket that accepts Envoy's upstream connections.
     pub upstream: PathBuf,
+    /// The Unix socket of the filter's feed.
+    pub feed: PathBuf,
     pub exposed: watch::Receiver<Option<Arc<ExposedServices>>>,
     pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
 }
 
 #[derive(Clone)]
 pub struct Fleet {
-    pub spokes: watch::Receiver<Option<Arc<SpokeRoutes>>>,
     /// Envoy's mTLS credentials for connections to agents.
     pub credentials: watch::Receiver<Option<Arc<MtlsCredentials>>>,
     /// Every CA whose leaves belong to the fleet, as PEM.
     pub fleet_trust: watch::Receiver<Option<Arc<String>>>,
     pub readiness: Readiness,
-    pub staleness: Readiness,
     pub tunnel: spokegate_tunnel::HubTransport,
     settings: Arc<HubSettings>,
     secrets: Reflector<HubSecret>,
-    index: watch::Receiver<Option<Arc<FleetIndex>>>,
+    index: IndexReceiver,
     election: LeaderElection,
 }
 
@@ -65,17 +62,16 @@ pub fn start(
     let addresses = addresses::for_agents(pod, &settings)?;
     let (peer_addresses, peers_listed) = addresses::for_peers(pod, &settings, inputs.extra_peers);
     let secrets = WatchSpec::all(pod.api()).reflect_with(HubSecret::read);
+    let spokes = Api::all_with(pod.client.clone(), &ApiResource::erase::<Spoke>(&()));
     let indexer = Indexer {
         settings: settings.clone(),
-        spokes: WatchSpec::all(Api::all(pod.client.clone())).reflect_with(parse_spoke),
+        spokes: WatchSpec::all(spokes).reflect_with(ParsedSpoke::read),
         secrets: secrets.clone(),
         exposed: inputs.exposed,
         metrics: metrics.clone(),
         cluster_sets: inputs.cluster_sets,
         index: watch::Sender::new(None),
         tunnel_routes: watch::Sender::new(None),
-        filter_routes: watch::Sender::new(None),
-        voided: BTreeSet::new(),
     };
     let index = indexer.index.subscribe();
     let certificates = HubCertificates {
@@ -113,12 +109,19 @@ pub fn start(
     );
     let sources = Sources { secrets: secrets.clone(), index: index.clone(), signing, addresses };
     let contact = ApiContact::start(pod, leader_election::LEASE);
+    // While one of these fails, the replica is unready, closes its user streams, and refuses requests with the reason.
+    let serving_checks = vec![spokegate_supervisor::liveness(), staleness::readiness(contact.clone(), tunnel.clone())];
+    let serving = all_ready("serving checks", serving_checks);
+    tunnel.serve_users_while(serving.clone());
+    let (feed_state, feed_receiver) = watch::channel(None);
+    spokegate_envoy::feed::serve(&inputs.feed, feed_receiver)
+        .with_context(|| format!("cannot listen on {}", inputs.feed.display()))?;
+    spawn("feed state", feed::run(index.clone(), tunnel.reachability(), serving.clone(), feed_state));
+    let started = readiness(certificates.readiness.subscribe(), index.clone(), peers_synced);
     let fleet = Fleet {
-        staleness: staleness::readiness(contact.clone(), tunnel.clone()),
-        spokes: throttle::throttled(indexer.filter_routes.subscribe(), throttle::DELAY_PER_SPOKE),
         credentials: certificates.credentials.subscribe(),
         fleet_trust: certificates.fleet_trust.subscribe(),
-        readiness: readiness(certificates.readiness.subscribe(), index.clone(), peers_synced),
+        readiness: all_ready("hub readiness", vec![started, serving]),
         election: leader_election::start(ctx, sources, contact),
         tunnel,
         settings,
@@ -140,7 +143,8 @@ impl Fleet {
     pub fn serve_konnectivity(&self, listener: TcpListener, serving: watch::Receiver<Option<Arc<TlsKeyPair>>>) {
         let index = self.index.clone();
         let lookup = move |address: &Address| {
-            let index = index.borrow().clone()?;
+            let index = index.borrow();
+            let index = index.as_ref()?;
             let (cluster, kind) = index.identifiers.lookup(address.host(), address.port())?;
             if index.entries.get(cluster)?.unavailable().is_some() {
                 return None;
@@ -163,7 +167,7 @@ impl Fleet {
 
 fn readiness(
     mut certificates: Readiness,
-    mut index: watch::Receiver<Option<Arc<FleetIndex>>>,
+    mut index: IndexReceiver,
     peers_synced: impl Future<Output = ()> + Send + 'static,
 ) -> Readiness {
     let (sender, receiver) = watch::channel(Err("the Spokes have not been read yet".to_owned()));

@@ -1,15 +1,17 @@
 //! Tests of agent admission and the fleet index, from Spoke and Secret fixtures.
 
-use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
+use std::{sync::Arc, time::SystemTime};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use proptest::{collection::vec, prelude::*};
+use serde_json::{Value, json};
 use spokegate_api::{
     AgentInfo,
     fixtures::{DAY, agent, cluster, reporting, seeded},
     spoke::{ENROLMENT_ANNOTATION, JOINED_ANNOTATION, REJOIN_ANNOTATION, Spoke},
 };
+use spokegate_k8s::ObjectMap;
 use spokegate_pki::{
     issue::{IssuedCertificate, LeafSpec, PrivateKey},
     mtls::{PeerVerifier, TlsIdentity, TrustRoots},
@@ -21,15 +23,13 @@ use spokegate_storage::{
     hub_secret::{HubSecret, enrolment_secret, join_secret},
 };
 use spokegate_tunnel::{Transport, TunnelScope};
-use spokegate_types::{
-    config::Capability,
-    names::{EnrolmentId, Role},
-};
+use spokegate_types::{config::Capability, names::Role};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::{
     admission::{Admission, AdmissionError},
     index::FleetIndex,
+    parsed_spoke::ParsedSpoke,
 };
 
 struct Fixture {
@@ -37,7 +37,10 @@ struct Fixture {
     spoke: Option<Spoke>,
     secrets: Vec<Secret>,
     key: PrivateKey,
-    voided: BTreeSet<EnrolmentId>,
+}
+
+pub(super) fn parse(spoke: Value) -> Arc<ParsedSpoke> {
+    Arc::new(ParsedSpoke::read(serde_json::from_value(spoke).unwrap()).unwrap())
 }
 
 fn spoke(uid: &str) -> Option<Spoke> {
@@ -49,7 +52,7 @@ fn spoke(uid: &str) -> Option<Spoke> {
 impl Fixture {
     fn new() -> Self {
         let key = PrivateKey::generate().unwrap();
-        Self { ca: new_ca(), spoke: spoke("spoke"), secrets: Vec::new(), key, voided: BTreeSet::new() }
+        Self { ca: new_ca(), spoke: spoke("spoke"), secrets: Vec::new(), key }
     }
 
     fn enrolled() -> Self {
@@ -74,10 +77,16 @@ impl Fixture {
     }
 
     fn index(&self) -> FleetIndex {
-        let spokes = self.spoke.iter().map(|spoke| (spoke.name_any(), Arc::new(spoke.clone()))).collect();
-        let secrets =
-            self.secrets.iter().map(|it| (it.name_any(), Arc::new(HubSecret::read(it.clone()).unwrap()))).collect();
-        FleetIndex::derive(&Default::default(), &Default::default(), &spokes, &secrets, &self.voided)
+        let mut index = FleetIndex::default();
+        self.update(&mut index, &mut Default::default());
+        index
+    }
+
+    fn update(&self, index: &mut FleetIndex, (spokes, secrets): &mut (ObjectMap<ParsedSpoke>, ObjectMap<HubSecret>)) {
+        spokes.replace_all(self.spoke.iter().map(|spoke| (spoke.name_any(), parse(json!(spoke)))).collect());
+        let read = |secret: &Secret| (secret.name_any(), Arc::new(HubSecret::read(secret.clone()).unwrap()));
+        secrets.replace_all(self.secrets.iter().map(read).collect());
+        index.update(&Default::default(), &Default::default(), spokes, secrets);
     }
 
     fn leaf(&self, role: Role) -> IssuedCertificate {
@@ -187,7 +196,7 @@ fn an_enrolment_is_adopted_by_a_restored_spoke_but_not_by_a_recreated_one() {
         assert!(index.orphans.is_empty() && index.entries["edge"].unadopted_enrolment().is_none() == is_adopted);
     }
     hub.spoke = None;
-    assert!(hub.index().orphans.is_empty() && hub.index().had_ca);
+    assert!(hub.index().orphans.is_empty() && hub.index().had_ca());
 }
 
 proptest! {
@@ -199,13 +208,16 @@ proptest! {
         let mut hub = Fixture::enrolled();
         let keys = [None, Some(hub.key.public().pem()), Some(PrivateKey::generate().unwrap().public().pem())];
         let (leaf, mut is_void) = (hub.leaf(agent(1)), false);
+        let (mut index, mut caches) = Default::default();
         for (named, is_stored) in steps {
             hub.spoke.as_mut().unwrap().spec.agent_public_key.clone_from(&keys[named]);
             is_void |= named == 2;
-            prop_assert_eq!(hub.admit(&leaf).is_err(), is_void);
-            hub.voided = hub.index().entries["edge"].newly_void().map(|enrolment| enrolment.id.clone()).into_iter().collect();
-            if is_stored && hub.voided.pop_first().is_some() {
+            hub.update(&mut index, &mut caches);
+            let admitted = Admission::new(&hub.ca).identify(&index, &[leaf.der().clone()], SystemTime::now());
+            prop_assert_eq!(admitted.is_err(), is_void);
+            if is_stored && !index.summary.newly_void.is_empty() {
                 hub.enrol(|enrolment| enrolment.voided_at = Some(SystemTime::now()));
+                hub.secrets[0].metadata.resource_version = Some("2".into());
             }
         }
     }

@@ -23,7 +23,6 @@ use spokegate_storage::{enrolment::Enrolment, fleet_ca, hub_secret::enrolment_se
 use spokegate_supervisor::spawn_isolated;
 use spokegate_tunnel::{DialTarget, TunnelScope};
 use spokegate_types::names::{CONTROL_SERVER_NAME, EnrolmentId, Role};
-use tokio::sync::watch;
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -31,7 +30,7 @@ use super::status::ObservedAgent;
 use crate::{
     certificates::SigningContext,
     context::Context,
-    fleet::index::{FleetIndex, SpokeEntry},
+    fleet::{entry::SpokeEntry, index::IndexReceiver},
 };
 
 /// Allows for a few round trips over a satellite link, and for the agent to write its Secret.
@@ -40,7 +39,7 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct ControlClient<'a> {
     pub ctx: &'a Context,
     pub signing: &'a Arc<SigningContext>,
-    pub index: &'a watch::Receiver<Option<Arc<FleetIndex>>>,
+    pub index: &'a IndexReceiver,
     pub entry: &'a SpokeEntry,
     pub config: &'a AgentConfigUpdate,
 }
@@ -153,9 +152,10 @@ impl ControlClient<'_> {
     async fn open(&self, joining: bool) -> anyhow::Result<Session> {
         let (signing, index, cluster) = (self.signing.clone(), self.index.clone(), self.entry.name.clone());
         let mut config = self.signing.control.client_config(PeerVerifier::from_fn(move |chain| {
-            let index = index.borrow().clone().unwrap_or_default();
+            let index = index.borrow();
+            let index = index.as_ref().ok_or("the hub has not read its Spokes yet")?;
             let agent =
-                signing.admission.identify(&index, chain, SystemTime::now()).map_err(|error| error.to_string())?;
+                signing.admission.identify(index, chain, SystemTime::now()).map_err(|error| error.to_string())?;
             let is_expected = agent.cluster == cluster && (agent.scope == TunnelScope::Join) == joining;
             is_expected
                 .then_some(())

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use spokegate_supervisor::{changed, latest, publish, spawn_restarting};
+use spokegate_supervisor::{Cursor, changed, publish, spawn_restarting};
 use spokegate_tunnel::Connectivity;
 use spokegate_types::names::ClusterName;
 use tokio::sync::watch;
@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::reconciler::{self, ReconcileInput};
 use crate::{
     context::{Context, Sources},
-    fleet::index::{FleetIndex, SpokeEntry},
+    fleet::index::FleetIndex,
 };
 
 struct Worker {
@@ -23,33 +23,32 @@ struct Worker {
 
 pub async fn run(ctx: Arc<Context>, sources: Sources) {
     let (mut index, mut connected) = (sources.index.clone(), ctx.tunnel.connected());
-    let (mut workers, mut last_index) = (BTreeMap::<ClusterName, Worker>::new(), None::<Arc<FleetIndex>>);
+    let (mut index_cursor, mut tunnel_cursor) = (Cursor::default(), Cursor::default());
+    let mut workers = BTreeMap::<ClusterName, Worker>::new();
     loop {
-        let (fleet, tunnels) = (latest(&mut index), latest(&mut connected));
-        if let Some(fleet) = fleet.filter(|fleet| !last_index.as_ref().is_some_and(|last| Arc::ptr_eq(last, fleet))) {
+        let inputs: Vec<_> = (index.borrow_and_update().iter())
+            .flat_map(|index| {
+                let names = index.entries.changed_keys(&mut index_cursor, workers.keys());
+                names.into_iter().map(|name| (reconcile_input(index, &name), name))
+            })
+            .collect();
+        for (input, name) in inputs {
             // A Spoke that is recreated under the same name gets a new worker, with fresh state.
-            workers.retain(|name, worker| {
-                let uid = &worker.input.borrow().entry.spoke.metadata.uid;
-                fleet.entries.get(name).is_some_and(|entry| entry.spoke.metadata.uid == *uid)
+            let uid = input.as_ref().map(|input| &input.entry.spoke.metadata.uid);
+            let worker = workers.remove(&name).filter(|it| Some(&it.input.borrow().entry.spoke.metadata.uid) == uid);
+            let Some(input) = input else { continue };
+            let worker = worker.unwrap_or_else(|| {
+                let connectivity = connected.borrow().get(&name).copied();
+                Worker::start(&ctx, &sources, input.clone(), connectivity)
             });
-            for (name, entry) in &fleet.entries {
-                let input = Arc::new(reconcile_input(&fleet, entry));
-                if let Some(worker) = workers.get(name) {
-                    publish(&worker.input, input);
-                    continue;
-                }
-                let (input, connectivity) = (watch::Sender::new(input), watch::Sender::new(tunnels.get(name).copied()));
-                let args = (ctx.clone(), sources.clone(), input.subscribe(), connectivity.subscribe());
-                let task = spawn_restarting("Spoke reconciler", move || {
-                    let (ctx, sources, input, connectivity) = args.clone();
-                    ctx.pod.leadership.fence(reconciler::run(ctx.clone(), sources, input, connectivity))
-                });
-                workers.insert(name.clone(), Worker { input, connectivity, _task: task });
-            }
-            last_index = Some(fleet);
+            publish(&worker.input, input);
+            workers.insert(name, worker);
         }
-        for (name, worker) in &workers {
-            publish(&worker.connectivity, tunnels.get(name).copied());
+        {
+            let connected = connected.borrow_and_update();
+            for name in connected.changed_keys(&mut tunnel_cursor, workers.keys()) {
+                workers.get(&name).map(|worker| publish(&worker.connectivity, connected.get(&name).copied()));
+            }
         }
         tokio::select! {
             () = changed(&mut index) => {}
@@ -58,12 +57,24 @@ pub async fn run(ctx: Arc<Context>, sources: Sources) {
     }
 }
 
-fn reconcile_input(index: &FleetIndex, entry: &Arc<SpokeEntry>) -> ReconcileInput {
-    let (table, name) = (&index.identifiers, &entry.name);
-    ReconcileInput {
-        entry: entry.clone(),
-        identifiers: table.identifiers(name).map(ToString::to_string).unwrap_or_default(),
-        identifier_problems: table.problems(name).to_vec(),
-        service_policy: table.service_policy(name),
+impl Worker {
+    fn start(ctx: &Arc<Context>, sources: &Sources, input: Arc<ReconcileInput>, tunnels: Option<Connectivity>) -> Self {
+        let (input, connectivity) = (watch::Sender::new(input), watch::Sender::new(tunnels));
+        let args = (ctx.clone(), sources.clone(), input.subscribe(), connectivity.subscribe());
+        let task = spawn_restarting("Spoke reconciler", move || {
+            let (ctx, sources, input, connectivity) = args.clone();
+            ctx.pod.leadership.fence(reconciler::run(ctx.clone(), sources, input, connectivity))
+        });
+        Self { input, connectivity, _task: task }
     }
+}
+
+fn reconcile_input(index: &FleetIndex, name: &ClusterName) -> Option<Arc<ReconcileInput>> {
+    let entry = index.entries.get(name)?.clone();
+    Some(Arc::new(ReconcileInput {
+        identifiers: index.identifiers.identifiers(name).to_string(),
+        identifier_problems: index.identifiers.problems(name),
+        services_digest: index.policy_digests.get(entry.cluster_set()),
+        entry,
+    }))
 }

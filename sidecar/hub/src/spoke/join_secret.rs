@@ -12,7 +12,7 @@ use spokegate_storage::{
 };
 use spokegate_types::names::Role;
 
-use crate::{context::Context, fleet::index::SpokeEntry};
+use crate::{context::Context, fleet::entry::SpokeEntry};
 
 /// `delivered` means that the agent holds the certificate of the active enrolment.
 pub async fn reconcile(

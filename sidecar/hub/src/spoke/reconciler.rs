@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 use spokegate_api::{Address, WrongCluster, format, spoke::READY};
 use spokegate_control::messages::{AgentConfigUpdate, MAX_CONFIG_BYTES};
 use spokegate_services::ServicePolicy;
@@ -26,7 +26,7 @@ use super::{
 use crate::{
     certificates::SigningContext,
     context::{Context, Sources},
-    fleet::index::SpokeEntry,
+    fleet::entry::SpokeEntry,
 };
 
 /// Agents reconnect within this time of a hub restart. Marking them `Offline` sooner would cost two writes per Spoke.
@@ -119,22 +119,14 @@ impl SpokeReconciler {
         let entry = &*input.entry;
         let (is_tunnelled, has_key) = (entry.is_tunnelled(), entry.key.is_some());
         let config = |policy| AgentConfigUpdate::new(&signing.ca, addresses.clone(), is_tunnelled, has_key, policy);
-        let (mut update, mut oversize) = (config(json!(input.service_policy)), None);
-        // Renewals must continue, so send an empty service policy instead. The margin is for a certificate.
-        if format::write(&update).len() > MAX_CONFIG_BYTES - 8 * 1024 {
-            update = config(json!(ServicePolicy::default()));
-            oversize =
-                Some(format!("nothing is exposed, as the list for this cluster exceeds {MAX_CONFIG_BYTES} bytes"));
-        }
-        let desired = (update.digest.clone(), signing.ca.signer_id(), entry.tunnel_route());
+        // Stands for the real update, which is large, and is built only for a session.
+        let summary = config(json!([input.services_digest, input.identifiers]));
+        let desired = (summary.digest, signing.ca.signer_id(), entry.tunnel_route());
         let may_defer =
             entry.pending_join().is_none() && is_up_to_date(&self.writer.status, &signing.ca, SystemTime::now());
         self.schedule.observe(desired, connectivity, may_defer);
         if self.schedule.take_due() {
-            self.sync_agent(entry, connectivity.as_ref(), signing, &update).await;
-            if let Some((_, observed)) = &mut self.observed {
-                observed.problems.extend(oversize.filter(|problem| !observed.problems.contains(problem)));
-            }
+            self.sync_agent(entry, connectivity.as_ref(), signing, config).await;
         }
 
         let oldest_release = connectivity.and_then(|connectivity| connectivity.oldest_release);
@@ -168,9 +160,9 @@ impl SpokeReconciler {
         // With no agent connected, the last observation may be older than the stored one.
         let reported = observed.filter(|_| connectivity.is_some() || !is_tunnelled).map(|it| it.agent);
         let agent = reported.or_else(|| Some(entry.enrolment()?.agent.clone().limited_to_release(oldest_release)));
-        join_secret_result
-            .and(self.writer.bind_enrolment(entry, agent).await)
-            .and(self.writer.write_status(entry, status).await)
+        // A Secret that cannot be read may be a later release's, and is not overwritten.
+        let bound = if entry.is_enrolment_damaged { Ok(()) } else { self.writer.bind_enrolment(entry, agent).await };
+        join_secret_result.and(bound).and(self.writer.write_status(entry, status).await)
     }
 
     async fn sync_agent(
@@ -178,7 +170,7 @@ impl SpokeReconciler {
         entry: &SpokeEntry,
         connectivity: Option<&Connectivity>,
         signing: &Arc<SigningContext>,
-        config: &AgentConfigUpdate,
+        config: impl Fn(Value) -> AgentConfigUpdate,
     ) {
         let can_reach = |has: fn(&Connectivity) -> bool| {
             !entry.spoke.spec.suspended
@@ -205,14 +197,23 @@ impl SpokeReconciler {
 
         let (ctx, index) = (self.ctx.clone(), self.sources.index.clone());
         let _permit = idle(if self.failures == 0 { &ctx.sessions } else { &ctx.retry_sessions }.acquire()).await;
-        let client = ControlClient { ctx: &ctx, signing, index: &index, entry, config };
+        let policy = index.borrow().as_ref().map(|index| index.service_policy(entry));
+        let (mut update, mut oversize) = (config(json!(policy.unwrap_or_default())), None);
+        // Renewals must continue, so send an empty service policy instead. The margin is for a certificate.
+        if format::write(&update).len() > MAX_CONFIG_BYTES - 8 * 1024 {
+            update = config(json!(ServicePolicy::default()));
+            oversize =
+                Some(format!("nothing is exposed, as the list for this cluster exceeds {MAX_CONFIG_BYTES} bytes"));
+        }
+        let client = ControlClient { ctx: &ctx, signing, index: &index, entry, config: &update };
         let mut outcome = if should_join { Some(client.join().await) } else { None };
         self.join_failure = outcome.as_ref().and_then(|it| it.as_ref().err()).map(|error| format!("{error:#}"));
         if let Some(enrolment) = to_sync.filter(|_| !matches!(outcome, Some(Ok(_)))) {
             outcome = Some(client.sync(enrolment).await.map(|observed| (enrolment.id.clone(), observed)));
         }
         match outcome {
-            Some(Ok((id, observed))) => {
+            Some(Ok((id, mut observed))) => {
+                observed.problems.extend(oversize);
                 let tunnel_shows_health = entry.is_tunnelled() && self.join_failure.is_none();
                 let unready_since = self.unready_since.unwrap_or_else(SystemTime::now);
                 self.unready_since = observed.unready.is_some().then_some(unready_since);
@@ -272,5 +273,6 @@ pub struct ReconcileInput {
     pub entry: Arc<SpokeEntry>,
     pub identifiers: String,
     pub identifier_problems: Vec<String>,
-    pub service_policy: ServicePolicy,
+    /// Changes with the Services that the Spoke exposes.
+    pub services_digest: u64,
 }

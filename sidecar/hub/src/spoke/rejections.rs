@@ -5,26 +5,25 @@ use std::{sync::Arc, time::SystemTime};
 use kube::{Resource, runtime::events::EventType};
 use spokegate_api::{WrongCluster, spoke::WRONG_CLUSTER};
 use spokegate_storage::{enrolment::Enrolment, hub_secret::enrolment_secret};
-use spokegate_supervisor::{Backoff, changed, latest};
-use tokio::sync::{
-    broadcast::{self, error::RecvError},
-    watch,
-};
+use spokegate_supervisor::{Backoff, changed};
+use tokio::sync::broadcast::{self, error::RecvError};
 
-use crate::{context::Context, fleet::index::FleetIndex};
+use crate::{context::Context, fleet::index::IndexReceiver};
 
 /// Marks an enrolment as void once `spec.agentPublicKey` has changed, so that reverting the key does not revive it.
-pub async fn void_enrolments(ctx: Arc<Context>, mut index: watch::Receiver<Option<Arc<FleetIndex>>>) {
+pub async fn void_enrolments(ctx: Arc<Context>, mut index: IndexReceiver) {
     let mut backoff = Backoff::for_api_server();
     loop {
-        let (fleet, mut has_failed) = (latest(&mut index).unwrap_or_default(), false);
-        for entry in fleet.entries.values() {
+        let entries: Vec<_> = (index.borrow_and_update().iter())
+            .flat_map(|index| index.summary.newly_void.iter().filter_map(|name| index.entries.get(name).cloned()))
+            .collect();
+        let mut has_failed = false;
+        for entry in entries {
             let Some(enrolment) = entry.newly_void() else { continue };
             let voided = Enrolment { voided_at: Some(SystemTime::now()), ..enrolment.clone() };
             let secret = enrolment_secret(entry.enrolment_secret.as_deref(), &entry.name, &voided);
             has_failed |= ctx.write_secret(secret).await.inspect_err(|error| ctx.record_error(error)).is_err();
         }
-        drop(fleet);
         if has_failed {
             backoff.wait().await;
         } else {
@@ -36,7 +35,7 @@ pub async fn void_enrolments(ctx: Arc<Context>, mut index: watch::Receiver<Optio
 
 pub async fn record_wrong_cluster_events(
     ctx: Arc<Context>,
-    index: watch::Receiver<Option<Arc<FleetIndex>>>,
+    index: IndexReceiver,
     mut rejected: broadcast::Receiver<WrongCluster>,
 ) {
     loop {

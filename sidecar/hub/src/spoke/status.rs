@@ -17,7 +17,7 @@ use spokegate_storage::{
     join_bundle,
 };
 
-use crate::fleet::{index::SpokeEntry, pass_through::PassThroughProblem};
+use crate::fleet::{entry::SpokeEntry, pass_through::PassThroughProblem};
 
 /// An agent controls some of this text, and must not fill the hub's etcd with it.
 const MAX_MESSAGE_CHARS: usize = 2000;

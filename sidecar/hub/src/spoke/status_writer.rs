@@ -21,7 +21,7 @@ use spokegate_storage::hub_secret::enrolment_secret;
 use spokegate_supervisor::RateLimiter;
 
 use super::status;
-use crate::{context::Context, fleet::index::SpokeEntry};
+use crate::{context::Context, fleet::entry::SpokeEntry};
 
 /// How long our own write may take to reach the watch cache.
 const MAX_CACHE_LAG: Duration = Duration::from_secs(2);

@@ -1,11 +1,12 @@
 //! A reflector's cache and its sync state.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
+use spokegate_supervisor::DeltaMap;
 use tokio::sync::watch;
 
-/// By name. An object that has not changed keeps its `Arc`.
-pub type ObjectMap<V> = BTreeMap<String, Arc<V>>;
+/// By name, or by `namespace/name` if the watch spans namespaces. An object that has not changed keeps its `Arc`.
+pub type ObjectMap<V> = DeltaMap<String, Arc<V>>;
 
 /// Its watch ends when the last clone is dropped.
 pub type Reflector<V> = watch::Receiver<SyncState<ObjectMap<V>>>;

@@ -32,7 +32,8 @@ struct Fixture {
 impl Fixture {
     fn new(allow_missing_crd: bool) -> Self {
         let ((events, stream), (sender, reflector)) = (mpsc::unbounded(), watch::channel(SyncState::Pending));
-        let writer = Writer { sender, backoff: WatchBackoff::new("tests", MAX_BACKOFF), allow_missing_crd };
+        let backoff = WatchBackoff::new("tests", MAX_BACKOFF);
+        let writer = Writer { sender, backoff, allow_missing_crd, spans_namespaces: true };
         Self {
             events,
             reflector,
@@ -79,6 +80,21 @@ async fn notifies_only_when_the_projection_changes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn objects_of_one_name_in_two_namespaces_are_kept_apart() {
+    let mut fixture = Fixture::new(false);
+    let in_namespace = |namespace: &str| {
+        let mut object = object("a", Some("1"));
+        object.metadata.namespace = Some(namespace.into());
+        object
+    };
+    let listed = [Event::Init, Event::InitApply(in_namespace("x")), Event::InitDone, Event::Apply(in_namespace("y"))];
+    assert!(fixture.notifies(listed.map(Ok)).await);
+    assert_eq!(fixture.cached(), ["x/a=1", "y/a=1"]);
+    assert!(fixture.notifies([Ok(Event::Delete(in_namespace("x")))]).await);
+    assert_eq!(fixture.cached(), ["y/a=1"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn cache_survives_an_outage_until_a_relist_completes() {
     let mut fixture = Fixture::new(false);
     assert!(fixture.notifies(list(&[("gone", "1"), ("kept", "1")])).await);
@@ -95,7 +111,7 @@ async fn cache_survives_an_outage_until_a_relist_completes() {
 #[tokio::test(start_paused = true)]
 async fn missing_crd_is_an_empty_list_only_if_allowed() {
     for (allow_missing_crd, code, expected) in [
-        (true, 404, SyncState::Synced(ObjectMap::new())),
+        (true, 404, SyncState::Synced(ObjectMap::default())),
         (true, 403, SyncState::Failed("refused with 403".into())),
         (false, 404, SyncState::Failed("refused with 404".into())),
     ] {

@@ -21,7 +21,6 @@ pub struct WatchSpec<K> {
 }
 
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<K> {
-    /// `api` must not span namespaces, since objects are kept by name.
     pub fn all(api: Api<K>) -> Self {
         Self { api, config: watcher::Config::default(), max_backoff: MAX_BACKOFF, allow_missing_crd: false }
     }
@@ -60,7 +59,8 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<
     {
         let (sender, reflector) = watch::channel(SyncState::Pending);
         let backoff = WatchBackoff::new(self.api.resource_url(), self.max_backoff);
-        let writer = Writer { sender, backoff, allow_missing_crd: self.allow_missing_crd };
+        let spans_namespaces = self.api.namespace().is_none();
+        let writer = Writer { sender, backoff, allow_missing_crd: self.allow_missing_crd, spans_namespaces };
         spawn_finite("reflector", writer.run(resync::watcher(self.api, self.config), project));
         reflector
     }

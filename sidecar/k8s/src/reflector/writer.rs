@@ -1,6 +1,6 @@
 //! Applies the events of a watch to a reflector's cache.
 
-use std::{pin::pin, sync::Arc};
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
 use futures::{Stream, StreamExt};
 use kube::{
@@ -17,6 +17,7 @@ pub struct Writer<V> {
     pub backoff: WatchBackoff,
     /// Whether the kind may be missing from the API server.
     pub allow_missing_crd: bool,
+    pub spans_namespaces: bool,
 }
 
 impl<V: PartialEq> Writer<V> {
@@ -30,7 +31,7 @@ impl<V: PartialEq> Writer<V> {
             async move { sender.closed().await }
         }));
         // Readers keep the old objects until a relist is complete.
-        let mut relist = ObjectMap::new();
+        let mut relist = BTreeMap::new();
         while let Some(event) = events.next().await {
             // Every attempt starts with `Init`, so that does not indicate recovery.
             if matches!(event, Ok(Event::InitDone | Event::Apply(_) | Event::Delete(_))) {
@@ -39,14 +40,14 @@ impl<V: PartialEq> Writer<V> {
             match event {
                 Ok(Event::Init) => relist.clear(),
                 Ok(Event::InitApply(object)) => {
-                    let name = object.name_any();
+                    let name = self.key(&object);
                     if let Some(value) = project(object).map(|value| self.reuse_cached(&name, value)) {
                         relist.insert(name, value);
                     }
                 }
-                Ok(Event::InitDone) => _ = publish(&self.sender, SyncState::Synced(std::mem::take(&mut relist))),
-                Ok(Event::Apply(object)) => self.set(object.name_any(), project(object)),
-                Ok(Event::Delete(object)) => self.set(object.name_any(), None),
+                Ok(Event::InitDone) => self.replace_all(std::mem::take(&mut relist)),
+                Ok(Event::Apply(object)) => self.set(self.key(&object), project(object)),
+                Ok(Event::Delete(object)) => self.set(self.key(&object), None),
                 Err(error) => self.handle_error(error).await,
             }
         }
@@ -58,17 +59,28 @@ impl<V: PartialEq> Writer<V> {
         cached.filter(|cached| **cached == value).unwrap_or_else(|| Arc::new(value))
     }
 
-    /// In place, so that a change does not copy the map.
-    fn set(&self, name: String, value: Option<V>) {
+    fn key(&self, object: &impl Resource) -> String {
+        match object.namespace().filter(|_| self.spans_namespaces) {
+            Some(namespace) => format!("{namespace}/{}", object.name_any()),
+            None => object.name_any(),
+        }
+    }
+
+    fn set(&self, key: String, value: Option<V>) {
         self.sender.send_if_modified(|state| match state {
-            SyncState::Synced(objects) if objects.get(&name).map(Arc::as_ref) != value.as_ref() => {
-                match value {
-                    Some(value) => objects.insert(name, Arc::new(value)),
-                    None => objects.remove(&name),
-                };
+            SyncState::Synced(objects) => objects.set(key, value.map(Arc::new)),
+            _ => false,
+        });
+    }
+
+    /// Keeps the map, so that its readers' cursors stay valid.
+    fn replace_all(&self, listed: BTreeMap<String, Arc<V>>) {
+        self.sender.send_if_modified(|state| match state {
+            SyncState::Synced(objects) => objects.replace_all(listed),
+            _ => {
+                *state = SyncState::Synced(listed.into_iter().collect());
                 true
             }
-            _ => false,
         });
     }
 
@@ -77,7 +89,7 @@ impl<V: PartialEq> Writer<V> {
             watcher::Error::InitialListFailed(kube::Error::Api(status))
                 if self.allow_missing_crd && status.code == 404 =>
             {
-                publish(&self.sender, SyncState::Synced(ObjectMap::new()));
+                self.replace_all(BTreeMap::new());
                 return self.backoff.wait(None).await;
             }
             watcher::Error::InitialListFailed(kube::Error::Api(status)) => status.message,

@@ -1,5 +1,6 @@
 //! Agent identifiers: the URL query of apiserver-network-proxy's `--agent-identifiers`.
 
+mod claims;
 mod query;
 mod table;
 

@@ -22,9 +22,11 @@ fn name(text: &str) -> ClusterName {
 fn table(spokes: &[(&str, &str, &str)]) -> IdentifierTable {
     let names: Vec<_> = spokes.iter().map(|spoke| name(spoke.0)).collect();
     let claims = (spokes.iter().zip(&names).zip(0..)).map(|(((_, extra, assigned), cluster), created)| {
-        SpokeIdentifiers { cluster, created, cluster_set: None, extra, assigned }
+        (cluster, Some(SpokeIdentifiers { created, cluster_set: None, extra, assigned }))
     });
-    IdentifierTable::derive(&HubSettings::default(), &ExposedServices::default(), claims)
+    let mut table = IdentifierTable::default();
+    table.update(&HubSettings::default(), &ExposedServices::default(), claims);
+    table
 }
 
 fn owner<'a>(table: &'a IdentifierTable, host: &str) -> Option<&'a str> {
@@ -34,7 +36,7 @@ fn owner<'a>(table: &'a IdentifierTable, host: &str) -> Option<&'a str> {
 #[test]
 fn a_cluster_gets_the_identifiers_that_cluster_proxy_gives_it() {
     let table = table(&[("loopback", "", "")]);
-    assert_eq!(table.identifiers(&name("loopback")).unwrap().to_string(), LOOPBACK);
+    assert_eq!(table.identifiers(&name("loopback")).to_string(), LOOPBACK);
     let envoy = name("loopback").service_proxy_host();
     assert_eq!(table.lookup(&envoy, 7443), Some((&name("loopback"), DialKind::Envoy)));
     assert_eq!(table.lookup(&envoy, 9090), None);
@@ -54,13 +56,14 @@ fn identifiers_depend_on_settings_and_resolvers() {
         vec![resolver("listed", ""), resolver("all", "global"), resolver("in", "prod"), resolver("out", "test")];
     let settings = HubSettings { enable_kube_api_proxy: false, ..Default::default() };
     let cluster = &name("one");
-    let claim = SpokeIdentifiers { cluster, created: 0, cluster_set: Some("prod"), extra: "", assigned: "" };
-    let table = IdentifierTable::derive(&settings, &ExposedServices { services }, [claim]);
+    let claim = SpokeIdentifiers { created: 0, cluster_set: Some("prod"), extra: "", assigned: "" };
+    let (mut table, exposed) = (IdentifierTable::default(), ExposedServices { services });
+    table.update(&settings, &exposed, [(cluster, Some(claim))]);
 
     let hosts =
         [cluster.service_proxy_host(), cluster.resolver_host("apps", "all"), cluster.resolver_host("apps", "in")];
-    assert_eq!(table.identifiers(cluster), Some(&hosts.into_iter().map(Identifier::Host).collect()));
-    let service_policy = table.service_policy(cluster);
+    assert_eq!(table.identifiers(cluster), hosts.into_iter().map(Identifier::Host).collect());
+    let service_policy = table.service_policy(cluster, Some("prod"), &exposed);
     let exposed: Vec<_> = service_policy.services.iter().map(|entry| &entry["service"]).collect();
     assert_eq!(exposed, ["listed", "all", "in"]);
     assert_eq!((service_policy.api_server_hosts.len(), service_policy.service_hosts.len()), (0, 2));
@@ -98,8 +101,8 @@ fn of_two_claims_the_later_is_reported_and_left_out() {
         assert_eq!(owner(&table, host), Some("old"), "{second}");
         assert!(table.problems(&name("old")).is_empty());
         assert!(table.problems(&name("new"))[0].contains("Spoke old holds"), "{second}");
-        assert_eq!(table.identifiers(&name("new")).unwrap().iter().count(), 3);
-        assert!(table.service_policy(&name("new")).extra_identifiers.is_empty());
+        assert_eq!(table.identifiers(&name("new")).iter().count(), 3);
+        assert!(table.service_policy(&name("new"), None, &Default::default()).extra_identifiers.is_empty());
     }
 }
 
@@ -170,7 +173,34 @@ proptest! {
         let alone = table(&[("old", &old, "")]);
         let both = table(&[("old", &old, ""), ("new", &new, "")]);
         prop_assert_eq!(alone.identifiers(&name("old")), both.identifiers(&name("old")));
-        let assigned = both.identifiers(&name("old")).unwrap();
-        prop_assert!(both.identifiers(&name("new")).unwrap().iter().all(|theirs| assigned.iter().all(|ours| ours != theirs)));
+        let assigned = both.identifiers(&name("old"));
+        prop_assert!(both.identifiers(&name("new")).iter().all(|theirs| assigned.iter().all(|ours| ours != theirs)));
+    }
+
+    #[test]
+    fn a_sequence_of_updates_ends_as_one_update_would_and_names_every_changed_spoke(
+        steps in prop::collection::vec((0..4usize, prop::option::of((CONTESTED, CONTESTED))), 1..12),
+    ) {
+        let (names, settings) = (["a", "b", "c", "d"].map(name), HubSettings::default());
+        let view = |table: &IdentifierTable| names.each_ref().map(|it| (table.identifiers(it), table.problems(it)));
+        let (mut table, mut current) = (IdentifierTable::default(), [None; 4]);
+        for (index, spoke) in &steps {
+            let created = *index as i64 % 3;
+            current[*index] = spoke.as_ref().map(|(extra, assigned)| SpokeIdentifiers { created, cluster_set: None, extra, assigned });
+            let before = view(&table);
+            let changed = table.update(&settings, &Default::default(), [(&names[*index], current[*index])]);
+            let mut anew = IdentifierTable::default();
+            anew.update(&settings, &Default::default(), names.iter().zip(current));
+            prop_assert_eq!(view(&table), view(&anew));
+            for host in ["a", "10.0.0.1", "10.1.0.1", "10.2.0.0", "fd00::1", "other"] {
+                prop_assert_eq!(owner(&table, host), owner(&anew, host));
+            }
+            for ((name, before), after) in names.iter().zip(before).zip(view(&table)) {
+                prop_assert!(before == after || changed.contains(name), "{name}");
+            }
+        }
     }
 }
+
+const CONTESTED: &str =
+    "((host=[ab]|cidr=10\\.[01]\\.0\\.[01]/(8|15|16|32)|ipv4=10\\.[01]\\.0\\.1|cidr=fd00::/8|default-route=1)&){0,3}";

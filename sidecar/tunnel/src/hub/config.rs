@@ -32,7 +32,7 @@ pub struct HubTransportConfig {
     /// Every connection to `tunnels` starts with a PROXY header.
     pub proxy_protocol: bool,
     pub tls: watch::Receiver<Option<Arc<HubTls>>>,
-    pub routes: watch::Receiver<Option<Arc<Routes>>>,
+    pub routes: watch::Receiver<Option<Routes>>,
     /// Every replica, ready or not. It may include this one.
     pub peer_addresses: watch::Receiver<Arc<BTreeSet<Address>>>,
     pub receive_budget: ReceiveBudget,

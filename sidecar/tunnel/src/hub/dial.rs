@@ -1,10 +1,10 @@
 //! Opens a connection to a cluster: selects the transport, and the tunnel.
 
-use std::{io, time::Duration};
+use std::{fmt::Display, io, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
 use spokegate_api::Address;
-use spokegate_supervisor::{changed, first_success};
+use spokegate_supervisor::first_success;
 use spokegate_types::names::{ClusterName, EnrolmentId};
 use tokio::{
     net::TcpStream,
@@ -12,6 +12,7 @@ use tokio::{
 };
 
 use super::{
+    cluster::TUNNEL_WAIT,
     dial_error::{DIAL_TIMEOUT, DialError},
     registry::TunnelPath,
     shared::Shared,
@@ -23,8 +24,6 @@ use crate::{
     stream::ByteStream,
 };
 
-/// How long a dial waits for a tunnel, which bridges an agent's move from one replica to another.
-pub(super) const TUNNEL_WAIT: Duration = Duration::from_secs(2);
 /// Delay before the next tunnel is tried in parallel. A tunnel may be dead before its idle timeout detects that.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(400);
 /// Between rounds in which every path failed.
@@ -58,10 +57,13 @@ impl Shared {
             Err(DialError::Unknown | DialError::Suspended | DialError::NotEnrolled | DialError::NoTransport) => {
                 "no_route"
             }
+            Err(DialError::NotServing(_)) => "no_route",
             Err(DialError::Offline) => "offline",
             Err(DialError::Busy) => "busy",
             Err(DialError::Timeout) => "timeout",
-            Err(DialError::Rejected(_) | DialError::Unreachable(_)) => "failed",
+            Err(
+                DialError::Rejected(_) | DialError::Tunnel(_) | DialError::Direct(..) | DialError::Konnectivity(..),
+            ) => "failed",
         };
         self.metrics.dials.get_or_create(&[("transport", transport_label), ("outcome", label)]).inc();
         match &result {
@@ -78,7 +80,10 @@ impl Shared {
         scope: DialScope<'_>,
         transport_label: &mut &'static str,
     ) -> Result<ByteStream, DialError> {
-        let (transport, id, permit) = self.registry.authorize_dial(cluster, target)?;
+        let is_forwarded = matches!(scope, DialScope::LocalTunnels(_));
+        let (transport, id, permit) = self.registry.authorize_dial(cluster, target, is_forwarded)?;
+        // On other transports, the control channel takes the same path as user traffic.
+        let tests_data_path = *target == DialTarget::Data || (transport != Transport::Builtin && target.is_control());
         let stream_token = (!target.is_control()).then(|| self.streams.token());
         let stream = match (transport, scope, target) {
             (Transport::Unusable, ..) => return Err(DialError::NoTransport),
@@ -89,26 +94,25 @@ impl Shared {
             }
             (Transport::Direct(address), _, DialTarget::Data | DialTarget::Control | DialTarget::Join) => {
                 *transport_label = "direct";
-                let unreachable = |e| DialError::Unreachable(format!("cannot reach the agent at {address}: {e}"));
-                ByteStream::over(connect_directly(&address).await.map_err(unreachable)?)
+                ByteStream::over(connect_directly(&address).await.map_err(|e| DialError::Direct(address.clone(), e))?)
             }
             (Transport::Konnectivity(proxy), DialScope::AnyTransport, _) => {
                 *transport_label = "konnectivity";
+                let failed = |error: &dyn Display| DialError::Konnectivity(proxy.address.clone(), error.to_string());
                 let destination = match target {
                     DialTarget::Raw(address) => address.clone(),
-                    _ => Address::new(cluster.service_proxy_host(), AGENT_PORT)
-                        .map_err(|e| DialError::Unreachable(e.to_string()))?,
+                    _ => Address::new(cluster.service_proxy_host(), AGENT_PORT).map_err(|error| failed(&error))?,
                 };
-                konnectivity::dial(&proxy, &destination)
-                    .await
-                    .map_err(|e| DialError::Unreachable(format!("the konnectivity server {}: {e}", proxy.address)))?
+                konnectivity::dial(&proxy, &destination).await.map_err(|error| failed(&error))?
             }
             _ => {
                 *transport_label = "builtin";
                 self.await_tunnel(cluster, &id, target).await?
             }
         };
-        Ok(stream.revoked_by(permit.revoked).with_guard((permit.slot, stream_token)))
+        let established = tests_data_path.then(|| self.registry.record_connected(cluster));
+        let established = established.filter(|_| !target.is_control());
+        Ok(stream.revoked_by(permit.revoked).with_guard((permit.slot, stream_token, established)))
     }
 
     async fn await_tunnel(
@@ -118,11 +122,12 @@ impl Shared {
         target: &DialTarget,
     ) -> Result<ByteStream, DialError> {
         let deadline = Instant::now() + TUNNEL_WAIT;
-        let mut changes = self.registry.changes();
+        let tunnels_changed = self.registry.tunnels_changed(cluster).ok_or(DialError::Unknown)?;
         loop {
+            let change = tunnels_changed.notified();
             let (error, waited) = match self.try_tunnels(cluster, id, target, true).await {
-                Err(error @ DialError::Offline) => (error, timeout_at(deadline, changed(&mut changes)).await),
-                Err(error @ DialError::Unreachable(_)) => (error, timeout_at(deadline, sleep(RETRY_DELAY)).await),
+                Err(error @ DialError::Offline) => (error, timeout_at(deadline, change).await),
+                Err(error @ DialError::Tunnel(_)) => (error, timeout_at(deadline, sleep(RETRY_DELAY)).await),
                 result => return result,
             };
             if waited.is_err() || Instant::now() >= deadline {
@@ -150,7 +155,7 @@ impl Shared {
             // A rejection by the agent is the most informative error.
             match errors.into_iter().max_by_key(|error| matches!(error, ConnectError::Rejected(_))) {
                 Some(ConnectError::Rejected(reason)) => DialError::Rejected(reason),
-                Some(ConnectError::Path(reason)) => DialError::Unreachable(format!("the tunnel failed: {reason}")),
+                Some(ConnectError::Path(reason)) => DialError::Tunnel(reason),
                 None => DialError::Offline,
             }
         })

@@ -1,11 +1,14 @@
 //! Why a dial to a cluster failed.
 
-use std::time::Duration;
+use std::{io, time::Duration};
+
+use spokegate_api::Address;
 
 use crate::net::MAX_STREAMS;
 
 /// A caller must receive its 503 within 5 s.
 pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_CAUSE_CHARS: usize = 200;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
@@ -25,6 +28,27 @@ pub enum DialError {
     Timeout,
     #[error("the agent cannot connect: {0}")]
     Rejected(String),
-    #[error("{0}")]
-    Unreachable(String),
+    #[error("this hub replica is not serving: {0}")]
+    NotServing(String),
+    #[error("the tunnel failed: {0}")]
+    Tunnel(String),
+    #[error("cannot reach the agent at {0}: {1}")]
+    Direct(Address, io::Error),
+    #[error("the konnectivity server {0}: {1}")]
+    Konnectivity(Address, String),
+}
+
+impl DialError {
+    /// What callers are told, without the Spoke's addresses. `None` if the filter knows the cause already.
+    pub(super) fn cause(&self) -> Option<String> {
+        let cause = match self {
+            Self::Busy | Self::Timeout | Self::Rejected(_) | Self::Tunnel(_) => self.to_string(),
+            Self::Direct(_, error) => format!("the hub cannot connect to its agent: {error}"),
+            Self::Konnectivity(_, error) => format!("the dial through its konnectivity server failed: {error}"),
+            Self::Unknown | Self::Suspended | Self::NotEnrolled | Self::NoTransport => return None,
+            Self::Offline | Self::NotServing(_) => return None,
+        };
+        // An agent writes some of this text, and kubectl prints it.
+        Some(cause.chars().take(MAX_CAUSE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect())
+    }
 }

@@ -1,14 +1,14 @@
 //! Starts the hub's end, dials through it, and drains it.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use prometheus_client::registry::Registry;
 use spokegate_api::{Address, WrongCluster};
-use spokegate_supervisor::{TaskGroup, changed, drain_streams, publish, wait_for_some};
+use spokegate_supervisor::{Cursor, DeltaMap, Readiness, TaskGroup, changed, drain_streams, latest};
 use spokegate_types::names::ClusterName;
 use tokio::{
     sync::{broadcast, watch},
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -16,10 +16,12 @@ use tokio_util::{
 };
 
 use super::{
+    cluster::Reachability,
     config::HubTransportConfig,
     dial::DialScope,
     dial_error::DialError,
     metrics::Metrics,
+    outage,
     peer_contact::{self, PeerContact},
     peer_link, peer_server,
     registry::TunnelRegistry,
@@ -38,9 +40,6 @@ use crate::{
 const TUNNEL_MOVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Reports beyond this many are dropped while their reader is behind.
 const WRONG_CLUSTER_BACKLOG: usize = 64;
-/// A snapshot iterates over the whole fleet. While many agents connect, it gets at most a tenth of the time.
-const SNAPSHOT_THROTTLE: u32 = 9;
-const MIN_SNAPSHOT_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Reaches managed clusters, until it is drained or its last clone is dropped.
 #[derive(Clone)]
@@ -52,6 +51,7 @@ pub struct HubTransport {
 impl HubTransport {
     pub fn start(config: HubTransportConfig, registry: &mut Registry) -> io::Result<Self> {
         let upstream = upstream::bind(&config.upstream)?;
+        let metrics = Metrics::register(registry);
         let shared = Arc::new(Shared {
             tasks: TaskGroup::default(),
             relay: RelayContext::new(config.receive_budget, registry),
@@ -61,19 +61,17 @@ impl HubTransport {
             attempted_peers: watch::Sender::default(),
             watchers: watch::Sender::default(),
             api_contact: watch::Sender::default(),
-            registry: TunnelRegistry::default(),
-            local_tunnels: watch::Sender::default(),
-            connected: watch::Sender::default(),
+            registry: TunnelRegistry::new(metrics.clusters.clone()),
             pool_generation: watch::Sender::default(),
             wrong_clusters: broadcast::Sender::new(WRONG_CLUSTER_BACKLOG),
             routes_synced: CancellationToken::new(),
             draining: CancellationToken::new(),
             tunnels_moved: CancellationToken::new(),
             streams: TaskTracker::new(),
-            metrics: Metrics::register(registry),
+            metrics,
         });
         shared.tasks.spawn("tunnel routes", watch_routes(shared.clone(), config.routes));
-        shared.tasks.spawn("tunnel snapshots", publish_snapshots(shared.clone()));
+        shared.tasks.spawn("offline clusters", outage::expire_tunnel_waits(shared.clone()));
         shared.tasks.spawn("upstream listener", upstream::serve(shared.clone(), upstream));
         shared
             .tasks
@@ -89,9 +87,19 @@ impl HubTransport {
         self.shared.dial(cluster, &target, DialScope::AnyTransport).await
     }
 
+    /// While `serving` fails, user streams are closed and refused. Those of peers continue: they check for themselves.
+    pub fn serve_users_while(&self, serving: Readiness) {
+        self.shared.tasks.spawn("serving state", watch_serving(self.shared.clone(), serving));
+    }
+
     /// The clusters that have a tunnel to any replica.
-    pub fn connected(&self) -> watch::Receiver<Arc<BTreeMap<ClusterName, Connectivity>>> {
-        self.shared.connected.subscribe()
+    pub fn connected(&self) -> watch::Receiver<DeltaMap<ClusterName, Connectivity>> {
+        self.shared.registry.connected.subscribe()
+    }
+
+    /// The clusters that this replica cannot reach, or whose transport has changed.
+    pub fn reachability(&self) -> watch::Receiver<DeltaMap<ClusterName, Reachability>> {
+        self.shared.registry.reachability.subscribe()
     }
 
     /// Agents that this replica refused for running in another cluster: one in ten minutes for each Spoke.
@@ -99,8 +107,8 @@ impl HubTransport {
         self.shared.wrong_clusters.subscribe()
     }
 
-    /// Changes when Envoy should move new requests to new connections, because the path under its
-    /// pooled ones is going away. They carry ciphertext, so only Envoy can end them gracefully.
+    /// Changes when Envoy should move new requests to new connections, because a peer that forwards its
+    /// pooled ones is stopping. They carry ciphertext, so only Envoy can end them gracefully.
     pub fn pool_generation(&self) -> watch::Receiver<u64> {
         self.shared.pool_generation.subscribe()
     }
@@ -150,27 +158,24 @@ impl HubTransport {
     }
 }
 
-async fn watch_routes(shared: Arc<Shared>, mut input: watch::Receiver<Option<Arc<Routes>>>) {
+async fn watch_routes(shared: Arc<Shared>, mut input: watch::Receiver<Option<Routes>>) {
+    let mut cursor = Cursor::default();
     loop {
-        let routes = wait_for_some(&mut input).await;
-        if shared.registry.set_routes(&routes) {
-            shared.next_pool_generation();
+        if let Some(routes) = &*input.borrow_and_update() {
+            let known = std::iter::once_with(|| shared.registry.cluster_names()).flatten();
+            for name in routes.changed_keys(&mut cursor, known) {
+                shared.registry.set_route(&name, routes.get(&name));
+            }
+            shared.routes_synced.cancel();
         }
-        shared.routes_synced.cancel();
         changed(&mut input).await;
     }
 }
 
-async fn publish_snapshots(shared: Arc<Shared>) {
-    let mut changes = shared.registry.changes();
+async fn watch_serving(shared: Arc<Shared>, mut serving: Readiness) {
     loop {
-        let start = Instant::now();
-        let (local_tunnels, connected) = shared.registry.snapshot();
-        shared.metrics.clusters.set(connected.values().filter(|connectivity| connectivity.data).count() as i64);
-        publish(&shared.local_tunnels, Arc::new(local_tunnels));
-        publish(&shared.connected, Arc::new(connected));
-        sleep(MIN_SNAPSHOT_INTERVAL.max(start.elapsed() * SNAPSHOT_THROTTLE)).await;
-        changed(&mut changes).await;
+        shared.registry.set_refusal(latest(&mut serving).err());
+        changed(&mut serving).await;
     }
 }
 
@@ -178,7 +183,7 @@ async fn wait_for_tunnels_to_move(shared: Arc<Shared>) {
     shared.draining.cancelled().await;
     // Without peers, the agents have no other replica to move to.
     if shared.registry.has_peers() {
-        let mut local_tunnels = shared.local_tunnels.subscribe();
+        let mut local_tunnels = shared.registry.local_tunnels.subscribe();
         let _ = timeout(TUNNEL_MOVE_TIMEOUT, local_tunnels.wait_for(|tunnels| tunnels.is_empty())).await;
     }
     shared.tunnels_moved.cancel();

@@ -1,10 +1,12 @@
 //! The hub's end of every transport.
 
+mod cluster;
 mod config;
 pub(crate) mod dial;
 pub(crate) mod dial_error;
 mod handle;
 mod metrics;
+mod outage;
 mod peer_contact;
 mod peer_link;
 mod peer_server;
@@ -15,6 +17,7 @@ mod tunnel_info;
 mod tunnels;
 pub(crate) mod upstream;
 
+pub use cluster::Reachability;
 pub use config::{HubTls, HubTransportConfig, Identify};
 pub use dial_error::DialError;
 pub use handle::HubTransport;

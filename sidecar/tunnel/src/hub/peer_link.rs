@@ -139,13 +139,17 @@ async fn next_message(messages: &mut MessageStream) -> io::Result<Option<PeerMes
 
 async fn apply_updates(shared: &Shared, address: &Address, mut messages: MessageStream) -> io::Result<()> {
     while let Some(message) = next_message(&mut messages).await? {
-        shared.registry.update_peer(address, |peer| match message {
-            PeerMessage::Tunnels { cluster, tunnels } => apply(&mut peer.tunnels, cluster, tunnels),
-            PeerMessage::Draining => peer.draining = true,
-            // The registry and `watch_peer` hold one each. Any more are streams.
-            PeerMessage::TunnelsMoved if Arc::strong_count(&peer.stream_refs) > 2 => shared.next_pool_generation(),
+        match message {
+            PeerMessage::Tunnels { cluster, tunnels } => shared.registry.set_peer_tunnels(address, &cluster, tunnels),
+            PeerMessage::Draining => shared.registry.update_peer(address, |peer| peer.draining = true),
+            PeerMessage::TunnelsMoved => shared.registry.update_peer(address, |peer| {
+                // The registry and `watch_peer` hold one each. Any more are streams.
+                if Arc::strong_count(&peer.stream_refs) > 2 {
+                    shared.next_pool_generation();
+                }
+            }),
             _ => {}
-        });
+        }
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::{
     dial_error::DialError,
     peer_contact::{self, CONTACT_URI},
     shared::Shared,
-    tunnel_info::{PeerMessage, TunnelsByCluster, diff},
+    tunnel_info::{PeerMessage, changes},
 };
 use crate::{
     listener::{Accepted, Listener},
@@ -92,15 +92,15 @@ async fn serve_watch(
     let _watcher = peer_contact::add_watcher(&shared, request.headers());
     let send = respond.send_response(Response::new(()), false).map_err(io::Error::other)?;
     let mut peer = ByteStream::new(Http2::new(send, request.into_body()));
-    let mut local_tunnels = shared.local_tunnels.subscribe();
-    let mut sent = Arc::<TunnelsByCluster>::default();
+    let mut local_tunnels = shared.registry.local_tunnels.subscribe();
+    let mut cursor = local_tunnels.borrow().start();
     let (mut complete_sent, mut draining_sent, mut moved_sent) = (false, false, false);
     loop {
         // Read before the tunnel list, so that a peer never gets `TunnelsMoved` while it still lists a moved tunnel.
         let (is_draining, have_moved) = (shared.draining.is_cancelled(), shared.tunnels_moved.is_cancelled());
-        let current = local_tunnels.borrow_and_update().clone();
-        let mut messages = diff(&sent, &current);
-        sent = current;
+        let messages = changes(&local_tunnels.borrow_and_update(), &mut cursor);
+        // A peer that has fallen too far behind connects again, and gets the whole list.
+        let Some(mut messages) = messages else { return peer.shutdown().await };
         for (is_sent, is_due, message) in [
             (&mut complete_sent, true, PeerMessage::Complete { instance: shared.instance }),
             (&mut draining_sent, is_draining, PeerMessage::Draining),

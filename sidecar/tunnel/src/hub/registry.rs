@@ -1,39 +1,56 @@
 //! Each cluster's route, this replica's tunnels, and those of its peers.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    mem::discriminant,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
+    collections::{BTreeSet, HashMap},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
 use bytes::Bytes;
 use h2::client::SendRequest;
+use prometheus_client::metrics::gauge::Gauge;
 use rand::seq::SliceRandom;
 use spokegate_api::{Address, FIRST_RELEASE};
-use spokegate_types::names::{ClusterName, EnrolmentId};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use spokegate_supervisor::DeltaMap;
+use spokegate_types::{
+    config::Outage,
+    names::{ClusterName, EnrolmentId},
+};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    cluster::{Cluster, ConnectionPermit, Reachability, Revocations, TUNNEL_WAIT, Tunnel},
     dial_error::DialError,
-    tunnel_info::{Connectivity, TunnelInfo, TunnelsByCluster},
+    tunnel_info::{self, Connectivity, TunnelInfo, TunnelsByCluster},
 };
 use crate::{
     hello::Hello,
-    net::MAX_STREAMS,
-    route::{self, AdmissionError, AgentIdentity, DialTarget, Route, Routes, Transport, TunnelScope},
+    route::{self, AdmissionError, AgentIdentity, DialTarget, Route, Transport, TunnelScope},
 };
 
-/// Tunnels of one cluster to one replica: two per agent, and old ones that still carry a watch.
-const MAX_TUNNELS: usize = 128;
 /// A refused agent dials again every few seconds, and each report becomes an Event.
 const WRONG_CLUSTER_INTERVAL: Duration = Duration::from_secs(600);
 
+/// Each change is published for its cluster alone. A reader must not call the registry while it borrows a channel.
 #[derive(Default)]
 pub(super) struct TunnelRegistry {
     state: Mutex<State>,
-    changes: watch::Sender<()>,
+    pub local_tunnels: watch::Sender<DeltaMap<ClusterName, Vec<TunnelInfo>>>,
+    /// The clusters that have a tunnel to any replica.
+    pub connected: watch::Sender<DeltaMap<ClusterName, Connectivity>>,
+    /// Only the clusters that differ from the default.
+    pub reachability: watch::Sender<DeltaMap<ClusterName, Reachability>>,
+    pub tunnel_lost: Notify,
+    /// Counts the clusters with a tunnel for user traffic.
+    data_clusters: Gauge,
+    last_tunnel_id: AtomicU64,
 }
 
 #[derive(Default)]
@@ -41,27 +58,10 @@ struct State {
     clusters: HashMap<ClusterName, Cluster>,
     by_server_name: HashMap<String, ClusterName>,
     peers: HashMap<Address, Peer>,
-    last_tunnel_id: u64,
-}
-
-struct Cluster {
-    route: Route,
-    /// Cancelled when the enrolment id, or the id of the join, is no longer active.
-    agent_revoked: CancellationToken,
-    join_revoked: CancellationToken,
-    stream_slots: Arc<Semaphore>,
-    tunnel_slots: Arc<Semaphore>,
-    tunnels: Vec<Tunnel>,
-    wrong_cluster_reported: Option<Instant>,
-}
-
-struct Tunnel {
-    id: u64,
-    info: TunnelInfo,
-    hello: Hello,
-    /// Closes it, and every stream on it.
-    close: CancellationToken,
-    sender: SendRequest<Bytes>,
+    /// Each `Cluster::offline_from` that has yet to be published.
+    tunnel_waits: BTreeSet<(Instant, ClusterName)>,
+    /// Why this replica starts no user stream.
+    refusal: Option<String>,
 }
 
 pub(super) struct Peer {
@@ -72,12 +72,6 @@ pub(super) struct Peer {
     pub stream_refs: Arc<()>,
 }
 
-/// Permits one tunnel or stream to stay open until it is revoked.
-pub(super) struct ConnectionPermit {
-    pub revoked: CancellationToken,
-    pub slot: Option<OwnedSemaphorePermit>,
-}
-
 /// A local tunnel to an agent, or a link to a peer that has one.
 pub(super) struct TunnelPath {
     pub sender: SendRequest<Bytes>,
@@ -85,82 +79,125 @@ pub(super) struct TunnelPath {
     pub peer: Option<Arc<()>>,
 }
 
-impl Cluster {
-    fn new() -> Self {
-        Self {
-            route: Route::default(),
-            agent_revoked: CancellationToken::new(),
-            join_revoked: CancellationToken::new(),
-            stream_slots: Arc::new(Semaphore::new(MAX_STREAMS)),
-            tunnel_slots: Arc::new(Semaphore::new(MAX_TUNNELS)),
-            tunnels: Vec::new(),
-            wrong_cluster_reported: None,
-        }
-    }
-
-    fn set_route(&mut self, name: &ClusterName, route: &Route) {
-        let uid_changed = self.route.cluster_uid.is_some() && self.route.cluster_uid != route.cluster_uid;
-        for (joining, revoked) in [(false, &mut self.agent_revoked), (true, &mut self.join_revoked)] {
-            if self.route.active_id(joining) != route.active_id(joining) || (uid_changed && !joining) {
-                std::mem::take(revoked).cancel();
-            }
-        }
-        self.wrong_cluster_reported.take_if(|_| uid_changed);
-        self.tunnels.retain(|tunnel| route.admits(&tunnel.info.enrolment, tunnel.info.scope));
-        self.route = route.clone();
-        self.close_wrong_clusters(name);
-    }
-
-    /// Closes tunnels from other clusters, which were admitted before the UID was pinned.
-    fn close_wrong_clusters(&mut self, name: &ClusterName) {
-        let is_wrong = |tunnel: &mut Tunnel| self.route.check_cluster(name, tunnel.info.scope, &tunnel.hello).is_err();
-        self.tunnels.extract_if(.., is_wrong).for_each(|tunnel| tunnel.close.cancel());
-    }
-
-    fn connection_permit(&self, joining: bool, slot: Option<OwnedSemaphorePermit>) -> ConnectionPermit {
-        ConnectionPermit { revoked: if joining { &self.join_revoked } else { &self.agent_revoked }.child_token(), slot }
-    }
+fn publish<V: PartialEq>(sender: &watch::Sender<DeltaMap<ClusterName, V>>, name: &ClusterName, value: Option<V>) {
+    sender.send_if_modified(|map| map.set(name.clone(), value));
 }
 
 impl TunnelRegistry {
+    pub fn new(data_clusters: Gauge) -> Self {
+        Self { data_clusters, ..Self::default() }
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.lock());
-        self.changes.send_replace(());
-        result
+    fn update<T>(&self, name: &ClusterName, change: impl FnOnce(&mut Cluster) -> T) -> Option<T> {
+        let mut state = self.lock();
+        let result = change(state.clusters.get_mut(name)?);
+        self.publish_cluster(&mut state, name);
+        Some(result)
     }
 
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
+    fn publish_cluster(&self, State { clusters, peers, tunnel_waits, .. }: &mut State, name: &ClusterName) {
+        let Some(cluster) = clusters.get_mut(name) else { return };
+        let local: Vec<TunnelInfo> = cluster.tunnels.iter().map(|tunnel| tunnel.info.clone()).collect();
+        let others = peers.values().filter_map(|peer| peer.tunnels.get(name)).flatten();
+        let (connectivity, now) = (Connectivity::of(&cluster.route, &local, others), Instant::now());
+        let before = self.connected.borrow().get(name).copied();
+        if before != connectivity {
+            let count = |connectivity: Option<Connectivity>| i64::from(connectivity.is_some_and(|it| it.data));
+            self.data_clusters.inc_by(count(connectivity) - count(before));
+            cluster.dial_failure.take_if(|_| cluster.route.transport == Transport::Builtin);
+            cluster.tunnels_changed.notify_waiters();
+        }
+        if !cluster.lacks_tunnel(connectivity) {
+            cluster.offline_from.take().map(|from| tunnel_waits.remove(&(from, name.clone())));
+        } else if cluster.offline_from.is_none() {
+            tunnel_waits.insert((*cluster.offline_from.insert(now + TUNNEL_WAIT), name.clone()));
+            self.tunnel_lost.notify_one();
+        }
+        publish(&self.local_tunnels, name, Some(local).filter(|local| !local.is_empty()));
+        publish(&self.connected, name, connectivity);
+        publish(&self.reachability, name, Some(cluster.reachability(now)).filter(|it| *it != Reachability::default()));
     }
 
-    /// Closes whatever the new routes no longer allow. True if a cluster in use changed its transport.
-    pub fn set_routes(&self, routes: &Routes) -> bool {
-        self.write(|State { clusters, by_server_name, .. }| {
-            let mut switched = false;
-            let mut set = |name: &ClusterName, cluster: &mut Cluster, route: &Route| {
-                if let Some(old) = &cluster.route.enrolment {
-                    by_server_name.remove(&name.data_server_name(old));
-                }
-                by_server_name.extend(route.enrolment.iter().map(|id| (name.data_server_name(id), name.clone())));
-                cluster.set_route(name, route);
-            };
-            for (name, mut cluster) in clusters.extract_if(|name, _| !routes.contains_key(name)) {
-                set(&name, &mut cluster, &Route::default());
+    /// Closes whatever the new route no longer allows. `None` removes the cluster.
+    pub fn set_route(&self, name: &ClusterName, route: Option<&Route>) {
+        let state = &mut *self.lock();
+        let cluster = state.clusters.entry(name.clone()).or_default();
+        if let Some(old) = &cluster.route.enrolment {
+            state.by_server_name.remove(&name.data_server_name(old));
+        }
+        cluster.set_route(name, route.unwrap_or(&Route::default()));
+        state.by_server_name.extend(cluster.route.enrolment.iter().map(|id| (name.data_server_name(id), name.clone())));
+        self.publish_cluster(state, name);
+        if route.is_none() {
+            state.clusters.remove(name);
+            publish(&self.reachability, name, None);
+        }
+    }
+
+    pub fn cluster_names(&self) -> Vec<ClusterName> {
+        self.lock().clusters.keys().cloned().collect()
+    }
+
+    pub fn set_refusal(&self, refusal: Option<String>) {
+        let mut state = self.lock();
+        if refusal.is_some() {
+            state.clusters.values_mut().for_each(|cluster| cluster.revocations.close_local_streams());
+        }
+        state.refusal = refusal;
+    }
+
+    /// Returns when the next wait ends.
+    pub fn expire_tunnel_waits(&self) -> Option<Instant> {
+        loop {
+            let mut state = self.lock();
+            let (next, _) = state.tunnel_waits.first()?;
+            if *next > Instant::now() {
+                return Some(*next);
             }
-            for (name, route) in routes {
-                if clusters.get(name).is_none_or(|cluster| cluster.route != *route) {
-                    let cluster = clusters.entry(name.clone()).or_insert_with(Cluster::new);
-                    switched |= discriminant(&cluster.route.transport) != discriminant(&route.transport)
-                        && cluster.stream_slots.available_permits() < MAX_STREAMS;
-                    set(name, cluster, route);
-                }
-            }
-            switched
+            let (_, name) = state.tunnel_waits.pop_first()?;
+            self.publish_cluster(&mut state, &name);
+        }
+    }
+
+    pub fn is_offline(&self, name: &ClusterName) -> bool {
+        self.reachability.borrow().get(name).is_some_and(|it| matches!(it.outage, Some(Outage::Offline(_))))
+    }
+
+    /// Returns whether the cluster now has a dial failure.
+    pub fn record_dial_failure(&self, name: &ClusterName, error: &DialError) -> bool {
+        let record = |cluster: &mut Cluster| {
+            cluster.record_dial_failure(error);
+            cluster.dial_failure.is_some()
+        };
+        self.update(name, record).unwrap_or_default()
+    }
+
+    /// Ends a dial failure. The result counts as an established connection for as long as it is held.
+    pub fn record_connected(&self, name: &ClusterName) -> Option<Arc<()>> {
+        self.update(name, |cluster| {
+            cluster.dial_failure = None;
+            cluster.established.clone()
         })
+    }
+
+    /// False if the cluster is being probed already.
+    pub fn claim_probe(&self, name: &ClusterName) -> bool {
+        self.lock().clusters.get_mut(name).is_some_and(|cluster| !std::mem::replace(&mut cluster.is_probed, true))
+    }
+
+    pub fn end_probe_if_recovered(&self, name: &ClusterName) -> bool {
+        self.lock().clusters.get_mut(name).is_none_or(|cluster| {
+            cluster.is_probed = cluster.dial_failure.is_some();
+            !cluster.is_probed
+        })
+    }
+
+    pub fn tunnels_changed(&self, name: &ClusterName) -> Option<Arc<Notify>> {
+        Some(self.lock().clusters.get(name)?.tunnels_changed.clone())
     }
 
     pub fn cluster_of(&self, server_name: &str) -> Option<ClusterName> {
@@ -172,9 +209,11 @@ impl TunnelRegistry {
         let cluster = state.clusters.get(&agent.cluster);
         route::admit(cluster.map(|cluster| &cluster.route), agent)?;
         cluster.map_or(Ok(()), |cluster| cluster.route.check_cluster(&agent.cluster, agent.scope, hello))?;
-        let slot = cluster.and_then(|cluster| cluster.tunnel_slots.clone().try_acquire_owned().ok());
+        let slot = cluster.and_then(|cluster| cluster.slots.tunnels.clone().try_acquire_owned().ok());
         let (cluster, slot) = cluster.zip(slot).ok_or_else(|| AdmissionError::TooManyTunnels(agent.cluster.clone()))?;
-        Ok(cluster.connection_permit(agent.scope == TunnelScope::Join, Some(slot)))
+        let Revocations { agent: enrolled, join, .. } = &cluster.revocations;
+        let revoked = if agent.scope == TunnelScope::Join { join } else { enrolled }.child_token();
+        Ok(ConnectionPermit { revoked, slot: Some(slot) })
     }
 
     /// Whether to report that an agent in another cluster was refused under this name.
@@ -196,44 +235,50 @@ impl TunnelRegistry {
         close: CancellationToken,
         sender: SendRequest<Bytes>,
     ) -> u64 {
-        self.write(|state| {
-            state.last_tunnel_id += 1;
-            if let Some(cluster) = state.clusters.get_mut(&agent.cluster) {
-                let info = TunnelInfo::new(agent, &hello);
-                cluster.tunnels.push(Tunnel { id: state.last_tunnel_id, info, hello, close, sender });
-                cluster.close_wrong_clusters(&agent.cluster);
-            }
-            state.last_tunnel_id
-        })
+        let id = self.last_tunnel_id.fetch_add(1, Ordering::Relaxed);
+        self.update(&agent.cluster, |cluster| {
+            cluster.tunnels.push(Tunnel { id, info: TunnelInfo::new(agent, &hello), hello, close, sender });
+            cluster.close_wrong_clusters(&agent.cluster);
+        });
+        id
     }
 
     /// Also set for an unready agent. Such a tunnel is used only if there is no other.
-    pub fn set_draining(&self, cluster: &ClusterName, id: u64, draining: bool) {
-        self.write(|state| {
-            let tunnels = state.clusters.get_mut(cluster).into_iter().flat_map(|cluster| &mut cluster.tunnels);
-            tunnels.filter(|tunnel| tunnel.id == id).for_each(|tunnel| tunnel.info.draining = draining);
+    pub fn set_draining(&self, name: &ClusterName, id: u64, draining: bool) {
+        self.update(name, |cluster| {
+            cluster.tunnels.iter_mut().filter(|it| it.id == id).for_each(|tunnel| tunnel.info.draining = draining);
         });
     }
 
-    pub fn remove_tunnel(&self, cluster: &ClusterName, id: u64) {
-        self.write(|state| state.clusters.get_mut(cluster).map(|cluster| cluster.tunnels.retain(|t| t.id != id)));
+    pub fn remove_tunnel(&self, name: &ClusterName, id: u64) {
+        self.update(name, |cluster| cluster.tunnels.retain(|tunnel| tunnel.id != id));
     }
 
     /// Returns how many peers there are now.
     pub fn set_peer(&self, address: &Address, peer: Option<Peer>) -> usize {
-        self.write(|state| {
-            state.peers.remove(address);
-            state.peers.extend(peer.map(|peer| (address.clone(), peer)));
-            state.peers.len()
-        })
+        let mut state = self.lock();
+        let mut affected: BTreeSet<_> = peer.iter().flat_map(|peer| peer.tunnels.keys().cloned()).collect();
+        affected.extend(state.peers.remove(address).into_iter().flat_map(|old| old.tunnels.into_keys()));
+        state.peers.extend(peer.map(|peer| (address.clone(), peer)));
+        affected.iter().for_each(|name| self.publish_cluster(&mut state, name));
+        state.peers.len()
+    }
+
+    pub fn set_peer_tunnels(&self, address: &Address, name: &ClusterName, tunnels: Vec<TunnelInfo>) {
+        let mut state = self.lock();
+        if let Some(peer) = state.peers.get_mut(address) {
+            tunnel_info::apply(&mut peer.tunnels, name.clone(), tunnels);
+            self.publish_cluster(&mut state, name);
+        }
     }
 
     pub fn has_peers(&self) -> bool {
         !self.lock().peers.is_empty()
     }
 
+    /// For anything but its tunnels.
     pub fn update_peer(&self, address: &Address, change: impl FnOnce(&mut Peer)) {
-        self.write(|state| state.peers.get_mut(address).map(change));
+        self.lock().peers.get_mut(address).map(change);
     }
 
     /// Whether `target` may be dialled now, how, and under which id.
@@ -241,18 +286,25 @@ impl TunnelRegistry {
         &self,
         name: &ClusterName,
         target: &DialTarget,
+        is_forwarded: bool,
     ) -> Result<(Transport, EnrolmentId, ConnectionPermit), DialError> {
         let state = self.lock();
         let cluster = state.clusters.get(name).ok_or(DialError::Unknown)?;
         if cluster.route.suspended {
             return Err(DialError::Suspended);
         }
+        let revoked = match (target, &state.refusal) {
+            (DialTarget::Join, _) => &cluster.revocations.join,
+            _ if is_forwarded || target.is_control() => &cluster.revocations.agent,
+            (_, None) => &cluster.revocations.local,
+            (_, Some(reason)) => return Err(DialError::NotServing(reason.clone())),
+        };
         let joining = *target == DialTarget::Join;
         let id = cluster.route.active_id(joining).ok_or(DialError::NotEnrolled)?;
         // The control channel needs no slot, so that user traffic cannot block a certificate renewal.
-        let slot = (!target.is_control()).then(|| cluster.stream_slots.clone().try_acquire_owned());
+        let slot = (!target.is_control()).then(|| cluster.slots.streams.clone().try_acquire_owned());
         let slot = slot.transpose().map_err(|_| DialError::Busy)?;
-        Ok((cluster.route.transport.clone(), id.clone(), cluster.connection_permit(joining, slot)))
+        Ok((cluster.route.transport.clone(), id.clone(), ConnectionPermit { revoked: revoked.child_token(), slot }))
     }
 
     /// Best first: serving before draining, then an agent that sent the pinned UID before one that sent none, then
@@ -283,22 +335,5 @@ impl TunnelRegistry {
         paths.shuffle(&mut rand::rng());
         paths.sort_by_key(|(rank, _, peer)| (*rank, peer.is_some()));
         paths.into_iter().map(|(_, sender, peer)| TunnelPath { sender: sender.clone(), peer }).collect()
-    }
-
-    /// This replica's tunnels, and which clusters any replica can reach.
-    pub fn snapshot(&self) -> (TunnelsByCluster, BTreeMap<ClusterName, Connectivity>) {
-        let state = self.lock();
-        let (mut tunnels, mut connected) = (TunnelsByCluster::new(), BTreeMap::new());
-        for (name, cluster) in &state.clusters {
-            let local: Vec<TunnelInfo> = cluster.tunnels.iter().map(|tunnel| tunnel.info.clone()).collect();
-            let others = state.peers.values().filter_map(|peer| peer.tunnels.get(name)).flatten();
-            if let Some(connectivity) = Connectivity::of(&cluster.route, &local, others) {
-                connected.insert(name.clone(), connectivity);
-            }
-            if !local.is_empty() {
-                tunnels.insert(name.clone(), local);
-            }
-        }
-        (tunnels, connected)
     }
 }

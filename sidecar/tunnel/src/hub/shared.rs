@@ -1,22 +1,16 @@
 //! The state that the hub's transport tasks share.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     sync::{Arc, Weak},
 };
 
 use spokegate_api::{Address, WrongCluster};
 use spokegate_supervisor::TaskGroup;
-use spokegate_types::names::ClusterName;
 use tokio::sync::{broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{
-    config::HubTls,
-    metrics::Metrics,
-    registry::TunnelRegistry,
-    tunnel_info::{Connectivity, TunnelsByCluster},
-};
+use super::{config::HubTls, metrics::Metrics, registry::TunnelRegistry};
 use crate::stream::RelayContext;
 
 pub(crate) struct Shared {
@@ -32,8 +26,6 @@ pub(crate) struct Shared {
     /// When this replica's caches were last known to be current.
     pub(super) api_contact: watch::Sender<Option<tokio::time::Instant>>,
     pub(super) registry: TunnelRegistry,
-    pub(super) local_tunnels: watch::Sender<Arc<TunnelsByCluster>>,
-    pub(super) connected: watch::Sender<Arc<BTreeMap<ClusterName, Connectivity>>>,
     pub(super) pool_generation: watch::Sender<u64>,
     pub(super) wrong_clusters: broadcast::Sender<WrongCluster>,
     pub(super) routes_synced: CancellationToken,

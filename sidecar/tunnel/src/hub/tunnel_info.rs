@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use spokegate_api::FIRST_RELEASE;
+use spokegate_supervisor::{Cursor, DeltaMap};
 use spokegate_types::names::{ClusterName, EnrolmentId};
 
 use crate::{
@@ -98,14 +99,15 @@ impl Connectivity {
     }
 }
 
-/// The messages that turn `old` into `new`.
-pub(super) fn diff(old: &TunnelsByCluster, new: &TunnelsByCluster) -> Vec<PeerMessage> {
-    let removed = old.keys().filter(|cluster| !new.contains_key(*cluster)).map(|cluster| (cluster, Vec::new()));
-    let changed = new.iter().filter(|(cluster, tunnels)| old.get(*cluster) != Some(tunnels));
-    removed
-        .chain(changed.map(|(cluster, tunnels)| (cluster, tunnels.clone())))
-        .map(|(cluster, tunnels)| PeerMessage::Tunnels { cluster: cluster.clone(), tunnels })
-        .collect()
+/// The messages for a peer that has read up to `cursor`. `None` if it has missed a change.
+pub(super) fn changes(
+    tunnels: &DeltaMap<ClusterName, Vec<TunnelInfo>>,
+    cursor: &mut Cursor,
+) -> Option<Vec<PeerMessage>> {
+    let changed = tunnels.can_resume(*cursor).then(|| tunnels.changed_keys(cursor, tunnels.keys()))?;
+    let message =
+        |cluster| PeerMessage::Tunnels { tunnels: tunnels.get(&cluster).cloned().unwrap_or_default(), cluster };
+    Some(changed.into_iter().map(message).collect())
 }
 
 pub(super) fn apply(all: &mut TunnelsByCluster, cluster: ClusterName, tunnels: Vec<TunnelInfo>) {
@@ -148,15 +150,19 @@ mod tests {
         #![proptest_config(crate::proptest_config())]
 
         #[test]
-        fn applying_a_diff_reproduces_the_tunnel_list(mut old in tunnels(), new in tunnels()) {
-            for message in diff(&old, &new) {
-                let message = serde_json::from_str(&serde_json::to_string(&message).unwrap()).unwrap();
-                if let PeerMessage::Tunnels { cluster, tunnels } = message {
-                    apply(&mut old, cluster, tunnels);
+        fn applying_the_changes_reproduces_the_tunnel_list(lists in collection::vec(tunnels(), 1..5)) {
+            let (mut local, mut cursor, mut copy) = (DeltaMap::default(), Cursor::default(), TunnelsByCluster::new());
+            for list in lists {
+                local.replace_all(list.clone());
+                for message in changes(&local, &mut cursor).unwrap() {
+                    let message = serde_json::from_str(&serde_json::to_string(&message).unwrap()).unwrap();
+                    if let PeerMessage::Tunnels { cluster, tunnels } = message {
+                        apply(&mut copy, cluster, tunnels);
+                    }
                 }
+                prop_assert_eq!(changes(&local, &mut cursor), Some(Vec::new()));
+                prop_assert_eq!(&copy, &list);
             }
-            prop_assert_eq!(diff(&old, &new), []);
-            prop_assert_eq!(old, new);
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{config::HubTls, proxy_protocol, registry::ConnectionPermit, shared::Shared};
+use super::{cluster::ConnectionPermit, config::HubTls, proxy_protocol, shared::Shared};
 use crate::{
     hello::Hello,
     listener::{Accepted, HANDSHAKE_TIMEOUT, Listener},
@@ -158,7 +158,7 @@ impl Tunnel {
         let mut session = Session::new(send, timeout(HANDSHAKE_TIMEOUT, response).await.ok()?.ok()?.into_body());
         let draining = shared.draining.child_token();
         let (mut reconnect_sent, mut agent_draining) = (false, false);
-        // Each is accepted once, since it triggers a snapshot of the whole fleet.
+        // Each is accepted once, since every peer is told of it.
         let mut expected = [Signal::Unready, Signal::Serving].into_iter();
         loop {
             tokio::select! {

@@ -1,22 +1,17 @@
 //! The socket on which the hub's Envoy starts TLS to an agent. The server name picks the cluster;
 //! from then on the sidecar only copies ciphertext.
 
-use std::{io, path::Path, sync::Arc};
+use std::{io, path::Path, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use rustls::server::Acceptor;
-use spokegate_supervisor::changed;
-use spokegate_types::names::ClusterName;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     net::{UnixListener, UnixStream},
     time::{sleep, timeout},
 };
 
-use super::{
-    dial::{DialScope, TUNNEL_WAIT},
-    shared::Shared,
-};
+use super::{dial::DialScope, outage, shared::Shared};
 use crate::{
     listener::{ACCEPT_RETRY_DELAY, HANDSHAKE_TIMEOUT},
     route::DialTarget,
@@ -25,6 +20,8 @@ use crate::{
 
 /// Envoy's is under 2 KiB, with a post-quantum key share.
 const MAX_HELLO: usize = 16 * 1024;
+/// Lets the cause of a failure reach the filter before the failure does, or a new route the registry before the retry.
+const FEED_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) fn bind(path: &Path) -> io::Result<UnixListener> {
     // A sidecar that crashed leaves its socket behind. If removal fails, `bind` reports it.
@@ -51,23 +48,17 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
     }
 }
 
-/// `None` closes the socket, which Envoy turns into a 503.
-async fn route(shared: &Shared, mut envoy: UnixStream) -> Option<(ByteStream, ByteStream)> {
+/// `None` closes the socket, and the filter then answers with the cause.
+async fn route(shared: &Arc<Shared>, mut envoy: UnixStream) -> Option<(ByteStream, ByteStream)> {
     let (server_name, hello) = timeout(HANDSHAKE_TIMEOUT, read_hello(&mut envoy)).await.ok()??;
-    // Envoy's config may have a new cluster slightly before the registry does.
-    let cluster = timeout(TUNNEL_WAIT / 4, cluster_of(shared, &server_name)).await.ok()?;
-    let agent = shared.dial(&cluster, &DialTarget::Data, DialScope::AnyTransport).await.ok()?;
-    Some((ByteStream::over(envoy).with_prefix(hello), agent))
-}
-
-async fn cluster_of(shared: &Shared, server_name: &str) -> ClusterName {
-    let mut changes = shared.registry.changes();
-    loop {
-        if let Some(cluster) = shared.registry.cluster_of(server_name) {
-            return cluster;
+    if let Some(cluster) = shared.registry.cluster_of(&server_name).filter(|it| !shared.registry.is_offline(it)) {
+        match shared.dial(&cluster, &DialTarget::Data, DialScope::AnyTransport).await {
+            Ok(agent) => return Some((ByteStream::over(envoy).with_prefix(hello), agent)),
+            Err(error) => outage::record_dial_failure(shared, &cluster, &error),
         }
-        changed(&mut changes).await;
     }
+    sleep(FEED_DELAY).await;
+    None
 }
 
 /// The server name of a ClientHello, and every byte that was read to find it.

@@ -1,6 +1,6 @@
 //! Admission, scope and revocation of tunnels.
 
-use spokegate_tunnel::{DialError, DialTarget, Hello, Proxy, Routes, Transport, TunnelScope};
+use spokegate_tunnel::{DialError, DialTarget, Hello, Proxy, Transport, TunnelScope};
 use tokio::net::TcpStream;
 
 use crate::fixture::*;
@@ -56,7 +56,7 @@ async fn join_and_renewal_scopes_allow_only_the_control_channel() {
 
 #[tokio::test]
 async fn delete_suspend_or_reenrol_disconnects_only_that_cluster() {
-    let changes: [fn(&mut Routes); 3] = [
+    let changes: [fn(&mut RouteTable); 3] = [
         |routes| drop(routes.remove("edge")),
         |routes| routes.get_mut("edge").unwrap().suspended = true,
         |routes| routes.get_mut("edge").unwrap().enrolment = Some(id(2)),

@@ -78,9 +78,10 @@ async fn a_spoke_whose_transport_is_the_hubs_own_server_does_not_loop() {
     let (fixture, hub, _agent) = Fixture::with_agent().await;
     let (clients, address) = serve(&hub).await;
     let (_, mut pooled) = hub.envoy("edge", 1).await.unwrap();
-    let mut pool_generation = hub.hub.pool_generation();
+    let mut reachability = hub.hub.reachability();
     fixture.route("edge", |route| route.transport = transport(address, KonnectivityMode::Grpc, clients.client()));
-    with_timeout(pool_generation.changed()).await.unwrap();
+    with_timeout(reachability.wait_for(|all| all.get("edge").is_some_and(|it| it.pool_epoch == 1))).await.unwrap();
+    assert_eq!(*hub.hub.pool_generation().borrow(), 0, "the other clusters keep their connections");
     assert_eq!(hub.envoy("edge", 1).await.unwrap().0, b'e');
     assert_eq!(hub.metric("tunnel_dials_total{transport=\"konnectivity\",outcome=\"connected\"}"), 1);
     assert!(echoes(&mut pooled).await);

@@ -83,3 +83,19 @@ async fn certificate_rotation_keeps_forwarded_streams_and_rejects_untrusted_peer
     wait_until(|| other.connectivity("edge").is_none()).await;
     assert!(other.envoy("edge", 1).await.is_none());
 }
+
+#[tokio::test]
+async fn a_replica_that_stops_serving_closes_its_user_streams_and_keeps_the_control_channel() {
+    let (_fixture, hub, _agent) = Fixture::with_agent().await;
+    let serving = tokio::sync::watch::Sender::new(Ok(()));
+    hub.hub.serve_users_while(serving.subscribe());
+    let (_, mut user) = hub.envoy("edge", 1).await.unwrap();
+    let (_, mut control) = hub.dial("edge", DialTarget::Control).await.unwrap();
+    serving.send_modify(|serving| *serving = Err("a task has died".into()));
+    assert!(!matches!(with_timeout(tokio::io::AsyncReadExt::read(&mut user, &mut [0])).await, Ok(1)));
+    assert!(matches!(hub.dial("edge", raw("api:443")).await, Err(DialError::NotServing(_))));
+    assert!(echoes(&mut control).await);
+
+    serving.send_modify(|serving| *serving = Ok(()));
+    with_timeout(async { while hub.envoy("edge", 1).await.is_none() {} }).await;
+}

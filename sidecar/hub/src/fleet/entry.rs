@@ -1,0 +1,272 @@
+//! One Spoke's entry in the fleet index: the Spoke, its Secrets, and the routes that follow from them.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use spokegate_api::{
+    AddressError, AgentTooOld, RELEASE, check_release,
+    spoke::{self, CLUSTER_SET_LABEL, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec, WRONG_CLUSTER},
+};
+use spokegate_k8s::ObjectMap;
+use spokegate_pki::issue::PublicKey;
+use spokegate_services::SpokeIdentifiers;
+use spokegate_storage::{
+    enrolment::Enrolment,
+    hub_secret::{HubSecret, HubSecretContent, PendingJoin, enrolment_name},
+    join_bundle,
+};
+use spokegate_tunnel::{KonnectivityMode, KonnectivityProxy, Route, Transport};
+use spokegate_types::{
+    config::SpokeRoute,
+    names::{ClusterName, EnrolmentId},
+};
+
+use super::{parsed_spoke::ParsedSpoke, pass_through::EffectivePassThrough};
+use crate::konnectivity::{self, TlsConfigError};
+
+#[derive(Clone, PartialEq)]
+pub struct SpokeEntry {
+    pub name: ClusterName,
+    pub spoke: Arc<Spoke>,
+    /// If the stored one is damaged, this has its metadata and the last good content.
+    pub enrolment_secret: Option<Arc<HubSecret>>,
+    pub is_enrolment_damaged: bool,
+    pub join_secret: Option<Arc<HubSecret>>,
+    /// The parsed `spec.agentPublicKey`.
+    pub key: Option<PublicKey>,
+    pub transport: Transport,
+    /// What is wrong with the spec, or with a Secret that it depends on.
+    pub problem: Option<String>,
+    pub pass_through: Option<EffectivePassThrough>,
+    transport_problem: Option<String>,
+    /// Each field of the spec was read, or has its last good value.
+    is_spec_known: bool,
+    /// This replica has seen a `spec.agentPublicKey` that differs from the enrolled key.
+    was_voided: bool,
+}
+
+pub(super) fn is_enrolment_or_join(secret: &HubSecret) -> bool {
+    matches!(secret.content, HubSecretContent::Enrolment(_) | HubSecretContent::PendingJoin(_))
+}
+
+impl SpokeEntry {
+    /// `previous` is the entry that this one replaces. What can no longer be read keeps its value from there.
+    pub(super) fn new(
+        name: ClusterName,
+        parsed: &ParsedSpoke,
+        secrets: &ObjectMap<HubSecret>,
+        previous: Option<&Self>,
+    ) -> Self {
+        let last_good = previous.filter(|it| it.is_spec_known && it.spoke.metadata.uid == parsed.spoke.metadata.uid);
+        let (spoke, spec_problem) = (parsed.completed_from(last_good.map(|it| &it.spoke.spec)), parsed.problem());
+        let is_spec_known = spec_problem.is_none() || last_good.is_some();
+        let find_secret = |name: String| {
+            let secret = secrets.get(&name).filter(|secret| is_enrolment_or_join(secret));
+            secret.filter(|secret| !secret.is_orphaned(spoke.metadata.uid.as_deref())).cloned()
+        };
+        let (enrolment_secret, join_secret) =
+            (find_secret(enrolment_name(&name)), find_secret(join_bundle::secret_name(&name)));
+        let key = spoke.spec.agent_public_key.as_deref().filter(|pem| !pem.trim().is_empty());
+        let key = key.map(PublicKey::from_pem).transpose().map_err(|error| {
+            format!("cannot use spec.agentPublicKey: {error}; a key that joined before stays in force")
+        });
+        let transport = match spec_problem.clone().filter(|_| !is_spec_known) {
+            Some(problem) => Err(TransportError::UnreadableSpec(problem)),
+            None => transport(&spoke.spec, secrets),
+        };
+        let transport_problem = transport.as_ref().err().map(ToString::to_string);
+        let enrolment_problem = enrolment_secret.as_ref().and_then(|secret| match &secret.content {
+            HubSecretContent::Enrolment(Err(error)) => {
+                Some(format!("cannot use the Secret {}: {error}; restore it, or join again", enrolment_name(&name)))
+            }
+            _ => None,
+        });
+        let is_enrolment_damaged = enrolment_problem.is_some();
+        let enrolment_secret = enrolment_secret.map(|secret| {
+            let last = previous.and_then(|it| it.enrolment_secret.as_ref());
+            let last = last.filter(|last| is_enrolment_damaged && last.metadata.uid == secret.metadata.uid);
+            let content = last.and_then(|last| last.enrolment()).map(|it| HubSecretContent::Enrolment(Ok(it.clone())));
+            content.map_or(secret.clone(), |content| Arc::new(HubSecret { metadata: secret.metadata.clone(), content }))
+        });
+        let stored = enrolment_secret.as_ref().and_then(|secret| secret.enrolment());
+        let voided = previous.and_then(Self::newly_void);
+        Self {
+            problem: spec_problem.or(key.clone().err()).or(transport_problem.clone()).or(enrolment_problem),
+            is_enrolment_damaged,
+            is_spec_known,
+            key: key.unwrap_or_default(),
+            transport_problem,
+            transport: transport.unwrap_or(Transport::Unusable),
+            pass_through: None,
+            was_voided: stored.zip(voided).is_some_and(|(stored, voided)| stored.id == voided.id),
+            name,
+            spoke,
+            enrolment_secret,
+            join_secret,
+        }
+    }
+
+    pub(super) fn with_pass_through(self, pass_through: Option<EffectivePassThrough>) -> Self {
+        Self { pass_through, ..self }
+    }
+
+    pub fn cluster_set(&self) -> Option<&str> {
+        self.spoke.labels().get(CLUSTER_SET_LABEL).map(String::as_str)
+    }
+
+    pub(super) fn identifiers(&self) -> SpokeIdentifiers<'_> {
+        SpokeIdentifiers {
+            created: self.spoke.creation_timestamp().map_or(0, |time| time.0.as_second()),
+            cluster_set: self.cluster_set(),
+            extra: self.spoke.spec.extra_identifiers.as_deref().unwrap_or_default(),
+            assigned: self.spoke.status.as_ref().and_then(|it| it.agent_identifiers.as_deref()).unwrap_or_default(),
+        }
+    }
+
+    /// The user's Secret that its transport may depend on.
+    pub(super) fn tls_secret_name(&self) -> Option<&String> {
+        self.spoke.spec.konnectivity.as_ref().map(|proxy| &proxy.secret_name)
+    }
+
+    pub fn is_tunnelled(&self) -> bool {
+        self.transport == Transport::Builtin
+    }
+
+    pub fn rejoin_request(&self) -> Option<&String> {
+        self.spoke.annotations().get(REJOIN_ANNOTATION)
+    }
+
+    /// The enrolment that belongs to this Spoke, even if it is void.
+    pub fn own_enrolment(&self) -> Option<&Enrolment> {
+        let secret = self.enrolment_secret.as_ref()?;
+        secret.enrolment().filter(|enrolment| enrolment.belongs_to(&self.spoke, secret.metadata.uid.as_deref()))
+    }
+
+    /// An enrolment restored from a backup that did not include this Spoke.
+    pub fn unadopted_enrolment(&self) -> Option<&Enrolment> {
+        let stored = self.enrolment_secret.as_ref()?.enrolment();
+        stored.filter(|stored| stored.voided_at.is_none() && self.own_enrolment().is_none())
+    }
+
+    /// The active enrolment. Setting another key in the spec voids it permanently.
+    pub fn enrolment(&self) -> Option<&Enrolment> {
+        self.own_enrolment()
+            .filter(|enrolment| enrolment.voided_at.is_none() && !self.was_voided && !self.spec_key_differs(enrolment))
+    }
+
+    /// An enrolment that is void, but not yet marked so in its Secret.
+    pub fn newly_void(&self) -> Option<&Enrolment> {
+        let is_void = |enrolment: &Enrolment| {
+            self.was_voided || (self.spec_key_differs(enrolment) && !enrolment.is_newer_than(&self.spoke))
+        };
+        self.own_enrolment().filter(|enrolment| enrolment.voided_at.is_none() && is_void(enrolment))
+    }
+
+    fn spec_key_differs(&self, enrolment: &Enrolment) -> bool {
+        self.key.as_ref().is_some_and(|key| *key != enrolment.key)
+    }
+
+    pub fn too_old(&self) -> Option<AgentTooOld> {
+        check_release(RELEASE, self.enrolment()?.agent.release).err()
+    }
+
+    /// Why the cluster gets no user traffic.
+    pub fn unavailable(&self) -> Option<String> {
+        // Without tunnels, only the leader's control channel shows which cluster answers.
+        let is_wrong_cluster =
+            !self.is_tunnelled() && self.spoke.condition(READY).is_some_and(|it| it.reason == WRONG_CLUSTER);
+        (self.transport_problem.clone()).or_else(|| self.too_old().map(|error| error.to_string())).or_else(|| {
+            is_wrong_cluster.then(|| "another cluster answers at its address; see the Spoke's Ready condition".into())
+        })
+    }
+
+    /// Whether `spec.agentPublicKey` is set, even to an invalid key.
+    fn joins_by_key(&self) -> bool {
+        self.spoke.spec.agent_public_key.as_ref().is_some_and(|pem| !pem.trim().is_empty())
+    }
+
+    pub fn wants_join_bundle(&self) -> bool {
+        let is_rejoin_requested = |enrolment: &Enrolment| {
+            self.rejoin_request().is_some() && self.rejoin_request() != enrolment.rejoin_request.as_ref()
+        };
+        !self.joins_by_key() && self.enrolment().is_none_or(is_rejoin_requested)
+    }
+
+    /// The usable join bundle. It stays valid after the enrolment is written until the agent has its certificate, so
+    /// that a crash between the two does not lock the agent out.
+    pub fn pending_join(&self) -> Option<&PendingJoin> {
+        let pending_join = self.join_secret.as_ref()?.pending_join()?;
+        let is_awaiting_certificate = self.enrolment().is_some_and(|enrolment| enrolment.id == pending_join.id);
+        let is_latest =
+            self.rejoin_request().is_none() || self.rejoin_request() == pending_join.rejoin_request.as_ref();
+        (is_latest && (self.wants_join_bundle() || is_awaiting_certificate && !self.joins_by_key()))
+            .then_some(pending_join)
+    }
+
+    /// The id in the join certificate that is admitted, if any is.
+    pub fn join_id(&self) -> Option<EnrolmentId> {
+        match &self.key {
+            Some(key) => key.id().parse().ok(),
+            None => self.pending_join().map(|pending_join| pending_join.id.clone()),
+        }
+    }
+
+    pub fn tunnel_route(&self) -> Route {
+        Route {
+            enrolment: self.enrolment().map(|enrolment| enrolment.id.clone()),
+            join: self.join_id(),
+            cluster_uid: self.enrolment().and_then(|enrolment| enrolment.cluster_uid.clone()),
+            suspended: self.spoke.spec.suspended,
+            transport: self.transport.clone(),
+        }
+    }
+
+    pub fn filter_route(&self) -> SpokeRoute {
+        SpokeRoute {
+            server_name: self.enrolment().map(|enrolment| self.name.data_server_name(&enrolment.id)),
+            suspended: self.spoke.spec.suspended,
+            cluster_set: self.cluster_set().map(str::to_owned),
+            pass_through: (self.pass_through.as_ref())
+                .filter(|effective| effective.route.allowed.allows_any())
+                .map(|effective| Box::new(effective.route.clone())),
+            unavailable: self.unavailable(),
+            capabilities: self.enrolment().map(|enrolment| enrolment.agent.known_capabilities()).unwrap_or_default(),
+            ..SpokeRoute::default()
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum TransportError {
+    #[error("the {0} transport needs spec.{0}")]
+    MissingField(&'static str),
+    #[error("cannot use spec.{0}.address: {1}")]
+    InvalidAddress(&'static str, AddressError),
+    #[error("{0}")]
+    UnreadableSpec(String),
+    #[error(transparent)]
+    Tls(#[from] TlsConfigError),
+}
+
+fn transport(spec: &SpokeSpec, secrets: &ObjectMap<HubSecret>) -> Result<Transport, TransportError> {
+    let address = |field, text: &str| text.trim().parse().map_err(|error| TransportError::InvalidAddress(field, error));
+    match spec.transport {
+        spoke::Transport::Builtin => Ok(Transport::Builtin),
+        spoke::Transport::Direct => {
+            let direct = spec.direct.as_ref().ok_or(TransportError::MissingField("direct"))?;
+            Ok(Transport::Direct(address("direct", &direct.address)?))
+        }
+        spoke::Transport::Konnectivity => {
+            let proxy = spec.konnectivity.as_ref().ok_or(TransportError::MissingField("konnectivity"))?;
+            Ok(Transport::Konnectivity(KonnectivityProxy {
+                address: address("konnectivity", &proxy.address)?,
+                mode: match proxy.mode {
+                    spoke::KonnectivityMode::Grpc => KonnectivityMode::Grpc,
+                    spoke::KonnectivityMode::HttpConnect => KonnectivityMode::HttpConnect,
+                },
+                server_name: proxy.server_name.clone(),
+                tls: konnectivity::client(secrets, &proxy.secret_name)?,
+            }))
+        }
+    }
+}
