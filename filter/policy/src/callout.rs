@@ -112,10 +112,10 @@ impl Callout {
                 let path = format!("/issuers/{issuer}/refresh");
                 (Self::new(upstreams::SIDECAR_AUTHN, path, Some(String::new())), ResponseParser::JwksRefresh)
             }
-            Lookup::Oidc { issuer, rules, token, jwt } => {
+            Lookup::Oidc { issuer, trusted, token, jwt } => {
                 let mut callout = Self::new(upstreams::OIDC_VERIFIER, upstreams::verifier_path(issuer), None);
                 callout.headers.push(("authorization", format!("Bearer {}", token.expose())));
-                (callout, ResponseParser::Oidc { claims: oidc::map_claims(rules, jwt) })
+                (callout, ResponseParser::Oidc { claims: oidc::map_claims(&trusted.rules, jwt) })
             }
             Lookup::SubjectAccessReview { subject, attrs } => {
                 let spec = json!({

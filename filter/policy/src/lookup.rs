@@ -4,7 +4,7 @@
 use std::{rc::Rc, time::Duration};
 
 use serde::Serialize;
-use spokegate_types::config::JwtAuthenticator;
+use spokegate_types::config::TrustedIssuer;
 
 use crate::{
     credential::{ClientCert, Token},
@@ -26,7 +26,7 @@ pub(crate) enum Lookup<'a> {
     /// Has the sidecar fetch the issuer's JWKS again, because of an unknown `kid`.
     JwksRefresh { issuer: usize, key_id: &'a str },
     /// Verifies an OIDC token's signature, and maps its claims to a user.
-    Oidc { issuer: usize, rules: &'a JwtAuthenticator, token: &'a Token<'a>, jwt: &'a UnverifiedJwt },
+    Oidc { issuer: usize, trusted: &'a TrustedIssuer, token: &'a Token<'a>, jwt: &'a UnverifiedJwt },
     /// Authorizes with the local API server.
     SubjectAccessReview { subject: &'a Subject, attrs: &'a ResourceAttributes<'a> },
 }
@@ -43,7 +43,7 @@ pub(crate) struct ResourceAttributes<'a> {
 }
 
 impl Lookup<'_> {
-    /// `issuers` is a digest of the OIDC issuers and their keys, on which some results depend.
+    /// `issuers` is a digest of the OIDC issuers' rules, without their keys.
     pub fn cache_key(&self, issuers: &Digest) -> Digest {
         let mut digest = DigestBuilder::default();
         match self {
@@ -60,8 +60,10 @@ impl Lookup<'_> {
                 digest.add(&["cluster token", token.expose(), cluster, keys_digest]);
             }
             Self::JwksRefresh { issuer, key_id } => digest.add(&["refresh", &issuer.to_string(), key_id]),
-            Self::Oidc { token, .. } => {
+            Self::Oidc { trusted, token, jwt, .. } => {
                 digest.add(&["oidc", token.expose()]);
+                // So a result lasts just as long as the keys that could have verified the token.
+                trusted.keys_for(&jwt.key_id).for_each(|key| digest.add(&[key]));
                 digest.add_digest(issuers);
             }
             Self::SubjectAccessReview { subject, attrs } => {

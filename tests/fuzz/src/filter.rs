@@ -26,7 +26,7 @@ static HUB: LazyLock<FilterConfig> = LazyLock::new(|| {
     });
     config(json!({"hub": {
         "impersonation": true, "serviceProxy": true, "audit": true,
-        "issuers": [{"rules": rules, "keyIds": [""]}],
+        "issuers": [{"rules": rules, "keys": {"": "digest"}}],
     }}))
 });
 static AGENT: LazyLock<FilterConfig> = LazyLock::new(|| config(json!({"agent": {"impersonation": true}})));

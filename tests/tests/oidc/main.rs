@@ -1,6 +1,7 @@
 //! OIDC authentication. No managed cluster trusts any issuer.
 
 mod claims;
+mod isolation;
 mod issuer;
 mod keys;
 mod provider;

@@ -18,6 +18,10 @@ use crate::{
     status::Denial,
 };
 
+/// Of the requests that may be paused, one in this many may wait for one issuer's keys. Anyone can cause that wait, and
+/// it takes seconds. A single waiter is enough to have a new key fetched.
+const KEY_FETCH_SHARE: usize = 100;
+
 #[derive(Clone, Copy)]
 pub(super) enum Waiter {
     Stream(u32),
@@ -29,7 +33,31 @@ struct InFlight {
     parser: ResponseParser,
     started_at: Duration,
     waiters: Vec<Waiter>,
-    limiter: Option<usize>,
+    limiter: Option<LimiterKind>,
+}
+
+/// Each kind has a rate limit of its own, so that a flood or a hung issuer blocks only that kind.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum LimiterKind {
+    Authentication,
+    Authorization,
+    /// The lookups for a token whose `kid` this issuer has not published.
+    UnknownKey {
+        issuer: usize,
+    },
+}
+
+impl LimiterKind {
+    fn of(lookup: &Lookup) -> Self {
+        match *lookup {
+            Lookup::SubjectAccessReview { .. } => Self::Authorization,
+            Lookup::JwksRefresh { issuer, .. } => Self::UnknownKey { issuer },
+            Lookup::Oidc { issuer, trusted, jwt, .. } if !trusted.keys.contains_key(&jwt.key_id) => {
+                Self::UnknownKey { issuer }
+            }
+            _ => Self::Authentication,
+        }
+    }
 }
 
 /// Limits the rate and concurrency of lookups that have no positive cache entry.
@@ -61,8 +89,9 @@ pub(super) struct Singleflight {
     limits: Limits,
     issuers: Digest,
     in_flight: BTreeMap<Digest, InFlight>,
-    /// For SubjectAccessReviews, JWKS refreshes and the rest, so a flood or a hung issuer blocks only its own kind.
-    limiters: [RateLimiter; 3],
+    limiters: BTreeMap<LimiterKind, RateLimiter>,
+    /// The requests that wait for a JWKS refresh: how many for each issuer, and for each of its callouts.
+    key_waiters: BTreeMap<usize, BTreeMap<Digest, usize>>,
 }
 
 impl Singleflight {
@@ -70,7 +99,9 @@ impl Singleflight {
         let mut issuers = DigestBuilder::default();
         let (seconds, limits) = match config {
             FilterConfig::Hub(hub) => {
-                issuers.add(&[&serde_json::to_string(&hub.issuers).unwrap_or_default()]);
+                for trusted in &hub.issuers {
+                    issuers.add(&[&serde_json::to_string(&trusted.rules).unwrap_or_default()]);
+                }
                 (hub.cache_seconds, hub.limits)
             }
             FilterConfig::Agent(agent) => (agent.cache_seconds, agent.limits),
@@ -94,12 +125,8 @@ impl Singleflight {
     /// Starts a callout unless one is in flight. `None` if it is rate limited.
     fn start(&mut self, key: Digest, lookup: &Lookup, was_positive: bool, now: Duration) -> Option<&mut InFlight> {
         if !self.in_flight.contains_key(&key) {
-            let limiter = (!was_positive).then_some(match lookup {
-                Lookup::SubjectAccessReview { .. } => 0,
-                Lookup::JwksRefresh { .. } => 1,
-                _ => 2,
-            });
-            if limiter.is_some_and(|index| !self.limiters[index].try_acquire(&self.limits, now)) {
+            let limiter = (!was_positive).then(|| LimiterKind::of(lookup));
+            if limiter.is_some_and(|kind| !self.limiters.entry(kind).or_default().try_acquire(&self.limits, now)) {
                 return None;
             }
             let (callout, parser) = Callout::for_lookup(lookup);
@@ -109,12 +136,19 @@ impl Singleflight {
         self.in_flight.get_mut(&key)
     }
 
+    fn may_wait_for_keys(&self, lookup: &Lookup) -> bool {
+        let Lookup::JwksRefresh { issuer, .. } = lookup else { return true };
+        let waiting: usize = self.key_waiters.get(issuer).into_iter().flat_map(BTreeMap::values).sum();
+        waiting < (self.limits.streams_per_cluster as usize).div_ceil(KEY_FETCH_SHARE)
+    }
+
     /// Caches the result, and returns it with its waiters.
     pub fn finish(&mut self, key: Digest, resp: &CalloutResponse, side: &str) -> Option<(LookupResult, Vec<Waiter>)> {
         let InFlight { parser, started_at, waiters, limiter, .. } = self.in_flight.remove(&key)?;
-        if let Some(index) = limiter {
-            self.limiters[index].in_flight -= 1;
+        if let Some(kind) = limiter {
+            self.limiters.entry(kind).or_default().in_flight -= 1;
         }
+        self.key_waiters.values_mut().for_each(|callouts| _ = callouts.remove(&key));
         let result = parser.parse(resp, side);
         if !matches!(result, LookupResult::Unavailable(_)) {
             self.cache.insert(key, Entry { result: result.clone(), started_at });
@@ -161,10 +195,13 @@ impl Lookups for RequestLookups<'_> {
         // Paused requests hold memory. Callers with a positive cache entry get twice the limit.
         let max_waiting =
             (self.singleflight.limits.streams_per_cluster as usize).saturating_mul(1 + usize::from(was_positive));
-        let has_room = self.waiting < max_waiting;
+        let has_room = self.waiting < max_waiting && self.singleflight.may_wait_for_keys(lookup);
         let in_flight = has_room.then(|| self.singleflight.start(key, lookup, was_positive, self.now));
         let in_flight = in_flight.flatten().ok_or_else(too_many)?;
         in_flight.waiters.push(Waiter::Stream(self.stream));
+        if let Lookup::JwksRefresh { issuer, .. } = *lookup {
+            *self.singleflight.key_waiters.entry(issuer).or_default().entry(key).or_default() += 1;
+        }
         Err(Stop::Pending)
     }
 }

@@ -106,16 +106,20 @@ pub(super) fn oidc(config: &HubConfig, token: &Token, lookups: &mut impl Lookups
         return Ok(None);
     };
     let url = &trusted.rules.issuer.url;
-    if !trusted.key_ids.contains(&jwt.key_id) {
+    if !trusted.keys.contains_key(&jwt.key_id) {
         lookups.get_or_deny(&Lookup::JwksRefresh { issuer, key_id: &jwt.key_id }).map_err(|stop| match stop {
             Stop::Deny(Denial { code: 503, .. }) => {
                 let hint = "Try again; the Events of the hub namespace say why";
                 Denial::new(503, format!("the gateway cannot fetch the keys of the OIDC issuer {url}. {hint}")).into()
             }
+            Stop::Deny(Denial { code: 429, .. }) => {
+                let cause = format!("too many tokens name a key that the OIDC issuer {url} has not published");
+                Denial::new(429, format!("{cause}; try again")).into()
+            }
             other => other,
         })?;
     }
-    match lookups.authenticate(&Lookup::Oidc { issuer, rules: &trusted.rules, token, jwt: &jwt })? {
+    match lookups.authenticate(&Lookup::Oidc { issuer, trusted, token, jwt: &jwt })? {
         Ok(caller) => Ok(Some(caller)),
         Err(reason) => Err(Denial::new(401, format!("the token of {url} is refused: {reason}. Sign in again")).into()),
     }

@@ -102,12 +102,30 @@ fn unknown_tokens_are_rate_limited_and_a_cached_caller_is_not() {
 }
 
 #[test]
+fn a_new_configuration_resets_no_limit() {
+    for limits in [json!({"reviewsPerSecond": 1}), json!({"pendingReviews": 1}), json!({"streamsPerCluster": 1})] {
+        let mut gw = Gateway::new();
+        gw.hub.limits = serde_json::from_value(limits).unwrap();
+        let mut engine = gw.hub_engine();
+        assert!(engine.on_request(2, unknown_token(0), NOW).is_none());
+        gw.hub.audit = false;
+        engine.configure(FilterConfig::Hub(gw.hub.clone()));
+        assert_eq!(engine.on_request(3, unknown_token(1), NOW).map(code), Some(429));
+
+        gw.hub_servers.serve(&mut engine, NOW);
+        let later = NOW + Duration::from_secs(1);
+        assert_eq!(code(gw.hub_servers.decide(&mut engine, alice(), later)), 200);
+    }
+}
+
+#[test]
 fn a_stream_holds_its_permit_until_it_is_done() {
     for limits in [json!({"streamsPerCaller": 1}), json!({"streamsPerCluster": 1})] {
         let mut gw = Gateway::new();
         gw.hub.limits = serde_json::from_value(limits).unwrap();
         let mut engine = gw.hub_engine();
         assert_eq!(code(gw.hub_servers.decide(&mut engine, alice(), NOW)), 200);
+        engine.configure(FilterConfig::Hub(gw.hub.clone()));
         assert_eq!(engine.on_request(2, alice(), NOW).map(code), Some(429));
         engine.on_done(1);
         assert_eq!(engine.on_request(3, alice(), NOW).map(code), Some(200));

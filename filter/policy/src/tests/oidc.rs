@@ -12,7 +12,10 @@ pub(super) fn gw(username_prefix: &str) -> Gateway {
         "claimValidationRules": [{"claim": "org", "requiredValue": "us"}],
     });
     let mut gw = Gateway::new().with_pass_through_all();
-    gw.hub.issuers = vec![TrustedIssuer { rules: serde_json::from_value(rules).unwrap(), key_ids: vec!["k".into()] }];
+    gw.hub.issuers = vec![TrustedIssuer {
+        rules: serde_json::from_value(rules).unwrap(),
+        keys: [("k".into(), "first".into())].into(),
+    }];
     gw
 }
 
@@ -56,6 +59,50 @@ fn an_unknown_kid_refreshes_the_jwks_first() {
     let mut gw = gw("");
     assert_eq!(gw.code(API, &[("authorization", &token("new", json!({})))]), 200);
     assert_eq!(gw.hub_servers.callouts[0].0, "/issuers/0/refresh");
+}
+
+fn signed(key_id: &str, nonce: u32) -> Request {
+    request(API, &[("authorization", token(key_id, json!({"nonce": nonce})))])
+}
+
+#[test]
+fn unknown_kids_take_neither_the_rate_limit_nor_the_waiting_places_of_other_callers() {
+    // The same `kid` shares one callout, and so passes the limits on callouts.
+    for distinct_kids in [1, 20_000] {
+        let mut gw = gw("");
+        gw.hub.limits.reviews_per_second = 100;
+        let mut engine = gw.hub_engine();
+        let flood = (2..12_000).map(|n| engine.on_request(n, signed(&format!("x{}", n % distinct_kids), n), NOW));
+        let refusals: Vec<_> = flood.flatten().map(|decision| decision.outcome.err().unwrap().code).collect();
+        assert_eq!(refusals, [429; 11_998 - 100]);
+        assert!(engine.on_request(12_000, alice(), NOW).is_none());
+        assert_eq!(gw.hub_servers.serve(&mut engine, NOW).len(), 101);
+        assert!(gw.hub_servers.decide(&mut engine, signed("k", 0), NOW).outcome.is_ok());
+
+        let later = NOW + Duration::from_secs(1);
+        assert!(engine.on_request(12_001, signed("rotated", 0), later).is_none());
+    }
+}
+
+#[test]
+fn a_cached_result_lasts_as_long_as_the_keys_that_could_verify_its_token() {
+    let mut gw = gw("");
+    let mut other = gw.hub.issuers[0].clone();
+    other.rules.issuer.url = "https://other".into();
+    gw.hub.issuers.push(other);
+    let mut engine = gw.hub_engine();
+    let mut waits = |issuer: usize, keys: Value| {
+        gw.hub.issuers[issuer].keys = serde_json::from_value(keys).unwrap();
+        engine.configure(FilterConfig::Hub(gw.hub.clone()));
+        [alice(), signed("k", 0), signed("", 0)].map(|sent| gw.hub_servers.decide(&mut engine, sent, NOW).waited)
+    };
+    assert_eq!(waits(0, json!({"k": "first"})), [true, true, true]);
+    assert_eq!(waits(1, json!({"k": "changed"})), [false, false, false]);
+    assert_eq!(waits(0, json!({"k": "first", "added": "second"})), [false, false, true]);
+    assert_eq!(waits(0, json!({"k": "replaced", "added": "second"})), [false, true, true]);
+    assert_eq!(waits(0, json!({"added": "second"})), [false, true, true]);
+    assert_eq!(waits(0, json!({"": "no kid"})), [false, true, true]);
+    assert_eq!(waits(0, json!({"": "replaced"})), [false, true, true]);
 }
 
 proptest! {

@@ -1,6 +1,8 @@
 //! OIDC issuers, in the shape of Kubernetes' structured authentication.
 //! A field that we do not implement is refused by name, since ignoring it could let someone in.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +66,14 @@ pub struct ClaimRule {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TrustedIssuer {
     pub rules: JwtAuthenticator,
-    /// The `kid` of each key that Envoy holds (empty for a key with none). No keys, no entries.
-    pub key_ids: Vec<String>,
+    /// A digest of the keys that Envoy holds under each `kid`, which is empty for a key with none.
+    pub keys: BTreeMap<String, String>,
+}
+
+impl TrustedIssuer {
+    /// The digests of the keys that Envoy tries on a token with this `kid`. A missing `kid` on either side matches all.
+    pub fn keys_for(&self, key_id: &str) -> impl Iterator<Item = &str> {
+        let is_tried = move |id: &str| id == key_id || id.is_empty() || key_id.is_empty();
+        self.keys.iter().filter(move |(id, _)| is_tried(id)).map(|(_, digest)| digest.as_str())
+    }
 }

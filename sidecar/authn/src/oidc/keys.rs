@@ -3,7 +3,7 @@
 //! One key that Envoy cannot load makes it reject the keys of every issuer. So each key is decoded, validated and
 //! re-encoded.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, ECDSA_P521_SHA512_FIXED, EcdsaVerificationAlgorithm,
@@ -12,6 +12,7 @@ use aws_lc_rs::signature::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 /// Envoy tries every key on a token with no `kid`. Large providers publish about ten.
 const MAX_KEYS: usize = 100;
@@ -91,8 +92,17 @@ impl KeySet {
         self.keys.iter().filter(matches_kid).any(|key| key.parameters.verify(algorithm, message, signature).is_some())
     }
 
-    pub fn key_ids(&self) -> Vec<String> {
-        self.keys.iter().map(|key| key.kid.clone().unwrap_or_default()).collect()
+    pub fn key_count(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// A digest for each `kid`, since an issuer may replace a key and keep its `kid`.
+    pub fn digests(&self) -> BTreeMap<String, String> {
+        let mut digests: BTreeMap<_, Sha256> = BTreeMap::new();
+        for key in &self.keys {
+            digests.entry(key.kid.clone().unwrap_or_default()).or_default().update(json!(key).to_string());
+        }
+        digests.into_iter().map(|(id, digest)| (id, hex::encode(&digest.finalize()[..16]))).collect()
     }
 }
 

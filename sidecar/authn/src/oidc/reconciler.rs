@@ -21,7 +21,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(5 * 60);
 /// Anyone can send a token with an unknown `kid`, and must not make us flood the issuer.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// The filter's per-worker limit on pending callouts is far lower.
+/// The filter's per-worker limit on requests that wait for keys is far lower.
 const MAX_WAITERS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +56,7 @@ pub fn start(
 ) -> Result<Issuers, validation::ValidationError> {
     validation::check(settings)?;
     let without_keys = |rules: &JwtAuthenticator| IssuerKeys {
-        issuer: TrustedIssuer { rules: rules.clone(), key_ids: Vec::new() },
+        issuer: TrustedIssuer { rules: rules.clone(), keys: Default::default() },
         jwks: None,
     };
     let (sender, keys) = watch::channel(Arc::new(settings.iter().map(without_keys).collect::<Vec<_>>()));
@@ -132,11 +132,9 @@ impl JwksRefresher {
     }
 
     fn publish(&self, set: &KeySet) {
-        let new = IssuerKeys {
-            issuer: TrustedIssuer { rules: self.rules.clone(), key_ids: set.key_ids() },
-            jwks: set.jwks(),
-        };
-        self.key_count.set(new.issuer.key_ids.len() as i64);
+        let new =
+            IssuerKeys { issuer: TrustedIssuer { rules: self.rules.clone(), keys: set.digests() }, jwks: set.jwks() };
+        self.key_count.set(set.key_count() as i64);
         self.keys.send_if_modified(|all| {
             let is_new = all[self.index] != new;
             if is_new {

@@ -128,8 +128,11 @@ fn jwks_output_is_canonical() {
     let for_encryption = with(with(first.clone(), "use", json!("enc")), "kid", json!("other"));
     let set = read(&[non_canonical, for_encryption, second.clone(), second.clone()]);
     assert_eq!(written(&set), json!([second, first]));
-    assert_eq!((set.key_ids(), set.skipped.len()), (vec!["ec".to_owned(), "rsa".to_owned()], 0));
-    assert_eq!(read(&[with(second, "kid", Value::Null)]).key_ids(), [""]);
+    assert_eq!(
+        (Vec::from_iter(set.digests().into_keys()), set.skipped.len()),
+        (vec!["ec".to_owned(), "rsa".to_owned()], 0)
+    );
+    assert_eq!(Vec::from_iter(read(&[with(second, "kid", Value::Null)]).digests().into_keys()), [""]);
 }
 
 #[test]
