@@ -5,8 +5,10 @@ const FIELDS: &str = "namespace, service, port, protocol, access, forwardToken, 
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub(super) enum InvalidEntry {
-    #[error("so are all after it, as {0} is the most")]
-    OverLimit(usize),
+    #[error("so is the rest of this key, as the allowlist is limited to {0} entries; remove some")]
+    TooMany(usize),
+    #[error("so is the rest of this key, as the allowlist is limited to {0} KiB; remove entries, or their ca")]
+    TooLarge(usize),
     #[error("a key must hold a YAML list, each entry beginning with \"- \": {0}")]
     NotAList(String),
     #[error("it is not valid YAML: {0}")]

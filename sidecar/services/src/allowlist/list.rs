@@ -11,7 +11,7 @@ pub(super) struct Item {
     pub value: Result<Value, InvalidEntry>,
 }
 
-pub(super) fn items(text: &str) -> Box<dyn Iterator<Item = Item>> {
+pub(super) fn items(text: &str) -> Box<dyn ExactSizeIterator<Item = Item>> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let error = match parse(&text) {
         Ok(items) => {

@@ -2,7 +2,7 @@ use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::config_map::{Allowlist, MAX_ENTRIES, read};
+use super::config_map::{Allowlist, MAX_BYTES, MAX_ENTRIES, read};
 
 const VALID: &str = "\
 - namespace: monitoring
@@ -129,8 +129,7 @@ fn an_anchor_resolves_across_a_syntax_error() {
 #[test]
 fn a_key_that_holds_no_list_does_not_affect_other_keys() {
     let data = [("a", "exposedServices:\n- {namespace: n, service: hidden}"), ("b", VALID), ("c", "[{namespace: n")];
-    let data = Some(data.into_iter().map(|(key, text)| (key.into(), text.into())).collect());
-    let list = read(&ConfigMap { data, ..Default::default() });
+    let list = read_keys(data);
     assert_eq!(services(&list), ["prometheus", "web"]);
     assert_eq!(list.problems.iter().filter(|problem| problem.to_string().contains("must hold a YAML list")).count(), 2);
 }
@@ -139,6 +138,30 @@ fn a_key_that_holds_no_list_does_not_affect_other_keys() {
 fn entries_past_the_limit_are_left_out_with_one_report() {
     let list = read_text(&(0..1_500).map(|n| format!("- {{namespace: n, service: s{n}}}\n")).collect::<String>());
     assert_eq!((list.entries.len(), list.problems.len(), list.problems[0].entry), (MAX_ENTRIES, 1, MAX_ENTRIES + 1));
+}
+
+fn read_keys<const N: usize>(keys: [(&str, &str); N]) -> Allowlist {
+    let data = Some(keys.into_iter().map(|(key, text)| (key.into(), text.into())).collect());
+    read(&ConfigMap { data, ..Default::default() })
+}
+
+#[test]
+fn the_key_that_passes_a_limit_is_cut_short_whatever_its_name() {
+    let entries =
+        |count, more: &str| (0..count).map(|n| format!("- {{namespace: n, service: s{n}{more}}}\n")).collect();
+    let working: String = entries(30, ", port: 80");
+    let long_prefix = format!(", pathPrefixes: /{}", "a".repeat(MAX_BYTES / 10));
+    for (large, limit) in [(entries(1_100, ""), "1000 entries"), (entries(12, &long_prefix), "740 KiB")] {
+        for name in ["a", "z"] {
+            let list = read_keys([(name, &large), ("m", &working), ("n", VALID)]);
+            let mut kept = read_text(&working).entries.into_iter().chain(read_text(VALID).entries);
+            assert!(kept.all(|entry| list.entries.contains(&entry)));
+            assert!(list.entries.len() <= MAX_ENTRIES && json!(list.entries).to_string().len() <= MAX_BYTES + 1);
+            let [problem] = &list.problems[..] else { panic!("{:?}", list.problems) };
+            assert!(problem.key == name && problem.to_string().contains(limit), "{problem}");
+            assert_eq!(problem.entry, list.entries.len() - 32 + 1);
+        }
+    }
 }
 
 proptest! {
@@ -153,6 +176,7 @@ proptest! {
 
     #[test]
     fn any_bytes_are_read_without_a_panic_and_expose_nothing(bytes in prop::collection::vec(any::<u8>(), 0..64)) {
-        prop_assert_eq!(read_text(&encoding_rs::UTF_8.decode(&bytes).0).entries, []);
+        let list = read_keys([("noise", &encoding_rs::UTF_8.decode(&bytes).0), ("valid", VALID)]);
+        prop_assert_eq!(services(&list), ["prometheus", "web"]);
     }
 }
