@@ -17,6 +17,8 @@ bootstrap_extensions:
       buffer_size_kb: 256
 cluster_manager:
   enable_deferred_cluster_creation: true
+# An agent has up to six clusters for each exposed port, and most never carry a request.
+deferred_stat_options: {enable_deferred_creation_stats: true}
 layered_runtime:
   layers:
     - name: static

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use spokegate_api::settings::AgentSettings;
 use spokegate_envoy::{
     EnvoyCluster, Protocol, StateDir, UPGRADES_LISTENER, listener,
-    resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, TRUST, XdsFiles, key_pair, secret_source},
+    resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, Resources, TRUST, XdsFiles, key_pair, secret_source},
     template, upgrade_cluster,
 };
 use spokegate_k8s::ApiServerConfig;
@@ -102,7 +102,7 @@ pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, inputs: &X
     files
 }
 
-fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Account>, resolved: &Resolved) -> Vec<Value> {
+fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Account>, resolved: &Resolved) -> Resources {
     let mut clusters = vec![EnvoyCluster::for_auth_reviews(state, api)];
     // One 401 closes an HTTP/2 connection and every watch on it, so callers' own tokens use HTTP/1.1.
     let pass_through = EnvoyCluster::at_api_server(upstreams::API_PASS_THROUGH, api);
@@ -114,7 +114,7 @@ fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Accoun
             impersonating(upstreams::API_IMPERSONATED_HTTP1).with_protocol(Protocol::Http1).with_upgrade_cluster(),
         );
     }
-    for upstream in &resolved.upstreams {
+    let for_services = resolved.upstreams.iter().flat_map(|upstream| {
         let cluster_for = |name: &str, protocol| {
             let mut cluster = EnvoyCluster::at_endpoints(name, &upstream.endpoints).with_protocol(protocol);
             if let Some(tls) = &upstream.tls {
@@ -125,10 +125,10 @@ fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Accoun
             }
             cluster
         };
-        clusters.extend(cluster_for(&upstream.cluster, Protocol::Http1).with_upgrade_cluster());
-        clusters.push(cluster_for(&grpc_cluster(&upstream.cluster), Protocol::Http2));
-    }
-    clusters.into_iter().map(EnvoyCluster::into_resource).collect()
+        let [http1, upgrades] = cluster_for(&upstream.cluster, Protocol::Http1).with_upgrade_cluster();
+        [http1, upgrades, cluster_for(&grpc_cluster(&upstream.cluster), Protocol::Http2)]
+    });
+    clusters.into_iter().chain(for_services).map(EnvoyCluster::into_resource).collect()
 }
 
 fn filter(settings: &AgentSettings, resolved: &Resolved) -> FilterConfig {

@@ -99,13 +99,14 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
             let now = (latest(&mut access), latest(&mut credentials), latest(&mut resolved), latest(&mut tokens));
             // Until each Service has been looked up once, Envoy keeps its configuration from before a restart.
             services_synced |= now.2.synced;
-            let inputs = XdsInputs {
-                api: &now.0,
-                credentials: now.1.as_deref(),
-                resolved: services_synced.then_some(&now.2),
-                tokens: &now.3,
+            let (writer, pod) = (xds.clone(), (state.clone(), wasm.clone(), settings.clone()));
+            // Thousands of Envoy clusters take long to render, and this thread relays every request.
+            let write = move || {
+                let resolved = services_synced.then_some(&*now.2);
+                let inputs = XdsInputs { api: &now.0, credentials: now.1.as_deref(), resolved, tokens: &now.3 };
+                writer.write(files(&pod.0, &pod.1, &pod.2, &inputs));
             };
-            xds.write(files(&state, &wasm, &settings, &inputs));
+            tokio::task::spawn_blocking(write).await?;
             if let Some((health, listener)) = startup.take() {
                 xds.write_bootstrap(&bootstrap(&state, &wasm, &settings, envoy));
                 health.serve(listener)?;

@@ -17,10 +17,23 @@ pub const POD_TOKEN: &str = "own-token";
 /// Each file and its resources, in write order: dependencies first. `None` means not known yet, and keeps Envoy's
 /// current resources.
 pub type XdsFiles = Vec<XdsFile>;
-type XdsFile = (String, Option<Vec<Value>>);
+type XdsFile = (String, Option<Resources>);
+
+/// A JSON array as text. An agent's clusters would take ten times the memory if all were `Value`s at once.
+pub struct Resources(pub(crate) String);
+
+impl FromIterator<Value> for Resources {
+    fn from_iter<I: IntoIterator<Item = Value>>(resources: I) -> Self {
+        let mut text = String::from("[");
+        for resource in resources {
+            text.extend([if text.len() > 1 { "," } else { "" }, &resource.to_string()]);
+        }
+        Self(text + "]")
+    }
+}
 
 pub fn file(name: &str, resource: Option<Value>) -> XdsFile {
-    (name.into(), resource.map(|resource| vec![resource]))
+    (name.into(), resource.map(|resource| Resources::from_iter([resource])))
 }
 
 pub fn source(state: &StateDir, name: &str) -> Value {

@@ -73,11 +73,14 @@ pub struct XdsInputs<'a> {
 
 pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, inputs: &XdsInputs) -> XdsFiles {
     if !settings.user_server.enabled {
-        return vec![(CLUSTERS.into(), Some(Vec::new()))];
+        return vec![(CLUSTERS.into(), Some(std::iter::empty().collect()))];
     }
     vec![
         resources::bearer(POD_TOKEN, Some(inputs.api.token.expose())),
-        (CLUSTERS.into(), inputs.credentials.map(|credentials| clusters(state, inputs, credentials))),
+        (
+            CLUSTERS.into(),
+            inputs.credentials.map(|credentials| clusters(state, inputs, credentials).into_iter().collect()),
+        ),
         resources::certificate(inputs.serving.map(|serving| key_pair(&serving.chain_pem, &serving.key_pem))),
         resources::file(ISSUERS, Some(issuers(inputs.issuers))),
         resources::filter(wasm, filter(settings, inputs).map(FilterConfig::Hub)),

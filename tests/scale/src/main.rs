@@ -1,5 +1,6 @@
 //! `make scale`: thousands of Spokes on one real hub replica, and what they cost.
 
+mod agent_watches;
 mod agents;
 mod run;
 
@@ -20,6 +21,9 @@ struct Options {
     /// Where to write the figures, in place of .run/scale.json
     #[arg(long)]
     json: Option<PathBuf>,
+    /// Do not measure a real agent with a full allowlist
+    #[arg(long)]
+    skip_agent: bool,
     /// Be a process of simulated agents, one for each join bundle in this file
     #[arg(long, hide = true)]
     agents: Option<PathBuf>,
@@ -35,6 +39,9 @@ async fn main() -> Result<()> {
     let mut runs = Vec::new();
     for spokes in options.spokes {
         runs.push(run::measure(spokes, options.idle).await?);
+    }
+    if !options.skip_agent {
+        runs.push(agent_watches::measure().await?);
     }
     let json = options.json.unwrap_or_else(|| tools::run_dir().join("scale.json"));
     Ok(std::fs::write(json, serde_json::to_vec_pretty(&runs)?)?)

@@ -1,5 +1,6 @@
 //! A real kube-apiserver with a CA, a ServiceAccount key and an audit log of its own.
 
+mod bulk;
 mod controllers;
 mod etcd;
 mod objects;

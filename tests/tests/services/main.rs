@@ -3,6 +3,7 @@
 mod access;
 mod allowlist;
 mod identifiers;
+mod large_lists;
 mod resolution;
 mod traffic;
 mod web;

@@ -41,7 +41,7 @@ async fn a_port_is_found_by_name_or_number_and_followed_when_it_changes() -> Res
 }
 
 #[tokio::test]
-async fn the_agent_reads_services_by_name_and_none_that_it_refuses() -> Result<()> {
+async fn the_agent_reads_only_namespaces_with_an_entry_and_no_endpoints_of_one_that_it_refuses() -> Result<()> {
     let fixture = FIXTURE.get().await?;
     let (_recorder, _) = fixture.recorder("watched", json!({})).await?;
     fixture.until_served(&url("strict", "http:watched")).await?;
@@ -51,8 +51,12 @@ async fn the_agent_reads_services_by_name_and_none_that_it_refuses() -> Result<(
             && matches!(event["objectRef"]["resource"].as_str(), Some("services" | "endpointslices"))
     });
     let targets: Vec<_> = reads.iter().flat_map(|event| event["requestURI"].as_str()).collect();
-    assert!(targets.iter().any(|target| target.contains("name%3Dwatched")), "{targets:?}");
-    assert!(targets.iter().all(|target| target.contains("name%3D") && !target.contains("%3Ddenied")), "{targets:?}");
+    assert!(
+        targets.iter().any(|target| target.contains("endpointslices") && target.contains("watched")),
+        "{targets:?}"
+    );
+    let is_needed = |target: &str| target.contains("/namespaces/demo/") || target.contains("name%3Dkubernetes");
+    assert!(targets.iter().all(|target| is_needed(target) && !target.contains("denied")), "{targets:?}");
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Applies the agent's settings to the hub's service policy, and resolves the exposed Services.
 
+mod address_resolver;
 mod backend;
 mod ca_bundle;
 mod local_policy;
@@ -8,6 +9,7 @@ mod raw_dial;
 mod reconciler;
 mod resolve;
 mod resolved;
+mod selection;
 mod start;
 mod watcher;
 

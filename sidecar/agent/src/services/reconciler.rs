@@ -9,22 +9,30 @@ use std::{
 
 use prometheus_client::metrics::gauge::Gauge;
 use spokegate_api::settings::AgentSettings;
+use spokegate_k8s::SyncState;
 use spokegate_services::{ServiceName, ServicePolicy};
 use spokegate_supervisor::{changed, latest, publish, spawn_restarting};
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, timeout},
+};
 
 use super::{
+    address_resolver::AddressResolver,
     ca_bundle::ServiceCaBundle,
     local_policy::{CheckedEntry, check_entries},
     network,
     raw_dial::{RawRoutes, RawService},
     resolve::ClusterState,
     resolved::Resolved,
-    watcher::ServiceWatcher,
+    selection::Selection,
+    watcher::{ServiceChannels, ServiceWatcher},
 };
 
 /// A rollout changes a Service's endpoints many times a second, and Envoy need not get each change.
 const DEBOUNCE: Duration = Duration::from_millis(50);
+/// How long a steady flow of changes may delay the first.
+const MAX_DEBOUNCE: Duration = Duration::from_millis(500);
 
 pub struct ServiceInputs {
     pub client: kube::Client,
@@ -53,7 +61,7 @@ pub(super) async fn run(mut inputs: ServiceInputs, outputs: Outputs) {
         services: BTreeMap::new(),
     };
     let (sender, mut updates) = mpsc::channel(256);
-    let mut watchers = BTreeMap::new();
+    let (mut channels, mut resolvers, mut watchers) = (ServiceChannels::new(), BTreeMap::new(), BTreeMap::new());
     let mut roots = ServiceCaBundle::watch(&inputs.client, &inputs.settings, &inputs.cluster_ca_pem);
     loop {
         let roots_synced;
@@ -62,30 +70,41 @@ pub(super) async fn run(mut inputs: ServiceInputs, outputs: Outputs) {
         let (has_policy, service_policy) = (service_policy.is_some(), service_policy.unwrap_or_default());
         let (entries, problems) = check_entries(&service_policy, &inputs.settings);
         let wanted = services_to_watch(&entries);
-        watchers.retain(|name, _| wanted.contains(name));
+        channels.retain(|name, _| wanted.contains(name));
+        resolvers.retain(|name, _| wanted.contains(name));
         cluster.services.retain(|name, _| wanted.contains(name));
-        for name in wanted {
-            watchers.entry(name.clone()).or_insert_with(|| {
-                let watcher = ServiceWatcher {
-                    client: inputs.client.clone(),
-                    name,
+        for name in &wanted {
+            let channel = channels.entry(name.clone()).or_insert_with(|| watch::Sender::new(SyncState::Pending));
+            resolvers.entry(name.clone()).or_insert_with(|| {
+                let resolver = AddressResolver {
+                    name: name.clone(),
+                    objects: channel.subscribe(),
                     allow_external_name: inputs.settings.allow_external_name,
                     prefer_ipv6: cluster.api_server.iter().all(SocketAddr::is_ipv6),
                     updates: sender.clone(),
                 };
-                spawn_restarting("Service watcher", move || watcher.clone().run())
+                spawn_restarting("Service address resolver", move || resolver.clone().run())
             });
         }
+        let selections = Selection::cover(&wanted);
+        watchers.retain(|selection, _| selections.contains(selection));
+        for selection in selections {
+            let start = |selection: &Selection| ServiceWatcher::start(&inputs.client, selection.clone(), &channels);
+            watchers.entry(selection).or_insert_with_key(start);
+        }
         outputs.raw_routes.send_replace(Arc::new(raw_routes(&service_policy, &entries, &cluster)));
-        let synced = has_policy && roots_synced && cluster.services.len() == watchers.len();
+        let synced = has_policy && roots_synced && cluster.services.len() == wanted.len();
         outputs.publish(Resolved { synced, ..cluster.resolve(&entries, problems) });
 
         tokio::select! {
             () = changed(&mut inputs.service_policy) => {}
             Ok(()) = roots.watched.changed() => {}
             Some(first) = updates.recv() => {
-                tokio::time::sleep(DEBOUNCE).await;
-                cluster.services.extend(std::iter::once(first).chain(std::iter::from_fn(|| updates.try_recv().ok())));
+                cluster.services.extend([first]);
+                let start = Instant::now();
+                while start.elapsed() < MAX_DEBOUNCE && let Ok(Some(next)) = timeout(DEBOUNCE, updates.recv()).await {
+                    cluster.services.extend([next]);
+                }
             }
             () = outputs.resolved.closed() => return,
         }

@@ -1,85 +1,138 @@
-//! Watches one Service: its object, its EndpointSlices, and the DNS names that they hold.
+//! Watches the Services of one selection and their EndpointSlices, and keeps no others in memory.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
-use kube::{Api, Client};
-use spokegate_k8s::{SyncState, WatchSpec};
+use futures::FutureExt;
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        core::v1::{Service, ServiceSpec},
+        discovery::v1::{Endpoint, EndpointSlice},
+    },
+};
+use kube::{Api, Client, Resource};
+use spokegate_k8s::{ObjectMap, Reflector, SyncState, WatchSpec};
 use spokegate_services::ServiceName;
-use spokegate_supervisor::{changed, latest};
-use tokio::sync::mpsc;
+use spokegate_supervisor::{changed, idle, publish, spawn_restarting};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{backend::ObservedService, network};
+use super::{
+    backend::ObservedService,
+    selection::{SERVICE_NAME_LABEL, Selection},
+};
 
-/// The TTL of cluster DNS.
-const DNS_REFRESH: Duration = Duration::from_secs(30);
-/// A name with no address is retried sooner, since its Service is down meanwhile.
-const DNS_RETRY: Duration = Duration::from_secs(3);
+/// RBAC may be narrow on purpose, and each attempt is a denial in the cluster's audit log.
+const FORBIDDEN_RETRY: Duration = Duration::from_secs(5 * 60);
+
+/// Where the objects of each Service are published. A channel outlives the watches, which restart with each change of
+/// their selection.
+pub(super) type ServiceChannels = BTreeMap<ServiceName, watch::Sender<SyncState<Arc<ObservedService>>>>;
 
 #[derive(Clone)]
 pub(super) struct ServiceWatcher {
-    pub client: Client,
-    pub name: ServiceName,
-    /// Without it no name is looked up, as none would be dialled.
-    pub allow_external_name: bool,
-    /// Envoy spreads requests over all endpoints, so it must get none of a family that the pod lacks.
-    pub prefer_ipv6: bool,
-    pub updates: mpsc::Sender<(ServiceName, SyncState<Arc<ObservedService>>)>,
+    client: Client,
+    selection: Arc<Selection>,
+    channels: Arc<ServiceChannels>,
 }
 
 impl ServiceWatcher {
-    pub async fn run(self) {
-        let ServiceName { namespace, service } = &self.name;
-        let selector = format!("kubernetes.io/service-name={service}");
-        let mut object =
-            WatchSpec::<Service>::named(Api::namespaced(self.client.clone(), namespace), service).reflect();
-        let mut slices =
-            WatchSpec::<EndpointSlice>::labelled(Api::namespaced(self.client.clone(), namespace), &selector).reflect();
-        let mut last = Arc::new(ObservedService::default());
+    pub fn start(client: &Client, selection: Selection, all: &ServiceChannels) -> AbortOnDropHandle<()> {
+        let channels = selection.names().iter().filter_map(|name| Some((name.clone(), all.get(name)?.clone())));
+        let watcher =
+            Self { client: client.clone(), channels: Arc::new(channels.collect()), selection: selection.into() };
+        spawn_restarting("Service watcher", move || watcher.clone().run().boxed())
+    }
+
+    async fn run(self) {
+        let mut narrower = Vec::new();
         loop {
-            let names = last.dns_names().len();
-            let interval = if last.addresses.len() < names { DNS_RETRY } else { DNS_REFRESH };
-            tokio::select! {
-                () = changed(&mut object) => {}
-                () = changed(&mut slices) => {}
-                () = tokio::time::sleep(interval), if names > 0 && self.allow_external_name => {}
+            self.watch_until_forbidden(|| narrower.clear()).await;
+            if narrower.is_empty() {
+                let start = |selection| Self::start(&self.client, selection, &self.channels);
+                narrower.extend(self.selection.split().into_iter().map(start));
             }
-            let state = match (latest(&mut object).single(), latest(&mut slices)) {
-                (SyncState::Failed(error), _) | (_, SyncState::Failed(error)) => SyncState::Failed(error),
-                (SyncState::Synced(service), SyncState::Synced(slices)) => {
-                    let service = service.as_deref().cloned();
-                    let slices = slices.values().cloned().map(Arc::unwrap_or_clone).collect();
-                    let observed = ObservedService { service, slices, ..ObservedService::default() };
-                    last = Arc::new(self.resolve_addresses(observed, &last).await);
-                    SyncState::Synced(last.clone())
+            idle(tokio::time::sleep(FORBIDDEN_RETRY)).await;
+        }
+    }
+
+    /// Never returns for a single Service, as no watch is narrower.
+    async fn watch_until_forbidden(&self, mut on_synced: impl FnMut()) {
+        let (mut services, mut slices) = (self.reflect_services(), self.reflect_slices());
+        loop {
+            tokio::select! {
+                () = changed(&mut services) => {}
+                () = changed(&mut slices) => {}
+            }
+            match (&*services.borrow_and_update(), &*slices.borrow_and_update()) {
+                (SyncState::Failed(error), _) | (_, SyncState::Failed(error)) => {
+                    if error.contains(" is forbidden") && self.selection.single().is_none() {
+                        return;
+                    }
+                    self.publish_failure(error);
                 }
-                _ => continue,
-            };
-            if self.updates.send((self.name.clone(), state)).await.is_err() {
-                return;
+                (SyncState::Synced(services), SyncState::Synced(slices)) => {
+                    on_synced();
+                    self.publish(services, slices);
+                }
+                _ => {}
             }
         }
     }
 
-    async fn resolve_addresses(&self, mut observed: ObservedService, last: &ObservedService) -> ObservedService {
-        let names = observed.dns_names().into_iter().filter(|_| self.allow_external_name).map(str::to_owned);
-        for name in names.collect::<Vec<_>>() {
-            let mut addresses = network::lookup_addresses(&name).await.unwrap_or_else(|error| {
-                let error = error.to_string();
-                tracing::debug!(service = %self.name, name, error, "cannot look up a name; keeping its last addresses");
-                last.addresses.get(&name).cloned().unwrap_or_default()
-            });
-            if addresses.iter().any(|address| address.is_ipv6() == self.prefer_ipv6) {
-                addresses.retain(|address| address.is_ipv6() == self.prefer_ipv6);
-            }
-            if !addresses.is_empty() {
-                observed.addresses.insert(name, addresses);
-            }
+    fn publish(&self, services: &ObjectMap<(ServiceName, Service)>, slices: &ObjectMap<(ServiceName, EndpointSlice)>) {
+        let mut observed: BTreeMap<_, ObservedService> = BTreeMap::new();
+        for (name, service) in services.values().map(Arc::as_ref) {
+            observed.entry(name).or_default().service = Some(service.clone());
         }
-        // The default port is arbitrary: only the addresses matter here.
-        let destinations =
-            observed.ports(Some(1)).into_iter().flat_map(|port| port.destinations).map(|socket| socket.ip());
-        observed.local = destinations.filter(|address| network::is_local(*address)).collect();
-        observed
+        for (name, slice) in slices.values().map(Arc::as_ref) {
+            observed.entry(name).or_default().slices.push(slice.clone());
+        }
+        for (name, channel) in self.channels.iter() {
+            publish(channel, SyncState::Synced(Arc::new(observed.remove(name).unwrap_or_default())));
+        }
+    }
+
+    /// A Service that an earlier watch has seen keeps its last state, as in any outage of the API server.
+    fn publish_failure(&self, error: &str) {
+        for channel in self.channels.values().filter(|channel| channel.borrow().synced().is_none()) {
+            publish(channel, SyncState::Failed(error.into()));
+        }
+    }
+
+    fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        match self.selection.namespace() {
+            Some(namespace) => Api::namespaced(self.client.clone(), namespace),
+            None => Api::all(self.client.clone()),
+        }
+    }
+
+    fn reflect_services(&self) -> Reflector<(ServiceName, Service)> {
+        // A field selector cannot list several names.
+        let spec = match self.selection.single() {
+            Some(name) => WatchSpec::named(self.api(), &name.service),
+            None => WatchSpec::all(self.api()),
+        };
+        let selection = self.selection.clone();
+        spec.reflect_with(move |Service { metadata, spec, .. }| {
+            let name = ServiceName { namespace: metadata.namespace?, service: metadata.name? };
+            let ServiceSpec { type_, external_name, cluster_ip, ports, .. } = spec?;
+            let spec = Some(ServiceSpec { type_, external_name, cluster_ip, ports, ..ServiceSpec::default() });
+            selection.names().contains(&name).then(|| (name, Service { spec, ..Service::default() }))
+        })
+    }
+
+    fn reflect_slices(&self) -> Reflector<(ServiceName, EndpointSlice)> {
+        let selection = self.selection.clone();
+        WatchSpec::labelled(self.api(), &selection.slice_selector()).reflect_with(move |mut slice: EndpointSlice| {
+            let metadata = std::mem::take(&mut slice.metadata);
+            let service = metadata.labels?.remove(SERVICE_NAME_LABEL)?;
+            let name = ServiceName { namespace: metadata.namespace?, service };
+            for endpoint in &mut slice.endpoints {
+                let Endpoint { addresses, conditions, .. } = std::mem::take(endpoint);
+                *endpoint = Endpoint { addresses, conditions, ..Endpoint::default() };
+            }
+            selection.names().contains(&name).then_some((name, slice))
+        })
     }
 }

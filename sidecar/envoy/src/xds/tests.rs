@@ -35,7 +35,8 @@ impl Model {
     fn apply(&mut self, certificate: &str, cas: &[String]) {
         let trust = json!({"trusted_ca": {"inline_string": cas.concat()}});
         let files = [resources::certificate(Some(key_pair(certificate, "key"))), resources::trust(Some(trust))];
-        let files = files.map(|(name, resources)| (name.clone(), Some(Version::new(&name, &resources.into()))));
+        let files =
+            files.map(|(name, resources)| (name.clone(), Some(Version::from_json(&name, resources.unwrap().0))));
         self.files.set_desired(files.into(), |_| None);
         for _ in 0..200 {
             for index in 0..self.files.0.len() {
@@ -127,9 +128,9 @@ async fn an_existing_file_is_kept_while_its_resources_are_unknown() -> anyhow::R
         anyhow::Ok(std::fs::read_to_string(state.xds_file("a"))?)
     };
     assert_eq!(publish(None)?, "{}");
-    let good = publish(Some(vec![json!("good")]))?;
+    let good = publish(Some([json!("good")].into_iter().collect()))?;
     assert!(good.contains("good"));
     assert_eq!(publish(None)?, good);
-    assert_eq!(publish(Some(vec![json!("good")]))?, good);
+    assert_eq!(publish(Some([json!("good")].into_iter().collect()))?, good);
     Ok(())
 }

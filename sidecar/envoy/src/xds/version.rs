@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -24,18 +25,20 @@ impl PartialEq for Version {
 
 impl Version {
     pub fn new(name: &str, resources: &Value) -> Self {
-        let resources = resources.to_string();
+        Self::from_json(name, resources.to_string())
+    }
+
+    pub fn from_json(name: &str, resources: String) -> Self {
         let id = format!("{name}-{}", hex::encode(&Sha256::digest(&resources)[..8]));
         Self { id: id.into(), resources: resources.into() }
     }
 
-    /// `None` for a file that holds no resources yet.
+    /// Reads what `to_file` wrote, without building a `Value`. `None` for a file that holds no resources yet.
     pub fn from_file(contents: &[u8]) -> Option<Self> {
-        let response: Value = serde_json::from_slice(contents).ok()?;
-        Some(Self {
-            id: response["version_info"].as_str()?.into(),
-            resources: response["resources"].to_string().into(),
-        })
+        let fields = str::from_utf8(contents).ok()?.strip_prefix(r#"{"version_info":""#)?.strip_suffix('}')?;
+        let (id, resources) = fields.split_once(r#"","resources":"#)?;
+        serde_json::from_str::<IgnoredAny>(resources).ok()?;
+        Some(Self { id: id.into(), resources: resources.into() })
     }
 
     pub fn to_file(&self, name: &str) -> String {
@@ -47,6 +50,6 @@ impl Version {
     }
 
     pub fn resources(&self) -> Value {
-        serde_json::from_str(&self.resources).expect("it was made from a Value")
+        serde_json::from_str(&self.resources).expect("it is valid JSON")
     }
 }

@@ -110,7 +110,7 @@ impl XdsWriter {
     /// Writes the files whose resources have changed.
     pub fn write(&self, files: XdsFiles) {
         let versions = files.into_iter().map(|(name, resources)| {
-            let version = resources.map(|resources| Version::new(&name, &resources.into()));
+            let version = resources.map(|resources| Version::from_json(&name, resources.0));
             (name, version)
         });
         let (versions, state) = (versions.collect(), &self.0.state);

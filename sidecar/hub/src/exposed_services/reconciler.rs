@@ -49,7 +49,8 @@ pub fn start(
                 () = changed(&mut config_map) => {
                     let SyncState::Synced(config_map) = latest(&mut config_map).single() else { continue };
                     let config_map = config_map.unwrap_or_default();
-                    let list = allowlist::read(&config_map);
+                    // A megabyte of YAML must not hold up the connections that this thread relays.
+                    let list = tokio::task::block_in_place(|| allowlist::read(&config_map));
                     bad_entries.set(list.problems.len() as i64);
                     // A new resourceVersion with the same problems is not reported again.
                     let reference = ObjectReference { resource_version: None, ..config_map.object_ref(&()) };
