@@ -136,11 +136,12 @@ mod tests {
 
         #[test]
         fn parsed_address_is_a_valid_uri_authority(text in r"[a-bA1.:\[\]@/ \r\n_-]{1,6}:[0-9]{1,5}") {
-            if let Ok(address) = text.parse::<Address>() {
-                let authority: http::uri::Authority = address.to_string().parse().unwrap();
-                prop_assert_eq!(authority.port_u16(), Some(address.port()));
-                prop_assert_eq!(authority.as_str().parse(), Ok(address));
-            }
+            let outcome = text.parse::<Address>();
+            prop_assume!(outcome.is_ok());
+            let address = outcome.unwrap();
+            let authority: http::uri::Authority = address.to_string().parse().unwrap();
+            prop_assert_eq!(authority.port_u16(), Some(address.port()));
+            prop_assert_eq!(authority.as_str().parse(), Ok(address));
         }
     }
 }

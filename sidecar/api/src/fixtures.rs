@@ -25,7 +25,13 @@ pub fn seeded(cases: u32) -> Config {
 }
 
 pub fn seeded_with(seed: u64, cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        max_global_rejects: 50_000,
+        ..Config::default()
+    }
 }
 
 pub fn cluster() -> ClusterName {

@@ -95,6 +95,7 @@ mod tests {
         #[test]
         fn modified_token_fails_verification(sample in 0..4usize, at: prop::sample::Index, letter in "[A-Za-z0-9._-]") {
             let (token, keys) = &SAMPLES[sample];
+            prop_assert!(is_signed_by(token, keys));
             let (mut changed, at) = (token.clone(), at.index(token.len()));
             changed.replace_range(at..=at, &letter);
             prop_assert_eq!(is_signed_by(&changed, keys), changed == *token);

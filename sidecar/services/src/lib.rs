@@ -18,5 +18,5 @@ pub use service_policy::{ExposedServices, GLOBAL_SET, PolicyDigests, ServiceName
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() }
+    Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, max_global_rejects: 50_000, ..Config::default() }
 }

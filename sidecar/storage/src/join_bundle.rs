@@ -113,6 +113,7 @@ mod tests {
         fn a_truncated_bundle_is_rejected_and_a_corrupt_one_never_panics(at: prop::sample::Index, letter in "[ -~]") {
             let mut text = bundle(&new_ca(), 1, SystemTime::now()).encode();
             let at = at.index(text.len());
+            prop_assert!(JoinBundle::decode(&text).is_ok());
             prop_assert!(JoinBundle::decode(&text[..at]).is_err());
             text.replace_range(at..=at, &letter);
             let _ = JoinBundle::decode(&text);

@@ -28,5 +28,10 @@ pub use stream::{ByteStream, ReceiveBudget};
 #[cfg(test)]
 fn proptest_config() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(8091);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        max_global_rejects: 50_000,
+        ..Default::default()
+    }
 }

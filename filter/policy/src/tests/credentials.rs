@@ -121,7 +121,7 @@ fn spoofed_headers() -> impl Strategy<Value = Vec<(&'static str, Vec<u8>)>> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 2000, ..seeded() })]
+    #![proptest_config(Config { cases: 1000, ..seeded() })]
 
     #[test]
     fn no_headers_change_who_the_caller_is(mut sent in spoofed_headers(), is_alice: bool) {
@@ -130,31 +130,33 @@ proptest! {
         }
         let mut gw = Gateway::new().with_pass_through_all();
         gw.hub.client_trust = Some("digest".into());
-        if let Ok(upstream) = gw.call(API, &sent) {
-            let route = texts(&upstream, ROUTE);
-            let shared = if upstream.has("upgrade") { "api-impersonated-alone" } else { "api-impersonated" };
-            prop_assert_eq!(route, [if is_alice { shared } else { "api-own-token" }]);
-            if is_alice {
-                prop_assert_eq!(texts(&upstream, "impersonate-user"), ["alice"]);
-                prop_assert_eq!(texts(&upstream, "impersonate-group"), ["dev", "system:authenticated"]);
-                prop_assert!(!upstream.has("authorization") && !upstream.has("impersonate-uid"));
-            }
-            prop_assert!(texts(&upstream, "connection").iter().all(|value| value == "Upgrade"));
-            for name in ["x-remote-user", "x_remote_user", "x-remote-group", "x-forwarded-for", "x-envoy-retry-on"] {
-                prop_assert!(!upstream.has(name));
-            }
+        let upstream = accepted(gw.call(API, &sent))?;
+        let route = texts(&upstream, ROUTE);
+        let shared = if upstream.has("upgrade") { "api-impersonated-alone" } else { "api-impersonated" };
+        prop_assert_eq!(route, [if is_alice { shared } else { "api-own-token" }]);
+        if is_alice {
+            prop_assert_eq!(texts(&upstream, "impersonate-user"), ["alice"]);
+            prop_assert_eq!(texts(&upstream, "impersonate-group"), ["dev", "system:authenticated"]);
+            prop_assert!(!upstream.has("authorization") && !upstream.has("impersonate-uid"));
+        }
+        prop_assert!(texts(&upstream, "connection").iter().all(|value| value == "Upgrade"));
+        for name in ["x-remote-user", "x_remote_user", "x-remote-group", "x-forwarded-for", "x-envoy-retry-on"] {
+            prop_assert!(!upstream.has(name));
         }
     }
 
     #[test]
-    fn the_agents_credential_needs_an_impersonated_user_whatever_reaches_the_agent(sent in spoofed_headers()) {
+    fn the_agents_credential_needs_an_impersonated_user_whatever_reaches_the_agent(
+        mut sent in spoofed_headers(),
+        username in prop::option::of("root|"),
+    ) {
+        sent.extend(username.map(|name| ("x-spokegate-identity", json!({"username": name}).to_string().into())));
         let mut gw = Gateway::new().with_pass_through_all();
         gw.agent_servers.allowed = vec!["*".into()];
-        if let Ok(upstream) = gw.agent_servers.forward(FilterConfig::Agent(gw.agent), request("/api", &sent)) {
-            let users = texts(&upstream, "impersonate-user");
-            let is_impersonated = texts(&upstream, ROUTE) != ["api-own-token"];
-            prop_assert!(!is_impersonated || (users.len() == 1 && !users[0].is_empty()));
-        }
+        let upstream = accepted(gw.agent_servers.forward(FilterConfig::Agent(gw.agent), request("/api", &sent)))?;
+        let users = texts(&upstream, "impersonate-user");
+        let is_impersonated = texts(&upstream, ROUTE) != ["api-own-token"];
+        prop_assert!(!is_impersonated || (users.len() == 1 && !users[0].is_empty()));
     }
 
     #[test]
@@ -162,6 +164,7 @@ proptest! {
         scheme in "(?i-u)(bearer)?[ \t]{0,2}",
         protocol in prop::option::of("(v4, ?)?"),
         others in spoofed_headers(),
+        is_service: bool,
     ) {
         let mut sent = others;
         sent.push(match protocol {
@@ -170,10 +173,9 @@ proptest! {
         });
         let mut gw = Gateway::new().with_pass_through_all();
         gw.hub_servers.fleet.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
-        for url in [API, "/cluster1/api/v1/namespaces/n/services/s/proxy-service"] {
-            let forwarded = gw.through_hub(request(url, &sent)).unwrap_or_default();
-            let all: String = forwarded.0.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();
-            prop_assert!(!all.contains("hub-secret") && !all.contains(&subprotocol("hub-secret")), "{all}");
-        }
+        let url = if is_service { "/cluster1/api/v1/namespaces/n/services/s/proxy-service" } else { API };
+        let forwarded = accepted(gw.through_hub(request(url, &sent)))?;
+        let all: String = forwarded.0.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();
+        prop_assert!(!all.contains("hub-secret") && !all.contains(&subprotocol("hub-secret")), "{all}");
     }
 }

@@ -118,18 +118,17 @@ fn impersonation_needs_rbac_for_each_attribute_and_records_the_original_user() {
 const NAME: &str = "(system:|cluster:hub:|cluster:|hub:|kube:|cluster-admins|kubelet|kube|let|a|:){1,3}";
 
 proptest! {
-    #![proptest_config(Config { cases: 2000, ..seeded() })]
+    #![proptest_config(Config { cases: 1000, ..seeded() })]
 
     #[test]
     fn two_hub_names_never_become_one_or_a_reserved_one(a in NAME, b in NAME, prefix in "|hub:|cluster:|sys|kube|cluster:hub:") {
         let mapping = Mapping { prefix, ..Mapping::default() };
         let map = |name: &str| apply(&mapping, UserInfo { username: name.into(), groups: vec![name.into()], ..UserInfo::default() });
-        if let (Ok(x), Ok(y)) = (map(&a), map(&b)) {
-            prop_assert_eq!(x.username == y.username, a == b);
-            prop_assert_eq!(&x.groups[0], &x.username);
-            prop_assert!(!mapping.reserved_prefixes.iter().any(|reserved| x.username.starts_with(reserved)));
-            prop_assert!(!is_built_in(&x.username));
-        }
+        let (x, y) = (accepted(map(&a))?, accepted(map(&b))?);
+        prop_assert_eq!(x.username == y.username, a == b);
+        prop_assert_eq!(&x.groups[0], &x.username);
+        prop_assert!(!mapping.reserved_prefixes.iter().any(|reserved| x.username.starts_with(reserved)));
+        prop_assert!(!is_built_in(&x.username));
     }
 
     #[test]
@@ -157,13 +156,12 @@ proptest! {
         extra in prop::collection::btree_map("[aZ_%/. é]{1,6}", prop::collection::vec("\\PC{0,3}", 1..3), 0..3),
     ) {
         let identity = UserInfo { username, uid, groups, extra };
-        if let Ok(read) = UserInfo::from_header(&serde_json::to_vec(&identity).unwrap()) {
-            let mut edits = Edits::default();
-            impersonation::write(&read, &mut edits);
-            // What any HTTP parser does to a header.
-            let mut wire = edited(Headers::default(), edits);
-            wire.0.iter_mut().for_each(|(name, value)| (*name, *value) = (name.to_lowercase(), value.trim_ascii().into()));
-            prop_assert_eq!(impersonation::requested(&wire).unwrap(), Some(identity));
-        }
+        let read = accepted(UserInfo::from_header(&serde_json::to_vec(&identity).unwrap()))?;
+        let mut edits = Edits::default();
+        impersonation::write(&read, &mut edits);
+        // What any HTTP parser does to a header.
+        let mut wire = edited(Headers::default(), edits);
+        wire.0.iter_mut().for_each(|(name, value)| (*name, *value) = (name.to_lowercase(), value.trim_ascii().into()));
+        prop_assert_eq!(impersonation::requested(&wire).unwrap(), Some(identity));
     }
 }

@@ -14,7 +14,7 @@ mod urls;
 use std::{collections::BTreeMap, time::Duration};
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngSeed, TestCaseError};
 use serde_json::{Value, json};
 use spokegate_types::{
     config::{AgentConfig, Capability, FilterConfig, HubConfig, PassThrough, PassThroughRoute, SpokeRoute},
@@ -37,7 +37,12 @@ const ROUTE: &str = "(route)";
 const ALPN: &str = "(alpn)";
 
 pub(crate) fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+    Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, max_global_rejects: 50_000, ..Config::default() }
+}
+
+/// A refused case does not count towards a property's `cases`, so the test fails if too few are accepted.
+fn accepted<T, E>(outcome: Result<T, E>) -> Result<T, TestCaseError> {
+    outcome.map_err(|_| TestCaseError::reject("it is refused"))
 }
 
 fn jwt(key_id: &str, claims: Value) -> String {

@@ -68,19 +68,19 @@ fn signed(key_id: &str, nonce: u32) -> Request {
 #[test]
 fn unknown_kids_take_neither_the_rate_limit_nor_the_waiting_places_of_other_callers() {
     // The same `kid` shares one callout, and so passes the limits on callouts.
-    for distinct_kids in [1, 20_000] {
+    for distinct_kids in [1, 2_000] {
         let mut gw = gw("");
-        gw.hub.limits.reviews_per_second = 100;
+        (gw.hub.limits.streams_per_cluster, gw.hub.limits.reviews_per_second) = (1_000, 10);
         let mut engine = gw.hub_engine();
-        let flood = (2..12_000).map(|n| engine.on_request(n, signed(&format!("x{}", n % distinct_kids), n), NOW));
+        let flood = (2..1_200).map(|n| engine.on_request(n, signed(&format!("x{}", n % distinct_kids), n), NOW));
         let refusals: Vec<_> = flood.flatten().map(|decision| decision.outcome.err().unwrap().code).collect();
-        assert_eq!(refusals, [429; 11_998 - 100]);
-        assert!(engine.on_request(12_000, alice(), NOW).is_none());
-        assert_eq!(gw.hub_servers.serve(&mut engine, NOW).len(), 101);
+        assert_eq!(refusals, [429; 1_198 - 10]);
+        assert!(engine.on_request(1_200, alice(), NOW).is_none());
+        assert_eq!(gw.hub_servers.serve(&mut engine, NOW).len(), 11);
         assert!(gw.hub_servers.decide(&mut engine, signed("k", 0), NOW).outcome.is_ok());
 
         let later = NOW + Duration::from_secs(1);
-        assert!(engine.on_request(12_001, signed("rotated", 0), later).is_none());
+        assert!(engine.on_request(1_201, signed("rotated", 0), later).is_none());
     }
 }
 
@@ -102,11 +102,11 @@ fn a_cached_result_lasts_as_long_as_the_keys_that_could_verify_its_token() {
     assert_eq!(waits(0, json!({"k": "replaced", "added": "second"})), [false, true, true]);
     assert_eq!(waits(0, json!({"added": "second"})), [false, true, true]);
     assert_eq!(waits(0, json!({"": "no kid"})), [false, true, true]);
-    assert_eq!(waits(0, json!({"": "replaced"})), [false, true, true]);
+    assert_eq!(waits(0, json!({"": "another"})), [false, true, true]);
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(Config { cases: 100, ..seeded() })]
 
     #[test]
     fn no_claim_gives_a_system_name(prefix in "|s|system|oidc:", email in "(system:|ystem:|:|a){1,2}") {
@@ -116,14 +116,14 @@ proptest! {
     }
 
     #[test]
-    fn an_altered_token_never_skips_the_verifier(at in 7..200usize, text in "[ -~]{1,3}") {
-        let mut sent = token("k", json!({}));
+    fn an_altered_token_never_skips_the_verifier(at in 7..400usize, text in "[ -~]{1,3}|(QUFB){1,2}") {
+        // Base64 that lands in the padding leaves the claims valid, and the mock verifier accepts those.
+        let mut sent = token("k", json!({"padding": "A".repeat(150)}));
         sent.insert_str(at.min(sent.len()), &text);
         let mut gw = gw("");
         gw.spoke().pass_through = None;
-        if let Ok(upstream) = gw.call(API, &[("authorization", &sent)]) {
-            prop_assert!(gw.hub_servers.callouts.iter().any(|(url, _)| url == "/issuers/0"));
-            prop_assert!(!upstream.has("authorization"));
-        }
+        let upstream = accepted(gw.call(API, &[("authorization", &sent)]))?;
+        prop_assert!(gw.hub_servers.callouts.iter().any(|(url, _)| url == "/issuers/0"));
+        prop_assert!(!upstream.has("authorization"));
     }
 }

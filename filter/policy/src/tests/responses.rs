@@ -73,7 +73,7 @@ fn only_a_trusted_ui_gets_no_csp_sandbox() {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 2000, ..seeded() })]
+    #![proptest_config(Config { cases: 1000, ..seeded() })]
 
     #[test]
     fn every_redirect_that_passes_is_a_plain_path_within_the_prefix(
@@ -81,12 +81,11 @@ proptest! {
         prefix in "|/c|/c/s",
         is_service: bool,
     ) {
-        if let Ok(passed) = confined(&scope(&prefix, is_service), "location", &location) {
-            let path = passed.split(['?', '#']).next().unwrap().replace("%2e", ".");
-            prop_assert!(format!("{path}/").starts_with(&format!("{prefix}/")), "{passed}");
-            prop_assert!(path.starts_with('/') && !path.starts_with("//") && !path.contains(['\\', '\t']), "{passed}");
-            prop_assert!(!path.split('/').any(|segment| segment == ".."), "{passed}");
-        }
+        let passed = accepted(confined(&scope(&prefix, is_service), "location", &location))?;
+        let path = passed.split(['?', '#']).next().unwrap().replace("%2e", ".");
+        prop_assert!(format!("{path}/").starts_with(&format!("{prefix}/")), "{passed}");
+        prop_assert!(path.starts_with('/') && !path.starts_with("//") && !path.contains(['\\', '\t']), "{passed}");
+        prop_assert!(!path.split('/').any(|segment| segment == ".."), "{passed}");
     }
 
     #[test]

@@ -79,5 +79,6 @@ proptest! {
     ) {
         let mut gw = exposing(&[json!({"access": "open", "pathPrefixes": ["/public"]})]);
         prop_assert_eq!(gw.code(&format!("{WEB}/public/a{slash}{dots}{slash}admin"), &[ALICE]), 403);
+        prop_assert_eq!(gw.code(&format!("{WEB}/public/a{slash}b{dots}{slash}admin"), &[ALICE]), 200);
     }
 }

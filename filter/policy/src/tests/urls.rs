@@ -107,6 +107,8 @@ proptest! {
     ) {
         let code = Gateway::new().code(&url, if is_known { &[ALICE] } else { &[] });
         prop_assert!(![404, 410].contains(&code));
+        let is_for_the_api_server = url.starts_with("/cluster1/") && !url.contains("proxy-service");
+        prop_assert!(code == 200 || !(is_known && is_for_the_api_server), "{code}");
     }
 
     #[test]
@@ -119,10 +121,9 @@ proptest! {
 
     #[test]
     fn no_cluster_name_gives_a_role_of_the_hub(name in "hub|data|control|[a-z/.-]{1,12}", id: [u8; 16]) {
-        if let Ok(name) = name.parse::<ClusterName>() {
-            for role in [Role::Agent(name.clone(), EnrolmentId::from(id)), Role::Join(name, id.into())] {
-                prop_assert_eq!(Role::from_uri(&role.uri()), Some(role));
-            }
+        let name = accepted(name.parse::<ClusterName>())?;
+        for role in [Role::Agent(name.clone(), EnrolmentId::from(id)), Role::Join(name, id.into())] {
+            prop_assert_eq!(Role::from_uri(&role.uri()), Some(role));
         }
     }
 

@@ -161,9 +161,10 @@ proptest! {
     ) {
         let keys = [rsa(&[0xff; 256]), ec()]
             .map(|key| changes.iter().fold(key, |key, (field, value)| with(key, field, value.clone())));
-        if let Some(jwks) = read(&keys).jwks() {
-            let again = KeySet::read(jwks.as_bytes()).unwrap();
-            prop_assert_eq!((again.jwks(), again.skipped), (Some(jwks), vec![]));
-        }
+        let outcome = read(&keys).jwks();
+        prop_assume!(outcome.is_some());
+        let jwks = outcome.unwrap();
+        let again = KeySet::read(jwks.as_bytes()).unwrap();
+        prop_assert_eq!((again.jwks(), again.skipped), (Some(jwks), vec![]));
     }
 }

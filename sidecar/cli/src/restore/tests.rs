@@ -254,6 +254,7 @@ proptest! {
 
     #[test]
     fn truncated_backup_is_rejected_without_quoting_contents(length in 0..SAMPLE.trim_end().len()) {
+        prop_assert!(Backup::default().read(SAMPLE.as_bytes()).is_ok());
         let error = Backup::default().read(&SAMPLE.as_bytes()[..length]).unwrap_err().to_string();
         prop_assert!(error.starts_with("it is cut off") || error == "it is empty", "{error}");
     }

@@ -68,6 +68,7 @@ proptest! {
         let second = CAS[1].trim_end();
         let kept = 6 + cut.index(second.len() - 6);
         let line = CAS[0].lines().count() + 1;
+        prop_assert!(Bundle::read([&CAS[0], second].concat(), now()).is_ok());
         let expected = BlockError { block: 2, line, kind: BlockErrorKind::Truncated };
         prop_assert_eq!(read_error(format!("{}{}", CAS[0], &second[..kept])), expected.into());
     }
@@ -81,9 +82,10 @@ proptest! {
             Just(CAS[0].as_bytes().to_vec()),
         ], 0..12),
     ) {
-        if let Ok(parsed) = Bundle::read(pieces.concat(), now()) {
-            prop_assert_eq!(parsed.bundle.to_pem(), canonical(&CAS[0]));
-        }
+        let outcome = Bundle::read(pieces.concat(), now());
+        prop_assume!(outcome.is_ok());
+        let parsed = outcome.unwrap();
+        prop_assert_eq!(parsed.bundle.to_pem(), canonical(&CAS[0]));
     }
 }
 

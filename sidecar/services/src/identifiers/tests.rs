@@ -162,9 +162,10 @@ proptest! {
 
     #[test]
     fn any_accepted_query_round_trips(query in "((host|ipv4|cidr|uid|default-route|.)=?[a-cA0-2.:/%+ é]{0,9}&?){0,3}") {
-        if let Ok(identifiers) = query.parse::<Identifiers>() {
-            prop_assert_eq!(identifiers.to_string().parse(), Ok(identifiers));
-        }
+        let outcome = query.parse::<Identifiers>();
+        prop_assume!(outcome.is_ok());
+        let identifiers = outcome.unwrap();
+        prop_assert_eq!(identifiers.to_string().parse(), Ok(identifiers));
     }
 
     #[test]

@@ -103,9 +103,10 @@ mod tests {
         fn corrupt_header_is_rejected_or_leaves_a_suffix_of_the_input(which: Index, at: Index, byte: u8) {
             let mut bytes = which.get(&HEADERS).0.to_vec();
             *at.get_mut(&mut bytes) = byte;
-            if let Ok((_, rest)) = block_on(read(&mut bytes.as_slice())) {
-                prop_assert!(bytes.ends_with(&rest));
-            }
+            let outcome = block_on(read(&mut bytes.as_slice()));
+            prop_assume!(outcome.is_ok());
+            let (_, rest) = outcome.unwrap();
+            prop_assert!(bytes.ends_with(&rest));
         }
     }
 }

@@ -124,9 +124,10 @@ mod tests {
         fn corrupt_client_hello_is_rejected_or_replayed_unchanged(at: Index, byte: u8) {
             let mut bytes = hello("edge.example", None);
             *at.get_mut(&mut bytes) = byte;
-            if let Some((_, buffer)) = block_on(read_hello(&mut bytes.as_slice())) {
-                prop_assert!(bytes.starts_with(&buffer));
-            }
+            let outcome = block_on(read_hello(&mut bytes.as_slice()));
+            prop_assume!(outcome.is_some());
+            let (_, buffer) = outcome.unwrap();
+            prop_assert!(bytes.starts_with(&buffer));
         }
     }
 }
