@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::PostParams};
 use spokegate_api::{AgentInfo, ClusterUid, Jwks, ReportedPassThrough, SigningKey};
 use spokegate_k8s::SyncState;
-use spokegate_supervisor::{Backoff, publish, spawn};
+use spokegate_supervisor::{Backoff, publish, sleep, spawn};
 use spokegate_types::config::{Capability, PassThrough};
 use tokio::{sync::watch, time::timeout};
 
@@ -66,7 +66,7 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
             publish(&sender, SyncState::Synced(Arc::new(AgentInfo::new(uid.clone(), &capabilities, pass_through))));
             if is_complete {
                 backoff.reset();
-                tokio::time::sleep(interval).await;
+                sleep(interval).await;
             } else {
                 backoff.wait().await;
             }

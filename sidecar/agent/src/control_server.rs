@@ -26,7 +26,7 @@ use spokegate_supervisor::{Backoff, spawn_isolated};
 use spokegate_types::names::Role;
 use tokio::{
     net::{UnixListener, UnixStream},
-    sync::watch,
+    sync::{Semaphore, watch},
     time::timeout,
 };
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
@@ -45,6 +45,8 @@ use crate::{
 /// With the direct transport anyone can connect, so unauthenticated handshakes are limited in time and number.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 256;
+/// The leader opens one at a time. Further ones are closed.
+const MAX_SESSIONS: usize = 64;
 const SESSION_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a response waits for the watch to observe the write.
 const WATCH_SYNC_TIMEOUT: Duration = Duration::from_secs(5);
@@ -96,6 +98,7 @@ impl AgentCredentials {
 impl<S: IdentityStore> ControlServer<S> {
     pub async fn serve(self: Arc<Self>, listener: UnixListener) {
         let (mut handshakes, mut backoff) = (VecDeque::<AbortOnDropHandle<()>>::new(), Backoff::for_api_server());
+        let sessions = Arc::new(Semaphore::new(MAX_SESSIONS));
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 backoff.wait().await;
@@ -106,10 +109,15 @@ impl<S: IdentityStore> ControlServer<S> {
             if handshakes.len() >= MAX_HANDSHAKES {
                 handshakes.pop_front();
             }
-            let server = self.clone();
+            let (server, sessions) = (self.clone(), sessions.clone());
             handshakes.push_back(AbortOnDropHandle::new(spawn_isolated(async move {
                 match timeout(HANDSHAKE_TIMEOUT, server.handshake(stream)).await {
-                    Ok(Ok(connection)) => drop(spawn_isolated(timeout(SESSION_TIMEOUT, server.session(connection)))),
+                    Ok(Ok(connection)) => {
+                        let Ok(permit) = sessions.try_acquire_owned() else { return };
+                        spawn_isolated(
+                            async move { (timeout(SESSION_TIMEOUT, server.session(connection)).await, permit) },
+                        );
+                    }
                     Ok(Err(error)) => tracing::debug!("a control handshake failed: {error:#}"),
                     Err(_) => {}
                 }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tokio::time::sleep;
+use spokegate_supervisor::sleep;
 
 use crate::{cluster_info::InfoReceiver, control_server::ReadinessCheck};
 

@@ -12,7 +12,7 @@ use kube::{Api, api::PostParams};
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::{AgentSettings, ServiceToken};
 use spokegate_k8s::BearerToken;
-use spokegate_supervisor::{Readiness, spawn};
+use spokegate_supervisor::{Readiness, sleep, spawn};
 use tokio::{sync::watch, time::Instant};
 
 const LIFETIME_SECONDS: i64 = 3600;
@@ -85,7 +85,7 @@ async fn refresh_loop(
             tokens.send_modify(|tokens| drop(tokens.insert(account.clone(), token)));
             set_readiness(Ok(()));
         }
-        tokio::time::sleep(RENEW_AFTER).await;
+        sleep(RENEW_AFTER).await;
     }
 }
 

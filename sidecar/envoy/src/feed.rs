@@ -3,7 +3,7 @@
 
 use std::{fmt, io, path::Path, str::FromStr, sync::Arc};
 
-use spokegate_supervisor::{Cursor, DeltaMap, spawn};
+use spokegate_supervisor::{Cursor, DeltaMap, liveness, spawn};
 use spokegate_types::{
     config::{ExposedService, SpokeRoute},
     feed::{FeedUpdate, HEARTBEAT_INTERVAL},
@@ -106,7 +106,12 @@ async fn poll(mut state: watch::Receiver<Option<FeedState>>, instance: u64, curs
     let is_closed = timeout(HEARTBEAT_INTERVAL, state.wait_for(has_news)).await.is_ok_and(|waited| waited.is_err());
     // If its writer has died, the state is stale.
     match state.borrow().as_ref().filter(|_| !is_closed) {
-        Some(state) => reply::json(&state.update(instance, from)).into_response(),
+        Some(state) => {
+            let mut update = state.update(instance, from);
+            // The task that hangs may be one of those that carry the refusal here.
+            update.refusal = liveness().borrow().clone().err().or(update.refusal);
+            reply::json(&update).into_response()
+        }
         None => StatusCode::SERVICE_UNAVAILABLE.into_response(),
     }
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use nix::libc::O_PATH;
-use spokegate_supervisor::fail_liveness;
+use spokegate_supervisor::{fail_liveness, sleep};
 
 use crate::{admin::AdminClient, state_dir::StateDir, xds::XdsWriter};
 
@@ -39,7 +39,7 @@ pub fn watch(state: StateDir, xds: XdsWriter) -> impl Future<Output = ()> {
             if let Some(path) = own_sockets.iter().find(|path| !path.exists()) {
                 fail_liveness(format!("the socket {} was removed", path.display()));
             }
-            tokio::time::sleep(CHECK_INTERVAL).await;
+            sleep(CHECK_INTERVAL).await;
         }
     }
 }

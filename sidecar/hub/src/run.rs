@@ -8,14 +8,14 @@ use spokegate_api::{
     Address,
     settings::{self, HubSettings},
 };
-use spokegate_authn::config_applied::ConfigApplied;
+use spokegate_authn::config_applied;
 use spokegate_envoy::{
     HealthServer, drain,
     pod::{self, LocalEnvoy},
 };
 use spokegate_k8s::{ApiClient, PodContext};
 use spokegate_supervisor::{changed, latest, listen, shutdown};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
 use crate::{
     authn,
@@ -64,11 +64,12 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         extra_peers: args.peer,
         upstream: state.upstream_socket(),
         feed: state.feed_socket(),
+        envoy_up_to_date: xds.up_to_date(),
         exposed,
         cluster_sets,
     };
     let fleet = start::start(&pod, settings.clone(), inputs, &mut registry)?;
-    let (applied, mut waiters) = applied_hook();
+    let (applied, mut rounds) = config_applied::channel();
     let mut authn =
         authn::start(&pod, &settings, &state.callout_socket(), fleet.clone(), applied, &xds, &mut registry)?;
     if settings.konnectivity.enabled {
@@ -90,8 +91,8 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
 
     let (mut credentials, mut pool_generation) = (fleet.credentials.clone(), fleet.tunnel.pool_generation());
     let update_envoy = async {
-        let mut waiter: Option<oneshot::Sender<()>> = None;
         loop {
+            let round = rounds.begin();
             let (api, mtls) = (latest(&mut access), latest(&mut credentials));
             let (serving, client_trust, issuers) =
                 (latest(&mut authn.serving), latest(&mut authn.client_trust), latest(&mut authn.issuers));
@@ -109,7 +110,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 health.serve(listener)?;
             }
             xds.wait_until_accepted().await;
-            drop(waiter.take());
+            rounds.finish(round);
             tokio::select! {
                 () = changed(&mut access) => {}
                 () = changed(&mut credentials) => {}
@@ -117,7 +118,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 () = changed(&mut authn.serving) => {}
                 () = changed(&mut authn.client_trust) => {}
                 () = changed(&mut authn.issuers) => {}
-                Some(next) = waiters.recv() => waiter = Some(next),
+                () = rounds.requested() => {}
             }
         }
     };
@@ -126,15 +127,4 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let remaining = drain_started_at.try_recv().map(|at| settings.envoy.drain_grace.saturating_sub(at.elapsed()));
     fleet.drain(remaining.unwrap_or_default().max(shutdown::TUNNEL_GRACE)).await;
     Ok(())
-}
-
-/// A hook that resolves when the sender that it queues is dropped: once Envoy has the config, or the wait has ended.
-fn applied_hook() -> (ConfigApplied, mpsc::UnboundedReceiver<oneshot::Sender<()>>) {
-    let (requests, waiters) = mpsc::unbounded_channel();
-    let hook = move || {
-        let (waiter, released) = oneshot::channel();
-        drop(requests.send(waiter));
-        released.map(drop).boxed()
-    };
-    (Arc::new(hook), waiters)
 }

@@ -6,12 +6,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use spokegate_api::Address;
 use spokegate_k8s::ApiContact;
-use spokegate_supervisor::{Readiness, publish, spawn};
+use spokegate_supervisor::{Readiness, publish, sleep, spawn};
 use spokegate_tunnel::{HubTransport, PeerContact};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
+use tokio::{sync::watch, time::Instant};
 
 /// Long enough for a slow probe, or for a relist after a short fault. A check takes up to 3 s more.
 const MAX_STALENESS: Duration = Duration::from_secs(15);

@@ -7,7 +7,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use secrecy::ExposeSecret;
 use spokegate_api::token_file;
 use spokegate_pki::bundle::Certificate;
-use spokegate_supervisor::{idle, publish, spawn};
+use spokegate_supervisor::{idle, publish, sleep, spawn};
 use tokio::sync::watch;
 use tower::{timeout::TimeoutLayer, util::MapFutureLayer};
 
@@ -41,7 +41,7 @@ impl ApiClient {
         let (sender, access) = watch::channel(Arc::new(initial));
         spawn("credential reloader", async move {
             loop {
-                tokio::time::sleep(RELOAD_INTERVAL).await;
+                sleep(RELOAD_INTERVAL).await;
                 match load(kubeconfig.as_ref()).await {
                     Ok((_, reloaded)) => _ = publish(&sender, Arc::new(reloaded)),
                     Err(error) => tracing::warn!("keeping the pod's last credential: {error:#}"),

@@ -1,11 +1,17 @@
-//! Sleeps until wall-clock deadlines.
+//! Sleeps between the rounds of a loop, and until wall-clock deadlines.
 
 use std::time::{Duration, SystemTime};
 
-use crate::task::idle;
+use crate::task::{expect_progress, idle};
 
 /// Monotonic timers miss clock steps and suspends, so the wall clock is checked at least this often.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
+
+/// The pause between the rounds of a periodic task. From its first call on, a round that stalls counts as a hang.
+pub async fn sleep(duration: Duration) {
+    expect_progress();
+    idle(tokio::time::sleep(duration)).await;
+}
 
 /// Never returns if there is no deadline.
 pub async fn sleep_until(deadline: Option<SystemTime>) {

@@ -14,7 +14,7 @@ mod task;
 
 pub use backoff::Backoff;
 pub use channel::{any_change, changed, latest, publish, wait_for_some};
-pub use clock::{sleep_until, sleep_until_earliest};
+pub use clock::{sleep, sleep_until, sleep_until_earliest};
 pub use connections::{GaugeGuard, drain_streams, first_success};
 pub use delta_map::{Cursor, DeltaMap, publish_changes};
 pub use dns::lookup_host;

@@ -42,6 +42,7 @@ async fn a_file_that_cannot_be_written_is_reported_by_its_cause_until_it_can() -
     let source = fleet.trust_callers_of(&callers).await?;
     fleet.hub_api.event_about(NAMESPACE, "StateWriteFailed", cause).await?;
     pod.wait_until_unready(cause).await?;
+    wait_for_failure(&alice(fleet), "/cluster1/version", cause).await?;
 
     pod.sidecar.kill();
     pod.sidecar.start()?;

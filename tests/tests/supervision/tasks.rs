@@ -45,6 +45,8 @@ async fn a_panic_takes_the_replica_out_of_service_unless_it_is_in_the_task_of_on
     for probe in ["/healthz", "/readyz"] {
         wait_for_failure(&probes(&pod), probe, "\"client CA reconciler\" has panicked").await?;
     }
+    wait_for_failure(&alice, "/cluster1/version", "client CA reconciler").await?;
+    with_timeout("the end of the watch", watch.collect()).await?.ok();
 
     fs::write(&fault, "")?;
     restart_sidecar(&pod).await?;
@@ -77,5 +79,6 @@ async fn a_hang_fails_liveness_but_an_outage_or_a_stopped_process_does_not() -> 
         pod.wait_until_ready().await?;
         assert_eq!(pod.metric(HANGS).await?, 0.0, "{}", pod.sidecar.log());
     }
+    wait_for_failure(&alice(&fleet).at(stalled.addresses.users), "/cluster1/version", "client CA reconciler").await?;
     Ok(())
 }

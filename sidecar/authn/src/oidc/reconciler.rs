@@ -7,11 +7,11 @@ use prometheus_client::{
     registry::Registry,
 };
 use spokegate_k8s::{Event, EventRecorder, PodContext};
-use spokegate_supervisor::{Backoff, spawn};
+use spokegate_supervisor::{Backoff, sleep, spawn};
 use spokegate_types::config::{JwtAuthenticator, TrustedIssuer};
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until},
 };
 
 use super::{discovery, keys::KeySet, validation};

@@ -34,6 +34,8 @@ pub struct FleetInputs {
     pub upstream: PathBuf,
     /// The Unix socket of the filter's feed.
     pub feed: PathBuf,
+    /// Whether changes reach Envoy.
+    pub envoy_up_to_date: Readiness,
     pub exposed: watch::Receiver<Option<Arc<ExposedServices>>>,
     pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
 }
@@ -110,7 +112,11 @@ pub fn start(
     let sources = Sources { secrets: secrets.clone(), index: index.clone(), signing, addresses };
     let contact = ApiContact::start(pod, leader_election::LEASE);
     // While one of these fails, the replica is unready, closes its user streams, and refuses requests with the reason.
-    let serving_checks = vec![spokegate_supervisor::liveness(), staleness::readiness(contact.clone(), tunnel.clone())];
+    let serving_checks = vec![
+        spokegate_supervisor::liveness(),
+        inputs.envoy_up_to_date,
+        staleness::readiness(contact.clone(), tunnel.clone()),
+    ];
     let serving = all_ready("serving checks", serving_checks);
     tunnel.serve_users_while(serving.clone());
     let (feed_state, feed_receiver) = watch::channel(None);

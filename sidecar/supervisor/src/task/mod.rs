@@ -9,10 +9,10 @@
 //!
 //! Aborting a task is never a failure.
 //!
-//! A task hangs if one poll lasts for 30 s. One that has ever waited in [`changed`](crate::changed) is a reconcile
-//! loop, and also hangs if it is not polled for 30 s while it is not [`idle`]. This crate's channel helpers, sleeps and
-//! backoff are idle, and so is a request to the API server, which has its own timeout. Wrap any other wait that may
-//! rightly last that long.
+//! A task hangs if one poll lasts for 30 s. One that has ever waited in [`changed`](crate::changed) or
+//! [`sleep`](crate::sleep) is a reconcile loop, and also hangs if it is not polled for 30 s while it is not [`idle`].
+//! This crate's channel helpers, sleeps and backoff are idle, and so is a request to the API server, which has its own
+//! timeout. Wrap any other wait that may rightly last that long.
 
 #[cfg(debug_assertions)]
 mod fault;

@@ -18,7 +18,7 @@ use super::{
     idle,
     watchdog::{HANG_TICKS, RESTART_TICKS, Watchdog},
 };
-use crate::{Backoff, changed, sleep_until};
+use crate::{Backoff, changed, sleep, sleep_until};
 
 fn after_ticks(watchdog: &Watchdog, ticks: u32) -> Result<(), String> {
     (0..ticks).for_each(|_| watchdog.tick());
@@ -94,6 +94,7 @@ async fn timers_backoff_and_marked_waits_are_idle() {
     }
     let hour = Duration::from_secs(3600);
     check(async || idle(pending()).await).await;
+    check(async || sleep(hour).await).await;
     check(async || sleep_until(None).await).await;
     check(async || sleep_until(Some(std::time::SystemTime::now() + hour)).await).await;
     check(async || Backoff::new(hour, hour).wait().await).await;

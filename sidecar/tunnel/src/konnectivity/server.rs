@@ -28,7 +28,7 @@ use spokegate_supervisor::{changed, wait_for_some};
 use spokegate_types::names::ClusterName;
 use tokio::{
     net::TcpListener,
-    sync::{mpsc, watch},
+    sync::{Semaphore, mpsc, watch},
     time::timeout,
 };
 use tokio_stream::wrappers::ReceiverStream;
@@ -49,6 +49,10 @@ use crate::{
 
 /// Each gRPC stream carries one connection, so the id need not be unique.
 const CONNECT_ID: i64 = 1;
+/// Further ones wait in the kernel's accept queue. An HTTP CONNECT counts towards its cluster's limit once it is dialled.
+const MAX_CONNECTIONS: usize = 16_384;
+/// Of one gRPC connection.
+const MAX_GRPC_STREAMS: u32 = 200;
 /// How long a connection still accepts dials after the certificates change, since some may be in flight.
 const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
@@ -72,9 +76,14 @@ struct Server {
 pub(crate) async fn serve(hub: Arc<Shared>, config: KonnectivityConfig) {
     let server = Server { hub, tls: config.tls, lookup: config.lookup };
     let listener = Listener::new(config.listener);
+    let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let accepted = listener.accept().await;
-        server.hub.tasks.spawn_isolated(server.clone().handle_connection(accepted));
+        let permit = connections.clone().acquire_owned().await;
+        let connection = server.clone().handle_connection(listener.accept().await);
+        server.hub.tasks.spawn_isolated(async move {
+            connection.await;
+            drop(permit);
+        });
     }
 }
 
@@ -93,8 +102,11 @@ impl Server {
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
             let outdated = AtomicBool::new(false);
             let service = service_fn(|request| self.clone().grpc(request, outdated.load(Ordering::Relaxed)));
-            let mut connection =
-                pin!(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
+            let mut connection = pin!(
+                http2::Builder::new(TokioExecutor::new())
+                    .max_concurrent_streams(MAX_GRPC_STREAMS)
+                    .serve_connection(TokioIo::new(stream), service)
+            );
             tokio::select! {
                 _ = &mut connection => return,
                 () = changed(&mut tls) => connection.as_mut().graceful_shutdown(),
