@@ -10,6 +10,7 @@ mod idle_streams;
 mod leaks;
 mod load;
 mod lookups;
+mod memory;
 mod mode;
 mod network;
 mod overload;

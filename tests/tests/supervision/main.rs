@@ -1,7 +1,7 @@
 //! Failures inside one pod: of a task, of Envoy's configuration, and of the state directory.
 
+mod health_port;
 mod rejections;
-mod resources;
 mod state_dir;
 mod tasks;
 

@@ -1,4 +1,4 @@
-//! Memory and descriptors after a burst.
+//! The bound on connections to the health port.
 
 use futures::future::try_join_all;
 use tokio::net::TcpStream;
