@@ -96,7 +96,9 @@ async fn a_full_allowlist_takes_50_watches_stalls_no_call_and_is_not_evicted_by_
 
     fleet.hub.pod(0).restart().await?;
     fixture.until_served(last_of_each()).await?;
-    let refused = fixture.call(&("other".into(), "s0".into())).send().await?.status_message(403)?;
+    let refused =
+        fleet.client().token(fleet.alice()).get("/cluster1/api/v1/namespaces/other/services/s0/proxy-service");
+    let refused = refused.send().await?.status_message(403)?;
     assert!(refused.contains("not exposed"), "{refused}");
     Ok(())
 }
