@@ -6,6 +6,7 @@ mod in_place;
 mod load;
 mod probe;
 mod released_fleet;
+mod rollback;
 mod steps;
 mod watcher;
 #[expect(dead_code, reason = "the identity tests use all of it")]
