@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use spokegate_tests::*;
 
-use crate::fixture::{Fixture, LEASE, PAST_THE_LIMIT, throughout};
+use crate::fixture::{Fixture, PAST_THE_LIMIT, throughout};
 
 #[tokio::test]
 async fn rule_12_a_leader_that_is_cut_off_neither_configures_agents_nor_serves_a_suspended_cluster() -> Result<()> {
@@ -54,22 +54,31 @@ async fn rule_12_replicas_serve_on_while_the_api_server_is_slow_or_lost_to_all()
     let (leader, other) = fixture.wait_for_leader().await?;
     let both_serve = async || leader.serves("cluster1").await.and(other.serves("cluster1").await);
 
-    other.api.set(Link::Slow(Duration::from_secs(3)));
-    throughout(PAST_THE_LIMIT, both_serve).await?;
-    other.api.set(Link::Up);
-    let renewal = async || anyhow::Ok(fixture.hub_api.get(LEASE).await?["spec"].take());
-    // Two renewals later, its delayed probe has been answered.
-    for _ in 0..2 {
-        let before = renewal().await?;
-        eventually("a renewal", || async { (renewal().await? != before).then_some(()).context("none yet") }).await?;
-    }
-
     leader.api.set(Link::BlackHole);
     other.api.set(Link::Closed);
     throughout(PAST_THE_LIMIT, both_serve).await?;
     assert!(fixture.roles().await?.is_none());
+    // The black-holed one takes longer to notice that the API server is back.
+    fixture.replicas.iter().for_each(|replica| replica.api.set(Link::Up));
+    eventually("both have caught up", || async {
+        both_serve().await.expect("a replica stopped as the outage ended");
+        ensure!(fixture.replicas.iter().all(|replica| replica.pod.sidecar.log().contains("caches are current")));
+        Ok(())
+    })
+    .await?;
 
-    leader.pod.kill();
-    eventually("the agent's tunnels have moved", || other.serves("cluster1")).await?;
-    throughout(PAST_THE_LIMIT, async || other.serves("cluster1").await).await
+    other.api.set(Link::Slow(Duration::from_secs(3)));
+    throughout(PAST_THE_LIMIT, both_serve).await
+}
+
+#[tokio::test]
+async fn rule_12_a_replica_serves_on_if_its_peer_crashes_in_an_outage() -> Result<()> {
+    let fixture = Fixture::start().await?;
+    let [survivor, crashed] = &fixture.replicas;
+    fixture.hub_api.process.kill();
+    // Time for the replicas to ask each other.
+    throughout(Duration::from_secs(12), async || survivor.serves("cluster1").await).await?;
+    crashed.pod.kill();
+    eventually("the agent's tunnels have moved", || survivor.serves("cluster1")).await?;
+    throughout(PAST_THE_LIMIT, async || survivor.serves("cluster1").await).await
 }
