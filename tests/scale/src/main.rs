@@ -1,20 +1,46 @@
-//! `make scale`: thousands of Spokes on one real hub replica, and what they cost.
+//! `make scale`: thousands of Spokes on real hub replicas, and what they cost.
 
 mod agent_watches;
 mod agents;
-mod run;
+mod changes;
+mod connected;
+mod hub;
+mod results;
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use spokegate_tests::{tools, usage};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Run {
+    /// Connected clusters on one replica, and a restart
+    OneReplica,
+    /// Connected clusters on two replicas
+    TwoReplicas,
+    /// One Spoke's change, among registered Spokes
+    Changes,
+}
+
+impl Run {
+    fn default_sizes(self) -> &'static [usize] {
+        match self {
+            Self::OneReplica => &[500, 6_000],
+            Self::TwoReplicas => &[10_000],
+            Self::Changes => &[500, 20_000],
+        }
+    }
+}
 
 #[derive(Parser)]
 struct Options {
-    /// The sizes of the fleets, one run each
-    #[arg(long, value_delimiter = ',', default_value = "500,5000")]
-    spokes: Vec<usize>,
+    /// The runs to make [default: all]
+    #[arg(long, value_delimiter = ',')]
+    only: Option<Vec<Run>>,
+    /// The sizes of the fleets, in place of each run's own
+    #[arg(long, value_delimiter = ',')]
+    spokes: Option<Vec<usize>>,
     /// How long to watch the idle hub
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
     idle: Duration,
@@ -37,8 +63,15 @@ async fn main() -> Result<()> {
     }
     println!("{}", usage::machine());
     let mut runs = Vec::new();
-    for spokes in options.spokes {
-        runs.push(run::measure(spokes, options.idle).await?);
+    for run in options.only.as_deref().unwrap_or(Run::value_variants()) {
+        for &spokes in options.spokes.as_deref().unwrap_or(run.default_sizes()) {
+            println!();
+            runs.push(match run {
+                Run::OneReplica => connected::on_one_replica(spokes, options.idle).await?,
+                Run::TwoReplicas => connected::on_two_replicas(spokes, options.idle).await?,
+                Run::Changes => changes::among_registered(spokes, options.idle).await?,
+            });
+        }
     }
     if !options.skip_agent {
         runs.push(agent_watches::measure().await?);
