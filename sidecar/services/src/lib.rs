@@ -12,7 +12,7 @@ mod service_policy;
 pub use identifiers::{
     DialKind, Identifier, IdentifierError, IdentifierTable, Identifiers, SpokeIdentifiers, truncate,
 };
-pub use service_policy::{ExposedServices, GLOBAL_SET, PolicyDigests, ServiceName, ServicePolicy};
+pub use service_policy::{ExposedServices, GLOBAL_SET, PolicyDigest, PolicyDigests, ServiceName, ServicePolicy};
 
 /// The same cases on every run, so that a failure can be reproduced.
 #[cfg(test)]

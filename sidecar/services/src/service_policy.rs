@@ -1,13 +1,10 @@
 //! The exposed Services, and the policy that the hub sends to each agent.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-};
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use spokegate_types::config::ExposedService;
 
 /// The set that holds every Spoke.
@@ -32,11 +29,18 @@ impl ExposedServices {
     }
 }
 
-/// For each cluster set, a hash that changes with its entries. So no Spoke needs a copy of them to detect a change.
+/// Stands for the entries of each cluster set, so that no Spoke needs a copy of them to detect a change.
 #[derive(Debug, Default)]
 pub struct PolicyDigests {
-    common: u64,
-    by_cluster_set: BTreeMap<String, u64>,
+    common: PolicyDigest,
+    by_cluster_set: BTreeMap<String, PolicyDigest>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PolicyDigest {
+    pub hash: u64,
+    /// Of the entries as JSON.
+    pub bytes: usize,
 }
 
 impl PolicyDigests {
@@ -47,13 +51,17 @@ impl PolicyDigests {
                 Some(set) => digests.by_cluster_set.entry(set.clone()).or_default(),
                 None => &mut digests.common,
             };
-            *digest = BuildHasherDefault::<DefaultHasher>::new().hash_one((*digest, entry));
+            let json = format!("{},", serde_json::json!(entry));
+            let hash = Sha256::new().chain_update(digest.hash.to_be_bytes()).chain_update(&json).finalize();
+            digest.hash = hash.first_chunk().copied().map_or(0, u64::from_be_bytes);
+            digest.bytes += json.len();
         }
         digests
     }
 
-    pub fn get(&self, cluster_set: Option<&str>) -> u64 {
-        self.common ^ cluster_set.and_then(|set| self.by_cluster_set.get(set)).unwrap_or(&0)
+    pub fn get(&self, cluster_set: Option<&str>) -> PolicyDigest {
+        let own = cluster_set.and_then(|set| self.by_cluster_set.get(set)).copied().unwrap_or_default();
+        PolicyDigest { hash: self.common.hash ^ own.hash, bytes: self.common.bytes + own.bytes }
     }
 }
 

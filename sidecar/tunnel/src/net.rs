@@ -3,6 +3,7 @@
 use std::{
     io::{self, IoSlice},
     pin::Pin,
+    sync::{Arc, Mutex, PoisonError},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -14,16 +15,16 @@ use spokegate_supervisor::lookup_host;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
-    time::{Instant, Sleep, sleep},
+    time::{Instant, Sleep, sleep, sleep_until},
 };
 
 use crate::stream::{CHUNK_SIZE, Io, poll_chunk};
 
-/// Only the dialling side sends PINGs, which halves a hub's idle work. Both sides, and every NAT and load balancer
-/// between them, see traffic at this interval.
-const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// Both sides, and every NAT and load balancer between them, see traffic at this interval. Only the dialling side sends
+/// PINGs, and none while other traffic flows both ways, such as the PINGs of Envoy's own connections.
+const PING_INTERVAL: Duration = Duration::from_secs(7);
 /// Two missed PINGs, and still within the 15 s in which a dead connection must be detected.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(12);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(14);
 
 /// The HTTP/2 maximum. If stalled streams exhausted it, they would block all others.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
@@ -73,11 +74,15 @@ pub(crate) fn http2_server(round_trip: Duration) -> h2::server::Builder {
 }
 
 /// Sends PINGs. Never returns: the task that drives the connection detects its failure.
-pub(crate) async fn keep_alive(pings: Option<h2::PingPong>) {
+pub(crate) async fn keep_alive(pings: Option<h2::PingPong>, traffic: Arc<Traffic>) {
     if let Some(mut pings) = pings {
-        sleep(PING_INTERVAL).await;
-        while pings.ping(h2::Ping::opaque()).await.is_ok() {
-            sleep(PING_INTERVAL).await;
+        loop {
+            let due = traffic.last_read.get().min(traffic.last_write.get()) + PING_INTERVAL;
+            if Instant::now() < due {
+                sleep_until(due).await;
+            } else if pings.ping(h2::Ping::opaque()).await.is_err() {
+                break;
+            }
         }
     }
     std::future::pending().await
@@ -93,11 +98,30 @@ pub(crate) fn set_socket_options(tcp: &TcpStream) {
     let socket = SockRef::from(tcp);
     let _ = socket.set_tcp_nodelay(true);
     // For connections without HTTP/2 PINGs: fails 14 s after the last ACK.
-    let probes = TcpKeepalive::new().with_time(PING_INTERVAL).with_interval(Duration::from_secs(3)).with_retries(3);
+    let probes =
+        TcpKeepalive::new().with_time(Duration::from_secs(8)).with_interval(Duration::from_secs(2)).with_retries(3);
     let _ = socket.set_tcp_keepalive(&probes);
     // Keeps unsent data in HTTP/2, which interleaves streams, rather than in the kernel's FIFO.
     #[cfg(target_os = "linux")]
     let _ = socket.set_tcp_notsent_lowat(2 * CHUNK_SIZE as u32);
+}
+
+/// When a connection last carried data in each direction.
+pub(crate) struct Traffic {
+    last_read: SharedInstant,
+    last_write: SharedInstant,
+}
+
+struct SharedInstant(Mutex<Instant>);
+
+impl SharedInstant {
+    fn get(&self) -> Instant {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn set(&self, time: Instant) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = time;
+    }
 }
 
 /// Fails I/O once nothing has been received for [`IDLE_TIMEOUT`]. Also buffers reads, where rustls alone would make a system
@@ -105,22 +129,24 @@ pub(crate) fn set_socket_options(tcp: &TcpStream) {
 pub(crate) struct IdleTimeout<T> {
     io: T,
     buffered: Bytes,
-    last_read: Instant,
+    pub traffic: Arc<Traffic>,
     timer: Pin<Box<Sleep>>,
 }
 
 impl<T: Io> IdleTimeout<T> {
     pub fn new(io: T, buffered: Bytes) -> Self {
-        Self { io, buffered, last_read: Instant::now(), timer: Box::pin(sleep(IDLE_TIMEOUT)) }
+        let now = || SharedInstant(Instant::now().into());
+        let traffic = Arc::new(Traffic { last_read: now(), last_write: now() });
+        Self { io, buffered, traffic, timer: Box::pin(sleep(IDLE_TIMEOUT)) }
     }
 
     fn check_idle<R>(&mut self, cx: &mut Context<'_>, poll: Poll<io::Result<R>>) -> Poll<io::Result<R>> {
         while poll.is_pending() && self.timer.as_mut().poll(cx).is_ready() {
-            if self.last_read.elapsed() >= IDLE_TIMEOUT {
+            if self.traffic.last_read.get().elapsed() >= IDLE_TIMEOUT {
                 let text = format!("nothing was received for {} s", IDLE_TIMEOUT.as_secs());
                 return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, text)));
             }
-            self.timer.as_mut().reset(self.last_read + IDLE_TIMEOUT);
+            self.timer.as_mut().reset(self.traffic.last_read.get() + IDLE_TIMEOUT);
         }
         poll
     }
@@ -132,7 +158,7 @@ impl<T: Io> AsyncRead for IdleTimeout<T> {
         if chunk.is_empty() {
             let poll = poll_chunk(&mut self.io, cx);
             chunk = ready!(self.check_idle(cx, poll))?;
-            self.last_read = Instant::now();
+            self.traffic.last_read.set(Instant::now());
         }
         buf.put_slice(&chunk.split_to(chunk.len().min(buf.remaining())));
         if !chunk.is_empty() {
@@ -153,6 +179,9 @@ impl<T: Io> AsyncWrite for IdleTimeout<T> {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let poll = Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
+        if poll.is_ready() {
+            self.traffic.last_write.set(Instant::now());
+        }
         self.check_idle(cx, poll)
     }
 
@@ -181,7 +210,7 @@ mod tests {
     async fn idle_timeout_fails_reads_and_blocked_writes() {
         let (near, _far) = duplex(8);
         let mut net = IdleTimeout::new(near, Bytes::new());
-        net.last_read -= IDLE_TIMEOUT;
+        net.traffic.last_read.set(Instant::now() - IDLE_TIMEOUT);
         net.timer.as_mut().reset(Instant::now());
         assert_eq!(net.write_all(&[0; 16]).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
         assert_eq!(net.read_u8().await.unwrap_err().kind(), io::ErrorKind::TimedOut);

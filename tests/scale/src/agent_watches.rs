@@ -2,7 +2,6 @@
 
 use std::{
     cell::Cell,
-    collections::BTreeMap,
     time::{Duration, Instant},
 };
 
@@ -12,6 +11,8 @@ use spokegate_tests::{
     usage::{anonymous_mebibytes, peak_mebibytes, pids},
 };
 
+use crate::results::{Results, record};
+
 const ENTRIES: usize = 1_000;
 const NAMESPACES: usize = 10;
 /// Exposed before the rest is added.
@@ -19,7 +20,7 @@ const FIRST_ENTRIES: usize = 10;
 /// Long enough for the agent's last watch to open, and for Envoy to return freed memory.
 const SETTLE_TIME: Duration = Duration::from_secs(5);
 
-pub async fn measure() -> Result<BTreeMap<&'static str, f64>> {
+pub async fn measure() -> Result<Results> {
     let fleet = Fleet::builder().name("scale-agent").start_api_servers().await?;
     let (cluster, backend) = (fleet.cluster("cluster1"), Recorder::http()?);
     let names: Vec<_> = (0..ENTRIES).map(|n| (format!("team-{}", n * NAMESPACES / ENTRIES), format!("s{n}"))).collect();
@@ -65,7 +66,7 @@ pub async fn measure() -> Result<BTreeMap<&'static str, f64>> {
     let (elapsed, slowest) = tokio::try_join!(add, slowest_call)?;
 
     let pod = cluster.agent.pod(0);
-    let results = [
+    let figures = [
         ("agent: watches, 1,000 entries", (cluster.api.open_watches().await? - without_agent) as f64),
         ("agent: MiB, sidecar", anonymous_mebibytes(&pids([&pod.sidecar])?)?),
         ("agent: MiB, sidecar's peak RSS", peak_mebibytes(pids([&pod.sidecar])?[0])?),
@@ -73,6 +74,7 @@ pub async fn measure() -> Result<BTreeMap<&'static str, f64>> {
         ("agent: seconds to add 990 entries", elapsed.as_secs_f64()),
         ("agent: ms, slowest call meanwhile", slowest.as_secs_f64() * 1000.0),
     ];
-    results.iter().for_each(|(what, value)| println!("{what:<36}{value:>10.1}"));
-    Ok(results.into())
+    let mut results = Results::new();
+    figures.into_iter().for_each(|(what, value)| record(&mut results, what, value));
+    Ok(results)
 }

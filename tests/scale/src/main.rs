@@ -21,6 +21,8 @@ enum Run {
     TwoReplicas,
     /// One Spoke's change, among registered Spokes
     Changes,
+    /// A real agent with a full allowlist
+    Agent,
 }
 
 impl Run {
@@ -29,6 +31,7 @@ impl Run {
             Self::OneReplica => &[500, 6_000],
             Self::TwoReplicas => &[10_000],
             Self::Changes => &[500, 20_000],
+            Self::Agent => &[1],
         }
     }
 }
@@ -47,9 +50,6 @@ struct Options {
     /// Where to write the figures, in place of .run/scale.json
     #[arg(long)]
     json: Option<PathBuf>,
-    /// Do not measure a real agent with a full allowlist
-    #[arg(long)]
-    skip_agent: bool,
     /// Be a process of simulated agents, one for each join bundle in this file
     #[arg(long, hide = true)]
     agents: Option<PathBuf>,
@@ -70,11 +70,9 @@ async fn main() -> Result<()> {
                 Run::OneReplica => connected::on_one_replica(spokes, options.idle).await?,
                 Run::TwoReplicas => connected::on_two_replicas(spokes, options.idle).await?,
                 Run::Changes => changes::among_registered(spokes, options.idle).await?,
+                Run::Agent => agent_watches::measure().await?,
             });
         }
-    }
-    if !options.skip_agent {
-        runs.push(agent_watches::measure().await?);
     }
     let json = options.json.unwrap_or_else(|| tools::run_dir().join("scale.json"));
     Ok(std::fs::write(json, serde_json::to_vec_pretty(&runs)?)?)

@@ -9,7 +9,7 @@ use std::{
 use kube::ResourceExt;
 use spokegate_api::{settings::HubSettings, spoke::JOINED_ANNOTATION};
 use spokegate_k8s::ObjectMap;
-use spokegate_services::{ExposedServices, IdentifierTable, PolicyDigests, ServicePolicy};
+use spokegate_services::{ExposedServices, IdentifierTable, PolicyDigests};
 use spokegate_storage::{
     hub_secret::{self, HubSecret, enrolment_name},
     join_bundle,
@@ -148,10 +148,6 @@ impl FleetIndex {
         affected.into_iter().for_each(|name| self.entries.touch(name));
         let before = std::mem::replace(&mut self.exposed, exposed.clone());
         !before.of_resolvers().eq(exposed.of_resolvers())
-    }
-
-    pub fn service_policy(&self, entry: &SpokeEntry) -> ServicePolicy {
-        self.identifiers.service_policy(&entry.name, entry.cluster_set(), &self.exposed)
     }
 
     /// Whether a joined Spoke, an enrolment or a join Secret shows that a fleet CA has existed.

@@ -26,7 +26,7 @@ use spokegate_types::names::{CONTROL_SERVER_NAME, EnrolmentId, Role};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::status::ObservedAgent;
+use super::{agent_config::AgentConfig, status::ObservedAgent};
 use crate::{
     certificates::SigningContext,
     context::Context,
@@ -41,7 +41,7 @@ pub struct ControlClient<'a> {
     pub signing: &'a Arc<SigningContext>,
     pub index: &'a IndexReceiver,
     pub entry: &'a SpokeEntry,
-    pub config: &'a AgentConfigUpdate,
+    pub config: &'a AgentConfig,
 }
 
 impl ControlClient<'_> {
@@ -73,7 +73,7 @@ impl ControlClient<'_> {
             self.enrol(id.clone(), key.clone(), initial_status.agent.clone().sanitized()).await?;
         }
         let certificate = self.sign(&id, &key)?;
-        let status = session.request(Some(&self.update(&initial_status, Some(certificate.clone())))).await?;
+        let status = session.request(Some(self.update(&initial_status, Some(certificate.clone())))).await?;
         let unready = Some("it has only just been given its certificate".into());
         Ok((id, ObservedAgent { unready, ..self.observe(status, &certificate)? }))
     }
@@ -105,8 +105,8 @@ impl ControlClient<'_> {
         let (peer_certificate, signer) = (&session.peer_certificate, self.signing.ca.signer.certificate());
         let is_due = SystemTime::now() >= peer_certificate.renew_at() || !peer_certificate.is_signed_by(signer);
         let renewed = is_due.then(|| self.sign(&enrolment.id, &enrolment.key)).transpose()?;
-        if renewed.is_some() || status.config_digest.as_ref() != Some(&self.config.digest) {
-            status = session.request(Some(&self.update(&status, renewed.clone()))).await?;
+        if renewed.is_some() || status.config_digest.as_ref() != Some(&self.config.summary.digest) {
+            status = session.request(Some(self.update(&status, renewed.clone()))).await?;
         }
         self.observe(status, renewed.as_ref().unwrap_or(&session.peer_certificate))
     }
@@ -117,7 +117,7 @@ impl ControlClient<'_> {
         AgentConfigUpdate {
             version: status.config_version.map(ConfigVersion::next),
             certificate,
-            ..self.config.clone()
+            ..self.config.to_update()
         }
     }
 
@@ -134,16 +134,16 @@ impl ControlClient<'_> {
     }
 
     fn observe(&self, status: AgentStatus, certificate: &IssuedCertificate) -> anyhow::Result<ObservedAgent> {
-        let is_applied = status.config_digest.as_ref() == Some(&self.config.digest);
+        let is_applied = status.config_digest.as_ref() == Some(&self.config.summary.digest);
         ensure!(is_applied, "the agent did not apply its configuration");
         Ok(ObservedAgent {
             version: status.agent_version,
             expiry: certificate.not_after,
             renew_at: certificate.renew_at(),
             issuer: self.signing.ca.signer_id(),
-            trusted_cas: self.config.trust.iter().map(fleet_ca::id).collect(),
+            trusted_cas: self.config.summary.trust.iter().map(fleet_ca::id).collect(),
             skew_seconds: unix_seconds(status.clock) - unix_seconds(SystemTime::now()),
-            problems: status.problems,
+            problems: status.problems.into_iter().chain(self.config.problem.clone()).collect(),
             unready: status.unready,
             agent: status.agent.sanitized(),
         })
@@ -186,8 +186,8 @@ struct Session {
 }
 
 impl Session {
-    async fn request(&mut self, config: Option<&AgentConfigUpdate>) -> anyhow::Result<AgentStatus> {
-        let (method, body) = config.map_or((Method::GET, Vec::new()), |config| (Method::PUT, format::write(config)));
+    async fn request(&mut self, config: Option<AgentConfigUpdate>) -> anyhow::Result<AgentStatus> {
+        let (method, body) = config.map_or((Method::GET, Vec::new()), |config| (Method::PUT, format::write(&config)));
         ensure!(body.len() <= MAX_CONFIG_BYTES, "the agent's configuration exceeds {MAX_CONFIG_BYTES} bytes");
         let request =
             Request::builder().method(method).uri(PATH).header(HOST, CONTROL_SERVER_NAME).body(body.into())?;

@@ -1,5 +1,6 @@
 //! The Spoke controller, which runs one `SpokeReconciler` for each Spoke.
 
+mod agent_config;
 mod control_client;
 pub(crate) mod controller;
 mod join_secret;

@@ -7,9 +7,8 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use spokegate_api::{Address, WrongCluster, format, spoke::READY};
-use spokegate_control::messages::{AgentConfigUpdate, MAX_CONFIG_BYTES};
-use spokegate_services::ServicePolicy;
+use spokegate_api::{Address, WrongCluster, spoke::READY};
+use spokegate_control::messages::AgentConfigUpdate;
 use spokegate_storage::enrolment::Enrolment;
 use spokegate_supervisor::{Backoff, changed, idle, latest, sleep_until};
 use spokegate_tunnel::{Connectivity, Transport};
@@ -17,6 +16,7 @@ use spokegate_types::names::EnrolmentId;
 use tokio::sync::watch;
 
 use super::{
+    agent_config::AgentConfig,
     control_client::ControlClient,
     join_secret,
     schedule::{Schedule, is_up_to_date},
@@ -119,7 +119,6 @@ impl SpokeReconciler {
         let entry = &*input.entry;
         let (is_tunnelled, has_key) = (entry.is_tunnelled(), entry.key.is_some());
         let config = |policy| AgentConfigUpdate::new(&signing.ca, addresses.clone(), is_tunnelled, has_key, policy);
-        // Stands for the real update, which is large, and is built only for a session.
         let summary = config(json!([input.services_digest, input.identifiers]));
         let desired = (summary.digest, signing.ca.signer_id(), entry.tunnel_route());
         let may_defer =
@@ -197,23 +196,15 @@ impl SpokeReconciler {
 
         let (ctx, index) = (self.ctx.clone(), self.sources.index.clone());
         let _permit = idle(if self.failures == 0 { &ctx.sessions } else { &ctx.retry_sessions }.acquire()).await;
-        let policy = index.borrow().as_ref().map(|index| index.service_policy(entry));
-        let (mut update, mut oversize) = (config(json!(policy.unwrap_or_default())), None);
-        // Renewals must continue, so send an empty service policy instead. The margin is for a certificate.
-        if format::write(&update).len() > MAX_CONFIG_BYTES - 8 * 1024 {
-            update = config(json!(ServicePolicy::default()));
-            oversize =
-                Some(format!("nothing is exposed, as the list for this cluster exceeds {MAX_CONFIG_BYTES} bytes"));
-        }
-        let client = ControlClient { ctx: &ctx, signing, index: &index, entry, config: &update };
+        let Some(config) = index.borrow().as_ref().map(|index| AgentConfig::new(index, entry, config)) else { return };
+        let client = ControlClient { ctx: &ctx, signing, index: &index, entry, config: &config };
         let mut outcome = if should_join { Some(client.join().await) } else { None };
         self.join_failure = outcome.as_ref().and_then(|it| it.as_ref().err()).map(|error| format!("{error:#}"));
         if let Some(enrolment) = to_sync.filter(|_| !matches!(outcome, Some(Ok(_)))) {
             outcome = Some(client.sync(enrolment).await.map(|observed| (enrolment.id.clone(), observed)));
         }
         match outcome {
-            Some(Ok((id, mut observed))) => {
-                observed.problems.extend(oversize);
+            Some(Ok((id, observed))) => {
                 let tunnel_shows_health = entry.is_tunnelled() && self.join_failure.is_none();
                 let unready_since = self.unready_since.unwrap_or_else(SystemTime::now);
                 self.unready_since = observed.unready.is_some().then_some(unready_since);

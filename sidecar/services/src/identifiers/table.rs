@@ -100,10 +100,9 @@ impl IdentifierTable {
         self.rows.get(cluster).into_iter().flat_map(|row| row.problems.clone()).chain(conflicts).collect()
     }
 
-    /// The policy for the Spoke's agent. It copies the allowlist, so make it only to send it.
-    pub fn service_policy(&self, cluster: &ClusterName, set: Option<&str>, exposed: &ExposedServices) -> ServicePolicy {
+    /// The policy for the Spoke's agent, without its `services`, which Spokes share.
+    pub fn service_policy(&self, cluster: &ClusterName) -> ServicePolicy {
         let mut policy = ServicePolicy::default();
-        policy.services.extend(exposed.for_cluster_set(set).flat_map(serde_json::to_value));
         for (identifier, claim) in self.claims_of(cluster).filter(|(_, claim)| claim.conflict.is_none()) {
             match (identifier, &claim.purpose) {
                 (Identifier::Host(host), Purpose::ApiServer) => policy.api_server_hosts.push(host.clone()),

@@ -63,8 +63,8 @@ fn identifiers_depend_on_settings_and_resolvers() {
     let hosts =
         [cluster.service_proxy_host(), cluster.resolver_host("apps", "all"), cluster.resolver_host("apps", "in")];
     assert_eq!(table.identifiers(cluster), hosts.into_iter().map(Identifier::Host).collect());
-    let service_policy = table.service_policy(cluster, Some("prod"), &exposed);
-    let exposed: Vec<_> = service_policy.services.iter().map(|entry| &entry["service"]).collect();
+    let service_policy = table.service_policy(cluster);
+    let exposed: Vec<_> = exposed.for_cluster_set(Some("prod")).map(|entry| &entry.service).collect();
     assert_eq!(exposed, ["listed", "all", "in"]);
     assert_eq!((service_policy.api_server_hosts.len(), service_policy.service_hosts.len()), (0, 2));
 }
@@ -102,7 +102,7 @@ fn of_two_claims_the_later_is_reported_and_left_out() {
         assert!(table.problems(&name("old")).is_empty());
         assert!(table.problems(&name("new"))[0].contains("Spoke old holds"), "{second}");
         assert_eq!(table.identifiers(&name("new")).iter().count(), 3);
-        assert!(table.service_policy(&name("new"), None, &Default::default()).extra_identifiers.is_empty());
+        assert!(table.service_policy(&name("new")).extra_identifiers.is_empty());
     }
 }
 

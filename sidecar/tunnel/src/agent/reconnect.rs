@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use rustls::ClientConfig;
 use spokegate_api::Address;
-use spokegate_supervisor::{Backoff, changed, first_success};
+use spokegate_supervisor::{Backoff, changed, first_success, idle};
 use tokio::time::Instant;
 
 use super::{
@@ -14,7 +14,6 @@ use super::{
 
 /// With jitter a delay is at most twice this, so agents are back within 5 s of a hub's return.
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
-/// After a long outage a whole fleet dials at once. Its spare tunnels can wait until all have a first.
 const MAX_SPARE_BACKOFF: Duration = Duration::from_secs(20);
 /// A tunnel that ends sooner does not reset the backoff, or a flapping hub would be hammered.
 const MIN_STABLE_UPTIME: Duration = Duration::from_secs(2);
@@ -51,6 +50,9 @@ pub(super) async fn run(shared: Arc<Shared>, slot: usize) {
                 backoff.wait().await;
             }
             loop {
+                if slot > 0 && current.is_some() {
+                    wait_for_first_tunnel(&shared).await;
+                }
                 match dial(&shared, &tls, &addresses, slot).await {
                     Ok(new) => break drop(current.replace(new).inspect(|old| old.tunnel.retire())),
                     Err(errors) => {
@@ -68,6 +70,15 @@ pub(super) async fn run(shared: Arc<Shared>, slot: usize) {
             () = changed(&mut address_input) => {}
         }
         backoff.reset();
+    }
+}
+
+/// After an outage a whole fleet dials at once. Its spare tunnels wait until all have had time for a first.
+async fn wait_for_first_tunnel(shared: &Shared) {
+    let (start, mut status) = (Instant::now(), shared.status.subscribe());
+    let _ = idle(status.wait_for(Result::is_ok)).await;
+    if start.elapsed() >= MAX_BACKOFF {
+        Backoff::new(MAX_SPARE_BACKOFF, MAX_SPARE_BACKOFF).wait().await;
     }
 }
 

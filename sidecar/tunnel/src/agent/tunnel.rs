@@ -39,7 +39,10 @@ const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 /// Bounded, because the tunnel may have been retired when its hub lost trust.
 const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
-type Connection = h2::server::Connection<tokio_rustls::client::TlsStream<IdleTimeout<Box<dyn Io>>>, Bytes>;
+struct Connection {
+    http2: h2::server::Connection<tokio_rustls::client::TlsStream<IdleTimeout<Box<dyn Io>>>, Bytes>,
+    traffic: Arc<net::Traffic>,
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Tunnel {
@@ -126,13 +129,14 @@ impl Tunnel {
         revoked: impl Future<Output = ()>,
     ) {
         let _open = GaugeGuard::new(&shared.tunnels);
-        let (pings, shared_ref) = (connection.ping_pong(), &shared);
+        let (keep_alive, shared_ref) =
+            (net::keep_alive(connection.http2.ping_pong(), connection.traffic.clone()), &shared);
         let is_closed = || self.retired_at.get().is_some_and(|at| at.elapsed() > GRACE_PERIOD);
         // It owns the connection, whose end then ends the session too.
         let drive = async {
             let accept = async move {
                 loop {
-                    match connection.accept().await {
+                    match connection.http2.accept().await {
                         Some(Ok((_, mut respond))) if is_closed() => respond.send_reset(h2::Reason::REFUSED_STREAM),
                         Some(Ok((request, respond))) => {
                             shared_ref.tasks.spawn_isolated(serve(shared_ref.clone(), request, respond))
@@ -146,7 +150,7 @@ impl Tunnel {
                 reason = accept => if !self.retired.is_cancelled() {
                     shared.record_error(format!("lost a tunnel to the hub at {hub}: {reason}"));
                 },
-                () = net::keep_alive(pings) => {}
+                () = keep_alive => {}
                 () = revoked => tracing::info!(%hub, "closed a tunnel that was opened under a revoked CA or enrolment"),
             }
         };
@@ -209,17 +213,19 @@ async fn handshake(
 ) -> Result<(Box<Connection>, Session), OpenError> {
     let io = shared.config.proxy.connect(hub).await.map_err(|e| OpenError::Unreachable(hub.clone(), e.to_string()))?;
     let name = hub.server_name().map_err(|e| OpenError::Unreachable(hub.clone(), e.to_string()))?;
-    let start = Instant::now();
-    let tls = protocol::connector(tls, TUNNEL_ALPN).connect(name, IdleTimeout::new(io, Bytes::new())).await;
+    let io = IdleTimeout::new(io, Bytes::new());
+    let (start, traffic) = (Instant::now(), io.traffic.clone());
+    let tls = protocol::connector(tls, TUNNEL_ALPN).connect(name, io).await;
     let (mut tls, round_trip) = (tls.map_err(|e| handshake_error(hub, &e))?, start.elapsed());
     if tls.get_ref().1.alpn_protocol() == Some(HELLO_ALPN) {
         let hello = shared.config.hello.borrow().clone();
         hello.write(&mut tls).await.map_err(|e| handshake_error(hub, &e))?;
     }
     let broken = |e: h2::Error| handshake_error(hub, &e.into_io().unwrap_or_else(closed));
-    let mut connection = Box::new(net::http2_server(round_trip).handshake(tls).await.map_err(broken)?);
+    let http2 = net::http2_server(round_trip).handshake(tls).await.map_err(broken)?;
+    let mut connection = Box::new(Connection { http2, traffic });
     let (request, mut respond) =
-        connection.accept().await.ok_or_else(|| handshake_error(hub, &closed()))?.map_err(broken)?;
+        connection.http2.accept().await.ok_or_else(|| handshake_error(hub, &closed()))?.map_err(broken)?;
     if let Some(reason) = protocol::reason(request.headers()) {
         return Err(OpenError::Refused(hub.clone(), reason));
     }

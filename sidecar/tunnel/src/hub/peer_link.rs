@@ -105,7 +105,7 @@ async fn connect_and_sync(
     address: &Address,
 ) -> io::Result<(u64, SendRequest<Bytes>, TunnelsByCluster, MessageStream)> {
     let tcp = IdleTimeout::new(net::connect(address).await?, Bytes::new());
-    let start = Instant::now();
+    let (start, traffic) = (Instant::now(), tcp.traffic.clone());
     let stream = protocol::connector(&tls.peer_client, &[PEER_ALPN]).connect(address.server_name()?, tcp).await?;
     let (mut sender, mut connection) =
         net::http2_client(start.elapsed()).handshake(stream).await.map_err(io::Error::other)?;
@@ -114,7 +114,7 @@ async fn connect_and_sync(
     shared.tasks.spawn_isolated(async {
         tokio::select! {
             _ = connection => {}
-            () = net::keep_alive(pings) => {}
+            () = net::keep_alive(pings, traffic) => {}
         }
     });
     let request =
