@@ -37,7 +37,7 @@ const ROUTE: &str = "(route)";
 const ALPN: &str = "(alpn)";
 
 pub(crate) fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, max_global_rejects: 50_000, ..Config::default() }
+    Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, max_global_rejects: 8_000, ..Config::default() }
 }
 
 /// A refused case does not count towards a property's `cases`, so the test fails if too few are accepted.
