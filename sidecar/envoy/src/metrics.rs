@@ -81,6 +81,10 @@ pub(crate) fn rename(exported: &str) -> String {
     for Family { name, kind, help, exported_as, .. } in FAMILIES {
         let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
         let mut totals = BTreeMap::<String, u64>::new();
+        // Envoy creates a cluster's statistics at its first request.
+        if exported_as.starts_with("envoy_cluster_") {
+            totals.insert(String::new(), 0);
+        }
         for (suffix, labels, value) in exported.lines().filter_map(|line| parse_sample(line.strip_prefix(exported_as)?))
         {
             let rename_label = |label: &str| {

@@ -21,6 +21,7 @@ fn envoy_statistics_are_renamed_and_unlisted_labels_dropped() {
     let expected = [
         "spokegate_requests_total{code_class=\"2\"} 7",
         "spokegate_request_duration_milliseconds_bucket{le=\"0.5\"} 3",
+        "spokegate_reviews_total 0",
         "spokegate_filter_failures_total 3",
         "spokegate_envoy_heap_bytes 9",
     ];
