@@ -65,7 +65,7 @@ test-anp: build ## The konnectivity transport over the programs in ANP_BIN_DIR
 bench: programs ## Measure the gateway; BENCH=--help lists the options
 	@"$(OUT)/spokegate-bench" $(BENCH)
 
-scale: wasm ## Put 500 and then 5,000 clusters on one hub replica; SCALE=--help lists the options
+scale: wasm ## Measure the hub with thousands of clusters; SCALE=--help lists the options
 	$(CARGO) build --locked --profile $(PROFILE) --package spokegate --package spokegate-sidecar --package spokegate-scale
 	@"$(OUT)/spokegate-scale" $(SCALE)
 
