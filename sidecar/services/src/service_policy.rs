@@ -23,10 +23,6 @@ impl ExposedServices {
             entry.cluster_set.as_deref().is_none_or(|set| set == GLOBAL_SET || Some(set) == cluster_set)
         })
     }
-
-    pub fn of_resolvers(&self) -> impl Iterator<Item = &ExposedService> {
-        self.services.iter().filter(|entry| entry.cluster_set.is_some())
-    }
 }
 
 /// Stands for the entries of each cluster set, so that no Spoke needs a copy of them to detect a change.

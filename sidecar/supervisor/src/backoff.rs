@@ -19,12 +19,6 @@ impl Backoff {
         Self { builder, delays: builder.build() }
     }
 
-    /// Multiplies by `factor` instead of two.
-    pub fn with_factor(self, factor: f32) -> Self {
-        let builder = self.builder.with_factor(factor);
-        Self { builder, delays: builder.build() }
-    }
-
     /// Retries quickly after a conflict, and recovers within seconds of an outage.
     pub fn for_api_server() -> Self {
         Self::new(Duration::from_millis(200), Duration::from_secs(4))

@@ -25,6 +25,9 @@ use super::{
     summary::Summary,
 };
 
+/// A resolver may affect the whole fleet. That is done in batches, so that a suspension need not wait for it.
+const OUTDATED_BATCH: usize = 100;
+
 /// `None` until Spokes, Secrets and the allowlist have been listed.
 pub type IndexReceiver = watch::Receiver<Option<FleetIndex>>;
 
@@ -38,6 +41,8 @@ pub struct FleetIndex {
     pub summary: Summary,
     pub exposed: Arc<ExposedServices>,
     pub policy_digests: PolicyDigests,
+    /// The entries whose exposed Services have changed, and whose identifiers have yet to follow.
+    outdated: BTreeSet<ClusterName>,
     key_owners: KeyOwners,
     /// The names of all enrolment and join Secrets.
     managed_secrets: BTreeSet<String>,
@@ -70,8 +75,10 @@ impl FleetIndex {
         changed_secrets.into_iter().for_each(|name| self.update_secret(name, spokes, secrets));
         self.update_entries(&names, spokes, secrets);
 
-        if self.set_exposed(exposed) {
-            names.extend(self.entries.keys().cloned());
+        self.set_exposed(exposed);
+        for name in std::iter::from_fn(|| self.outdated.pop_first()).take(OUTDATED_BATCH).collect::<Vec<_>>() {
+            self.entries.touch(name.clone());
+            names.insert(name);
         }
         let claims = names.iter().map(|name| (name, self.entries.get(name).map(|entry| entry.identifiers())));
         for name in self.identifiers.update(settings, exposed, claims) {
@@ -136,18 +143,20 @@ impl FleetIndex {
         self.entries.set(name, entry);
     }
 
-    /// Marks the entries whose Services have changed. Returns whether resolvers have, which determine identifiers.
-    fn set_exposed(&mut self, exposed: &Arc<ExposedServices>) -> bool {
+    fn set_exposed(&mut self, exposed: &Arc<ExposedServices>) {
         if Arc::ptr_eq(&self.exposed, exposed) {
-            return false;
+            return;
         }
+        self.exposed = exposed.clone();
         let before = std::mem::replace(&mut self.policy_digests, PolicyDigests::new(exposed));
         let differs =
             |entry: &SpokeEntry| before.get(entry.cluster_set()) != self.policy_digests.get(entry.cluster_set());
-        let affected: Vec<_> = self.entries.values().filter(|it| differs(it)).map(|it| it.name.clone()).collect();
-        affected.into_iter().for_each(|name| self.entries.touch(name));
-        let before = std::mem::replace(&mut self.exposed, exposed.clone());
-        !before.of_resolvers().eq(exposed.of_resolvers())
+        self.outdated.extend(self.entries.values().filter(|it| differs(it)).map(|it| it.name.clone()));
+    }
+
+    /// Whether `update` has more to do, even with no new change.
+    pub fn has_outdated_entries(&self) -> bool {
+        !self.outdated.is_empty()
     }
 
     /// Whether a joined Spoke, an enrolment or a join Secret shows that a fleet CA has existed.

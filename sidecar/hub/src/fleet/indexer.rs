@@ -30,7 +30,9 @@ impl Indexer {
         loop {
             self.update_index();
             self.publish_derived(&mut cursor);
+            let has_work = self.index.borrow().as_ref().is_some_and(FleetIndex::has_outdated_entries);
             tokio::select! {
+                () = tokio::task::yield_now(), if has_work => {}
                 () = changed(&mut self.spokes) => {}
                 () = changed(&mut self.secrets) => {}
                 () = changed(&mut self.exposed) => {}

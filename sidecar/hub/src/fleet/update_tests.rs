@@ -83,7 +83,10 @@ fn a_change_reaches_only_the_entries_that_depend_on_it() {
     hub.exposed = Arc::new(ExposedServices { services: vec![entry(json!("prod"))] });
     assert_eq!(hub.update(), ["c9"]);
     hub.exposed = Arc::new(ExposedServices { services: vec![entry(Value::Null), entry(json!("prod"))] });
-    assert_eq!(hub.update().len(), 199);
+    assert_eq!(hub.update().len(), 100);
+    hub.set_spoke("c99", "test", Some(json!({"suspended": true})));
+    assert_eq!(hub.update().len(), 99);
+    assert!(hub.index.entries["c99"].tunnel_route().suspended && !hub.index.has_outdated_entries());
     assert!(hub.update().is_empty());
 }
 

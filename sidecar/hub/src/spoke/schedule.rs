@@ -33,7 +33,8 @@ pub struct Schedule {
     pub next_session: Option<SystemTime>,
     /// A new leader finds most agents up to date, and defers their first session until this time.
     deferred_until: SystemTime,
-    resync: Backoff,
+    /// The interval before the last resync, without its jitter.
+    resync_interval: Duration,
     retries: Backoff,
 }
 
@@ -46,7 +47,7 @@ impl Schedule {
             tunnel_changes: RateLimiter::new(TUNNEL_CHANGE_BURST, TUNNEL_CHANGE_INTERVAL),
             next_session: None,
             deferred_until: SystemTime::now() + spread_delay(fleet_size, rand::random()),
-            resync: Backoff::new(2 * SECOND, MAX_RESYNC_INTERVAL).with_factor(8.0),
+            resync_interval: Duration::ZERO,
             retries: Backoff::new(SECOND / 4, PROBE_INTERVAL / 2),
         }
     }
@@ -66,7 +67,7 @@ impl Schedule {
         (self.desired, self.connectivity) = (Some(desired), connectivity);
         if let Some(due) = due {
             self.next_session = Some(self.next_session.map_or(due, |planned| planned.min(due)));
-            self.resync.reset();
+            self.resync_interval = Duration::ZERO;
             self.retries.reset();
         }
     }
@@ -84,7 +85,8 @@ impl Schedule {
         } else {
             self.retries.reset();
             if tunnel_shows_health {
-                self.resync.next_deadline().max(now + spread_delay(fleet_size, rand::random()))
+                self.resync_interval = next_resync_interval(self.resync_interval, fleet_size);
+                now + self.resync_interval.mul_f64(1.0 + rand::random::<f64>())
             } else {
                 now + PROBE_INTERVAL
             }
@@ -95,6 +97,10 @@ impl Schedule {
     pub fn on_failure(&mut self) {
         self.next_session = Some(self.retries.next_deadline());
     }
+}
+
+fn next_resync_interval(last: Duration, fleet_size: usize) -> Duration {
+    (last * 8).clamp(2 * SECOND, MAX_RESYNC_INTERVAL).max(spread_delay(fleet_size, 0.0))
 }
 
 /// The delay of a non-urgent session, for a `jitter` from 0 to 1. A whole fleet's sessions at once would delay user
@@ -123,6 +129,15 @@ mod tests {
     fn sessions_are_spread_in_proportion_to_fleet_size() {
         assert_eq!([0.0, 1.0].map(|jitter| spread_delay(5_000, jitter).as_secs()), [50, 100]);
         assert!(spread_delay(50, 1.0) <= Duration::from_secs(1));
+    }
+
+    #[test]
+    fn resync_intervals_grow_from_the_first_one_that_the_fleet_size_allows() {
+        let intervals = |fleet_size| {
+            let next = |last: &Duration| Some(next_resync_interval(*last, fleet_size));
+            std::iter::successors(next(&Duration::ZERO), next).take(4).map(|it| it.as_secs()).collect::<Vec<_>>()
+        };
+        assert_eq!([10, 6_000, 100_000].map(intervals), [[2, 16, 128, 600], [60, 480, 600, 600], [1000; 4]]);
     }
 
     #[test]

@@ -62,7 +62,7 @@ impl Shared {
             Err(DialError::Busy) => "busy",
             Err(DialError::Timeout) => "timeout",
             Err(
-                DialError::Rejected(_) | DialError::Tunnel(_) | DialError::Direct(..) | DialError::Konnectivity(..),
+                DialError::Rejected(_) | DialError::Tunnel(_) | DialError::Direct(..) | DialError::Konnectivity { .. },
             ) => "failed",
         };
         self.metrics.dials.get_or_create(&[("transport", transport_label), ("outcome", label)]).inc();
@@ -98,12 +98,17 @@ impl Shared {
             }
             (Transport::Konnectivity(proxy), DialScope::AnyTransport, _) => {
                 *transport_label = "konnectivity";
-                let failed = |error: &dyn Display| DialError::Konnectivity(proxy.address.clone(), error.to_string());
+                let failed = |error: &dyn Display, cause| DialError::Konnectivity {
+                    server: proxy.address.clone(),
+                    error: error.to_string(),
+                    cause,
+                };
                 let destination = match target {
                     DialTarget::Raw(address) => address.clone(),
-                    _ => Address::new(cluster.service_proxy_host(), AGENT_PORT).map_err(|error| failed(&error))?,
+                    _ => Address::new(cluster.service_proxy_host(), AGENT_PORT)
+                        .map_err(|error| failed(&error, "it has no valid host name"))?,
                 };
-                konnectivity::dial(&proxy, &destination).await.map_err(|error| failed(&error))?
+                konnectivity::dial(&proxy, &destination).await.map_err(|error| failed(&error, error.cause()))?
             }
             _ => {
                 *transport_label = "builtin";

@@ -34,8 +34,8 @@ pub enum DialError {
     Tunnel(String),
     #[error("cannot reach the agent at {0}: {1}")]
     Direct(Address, io::Error),
-    #[error("the konnectivity server {0}: {1}")]
-    Konnectivity(Address, String),
+    #[error("the konnectivity server {server}: {error}")]
+    Konnectivity { server: Address, error: String, cause: &'static str },
 }
 
 impl DialError {
@@ -44,7 +44,7 @@ impl DialError {
         let cause = match self {
             Self::Busy | Self::Timeout | Self::Rejected(_) | Self::Tunnel(_) => self.to_string(),
             Self::Direct(_, error) => format!("the hub cannot connect to its agent: {error}"),
-            Self::Konnectivity(_, error) => format!("the dial through its konnectivity server failed: {error}"),
+            Self::Konnectivity { cause, .. } => (*cause).into(),
             Self::Unknown | Self::Suspended | Self::NotEnrolled | Self::NoTransport => return None,
             Self::Offline | Self::NotServing(_) => return None,
         };

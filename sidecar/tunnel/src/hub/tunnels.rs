@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
+use futures::{StreamExt, stream::FuturesUnordered};
 use h2::client::SendRequest;
 use rustls::pki_types::CertificateDer;
 use spokegate_supervisor::{GaugeGuard, changed, wait_for_some};
@@ -65,12 +66,13 @@ async fn handle_connection(shared: Arc<Shared>, (tcp, from, handshake_permit): A
     // Without the session and its sender, the connection closes when its last stream does.
     let session = async {
         tunnel.run_session(&shared, sender, permit.revoked.clone()).await;
-        std::future::pending().await
+        std::future::pending::<()>().await
     };
+    // This gives them a waker of their own, so that traffic on the connection does not poll them.
+    let mut until_revoked = FuturesUnordered::from_iter([permit.revoked.run_until_cancelled(session)]);
     let reason = tokio::select! {
         result = connection => result.map_or_else(|e| e.to_string(), |()| "it was closed".into()),
-        () = permit.revoked.cancelled() => "the Spoke no longer admits it".into(),
-        () = session => return,
+        _ = until_revoked.next() => "the Spoke no longer admits it".into(),
     };
     tracing::info!(%cluster, %from, why = reason, "a tunnel is down");
 }

@@ -51,6 +51,21 @@ pub(crate) enum ClientError {
     DialClosed(Address),
 }
 
+impl ClientError {
+    /// For callers, so it names no host.
+    pub(crate) fn cause(&self) -> &'static str {
+        match self {
+            Self::Tcp(_) => "the hub cannot connect to its konnectivity server",
+            Self::ServerName(_) | Self::Tls(_) => "the TLS handshake with its konnectivity server failed",
+            Self::NoAgent(..) => "its konnectivity server has no agent for it",
+            Self::DialFailed(..) | Self::DialClosed(_) => "its konnectivity server cannot dial it",
+            Self::HttpConnect(..) | Self::Http2(_) | Self::Origin(_) | Self::Grpc(_) => {
+                "its konnectivity server refused the dial"
+            }
+        }
+    }
+}
+
 pub(crate) async fn dial(proxy: &KonnectivityProxy, destination: &Address) -> Result<ByteStream, ClientError> {
     let name = proxy.server_name.as_deref().unwrap_or(proxy.address.host());
     let name = ServerName::try_from(name.to_owned()).map_err(|_| ClientError::ServerName(name.into()))?;
