@@ -1,6 +1,6 @@
 //! What happens to one cluster, or to one of its objects, reaches no other, and its callers are told the cause.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
@@ -128,6 +128,18 @@ async fn an_unreadable_spoke_or_enrolment_keeps_its_last_good_state_and_can_stil
     fleet.hub_api.kubectl().run(["patch", "crd", "spokes.spokegate.io", "--type=json", "--patch", patch]).await?;
     eventually("the API server takes the value", || set_spec(&fleet, "cluster1", json!({"transport": "mesh"}))).await?;
     assert!(fleet.wait_for_reason("cluster1", "Ready", "Invalid").await?.contains("cannot read spec.transport"));
+    fleet.hub_api.event_about("default", "Invalid", "cannot read spec.transport").await?;
+    let writes = || {
+        let is_write = |event: &&Value| event["objectRef"]["subresource"] == "status" && event["verb"] == "patch";
+        fleet.hub_api.audit_events().iter().filter(is_write).count()
+    };
+    eventually("the hub stops writing the status", || async {
+        let before = writes();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        ensure!(before > 0 && writes() == before);
+        Ok(())
+    })
+    .await?;
     assert_open(&fleet, &mut watch, "unreadable").await?;
     alice.get("/cluster1/version").send().await?.ok()?;
 

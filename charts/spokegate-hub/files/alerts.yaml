@@ -24,6 +24,13 @@ groups:
         annotations:
           summary: No hub replica holds the Lease.
           description: No cluster can join or renew. Check that the hub reaches its API server.
+      - alert: SpokegateWatchFailing
+        expr: spokegate_watches_failing > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A hub replica cannot list or watch some objects, and may miss suspensions and revocations.
+          description: "The log of the container sidecar of {{ $labels.instance }} names them. Check the hub's RBAC."
       - alert: SpokegateClustersNotReady
         expr: max(spokegate_spokes{state="unready"}) > 0
         for: 15m

@@ -262,3 +262,6 @@ pub(crate) struct ServicePolicyError(serde_json::Error);
 pub(crate) fn service_policy(config: &AgentConfigUpdate) -> Result<ServicePolicy, ServicePolicyError> {
     serde::Deserialize::deserialize(&config.service_policy).map_err(ServicePolicyError)
 }
+
+#[cfg(test)]
+mod tests;

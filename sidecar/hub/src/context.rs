@@ -5,10 +5,11 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use kube::{
-    Api, ResourceExt,
-    api::{DeleteParams, PostParams, Preconditions},
+    Api, Resource, ResourceExt,
+    api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
     runtime::events::EventType,
 };
+use serde::Deserialize;
 use spokegate_api::{Address, settings::HubSettings, spoke::Spoke};
 use spokegate_k8s::{Event, EventRecorder, PodContext, Reflector};
 use spokegate_storage::hub_secret::HubSecret;
@@ -23,13 +24,22 @@ const CONCURRENT_WRITES: usize = 16;
 /// Each control session costs the memory and CPU of a TLS handshake.
 const CONCURRENT_SESSIONS: usize = 128;
 
+/// What the hub reads of the response to its own request, which must decode whatever values the Spoke has.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = Spoke)]
+pub struct SpokeWithoutSpec {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub status: serde_json::Value,
+}
+
 pub struct Context {
     pub pod: PodContext,
     pub settings: Arc<HubSettings>,
     pub tunnel: HubTransport,
     pub metrics: Metrics,
     pub secrets: Api<Secret>,
-    pub spokes: Api<Spoke>,
+    pub spokes: Api<SpokeWithoutSpec>,
     pub sessions: Semaphore,
     /// A separate limit for agents whose last session failed, so that they cannot delay healthy ones.
     pub retry_sessions: Semaphore,

@@ -16,6 +16,7 @@ pub struct Metrics {
     pub leader: Gauge,
     pub ca_unusable: Gauge,
     pub rotating: Gauge,
+    pub failing_watches: Gauge,
     pub errors: Counter,
     pub control_sessions: Counter,
     spokes: Family<Label, Gauge>,
@@ -31,6 +32,8 @@ impl Metrics {
         registry.register("fleet_ca_rotating", "1 while the fleet CA rotates", it.rotating.clone());
         registry.register("spoke_reconcile_errors", "Writes for Spokes or the fleet CA that failed", it.errors.clone());
         registry.register("control_sessions", "Control connections that the hub started", it.control_sessions.clone());
+        let help = "Watches of the API server that fail, or wait for a list";
+        registry.register("watches_failing", help, it.failing_watches.clone());
         registry.register("spokes", "Spokes, by state", it.spokes.clone());
         registry.register("fleet_certificates_issued", "Certificates that this replica signed", it.issued.clone());
         it

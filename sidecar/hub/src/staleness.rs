@@ -1,17 +1,18 @@
-//! Takes a replica out of service while it has lost the API server and another replica may not have.
+//! Takes a replica out of service while it has lost the API server, or a watch, and another replica may not have.
 //!
 //! Such a replica would miss suspensions and revocations. When every replica has lost it, they all serve on.
 
 use std::{collections::BTreeSet, time::Duration};
 
+use prometheus_client::metrics::gauge::Gauge;
 use spokegate_api::Address;
 use spokegate_k8s::ApiContact;
 use spokegate_supervisor::{Readiness, publish, sleep, spawn};
 use spokegate_tunnel::{HubTransport, PeerContact};
 use tokio::{sync::watch, time::Instant};
 
-/// Long enough for a slow probe, or for a relist after a short fault. A check takes up to 3 s more.
-const MAX_STALENESS: Duration = Duration::from_secs(15);
+/// A check takes up to 3 s more.
+const MAX_STALENESS: Duration = ApiContact::MAX_STALENESS;
 /// A replica has lost contact once it has missed two probes. Replicas that lose it together differ by less than this.
 const LOST_AFTER: Duration = Duration::from_secs(5);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -20,11 +21,12 @@ const REASON: &str = "this hub replica has lost contact with the hub's API serve
 
 type Answers = [(Option<Address>, PeerContact)];
 
-pub fn readiness(contact: ApiContact, tunnel: HubTransport) -> Readiness {
+pub fn readiness(contact: ApiContact, tunnel: HubTransport, failing_watches: Gauge) -> Readiness {
     let (sender, receiver) = watch::channel(Ok(()));
     spawn("staleness check", async move {
         let mut check = Check::new(Instant::now());
         loop {
+            failing_watches.set(contact.failing_watches() as i64);
             tunnel.report_api_contact(contact.current_at());
             let is_lost = contact.current_at().elapsed() >= LOST_AFTER;
             let answers = if is_lost { tunnel.ask_peers_for_api_contact().await } else { Vec::new() };

@@ -95,7 +95,7 @@ fn watch_kind<K: KeyValueObject>(
         let namespace = non_empty(&source.namespace).filter(|namespace| *namespace != pod.namespace);
         let api = kube::Api::namespaced(pod.client.clone(), namespace.as_ref().unwrap_or(&pod.namespace));
         let id = SourceId { kind, namespace, name: source.name.clone(), key: non_empty(&source.key) };
-        (Some(id), reflect(WatchSpec::named(api, &source.name)))
+        (Some(id), reflect(WatchSpec::named(api, &source.name).optional()))
     });
     let by_label = selector.map(|labels| (None, reflect(WatchSpec::labelled(pod.api(), labels))));
     by_name.chain(by_label).collect()

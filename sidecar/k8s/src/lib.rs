@@ -9,6 +9,8 @@ mod events;
 pub mod leader_election;
 mod leadership;
 mod managed_object;
+#[cfg(test)]
+mod mock_api;
 mod pod_context;
 mod reflector;
 mod resync;

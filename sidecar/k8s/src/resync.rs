@@ -1,113 +1,146 @@
-//! Brings every reflector of the process up to date, when their watches can no longer be trusted.
+//! Tracks whether each reflector of the process is up to date, and has them all reconnect or list again.
 //!
 //! A watch on a dead connection reports nothing, and a resumed one does not say when it has caught up. Only a new list
-//! proves that a cache is current. The state is global, so that no reflector can be left out.
+//! proves that a cache is current.
 
 use std::{
     collections::HashMap,
-    fmt::Debug,
     sync::{
-        Arc, LazyLock,
+        LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use futures::{Stream, StreamExt, stream};
-use kube::{
-    Api, Resource,
-    runtime::watcher::{self, Event},
-};
-use serde::de::DeserializeOwned;
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep},
 };
 
 use crate::connection_pool;
 
-/// The API server ends each watch after this long, and `kube` drops one that stays silent 5 s longer. So this bounds
-/// how long a single dead connection goes unnoticed. The next watch resumes without a list.
-const WATCH_SECONDS: u32 = 30;
-/// A list whose body stalls has no other timeout.
-const RELIST_TIMEOUT: Duration = Duration::from_secs(120);
 /// The time in which a change to a cache takes effect, in the fleet index and in Envoy.
 const PROPAGATION_DELAY: Duration = Duration::from_secs(2);
+/// Longer than it takes to renew a watch.
+const FAILING_AFTER: Duration = Duration::from_secs(5);
 
-/// Each relist has the next number.
-static ROUND: LazyLock<watch::Sender<u64>> = LazyLock::new(watch::Sender::default);
-/// For each reflector, the last round in which it completed a list.
-static LISTED: LazyLock<watch::Sender<HashMap<u64, Option<u64>>>> = LazyLock::new(watch::Sender::default);
+/// Global, so that no reflector can be left out.
+pub(crate) static RESYNC: LazyLock<Resync> = LazyLock::new(Resync::default);
 
-/// Returns once every reflector has completed a list that began after this call, and the result has taken effect.
-pub(crate) async fn relist() {
-    loop {
+#[derive(Default)]
+pub(crate) struct Resync {
+    /// Each relist has the next number.
+    round: watch::Sender<u64>,
+    reconnect: watch::Sender<()>,
+    reflectors: watch::Sender<HashMap<u64, Progress>>,
+    next_id: AtomicU64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Health {
+    Current,
+    /// It has had no working watch since this time.
+    Interrupted(Instant),
+    /// The API server refuses an optional reflector, which must not hold up the others.
+    Refused,
+}
+
+struct Progress {
+    /// The last round in which it completed a list.
+    listed: Option<u64>,
+    health: Health,
+}
+
+impl Progress {
+    fn interrupted_at(&self) -> Option<Instant> {
+        if let Health::Interrupted(since) = self.health { Some(since) } else { None }
+    }
+}
+
+impl Resync {
+    /// Resumes every watch on a new connection, without a list.
+    pub fn reconnect(&self) {
         connection_pool::reset();
-        ROUND.send_modify(|round| *round += 1);
-        if timeout(RELIST_TIMEOUT, listed()).await.is_ok() {
-            return sleep(PROPAGATION_DELAY).await;
-        }
+        self.reconnect.send_replace(());
     }
-}
 
-/// Returns once every reflector has completed the list that was last asked of it.
-pub(crate) async fn listed() {
-    let round = Some(*ROUND.borrow());
-    let _ = LISTED.subscribe().wait_for(|listed| listed.values().all(|last| *last >= round)).await;
-}
+    /// Returns once every reflector has completed a list that began after this call, and the result has taken effect.
+    pub async fn relist(&self) {
+        connection_pool::reset();
+        self.round.send_modify(|round| *round += 1);
+        self.listed().await;
+        sleep(PROPAGATION_DELAY).await;
+    }
 
-/// Returns when the next relist starts.
-pub(crate) fn requested() -> impl Future<Output = ()> {
-    let mut round = ROUND.subscribe();
-    async move { _ = round.changed().await }
-}
+    /// Returns once every reflector has completed the list that was last asked of it.
+    pub async fn listed(&self) {
+        let round = Some(*self.round.borrow());
+        let _ = self.reflectors.subscribe().wait_for(|all| all.values().all(|it| it.listed >= round)).await;
+    }
 
-/// `kube`'s watcher, which starts again at each relist.
-pub(crate) fn watcher<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Result<Event<K>>> + Send
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let (registration, config) = (Arc::new(Registration::new()), config.timeout(WATCH_SECONDS));
-    let start = move || {
-        // In this order, or a relist between the two would be missed.
-        let (next_relist, round) = (requested(), *ROUND.borrow());
-        let registration = registration.clone();
-        let record = move |event: &watcher::Result<Event<K>>| {
-            if ends_list(event) {
-                registration.set_listed(round);
-            }
+    /// Since when some reflector has had no working watch.
+    pub fn interrupted_at(&self) -> Option<Instant> {
+        self.reflectors.borrow().values().filter_map(Progress::interrupted_at).min()
+    }
+
+    /// How many reflectors have no working watch, or have yet to complete a list.
+    pub fn failing(&self) -> usize {
+        let round = Some(*self.round.borrow());
+        let is_failing = |it: &&Progress| {
+            it.listed < round
+                || it.health == Health::Refused
+                || it.interrupted_at().is_some_and(|since| since.elapsed() >= FAILING_AFTER)
         };
-        watcher::watcher(api.clone(), config.clone()).inspect(record).take_until(next_relist)
-    };
-    stream::repeat_with(start).flatten()
-}
+        self.reflectors.borrow().values().filter(is_failing).count()
+    }
 
-/// A list that is refused for good, such as that of a forbidden CA source, must not hold up the others.
-fn ends_list<K>(event: &watcher::Result<Event<K>>) -> bool {
-    match event {
-        Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) => matches!(status.code, 400 | 403 | 404),
-        Ok(Event::InitDone) => true,
-        _ => false,
+    pub fn register(&'static self) -> Registration {
+        let id = self.next_id.fetch_add(1, Relaxed);
+        let progress = Progress { listed: None, health: Health::Interrupted(Instant::now()) };
+        self.reflectors.send_modify(|all| _ = all.insert(id, progress));
+        Registration { resync: self, id }
     }
 }
 
-struct Registration(u64);
+/// One reflector's entry, which is removed on drop.
+pub(crate) struct Registration {
+    resync: &'static Resync,
+    id: u64,
+}
 
 impl Registration {
-    fn new() -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = NEXT_ID.fetch_add(1, Relaxed);
-        LISTED.send_modify(|listed| _ = listed.insert(id, None));
-        Self(id)
+    pub fn rounds(&self) -> watch::Receiver<u64> {
+        self.resync.round.subscribe()
     }
 
-    fn set_listed(&self, round: u64) {
-        LISTED.send_modify(|listed| _ = listed.insert(self.0, Some(round)));
+    pub fn reconnects(&self) -> watch::Receiver<()> {
+        self.resync.reconnect.subscribe()
+    }
+
+    pub fn set_listed(&self, round: u64) {
+        self.update(|it| it.listed = Some(round));
+    }
+
+    pub fn set_health(&self, health: Health) {
+        self.update(|it| it.health = health);
+    }
+
+    /// Keeps the time of an earlier interruption.
+    pub fn interrupt(&self) {
+        self.update(|it| {
+            if it.health == Health::Current {
+                it.health = Health::Interrupted(Instant::now());
+            }
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Progress)) {
+        self.resync.reflectors.send_modify(|all| _ = all.get_mut(&self.id).map(change));
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        LISTED.send_modify(|listed| _ = listed.remove(&self.0));
+        self.resync.reflectors.send_modify(|all| _ = all.remove(&self.id));
     }
 }

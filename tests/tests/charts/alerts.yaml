@@ -15,6 +15,7 @@ tests:
       - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="5"}', values: 0+5x30}
       - {series: spokegate_spoke_reconcile_errors_total, values: 0 1+0x29}
       - {series: spokegate_fleet_ca_unusable, values: 0+0x30}
+      - {series: spokegate_watches_failing, values: 0+0x28 1 1}
       - {series: spokegate_filter_failures_total, values: 0+0x30}
       - {series: 'spokegate_task_failures_total{kind="panic"}', values: 0 1+0x29}
       - {series: spokegate_envoy_config_rejected, values: 0+0x28 1 1}
@@ -32,6 +33,7 @@ tests:
     input_series:
       - {series: 'spokegate_ready{job="spokegate-hub", instance="a"}', values: 0+0x30}
       - {series: spokegate_leader, values: 0+0x30}
+      - {series: spokegate_watches_failing, values: 1+0x30}
       - {series: 'spokegate_spokes{state="unready"}', values: 2+0x30}
       - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="2"}', values: 0+100x30}
       - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="5"}', values: 0+20x30}
@@ -52,6 +54,7 @@ tests:
           - {labels: '{alertname="SpokegateDown"}', value: 1}
           - {labels: '{alertname="SpokegateReplicaNotReady"}', value: 1}
           - {labels: '{alertname="SpokegateNoLeader"}', value: 1}
+          - {labels: '{alertname="SpokegateWatchFailing"}', value: 1}
           - {labels: '{alertname="SpokegateClustersNotReady"}', value: 1}
           - {labels: '{alertname="SpokegateRequestsFailing"}', value: 1}
           - {labels: '{alertname="SpokegateTaskFailed"}', value: 1}

@@ -19,7 +19,7 @@ pub struct Replica {
     pub pod: Arc<Pod>,
     pub api: Relay,
     /// Has a client certificate, which needs no TokenReview.
-    client: Client,
+    pub client: Client,
 }
 
 impl Replica {

@@ -115,7 +115,7 @@ pub fn start(
     let serving_checks = vec![
         spokegate_supervisor::liveness(),
         inputs.envoy_up_to_date,
-        staleness::readiness(contact.clone(), tunnel.clone()),
+        staleness::readiness(contact.clone(), tunnel.clone(), ctx.metrics.failing_watches.clone()),
     ];
     let serving = all_ready("serving checks", serving_checks);
     tunnel.serve_users_while(serving.clone());

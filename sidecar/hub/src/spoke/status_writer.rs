@@ -21,7 +21,10 @@ use spokegate_storage::hub_secret::enrolment_secret;
 use spokegate_supervisor::RateLimiter;
 
 use super::status;
-use crate::{context::Context, fleet::entry::SpokeEntry};
+use crate::{
+    context::{Context, SpokeWithoutSpec},
+    fleet::entry::SpokeEntry,
+};
 
 /// How long our own write may take to reach the watch cache.
 const MAX_CACHE_LAG: Duration = Duration::from_secs(2);
@@ -116,9 +119,10 @@ impl StatusWriter {
     }
 }
 
-async fn store(api: &Api<Spoke>, spoke: &Spoke, status: &SpokeStatus) -> kube::Result<()> {
+async fn store(api: &Api<SpokeWithoutSpec>, spoke: &Spoke, status: &SpokeStatus) -> kube::Result<()> {
     let applied = apply_status(api, &spoke.metadata, status).await?;
-    let stored = applied.status.unwrap_or_default();
+    // An unreadable status is written anew.
+    let stored: SpokeStatus = serde_json::from_value(applied.status).unwrap_or_default();
     if stored.hub_part() == *status {
         return Ok(());
     }

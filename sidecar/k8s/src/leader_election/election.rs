@@ -11,7 +11,7 @@ use crate::{
     api_contact::ApiContact,
     leadership::{Deadline, Leadership},
     pod_context::PodContext,
-    resync,
+    resync::RESYNC,
 };
 
 /// Between renewals, and between reads by the other replicas.
@@ -68,7 +68,7 @@ async fn campaign(candidate: &mut Candidate, leadership: &Leadership, mut contac
         let sync = async {
             // A watch can lag or hang unnoticed, and agents must not get what the last leader has already replaced.
             if must_relist {
-                resync::relist().await;
+                RESYNC.relist().await;
                 must_relist = false;
             }
             leadership.set_synced();
@@ -76,6 +76,7 @@ async fn campaign(candidate: &mut Candidate, leadership: &Leadership, mut contac
         };
         let cause = tokio::select! {
             () = leadership.expired() => NOT_RENEWED,
+            () = contact.stale() => "its caches are not current",
             cause = renew(candidate, leadership) => cause,
             never = sync => never,
         };

@@ -3,6 +3,9 @@
 //! A [`WatchSpec`] selects the objects, and starts a [`Reflector`] that keeps them through an API server outage. Each
 //! component derives its state from reflectors, and passes it on with `publish`.
 
+mod list_watch;
+mod position;
+mod source;
 mod sync_state;
 mod watch_backoff;
 mod watch_spec;

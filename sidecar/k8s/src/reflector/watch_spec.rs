@@ -2,36 +2,41 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use kube::{Api, Resource, runtime::watcher};
+use kube::{Api, Resource, api::ListParams};
 use serde::de::DeserializeOwned;
 use spokegate_supervisor::spawn_finite;
 use tokio::sync::watch;
 
-use super::{Reflector, SyncState, watch_backoff::WatchBackoff, writer::Writer};
-use crate::resync;
+use super::{
+    Reflector, SyncState,
+    list_watch::{ListWatch, Need},
+    source::Source,
+    writer::Writer,
+};
+use crate::resync::{RESYNC, Resync};
 
 /// kube's default backoff grows to a minute, which would delay revocations for that long after an outage.
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
 
 pub struct WatchSpec<K> {
     api: Api<K>,
-    config: watcher::Config,
+    selectors: ListParams,
     max_backoff: Duration,
-    allow_missing_crd: bool,
+    need: Need,
 }
 
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<K> {
     pub fn all(api: Api<K>) -> Self {
-        Self { api, config: watcher::Config::default(), max_backoff: MAX_BACKOFF, allow_missing_crd: false }
+        Self { api, selectors: ListParams::default(), max_backoff: MAX_BACKOFF, need: Need::Required }
     }
 
     /// The field selector lets RBAC grant this by `resourceNames`.
     pub fn named(api: Api<K>, name: &str) -> Self {
-        Self { config: watcher::Config::default().fields(&format!("metadata.name={name}")), ..Self::all(api) }
+        Self { selectors: ListParams::default().fields(&format!("metadata.name={name}")), ..Self::all(api) }
     }
 
     pub fn labelled(api: Api<K>, selector: &str) -> Self {
-        Self { config: watcher::Config::default().labels(selector), ..Self::all(api) }
+        Self { selectors: ListParams::default().labels(selector), ..Self::all(api) }
     }
 
     /// Jitter may double it.
@@ -39,10 +44,15 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<
         Self { max_backoff, ..self }
     }
 
-    /// Treats a kind whose CRD is not installed as having no objects. Never use it where a missing object causes a
-    /// deletion.
+    /// If the API server refuses this watch, the process's caches still count as current.
+    pub fn optional(self) -> Self {
+        Self { need: Need::Optional, ..self }
+    }
+
+    /// Optional, and treats a kind whose CRD is not installed as having no objects. Never use it where a missing object
+    /// causes a deletion.
     pub fn allow_missing_crd(self) -> Self {
-        Self { allow_missing_crd: true, ..self }
+        Self { need: Need::OptionalCrd, ..self }
     }
 
     pub fn reflect(self) -> Reflector<K>
@@ -53,15 +63,23 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> WatchSpec<
     }
 
     /// Caches only the result of `project` for each object, and notifies only when that changes.
-    pub fn reflect_with<V>(self, project: impl Fn(K) -> Option<V> + Send + 'static) -> Reflector<V>
+    pub fn reflect_with<V>(self, project: impl Fn(K) -> Option<V> + Send + Sync + 'static) -> Reflector<V>
     where
         V: PartialEq + Send + Sync + 'static,
     {
-        let (sender, reflector) = watch::channel(SyncState::Pending);
-        let backoff = WatchBackoff::new(self.api.resource_url(), self.max_backoff);
-        let spans_namespaces = self.api.namespace().is_none();
-        let writer = Writer { sender, backoff, allow_missing_crd: self.allow_missing_crd, spans_namespaces };
-        spawn_finite("reflector", writer.run(resync::watcher(self.api, self.config), project));
+        self.start(&RESYNC, project)
+    }
+
+    pub(super) fn start<V: PartialEq + Send + Sync + 'static>(
+        self,
+        resync: &'static Resync,
+        project: impl Fn(K) -> Option<V> + Send + Sync + 'static,
+    ) -> Reflector<V> {
+        let (Self { api, selectors, max_backoff, need }, (sender, reflector)) =
+            (self, watch::channel(SyncState::Pending));
+        let writer = Writer { sender, spans_namespaces: api.namespace().is_none() };
+        let (source, registration) = (Source { api, selectors }, resync.register());
+        spawn_finite("reflector", ListWatch { source, project, writer, registration, need, max_backoff }.run());
         reflector
     }
 }
