@@ -3,7 +3,12 @@
 use std::io::{IsTerminal, stderr};
 
 use tracing::{Level, Subscriber};
-use tracing_subscriber::{EnvFilter, filter::Targets, fmt::MakeWriter, prelude::*};
+use tracing_subscriber::{
+    EnvFilter,
+    filter::{LevelFilter, Targets},
+    fmt::MakeWriter,
+    prelude::*,
+};
 
 pub fn init() {
     let levels = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
@@ -18,6 +23,8 @@ fn subscriber(
     // Below `error`, the Kubernetes client logs bodies that it cannot parse, Secrets among them. A
     // directive in `levels` could be overridden by a more specific one.
     let max_levels = Targets::new().with_default(Level::TRACE).with_target("kube_client", Level::ERROR);
+    // warp logs an error for each request that its client abandons, as Envoy does with a long poll.
+    let max_levels = max_levels.with_target("warp::server::run", LevelFilter::OFF);
     tracing_subscriber::fmt().with_env_filter(levels).with_writer(writer).with_ansi(ansi).finish().with(max_levels)
 }
 

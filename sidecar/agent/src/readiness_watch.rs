@@ -3,8 +3,15 @@
 //! Only the hub opens the control channel. It polls an idle agent a few times an hour, but at once
 //! when a tunnel connects, so an agent redials when it stops serving or its status changes.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use futures::{FutureExt, TryFutureExt};
 use spokegate_supervisor::sleep;
 
 use crate::{cluster_info::InfoReceiver, control_server::ReadinessCheck};
@@ -16,11 +23,27 @@ const UNREADY_PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// A single failure may only mean that Envoy is loading an xDS file.
 const FAILURE_THRESHOLD: u32 = 2;
 
+/// The check for the control channel, and a flag that it sets whenever it tells the hub that the pod serves.
+pub fn reported(readiness_check: ReadinessCheck) -> (ReadinessCheck, Arc<AtomicBool>) {
+    let was_reported = Arc::<AtomicBool>::default();
+    let flag = was_reported.clone();
+    let check = move || {
+        let flag = flag.clone();
+        readiness_check().map_ok(move |()| flag.store(true, Relaxed)).boxed()
+    };
+    (Arc::new(check), was_reported)
+}
+
 /// Begins with a pod that does not serve yet. Calls `redial` once in each later failure: from then on
-/// the hub polls by itself, until the pod serves.
-pub async fn run(readiness_check: ReadinessCheck, set_serving: impl Fn(bool), redial: impl Fn()) {
+/// the hub polls by itself, until the pod serves. It may see that between two probes, hence `was_reported`.
+pub async fn run(
+    readiness_check: ReadinessCheck,
+    was_reported: Arc<AtomicBool>,
+    set_serving: impl Fn(bool),
+    redial: impl Fn(),
+) {
     loop {
-        while readiness_check().await.is_err() {
+        while readiness_check().await.is_err() && !was_reported.load(Relaxed) {
             sleep(UNREADY_PROBE_INTERVAL).await;
         }
         set_serving(true);
@@ -29,6 +52,7 @@ pub async fn run(readiness_check: ReadinessCheck, set_serving: impl Fn(bool), re
             sleep(PROBE_INTERVAL).await;
             failures = if readiness_check().await.is_ok() { 0 } else { failures + 1 };
         }
+        was_reported.store(false, Relaxed);
         set_serving(false);
         redial();
     }
@@ -44,9 +68,7 @@ pub async fn redial_on_change(mut info: InfoReceiver, redial: impl Fn()) {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, Mutex};
-
-    use futures::FutureExt;
+    use std::sync::Mutex;
 
     use super::*;
 
@@ -61,8 +83,23 @@ mod tests {
             std::future::ready(if probe == '+' { Ok(()) } else { Err(anyhow::anyhow!("down")) }).boxed()
         };
         let record = |mark| events.lock().unwrap().push(mark);
-        let watch = run(Arc::new(readiness_check), |serves| record(if serves { 'S' } else { 'U' }), || record('!'));
+        let watch = run(
+            Arc::new(readiness_check),
+            Arc::default(),
+            |serves| record(if serves { 'S' } else { 'U' }),
+            || record('!'),
+        );
         tokio::time::timeout(100 * PROBE_INTERVAL, watch).await.unwrap_err();
         assert_eq!(*events.lock().unwrap(), "--+S+-++--U!---+S--U!+S+");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pod_that_only_the_hub_has_seen_ready_redials_when_it_fails() {
+        let (for_hub, was_reported) = reported(Arc::new(|| std::future::ready(Ok(())).boxed()));
+        for_hub().await.unwrap();
+        let (down, redials) = (Arc::new(|| std::future::ready(Err(anyhow::anyhow!("down"))).boxed()), Mutex::new(0));
+        let watch = run(down, was_reported, |_| (), || *redials.lock().unwrap() += 1);
+        tokio::time::timeout(100 * PROBE_INTERVAL, watch).await.unwrap_err();
+        assert_eq!(*redials.lock().unwrap(), 1);
     }
 }

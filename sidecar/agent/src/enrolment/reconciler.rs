@@ -99,7 +99,9 @@ pub fn start_enrolment<S: IdentityStore>(
     let tunnels = agent.tunnel.clone();
     tunnels.set_serving(false);
     let set_serving = move |serving| tunnels.set_serving(serving);
-    spawn("readiness watch", readiness_watch::run(readiness_check.clone(), set_serving, reconciler.dialer.redial_fn()));
+    let (probe, redial) = (readiness_check.clone(), reconciler.dialer.redial_fn());
+    let (readiness_check, was_reported) = readiness_watch::reported(readiness_check);
+    spawn("readiness watch", readiness_watch::run(probe, was_reported, set_serving, redial));
     spawn("cluster info watch", readiness_watch::redial_on_change(info.clone(), reconciler.dialer.redial_fn()));
     let snapshot = reconciler.snapshot.subscribe();
     let server = ControlServer { store, configured, snapshot, info, resolved, readiness_check, sessions: 0.into() };
