@@ -25,8 +25,8 @@ struct Fixture {
 impl Fixture {
     async fn start() -> Result<Self> {
         let (issuer, callers) = (TokenIssuer::start()?, Authority::new("callers")?);
-        // So that requests wait only for the lookup under test, and hit no limit first.
-        let limits = json!({"streamsPerCluster": 2 * WAITERS});
+        // So that requests wait only for the lookup under test, and hit no limit first. A hundredth may wait for keys.
+        let limits = json!({"streamsPerCluster": 200 * WAITERS});
         let authentication = json!({"jwt": [issuer.authenticator], "cacheSeconds": 600});
         let builder = Fleet::builder().record_api("cluster1").pass_through();
         let builder =
@@ -46,6 +46,13 @@ impl Fixture {
 async fn open_requests(pod: &Pod) -> Result<usize> {
     let stats = pod.envoy_admin("/stats?filter=^http.gateway.downstream_rq_active$").await?;
     Ok(stats.rsplit(' ').next().context("no such gauge")?.trim().parse()?)
+}
+
+/// Returns once the feed has answered another poll.
+async fn wait_for_feed(pod: &Pod) -> Result<()> {
+    let answers = || pod.envoy_admin("/stats?filter=^cluster.feed.upstream_rq_200$");
+    let before = answers().await?;
+    eventually("the feed answers", || async { (answers().await? != before).then_some(()).context("not yet") }).await
 }
 
 /// The server that handles a lookup.
@@ -71,8 +78,16 @@ async fn waiting(pod: &Pod, server: Server<'_>, burst: impl AsyncFn() -> Result<
     };
     match server {
         Server::Process(process) => {
-            process.signal(Signal::SIGSTOP)?;
-            let burst = eventually("all wait at once", all_wait).await;
+            let attempt = || async {
+                // A sidecar that stays frozen over several attempts silences the feed, and then nothing waits.
+                if process.pid() == pod.sidecar.pid() {
+                    process.signal(Signal::SIGCONT)?;
+                    wait_for_feed(pod).await?;
+                }
+                process.signal(Signal::SIGSTOP)?;
+                all_wait().await
+            };
+            let burst = eventually("all wait at once", attempt).await;
             process.signal(Signal::SIGCONT)?;
             burst
         }
