@@ -9,8 +9,8 @@ use std::{
 
 use serde::Deserialize;
 use spokegate_pki::bundle::read_chain;
-use spokegate_supervisor::spawn;
-use tokio::{net::UnixListener, sync::watch};
+use spokegate_supervisor::{listen::listen_unix, spawn};
+use tokio::sync::watch;
 use warp::{
     Filter,
     http::StatusCode,
@@ -52,12 +52,7 @@ struct CertificateQuery {
 
 pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
     let Handlers { verifier, issuers, applied, cluster_keys, activity } = handlers;
-    // A sidecar that was killed leaves its socket behind.
-    match std::fs::remove_file(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-        _ => {}
-    }
-    let listener = UnixListener::bind(path)?;
+    let listener = listen_unix(path)?;
     let credential = warp::body::content_length_limit(MAX_CREDENTIAL_BYTES).and(warp::body::bytes());
     let certificate = warp::path!("certificate")
         .and(warp::query())

@@ -4,8 +4,8 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use futures::{FutureExt, future::BoxFuture};
-use spokegate_supervisor::{Readiness, spawn};
-use tokio::{net::UnixListener, sync::watch, time::Instant};
+use spokegate_supervisor::{Readiness, listen::listen_unix, spawn};
+use tokio::{sync::watch, time::Instant};
 use warp::Filter;
 
 use crate::{
@@ -37,10 +37,7 @@ pub fn serve(
     grace: Duration,
     on_drain: BoxFuture<'static, ()>,
 ) -> anyhow::Result<Readiness> {
-    let socket = state.drain_socket();
-    // Removes a stale socket. Any other error surfaces in `bind`.
-    let _ = std::fs::remove_file(&socket);
-    let listener = UnixListener::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+    let listener = listen_unix(&state.drain_socket())?;
     let (sender, readiness) = watch::channel(Ok(()));
     let drain = async move {
         sender.send_modify(|readiness| *readiness = Err("the pod is draining".into()));

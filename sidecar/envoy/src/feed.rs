@@ -3,13 +3,13 @@
 
 use std::{fmt, io, path::Path, str::FromStr, sync::Arc};
 
-use spokegate_supervisor::{Cursor, DeltaMap, liveness, spawn};
+use spokegate_supervisor::{Cursor, DeltaMap, listen::listen_unix, liveness, spawn};
 use spokegate_types::{
     config::{ExposedService, SpokeRoute},
     feed::{FeedUpdate, HEARTBEAT_INTERVAL},
     names::ClusterName,
 };
-use tokio::{net::UnixListener, sync::watch, time::timeout};
+use tokio::{sync::watch, time::timeout};
 use warp::{Filter, Reply, http::StatusCode, reply};
 
 /// Parsing a page blocks an Envoy worker, and its VM keeps the memory. A route has under 10 KiB, and usually 150 bytes.
@@ -91,9 +91,7 @@ impl FeedState {
 
 /// `state` is `None` until the fleet has been listed.
 pub fn serve(socket: &Path, state: watch::Receiver<Option<FeedState>>) -> io::Result<()> {
-    // Removes a stale socket. Any other error surfaces in `bind`.
-    let _ = std::fs::remove_file(socket);
-    let (listener, instance) = (UnixListener::bind(socket)?, rand::random());
+    let (listener, instance) = (listen_unix(socket)?, rand::random());
     let route = warp::get().and(warp::path!(String)).then(move |cursor| poll(state.clone(), instance, cursor));
     spawn("feed", warp::serve(route).incoming(listener).run());
     Ok(())

@@ -2,7 +2,6 @@
 
 use std::{path::Path, sync::Arc};
 
-use anyhow::Context;
 use prometheus_client::registry::Registry;
 use spokegate_api::settings::HubSettings;
 use spokegate_authn::{
@@ -47,8 +46,7 @@ pub fn start(
     let activity = activity::start(pod, settings.authentication.expired_stream_grace);
     let cluster_keys = Arc::new(move |cluster: &str| fleet.signing_keys(cluster));
     let handlers = Handlers { verifier: client_ca.verifier, issuers: issuers.clone(), applied, cluster_keys, activity };
-    callout_server::serve(callout_socket, handlers)
-        .with_context(|| format!("cannot listen on {}", callout_socket.display()))?;
+    callout_server::serve(callout_socket, handlers)?;
     Ok(Outputs {
         serving: serving.serving,
         client_trust: client_ca.trust,

@@ -7,16 +7,17 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::Context;
 use prometheus_client::registry::Registry;
 use spokegate_api::{AgentInfo, WrongCluster, settings::AgentSettings};
 use spokegate_control::{agent_identity::StoredIdentity, expiry_metric::ExpiryMetric};
 use spokegate_k8s::SyncState;
 use spokegate_pki::{credentials::MtlsCredentials, issue::PrivateKey};
 use spokegate_services::ServicePolicy;
-use spokegate_supervisor::{Backoff, Readiness, changed, latest, publish, sleep_until, spawn, spawn_isolated};
+use spokegate_supervisor::{
+    Backoff, Readiness, changed, latest, listen::listen_unix, publish, sleep_until, spawn, spawn_isolated,
+};
 use spokegate_tunnel::{AgentTransport, AgentTransportConfig, Hello, Proxy, RawDialPolicy, ReceiveBudget};
-use tokio::{net::UnixListener, sync::watch};
+use tokio::sync::watch;
 
 use super::{
     state::{AgentState, EnrolmentConfig},
@@ -67,9 +68,7 @@ pub fn start_enrolment<S: IdentityStore>(
     let (store, configured) = (Arc::new(store), Arc::new(EnrolmentConfig::new(&settings)?));
     let proxy = &settings.proxy;
     let proxy = Proxy::new(proxy.https_proxy.as_deref(), proxy.no_proxy.as_deref(), proxy.ca.as_deref())?;
-    // A sidecar that was killed leaves its socket behind.
-    let _ = std::fs::remove_file(&control);
-    let listener = UnixListener::bind(&control).with_context(|| format!("cannot listen on {}", control.display()))?;
+    let listener = listen_unix(&control)?;
 
     let hello = watch::Sender::default();
     let (tls, addresses) = (watch::channel(None).1, watch::channel(Arc::default()).1);

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::Context as _;
 use kube::{Api, api::ApiResource};
 use prometheus_client::registry::Registry;
 use spokegate_api::{Address, settings::HubSettings, spoke::Spoke};
@@ -120,8 +119,7 @@ pub fn start(
     let serving = all_ready("serving checks", serving_checks);
     tunnel.serve_users_while(serving.clone());
     let (feed_state, feed_receiver) = watch::channel(None);
-    spokegate_envoy::feed::serve(&inputs.feed, feed_receiver)
-        .with_context(|| format!("cannot listen on {}", inputs.feed.display()))?;
+    spokegate_envoy::feed::serve(&inputs.feed, feed_receiver)?;
     spawn("feed state", feed::run(index.clone(), tunnel.reachability(), serving.clone(), feed_state));
     let started = readiness(certificates.readiness.subscribe(), index.clone(), peers_synced);
     let fleet = Fleet {

@@ -4,7 +4,9 @@ use std::{io, sync::Arc, time::Duration};
 
 use prometheus_client::registry::Registry;
 use spokegate_api::{Address, WrongCluster};
-use spokegate_supervisor::{Cursor, DeltaMap, Readiness, TaskGroup, changed, drain_streams, latest};
+use spokegate_supervisor::{
+    Cursor, DeltaMap, Readiness, TaskGroup, changed, drain_streams, latest, listen::listen_unix,
+};
 use spokegate_types::names::ClusterName;
 use tokio::{
     sync::{broadcast, watch},
@@ -50,7 +52,7 @@ pub struct HubTransport {
 
 impl HubTransport {
     pub fn start(config: HubTransportConfig, registry: &mut Registry) -> io::Result<Self> {
-        let upstream = upstream::bind(&config.upstream)?;
+        let upstream = listen_unix(&config.upstream)?;
         let metrics = Metrics::register(registry);
         let shared = Arc::new(Shared {
             tasks: TaskGroup::default(),

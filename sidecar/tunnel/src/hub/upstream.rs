@@ -1,7 +1,7 @@
 //! The socket on which the hub's Envoy starts TLS to an agent. The server name picks the cluster;
 //! from then on the sidecar only copies ciphertext.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use rustls::server::Acceptor;
@@ -22,12 +22,6 @@ use crate::{
 const MAX_HELLO: usize = 16 * 1024;
 /// Lets the cause of a failure reach the filter before the failure does, or a new route the registry before the retry.
 const FEED_DELAY: Duration = Duration::from_millis(50);
-
-pub(super) fn bind(path: &Path) -> io::Result<UnixListener> {
-    // A sidecar that crashed leaves its socket behind. If removal fails, `bind` reports it.
-    let _ = std::fs::remove_file(path);
-    UnixListener::bind(path).map_err(|e| io::Error::new(e.kind(), format!("cannot listen on {}: {e}", path.display())))
-}
 
 pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
     loop {
