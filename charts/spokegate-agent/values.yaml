@@ -56,6 +56,14 @@ identity:
     # Restricts it to these mapped groups. Any other is dropped. `[system:authenticated]` allows no other group. Needs `users`, or `prefix`.
     groups: []
 
+flowSchema:
+  # Gives the hub's ServiceAccounts the priority level of this cluster's own. Without it they share `global-default` with people.
+  enabled: false
+  # The PriorityLevelConfiguration.
+  priorityLevel: workload-low
+  # As in a FlowSchema. `global-default` has 9900.
+  matchingPrecedence: 9000
+
 passThrough:
   # This cluster's ServiceAccounts whose own tokens work at the gateway, each as `namespace/name`. Either part may end in `*`.
   serviceAccounts: []

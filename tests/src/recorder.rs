@@ -161,6 +161,12 @@ impl State {
         if let Some(authority) = request.uri().authority().cloned() {
             request.headers_mut().entry(header::HOST).or_insert(authority.as_str().try_into()?);
         }
+        // An agent probes its API server every few seconds, which no test of a caller's request should see.
+        if let Some(upstream) = &self.upstream
+            && request.headers().get(header::USER_AGENT).is_some_and(|agent| agent == "spokegate-probe")
+        {
+            return Ok(proxy(request, upstream).await.unwrap_or_else(bad_gateway));
+        }
         let (method, target) = (request.method().to_string(), target(&request));
         let responders = self.responders.lock().unwrap().clone();
         let responder = responders.into_iter().rfind(|(prefix, _)| target.starts_with(prefix));

@@ -5,10 +5,11 @@
 - apiGroups: [""]
   resources: [users, serviceaccounts]
   verbs: [impersonate]
-{{- else if .people }}
+{{- else }}
+# The agent probes its API server as the last of these, a user with no binding.
 - apiGroups: [""]
   resources: [users]
-  resourceNames: {{ toJson .people }}
+  resourceNames: {{ append .people "spokegate:probe" | toJson }}
   verbs: [impersonate]
 {{- end }}
 - apiGroups: [""]

@@ -55,6 +55,11 @@
   resources: [serviceaccounts/token]
   resourceNames: {{ toJson . }}
   verbs: [create]
+# A token is void once its ServiceAccount is deleted, so a new one is requested as soon as that is back.
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  resourceNames: {{ toJson . }}
+  verbs: [get, list, watch]
 {{- end }}
 {{- end }}
 

@@ -1,17 +1,17 @@
-# Prometheus rules for the hub, whose pods are the job `spokegate-hub`. Every replica reports the
-# state of the whole fleet, hence `max`. The expiry thresholds suit the default lifetimes.
+# Prometheus rules for the hub, under any job name. Only its pods have `spokegate_leader`, which tells them from agents.
+# Every replica reports the state of the whole fleet, hence `max`. The expiry thresholds suit the default lifetimes.
 groups:
   - name: spokegate
     rules:
       - alert: SpokegateDown
-        expr: absent(spokegate_ready{job="spokegate-hub"} == 1)
+        expr: absent(spokegate_ready == 1 and on (job, instance) spokegate_leader)
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: No hub replica is ready.
           description: No cluster can be reached. Each pod's /readyz and log give the reason.
       - alert: SpokegateReplicaNotReady
-        expr: spokegate_ready{job="spokegate-hub"} == 0
+        expr: spokegate_ready == 0 and on (job, instance) spokegate_leader
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -32,16 +32,16 @@ groups:
           summary: A hub replica cannot list or watch some objects, and may miss suspensions and revocations.
           description: "The log of the container sidecar of {{ $labels.instance }} names them. Check the hub's RBAC."
       - alert: SpokegateClustersNotReady
-        expr: max(spokegate_spokes{state="unready"}) > 0
+        expr: max by (spoke) (spokegate_spoke_unready)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Clusters that have joined are not ready.
-          description: "There are {{ $value }}. Run `spokegate status`, then `spokegate doctor <cluster>`."
+          summary: A cluster that has joined is not ready.
+          description: "Run `spokegate doctor {{ $labels.spoke }}`."
       - alert: SpokegateRequestsFailing
         expr: >-
-          sum(rate(spokegate_requests_total{job="spokegate-hub", code_class="5"}[5m]))
-          / sum(rate(spokegate_requests_total{job="spokegate-hub"}[5m])) > 0.1
+          sum(rate(spokegate_requests_total{code_class="5"}[5m]) and on (job, instance) spokegate_leader)
+          / sum(rate(spokegate_requests_total[5m]) and on (job, instance) spokegate_leader) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -86,7 +86,7 @@ groups:
           description: Restore it from a backup. The hub never replaces it by itself.
       - alert: SpokegateFleetCertificateExpiring
         expr: >-
-          min by (certificate) (spokegate_fleet_certificate_expiry_timestamp_seconds{job="spokegate-hub"})
+          min by (certificate) (spokegate_fleet_certificate_expiry_timestamp_seconds and on (job, instance) spokegate_leader)
           - time() < 7 * 86400
         for: 15m
         labels: {severity: critical}

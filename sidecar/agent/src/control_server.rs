@@ -34,6 +34,7 @@ use tokio_util::task::AbortOnDropHandle;
 use warp::Filter;
 
 use crate::{
+    api_server_probe::ProbeError,
     cluster_info::InfoReceiver,
     enrolment::{
         state::{AgentCredentials, AgentState, EnrolmentConfig},
@@ -178,6 +179,7 @@ impl<S: IdentityStore> ControlServer<S> {
         while json_size(&problems) > MAX_PROBLEM_BYTES {
             problems.pop();
         }
+        let probe_error = readiness.as_ref().err().and_then(|error| error.downcast_ref());
         Ok(AgentStatus {
             agent_version: env!("CARGO_PKG_VERSION").into(),
             signing_request: state.key.signing_request()?,
@@ -185,6 +187,7 @@ impl<S: IdentityStore> ControlServer<S> {
             config_version: Some(StoredIdentity::config_version(state.identity.as_ref())),
             clock: SystemTime::now(),
             problems,
+            unready_reason: probe_error.map(ProbeError::reason).unwrap_or_default(),
             unready: readiness.err().map(|error| truncate(&format!("{error:#}"))),
             agent: AgentInfo::clone(&info),
         })

@@ -9,7 +9,7 @@ use spokegate_envoy::{
     resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, Resources, TRUST, XdsFiles, key_pair, secret_source},
     template, upgrade_cluster,
 };
-use spokegate_k8s::ApiServerConfig;
+use spokegate_k8s::{ApiServerConfig, BearerToken};
 use spokegate_pki::credentials::MtlsCredentials;
 use spokegate_types::{
     config::{AgentConfig, FilterConfig, grpc_cluster},
@@ -89,8 +89,10 @@ pub fn files(state: &StateDir, wasm: &Path, settings: &AgentSettings, inputs: &X
     let upstreams = inputs.resolved.iter().flat_map(|resolved| &resolved.upstreams);
     let accounts: BTreeSet<_> =
         upstreams.filter_map(|upstream| upstream.token.clone()).chain(impersonator.clone()).collect();
-    let token =
-        |account: &Account| resources::bearer(&account.secret_name(), inputs.tokens.get(account).map(|t| t.expose()));
+    let token = |account: &Account| match inputs.tokens.get(account) {
+        Some(None) => resources::no_bearer(&account.secret_name()),
+        token => resources::bearer(&account.secret_name(), token.and_then(Option::as_ref).map(BearerToken::expose)),
+    };
     let mut files: XdsFiles = accounts.iter().map(token).collect();
     files.extend([
         resources::bearer(POD_TOKEN, Some(inputs.api.token.expose())),

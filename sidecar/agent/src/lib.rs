@@ -1,5 +1,6 @@
 //! The agent sidecar. It starts in [`run`], joins the fleet, and applies what the hub sends on the control channel.
 
+mod api_server_probe;
 mod cluster_info;
 mod control_server;
 mod dialer;

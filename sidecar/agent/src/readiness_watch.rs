@@ -12,7 +12,7 @@ use std::{
 };
 
 use futures::{FutureExt, TryFutureExt};
-use spokegate_supervisor::sleep;
+use spokegate_supervisor::{Readiness, sleep};
 
 use crate::{cluster_info::InfoReceiver, control_server::ReadinessCheck};
 
@@ -38,6 +38,7 @@ pub fn reported(readiness_check: ReadinessCheck) -> (ReadinessCheck, Arc<AtomicB
 /// the hub polls by itself, until the pod serves. It may see that between two probes, hence `was_reported`.
 pub async fn run(
     readiness_check: ReadinessCheck,
+    mut api_server: Readiness,
     was_reported: Arc<AtomicBool>,
     set_serving: impl Fn(bool),
     redial: impl Fn(),
@@ -47,10 +48,16 @@ pub async fn run(
             sleep(UNREADY_PROBE_INTERVAL).await;
         }
         set_serving(true);
-        let mut failures = 0;
-        while failures < FAILURE_THRESHOLD {
-            sleep(PROBE_INTERVAL).await;
-            failures = if readiness_check().await.is_ok() { 0 } else { failures + 1 };
+        let checks_fail = async {
+            let mut failures = 0;
+            while failures < FAILURE_THRESHOLD {
+                sleep(PROBE_INTERVAL).await;
+                failures = if readiness_check().await.is_ok() { 0 } else { failures + 1 };
+            }
+        };
+        tokio::select! {
+            () = checks_fail => {}
+            Ok(()) = api_server.wait_for(Result::is_err).map_ok(drop) => {}
         }
         was_reported.store(false, Relaxed);
         set_serving(false);
@@ -85,6 +92,7 @@ mod tests {
         let record = |mark| events.lock().unwrap().push(mark);
         let watch = run(
             Arc::new(readiness_check),
+            tokio::sync::watch::channel(Ok(())).1,
             Arc::default(),
             |serves| record(if serves { 'S' } else { 'U' }),
             || record('!'),
@@ -98,7 +106,8 @@ mod tests {
         let (for_hub, was_reported) = reported(Arc::new(|| std::future::ready(Ok(())).boxed()));
         for_hub().await.unwrap();
         let (down, redials) = (Arc::new(|| std::future::ready(Err(anyhow::anyhow!("down"))).boxed()), Mutex::new(0));
-        let watch = run(down, was_reported, |_| (), || *redials.lock().unwrap() += 1);
+        let watch =
+            run(down, tokio::sync::watch::channel(Ok(())).1, was_reported, |_| (), || *redials.lock().unwrap() += 1);
         tokio::time::timeout(100 * PROBE_INTERVAL, watch).await.unwrap_err();
         assert_eq!(*redials.lock().unwrap(), 1);
     }

@@ -21,7 +21,7 @@ use spokegate_supervisor::{changed, latest, listen, liveness, shutdown};
 use tokio::sync::watch;
 
 use crate::{
-    cluster_info,
+    api_server_probe, cluster_info,
     enrolment::{reconciler, store::SecretStore},
     envoy_config::{XdsInputs, bootstrap, files},
     services, tokens,
@@ -62,14 +62,15 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         async move { Ok(services.raw_dial(to.host(), to.port()).await?.into_iter().map(Address::from).collect()) }
             .boxed()
     };
-    let (mut tokens, can_impersonate) = tokens::start(client.clone(), &settings);
-    let probed = (xds.clone(), can_impersonate.clone());
+    let (mut tokens, impersonator) = tokens::start(client.clone(), &settings);
+    let api_server = api_server_probe::start(access.clone(), impersonator);
+    let probed = (xds.clone(), api_server.result);
     let readiness_check = move || {
-        let (xds, can_impersonate) = (probed.0.clone(), probed.1.borrow().clone());
+        let (xds, api_server) = (probed.0.clone(), probed.1.borrow().clone());
         async move {
             liveness().borrow().clone().map_err(anyhow::Error::msg)?;
-            let envoy = xds.readiness().await;
-            can_impersonate.map_err(anyhow::Error::msg).and(envoy)
+            api_server?;
+            xds.readiness().await
         }
         .boxed()
     };
@@ -83,13 +84,14 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         resolved: resolved.clone(),
         raw: Arc::new(raw),
         readiness_check: Arc::new(readiness_check),
+        api_server: api_server.readiness.clone(),
     };
     let enrolment = reconciler::start_enrolment(inputs, &mut registry)?;
 
     let tunnel = enrolment.tunnel.clone();
     let on_drain = async move { tunnel.start_draining().await }.boxed();
     let draining = drain::serve(&state, admin.clone(), settings.envoy.drain_grace, on_drain)?;
-    let checks = vec![enrolment.readiness.clone(), can_impersonate, draining];
+    let checks = vec![enrolment.readiness.clone(), api_server.readiness, draining];
     let mut startup = Some((HealthServer { checks, xds: xds.clone(), admin, registry }, health_listener));
 
     let mut credentials = enrolment.credentials.clone();

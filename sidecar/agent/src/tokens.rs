@@ -1,9 +1,8 @@
 //! Requests and renews the ServiceAccount tokens that the agent injects: the impersonator's, and those for Services.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::{
     authentication::v1::{TokenRequest, TokenRequestSpec},
     core::v1::ServiceAccount,
@@ -11,13 +10,17 @@ use k8s_openapi::api::{
 use kube::{Api, api::PostParams};
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::{AgentSettings, ServiceToken};
-use spokegate_k8s::BearerToken;
-use spokegate_supervisor::{Readiness, sleep, spawn};
-use tokio::{sync::watch, time::Instant};
+use spokegate_k8s::{BearerToken, Reflector, WatchSpec};
+use spokegate_supervisor::{Backoff, changed, idle, publish, sleep, spawn};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 const LIFETIME_SECONDS: i64 = 3600;
 /// Under the shortest lifetime that an API server may issue, 10 minutes.
 const RENEW_AFTER: Duration = Duration::from_secs(5 * 60);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 /// A connection may be dropped silently, and the retry should not wait for the client's own timeout.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -46,46 +49,88 @@ impl From<&ServiceToken> for Account {
     }
 }
 
-pub type Tokens = BTreeMap<Account, BearerToken>;
+/// An account is absent until its first token, and has `None` while its ServiceAccount does not exist.
+pub type Tokens = BTreeMap<Account, Option<BearerToken>>;
 
-/// Keeps a fresh token of each account. Only the impersonator's affects readiness.
-pub fn start(client: kube::Client, settings: &AgentSettings) -> (watch::Receiver<Tokens>, Readiness) {
-    let api = Api::namespaced(client, &settings.namespace);
-    let (tokens, receiver) = watch::channel(Tokens::new());
-    let (ready, readiness) = watch::channel(Ok(()));
-    if let Some(account) = Account::impersonator(settings) {
-        spawn("impersonator token", refresh_loop(api.clone(), account, tokens.clone(), Some(ready)));
-    }
-    for token in settings.services.tokens.iter().filter(|_| settings.enable_service_proxy) {
-        spawn("Service token", refresh_loop(api.clone(), token.into(), tokens.clone(), None));
-    }
-    (receiver, readiness)
+pub struct Impersonator {
+    /// A token that has not expired, or why there is none.
+    pub token: watch::Receiver<Result<BearerToken, String>>,
+    /// Has the token replaced now, since the API server rejects it.
+    pub rejected: Arc<Notify>,
 }
 
-async fn refresh_loop(
+/// Keeps a fresh token of each account.
+pub fn start(client: kube::Client, settings: &AgentSettings) -> (watch::Receiver<Tokens>, Option<Impersonator>) {
+    let api = Api::namespaced(client, &settings.namespace);
+    let (tokens, receiver) = watch::channel(Tokens::new());
+    let start = |name, account: Account| {
+        let pending = format!("it has no token of the ServiceAccount {} yet", account.name);
+        let ((current, token), rejected) = (watch::channel(Err(pending)), Arc::<Notify>::default());
+        let uids = WatchSpec::named(api.clone(), &account.name).reflect_with(|it: ServiceAccount| it.metadata.uid);
+        let refresher =
+            Refresher { api: api.clone(), account, uids, tokens: tokens.clone(), current, rejected: rejected.clone() };
+        spawn(name, refresher.run());
+        Impersonator { token, rejected }
+    };
+    for token in settings.services.tokens.iter().filter(|_| settings.enable_service_proxy) {
+        start("Service token", token.into());
+    }
+    (receiver, Account::impersonator(settings).map(|account| start("impersonator token", account)))
+}
+
+struct Refresher {
     api: Api<ServiceAccount>,
     account: Account,
+    /// A token is bound to the UID of its ServiceAccount, and is void once that is deleted.
+    uids: Reflector<String>,
     tokens: watch::Sender<Tokens>,
-    ready: Option<watch::Sender<Result<(), String>>>,
-) {
-    let set_readiness = |state| drop(ready.as_ref().map(|ready| ready.send_replace(state)));
-    let backoff = ExponentialBuilder::new().with_max_delay(Duration::from_secs(10)).with_jitter().without_max_times();
-    let mut expiry = Instant::now();
-    loop {
-        let issued = (|| request_token(&api, &account)).retry(backoff).notify(|error, _| {
-            let message = format!("cannot get a token of the ServiceAccount {}: {}", account.name, error.root_cause());
-            tracing::warn!("{message}");
-            // The agent stays ready while the previous token is valid.
-            if Instant::now() >= expiry {
-                set_readiness(Err(message));
+    current: watch::Sender<Result<BearerToken, String>>,
+    rejected: Arc<Notify>,
+}
+
+impl Refresher {
+    async fn run(mut self) {
+        let (mut backoff, mut expiry) = (Backoff::new(Duration::from_secs(1), MAX_RETRY_DELAY), Instant::now());
+        loop {
+            let delay = match idle(request_token(&self.api, &self.account)).await {
+                Ok((token, lifetime)) => {
+                    expiry = Instant::now() + lifetime;
+                    backoff.reset();
+                    self.set_token(Some(token.clone()));
+                    publish(&self.current, Ok(token));
+                    RENEW_AFTER
+                }
+                Err(error) => {
+                    let name = &self.account.name;
+                    let message = format!("cannot get a token of the ServiceAccount {name}: {}", error.root_cause());
+                    tracing::warn!("{message}");
+                    // Each 401 would close an HTTP/2 connection to the API server, and every watch on it.
+                    if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404) {
+                        expiry = Instant::now();
+                        self.set_token(None);
+                    }
+                    if Instant::now() >= expiry {
+                        publish(&self.current, Err(format!("it {message}")));
+                    }
+                    backoff.next_delay()
+                }
+            };
+            let account_changed = async {
+                changed(&mut self.uids).await;
+                while self.uids.borrow_and_update().synced().is_none() {
+                    changed(&mut self.uids).await;
+                }
+            };
+            tokio::select! {
+                () = sleep(delay) => {}
+                () = account_changed => {}
+                () = self.rejected.notified() => {}
             }
-        });
-        if let Ok((token, lifetime)) = issued.await {
-            expiry = Instant::now() + lifetime;
-            tokens.send_modify(|tokens| drop(tokens.insert(account.clone(), token)));
-            set_readiness(Ok(()));
         }
-        sleep(RENEW_AFTER).await;
+    }
+
+    fn set_token(&self, token: Option<BearerToken>) {
+        self.tokens.send_if_modified(|tokens| tokens.insert(self.account.clone(), token.clone()) != Some(token));
     }
 }
 

@@ -100,6 +100,26 @@ pub struct AgentStatus {
     /// Why the responding replica cannot serve requests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unready: Option<String>,
+    #[serde(default, skip_serializing_if = "UnreadyReason::is_pod")]
+    pub unready_reason: UnreadyReason,
     #[serde(default, skip_serializing_if = "AgentInfo::is_default")]
     pub agent: AgentInfo,
+}
+
+/// What keeps an agent from serving.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum UnreadyReason {
+    ApiServer,
+    Impersonation,
+    /// Its own Envoy or sidecar. Also stands for a reason that only a later release knows.
+    #[default]
+    #[serde(other)]
+    Pod,
+}
+
+impl UnreadyReason {
+    fn is_pod(&self) -> bool {
+        *self == Self::Pod
+    }
 }

@@ -68,6 +68,11 @@ pub fn bearer(name: &str, token: Option<&str>) -> XdsFile {
     secret(name, token.map(|token| json!({"generic_secret": {"secret": {"inline_string": format!("Bearer {token}")}}})))
 }
 
+/// Withdraws a token: Envoy refuses each request that would get it.
+pub fn no_bearer(name: &str) -> XdsFile {
+    secret(name, Some(json!({"generic_secret": {"secret": {"inline_string": ""}}})))
+}
+
 /// Call before writing the filter. If an earlier configuration returns, Envoy reuses its root context without notifying the
 /// module. A unique root id forces a new root context.
 pub(crate) fn set_unique_root_id(mut filters: Value) -> Value {

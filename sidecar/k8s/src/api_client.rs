@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use secrecy::ExposeSecret;
 use spokegate_api::token_file;
 use spokegate_pki::bundle::Certificate;
@@ -26,6 +27,19 @@ pub struct ApiServerConfig {
     pub server_name: String,
     pub roots_pem: String,
     pub token: BearerToken,
+}
+
+impl ApiServerConfig {
+    /// A client with Envoy's address and trust, which adds no credential and shares no connection.
+    pub fn anonymous_client(&self) -> anyhow::Result<kube::Client> {
+        let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
+        let mut config = kube::Config::new(format!("https://{host}:{}", self.port).parse()?);
+        let roots = CertificateDer::pem_slice_iter(self.roots_pem.as_bytes()).map(|root| root.map(|der| der.to_vec()));
+        config.root_cert = Some(roots.collect::<Result<_, _>>()?);
+        config.tls_server_name = Some(self.server_name.clone());
+        config.default_retry = false;
+        Ok(kube::Client::try_from(config)?)
+    }
 }
 
 pub struct ApiClient {

@@ -4,22 +4,22 @@ tests:
   - name: a hub with one good replica of two, a few errors and an empty CA source
     interval: 1m
     input_series:
-      - {series: 'spokegate_ready{job="spokegate-hub", instance="a"}', values: 1+0x30}
-      - {series: 'spokegate_ready{job="spokegate-hub", instance="b"}', values: 1+0x20 0+0x9}
-      - {series: 'spokegate_ready{job="spokegate-agent", instance="c"}', values: 0+0x30}
-      - {series: 'spokegate_leader{instance="a"}', values: 1+0x30}
-      - {series: 'spokegate_leader{instance="b"}', values: 0+0x30}
-      - {series: 'spokegate_spokes{state="unready"}', values: 0+0x30}
-      - {series: 'spokegate_spokes{state="suspended"}', values: 3+0x30}
-      - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="2"}', values: 0+100x30}
-      - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="5"}', values: 0+5x30}
+      - {series: 'spokegate_ready{job="pods", instance="a"}', values: 1+0x30}
+      - {series: 'spokegate_ready{job="pods", instance="b"}', values: 1+0x20 0+0x9}
+      - {series: 'spokegate_ready{job="pods", instance="c"}', values: 0+0x30}
+      - {series: 'spokegate_leader{job="pods", instance="a"}', values: 1+0x30}
+      - {series: 'spokegate_leader{job="pods", instance="b"}', values: 0+0x30}
+      - {series: 'spokegate_spoke_unready{spoke="back"}', values: 1+0x20 stale}
+      - {series: 'spokegate_requests_total{job="pods", instance="c", code_class="5"}', values: 0+100x30}
+      - {series: 'spokegate_requests_total{job="pods", instance="a", code_class="2"}', values: 0+100x30}
+      - {series: 'spokegate_requests_total{job="pods", instance="a", code_class="5"}', values: 0+5x30}
       - {series: spokegate_spoke_reconcile_errors_total, values: 0 1+0x29}
       - {series: spokegate_fleet_ca_unusable, values: 0+0x30}
       - {series: spokegate_watches_failing, values: 0+0x28 1 1}
       - {series: spokegate_filter_failures_total, values: 0+0x30}
       - {series: 'spokegate_task_failures_total{kind="panic"}', values: 0 1+0x29}
       - {series: spokegate_envoy_config_rejected, values: 0+0x28 1 1}
-      - {series: 'spokegate_fleet_certificate_expiry_timestamp_seconds{job="spokegate-hub"}', values: 864000+0x30}
+      - {series: 'spokegate_fleet_certificate_expiry_timestamp_seconds{job="pods", instance="a"}', values: 864000+0x30}
       - {series: spokegate_serving_certificate_expiry_timestamp_seconds, values: 864000+0x30}
       - {series: 'spokegate_client_ca_expiry_timestamp_seconds{source="empty"}', values: 0+0x30}
       - {series: spokegate_client_ca_problems, values: 0+0x30}
@@ -31,17 +31,18 @@ tests:
   - name: a hub with every fault
     interval: 1m
     input_series:
-      - {series: 'spokegate_ready{job="spokegate-hub", instance="a"}', values: 0+0x30}
-      - {series: spokegate_leader, values: 0+0x30}
+      - {series: 'spokegate_ready{job="pods", instance="a"}', values: 0+0x30}
+      - {series: 'spokegate_leader{job="pods", instance="a"}', values: 0+0x30}
       - {series: spokegate_watches_failing, values: 1+0x30}
-      - {series: 'spokegate_spokes{state="unready"}', values: 2+0x30}
-      - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="2"}', values: 0+100x30}
-      - {series: 'spokegate_requests_total{job="spokegate-hub", code_class="5"}', values: 0+20x30}
+      - {series: 'spokegate_spoke_unready{spoke="edge", instance="a"}', values: 1+0x30}
+      - {series: 'spokegate_spoke_unready{spoke="edge", instance="b"}', values: 1+0x30}
+      - {series: 'spokegate_requests_total{job="pods", instance="a", code_class="2"}', values: 0+100x30}
+      - {series: 'spokegate_requests_total{job="pods", instance="a", code_class="5"}', values: 0+20x30}
       - {series: spokegate_spoke_reconcile_errors_total, values: 0+1x30}
       - {series: spokegate_fleet_ca_unusable, values: 1+0x30}
       - {series: 'spokegate_task_failures_total{kind="panic"}', values: 0+0x28 1 1}
       - {series: 'spokegate_envoy_config_rejected{job="spokegate-agent"}', values: 1+0x30}
-      - {series: 'spokegate_fleet_certificate_expiry_timestamp_seconds{job="spokegate-hub"}', values: 86400+0x30}
+      - {series: 'spokegate_fleet_certificate_expiry_timestamp_seconds{job="pods", instance="a"}', values: 86400+0x30}
       - {series: spokegate_serving_certificate_expiry_timestamp_seconds, values: 86400+0x30}
       - {series: 'spokegate_client_ca_expiry_timestamp_seconds{source="old"}', values: 864000+0x30}
       - {series: spokegate_client_ca_problems, values: 0+0x30}
@@ -66,6 +67,9 @@ tests:
           - {labels: '{alertname="SpokegateClientCAExpiring"}', value: 1}
           - {labels: '{alertname="SpokegateInputLeftOut"}', value: 1}
           - {labels: '{alertname="SpokegateIssuerDown"}', value: 1}
+      - expr: count by (spoke) (ALERTS{alertname="SpokegateClustersNotReady", alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{spoke="edge"}', value: 1}]
 
   - name: a filter failure fires at once, a pod's first too, and then clears
     interval: 1m

@@ -16,6 +16,7 @@ identity:
   impersonateOnly:
     users: [alice, "system:serviceaccount:default:deployer"]
     groups: [dev]
+flowSchema: {enabled: true}
 passThrough: {serviceAccounts: ["ci-*/deployer", "*/a.b*"], all: true}
 allowExternalName: true
 allowedRawDestinations: [10.0.0.0/8]

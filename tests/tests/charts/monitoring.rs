@@ -15,7 +15,7 @@ use crate::{
     render,
 };
 
-/// An unreachable issuer and a client CA make their series appear.
+/// An unreachable issuer, a client CA and an offline cluster make their series appear.
 static FLEET: SharedFleet = SharedFleet::with_setup(|| {
     Box::pin(async {
         let fleet = Fleet::builder().clusters(0).start_api_servers().await?;
@@ -25,7 +25,9 @@ static FLEET: SharedFleet = SharedFleet::with_setup(|| {
         fleet.hub.configure(json!({"authentication": {"jwt": jwt}, "clientCA": {"sources": [source]}})).await?;
         fleet.install_hub().await?;
         fleet.add_cluster_on("loopback", &fleet.hub_api).await?;
-        fleet.join("loopback").await?;
+        let offline = fleet.add_cluster_on("offline", &fleet.hub_api).await?;
+        tokio::try_join!(fleet.join("loopback"), fleet.join("offline"))?;
+        offline.agent.pod(0).kill();
         Ok(fleet)
     })
 });
@@ -58,12 +60,13 @@ async fn every_metric_and_label_that_alerts_and_dashboard_name_exists() -> Resul
     let dashboard: Value = serde_json::from_str(&dashboard.context("no dashboard")?)?;
 
     let fleet = FLEET.get().await?;
-    let hub =
-        json!({"job_name": "spokegate-hub", "static_configs": [{"targets": [fleet.hub.pod(0).addresses.health]}]});
+    // One job for hub and agent, as scraping by annotation gives.
+    let targets = [fleet.hub.pod(0), fleet.cluster("loopback").agent.pod(0)].map(|pod| pod.addresses.health);
+    let pods = json!({"job_name": "kubernetes-pods", "static_configs": [{"targets": targets}]});
     let config = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [fleet.file("alerts.yaml", alerts.to_string())?],
-        "scrape_configs": [hub],
+        "scrape_configs": [pods],
     });
     let address = fleet.free_address()?;
     let args = [
@@ -105,6 +108,9 @@ async fn every_metric_and_label_that_alerts_and_dashboard_name_exists() -> Resul
             Ok(())
         })
         .await?;
+    assert_eq!(query("spokegate_spoke_unready").await?["spoke"], "offline");
+    let replicas = find(&dashboard, "expr").into_iter().find(|(expression, _)| expression.contains("spokegate_ready"));
+    query(&format!("{} == 1", replicas.context("no panel counts the replicas")?.0)).await?;
     eventually("Prometheus has evaluated every alert", || async {
         let rules = prometheus.get("/api/v1/rules").send().await?.ok()?;
         let sound = find(&rules, "health").iter().filter(|(health, _)| *health == "ok").count();

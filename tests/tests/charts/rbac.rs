@@ -49,6 +49,8 @@ async fn only_the_impersonator_impersonates_and_only_while_that_is_on() -> Resul
     expect(cluster, &pod, &rights.replace("yes", "no")).await?;
     let own = "yes create serviceaccounts/token a spokegate-impersonator
         no create serviceaccounts/token a default
+        yes watch serviceaccounts a spokegate-impersonator
+        no list serviceaccounts a
         yes watch secrets a spokegate-agent-join
         no update secrets a spokegate-agent-join
         yes update secrets a spokegate-agent-identity
@@ -92,6 +94,7 @@ async fn rbac_for_names_in_the_agents_values_uses_resource_names() -> Result<()>
     values["podMonitor"]["enabled"] = json!(false);
     let [pod, impersonator] = agent(cluster, "c", values).await?;
     let narrowed = "yes impersonate users - alice
+        yes impersonate users - spokegate:probe
         no impersonate users - bob
         yes impersonate groups - dev
         yes impersonate groups - system:authenticated

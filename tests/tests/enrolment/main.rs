@@ -2,6 +2,7 @@
 
 mod credential_reuse;
 mod joining;
+mod readiness;
 mod reports;
 
 use std::sync::Arc;
@@ -11,8 +12,9 @@ use serde_json::{Value, json};
 use spokegate_tests::*;
 
 /// Without the deletion policy, so that a Spoke can be deleted while it serves.
-static FLEET: SharedFleet =
-    SharedFleet::new(|| Fleet::builder().hub_values(json!({"deletionPolicy": {"enabled": false}})));
+static FLEET: SharedFleet = SharedFleet::new(|| {
+    Fleet::builder().hub_values(json!({"deletionPolicy": {"enabled": false}})).record_api("rejecting")
+});
 
 fn spoke(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": {"name": name}, "spec": spec})

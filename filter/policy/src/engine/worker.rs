@@ -142,11 +142,16 @@ impl Engine {
             return None;
         };
         let headers = headers();
-        if headers.text(":status") == Some("503") {
-            let outage = self.feed.last_known().spokes.get(permit.cluster()).and_then(|spoke| spoke.outage.as_ref());
-            if let Some(denial) = hub::upstream_failure(permit.cluster(), outage, &details()) {
-                return Some(Err(denial.into()));
+        let denial = match headers.text(":status") {
+            Some("503") => {
+                let spoke = self.feed.last_known().spokes.get(permit.cluster());
+                hub::upstream_failure(permit.cluster(), spoke.and_then(|spoke| spoke.outage.as_ref()), &details())
             }
+            Some("401") => hub::rejected_agent_token(permit.cluster(), scope, &headers),
+            _ => None,
+        };
+        if let Some(denial) = denial {
+            return Some(Err(denial.into()));
         }
         // Only its API server's response shows that a pass-through token is valid. A Service may accept any token.
         if let Tracking::Ungrouped { credential: held @ StreamCredential { caller: None, .. }, .. } = tracking

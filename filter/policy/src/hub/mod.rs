@@ -12,5 +12,5 @@ mod watch_timeout;
 
 pub(crate) use decision::decide;
 pub(crate) use fleet::Fleet;
-pub(crate) use outage::upstream_failure;
+pub(crate) use outage::{rejected_agent_token, upstream_failure};
 pub(crate) use revalidation::revalidate;

@@ -1,8 +1,9 @@
-//! The 503 for a cluster that cannot be reached.
+//! The 503 for a cluster that cannot be reached, or that rejects its agent's token.
 
+use percent_encoding::percent_decode_str;
 use spokegate_types::{config::Outage, names::ClusterName};
 
-use crate::status::Denial;
+use crate::{headers::Headers, response::Scope, status::Denial};
 
 pub(super) fn offline(cluster: &ClusterName, cause: &str) -> Denial {
     Denial::new(503, format!("cluster \"{cluster}\" is offline: {cause}. Run `spokegate doctor {cluster}`"))
@@ -20,4 +21,18 @@ pub(crate) fn upstream_failure(cluster: &ClusterName, outage: Option<&Outage>, d
         None => "the connection to its agent was lost",
     };
     Some(offline(cluster, cause))
+}
+
+/// Replaces the API server's 401 to a request that the agent impersonated. It is about the agent's token, and kubectl
+/// would ask the caller to log in.
+pub(crate) fn rejected_agent_token(cluster: &ClusterName, scope: &Scope, response: &Headers) -> Option<Denial> {
+    let is_impersonated = scope.is_authenticated && scope.service_host.is_none();
+    // A server behind the API server may answer 401 itself. Priority and fairness comes after authentication, and
+    // leaves out only long-running requests, such as those to the subresource `proxy`.
+    let is_from_behind = response.has("x-kubernetes-pf-flowschema-uid")
+        || percent_decode_str(&scope.request_path).decode_utf8_lossy().split('/').skip(4).any(|it| it == "proxy");
+    (is_impersonated && !is_from_behind).then(|| {
+        let cause = format!("cluster \"{cluster}\" answered 401 to a credential of its own, not to yours");
+        Denial::new(503, format!("{cause}. Try again, and if it lasts, run `spokegate doctor {cluster}`"))
+    })
 }

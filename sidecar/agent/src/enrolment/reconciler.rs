@@ -49,6 +49,8 @@ pub struct EnrolmentInputs<S> {
     pub resolved: watch::Receiver<Arc<Resolved>>,
     pub raw: RawDialPolicy,
     pub readiness_check: ReadinessCheck,
+    /// The part of `readiness_check` that has been confirmed already when it fails.
+    pub api_server: Readiness,
 }
 
 #[derive(Clone)]
@@ -63,8 +65,18 @@ pub fn start_enrolment<S: IdentityStore>(
     inputs: EnrolmentInputs<S>,
     registry: &mut Registry,
 ) -> anyhow::Result<EnrolmentHandle> {
-    let EnrolmentInputs { store, settings, info, control, data, service_policy, resolved, raw, readiness_check } =
-        inputs;
+    let EnrolmentInputs {
+        store,
+        settings,
+        info,
+        control,
+        data,
+        service_policy,
+        resolved,
+        raw,
+        readiness_check,
+        api_server,
+    } = inputs;
     let (store, configured) = (Arc::new(store), Arc::new(EnrolmentConfig::new(&settings)?));
     let proxy = &settings.proxy;
     let proxy = Proxy::new(proxy.https_proxy.as_deref(), proxy.no_proxy.as_deref(), proxy.ca.as_deref())?;
@@ -100,7 +112,7 @@ pub fn start_enrolment<S: IdentityStore>(
     let set_serving = move |serving| tunnels.set_serving(serving);
     let (probe, redial) = (readiness_check.clone(), reconciler.dialer.redial_fn());
     let (readiness_check, was_reported) = readiness_watch::reported(readiness_check);
-    spawn("readiness watch", readiness_watch::run(probe, was_reported, set_serving, redial));
+    spawn("readiness watch", readiness_watch::run(probe, api_server, was_reported, set_serving, redial));
     spawn("cluster info watch", readiness_watch::redial_on_change(info.clone(), reconciler.dialer.redial_fn()));
     let snapshot = reconciler.snapshot.subscribe();
     let server = ControlServer { store, configured, snapshot, info, resolved, readiness_check, sessions: 0.into() };

@@ -4,6 +4,7 @@ use http::{Request, Response};
 use kube::client::Body;
 use serde_json::json;
 use spokegate_api::settings::{AgentSettings, ServiceToken};
+use spokegate_k8s::BearerToken;
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -18,6 +19,7 @@ const MIN_LIFETIME: Duration = Duration::from_secs(10 * 60);
 enum Reply {
     Token,
     Forbidden,
+    NotFound,
     Hang,
 }
 
@@ -38,6 +40,7 @@ fn api_server(responses: &[Reply]) -> kube::Client {
             let (code, body) = match response {
                 Reply::Token => (201, json!({"spec": spec, "status": status})),
                 Reply::Forbidden => (403, json!({"code": 403, "message": "access denied"})),
+                Reply::NotFound => (404, json!({"code": 404, "message": "not found"})),
                 Reply::Hang => std::future::pending().await,
             };
             Response::builder().status(code).body(Body::from(body.to_string().into_bytes()))
@@ -50,7 +53,7 @@ fn api_server(responses: &[Reply]) -> kube::Client {
 async fn next(tokens: &mut watch::Receiver<Tokens>) -> String {
     timeout(MIN_LIFETIME, tokens.changed()).await.expect("no new token came in time").unwrap();
     let impersonator = Account::impersonator(&AgentSettings::default()).unwrap();
-    tokens.borrow_and_update()[&impersonator].expose().into()
+    tokens.borrow_and_update()[&impersonator].as_ref().map_or("withdrawn", BearerToken::expose).into()
 }
 
 #[tokio::test(start_paused = true)]
@@ -63,27 +66,46 @@ async fn a_token_is_renewed_before_it_can_expire_and_not_much_sooner() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_agent_is_unready_only_without_a_valid_token() {
+async fn the_impersonator_keeps_a_valid_token_while_renewals_fail() {
     use Reply::*;
-    let (mut tokens, mut readiness) =
+    let (mut tokens, impersonator) =
         start(api_server(&[Forbidden, Token, Forbidden, Forbidden]), &AgentSettings::default());
-    let reason = timeout(MIN_LIFETIME, readiness.wait_for(Result::is_err)).await.unwrap().unwrap().clone().unwrap_err();
+    let mut current = impersonator.unwrap().token;
+    timeout(MIN_LIFETIME, current.changed()).await.unwrap().unwrap();
+    let reason = current.borrow().clone().err().unwrap();
     assert!(reason.contains("spokegate-impersonator") && reason.contains("access denied"), "{reason}");
     assert_eq!(next(&mut tokens).await, "token-2");
     tokio::select! {
         token = next(&mut tokens) => assert_eq!(token, "token-5"),
-        _ = readiness.wait_for(Result::is_err) => panic!("unready with a valid token"),
+        _ = current.wait_for(Result::is_err) => panic!("a valid token was dropped"),
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_agent_is_unready_from_its_tokens_expiry_until_it_has_another() {
+async fn the_impersonator_has_no_token_from_its_expiry_until_the_next() {
     let responses = [[Reply::Token].as_slice(), &[Reply::Forbidden; 60]].concat();
-    let ((_tokens, mut readiness), started) =
+    let ((mut tokens, impersonator), started) =
         (start(api_server(&responses), &AgentSettings::default()), Instant::now());
-    timeout(MIN_LIFETIME + REQUEST_TIMEOUT, readiness.wait_for(Result::is_err)).await.unwrap().unwrap();
+    let mut current = impersonator.unwrap().token;
+    next(&mut tokens).await;
+    timeout(MIN_LIFETIME + REQUEST_TIMEOUT, current.wait_for(Result::is_err)).await.unwrap().unwrap();
     assert!(started.elapsed() >= MIN_LIFETIME);
-    timeout(2 * MIN_LIFETIME, readiness.wait_for(Result::is_ok)).await.unwrap().unwrap();
+    timeout(2 * MIN_LIFETIME, current.wait_for(Result::is_ok)).await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejected_token_is_replaced_at_once_and_that_of_a_deleted_account_is_withdrawn() {
+    let responses = [Reply::Token, Reply::Token, Reply::NotFound];
+    let ((mut tokens, impersonator), started) =
+        (start(api_server(&responses), &AgentSettings::default()), Instant::now());
+    let impersonator = impersonator.unwrap();
+    for expected in ["token-1", "token-2"] {
+        assert_eq!(next(&mut tokens).await, expected);
+        impersonator.rejected.notify_one();
+    }
+    assert_eq!(next(&mut tokens).await, "withdrawn");
+    assert!(impersonator.token.borrow().is_err() && started.elapsed().is_zero());
+    assert_eq!(next(&mut tokens).await, "token-4");
 }
 
 #[tokio::test(start_paused = true)]
@@ -94,12 +116,12 @@ async fn renewal_continues_after_a_request_times_out() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failing_service_token_does_not_affect_readiness() {
+async fn a_failing_service_token_does_not_affect_the_impersonator() {
     let mut settings = AgentSettings::default();
     let token = ServiceToken { service_account: "absent".into(), services: Vec::new(), audiences: Vec::new() };
     settings.services.tokens.push(token);
-    let (mut tokens, mut readiness) = start(api_server(&[]), &settings);
+    let (mut tokens, impersonator) = start(api_server(&[]), &settings);
     assert_eq!(next(&mut tokens).await, "token-1");
-    assert!(timeout(MIN_LIFETIME, readiness.wait_for(Result::is_err)).await.is_err());
+    assert!(timeout(MIN_LIFETIME, impersonator.unwrap().token.wait_for(Result::is_err)).await.is_err());
     assert_eq!(tokens.borrow().len(), 1);
 }

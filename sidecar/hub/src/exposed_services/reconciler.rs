@@ -1,19 +1,19 @@
 //! Watches the allowlist ConfigMap and the resolvers, and publishes the Services that they expose.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference};
 use kube::{Api, Resource};
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use spokegate_api::settings::HubSettings;
 use spokegate_k8s::{ObjectMap, PodContext, SyncState, WatchSpec};
-use spokegate_services::{ExposedServices, allowlist};
+use spokegate_services::{ExposedServices, ServiceName, allowlist};
 use spokegate_supervisor::{changed, latest, publish, spawn_finite, spawn_isolated};
 use spokegate_types::config::ExposedService;
 use tokio::sync::watch;
 
 use super::{
-    resolver::Resolver,
+    resolver::{MAX_RESOLVERS, Resolver, by_age},
     status::{self, ClusterSets},
 };
 
@@ -73,9 +73,9 @@ pub fn start(
 }
 
 fn resolver_entries(resolvers: &ObjectMap<Resolver>) -> Vec<ExposedService> {
-    let live = resolvers.values().filter(|resolver| resolver.metadata.deletion_timestamp.is_none());
-    let mut entries: Vec<_> = live.flat_map(|resolver| resolver.entry.clone()).collect();
-    entries.sort_by_cached_key(|entry| (entry.namespace.clone(), entry.service.clone(), entry.cluster_set.clone()));
-    entries.dedup();
+    let mut entries: Vec<_> =
+        by_age(resolvers).into_iter().take(MAX_RESOLVERS).flat_map(|it| it.entry.clone()).collect();
+    let mut seen = BTreeSet::new();
+    entries.retain(|entry| seen.insert((ServiceName::from(entry), entry.cluster_set.clone())));
     entries
 }

@@ -1,6 +1,6 @@
 //! The ManagedProxyServiceResolver, which exposes one Service on a set of clusters.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
@@ -10,9 +10,12 @@ use kube::{CustomResource, Resource, api::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use spokegate_api::spoke::CLUSTER_SET_LABEL;
-use spokegate_k8s::status::condition;
+use spokegate_k8s::{ObjectMap, status::condition};
 use spokegate_services::{GLOBAL_SET, ServiceName};
 use spokegate_types::{config::ExposedService, names::is_label};
+
+/// Each is an entry in every Envoy worker's table, and in its agents' configuration.
+pub(crate) const MAX_RESOLVERS: usize = 1000;
 
 // Spelled as cluster-proxy spells them, for the clients that wait on them.
 const CONDITION: &str = "ServiceResolverAvaliable";
@@ -130,10 +133,31 @@ fn entry(resolver: &GuardedResolver) -> Result<ExposedService, &'static str> {
     }
 }
 
+/// The valid resolvers, oldest first, so that a new one never displaces one that works. Only the first [`MAX_RESOLVERS`]
+/// are in effect.
+pub(crate) fn by_age(resolvers: &ObjectMap<Resolver>) -> Vec<&Resolver> {
+    let is_valid = |it: &&Resolver| it.entry.is_ok() && it.metadata.deletion_timestamp.is_none();
+    let mut valid: Vec<_> = resolvers.values().map(Arc::as_ref).filter(is_valid).collect();
+    valid.sort_by_key(|it| (&it.metadata.creation_timestamp, &it.metadata.name));
+    valid
+}
+
+pub(crate) fn past_limit(resolvers: &ObjectMap<Resolver>) -> BTreeSet<&str> {
+    by_age(resolvers).into_iter().skip(MAX_RESOLVERS).filter_map(|it| it.metadata.name.as_deref()).collect()
+}
+
 /// The resolver's desired condition, or `None` if it is already up to date.
-pub(crate) fn new_condition(resolver: &Resolver, sets: &BTreeSet<String>, now: Timestamp) -> Option<Condition> {
+pub(crate) fn new_condition(
+    resolver: &Resolver,
+    past_limit: &BTreeSet<&str>,
+    sets: &BTreeSet<String>,
+    now: Timestamp,
+) -> Option<Condition> {
     let (reason, message) = match resolver.entry.clone().map(|entry| entry.cluster_set.unwrap_or_default()) {
         Err(error) => (NOT_LEGAL, error.into()),
+        Ok(_) if resolver.metadata.name.as_deref().is_some_and(|name| past_limit.contains(name)) => {
+            (NOT_LEGAL, format!("only the oldest {MAX_RESOLVERS} resolvers are in effect; use the allowlist"))
+        }
         Ok(set) if set == GLOBAL_SET || sets.contains(&set) => (AVAILABLE, String::new()),
         Ok(_) => (NO_SUCH_SET, format!("no Spoke is in this set; give one the label {CLUSTER_SET_LABEL}")),
     };
@@ -156,7 +180,7 @@ mod tests {
     }
 
     fn condition(resolver: &GuardedResolver) -> Option<Condition> {
-        new_condition(&Resolver::read(resolver), &["prod".into()].into(), Timestamp::UNIX_EPOCH)
+        new_condition(&Resolver::read(resolver), &BTreeSet::new(), &["prod".into()].into(), Timestamp::UNIX_EPOCH)
     }
 
     #[test]
@@ -184,7 +208,25 @@ mod tests {
         let mut resolver = resolver(json!({"name": "prod"}), json!({"namespace": "apps", "name": "web"}));
         let conditions = vec![condition(&resolver).unwrap()];
         resolver.0.as_mut().unwrap().status = Some(ResolverStatus { conditions });
-        assert_eq!(new_condition(&Resolver::read(&resolver), &["prod".into()].into(), Timestamp::now()), None);
+        assert_eq!(condition(&resolver), None);
+    }
+
+    #[test]
+    fn the_newest_resolvers_are_the_ones_past_the_limit() {
+        let created = |age: i64| {
+            let mut read = Resolver::read(&resolver(json!({"name": "prod"}), json!({"namespace": "a", "name": "b"})));
+            read.metadata.creation_timestamp = Some(Time(Timestamp::from_second(10_000 - age).unwrap()));
+            read.metadata.name = Some(format!("r{age}"));
+            (format!("r{age}"), Arc::new(read))
+        };
+        let resolvers: ObjectMap<Resolver> = (0..=MAX_RESOLVERS as i64).map(created).collect();
+        let past_limit = past_limit(&resolvers);
+        assert_eq!(past_limit, ["r0"].into());
+        let reason = |name| {
+            let resolver = resolvers.get(name).unwrap();
+            new_condition(resolver, &past_limit, &["prod".into()].into(), Timestamp::now()).unwrap().reason
+        };
+        assert_eq!(["r0", "r1"].map(reason), [NOT_LEGAL, AVAILABLE]);
     }
 
     #[test]

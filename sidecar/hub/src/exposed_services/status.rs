@@ -14,7 +14,7 @@ use spokegate_services::allowlist::EntryError;
 use spokegate_supervisor::{latest, spawn_finite};
 use tokio::{sync::watch, time::Instant};
 
-use super::resolver::{GuardedResolver, Resolver, new_condition};
+use super::resolver::{GuardedResolver, Resolver, new_condition, past_limit};
 
 /// The delay before retrying a failed write, and before restoring a condition that another controller (cluster-proxy's,
 /// during a migration) has overwritten.
@@ -62,10 +62,12 @@ async fn write_conditions(api: Api<GuardedResolver>, mut resolvers: Reflector<Re
     loop {
         written.retain(|_, (_, at)| at.elapsed() < RETRY_INTERVAL);
         let current = latest(&mut resolvers);
-        let cluster_sets = latest(&mut sets);
+        let (cluster_sets, past_limit) = (latest(&mut sets), current.synced().map(past_limit).unwrap_or_default());
         for (name, resolver) in current.synced().into_iter().flatten() {
             let Some(cluster_sets) = &cluster_sets else { break };
-            let Some(condition) = new_condition(resolver, cluster_sets, Timestamp::now()) else { continue };
+            let Some(condition) = new_condition(resolver, &past_limit, cluster_sets, Timestamp::now()) else {
+                continue;
+            };
             let state = (condition.observed_generation, condition.reason.clone());
             if written.get(&resolver.metadata.uid).is_some_and(|(last, _)| *last == state) {
                 continue;

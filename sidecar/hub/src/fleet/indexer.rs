@@ -51,6 +51,7 @@ impl Indexer {
     fn publish_derived(&self, cursor: &mut Cursor) {
         let Some(index) = &*self.index.borrow() else { return };
         let names = index.entries.changed_keys(cursor, self.tunnel_routes.borrow().iter().flat_map(|it| it.keys()));
+        names.iter().for_each(|name| self.metrics.record_spoke(name, index.entries.get(name).map(Arc::as_ref)));
         let route = |name| {
             let route = index.entries.get(&name).map(|entry| entry.tunnel_route());
             (name, route)

@@ -12,7 +12,17 @@ use spokegate_types::names::ClusterName;
 use super::entry::SpokeEntry;
 
 /// The values of the metric's label.
-pub const STATES: [&str; 4] = ["ready", "unready", "unjoined", "suspended"];
+pub const STATES: [&str; 4] = ["ready", UNREADY, "unjoined", "suspended"];
+pub const UNREADY: &str = "unready";
+
+pub fn state(entry: &SpokeEntry) -> &'static str {
+    match entry.enrolment() {
+        _ if entry.spoke.spec.suspended => "suspended",
+        None => "unjoined",
+        Some(_) if entry.spoke.is_condition_true(READY) => "ready",
+        Some(_) => UNREADY,
+    }
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Summary {
@@ -36,13 +46,7 @@ impl Summary {
     }
 
     fn count(&mut self, entry: &SpokeEntry, by: isize) {
-        let state = match entry.enrolment() {
-            _ if entry.spoke.spec.suspended => "suspended",
-            None => "unjoined",
-            Some(_) if entry.spoke.is_condition_true(READY) => "ready",
-            Some(_) => "unready",
-        };
-        adjust(&mut self.states, Some(state), by);
+        adjust(&mut self.states, Some(state(entry)), by);
         adjust(&mut self.cluster_sets, entry.cluster_set().map(str::to_owned), by);
         adjust(&mut self.expiries, AgentTrustStatus::from(&*entry.spoke).expiry, by);
     }

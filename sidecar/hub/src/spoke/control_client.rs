@@ -13,7 +13,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use spokegate_api::{AgentInfo, MAX_STATUS_BYTES, WrongCluster, format, timestamp::unix_seconds};
 use spokegate_control::messages::{
-    AgentConfigUpdate, AgentStatus, ConfigVersion, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH,
+    AgentConfigUpdate, AgentStatus, ConfigVersion, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH, UnreadyReason,
 };
 use spokegate_pki::{
     issue::{IssuedCertificate, LeafSpec, PublicKey},
@@ -74,7 +74,7 @@ impl ControlClient<'_> {
         }
         let certificate = self.sign(&id, &key)?;
         let status = session.request(Some(self.update(&initial_status, Some(certificate.clone())))).await?;
-        let unready = Some("it has only just been given its certificate".into());
+        let unready = Some((UnreadyReason::Pod, "it has only just been given its certificate".into()));
         Ok((id, ObservedAgent { unready, ..self.observe(status, &certificate)? }))
     }
 
@@ -144,7 +144,7 @@ impl ControlClient<'_> {
             trusted_cas: self.config.summary.trust.iter().map(fleet_ca::id).collect(),
             skew_seconds: unix_seconds(status.clock) - unix_seconds(SystemTime::now()),
             problems: status.problems.into_iter().chain(self.config.problem.clone()).collect(),
-            unready: status.unready,
+            unready: status.unready.map(|cause| (status.unready_reason, cause)),
             agent: status.agent.sanitized(),
         })
     }

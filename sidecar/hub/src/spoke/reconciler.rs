@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 use spokegate_api::{Address, WrongCluster, spoke::READY};
-use spokegate_control::messages::AgentConfigUpdate;
+use spokegate_control::messages::{AgentConfigUpdate, UnreadyReason};
 use spokegate_storage::enrolment::Enrolment;
 use spokegate_supervisor::{Backoff, changed, idle, latest, sleep_until};
 use spokegate_tunnel::{Connectivity, Transport};
@@ -36,6 +36,8 @@ const TUNNEL_GAP_GRACE: Duration = Duration::from_secs(2);
 /// A `Ready` Spoke tolerates an unready agent for this long: the responding replica may be starting, or its Envoy may
 /// be about to load a new certificate.
 const UNREADY_GRACE: Duration = Duration::from_secs(20);
+/// The agent has confirmed a failure of its API server probe. This only gives the hub time to prefer another replica.
+const PROBE_FAILURE_GRACE: Duration = Duration::from_secs(1);
 /// A single failure may just mean that one agent replica is terminating while another serves.
 const MAX_TOLERATED_FAILURES: u32 = 2;
 
@@ -234,11 +236,14 @@ impl SpokeReconciler {
             return Reachability::Offline(entry.unavailable().unwrap_or_default());
         }
         let last_error = last_error.map(|error| format!("{error:#}"));
-        let is_in_grace = self.writer.status.is_condition_true(READY)
-            && self.unready_since.is_some_and(|it| SystemTime::now() < it + UNREADY_GRACE);
+        let is_in_grace = |reason| {
+            let grace = if reason == UnreadyReason::Pod { UNREADY_GRACE } else { PROBE_FAILURE_GRACE };
+            self.writer.status.is_condition_true(READY)
+                && self.unready_since.is_some_and(|it| SystemTime::now() < it + grace)
+        };
         let reachable = match observed.map(|observed| observed.unready.clone()) {
             None => Reachability::Unknown,
-            Some(Some(error)) if !is_in_grace => Reachability::Unready(error),
+            Some(Some((reason, cause))) if !is_in_grace(reason) => Reachability::Unready(reason, cause),
             Some(_) => Reachability::Online,
         };
         if !entry.is_tunnelled() {

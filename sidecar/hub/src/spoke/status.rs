@@ -11,6 +11,7 @@ use spokegate_api::{
     },
     timestamp::{rfc3339, timestamp},
 };
+use spokegate_control::messages::UnreadyReason;
 use spokegate_k8s::status::condition;
 use spokegate_storage::{
     fleet_ca::{self, FleetCa},
@@ -33,7 +34,7 @@ pub struct ObservedAgent {
     pub trusted_cas: Vec<String>,
     pub skew_seconds: i64,
     pub problems: Vec<String>,
-    pub unready: Option<String>,
+    pub unready: Option<(UnreadyReason, String)>,
     pub agent: AgentInfo,
 }
 
@@ -46,7 +47,7 @@ pub enum Reachability {
     /// There is a tunnel for user traffic, but the control channel fails on it.
     ControlFailed(String),
     /// The control channel works, and the agent reports that it is not ready.
-    Unready(String),
+    Unready(UnreadyReason, String),
     Online,
 }
 
@@ -162,7 +163,7 @@ impl StatusInput<'_> {
             Reachability::Unknown => return None,
             Reachability::Offline(cause) => (false, "Offline", cause.clone()),
             Reachability::WrongCluster(cause) => (false, WRONG_CLUSTER, cause.to_string()),
-            Reachability::ControlFailed(_) | Reachability::Unready(_) | Reachability::Online => {
+            Reachability::ControlFailed(_) | Reachability::Unready(..) | Reachability::Online => {
                 (true, "Online", "the hub reaches the agent".into())
             }
         })
@@ -176,7 +177,9 @@ impl StatusInput<'_> {
             (_, Reachability::WrongCluster(_)) => connected?.clone(),
             _ if let Some(cause) = self.entry.too_old() => (false, "AgentTooOld", cause.to_string()),
             (_, Reachability::ControlFailed(cause)) => (false, "ControlFailed", cause.clone()),
-            (_, Reachability::Unready(cause)) => (false, "AgentUnready", format!("the agent cannot serve: {cause}")),
+            (_, Reachability::Unready(reason, cause)) => {
+                (false, unready_reason(*reason), format!("the agent cannot serve: {cause}"))
+            }
             (_, Reachability::Online) => (true, "Ready", "requests reach the cluster".into()),
             _ => connected?.clone(),
         })
@@ -206,6 +209,14 @@ impl StatusInput<'_> {
     }
 }
 
+fn unready_reason(reason: UnreadyReason) -> &'static str {
+    match reason {
+        UnreadyReason::Pod => "AgentUnready",
+        UnreadyReason::ApiServer => "APIServerUnavailable",
+        UnreadyReason::Impersonation => "ImpersonationFailing",
+    }
+}
+
 fn accepted(problems: &[String], reason: &'static str) -> ConditionState {
     if problems.is_empty() { (true, "Accepted", String::new()) } else { (false, reason, problems.join("; ")) }
 }
@@ -217,6 +228,7 @@ fn sanitize(text: &str, chars: usize) -> String {
 
 /// The condition changes that get an Event. The normal steps of a join or a rotation get none.
 pub fn notable_changes<'a>(before: &'a SpokeStatus, after: &'a SpokeStatus) -> impl Iterator<Item = &'a Condition> {
+    const AFTER_READY: [&str; 4] = ["AgentUnready", "APIServerUnavailable", "ImpersonationFailing", "Invalid"];
     after.conditions.iter().filter(|now| {
         let old = before.conditions.iter().find(|old| old.type_ == now.type_);
         let is_true = now.status == "True";
@@ -225,7 +237,7 @@ pub fn notable_changes<'a>(before: &'a SpokeStatus, after: &'a SpokeStatus) -> i
             (JOINED, _) => !now.reason.starts_with("Awaiting"),
             (CONNECTED, old) => old.is_some_and(|old| old.reason != "NotJoined"),
             // A newly joined agent is briefly unready, and `Joined` already reports a Spoke that was created invalid.
-            (READY, Some(old)) if old.status == "True" && ["AgentUnready", "Invalid"].contains(&&*now.reason) => true,
+            (READY, Some(old)) if old.status == "True" && AFTER_READY.contains(&&*now.reason) => true,
             (READY, _) => ["ControlFailed", "AgentTooOld"].contains(&&*now.reason),
             (IDENTIFIERS_ACCEPTED | SERVICES_ACCEPTED | PASS_THROUGH_ACCEPTED, _) => !is_true,
             _ => false,

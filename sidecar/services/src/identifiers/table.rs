@@ -15,6 +15,8 @@ use crate::service_policy::{ExposedServices, ServicePolicy};
 const ENVOY_PORT: u16 = 7443;
 /// Far more than a cluster has networks.
 const MAX_EXTRA_IDENTIFIERS: usize = 100;
+/// One resolver gives an identifier to each Spoke of its set, which costs every replica about 0.7 KiB.
+const MAX_RESOLVER_IDENTIFIERS: usize = 100;
 
 /// The fields of a Spoke that determine its identifiers.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +40,7 @@ pub enum DialKind {
 #[derive(Debug, Default, PartialEq)]
 struct Row {
     desired: Vec<Identifier>,
-    /// Why extra identifiers could not be read.
+    /// Why identifiers could not be read, or are past a limit.
     problems: Vec<String>,
 }
 
@@ -144,11 +146,18 @@ fn desired(
         hosts.push((cluster.to_string(), Purpose::ApiServer));
         hosts.push((format!("{cluster}.{}", settings.spoke_addon_namespace), Purpose::ApiServer));
     }
-    for entry in exposed.for_cluster_set(spoke.cluster_set).filter(|entry| entry.cluster_set.is_some()) {
+    let mut resolvers = exposed.for_cluster_set(spoke.cluster_set).filter(|entry| entry.cluster_set.is_some());
+    for entry in resolvers.by_ref().take(MAX_RESOLVER_IDENTIFIERS) {
         hosts.push((cluster.resolver_host(&entry.namespace, &entry.service), Purpose::Service(Box::new(entry.into()))));
     }
     let mut desired: Vec<_> = hosts.into_iter().map(|(host, purpose)| (Identifier::Host(host), purpose)).collect();
     let mut problems = Vec::new();
+    if resolvers.next().is_some() {
+        problems.push(format!(
+            "only the oldest {MAX_RESOLVER_IDENTIFIERS} resolvers of a cluster get an identifier; \
+             the Services of the others have their URLs, but take no raw TCP"
+        ));
+    }
     let mut extras = Identifiers::parse_each(spoke.extra);
     for extra in extras.by_ref().take(MAX_EXTRA_IDENTIFIERS) {
         match extra {

@@ -45,6 +45,23 @@ fn a_cluster_gets_the_identifiers_that_cluster_proxy_gives_it() {
 }
 
 #[test]
+fn resolvers_past_the_limit_get_no_identifier() {
+    let resolver = |number: usize| ExposedService {
+        namespace: "apps".into(),
+        service: format!("web-{number}"),
+        cluster_set: Some("global".into()),
+        ..Default::default()
+    };
+    let (cluster, claim) = (&name("one"), SpokeIdentifiers { created: 0, cluster_set: None, extra: "", assigned: "" });
+    for (count, problems) in [(100, 0), (101, 1), (1000, 1)] {
+        let (mut table, services) = (IdentifierTable::default(), (0..count).map(resolver).collect());
+        table.update(&HubSettings::default(), &ExposedServices { services }, [(cluster, Some(claim))]);
+        let owners = ["web-99", "web-100"].map(|service| owner(&table, &cluster.resolver_host("apps", service)));
+        assert_eq!((owners, table.problems(cluster).len()), ([Some("one"), None], problems));
+    }
+}
+
+#[test]
 fn identifiers_depend_on_settings_and_resolvers() {
     let resolver = |service: &str, set: &str| ExposedService {
         namespace: "apps".into(),

@@ -54,10 +54,13 @@ impl Shared {
         let result = result.unwrap_or(Err(DialError::Timeout));
         let label = match &result {
             Ok(_) => "connected",
-            Err(DialError::Unknown | DialError::Suspended | DialError::NotEnrolled | DialError::NoTransport) => {
-                "no_route"
-            }
-            Err(DialError::NotServing(_)) => "no_route",
+            Err(
+                DialError::Unknown
+                | DialError::Suspended
+                | DialError::NotEnrolled
+                | DialError::NoTransport
+                | DialError::NotServing(_),
+            ) => "no_route",
             Err(DialError::Offline) => "offline",
             Err(DialError::Busy) => "busy",
             Err(DialError::Timeout) => "timeout",
