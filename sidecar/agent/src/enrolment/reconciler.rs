@@ -169,13 +169,24 @@ impl<S: IdentityStore> Reconciler<S> {
         let Some(key) = &stored.key else {
             return self.store.save(&stored, &PrivateKey::generate()?, None).await.map(|()| None);
         };
-        let (now, previous) = (SystemTime::now(), self.snapshot.borrow().clone().map(|(_, state)| state));
-        let state = Arc::new(AgentState::derive(&self.configured, &stored, key, previous.as_deref(), now)?);
-        publish(&self.hello, Hello { release: info.release, cluster_uid: info.cluster_uid.clone() });
+        let (now, snapshot) = (SystemTime::now(), self.snapshot.borrow().clone());
+        // Most reconciles follow a change of a tunnel. The identity holds the whole allowlist, which is slow to parse.
+        let unchanged = snapshot.clone().filter(|(before, state)| {
+            Arc::ptr_eq(before, &stored) && state.enrolled.is_ok() && state.next_expiry().is_some_and(|at| now < at)
+        });
+        let (is_unchanged, previous) = (unchanged.is_some(), snapshot.map(|(_, state)| state));
+        let state = match unchanged {
+            Some((_, state)) => state,
+            None => Arc::new(AgentState::derive(&self.configured, &stored, key, previous.as_deref(), now)?),
+        };
+        let is_new_cluster =
+            publish(&self.hello, Hello { release: info.release, cluster_uid: info.cluster_uid.clone() });
         // The hub refuses such an agent's tunnels, but the other transports reach its Envoy without one.
         let accepted_in = state.identity.as_ref().and_then(|identity| identity.cluster_uid.as_ref());
         let is_accepted = WrongCluster::check(&self.configured.cluster, accepted_in, info.cluster_uid.as_ref());
-        self.publish_identity(&state, is_accepted.is_ok());
+        if !is_unchanged || is_new_cluster {
+            self.publish_identity(&state, is_accepted.is_ok());
+        }
         let learned = state.identity.iter().flat_map(StoredIdentity::addresses);
         self.dialer.update(state.enrolled.as_ref().ok(), self.configured.addresses_with(learned))?;
         let previous_identity = previous.as_ref().and_then(|previous| previous.identity.as_ref());

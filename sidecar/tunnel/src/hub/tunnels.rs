@@ -3,7 +3,7 @@
 use std::{io, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use h2::client::SendRequest;
 use rustls::pki_types::CertificateDer;
 use spokegate_supervisor::{GaugeGuard, changed, wait_for_some};
@@ -64,12 +64,11 @@ async fn handle_connection(shared: Arc<Shared>, (tcp, from, handshake_permit): A
     let (cluster, from) = (tunnel.agent.cluster.clone(), tunnel.from);
     tracing::info!(%cluster, %from, grant = ?tunnel.agent.scope, "a tunnel is up");
     // Without the session and its sender, the connection closes when its last stream does.
-    let session = async {
-        tunnel.run_session(&shared, sender, permit.revoked.clone()).await;
-        std::future::pending::<()>().await
-    };
+    // Boxed, since each future that wraps it would hold a copy, and `FuturesUnordered` another for its stub.
+    let session = Box::pin(tunnel.run_session(&shared, sender, permit.revoked.clone()));
+    let session = session.then(|_| std::future::pending::<()>());
     // This gives them a waker of their own, so that traffic on the connection does not poll them.
-    let mut until_revoked = FuturesUnordered::from_iter([permit.revoked.run_until_cancelled(session)]);
+    let mut until_revoked = FuturesUnordered::from_iter([Box::pin(permit.revoked.run_until_cancelled(session))]);
     let reason = tokio::select! {
         result = connection => result.map_or_else(|e| e.to_string(), |()| "it was closed".into()),
         _ = until_revoked.next() => "the Spoke no longer admits it".into(),
