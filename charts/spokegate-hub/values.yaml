@@ -186,6 +186,32 @@ limits:
   # Rate limit of those lookups, per second.
   reviewsPerSecond: 1000
 
+ocm:
+  # Runs as an Open Cluster Management add-on: each accepted cluster of the Placement gets an agent and a Spoke.
+  enabled: false
+
+integrations:
+  # Where the pod for `ocm`, `clusterProfiles` and `argocd` runs. If empty, the release's namespace with `-integrations`. It needs its own copy of `imagePullSecrets`.
+  namespace: ""
+  # The chart creates that namespace.
+  createNamespace: true
+  # How many pods run. Only the leader writes.
+  replicas: 1
+  # A level, or a filter as in `RUST_LOG`.
+  logLevel: info
+  # The pod's requests and limits.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 512Mi}
+
+clusterProfiles:
+  # Publishes each cluster's gateway URL in a ClusterProfile.
+  enabled: false
+
+argocd:
+  # Keeps an Argo CD cluster Secret for each chosen Spoke.
+  enabled: false
+
 deletionPolicy:
   # Admission policies refuse to delete a joined Spoke that is not suspended, and the Spoke CRD. A Spoke with `agentPublicKey` is exempt if its agent is newer than 0.1.0, since that rejoins automatically.
   enabled: true

@@ -8,6 +8,7 @@ use clap::Parser;
 use spokegate_agent::run as agent;
 use spokegate_envoy::drain;
 use spokegate_hub::run as hub;
+use spokegate_integrations::run as integrations;
 
 /// During a download, glibc's allocator keeps returning buffers to the kernel and requesting them again.
 #[global_allocator]
@@ -30,6 +31,8 @@ enum Command {
     Hub(hub::Args),
     /// Run the sidecar of an agent pod
     Agent(agent::Args),
+    /// Run the controllers for OCM, ClusterProfiles and Argo CD
+    Integrations(integrations::Args),
     /// Let this pod's requests finish, as Envoy's preStop hook
     Drain(drain::Args),
 }
@@ -51,12 +54,13 @@ fn main() -> ExitCode {
 }
 
 async fn run(Cli { kubeconfig, command }: Cli) -> anyhow::Result<()> {
-    if matches!(command, Command::Hub(_) | Command::Agent(_)) {
+    if !matches!(command, Command::Drain(_)) {
         logging::init();
     }
     match command {
         Command::Hub(args) => hub::run(args, kubeconfig).await,
         Command::Agent(args) => agent::run(args, kubeconfig).await,
+        Command::Integrations(args) => integrations::run(args, kubeconfig).await,
         Command::Drain(args) => drain::run(args).await,
     }
 }

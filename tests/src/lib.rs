@@ -40,7 +40,7 @@ pub use client::{
     Body, Burst, ByteStream, Call, Client, Connection, HttpResponse, PersistentConnection, Streaming, Upgraded, echoes,
     full, streamed,
 };
-pub use fleet::{Builder, Cluster, Fleet, SPOKES, SharedFleet};
+pub use fleet::{Builder, Cluster, Fleet, Integrations, SPOKES, SharedFleet};
 pub use forward_proxy::ForwardProxy;
 pub use markdown::Markdown;
 pub use nix::sys::signal::Signal;

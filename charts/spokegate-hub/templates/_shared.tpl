@@ -346,7 +346,8 @@ spec:
 
 {{- /*
 A role and its binding. Takes root, name and rules (YAML), and optionally namespace or clusterWide, and
-account or groups (else the pod's own account). With no rules there is neither, and with empty groups no binding.
+account and accountNamespace, or groups (else the pod's own account). With no rules there is neither, and with empty
+groups no binding.
 */ -}}
 {{- define "spokegate.roleAndBinding" -}}
 {{- if trim .rules }}
@@ -367,7 +368,7 @@ subjects:
   {{- range .groups }}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ toJson . }}}
   {{- else }}
-  - {kind: ServiceAccount, name: {{ quote (.account | default .root.Chart.Name) }}, namespace: {{ quote .root.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ quote (.account | default .root.Chart.Name) }}, namespace: {{ quote (.accountNamespace | default .root.Release.Namespace) }}}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -1,25 +1,17 @@
 //! The health port: startup, liveness and readiness probes, and the metrics of the sidecar and Envoy.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use hyper::server::conn::http1;
-use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use prometheus_client::{encoding::text, metrics::gauge::Gauge, registry::Registry};
-use spokegate_supervisor::{Readiness, liveness, register_metrics, spawn, spawn_isolated, supervise};
-use tokio::{
-    net::TcpListener,
-    runtime::{self, Handle},
-    time::{sleep, timeout},
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use spokegate_supervisor::{
+    Readiness,
+    health_port::{self, metrics_response, probe_response},
+    liveness, register_metrics, spawn,
 };
-use tokio_util::task::AbortOnDropHandle;
-use warp::{Filter, Reply, filters::BoxedFilter, http::StatusCode, reply};
+use tokio::{net::TcpListener, runtime::Handle};
+use warp::{Filter, filters::BoxedFilter, reply};
 
 use crate::{admin::AdminClient, metrics, state_watch, xds::XdsWriter};
-
-/// The port needs no credential, so it must not be able to take the sidecar's descriptors.
-const MAX_CONNECTIONS: usize = 128;
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub struct HealthServer {
     pub checks: Vec<Readiness>,
@@ -29,19 +21,10 @@ pub struct HealthServer {
 }
 
 impl HealthServer {
-    /// Call this once the sidecar listens on all its sockets. It has a thread and a runtime of its own, so that it can
-    /// name a task that blocks the sidecar's.
+    /// Call this once the sidecar listens on all its sockets.
     pub fn serve(self, listener: TcpListener) -> anyhow::Result<()> {
         spawn("state directory watch", state_watch::watch(self.xds.state().clone(), self.xds.clone()));
-        let (routes, runtime) = (self.routes(), runtime::Builder::new_current_thread().enable_all().build()?);
-        let listener = listener.into_std()?;
-        let listener = {
-            let _context = runtime.enter();
-            TcpListener::from_std(listener)?
-        };
-        let serve = move || runtime.block_on(supervise("health server", accept(listener, routes)));
-        std::thread::Builder::new().name("health".into()).spawn(serve)?;
-        Ok(())
+        health_port::serve(listener, self.routes())
     }
 
     fn routes(mut self) -> BoxedFilter<(reply::Response,)> {
@@ -82,36 +65,6 @@ impl HealthServer {
 
     async fn metrics(&self) -> reply::Response {
         // The sidecar's own metrics are served even if Envoy is down.
-        let mut body = metrics::scrape(&self.admin).await.unwrap_or_default();
-        if text::encode(&mut body, &self.registry).is_err() {
-            return StatusCode::INTERNAL_SERVER_ERROR.into_response();
-        }
-        reply::with_header(body, "content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")
-            .into_response()
-    }
-}
-
-async fn accept(listener: TcpListener, routes: BoxedFilter<(reply::Response,)>) {
-    let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_RETRY_DELAY).await;
-            continue;
-        };
-        connections.retain(|connection| !connection.is_finished());
-        // Evict the oldest, or idle connections could fail the probes.
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.pop_front();
-        }
-        let service = TowerToHyperService::new(warp::service(routes.clone()));
-        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        connections.push_back(AbortOnDropHandle::new(spawn_isolated(timeout(CONNECTION_TIMEOUT, connection))));
-    }
-}
-
-fn probe_response(failures: impl IntoIterator<Item = String>) -> reply::Response {
-    match failures.into_iter().map(|failure| failure + "\n").collect::<String>() {
-        body if body.is_empty() => "ok\n".into_response(),
-        body => reply::with_status(body, StatusCode::SERVICE_UNAVAILABLE).into_response(),
+        metrics_response(metrics::scrape(&self.admin).await.unwrap_or_default(), &self.registry)
     }
 }

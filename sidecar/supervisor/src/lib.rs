@@ -6,6 +6,7 @@ mod clock;
 mod connections;
 mod delta_map;
 mod dns;
+pub mod health_port;
 pub mod listen;
 mod rate_limiter;
 mod readiness;

@@ -1,0 +1,8 @@
+//! The integrations pod. It starts in [`run`], and has a module for each project that it integrates with.
+//!
+//! It has a namespace and a ServiceAccount of its own, so that the gateway has none of its permissions.
+
+pub mod context;
+mod health;
+pub mod run;
+pub mod settings;

@@ -1,0 +1,23 @@
+//! The configuration file of the integrations pod. The hub chart renders it; its keys are the Helm values.
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Settings {
+    /// The pod's own, which holds its Lease.
+    pub namespace: String,
+    /// The gateway's, which holds the ConfigMaps with its CAs.
+    pub hub_namespace: String,
+
+    pub ocm: Switch,
+
+    pub cluster_profiles: Switch,
+    pub argocd: Switch,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Switch {
+    pub enabled: bool,
+}
