@@ -20,7 +20,9 @@ typed_config:
           proxy_on_downstream_data: {}
           proxy_on_request_headers: {}
           proxy_on_request_body: {}
+          proxy_on_request_trailers: {}
           proxy_on_response_headers: {}
+          proxy_on_response_trailers: {}
           proxy_on_http_call_response: {}
           proxy_on_delete: {}
           proxy_log: {}

@@ -169,6 +169,8 @@ konnectivity:
 audit:
   # One JSON line for each request, in the Envoy container's log.
   enabled: true
+  # Also record the first KiB of the command of each `kubectl exec`. A command may hold secrets.
+  commands: false
 
 tracing:
   # `host:port` of an OpenTelemetry collector that accepts OTLP over gRPC.

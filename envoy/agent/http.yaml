@@ -1,6 +1,9 @@
 generate_request_id: false
 delayed_close_timeout: $delayed_close_timeout
 scheme_header_transformation: {match_upstream: true}
+# The server decides whether it wants an upload.
+proxy_100_continue: true
+http_protocol_options: {allow_custom_methods: true}
 # Room for the caller's headers, and for one more for each group.
 max_request_headers_kb: 1024
 # Both timeouts exceed the hub's, so that the hub closes first and no request races with a close.
@@ -20,6 +23,7 @@ route_config:
   virtual_hosts:
     - name: cluster
       domains: ["*"]
+      # The filter adds `reset` for a request that is safe to repeat.
       retry_policy: {retry_on: "connect-failure,refused-stream,reset-before-request", num_retries: 1}
       routes:
         # The agent's token is injected only if the filter set this filter state, which no client can, and never on a
@@ -28,6 +32,8 @@ route_config:
             prefix: /
             filter_state: [{key: wasm.route, string_match: {exact: api-impersonated}}]
             headers: &impersonates [{name: impersonate-user, present_match: true}]
+          # Only a buffered request is retried, and the API server takes 3 MiB.
+          request_body_buffer_limit: 3145728
           route:
             cluster: api-impersonated
             timeout: 0s

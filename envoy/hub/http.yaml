@@ -4,15 +4,6 @@ forward_client_cert_details: SANITIZE_SET
 set_current_client_cert_details: {chain: true}
 max_request_headers_kb: 256
 common_http_protocol_options: {idle_timeout: 600s, max_headers_count: 1024}
-http2_protocol_options:
-  initial_stream_window_size: 1048576
-  initial_connection_window_size: 268435456
-  max_concurrent_streams: 250
-  # A token or a URL may be larger than the 64 KiB that the codec takes by default.
-  max_header_field_size_kb: 256
-  override_stream_error_on_invalid_http_message: true
-  # Keeps an idle watch alive behind a load balancer with a 60 s idle timeout.
-  connection_keepalive: {interval: 25s, timeout: 60s}
 access_log: $access_log
 tracing: $tracing
 route_config:

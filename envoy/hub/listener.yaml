@@ -5,7 +5,10 @@ enable_reuse_port: false
 # A few controllers make most of the load, each on one connection.
 connection_balance_config: {exact_balance: {}}
 per_connection_buffer_limit_bytes: 262144
-listener_filters: $listener_filters
+listener_filters:
+  - $proxy_protocol
+  - name: envoy.filters.listener.tls_inspector
+    typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector}
 listener_filters_timeout: 10s
 # TCP keepalive after 25 s of silence, which keeps HTTP/1.1 streams alive in a load balancer.
 socket_options:
@@ -13,8 +16,9 @@ socket_options:
   - {description: TCP_KEEPIDLE, level: 6, name: 4, int_value: 25, state: STATE_PREBIND}
   - {description: TCP_KEEPINTVL, level: 6, name: 5, int_value: 10, state: STATE_PREBIND}
 filter_chains:
-  - transport_socket_connect_timeout: 10s
-    transport_socket:
+  - filter_chain_match: {application_protocols: [h2]}
+    transport_socket_connect_timeout: 10s
+    transport_socket: &tls
       name: envoy.transport_sockets.tls
       typed_config:
         "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
@@ -29,5 +33,9 @@ filter_chains:
           validation_context_sds_secret_config: $trust
     filters:
       - $connections
+      - {name: envoy.filters.network.http_connection_manager, typed_config: $http2}
+  - transport_socket_connect_timeout: 10s
+    transport_socket: *tls
+    filters:
       - $half_close
-      - {name: envoy.filters.network.http_connection_manager, typed_config: $http}
+      - {name: envoy.filters.network.http_connection_manager, typed_config: $http1}

@@ -38,7 +38,7 @@ pub use changelog::{Break, UpgradeStep};
 pub use chart::{Chart, Manifests};
 pub use client::{
     Body, Burst, ByteStream, Call, Client, Connection, HttpResponse, PersistentConnection, Streaming, Upgraded, echoes,
-    full, streamed,
+    full, streamed, with_trailers,
 };
 pub use fleet::{Builder, Cluster, Fleet, Integrations, SPOKES, SharedFleet};
 pub use forward_proxy::ForwardProxy;

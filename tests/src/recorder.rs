@@ -123,7 +123,8 @@ impl Recorder {
         self.state.seen.lock().unwrap().iter().any(|seen| seen.contains(text))
     }
 
-    /// Overrides the response for paths that begin with `prefix`. The latest match wins.
+    /// Overrides the response for paths that begin with `prefix`. The latest match wins. A response with an
+    /// `h2::Reason` among its extensions resets the stream instead.
     pub fn respond<F>(&self, prefix: &str, responder: impl Fn(Request<Incoming>) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Response<Body>> + Send + 'static,
@@ -178,11 +179,18 @@ impl State {
             connection,
         };
         self.seen.lock().unwrap().push(seen);
-        Ok(match (responder, &self.upstream) {
+        let response = match (responder, &self.upstream) {
             (Some((_, respond)), _) => respond(request).await,
             (None, Some(upstream)) => proxy(request, upstream).await.unwrap_or_else(bad_gateway),
             (None, None) => echo(request).await.unwrap_or_else(bad_gateway),
-        })
+        };
+        match response.extensions().get::<h2::Reason>() {
+            // hyper looks for the reason among the error's sources.
+            Some(reason) => {
+                Err(anyhow::Error::new(h2::Error::from(*reason)).context("the responder resets the stream"))
+            }
+            None => Ok(response),
+        }
     }
 }
 

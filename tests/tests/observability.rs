@@ -26,7 +26,7 @@ static FIXTURE: SharedFleet<Fixture> = SharedFleet::with_setup(|| {
                 http::Response::builder().header("grpc-status", "0").body(full("")).unwrap()
             }
         });
-        let values = json!({"tracing": {"otlpEndpoint": collector.address.to_string(), "samplePercent": 100}});
+        let values = json!({"tracing": {"otlpEndpoint": collector.address.to_string(), "samplePercent": 100}, "audit": {"commands": true}});
         Ok(Fixture { fleet: Fleet::builder().hub_values(values).start().await?, spans, _collector: collector })
     })
 });
@@ -77,6 +77,73 @@ async fn refusals_have_an_audit_record_too_and_no_caller_input_forges_one() -> R
     assert!(line["refusal"].is_string() && !line.to_string().contains("not-a-secret"), "{line}");
     fleet.client().raw("GET / HTTP/1.1\r\nno colon\r\n\r\n").await?.status_message(400)?;
     line_with(fleet, json!({"path": null, "status": 400})).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_record_names_what_the_managed_cluster_s_own_audit_log_names() -> Result<()> {
+    let fleet = &FIXTURE.get().await?.fleet;
+    let (alice, api) = (fleet.client().token(fleet.alice()), &fleet.cluster("cluster1").api);
+    let selected = json!({"name": "a", "labelSelector": "app in (b)", "fieldSelector": "metadata.name=a"});
+    let exec = json!({"container": "app", "command": ["sh", "-c", "echo hi"], "dryRun": null});
+    for (method, rest, mut expected) in [
+        ("GET", "/configmaps?fieldSelector=metadata.name%3Da&labelSelector=app+in+(b)", selected),
+        ("GET", "/configmaps?fieldSelector=metadata.name!%3Da", json!({})),
+        ("GET", "/configmaps?fieldSelector=metadata.name%3Db,metadata.name%3D%3Da", json!({})),
+        ("GET", "/configmaps?fieldSelector=metadata.name%3Da;", json!({"fieldSelector": null})),
+        ("GET", "/configmaps?watch=1&timeoutSeconds=1&fieldSelector=metadata.name%3Da%5C,b", json!({})),
+        ("DELETE", "/configmaps?fieldSelector=metadata.name%3Dnone", json!({"fieldSelector": "metadata.name=none"})),
+        ("GET", "", json!({})),
+        ("GET", "/pods/p/log?container=app", json!({"container": "app"})),
+        ("POST", "/pods/p/exec?container=app&command=sh&command=-c&command=echo+hi&dryRun=All", exec),
+    ] {
+        let answer = alice.request(method, format!("/cluster1/api/v1/namespaces/demo{rest}")).send().await?;
+        let id = answer.header("audit-id").context("no Audit-ID")?;
+        let find = || async { api.audit_events().into_iter().find(|event| event["auditID"] == id).context("not yet") };
+        let event = eventually("the API server logs it", find).await?;
+        let object = &event["objectRef"];
+        let resource: Vec<_> =
+            [&object["resource"], &object["subresource"]].into_iter().flat_map(Value::as_str).collect();
+        (expected["verb"], expected["resource"]) = (event["verb"].clone(), resource.join("/").into());
+        (expected["namespace"], expected["name"]) = (object["namespace"].clone(), object["name"].clone());
+        let line = line_with(fleet, json!({"auditID": id, "stage": "end"})).await?;
+        for (key, value) in expected.as_object().into_iter().flatten() {
+            assert_eq!(line[key], *value, "{key} of {rest} in {line}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_delete_is_recorded_as_a_dry_run_exactly_if_its_object_stays() -> Result<()> {
+    const JSON: &str = "application/json";
+    const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+    const MAPS: &str = "/api/v1/namespaces/demo/configmaps";
+    let fleet = &FIXTURE.get().await?.fleet;
+    let (alice, api) = (fleet.client().token(fleet.alice()).http2(), &fleet.cluster("cluster1").api);
+    let check = async |name: &str, stays: bool| {
+        assert_eq!(api.get(format!("{MAPS}/{name}")).await.is_ok(), stays, "{name}");
+        let line = line_with(fleet, json!({"verb": "delete", "name": name, "status": 200})).await?;
+        assert_eq!(line["dryRun"], json!(stays.then_some(true)), "{line}");
+        anyhow::Ok(())
+    };
+    for (name, query, media_type, body, stays) in [
+        ("query", "?dryRun=All", JSON, "", true),
+        ("overridden", "?dryRun=All", JSON, "{}", false),
+        ("semicolon", "?dryRun=All;", JSON, "", false),
+        ("repeated", "", JSON, r#"{"dryRun":["All"],"dryRun":null}"#, false),
+        ("capital", "", JSON, r#"{"DryRun":["All"]}"#, false),
+        ("protobuf", "", PROTOBUF, "k8s\0\n\x13\n\x02v1\x12\rDeleteOptions\x12\x05*\x03All", true),
+        ("real", "?dryRun=All", PROTOBUF, "k8s\0\n\x13\n\x02v1\x12\rDeleteOptions\x12\x02\x08\0", false),
+    ] {
+        api.create(MAPS, json!({"metadata": {"name": name}})).await?;
+        let call = alice.request("DELETE", format!("/cluster1{MAPS}/{name}{query}"));
+        call.header("content-type", media_type).body(body).send().await?.success().context(name)?;
+        check(name, stays).await?;
+    }
+    api.create(MAPS, json!({"metadata": {"name": "kubectl"}})).await?;
+    let kubectl = fleet.kubectl("cluster1", fleet.alice());
+    kubectl.run(["-n", "demo", "delete", "configmap", "kubectl", "--dry-run=server"]).await?;
+    check("kubectl", true).await
 }
 
 #[tokio::test]

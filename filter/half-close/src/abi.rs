@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     agent::Agent,
-    filter::{Connection, Filter, HttpStream, Status},
+    filter::{Connection, Filter, HttpStream, Start, Status, start_of},
     hub::Hub,
     timer,
 };
@@ -106,24 +106,44 @@ struct Instance {
 }
 
 impl Instance {
+    /// `read` must not change the buffer.
+    fn with_chunks<T>(
+        &self,
+        count: extern "C" fn(Envoy) -> usize,
+        list: unsafe extern "C" fn(Envoy, *mut Buffer) -> bool,
+        read: impl FnOnce(&mut dyn Iterator<Item = &[u8]>) -> T,
+    ) -> T {
+        let mut chunks = vec![Buffer::of(&[]); count(self.envoy)];
+        // SAFETY: there is room for every chunk, and no reference to one outlives `read`.
+        unsafe {
+            list(self.envoy, chunks.as_mut_ptr());
+            read(&mut chunks.iter().map(|chunk| chunk.bytes()))
+        }
+    }
+
     fn take(
         &self,
         count: extern "C" fn(Envoy) -> usize,
         list: unsafe extern "C" fn(Envoy, *mut Buffer) -> bool,
         drain: extern "C" fn(Envoy, usize) -> bool,
     ) -> Vec<u8> {
-        let mut chunks = vec![Buffer::of(&[]); count(self.envoy)];
-        // SAFETY: there is room for every chunk, and they are copied before the buffer changes.
-        let bytes = unsafe {
-            list(self.envoy, chunks.as_mut_ptr());
-            chunks.iter().map(|chunk| chunk.bytes()).collect::<Vec<_>>().concat()
-        };
+        let bytes = self.with_chunks(count, list, |chunks| chunks.collect::<Vec<_>>().concat());
         drain(self.envoy, bytes.len());
         bytes
     }
 }
 
 impl Connection for Instance {
+    fn peek_read(&self) -> Start {
+        self.with_chunks(filter_get_read_buffer_chunks_size, filter_get_read_buffer_chunks, |it| start_of(it.flatten()))
+    }
+
+    fn peek_write(&self) -> Start {
+        self.with_chunks(filter_get_write_buffer_chunks_size, filter_get_write_buffer_chunks, |it| {
+            start_of(it.flatten())
+        })
+    }
+
     fn take_read(&self) -> Vec<u8> {
         self.take(filter_get_read_buffer_chunks_size, filter_get_read_buffer_chunks, filter_drain_read_buffer)
     }
@@ -154,8 +174,8 @@ impl Connection for Instance {
         filter_read_enabled(self.envoy)
     }
 
-    fn enable_half_close(&self) {
-        filter_enable_half_close(self.envoy, true);
+    fn set_half_close(&self, enabled: bool) {
+        filter_enable_half_close(self.envoy, enabled);
     }
 
     fn disable_close(&self) {
@@ -220,7 +240,8 @@ exports! {
         Box::new(Instance { envoy, filter, tick: OnceCell::new() })
     }
 
-    fn network_filter_new_connection(_: Envoy, _: &Instance) -> Status {
+    fn network_filter_new_connection(_: Envoy, instance: &Instance) -> Status {
+        instance.filter.on_new_connection(instance);
         Status::Continue
     }
 

@@ -2,6 +2,7 @@
 
 /// The callbacks of one downstream connection. Envoy may call one from within another, so state is in cells.
 pub trait Filter {
+    fn on_new_connection(&self, _: &dyn Connection) {}
     fn on_read(&self, connection: &dyn Connection, end: bool) -> Status;
     fn on_write(&self, connection: &dyn Connection, end: bool) -> Status;
     fn on_tick(&self, connection: &dyn Connection);
@@ -22,7 +23,19 @@ pub enum HttpStream {
     Ended,
 }
 
+/// The first bytes of a buffer, padded with zeros.
+pub type Start = [u8; 13];
+
+pub fn start_of<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> Start {
+    let mut bytes = bytes.into_iter().copied();
+    std::array::from_fn(|_| bytes.next().unwrap_or_default())
+}
+
 pub trait Connection {
+    /// Of the buffer of the running `on_read`.
+    fn peek_read(&self) -> Start;
+    /// Of the buffer of the running `on_write`.
+    fn peek_write(&self) -> Start;
     /// Empties the buffer of the running `on_read`.
     fn take_read(&self) -> Vec<u8>;
     /// Empties the buffer of the running `on_write`.
@@ -34,7 +47,7 @@ pub trait Connection {
     fn http_stream(&self) -> Option<HttpStream>;
     /// False while backpressure keeps Envoy from reading.
     fn is_reading(&self) -> bool;
-    fn enable_half_close(&self);
+    fn set_half_close(&self, enabled: bool);
     /// From now on only `close` closes the connection, which reads no more.
     fn disable_close(&self);
     /// Whether the socket has taken all that was written. Reads get slow from the first call on.

@@ -1,11 +1,13 @@
-//! The filter between a caller and the hub's HTTP connection manager. It is a no-op until the wasm filter marks the
-//! connection in filter state, which neither a caller nor a response body can do.
+//! The filter between a caller and the hub's HTTP connection manager. It frames nothing until the wasm filter marks
+//! the connection in filter state, which neither a caller nor a response body can do.
 
 use std::cell::Cell;
 
 use crate::{
+    early_eof::EarlyEof,
     filter::{Connection, Filter, HttpStream, Status},
     frame::{self, Decoder},
+    informational,
     stall::StallTimer,
 };
 
@@ -20,6 +22,7 @@ pub struct Hub {
     downstream_has_ended: Cell<bool>,
     idle_ticks: Cell<u32>,
     stall: StallTimer,
+    early_eof: EarlyEof,
 }
 
 impl Hub {
@@ -35,33 +38,43 @@ impl Hub {
             connection.disable_close();
         }
     }
-}
 
-impl Filter for Hub {
-    fn on_read(&self, connection: &dyn Connection, end: bool) -> Status {
-        if !self.is_framed.get() {
-            return Status::Continue;
-        }
+    fn send_frames(&self, connection: &dyn Connection, data: &[u8], end: bool) {
         self.idle_ticks.set(0);
         let mut frames = Vec::new();
-        frame::encode(&connection.take_read(), end, &mut frames);
+        frame::encode(data, end, &mut frames);
         if end {
             self.downstream_has_ended.set(true);
             self.on_end(connection);
         }
         connection.inject_read(&frames, false);
         self.stall.on_data(connection);
+    }
+}
+
+impl Filter for Hub {
+    fn on_new_connection(&self, connection: &dyn Connection) {
+        connection.set_half_close(true);
+    }
+
+    fn on_read(&self, connection: &dyn Connection, end: bool) -> Status {
+        if !self.is_framed.get() {
+            return self.early_eof.on_read(connection, end);
+        }
+        self.send_frames(connection, &connection.take_read(), end);
         Status::StopIteration
     }
 
-    fn on_write(&self, connection: &dyn Connection, _: bool) -> Status {
+    fn on_write(&self, connection: &dyn Connection, end: bool) -> Status {
         if !self.is_framed.get() {
             // The mark is set on the headers of the 101, which the codec then writes by themselves.
             if connection.http_stream().is_some() {
                 self.is_framed.set(true);
-                connection.enable_half_close();
+                connection.set_half_close(true);
+                return Status::Continue;
             }
-            return Status::Continue;
+            self.early_eof.on_write(connection);
+            return informational::on_write(connection, end);
         }
         self.idle_ticks.set(0);
         self.stall.on_data(connection);
@@ -76,6 +89,12 @@ impl Filter for Hub {
     }
 
     fn on_tick(&self, connection: &dyn Connection) {
+        if !self.is_framed.get() {
+            return self.early_eof.on_tick(connection);
+        }
+        if self.early_eof.take() {
+            self.send_frames(connection, &[], true);
+        }
         if !self.downstream_has_ended.get() && !self.from_upstream.get().has_ended() {
             return self.stall.on_tick(connection);
         }

@@ -9,15 +9,20 @@
 //! ```
 //!
 //! proxy-wasm has no call that turns half-close on or sends one, which is why this is native code.
+//!
+//! On the hub's other HTTP/1 connections it does two things for which Envoy has no setting: see [`early_eof`] and
+//! [`informational`].
 // A panic would abort Envoy.
 #![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing))]
 
 #[cfg(not(test))]
 mod abi;
 mod agent;
+mod early_eof;
 mod filter;
 mod frame;
 mod hub;
+mod informational;
 mod response;
 mod stall;
 #[cfg(test)]

@@ -4,7 +4,8 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use crate::{
     agent::Agent,
-    filter::{Connection, Filter, HttpStream, Status},
+    early_eof::{RESPONSE_TICKS, SILENT_TICKS},
+    filter::{Connection, Filter, HttpStream, Start, Status, start_of},
     frame::Decoder,
     hub::{Hub, IDLE_TICKS},
     stall::STALL_TICKS,
@@ -37,6 +38,15 @@ fn append(output: &RefCell<(Vec<u8>, bool)>, data: &[u8], end: bool) {
 }
 
 impl<F> Connection for Mock<F> {
+    fn peek_read(&self) -> Start {
+        let input = self.input.take();
+        let start = start_of(&input);
+        self.input.set(input);
+        start
+    }
+    fn peek_write(&self) -> Start {
+        self.peek_read()
+    }
     fn take_read(&self) -> Vec<u8> {
         self.input.take()
     }
@@ -55,8 +65,8 @@ impl<F> Connection for Mock<F> {
     fn is_reading(&self) -> bool {
         !self.backpressure.get()
     }
-    fn enable_half_close(&self) {
-        self.half_close.set(true);
+    fn set_half_close(&self, enabled: bool) {
+        self.half_close.set(enabled);
     }
     fn disable_close(&self) {
         self.close_disabled.set(true);
@@ -110,6 +120,51 @@ fn a_response_body_that_looks_like_an_upgrade_changes_nothing() {
         assert_eq!(hub.input.take(), data);
     }
     assert!(!hub.half_close.get() && !hub.has_timer.get());
+}
+
+fn new_hub() -> Mock<Hub> {
+    let hub = Mock::<Hub>::default();
+    hub.filter.on_new_connection(&hub);
+    hub.flushed.set(true);
+    hub
+}
+
+#[test]
+fn a_get_outlives_an_eof_until_its_response_is_late_or_silent() {
+    for (is_answered, ticks) in [(false, RESPONSE_TICKS), (true, SILENT_TICKS)] {
+        let hub = new_hub();
+        assert_eq!(
+            (hub.read(b"GET / HTTP/1.1\r\n\r\n", false), hub.read(b"", true)),
+            (Status::Continue, Status::StopIteration)
+        );
+        if is_answered {
+            hub.wait(RESPONSE_TICKS - 1);
+            hub.write(b"HTTP/1.1 200 OK\r\n\r\n", false);
+        }
+        hub.wait(ticks - 1);
+        assert!(hub.half_close.get() && !hub.closed.get());
+        hub.wait(1);
+        assert!(hub.closed.get());
+    }
+}
+
+#[test]
+fn an_eof_after_a_write_or_a_response_is_a_disconnect() {
+    let (posted, answered) = (new_hub(), new_hub());
+    assert_eq!(posted.read(b"POST / HTTP/1.1\r\n\r\n", true), Status::StopIteration);
+    answered.read(b"GET / HTTP/1.1\r\n\r\n", false);
+    answered.write(b"HTTP/1.1 200 OK\r\n\r\n", false);
+    assert!(posted.closed.get() && !answered.half_close.get());
+}
+
+#[test]
+fn an_eof_before_the_101_reaches_the_server() {
+    let hub = new_hub();
+    hub.read(b"GET / HTTP/1.1\r\n\r\n", true);
+    hub.http_stream.set(Some(HttpStream::Open));
+    hub.write(SWITCH, false);
+    hub.wait(2 * RESPONSE_TICKS);
+    assert_eq!((hub.read.take(), hub.closed.get()), ((END.into(), false), false));
 }
 
 #[test]
@@ -219,6 +274,20 @@ proptest! {
         let (written, ended) = agent.written.take();
         written.strip_prefix(head.as_bytes()).unwrap().chunks(sizes.1).for_each(|chunk| _ = hub.write(chunk, false));
         prop_assert_eq!((ended, hub.written.take()), (false, (data, end)));
+    }
+
+    #[test]
+    fn only_a_whole_1xx_head_is_blanked_and_its_length_stays(
+        code in prop_oneof![100..105, 100..600],
+        fields in "[A-Za-z]{8,12}\r\n([a-z-]{1,9}: [ -~]{0,20}\r\n){0,3}",
+        rest in "|[a-z]{1,9}",
+    ) {
+        let (hub, sent) = (new_hub(), format!("HTTP/1.1 {code} {fields}\r\n{rest}"));
+        let passed = hub.write(sent.as_bytes(), false) == Status::Continue;
+        let written = if passed { hub.input.take() } else { hub.written.take().0 };
+        let blank = format!("{:1$}\r\n\r\n", "HTTP/1.1 100 Continue", sent.len() - 4);
+        let expected = if code < 200 && code != 101 && rest.is_empty() { blank } else { sent };
+        prop_assert_eq!(String::from_utf8(written).unwrap(), expected);
     }
 
     #[test]

@@ -7,6 +7,7 @@ use crate::{
     headers::{Edits, Headers, has_prefix},
     identity::{UserInfo, check_extra_key},
     lookup::ResourceAttributes,
+    query::has_valid_escapes,
     status::Denial,
 };
 
@@ -24,7 +25,9 @@ pub(crate) fn is_impersonation(name: &str) -> bool {
 
 /// The identity that `kubectl --as` asks for, if any.
 pub(crate) fn requested(headers: &Headers) -> Result<Option<UserInfo>, Denial> {
-    let matching = || headers.0.iter().filter(|(name, _)| is_impersonation(name));
+    // The API server takes an empty user or uid for none.
+    let is_unset = |name: &str, value: &[u8]| value.is_empty() && matches!(name, USER | UID);
+    let matching = || headers.0.iter().filter(|(name, value)| is_impersonation(name) && !is_unset(name, value));
     match matching().count() {
         0 => return Ok(None),
         1..=MAX_HEADERS => {}
@@ -59,9 +62,8 @@ pub(crate) fn requested(headers: &Headers) -> Result<Option<UserInfo>, Denial> {
 
 /// The API server accepts a malformed escape literally. We deny it, so that we authorize the key that it will read.
 fn decode_key(encoded: &str) -> Option<String> {
-    let is_escape = |after: &str| after.get(..2).is_some_and(|hex| hex.bytes().all(|b| b.is_ascii_hexdigit()));
     let decoded = percent_decode_str(encoded).decode_utf8().ok()?;
-    (encoded.split('%').skip(1).all(is_escape) && !decoded.is_empty()).then(|| decoded.into())
+    (has_valid_escapes(encoded) && !decoded.is_empty()).then(|| decoded.into())
 }
 
 /// The API server lower-cases a key before it decodes it, so capitals survive only when encoded.

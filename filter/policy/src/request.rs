@@ -10,6 +10,17 @@ pub struct Request {
     pub headers: Headers,
     /// Whether Envoy verified the client's certificate. It also reports ones that it does not trust.
     pub certificate_verified: bool,
+    pub body: Body,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Body {
+    /// The request ends with its headers.
+    #[default]
+    None,
+    Follows,
+    /// HTTP/1.0 with `Transfer-Encoding`.
+    ChunkedHttp10,
 }
 
 impl Request {
@@ -30,6 +41,39 @@ impl Request {
             Some(url) if url.starts_with('/') => Ok(url),
             _ => Err(Denial::new(400, "the URL must be a path in UTF-8; percent-encode other bytes")),
         }
+    }
+
+    /// Denies what Envoy takes, and a server would refuse or read differently.
+    pub(crate) fn check_framing(&self) -> Result<(), Denial> {
+        // Go ignores the header, so a proxy in front of us may take the body for a second request (request smuggling).
+        if self.body == Body::ChunkedHttp10 {
+            return Err(Denial::new(400, "HTTP/1.0 has no Transfer-Encoding; send a Content-Length, or use HTTP/1.1"));
+        }
+        // After a switch to h2c, say, a server would take requests that no filter has seen. Envoy's own check is skipped,
+        // since no route matches before the filter has run.
+        let is_known = |name: &[u8]| name.eq_ignore_ascii_case(b"websocket") || name.eq_ignore_ascii_case(b"spdy/3.1");
+        if !self.headers.all("upgrade").all(is_known) {
+            return Err(Denial::new(403, "only WebSocket and SPDY/3.1 upgrades pass; leave out the Upgrade header"));
+        }
+        // Envoy joins them with a comma.
+        if self.authority().contains(',') {
+            return Err(Denial::new(400, "the request has more than one Host header; send one"));
+        }
+        if self.headers.all("expect").any(|value| !value.is_empty() && !value.eq_ignore_ascii_case(b"100-continue")) {
+            return Err(Denial::new(417, "the only Expect header that is supported is 100-continue"));
+        }
+        Ok(())
+    }
+
+    /// Whether Go's client would repeat it after a server has closed the connection. An upgrade may run a command.
+    pub(crate) fn is_replayable(&self) -> bool {
+        matches!(self.method(), "GET" | "HEAD" | "OPTIONS" | "TRACE") && self.body == Body::None && !self.is_upgrade()
+    }
+
+    /// Whether a browser asks for a page, against whose URL it will resolve links.
+    pub(crate) fn is_for_page(&self) -> bool {
+        matches!(self.method(), "GET" | "HEAD")
+            && self.headers.text("accept").is_some_and(|accept| accept.starts_with("text/html"))
     }
 
     pub fn is_upgrade(&self) -> bool {

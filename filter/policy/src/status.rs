@@ -8,11 +8,17 @@ use spokegate_types::status_reason::reason;
 pub struct Denial {
     pub code: u16,
     pub message: String,
+    /// Where to ask instead.
+    pub location: Option<String>,
 }
 
 impl Denial {
     pub fn new(code: u16, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), location: None }
+    }
+
+    pub fn moved(location: String, message: &str) -> Self {
+        Self { location: Some(location), ..Self::new(301, message) }
     }
 
     pub fn body(&self) -> String {

@@ -15,5 +15,8 @@ pub const UPSTREAM: &str = "x-spokegate-upstream";
 /// Envoy replaces this with the chain that the caller presented, or removes it.
 pub const CLIENT_CERTIFICATE: &str = "x-forwarded-client-cert";
 
+/// The `Host` of a request that names none.
+pub const DEFAULT_HOST: &str = "spokegate";
+
 /// The filter state that says where a request may go. Envoy's routes require it, since no client can send it.
 pub const ROUTE_STATE: &str = "route";

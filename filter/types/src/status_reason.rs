@@ -3,7 +3,8 @@
 /// The `reason` that goes with a status code.
 pub fn reason(code: u16) -> &'static str {
     match code {
-        400 => "BadRequest",
+        301 => "",
+        400 | 417 | 501 => "BadRequest",
         401 => "Unauthorized",
         403 => "Forbidden",
         408 | 504 => "Timeout",

@@ -17,7 +17,6 @@ use crate::host;
 
 /// The configuration that gives a root context this role. See `envoy/hub/connections.yaml`.
 pub const CONFIGURATION: &[u8] = b"connections";
-const HTTP2_PREFACE: &[u8] = b"PRI ";
 
 thread_local! {
     static SCHEDULER: RefCell<ReadScheduler> = RefCell::default();
@@ -51,18 +50,13 @@ pub fn tick(root: u32) {
 
 pub struct Connection {
     pub id: u32,
-    /// Unknown until its first bytes. HTTP/1.1 starts one request at a time, and is never paused.
-    pub is_http2: Option<bool>,
 }
 
 impl Context for Connection {}
 
 impl StreamContext for Connection {
     fn on_downstream_data(&mut self, size: usize, _: bool) -> Action {
-        let starts_as_http2 = || self.get_downstream_data(0, HTTP2_PREFACE.len()).as_deref() == Some(HTTP2_PREFACE);
-        let is_http2 = self.is_http2.unwrap_or_else(starts_as_http2);
-        self.is_http2 = Some(is_http2);
-        let may_read = !is_http2 || with_scheduler(self.id, |scheduler| scheduler.may_read(self.id, size));
+        let may_read = with_scheduler(self.id, |scheduler| scheduler.may_read(self.id, size));
         if may_read { Action::Continue } else { Action::Pause }
     }
 }

@@ -52,6 +52,11 @@ fn edit(map: MapType, edits: &Edits) -> Result<(), Status> {
     })
 }
 
+/// Envoy writes the audit line whether or not it has our fields.
+pub fn set_audit_fields(json_fields: &str) {
+    let _ = hostcalls::set_property(vec!["audit"], Some(json_fields.as_bytes()));
+}
+
 pub enum LifeSpan {
     Request = 1,
     Connection = 2,

@@ -110,7 +110,7 @@ impl RootContext for Root {
     }
 
     fn create_stream_context(&self, id: u32) -> Option<Box<dyn StreamContext>> {
-        Some(Box::new(Connection { id, is_http2: None }))
+        Some(Box::new(Connection { id }))
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {

@@ -7,7 +7,12 @@ use proxy_wasm::{
     traits::{Context, HttpContext},
     types::{Action, LogLevel, MapType},
 };
-use spokegate_policy::{request::Request, status::Denial};
+use spokegate_policy::{
+    headers::Headers,
+    request::{Body, Request},
+    status::Denial,
+    trailers,
+};
 use spokegate_types::header_names::CLIENT_CERTIFICATE;
 
 use crate::{
@@ -27,17 +32,37 @@ pub struct Stream {
     pub audit_id: String,
 }
 
+impl Stream {
+    fn body(&self, headers: &Headers, end: bool) -> Body {
+        if end {
+            return Body::None;
+        }
+        // Envoy has removed `Transfer-Encoding` by now.
+        let may_be_chunked =
+            !headers.has("content-length") && !headers.has("upgrade") && !self.worker.engine.borrow().is_agent();
+        let is_http10 = || self.get_property(vec!["request", "protocol"]).is_some_and(|name| name == b"HTTP/1.0");
+        if may_be_chunked && is_http10() { Body::ChunkedHttp10 } else { Body::Follows }
+    }
+
+    fn audit_body(&self, size: usize, end: bool) {
+        let read = || self.get_http_request_body(0, size).unwrap_or_default();
+        if let Some(json_fields) = self.worker.engine.borrow_mut().on_request_body(self.id, size, end, read) {
+            host::set_audit_fields(&json_fields);
+        }
+    }
+}
+
 impl Context for Stream {}
 
 impl HttpContext for Stream {
-    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
+    fn on_http_request_headers(&mut self, _: usize, end: bool) -> Action {
         let headers = host::headers(MapType::HttpRequestHeaders);
         let certificate_verified = headers.has(CLIENT_CERTIFICATE)
             && self.get_property(vec!["connection", "peer_certificate_valid"]).is_some_and(|valid| valid == [1]);
         if self.worker.engine.borrow().is_agent() {
             self.audit_id = headers.text("audit-id").unwrap_or_default().into();
         }
-        let request = Request { headers, certificate_verified };
+        let request = Request { body: self.body(&headers, end), headers, certificate_verified };
         self.upgrade_pending = request.is_upgrade();
         let decision = self.worker.engine.borrow_mut().on_request(self.id, request, host::now());
         self.worker.schedule_tick(self.id);
@@ -47,12 +72,24 @@ impl HttpContext for Stream {
 
     /// Envoy forwards any data after an upgrade request. A server that has not switched protocols would read it as a
     /// second, unfiltered request (request smuggling).
-    fn on_http_request_body(&mut self, size: usize, _: bool) -> Action {
+    fn on_http_request_body(&mut self, size: usize, end: bool) -> Action {
         if !self.upgrade_pending || size == 0 {
+            self.audit_body(size, end);
             return Action::Continue;
         }
         let denial = Denial::new(400, "data came before the server agreed to the upgrade; wait for its 101");
         host::apply(MapType::HttpRequestHeaders, Err(denial.into()))
+    }
+
+    fn on_http_request_trailers(&mut self, _: usize) -> Action {
+        self.audit_body(0, true);
+        let map = MapType::HttpRequestTrailers;
+        host::apply(map, Ok(trailers::of_request(&host::headers(map))))
+    }
+
+    fn on_http_response_trailers(&mut self, _: usize) -> Action {
+        let map = MapType::HttpResponseTrailers;
+        host::apply(map, Ok(trailers::of_response(&host::headers(map))))
     }
 
     fn on_http_response_headers(&mut self, _: usize, _: bool) -> Action {

@@ -77,8 +77,7 @@ impl Worker {
     pub fn apply(&self, decision: Decision) -> Action {
         self.counters.count(&decision);
         if let Some(json_fields) = &decision.audit {
-            // Envoy writes the line whether or not it has our fields.
-            let _ = hostcalls::set_property(vec!["audit"], Some(json_fields.as_bytes()));
+            host::set_audit_fields(json_fields);
         }
         host::apply(MapType::HttpRequestHeaders, decision.outcome)
     }

@@ -141,7 +141,7 @@ impl EnvoyCluster {
             "keepalive": self.http2_keepalive.then(|| json!({"interval": "5s", "timeout": PING_TIMEOUT})),
         });
         let protocol = match self.protocol {
-            Protocol::Http1 => json!({"http_protocol_options": {}}),
+            Protocol::Http1 => json!({"http_protocol_options": {"enable_trailers": true}}),
             Protocol::Http2 => json!({"http2_protocol_options": http2}),
         };
         let by_header = json!({"auto_sni": true, "auto_san_validation": true, "override_auto_sni_header": header_names::SERVER_NAME});

@@ -63,28 +63,51 @@ pub fn connection_manager(state: &StateDir, role: Value, unreachable: &str, audi
 fn local_reply_mappers(unreachable: &str) -> Vec<Value> {
     let by_flags = |flags: &[&str]| json!({"response_flag_filter": {"flags": flags}});
     let by_status = |op: &str, code: u16| json!({"status_code_filter": {"comparison": {"op": op, "value": {"default_value": code, "runtime_key": "unused"}}}});
+    // The server has not processed these, so client-go may repeat any method. It does on `Retry-After`.
+    let unread = by_expression(
+        "response.code_details.contains('refused_stream') || response.code_details.contains('retry_buffer_limit')",
+    );
+    let mut unread = status(unread, 503, "the server refused the request unread, as it does after a GOAWAY; try again");
+    unread["headers_to_add"] = json!([{"header": {"key": "retry-after", "value": "1"}}]);
     let cases = [
+        // Once a write has failed, Envoy does not read the response that may be waiting.
+        (
+            by_expression(
+                "response.code_details.contains('connection_termination') && request.size > 65536 \
+                 && !has(request.headers.expect)",
+            ),
+            503,
+            "the API server or Service closed the connection during the upload, which it may have refused. \
+             Send \"Expect: 100-continue\" over HTTP/1.1 to get its answer",
+        ),
         (by_flags(&["UF", "UH", "UC", "UO", "UR", "UT", "LR", "URX", "UPE", "NC"]), 503, unreachable),
         (by_flags(&["OM"]), 503, "the gateway is short of memory; try again, or raise its limit"),
         (by_status("EQ", 431), 431, "the request's headers pass the limit of 256 KiB or 1,024 headers; send fewer"),
         (by_status("EQ", 414), 414, "the URL is too long; send the data in a body"),
         (by_status("EQ", 408), 408, "the request's headers took over 10 s to arrive; try again"),
-        (
-            by_status("EQ", 403),
-            403,
-            "the request is refused (%RESPONSE_CODE_DETAILS%); only WebSocket and SPDY/3.1 upgrades pass",
-        ),
         // Envoy's 401 means that the credential injector has no token yet. It is not about the caller's token.
         (by_status("EQ", 401), 503, "the agent has no token to call with; see its readiness and its RBAC"),
         (
             by_status("LE", 499),
             400,
-            "the request is not valid HTTP/1.1 or HTTP/2 (%RESPONSE_CODE_DETAILS%); check the client",
+            "the request is not valid HTTP (%RESPONSE_CODE_DETAILS%). Send a path in ASCII with no #, a Host, \
+             well-formed headers, and at most one Content-Length or Transfer-Encoding",
         ),
+        (by_status("EQ", 501), 501, "the request's Transfer-Encoding is not supported; only chunked is"),
         (by_status("GE", 500), 503, "the gateway is starting or has failed (%RESPONSE_CODE_DETAILS%); try again"),
     ];
-    let status = |(when, code, message): (Value, u16, &str)| template!("reply", {"when": when, "code": code, "reason": reason(code), "message": format!("spokegate: {message}")});
-    [template!("filter-reply", {})].into_iter().chain(cases.map(status)).collect()
+    let cases = cases.map(|(when, code, message)| status(when, code, message));
+    // Only the filter's replies have no response code details.
+    let from_filter = by_expression("!has(response.code_details) || response.code_details == ''");
+    [template!("filter-reply", {"when": from_filter}), unread].into_iter().chain(cases).collect()
+}
+
+fn status(when: Value, code: u16, message: &str) -> Value {
+    template!("reply", {"when": when, "code": code, "reason": reason(code), "message": format!("spokegate: {message}")})
+}
+
+fn by_expression(expression: &str) -> Value {
+    template!("cel-filter", {"expression": expression})
 }
 
 pub fn half_close_module(wasm: &Path) -> PathBuf {

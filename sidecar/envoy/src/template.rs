@@ -34,7 +34,7 @@ pub fn fill(template: &Value, values: &Value) -> Value {
 }
 
 /// A shallow merge of two objects.
-pub(crate) fn merged(mut base: Value, overlay: Value) -> Value {
+pub fn merged(mut base: Value, overlay: Value) -> Value {
     if let (Some(base), Value::Object(overlay)) = (base.as_object_mut(), overlay) {
         base.extend(overlay);
     }

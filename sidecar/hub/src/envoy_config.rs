@@ -15,6 +15,7 @@ use spokegate_k8s::ApiServerConfig;
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_types::{
     config::{FilterConfig, HubConfig},
+    header_names::DEFAULT_HOST,
     upstreams,
 };
 
@@ -39,19 +40,22 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
     }
     let audit = if settings.audit.enabled { template!("hub/audit", {}) } else { Value::Null };
     let http = template!("hub/http", {"access_log": audit["end"], "tracing": tracing});
-    let proxy_protocol = json!([{
+    let http = listener::connection_manager(state, http, OFFLINE_MESSAGE, &audit);
+    let codecs = template!("hub/codecs", {"default_host": DEFAULT_HOST});
+    let proxy_protocol = json!({
         "name": "envoy.filters.listener.proxy_protocol",
         "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.listener.proxy_protocol.v3.ProxyProtocol"},
-    }]);
+    });
     let listeners = vec![
         template!("hub/listener", {
             "address": listener::address(users),
-            "listener_filters": settings.user_server.proxy_protocol.then_some(proxy_protocol),
+            "proxy_protocol": settings.user_server.proxy_protocol.then_some(proxy_protocol),
             "certificate": secret_source(state, CERTIFICATE),
             "trust": secret_source(state, TRUST),
             "connections": template!("hub/connections", {"vm": resources::vm_config(wasm)}),
             "half_close": listener::half_close(wasm, "hub"),
-            "http": listener::connection_manager(state, http, OFFLINE_MESSAGE, &audit),
+            "http2": template::merged(http.clone(), codecs["http2"].clone()),
+            "http1": template::merged(http, codecs["http1"].clone()),
         }),
         template!("hub/verifier", {"socket": state.verifier_socket(), "issuers_source": source(state, ISSUERS)}),
     ];
@@ -140,6 +144,7 @@ fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {
         impersonation: settings.enable_impersonation,
         service_proxy: settings.enable_service_proxy,
         audit: settings.audit.enabled,
+        audit_commands: settings.audit.commands,
         cache_seconds: settings.authentication.cache_seconds,
         expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),
         limits: settings.limits,

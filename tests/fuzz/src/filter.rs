@@ -54,7 +54,7 @@ fn decide<'a>(
     more: impl IntoIterator<Item = (&'a str, &'a [u8])>,
 ) -> Option<(Engine, Edits)> {
     let head = [(":method", &b"GET"[..]), (":authority", b"gateway"), (":path", path)];
-    let request = Request { headers: headers(head.into_iter().chain(more)), certificate_verified: false };
+    let request = Request { headers: headers(head.into_iter().chain(more)), ..Request::default() };
     let mut engine = Engine::new(config.clone());
     let body = br#"{"status": {"allowed": true, "authenticated": true, "user": {"username": "alice"}}}"#;
     let mut decision = engine.on_request(1, request, Duration::ZERO);

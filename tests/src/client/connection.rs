@@ -135,6 +135,15 @@ impl Client {
         Connection::open(self.dial().await?, self.http2).await
     }
 
+    /// Sends a request's head, and returns the status code of the first response, which may be a 1xx.
+    pub async fn first_status(&self, head: impl AsRef<[u8]>) -> Result<u16> {
+        let (mut stream, mut start) = (self.dial().await?, [0; "HTTP/1.1 200".len()]);
+        stream.write_all(head.as_ref()).await?;
+        stream.flush().await?;
+        with_timeout("a status line", stream.read_exact(&mut start)).await??;
+        Ok(String::from_utf8_lossy(&start["HTTP/1.1 ".len()..]).parse()?)
+    }
+
     /// Sends bytes that no HTTP library would, and reads one HTTP/1.1 response.
     pub async fn raw(&self, request: impl AsRef<[u8]>) -> Result<HttpResponse> {
         let (mut from_server, mut to_server) = tokio::io::split(self.dial().await?);

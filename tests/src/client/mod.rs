@@ -7,7 +7,7 @@ mod connection;
 mod persistent;
 mod response;
 
-pub use body::{Body, full, streamed};
+pub use body::{Body, full, streamed, with_trailers};
 pub use burst::Burst;
 pub use call::Call;
 pub use connection::{ByteStream, Client, Connection};

@@ -143,7 +143,7 @@ async fn an_invalid_request_gets_a_status_too() -> Result<()> {
     for request in [
         "nonsense\r\n\r\n",
         "GET /cluster1/api HTTP/1.1\r\n\r\n",
-        "GET /cluster1/api HTTP/1.0\r\n\r\n",
+        "POST /cluster1/api HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n",
         "OPTIONS * HTTP/1.1\r\nHost: gateway\r\n\r\n",
         "GET /cluster1/api HTTP/1.1\r\nHost: gateway\r\nBad Name: x\r\n\r\n",
         "POST /cluster1/api HTTP/1.1\r\nHost: gateway\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n",

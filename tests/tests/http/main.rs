@@ -1,5 +1,7 @@
 //! HTTP through the gateway, below what kubectl shows: bytes, streams, upgrades and errors.
 
+mod connections;
+mod differential;
 mod errors;
 mod fidelity;
 mod hostile;

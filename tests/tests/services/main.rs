@@ -2,6 +2,7 @@
 
 mod access;
 mod allowlist;
+mod connections;
 mod identifiers;
 mod large_lists;
 mod resolution;

@@ -18,7 +18,7 @@ async fn every_method_and_target_arrives_as_it_was_sent() -> Result<()> {
     let (recorder, url) = fixture.recorder("methods", json!({"access": "authenticated"})).await?;
     let target = "//a/%2F%2e%2E/../b;c?x=%zz&y=a+b&x=//";
     for client in [fixture.as_user("alice"), fixture.as_user("alice").http2()] {
-        for method in ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PROPFIND", "QUERY"] {
+        for method in ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PROPFIND", "QUERY", "LIST"] {
             let call = client.request(method, format!("{url}{target}"));
             call.header("content-type", "text/plain").send().await?.success().context(method)?;
             let seen = recorder.requests().pop().context("no request")?;

@@ -83,7 +83,7 @@ async fn redirects_and_cookies_stay_under_the_prefix() -> Result<()> {
     let alice = fixture.as_user("alice");
     let go_to = async |location: &str| alice.get(format!("{url}/app/start")).header("go-to", location).send().await;
 
-    let own_host = format!("http://ui.demo.svc:{}/login", recorder.port());
+    let own_host = format!("http://ui.demo.svc.cluster.local:{}/login", recorder.port());
     for (location, path) in
         [("/login?next=/", "/login?next=/"), ("next", "/app/next"), (&own_host, "/login"), (&format!("{url}/a"), "/a")]
     {
@@ -100,5 +100,33 @@ async fn redirects_and_cookies_stay_under_the_prefix() -> Result<()> {
         (answer.header("content-security-policy"), answer.header("service-worker-allowed")),
         (Some("sandbox"), None)
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_browser_opens_the_bare_url_signs_in_and_posts() -> Result<()> {
+    let fixture = FIXTURE.get().await?;
+    let (recorder, url) = fixture.recorder("app", json!({"trustedUI": true})).await?;
+    recorder.respond("/?", |_| async {
+        let response = Response::builder().status(302).header("location", "login");
+        response.header("set-cookie", "__Host-session=1; Secure; Path=/").body(full("")).unwrap()
+    });
+    let browser = fixture.as_user("alice").http2();
+    let slash = browser.get(format!("{url}?a=b")).header("accept", "text/html").send().await?;
+    assert_eq!((slash.status, slash.header("location")), (301, Some(&*format!("{url}/?a=b"))));
+    let login = browser.get(format!("{url}?a=b")).send().await?;
+    assert_eq!(login.header("location"), Some(&*format!("{url}/login")));
+    let cookie = login.header("set-cookie").and_then(|cookie| cookie.strip_suffix(&format!("; Secure; Path={url}")));
+    let cookie = cookie.filter(|cookie| cookie.starts_with("__Secure-")).context("a browser would drop the cookie")?;
+
+    for (origin, arrives) in [(fixture.url().as_str(), None), ("https://other.test", Some("https://other.test"))] {
+        let post = browser.post(format!("{url}/save")).header("origin", origin);
+        post.header("cookie", "theme=dark").header("cookie", cookie).send().await?.ok()?;
+        let seen = recorder.last("/save").context("no request")?;
+        assert_eq!((seen.header("origin"), seen.header("cookie")), (arrives, Some("theme=dark; __Host-session=1")));
+    }
+    fixture.as_user("alice").get(format!("{url}/socket")).header("origin", fixture.url()).upgrade("websocket").await?;
+    let seen = recorder.last("/socket").context("no request")?;
+    assert_eq!(seen.header("origin").and_then(|origin| origin.strip_prefix("http://")), seen.header("host"));
     Ok(())
 }

@@ -6,6 +6,7 @@ mod listeners;
 mod pass_through;
 mod responses;
 mod tokens;
+mod trailers;
 
 use std::sync::Arc;
 

@@ -5,9 +5,8 @@ use spokegate_types::{
     header_names, upstreams,
 };
 
-use super::{identity_cache::MappedIdentityCache, impersonate::authorize_as, service};
+use super::{http1, identity_cache::MappedIdentityCache, impersonate::authorize_as, service};
 use crate::{
-    audit::is_watch,
     credential::{Credential, no_credential},
     headers::{AUTHORIZATION, Edits, is_internal},
     identity::Subject,
@@ -15,6 +14,7 @@ use crate::{
     jwt::UnverifiedJwt,
     lookup::{Lookups, Stop},
     request::{Request, split_query},
+    request_info::RequestInfo,
     status::Denial,
     url::ServiceUrl,
     validity::{CredentialData, StreamCredential, StreamKind, Validity, token_review},
@@ -58,7 +58,8 @@ pub(crate) fn decide(
         (None, Some(caller)) => (impersonate(config, request, &caller, lookups)?, None),
         (None, None) if token.is_none() => return Err(no_credential().into()),
         (None, None) => {
-            let kind = if is_watch(request.method(), url) { StreamKind::Watch } else { StreamKind::Other };
+            let kind =
+                if RequestInfo::parse(request, url).verb == "watch" { StreamKind::Watch } else { StreamKind::Other };
             (pass_through(request)?, Some(kind))
         }
     };
@@ -113,6 +114,9 @@ fn impersonate(
         }
     }
     let use_http1 = request.is_upgrade() || may_be_proxied(request.url()?);
+    if use_http1 {
+        http1::adapt(request, &mut edits);
+    }
     edits.route(if use_http1 { upstreams::API_IMPERSONATED_HTTP1 } else { upstreams::API_IMPERSONATED });
     Ok(edits)
 }
@@ -128,6 +132,7 @@ fn may_be_proxied(url: &str) -> bool {
 fn pass_through(request: &Request) -> Result<Edits, Stop> {
     impersonation::requested(&request.headers)?;
     let mut edits = Edits::removing(&request.headers, is_internal);
+    http1::adapt(request, &mut edits);
     edits.route(upstreams::API_PASS_THROUGH);
     Ok(edits)
 }

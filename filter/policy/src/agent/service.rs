@@ -10,16 +10,16 @@ use spokegate_types::{
     upstreams::SERVICE_ROUTE,
 };
 
-use super::impersonate::authorize_as;
+use super::{http1, impersonate::authorize_as, origin};
 use crate::{
     allowlist::{self, not_exposed, not_permitted},
-    audit::verb_of,
     credential::{Credential, no_credential},
     headers::{AUTHORIZATION, Edits, is_internal},
     identity::Subject,
     impersonation::{self, is_impersonation},
     lookup::{Lookup, Lookups, ResourceAttributes, Stop},
     request::Request,
+    request_info::verb_of,
     status::{Denial, quote},
     url::ServiceUrl,
 };
@@ -52,7 +52,12 @@ pub(super) fn decide(
     });
     edits.replace(":path", url.rest.to_string());
     // The caller does not choose the host: behind an ingress controller, that would choose the Service.
-    edits.replace(":authority", format!("{}:{port}", url.host()));
+    let host = format!("{}:{port}", url.host());
+    if entry.trusted_ui {
+        origin::adapt(request, url.scheme, &host, &mut edits);
+    }
+    edits.replace(":authority", host);
+    http1::adapt(request, &mut edits);
     edits.add("x-forwarded-host", request.authority().to_owned());
     edits.add("x-forwarded-prefix", request.headers.text(header_names::PREFIX).unwrap_or(url.prefix).to_owned());
     if let Some(caller) = caller {
@@ -127,6 +132,8 @@ fn authorize(caller: &Subject, request: &Request, url: &ServiceUrl, lookups: &mu
         }
     }
     let (user, name) = (quote(&caller.username), url.name);
+    // The API server gives other methods no verb, so only a rule for all verbs allows them.
+    let verb = if verb.is_empty() { "use every verb (\"*\") on" } else { verb };
     let cause = format!("cannot {verb} resource \"services/proxy\" named \"{name}\" in the namespace \"{namespace}\"");
     Err(Denial::new(403, format!("user {user} {cause}. Ask the cluster's admin for that right")).into())
 }

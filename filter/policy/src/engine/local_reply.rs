@@ -16,6 +16,7 @@ impl From<Denial> for LocalReply {
     fn from(denial: Denial) -> Self {
         let mut headers = vec![("content-type", "application/json".into())];
         headers.extend((denial.code == 429).then(|| ("retry-after", "1".into())));
+        headers.extend(denial.location.clone().map(|location| ("location", location)));
         Self { code: denial.code, headers, body: denial.body() }
     }
 }

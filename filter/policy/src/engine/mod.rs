@@ -3,6 +3,7 @@
 
 mod activity;
 mod cache;
+mod dry_runs;
 mod feed;
 mod local_reply;
 mod run_queue;

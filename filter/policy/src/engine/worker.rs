@@ -9,6 +9,7 @@ use spokegate_types::config::FilterConfig;
 
 use super::{
     activity::{self, Activity},
+    dry_runs::DryRuns,
     feed::{self, Feed},
     local_reply::LocalReply,
     run_queue::RunQueue,
@@ -86,6 +87,7 @@ pub struct Engine {
     groups: StreamGroups,
     activity: Activity,
     limiter: StreamLimiter,
+    dry_runs: DryRuns,
     identities: agent::MappedIdentityCache,
     /// How many of the streams are paused.
     waiting: usize,
@@ -109,6 +111,7 @@ impl Engine {
             groups: StreamGroups::default(),
             activity: Activity::default(),
             limiter: StreamLimiter::default(),
+            dry_runs: DryRuns::default(),
             identities: agent::MappedIdentityCache::default(),
             waiting: 0,
             run_queue: RunQueue::default(),
@@ -128,6 +131,18 @@ impl Engine {
     /// `None` means that the stream must pause; an [`Action::Resume`] gives its decision later.
     pub fn on_request(&mut self, stream: u32, request: Request, now: Duration) -> Option<Decision> {
         self.decide(stream, request, Vec::new(), now)
+    }
+
+    /// Returns new audit fields, if the body changes them. `read` gives these `size` bytes, and is called only for a body
+    /// that may.
+    pub fn on_request_body(
+        &mut self,
+        stream: u32,
+        size: usize,
+        end: bool,
+        read: impl FnOnce() -> Vec<u8>,
+    ) -> Option<String> {
+        self.dry_runs.on_body(stream, size, end, read)
     }
 
     /// `None` if the response needs no check, in which case `headers` is not called. `details` gives Envoy's response
@@ -168,6 +183,7 @@ impl Engine {
     }
 
     pub fn on_done(&mut self, stream: u32) {
+        self.dry_runs.remove(stream);
         match self.streams.remove(&stream) {
             Some(Stream::Paused { .. }) => {
                 self.waiting -= 1;
@@ -352,12 +368,13 @@ impl Engine {
                 return None;
             }
         };
-        let denial = outcome.as_ref().err().map(|denial| denial.message.as_str());
-        Some(Decision {
-            audit: hub.filter(|config| config.audit).map(|_| record.json_fields(&request, denial)),
-            outcome: outcome.map_err(|denial| LocalReply::for_request(denial, &request)),
-            auth_method: hub.map(|_| record.auth_method),
-            waited,
-        })
+        let denial = outcome.as_ref().err().filter(|it| it.location.is_none()).map(|it| it.message.as_str());
+        let audit = hub.filter(|config| config.audit).map(|_| record.json_fields(&request, denial));
+        let auth_method = hub.map(|_| record.auth_method);
+        if let (Ok(_), Some(fields), Some(reader)) = (&outcome, &audit, record.into_options_reader()) {
+            self.dry_runs.add(stream, reader, fields.clone());
+        }
+        let outcome = outcome.map_err(|denial| LocalReply::for_request(denial, &request));
+        Some(Decision { outcome, auth_method, waited, audit })
     }
 }

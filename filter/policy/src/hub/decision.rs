@@ -20,10 +20,10 @@ use crate::{
     audit::AuditRecord,
     credential::remove_bearer_subprotocols,
     headers::{AUTHORIZATION, Edits, Value, is_spoofable},
-    impersonation,
+    impersonation::{self, is_impersonation},
     lookup::{Lookups, Stop},
     request::{Request, split_query},
-    response::Scope,
+    response::{Scope, restore_host_cookies},
     status::Denial,
     url::{ClusterUrl, ServiceUrl},
     validity::{StreamCredential, StreamKind},
@@ -48,6 +48,10 @@ pub(crate) fn decide(
     let cluster_url = ClusterUrl::parse(url, request.authority(), config.domain.as_deref())?;
     let service = ServiceUrl::parse(&cluster_url.rest)?;
     record.set_request_info(request, &cluster_url, service.as_ref());
+    if config.audit_commands {
+        record.set_command(&cluster_url);
+    }
+    request.check_framing()?;
     let fleet = fleet?;
     let spoke = fleet.spokes.get(&cluster_url.cluster);
 
@@ -85,7 +89,18 @@ pub(crate) fn decide(
         return Err(outage::offline(&cluster_url.cluster, cause).into());
     }
 
-    let mut edits = identity_edits(request, &principal);
+    let prefix = [cluster_url.prefix, service.as_ref().map_or("", |url| url.prefix)].concat();
+    let (path, query) = split_query(url);
+    if service.is_some() && path == prefix && request.is_for_page() {
+        return Err(
+            Denial::moved(format!("{path}/{query}"), "a page's relative links need a slash after its prefix").into()
+        );
+    }
+
+    let mut edits = identity_edits(request, &principal, record.impersonated.is_some());
+    if request.authority().is_empty() {
+        edits.replace(":authority", header_names::DEFAULT_HOST);
+    }
     edits.add(header_names::SERVER_NAME, server_name.to_owned());
     edits.add(header_names::CLUSTER, cluster_url.cluster.as_str().to_owned());
     edits.route(AGENT_ROUTE);
@@ -113,15 +128,16 @@ pub(crate) fn decide(
     if record.is_long_running {
         edits.add(header_names::LONG_RUNNING, record.json_fields(request, None));
     }
-    let prefix = [cluster_url.prefix, service.as_ref().map_or("", |url| url.prefix)].concat();
     if service.is_some() {
         edits.add(header_names::PREFIX, prefix.clone());
+        restore_host_cookies(&request.headers, &mut edits);
     }
     let scope = Scope {
         prefix,
         authority: request.authority().into(),
-        request_path: split_query(url).0.into(),
+        request_path: path.into(),
         service_host: service.as_ref().map(ServiceUrl::host),
+        server_names: entries.iter().flatten().filter_map(|entry| entry.server_name.clone()).collect(),
         is_authenticated,
         trusted_ui: entries.is_some_and(|entries| entries.iter().all(|entry| entry.trusted_ui)),
     };
@@ -171,10 +187,12 @@ fn spoke_route<'a>(spoke: Option<&'a SpokeRoute>, name: &ClusterName) -> Result<
 }
 
 /// Strips spoofable headers and credentials, and adds the identity header or the one pass-through token.
-fn identity_edits(request: &Request, principal: &Principal) -> Edits {
+fn identity_edits(request: &Request, principal: &Principal, impersonates: bool) -> Edits {
     let has_principal = !matches!(principal, Principal::Anonymous(_));
     let mut edits = Edits::removing(&request.headers, |name| {
         is_spoofable(name) || matches!(name, "connection" | "audit-id") || (has_principal && name == AUTHORIZATION)
+            // They are all empty, which an agent of the last release would refuse.
+            || (!impersonates && is_impersonation(name))
     });
     remove_bearer_subprotocols(&request.headers, &mut edits);
     // A later hop drops each header that `Connection` names, so it may name nothing else.

@@ -12,6 +12,10 @@ pub(super) fn offline(cluster: &ClusterName, cause: &str) -> Denial {
 /// Replaces Envoy's own reply to a request that got no response. `details` are its response code details.
 pub(crate) fn upstream_failure(cluster: &ClusterName, outage: Option<&Outage>, details: &str) -> Option<Denial> {
     let reset = details.strip_prefix("upstream_reset_before_response_started")?;
+    // Envoy's own reply to this one has a `Retry-After`.
+    if reset.contains("refused_stream") {
+        return None;
+    }
     let cause = match outage {
         Some(outage) => outage.cause(),
         None if reset.contains("CERTIFICATE_VERIFY_FAILED") => "its agent's certificate is not valid for it",

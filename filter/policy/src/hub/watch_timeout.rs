@@ -1,9 +1,7 @@
 //! Sets `timeoutSeconds` so that the API server ends a watch when its credential expires. The filter itself can only
 //! reset a stream, after which client-go relists.
 
-use percent_encoding::percent_decode_str;
-
-use crate::request::split_query;
+use crate::{query, request::split_query};
 
 const PARAMETER: &str = "timeoutSeconds";
 /// By default the API server ends a watch that has no timeout within this time.
@@ -12,13 +10,8 @@ const DEFAULT_TIMEOUT_SECONDS: u64 = 3600;
 /// `url` with a timeout of `seconds`, unless the watch ends before that anyway.
 pub(super) fn limit(url: &str, seconds: u64) -> Option<String> {
     let (path, query) = split_query(url);
+    let requested = query::first(query, PARAMETER).map_or(Some(0), |value| value.parse().ok())?;
     let query = query.get(1..).unwrap_or_default();
-    let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
-    let mut pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-    let requested = match pairs.find(|(key, _)| decoded(key) == PARAMETER) {
-        Some((_, value)) => decoded(value).parse().ok()?,
-        None => 0,
-    };
     // The API server uses the first such parameter.
     let ends_after = if requested == 0 { DEFAULT_TIMEOUT_SECONDS } else { requested };
     (seconds < ends_after).then(|| format!("{path}?{PARAMETER}={seconds}&{query}"))

@@ -15,24 +15,43 @@ pub(crate) struct Scope {
     pub request_path: String,
     /// The Service's in-cluster DNS name. `None` for an API server.
     pub service_host: Option<String>,
+    /// The `serverName` of each of its entries that has one.
+    pub server_names: Vec<String>,
     pub is_authenticated: bool,
     pub trusted_ui: bool,
 }
 
+/// Whether a header applies to the whole origin, which all clusters share.
+fn is_origin_wide(name: &str) -> bool {
+    matches!(name, "alt-svc" | "clear-site-data" | "strict-transport-security" | "nel" | "report-to")
+}
+
+fn needs_trusted_ui(name: &str) -> bool {
+    matches!(name, "service-worker-allowed" | "refresh")
+}
+
+/// Whether `Scope::confine` may remove, rewrite or add a header of this name.
+pub(crate) fn is_confined(name: &str) -> bool {
+    is_origin_wide(name)
+        || needs_trusted_ui(name)
+        || matches!(name, "set-cookie" | "location" | "content-security-policy")
+}
+
 impl Scope {
     pub fn confine(&self, headers: &Headers) -> Result<Edits, Denial> {
-        let mut edits = Edits::removing(headers, |name| match name {
-            // These apply to the whole origin, which all clusters share.
-            "alt-svc" | "clear-site-data" | "strict-transport-security" | "nel" | "report-to" => true,
-            "service-worker-allowed" | "refresh" => !self.trusted_ui,
-            name => name == "set-cookie",
+        let mut edits = Edits::removing(headers, |name| {
+            is_origin_wide(name) || (needs_trusted_ui(name) && !self.trusted_ui) || name == "set-cookie"
         });
+        // HTTP/2 allows a length beside trailers, but for an HTTP/1.1 caller they only follow chunks.
+        if headers.has("trailer") {
+            edits.remove("content-length");
+        }
         if !self.trusted_ui {
             // A second CSP header can only tighten the first.
             edits.add("content-security-policy", "sandbox");
         }
-        for cookie in headers.all("set-cookie") {
-            edits.add("set-cookie", cookie::confine(cookie, self));
+        for cookie in headers.all("set-cookie").filter_map(|cookie| cookie::confine(cookie, self)) {
+            edits.add("set-cookie", cookie);
         }
         if headers.has("location") {
             let only = headers.text("location").filter(|_| headers.all("location").count() == 1);

@@ -4,4 +4,5 @@ mod confine;
 mod cookie;
 mod redirect;
 
-pub(crate) use confine::Scope;
+pub(crate) use confine::{Scope, is_confined};
+pub(crate) use cookie::restore_host_cookies;

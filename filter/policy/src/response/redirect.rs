@@ -1,6 +1,6 @@
 //! Resolves a `Location` to a path in the authorized prefix, with no host or dot segment, so all clients read it alike.
 
-use spokegate_types::names::RESERVED_CLUSTER_NAMES;
+use spokegate_types::names::{RESERVED_CLUSTER_NAMES, is_subdomain};
 
 use super::Scope;
 use crate::request::is_within;
@@ -20,7 +20,10 @@ pub(super) fn confine(location: &str, scope: &Scope) -> Option<String> {
     } else if reference.split('/').next()?.contains(':') {
         return None;
     } else {
-        remove_dot_segments(&format!("{}/{reference}", scope.request_path.rsplit_once('/')?.0))
+        // For the bare prefix, the server was asked for `/`.
+        let is_bare = scope.request_path == scope.prefix;
+        let directory = if is_bare { &scope.prefix } else { scope.request_path.rsplit_once('/')?.0 };
+        remove_dot_segments(&format!("{directory}/{reference}"))
     };
     let is_plain = !path.starts_with("//") && !path.contains('\\');
     (is_plain && is_within(&path, &scope.prefix)).then(|| path + tail)
@@ -32,11 +35,24 @@ fn split_authority(reference: &str) -> Option<(&str, &str)> {
     is_http.then(|| rest.split_at(rest.find('/').unwrap_or(rest.len())))
 }
 
-/// Whether the authority is the gateway's, or the Service's in-cluster host.
+/// Whether the authority is the gateway's, or a name of the Service with any port.
 fn is_own_authority(authority: &str, scope: &Scope) -> bool {
+    let without_default_port =
+        |authority: &str| authority.strip_suffix(":443").unwrap_or(authority).to_ascii_lowercase();
     let host = authority.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(':').unwrap_or(authority);
-    authority.eq_ignore_ascii_case(&scope.authority)
-        || scope.service_host.as_ref().is_some_and(|service| host.eq_ignore_ascii_case(service))
+    let host = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
+    without_default_port(authority) == without_default_port(&scope.authority)
+        || scope.service_host.as_ref().is_some_and(|service| is_name_of(&host, service))
+        || scope.server_names.iter().any(|name| name.eq_ignore_ascii_case(&host))
+}
+
+/// Whether a pod resolves `host` to `<name>.<namespace>.svc`. The hub does not know the cluster's domain, so it takes
+/// any that cannot be on the internet.
+fn is_name_of(host: &str, service: &str) -> bool {
+    let is_private =
+        |domain: &str| is_subdomain(domain) && matches!(domain.rsplit('.').next(), Some("local" | "internal"));
+    service.strip_prefix(host).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        || host.strip_prefix(service).and_then(|rest| rest.strip_prefix('.')).is_some_and(is_private)
 }
 
 /// A server that knows nothing of the prefix redirects from its own root.

@@ -106,6 +106,7 @@ fn spoofed_headers() -> impl Strategy<Value = Vec<(&'static str, Vec<u8>)>> {
     let values = [
         "root",
         "",
+        "websocket",
         "api-impersonated",
         r#"{"username":"root"}"#,
         "impersonate-user, x-spokegate-identity",
@@ -140,9 +141,10 @@ proptest! {
             prop_assert!(!upstream.has("authorization") && !upstream.has("impersonate-uid"));
         }
         prop_assert!(texts(&upstream, "connection").iter().all(|value| value == "Upgrade"));
-        for name in ["x-remote-user", "x_remote_user", "x-remote-group", "x-forwarded-for", "x-envoy-retry-on"] {
+        for name in ["x-remote-user", "x_remote_user", "x-remote-group", "x-forwarded-for"] {
             prop_assert!(!upstream.has(name));
         }
+        prop_assert!(texts(&upstream, "x-envoy-retry-on").iter().all(|value| value == "reset"));
     }
 
     #[test]

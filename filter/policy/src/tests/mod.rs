@@ -1,5 +1,6 @@
 //! The policy as a whole: a request goes through both engines, and mock servers answer their callouts.
 
+mod audit;
 mod cache;
 mod credentials;
 mod feed;
@@ -9,6 +10,7 @@ mod pass_through;
 mod responses;
 mod services;
 mod streams;
+mod trailers;
 mod urls;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -78,7 +80,7 @@ fn request<V: AsRef<[u8]>>(url: &str, more: &[(&str, V)]) -> Request {
             all.0.push((name.into(), value.into()));
         }
     }
-    Request { headers: all, certificate_verified: false }
+    Request { headers: all, ..Request::default() }
 }
 
 fn edited(mut headers: Headers, edits: Edits) -> Headers {

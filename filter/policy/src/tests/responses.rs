@@ -11,6 +11,7 @@ fn scope(prefix: &str, is_service: bool) -> Scope {
         authority: "gateway:443".into(),
         request_path: format!("{prefix}/a/b"),
         service_host: is_service.then(|| "web.ns.svc".into()),
+        server_names: is_service.then(|| "web.example".into()).into_iter().collect(),
         is_authenticated: true,
         trusted_ui: false,
     }
@@ -25,6 +26,7 @@ fn confined(scope: &Scope, name: &str, value: &str) -> Result<String, u16> {
 #[test]
 fn a_redirect_stays_within_the_prefix_or_is_a_502() {
     let (api, service) = (scope("/c", false), scope("/c/s", true));
+    let bare = Scope { request_path: "/c/s".into(), ..scope("/c/s", true) };
     for (scope, location, expected) in [
         (&api, "/api/v1?x=/../", Ok("/c/api/v1?x=/../")),
         (&api, "https://gateway:443/c/x", Ok("/c/x")),
@@ -38,6 +40,11 @@ fn a_redirect_stays_within_the_prefix_or_is_a_502() {
         (&service, "/c/s/login", Ok("/c/s/login")),
         (&service, "?page=2", Ok("/c/s/a/b?page=2")),
         (&service, "http://web.ns.svc:80/x", Ok("/c/s/x")),
+        (&service, "https://WEB.example/x", Ok("/c/s/x")),
+        (&service, "https://gateway/x", Ok("/c/s/x")),
+        (&service, "https://gateway:444/x", Err(502)),
+        (&bare, "login", Ok("/c/s/login")),
+        (&bare, "../other", Err(502)),
         (&service, "http://web.ns.svc:80@evil/x", Err(502)),
         (&service, "//evil/c/s", Err(502)),
         (&service, "/\\evil", Err(502)),
@@ -57,6 +64,11 @@ fn a_cookie_stays_within_the_prefix() {
         ("a=b; Path=/; Domain=example; Secure", "a=b; Secure; Path=/c/s"),
         ("a=b; path=/c/s/x; PATH = /y", "a=b; Path=/c/s/y"),
         ("a=b; Path=/c/s/x", "a=b; Path=/c/s/x"),
+        ("__Secure-a=b; Secure; Path=/", "__Secure-a=b; Secure; Path=/c/s"),
+        ("__Host-a=b; Secure; Path=/", "__Secure-spokegate-__Host-a=b; Secure; Path=/c/s"),
+        // A browser drops these two, as it would without the gateway.
+        ("__Host-a=b; Secure; Path=/x", "__Host-a=b; Secure; Path=/c/s/x"),
+        ("__Host-a=b; Secure; Path=/; Domain=example", "__Host-a=b; Secure; Path=/c/s"),
     ] {
         assert_eq!(confined(&scope("/c/s", true), "set-cookie", cookie).unwrap(), expected);
     }
@@ -86,6 +98,28 @@ proptest! {
         prop_assert!(format!("{path}/").starts_with(&format!("{prefix}/")), "{passed}");
         prop_assert!(path.starts_with('/') && !path.starts_with("//") && !path.contains(['\\', '\t']), "{passed}");
         prop_assert!(!path.split('/').any(|segment| segment == ".."), "{passed}");
+    }
+
+    #[test]
+    fn only_a_name_of_the_service_itself_leads_under_its_prefix(
+        host in r"(web|WEB|webs|a\.web)(\.(ns|nss)(\.svc(\.cluster\.local|\.k8s\.internal|\.evil\.com|x\.local)?)?)?",
+        end in r"\.?(:80)?",
+    ) {
+        let own = ["web", "web.ns", "web.ns.svc", "web.ns.svc.cluster.local", "web.ns.svc.k8s.internal"];
+        let expected = if own.contains(&host.to_lowercase().as_str()) { Ok("/c/s/x".into()) } else { Err(502) };
+        prop_assert_eq!(confined(&scope("/c/s", true), "location", &format!("http://{host}{end}/x")), expected);
+        prop_assert_eq!(confined(&scope("/c", false), "location", &format!("http://{host}{end}/api")), Err(502));
+    }
+
+    #[test]
+    fn only_a_services_own_host_cookie_gets_an_alias(
+        start in "( |=|= )?",
+        name in "(__[Ss]ecure-spokegate-)?__[Hh]ost-a",
+        is_service: bool,
+    ) {
+        let cookie = confined(&scope("/c/s", is_service), "set-cookie", &format!("{start}{name}=b; Secure; Path=/")).unwrap();
+        let is_own = is_service && !start.contains('=') && !name.contains("spokegate");
+        prop_assert_eq!(cookie.contains("spokegate"), is_own, "{}", cookie);
     }
 
     #[test]

@@ -69,8 +69,57 @@ fn a_clusters_own_token_reaches_a_service_only_where_the_entry_says() {
     }
 }
 
+#[test]
+fn only_a_browser_is_sent_from_the_bare_prefix_to_its_slash() {
+    let (mut gw, page) = (exposing(&[json!({"access": "authenticated"})]), ("accept", "text/html,*/*"));
+    assert_eq!(gw.code(&format!("{WEB}?a"), &[ALICE, page]), 301);
+    assert_eq!(gw.code(WEB, &[page]), 401);
+    assert_eq!(gw.code(&format!("{WEB}/"), &[ALICE, page]), 200);
+    assert_eq!(gw.code(WEB, &[ALICE, page, (":method", "POST")]), 200);
+    assert_eq!(gw.code(WEB, &[ALICE, ("accept", "*/*")]), 200);
+}
+
+#[test]
+fn only_a_request_that_is_safe_to_repeat_is_retried_after_a_reset() {
+    let mut gw = exposing(&[json!({"access": "authenticated"})]);
+    for (header, expected) in [
+        ((":method", "GET"), true),
+        ((":method", "HEAD"), true),
+        ((":method", "PUT"), false),
+        (("upgrade", "websocket"), false),
+    ] {
+        let upstream = gw.call(WEB, &[ALICE, header, ("x-envoy-retry-on", "5xx")]).unwrap();
+        assert_eq!(texts(&upstream, "x-envoy-retry-on"), Vec::from_iter(expected.then_some("reset")), "{header:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn only_a_trusted_uis_own_origin_is_changed(
+        origin in r"https://gateway:443|(https?://(gateway|evil|gateway:443\.evil)(:443)?|null)",
+        site in "same-origin|same-site|cross-site",
+        trusted: bool,
+        upgrade: bool,
+    ) {
+        let mut gw = exposing(&[json!({"access": "authenticated", "trustedUI": trusted})]);
+        let kind = if upgrade { ("upgrade", "websocket") } else { (":method", "POST") };
+        let upstream = gw.call(WEB, &[ALICE, kind, ("origin", &origin), ("sec-fetch-site", &site)]).unwrap();
+        let is_own = trusted && origin == "https://gateway:443" && site == "same-origin";
+        let expected = if is_own { upgrade.then_some("http://web.ns.svc:80") } else { Some(origin.as_str()) };
+        prop_assert_eq!(texts(&upstream, "origin"), Vec::from_iter(expected));
+    }
+
+    #[test]
+    fn a_service_gets_its_host_cookies_under_their_own_names(
+        pairs in prop::collection::vec("(__Host-|__Secure-|__Secure-spokegate-)?[a-z]=[a-z]{0,3}", 1..5),
+    ) {
+        let alias = |pair: &String| if pair.starts_with("__Host-") { format!("__Secure-spokegate-{pair}") } else { pair.clone() };
+        let stored = pairs.iter().map(alias).collect::<Vec<_>>().join("; ");
+        let mut gw = exposing(&[json!({"access": "authenticated"})]);
+        prop_assert_eq!(texts(&gw.call(WEB, &[ALICE, ("cookie", &stored)]).unwrap(), "cookie"), [pairs.join("; ")]);
+    }
 
     #[test]
     fn no_encoding_of_dot_segments_escapes_a_path_prefix(

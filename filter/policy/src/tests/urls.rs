@@ -1,4 +1,4 @@
-//! Cluster names, URL parsing and the audit line.
+//! Cluster names and URL parsing.
 
 use proptest::prelude::*;
 use spokegate_types::{
@@ -55,36 +55,6 @@ fn each_form_of_the_service_segment_has_one_meaning() {
     }
 }
 
-fn audit_line(url: &str, more: &[(&str, &str)]) -> Value {
-    let mut gw = Gateway::new();
-    let mut engine = gw.hub_engine();
-    let fields = gw.hub_servers.decide(&mut engine, request(url, more), NOW).audit.unwrap();
-    assert!(!fields.contains(['\n', '\r']) && !fields.contains("hub-secret"), "{fields}");
-    serde_json::from_str(&format!("{{{fields}\"status\":200}}")).unwrap()
-}
-
-#[test]
-fn the_audit_line_has_the_rbac_attributes_of_the_request() {
-    for (method, url, expected) in [
-        ("GET", "/api/v1/pods", "list pods"),
-        ("GET", "/api/v1/namespaces/a/pods?x=1&watch=true", "watch a pods"),
-        ("GET", "/api/v1/namespaces/a/pods?watch=false", "list a pods"),
-        ("GET", "/api/v1/watch/namespaces/a/pods/p", "watch a pods p"),
-        ("POST", "/api/v1/namespaces/a/pods/p/exec?command=secret", "create a pods/exec p"),
-        ("DELETE", "/apis/apps/v1/namespaces/a/deployments", "deletecollection a deployments.apps"),
-        ("PUT", "/api/v1/namespaces/a/finalize", "update namespaces/finalize a"),
-        ("GET", "/version", "get"),
-        ("GET", "/%61pi/v1/namespaces%2Fa/%70ods?%77atch=1", "watch a pods"),
-        ("GET", "/api/v1/pods?x=?watch=0&watch", "watch pods"),
-        ("GET", "/api/v1/pods?watch=%30&watch=1", "list pods"),
-    ] {
-        let line = audit_line(&format!("/cluster1{url}"), &[ALICE, (":method", method)]);
-        let words = ["verb", "namespace", "resource", "name"].iter().filter_map(|key| line[key].as_str());
-        assert_eq!(words.collect::<Vec<_>>().join(" "), expected);
-        assert!(!line.to_string().contains("secret"));
-    }
-}
-
 proptest! {
     #![proptest_config(seeded())]
 
@@ -125,11 +95,5 @@ proptest! {
         for role in [Role::Agent(name.clone(), EnrolmentId::from(id)), Role::Join(name, id.into())] {
             prop_assert_eq!(Role::from_uri(&role.uri()), Some(role));
         }
-    }
-
-    #[test]
-    fn no_text_of_a_caller_forges_an_audit_line(text in r#"(\n|\r|"|\\|\},\{|"user":"root"|\PC){0,12}"#) {
-        let line = audit_line(&format!("/cluster1/api/v1/{text}"), &[ALICE, ("audit-id", &text), ("impersonate-user", &text)]);
-        prop_assert_eq!(&line["user"], "alice");
     }
 }

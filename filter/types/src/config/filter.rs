@@ -27,6 +27,8 @@ pub struct HubConfig {
     pub impersonation: bool,
     pub service_proxy: bool,
     pub audit: bool,
+    /// The audit record of an exec has its command.
+    pub audit_commands: bool,
     pub cache_seconds: u64,
     /// How long a stream outlives its expired credential, from when its user last authenticated.
     pub expired_stream_grace_seconds: u64,

@@ -30,7 +30,7 @@ pub struct HubSettings {
     pub client_ca: ClientCa,
     pub certificates: Certificates,
     pub konnectivity: Konnectivity,
-    pub audit: Switch,
+    pub audit: Audit,
     pub tracing: Tracing,
     pub limits: Limits,
     pub envoy: Envoy,
@@ -53,7 +53,7 @@ impl Default for HubSettings {
             client_ca: ClientCa::default(),
             certificates: Certificates::default(),
             konnectivity: Konnectivity::default(),
-            audit: Switch { enabled: true },
+            audit: Audit::default(),
             tracing: Tracing::default(),
             limits: Limits::default(),
             envoy: Envoy::default(),
@@ -66,6 +66,20 @@ impl Default for HubSettings {
 #[serde(deny_unknown_fields)]
 pub struct Switch {
     pub enabled: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub enabled: bool,
+    /// Records the command of an exec, which may hold secrets.
+    pub commands: bool,
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self { enabled: true, commands: false }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
