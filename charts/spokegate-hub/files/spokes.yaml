@@ -205,6 +205,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              kubernetesVersion:
+                description: The version of the cluster's API server, as its agent last reported it.
+                nullable: true
+                type: string
               trustedCAs:
                 default: []
                 description: The ids of the fleet CAs that the agent trusts.

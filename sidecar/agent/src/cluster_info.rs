@@ -1,4 +1,4 @@
-//! Reads from the agent's API server the cluster's UID, capabilities and ServiceAccount signing keys.
+//! Reads from the agent's API server the cluster's UID, version, capabilities and ServiceAccount signing keys.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -39,13 +39,15 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
         };
         let interval = if allowed.allows_any() { POLL_INTERVAL } else { SLOW_POLL_INTERVAL };
         let mut backoff = Backoff::new(Duration::from_secs(1), interval / 2);
-        let (mut has_scopes, mut keys) = (None, None);
+        let (mut has_scopes, mut keys, mut version) = (None, None, None);
         loop {
             if has_scopes.is_none() {
                 let probed = with_timeout(enforces_scopes(&client)).await;
                 has_scopes =
                     probed.inspect_err(|reason| tracing::warn!("cannot probe for token scopes: {reason:#}")).ok();
             }
+            let read = with_timeout(async { Ok(client.apiserver_version().await?.git_version) }).await;
+            version = read.ok().or(version);
             let mut problem = None;
             match with_timeout(signing_keys(&client)).await {
                 Ok(read) => keys = Some(read),
@@ -63,7 +65,9 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
             });
             let mut capabilities = vec![Capability::BuiltInNames];
             capabilities.extend((has_scopes == Some(true)).then_some(Capability::TokenScopes));
-            publish(&sender, SyncState::Synced(Arc::new(AgentInfo::new(uid.clone(), &capabilities, pass_through))));
+            let info = AgentInfo::new(uid.clone(), &capabilities, pass_through);
+            let info = AgentInfo { kubernetes_version: version.clone(), ..info }.sanitized();
+            publish(&sender, SyncState::Synced(Arc::new(info)));
             if is_complete {
                 backoff.reset();
                 sleep(interval).await;

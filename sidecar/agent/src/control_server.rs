@@ -90,7 +90,7 @@ impl AgentCredentials {
     pub fn hub_verifier(&self) -> PeerVerifier {
         let advice = match self.certificate.role {
             Some(Role::Join(..)) => "the join bundle or hub.ca is wrong: it is from another hub, or from a dropped CA",
-            _ => "this is another hub, or its CA was replaced by force; run `spokegate join` for a new bundle",
+            _ => "this is another hub, or its CA was replaced by force; run `spokegate join --again` for a new bundle",
         };
         PeerVerifier::hub(Role::HubControl, TrustRoots::new(&self.trust), advice)
     }

@@ -16,6 +16,7 @@ pub const MAX_KEYS: usize = 32;
 const MAX_KEY_BYTES: usize = 20 * 1024;
 /// About 200 patterns. They go into every hub Envoy's configuration.
 const MAX_PATTERN_BYTES: usize = 8 * 1024;
+const MAX_VERSION_CHARS: usize = 64;
 const MAX_PROBLEM_CHARS: usize = 400;
 
 /// A typical agent status is about 1 KiB, and its error messages are truncated to fit.
@@ -31,6 +32,8 @@ pub struct AgentInfo {
     pub release: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_uid: Option<ClusterUid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<String>,
     /// Strings, since a newer agent may report one that is not known here.
     pub capabilities: BTreeSet<String>,
     /// Present even if the agent's configuration allows no token, so that no other cluster can claim its keys.
@@ -55,7 +58,13 @@ pub struct ReportedPassThrough {
 
 impl Default for AgentInfo {
     fn default() -> Self {
-        Self { release: FIRST_RELEASE, cluster_uid: None, capabilities: BTreeSet::new(), pass_through: None }
+        Self {
+            release: FIRST_RELEASE,
+            cluster_uid: None,
+            kubernetes_version: None,
+            capabilities: BTreeSet::new(),
+            pass_through: None,
+        }
     }
 }
 
@@ -82,7 +91,8 @@ impl AgentInfo {
     pub fn new(uid: ClusterUid, capabilities: &[Capability], pass_through: Option<ReportedPassThrough>) -> Self {
         let name = |capability| Some(serde_json::to_value(capability).ok()?.as_str()?.to_owned());
         let capabilities = capabilities.iter().filter_map(name).collect();
-        Self { release: RELEASE, cluster_uid: Some(uid), capabilities, pass_through }.sanitized()
+        Self { release: RELEASE, cluster_uid: Some(uid), kubernetes_version: None, capabilities, pass_through }
+            .sanitized()
     }
 
     pub fn is_default(&self) -> bool {
@@ -96,6 +106,9 @@ impl AgentInfo {
     /// Drops unknown, unusable and oversized values. The hub applies it again to what it receives.
     pub fn sanitized(mut self) -> Self {
         self.capabilities.retain(|name| capability(name).is_some());
+        // kubectl prints it on a terminal.
+        let printable = |text: String| text.chars().filter(char::is_ascii_graphic).take(MAX_VERSION_CHARS).collect();
+        self.kubernetes_version = self.kubernetes_version.map(printable);
         // Without a UID, a key could not be tied to one cluster.
         self.pass_through.take_if(|_| self.cluster_uid.is_none());
         if let Some(reported) = &mut self.pass_through {
@@ -143,6 +156,13 @@ mod tests {
         let info: AgentInfo = serde_json::from_value(json!({"capabilities": ["locks", "tokenScopes"]})).unwrap();
         assert_eq!(info.known_capabilities(), [Capability::TokenScopes].into());
         assert_eq!(info.sanitized().capabilities, ["tokenScopes".to_owned()].into());
+    }
+
+    #[test]
+    fn a_kubernetes_version_is_short_and_printable() {
+        let kubernetes_version = Some(format!("v1\u{1b}[2J\n{}", "é0".repeat(100)));
+        let sanitized = AgentInfo { kubernetes_version, ..AgentInfo::default() }.sanitized();
+        assert_eq!(sanitized.kubernetes_version, Some(format!("v1[2J{}", "0".repeat(59))));
     }
 
     #[test]

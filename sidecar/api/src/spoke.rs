@@ -16,6 +16,11 @@ pub const REJOIN_ANNOTATION: &str = "spokegate.io/rejoin";
 pub const JOINED_ANNOTATION: &str = "spokegate.io/joined";
 /// The id of the Spoke's enrolment. A restored enrolment Secret is adopted only by a Spoke that has it.
 pub const ENROLMENT_ANNOTATION: &str = "spokegate.io/enrolment";
+/// The Spoke's own UID, once a replica has refused an agent that joined an earlier Spoke of its name. A copy of the
+/// Spoke has another UID, so the annotation means nothing there.
+pub const EARLIER_AGENT_ANNOTATION: &str = "spokegate.io/refused-earlier-agent";
+/// How the Spoke's conditions and the gateway's 503 report that annotation.
+pub const EARLIER_AGENT: &str = "its agent joined an earlier Spoke of this name";
 /// Other Spokes, separated by commas. A ServiceAccount key that one of them reported first is valid for this one too.
 pub const SHARE_KEYS_ANNOTATION: &str = "spokegate.io/share-keys-with";
 
@@ -133,6 +138,8 @@ pub struct SpokeStatus {
     /// The effective agent identifiers, as a URL query.
     pub agent_identifiers: Option<String>,
     pub agent_version: Option<String>,
+    /// The version of the cluster's API server, as its agent last reported it.
+    pub kubernetes_version: Option<String>,
     /// The restrictions that the agent reports that it enforces.
     #[serde(default)]
     pub agent_capabilities: Vec<String>,

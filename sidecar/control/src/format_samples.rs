@@ -55,6 +55,8 @@ const IDENTITY_2: &str = r#"{"version":1,"certificate":$LEAF,
     "orders":{"digest":"d","trust":[$CA],"addresses":[],"tunnelled":true,"directive":{},
         "joinsByKey":true,"retiredCAs":["r"]},
     "formerAddresses":[],"invited":"2027-01-01T00:00:00Z","spentCAs":[],"clusterUid":"c"}"#;
+const AGENT_STATUS_KUBERNETES: &str = r#"{"version":1,"agentVersion":"0.2.0","signingRequest":"r","orders":null,
+    "clock":"2027-01-01T00:00:00Z","problems":[],"agent":{"release":2,"kubernetesVersion":"v1.34.3","capabilities":[]}}"#;
 const CONFIG_UPDATE_VERSIONED: &str = r#"{"version":1,"digest":"d","configVersion":7,"trust":[$CA],"addresses":[],
     "tunnelled":true,"directive":{}}"#;
 const AGENT_STATUS_VERSIONED: &str = r#"{"version":1,"agentVersion":"0.2.0","signingRequest":"r","orders":"d",
@@ -102,6 +104,7 @@ fn every_version_1_format_round_trips() {
     assert_round_trips::<StoredIdentity>(IDENTITY);
     assert_round_trips::<Enrolment>(ENROLMENT_2);
     assert_round_trips::<AgentStatus>(AGENT_STATUS_2);
+    assert_round_trips::<AgentStatus>(AGENT_STATUS_KUBERNETES);
     assert_round_trips::<StoredIdentity>(IDENTITY_2);
     assert_round_trips::<AgentConfigUpdate>(CONFIG_UPDATE_VERSIONED);
     assert_round_trips::<AgentStatus>(AGENT_STATUS_VERSIONED);

@@ -15,12 +15,12 @@ use spokegate_storage::{
 };
 use spokegate_supervisor::{Backoff, changed, publish, sleep_until};
 use spokegate_tunnel::HubTls;
-use spokegate_types::names::Role;
-use tokio::sync::watch;
+use spokegate_types::names::{ClusterName, Role};
+use tokio::sync::{broadcast, watch};
 
 use crate::{
     fleet::{
-        admission::Admission,
+        admission::{Admission, AdmissionError},
         index::{FleetIndex, IndexReceiver},
     },
     metrics::Metrics,
@@ -42,6 +42,8 @@ pub struct HubCertificates {
     pub tls: watch::Sender<Option<Arc<HubTls>>>,
     pub credentials: watch::Sender<Option<Arc<MtlsCredentials>>>,
     pub fleet_trust: watch::Sender<Option<Arc<String>>>,
+    /// The clusters whose agent was refused for a valid certificate of another enrolment.
+    pub stale_agents: broadcast::Sender<ClusterName>,
     /// Why there are no certificates.
     pub readiness: watch::Sender<Result<(), String>>,
 }
@@ -124,7 +126,7 @@ impl HubCertificates {
         let peer = TlsIdentity::new([&peer], &peer_key)?;
         let peer_verifier =
             PeerVerifier::hub(Role::HubPeer, TrustRoots::new(&trust), "the replicas hold different fleet CAs");
-        let (verifier, index) = (signing.clone(), self.index.clone());
+        let (verifier, index, stale_agents) = (signing.clone(), self.index.clone(), self.stale_agents.clone());
         let tls = HubTls {
             // `identify` verifies the chain after the handshake, so that the agent can be sent the reason for a
             // rejection.
@@ -134,7 +136,11 @@ impl HubCertificates {
             identify: Arc::new(move |chain| {
                 let index = index.borrow();
                 let index = index.as_ref().ok_or("the hub has not read its Spokes yet")?;
-                Ok(verifier.admission.identify(index, chain, SystemTime::now())?)
+                let identified = verifier.admission.identify(index, chain, SystemTime::now());
+                if let Err(AdmissionError::StaleEnrolment(cluster)) = &identified {
+                    drop(stale_agents.send(cluster.clone()));
+                }
+                Ok(identified?)
             }),
         };
         self.tls.send_replace(Some(Arc::new(tls)));

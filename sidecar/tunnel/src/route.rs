@@ -134,9 +134,13 @@ pub(crate) enum AdmissionError {
     Unknown(ClusterName),
     #[error("the Spoke {0} is suspended; clear its spec.suspended to let the cluster back in")]
     Suspended(ClusterName),
-    #[error("the join bundle was already used, or a newer one replaced it; run `spokegate join {0}` for a new one")]
+    #[error(
+        "the join bundle was already used, or a newer one replaced it; run `spokegate join {0} --again` for a new one"
+    )]
     UsedJoin(ClusterName),
-    #[error("the certificate is from an earlier enrolment of {0}; run `spokegate join {0}` for a new join bundle")]
+    #[error(
+        "the certificate is from an earlier enrolment of {0}; run `spokegate join {0} --again` for a new join bundle"
+    )]
     OldEnrolment(ClusterName),
     #[error("{0} has too many tunnels to this hub replica; run fewer agent replicas")]
     TooManyTunnels(ClusterName),

@@ -161,7 +161,9 @@ impl AgentState {
             (Ok(_), _) => return Ok(()),
         };
         let cluster = &configured.cluster;
-        let advice = format!("run `spokegate join {cluster}` on the hub, and give its values to this agent's chart");
+        // The hub may still count this cluster as joined, and `join` then needs the flag.
+        let advice =
+            format!("run `spokegate join {cluster} --again` on the hub, and give its values to this agent's chart");
         Err(match (&self.join_request, join_status) {
             (Ok(JoinRequest { by_bundle: true, .. }), Some(Err(reason))) => format!("{cause}; joining: {reason}"),
             (Ok(_), Some(Err(reason))) => {

@@ -27,6 +27,11 @@ pub enum AdmissionError {
     VoidEnrolment(ClusterName),
     #[error("the Spoke {0} was made anew or joined again since this agent joined; {advice}", advice = rejoin_advice(.0))]
     StaleEnrolment(ClusterName),
+    #[error(
+        "the Spoke {0} was made anew or joined again since this agent joined, and takes no join bundle; put this \
+         agent's key in its spec.agentPublicKey, and give the agent chart hub.addresses and hub.ca"
+    )]
+    StaleEnrolmentByKey(ClusterName),
     #[error("no Spoke {0} names this agent's key in spec.agentPublicKey")]
     UnknownKey(ClusterName),
     #[error("the join bundle {0}")]
@@ -39,8 +44,9 @@ pub enum AdmissionError {
     BundleNotPending(ClusterName),
 }
 
+/// Without the flag, `join` refuses a Spoke that has an agent.
 fn rejoin_advice(cluster: &ClusterName) -> String {
-    format!("run `spokegate join {cluster}` for a new join bundle")
+    format!("run `spokegate join {cluster} --again` for a new join bundle")
 }
 
 pub struct Admission {
@@ -79,7 +85,10 @@ impl Admission {
                     return Err(AdmissionError::VoidEnrolment(cluster));
                 }
                 if !entry.enrolment().is_some_and(|stored| stored.id == enrolment && stored.key == *key) {
-                    return Err(AdmissionError::StaleEnrolment(cluster));
+                    return Err(match entry.key {
+                        Some(_) => AdmissionError::StaleEnrolmentByKey(cluster),
+                        None => AdmissionError::StaleEnrolment(cluster),
+                    });
                 }
                 Ok(AgentIdentity { cluster, enrolment, scope })
             }

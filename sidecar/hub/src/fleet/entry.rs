@@ -5,7 +5,10 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use spokegate_api::{
     AddressError, AgentTooOld, RELEASE, check_release,
-    spoke::{self, CLUSTER_SET_LABEL, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec, WRONG_CLUSTER},
+    spoke::{
+        self, CLUSTER_SET_LABEL, EARLIER_AGENT, EARLIER_AGENT_ANNOTATION, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec,
+        WRONG_CLUSTER,
+    },
 };
 use spokegate_k8s::ObjectMap;
 use spokegate_pki::issue::PublicKey;
@@ -170,14 +173,28 @@ impl SpokeEntry {
         check_release(RELEASE, self.enrolment()?.agent.release).err()
     }
 
+    /// Whether no agent has joined this Spoke, and one that joined an earlier Spoke of its name has been refused.
+    pub fn has_earlier_agent(&self) -> bool {
+        let marked = self.spoke.annotations().get(EARLIER_AGENT_ANNOTATION);
+        marked.is_some() && marked == self.spoke.metadata.uid.as_ref() && self.awaits_first_bundle_use()
+    }
+
+    pub fn awaits_first_bundle_use(&self) -> bool {
+        self.own_enrolment().is_none() && !self.is_enrolment_damaged && !self.joins_by_key()
+    }
+
     /// Why the cluster gets no user traffic.
     pub fn unavailable(&self) -> Option<String> {
         // Without tunnels, only the leader's control channel shows which cluster answers.
         let is_wrong_cluster =
             !self.is_tunnelled() && self.spoke.condition(READY).is_some_and(|it| it.reason == WRONG_CLUSTER);
-        (self.transport_problem.clone()).or_else(|| self.too_old().map(|error| error.to_string())).or_else(|| {
-            is_wrong_cluster.then(|| "another cluster answers at its address; see the Spoke's Ready condition".into())
-        })
+        (self.transport_problem.clone())
+            .or_else(|| self.too_old().map(|error| error.to_string()))
+            .or_else(|| {
+                is_wrong_cluster
+                    .then(|| "another cluster answers at its address; see the Spoke's Ready condition".into())
+            })
+            .or_else(|| self.has_earlier_agent().then(|| format!("{EARLIER_AGENT}, and has not joined this one")))
     }
 
     /// Whether `spec.agentPublicKey` is set, even to an invalid key.

@@ -11,7 +11,10 @@ use spokegate_services::{DialKind, ExposedServices};
 use spokegate_storage::hub_secret::HubSecret;
 use spokegate_supervisor::{Readiness, all_ready, changed, latest, publish, spawn};
 use spokegate_tunnel::{DialTarget, HubTransportConfig, KonnectivityConfig, ReceiveBudget};
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::TcpListener,
+    sync::{broadcast, watch},
+};
 
 use super::{feed, index::IndexReceiver, indexer::Indexer, parsed_spoke::ParsedSpoke};
 use crate::{
@@ -23,6 +26,9 @@ use crate::{
     spoke::rejections,
     staleness,
 };
+
+/// Reports beyond this many are dropped while their reader is behind.
+const STALE_AGENT_BACKLOG: usize = 64;
 
 pub struct FleetInputs {
     pub tunnels: TcpListener,
@@ -84,6 +90,7 @@ pub fn start(
         tls: watch::Sender::new(None),
         credentials: watch::Sender::new(None),
         fleet_trust: watch::Sender::new(None),
+        stale_agents: broadcast::Sender::new(STALE_AGENT_BACKLOG),
         readiness: watch::Sender::new(Err("the hub's Secrets have not been read yet".into())),
     };
     let config = HubTransportConfig {
@@ -108,6 +115,8 @@ pub fn start(
         "wrong cluster Events",
         rejections::record_wrong_cluster_events(ctx.clone(), index.clone(), tunnel.wrong_clusters()),
     );
+    let stale_agents = certificates.stale_agents.subscribe();
+    spawn("earlier agents", rejections::mark_earlier_agents(ctx.clone(), index.clone(), stale_agents));
     let sources = Sources { secrets: secrets.clone(), index: index.clone(), signing, addresses };
     let contact = ApiContact::start(pod, leader_election::LEASE);
     // While one of these fails, the replica is unready, closes its user streams, and refuses requests with the reason.
@@ -120,7 +129,9 @@ pub fn start(
     tunnel.serve_users_while(serving.clone());
     let (feed_state, feed_receiver) = watch::channel(None);
     spokegate_envoy::feed::serve(&inputs.feed, feed_receiver)?;
-    spawn("feed state", feed::run(index.clone(), tunnel.reachability(), serving.clone(), feed_state));
+    // Without certificates no agent can connect, and callers must not be told that their cluster is offline.
+    let can_serve = all_ready("feed checks", vec![serving.clone(), certificates.readiness.subscribe()]);
+    spawn("feed state", feed::run(index.clone(), tunnel.reachability(), can_serve, feed_state));
     let started = readiness(certificates.readiness.subscribe(), index.clone(), peers_synced);
     let fleet = Fleet {
         credentials: certificates.credentials.subscribe(),

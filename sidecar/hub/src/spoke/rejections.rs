@@ -2,10 +2,20 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use kube::{Resource, runtime::events::EventType};
-use spokegate_api::{WrongCluster, spoke::WRONG_CLUSTER};
+use anyhow::Context as _;
+use kube::{
+    Resource,
+    api::{Patch, PatchParams},
+    runtime::events::EventType,
+};
+use serde_json::json;
+use spokegate_api::{
+    WrongCluster,
+    spoke::{EARLIER_AGENT_ANNOTATION, WRONG_CLUSTER},
+};
 use spokegate_storage::{enrolment::Enrolment, hub_secret::enrolment_secret};
 use spokegate_supervisor::{Backoff, changed};
+use spokegate_types::names::ClusterName;
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use crate::{context::Context, fleet::index::IndexReceiver};
@@ -29,6 +39,31 @@ pub async fn void_enrolments(ctx: Arc<Context>, mut index: IndexReceiver) {
         } else {
             backoff.reset();
             changed(&mut index).await;
+        }
+    }
+}
+
+/// Annotates a Spoke whose name an agent of an earlier Spoke still dials with. That agent dials again within seconds,
+/// so a lost report or a failed write needs no retry here.
+pub async fn mark_earlier_agents(
+    ctx: Arc<Context>,
+    index: IndexReceiver,
+    mut refused: broadcast::Receiver<ClusterName>,
+) {
+    loop {
+        let name = match refused.recv().await {
+            Ok(name) => name,
+            Err(RecvError::Lagged(_)) => continue,
+            Err(RecvError::Closed) => return,
+        };
+        let entry = index.borrow().as_ref().and_then(|index| index.entries.get(&name).cloned());
+        let Some(entry) = entry.filter(|it| it.awaits_first_bundle_use() && !it.has_earlier_agent()) else { continue };
+        let (uid, version) = (&entry.spoke.metadata.uid, &entry.spoke.metadata.resource_version);
+        let metadata = json!({"uid": uid, "resourceVersion": version, "annotations": {EARLIER_AGENT_ANNOTATION: uid}});
+        let (patch, params) = (Patch::Merge(json!({"metadata": metadata})), PatchParams::default());
+        let patched = ctx.limited(ctx.spokes.patch(name.as_str(), &params, &patch)).await;
+        if let Err(error) = patched.with_context(|| format!("cannot annotate the Spoke {name}")) {
+            ctx.record_error(&error);
         }
     }
 }

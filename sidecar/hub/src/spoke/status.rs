@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use spokegate_api::{
     AgentInfo, WrongCluster,
     spoke::{
-        CA_CURRENT, CONNECTED, ENROLMENT_ANNOTATION, IDENTIFIERS_ACCEPTED, JOINED, PASS_THROUGH_ACCEPTED, READY,
-        SERVICES_ACCEPTED, SpokeStatus, WRONG_CLUSTER,
+        CA_CURRENT, CONNECTED, EARLIER_AGENT, ENROLMENT_ANNOTATION, IDENTIFIERS_ACCEPTED, JOINED,
+        PASS_THROUGH_ACCEPTED, READY, SERVICES_ACCEPTED, SpokeStatus, WRONG_CLUSTER,
     },
     timestamp::{rfc3339, timestamp},
 };
@@ -74,6 +74,7 @@ impl StatusInput<'_> {
             None => previous.clone(),
             Some(observed) => SpokeStatus {
                 agent_version: Some(sanitize(&observed.version, MAX_VERSION_CHARS)),
+                kubernetes_version: observed.agent.kubernetes_version.clone(),
                 certificate_expiry: Some(timestamp(observed.expiry)),
                 certificate_issuer: Some(observed.issuer.clone()),
                 trusted_cas: observed.trusted_cas.clone(),
@@ -146,6 +147,9 @@ impl StatusInput<'_> {
                 (false, "BundleExpired", format!("the join bundle expired at {expiry}; {rejoin_advice}"))
             }
             (_, Some(problem)) => (false, "Invalid", problem.clone()),
+            (Some(_), _) if entry.has_earlier_agent() => {
+                (false, "AwaitingAgent", format!("{EARLIER_AGENT}; restore its enrolment, or {rejoin_advice}{failure}"))
+            }
             (Some(_), _) => {
                 (false, "AwaitingAgent", format!("no agent has used the join bundle in the Secret {secret}{failure}"))
             }

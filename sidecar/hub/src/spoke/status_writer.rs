@@ -14,7 +14,7 @@ use kube::{
 use serde_json::{Map, json};
 use spokegate_api::{
     ACCEPT_CLUSTER_ANNOTATION, AgentInfo, ClusterUid,
-    spoke::{ENROLMENT_ANNOTATION, HUB_CONDITIONS, JOINED_ANNOTATION, Spoke, SpokeStatus},
+    spoke::{EARLIER_AGENT_ANNOTATION, ENROLMENT_ANNOTATION, HUB_CONDITIONS, JOINED_ANNOTATION, Spoke, SpokeStatus},
 };
 use spokegate_k8s::status::{apply_status, patch_status};
 use spokegate_storage::hub_secret::enrolment_secret;
@@ -73,6 +73,9 @@ impl StatusWriter {
         }
         if annotations.get(ENROLMENT_ANNOTATION).map(String::as_str) != Some(stored.id.as_str()) {
             changes.insert(ENROLMENT_ANNOTATION.into(), json!(stored.id));
+        }
+        if annotations.contains_key(EARLIER_AGENT_ANNOTATION) {
+            changes.insert(EARLIER_AGENT_ANNOTATION.into(), json!(null));
         }
         changes.extend(accepted.as_ref().map(|_| (ACCEPT_CLUSTER_ANNOTATION.into(), json!(null))));
         if changes.is_empty() {
