@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, anyhow, bail};
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Secret};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
 use serde_json::{Map, Value, json};
@@ -17,7 +17,7 @@ use spokegate_storage::{
 use spokegate_types::{config::Mapping, names::ClusterName};
 
 use crate::{
-    hub::require_hub,
+    hub::Hub,
     terminal::{print_secret, progress},
 };
 
@@ -41,15 +41,15 @@ pub struct Args {
     timeout: Duration,
 }
 
-pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> anyhow::Result<()> {
-    let (cluster, spokes) = (args.cluster.as_str(), Api::<Spoke>::all(client.clone()));
-    let (secrets, secret_name) = (Api::namespaced(client.clone(), namespace), join_bundle::secret_name(&args.cluster));
-    require_hub(&client, namespace).await?;
-    let mut values = identity_values(&args, &client).await?;
+pub async fn run(args: Args, hub: &Hub, json: bool) -> anyhow::Result<()> {
+    let (cluster, spokes) = (args.cluster.as_str(), Api::<Spoke>::all(hub.client()?));
+    let (namespace, secret_name) = (&hub.namespace, join_bundle::secret_name(&args.cluster));
+    hub.require_namespace().await?;
+    let mut values = identity_values(&args, hub).await?;
 
-    let mut spoke = match spokes.get_opt(cluster).await.context("cannot read the Spoke")? {
+    let mut spoke = match hub.request(spokes.get_opt(cluster)).await.context("cannot read the Spoke")? {
         Some(spoke) => spoke,
-        None => (spokes.create(&PostParams::default(), &Spoke::new(cluster, SpokeSpec::default())).await)
+        None => (hub.request(spokes.create(&PostParams::default(), &Spoke::new(cluster, SpokeSpec::default()))).await)
             .context("cannot create the Spoke")?,
     };
     if spoke.spec.agent_public_key.is_some() {
@@ -62,20 +62,23 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     if spoke.is_condition_true(JOINED) && !args.again {
         bail!("{cluster} has joined already; add --again for a new join bundle");
     }
-    let is_stale = match read_bundle(&secrets, &secret_name, &spoke).await? {
+    let is_stale = match read_bundle(hub, &secret_name, &spoke).await? {
         Some(bundle) => SystemTime::now() >= bundle.certificate.renew_at(),
         None => spoke.status.is_some(),
     };
     if args.again || is_stale {
         let request = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
         let patch = Patch::Merge(json!({"metadata": {"annotations": {REJOIN_ANNOTATION: request}}}));
-        spoke = spokes.patch(cluster, &PatchParams::default(), &patch).await.context("cannot annotate the Spoke")?;
+        spoke = hub
+            .request(spokes.patch(cluster, &PatchParams::default(), &patch))
+            .await
+            .context("cannot annotate the Spoke")?;
     }
 
-    let waiting = wait_for_bundle(&secrets, &secret_name, &spoke);
+    let waiting = wait_for_bundle(hub, &secret_name, &spoke);
     let waiting = progress("Waiting for the hub to write the join bundle", waiting);
     let Ok(bundle) = tokio::time::timeout(args.timeout, waiting).await else {
-        let spoke = spokes.get(cluster).await?;
+        let spoke = hub.request(spokes.get(cluster)).await.context("cannot read the Spoke")?;
         let reason = spoke.condition(JOINED).map(|condition| condition.message.clone());
         let reason =
             reason.unwrap_or_else(|| format!("see whether its pods are ready: kubectl -n {namespace} get pods"));
@@ -95,14 +98,14 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
 }
 
 /// The chart values for `--bind` and `--identity-prefix`.
-async fn identity_values(args: &Args, client: &Client) -> anyhow::Result<Map<String, Value>> {
+async fn identity_values(args: &Args, hub: &Hub) -> anyhow::Result<Map<String, Value>> {
     let mut values = Map::new();
     if let Some(prefix) = &args.identity_prefix {
         values.insert("identity".into(), json!({"prefix": prefix}));
     }
     let Some(role) = &args.bind else { return Ok(values) };
-    let reviews = Api::<SelfSubjectReview>::all(client.clone());
-    let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
+    let reviews = Api::<SelfSubjectReview>::all(hub.client()?);
+    let review = hub.request(reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await;
     let review = review.context("cannot create a SelfSubjectReview on the hub")?;
     let user = review.status.and_then(|status| status.user_info?.username);
     let user = user.context("the hub's SelfSubjectReview has no username")?;
@@ -115,8 +118,9 @@ async fn identity_values(args: &Args, client: &Client) -> anyhow::Result<Map<Str
 }
 
 /// The bundle, if its Secret is owned by this Spoke's UID and matches its latest rejoin request.
-async fn read_bundle(secrets: &Api<Secret>, name: &str, spoke: &Spoke) -> anyhow::Result<Option<JoinBundle>> {
-    let secret = secrets.get_opt(name).await.with_context(|| format!("cannot read the Secret {name}"))?;
+async fn read_bundle(hub: &Hub, name: &str, spoke: &Spoke) -> anyhow::Result<Option<JoinBundle>> {
+    let secret = hub.request_quietly(hub.namespaced::<Secret>()?.get_opt(name)).await;
+    let secret = secret.with_context(|| format!("cannot read the Secret {name}"))?;
     let request = spoke.annotations().get(REJOIN_ANNOTATION);
     let secret = secret.filter(|secret| {
         secret.owner_references().iter().any(|owner| Some(&owner.uid) == spoke.metadata.uid.as_ref())
@@ -126,9 +130,9 @@ async fn read_bundle(secrets: &Api<Secret>, name: &str, spoke: &Spoke) -> anyhow
     Ok(text.and_then(|text| JoinBundle::decode(text.0).ok()))
 }
 
-async fn wait_for_bundle(secrets: &Api<Secret>, name: &str, spoke: &Spoke) -> anyhow::Result<JoinBundle> {
+async fn wait_for_bundle(hub: &Hub, name: &str, spoke: &Spoke) -> anyhow::Result<JoinBundle> {
     loop {
-        if let Some(bundle) = read_bundle(secrets, name, spoke).await? {
+        if let Some(bundle) = read_bundle(hub, name, spoke).await? {
             return Ok(bundle);
         }
         tokio::time::sleep(POLL_INTERVAL).await;

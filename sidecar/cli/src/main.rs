@@ -1,6 +1,9 @@
 //! `spokegate`, the CLI. Each command has a module of its name.
 
 mod backup;
+mod client;
+mod client_config;
+mod destination;
 mod doctor;
 mod gateway;
 mod hub;
@@ -8,6 +11,7 @@ mod join;
 mod kubeconfig;
 mod options;
 mod private_file;
+mod replicas;
 mod restore;
 mod revoke;
 mod rotate_ca;
@@ -19,6 +23,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::{
+    destination::require_hub,
     hub::Hub,
     options::{Format, Options},
 };
@@ -63,20 +68,23 @@ fn main() -> ExitCode {
     let root = Root::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(root))).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        eprintln!("error: {}", terminal::sanitize(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }
 
 async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
     let json = options.output == Some(Format::Json);
-    let hub = || Hub::load(&options);
+    let hub = async || {
+        let hub = Hub::load(&options)?;
+        require_hub(&hub).await.map(|()| hub)
+    };
     match command {
-        Command::Join(args) => join::run(args, hub().await?.client()?, &options.namespace, json).await?,
-        Command::Kubeconfig(args) => kubeconfig::run(args, &hub().await?, json).await?,
+        Command::Kubeconfig(args) => kubeconfig::run(args, &Hub::load(&options)?, json).await?,
+        Command::Doctor(args) => return doctor::run(args, Hub::load(&options), json).await,
+        Command::Join(args) => join::run(args, &hub().await?, json).await?,
         Command::Status(args) => status::run(args, &hub().await?, json).await?,
-        Command::Doctor(args) => return doctor::run(args, hub().await, json).await,
-        Command::RotateCa(args) => rotate_ca::run(args, hub().await?.client()?, &options.namespace, json).await?,
+        Command::RotateCa(args) => rotate_ca::run(args, &hub().await?, json).await?,
         Command::Revoke(args) => revoke::run(args, &hub().await?, json).await?,
         Command::Backup(args) => backup::run(args, &hub().await?, json).await?,
         Command::Restore(args) => restore::run(args, &hub().await?, json).await?,

@@ -1,14 +1,14 @@
 //! The flags that every command takes.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection and output")]
 pub struct Options {
     /// The kubeconfig to use, in place of KUBECONFIG or ~/.kube/config
-    #[arg(long, global = true, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-    /// The hub's kubeconfig context
+    #[arg(long, global = true, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    pub kubeconfig: Option<OsString>,
+    /// The hub's kubeconfig context; `kubeconfig` and `doctor` also take one that leads through the gateway
     #[arg(long, global = true)]
     pub context: Option<String>,
     /// The namespace that the hub chart is installed in

@@ -5,16 +5,15 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Api, Client, ResourceExt,
-    api::{ListParams, Patch, PatchParams, PostParams},
+    ResourceExt,
+    api::{Patch, PatchParams, PostParams},
 };
 use serde::Serialize;
 use serde_json::json;
-use spokegate_api::spoke::Spoke;
 use spokegate_storage::fleet_ca::{self, AgentTrustStatus, FleetCa, ROTATE_ANNOTATION, RotationRequest, STATE_KEY};
 
 use crate::{
-    hub::require_hub,
+    hub::Hub,
     terminal::{self, print_ignoring_epipe},
 };
 
@@ -51,16 +50,15 @@ struct Progress {
     must_join_again: Vec<String>,
 }
 
-pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> anyhow::Result<()> {
-    require_hub(&client, namespace).await?;
-    let (secrets, spokes) = (Api::<Secret>::namespaced(client.clone(), namespace), Api::<Spoke>::all(client));
+pub async fn run(args: Args, hub: &Hub, json: bool) -> anyhow::Result<()> {
+    hub.require_namespace().await?;
     if !args.status {
-        terminal::progress("Waiting for the hub to accept the request", start(&secrets, args.force)).await?;
+        terminal::progress("Waiting for the hub to accept the request", start(hub, args.force)).await?;
     }
     let mut shown = None;
     loop {
-        let ca = parse_fleet_ca(get_secret(&secrets).await?.as_ref())?;
-        let spokes = spokes.list(&ListParams::default()).await.context("cannot list the Spokes")?;
+        let ca = parse_fleet_ca(get_secret(hub).await?.as_ref())?;
+        let spokes = hub.spokes(None).await?;
         let progress = Progress::new(&ca, &spokes.iter().map(AgentTrustStatus::from).collect::<Vec<_>>());
         let is_last = args.status || args.no_wait || ca.rotation.is_none();
         if json && is_last {
@@ -76,8 +74,9 @@ pub async fn run(args: Args, client: Client, namespace: &str, json: bool) -> any
     }
 }
 
-async fn get_secret(secrets: &Api<Secret>) -> anyhow::Result<Option<Secret>> {
-    secrets.get_opt(fleet_ca::NAME).await.with_context(|| format!("cannot read the Secret {}", fleet_ca::NAME))
+async fn get_secret(hub: &Hub) -> anyhow::Result<Option<Secret>> {
+    let secret = hub.request_quietly(hub.namespaced()?.get_opt(fleet_ca::NAME)).await;
+    secret.with_context(|| format!("cannot read the Secret {}", fleet_ca::NAME))
 }
 
 fn parse_fleet_ca(secret: Option<&Secret>) -> anyhow::Result<FleetCa> {
@@ -89,17 +88,20 @@ fn parse_fleet_ca(secret: Option<&Secret>) -> anyhow::Result<FleetCa> {
 }
 
 /// Returns once the hub has accepted the request. A staged rotation in progress is left to run.
-async fn start(secrets: &Api<Secret>, force: bool) -> anyhow::Result<()> {
-    let secret = get_secret(secrets).await?;
+async fn start(hub: &Hub, force: bool) -> anyhow::Result<()> {
+    let secret = get_secret(hub).await?;
     let before = if force { parse_fleet_ca(secret.as_ref()).ok() } else { Some(parse_fleet_ca(secret.as_ref())?) };
     if !force && before.as_ref().is_some_and(|ca| ca.rotation.is_some()) {
         return Ok(());
     }
     let request = if force { RotationRequest::Forced } else { RotationRequest::Staged };
     let annotated = json!({"metadata": {"name": fleet_ca::NAME, "annotations": {ROTATE_ANNOTATION: request.as_str()}}});
+    let secrets = hub.namespaced::<Secret>()?;
     let written = match secret {
-        Some(_) => secrets.patch(fleet_ca::NAME, &PatchParams::default(), &Patch::Merge(annotated)).await,
-        None => secrets.create(&PostParams::default(), &serde_json::from_value(annotated)?).await,
+        Some(_) => {
+            hub.request_quietly(secrets.patch(fleet_ca::NAME, &PatchParams::default(), &Patch::Merge(annotated))).await
+        }
+        None => hub.request_quietly(secrets.create(&PostParams::default(), &serde_json::from_value(annotated)?)).await,
     };
     let mut secret = Some(written.with_context(|| format!("cannot write the Secret {}", fleet_ca::NAME))?);
     let deadline = tokio::time::Instant::now() + ACCEPT_TIMEOUT;
@@ -109,7 +111,7 @@ async fn start(secrets: &Api<Secret>, force: bool) -> anyhow::Result<()> {
             "no hub replica has accepted the request; it stays pending until one does"
         );
         tokio::time::sleep(POLL_INTERVAL / 5).await;
-        secret = get_secret(secrets).await?;
+        secret = get_secret(hub).await?;
     }
     ensure!(
         before != Some(parse_fleet_ca(secret.as_ref())?),

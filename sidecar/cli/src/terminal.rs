@@ -29,9 +29,10 @@ pub fn supports_ansi(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// Replaces control characters, so that untrusted text cannot inject escape sequences or lines.
+/// Replaces control characters, so that untrusted text cannot inject escape sequences or lines, or reorder a line.
 pub fn sanitize(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+    let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if c.is_control() || is_layout(c) { ' ' } else { c }).collect()
 }
 
 /// Formats in the largest unit that gives a value of at least 2.

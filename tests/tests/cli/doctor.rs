@@ -2,24 +2,28 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use spokegate_tests::{Fleet, Recorder, SPOKES, Tool, eventually, kubeconfig, tools};
+use spokegate_tests::{Authority, Fleet, Recorder, SPOKES, Tool, eventually, tools};
 
-use crate::{FLEET, cli_as, cli_as_alice, create_spoke, gateway_flags, hub_kubeconfig, join_another};
+use crate::{
+    FLEET, cli_as, cli_as_alice, cli_through_gateway, create_spoke, gateway_flags, hub_kubeconfig, join_another,
+};
 
 /// Waits until the doctor names `cause` (null for none) and exits to match, and returns its report.
 pub async fn diagnose(cli: &Tool, args: &[&str], cause: impl Into<Value>) -> Result<Value> {
     let (cli, cause) = (cli.clone().args(["doctor", "-o", "json"]), cause.into());
     eventually(&format!("the doctor finds {cause}"), || async {
         let output = cli.output(args).await?;
-        let report: Value = serde_json::from_str(&output.stdout).context(output.stderr)?;
+        let report: Value = serde_json::from_str(&output.stdout).context(output.stderr.clone())?;
         ensure!(report["problem"]["cause"] == cause && output.code == i32::from(!cause.is_null()), "{report:#}");
+        // Envoy's response code details.
+        assert!(!["upstream_", "_connect", "_failure"].iter().any(|word| output.stdout.contains(word)), "{report:#}");
         Ok(report)
     })
     .await
 }
 
 #[track_caller]
-fn assert_says(report: &Value, words: &str) {
+pub fn assert_says(report: &Value, words: &str) {
     assert!(report["problem"].to_string().contains(words), "{report:#}");
 }
 
@@ -81,12 +85,46 @@ async fn it_names_a_clusters_own_token_that_may_not_pass_through() -> Result<()>
 }
 
 #[tokio::test]
-async fn it_names_a_context_that_leads_to_the_gateway_with_no_cluster() -> Result<()> {
-    let fleet = FLEET.get().await?;
-    let config = kubeconfig("gateway", fleet.users_address, &fleet.ca_file(), json!({"token": fleet.alice()}));
-    let cli = fleet.spokegate().env("KUBECONFIG", fleet.file("gateway.kubeconfig", config)?);
-    assert_says(&diagnose(&cli, &["cluster1"], "Kubeconfig").await?, "leads to the gateway");
+async fn it_names_a_revoked_certificate() -> Result<()> {
+    let (fleet, ca) = (FLEET.get().await?, Authority::new("staff")?);
+    fleet.trust_callers_of(&ca).await?;
+    let dave = ca.client("dave", &[])?;
+    let (certificate, key) = (fleet.file("dave.crt", &dave.chain_pem)?, fleet.file("dave.key", &dave.key_pem)?);
+    let user = json!({"client-certificate": certificate, "client-key": key});
+    let cli = cli_through_gateway(fleet, json!({"server": format!("{}/cluster1", fleet.url())}), user)?;
+    diagnose(&cli, &["cluster1"], Value::Null).await?;
+    fleet.spokegate().run(["revoke", &certificate.to_string_lossy()]).await?;
+    let report = diagnose(&cli, &["cluster1"], "CredentialRejected").await?;
+    assert_says(&report, "is revoked");
+    assert_says(&report, "for a new certificate");
     Ok(())
+}
+
+#[tokio::test]
+async fn it_names_the_agent_of_a_spoke_that_was_made_again_whose_log_gives_a_command_that_works() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    join_another(fleet, "remade").await?;
+    fleet.delete_spoke("remade").await?;
+    create_spoke(fleet, "remade", json!({})).await?;
+    assert_says(&diagnose(&cli_as_alice(fleet)?, &["remade"], "EarlierEnrolment").await?, "ask an admin of the hub");
+    diagnose(&fleet.spokegate(), &["remade"], "EarlierEnrolment").await?;
+    eventually("status says so too", || async {
+        let table = fleet.spokegate().run(["status"]).await?;
+        table.contains("remade: its agent joined an earlier Spoke").then_some(()).context(table)
+    })
+    .await?;
+
+    let agent = &fleet.cluster("remade").agent;
+    agent.pod(0).wait_until_unready("made anew").await?;
+    let log = agent.pod(0).sidecar.log();
+    let command =
+        log.rsplit_once("run `spokegate ").and_then(|(_, rest)| rest.split('`').next()).context("no advice")?;
+    let join = fleet.spokegate().args(["-o", "json"]);
+    agent.install(serde_json::from_str(&join.run(command.split(' ')).await?)?).await?;
+    fleet.wait_for_reason("remade", "Ready", "Ready").await?;
+    assert!(fleet.spoke("remade").await?["metadata"]["annotations"]["spokegate.io/refused-earlier-agent"].is_null());
+    // Another replica of the old agent gives the same advice to a Spoke that has joined.
+    join.run(command.split(' ')).await.map(drop)
 }
 
 #[tokio::test]
@@ -151,7 +189,7 @@ async fn with_all_it_lists_the_unprefixed_subjects_that_a_cluster_binds_to_clust
 async fn it_names_an_exec_plugin_that_fails_and_shows_no_token_that_it_printed() -> Result<()> {
     let fleet = FLEET.get().await?;
     for (command, script, says) in [
-        ("sh", "echo s3cret; echo the session has ended >&2; exit 1", "the session has ended"),
+        ("sh", "echo s3cret; echo the session has ended >&2; exit 1", "ended with exit status: 1"),
         ("sh", "echo '{\"status\": {\"token\": \"s3cret\"'", "no ExecCredential"),
         ("not-installed", "", "No such file"),
     ] {
@@ -203,9 +241,14 @@ async fn it_tells_unknown_never_joined_suspended_and_offline_apart() -> Result<(
     for (cluster, cause) in
         [("typo", "ClusterUnknown"), ("invited", "NeverJoined"), ("paused", "Suspended"), ("gone", "Offline")]
     {
-        tokio::try_join!(async { diagnose(&alice, &[cluster], cause).await }, async {
+        let (for_alice, for_admin) = tokio::try_join!(async { diagnose(&alice, &[cluster], cause).await }, async {
             diagnose(&admin, &[cluster], cause).await
         })?;
+        let asks =
+            |report: &Value| report["problem"]["fix"].as_str().is_some_and(|fix| fix.starts_with("ask an admin"));
+        assert!(asks(&for_alice), "{for_alice:#}");
+        // Only the agent is not the hub admin's to mend.
+        assert_eq!(asks(&for_admin), cause == "Offline", "{for_admin:#}");
     }
     eventually("the admin learns since when", || async {
         let report = diagnose(&admin, &["gone"], "Offline").await?;

@@ -1,10 +1,13 @@
 //! The CLI, and other clients that use the kubeconfigs it prints.
 
 mod clients;
+mod contexts;
 mod credentials;
 mod doctor;
+mod hub_outage;
 mod join;
 mod kubeconfig;
+mod loader;
 mod proxies;
 mod status;
 
@@ -17,7 +20,11 @@ use spokegate_tests::{Fleet, SPOKES, SharedFleet, Tool};
 /// A test that breaks something first joins an agent of its own, on the API server of `cluster1`.
 static FLEET: SharedFleet = SharedFleet::new(|| {
     let builder = Fleet::builder().hub_values(json!({"userServer": {"domain": "gate.test"}}));
-    builder.user("hub", "system:admin", &["system:masters"]).user("hub", "auditor", &["system:masters"])
+    builder.user("hub", "bob", &[]).user("hub", "system:admin", &["system:masters"]).user(
+        "hub",
+        "auditor",
+        &["system:masters"],
+    )
 });
 
 /// A new kubeconfig for the hub with this `user` entry.
@@ -28,6 +35,21 @@ fn hub_kubeconfig(fleet: &Fleet, user: Value) -> Result<PathBuf> {
 
 fn cli_as(fleet: &Fleet, user: Value) -> Result<Tool> {
     Ok(fleet.spokegate().env("KUBECONFIG", hub_kubeconfig(fleet, user)?))
+}
+
+/// With a context whose cluster entry is `cluster`, by default with the gateway's CA.
+fn cli_through_gateway(fleet: &Fleet, mut cluster: Value, user: Value) -> Result<Tool> {
+    if cluster["certificate-authority"].is_null() {
+        cluster["certificate-authority"] = json!(fleet.ca_file());
+    }
+    let config = json!({
+        "current-context": "other",
+        "contexts": [{"name": "other", "context": {"cluster": "other", "user": "me"}}],
+        "clusters": [{"name": "other", "cluster": cluster}],
+        "users": [{"name": "me", "user": user}],
+    });
+    let file = fleet.file(&format!("{}/config", rand::random::<u64>()), config.to_string())?;
+    Ok(fleet.spokegate().env("KUBECONFIG", file))
 }
 
 /// As an ordinary user, who may not read Spokes.

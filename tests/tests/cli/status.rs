@@ -2,7 +2,7 @@
 
 use std::{net::TcpListener, os::unix::fs::symlink};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use spokegate_tests::{SPOKES, Tool, eventually, kubeconfig, tools};
 
@@ -11,11 +11,16 @@ use crate::{FLEET, cli_as_alice, create_spoke};
 #[tokio::test]
 async fn it_shows_each_cluster_as_a_table_or_as_json() -> Result<()> {
     let fleet = FLEET.get().await?;
+    let version = fleet.cluster("cluster1").api.get("/version").await?["gitVersion"].clone();
+    let version = version.as_str().context("no version")?;
+    fleet.hub_api.patch(format!("{SPOKES}/cluster1"), json!({"metadata": {"labels": {"site": "berlin"}}})).await?;
     let table = eventually("cluster1 is ready", || async {
         let table = fleet.spokegate().run(["status"]).await?;
         let row = table.lines().find(|line| line.starts_with("cluster1 ")).unwrap_or_default();
         ensure!(
-            ["Ready", "builtin", env!("CARGO_PKG_VERSION"), "d left"].iter().all(|cell| row.contains(cell)),
+            ["Ready", "builtin", env!("CARGO_PKG_VERSION"), "d left", version, "site=berlin"]
+                .iter()
+                .all(|cell| row.contains(cell)),
             "{table}"
         );
         Ok(table)
@@ -25,7 +30,14 @@ async fn it_shows_each_cluster_as_a_table_or_as_json() -> Result<()> {
 
     let json: Value = serde_json::from_str(&fleet.spokegate().run(["-o", "json", "status"]).await?)?;
     let mut clusters = json["clusters"].as_array().into_iter().flatten();
-    assert!(clusters.any(|cluster| cluster["name"] == "cluster1" && cluster["ready"] == true), "{json}");
+    assert!(
+        clusters.any(|cluster| cluster["name"] == "cluster1"
+            && cluster["ready"] == true
+            && cluster["kubernetesVersion"] == version
+            && cluster["labels"]["site"] == "berlin"),
+        "{json}"
+    );
+    assert_eq!(json["hub"]["serving"], true);
     assert!(cli_as_alice(fleet)?.fails(["status"]).await?.contains("cannot list Spokes"));
     Ok(())
 }

@@ -19,7 +19,7 @@ use super::{
     objects::{Kind, Objects, to_dynamic},
 };
 use crate::{
-    hub::{Hub, require_hub},
+    hub::Hub,
     private_file,
     terminal::{print, print_secret, sanitize},
 };
@@ -36,7 +36,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         file.is_some() || !std::io::stdout().is_terminal(),
         "a backup holds private keys, and is not shown on a terminal; name a file, or use a pipe"
     );
-    require_hub(&hub.client()?, &hub.namespace).await?;
+    hub.require_namespace().await?;
     let settings = hub_settings(hub).await?;
     let backup = select(&Objects::list(hub).await?, &settings).context("no backup was written")?;
     let text = backup.to_json(SystemTime::now());

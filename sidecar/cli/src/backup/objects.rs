@@ -15,7 +15,7 @@ use spokegate_storage::{
     revocation::{self, RevocationStateError, Revocations},
 };
 
-use crate::hub::{Hub, status_code};
+use crate::{client::status_code, hub::Hub};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Kind {
@@ -74,7 +74,6 @@ impl Objects {
             let listed = hub.request(kind.api(hub)?.list(&ListParams::default())).await;
             let items = match (kind, listed.as_ref().err().and_then(status_code)) {
                 (Kind::Resolver, Some(404)) => continue,
-                (Kind::Spoke, Some(404)) => anyhow::bail!("this cluster has no Spoke CRD; install the hub chart first"),
                 _ => listed.with_context(|| format!("cannot list {kind}s"))?.items,
             };
             items.into_iter().for_each(|object| objects.insert(kind, object));

@@ -8,8 +8,11 @@ use sha2::{Digest, Sha256};
 use spokegate_types::names::is_label;
 
 use super::{
+    cluster,
+    finding::{Cause, Finding},
+    gateway_state,
     probe::{Probe, Response},
-    report::{Cause, Finding, UserInfo},
+    report::UserInfo,
 };
 
 const AUTHORIZATION: &str = "authorization.k8s.io";
@@ -59,7 +62,7 @@ impl ResourceAttributes {
 
     fn denied(&self, caller: &UserInfo) -> Finding {
         let message = format!("the cluster's RBAC does not let {:?} {}", caller.username, self.describe());
-        let finding = Cause::CallerRbac.finding(message, "have an admin of the managed cluster apply this there");
+        let finding = Cause::CallerRbac.for_cluster_admin(message, "apply this there");
         Finding { manifest: Some(self.manifest(&caller.username)), ..finding }
     }
 
@@ -122,7 +125,9 @@ impl ServiceCall {
         let response = probe.get(&self.url()).await?;
         match response.gateway_error() {
             None => Ok(format!("the Service {}/{} answers {}", self.namespace, self.name(), response.code)),
-            Some(reason) => Err(self.finding(&response, reason, caller)),
+            Some(reason) => {
+                Err(gateway_state::finding(&response).unwrap_or_else(|| self.finding(&response, &reason, caller)))
+            }
         }
     }
 
@@ -135,19 +140,19 @@ impl ServiceCall {
             }
             403 if reason.contains("not exposed") || reason.contains("no Service is exposed") => {
                 let fix = format!(
-                    "the entry `- {{namespace: {namespace}, service: {name}}}` exposes it; if it has one, \
+                    "expose it with the entry `- {{namespace: {namespace}, service: {name}}}`; if it has one, \
                      check its port and protocol (the scheme is https unless you give one), and \
                      `kubectl get events --field-selector reason=BadEntry` in the hub's namespace"
                 );
-                Cause::ServiceNotExposed.finding(reason, fix)
+                Cause::ServiceNotExposed.for_hub_admin(reason, fix)
             }
-            403 => {
-                Cause::ServiceRefused.finding(reason, "the managed cluster's owner decides that, in the agent's values")
-            }
-            503 if reason.contains("RBAC") => Cause::AgentRbac.finding(reason, super::cluster::FIX_AGENT_RBAC),
-            503 => Cause::ServiceUnreachable
-                .finding(reason, "check its pods and its scheme, which is https unless you give one"),
-            _ => Cause::Refused.finding(reason, "do as the message says"),
+            403 => Cause::ServiceRefused.for_cluster_admin(reason, "allow that in the agent's values"),
+            503 if cluster::is_about_agent_token(reason) => cluster::agent_rbac(reason),
+            503 => Cause::ServiceUnreachable.finding(
+                reason,
+                "check the scheme, which is https unless you give one, and then ask the Service's owner about its pods",
+            ),
+            _ => cluster::refused(reason),
         }
     }
 }

@@ -8,8 +8,9 @@ use serde_json::Value;
 use spokegate_types::config::Mapping;
 
 use super::{
+    finding::{Cause, Finding},
     probe::Probe,
-    report::{Cause, Finding, Report},
+    report::Report,
 };
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
@@ -25,7 +26,7 @@ pub(super) async fn check(probe: &Probe, report: &mut Report) -> Result<(), Find
             Err(response) => {
                 let reason = if response.code == 403 { "you may not list them".into() } else { response.message() };
                 let message = format!("its {resource} to cluster-admin were not checked: {reason}");
-                let fix = format!("run this as someone who may list {resource} in all of the cluster");
+                let fix = format!("ask someone who may list {resource} in all of the cluster to run this");
                 report.warn(Cause::AdminsUnchecked.finding(message, fix));
                 is_complete = false;
             }
@@ -42,9 +43,9 @@ pub(super) async fn check(probe: &Probe, report: &mut Report) -> Result<(), Find
         let message = format!("a hub {kind} named {name:?} is cluster-admin there, through {bindings}{caveat}");
         let fix = match name.as_str() {
             AUTHENTICATED => "delete that binding: every hub user is in this group",
-            _ => "unless that is meant, add the name to the agent's identity.reservedPrefixes, or set identity.prefix",
+            _ => "add the name to the agent's identity.reservedPrefixes, or set identity.prefix, unless that is meant",
         };
-        report.warn(Cause::UnprefixedAdmin.finding(message, fix));
+        report.warn(Cause::UnprefixedAdmin.for_cluster_admin(message, fix));
     }
     Ok(())
 }

@@ -1,81 +1,121 @@
 //! Diagnoses a failed request to a cluster from its Spoke, or from the gateway's error if the Spoke is unreadable.
 
-use spokegate_api::spoke::{self, Spoke};
+use spokegate_api::spoke::{self, EARLIER_AGENT, Spoke};
 use spokegate_types::names::ClusterName;
 
 use super::{
+    finding::{Cause, Finding},
     probe::Response,
-    report::{Cause, Finding},
 };
 use crate::terminal::format_age;
 
-const FIX_AGENT_OFFLINE: &str =
-    "on the managed cluster, check that the agent's pods run; their log says why they cannot connect";
-pub(super) const FIX_AGENT_RBAC: &str =
+const FIX_AGENT_OFFLINE: &str = "check that the agent's pods run; their log says why they cannot connect";
+const FIX_API_SERVER: &str = "check its API server, and that the agent's pods can reach it";
+const FIX_AGENT_RBAC: &str =
     "run `helm upgrade` on the agent chart, which restores its ServiceAccounts, roles and bindings";
 
-/// For any failure but the gateway's 401.
+/// For any failure but the gateway's 401, and those that are about the hub.
 pub(super) fn finding(cluster: &ClusterName, response: &Response, spoke: Option<&Spoke>) -> Finding {
-    let message = response.message();
-    match (response.code, response.gateway_error()) {
-        (503, Some(reason)) if reason.contains("is not registered") => Cause::ClusterUnknown.finding(
-            format!("the cluster {cluster} is not registered"),
-            format!("check the name with `spokegate status`, or add it with `spokegate join {cluster}`"),
+    let (name, message) = (cluster.as_str(), response.message());
+    match (response.code, response.gateway_error().as_deref()) {
+        (503, Some(reason)) if reason.contains("is not registered") => Cause::ClusterUnknown.for_hub_admin(
+            format!("the cluster {name} is not registered"),
+            format!("check the name with `spokegate status`, or add it with `spokegate join {name}`"),
         ),
         // Hub ServiceAccounts are prefixed on the managed cluster, so an unprefixed one is the agent's.
         (403, None) if message.contains("User \"system:serviceaccount:") && message.contains("cannot impersonate") => {
-            Cause::AgentRbac.finding(format!("the agent lacks RBAC: {message}"), FIX_AGENT_RBAC)
+            agent_rbac(&format!("the agent lacks RBAC: {message}"))
         }
         (401, None) => Cause::CredentialRejected.finding(
-            format!("the API server of {cluster} rejects the token that reached it"),
-            "if it is that cluster's own, renew it; if yours is the hub's, the agent's log says why its own fails",
+            format!("the API server of {name} rejects the token that reached it"),
+            "if it is that cluster's own, renew it; if yours is the hub's, ask the cluster's admin to read the \
+             agent's log",
         ),
-        (503, Some(reason)) if reason.contains("is unavailable: ") => Cause::Unavailable
-            .finding(reason, format!("ask the hub's admin to fix that; `kubectl describe spoke {cluster}` says more")),
-        (503, Some(reason)) if reason.contains("agent") && reason.contains("RBAC") => {
-            Cause::AgentRbac.finding(reason, FIX_AGENT_RBAC)
-        }
+        (503, Some(reason)) if is_about_agent_token(reason) => agent_rbac(reason),
         (503, Some(_)) if let Some(finding) = spoke.and_then(unready) => finding,
-        (503, Some(reason)) if reason.contains("has not joined") => {
-            never_joined(cluster.as_str(), "no agent has joined")
+        (503, Some(reason)) if reason.contains(EARLIER_AGENT) => earlier_enrolment(name),
+        (503, Some(reason)) if reason.contains("is unavailable: ") => {
+            Cause::Unavailable.for_hub_admin(reason, format!("fix that; `kubectl describe spoke {name}` says more"))
         }
-        (503, Some(reason)) if reason.contains("is suspended") => suspended(cluster.as_str()),
-        (503, Some(reason)) if reason.contains("offline") => Cause::Offline.finding(reason, FIX_AGENT_OFFLINE),
-        (400..500, _) => Cause::Refused.finding(message, "do as the message says, or show it to the hub's admin"),
-        _ => Cause::Unavailable.finding(message, "the logs of the hub's and the agent's pods say more"),
+        (503, Some(reason)) if reason.contains("has not joined") => not_joined(name, "it has no enrolment", false),
+        (503, Some(reason)) if reason.contains("is suspended") => suspended(name),
+        (503, Some(reason)) if reason.contains("offline") => {
+            Cause::Offline.for_cluster_admin(reason, FIX_AGENT_OFFLINE)
+        }
+        (503, Some(reason)) if reason.contains("is unreachable") || reason.contains("managed cluster's API server") => {
+            Cause::ApiServerUnavailable.for_cluster_admin(reason, FIX_API_SERVER)
+        }
+        (400..500, _) => refused(&message),
+        (_, None) => Cause::Unavailable.for_cluster_admin(message, FIX_API_SERVER),
+        _ => Cause::Unavailable.for_hub_admin(message, "read the logs of the hub's pods, and have the agent's read"),
     }
 }
 
-fn unready(spoke: &Spoke) -> Option<Finding> {
+pub(super) fn is_about_agent_token(reason: &str) -> bool {
+    (reason.contains("agent") && reason.contains("RBAC"))
+        || reason.contains("a credential of its own")
+        || reason.contains("refused Spokegate's own account")
+}
+
+pub(super) fn agent_rbac(message: &str) -> Finding {
+    Cause::AgentRbac.for_cluster_admin(message, FIX_AGENT_RBAC)
+}
+
+pub(super) fn refused(message: &str) -> Finding {
+    Cause::Refused.finding(message, "do as the message says, or show it to an admin of the hub")
+}
+
+/// The finding for a Spoke that is not `Ready`.
+pub(super) fn unready(spoke: &Spoke) -> Option<Finding> {
     let name = spoke.metadata.name.as_deref()?;
     let ready = spoke.condition(spoke::READY).filter(|ready| ready.status != "True")?;
-    let (since, reason) = (ready.last_transition_time.0, &ready.message);
-    let join_again = format!("run `spokegate join {name}`, and give its values to the agent chart");
+    let (since, reason, by_key) = (ready.last_transition_time.0, &ready.message, spoke.spec.agent_public_key.is_some());
     Some(match ready.reason.as_str() {
         "Suspended" => suspended(name),
-        "AwaitingAgent" | "AwaitingBundle" | "BundleExpired" => never_joined(name, reason),
-        "CertificateExpired" | "MustJoinAgain" => Cause::CertificateExpired.finding(reason, join_again),
-        "Invalid" => Cause::Unavailable.finding(reason, format!("kubectl edit spoke {name}")),
-        "EnrolmentNotAdopted" | "AgentTooOld" | spoke::WRONG_CLUSTER => {
-            Cause::Unavailable.finding(reason, "do as the message says")
+        "AwaitingAgent" if reason.contains(EARLIER_AGENT) => earlier_enrolment(name),
+        "AwaitingAgent" | "AwaitingBundle" | "BundleExpired" => not_joined(name, reason, by_key),
+        "CertificateExpired" | "MustJoinAgain" => Cause::CertificateExpired.for_hub_admin(reason, join(name, by_key)),
+        "Invalid" => Cause::Unavailable.for_hub_admin(reason, format!("fix that, as with `kubectl edit spoke {name}`")),
+        "AgentTooOld" => Cause::Unavailable.for_cluster_admin(reason, "upgrade the agent"),
+        "AgentUnready" | "ControlFailed" => {
+            Cause::Unavailable.for_cluster_admin(reason, "read the logs of the agent's pods")
         }
-        "AgentUnready" | "ControlFailed" => Cause::Unavailable.finding(reason, "the logs of the agent's pods say more"),
-        _ => {
+        "APIServerUnavailable" => Cause::ApiServerUnavailable.for_cluster_admin(reason, FIX_API_SERVER),
+        "ImpersonationFailing" => agent_rbac(reason),
+        "Offline" => {
             let age = format_age(k8s_openapi::jiff::Timestamp::now().as_second() - since.as_second());
-            Cause::Offline
-                .finding(format!("the cluster {name} is offline since {since} ({age}): {reason}"), FIX_AGENT_OFFLINE)
+            let message = format!("the cluster {name} is offline since {since} ({age}): {reason}");
+            Cause::Offline.for_cluster_admin(message, FIX_AGENT_OFFLINE)
         }
+        _ => Cause::Unavailable.for_hub_admin(reason, "do as the message says"),
     })
 }
 
-fn never_joined(name: &str, reason: &str) -> Finding {
-    let fix = format!("install the agent chart there, with the values that `spokegate join {name}` prints");
-    Cause::NeverJoined.finding(format!("the cluster {name} has never joined: {reason}"), fix)
+/// `spokegate join` refuses a Spoke that names its agent's key.
+fn join(name: &str, by_key: bool) -> String {
+    match by_key {
+        true => {
+            "give the cluster's admin hub.addresses and hub.ca from the ConfigMap spokegate-fleet-ca, for the agent \
+                 chart, and check that spec.agentPublicKey is that agent's key"
+                .into()
+        }
+        false => format!("run `spokegate join {name}`, and give its values to the cluster's admin for the agent chart"),
+    }
+}
+
+/// It says nothing of the past: an agent of an earlier Spoke is known only once it has dialled the hub.
+fn not_joined(name: &str, reason: &str, by_key: bool) -> Finding {
+    Cause::NeverJoined.for_hub_admin(format!("no agent has joined the Spoke {name}: {reason}"), join(name, by_key))
+}
+
+fn earlier_enrolment(name: &str) -> Finding {
+    let message = format!("the Spoke {name} was deleted and made again: {EARLIER_AGENT}, and is refused");
+    Cause::EarlierEnrolment.for_hub_admin(message, format!("{}; or restore its enrolment", join(name, false)))
 }
 
 fn suspended(name: &str) -> Finding {
-    let fix = format!(r#"kubectl patch spoke {name} --type merge -p '{{"spec":{{"suspended":false}}}}'"#);
-    Cause::Suspended.finding(format!("the cluster {name} is suspended"), fix)
+    let action = format!(r#"run: kubectl patch spoke {name} --type merge -p '{{"spec":{{"suspended":false}}}}'"#);
+    Cause::Suspended.for_hub_admin(format!("the cluster {name} is suspended"), action)
 }
 
 /// `ahead` is in seconds. Tokens and certificates tolerate a skew of under a minute.
@@ -83,6 +123,39 @@ pub(super) fn skew(ahead: i64, clock: &str, other: &str) -> Option<Finding> {
     let direction = if ahead > 0 { "ahead of" } else { "behind" };
     (ahead.abs() >= 60).then(|| {
         let message = format!("the clock of {clock} is {} {direction} that of {other}", format_age(ahead.abs()));
-        Cause::ClockSkew.finding(message, "turn on NTP on both; tokens and certificates fail when clocks differ")
+        let fix = "ask the admins of both to turn on NTP; tokens and certificates fail when clocks differ";
+        Cause::ClockSkew.finding(message, fix)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{super::finding::Reader, *};
+
+    #[test]
+    fn each_ready_reason_has_its_cause_and_tells_a_user_whom_to_ask() {
+        for (reason, cause, admin) in [
+            ("APIServerUnavailable", Cause::ApiServerUnavailable, "managed cluster"),
+            ("ImpersonationFailing", Cause::AgentRbac, "managed cluster"),
+            ("AgentUnready", Cause::Unavailable, "managed cluster"),
+            ("Offline", Cause::Offline, "managed cluster"),
+            ("Suspended", Cause::Suspended, "hub"),
+            ("AwaitingAgent", Cause::NeverJoined, "hub"),
+            ("MustJoinAgain", Cause::CertificateExpired, "hub"),
+            ("Invalid", Cause::Unavailable, "hub"),
+            ("OfALaterRelease", Cause::Unavailable, "hub"),
+        ] {
+            let ready = json!({
+                "type": "Ready", "status": "False", "reason": reason, "message": "",
+                "lastTransitionTime": "2030-01-01T00:00:00Z",
+            });
+            let spoke = json!({"metadata": {"name": "edge"}, "spec": {}, "status": {"conditions": [ready]}});
+            let found = |reader| unready(&serde_json::from_value(spoke.clone()).unwrap()).unwrap().addressed_to(reader);
+            assert_eq!(found(Reader::User).cause, cause);
+            assert!(found(Reader::User).fix.starts_with(&format!("ask an admin of the {admin} to ")), "{reason}");
+            assert_eq!(found(Reader::HubAdmin).fix.starts_with("ask "), admin != "hub", "{reason}");
+        }
+    }
 }

@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::{
+    finding::{Cause, Finding},
     probe::Probe,
-    report::{Cause, Finding, Report},
+    report::Report,
 };
 
 /// `deploy/scale` becomes `deployments.apps/scale`. A name that the cluster does not list stays as it

@@ -1,19 +1,33 @@
-//! The checks of each hop: the hub, the gateway, the cluster and the caller's permissions there.
+//! The checks of each hop: the gateway, the cluster and the caller's permissions there.
+
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use spokegate_api::spoke::Spoke;
+use spokegate_types::feed::MAX_SILENCE;
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     access::ResourceAttributes,
     args::Args,
-    cluster, credential, discovery, network,
-    probe::{self, Probe},
-    report::{Cause, Finding, Report, UserInfo},
+    cluster, credential, discovery,
+    finding::{Cause, Finding},
+    gateway_state,
+    hub_view::hub_finding,
+    network,
+    probe::{Probe, Response},
+    report::{Report, UserInfo},
 };
 use crate::{
+    client::{Retry, TlsSettings, connect, proxy_for},
+    client_config::Server,
     gateway::Gateway,
-    hub::{Hub, NoCredential, Unreachable, connect, status_code},
+    hub::{Hub, UnusableContext},
+    terminal::progress,
 };
+
+/// A failure that takes longer comes from a timeout. The wait for a lost tunnel is shorter.
+const SLOW_FAILURE: Duration = Duration::from_secs(3);
 
 pub(super) async fn check_access(
     args: &Args,
@@ -43,45 +57,33 @@ pub(super) async fn check_access(
     Ok(())
 }
 
-pub(super) fn hub_finding(hub: &Hub, error: &anyhow::Error) -> Finding {
-    let message = format!("{error:#}");
-    match status_code(error) {
-        Some(401) => credential::rejected(&hub.config.auth_info, &message, false),
-        Some(400) if message.contains(probe::GATEWAY_ERROR_PREFIX) => Cause::Kubeconfig
-            .finding(message, "this context leads to the gateway, with no cluster; name the hub's with --context"),
-        None if error.is::<NoCredential>() => no_credential(error),
-        code if error.is::<Unreachable>() || code.is_some_and(|code| code >= 500) => Cause::HubUnreachable
-            .finding(message, "check that the context leads to the hub, and that kubectl reaches it"),
-        _ => Cause::GatewayUnknown
-            .finding(message, "check the hub's namespace (-n), --server and --certificate-authority"),
-    }
-}
-
-pub(super) fn invalid_kubeconfig(error: &anyhow::Error) -> Finding {
-    Cause::Kubeconfig
-        .finding(format!("{error:#}"), "check KUBECONFIG, --kubeconfig and --context; they must name the hub")
-}
-
-fn no_credential(error: &anyhow::Error) -> Finding {
-    let fix = "sign in to the hub again; kubectl must work with this context";
-    Cause::CredentialRejected.finding(format!("{error:#}"), fix)
-}
-
-/// One client for all clusters, since each new one runs the user's exec plugin again.
+/// A client for the origin of `server`, which with `--all` serves every cluster.
 pub(super) async fn connect_gateway(
     hub: &Hub,
     gateway: &Gateway,
+    server: &Server,
     report: &mut Report,
 ) -> Result<kube::Client, Finding> {
-    let mut config = hub.config_for(&gateway.url()).await.map_err(|error| invalid_kubeconfig(&error))?;
+    let entry = gateway.cluster_entry(server);
+    let unusable = |error: anyhow::Error| hub_finding(hub, &error.context(UnusableContext(hub.config.context.clone())));
     // A proxy looks up and dials the gateway itself.
-    if config.proxy_url.is_none() {
-        network::check(gateway, report).await?;
+    if proxy_for(server, &entry).map_err(|error| unusable(error.into()))?.is_none() {
+        network::check(server, &TlsSettings::new(&entry).map_err(|error| unusable(error.into()))?, report).await?;
     }
-    config.root_cert = gateway.roots_pem().map(|_| gateway.roots.iter().map(|root| root.der().into()).collect());
-    // A 503 must be reported, not retried.
-    config.default_retry = false;
-    connect(config).map_err(|error| no_credential(&error))
+    connect(&server.origin(), &entry, Some(hub.credentials.for_cluster(&entry)), Retry::Never).map_err(unusable)
+}
+
+/// A hub sidecar that has just frozen looks like an agent that does not answer, until its Envoy misses the feed. So
+/// after a timeout this asks again, once that must have happened.
+async fn review_self(probe: &Probe) -> Result<Response, Finding> {
+    let (start, review) = (Instant::now(), || probe.create_review("authentication.k8s.io", "SelfSubjectReview", None));
+    let first = review().await;
+    let is_conclusive = |response: &Response| response.code != 503 || gateway_state::finding(response).is_some();
+    if start.elapsed() < SLOW_FAILURE || first.as_ref().is_ok_and(is_conclusive) {
+        return first;
+    }
+    progress("Waiting to ask again", sleep_until(start + MAX_SILENCE + Duration::from_secs(1))).await;
+    review().await
 }
 
 /// Creates a SelfSubjectReview on the cluster, which exercises every hop.
@@ -92,17 +94,23 @@ pub(super) async fn check_cluster(
     report: &mut Report,
 ) -> Result<UserInfo, Finding> {
     let name = &probe.cluster;
-    let response = probe.create_review("authentication.k8s.io", "SelfSubjectReview", None).await?;
+    let (response, spoke) = (review_self(probe).await, spoke.await);
+    let response = response.map_err(|finding| {
+        let unready = spoke.as_ref().filter(|_| finding.cause == Cause::Unavailable).and_then(cluster::unready);
+        unready.unwrap_or(finding)
+    })?;
     // The gateway sets `Date` on its own errors; otherwise the managed cluster does.
     let date_source = if response.gateway_error().is_some() { "the gateway" } else { name.as_str() };
     let ahead = response.date.map_or(0, |date| Timestamp::now().as_second() - date.as_second());
-    let spoke = spoke.await;
     let agent_ahead = spoke.as_ref().and_then(|spoke| spoke.status.as_ref()?.clock_skew_seconds).unwrap_or(0);
     let skews = [cluster::skew(ahead, "this machine", date_source), cluster::skew(agent_ahead, "the agent", "the hub")];
     skews.into_iter().flatten().for_each(|finding| report.warn(finding));
 
     if let (401, Some(reason)) = (response.code, response.gateway_error()) {
-        return Err(credential::rejected(&hub.config.auth_info, reason, true));
+        return Err(credential::rejected_by_gateway(&hub.config.user, &reason));
+    }
+    if let Some(finding) = gateway_state::finding(&response) {
+        return Err(finding);
     }
     if !(200..300).contains(&response.code) {
         return Err(cluster::finding(name, &response, spoke.as_ref()));

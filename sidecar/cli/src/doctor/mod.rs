@@ -7,10 +7,14 @@ mod cluster;
 mod command;
 mod credential;
 mod discovery;
+mod finding;
+mod gateway_state;
 mod hops;
+mod hub_view;
 mod network;
 mod probe;
 mod report;
+mod wording;
 
 pub(crate) use args::Args;
 pub(crate) use command::run;

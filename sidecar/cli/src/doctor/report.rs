@@ -4,52 +4,8 @@ use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 
+use super::finding::{Finding, Reader};
 use crate::terminal::{self, Colour, sanitize};
-
-/// The cause of a finding. Scripts may match on these names.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub(super) enum Cause {
-    Kubeconfig,
-    HubUnreachable,
-    GatewayUnknown,
-    Dns,
-    GatewayUnreachable,
-    Tls,
-    MissingSan,
-    CertificateExpired,
-    ClockSkew,
-    CredentialRejected,
-    ClusterUnknown,
-    NeverJoined,
-    Suspended,
-    Offline,
-    AgentRbac,
-    CallerRbac,
-    UnprefixedAdmin,
-    AdminsUnchecked,
-    ResourceUnknown,
-    ServiceNotExposed,
-    ServiceRefused,
-    ServiceUnreachable,
-    Refused,
-    Unavailable,
-}
-
-#[derive(Debug, Serialize)]
-pub(super) struct Finding {
-    pub cause: Cause,
-    pub message: String,
-    pub fix: String,
-    /// YAML to apply on the managed cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub manifest: Option<String>,
-}
-
-impl Cause {
-    pub fn finding(self, message: impl AsRef<str>, fix: impl AsRef<str>) -> Finding {
-        Finding { cause: self, message: sanitize(message.as_ref()), fix: sanitize(fix.as_ref()), manifest: None }
-    }
-}
 
 /// The caller, as the managed cluster sees them.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -73,12 +29,14 @@ pub(super) struct Report {
     passed: Vec<Passed>,
     pub identity: Option<UserInfo>,
     warnings: Vec<Finding>,
-    pub problem: Option<Finding>,
+    problem: Option<Finding>,
     /// With `--all`.
     #[serde(skip_serializing_if = "Option::is_none")]
     clusters: Option<Vec<Report>>,
     #[serde(skip)]
     json: bool,
+    #[serde(skip)]
+    pub reader: Reader,
 }
 
 impl Report {
@@ -87,8 +45,8 @@ impl Report {
     }
 
     /// Prints nothing until passed to `add_cluster`, so that the output of two clusters does not interleave.
-    pub fn for_cluster(name: &str) -> Self {
-        Self { name: Some(name.into()), ..Self::default() }
+    pub fn for_cluster(name: &str, reader: Reader) -> Self {
+        Self { name: Some(name.into()), reader, ..Self::default() }
     }
 
     pub fn begin_clusters(&mut self) {
@@ -117,12 +75,17 @@ impl Report {
 
     /// For a finding that blocks no request now, or may be intentional.
     pub fn warn(&mut self, finding: Finding) {
+        let finding = finding.addressed_to(self.reader);
         self.show(&describe(&Colour::Yellow.paint("warn"), &finding));
         self.warnings.push(finding);
     }
 
+    pub fn fail(&mut self, finding: Finding) {
+        self.problem = Some(finding.addressed_to(self.reader));
+    }
+
     pub fn finish(mut self, outcome: Result<(), Finding>) -> anyhow::Result<ExitCode> {
-        self.problem = outcome.err();
+        outcome.unwrap_or_else(|finding| self.fail(finding));
         let failed = self.clusters.iter().flatten().filter(|cluster| cluster.problem.is_some()).count();
         terminal::print_ignoring_epipe(&match (&self.problem, &self.clusters) {
             _ if self.json => format!("{}\n", serde_json::to_string_pretty(&self)?),

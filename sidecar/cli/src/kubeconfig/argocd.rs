@@ -7,16 +7,15 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::config::AuthInfo;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use spokegate_api::token_file;
 use spokegate_types::names::ClusterName;
 
-use crate::gateway::Gateway;
+use crate::{client::static_token, client_config::Server, gateway::Gateway};
 
 /// The input for one Argo CD cluster Secret or kubeconfig context.
 pub(super) struct ContextSpec {
     pub cluster: ClusterName,
     pub name: String,
-    pub server: String,
+    pub server: Server,
     pub labels: BTreeMap<String, String>,
 }
 
@@ -30,7 +29,7 @@ pub(super) fn secrets(specs: &[ContextSpec], gateway: &Gateway, user: &AuthInfo)
             "apiVersion": "v1",
             "kind": "Secret",
             "metadata": {"name": format!("spokegate-{}", spec.name), "labels": labels},
-            "stringData": {"name": spec.name, "server": spec.server, "config": config},
+            "stringData": {"name": spec.name, "server": spec.server.to_string(), "config": config},
         })
     };
     Ok(json!({"apiVersion": "v1", "kind": "List", "items": specs.iter().map(secret).collect::<Vec<_>>()}))
@@ -44,10 +43,7 @@ fn cluster_config(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
         Some(data) => anyhow::Ok(Some(data.to_owned())),
         None => Ok(read(file)?.map(|pem| BASE64_STANDARD.encode(pem))),
     };
-    let token = match &user.token {
-        Some(token) => Some(token.expose_secret().to_owned()),
-        None => read(&user.token_file)?.map(|token| token_file::parse(&token)),
-    };
+    let token = static_token(user).context("cannot use the context")?;
     let certificate = encoded(user.client_certificate_data.as_deref(), &user.client_certificate)?;
     ensure!(
         token.is_some() || certificate.is_some() || user.exec.is_some(),
@@ -59,7 +55,9 @@ fn cluster_config(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
         without_nulls(json!({"apiVersion": exec.api_version, "command": exec.command, "args": exec.args, "env": env}))
     });
     let tls = json!({
-        "caData": gateway.roots_pem().map(|pem| BASE64_STANDARD.encode(pem)),
+        "caData": gateway.settings.certificate_authority_data,
+        "serverName": gateway.settings.tls_server_name,
+        "insecure": gateway.settings.insecure_skip_tls_verify,
         "certData": certificate,
         "keyData": encoded(user.client_key_data.as_ref().map(ExposeSecret::expose_secret), &user.client_key)?,
     });

@@ -3,22 +3,24 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     ResourceExt,
-    config::{Cluster, Context, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext},
+    config::{Context, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext},
 };
 use spokegate_types::names::ClusterName;
 
 use super::{
     argocd::{self, ContextSpec},
+    entry_names::without_suffix,
     expiry::{self, FileCredentials},
     merge::{self, yaml},
 };
 use crate::{
+    client::status_code,
+    destination::{Destination, NotTheHub},
     gateway::{Gateway, GatewayArgs},
-    hub::{Hub, status_code},
+    hub::Hub,
     terminal,
 };
 
@@ -48,19 +50,32 @@ pub struct Args {
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     let files = if args.argocd { FileCredentials::Copied } else { FileCredentials::Referenced };
-    let warnings = expiry::check(&hub.config.auth_info, files, Timestamp::now())?;
-    let gateway = args.gateway.locate(hub, args.by_host).await?;
+    let warnings = expiry::check(&hub.config.user, files, Timestamp::now())?;
+    let needs_no_server = args.gateway.is_complete() && !args.clusters.is_empty() && !args.by_host;
+    let destination = if needs_no_server { None } else { Some(Destination::of(hub).await?) };
+    let (gateway, by_host) = match destination {
+        Some(destination) if args.by_host => args
+            .gateway
+            .locate_with_domain(hub, destination)
+            .await
+            .map(|(gateway, by_host)| (gateway, Some(by_host)))?,
+        _ => (args.gateway.locate(hub, destination.filter(|_| !args.gateway.is_complete())).await?, None),
+    };
     let mut specs = Vec::new();
-    for (cluster, labels) in select_clusters(&args, hub).await? {
-        let server = if args.by_host { gateway.url_by_host(&cluster)? } else { gateway.url_by_path(&cluster) };
+    for (cluster, labels) in select_clusters(&args, hub, destination).await? {
+        let server = by_host.as_ref().unwrap_or(&gateway).server_for(&cluster);
         specs.push(ContextSpec { name: format!("{}{cluster}", args.prefix), cluster, server, labels });
     }
     let render = |document| if json { Ok(format!("{document:#}\n")) } else { yaml(&document) };
     let document = match &args.merge {
         Some(file) => {
-            let file =
-                file.as_ref().or(hub.first_file.as_ref()).context("there is no home directory; use --merge=FILE")?;
-            merge::into_file(file, build(&specs, &gateway, hub), &hub.user, &hub.other_kubeconfigs(file)?)?;
+            let file = file.as_ref().or(hub.files.first()).context("there is no home directory; use --merge=FILE")?;
+            merge::into_file(
+                file,
+                build(&specs, &gateway, hub),
+                &hub.config.user_name,
+                &hub.files.load_without(file)?,
+            )?;
             warnings.iter().for_each(|warning| eprintln!("{warning}"));
             let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
             return Ok(terminal::print(&match json {
@@ -68,7 +83,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
                 false => format!("{} has the contexts {}.\n", file.display(), names.join(", ")),
             })?);
         }
-        None if args.argocd => argocd::secrets(&specs, &gateway, &hub.config.auth_info)?,
+        None if args.argocd => argocd::secrets(&specs, &gateway, &hub.config.user)?,
         None => serde_json::to_value(build(&specs, &gateway, hub))?,
     };
     warnings.iter().for_each(|warning| eprintln!("{warning}"));
@@ -76,11 +91,21 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
 }
 
 /// The clusters and their labels. Names are not validated if the user may not list Spokes.
-async fn select_clusters(args: &Args, hub: &Hub) -> Result<BTreeMap<ClusterName, BTreeMap<String, String>>> {
+async fn select_clusters(
+    args: &Args,
+    hub: &Hub,
+    destination: Option<Destination>,
+) -> Result<BTreeMap<ClusterName, BTreeMap<String, String>>> {
     let unchecked = || Ok(args.clusters.iter().map(|cluster| (cluster.clone(), BTreeMap::new())).collect());
-    if args.gateway.is_complete() && !args.clusters.is_empty() {
+    let is_hub = destination == Some(Destination::ApiServer);
+    if !args.clusters.is_empty() && (args.gateway.is_complete() || !is_hub) {
         return unchecked();
     }
+    ensure!(
+        is_hub,
+        "name the clusters, as in `spokegate kubeconfig <cluster>...`. To list them, {}",
+        NotTheHub::gateway(hub)
+    );
     let spokes = match hub.spokes(args.selector.as_deref()).await {
         Err(error) if status_code(&error) == Some(403) && args.clusters.is_empty() => {
             bail!("you may not list Spokes, so name the clusters: spokegate kubeconfig <cluster>...")
@@ -100,10 +125,12 @@ async fn select_clusters(args: &Args, hub: &Hub) -> Result<BTreeMap<ClusterName,
 
 /// Cluster and user entry names include the gateway's address, so that those of two hubs never collide.
 fn build(specs: &[ContextSpec], gateway: &Gateway, hub: &Hub) -> Kubeconfig {
-    let at_gateway = |name: &str| format!("{name}@{}", gateway.authority());
+    let at_gateway = |name: &str| format!("{name}@{}", gateway.server.authority());
+    let user_name = without_suffix(&hub.config.user_name);
     let user = NamedAuthInfo {
-        name: at_gateway(&hub.user),
-        auth_info: Some(hub.config.auth_info.clone()),
+        // The context may be one that this command wrote.
+        name: at_gateway(user_name.strip_suffix(&at_gateway("")).unwrap_or(&hub.config.user_name)),
+        auth_info: Some(hub.config.user.clone()),
         ..Default::default()
     };
     let mut config = Kubeconfig {
@@ -113,14 +140,7 @@ fn build(specs: &[ContextSpec], gateway: &Gateway, hub: &Hub) -> Kubeconfig {
         ..Default::default()
     };
     for spec in specs {
-        let cluster = Cluster {
-            server: Some(spec.server.clone()),
-            certificate_authority_data: gateway.roots_pem().map(|pem| BASE64_STANDARD.encode(pem)),
-            proxy_url: hub.cluster.proxy_url.clone(),
-            // An exec plugin may take its settings from here.
-            extensions: hub.cluster.extensions.clone().filter(|_| hub.config.auth_info.exec.is_some()),
-            ..Default::default()
-        };
+        let cluster = gateway.cluster_entry(&spec.server);
         let name = at_gateway(spec.cluster.as_str());
         let context = Context { cluster: name.clone(), user: Some(user.name.clone()), ..Default::default() };
         config.clusters.push(NamedCluster { name, cluster: Some(cluster), ..Default::default() });

@@ -4,12 +4,13 @@ use anyhow::{Result, bail};
 use base64::prelude::*;
 use k8s_openapi::jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
 use kube::config::AuthInfo;
-use secrecy::ExposeSecret;
-use serde_json::Value;
-use spokegate_api::token_file;
 use spokegate_pki::bundle::{Certificate, read_chain};
 
-use crate::terminal::format_age;
+use crate::{
+    client::{jwt_claims, static_token},
+    client_config::read_data_or_file,
+    terminal::format_age,
+};
 
 /// A copied credential that expires sooner than this gets a warning.
 const SHORT_LIVED: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -28,7 +29,7 @@ pub(super) enum FileCredentials {
 pub(super) fn check(user: &AuthInfo, files: FileCredentials, now: Timestamp) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     for (kind, expiry, is_inline) in [
-        ("token", token_expiry(user), user.token.is_some()),
+        ("token", token_expiry(user), user.token_file.is_none()),
         ("client certificate", certificate_expiry(user), user.client_certificate_data.is_some()),
     ] {
         let Some(expiry) = expiry else { continue };
@@ -54,10 +55,8 @@ pub fn certificate_expiry(user: &AuthInfo) -> Option<Timestamp> {
 }
 
 fn certificate(user: &AuthInfo) -> Option<Certificate> {
-    let pem = match &user.client_certificate_data {
-        Some(data) => BASE64_STANDARD.decode(data.split_whitespace().collect::<String>()).ok()?,
-        None => std::fs::read(user.client_certificate.as_ref()?).ok()?,
-    };
+    let (data, file) = (user.client_certificate_data.as_deref(), user.client_certificate.as_deref());
+    let pem = read_data_or_file("client-certificate", data, file).ok()??;
     read_chain(pem).ok()?.into_iter().next()
 }
 
@@ -66,24 +65,17 @@ pub fn token_expiry(user: &AuthInfo) -> Option<Timestamp> {
     match token.strip_prefix("k8s-aws-v1.") {
         Some(url) => eks_expiry(url),
         // A NumericDate may have a fraction.
-        None => Timestamp::from_second(claims(&token)?["exp"].as_f64()? as i64).ok(),
+        None => Timestamp::from_second(jwt_claims(&token)?["exp"].as_f64()? as i64).ok(),
     }
 }
 
 pub fn is_service_account(user: &AuthInfo) -> bool {
-    let claims = token(user).and_then(|token| claims(&token)).unwrap_or_default();
+    let claims = token(user).and_then(|token| jwt_claims(&token)).unwrap_or_default();
     claims["sub"].as_str().is_some_and(|subject| subject.starts_with("system:serviceaccount:"))
 }
 
 fn token(user: &AuthInfo) -> Option<String> {
-    match &user.token {
-        Some(token) => Some(token.expose_secret().into()),
-        None => Some(token_file::parse(&std::fs::read(user.token_file.as_ref()?).ok()?)),
-    }
-}
-
-fn claims(token: &str) -> Option<Value> {
-    serde_json::from_slice(&decode(token.split('.').nth(1)?)?).ok()
+    static_token(user).ok()?
 }
 
 /// The token is a presigned URL.
@@ -100,7 +92,7 @@ fn decode(text: &str) -> Option<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

@@ -13,7 +13,7 @@ use serde_json::json;
 use tempfile::TempPath;
 
 use super::entry_names::{self, credential, without_suffix};
-use crate::{hub::without_snippet, private_file, terminal::sanitize};
+use crate::{client_config, private_file, terminal::sanitize};
 
 /// `hub_user` is the name of `generated`'s user in its source kubeconfig. `other_files` is the rest of `KUBECONFIG`,
 /// merged, or empty if `file` is not in `KUBECONFIG`.
@@ -21,12 +21,18 @@ pub(super) fn into_file(file: &Path, generated: Kubeconfig, hub_user: &str, othe
     write_merged(file, generated, hub_user, other_files).with_context(|| format!("{} is unchanged", file.display()))
 }
 
-/// A context with the same name and cluster is from an earlier merge, and is no conflict.
+/// A context with the same name, and the same cluster or server, is from an earlier merge, and is no conflict.
 fn check_conflicts(existing: &Kubeconfig, generated: &Kubeconfig) -> Result<()> {
     let cluster =
         |named: &NamedContext| named.context.as_ref().map(|context| without_suffix(&context.cluster).to_owned());
+    let server = |config: &Kubeconfig, named: &NamedContext| {
+        let name = &named.context.as_ref()?.cluster;
+        config.clusters.iter().find(|entry| entry.name == *name)?.cluster.as_ref()?.server.clone()
+    };
     for named in &generated.contexts {
-        if existing.contexts.iter().any(|other| other.name == named.name && cluster(other) != cluster(named)) {
+        let leads_elsewhere =
+            |other| cluster(other) != cluster(named) && server(existing, other) != server(generated, named);
+        if existing.contexts.iter().any(|other| other.name == named.name && leads_elsewhere(other)) {
             bail!("your context {:?} leads elsewhere; rename that, or pass --prefix", named.name);
         }
     }
@@ -40,16 +46,15 @@ fn write_merged(file: &Path, mut generated: Kubeconfig, hub_user: &str, other_fi
     let file = std::path::absolute(file)?;
     fs::create_dir_all(file.parent().context("it is not a file")?)?;
     let _lock = lock(&file)?;
-    let (bytes, resolved) = match fs::read(&file) {
-        Ok(bytes) => (bytes, Kubeconfig::read_from(&file).map_err(without_snippet)?),
-        Err(error) if error.kind() == ErrorKind::NotFound => Default::default(),
-        Err(error) => return Err(error.into()),
+    let bytes = match fs::read(&file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        read => read?,
     };
-    // This honours a byte order mark, as kubectl does. `read_from` has refused what does not decode.
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     // Unlike `resolved`, this keeps relative paths as they are.
-    let existing = Kubeconfig::from_yaml(&text).map_err(without_snippet)?;
-    if !text.trim().is_empty() && existing.kind.as_ref().map_or(!existing.other.is_empty(), |kind| kind != "Config") {
+    let existing = client_config::parse(&bytes)?;
+    let resolved = client_config::resolve_paths(existing.clone(), &file)?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    if existing.kind.is_none() && !existing.other.is_empty() {
         bail!("it is not a kubeconfig, as it lacks `kind: Config`");
     }
     let changed = contexts_with_new_credential(&resolved, &generated);
@@ -59,7 +64,8 @@ fn write_merged(file: &Path, mut generated: Kubeconfig, hub_user: &str, other_fi
     let after = json!(merge(existing, generated)?);
     let had_open_mode = file.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0);
     if after != before {
-        if text.lines().any(|line| line.starts_with('#') || line.contains(" #") || line.contains("\t#")) {
+        let has_comment = text.lines().any(|line| line.starts_with('#') || line.contains(" #") || line.contains("\t#"));
+        if has_comment || text.contains("\n---") {
             back_up(&file, &bytes)?;
         }
         private_file::write(&file, yaml(&after)?.as_bytes())?;
@@ -151,7 +157,10 @@ fn back_up(file: &Path, contents: &[u8]) -> Result<()> {
     let mut backups = suffixes.map(|suffix| with_suffix(&real, &suffix));
     let backup = backups.find(|path| path.symlink_metadata().is_err()).context("no name is free for a backup")?;
     private_file::write(&backup, contents)?;
-    eprintln!("Comments cannot be kept, as with kubectl. The old file is now {}.", backup.display());
+    eprintln!(
+        "Comments and further YAML documents cannot be kept, as with kubectl. The old file is now {}.",
+        backup.display()
+    );
     Ok(())
 }
 

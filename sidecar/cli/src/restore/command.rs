@@ -13,8 +13,11 @@ use super::{
 };
 use crate::{
     backup::{Backup, Objects},
-    hub::{Hub, REQUEST_TIMEOUT, require_hub},
-    revoke::{ready_replicas, wait_until_enforced},
+    client::status_code,
+    destination::require_no_gateway,
+    hub::Hub,
+    replicas::ready_replicas,
+    revoke::wait_until_enforced,
     terminal::{print_ignoring_epipe, progress, read_input, sanitize},
 };
 
@@ -41,9 +44,10 @@ enum Outcome {
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     let backup = read(&args.files)?;
+    require_no_gateway(hub).await?;
     // The backup's own namespace is not a typo, and may be restored before the chart is installed.
     if backup.namespace.as_ref() != Some(&hub.namespace) {
-        require_hub(&hub.client()?, &hub.namespace).await?;
+        hub.require_namespace().await?;
     }
     let mut steps = plan(&backup.objects, &Objects::list(hub).await?)?;
     print_ignoring_epipe(&if json { to_json(&steps, args.dry_run) } else { steps.iter().filter_map(line).collect() })?;
@@ -106,16 +110,12 @@ async fn write(Step { kind, name, action, .. }: &Step, hub: &Hub) -> Result<Outc
     let is_update = object.metadata.resource_version.is_some();
     let call =
         async { if is_update { api.replace(name, &params, object).await } else { api.create(&params, object).await } };
-    let cause = match tokio::time::timeout(3 * REQUEST_TIMEOUT, call).await {
-        Ok(Ok(_)) => return Ok(Outcome::Done),
-        Ok(Err(kube::Error::Api(status))) => match status.code {
-            409 => return Ok(Outcome::Conflict),
-            404 if is_update => return Ok(Outcome::Conflict),
-            404 => format!("{}; install the hub chart", status.message.trim()),
-            _ => status.message.clone(),
-        },
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "the API server does not answer".into(),
+    let Err(error) = hub.request_quietly(call).await else { return Ok(Outcome::Done) };
+    let cause = match status_code(&error) {
+        Some(409) => return Ok(Outcome::Conflict),
+        Some(404) if is_update => return Ok(Outcome::Conflict),
+        Some(404) => format!("{error:#}; install the hub chart"),
+        _ => format!("{error:#}"),
     };
     bail!(sanitize(&format!("cannot write {kind} {name}: {cause}. Running the restore again finishes it")))
 }

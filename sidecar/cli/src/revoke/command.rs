@@ -11,7 +11,7 @@ use super::{
     record::{Enforcement, OnLostRecord, RevocationRecord, remove_keys, wait_until_enforced},
 };
 use crate::{
-    hub::{Hub, require_hub},
+    hub::Hub,
     terminal::{print, print_ignoring_epipe, progress, sanitize},
 };
 
@@ -46,7 +46,7 @@ fn parse_name(text: &str) -> Result<String> {
 }
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
-    require_hub(&hub.client()?, &hub.namespace).await?;
+    hub.require_namespace().await?;
     if args.list {
         list(&RevocationRecord::read(hub).await?.revocations, json)
     } else if args.undo {

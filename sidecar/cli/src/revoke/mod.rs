@@ -5,4 +5,4 @@ mod input;
 mod record;
 
 pub(crate) use command::{Args, run};
-pub(crate) use record::{ready_replicas, wait_until_enforced};
+pub(crate) use record::wait_until_enforced;

@@ -3,11 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use k8s_openapi::api::{
-    core::v1::{ConfigMap, Secret},
-    discovery::v1::{Endpoint, EndpointSlice},
-};
-use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 use spokegate_storage::{
     merged_client_ca::MERGED_SECRET,
@@ -17,7 +14,9 @@ use tokio::time::Instant;
 
 use crate::{
     backup::hub_settings,
-    hub::{Hub, status_code},
+    client::status_code,
+    hub::Hub,
+    replicas::{endpoints, is_ready},
     terminal::sanitize,
 };
 
@@ -133,21 +132,4 @@ pub async fn wait_until_enforced(hub: &Hub, timeout: Duration) -> Result<Enforce
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
-}
-
-pub async fn ready_replicas(hub: &Hub) -> Result<usize> {
-    let service = hub_settings(hub).await?.proxy_server.peer_service_name;
-    Ok(endpoints(hub, &service).await?.iter().filter(|endpoint| is_ready(endpoint)).count())
-}
-
-async fn endpoints(hub: &Hub, service: &str) -> Result<Vec<Endpoint>> {
-    let api = hub.namespaced::<EndpointSlice>()?;
-    let params = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
-    let slices = hub.request(api.list(&params)).await.context("cannot list the hub's replicas")?;
-    Ok(slices.into_iter().flat_map(|slice| slice.endpoints).collect())
-}
-
-/// The peer Service publishes every address as `ready`; only `serving` follows the readiness probe.
-fn is_ready(endpoint: &Endpoint) -> bool {
-    endpoint.conditions.as_ref().and_then(|conditions| conditions.serving.or(conditions.ready)).unwrap_or(true)
 }
