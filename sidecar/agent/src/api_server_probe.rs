@@ -18,7 +18,7 @@ use crate::tokens::Impersonator;
 
 /// The agent chart lets the impersonator act as this user, also with `identity.impersonateOnly`.
 const PROBE_USER: &str = "spokegate:probe";
-const USER_AGENT: &str = "spokegate-probe";
+pub(crate) const USER_AGENT: &str = "spokegate-probe";
 /// Also how long the API server may reject a token before the agent replaces it.
 const PROBE_INTERVAL: Duration = Duration::from_secs(4);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);

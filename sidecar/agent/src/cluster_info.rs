@@ -14,6 +14,8 @@ use spokegate_supervisor::{Backoff, publish, sleep, spawn};
 use spokegate_types::config::{Capability, PassThrough};
 use tokio::{sync::watch, time::timeout};
 
+use crate::api_server_probe::USER_AGENT;
+
 const JWKS_PATH: &str = "/openid/v1/jwks";
 const SCOPES_EXTRA: &str = "scopes.authorization.openshift.io";
 /// An added or removed signing key takes effect within this time.
@@ -46,7 +48,7 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
                 has_scopes =
                     probed.inspect_err(|reason| tracing::warn!("cannot probe for token scopes: {reason:#}")).ok();
             }
-            let read = with_timeout(async { Ok(client.apiserver_version().await?.git_version) }).await;
+            let read = with_timeout(kubernetes_version(&client)).await;
             version = read.ok().or(version);
             let mut problem = None;
             match with_timeout(signing_keys(&client)).await {
@@ -86,6 +88,12 @@ async fn with_timeout<T>(call: impl Future<Output = anyhow::Result<T>>) -> anyho
 async fn cluster_uid(client: &Client) -> anyhow::Result<ClusterUid> {
     let namespace = Api::<Namespace>::all(client.clone()).get_metadata("kube-system").await?;
     Ok(namespace.metadata.uid.unwrap_or_default().parse()?)
+}
+
+async fn kubernetes_version(client: &Client) -> anyhow::Result<String> {
+    let request = http::Request::get("/version").header(http::header::USER_AGENT, USER_AGENT).body(Vec::new())?;
+    let info: serde_json::Value = client.request(request).await?;
+    Ok(info["gitVersion"].as_str().context("it has no gitVersion")?.into())
 }
 
 async fn signing_keys(client: &Client) -> anyhow::Result<BTreeSet<SigningKey>> {
