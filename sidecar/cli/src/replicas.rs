@@ -36,24 +36,14 @@ impl Serving {
     /// By the replicas' readiness probes, or else by asking the gateway.
     pub async fn check(hub: &Hub) -> Self {
         match slices(hub).await {
-            Ok(slices) if !slices.is_empty() => Self::by_endpoints(hub, slices).await,
+            Ok(slices) if slices.iter().flat_map(|slice| &slice.endpoints).any(is_ready) => Self::Yes,
+            Ok(slices) if !slices.is_empty() => Self::No(why_none_is_ready(hub).await),
             listed => match ask_gateway(hub).await {
                 Ok(Self::Unknown(_)) if listed.is_ok() => Self::No(why_none_is_ready(hub).await),
                 Ok(serving) => serving,
                 Err(error) => Self::Unknown(format!("{error:#}")),
             },
         }
-    }
-
-    /// Why no replica is ready, if their readiness probes show that.
-    pub async fn outage(hub: &Hub) -> Option<String> {
-        let slices = slices(hub).await.ok().filter(|slices| !slices.is_empty())?;
-        if let Self::No(cause) = Self::by_endpoints(hub, slices).await { Some(cause) } else { None }
-    }
-
-    async fn by_endpoints(hub: &Hub, slices: Vec<EndpointSlice>) -> Self {
-        let is_served = slices.iter().flat_map(|slice| &slice.endpoints).any(is_ready);
-        if is_served { Self::Yes } else { Self::No(why_none_is_ready(hub).await) }
     }
 }
 

@@ -329,7 +329,7 @@ async fn it_names_the_agents_missing_rbac() -> Result<()> {
     agent.pod(0).kill();
     agent.pod(0).start().await?;
     eventually("the Spoke says that the agent is unready", || async {
-        fleet.spoke("powerless").await?.to_string().contains("AgentUnready").then_some(()).context("not yet")
+        fleet.spoke("powerless").await?.to_string().contains("ImpersonationFailing").then_some(()).context("not yet")
     })
     .await?;
     diagnose(&fleet.spokegate(), &["powerless"], "AgentRbac").await.map(drop)

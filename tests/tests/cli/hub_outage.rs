@@ -46,9 +46,10 @@ async fn a_frozen_sidecar_a_stopped_api_server_and_a_lost_ca_are_told_apart() ->
     api.start().await?;
     fleet.wait_for_reason("cluster1", "Ready", "Ready").await?;
 
-    hub.kill();
+    // Its Envoy keeps listening, and no agent can connect.
+    hub.sidecar.kill();
     fleet.hub_api.delete(fleet.secret_path("spokegate-fleet-ca")).await?;
-    hub.start().await?;
+    hub.sidecar.start()?;
     wait_until_status_says(&fleet, "not serving: the Secret spokegate-fleet-ca is missing").await?;
     for cli in [&alice, &admin] {
         assert_says(&diagnose(cli, &["cluster1"], "HubUnavailable").await?, "spokegate-fleet-ca is missing");
@@ -56,9 +57,9 @@ async fn a_frozen_sidecar_a_stopped_api_server_and_a_lost_ca_are_told_apart() ->
 
     // In a cluster, the Service sends no caller to a pod that is not ready.
     hub.kill();
-    let service = "spokegate-peers";
+    diagnose(&admin, &["cluster1"], "HubUnavailable").await?;
     let slice = json!({
-        "metadata": {"name": "peers", "labels": {"kubernetes.io/service-name": service}},
+        "metadata": {"name": "peers", "labels": {"kubernetes.io/service-name": "spokegate-peers"}},
         "addressType": "FQDN",
         "endpoints": [{"addresses": ["127.0.0.1"], "conditions": {"ready": true, "serving": false}}],
     });

@@ -22,12 +22,12 @@ pub(super) struct HubView<'a> {
     pub hub: &'a Hub,
     /// False if the context leads through the gateway, where a managed cluster would answer in the hub's place.
     is_api_server: bool,
-    outage: OnceCell<Option<String>>,
+    serving: OnceCell<Serving>,
 }
 
 impl<'a> HubView<'a> {
     pub fn new(hub: &'a Hub, is_api_server: bool) -> Self {
-        Self { hub, is_api_server, outage: OnceCell::new() }
+        Self { hub, is_api_server, serving: OnceCell::new() }
     }
 
     fn client(&self) -> Option<kube::Client> {
@@ -57,9 +57,9 @@ impl<'a> HubView<'a> {
         if !self.is_api_server || !causes.contains(&finding.cause) {
             return finding;
         }
-        match self.outage.get_or_init(|| Serving::outage(self.hub)).await {
-            Some(cause) => hub_unavailable(&format!("no hub replica can serve: {cause}")),
-            None => finding,
+        match self.serving.get_or_init(|| Serving::check(self.hub)).await {
+            Serving::No(cause) => hub_unavailable(&format!("no hub replica can serve: {cause}")),
+            Serving::Yes | Serving::Unknown(_) => finding,
         }
     }
 }
