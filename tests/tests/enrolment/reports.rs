@@ -43,7 +43,10 @@ async fn an_agent_reports_its_capabilities_and_keys_but_allows_no_token_by_defau
     let reported = stored["agent"].as_object_mut().and_then(|agent| agent.remove("passThrough")).unwrap_or_default();
     assert!(reported["keys"][0].is_object(), "{reported}");
     assert_eq!((&reported["serviceAccounts"], &reported["all"]), (&json!([]), &json!(false)));
-    assert_eq!(stored["agent"], json!({"release": 2, "clusterUid": uid, "capabilities": ["builtInNames"]}));
+    let version = fleet.cluster("cluster1").api.get("/version").await?["gitVersion"].clone();
+    let expected =
+        json!({"release": 2, "clusterUid": uid, "kubernetesVersion": version, "capabilities": ["builtInNames"]});
+    assert_eq!(stored["agent"], expected);
     assert_eq!(stored["clusterUid"], uid);
     Ok(())
 }
