@@ -13,7 +13,7 @@ use spokegate_k8s::{Event, EventRecorder, PodContext};
 use spokegate_supervisor::{Readiness, changed, latest, publish, spawn};
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
@@ -153,13 +153,17 @@ impl XdsWriter {
     pub async fn readiness(&self) -> anyhow::Result<()> {
         self.0.up_to_date.borrow().clone().map_err(anyhow::Error::msg)?;
         self.0.admin.get("/ready").await?;
-        self.wait_until_accepted().await;
-        let files = &self.config().files;
-        let unknown = files.names(|file| file.desired.is_none()).join(", ");
-        anyhow::ensure!(unknown.is_empty(), "the sidecar has no configuration yet for Envoy's {unknown}");
-        let pending = files.names(|file| !file.is_applied()).join(", ");
-        anyhow::ensure!(pending.is_empty(), "Envoy has not accepted the latest {pending}; see its log");
-        Ok(())
+        let (mut is_settled, deadline) = (self.0.is_settled.subscribe(), Instant::now() + ACCEPT_TIMEOUT);
+        // In a burst of changes, the next file is written as soon as Envoy has accepted the last.
+        loop {
+            let (applied, awaits_verdict) = {
+                let files = &self.config().files;
+                (check_applied(files), files.0.iter().any(XdsFile::awaits_verdict))
+            };
+            if !awaits_verdict || timeout_at(deadline, is_settled.changed()).await.is_err() {
+                return applied;
+            }
+        }
     }
 
     async fn poll_verdicts(self) {
@@ -245,4 +249,12 @@ impl XdsWriter {
     fn config(&self) -> MutexGuard<'_, Config> {
         self.0.config.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn check_applied(files: &FileSet) -> anyhow::Result<()> {
+    let unknown = files.names(|file| file.desired.is_none()).join(", ");
+    anyhow::ensure!(unknown.is_empty(), "the sidecar has no configuration yet for Envoy's {unknown}");
+    let pending = files.names(|file| !file.is_applied()).join(", ");
+    anyhow::ensure!(pending.is_empty(), "Envoy has not accepted the latest {pending}; see its log");
+    Ok(())
 }
