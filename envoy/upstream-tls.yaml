@@ -5,7 +5,7 @@ typed_config:
   # A TLS session for one SNI must never be offered to another, and resuming skips the certificate check.
   max_session_keys: 0
   common_tls_context:
-    tls_params: {tls_minimum_protocol_version: TLSv1_2, tls_maximum_protocol_version: TLSv1_3}
+    tls_params: $tls_params
     tls_certificates: $certificates
     validation_context:
       trusted_ca: {inline_string: $roots}

@@ -120,7 +120,7 @@ fn clusters(state: &StateDir, api: &ApiServerConfig, impersonator: Option<Accoun
         let cluster_for = |name: &str, protocol| {
             let mut cluster = EnvoyCluster::at_endpoints(name, &upstream.endpoints).with_protocol(protocol);
             if let Some(tls) = &upstream.tls {
-                cluster = cluster.with_tls(&tls.server_name, &tls.roots_pem);
+                cluster = cluster.with_tls(&tls.server_name, &tls.roots_pem).with_pinned_certificates(&tls.pinned);
             }
             if let Some(account) = &upstream.token {
                 cluster = cluster.with_token(state, &account.secret_name());

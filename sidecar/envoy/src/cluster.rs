@@ -87,8 +87,13 @@ impl EnvoyCluster {
     /// One cluster serves the whole fleet. It has a pool for each server name that the filter writes,
     /// and requires that name of the agent's certificate.
     pub fn to_agents(name: &str, socket: &Path, key_pair: Value, roots_pem: &str, generation: u64) -> Self {
-        let tls =
-            template!("upstream-tls", {"sni": null, "certificates": [key_pair], "roots": roots_pem, "names": null});
+        let tls = template!("upstream-tls", {
+            "sni": null,
+            "tls_params": template!("tls-params", {}),
+            "certificates": [key_pair],
+            "roots": roots_pem,
+            "names": null,
+        });
         let cluster = Self::at_socket(name, socket);
         Self { tls: Some(tls), http2_keepalive: true, fleet_generation: Some(generation), ..cluster }
     }
@@ -121,11 +126,21 @@ impl EnvoyCluster {
         let is_ip = server_name.parse::<IpAddr>().is_ok();
         let tls = template!("upstream-tls", {
             "sni": (!is_ip).then_some(server_name),
+            "tls_params": template!("tls-params", {}),
             "certificates": null,
             "roots": roots_pem,
             "names": [{"san_type": if is_ip { "IP_ADDRESS" } else { "DNS" }, "matcher": {"exact": server_name}}],
         });
         Self { tls: Some(tls), ..self }
+    }
+
+    /// The server must present a certificate with one of these SHA-256 digests, if there are any. BoringSSL takes each
+    /// root for a CA, so a leaf among them would otherwise verify whatever its key signs.
+    pub fn with_pinned_certificates(mut self, digests: &[String]) -> Self {
+        if let Some(tls) = self.tls.as_mut().filter(|_| !digests.is_empty()) {
+            tls["typed_config"]["common_tls_context"]["validation_context"]["verify_certificate_hash"] = json!(digests);
+        }
+        self
     }
 
     pub fn with_token(self, state: &StateDir, secret: &str) -> Self {

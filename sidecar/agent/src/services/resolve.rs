@@ -9,6 +9,7 @@ use std::{
 use sha2::{Digest, Sha256};
 use spokegate_api::settings::AgentSettings;
 use spokegate_k8s::SyncState;
+use spokegate_pki::bundle::{Certificate, read_chain};
 use spokegate_services::ServiceName;
 use spokegate_types::config::{
     ExposedService, Port, Resolution, ResolvedService, SERVICE_CLUSTER_PREFIX, Scheme, ServicePort,
@@ -178,6 +179,7 @@ impl ClusterState {
         let tls = UpstreamTls {
             server_name: (entry.server_name.clone()).unwrap_or(format!("{}.{}.svc", entry.service, entry.namespace)),
             roots_pem: entry.ca.as_deref().map_or_else(|| self.roots_pem.clone(), Arc::from),
+            pinned: entry.ca.as_deref().map(leaf_digests).unwrap_or_default(),
         };
         let https = entry.protocol != Some(Scheme::Http) && !tls.roots_pem.is_empty();
         ServicePort {
@@ -187,6 +189,11 @@ impl ClusterState {
             https: (open && https).then(|| upstream("https", Some(tls))),
         }
     }
+}
+
+fn leaf_digests(pem: &str) -> Vec<String> {
+    let certificates = read_chain(pem).unwrap_or_default();
+    certificates.iter().filter(|certificate| !certificate.is_ca()).map(Certificate::fingerprint).collect()
 }
 
 fn selects(entry: &ExposedService, port: &BackendPort) -> bool {

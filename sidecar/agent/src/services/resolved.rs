@@ -31,4 +31,6 @@ pub struct Upstream {
 pub struct UpstreamTls {
     pub server_name: String,
     pub roots_pem: Arc<str>,
+    /// If the roots are leaves, their SHA-256 digests.
+    pub pinned: Vec<String>,
 }

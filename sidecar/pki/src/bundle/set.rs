@@ -25,8 +25,21 @@ impl Bundle {
     /// Keys, leaves and expired CAs are skipped. A malformed block fails the whole input, because it may
     /// have been a CA that is in use.
     pub fn read(input: impl AsRef<[u8]>, now: OffsetDateTime) -> Result<ParsedBundle, BundleError> {
+        Self::read_if(input.as_ref(), now, Certificate::is_ca)
+    }
+
+    /// What verifies one server: the CAs, or if there is none, the leaves of which it must present one.
+    pub fn read_for_server(input: impl AsRef<[u8]>, now: OffsetDateTime) -> Result<ParsedBundle, BundleError> {
+        Self::read(&input, now).or_else(|_| Self::read_if(input.as_ref(), now, |_| true))
+    }
+
+    fn read_if(
+        input: &[u8],
+        now: OffsetDateTime,
+        is_wanted: fn(&Certificate) -> bool,
+    ) -> Result<ParsedBundle, BundleError> {
         let (mut bundle, mut skipped) = (Self::default(), Vec::new());
-        for block in blocks(input.as_ref())? {
+        for block in blocks(input)? {
             if !block.is_certificate() {
                 skipped.push(block.unexpected());
                 continue;
@@ -36,7 +49,7 @@ impl Bundle {
                 return Err(block.error(BlockErrorKind::Malformed).into());
             }
             let (subject, at) = (certificate.subject(), certificate.not_after());
-            if !certificate.is_ca() {
+            if !is_wanted(&certificate) {
                 skipped.push(block.error(BlockErrorKind::Leaf { subject }));
             } else if at < now {
                 skipped.push(block.error(BlockErrorKind::Expired { subject, at }));

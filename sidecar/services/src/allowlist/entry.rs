@@ -134,6 +134,6 @@ fn path_prefix(text: &str) -> Result<String, FieldError> {
 
 /// Re-encoded, so that only certificates are sent to agents.
 fn ca_bundle(pem: &str) -> Result<String, FieldError> {
-    let parsed = Bundle::read(pem.as_bytes(), time::OffsetDateTime::now_utc());
+    let parsed = Bundle::read_for_server(pem, time::OffsetDateTime::now_utc());
     parsed.map(|parsed| parsed.bundle.to_pem()).map_err(|error| FieldError::Ca(error.to_string()))
 }
