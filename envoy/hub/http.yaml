@@ -1,5 +1,5 @@
 use_remote_address: true
-# The filter has the sidecar verify this chain on each request, as the handshake may be long past.
+# The filter has the sidecar verify this chain on each request. The handshake accepts any.
 forward_client_cert_details: SANITIZE_SET
 set_current_client_cert_details: {chain: true}
 max_request_headers_kb: 256

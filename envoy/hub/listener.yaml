@@ -23,12 +23,12 @@ filter_chains:
       typed_config:
         "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext
         require_client_certificate: false
-        # A resumed session reports a good client certificate as not verified.
+        # A resumed session does not prove the key of its client certificate again.
         disable_stateless_session_resumption: true
         disable_stateful_session_resumption: true
         common_tls_context:
           alpn_protocols: [h2, http/1.1]
-          tls_params: {tls_minimum_protocol_version: TLSv1_2}
+          tls_params: $tls_params
           tls_certificate_sds_secret_configs: [$certificate]
           validation_context_sds_secret_config: $trust
     filters:

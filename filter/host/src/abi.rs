@@ -73,9 +73,9 @@ impl Call<'_> {
                     self.map().push((key, value));
                 }
             }
-            "proxy_get_property" if self.text(0) == "connection\0peer_certificate_valid" => {
-                let valid = self.stream().certificate_is_valid;
-                self.return_bytes(2, &[valid.into()]);
+            "proxy_get_property" if self.text(0) == "connection\0mtls" => {
+                let is_mutual = self.stream().has_certificate;
+                self.return_bytes(2, &[is_mutual.into()]);
             }
             "proxy_get_property" => return NOT_FOUND,
             "proxy_set_property" => {

@@ -16,7 +16,7 @@ pub struct Stream {
     pub local_reply: Option<(u32, Value)>,
     pub is_reset: bool,
     pub filter_state: BTreeMap<String, String>,
-    pub certificate_is_valid: bool,
+    pub has_certificate: bool,
 }
 
 #[derive(Debug)]

@@ -160,12 +160,12 @@ fn a_token_review_that_fails_in_any_way_is_a_503() {
 }
 
 #[test]
-fn a_client_certificate_is_used_only_if_envoy_verified_it() {
+fn a_client_certificate_is_used_only_if_the_connection_has_one() {
     let mut vm = started(hub_config());
     let presented = || get(b"/one/api", &[("x-forwarded-client-cert", b"Hash=ab;Chain=\"pem\"")]);
     let id = vm.request(presented());
     assert_eq!(code(&mut vm, id), Some(401));
-    let id = vm.request(Stream { certificate_is_valid: true, ..presented() });
+    let id = vm.request(Stream { has_certificate: true, ..presented() });
     let callout = vm.reply(Some((200, json!({"user": "carol", "groups": [], "extra": {}, "notAfter": u32::MAX}))));
     assert_eq!((callout.upstream.as_str(), callout.body.as_slice()), ("callers", &b"pem"[..]));
     assert!(vm.stream(id).forwarded);

@@ -44,6 +44,8 @@ impl AuthMethod {
 pub(crate) struct AuditRecord {
     pub auth_method: AuthMethod,
     pub caller: Option<Rc<Caller>>,
+    /// The subject of a client certificate that a client CA has signed, and that is refused.
+    pub refused_certificate: Option<Rc<str>>,
     pub impersonated: Option<UserInfo>,
     pub is_long_running: bool,
     cluster: String,
@@ -115,6 +117,7 @@ impl AuditRecord {
         for (key, value) in info {
             add_field(key, Some(value).filter(|value| !value.is_empty()));
         }
+        add_field("refusedCertificate", self.refused_certificate.as_deref().map(truncate));
         add_field("refusal", denial);
         if let Some(command) = &self.command {
             line.extend_from_slice(b"\"command\":");

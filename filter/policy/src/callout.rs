@@ -113,8 +113,8 @@ impl Callout {
                 (Self::new(upstreams::SIDECAR_AUTHN, path, Some(String::new())), ResponseParser::JwksRefresh)
             }
             Lookup::Oidc { issuer, trusted, token, jwt } => {
-                let mut callout = Self::new(upstreams::OIDC_VERIFIER, upstreams::verifier_path(issuer), None);
-                callout.headers.push(("authorization", format!("Bearer {}", token.expose())));
+                let path = format!("/issuers/{issuer}/verify");
+                let callout = Self::new(upstreams::SIDECAR_AUTHN, path, Some(token.expose().into()));
                 (callout, ResponseParser::Oidc { claims: oidc::map_claims(&trusted.rules, jwt) })
             }
             Lookup::SubjectAccessReview { subject, attrs } => {
@@ -176,9 +176,8 @@ impl ResponseParser {
     /// An unexpected status or body gives `Unavailable`. `side` is "hub" or "managed cluster", for the message.
     pub(crate) fn parse(self, response: &CalloutResponse, side: &str) -> LookupResult {
         let server = match self {
-            Self::ClientCert | Self::ClusterToken => "the gateway's sidecar".into(),
+            Self::ClientCert | Self::ClusterToken | Self::Oidc { .. } => "the gateway's sidecar".into(),
             Self::JwksRefresh => "the token's OIDC issuer".into(),
-            Self::Oidc { .. } => "the gateway's OIDC verifier".into(),
             _ => format!("the {side}'s API server"),
         };
         self.try_parse(response).unwrap_or_else(|| {
@@ -196,8 +195,6 @@ impl ResponseParser {
     /// A TokenReview's response echoes the token, so no part of it is ever shown.
     fn try_parse(self, response: &CalloutResponse) -> Option<LookupResult> {
         let yes_if = |yes: bool| if yes { LookupResult::Yes } else { LookupResult::No("".into()) };
-        let reason =
-            || LookupResult::No(String::from_utf8_lossy(response.body).chars().take(200).collect::<String>().into());
         Some(match (self, response.status?) {
             (Self::TokenReview { audiences }, 200 | 201) => {
                 let status = serde_json::from_slice::<Review<TokenReviewStatus>>(response.body).ok()?.status;
@@ -226,11 +223,17 @@ impl ResponseParser {
                 let CertSubject { user, uid, groups, extra, not_after } = serde_json::from_slice(response.body).ok()?;
                 authenticated(UserInfo { username: user, uid, groups, extra }.authenticated(), Some(not_after))
             }
-            (Self::ClientCert, 403) | (Self::Oidc { .. }, 401 | 403) => reason(),
+            (Self::ClientCert, 403) => LookupResult::CertRefused(serde_json::from_slice(response.body).ok()?),
             // Cached as a negative entry, so that unknown `kid`s use the rate limit for unauthenticated clients.
             (Self::JwksRefresh, 204) => yes_if(false),
-            (Self::Oidc { claims: Ok((identity, expiry)) }, 200) => authenticated(identity, Some(expiry)),
-            (Self::Oidc { claims: Err(error) }, 200) => LookupResult::No(error.to_string().into()),
+            (Self::Oidc { claims: Ok((identity, expiry)) }, 204) => authenticated(identity, Some(expiry)),
+            (Self::Oidc { claims: Err(error) }, 204) => LookupResult::No(error.to_string().into()),
+            (Self::Oidc { .. }, 403) => LookupResult::No("no key of the issuer verifies its signature".into()),
+            (Self::Oidc { .. }, 503) => {
+                let message =
+                    "the token's OIDC issuer has published no usable key; see the Events of the hub namespace";
+                LookupResult::Unavailable(Denial::new(503, message).into())
+            }
             (Self::SubjectAccessReview, 200 | 201) => {
                 yes_if(serde_json::from_slice::<Review<AccessReviewStatus>>(response.body).ok()?.status.allowed)
             }

@@ -118,7 +118,7 @@ pub(crate) fn remove_bearer_subprotocols(headers: &Headers, edits: &mut Edits) {
     }
 }
 
-/// A client certificate that Envoy verified at the handshake.
+/// A client certificate whose key the caller has proved at the handshake. Its chain is not verified yet.
 pub(crate) struct ClientCert<'a> {
     /// SHA-256, in hexadecimal.
     pub hash: Cow<'a, str>,
@@ -129,12 +129,17 @@ pub(crate) struct ClientCert<'a> {
 impl<'a> ClientCert<'a> {
     /// A browser presents its certificate for any page's request, so it is ignored on cross-origin requests (CSRF).
     pub fn of(request: &'a Request) -> Option<Self> {
-        if !request.certificate_verified || request.is_cross_origin() {
+        if !request.has_certificate || request.is_cross_origin() {
             return None;
         }
         let xfcc = request.headers.text(CLIENT_CERTIFICATE)?;
         let field = |key: &str| xfcc.split(';').find_map(|pair| pair.strip_prefix(key));
         Some(Self { hash: field("Hash=")?.into(), chain: field("Chain=")?.trim_matches('"').into() })
+    }
+
+    /// The rest of the chain. With `hash`, it identifies what was presented, and is cheaper to digest than all of it.
+    pub fn intermediates(&self) -> &str {
+        self.chain.split_once("-----END").map_or(&self.chain, |(_, rest)| rest)
     }
 
     pub fn into_owned(self) -> ClientCert<'static> {

@@ -1,9 +1,12 @@
 //! Parses a JWT without verifying it, to select its authenticator. Nothing read here may be trusted.
 
 use base64::Engine;
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 use crate::credential::{BASE64URL, Token};
+
+/// Go's `time.Unix` overflows near 2^63.
+const MAX_TIME: f64 = (1u64 << 62) as f64;
 
 pub(crate) struct UnverifiedJwt {
     /// The `kid`, or empty.
@@ -36,9 +39,22 @@ impl UnverifiedJwt {
         self.claims.keys().any(|claim| claim.starts_with("kubernetes.io")).then_some(account)
     }
 
-    /// In Unix seconds.
+    /// Google leaves out the scheme, and the API server accepts that of no other issuer.
+    pub fn issuer(&self) -> Option<&str> {
+        self.text("iss").map(|url| if url == "accounts.google.com" { "https://accounts.google.com" } else { url })
+    }
+
+    /// In Unix seconds. As for the API server, it is a number, or a string that holds one.
+    pub fn time(&self, claim: &str) -> Option<u64> {
+        let seconds = match self.claims.get(claim)? {
+            Value::String(text) => text.parse::<Number>().ok()?.as_f64()?,
+            other => other.as_f64()?,
+        };
+        Some(seconds.min(MAX_TIME) as u64)
+    }
+
     pub fn expiry(&self) -> Option<u64> {
-        Some(self.claims.get("exp")?.as_f64()? as u64)
+        self.time("exp").filter(|&expiry| expiry < MAX_TIME as u64)
     }
 
     pub fn audiences(&self) -> Vec<String> {

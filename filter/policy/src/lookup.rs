@@ -3,7 +3,7 @@
 
 use std::{rc::Rc, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use spokegate_types::config::TrustedIssuer;
 
 use crate::{
@@ -53,7 +53,7 @@ impl Lookup<'_> {
             }
             Self::HubSigningKey { token, .. } => digest.add(&["key", token.expose()]),
             Self::ClientCert { certificate, trust, at } => {
-                digest.add(&["certificate", &certificate.hash, trust]);
+                digest.add(&["certificate", &certificate.hash, certificate.intermediates(), trust]);
                 at.iter().for_each(|at| digest.add(&[&at.to_string()]));
             }
             Self::ClusterToken { token, cluster, keys_digest } => {
@@ -82,12 +82,21 @@ pub(crate) enum LookupResult {
     Yes,
     /// With the reason, if the caller may see it.
     No(Rc<str>),
+    CertRefused(Rc<CertRefusal>),
     /// A TokenReview failed because the API server could not reach one of its authenticators.
     Inconclusive,
     /// Denies the request. Cached as a negative entry.
     Denied(Rc<Denial>),
     /// The callout failed. Never cached.
     Unavailable(Rc<Denial>),
+}
+
+/// Why a client certificate authenticates nobody.
+#[derive(Debug, PartialEq, Deserialize)]
+pub(crate) struct CertRefusal {
+    pub reason: Rc<str>,
+    /// Given only if a client CA has signed the certificate.
+    pub subject: Option<Rc<str>>,
 }
 
 #[derive(Debug, PartialEq)]

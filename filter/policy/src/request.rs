@@ -8,8 +8,8 @@ const MAX_URL_BYTES: usize = 128 * 1024;
 #[derive(Default)]
 pub struct Request {
     pub headers: Headers,
-    /// Whether Envoy verified the client's certificate. It also reports ones that it does not trust.
-    pub certificate_verified: bool,
+    /// Whether the connection has a client certificate, which no header can claim.
+    pub has_certificate: bool,
     pub body: Body,
 }
 

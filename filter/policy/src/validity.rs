@@ -61,6 +61,9 @@ impl StreamCredential {
         };
         let mut digest = DigestBuilder::default();
         digest.add(&[kind, value, self.cluster.as_ref().map_or("", ClusterName::as_str)]);
+        if let CredentialData::ClientCert(certificate) = &self.data {
+            digest.add(&[certificate.intermediates()]);
+        }
         if let Some(caller) = &self.caller {
             digest.add_digest(caller.subject().digest());
         }

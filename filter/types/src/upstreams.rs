@@ -2,23 +2,17 @@
 
 /// The local API server, for TokenReviews and SubjectAccessReviews, with the pod's own credential.
 pub const LOCAL_API_SERVER: &str = "reviews";
-/// The hub sidecar, which verifies client certificates and clusters' own tokens, fetches OIDC keys and
+/// The hub sidecar, which verifies client certificates and the signatures of tokens, fetches OIDC keys and
 /// records users' activity.
 pub const SIDECAR_AUTHN: &str = "callers";
 /// The hub sidecar's [feed](crate::feed).
 pub const FEED: &str = "feed";
-/// Hub Envoy's jwt_authn listener, which verifies the signatures of OIDC tokens.
-pub const OIDC_VERIFIER: &str = "verifier";
 /// The managed cluster's API server, with the credential that can impersonate.
 pub const API_IMPERSONATED: &str = "api-impersonated";
 /// The same over HTTP/1.1, where each request has a connection to itself.
 pub const API_IMPERSONATED_HTTP1: &str = "api-impersonated-alone";
 /// The same API server, with no credential of ours.
 pub const API_PASS_THROUGH: &str = "api-own-token";
-
-pub fn verifier_path(issuer: usize) -> String {
-    format!("/issuers/{issuer}")
-}
 
 /// The routes that have no cluster of their name: the hub's to agents, and the agent's to Services.
 pub const AGENT_ROUTE: &str = "agent";

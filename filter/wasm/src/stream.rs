@@ -57,12 +57,12 @@ impl Context for Stream {}
 impl HttpContext for Stream {
     fn on_http_request_headers(&mut self, _: usize, end: bool) -> Action {
         let headers = host::headers(MapType::HttpRequestHeaders);
-        let certificate_verified = headers.has(CLIENT_CERTIFICATE)
-            && self.get_property(vec!["connection", "peer_certificate_valid"]).is_some_and(|valid| valid == [1]);
+        let has_certificate = headers.has(CLIENT_CERTIFICATE)
+            && self.get_property(vec!["connection", "mtls"]).is_some_and(|is_mutual| is_mutual == [1]);
         if self.worker.engine.borrow().is_agent() {
             self.audit_id = headers.text("audit-id").unwrap_or_default().into();
         }
-        let request = Request { body: self.body(&headers, end), headers, certificate_verified };
+        let request = Request { body: self.body(&headers, end), headers, has_certificate };
         self.upgrade_pending = request.is_upgrade();
         let decision = self.worker.engine.borrow_mut().on_request(self.id, request, host::now());
         self.worker.schedule_tick(self.id);

@@ -20,14 +20,13 @@ use warp::{
 
 use crate::{
     activity::UserActivity,
-    client_ca::ClientCertVerifier,
+    client_ca::{ClientCertError, ClientCertVerifier, Refusal},
     cluster_token::{ClusterKeys, is_signed_by},
     config_applied::ConfigApplied,
     oidc::Issuers,
 };
 
-/// BoringSSL accepts a chain of 100 KiB, which PEM and percent-encoding make longer by half.
-/// A token is within the limit of a header, which is the same.
+/// The limit of a header, which holds the token. The filter sends no chain of this size.
 const MAX_CREDENTIAL_BYTES: u64 = 256 * 1024;
 /// Room for the names of 50,000 users with open streams.
 const MAX_ACTIVITY_REPORT_BYTES: u64 = 16 << 20;
@@ -62,13 +61,23 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
         let is_valid = cluster_keys(&cluster).is_some_and(|keys| is_signed_by(&String::from_utf8_lossy(&token), &keys));
         if is_valid { StatusCode::NO_CONTENT } else { StatusCode::FORBIDDEN }
     });
+    let verifying = issuers.clone();
+    let oidc_token = warp::path!("issuers" / usize / "verify").and(credential).map(move |index, token: Bytes| {
+        match verifying.has_signed(index, &String::from_utf8_lossy(&token)) {
+            Some(true) => StatusCode::NO_CONTENT,
+            Some(false) => StatusCode::FORBIDDEN,
+            None => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    });
     let report = warp::body::content_length_limit(MAX_ACTIVITY_REPORT_BYTES).and(warp::body::json());
     let activity = warp::path!("activity").and(report).map(move |report| json(&activity.record(report)));
     let refresh =
         warp::path!("issuers" / usize / "refresh").then(move |index| refresh(issuers.clone(), index, applied.clone()));
     spawn(
         "callout server",
-        warp::serve(warp::post().and(certificate.or(token).or(activity).or(refresh))).incoming(listener).run(),
+        warp::serve(warp::post().and(certificate.or(token).or(oidc_token).or(activity).or(refresh)))
+            .incoming(listener)
+            .run(),
     );
     Ok(())
 }
@@ -77,13 +86,14 @@ fn identify(verifier: &CurrentVerifier, encoded_chain: &[u8], at: Option<u64>) -
     let Some(verifier) = verifier.borrow().clone() else {
         return error_response(StatusCode::SERVICE_UNAVAILABLE, "the client CAs are not known yet");
     };
+    let refuse = |refusal: Refusal| with_status(json(&refusal), StatusCode::FORBIDDEN).into_response();
     let Ok(chain) = read_chain(percent_encoding::percent_decode(encoded_chain).collect::<Vec<u8>>()) else {
-        return error_response(StatusCode::FORBIDDEN, "the client certificate cannot be parsed");
+        return refuse(ClientCertError::Malformed.into());
     };
     let at = at.and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(at)));
     match verifier.identify(&chain, at.unwrap_or_else(SystemTime::now)) {
         Ok(caller) => json(&caller).into_response(),
-        Err(error) => error_response(StatusCode::FORBIDDEN, error),
+        Err(refusal) => refuse(refusal),
     }
 }
 

@@ -2,31 +2,14 @@
 
 use std::sync::Arc;
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use serde::Deserialize;
-
 use crate::oidc::KeySet;
 
 /// The JWKS of a cluster, by its name.
 pub type ClusterKeys = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
-#[derive(Deserialize)]
-struct Header {
-    alg: String,
-    /// Legacy Secret-based tokens of old clusters have none.
-    #[serde(default)]
-    kid: String,
-}
-
 /// Only the signature is checked. The filter reads the claims.
 pub fn is_signed_by(token: &str, jwks: &str) -> bool {
-    let verify = || {
-        let (signed, signature) = token.rsplit_once('.')?;
-        let header: Header = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(signed.split_once('.')?.0).ok()?).ok()?;
-        let (keys, signature) = (KeySet::read(jwks.as_bytes()).ok()?, URL_SAFE_NO_PAD.decode(signature).ok()?);
-        Some(keys.verifies(&header.kid, &header.alg, signed.as_bytes(), &signature))
-    };
-    verify().unwrap_or(false)
+    KeySet::read(jwks.as_bytes()).is_ok_and(|keys| keys.has_signed(token))
 }
 
 #[cfg(test)]
@@ -38,6 +21,7 @@ mod tests {
         rsa::{KeyPair as RsaKeyPair, KeySize},
         signature::{self, EcdsaKeyPair, KeyPair, RsaPublicKeyComponents},
     };
+    use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
     use proptest::{prelude::*, test_runner::RngSeed};
     use serde_json::{Value, json};
 
@@ -52,7 +36,7 @@ mod tests {
         format!("{message}.{}", encode(sign(message.as_bytes())))
     }
 
-    /// A token and its key set, for each kind of key that kube-apiserver signs with.
+    /// A token and its key set, for each algorithm that kube-apiserver verifies.
     static SAMPLES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
         let curves = [
             ("ES256", "P-256", &signature::ECDSA_P256_SHA256_FIXED_SIGNING),
@@ -67,15 +51,24 @@ mod tests {
             let jwk = json!({"kty": "EC", "kid": "k", "crv": crv, "x": encode(x), "y": encode(y)});
             (signed(json!({"alg": alg, "kid": "k"}), sign), jwk)
         }));
-        let key = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
-        let public = RsaPublicKeyComponents::<Vec<u8>>::from(key.public_key());
-        let sign = |message: &[u8]| {
-            let mut signature = vec![0; key.public_modulus_len()];
-            key.sign(&signature::RSA_PKCS1_SHA256, &SystemRandom::new(), message, &mut signature).unwrap();
-            signature
-        };
-        let jwk = json!({"kty": "RSA", "kid": "k", "alg": "RS256", "n": encode(public.n), "e": encode(public.e)});
-        samples.push((signed(json!({"alg": "RS256"}), sign), jwk));
+        for (alg, padding) in [
+            ("RS256", &signature::RSA_PKCS1_SHA256),
+            ("RS384", &signature::RSA_PKCS1_SHA384),
+            ("RS512", &signature::RSA_PKCS1_SHA512),
+            ("PS256", &signature::RSA_PSS_SHA256),
+            ("PS384", &signature::RSA_PSS_SHA384),
+            ("PS512", &signature::RSA_PSS_SHA512),
+        ] {
+            let key = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
+            let public = RsaPublicKeyComponents::<Vec<u8>>::from(key.public_key());
+            let sign = |message: &[u8]| {
+                let mut signature = vec![0; key.public_modulus_len()];
+                key.sign(padding, &SystemRandom::new(), message, &mut signature).unwrap();
+                signature
+            };
+            let jwk = json!({"kty": "RSA", "kid": "k", "alg": alg, "n": encode(public.n), "e": encode(public.e)});
+            samples.push((signed(json!({"alg": alg}), sign), jwk));
+        }
         samples.into_iter().map(|(token, jwk)| (token, json!({"keys": [jwk]}).to_string())).collect()
     });
 
@@ -93,7 +86,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn modified_token_fails_verification(sample in 0..4usize, at: prop::sample::Index, letter in "[A-Za-z0-9._-]") {
+        fn modified_token_fails_verification(sample in 0..9usize, at: prop::sample::Index, letter in "[A-Za-z0-9._-]") {
             let (token, keys) = &SAMPLES[sample];
             prop_assert!(is_signed_by(token, keys));
             let (mut changed, at) = (token.clone(), at.index(token.len()));

@@ -97,10 +97,6 @@ impl StateDir {
         self.0.join("feed.sock")
     }
 
-    pub fn verifier_socket(&self) -> PathBuf {
-        self.0.join("verifier.sock")
-    }
-
     pub fn control_socket(&self) -> PathBuf {
         self.0.join("control.sock")
     }

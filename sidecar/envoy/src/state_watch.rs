@@ -21,12 +21,11 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Call this once the sidecar listens on all its sockets.
 pub fn watch(state: StateDir, xds: XdsWriter) -> impl Future<Output = ()> {
-    let envoy_sockets = [state.admin_socket(), state.verifier_socket()];
-    let own_sockets: Vec<PathBuf> = sockets(state.root()).filter(|path| !envoy_sockets.contains(path)).collect();
+    let own_sockets: Vec<PathBuf> = sockets(state.root()).filter(|path| *path != state.admin_socket()).collect();
     async move {
         let mut envoy: Option<EnvoyHandle> = None;
         loop {
-            let lost = envoy.as_mut().and_then(|envoy| envoy.lost_path(&state));
+            let lost = envoy.as_ref().and_then(|envoy| envoy.lost_path(&state));
             xds.repair();
             if let (Some(path), Some(envoy)) = (lost, &mut envoy) {
                 tracing::warn!("{} was removed; stopping Envoy, so that it is restarted", path.display());
@@ -48,7 +47,6 @@ pub fn watch(state: StateDir, xds: XdsWriter) -> impl Future<Output = ()> {
 struct EnvoyHandle {
     admin: File,
     xds_dir: File,
-    has_verifier: bool,
     has_quit: bool,
 }
 
@@ -56,15 +54,13 @@ impl EnvoyHandle {
     fn open(state: &StateDir) -> Option<Self> {
         let open = |path| File::options().read(true).custom_flags(O_PATH).open(path).ok();
         let (admin, xds_dir) = (open(state.admin_socket())?, open(state.xds_dir())?);
-        Some(Self { admin, xds_dir, has_verifier: state.verifier_socket().exists(), has_quit: false })
+        Some(Self { admin, xds_dir, has_quit: false })
     }
 
-    fn lost_path(&mut self, state: &StateDir) -> Option<PathBuf> {
-        self.has_verifier |= state.verifier_socket().exists();
+    fn lost_path(&self, state: &StateDir) -> Option<PathBuf> {
         let lost = [
             Some(state.xds_dir()).filter(|path| !is_at(&self.xds_dir, path)),
             Some(state.admin_socket()).filter(|path| !path.exists()),
-            Some(state.verifier_socket()).filter(|path| self.has_verifier && !path.exists()),
         ];
         lost.into_iter().flatten().next().filter(|_| !self.has_quit)
     }

@@ -3,12 +3,12 @@
 use std::{net::SocketAddr, path::Path};
 
 use anyhow::Context;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use spokegate_api::{Address, settings::HubSettings};
 use spokegate_authn::{client_ca::ClientTrust, oidc::IssuerKeys};
 use spokegate_envoy::{
     EnvoyCluster, Protocol, StateDir, listener,
-    resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, TRUST, XdsFiles, key_pair, secret_source, source},
+    resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, TRUST, XdsFiles, key_pair, secret_source},
     template,
 };
 use spokegate_k8s::ApiServerConfig;
@@ -19,8 +19,6 @@ use spokegate_types::{
     upstreams,
 };
 
-const ISSUERS: &str = "issuers";
-
 /// The filter replaces this wherever it knows the cause.
 const OFFLINE_MESSAGE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline, or its agent did not answer. \
                                Run `spokegate doctor %REQ(x-spokegate-cluster)%`";
@@ -29,7 +27,6 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
     let mut clusters = vec![
         EnvoyCluster::at_socket(upstreams::SIDECAR_AUTHN, &state.callout_socket()).into_static(),
         EnvoyCluster::at_socket(upstreams::FEED, &state.feed_socket()).into_static(),
-        EnvoyCluster::at_socket(upstreams::OIDC_VERIFIER, &state.verifier_socket()).into_static(),
     ];
     let mut tracing = Value::Null;
     if let Some(endpoint) = &settings.tracing.otlp_endpoint {
@@ -46,19 +43,17 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
         "name": "envoy.filters.listener.proxy_protocol",
         "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.listener.proxy_protocol.v3.ProxyProtocol"},
     });
-    let listeners = vec![
-        template!("hub/listener", {
-            "address": listener::address(users),
-            "proxy_protocol": settings.user_server.proxy_protocol.then_some(proxy_protocol),
-            "certificate": secret_source(state, CERTIFICATE),
-            "trust": secret_source(state, TRUST),
-            "connections": template!("hub/connections", {"vm": resources::vm_config(wasm)}),
-            "half_close": listener::half_close(wasm, "hub"),
-            "http2": template::merged(http.clone(), codecs["http2"].clone()),
-            "http1": template::merged(http, codecs["http1"].clone()),
-        }),
-        template!("hub/verifier", {"socket": state.verifier_socket(), "issuers_source": source(state, ISSUERS)}),
-    ];
+    let listeners = vec![template!("hub/listener", {
+        "address": listener::address(users),
+        "proxy_protocol": settings.user_server.proxy_protocol.then_some(proxy_protocol),
+        "certificate": secret_source(state, CERTIFICATE),
+        "tls_params": template!("tls-params", {}),
+        "trust": secret_source(state, TRUST),
+        "connections": template!("hub/connections", {"vm": resources::vm_config(wasm)}),
+        "half_close": listener::half_close(wasm, "hub"),
+        "http2": template::merged(http.clone(), codecs["http2"].clone()),
+        "http1": template::merged(http, codecs["http1"].clone()),
+    })];
     let listeners = if settings.user_server.enabled { listeners } else { Vec::new() };
     // Lets the half-close filter delay a close.
     let runtime = json!({"envoy.reloadable_features.connection_close_through_filter_manager": true});
@@ -86,7 +81,6 @@ pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, inputs: &Xds
             inputs.credentials.map(|credentials| clusters(state, inputs, credentials).into_iter().collect()),
         ),
         resources::certificate(inputs.serving.map(|serving| key_pair(&serving.chain_pem, &serving.key_pem))),
-        resources::file(ISSUERS, Some(issuers(inputs.issuers))),
         resources::filter(wasm, filter(settings, inputs).map(FilterConfig::Hub)),
         resources::trust(inputs.client_trust.map(client_validation)),
     ]
@@ -110,28 +104,8 @@ fn client_validation(trust: &ClientTrust) -> Value {
     if trust.bundle_pem.is_empty() {
         return json!({});
     }
-    // An untrusted client certificate is ignored, so it must not fail the handshake.
+    // The sidecar verifies the chain, so none may fail the handshake. These CAs tell a browser what to offer.
     json!({"trusted_ca": {"inline_string": trust.bundle_pem}, "trust_chain_verification": "ACCEPT_UNTRUSTED"})
-}
-
-/// An issuer with no keys is left out, as one empty key set would make Envoy reject them all.
-fn issuers(all: &[IssuerKeys]) -> Value {
-    let (mut providers, mut rules) = (Map::new(), Vec::new());
-    for (index, keys) in all.iter().enumerate().filter(|(_, keys)| keys.jwks.is_some()) {
-        let issuer = &keys.issuer.rules.issuer;
-        let provider = template!("hub/issuer", {"url": issuer.url, "audiences": issuer.audiences, "keys": keys.jwks});
-        providers.insert(index.to_string(), provider);
-        rules.push(json!({"match": {"path": upstreams::verifier_path(index)}, "requires": {"provider_name": index.to_string()}}));
-    }
-    json!({
-        "@type": "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig",
-        "name": ISSUERS,
-        "typed_config": {
-            "@type": "type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication",
-            "providers": providers,
-            "rules": rules,
-        },
-    })
 }
 
 fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {

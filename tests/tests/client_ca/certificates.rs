@@ -93,7 +93,7 @@ async fn a_certificate_that_expires_on_an_open_connection_is_refused_from_then_o
     tokio::time::sleep((expiry - OffsetDateTime::now_utc()).try_into().unwrap_or_default()).await;
     let message = client.get("/cluster1/version").send_on(&mut connection).await?.status_message(401)?;
     assert!(message.contains("expired"), "{message}");
-    Ok(())
+    refusal_is_audited(fleet, "CN=brief", "has expired").await
 }
 
 #[tokio::test]

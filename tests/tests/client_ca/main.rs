@@ -1,6 +1,8 @@
 //! Trust between callers and the gateway: the merged client CA, and the serving certificate.
 
 mod certificates;
+mod chains;
+mod differential;
 mod openssl;
 mod revocation;
 mod serving;
@@ -82,6 +84,20 @@ async fn refusal_on(client: &Client, connection: Connection, limit: Duration) ->
     let check =
         || async { client.get("/cluster1/version").send_on(&mut *connection.lock().await).await?.status_message(401) };
     eventually_within(limit, "the open connection is refused", check).await
+}
+
+/// Waits for the audit record of a 401 that names this subject.
+async fn refusal_is_audited(fleet: &Fleet, subject: &str, cause: &str) -> Result<()> {
+    let is_it = |record: Value| {
+        let has_cause = record["refusal"].as_str().is_some_and(|refusal| refusal.contains(cause));
+        record["refusedCertificate"] == subject && record["status"] == 401 && record["user"].is_null() && has_cause
+    };
+    eventually("the audit log has the subject", || async {
+        let log: String = fleet.hub.pods().iter().map(|pod| pod.envoy.stdout()).collect();
+        ensure!(log.lines().filter_map(|line| serde_json::from_str(line).ok()).any(is_it), "no such record");
+        Ok(())
+    })
+    .await
 }
 
 /// A connection that has been served once.

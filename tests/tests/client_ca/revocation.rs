@@ -61,7 +61,8 @@ async fn a_revocation_outlasts_its_key_its_config_map_its_record_and_a_restart_u
     hub.kubectl().run(["-n", NAMESPACE, "create", "configmap", LIST, &files[0], &files[1]]).await?;
     assert!(hub.get(path("ConfigMap", LIST)).await?["binaryData"]["staff.crl"].is_string());
     let message = refusal_on(&client, connection, PROPAGATION_DEADLINE).await?;
-    assert!(message.contains("revoked"), "{message}");
+    assert!(message.contains("is revoked"), "{message}");
+    refusal_is_audited(fleet, "CN=carol", "is revoked").await?;
     wait_for_status_on_all(fleet, &numbered, 401).await?;
 
     hub.patch(path("ConfigMap", LIST), json!({"data": {"carol.crt": stolen.chain_pem[..200]}})).await?;

@@ -8,7 +8,6 @@ use futures::stream;
 use http::Response;
 use serde_json::json;
 use spokegate_tests::*;
-use tokio::net::{UnixListener, UnixStream};
 
 use crate::fixture::{next_value, serial, service, touch_in, watch};
 
@@ -55,16 +54,9 @@ async fn wait_for_feed(pod: &Pod) -> Result<()> {
     eventually("the feed answers", || async { (answers().await? != before).then_some(()).context("not yet") }).await
 }
 
-/// The server that handles a lookup.
-enum Server<'a> {
-    Process(&'a Process),
-    /// It is part of Envoy, so a relay replaces its socket.
-    Verifier,
-}
-
 /// Delays the server's response until the whole burst waits in `pod`. A lookup times out after 4 s, so
 /// on a busy machine that takes more than one attempt.
-async fn waiting(pod: &Pod, server: Server<'_>, burst: impl AsyncFn() -> Result<Burst>) -> Result<Burst> {
+async fn waiting(pod: &Pod, server: &Process, burst: impl AsyncFn() -> Result<Burst>) -> Result<Burst> {
     let all_wait = async || {
         let before = open_requests(pod).await?;
         let mut burst = burst().await?;
@@ -76,36 +68,18 @@ async fn waiting(pod: &Pod, server: Server<'_>, burst: impl AsyncFn() -> Result<
             answer = burst.first_status() => anyhow::bail!("one had the status {answer:?} before all were waiting"),
         }
     };
-    match server {
-        Server::Process(process) => {
-            let attempt = || async {
-                // A sidecar that stays frozen over several attempts silences the feed, and then nothing waits.
-                if process.pid() == pod.sidecar.pid() {
-                    process.signal(Signal::SIGCONT)?;
-                    wait_for_feed(pod).await?;
-                }
-                process.signal(Signal::SIGSTOP)?;
-                all_wait().await
-            };
-            let burst = eventually("all wait at once", attempt).await;
-            process.signal(Signal::SIGCONT)?;
-            burst
+    let attempt = || async {
+        // A sidecar that stays frozen over several attempts silences the feed, and then nothing waits.
+        if server.pid() == pod.sidecar.pid() {
+            server.signal(Signal::SIGCONT)?;
+            wait_for_feed(pod).await?;
         }
-        Server::Verifier => {
-            let (socket, real) = (pod.state_dir.join("verifier.sock"), pod.state_dir.join("real.sock"));
-            std::fs::rename(&socket, &real)?;
-            let relay = UnixListener::bind(&socket)?;
-            let burst = eventually("all wait at once", all_wait).await;
-            std::fs::rename(&real, &socket)?;
-            tokio::spawn(async move {
-                while let (Ok((mut near, _)), Ok(mut far)) = (relay.accept().await, UnixStream::connect(&socket).await)
-                {
-                    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
-                }
-            });
-            burst
-        }
-    }
+        server.signal(Signal::SIGSTOP)?;
+        all_wait().await
+    };
+    let burst = eventually("all wait at once", attempt).await;
+    server.signal(Signal::SIGCONT)?;
+    burst
 }
 
 /// All get `status`, unless the lookup timed out at the last moment.
@@ -126,70 +100,68 @@ async fn the_filter_survives_many_waiters_on_each_kind_of_lookup() -> Result<()>
     let alice = nobody.token(fleet.alice());
     eventually("the gate lets alice in", || async { alice.get("/cluster1/version").send().await?.ok() }).await?;
     let mut bystander = watch(&alice, "lookups").stream().await?;
-    let (hub_api, sidecar) = (|| Server::Process(&fleet.hub_api.process), || Server::Process(&hub.sidecar));
+    let (hub_api, sidecar) = (&fleet.hub_api.process, &hub.sidecar);
     let unique = || format!("n{}", rand::random::<u64>());
     let account = async || cluster.api.service_account_token("demo", &unique(), &[]).await;
     // The hub's own refusal, once the caller is authenticated.
     let not_exposed = "/cluster1/api/v1/namespaces/demo/services/hidden/proxy-service/";
 
     all_get(401, "a TokenReview", async || {
-        waiting(hub, hub_api(), async || nobody.token(unique()).burst(WAITERS, "/cluster1/version", &[]).await).await
+        waiting(hub, hub_api, async || nobody.token(unique()).burst(WAITERS, "/cluster1/version", &[]).await).await
     })
     .await?;
     all_get(403, "the gate", async || {
         let stranger = nobody.token(fleet.hub_api.service_account_token("default", &unique(), &[]).await?);
         stranger.get("/elsewhere/version").send().await?.status_message(403)?;
-        waiting(hub, hub_api(), async || stranger.burst(WAITERS, "/cluster1/version", &[]).await).await
+        waiting(hub, hub_api, async || stranger.burst(WAITERS, "/cluster1/version", &[]).await).await
     })
     .await?;
     all_get(403, "a certificate", async || {
         let carol = nobody.certificate(&callers.client("carol", &["dev"])?);
-        waiting(hub, sidecar(), async || carol.burst(WAITERS, not_exposed, &[]).await).await
+        waiting(hub, sidecar, async || carol.burst(WAITERS, not_exposed, &[]).await).await
     })
     .await?;
     all_get(403, "an OIDC signature", async || {
         let olga = nobody.token(issuer.sign("1", json!({"jti": unique()}))?);
-        waiting(hub, Server::Verifier, async || olga.burst(WAITERS, not_exposed, &[]).await).await
+        waiting(hub, sidecar, async || olga.burst(WAITERS, not_exposed, &[]).await).await
     })
     .await?;
     all_get(401, "an issuer's keys", async || {
         let olga = nobody.token(issuer.sign(&unique(), json!({}))?);
-        waiting(hub, sidecar(), async || olga.burst(WAITERS, not_exposed, &[]).await).await
+        waiting(hub, sidecar, async || olga.burst(WAITERS, not_exposed, &[]).await).await
     })
     .await?;
-    for (what, server) in [("a cluster's signature", &sidecar as &dyn Fn() -> _), ("the hub's keys", &hub_api)] {
+    for (what, server) in [("a cluster's signature", sidecar), ("the hub's keys", hub_api)] {
         all_get(401, what, async || {
             let own = nobody.token(account().await?);
             own.get("/elsewhere/version").send().await?.status_message(401)?;
-            waiting(hub, server(), async || own.burst(WAITERS, "/cluster1/version", &[]).await).await
+            waiting(hub, server, async || own.burst(WAITERS, "/cluster1/version", &[]).await).await
         })
         .await?;
     }
 
-    let (agent, cluster_api) = (&*cluster.agent.pod(0), || Server::Process(&cluster.api.process));
+    let (agent, cluster_api) = (&*cluster.agent.pod(0), &cluster.api.process);
     let as_hub = fleet.agent_client("cluster1").await.map(|(client, certificate)| client.certificate(&certificate))?;
     all_get(403, "the agent's TokenReview", async || {
         let (own, target) = (as_hub.token(account().await?), service("", "/"));
-        waiting(agent, cluster_api(), async || own.burst(WAITERS, &target[1..], &[]).await).await
+        waiting(agent, cluster_api, async || own.burst(WAITERS, &target[1..], &[]).await).await
     })
     .await?;
     all_get(403, "the agent's SubjectAccessReview", async || {
         let headers = [("x-spokegate-identity", r#"{"username":"eve"}"#), ("impersonate-user", &unique())];
-        waiting(agent, cluster_api(), async || as_hub.burst(WAITERS, "/version", &headers).await).await
+        waiting(agent, cluster_api, async || as_hub.burst(WAITERS, "/version", &headers).await).await
     })
     .await?;
 
     // Their callers disconnect before the lookup completes.
-    drop(
-        waiting(hub, hub_api(), async || nobody.token(unique()).burst(WAITERS, "/cluster1/version", &[]).await).await?,
-    );
+    drop(waiting(hub, hub_api, async || nobody.token(unique()).burst(WAITERS, "/cluster1/version", &[]).await).await?);
 
     // They are resumed, and later reset.
     fleet.hub_api.bind(None, "spokegate-connect", "User", "system:serviceaccount:default:leaver").await?;
     let resumed = || async {
         let leaver = nobody.token(fleet.hub_api.service_account_token("default", "leaver", &[]).await?);
         let target = format!("/cluster1{ENDLESS}");
-        let mut burst = waiting(hub, hub_api(), async || leaver.burst(WAITERS, &target, &[]).await).await?;
+        let mut burst = waiting(hub, hub_api, async || leaver.burst(WAITERS, &target, &[]).await).await?;
         let statuses = burst.statuses().await?;
         ensure!(statuses == BTreeMap::from([(200, WAITERS)]), "{statuses:?} {:?}", burst.sample(503).await);
         Ok(burst)

@@ -21,6 +21,21 @@ async fn every_token_is_validated_as_by_the_api_server() -> Result<()> {
         json!({"aud": "https://gateway.example.com"}),
         json!({"exp": now() as f64 + 600.5}),
         json!({"nbf": now() + 20, "iat": now() + 20}),
+        json!({"exp": (now() + 600).to_string(), "nbf": now().to_string(), "iat": format!("{}.5", now())}),
+        json!({"exp": "4e9"}),
+        json!({"iat": -1, "nbf": -1}),
+        json!({"iat": now() + 3600}),
+        json!({"nbf": null, "nonce": null, "at_hash": null, "jti": null}),
+        json!({"jti": 7}),
+        json!({"sub": null}),
+        json!({"sub": ""}),
+        json!({"email": null}),
+        json!({"email": ""}),
+        json!({"aud": [null, "gateway"]}),
+        json!({"groups": ["dev", null, ""]}),
+        json!({"groups": ""}),
+        json!({"groups": "dev", "_claim_names": {"groups": "a"}, "_claim_sources": {"a": {}}}),
+        json!({"_claim_names": {"other": "a"}, "_claim_sources": {"a": {}}}),
         json!({"padding": "x".repeat(70 * 1024)}),
     ];
     let bad = [
@@ -42,12 +57,44 @@ async fn every_token_is_validated_as_by_the_api_server() -> Result<()> {
         json!({"exp": 0}),
         json!({"exp": now() - 5}),
         json!({"nbf": now() + 3600}),
+        json!({"nbf": (now() + 3600).to_string()}),
+        json!({"nbf": "soon"}),
+        json!({"nbf": true}),
+        json!({"exp": (now() - 5).to_string()}),
+        json!({"exp": format!(" {}", now() + 600)}),
+        json!({"exp": format!("+{}", now() + 600)}),
+        json!({"exp": null}),
+        json!({"exp": -1}),
+        json!({"iat": null}),
+        json!({"iat": "today"}),
+        json!({"sub": 7}),
+        json!({"nonce": 7}),
+        json!({"at_hash": []}),
+        json!({"aud": ["gateway", 7]}),
+        json!({"hd": null}),
+        json!({"email_verified": null}),
+        json!({"_claim_names": 7}),
+        json!({"_claim_names": {}}),
+        json!({"groups": "dev", "_claim_names": {"groups": "a"}}),
     ];
     let mut tokens = Vec::new();
     for (changes, is_good) in good.iter().map(|c| (c, true)).chain(bad.iter().map(|c| (c, false))) {
         tokens.push((format!("{:.100}", changes.to_string()), issuer.token(changes.clone())?, is_good));
     }
+    for iss in [GOOGLE, "accounts.google.com"] {
+        tokens.push((iss.into(), fixture.google.token(json!({ "iss": iss }))?, true));
+    }
     let claims = issuer.claims(json!({}));
+    for (header, is_good) in [
+        (json!({"alg": "ES256"}), true),
+        (json!({"alg": "ES256", "kid": null, "typ": 7}), true),
+        (json!({"alg": "ES256", "kid": 7}), false),
+        (json!({"alg": "ES256", "kid": "second"}), false),
+        (json!({"alg": "ES384", "kid": "first"}), false),
+        (json!({"alg": "ES256", "kid": "first", "crit": ["x"], "x": 1}), false),
+    ] {
+        tokens.push((header.to_string(), issuer.key.sign_text(&unsigned(&header, &claims))?, is_good));
+    }
     let forged_body = issuer
         .token(json!({}))?
         .rsplit('.')
@@ -65,6 +112,8 @@ async fn every_token_is_validated_as_by_the_api_server() -> Result<()> {
             ("alg none with a kid", unsigned(&json!({"alg": "none", "kid": "first"}), &claims) + "."),
             ("the public key as a secret", format!("{symmetric}.{tag}")),
             ("another token's signature", forged_body.expect("a token has three parts")),
+            ("base64 padding", issuer.token(json!({}))? + "=="),
+            ("Google's iss with another key", issuer.token(json!({"iss": "accounts.google.com"}))?),
             ("a stranger's key", Key::new("first")?.sign(&claims)?),
             ("another issuer's key", fixture.bare.key.sign(&claims)?),
         ]
@@ -72,20 +121,24 @@ async fn every_token_is_validated_as_by_the_api_server() -> Result<()> {
     );
 
     let hub = fixture.fleet.hub_api.client();
-    let first = hub.token(&tokens[0].1);
-    eventually("the hub's API server has the keys", || async { first.whoami("").send().await?.user() }).await?;
+    for token in [issuer.token(json!({}))?, fixture.google.token(json!({ "iss": GOOGLE }))?] {
+        let has_keys = || async { hub.token(&token).whoami("").send().await?.user() };
+        eventually("the hub's API server has the keys", has_keys).await?;
+    }
+    let mut differences = Vec::new();
     for (what, token, is_good) in tokens {
         let (direct, through) = (hub.token(&token).whoami("").send().await?, fixture.whoami(&token).await?);
-        if is_good {
-            let mut expected = direct.user().expect(&what);
-            expected["extra"]["spokegate.io/cluster"] = json!(["cluster1"]);
-            assert_eq!(through.user().expect(&what), expected, "{what}");
-        } else {
-            direct.status_message(401).expect(&what);
-            through.status_message(401).expect(&what);
-        }
+        let is_same = match (direct.user(), through.user()) {
+            (Ok(mut expected), Ok(user)) if is_good => {
+                expected["extra"]["spokegate.io/cluster"] = json!(["cluster1"]);
+                user == expected
+            }
+            _ => !is_good && direct.status_message(401).is_ok() && through.status_message(401).is_ok(),
+        };
+        differences.extend((!is_same).then(|| format!("{what}: {:.600} and {:.600}", direct.text(), through.text())));
         assert!(!fixture.was_forwarded(&token), "{what} passed through");
     }
+    ensure!(differences.is_empty(), "{}", differences.join("\n"));
     Ok(())
 }
 

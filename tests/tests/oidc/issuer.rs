@@ -28,7 +28,11 @@ impl Key {
     }
 
     pub fn sign(&self, claims: &Value) -> Result<String> {
-        let text = unsigned(&json!({"alg": "ES256", "kid": self.id}), claims);
+        self.sign_text(&unsigned(&json!({"alg": "ES256", "kid": self.id}), claims))
+    }
+
+    /// `text` is a token's header and claims.
+    pub fn sign_text(&self, text: &str) -> Result<String> {
         Ok(format!("{text}.{}", URL_SAFE_NO_PAD.encode(self.pair.sign(&SystemRandom::new(), text.as_bytes())?)))
     }
 }

@@ -30,16 +30,16 @@ async fn a_new_key_works_at_once_and_unknown_keys_do_not_flood_the_issuer() -> R
 }
 
 #[tokio::test]
-async fn keys_that_envoy_cannot_load_affect_nothing_else() -> Result<()> {
+async fn unusable_keys_affect_nothing_else() -> Result<()> {
     let fixture = FIXTURE.get().await?;
     let issuer = &fixture.spoiled;
     let (good, mut off_curve) = (Key::new("good")?, Key::new("off")?.public());
     off_curve["y"] = good.public()["x"].take();
-    // Of the largest size that is passed on; whether anyone holds its factors does not matter.
+    // Of the largest size that is accepted; whether anyone holds its factors does not matter.
     let modulus = "_".repeat(1365) + "w";
     issuer.publish(&[
         json!({"kty": "RSA", "kid": "large", "n": modulus, "e": "Aw"}),
-        json!({"kty": "RSA", "kid": "exponent", "n": modulus, "e": "EQ"}),
+        json!({"kty": "RSA", "kid": "exponent", "n": modulus, "e": "EA"}),
         json!({"kty": "RSA", "kid": "oaep", "alg": "RSA-OAEP", "n": modulus, "e": "AQAB"}),
         json!({"kty": "oct", "kid": "shared", "k": "c2VjcmV0"}),
         json!({"kid": "typeless"}),
@@ -55,8 +55,6 @@ async fn keys_that_envoy_cannot_load_affect_nothing_else() -> Result<()> {
     assert!(matches!(refused.status, 401 | 503), "{refused:?}");
     fixture.whoami(&good.sign(&issuer.claims(json!({})))?).await?.status_message(503)?;
     fixture.whoami(&fixture.steady.token(json!({}))?).await?.user()?;
-    let rejections = fixture.fleet.hub.pod(0).envoy_admin("/stats?filter=issuers.update_rejected").await?;
-    assert!(!rejections.is_empty() && rejections.lines().all(|line| line.ends_with(": 0")), "{rejections}");
     Ok(())
 }
 

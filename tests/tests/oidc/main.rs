@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use spokegate_tests::*;
 
 const NAMESPACE: &str = "spokegate";
+const GOOGLE: &str = "https://accounts.google.com";
 
 /// Each issuer serves one test, except `steady`, which never changes.
 struct Fixture {
@@ -20,6 +21,8 @@ struct Fixture {
     provider: Provider,
     /// The hub's API server has this one too, by the same rules, to compare with.
     steady: Issuer,
+    /// It stands in for Google, through `discoveryURL`. The hub's API server has it too.
+    google: Issuer,
     /// Its names have no prefix.
     bare: Issuer,
     rotating: Issuer,
@@ -41,6 +44,8 @@ async fn set_up() -> Result<Fixture> {
     let (steady, bare, rotating, spoiled, flaky, misnamed) =
         (start()?, start()?, start()?, start()?, start()?, start()?);
     let unverified = Issuer::start(&Authority::new("issuers")?)?;
+    let google = start()?;
+    google.describe_as(GOOGLE);
     flaky.hang();
     misnamed.describe_as(&format!("{}/", misnamed.url));
 
@@ -58,12 +63,13 @@ async fn set_up() -> Result<Fixture> {
     strict["issuer"]["audiences"] = json!(["gateway", "https://gateway.example.com"]);
     strict["issuer"]["audienceMatchPolicy"] = json!("MatchAny");
     strict["claimValidationRules"] = json!([{"claim": "hd", "requiredValue": "example.com"}]);
-    let reference =
-        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": [strict]});
+    let mut as_google = rules(GOOGLE, "gateway", "email", "google:");
+    as_google["issuer"]["discoveryURL"] = json!(format!("{}/.well-known/openid-configuration", google.url));
+    let reference = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": [strict, as_google]});
     let flag =
         format!("--authentication-config={}", files.file("authentication.json", reference.to_string())?.display());
 
-    let mut all = vec![strict, rules(&provider.url, CLIENT_ID, "email", "oidc:")];
+    let mut all = vec![strict, as_google, rules(&provider.url, CLIENT_ID, "email", "oidc:")];
     all.extend(
         [&bare, &rotating, &spoiled, &flaky, &misnamed, &unverified].map(|i| rules(&i.url, "gateway", "sub", "")),
     );
@@ -76,7 +82,7 @@ async fn set_up() -> Result<Fixture> {
         .start()
         .await?;
     fleet.passing_token("cluster1", "default", "first").await?;
-    Ok(Fixture { fleet, provider, steady, bare, rotating, spoiled, flaky, misnamed, unverified, _files: files })
+    Ok(Fixture { fleet, provider, steady, google, bare, rotating, spoiled, flaky, misnamed, unverified, _files: files })
 }
 
 impl Fixture {

@@ -25,6 +25,7 @@ impl Entry {
             LookupResult::Authenticated(caller) => 3 * caller.header().len() + 32 * caller.subject().groups.len(),
             LookupResult::Yes | LookupResult::Inconclusive => 0,
             LookupResult::No(reason) => reason.len(),
+            LookupResult::CertRefused(refusal) => refusal.reason.len() + refusal.subject.as_deref().map_or(0, str::len),
             LookupResult::Denied(denial) | LookupResult::Unavailable(denial) => denial.message.len(),
         }
     }

@@ -6,15 +6,19 @@ use spokegate_types::{config::HubConfig, names::ClusterName};
 
 use super::pass_through::{Destination, may_pass_through};
 use crate::{
-    audit::AuthMethod,
+    audit::{AuditRecord, AuthMethod},
     credential::{ClientCert, Credential, Token},
     identity::Caller,
     jwt::UnverifiedJwt,
-    lookup::{Lookup, Lookups, Stop},
+    lookup::{CertRefusal, Lookup, LookupResult, Lookups, Stop},
+    oidc::is_not_yet_valid,
     request::Request,
     status::Denial,
     validity::{CredentialData, StreamCredential},
 };
+
+/// As URL-encoded PEM, which is half as long again as DER. Real chains have a tenth of this.
+const MAX_CHAIN_BYTES: usize = 128 * 1024;
 
 pub(super) enum Principal<'a> {
     HubUser(Rc<Caller>, CredentialData),
@@ -54,13 +58,17 @@ pub(super) fn authenticate<'a>(
     request: &'a Request,
     dest: &Destination,
     lookups: &mut impl Lookups,
+    record: &mut AuditRecord,
 ) -> Result<Principal<'a>, Stop> {
     Credential::check_unambiguous(&request.headers)?;
     let mut ignored = String::new();
     if let (Some(certificate), Some(trust)) = (ClientCert::of(request), &config.client_trust) {
-        match lookups.authenticate(&Lookup::ClientCert { certificate: &certificate, trust, at: None })? {
+        match client_cert(&certificate, trust, lookups)? {
             Ok(caller) => return Ok(Principal::HubUser(caller, CredentialData::ClientCert(certificate.into_owned()))),
-            Err(reason) => ignored = format!(" (its client certificate is ignored: {reason})"),
+            Err(refusal) => {
+                ignored = format!(" (its client certificate is ignored: {})", refusal.reason);
+                record.refused_certificate = refusal.subject.clone();
+            }
         }
     }
     match Credential::of(&request.headers)? {
@@ -70,6 +78,30 @@ pub(super) fn authenticate<'a>(
             Ok(Principal::Anonymous(Denial::new(401, format!("the request has no credential{ignored}. {hint}"))))
         }
     }
+}
+
+fn client_cert(
+    certificate: &ClientCert,
+    trust: &str,
+    lookups: &mut impl Lookups,
+) -> Result<Result<Rc<Caller>, Rc<CertRefusal>>, Stop> {
+    let refusal = |reason: &str| Rc::new(CertRefusal { reason: reason.into(), subject: None });
+    if certificate.chain.len() > MAX_CHAIN_BYTES {
+        return Ok(Err(refusal("the client certificate's chain is too long")));
+    }
+    let mut result = lookups.get_or_deny(&Lookup::ClientCert { certificate, trust, at: None })?;
+    // It has expired since it was cached. The sidecar knows its subject, and whether another path is still valid.
+    if let LookupResult::Authenticated(caller) = &result
+        && caller.has_expired(lookups.now())
+    {
+        let at = caller.expiry().map(|expiry| expiry.saturating_add(1));
+        result = lookups.get_or_deny(&Lookup::ClientCert { certificate, trust, at })?;
+    }
+    Ok(match result {
+        LookupResult::Authenticated(caller) if !caller.has_expired(lookups.now()) => Ok(caller),
+        LookupResult::CertRefused(refusal) => Err(refusal),
+        _ => Err(refusal("it has expired")),
+    })
 }
 
 fn bearer<'a>(
@@ -101,8 +133,7 @@ pub(super) fn oidc(config: &HubConfig, token: &Token, lookups: &mut impl Lookups
     }
     let Some(jwt) = UnverifiedJwt::parse(token) else { return Ok(None) };
     let mut issuers = config.issuers.iter().enumerate();
-    let Some((issuer, trusted)) = issuers.find(|(_, trusted)| jwt.text("iss") == Some(&trusted.rules.issuer.url))
-    else {
+    let Some((issuer, trusted)) = issuers.find(|(_, trusted)| jwt.issuer() == Some(&trusted.rules.issuer.url)) else {
         return Ok(None);
     };
     let url = &trusted.rules.issuer.url;
@@ -119,8 +150,10 @@ pub(super) fn oidc(config: &HubConfig, token: &Token, lookups: &mut impl Lookups
             other => other,
         })?;
     }
-    match lookups.authenticate(&Lookup::Oidc { issuer, trusted, token, jwt: &jwt })? {
-        Ok(caller) => Ok(Some(caller)),
-        Err(reason) => Err(Denial::new(401, format!("the token of {url} is refused: {reason}. Sign in again")).into()),
-    }
+    let reason = match lookups.authenticate(&Lookup::Oidc { issuer, trusted, token, jwt: &jwt })? {
+        Ok(_) if is_not_yet_valid(&jwt, lookups.now()) => "it is not valid yet (nbf)".into(),
+        Ok(caller) => return Ok(Some(caller)),
+        Err(reason) => reason,
+    };
+    Err(Denial::new(401, format!("the token of {url} is refused: {reason}. Sign in again")).into())
 }

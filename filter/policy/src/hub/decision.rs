@@ -55,7 +55,8 @@ pub(crate) fn decide(
     let fleet = fleet?;
     let spoke = fleet.spokes.get(&cluster_url.cluster);
 
-    let principal = authenticate(config, request, &Destination { cluster: &cluster_url.cluster, spoke }, lookups)?;
+    let destination = Destination { cluster: &cluster_url.cluster, spoke };
+    let principal = authenticate(config, request, &destination, lookups, record)?;
     record.set_caller(principal.auth_method(), principal.caller().cloned());
     let entries = service.as_ref().map(|url| entries(config, fleet, spoke, request, url)).transpose();
     if let Principal::Anonymous(denial) = &principal {

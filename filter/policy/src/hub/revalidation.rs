@@ -39,7 +39,7 @@ pub(crate) fn revalidate(
         // Only the issuer is checked, since it rotates a key out once that key's tokens have expired.
         CredentialData::Oidc(token) if has_expired => {
             let jwt = UnverifiedJwt::parse(token);
-            let issuer = jwt.as_ref().and_then(|jwt| jwt.text("iss"));
+            let issuer = jwt.as_ref().and_then(UnverifiedJwt::issuer);
             valid_if(config.issuers.iter().any(|trusted| issuer == Some(&trusted.rules.issuer.url)), ISSUER_REMOVED)
         }
         CredentialData::TokenReview(_) if has_expired => Validity::Expired,
@@ -84,7 +84,7 @@ fn check_certificate(
     let Some(trust) = &config.client_trust else { return Ok(valid_if(false, "no client CA is trusted any more")) };
     Ok(match lookups.get(&Lookup::ClientCert { certificate, trust, at })? {
         LookupResult::Authenticated(_) => Validity::Valid,
-        LookupResult::No(reason) => Validity::Revoked(reason),
+        LookupResult::CertRefused(refusal) => Validity::Revoked(refusal.reason.clone()),
         _ => Validity::Unknown,
     })
 }

@@ -36,14 +36,14 @@ fn ambiguous_credentials_or_impersonation_headers_are_a_400() {
 }
 
 #[test]
-fn a_client_certificate_authenticates_if_verified_unexpired_and_same_origin() {
+fn a_client_certificate_authenticates_if_presented_unexpired_and_same_origin() {
     let mut gw = Gateway::new();
     gw.hub.client_trust = Some("digest".into());
     let mut engine = gw.hub_engine();
-    let mut user = |verified, more: Option<(&str, &str)>, now| {
+    let mut user = |has_certificate, more: Option<(&str, &str)>, now| {
         let mut sent = vec![ALICE, ("x-forwarded-client-cert", "Hash=ab;Chain=\"pem\"")];
         sent.extend(more);
-        let request = Request { certificate_verified: verified, ..request(API, &sent) };
+        let request = Request { has_certificate, ..request(API, &sent) };
         let line = gw.hub_servers.decide(&mut engine, request, now).audit.unwrap();
         ["carol", "alice"].into_iter().find(|name| line.contains(name)).unwrap()
     };
@@ -56,6 +56,18 @@ fn a_client_certificate_authenticates_if_verified_unexpired_and_same_origin() {
         assert_eq!(user(true, Some(("sec-fetch-site", site)), NOW), name, "{site}");
     }
     assert_eq!(user(true, None, NOW + Duration::from_secs(5)), "alice");
+}
+
+#[test]
+fn a_certificates_result_is_cached_for_its_whole_chain() {
+    let mut gw = Gateway::new();
+    gw.hub.client_trust = Some("digest".into());
+    let mut engine = gw.hub_engine();
+    let waited = ["leaf-----END", "leaf-----END", "leaf-----END ca", "leaf-----END other ca"].map(|chain| {
+        let sent = [("x-forwarded-client-cert", format!("Hash=ab;Chain=\"{chain}\""))];
+        gw.hub_servers.decide(&mut engine, Request { has_certificate: true, ..request(API, &sent) }, NOW).waited
+    });
+    assert_eq!(waited, [true, false, true, true]);
 }
 
 #[test]

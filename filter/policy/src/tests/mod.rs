@@ -103,7 +103,7 @@ fn texts(headers: &Headers, name: &str) -> Vec<String> {
     headers.all(name).map(|value| String::from_utf8_lossy(value).into()).collect()
 }
 
-/// Mocks an API server, the sidecar and the OIDC verifier.
+/// Mocks an API server and the sidecar.
 #[derive(Default)]
 struct MockServers {
     /// What the feed reports.
@@ -164,11 +164,13 @@ impl MockServers {
                 (if is_its_own { 204 } else { 403 }, Value::Null)
             }
             "jwks" if self.hides_jwks => (404, Value::Null),
-            "certificate" if self.has_revoked_certificates => (403, json!("it is revoked")),
+            "certificate" if self.has_revoked_certificates => {
+                (403, json!({"reason": "it is revoked", "subject": "CN=carol"}))
+            }
             "jwks" => (200, json!({"keys": [{"kid": "hub-key"}]})),
             "certificate" => (200, json!({"user": "carol", "groups": [], "extra": {}, "notAfter": NOW.as_secs() + 5})),
             "refresh" => (204, Value::Null),
-            _ => (if header("authorization").unwrap().ends_with(".c2lnbmF0dXJl") { 200 } else { 401 }, Value::Null),
+            _ => (if callout.body.as_deref().unwrap().ends_with(".c2lnbmF0dXJl") { 204 } else { 403 }, Value::Null),
         };
         (Some(status), body)
     }

@@ -45,12 +45,13 @@ fn an_invalid_token_of_a_configured_issuer_is_a_401_with_no_token_review() {
         json!({"email_verified": "true"}),
         json!({"teams": [1]}),
         json!({"teams": "system:masters"}),
-        json!({"_claim_names": {"teams": "elsewhere"}}),
+        json!({"_claim_names": {"teams": "elsewhere"}, "_claim_sources": {"elsewhere": {}}}),
+        json!({"nbf": NOW.as_secs() + 61}),
     ];
     for bad in changes.map(|change| token("k", change)).into_iter().chain([token("k", json!({})) + "x"]) {
         let mut gw = gw("");
         assert_eq!(gw.code(API, &[("authorization", &bad)]), 401, "{bad}");
-        assert_eq!(gw.hub_servers.callouts, [("/issuers/0".to_owned(), Value::Null)]);
+        assert_eq!(gw.hub_servers.callouts, [("/issuers/0/verify".to_owned(), Value::Null)]);
     }
 }
 
@@ -62,7 +63,7 @@ fn an_unknown_kid_refreshes_the_jwks_first() {
 }
 
 fn signed(key_id: &str, nonce: u32) -> Request {
-    request(API, &[("authorization", token(key_id, json!({"nonce": nonce})))])
+    request(API, &[("authorization", token(key_id, json!({"nonce": nonce.to_string()})))])
 }
 
 #[test]
@@ -101,8 +102,8 @@ fn a_cached_result_lasts_as_long_as_the_keys_that_could_verify_its_token() {
     assert_eq!(waits(0, json!({"k": "first", "added": "second"})), [false, false, true]);
     assert_eq!(waits(0, json!({"k": "replaced", "added": "second"})), [false, true, true]);
     assert_eq!(waits(0, json!({"added": "second"})), [false, true, true]);
-    assert_eq!(waits(0, json!({"": "no kid"})), [false, true, true]);
-    assert_eq!(waits(0, json!({"": "another"})), [false, true, true]);
+    assert_eq!(waits(0, json!({"": "no kid"})), [false, false, true]);
+    assert_eq!(waits(0, json!({"": "another"})), [false, false, true]);
 }
 
 proptest! {
@@ -123,7 +124,7 @@ proptest! {
         let mut gw = gw("");
         gw.spoke().pass_through = None;
         let upstream = accepted(gw.call(API, &[("authorization", &sent)]))?;
-        prop_assert!(gw.hub_servers.callouts.iter().any(|(url, _)| url == "/issuers/0"));
+        prop_assert!(gw.hub_servers.callouts.iter().any(|(url, _)| url == "/issuers/0/verify"));
         prop_assert!(!upstream.has("authorization"));
     }
 }

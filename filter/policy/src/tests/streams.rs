@@ -38,7 +38,7 @@ impl Hub {
     /// carol's certificate expires in 5 s.
     fn open_as_carol(&mut self, url: &str) -> (u32, String) {
         let sent = request(url, &[("x-forwarded-client-cert", "Hash=ab;Chain=\"pem\"")]);
-        self.open_with(Request { certificate_verified: true, ..sent })
+        self.open_with(Request { has_certificate: true, ..sent })
     }
 
     /// Returns the bearer of a JWT that the hub accepts.

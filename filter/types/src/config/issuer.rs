@@ -61,19 +61,19 @@ pub struct ClaimRule {
     pub required_value: String,
 }
 
-/// An issuer and the state of its keys. Its index in the list identifies it to Envoy and the sidecar.
+/// An issuer and the state of its keys. Its index in the list identifies it to the sidecar.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TrustedIssuer {
     pub rules: JwtAuthenticator,
-    /// A digest of the keys that Envoy holds under each `kid`, which is empty for a key with none.
+    /// A digest of the keys under each `kid`, which is empty for a key with none.
     pub keys: BTreeMap<String, String>,
 }
 
 impl TrustedIssuer {
-    /// The digests of the keys that Envoy tries on a token with this `kid`. A missing `kid` on either side matches all.
+    /// The digests of the keys that the sidecar tries on a token with this `kid`: all, if it has none.
     pub fn keys_for(&self, key_id: &str) -> impl Iterator<Item = &str> {
-        let is_tried = move |id: &str| id == key_id || id.is_empty() || key_id.is_empty();
+        let is_tried = move |id: &str| id == key_id || key_id.is_empty();
         self.keys.iter().filter(move |(id, _)| is_tried(id)).map(|(_, digest)| digest.as_str())
     }
 }

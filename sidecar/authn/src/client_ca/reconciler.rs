@@ -22,7 +22,7 @@ use tokio::sync::watch;
 use super::verifier::ClientCertVerifier;
 use crate::{config_applied::ConfigApplied, revocation::RevocationReconciler};
 
-/// What Envoy needs to check certificates at the handshake.
+/// What Envoy needs to ask for a client certificate, and the filter to cache its verification.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClientTrust {
     /// Empty if there is no client CA.

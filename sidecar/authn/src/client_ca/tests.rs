@@ -18,8 +18,9 @@ use spokegate_storage::{
 use spokegate_types::names::Role;
 
 use super::{
+    error::ClientCertError,
     reconciler::{ClientTrust, merge},
-    verifier::{ClientCertError, ClientCertVerifier},
+    verifier::{ClientCertVerifier, Refusal},
 };
 
 fn trusting(anchors: &[&TestCertificate]) -> ClientCertVerifier {
@@ -44,7 +45,7 @@ fn chain(certificates: &[&TestCertificate]) -> Vec<Certificate> {
 }
 
 fn authenticate(verifier: &ClientCertVerifier, presented: &[&TestCertificate]) -> Result<String, ClientCertError> {
-    verifier.identify(&chain(presented), year(2030)).map(|caller| caller.user)
+    verifier.identify(&chain(presented), year(2030)).map(|caller| caller.user).map_err(|refusal| refusal.reason)
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn identity_comes_from_the_subject_and_expires_with_the_chain() {
         "notAfter": date_time_ymd(2031, 1, 1).unix_timestamp(),
     });
     assert_eq!(serde_json::to_value(identify(year(2030)).unwrap()).unwrap(), expected);
-    assert_eq!(identify(year(2032)), Err(ClientCertError::OutsideValidity));
+    assert_eq!(identify(year(2032)), Err(ClientCertError::OutsideValidity.into()));
 }
 
 #[test]
@@ -73,7 +74,7 @@ fn chain_constraints_usage_and_subject_are_enforced() {
     let root = TestCertificate::root("root");
     let verifier = trusting(&[&root]);
     let user = root.sign("user", |_| ());
-    assert_eq!(authenticate(&verifier, &[&user.sign("admin", |_| ()), &user]), Err(ClientCertError::Untrusted));
+    assert_eq!(authenticate(&verifier, &[&user.sign("admin", |_| ()), &user]), Err(ClientCertError::IssuerIsNoCa));
     let same_subject = TestCertificate::root("root");
     let forged = same_subject.sign("admin", |_| ());
     assert_eq!(authenticate(&verifier, &[&forged, &same_subject]), Err(ClientCertError::Untrusted));
@@ -82,12 +83,40 @@ fn chain_constraints_usage_and_subject_are_enforced() {
     let beyond = last.sign("beyond", as_ca);
     assert_eq!(authenticate(&verifier, &[&last.sign("ann", |_| ()), &last]), Ok("ann".into()));
     let bob = beyond.sign("bob", |_| ());
-    assert_eq!(authenticate(&verifier, &[&bob, &beyond, &last]), Err(ClientCertError::Untrusted));
+    assert_eq!(authenticate(&verifier, &[&bob, &beyond, &last]), Err(ClientCertError::PathLength));
 
     let server = root.sign("web", |params| params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]);
     assert_eq!(authenticate(&verifier, &[&server]), Err(ClientCertError::WrongUsage));
     assert_eq!(authenticate(&verifier, &[&root.sign("", |_| ())]), Err(ClientCertError::InvalidSubject));
     assert_eq!(authenticate(&verifier, &[&user; 11]), Err(ClientCertError::ChainTooLong));
+}
+
+#[test]
+fn a_refusal_has_the_subject_only_if_a_client_ca_signed_it() {
+    let (root, impostor) = (TestCertificate::root("root"), TestCertificate::root("root"));
+    let expired = |ca: &TestCertificate| ca.sign("ann", |params| params.not_after = date_time_ymd(2029, 1, 1));
+    let refusal = |ca| trusting(&[&root]).identify(&chain(&[&expired(ca)]), year(2030)).unwrap_err();
+    assert_eq!(refusal(&root), Refusal { reason: ClientCertError::OutsideValidity, subject: Some("CN=ann".into()) });
+    assert_eq!(refusal(&impostor), Refusal { reason: ClientCertError::Untrusted, subject: None });
+}
+
+#[test]
+fn a_key_identifier_finds_its_ca_among_hundreds_of_one_name() {
+    let roots: Vec<_> = (0..200).map(|_| TestCertificate::root("kubernetes")).collect();
+    let verifier = trusting(&roots.iter().collect::<Vec<_>>());
+    for root in roots.iter().step_by(20) {
+        let ann = root.sign("ann", |params| params.use_authority_key_identifier_extension = true);
+        assert_eq!(authenticate(&verifier, &[&ann]), Ok("ann".into()));
+    }
+}
+
+#[test]
+fn the_search_ends_early_in_a_chain_with_thousands_of_paths() {
+    let cas: Vec<_> = (0..9).map(|_| TestCertificate::root("same")).collect();
+    let ann = cas[0].sign("ann", |_| ());
+    let presented: Vec<_> = [&ann].into_iter().chain(&cas).collect();
+    let verifier = trusting(&[&TestCertificate::root("root")]);
+    assert_eq!(authenticate(&verifier, &presented), Err(ClientCertError::ChainTooLong));
 }
 
 #[test]
@@ -282,6 +311,37 @@ proptest! {
             let trusted: Vec<&TestCertificate> = expected.iter().flatten().map(|&ca| &cas[ca]).collect();
             prop_assert_eq!(merged_ca.to_data().remove("tls.crt"), Some(trusting(&trusted).anchors.to_pem().into_bytes()));
         }
+    }
+
+    /// The copies for webpki leave out parts of a certificate, and the signature must still cover those.
+    #[test]
+    fn a_changed_certificate_is_refused_beside_its_original(
+        changes_leaf: bool,
+        at: prop::sample::Index,
+        bit in 0..8u8,
+    ) {
+        let root = TestCertificate::root("root");
+        let middle = root.sign("middle", |params| {
+            as_ca(params);
+            let permitted_subtrees = vec![rcgen::GeneralSubtree::Rfc822Name("corp.test".into())];
+            params.name_constraints = Some(rcgen::NameConstraints { permitted_subtrees, excluded_subtrees: vec![] });
+        });
+        let [inside, outside] = ["ann@corp.test", "ann@corp.tesu"].map(|email| middle.sign("ann", |params| {
+            as_ca(params);
+            params.subject_alt_names = vec![SanType::Rfc822Name(email.try_into().unwrap())];
+        }));
+        let verifier = trusting(&[&root]);
+        prop_assert!(authenticate(&verifier, &[&inside, &middle]).is_ok());
+        prop_assert_eq!(authenticate(&verifier, &[&outside, &middle]), Err(ClientCertError::NameConstraints));
+
+        let mut der = if changes_leaf { &inside } else { &middle }.certificate.der().to_vec();
+        let at = at.index(der.len());
+        der[at] ^= 1u8 << bit;
+        let changed = Certificate::from_der(&der);
+        prop_assume!(changed.is_some());
+        let mut presented = chain(&[if changes_leaf { &inside } else { &outside }, &middle]);
+        presented.insert(usize::from(!changes_leaf), changed.unwrap());
+        prop_assert!(verifier.identify(&presented, year(2030)).is_err());
     }
 
     #[test]

@@ -1,16 +1,15 @@
 //! Authenticates a client certificate against the current CAs and revocations.
 //!
-//! Envoy verifies the full chain, but only at the handshake. This repeats the checks whose outcome can change while a
-//! connection is open. webpki cannot do it, because it rejects the X.509 v1 leaves that `openssl x509 -req` makes and
-//! the API server accepts.
+//! As with the API server, the handshake proves only that the caller holds the key. The chain is verified here.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
     time::SystemTime,
 };
 
 use encoding_rs::{UTF_16BE, mem::decode_latin1};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use spokegate_pki::bundle::{Bundle, Certificate};
 use spokegate_storage::revocation;
 use spokegate_types::names::Role;
@@ -20,7 +19,9 @@ use x509_parser::{
     prelude::{AttributeTypeAndValue, GeneralName},
 };
 
-/// Real chains have up to four. Each certificate may cost a signature check against every other.
+use super::{constraints, error::ClientCertError, path};
+
+/// Real chains have up to four.
 const MAX_CHAIN_LENGTH: usize = 10;
 const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 
@@ -44,36 +45,44 @@ pub struct Caller {
     pub not_after: i64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum ClientCertError {
-    #[error("the client certificate leads to no CA of the merged client CA")]
-    Untrusted,
-    #[error("the client certificate, or a CA above it, has expired or is not yet valid")]
-    OutsideValidity,
-    #[error("the client certificate, or a CA above it, is revoked")]
-    Revoked,
-    #[error("no client certificate is accepted while the hub cannot read its record of revocations")]
-    RevocationsUnreadable,
-    #[error("a certificate of the fleet or of the gateway cannot sign in as a user")]
-    Reserved,
-    #[error("the client certificate is not meant for client authentication")]
-    WrongUsage,
-    #[error("the client certificate's subject has no readable common name, or an unreadable group or uid")]
-    InvalidSubject,
-    #[error("the client certificate comes with more than {MAX_CHAIN_LENGTH} certificates in all")]
-    ChainTooLong,
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Refusal {
+    #[serde(serialize_with = "as_text")]
+    pub reason: ClientCertError,
+    /// For the audit record. Anyone can make up a subject, so it is given only if a client CA has signed it.
+    pub subject: Option<String>,
+}
+
+fn as_text<S: Serializer>(reason: &ClientCertError, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(reason)
+}
+
+impl From<ClientCertError> for Refusal {
+    fn from(reason: ClientCertError) -> Self {
+        Self { reason, subject: None }
+    }
 }
 
 impl ClientCertVerifier {
     /// `presented` is the leaf, and then whatever else the client sent, in any order.
-    pub fn identify(&self, presented: &[Certificate], now: SystemTime) -> Result<Caller, ClientCertError> {
+    pub fn identify(&self, presented: &[Certificate], now: SystemTime) -> Result<Caller, Refusal> {
         let (leaf, intermediates) = presented.split_first().ok_or(ClientCertError::Untrusted)?;
         if presented.len() > MAX_CHAIN_LENGTH {
-            return Err(ClientCertError::ChainTooLong);
+            return Err(ClientCertError::ChainTooLong.into());
         }
-        self.check(leaf, now)?;
-        let not_after = self.verify_chain(leaf, intermediates, now)?;
-        caller(leaf, not_after).ok_or(ClientCertError::InvalidSubject)
+        let is_signed = Cell::new(false);
+        let accept = |path: &[&Certificate]| {
+            is_signed.set(true);
+            path.iter().try_for_each(|certificate| self.check(certificate, now))?;
+            if path.last().is_none_or(|anchor| self.has_revoked_issuer(anchor)) {
+                return Err(ClientCertError::Revoked);
+            }
+            constraints::check(path)?;
+            let not_after = path.iter().map(|certificate| certificate.not_after()).min();
+            not_after.and_then(|not_after| caller(leaf, not_after)).ok_or(ClientCertError::InvalidSubject)
+        };
+        path::find(leaf, intermediates, &self.anchors, now, accept)
+            .map_err(|reason| Refusal { reason, subject: is_signed.get().then(|| leaf.subject()) })
     }
 
     /// The checks that apply to every certificate in the chain.
@@ -109,7 +118,7 @@ impl ClientCertVerifier {
     fn has_revoked_issuer(&self, anchor: &Certificate) -> bool {
         let (mut visited, mut stack) = (BTreeSet::from([anchor]), vec![anchor]);
         while let Some(child) = stack.pop() {
-            let parents = self.anchors.iter().filter(|it| it.key_id() != child.key_id() && has_signed(it, child, 0));
+            let parents = self.anchors.iter().filter(|it| it.key_id() != child.key_id() && has_signed(it, child));
             for parent in parents {
                 if self.is_revoked(parent) {
                     return true;
@@ -119,46 +128,13 @@ impl ClientCertVerifier {
         }
         false
     }
-
-    /// Searches breadth first, so that each certificate is reached once, by its shortest path.
-    fn verify_chain(
-        &self,
-        leaf: &Certificate,
-        intermediates: &[Certificate],
-        now: SystemTime,
-    ) -> Result<OffsetDateTime, ClientCertError> {
-        let mut error = ClientCertError::Untrusted;
-        let mut visited = BTreeSet::from([leaf]);
-        let mut queue = VecDeque::from([(leaf, 0, leaf.not_after())]);
-        while let Some((child, cas_below, not_after)) = queue.pop_front() {
-            if self.anchors.contains(child) {
-                if !self.has_revoked_issuer(child) {
-                    return Ok(not_after);
-                }
-                // A cross-signed CA may still lead to another root.
-                error = ClientCertError::Revoked;
-            }
-            for parent in self.anchors.iter().chain(intermediates) {
-                if visited.contains(parent) || !has_signed(parent, child, cas_below) {
-                    continue;
-                }
-                visited.insert(parent);
-                match self.check(parent, now) {
-                    Ok(()) => queue.push_back((parent, cas_below + 1, not_after.min(parent.not_after()))),
-                    Err(reason) => error = reason,
-                }
-            }
-        }
-        Err(error)
-    }
 }
 
-fn has_signed(parent: &Certificate, child: &Certificate, cas_below: u32) -> bool {
+fn has_signed(parent: &Certificate, child: &Certificate) -> bool {
     let (issuer, signed) = (parent.x509(), child.x509());
     if issuer.subject().as_raw() != signed.issuer().as_raw() || !parent.is_ca() {
         return false;
     }
-    let limit = issuer.basic_constraints().ok().flatten().and_then(|extension| extension.value.path_len_constraint);
     // rustls supports P-521, which x509-parser does not, and like the API server it rejects SHA-1.
     let algorithms = rustls::crypto::aws_lc_rs::default_provider().signature_verification_algorithms.all;
     let oid = signed.signature_algorithm.algorithm.as_bytes();
@@ -166,8 +142,7 @@ fn has_signed(parent: &Certificate, child: &Certificate, cas_below: u32) -> bool
     let key = &issuer.public_key().subject_public_key.data;
     let (message, signature) = (signed.tbs_certificate.as_ref(), &signed.signature_value.data);
     let mut candidates = algorithms.iter().filter(|algorithm| algorithm.signature_alg_id().starts_with(&encoded_oid));
-    limit.is_none_or(|limit| cas_below <= limit)
-        && candidates.any(|algorithm| algorithm.verify_signature(key, message, signature).is_ok())
+    candidates.any(|algorithm| algorithm.verify_signature(key, message, signature).is_ok())
 }
 
 /// Reads the subject as the API server does: the last CN, every O, and Kubernetes' own uid attribute.
@@ -177,7 +152,7 @@ fn caller(leaf: &Certificate, not_after: OffsetDateTime) -> Option<Caller> {
     let uids: Vec<String> = subject.iter_by_oid(&oid!(1.3.6.1.4.1.57683.2)).map(text).collect::<Option<_>>()?;
     Some(Caller {
         user: text(subject.iter_common_name().last()?).filter(|name| !name.is_empty())?,
-        uid: (uids.len() <= 1).then(|| uids.concat())?,
+        uid: (uids.len() <= 1 && uids.iter().all(|uid| !uid.is_empty())).then(|| uids.concat())?,
         groups: subject.iter_organization().map(text).collect::<Option<_>>()?,
         extra: [(CREDENTIAL_ID, [format!("X509SHA256={}", leaf.fingerprint())])].into(),
         not_after: not_after.unix_timestamp(),

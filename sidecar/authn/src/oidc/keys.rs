@@ -1,29 +1,35 @@
-//! An issuer's JWKS, reduced to the keys that Envoy is sure to accept.
-//!
-//! One key that Envoy cannot load makes it reject the keys of every issuer. So each key is decoded, validated and
-//! re-encoded.
+//! An issuer's JWKS, reduced to its usable signing keys, and the verification of a token's signature with them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lc_rs::signature::{
     ECDSA_P256_SHA256_FIXED, ECDSA_P384_SHA384_FIXED, ECDSA_P521_SHA512_FIXED, EcdsaVerificationAlgorithm,
-    ParsedPublicKey, RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents, UnparsedPublicKey,
+    ParsedPublicKey, RSA_PKCS1_2048_8192_SHA256, RSA_PKCS1_2048_8192_SHA384, RSA_PKCS1_2048_8192_SHA512,
+    RSA_PSS_2048_8192_SHA256, RSA_PSS_2048_8192_SHA384, RSA_PSS_2048_8192_SHA512, RsaParameters,
+    RsaPublicKeyComponents, UnparsedPublicKey,
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-/// Envoy tries every key on a token with no `kid`. Large providers publish about ten.
+/// Every key is tried on a token with no `kid`. Large providers publish about ten.
 const MAX_KEYS: usize = 100;
 const MAX_KEY_ID_BYTES: usize = 1024;
-/// Shorter keys are not safe, and BoringSSL loads no longer ones.
+/// Shorter keys are not safe, and aws-lc takes no longer ones.
 const RSA_BITS: std::ops::RangeInclusive<usize> = 2048..=8192;
-const RSA_ALGORITHMS: [&str; 6] = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"];
+static RSA_ALGORITHMS: [(&str, &RsaParameters); 6] = [
+    ("RS256", &RSA_PKCS1_2048_8192_SHA256),
+    ("RS384", &RSA_PKCS1_2048_8192_SHA384),
+    ("RS512", &RSA_PKCS1_2048_8192_SHA512),
+    ("PS256", &RSA_PSS_2048_8192_SHA256),
+    ("PS384", &RSA_PSS_2048_8192_SHA384),
+    ("PS512", &RSA_PSS_2048_8192_SHA512),
+];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct KeySet {
-    keys: BTreeSet<Jwk>,
+    pub(super) keys: BTreeSet<Jwk>,
     /// The reason for each signing key that was skipped.
     pub skipped: Vec<String>,
 }
@@ -36,10 +42,19 @@ pub enum KeySetError {
     TooMany,
 }
 
-/// The fields that Envoy reads. Any other, a private one too, is dropped.
+#[derive(Deserialize)]
+struct JwsHeader {
+    alg: String,
+    /// Legacy Secret-based tokens of old clusters have none.
+    kid: Option<String>,
+    /// Extensions that a verifier must understand. None is implemented.
+    crit: Option<Vec<String>>,
+}
+
+/// The public fields. Any other is dropped.
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-struct Jwk {
+pub(super) struct Jwk {
     #[serde(skip_serializing_if = "Option::is_none")]
     kid: Option<String>,
     kty: String,
@@ -81,15 +96,19 @@ impl KeySet {
         Ok(set)
     }
 
-    /// `None` if there is no key, since Envoy rejects an empty set.
-    pub fn jwks(&self) -> Option<String> {
-        (!self.keys.is_empty()).then(|| json!({ "keys": self.keys }).to_string())
-    }
-
-    /// For the algorithms that kube-apiserver signs with. An empty `key_id` tries every key.
-    pub fn verifies(&self, key_id: &str, algorithm: &str, message: &[u8], signature: &[u8]) -> bool {
-        let matches_kid = |key: &&Jwk| key_id.is_empty() || key.kid.as_deref() == Some(key_id);
-        self.keys.iter().filter(matches_kid).any(|key| key.parameters.verify(algorithm, message, signature).is_some())
+    /// Whether a key with the token's `kid` has signed this compact JWS. A token with no `kid` may be of any key.
+    pub fn has_signed(&self, token: &str) -> bool {
+        let verify = || {
+            // A JWS has no base64 padding, and the API server refuses one that has.
+            let (signed, signature) = token.rsplit_once('.').filter(|_| !token.contains('='))?;
+            let header = URL_SAFE_NO_PAD.decode(signed.split_once('.')?.0).ok()?;
+            let JwsHeader { alg, kid, crit } = serde_json::from_slice(&header).ok()?;
+            let signature = URL_SAFE_NO_PAD.decode(signature).ok().filter(|_| crit.is_none_or(|it| it.is_empty()))?;
+            let kid = kid.filter(|kid| !kid.is_empty());
+            let mut keys = self.keys.iter().filter(|key| kid.is_none() || key.kid == kid);
+            keys.find_map(|key| key.parameters.verify(&alg, signed.as_bytes(), &signature))
+        };
+        verify().is_some()
     }
 
     pub fn key_count(&self) -> usize {
@@ -113,7 +132,7 @@ impl Jwk {
             return Err("has a kid that is too long, or has control characters");
         }
         let (parameters, algorithms) = match self.kty.as_str() {
-            "RSA" => (validate_rsa(&self.parameters)?, RSA_ALGORITHMS.to_vec()),
+            "RSA" => (validate_rsa(&self.parameters)?, RSA_ALGORITHMS.map(|(name, _)| name).to_vec()),
             "EC" => validate_ec(&self.parameters).map(|(parameters, algorithm)| (parameters, vec![algorithm]))?,
             // A symmetric key in a public set would let anyone sign; the API server has no EdDSA.
             _ => return Err("is neither an RSA nor an EC key"),
@@ -130,7 +149,8 @@ impl KeyParameters {
         let bytes = |text: &str| URL_SAFE_NO_PAD.decode(text).ok();
         if self.crv.is_empty() {
             let key = RsaPublicKeyComponents { n: bytes(&self.n)?, e: bytes(&self.e)? };
-            return key.verify(&RSA_PKCS1_2048_8192_SHA256, message, signature).ok().filter(|()| algorithm == "RS256");
+            let (_, parameters) = RSA_ALGORITHMS.iter().find(|(name, _)| *name == algorithm)?;
+            return key.verify(parameters, message, signature).ok();
         }
         let (verifier, ..) = curve(&self.crv).ok().filter(|(.., curve_algorithm)| *curve_algorithm == algorithm)?;
         let point = [vec![4], bytes(&self.x)?, bytes(&self.y)?].concat();
@@ -154,8 +174,8 @@ fn validate_rsa(parameters: &KeyParameters) -> Result<KeyParameters, &'static st
     if !RSA_BITS.contains(&bits) || modulus.last().is_some_and(|byte| byte % 2 == 0) {
         return Err("is not an RSA key of 2048 to 8192 bits");
     }
-    if !matches!(exponent[..], [3] | [1, 0, 1]) {
-        return Err("has an exponent other than 3 and 65537, which Envoy refuses");
+    if exponent.len() > 4 || exponent == [1] || exponent.last().is_none_or(|byte| byte % 2 == 0) {
+        return Err("has an exponent that is even, 1, or longer than 32 bits");
     }
     let (n, e) = (URL_SAFE_NO_PAD.encode(modulus), URL_SAFE_NO_PAD.encode(exponent));
     Ok(KeyParameters { n, e, ..KeyParameters::default() })

@@ -27,8 +27,7 @@ const MAX_WAITERS: usize = 10_000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct IssuerKeys {
     pub issuer: TrustedIssuer,
-    /// A key set that Envoy is sure to accept. `None` while the issuer has given no usable key.
-    pub jwks: Option<String>,
+    keys: Arc<KeySet>,
 }
 
 /// Receives whether a fetch that began after the request has succeeded.
@@ -41,6 +40,12 @@ pub struct Issuers {
 }
 
 impl Issuers {
+    /// `None` while the issuer has given no usable key.
+    pub fn has_signed(&self, index: usize, token: &str) -> Option<bool> {
+        let keys = self.keys.borrow().get(index)?.keys.clone();
+        (keys.key_count() > 0).then(|| keys.has_signed(token))
+    }
+
     /// Whether `keys` now has what the issuer published after this call. `None` for an unknown index.
     pub async fn refresh(&self, index: usize) -> Option<bool> {
         let (waiter, result) = oneshot::channel();
@@ -57,7 +62,7 @@ pub fn start(
     validation::check(settings)?;
     let without_keys = |rules: &JwtAuthenticator| IssuerKeys {
         issuer: TrustedIssuer { rules: rules.clone(), keys: Default::default() },
-        jwks: None,
+        keys: Arc::default(),
     };
     let (sender, keys) = watch::channel(Arc::new(settings.iter().map(without_keys).collect::<Vec<_>>()));
     let (up, key_count) = <(Family<[(&str, String); 1], Gauge>, Family<_, Gauge>)>::default();
@@ -122,19 +127,19 @@ impl JwksRefresher {
         let problem = match &fetched {
             Err(error) => Some(("IssuerUnavailable", format!("{error:#}. Keys fetched earlier stay in use"))),
             Ok(set) if !set.skipped.is_empty() => Some(("IssuerKeyLeftOut", set.skipped.join("; "))),
-            Ok(set) if set.jwks().is_none() => Some(("IssuerKeyLeftOut", "it publishes no signing key".into())),
+            Ok(set) if set.key_count() == 0 => Some(("IssuerKeyLeftOut", "it publishes no signing key".into())),
             Ok(_) => None,
         };
         self.recorder
             .set_active(problem.map(|(reason, text)| Event::warning(reason, format!("OIDC issuer {url}: {text}."))));
         self.up.set(fetched.is_ok().into());
-        fetched.map(|set| self.publish(&set)).is_ok()
+        fetched.map(|set| self.publish(set)).is_ok()
     }
 
-    fn publish(&self, set: &KeySet) {
-        let new =
-            IssuerKeys { issuer: TrustedIssuer { rules: self.rules.clone(), keys: set.digests() }, jwks: set.jwks() };
+    fn publish(&self, set: KeySet) {
         self.key_count.set(set.key_count() as i64);
+        let issuer = TrustedIssuer { rules: self.rules.clone(), keys: set.digests() };
+        let new = IssuerKeys { issuer, keys: Arc::new(set) };
         self.keys.send_if_modified(|all| {
             let is_new = all[self.index] != new;
             if is_new {

@@ -86,11 +86,11 @@ fn read(keys: &[Value]) -> KeySet {
 }
 
 fn written(set: &KeySet) -> Value {
-    serde_json::from_str::<Value>(&set.jwks().unwrap()).unwrap()["keys"].take()
+    json!(set.keys)
 }
 
 #[test]
-fn only_keys_that_envoy_would_reject_are_skipped() {
+fn only_unusable_keys_are_skipped() {
     let good = rsa(&[0xff; 256]);
     let bad = [
         json!("text"),
@@ -101,7 +101,8 @@ fn only_keys_that_envoy_would_reject_are_skipped() {
         rsa(&[0xff; 128]),
         rsa(&[0xfe; 256]),
         rsa(&[0xff; 4096]),
-        with(good.clone(), "e", json!("EQ")),
+        with(good.clone(), "e", json!("EA")),
+        with(good.clone(), "e", json!("AQ")),
         with(good.clone(), "n", json!("not base64!")),
         with(good.clone(), "n", json!(7)),
         with(good.clone(), "alg", json!("RSA-OAEP")),
@@ -116,7 +117,7 @@ fn only_keys_that_envoy_would_reject_are_skipped() {
         let set = read(&[good.clone(), key.clone()]);
         assert_eq!(written(&set), json!([good]), "{key}");
         assert!(set.skipped[0].starts_with("key 2 "), "{key}");
-        assert_eq!(read(&[key]).jwks(), None);
+        assert_eq!(read(&[key]).key_count(), 0);
     }
 }
 
@@ -161,10 +162,9 @@ proptest! {
     ) {
         let keys = [rsa(&[0xff; 256]), ec()]
             .map(|key| changes.iter().fold(key, |key, (field, value)| with(key, field, value.clone())));
-        let outcome = read(&keys).jwks();
-        prop_assume!(outcome.is_some());
-        let jwks = outcome.unwrap();
-        let again = KeySet::read(jwks.as_bytes()).unwrap();
-        prop_assert_eq!((again.jwks(), again.skipped), (Some(jwks), vec![]));
+        let set = read(&keys);
+        prop_assume!(set.key_count() > 0);
+        let again = read(written(&set).as_array().unwrap());
+        prop_assert_eq!((written(&again), again.skipped), (written(&set), vec![]));
     }
 }

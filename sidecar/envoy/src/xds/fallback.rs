@@ -1,6 +1,6 @@
 //! Derives a configuration that Envoy accepts from one that it has rejected.
 //!
-//! Going back to the last accepted one would keep trusting a CA or a key that the new one removes. So a fallback is the
+//! Going back to the last accepted one would keep trusting a CA that the new one removes. So a fallback is the
 //! new configuration with fewer trust anchors, and with the last accepted certificate.
 
 use std::{
@@ -9,7 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use spokegate_pki::issue::CertificateAuthority;
 
 const PEM_END: &str = "-----END CERTIFICATE-----\n";
@@ -20,7 +20,7 @@ static NOBODY: LazyLock<String> = LazyLock::new(|| {
     ca.expect("a key can be generated").certificate().pem()
 });
 
-/// Each CA as PEM, and each OIDC key as JSON.
+/// Each CA as PEM.
 pub fn trust_anchors(resources: &Value) -> BTreeSet<String> {
     let mut anchors = BTreeSet::new();
     retain_anchors(&mut resources.clone(), &mut |anchor| anchors.insert(anchor.into()));
@@ -45,21 +45,6 @@ fn retain_anchors(resources: &mut Value, keep: &mut dyn FnMut(&str) -> bool) {
         let text = &mut context["trusted_ca"]["inline_string"];
         let kept: String = text.as_str().unwrap_or_default().split_inclusive(PEM_END).filter(|ca| keep(ca)).collect();
         *text = if kept.is_empty() { NOBODY.clone() } else { kept }.into();
-    });
-    for_each_object(resources, "providers", &mut |jwt_authn| {
-        let Some(providers) = jwt_authn["providers"].as_object_mut() else { return };
-        providers.retain(|_, provider| {
-            let text = &mut provider["local_jwks"]["inline_string"];
-            let jwks: Value = serde_json::from_str(text.as_str().unwrap_or_default()).unwrap_or_default();
-            let keys = jwks["keys"].as_array().into_iter().flatten();
-            let kept: Vec<_> = keys.filter(|key| keep(&key.to_string())).collect();
-            *text = json!({"keys": kept}).to_string().into();
-            !kept.is_empty()
-        });
-        let names: Vec<Value> = providers.keys().cloned().map(Value::from).collect();
-        if let Some(rules) = jwt_authn["rules"].as_array_mut() {
-            rules.retain(|rule| names.contains(&rule["requires"]["provider_name"]));
-        }
     });
 }
 

@@ -6,13 +6,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 use spokegate_api::fixtures::seeded;
 
-use super::{
-    XdsWriter,
-    fallback::{fallback, trust_anchors},
-    file::XdsFile,
-    file_set::FileSet,
-    version::Version,
-};
+use super::{XdsWriter, fallback::trust_anchors, file::XdsFile, file_set::FileSet, version::Version};
 use crate::{
     admin::AdminClient,
     resources::{self, CERTIFICATE, TRUST, key_pair},
@@ -92,20 +86,6 @@ proptest! {
             prop_assert_eq!(is_rejected, [certificate.contains("BAD"), cas.concat().contains("BAD")]);
         }
     }
-}
-
-#[test]
-fn fallback_drops_removed_oidc_keys_and_issuers_that_have_none_left() {
-    let issuers = |all: &[(&str, &[&str])]| {
-        let jwks = |kids: &[&str]| json!({"keys": kids.iter().map(|kid| json!({"kid": kid})).collect::<Value>()});
-        let provider = |kids| json!({"local_jwks": {"inline_string": jwks(kids).to_string()}});
-        let providers: Value = all.iter().map(|(name, kids)| (*name, provider(kids))).collect();
-        let rules: Value = all.iter().map(|(name, _)| json!({"requires": {"provider_name": name}})).collect();
-        json!([{"typed_config": {"providers": providers, "rules": rules}}])
-    };
-    let accepted = issuers(&[("0", &["kept", "removed"]), ("1", &["old"])]);
-    let rejected = issuers(&[("0", &["kept", "new"]), ("1", &["other"])]);
-    assert_eq!(fallback(rejected, &accepted, &[]), issuers(&[("0", &["kept"])]));
 }
 
 #[test]
