@@ -24,11 +24,14 @@ WASM := --locked --package spokegate-filter --target wasm32-unknown-unknown --pr
 MODULE := $(CARGO_TARGET_DIR)/wasm32-unknown-unknown/wasm/spokegate_filter.wasm
 # The sidecar looks for it beside the .wasm.
 HALF_CLOSE := $(dir $(MODULE))half_close.so
+PROGRAMS := --locked --profile $(PROFILE) --package spokegate --package spokegate-sidecar --package spokegate-demo --package spokegate-bench
+# With the feature `spokegate/static`, so that cargo caches the static CLI apart from the other.
+STATIC_CARGO := RUSTC_WRAPPER="$(CURDIR)/sidecar/cli/link-static.sh" $(CARGO)
 RELEASE := spokegate-$(VERSION)-linux-$(shell uname -m)
 LAST_RELEASE := $(shell cat tests/last-release)
 RELEASED := $(abspath $(CARGO_TARGET_DIR))/releases/$(LAST_RELEASE)
 
-.PHONY: fuzz help demo down test test-upgrade test-pods test-alerts test-faults test-anp bench scale lint image dist build programs wasm tools compiler
+.PHONY: fuzz help demo down test test-upgrade test-pods test-alerts test-faults test-anp bench scale lint image dist build programs static-programs wasm tools compiler
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -50,7 +53,8 @@ test-upgrade: build $(RELEASED)/.built ## Run the last release, and upgrade it t
 
 test-pods: build ## Install both charts on real nodes, and test them (root)
 	tests/tests/pods/packages.sh
-	$(CARGO) test --locked --workspace --test pods
+	$(STATIC_CARGO) build --locked --workspace --features spokegate/static --bin spokegate --test pods
+	$(STATIC_CARGO) test --locked --workspace --features spokegate/static --test pods
 
 test-alerts: $(if $(PROMTOOL),,$(TOOLS)/bin/promtool) ## Check the alert rules; off Debian, set PROMTOOL
 	$(or $(PROMTOOL),$<) check rules charts/spokegate-hub/files/alerts.yaml
@@ -82,10 +86,11 @@ lint: tools ## Check format, lints and licences
 	@# --all-targets leaves out the tests that run only by name, even if they are named too.
 	$(BIN)/cargo-clippy clippy --locked --workspace --test pods --test anp --test upgrade -- -D warnings
 	$(BIN)/cargo-clippy clippy $(WASM) -- -D warnings
-	$(BIN)/shellcheck .ci/run tests/fuzz/instrument.sh tests/tests/pods/packages.sh
+	$(BIN)/shellcheck .ci/run sidecar/cli/link-static.sh tests/fuzz/instrument.sh tests/tests/pods/packages.sh
 	$(BIN)/cargo-deny --locked check --hide-inclusion-graph licenses bans sources
 
-image: programs ## Build the container image, named IMAGE
+image: static-programs ## Build the container image, named IMAGE
+	@! ldd "$(OUT)/spokegate" 2>/dev/null | grep -q '=>' || { echo "The CLI is not static: run 'cargo clean --profile $(PROFILE) -p spokegate'." >&2; exit 1; }
 	install -D -t $(DIST)/image "$(OUT)/spokegate" "$(OUT)/spokegate-sidecar"
 	cp "$(MODULE)" $(DIST)/image/filter.wasm
 	cp "$(HALF_CLOSE)" $(DIST)/image/half_close.so
@@ -110,8 +115,10 @@ build: wasm $(TOOLS)/oidc/.installed $(TOOLS)/clients/.installed ## Build all th
 	$(CARGO) build --locked --workspace --all-targets
 
 programs: wasm
-	$(CARGO) build --locked --profile $(PROFILE) --package spokegate --package spokegate-sidecar \
-		--package spokegate-demo --package spokegate-bench
+	$(CARGO) build $(PROGRAMS)
+
+static-programs: wasm
+	$(STATIC_CARGO) build $(PROGRAMS) --features spokegate/static
 
 wasm: tools
 	$(CARGO) build $(WASM)

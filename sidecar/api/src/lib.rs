@@ -7,6 +7,7 @@ mod cluster_uid;
 pub mod fixtures;
 pub mod format;
 pub mod key_value;
+pub mod labels;
 pub mod secret;
 pub mod settings;
 mod signing_key;

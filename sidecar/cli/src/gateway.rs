@@ -56,6 +56,10 @@ impl GatewayArgs {
         self.server.is_some() && self.certificate_authority.is_some()
     }
 
+    pub fn names_server(&self) -> bool {
+        self.server.is_some()
+    }
+
     /// `destination` is `None` if the flags say all.
     pub async fn locate(&self, hub: &Hub, destination: Option<Destination>) -> Result<Gateway> {
         Ok(self.resolve(hub, find(hub, destination).await?)?.0)
@@ -169,7 +173,7 @@ fn normalize_ca(pem: Vec<u8>) -> Result<Vec<u8>> {
     Ok(read_chain(pem)?.iter().map(Certificate::to_pem).collect::<String>().into())
 }
 
-fn parse_url(url: &str) -> Result<Server> {
+pub fn parse_url(url: &str) -> Result<Server> {
     let server: Server = url.trim().parse()?;
     ensure!(server.is_https, "it must begin https://");
     ensure!(server.path.is_empty() && !url.contains('?'), "it must have no path");

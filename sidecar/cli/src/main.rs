@@ -3,6 +3,7 @@
 mod backup;
 mod client;
 mod client_config;
+mod credential;
 mod destination;
 mod doctor;
 mod gateway;
@@ -15,6 +16,8 @@ mod replicas;
 mod restore;
 mod revoke;
 mod rotate_ca;
+#[cfg(all(feature = "static", target_os = "linux", target_env = "gnu"))]
+mod static_glibc;
 mod status;
 mod terminal;
 
@@ -44,6 +47,8 @@ enum Command {
     Join(join::Args),
     /// Print a kubeconfig with a context for each cluster, reusing your hub credential
     Kubeconfig(kubeconfig::Args),
+    /// Print a hub token from a file, as an exec plugin of a kubeconfig
+    Credential(credential::Args),
     /// Show the status of every cluster
     Status(status::Args),
     /// Check each hop to a cluster, and report the first failure and its fix
@@ -65,6 +70,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(all(feature = "static", target_os = "linux", target_env = "gnu"))]
+    static_glibc::use_builtin_nss_only();
     let root = Root::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(root))).unwrap_or_else(|error| {
@@ -81,6 +88,7 @@ async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
     };
     match command {
         Command::Kubeconfig(args) => kubeconfig::run(args, &Hub::load(&options)?, json).await?,
+        Command::Credential(args) => credential::run(args)?,
         Command::Doctor(args) => return doctor::run(args, Hub::load(&options), json).await,
         Command::Join(args) => join::run(args, &hub().await?, json).await?,
         Command::Status(args) => status::run(args, &hub().await?, json).await?,

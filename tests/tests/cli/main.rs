@@ -4,6 +4,7 @@ mod clients;
 mod contexts;
 mod credentials;
 mod doctor;
+mod exec_plugin;
 mod hub_outage;
 mod join;
 mod kubeconfig;

@@ -25,6 +25,7 @@ macro_rules! tests {
 const TESTS: &[Test] = tests![
     lifecycle::the_install_page_works_from_empty_clusters_to_kubectl_get_pods,
     release::its_files_have_one_version_and_work_outside_the_checkout,
+    release::its_cli_runs_in_an_empty_container,
     traffic::the_hub_has_no_route_into_the_managed_cluster,
     traffic::logs_exec_attach_cp_and_port_forward_work_over_websocket,
     traffic::logs_exec_attach_cp_and_port_forward_work_over_spdy,

@@ -96,7 +96,11 @@ fn cluster_info(cluster: &Cluster) -> Result<Value, ContextError> {
     if let Some(fields) = info.as_object_mut() {
         fields.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
     }
-    let extension = cluster.extensions.iter().flatten().find(|named| named.name == CLUSTER_EXTENSION);
-    info["config"] = json!(extension.map(|named| &named.extension));
+    info["config"] = json!(plugin_config(cluster));
     Ok(info)
+}
+
+/// The cluster's settings for an exec plugin.
+pub fn plugin_config(cluster: &Cluster) -> Option<&Value> {
+    cluster.extensions.iter().flatten().find(|named| named.name == CLUSTER_EXTENSION).map(|named| &named.extension)
 }

@@ -11,6 +11,7 @@ mod transport;
 
 pub(crate) use credentials::{CredentialError, Credentials, jwt_claims, static_token};
 pub(crate) use error::{ApiError, Unreachable, describe, root_cause, status_code, tls_error};
+pub(crate) use exec::plugin_config;
 pub(crate) use proxy::proxy_for;
 pub(crate) use tls::{TlsSettings, certificate_problem};
 pub(crate) use transport::{REQUEST_TIMEOUT, Retry, connect};

@@ -7,9 +7,14 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::config::AuthInfo;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
+use spokegate_api::labels;
 use spokegate_types::names::ClusterName;
 
-use crate::{client::static_token, client_config::Server, gateway::Gateway};
+use crate::{
+    client::{plugin_config, static_token},
+    client_config::Server,
+    gateway::Gateway,
+};
 
 /// The input for one Argo CD cluster Secret or kubeconfig context.
 pub(super) struct ContextSpec {
@@ -23,7 +28,7 @@ pub(super) fn secrets(specs: &[ContextSpec], gateway: &Gateway, user: &AuthInfo)
     let config = cluster_config(gateway, user)?.to_string();
     let secret = |spec: &ContextSpec| {
         // ApplicationSets choose clusters by these.
-        let mut labels = spec.labels.clone();
+        let mut labels = labels::to_copy(&spec.labels, &[]);
         labels.insert("argocd.argoproj.io/secret-type".into(), "cluster".into());
         json!({
             "apiVersion": "v1",
@@ -36,6 +41,12 @@ pub(super) fn secrets(specs: &[ContextSpec], gateway: &Gateway, user: &AuthInfo)
 }
 
 fn cluster_config(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
+    // The API server refuses the other `as` fields without this one.
+    ensure!(
+        user.impersonate.is_none(),
+        "the context has `as`, and an Argo CD Secret cannot: it would act with the credential's own permissions. \
+         Use a context with the credential that Argo CD is to have"
+    );
     let read = |file: &Option<String>| {
         file.as_ref().map(|file| std::fs::read(file).with_context(|| format!("cannot read {file}"))).transpose()
     };
@@ -49,10 +60,19 @@ fn cluster_config(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
         token.is_some() || certificate.is_some() || user.exec.is_some(),
         "Argo CD takes a token, a client certificate or an exec plugin, and the hub's context has none"
     );
-    let exec = user.exec.as_ref().map(|exec| {
+    // kubectl runs no plugin if it has another credential, but Argo CD would.
+    let exec = user.exec.as_ref().filter(|_| token.is_none() && certificate.is_none()).map(|exec| {
         let env: BTreeMap<_, _> =
             exec.env.iter().flatten().filter_map(|e| Some((e.get("name")?, e.get("value")?))).collect();
-        without_nulls(json!({"apiVersion": exec.api_version, "command": exec.command, "args": exec.args, "env": env}))
+        without_nulls(json!({
+            "apiVersion": exec.api_version,
+            "command": exec.command,
+            "args": exec.args,
+            "env": env,
+            "installHint": exec.install_hint,
+            "provideClusterInfo": exec.provide_cluster_info.then_some(true),
+            "config": plugin_config(&gateway.settings),
+        }))
     });
     let tls = json!({
         "caData": gateway.settings.certificate_authority_data,
@@ -61,7 +81,12 @@ fn cluster_config(gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
         "certData": certificate,
         "keyData": encoded(user.client_key_data.as_ref().map(ExposeSecret::expose_secret), &user.client_key)?,
     });
-    Ok(without_nulls(json!({"bearerToken": token, "execProviderConfig": exec, "tlsClientConfig": without_nulls(tls)})))
+    Ok(without_nulls(json!({
+        "bearerToken": token,
+        "execProviderConfig": exec,
+        "tlsClientConfig": without_nulls(tls),
+        "proxyUrl": gateway.settings.proxy_url,
+    })))
 }
 
 fn without_nulls(mut object: Value) -> Value {

@@ -50,10 +50,10 @@ pub struct Args {
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     let files = if args.argocd { FileCredentials::Copied } else { FileCredentials::Referenced };
-    let warnings = expiry::check(&hub.config.user, files, Timestamp::now())?;
+    let mut warnings = expiry::check(&hub.config.user, files, Timestamp::now())?;
     let needs_no_server = args.gateway.is_complete() && !args.clusters.is_empty() && !args.by_host;
     let destination = if needs_no_server { None } else { Some(Destination::of(hub).await?) };
-    let (gateway, by_host) = match destination {
+    let (mut gateway, by_host) = match destination {
         Some(destination) if args.by_host => args
             .gateway
             .locate_with_domain(hub, destination)
@@ -61,6 +61,10 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
             .map(|(gateway, by_host)| (gateway, Some(by_host)))?,
         _ => (args.gateway.locate(hub, destination.filter(|_| !args.gateway.is_complete())).await?, None),
     };
+    // Argo CD runs elsewhere, so the way to the context's own server says nothing of its way to another.
+    if args.argocd && args.gateway.names_server() && gateway.settings.proxy_url.take().is_some() {
+        warnings.push("The context's proxy-url is not copied. If Argo CD needs one, add proxyUrl to config.".into());
+    }
     let mut specs = Vec::new();
     for (cluster, labels) in select_clusters(&args, hub, destination).await? {
         let server = by_host.as_ref().unwrap_or(&gateway).server_for(&cluster);

@@ -9,7 +9,9 @@ use spokegate_tests::{Sandbox, Tool, tools};
 pub const PRODUCT: &str = "registry.example.com/spokegate";
 /// The pause container, and every workload of the tests.
 pub const BUSYBOX: &str = "localhost/busybox:test";
-pub const ARCHIVES: [&str; 2] = ["busybox.tar", "spokegate.tar"];
+/// Holds `/spokegate` from the release's archive, and no other file.
+pub const CLI_ALONE: &str = "localhost/cli:test";
+pub const ARCHIVES: [&str; 3] = ["busybox.tar", "spokegate.tar", "cli.tar"];
 
 const BASE: &str = "localhost/envoy:test";
 const CONTAINERFILE: &str = r#"
@@ -39,7 +41,7 @@ pub async fn build(sandbox: &Sandbox) -> Result<()> {
 
     // The same directory becomes the base image: Envoy, the C library and the system's root CAs.
     install(&tools::envoy()?, &busybox.join("usr/local/bin/envoy"))?;
-    let programs = [tools::envoy()?, tools::spokegate()?, tools::sidecar()?];
+    let programs = [tools::envoy()?, tools::sidecar()?];
     let libraries = Tool::new("ldd").args(programs).run([""; 0]).await?;
     let loaded = libraries.lines().filter(|line| line.starts_with('\t')).flat_map(str::split_whitespace);
     for file in loaded.filter(|word| word.starts_with('/')).chain(["/etc/ssl/certs/ca-certificates.crt"]) {
@@ -53,10 +55,18 @@ pub async fn build(sandbox: &Sandbox) -> Result<()> {
     let make = Tool::new("make").env("BUILDAH_ISOLATION", "chroot").args([Path::new("--directory"), tools::root()]);
     make.args(folders.map(|(name, path)| format!("{name}={}", path.display())))
         .args([format!("BASE={BASE}"), format!("REPOSITORY={PRODUCT}")])
-        .run(["dist", "BUILDER=buildah", "--assume-old=programs"])
+        .run(["dist", "BUILDER=buildah", "--assume-old=static-programs"])
         .await?;
     let image = format!("dist/release/{}-image.tar", release_name());
     fs::hard_link(sandbox.path(&image), sandbox.path(ARCHIVES[1]))?;
+
+    let cli = Path::new("/run/buildah/cli");
+    fs::create_dir_all(cli)?;
+    let archive = sandbox.path(&format!("dist/release/{}.tar.gz", release_name()));
+    Tool::new("tar").args([Path::new("-xzf"), &archive, Path::new("-C"), cli]).run(["spokegate"]).await?;
+    bake(CLI_ALONE, &sandbox.file("cli.Containerfile", format!("{CONTAINERFILE}USER 65534\n"))?, cli).await?;
+    let destination = format!("docker-archive:{}:{CLI_ALONE}", sandbox.path(ARCHIVES[2]).display());
+    buildah.run(["push", CLI_ALONE, &destination]).await?;
     Ok(())
 }
 

@@ -1,0 +1,7 @@
+//! `spokegate credential`: a client-go exec plugin.
+
+mod command;
+mod exec_info;
+mod token;
+
+pub(crate) use command::{Args, run};
