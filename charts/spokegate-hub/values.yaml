@@ -209,10 +209,26 @@ integrations:
 clusterProfiles:
   # Publishes each cluster's gateway URL in a ClusterProfile.
   enabled: false
+  # Each gets a profile for every Spoke. If empty, the release's namespace, or none with `ocm.enabled`, where OCM's profiles get the access provider.
+  namespaces: []
+  # The gateway's URL in the profiles. If empty, `userServer.url`, or else that of the Service.
+  gatewayURL: ""
 
 argocd:
   # Keeps an Argo CD cluster Secret for each chosen Spoke.
   enabled: false
+  # Argo CD's namespace. The integrations pod may read and write all its Secrets.
+  namespace: argocd
+  # Chooses the Spokes, with `matchLabels` and `matchExpressions`. If empty, all.
+  selector: {}
+  # The keys under `reported.spokegate.io/` that are copied to the Secrets, and may be in `selector`. A managed cluster can write these labels.
+  reportedLabels: []
+  # The gateway's URL in the Secrets. If empty, `userServer.url`, or else that of the Service.
+  gatewayURL: ""
+  # Where Argo CD's pods have the CLI.
+  command: /spokegate/spokegate
+  # Where they have their hub token.
+  tokenFile: /var/run/secrets/spokegate/token
 
 deletionPolicy:
   # Admission policies refuse to delete a joined Spoke that is not suspended, and the Spoke CRD. A Spoke with `agentPublicKey` is exempt if its agent is newer than 0.1.0, since that rejoins automatically.

@@ -25,8 +25,8 @@
 {{- $settings := dict "namespace" $namespace "hubNamespace" .Release.Namespace }}
 {{- $_ := set $settings "ocm" $v.ocm }}
 
-{{- $_ := set $settings "clusterProfiles" $v.clusterProfiles }}
-{{- $_ := set $settings "argocd" $v.argocd }}
+{{- $_ := set $settings "clusterProfiles" (include "spokegate.clusterProfiles.settings" . | fromJson) }}
+{{- $_ := set $settings "argocd" (include "spokegate.argocd.settings" . | fromJson) }}
 {{- $settings = toYaml $settings }}
 {{- include "spokegate.refuseSecrets" $settings }}
 

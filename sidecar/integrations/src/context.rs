@@ -61,9 +61,13 @@ impl Context {
     }
 }
 
+/// Whether `cause` is one of the API server's two answers for a path that it does not serve.
+pub fn is_crd_missing(cause: &str) -> bool {
+    cause.contains("404 page not found") || cause.contains("could not find the requested resource")
+}
+
 fn list_failure(resource: &str, cause: &str) -> Event {
-    // The API server's two answers for a path that it does not serve.
-    if cause.contains("404 page not found") || cause.contains("could not find the requested resource") {
+    if is_crd_missing(cause) {
         Event::warning(
             "CRDMissing",
             format!("the CRD {resource} is not installed; install it, or disable what needs it"),

@@ -2,7 +2,11 @@
 //!
 //! It has a namespace and a ServiceAccount of its own, so that the gateway has none of its permissions.
 
+mod argocd;
+mod cluster_profile;
 pub mod context;
 mod health;
+mod publish;
+pub mod publish_settings;
 pub mod run;
 pub mod settings;

@@ -7,7 +7,7 @@ use spokegate_api::settings;
 use spokegate_k8s::{ApiClient, ApiContact, PodContext, leader_election::LeaderElection};
 use spokegate_supervisor::{GaugeGuard, listen::listen, shutdown};
 
-use crate::{context::Context, health, settings::Settings};
+use crate::{argocd, cluster_profile, context::Context, health, settings::Settings};
 
 const LEASE: &str = "spokegate-integrations";
 
@@ -31,7 +31,14 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let ctx = Context::new(PodContext::new(&client, &settings.namespace, &args.replica_name), settings);
     let mut registry = Registry::with_prefix("spokegate");
 
-    let checks = vec![ctx.listed("spokes.spokegate.io", &ctx.spokes)];
+    let mut checks = vec![ctx.listed("spokes.spokegate.io", &ctx.spokes)];
+
+    if ctx.settings.cluster_profiles.enabled {
+        checks.extend(cluster_profile::start(&ctx, &ctx.settings.cluster_profiles));
+    }
+    if ctx.settings.argocd.enabled {
+        checks.extend(argocd::start(&ctx, &ctx.settings.argocd)?);
+    }
 
     let election = elect(&ctx, &mut registry);
     health::serve(listener, checks, registry)?;

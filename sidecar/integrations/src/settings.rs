@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::publish_settings::{ArgoCd, ClusterProfiles};
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Settings {
@@ -12,8 +14,8 @@ pub struct Settings {
 
     pub ocm: Switch,
 
-    pub cluster_profiles: Switch,
-    pub argocd: Switch,
+    pub cluster_profiles: ClusterProfiles,
+    pub argocd: ArgoCd,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -225,6 +225,7 @@ async fn a_typo_or_a_contradiction_is_refused_by_name() -> Result<()> {
     let mappings = json!({"username": {"claim": "sub", "prefix": "", "expression": "claims.sub"}});
     let issuer = json!({"issuer": {"url": "https://a.example", "audiences": ["a"]}, "claimMappings": mappings});
     let token = |account| json!({"services": {"tokens": [{"serviceAccount": account, "services": ["a/b"]}]}});
+    let argocd = |selector| json!({"argocd": {"enabled": true, "selector": selector}});
     for (chart, values, named) in [
         (Chart::Hub, json!({"replica": 3}), "replica"),
         (Chart::Hub, json!({"userServer": {"additionalSans": ["a"]}}), "additionalSans"),
@@ -236,6 +237,10 @@ async fn a_typo_or_a_contradiction_is_refused_by_name() -> Result<()> {
         (Chart::Hub, json!({"certificates": {"joinLifetime": 3600}}), "joinLifetime"),
         (Chart::Hub, json!({"konnectivity": {"enabled": true}}), "konnectivity.clientCASecret"),
         (Chart::Hub, json!({"envoy": {"resources": {"limits": {"memory": "1GB"}}}}), "limits.memory"),
+        (Chart::Hub, argocd(json!({"matchLabel": {"env": "prod"}})), "matchLabel"),
+        (Chart::Hub, argocd(json!({"matchLabels": {"reported.spokegate.io/env": "a"}})), "argocd.reportedLabels"),
+        (Chart::Hub, argocd(json!({"matchExpressions": [{"key": "env", "operator": "In"}]})), "operator"),
+        (Chart::Hub, json!({"clusterProfiles": {"enabled": true}, "userServer": {"enabled": false}}), "userServer"),
         (Chart::Agent, json!({"clusterName": ""}), "spokegate join"),
         (Chart::Agent, json!({"clusterName": "Cluster_1"}), "clusterName"),
         (Chart::Agent, json!({"enableImpersonation": "false"}), "enableImpersonation"),
