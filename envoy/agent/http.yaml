@@ -32,8 +32,7 @@ route_config:
             prefix: /
             filter_state: [{key: wasm.route, string_match: {exact: api-impersonated}}]
             headers: &impersonates [{name: impersonate-user, present_match: true}]
-          # Only a buffered request is retried, and the API server takes 3 MiB.
-          request_body_buffer_limit: 3145728
+          # A body over 1 MiB is not buffered for a retry, or unfinished uploads could fill the heap.
           route:
             cluster: api-impersonated
             timeout: 0s

@@ -10,7 +10,10 @@ use std::{
 use serde::Deserialize;
 use spokegate_pki::bundle::read_chain;
 use spokegate_supervisor::{listen::listen_unix, spawn};
-use tokio::sync::watch;
+use tokio::{
+    sync::{Semaphore, watch},
+    task::spawn_blocking,
+};
 use warp::{
     Filter,
     http::StatusCode,
@@ -30,6 +33,9 @@ use crate::{
 const MAX_CREDENTIAL_BYTES: u64 = 256 * 1024;
 /// Room for the names of 50,000 users with open streams.
 const MAX_ACTIVITY_REPORT_BYTES: u64 = 16 << 20;
+/// Anyone can present a chain, so they are validated off the threads that relay the tunnels. The filter's limit of pending
+/// lookups bounds those that wait.
+const CONCURRENT_VALIDATIONS: usize = 2;
 /// The client must get its 503 within five seconds.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -53,10 +59,17 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
     let Handlers { verifier, issuers, applied, cluster_keys, activity } = handlers;
     let listener = listen_unix(path)?;
     let credential = warp::body::content_length_limit(MAX_CREDENTIAL_BYTES).and(warp::body::bytes());
-    let certificate = warp::path!("certificate")
-        .and(warp::query())
-        .and(credential)
-        .map(move |CertificateQuery { at }, body: Bytes| identify(&verifier, &body, at));
+    let validations = Arc::new(Semaphore::new(CONCURRENT_VALIDATIONS));
+    let certificate = warp::path!("certificate").and(warp::query()).and(credential).then(
+        move |CertificateQuery { at }, body: Bytes| {
+            let (verifier, validations) = (verifier.clone(), validations.clone());
+            async move {
+                let permit = validations.acquire_owned().await;
+                let identified = spawn_blocking(move || (identify(&verifier, &body, at), permit).0).await;
+                identified.unwrap_or_else(|_| error_response(StatusCode::SERVICE_UNAVAILABLE, "the validation failed"))
+            }
+        },
+    );
     let token = warp::path!("clusters" / String / "token").and(credential).map(move |cluster: String, token: Bytes| {
         let is_valid = cluster_keys(&cluster).is_some_and(|keys| is_signed_by(&String::from_utf8_lossy(&token), &keys));
         if is_valid { StatusCode::NO_CONTENT } else { StatusCode::FORBIDDEN }

@@ -114,6 +114,13 @@ async fn find(hub: &Hub, destination: Option<Destination>) -> Result<Found> {
 
 async fn published(hub: &Hub) -> Result<Found> {
     let (namespace, context) = (&hub.namespace, &hub.config.context);
+    // Whoever can change the answer chooses where the credential goes.
+    let (server, host) = (&hub.config.server, hub.config.server.bare_host());
+    ensure!(
+        server.is_https || host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()),
+        "the context {context:?} has no TLS, so the gateway that it names cannot be trusted with a credential; begin \
+         its server with https://, or pass --server and --certificate-authority"
+    );
     let read = hub.request(hub.namespaced::<ConfigMap>()?.get(CA_CONFIG_MAP)).await;
     let mut published = read.map_err(|error| match status_code(&error) {
         Some(403 | 404) => error.context(format!(

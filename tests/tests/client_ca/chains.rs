@@ -117,6 +117,7 @@ const LINEAR: &[(&str, Outcome, Outcome)] = &[
     ("> certificatePolicies=critical,1.2.3 inhibitAnyPolicy=critical,0 > certificatePolicies=critical,1.2.3", Accepted, Accepted),
     ("> policyConstraints=critical,requireExplicitPolicy:0 certificatePolicies=1.2.3 > certificatePolicies=1.2.3", Accepted, Accepted),
     ("> policyConstraints=requireExplicitPolicy:0 certificatePolicies=1.2.3 > certificatePolicies=1.2.4", Refused("explicit policy"), UNVERIFIED),
+    ("> policyConstraints=requireExplicitPolicy:0 inhibitAnyPolicy=0 certificatePolicies=anyPolicy > certificatePolicies=anyPolicy", Refused("explicit policy"), UNVERIFIED),
     ("> policyConstraints=requireExplicitPolicy:0 certificatePolicies=anyPolicy > certificatePolicies=1.2.4", OnlyGoAccepts("explicit policy"), Accepted),
     // Names
     ("> subjectAltName=DNS:*.corp.test", Accepted, Accepted),

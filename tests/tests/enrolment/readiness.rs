@@ -105,7 +105,9 @@ async fn the_api_servers_401_for_the_agents_token_is_a_503_and_that_of_a_server_
     });
     let alice = fleet.client().token(fleet.alice());
     let get = async |path: &str| alice.get(format!("/rejecting/apis/rejected/v1/{path}")).send().await;
-    assert!(get("things").await?.status_message(503)?.contains("not to yours"));
+    for path in ["things", "things/proxy", "namespaces/proxy/things"] {
+        assert!(get(path).await?.status_message(503)?.contains("not to yours"), "{path}");
+    }
     for path in ["aggregated", "things/a/proxy/login", "things/a/%70roxy"] {
         let response = get(path).await?;
         assert_eq!((response.status, response.text().as_str()), (401, "theirs"), "{path}");

@@ -46,8 +46,8 @@ async fn a_write_that_the_api_server_refuses_unread_is_repeated_or_gets_retry_af
         REFUSALS.store(refusals, Ordering::Relaxed);
         fixture.alice.http2().post("/cluster1/apis/goaway.example").body(vec![0; length]).send()
     };
-    assert_eq!(write(2, 3 << 20).await?.ok()?, 3 << 20);
-    for (refusals, length) in [(1, 4 << 20), (usize::MAX, 10)] {
+    assert_eq!(write(2, 1 << 19).await?.ok()?, 1 << 19);
+    for (refusals, length) in [(1, 1_400_000), (usize::MAX, 10)] {
         let answer = write(refusals, length).await?;
         assert!(answer.status_message(503)?.contains("unread"), "{answer:?}");
         assert_eq!(answer.header("retry-after"), Some("1"));

@@ -197,7 +197,11 @@ impl Lookups for RequestLookups<'_> {
             (self.singleflight.limits.streams_per_cluster as usize).saturating_mul(1 + usize::from(was_positive));
         let has_room = self.waiting < max_waiting && self.singleflight.may_wait_for_keys(lookup);
         let in_flight = has_room.then(|| self.singleflight.start(key, lookup, was_positive, self.now));
-        let in_flight = in_flight.flatten().ok_or_else(too_many)?;
+        let Some(in_flight) = in_flight.flatten() else {
+            // A flood must not cost a caller the good token that it sends beside a certificate that was refused before.
+            let stale = self.singleflight.cache.get(&key).map(|entry| entry.result.clone());
+            return stale.filter(|it| matches!(it, LookupResult::CertRefused(_))).ok_or_else(|| too_many().into());
+        };
         in_flight.waiters.push(Waiter::Stream(self.stream));
         if let Lookup::JwksRefresh { issuer, .. } = *lookup {
             *self.singleflight.key_waiters.entry(issuer).or_default().entry(key).or_default() += 1;

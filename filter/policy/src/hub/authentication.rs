@@ -17,8 +17,9 @@ use crate::{
     validity::{CredentialData, StreamCredential},
 };
 
-/// As URL-encoded PEM, which is half as long again as DER. Real chains have a tenth of this.
-const MAX_CHAIN_BYTES: usize = 128 * 1024;
+/// As URL-encoded PEM. Ten certificates with RSA keys of 4,096 bits fit. Anyone can present a chain, and each request on
+/// its connection hashes it.
+const MAX_CHAIN_BYTES: usize = 32 * 1024;
 
 pub(super) enum Principal<'a> {
     HubUser(Rc<Caller>, CredentialData),

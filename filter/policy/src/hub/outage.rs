@@ -33,10 +33,18 @@ pub(crate) fn rejected_agent_token(cluster: &ClusterName, scope: &Scope, respons
     let is_impersonated = scope.is_authenticated && scope.service_host.is_none();
     // A server behind the API server may answer 401 itself. Priority and fairness comes after authentication, and
     // leaves out only long-running requests, such as those to the subresource `proxy`.
-    let is_from_behind = response.has("x-kubernetes-pf-flowschema-uid")
-        || percent_decode_str(&scope.request_path).decode_utf8_lossy().split('/').skip(4).any(|it| it == "proxy");
+    let is_from_behind = response.has("x-kubernetes-pf-flowschema-uid") || is_proxy_subresource(scope);
     (is_impersonated && !is_from_behind).then(|| {
         let cause = format!("cluster \"{cluster}\" answered 401 to a credential of its own, not to yours");
         Denial::new(503, format!("{cause}. Try again, and if it lasts, run `spokegate doctor {cluster}`"))
     })
+}
+
+fn is_proxy_subresource(scope: &Scope) -> bool {
+    let path = scope.request_path.strip_prefix(&scope.prefix).unwrap_or_default();
+    let path = percent_decode_str(path).decode_utf8_lossy();
+    let segments: Vec<&str> = path.split('/').skip(1).take(8).collect();
+    let (["api", _, rest @ ..] | ["apis", _, _, rest @ ..]) = segments.as_slice() else { return false };
+    matches!(rest, ["namespaces", _, _, _, "proxy", ..])
+        || matches!(rest, [resource, _, "proxy", ..] if *resource != "namespaces")
 }

@@ -102,6 +102,24 @@ fn unknown_tokens_are_rate_limited_and_a_cached_caller_is_not() {
 }
 
 #[test]
+fn a_flood_does_not_refuse_a_cached_token_beside_a_refused_certificate() {
+    let mut gw = Gateway::new();
+    (gw.hub.limits.reviews_per_second, gw.hub.client_trust) = (2, Some("trust".into()));
+    gw.hub_servers.has_revoked_certificates = true;
+    let mut engine = gw.hub_engine();
+    let mut send = |request, now| code(gw.hub_servers.decide(&mut engine, request, now));
+    let with_certificate = |hash: &str| {
+        let chain = format!("Hash={hash};Chain=\"pem\"");
+        Request { has_certificate: true, ..request(API, &[ALICE, ("x-forwarded-client-cert", &chain)]) }
+    };
+    assert_eq!(send(with_certificate("ab"), NOW), 200);
+    let later = NOW + Duration::from_secs(60);
+    assert_eq!([0, 1, 2].map(|n| send(unknown_token(n), later)), [401, 401, 429]);
+    // A certificate that was never checked may be valid, and so name another user than the token.
+    assert_eq!(["ab", "cd"].map(|hash| send(with_certificate(hash), later)), [200, 429]);
+}
+
+#[test]
 fn a_new_configuration_resets_no_limit() {
     for limits in [json!({"reviewsPerSecond": 1}), json!({"pendingReviews": 1}), json!({"streamsPerCluster": 1})] {
         let mut gw = Gateway::new();

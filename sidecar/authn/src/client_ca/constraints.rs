@@ -96,6 +96,9 @@ fn host_is_in(host: &str, domain: &str) -> bool {
     domain.is_empty() || host == domain || host.strip_suffix(&domain).is_some_and(is_subdomain)
 }
 
+/// 2.5.29.32.0 in DER. `inhibitAnyPolicy` can void it, so it never counts.
+const ANY_POLICY: &[u8] = &[0x55, 0x1d, 0x20, 0];
+
 /// Policies matter only where one is required. No policy tree is built, so each certificate must list the same policy.
 fn check_explicit_policy(below_anchor: &[X509Certificate]) -> Result<(), ClientCertError> {
     let (mut is_required, mut is_mapped, mut lists) = (false, false, Vec::new());
@@ -109,6 +112,9 @@ fn check_explicit_policy(below_anchor: &[X509Certificate]) -> Result<(), ClientC
         lists.push(policies.map(|policy| policy.policy_id.as_bytes()).collect::<Vec<_>>());
     }
     let of_leaf = lists.first().map_or(&[][..], Vec::as_slice);
-    let is_shared = of_leaf.iter().any(|policy| lists.iter().all(|list| list.contains(policy)));
+    let is_shared = of_leaf
+        .iter()
+        .filter(|policy| **policy != ANY_POLICY)
+        .any(|policy| lists.iter().all(|list| list.contains(policy)));
     if is_required && (is_mapped || !is_shared) { Err(ClientCertError::ExplicitPolicy) } else { Ok(()) }
 }
