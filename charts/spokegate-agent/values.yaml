@@ -14,7 +14,7 @@ impersonator: spokegate-impersonator
 hub:
   # Each `host:port` to dial, besides those of the join bundle and those that the hub announces.
   addresses: []
-  # The fleet CA as PEM, for an agent that joins by its public key.
+  # The fleet CA as PEM, for an agent that joins by its public key or by its cluster's issuer.
   ca: ""
 
 proxy:

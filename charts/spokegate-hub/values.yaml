@@ -231,7 +231,7 @@ argocd:
   tokenFile: /var/run/secrets/spokegate/token
 
 deletionPolicy:
-  # Admission policies refuse to delete a joined Spoke that is not suspended, and the Spoke CRD. A Spoke with `agentPublicKey` is exempt if its agent is newer than 0.1.0, since that rejoins automatically.
+  # Admission policies refuse to delete a joined Spoke that is not suspended, and the Spoke CRD. A Spoke with `agentPublicKey` or `agentIssuer` is exempt if its agent is newer than 0.1.0, since that rejoins automatically.
   enabled: true
 
 networkPolicies:

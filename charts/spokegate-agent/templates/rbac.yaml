@@ -50,6 +50,13 @@
   resources: [configmaps]
   verbs: [get, list, watch]
 {{- end }}
+{{- if $v.hub.ca }}
+# With a token of its own account, it joins a Spoke that has agentIssuer.
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  resourceNames: [{{ quote .root.Chart.Name }}]
+  verbs: [create]
+{{- end }}
 {{- with .accounts }}
 - apiGroups: [""]
   resources: [serviceaccounts/token]

@@ -43,6 +43,36 @@ spec:
             default: {}
             description: How the hub reaches a managed cluster, and which tokens it passes through.
             properties:
+              agentIssuer:
+                description: >-
+                  The cluster's ServiceAccount issuer. Its agent then joins by a token, with no
+                  bundle and with any key.
+                nullable: true
+                properties:
+                  certificateAuthority:
+                    description: PEM that verifies the server at url, in place of the system's roots.
+                    maxLength: 65536
+                    nullable: true
+                    type: string
+                  jwks:
+                    description: Its keys as JSON, as the cluster serves them at /openid/v1/jwks.
+                    maxLength: 65536
+                    nullable: true
+                    type: string
+                  serviceAccount:
+                    default: spokegate-agent/spokegate-agent
+                    description: The agent's ServiceAccount, as namespace/name.
+                    maxLength: 317
+                    pattern: ^[a-z0-9-]+/[a-z0-9.-]+$
+                    type: string
+                  url:
+                    description: >-
+                      The iss of its tokens. Without jwks, the hub finds its keys there by OIDC
+                      discovery.
+                    maxLength: 2048
+                    nullable: true
+                    type: string
+                type: object
               agentPublicKey:
                 description: The PEM public key of the agent, which then joins with no bundle.
                 maxLength: 4096
@@ -121,13 +151,17 @@ spec:
                 agentPublicKey holds a private key; `openssl pkey -pubout` prints its public
                 half
               rule: "!has(self.agentPublicKey) || !self.agentPublicKey.contains('PRIVATE KEY')"
+            - message: agentIssuer and agentPublicKey exclude each other; remove one
+              rule: "!has(self.agentIssuer) || !has(self.agentPublicKey) || self.agentPublicKey == ''"
+            - message: agentIssuer needs url or jwks
+              rule: "!has(self.agentIssuer) || has(self.agentIssuer.url) || has(self.agentIssuer.jwks)"
           status:
             description: The observed state. The hub rebuilds it if it is lost.
             nullable: true
             properties:
               agentCapabilities:
                 default: []
-                description: The restrictions that the agent reports that it enforces.
+                description: What the agent reports that it enforces or supports.
                 items:
                   type: string
                 type: array

@@ -21,7 +21,8 @@ spec:
     - name: rejoinsAlone
       expression: >-
         has(oldObject.spec.agentPublicKey) && oldObject.spec.agentPublicKey.trim() != '' &&
-        size(oldObject.?status.?agentCapabilities.orValue([])) > 0
+        size(oldObject.?status.?agentCapabilities.orValue([])) > 0 ||
+        has(oldObject.spec.agentIssuer) && 'joinToken' in oldObject.?status.?agentCapabilities.orValue([])
   validations:
     - expression: "!variables.joined || variables.rejoinsAlone || oldObject.?spec.?suspended.orValue(false)"
       reason: Forbidden

@@ -27,7 +27,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 pub type InfoReceiver = watch::Receiver<SyncState<Arc<AgentInfo>>>;
 
 /// Synced once the cluster's UID is read. Other failed reads are retried, and keep their last good value.
-pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver {
+pub fn watch_cluster_info(client: Client, allowed: PassThrough, has_join_token: bool) -> InfoReceiver {
     let (sender, receiver) = watch::channel(SyncState::Pending);
     spawn("cluster info", async move {
         let mut backoff = Backoff::for_api_server();
@@ -66,6 +66,7 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough) -> InfoReceiver 
                 problem: problem.filter(|_| keys.is_none()),
             });
             let mut capabilities = vec![Capability::BuiltInNames];
+            capabilities.extend(has_join_token.then_some(Capability::JoinToken));
             capabilities.extend((has_scopes == Some(true)).then_some(Capability::TokenScopes));
             let info = AgentInfo::new(uid.clone(), &capabilities, pass_through);
             let info = AgentInfo { kubernetes_version: version.clone(), ..info }.sanitized();

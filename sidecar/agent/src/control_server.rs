@@ -17,6 +17,7 @@ use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use spokegate_api::{AgentInfo, MAX_STATUS_BYTES, format, json_size};
 use spokegate_control::{
     agent_identity::{ApplyContext, StoredIdentity},
+    join_token::JoinToken,
     messages::{AgentConfigUpdate, AgentStatus, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH},
 };
 use spokegate_pki::mtls::{PeerVerifier, TlsIdentity, TrustRoots};
@@ -71,6 +72,7 @@ pub struct ControlServer<S> {
     pub snapshot: watch::Receiver<Snapshot>,
     pub info: InfoReceiver,
     pub resolved: watch::Receiver<Arc<Resolved>>,
+    pub join_token: watch::Receiver<Option<JoinToken>>,
     /// How many sessions the hub has opened.
     pub sessions: AtomicU64,
 }
@@ -140,7 +142,8 @@ impl<S: IdentityStore> ControlServer<S> {
         let (server, session) = (self.clone(), self.sessions.fetch_add(1, Relaxed) + 1);
         let status = warp::get().then(move || {
             let server = server.clone();
-            async move { respond(server.status().await) }
+            let join_token = server.join_token.borrow().clone().filter(|_| joining);
+            async move { respond(server.status().await.map(|status| AgentStatus { join_token, ..status })) }
         });
         let body = warp::body::content_length_limit(MAX_CONFIG_BYTES as u64).and(warp::body::bytes());
         let config =
@@ -190,6 +193,7 @@ impl<S: IdentityStore> ControlServer<S> {
             unready_reason: probe_error.map(ProbeError::reason).unwrap_or_default(),
             unready: readiness.err().map(|error| truncate(&format!("{error:#}"))),
             agent: AgentInfo::clone(&info),
+            join_token: None,
         })
     }
 

@@ -74,8 +74,10 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         }
         .boxed()
     };
+    let has_hub_ca = settings.hub.ca.as_ref().is_some_and(|pem| !pem.trim().is_empty());
     let inputs = reconciler::EnrolmentInputs {
-        info: cluster_info::watch_cluster_info(client.clone(), settings.pass_through.clone()),
+        join_tokens: has_hub_ca.then(|| kube::Api::namespaced(client.clone(), &settings.namespace)),
+        info: cluster_info::watch_cluster_info(client.clone(), settings.pass_through.clone(), has_hub_ca),
         store: SecretStore::start(client, &settings),
         settings: settings.clone(),
         control: state.control_socket(),

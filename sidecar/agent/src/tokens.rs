@@ -17,7 +17,7 @@ use tokio::{
     time::Instant,
 };
 
-const LIFETIME_SECONDS: i64 = 3600;
+const LIFETIME: Duration = Duration::from_hours(1);
 /// Under the shortest lifetime that an API server may issue, 10 minutes.
 const RENEW_AFTER: Duration = Duration::from_secs(5 * 60);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
@@ -92,7 +92,7 @@ impl Refresher {
     async fn run(mut self) {
         let (mut backoff, mut expiry) = (Backoff::new(Duration::from_secs(1), MAX_RETRY_DELAY), Instant::now());
         loop {
-            let delay = match idle(request_token(&self.api, &self.account)).await {
+            let delay = match idle(request_token(&self.api, &self.account, LIFETIME)).await {
                 Ok((token, lifetime)) => {
                     expiry = Instant::now() + lifetime;
                     backoff.reset();
@@ -134,10 +134,16 @@ impl Refresher {
     }
 }
 
-async fn request_token(api: &Api<ServiceAccount>, account: &Account) -> anyhow::Result<(BearerToken, Duration)> {
+/// Also returns the lifetime that was granted.
+pub async fn request_token(
+    api: &Api<ServiceAccount>,
+    account: &Account,
+    lifetime: Duration,
+) -> anyhow::Result<(BearerToken, Duration)> {
+    let wanted = lifetime.as_secs().cast_signed();
     let spec = TokenRequestSpec {
         audiences: account.audiences.clone(),
-        expiration_seconds: Some(LIFETIME_SECONDS),
+        expiration_seconds: Some(wanted),
         ..TokenRequestSpec::default()
     };
     let request = TokenRequest { spec, ..TokenRequest::default() };
@@ -145,8 +151,8 @@ async fn request_token(api: &Api<ServiceAccount>, account: &Account) -> anyhow::
     let response =
         tokio::time::timeout(REQUEST_TIMEOUT, api.create_token_request(&account.name, &params, &request)).await;
     let response = response.ok().context("the API server does not answer")??;
-    // The spec has the granted lifetime. The timestamp in the status is subject to clock skew.
-    let seconds = response.spec.expiration_seconds.unwrap_or(LIFETIME_SECONDS).clamp(0, LIFETIME_SECONDS);
+    // The timestamp in the status is subject to clock skew.
+    let seconds = response.spec.expiration_seconds.unwrap_or(wanted).clamp(0, wanted);
     let token = response.status.and_then(|status| BearerToken::new(&status.token));
     Ok((token.context("the API server returned no token")?, Duration::from_secs(seconds.cast_unsigned())))
 }

@@ -77,6 +77,8 @@ pub struct SpokeSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096))]
     pub agent_public_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_issuer: Option<AgentIssuer>,
     /// More agent identifiers, as a URL query: host=db.internal&cidr=10.1.0.0/16.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 65536))]
@@ -90,6 +92,32 @@ pub enum Transport {
     Builtin,
     Direct,
     Konnectivity,
+}
+
+/// The cluster's ServiceAccount issuer. Its agent then joins by a token, with no bundle and with any key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentIssuer {
+    /// The iss of its tokens. Without jwks, the hub finds its keys there by OIDC discovery.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
+    pub url: Option<String>,
+    /// PEM that verifies the server at url, in place of the system's roots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 65536))]
+    pub certificate_authority: Option<String>,
+    /// Its keys as JSON, as the cluster serves them at /openid/v1/jwks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 65536))]
+    pub jwks: Option<String>,
+    /// The agent's ServiceAccount, as namespace/name.
+    #[serde(default = "default_agent_account")]
+    #[schemars(length(max = 317), pattern(r"^[a-z0-9-]+/[a-z0-9.-]+$"))]
+    pub service_account: String,
+}
+
+fn default_agent_account() -> String {
+    "spokegate-agent/spokegate-agent".into()
 }
 
 /// Where the direct transport dials.
@@ -140,7 +168,7 @@ pub struct SpokeStatus {
     pub agent_version: Option<String>,
     /// The version of the cluster's API server, as its agent last reported it.
     pub kubernetes_version: Option<String>,
-    /// The restrictions that the agent reports that it enforces.
+    /// What the agent reports that it enforces or supports.
     #[serde(default)]
     pub agent_capabilities: Vec<String>,
     /// When the agent's certificate expires.
@@ -194,8 +222,16 @@ pub fn definition() -> serde_json::Result<CustomResourceDefinition> {
         "rule": "!has(self.agentPublicKey) || !self.agentPublicKey.contains('PRIVATE KEY')",
         "message": "agentPublicKey holds a private key; `openssl pkey -pubout` prints its public half",
     });
+    let one_way_to_join = json!({
+        "rule": "!has(self.agentIssuer) || !has(self.agentPublicKey) || self.agentPublicKey == ''",
+        "message": "agentIssuer and agentPublicKey exclude each other; remove one",
+    });
+    let names_keys = json!({
+        "rule": "!has(self.agentIssuer) || has(self.agentIssuer.url) || has(self.agentIssuer.jwks)",
+        "message": "agentIssuer needs url or jwks",
+    });
     schema["properties"]["spec"]["x-kubernetes-validations"] =
-        json!([requires("direct"), requires("konnectivity"), no_private_key]);
+        json!([requires("direct"), requires("konnectivity"), no_private_key, one_way_to_join, names_keys]);
     schema["x-kubernetes-validations"] = json!([
         {
             "rule": "self.metadata.name.matches('^[a-z0-9-]{1,63}$')",

@@ -52,9 +52,9 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> anyhow::Result<()> {
         None => (hub.request(spokes.create(&PostParams::default(), &Spoke::new(cluster, SpokeSpec::default()))).await)
             .context("cannot create the Spoke")?,
     };
-    if spoke.spec.agent_public_key.is_some() {
+    if spoke.spec.agent_public_key.is_some() || spoke.spec.agent_issuer.is_some() {
         bail!(
-            "the Spoke {cluster} names its agent's key, so it takes no join bundle; give the agent chart hub.addresses \
+            "the Spoke {cluster} names its agent's key or issuer, so it takes no join bundle; give the agent chart hub.addresses \
              and hub.ca from the ConfigMap {}",
             fleet_ca::NAME
         );

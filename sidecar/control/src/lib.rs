@@ -6,4 +6,5 @@ pub mod expiry_metric;
 mod format_samples;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+pub mod join_token;
 pub mod messages;

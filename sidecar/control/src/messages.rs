@@ -10,6 +10,8 @@ use spokegate_api::{Address, AgentInfo, format};
 use spokegate_pki::issue::IssuedCertificate;
 use spokegate_storage::fleet_ca::{self, FleetCa};
 
+use crate::join_token::JoinToken;
+
 /// `GET` returns the [`AgentStatus`]. `PUT` takes an [`AgentConfigUpdate`], and returns the status once it is stored.
 pub const PATH: &str = "/control";
 /// The ALPN protocols by which the hub selects the agent's certificate.
@@ -104,6 +106,10 @@ pub struct AgentStatus {
     pub unready_reason: UnreadyReason,
     #[serde(default, skip_serializing_if = "AgentInfo::is_default")]
     pub agent: AgentInfo,
+    /// Only in a session that the hub has opened to join the agent. Any client can see the certificate of that
+    /// session, so the token is not in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub join_token: Option<JoinToken>,
 }
 
 /// What keeps an agent from serving.

@@ -19,6 +19,7 @@ use spokegate_types::names::{ClusterName, Role};
 use tokio::sync::{broadcast, watch};
 
 use crate::{
+    agent_issuer::KeyCache,
     fleet::{
         admission::{Admission, AdmissionError},
         index::{FleetIndex, IndexReceiver},
@@ -38,6 +39,7 @@ pub struct HubCertificates {
     pub secrets: Reflector<HubSecret>,
     pub index: IndexReceiver,
     pub metrics: Metrics,
+    pub issuer_keys: Arc<KeyCache>,
     pub signing: watch::Sender<Option<Arc<SigningContext>>>,
     pub tls: watch::Sender<Option<Arc<HubTls>>>,
     pub credentials: watch::Sender<Option<Arc<MtlsCredentials>>>,
@@ -121,7 +123,11 @@ impl HubCertificates {
         let trust = ca.trust();
         // With the cross-certificates, an agent that missed rotations can build a chain to the CA that it trusts.
         let control = TlsIdentity::new([&control].into_iter().chain(ca.cross_certificates()), &control_key)?;
-        let signing = Arc::new(SigningContext { ca: ca.clone(), admission: Admission::new(ca), control });
+        let signing = Arc::new(SigningContext {
+            ca: ca.clone(),
+            admission: Admission::new(ca, self.issuer_keys.clone()),
+            control,
+        });
 
         let peer = TlsIdentity::new([&peer], &peer_key)?;
         let peer_verifier =

@@ -4,6 +4,7 @@
 //! `leader_election`) runs each Spoke's `SpokeReconciler`, in `spoke::reconciler`, and the `FleetCaReconciler`.
 
 mod addresses;
+mod agent_issuer;
 mod authn;
 mod certificates;
 mod context;

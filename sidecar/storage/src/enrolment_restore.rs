@@ -116,6 +116,7 @@ impl RestorePlan {
         let request = match &self.live_spoke {
             Some(live) => {
                 spoke.spec.agent_public_key.clone_from(&live.spec.agent_public_key);
+                spoke.spec.agent_issuer.clone_from(&live.spec.agent_issuer);
                 live.annotations().get(REJOIN_ANNOTATION)
             }
             None => {

@@ -66,6 +66,7 @@ pub async fn run(bundles: &Path) -> Result<()> {
             resolved: watch::channel(Arc::default()).1,
             readiness_check: Arc::new(|| Box::pin(async { Ok(()) })),
             api_server: watch::channel(Ok(())).1,
+            join_tokens: None,
             raw: Arc::new(|_| Box::pin(async { Err("a simulated agent has no cluster".into()) })),
         };
         agents.insert(cluster.service_proxy_host(), start_enrolment(inputs, &mut Registry::default())?);

@@ -81,6 +81,8 @@ impl ApiServer {
         let audit_log = sandbox.logs().join(format!("{name}-audit.jsonl"));
 
         let mut args: Vec<String> = FLAGS.iter().map(ToString::to_string).collect();
+        // Of several issuers, the first signs.
+        args.splice(0..0, options.flags.extract_if(.., |flag| flag.starts_with("--service-account-issuer=")));
         for (flag, file, contents) in [
             ("client-ca-file", "ca.crt", authority.pem.as_str()),
             ("tls-cert-file", "tls.crt", &serving.chain_pem),

@@ -1,6 +1,7 @@
 //! Fleet membership, and each agent's status on the hub.
 
 mod credential_reuse;
+mod issuer;
 mod joining;
 mod readiness;
 mod reports;

@@ -67,4 +67,6 @@ pub enum Capability {
     BuiltInNames,
     /// Its API server enforces the scopes of OpenShift tokens.
     TokenScopes,
+    /// It has `hub.ca`, and so can join a Spoke with `agentIssuer` by a token of its cluster.
+    JoinToken,
 }

@@ -57,6 +57,7 @@ async fn enrolled_server(ca: &FleetCa) -> anyhow::Result<Arc<ControlServer<Memor
     Ok(Arc::new(ControlServer {
         readiness_check: Arc::new(|| Box::pin(async { Ok(()) })),
         snapshot: store.snapshot.subscribe(),
+        join_token: watch::channel(None).1,
         store: Arc::new(store),
         configured,
         info: watch::channel(SyncState::Synced(Arc::default())).1,

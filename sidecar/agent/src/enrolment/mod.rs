@@ -1,5 +1,6 @@
 //! The agent's enrolment: its private key, joining the hub, and its stored identity.
 
+mod join_token;
 pub mod reconciler;
 pub(crate) mod state;
 pub mod store;

@@ -7,11 +7,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::Api;
 use prometheus_client::registry::Registry;
 use spokegate_api::{AgentInfo, WrongCluster, settings::AgentSettings};
-use spokegate_control::{agent_identity::StoredIdentity, expiry_metric::ExpiryMetric};
+use spokegate_control::{agent_identity::StoredIdentity, expiry_metric::ExpiryMetric, join_token::JoinToken};
 use spokegate_k8s::SyncState;
-use spokegate_pki::{credentials::MtlsCredentials, issue::PrivateKey};
+use spokegate_pki::{
+    credentials::MtlsCredentials,
+    issue::{IssueError, PrivateKey},
+};
 use spokegate_services::ServicePolicy;
 use spokegate_supervisor::{
     Backoff, Readiness, changed, latest, listen::listen_unix, publish, sleep_until, spawn, spawn_isolated,
@@ -20,7 +25,8 @@ use spokegate_tunnel::{AgentTransport, AgentTransportConfig, Hello, Proxy, RawDi
 use tokio::sync::watch;
 
 use super::{
-    state::{AgentState, EnrolmentConfig},
+    join_token,
+    state::{AgentCredentials, AgentState, EnrolmentConfig, JoinRequest},
     store::{IdentityStore, StoredSecrets},
 };
 use crate::{
@@ -51,6 +57,8 @@ pub struct EnrolmentInputs<S> {
     pub readiness_check: ReadinessCheck,
     /// The part of `readiness_check` that has been confirmed already when it fails.
     pub api_server: Readiness,
+    /// The ServiceAccounts of its namespace, if it may request join tokens.
+    pub join_tokens: Option<Api<ServiceAccount>>,
 }
 
 #[derive(Clone)]
@@ -76,12 +84,17 @@ pub fn start_enrolment<S: IdentityStore>(
         raw,
         readiness_check,
         api_server,
+        join_tokens,
     } = inputs;
     let (store, configured) = (Arc::new(store), Arc::new(EnrolmentConfig::new(&settings)?));
     let proxy = &settings.proxy;
     let proxy = Proxy::new(proxy.https_proxy.as_deref(), proxy.no_proxy.as_deref(), proxy.ca.as_deref())?;
     let listener = listen_unix(&control)?;
 
+    let (join_audiences, (token_sender, join_token)) = (watch::Sender::default(), watch::channel(None));
+    if let Some(api) = join_tokens {
+        spawn("join token", join_token::run(api, join_audiences.subscribe(), token_sender));
+    }
     let hello = watch::Sender::default();
     let (tls, addresses) = (watch::channel(None).1, watch::channel(Arc::default()).1);
     let receive_budget = ReceiveBudget::new(settings.sidecar.max_unread_bytes());
@@ -90,6 +103,9 @@ pub fn start_enrolment<S: IdentityStore>(
     let reconciler = Reconciler {
         dialer: Dialer::start(dialer_config.clone(), registry),
         join_dialer: None,
+        join_audiences,
+        join_token: join_token.clone(),
+        join_credentials: None,
         failing_since: None,
         dialer_config,
         hello,
@@ -115,7 +131,8 @@ pub fn start_enrolment<S: IdentityStore>(
     spawn("readiness watch", readiness_watch::run(probe, api_server, was_reported, set_serving, redial));
     spawn("cluster info watch", readiness_watch::redial_on_change(info.clone(), reconciler.dialer.redial_fn()));
     let snapshot = reconciler.snapshot.subscribe();
-    let server = ControlServer { store, configured, snapshot, info, resolved, readiness_check, sessions: 0.into() };
+    let server =
+        ControlServer { store, configured, snapshot, info, resolved, readiness_check, join_token, sessions: 0.into() };
     spawn("control server", Arc::new(server).serve(listener));
     spawn("enrolment reconciler", reconciler.run());
     Ok(agent)
@@ -130,6 +147,10 @@ struct Reconciler<S> {
     dialer: Dialer,
     /// Separate tunnels, so that a bad join bundle cannot take down an enrolled agent.
     join_dialer: Option<Dialer>,
+    join_audiences: watch::Sender<Vec<String>>,
+    join_token: watch::Receiver<Option<JoinToken>>,
+    /// Those with the latest token, and what they were made from. New ones would reconnect the join tunnels.
+    join_credentials: Option<((AgentCredentials, JoinToken), AgentCredentials)>,
     failing_since: Option<SystemTime>,
     snapshot: watch::Sender<Snapshot>,
     credentials: watch::Sender<Option<Arc<MtlsCredentials>>>,
@@ -157,6 +178,7 @@ impl<S: IdentityStore> Reconciler<S> {
             tokio::select! {
                 () = changed(&mut contents) => backoff.reset(),
                 () = changed(&mut self.info) => {}
+                () = changed(&mut self.join_token) => {}
                 () = changed(&mut self.dialer.status) => {}
                 Some(Ok(())) = async { Some(self.join_dialer.as_mut()?.status.changed().await) } => {}
                 () = sleep_until(requeue_at) => {}
@@ -197,6 +219,10 @@ impl<S: IdentityStore> Reconciler<S> {
         }
         self.snapshot.send_replace(Some((stored, state.clone())));
 
+        let by_key = state.join_request.as_ref().ok().filter(|request| !request.by_bundle);
+        let audiences = by_key.map(|request| join_token::audiences(&self.configured.cluster, &request.credentials));
+        publish(&self.join_audiences, audiences.unwrap_or_default());
+
         let tunnels = self.dialer.status.borrow().clone();
         let is_ready = state.readiness(&self.configured, &tunnels, None).is_ok();
         self.failing_since = if is_ready { None } else { self.failing_since.or(Some(now)) };
@@ -205,9 +231,10 @@ impl<S: IdentityStore> Reconciler<S> {
         if let Some(join_request) =
             state.join_request.as_ref().ok().filter(|request| request.by_bundle || should_rejoin)
         {
+            let credentials = self.join_credentials(join_request)?;
             let start = || Dialer::start(self.dialer_config.clone(), &mut Registry::default());
             let join_dialer = self.join_dialer.get_or_insert_with(start);
-            join_dialer.update(Some(&join_request.credentials), join_request.addresses.clone())?;
+            join_dialer.update(Some(&credentials), join_request.addresses.clone())?;
             if is_revoked {
                 join_dialer.tunnels.close_outdated();
             }
@@ -221,6 +248,19 @@ impl<S: IdentityStore> Reconciler<S> {
         let readiness = state.readiness(&self.configured, &tunnels, join_status.as_ref());
         self.set_readiness(readiness.and(is_accepted.map_err(|error| error.to_string())));
         Ok(state.next_expiry().into_iter().chain(rejoin_at.filter(|end| *end > now)).min())
+    }
+
+    fn join_credentials(&mut self, request: &JoinRequest) -> Result<AgentCredentials, IssueError> {
+        let Some(token) = latest(&mut self.join_token).filter(|_| !request.by_bundle) else {
+            return Ok(request.credentials.clone());
+        };
+        let inputs = (request.credentials.clone(), token);
+        let credentials = match self.join_credentials.take().filter(|(made_from, _)| *made_from == inputs) {
+            Some((_, credentials)) => credentials,
+            None => join_token::with_token(&inputs.0, &inputs.1)?,
+        };
+        self.join_credentials = Some((inputs, credentials.clone()));
+        Ok(credentials)
     }
 
     fn publish_identity(&self, state: &AgentState, is_accepted: bool) {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use reqwest::redirect::Policy;
 use serde::Deserialize;
 use spokegate_types::config::Issuer;
 
@@ -20,29 +21,39 @@ struct DiscoveryDocument {
 
 /// Repeats discovery each time: fetches are minutes apart, and `jwks_uri` may have changed.
 pub async fn fetch(issuer: &Issuer) -> Result<KeySet> {
-    let client = client(issuer)?;
-    let well_known = format!("{}/.well-known/openid-configuration", issuer.url.trim_end_matches('/'));
-    let url = validation::discovery_url(issuer).unwrap_or(&well_known);
-    let document: DiscoveryDocument = serde_json::from_slice(&get(&client, url).await?)
+    let client = client(validation::certificate_authority(issuer), Policy::default())?;
+    discover(&client, &issuer.url, validation::discovery_url(issuer)).await
+}
+
+/// For an issuer that a Spoke names. A redirect could lead the hub to a server that only it can reach.
+pub async fn fetch_without_redirects(url: &str, certificate_authority: Option<&str>) -> Result<KeySet> {
+    discover(&client(certificate_authority, Policy::none())?, url, None).await
+}
+
+async fn discover(client: &reqwest::Client, issuer: &str, discovery_url: Option<&str>) -> Result<KeySet> {
+    let well_known = format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'));
+    let url = discovery_url.unwrap_or(&well_known);
+    let document: DiscoveryDocument = serde_json::from_slice(&get(client, url).await?)
         .ok()
         .with_context(|| format!("{url} is not a discovery document with an issuer and a jwks_uri"))?;
     ensure!(
-        document.issuer == issuer.url,
-        "{url} says that the issuer is {:?}; issuer.url must be exactly that",
+        document.issuer == issuer,
+        "{url} says that the issuer is {:?}; the issuer's url must be exactly that",
         document.issuer
     );
-    let body = get(&client, &document.jwks_uri).await?;
+    let body = get(client, &document.jwks_uri).await?;
     KeySet::read(&body).with_context(|| format!("cannot use {:?}", document.jwks_uri))
 }
 
-fn client(issuer: &Issuer) -> Result<reqwest::Client> {
+fn client(certificate_authority: Option<&str>, redirects: Policy) -> Result<reqwest::Client> {
     let user_agent = concat!("spokegate/", env!("CARGO_PKG_VERSION"));
-    let mut builder = reqwest::Client::builder().https_only(true).timeout(TIMEOUT).user_agent(user_agent);
-    if let Some(pem) = validation::certificate_authority(issuer) {
-        builder = builder
-            .tls_backend_preconfigured(tls::client_config(pem).context("cannot use issuer.certificateAuthority")?);
+    let mut builder =
+        reqwest::Client::builder().https_only(true).redirect(redirects).timeout(TIMEOUT).user_agent(user_agent);
+    if let Some(pem) = certificate_authority {
+        let config = tls::client_config(pem).context("cannot use the issuer's certificateAuthority")?;
+        builder = builder.tls_backend_preconfigured(config);
     }
-    builder.build().context("cannot load the system's roots; give issuer.certificateAuthority")
+    builder.build().context("cannot load the system's roots; give the issuer a certificateAuthority")
 }
 
 async fn get(client: &reqwest::Client, url: &str) -> Result<Vec<u8>> {

@@ -6,9 +6,11 @@ mod reconciler;
 mod tls;
 mod validation;
 
-pub(crate) use keys::KeySet;
+pub use discovery::fetch_without_redirects;
+pub use keys::KeySet;
 pub(crate) use reconciler::Issuers;
 pub use reconciler::{IssuerKeys, start};
+pub use validation::is_issuer_url;
 
 #[cfg(test)]
 mod tests;

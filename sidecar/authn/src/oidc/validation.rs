@@ -53,6 +53,10 @@ fn check_issuer(issuer: &Issuer, earlier: &[JwtAuthenticator]) -> Result<(), Fie
     require(has_policy, "issuer.audienceMatchPolicy", "with several audiences it must be MatchAny")
 }
 
+pub fn is_issuer_url(text: &str) -> bool {
+    check_url(text, "url").is_ok()
+}
+
 fn check_url(text: &str, field: &'static str) -> Result<(), FieldError> {
     // The parser tolerates spaces and missing slashes, but a token's `iss` is compared byte for byte.
     let is_plain = text.get(..8).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https://"))

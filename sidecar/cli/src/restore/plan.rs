@@ -148,6 +148,7 @@ fn enrolment_and_spoke(
         if plan.replaces_older {
             // The live Spoke is as old as its enrolment, and its key would invalidate the saved enrolment.
             spoke.spec.agent_public_key.clone_from(&saved.spec.agent_public_key);
+            spoke.spec.agent_issuer.clone_from(&saved.spec.agent_issuer);
             spoke.annotations_mut().remove(REJOIN_ANNOTATION);
             let request = saved.annotations().get_key_value(REJOIN_ANNOTATION);
             spoke.annotations_mut().extend(request.map(|(key, value)| (key.clone(), value.clone())));
@@ -158,6 +159,7 @@ fn enrolment_and_spoke(
     object.metadata.annotations = spoke.metadata.annotations.clone();
     object.data["spec"]["suspended"] = json!(spoke.spec.suspended);
     object.data["spec"]["agentPublicKey"] = json!(spoke.spec.agent_public_key);
+    object.data["spec"]["agentIssuer"] = json!(spoke.spec.agent_issuer);
     // The API server would store the null.
     if let Some(spec) = object.data["spec"].as_object_mut() {
         spec.retain(|_, value| !value.is_null());

@@ -1,17 +1,18 @@
 //! Authenticates an agent by the certificate that it presents on a tunnel or on the control channel.
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
 use rustls::pki_types::CertificateDer;
 use spokegate_pki::{
-    issue::IssuedCertificate,
+    issue::{IssuedCertificate, PublicKey},
     mtls::{TrustRoots, VerifyError},
 };
-use spokegate_storage::fleet_ca::FleetCa;
+use spokegate_storage::fleet_ca::{self, FleetCa};
 use spokegate_tunnel::{AgentIdentity, TunnelScope};
 use spokegate_types::names::{ClusterName, Role};
 
 use super::index::FleetIndex;
+use crate::agent_issuer::{self, AgentIssuer, Expected, KeyCache, TokenError};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum AdmissionError {
@@ -32,8 +33,17 @@ pub enum AdmissionError {
          agent's key in its spec.agentPublicKey, and give the agent chart hub.addresses and hub.ca"
     )]
     StaleEnrolmentByKey(ClusterName),
-    #[error("no Spoke {0} names this agent's key in spec.agentPublicKey")]
+    #[error(
+        "the Spoke {0} was made anew or joined again since this agent joined; with hub.ca, it joins again by a token"
+    )]
+    StaleEnrolmentByIssuer(ClusterName),
+    #[error(
+        "no Spoke {0} names this agent's key in spec.agentPublicKey, or has in spec.agentIssuer a key that signed its \
+         token; if the hub cannot fetch those keys, an Event of the Spoke says why"
+    )]
     UnknownKey(ClusterName),
+    #[error("the agent's token {0}")]
+    InvalidToken(TokenError),
     #[error("the join bundle {0}")]
     InvalidBundle(VerifyError),
     #[error("the join bundle is wrong: there is no Spoke {0}")]
@@ -53,11 +63,31 @@ pub struct Admission {
     trusted: TrustRoots,
     /// `trusted` plus the retired CAs.
     known: TrustRoots,
+    known_ids: Vec<String>,
+    issuer_keys: Arc<KeyCache>,
 }
 
 impl Admission {
-    pub fn new(ca: &FleetCa) -> Self {
-        Self { trusted: TrustRoots::new(&ca.trust()), known: TrustRoots::new(&ca.known_cas()) }
+    pub fn new(ca: &FleetCa, issuer_keys: Arc<KeyCache>) -> Self {
+        let known = ca.known_cas();
+        let known_ids = known.iter().map(fleet_ca::id).collect();
+        Self { trusted: TrustRoots::new(&ca.trust()), known: TrustRoots::new(&known), known_ids, issuer_keys }
+    }
+
+    /// Checks the join token of an agent that has proved that it holds `key`. Without a valid signature, the error is
+    /// the one for a Spoke that does not exist.
+    pub fn verify_token(
+        &self,
+        cluster: &ClusterName,
+        issuer: &AgentIssuer,
+        key: &PublicKey,
+        token: Option<&str>,
+        now: SystemTime,
+    ) -> Result<(), AdmissionError> {
+        let token = token.filter(|token| self.issuer_keys.has_signed(cluster, &issuer.keys, token));
+        let token = token.ok_or_else(|| AdmissionError::UnknownKey(cluster.clone()))?;
+        let expected = Expected { issuer, hubs: &self.known_ids, cluster: cluster.as_str(), key: &key.id() };
+        agent_issuer::verify(token, &expected, now).map_err(AdmissionError::InvalidToken)
     }
 
     /// The error is sent to the agent. It reveals fleet state only to a client whose certificate is valid.
@@ -87,6 +117,7 @@ impl Admission {
                 if !entry.enrolment().is_some_and(|stored| stored.id == enrolment && stored.key == *key) {
                     return Err(match entry.key {
                         Some(_) => AdmissionError::StaleEnrolmentByKey(cluster),
+                        None if entry.issuer.is_some() => AdmissionError::StaleEnrolmentByIssuer(cluster),
                         None => AdmissionError::StaleEnrolment(cluster),
                     });
                 }
@@ -95,6 +126,15 @@ impl Admission {
             Some((Role::Join(cluster, enrolment), key)) => {
                 let entry = index.entries.get(&cluster);
                 if enrolment.as_str() == key.id() {
+                    if let Some(issuer) = entry.and_then(|entry| entry.issuer.as_ref()) {
+                        let token = leaf.as_ref().and_then(IssuedCertificate::description);
+                        self.verify_token(&cluster, issuer, key, token.as_deref(), now)?;
+                        return Ok(AgentIdentity {
+                            cluster,
+                            enrolment: issuer.join_id.clone(),
+                            scope: TunnelScope::Join,
+                        });
+                    }
                     if entry.and_then(|entry| entry.key.as_ref()) != Some(key) {
                         return Err(AdmissionError::UnknownKey(cluster));
                     }

@@ -25,7 +25,10 @@ use spokegate_types::{
 };
 
 use super::{parsed_spoke::ParsedSpoke, pass_through::EffectivePassThrough};
-use crate::konnectivity::{self, TlsConfigError};
+use crate::{
+    agent_issuer::AgentIssuer,
+    konnectivity::{self, TlsConfigError},
+};
 
 #[derive(Clone, PartialEq)]
 pub struct SpokeEntry {
@@ -37,6 +40,8 @@ pub struct SpokeEntry {
     pub join_secret: Option<Arc<HubSecret>>,
     /// The parsed `spec.agentPublicKey`.
     pub key: Option<PublicKey>,
+    /// The parsed `spec.agentIssuer`.
+    pub issuer: Option<Arc<AgentIssuer>>,
     pub transport: Transport,
     /// What is wrong with the spec, or with a Secret that it depends on.
     pub problem: Option<String>,
@@ -73,6 +78,7 @@ impl SpokeEntry {
         let key = key.map(PublicKey::from_pem).transpose().map_err(|error| {
             format!("cannot use spec.agentPublicKey: {error}; a key that joined before stays in force")
         });
+        let issuer = AgentIssuer::read(&spoke.spec).map_err(|error| error.to_string());
         let transport = match spec_problem.clone().filter(|_| !is_spec_known) {
             Some(problem) => Err(TransportError::UnreadableSpec(problem)),
             None => transport(&spoke.spec, secrets),
@@ -94,10 +100,15 @@ impl SpokeEntry {
         let stored = enrolment_secret.as_ref().and_then(|secret| secret.enrolment());
         let voided = previous.and_then(Self::newly_void);
         Self {
-            problem: spec_problem.or(key.clone().err()).or(transport_problem.clone()).or(enrolment_problem),
+            problem: spec_problem
+                .or(issuer.clone().err())
+                .or(key.clone().err())
+                .or(transport_problem.clone())
+                .or(enrolment_problem),
             is_enrolment_damaged,
             is_spec_known,
             key: key.unwrap_or_default(),
+            issuer: issuer.unwrap_or_default().map(Arc::new),
             transport_problem,
             transport: transport.unwrap_or(Transport::Unusable),
             pass_through: None,
@@ -180,7 +191,7 @@ impl SpokeEntry {
     }
 
     pub fn awaits_first_bundle_use(&self) -> bool {
-        self.own_enrolment().is_none() && !self.is_enrolment_damaged && !self.joins_by_key()
+        self.own_enrolment().is_none() && !self.is_enrolment_damaged && !self.joins_without_bundle()
     }
 
     /// Why the cluster gets no user traffic.
@@ -197,16 +208,22 @@ impl SpokeEntry {
             .or_else(|| self.has_earlier_agent().then(|| format!("{EARLIER_AGENT}, and has not joined this one")))
     }
 
-    /// Whether `spec.agentPublicKey` is set, even to an invalid key.
-    fn joins_by_key(&self) -> bool {
-        self.spoke.spec.agent_public_key.as_ref().is_some_and(|pem| !pem.trim().is_empty())
+    /// Whether `spec.agentPublicKey` or `spec.agentIssuer` is set, even to an invalid value.
+    fn joins_without_bundle(&self) -> bool {
+        let spec = &self.spoke.spec;
+        spec.agent_issuer.is_some() || spec.agent_public_key.as_ref().is_some_and(|pem| !pem.trim().is_empty())
+    }
+
+    /// Whether its agent may join again at any time.
+    pub fn rejoins_alone(&self) -> bool {
+        self.key.is_some() || self.issuer.is_some()
     }
 
     pub fn wants_join_bundle(&self) -> bool {
         let is_rejoin_requested = |enrolment: &Enrolment| {
             self.rejoin_request().is_some() && self.rejoin_request() != enrolment.rejoin_request.as_ref()
         };
-        !self.joins_by_key() && self.enrolment().is_none_or(is_rejoin_requested)
+        !self.joins_without_bundle() && self.enrolment().is_none_or(is_rejoin_requested)
     }
 
     /// The usable join bundle. It stays valid after the enrolment is written until the agent has its certificate, so
@@ -216,15 +233,16 @@ impl SpokeEntry {
         let is_awaiting_certificate = self.enrolment().is_some_and(|enrolment| enrolment.id == pending_join.id);
         let is_latest =
             self.rejoin_request().is_none() || self.rejoin_request() == pending_join.rejoin_request.as_ref();
-        (is_latest && (self.wants_join_bundle() || is_awaiting_certificate && !self.joins_by_key()))
+        (is_latest && (self.wants_join_bundle() || is_awaiting_certificate && !self.joins_without_bundle()))
             .then_some(pending_join)
     }
 
     /// The id in the join certificate that is admitted, if any is.
     pub fn join_id(&self) -> Option<EnrolmentId> {
-        match &self.key {
-            Some(key) => key.id().parse().ok(),
-            None => self.pending_join().map(|pending_join| pending_join.id.clone()),
+        match (&self.key, &self.issuer) {
+            (Some(key), _) => key.id().parse().ok(),
+            (None, Some(issuer)) => Some(issuer.join_id.clone()),
+            (None, None) => self.pending_join().map(|pending_join| pending_join.id.clone()),
         }
     }
 

@@ -86,6 +86,7 @@ pub fn start(
         secrets: secrets.clone(),
         index: index.clone(),
         metrics: metrics.clone(),
+        issuer_keys: Arc::default(),
         signing: watch::Sender::new(None),
         tls: watch::Sender::new(None),
         credentials: watch::Sender::new(None),
@@ -117,6 +118,8 @@ pub fn start(
     );
     let stale_agents = certificates.stale_agents.subscribe();
     spawn("earlier agents", rejections::mark_earlier_agents(ctx.clone(), index.clone(), stale_agents));
+    let failures = certificates.issuer_keys.failures.subscribe();
+    spawn("agent issuer Events", rejections::record_issuer_events(ctx.clone(), index.clone(), failures));
     let sources = Sources { secrets: secrets.clone(), index: index.clone(), signing, addresses };
     let contact = ApiContact::start(pod, leader_election::LEASE);
     // While one of these fails, the replica is unready, closes its user streams, and refuses requests with the reason.

@@ -94,7 +94,8 @@ impl Fixture {
     }
 
     fn admit(&self, leaf: &IssuedCertificate) -> Result<TunnelScope, AdmissionError> {
-        let identity = Admission::new(&self.ca).identify(&self.index(), &[leaf.der().clone()], SystemTime::now());
+        let identity =
+            Admission::new(&self.ca, Arc::default()).identify(&self.index(), &[leaf.der().clone()], SystemTime::now());
         identity.map(|identity| identity.scope)
     }
 
@@ -213,7 +214,7 @@ proptest! {
             hub.spoke.as_mut().unwrap().spec.agent_public_key.clone_from(&keys[named]);
             is_void |= named == 2;
             hub.update(&mut index, &mut caches);
-            let admitted = Admission::new(&hub.ca).identify(&index, &[leaf.der().clone()], SystemTime::now());
+            let admitted = Admission::new(&hub.ca, Arc::default()).identify(&index, &[leaf.der().clone()], SystemTime::now());
             prop_assert_eq!(admitted.is_err(), is_void);
             if is_stored && !index.summary.newly_void.is_empty() {
                 hub.enrol(|enrolment| enrolment.voided_at = Some(SystemTime::now()));

@@ -45,13 +45,20 @@ pub struct ControlClient<'a> {
 }
 
 impl ControlClient<'_> {
-    /// Enrols the agent that holds the Spoke's join bundle or `spec.agentPublicKey`, and issues its certificate.
+    /// Enrols the agent that holds the Spoke's join bundle, its `agentPublicKey` or a token of its `agentIssuer`, and issues its certificate.
     pub async fn join(&self) -> anyhow::Result<(EnrolmentId, ObservedAgent)> {
         let mut session = self.open(true).await?;
         let initial_status = session.request(None).await?;
         let key = PublicKey::from_signing_request(&initial_status.signing_request)?;
         let entry = self.entry;
         let id = match (&entry.key, entry.pending_join(), entry.enrolment()) {
+            (None, _, existing) if let Some(issuer) = &entry.issuer => {
+                ensure!(key == session.peer_certificate.public_key, "the agent asks for another key than it has shown");
+                let token = initial_status.join_token.as_ref().map(|token| token.0.as_str());
+                self.signing.admission.verify_token(&entry.name, issuer, &key, token, SystemTime::now())?;
+                let existing = existing.filter(|existing| existing.key == key);
+                existing.map_or_else(|| rand::random::<[u8; 16]>().into(), |existing| existing.id.clone())
+            }
             (Some(spec_key), _, existing) => {
                 ensure!(key == *spec_key, "the agent asks for another key than spec.agentPublicKey");
                 existing.map_or_else(|| rand::random::<[u8; 16]>().into(), |existing| existing.id.clone())
@@ -64,8 +71,11 @@ impl ControlClient<'_> {
             }
             (None, None, _) => anyhow::bail!("no join is open"),
         };
-        // A cloned agent has the same key, so only a new bundle or a new key replaces the pinned cluster UID.
-        let is_same = |existing: &&Enrolment| existing.key == key && (entry.key.is_some() || existing.id == id);
+        // A cloned agent has the same key, and a cloned cluster the same issuer. So only a new bundle or a new
+        // `agentPublicKey` replaces the pinned cluster UID.
+        let is_same = |existing: &&Enrolment| {
+            entry.issuer.is_some() || existing.key == key && (entry.key.is_some() || existing.id == id)
+        };
         if let Some(existing) = entry.own_enrolment().filter(is_same) {
             self.check_cluster(existing, &initial_status)?;
         }
@@ -151,7 +161,12 @@ impl ControlClient<'_> {
 
     async fn open(&self, joining: bool) -> anyhow::Result<Session> {
         let (signing, index, cluster) = (self.signing.clone(), self.index.clone(), self.entry.name.clone());
+        let is_verified_by_token = joining && self.entry.issuer.is_some();
         let mut config = self.signing.control.client_config(PeerVerifier::from_fn(move |chain| {
+            // `join` checks that the token in the agent's status names this certificate's key, before it sends anything.
+            if is_verified_by_token {
+                return Ok(());
+            }
             let index = index.borrow();
             let index = index.as_ref().ok_or("the hub has not read its Spokes yet")?;
             let agent =

@@ -179,12 +179,11 @@ impl SpokeReconciler {
                 && (!entry.is_tunnelled() || connectivity.is_some_and(has))
         };
         let has_synced = |enrolment: &Enrolment| self.observed.as_ref().is_some_and(|(id, _)| *id == enrolment.id);
-        let is_joinable = match (&entry.key, entry.enrolment()) {
-            // An agent whose key is in `spec.agentPublicKey` may always rejoin.
-            (Some(_), Some(_)) if entry.is_tunnelled() => !connectivity.is_some_and(|connectivity| connectivity.data),
-            (Some(_), Some(_)) => self.failures > 0,
-            (Some(_), None) => true,
-            (None, existing) => entry.pending_join().is_some_and(|pending_join| {
+        let is_joinable = match (entry.rejoins_alone(), entry.enrolment()) {
+            (true, Some(_)) if entry.is_tunnelled() => !connectivity.is_some_and(|connectivity| connectivity.data),
+            (true, Some(_)) => self.failures > 0,
+            (true, None) => true,
+            (false, existing) => entry.pending_join().is_some_and(|pending_join| {
                 !pending_join.has_expired(SystemTime::now())
                     && !existing.is_some_and(|it| it.id == pending_join.id && has_synced(it))
             }),

@@ -18,7 +18,7 @@ use spokegate_supervisor::{Backoff, changed};
 use spokegate_types::names::ClusterName;
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use crate::{context::Context, fleet::index::IndexReceiver};
+use crate::{agent_issuer::FetchFailure, context::Context, fleet::index::IndexReceiver};
 
 /// Marks an enrolment as void once `spec.agentPublicKey` has changed, so that reverting the key does not revive it.
 pub async fn void_enrolments(ctx: Arc<Context>, mut index: IndexReceiver) {
@@ -84,5 +84,24 @@ pub async fn record_wrong_cluster_events(
             let note = format!("a tunnel was refused: {wrong_cluster}");
             ctx.record_event(&entry.spoke.object_ref(&()), EventType::Warning, WRONG_CLUSTER, &note).await;
         }
+    }
+}
+
+pub async fn record_issuer_events(
+    ctx: Arc<Context>,
+    index: IndexReceiver,
+    mut failures: broadcast::Receiver<FetchFailure>,
+) {
+    loop {
+        let FetchFailure { cluster, cause } = match failures.recv().await {
+            Ok(failure) => failure,
+            Err(RecvError::Lagged(_)) => continue,
+            Err(RecvError::Closed) => return,
+        };
+        let Some(entry) = index.borrow().as_ref().and_then(|index| index.entries.get(&cluster).cloned()) else {
+            continue;
+        };
+        let note = format!("cannot get the keys of spec.agentIssuer: {cause}");
+        ctx.record_event(&entry.spoke.object_ref(&()), EventType::Warning, "AgentIssuerUnavailable", &note).await;
     }
 }

@@ -113,6 +113,7 @@ impl StatusInput<'_> {
         let (entry, name) = (self.entry, &self.entry.name);
         let rejoin_advice = match entry.key {
             Some(_) => "give the agent today's hub.ca, and it joins again by its key".to_owned(),
+            None if entry.issuer.is_some() => "give the agent today's hub.ca, and it joins again by a token".to_owned(),
             None => format!("run `spokegate join {name}` for a new join bundle"),
         };
         if let Some(enrolment) = entry.enrolment() {
@@ -152,6 +153,9 @@ impl StatusInput<'_> {
             }
             (Some(_), _) => {
                 (false, "AwaitingAgent", format!("no agent has used the join bundle in the Secret {secret}{failure}"))
+            }
+            (None, _) if entry.issuer.is_some() => {
+                (false, "AwaitingAgent", format!("no agent has shown a valid token of spec.agentIssuer{failure}"))
             }
             (None, _) if entry.key.is_some() => {
                 (false, "AwaitingAgent", format!("no agent has shown the key of spec.agentPublicKey{failure}"))

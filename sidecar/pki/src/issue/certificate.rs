@@ -9,13 +9,15 @@ use std::{
 use rustls::pki_types::{CertificateDer, pem::SectionKind};
 use sha2::{Digest, Sha256};
 use spokegate_types::names::Role;
-use x509_parser::{extensions::GeneralName, parse_x509_certificate, time::ASN1Time};
+use x509_parser::{asn1_rs::Oid, extensions::GeneralName, parse_x509_certificate, time::ASN1Time};
 
 use super::{error::IssueError, public_key::PublicKey};
 use crate::bundle::{sections, to_pem};
 
 /// A certificate is valid from this long before it is issued, for peers whose clocks are behind.
 pub(super) const BACKDATE: Duration = Duration::from_secs(60 * 60);
+/// The OID of that attribute of a subject.
+pub(super) const DESCRIPTION: [u64; 4] = [2, 5, 4, 13];
 
 /// One parsed certificate. Parsing does not verify it.
 #[derive(Clone, PartialEq, Eq)]
@@ -77,6 +79,11 @@ impl IssuedCertificate {
 
     pub fn pem(&self) -> String {
         to_pem("CERTIFICATE", &self.der)
+    }
+
+    pub fn description(&self) -> Option<String> {
+        let ((_, parsed), oid) = (parse_x509_certificate(&self.der).ok()?, Oid::from(&DESCRIPTION).ok()?);
+        parsed.subject().iter_by_oid(&oid).next()?.as_str().ok().map(Into::into)
     }
 
     /// Whether the key of `issuer` signed it. Dates and constraints are not checked.

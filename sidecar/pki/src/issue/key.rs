@@ -2,10 +2,15 @@
 
 use std::{fmt, sync::Arc};
 
-use rcgen::{CertificateParams, KeyPair, PublicKeyData};
+use rcgen::{CertificateParams, DnType, KeyPair, PublicKeyData};
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 
-use super::{certificate::IssuedCertificate, error::IssueError, leaf::LeafSpec, public_key::PublicKey};
+use super::{
+    certificate::{DESCRIPTION, IssuedCertificate},
+    error::IssueError,
+    leaf::LeafSpec,
+    public_key::PublicKey,
+};
 use crate::bundle::{sections, to_pem};
 
 #[derive(Clone)]
@@ -51,6 +56,13 @@ impl PrivateKey {
     /// A self-signed certificate, to present this key to a peer that has pinned it.
     pub fn self_signed(&self, leaf: &LeafSpec) -> Result<IssuedCertificate, IssueError> {
         IssuedCertificate::from_der(leaf.params()?.self_signed(&*self.0)?.der())
+    }
+
+    /// The same with a `description` in its subject, which [`IssuedCertificate::description`] reads.
+    pub fn self_signed_with_description(&self, leaf: &LeafSpec, text: &str) -> Result<IssuedCertificate, IssueError> {
+        let mut params = leaf.params()?;
+        params.distinguished_name.push(DnType::CustomDnType(DESCRIPTION.into()), text);
+        IssuedCertificate::from_der(params.self_signed(&*self.0)?.der())
     }
 }
 
