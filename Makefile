@@ -31,7 +31,7 @@ RELEASE := spokegate-$(VERSION)-linux-$(shell uname -m)
 LAST_RELEASE := $(shell cat tests/last-release)
 RELEASED := $(abspath $(CARGO_TARGET_DIR))/releases/$(LAST_RELEASE)
 
-.PHONY: fuzz help demo down test test-upgrade test-pods test-alerts test-faults test-anp bench scale lint image dist build programs static-programs wasm tools compiler
+.PHONY: fuzz help demo down test test-upgrade test-pods test-alerts test-faults test-anp test-ocm bench scale lint image dist build programs static-programs wasm tools compiler
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -65,6 +65,10 @@ test-faults: programs ## The long form of the fault tests; FAULTS_SEED=n varies 
 
 test-anp: build ## The konnectivity transport over the programs in ANP_BIN_DIR
 	$(CARGO) test --locked --workspace --test anp
+
+test-ocm: build ## The OCM add-on with OCM's own programs and CRDs, in OCM_BIN_DIR
+	@test -n "$(OCM_BIN_DIR)" || { echo "Set OCM_BIN_DIR to the folder of OCM's programs: see docs/testing.md." >&2; exit 1; }
+	OCM_BIN_DIR="$(abspath $(OCM_BIN_DIR))" $(CARGO) test --locked --workspace --test ocm
 
 bench: programs ## Measure the gateway; BENCH=--help lists the options
 	@"$(OUT)/spokegate-bench" $(BENCH)

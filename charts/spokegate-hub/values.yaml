@@ -191,6 +191,18 @@ limits:
 ocm:
   # Runs as an Open Cluster Management add-on: each accepted cluster of the Placement gets an agent and a Spoke.
   enabled: false
+  # The ManagedClusterSets that the chart binds, and from which its Placement selects.
+  clusterSets: [global]
+  # More of that Placement's spec: `predicates`, `tolerations`, `numberOfClusters` or `decisionStrategy`.
+  placement: {}
+  # How a change of the AddOnDeploymentConfig is rolled out, as in a ClusterManagementAddOn. If empty, to all clusters at once.
+  rolloutStrategy: {}
+  # The AddOnDeploymentConfig of clusters whose ManagedClusterAddOn names none, as `{namespace, name}`.
+  defaultConfig: {}
+  # The keys of the ManagedCluster labels to copy to the Spoke, under `reported.spokegate.io/`.
+  labels: []
+  # The agent chart's `identity`, `services`, `passThrough`, `bindings`, `allowExternalName` and `enable*` values. `clusterSets.<name>` overrides them for the members of one set.
+  agentValues: {}
 
 integrations:
   # Where the pod for `ocm`, `clusterProfiles` and `argocd` runs. If empty, the release's namespace with `-integrations`. It needs its own copy of `imagePullSecrets`.

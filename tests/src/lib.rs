@@ -14,6 +14,7 @@ mod fleet;
 mod forward_proxy;
 mod inspect;
 mod markdown;
+pub mod ocm;
 mod pod;
 mod process;
 mod reaper;

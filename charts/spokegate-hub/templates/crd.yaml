@@ -4,10 +4,7 @@ Flux are told to leave it. The resolver's CRD is in crds/ instead: Helm creates 
 absent, and so never takes it from cluster-proxy.
 */ -}}
 {{- with .Files.Get "files/spokes.yaml" | fromYaml }}
-{{- $keep := dict
-  "helm.sh/resource-policy" "keep"
-  "argocd.argoproj.io/sync-options" "Prune=false,Delete=false"
-  "kustomize.toolkit.fluxcd.io/prune" "disabled" }}
+{{- $keep := include "spokegate.keep" $ | fromYaml }}
 {{- include "spokegate.metadata" (dict "root" $ "name" .metadata.name "clusterWide" true "annotations" $keep) }}
 {{ omit . "metadata" | toYaml }}
 {{- end }}

@@ -23,7 +23,7 @@
 {{- $selector := dict "app.kubernetes.io/name" $name }}
 
 {{- $settings := dict "namespace" $namespace "hubNamespace" .Release.Namespace }}
-{{- $_ := set $settings "ocm" $v.ocm }}
+{{- $_ := set $settings "ocm" (include "spokegate.ocm.settings" . | fromJson) }}
 
 {{- $_ := set $settings "clusterProfiles" (include "spokegate.clusterProfiles.settings" . | fromJson) }}
 {{- $_ := set $settings "argocd" (include "spokegate.argocd.settings" . | fromJson) }}
@@ -31,10 +31,11 @@
 {{- include "spokegate.refuseSecrets" $settings }}
 
 {{- if $v.integrations.createNamespace }}
+{{- /* It holds the add-on's Placement, without which OCM uninstalls every agent. */}}
 ---
 apiVersion: v1
 kind: Namespace
-{{ include "spokegate.metadata" (dict "root" . "name" $namespace "clusterWide" true) }}
+{{ include "spokegate.metadata" (dict "root" . "name" $namespace "clusterWide" true "annotations" (include "spokegate.keep" . | fromYaml)) }}
 {{- end }}
 {{- include "spokegate.integrations.role" (dict "root" . "name" $name "clusterWide" true "rules" (include "spokegate.integrations.clusterRules" .)) }}
 {{- include "spokegate.integrations.role" (dict "root" . "name" $name "namespace" $namespace "rules" (include "spokegate.integrations.namespaceRules" .)) }}

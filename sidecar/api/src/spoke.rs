@@ -23,6 +23,8 @@ pub const EARLIER_AGENT_ANNOTATION: &str = "spokegate.io/refused-earlier-agent";
 pub const EARLIER_AGENT: &str = "its agent joined an earlier Spoke of this name";
 /// Other Spokes, separated by commas. A ServiceAccount key that one of them reported first is valid for this one too.
 pub const SHARE_KEYS_ANNOTATION: &str = "spokegate.io/share-keys-with";
+/// Suspends a Spoke as `spec.suspended` does, which is the user's to set. Its value says who has set it, and why.
+pub const SUSPENDED_BY_ANNOTATION: &str = "spokegate.io/suspended-by";
 
 pub const JOINED: &str = "Joined";
 pub const CONNECTED: &str = "Connected";

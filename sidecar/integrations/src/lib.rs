@@ -6,6 +6,7 @@ mod argocd;
 mod cluster_profile;
 pub mod context;
 mod health;
+mod ocm;
 mod publish;
 pub mod publish_settings;
 pub mod run;

@@ -7,7 +7,7 @@ use spokegate_api::settings;
 use spokegate_k8s::{ApiClient, ApiContact, PodContext, leader_election::LeaderElection};
 use spokegate_supervisor::{GaugeGuard, listen::listen, shutdown};
 
-use crate::{argocd, cluster_profile, context::Context, health, settings::Settings};
+use crate::{argocd, cluster_profile, context::Context, health, ocm, settings::Settings};
 
 const LEASE: &str = "spokegate-integrations";
 
@@ -32,7 +32,9 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let mut registry = Registry::with_prefix("spokegate");
 
     let mut checks = vec![ctx.listed("spokes.spokegate.io", &ctx.spokes)];
-
+    if ctx.settings.ocm.enabled {
+        checks.extend(ocm::start(&ctx));
+    }
     if ctx.settings.cluster_profiles.enabled {
         checks.extend(cluster_profile::start(&ctx, &ctx.settings.cluster_profiles));
     }

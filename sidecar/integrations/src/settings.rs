@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 
-use crate::publish_settings::{ArgoCd, ClusterProfiles};
+use crate::{
+    ocm::OcmSettings,
+    publish_settings::{ArgoCd, ClusterProfiles},
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -12,14 +15,7 @@ pub struct Settings {
     /// The gateway's, which holds the ConfigMaps with its CAs.
     pub hub_namespace: String,
 
-    pub ocm: Switch,
-
+    pub ocm: OcmSettings,
     pub cluster_profiles: ClusterProfiles,
     pub argocd: ArgoCd,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Switch {
-    pub enabled: bool,
 }

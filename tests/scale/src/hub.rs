@@ -67,7 +67,7 @@ pub async fn settle(fleet: &Fleet) -> Result<f64> {
     .await
 }
 
-/// By the API server's own count, to the kinds that the hub can write besides its Lease.
+/// By the API server's own count, to the kinds that the hub and the OCM add-on write, besides Leases.
 pub async fn writes(fleet: &Fleet) -> Result<f64> {
     let metrics = fleet.hub_api.admin().get("/metrics").send().await?.success()?.text();
     let has_any =
@@ -75,7 +75,8 @@ pub async fn writes(fleet: &Fleet) -> Result<f64> {
     let counts = metrics.lines().filter(|line| {
         line.starts_with("apiserver_request_total{")
             && has_any(line, "verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
-            && has_any(line, "resource", &["spokes", "secrets", "configmaps", "events"])
+            && (has_any(line, "resource", &["spokes", "secrets", "configmaps", "events"])
+                || has_any(line, "resource", &["manifestworks", "managedclusteraddons", "clustermanagementaddons"]))
     });
     let total =
         counts.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum::<Result<f64>>()?;

@@ -5,6 +5,7 @@ mod agents;
 mod changes;
 mod connected;
 mod hub;
+mod ocm;
 mod results;
 
 use std::{path::PathBuf, time::Duration};
@@ -23,6 +24,8 @@ enum Run {
     Changes,
     /// A real agent with a full allowlist
     Agent,
+    /// The OCM add-on's controller
+    Ocm,
 }
 
 impl Run {
@@ -32,6 +35,7 @@ impl Run {
             Self::TwoReplicas => &[10_000],
             Self::Changes => &[500, 20_000],
             Self::Agent => &[1],
+            Self::Ocm => &[1_000],
         }
     }
 }
@@ -71,6 +75,7 @@ async fn main() -> Result<()> {
                 Run::TwoReplicas => connected::on_two_replicas(spokes, options.idle).await?,
                 Run::Changes => changes::among_registered(spokes, options.idle).await?,
                 Run::Agent => agent_watches::measure().await?,
+                Run::Ocm => ocm::measure(spokes, options.idle).await?,
             });
         }
     }

@@ -10,7 +10,7 @@ fn forty_clusters_join_and_serve_with_no_writes_at_idle_or_after_a_restart() -> 
     let json = sandbox.path("scale.json");
     let mut run = command(env!("CARGO_BIN_EXE_spokegate-scale"));
     assert!(
-        run.args(["--spokes=40", "--idle=10s", "--only=one-replica,two-replicas,changes", "--json"])
+        run.args(["--spokes=40", "--idle=10s", "--only=one-replica,two-replicas,changes,ocm", "--json"])
             .arg(&json)
             .status()?
             .success()
@@ -20,5 +20,7 @@ fn forty_clusters_join_and_serve_with_no_writes_at_idle_or_after_a_restart() -> 
     assert_eq!(figures[0]["writes after kill"], 0.0);
     assert_eq!(figures[1]["idle writes, but for the Lease"], 0.0);
     assert!(["tunnels on replica 1", "tunnels on replica 2"].iter().all(|what| figures[1][what].as_f64() > Some(0.0)));
+    assert_eq!(figures[3]["idle writes, but for the Lease"], 0.0);
+    assert_eq!(figures[3]["writes after a restart"], 0.0);
     Ok(())
 }

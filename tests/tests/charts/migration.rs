@@ -16,7 +16,7 @@ fn block<'a>(step: Markdown<'a>, language: &str) -> Result<&'a str> {
 async fn the_migration_page_exposes_nothing_that_was_hub_internal_in_cluster_proxy() -> Result<()> {
     let page = fs::read_to_string(tools::root().join("docs/cluster-proxy.md"))?;
     let (install, join) =
-        (Markdown(&page).section("1. Install the hub")?, Markdown(&page).section("2. Join each cluster")?);
+        (Markdown(&page).section("1. Install the hub")?, Markdown(&page).section("Without the add-on")?);
     let fleet = Fleet::builder().start_api_servers().await?;
     let (cluster, api) = (fleet.cluster("cluster1"), &fleet.cluster("cluster1").api);
     let service = Recorder::https(&api.authority.server(&["prometheus.monitoring.svc"])?)?;

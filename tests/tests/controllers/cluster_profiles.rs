@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use spokegate_tests::Fleet;
+use spokegate_tests::{Fleet, ocm};
 
 use crate::fixture::*;
 
@@ -80,6 +80,7 @@ async fn ocms_profiles_get_one_provider_and_keep_the_rest() -> Result<()> {
     let fleet = api_server(&["one", "two"]).await?;
     let api = &fleet.hub_api;
     api.apply_yaml(PROFILE_CRD).await?;
+    ocm::install_crds(api, |_| true).await?;
     fleet.hub.configure(json!({"clusterProfiles": {"enabled": true}, "ocm": {"enabled": true}})).await?;
     let owner = json!({"apiVersion": "cluster.open-cluster-management.io/v1", "kind": "ManagedCluster", "name": "east", "uid": "1"});
     api.apply(json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": {"name": "east", "ownerReferences": [owner]}})).await?;

@@ -71,6 +71,9 @@ pub(super) fn unready(spoke: &Spoke) -> Option<Finding> {
     let ready = spoke.condition(spoke::READY).filter(|ready| ready.status != "True")?;
     let (since, reason, by_key) = (ready.last_transition_time.0, &ready.message, spoke.spec.agent_public_key.is_some());
     Some(match ready.reason.as_str() {
+        "Suspended" if reason.contains(spoke::SUSPENDED_BY_ANNOTATION) => {
+            Cause::Suspended.for_hub_admin(reason, "remove that cause, as by accepting the ManagedCluster")
+        }
         "Suspended" => suspended(name),
         "AwaitingAgent" if reason.contains(EARLIER_AGENT) => earlier_enrolment(name),
         "AwaitingAgent" | "AwaitingBundle" | "BundleExpired" => not_joined(name, reason, by_key),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::api::DynamicObject;
 use serde_json::{Map, Value, json};
-use spokegate_api::spoke::{Spoke, SpokeSpec};
+use spokegate_api::spoke::{SUSPENDED_BY_ANNOTATION, Spoke, SpokeSpec};
 
 #[derive(PartialEq)]
 pub struct ParsedSpoke {
@@ -23,6 +23,9 @@ impl ParsedSpoke {
         metadata.managed_fields = None;
         let mut take = |key| data.get_mut(key).map(Value::take).unwrap_or_default();
         let (mut fields, mut unreadable) = (into_fields(take("spec")), BTreeMap::new());
+        if metadata.annotations.as_ref().is_some_and(|all| all.contains_key(SUSPENDED_BY_ANNOTATION)) {
+            fields.insert("suspended".into(), true.into());
+        }
         fields.retain(|name, value| {
             let error = serde_json::from_value::<SpokeSpec>(json!({name: value})).err();
             unreadable.extend(error.as_ref().map(|error| (name.clone(), error.to_string())));

@@ -7,7 +7,7 @@ use spokegate_api::{
     AgentInfo, WrongCluster,
     spoke::{
         CA_CURRENT, CONNECTED, EARLIER_AGENT, ENROLMENT_ANNOTATION, IDENTIFIERS_ACCEPTED, JOINED,
-        PASS_THROUGH_ACCEPTED, READY, SERVICES_ACCEPTED, SpokeStatus, WRONG_CLUSTER,
+        PASS_THROUGH_ACCEPTED, READY, SERVICES_ACCEPTED, SUSPENDED_BY_ANNOTATION, SpokeStatus, WRONG_CLUSTER,
     },
     timestamp::{rfc3339, timestamp},
 };
@@ -166,7 +166,7 @@ impl StatusInput<'_> {
 
     fn connected(&self) -> Option<ConditionState> {
         Some(match &self.reachability {
-            _ if self.entry.spoke.spec.suspended => (false, "Suspended", "spec.suspended is set".into()),
+            _ if self.entry.spoke.spec.suspended => (false, "Suspended", self.suspension()),
             _ if self.entry.enrolment().is_none() => (false, "NotJoined", "the cluster has not joined".into()),
             Reachability::Unknown => return None,
             Reachability::Offline(cause) => (false, "Offline", cause.clone()),
@@ -175,6 +175,13 @@ impl StatusInput<'_> {
                 (true, "Online", "the hub reaches the agent".into())
             }
         })
+    }
+
+    fn suspension(&self) -> String {
+        match self.entry.spoke.metadata.annotations.as_ref().and_then(|all| all.get(SUSPENDED_BY_ANNOTATION)) {
+            Some(cause) => format!("the annotation {SUSPENDED_BY_ANNOTATION} is set: {cause}"),
+            None => "spec.suspended is set".into(),
+        }
     }
 
     fn ready(&self, joined: &ConditionState, connected: Option<&ConditionState>) -> Option<ConditionState> {
