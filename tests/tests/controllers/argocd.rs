@@ -114,6 +114,10 @@ async fn secrets_that_others_made_are_left_alone() -> Result<()> {
     for (name, secret) in others {
         assert_eq!(api.get(format!("{SECRETS}/{name}")).await?, secret);
     }
+    let handed_over = api.patch(EAST, json!({"metadata": {"labels": {"spokegate.io/published-for": "east"}}})).await?;
+    fleet.wait_for_reason("east", CONDITION, "Published").await?;
+    wait_for_ca(&fleet, Some("first")).await?;
+    assert_eq!(api.get(EAST).await?["metadata"]["uid"], handed_over["metadata"]["uid"]);
     api.delete(EAST).await?;
-    fleet.wait_for_reason("east", CONDITION, "Published").await.map(drop)
+    wait_for_ca(&fleet, Some("first")).await
 }
