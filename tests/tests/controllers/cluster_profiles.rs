@@ -77,15 +77,20 @@ async fn own_profiles_wait_for_their_crd_and_leave_others_alone() -> Result<()> 
 
 #[tokio::test]
 async fn ocms_profiles_get_one_provider_and_keep_the_rest() -> Result<()> {
-    let fleet = api_server(&["one", "two"]).await?;
+    let values = json!({"clusterProfiles": {"enabled": true}, "ocm": {"enabled": true}});
+    let fleet = Fleet::builder().clusters(0).hub_values(values).start_api_servers().await?;
     let api = &fleet.hub_api;
     api.apply_yaml(PROFILE_CRD).await?;
     ocm::install_crds(api, |_| true).await?;
-    fleet.hub.configure(json!({"clusterProfiles": {"enabled": true}, "ocm": {"enabled": true}})).await?;
-    let owner = json!({"apiVersion": "cluster.open-cluster-management.io/v1", "kind": "ManagedCluster", "name": "east", "uid": "1"});
-    api.apply(json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": {"name": "east", "ownerReferences": [owner]}})).await?;
+    let _ocm = ocm::start_hub_controllers(&fleet)?;
+    fleet.install_hub().await?;
+    for namespace in ["one", "two"] {
+        api.create_namespace(namespace).await?;
+    }
     apply_spoke(&fleet, "hand-made", json!({})).await?;
     let pod = fleet.start_integrations().await?;
+    ocm::register(api, "east", true, json!({})).await?;
+    ocm::report(api, "east", &ocm::new_key()?).await?;
     fleet.wait_for_reason("east", CONDITION, "NoProfile").await?;
 
     let untouched =
@@ -96,12 +101,15 @@ async fn ocms_profiles_get_one_provider_and_keep_the_rest() -> Result<()> {
     // This replaces the whole list, as a careless controller would.
     let status = json!({"accessProviders": [theirs], "version": {"kubernetes": "v1.30.0"}});
     api.patch(format!("{east}/status"), json!({"status": status})).await?;
-    wait_for(&fleet, &east, "/status/accessProviders", json!([theirs, provider(&fleet, "east", "first")])).await?;
+    let ca = fleet.refresh_ca().await?;
+    wait_for(&fleet, &east, "/status/accessProviders", json!([theirs, provider(&fleet, "east", &ca)])).await?;
+    // The hub would put its own CA back.
+    fleet.hub.pod(0).kill();
     publish_ca(&fleet, Some("second")).await?;
     wait_for(&fleet, &east, "/status/accessProviders", json!([theirs, provider(&fleet, "east", "second")])).await?;
     let _pod = writes_nothing_at_idle(&fleet, pod).await?;
 
-    delete_spoke(&fleet, "east").await?;
+    api.delete(ocm::cluster_path("east")).await?;
     wait_for(&fleet, &east, "/status", status).await?;
     assert_eq!([api.get(path("one", "hand-made")).await?, api.get(path("two", "east")).await?], untouched);
     Ok(())

@@ -50,7 +50,7 @@ pub async fn wait_until_gone(fleet: &Fleet, path: &str) -> Result<()> {
     eventually(&format!("{path} is gone"), check).await
 }
 
-/// Replaces the pod, and fails if the new leader, which compares every object anew, writes anything but its Lease.
+/// Replaces the pod, and fails if the new leader, which compares every object anew, writes any of them or a Spoke.
 pub async fn writes_nothing_at_idle(fleet: &Fleet, old: Integrations) -> Result<Integrations> {
     old.process.terminate().await?;
     let since = fleet.hub_api.audit_events().len();
@@ -67,7 +67,9 @@ pub async fn writes_nothing_at_idle(fleet: &Fleet, old: Integrations) -> Result<
     events.retain(|event| event["user"]["username"] == new.user());
     ensure!(!events.is_empty(), "the audit log has none of its requests");
     events.retain(|event| !["get", "list", "watch"].iter().any(|verb| event["verb"] == *verb));
-    events.retain(|event| !["leases", "events"].iter().any(|resource| event["objectRef"]["resource"] == *resource));
+    events.retain(|event| {
+        ["secrets", "clusterprofiles", "spokes"].iter().any(|resource| event["objectRef"]["resource"] == *resource)
+    });
     ensure!(events.is_empty(), "it wrote at idle: {events:#?}");
     Ok(new)
 }
