@@ -19,7 +19,7 @@
 
 {{- define "spokegate.ocm.clusterRules" }}
 - apiGroups: [cluster.open-cluster-management.io]
-  resources: [managedclusters]
+  resources: [managedclusters, managedclustersets]
   verbs: [list, watch]
 - apiGroups: [addon.open-cluster-management.io]
   resources: [addondeploymentconfigs]
@@ -63,6 +63,15 @@
 {{- include "spokegate.integrations.role" (dict "root" $ "name" "spokegate-integrations:ocm" "rules" (include "spokegate.ocm.hubNamespaceRules" $)) }}
 
 {{- $namespace := include "spokegate.integrations.namespace" $ }}
+{{- /* addon-manager takes a Placement with no decisions yet as empty, and would uninstall every agent. */}}
+{{- $addon := "addon.open-cluster-management.io/v1alpha1" }}
+{{- if $.Capabilities.APIVersions.Has (printf "%s/ClusterManagementAddOn" $addon) }}
+{{- range dig "spec" "installStrategy" "placements" (list) (lookup $addon "ClusterManagementAddOn" "" "spokegate") }}
+{{- if ne .namespace $namespace }}
+{{- fail (printf "the add-on's Placement is in the namespace %s, and a move would uninstall every agent: set integrations.namespace to that" .namespace) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- /* To delete any of these would uninstall the agents. */}}
 {{- $keep := include "spokegate.keep" $ | fromYaml }}
 {{- range .clusterSets }}

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 /// Begins the key of each label that the managed cluster itself can write.
 pub const REPORTED_PREFIX: &str = "reported.spokegate.io/";
+/// Followed by a name, puts a Spoke in that cluster set, besides its exclusive one.
+pub const SET_MEMBER_PREFIX: &str = "reported.spokegate.io/clusterset.";
 /// Marks an object that the integrations pod keeps for the Spoke of this name.
 pub const SPOKE_LABEL: &str = "spokegate.io/published-for";
 

@@ -6,6 +6,7 @@ mod argocd;
 mod cluster_profile;
 pub mod context;
 mod health;
+mod object;
 mod ocm;
 mod publish;
 pub mod publish_settings;

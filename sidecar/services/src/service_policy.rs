@@ -17,10 +17,10 @@ pub struct ExposedServices {
 }
 
 impl ExposedServices {
-    /// The entries of a Spoke in this cluster set.
-    pub fn for_cluster_set(&self, cluster_set: Option<&str>) -> impl Iterator<Item = &ExposedService> {
+    /// The entries of a Spoke in these cluster sets.
+    pub fn for_cluster_sets(&self, sets: &[String]) -> impl Iterator<Item = &ExposedService> {
         self.services.iter().filter(move |entry| {
-            entry.cluster_set.as_deref().is_none_or(|set| set == GLOBAL_SET || Some(set) == cluster_set)
+            entry.cluster_set.as_deref().is_none_or(|set| set == GLOBAL_SET || sets.iter().any(|own| own == set))
         })
     }
 }
@@ -55,9 +55,13 @@ impl PolicyDigests {
         digests
     }
 
-    pub fn get(&self, cluster_set: Option<&str>) -> PolicyDigest {
-        let own = cluster_set.and_then(|set| self.by_cluster_set.get(set)).copied().unwrap_or_default();
-        PolicyDigest { hash: self.common.hash ^ own.hash, bytes: self.common.bytes + own.bytes }
+    /// `sets` has each name once.
+    pub fn get(&self, sets: &[String]) -> PolicyDigest {
+        let add = |sum: PolicyDigest, own: &PolicyDigest| PolicyDigest {
+            hash: sum.hash ^ own.hash,
+            bytes: sum.bytes + own.bytes,
+        };
+        sets.iter().filter_map(|set| self.by_cluster_set.get(set)).fold(self.common, add)
     }
 }
 

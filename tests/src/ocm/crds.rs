@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::{items, programs};
 use crate::{ApiServer, eventually};
 
-const KINDS: [(&str, &str, &str, &str); 7] = [
+const KINDS: [(&str, &str, &str, &str); 8] = [
     ("cluster", "v1", "ManagedCluster", "Cluster"),
+    ("cluster", "v1beta2", "ManagedClusterSet", "Cluster"),
     ("cluster", "v1beta2", "ManagedClusterSetBinding", "Namespaced"),
     ("cluster", "v1beta1", "Placement", "Namespaced"),
     ("addon", "v1alpha1", "ClusterManagementAddOn", "Cluster"),

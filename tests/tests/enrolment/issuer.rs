@@ -145,6 +145,14 @@ async fn keys_are_fetched_over_https_with_no_redirect_and_at_a_bounded_rate() ->
     let fetches = server.requests().iter().filter(|request| request.target == DISCOVERY).count();
     assert!(!server.saw("/moved") && fetches as u64 <= 1 + start.elapsed().as_secs() / 10, "{fetches} fetches");
 
+    let elsewhere = format!("{url}/elsewhere");
+    let document = json!({"issuer": elsewhere, "jwks_uri": format!("https://localhost:{}/keys", server.port())});
+    answer("/elsewhere", 200, document.to_string());
+    declare(&fleet, "elsewhere", &json!({"url": elsewhere, "certificateAuthority": authority.pem})).await?;
+    let other = installed(&fleet, "elsewhere").await?;
+    assert!(fleet.wait_for_event("elsewhere", "AgentIssuerUnavailable").await?.contains("another host"));
+    other.agent.pod(0).kill();
+
     // Such a token signs in no caller, even where its account's own tokens pass through.
     let mint =
         async |audiences| cluster.api.service_account_token("spokegate-agent", "spokegate-agent", audiences).await;

@@ -60,6 +60,42 @@ spec:
 }
 
 #[tokio::test]
+async fn a_resolver_follows_a_set_with_a_label_selector() -> Result<()> {
+    let hub = HUB.get().await?;
+    let (api, name) = (hub.api(), "selected");
+    hub.enrol(name, json!({SET_LABEL: "ships", "gpu": "yes"})).await?;
+    let objects = "apiVersion: cluster.open-cluster-management.io/v1beta2
+kind: ManagedClusterSet
+metadata: {name: gpus}
+spec:
+  clusterSelector: {selectorType: LabelSelector, labelSelector: {matchExpressions: [{key: gpu, operator: Exists}]}}
+---
+apiVersion: proxy.open-cluster-management.io/v1alpha1
+kind: ManagedProxyServiceResolver
+metadata: {name: gpus}
+spec:
+  managedClusterSelector: {managedClusterSet: {name: gpus}}
+  serviceSelector: {serviceRef: {namespace: gpu, name: exporter}}";
+    let has_identifier = async |wanted: bool| {
+        eventually("the resolver's identifier follows the set", || async {
+            let identifiers = hub.fleet.spoke(name).await?["status"]["agentIdentifiers"].take();
+            ensure!(
+                identifiers.as_str().is_some_and(|it| it.contains("host=cluster-proxy-") == wanted),
+                "{identifiers}"
+            );
+            Ok(())
+        })
+        .await
+    };
+    has_identifier(false).await?;
+    api.apply_yaml(objects).await?;
+    has_identifier(true).await?;
+    assert_eq!(hub.fleet.spoke(name).await?["metadata"]["labels"]["reported.spokegate.io/clusterset.gpus"], "true");
+    api.patch(cluster_path(name), json!({"metadata": {"labels": {"gpu": null}}})).await?;
+    has_identifier(false).await
+}
+
+#[tokio::test]
 async fn damaged_or_missing_feedback_keeps_the_key_and_another_key_replaces_it() -> Result<()> {
     let hub = HUB.get().await?;
     let (api, name) = (hub.api(), "rekeyed");
@@ -134,7 +170,15 @@ async fn a_hand_made_spoke_is_left_alone_until_it_is_handed_over() -> Result<()>
     ensure_absent(api, &work_path(name)).await?;
     assert_eq!(api.get(&path).await?["metadata"]["labels"], Value::Null);
 
-    api.kubectl().run(["annotate", "spoke", name, "spokegate.io/adopt=ocm"]).await?;
+    // The gateway can write Spokes, and must not be able to replace an agent's own values by that.
+    let metadata = json!({"labels": {"spokegate.io/managed-by": "ocm"}, "annotations": {"spokegate.io/adopt": "ocm"}});
+    api.patch(&path, json!({"metadata": metadata})).await?;
+    wait_for(api, &addon_path(name), "/status/relatedObjects/0/name", json!(name)).await?;
+    wait_for_condition(api, name, "ManifestApplied", "False", "SpokeNotManaged").await?;
+    ensure_absent(api, &work_path(name)).await?;
+    api.patch(&path, json!({"metadata": {"labels": null}})).await?;
+
+    api.kubectl().run(["annotate", "-n", name, "managedclusteraddon", "spokegate", "spokegate.io/adopt=ocm"]).await?;
     let key = new_key()?;
     report(api, name, &key).await?;
     let spoke = wait_for(api, &path, "/spec/agentPublicKey", json!(key)).await?;

@@ -157,7 +157,7 @@ fn entries<'a>(
     if !config.service_proxy {
         return Err(Denial::new(403, "no Service is exposed, as the hub has enableServiceProxy: false"));
     }
-    let in_set = |set: &str| set == "global" || spoke.cluster_set.as_deref() == Some(set);
+    let in_set = |set: &str| set == "global" || spoke.cluster_sets.iter().any(|own| own == set);
     let may_be_port = |entry: &ExposedService| match (&entry.port, &url.port) {
         (Some(a @ Port::Number(_)), Some(b @ Port::Number(_))) | (Some(a @ Port::Name(_)), Some(b @ Port::Name(_))) => {
             a == b

@@ -20,9 +20,9 @@ pub struct SpokeRoute {
     /// Why the cluster gets no traffic, which callers are told in a 503.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,
-    /// The Spoke's cluster set, which resolvers select by.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cluster_set: Option<String>,
+    /// The Spoke's cluster sets, which resolvers select by.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cluster_sets: Vec<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub capabilities: BTreeSet<Capability>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use reqwest::redirect::Policy;
+use reqwest::{Url, redirect::Policy};
 use serde::Deserialize;
 use spokegate_types::config::Issuer;
 
@@ -22,15 +22,21 @@ struct DiscoveryDocument {
 /// Repeats discovery each time: fetches are minutes apart, and `jwks_uri` may have changed.
 pub async fn fetch(issuer: &Issuer) -> Result<KeySet> {
     let client = client(validation::certificate_authority(issuer), Policy::default())?;
-    discover(&client, &issuer.url, validation::discovery_url(issuer)).await
+    read_keys(&client, &discover(&client, &issuer.url, validation::discovery_url(issuer)).await?).await
 }
 
-/// For an issuer that a Spoke names. A redirect could lead the hub to a server that only it can reach.
-pub async fn fetch_without_redirects(url: &str, certificate_authority: Option<&str>) -> Result<KeySet> {
-    discover(&client(certificate_authority, Policy::none())?, url, None).await
+/// For an issuer that a Spoke names. A redirect, or a `jwks_uri` elsewhere, could lead the hub to a server that only it
+/// can reach.
+pub async fn fetch_from_origin(url: &str, certificate_authority: Option<&str>) -> Result<KeySet> {
+    let client = client(certificate_authority, Policy::none())?;
+    let jwks_uri = discover(&client, url, None).await?;
+    let origin = |url: &str| Url::parse(url).ok().map(|url| url.origin());
+    ensure!(origin(&jwks_uri) == origin(url), "its jwks_uri {jwks_uri:?} is on another host or port; set jwks instead");
+    read_keys(&client, &jwks_uri).await
 }
 
-async fn discover(client: &reqwest::Client, issuer: &str, discovery_url: Option<&str>) -> Result<KeySet> {
+/// Returns the `jwks_uri`.
+async fn discover(client: &reqwest::Client, issuer: &str, discovery_url: Option<&str>) -> Result<String> {
     let well_known = format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'));
     let url = discovery_url.unwrap_or(&well_known);
     let document: DiscoveryDocument = serde_json::from_slice(&get(client, url).await?)
@@ -41,8 +47,11 @@ async fn discover(client: &reqwest::Client, issuer: &str, discovery_url: Option<
         "{url} says that the issuer is {:?}; the issuer's url must be exactly that",
         document.issuer
     );
-    let body = get(client, &document.jwks_uri).await?;
-    KeySet::read(&body).with_context(|| format!("cannot use {:?}", document.jwks_uri))
+    Ok(document.jwks_uri)
+}
+
+async fn read_keys(client: &reqwest::Client, jwks_uri: &str) -> Result<KeySet> {
+    KeySet::read(&get(client, jwks_uri).await?).with_context(|| format!("cannot use {jwks_uri:?}"))
 }
 
 fn client(certificate_authority: Option<&str>, redirects: Policy) -> Result<reqwest::Client> {

@@ -6,7 +6,7 @@ mod reconciler;
 mod tls;
 mod validation;
 
-pub use discovery::fetch_without_redirects;
+pub use discovery::fetch_from_origin;
 pub use keys::KeySet;
 pub(crate) use reconciler::Issuers;
 pub use reconciler::{IssuerKeys, start};

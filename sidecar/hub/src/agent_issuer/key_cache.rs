@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use spokegate_authn::oidc::{KeySet, fetch_without_redirects};
+use spokegate_authn::oidc::{KeySet, fetch_from_origin};
 use spokegate_supervisor::{RateLimiter, spawn_isolated};
 use spokegate_types::names::ClusterName;
 use tokio::{sync::broadcast, time::Instant};
@@ -19,7 +19,7 @@ use super::spec::{Discovery, KeySource};
 const TTL: Duration = Duration::from_secs(300);
 /// For one Spoke.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(10);
-/// For all Spokes together.
+/// For all Spokes together, in each of the two limiters.
 const FETCH_BURST: u32 = 50;
 const FETCH_INTERVAL: Duration = Duration::from_millis(100);
 /// Failures beyond this many are dropped while their reader is behind.
@@ -40,6 +40,8 @@ pub struct KeyCache {
 struct State {
     entries: BTreeMap<ClusterName, Entry>,
     fetches: RateLimiter,
+    /// For Spokes whose keys are cached, so that invalid tokens for those delay no other Spoke's first fetch.
+    refetches: RateLimiter,
 }
 
 struct Entry {
@@ -51,7 +53,8 @@ struct Entry {
 
 impl Default for KeyCache {
     fn default() -> Self {
-        let state = State { entries: BTreeMap::new(), fetches: RateLimiter::new(FETCH_BURST, FETCH_INTERVAL) };
+        let limiter = || RateLimiter::new(FETCH_BURST, FETCH_INTERVAL);
+        let state = State { entries: BTreeMap::new(), fetches: limiter(), refetches: limiter() };
         Self { state: Mutex::new(state), failures: broadcast::Sender::new(FAILURE_BACKLOG) }
     }
 }
@@ -68,17 +71,19 @@ impl KeyCache {
             KeySource::Discovered(source) => source,
         };
         let cached = self.lock().entries.get(cluster).filter(|it| it.source == *source).and_then(|it| it.keys.clone());
-        let is_signed = cached.is_some_and(|(keys, fetched_at)| fetched_at.elapsed() < TTL && keys.has_signed(token));
-        if !is_signed && self.claim_fetch(cluster, source) {
+        let cached = cached.filter(|(_, fetched_at)| fetched_at.elapsed() < TTL);
+        let is_signed = cached.as_ref().is_some_and(|(keys, _)| keys.has_signed(token));
+        if !is_signed && self.claim_fetch(cluster, source, cached.is_some()) {
             spawn_isolated(self.clone().fetch(cluster.clone(), source.clone()));
         }
         is_signed
     }
 
-    fn claim_fetch(&self, cluster: &ClusterName, source: &Discovery) -> bool {
-        let mut state = self.lock();
+    fn claim_fetch(&self, cluster: &ClusterName, source: &Discovery, has_keys: bool) -> bool {
+        let state = &mut *self.lock();
+        let limiter = if has_keys { &mut state.refetches } else { &mut state.fetches };
         let is_recent = |entry: &Entry| entry.source == *source && entry.attempted_at.elapsed() < MIN_FETCH_INTERVAL;
-        if state.entries.get(cluster).is_some_and(is_recent) || !state.fetches.try_acquire(SystemTime::now()) {
+        if state.entries.get(cluster).is_some_and(is_recent) || !limiter.try_acquire(SystemTime::now()) {
             return false;
         }
         // With the rate limit, this bounds the number of entries.
@@ -91,7 +96,7 @@ impl KeyCache {
     }
 
     async fn fetch(self: Arc<Self>, cluster: ClusterName, source: Discovery) {
-        let fetched = fetch_without_redirects(&source.url, source.certificate_authority.as_deref()).await;
+        let fetched = fetch_from_origin(&source.url, source.certificate_authority.as_deref()).await;
         let mut state = self.lock();
         let Some(entry) = state.entries.get_mut(&cluster).filter(|entry| entry.source == source) else { return };
         match fetched {

@@ -1,10 +1,11 @@
 //! One Spoke's entry in the fleet index: the Spoke, its Secrets, and the routes that follow from them.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kube::ResourceExt;
 use spokegate_api::{
     AddressError, AgentTooOld, RELEASE, check_release,
+    labels::SET_MEMBER_PREFIX,
     spoke::{
         self, CLUSTER_SET_LABEL, EARLIER_AGENT, EARLIER_AGENT_ANNOTATION, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec,
         WRONG_CLUSTER,
@@ -43,6 +44,8 @@ pub struct SpokeEntry {
     /// The parsed `spec.agentIssuer`.
     pub issuer: Option<Arc<AgentIssuer>>,
     pub transport: Transport,
+    /// Each once.
+    pub cluster_sets: Vec<String>,
     /// What is wrong with the spec, or with a Secret that it depends on.
     pub problem: Option<String>,
     pub pass_through: Option<EffectivePassThrough>,
@@ -111,6 +114,7 @@ impl SpokeEntry {
             issuer: issuer.unwrap_or_default().map(Arc::new),
             transport_problem,
             transport: transport.unwrap_or(Transport::Unusable),
+            cluster_sets: cluster_sets(&spoke),
             pass_through: None,
             was_voided: stored.zip(voided).is_some_and(|(stored, voided)| stored.id == voided.id),
             name,
@@ -124,14 +128,10 @@ impl SpokeEntry {
         Self { pass_through, ..self }
     }
 
-    pub fn cluster_set(&self) -> Option<&str> {
-        self.spoke.labels().get(CLUSTER_SET_LABEL).map(String::as_str)
-    }
-
     pub(super) fn identifiers(&self) -> SpokeIdentifiers<'_> {
         SpokeIdentifiers {
             created: self.spoke.creation_timestamp().map_or(0, |time| time.0.as_second()),
-            cluster_set: self.cluster_set(),
+            cluster_sets: &self.cluster_sets,
             extra: self.spoke.spec.extra_identifiers.as_deref().unwrap_or_default(),
             assigned: self.spoke.status.as_ref().and_then(|it| it.agent_identifiers.as_deref()).unwrap_or_default(),
         }
@@ -260,7 +260,7 @@ impl SpokeEntry {
         SpokeRoute {
             server_name: self.enrolment().map(|enrolment| self.name.data_server_name(&enrolment.id)),
             suspended: self.spoke.spec.suspended,
-            cluster_set: self.cluster_set().map(str::to_owned),
+            cluster_sets: self.cluster_sets.clone(),
             pass_through: (self.pass_through.as_ref())
                 .filter(|effective| effective.route.allowed.allows_any())
                 .map(|effective| Box::new(effective.route.clone())),
@@ -269,6 +269,12 @@ impl SpokeEntry {
             ..SpokeRoute::default()
         }
     }
+}
+
+fn cluster_sets(spoke: &Spoke) -> Vec<String> {
+    let by_selector = spoke.labels().keys().filter_map(|key| key.strip_prefix(SET_MEMBER_PREFIX));
+    let sets: BTreeSet<_> = by_selector.chain(spoke.labels().get(CLUSTER_SET_LABEL).map(String::as_str)).collect();
+    sets.into_iter().map(Into::into).collect()
 }
 
 #[derive(Debug, thiserror::Error)]

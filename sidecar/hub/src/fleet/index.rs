@@ -150,7 +150,7 @@ impl FleetIndex {
         self.exposed = exposed.clone();
         let before = std::mem::replace(&mut self.policy_digests, PolicyDigests::new(exposed));
         let differs =
-            |entry: &SpokeEntry| before.get(entry.cluster_set()) != self.policy_digests.get(entry.cluster_set());
+            |entry: &SpokeEntry| before.get(&entry.cluster_sets) != self.policy_digests.get(&entry.cluster_sets);
         self.outdated.extend(self.entries.values().filter(|it| differs(it)).map(|it| it.name.clone()));
     }
 

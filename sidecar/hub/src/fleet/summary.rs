@@ -47,7 +47,7 @@ impl Summary {
 
     fn count(&mut self, entry: &SpokeEntry, by: isize) {
         adjust(&mut self.states, Some(state(entry)), by);
-        adjust(&mut self.cluster_sets, entry.cluster_set().map(str::to_owned), by);
+        entry.cluster_sets.iter().for_each(|set| adjust(&mut self.cluster_sets, Some(set.clone()), by));
         adjust(&mut self.expiries, AgentTrustStatus::from(&*entry.spoke).expiry, by);
     }
 }

@@ -20,17 +20,17 @@ pub struct AgentConfig {
     pub problem: Option<String>,
     hosts: ServicePolicy,
     exposed: Arc<ExposedServices>,
-    cluster_set: Option<String>,
+    cluster_sets: Vec<String>,
 }
 
 impl AgentConfig {
     /// `with_policy` makes an update around a service policy.
     pub fn new(index: &FleetIndex, entry: &SpokeEntry, with_policy: impl Fn(Value) -> AgentConfigUpdate) -> Self {
         let (hosts, services) =
-            (index.identifiers.service_policy(&entry.name), index.policy_digests.get(entry.cluster_set()));
-        let (summary, cluster_set) = (with_policy(json!([hosts, services.hash])), entry.cluster_set().map(Into::into));
+            (index.identifiers.service_policy(&entry.name), index.policy_digests.get(&entry.cluster_sets));
+        let (summary, cluster_sets) = (with_policy(json!([hosts, services.hash])), entry.cluster_sets.clone());
         if format::write(&summary).len() + services.bytes <= MAX_CONFIG_BYTES - MARGIN_BYTES {
-            return Self { summary, problem: None, hosts, exposed: index.exposed.clone(), cluster_set };
+            return Self { summary, problem: None, hosts, exposed: index.exposed.clone(), cluster_sets };
         }
         // Renewals must continue, so an empty service policy is sent instead.
         let problem =
@@ -40,13 +40,12 @@ impl AgentConfig {
             problem,
             hosts: Default::default(),
             exposed: Arc::default(),
-            cluster_set,
+            cluster_sets,
         }
     }
 
     pub fn to_update(&self) -> AgentConfigUpdate {
-        let services =
-            self.exposed.for_cluster_set(self.cluster_set.as_deref()).flat_map(serde_json::to_value).collect();
+        let services = self.exposed.for_cluster_sets(&self.cluster_sets).flat_map(serde_json::to_value).collect();
         AgentConfigUpdate {
             service_policy: json!(ServicePolicy { services, ..self.hosts.clone() }),
             ..self.summary.clone()

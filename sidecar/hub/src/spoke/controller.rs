@@ -74,7 +74,7 @@ fn reconcile_input(index: &FleetIndex, name: &ClusterName) -> Option<Arc<Reconci
     Some(Arc::new(ReconcileInput {
         identifiers: index.identifiers.identifiers(name).to_string(),
         identifier_problems: index.identifiers.problems(name),
-        services_digest: index.policy_digests.get(entry.cluster_set()).hash,
+        services_digest: index.policy_digests.get(&entry.cluster_sets).hash,
         entry,
     }))
 }

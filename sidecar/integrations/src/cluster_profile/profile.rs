@@ -4,11 +4,14 @@ use std::sync::LazyLock;
 
 use kube::{
     ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta},
+    api::{ApiResource, GroupVersionKind, ObjectMeta},
 };
 use serde_json::{Value, json};
 
-use crate::publish::{FIELD_MANAGER, Gateway, Write};
+use crate::{
+    object::Object,
+    publish::{FIELD_MANAGER, Gateway, Write},
+};
 
 pub const CRD: &str = "clusterprofiles.multicluster.x-k8s.io";
 pub const MANAGER_LABEL: &str = "x-k8s.io/cluster-manager";
@@ -29,7 +32,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn read(mut object: DynamicObject) -> Self {
+    pub fn read(Object(mut object): Object) -> Self {
         let has_own_fields = object.managed_fields().iter().any(|it| it.manager.as_deref() == Some(FIELD_MANAGER));
         object.metadata.managed_fields = None;
         let manager = object.data["spec"]["clusterManager"]["name"].as_str().unwrap_or_default().into();

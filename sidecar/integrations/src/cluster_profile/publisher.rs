@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kube::{Api, api::DynamicObject};
+use kube::Api;
 use spokegate_api::spoke::Spoke;
 use spokegate_k8s::{Reflector, WatchSpec};
 use spokegate_supervisor::{Readiness, any_change, latest};
@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     context::Context,
+    object::Object,
     publish::{self, Gateway, Plan, Problem, Publisher},
     publish_settings::ClusterProfiles,
 };
@@ -25,7 +26,7 @@ struct Profiles {
 }
 
 pub fn start(ctx: &Context, settings: &ClusterProfiles) -> Vec<Readiness> {
-    let reflect = |spec: WatchSpec<DynamicObject>| spec.optional().reflect_with(|it| Some(Profile::read(it)));
+    let reflect = |spec: WatchSpec<Object>| spec.optional().reflect_with(|it| Some(Profile::read(it)));
     let in_namespace = |namespace: &String| {
         let api = Api::namespaced_with(ctx.pod.client.clone(), namespace, &*RESOURCE);
         (namespace.clone(), reflect(WatchSpec::all(api)))

@@ -9,7 +9,7 @@ use super::{
     config_references::{ReferenceError, desired_key, own_keys},
     manifest_work::Progress,
     plan::{Hold, Objects, Plan, Shared},
-    resources::{DEPLOYMENT_CONFIG, items},
+    resources::{DEPLOYMENT_CONFIG, SPOKE_NOT_MANAGED, items},
 };
 
 #[derive(Clone)]
@@ -23,14 +23,15 @@ fn failure(reason: &str, message: impl ToString) -> State<'_> {
     State { is_true: false, reason, message: message.to_string() }
 }
 
-/// The whole status, if it differs from the present one. `write_error` is that of the planned ManifestWork.
-pub fn update(
-    objects: &Objects,
-    shared: &Shared,
-    plan: &Plan,
-    write_error: Option<&str>,
-    now: SystemTime,
-) -> Option<Value> {
+/// Why the planned writes have failed.
+#[derive(Default)]
+pub struct WriteErrors {
+    pub work: Option<String>,
+    pub spoke: Option<String>,
+}
+
+/// The whole status, if it differs from the present one.
+pub fn update(objects: &Objects, shared: &Shared, plan: &Plan, errors: &WriteErrors, now: SystemTime) -> Option<Value> {
     let (cluster, addon, rendered) = (objects.cluster.as_ref()?, objects.addon.as_ref()?, plan.rendered.as_ref()?);
     let mut status = if addon.status.is_object() { addon.status.clone() } else { json!({}) };
     status["healthCheck"] = json!({"mode": "Customized"});
@@ -53,13 +54,15 @@ pub fn update(
         }
     }
 
-    let applied = match write_error {
+    let applied = match &errors.work {
         Some(error) => failure("ManifestWorkApplyFailed", format!("cannot write the ManifestWork: {error}")),
         None => manifest_applied(objects, rendered.as_ref().err(), plan.work.is_some()),
     };
     // OCM sets it to Unknown again at each change of such a cluster, and each of our writes would cause one.
     if !cluster.is_unknown {
-        set_condition(&mut status, "Available", available(objects, &applied), now);
+        let refused =
+            errors.spoke.as_ref().map(|it| failure("SpokeWriteFailed", format!("cannot write the Spoke: {it}")));
+        set_condition(&mut status, "Available", refused.unwrap_or_else(|| available(objects, &applied)), now);
     }
     set_condition(&mut status, "ManifestApplied", applied, now);
     (status != addon.status).then_some(status)
@@ -84,7 +87,7 @@ fn reason(hold: &Hold) -> &'static str {
         Hold::NotAccepted => "ClusterNotAccepted",
         Hold::Name(_) => "InvalidClusterName",
         Hold::Hosted => "HostedModeUnsupported",
-        Hold::ForeignSpoke => "SpokeNotManaged",
+        Hold::ForeignSpoke => SPOKE_NOT_MANAGED,
         Hold::WorkTerminating => "WorkTerminating",
         Hold::HubUnknown => "AwaitingHub",
         Hold::Reference(ReferenceError::NotItsTurn) => "AwaitingRollout",

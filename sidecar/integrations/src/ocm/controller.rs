@@ -54,12 +54,14 @@ async fn run(ctx: Context, mut sources: Sources) {
     sources.wait_until_listed().await;
     let (fleet, inputs) = watch::channel(FleetInputs::default());
     let reconciler = Arc::new(Reconciler { ctx, sources: sources.clone(), inputs, turns: Semaphore::new(CONCURRENCY) });
-    let (mut workers, mut cursors) = (BTreeMap::<String, Worker>::new(), [Cursor::default(); 5]);
+    let (mut workers, mut cursors) = (BTreeMap::<String, Worker>::new(), [Cursor::default(); 6]);
     loop {
         sources.management.mark_unchanged();
         sources.fleet_ca.mark_unchanged();
         let mut affects_all = publish(&fleet, sources.fleet_inputs());
-        let [clusters, addons, works, spokes, configs] = &mut cursors;
+        let [sets, clusters, addons, works, spokes, configs] = &mut cursors;
+        let changed_sets = changed_keys(&mut sources.sets, sets, &mut affects_all);
+        affects_all |= !changed_sets.is_empty();
         let keys = [
             changed_keys(&mut sources.clusters, clusters, &mut affects_all),
             changed_keys(&mut sources.addons, addons, &mut affects_all),
@@ -86,6 +88,7 @@ async fn run(ctx: Context, mut sources: Sources) {
         }
         tokio::select! {
             () = changed(&mut sources.clusters) => {}
+            () = changed(&mut sources.sets) => {}
             () = changed(&mut sources.addons) => {}
             () = changed(&mut sources.works) => {}
             () = changed(&mut sources.spokes) => {}

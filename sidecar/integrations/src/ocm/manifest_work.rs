@@ -8,9 +8,9 @@ use spokegate_pki::issue::PublicKey;
 
 use super::{
     agent_chart::{self, IDENTITY_SECRET, Release},
-    object::Object,
     resources::{ADDON_NAME, WORK, condition, digest, items, text},
 };
+use crate::object::Object;
 
 pub const WORK_NAME: &str = "addon-spokegate-deploy-0";
 
@@ -43,7 +43,8 @@ pub enum Progress {
 }
 
 impl Work {
-    pub fn read(Object(DynamicObject { metadata, data, .. }): Object) -> Self {
+    pub fn read(Object(DynamicObject { mut metadata, data, .. }): Object) -> Self {
+        metadata.managed_fields = None;
         let manifests = || items(&data["status"]["resourceStatus"]["manifests"]);
         let applied = condition(&data["status"], "Applied");
         let progress = match text(&applied["status"]) {

@@ -13,7 +13,6 @@ mod config_references;
 mod controller;
 mod deployment_config;
 mod manifest_work;
-mod object;
 mod plan;
 mod reconciler;
 mod resources;

@@ -12,11 +12,10 @@ use super::{
     config_references::{self, ReferenceError},
     deployment_config::{self, ConfigError},
     manifest_work::{self, Work},
-    object::Object,
-    resources::{ADDON, ADDON_NAME, AddOn, Cluster, Config, digest},
-    spoke::{self, ADOPT_ANNOTATION, OCM, SpokeWrite},
+    resources::{ADDON, ADDON_NAME, ADOPT_ANNOTATION, AddOn, Cluster, Config, digest},
+    spoke::{self, OCM, SpokeWrite},
 };
-use crate::settings::Settings;
+use crate::{object::Object, settings::Settings};
 
 /// The objects of one cluster.
 #[derive(Clone, Default)]
@@ -46,7 +45,8 @@ pub enum Hold {
     #[error("hosted mode is not supported")]
     Hosted,
     #[error(
-        "a Spoke of this name exists that is not the add-on's; annotate it {ADOPT_ANNOTATION}={OCM} to hand it over"
+        "this cluster has had a Spoke that is not the add-on's; annotate its ManagedClusterAddOn {ADOPT_ANNOTATION}={OCM} \
+         to hand it over"
     )]
     ForeignSpoke,
     #[error("waiting for the cluster to remove the earlier installation")]
@@ -87,14 +87,7 @@ impl Objects {
 
     /// The write that ends the cluster's access, if one is due.
     pub fn revocation(&self) -> Option<SpokeWrite> {
-        let spoke = self.own_spoke()?;
-        match (&self.cluster, &self.addon) {
-            (None, _) => Some(SpokeWrite::Delete),
-            // A cluster can leave the Placement and return, by its own labels or taints. That must lift no suspension.
-            (_, None) if !spoke.spec.suspended => Some(SpokeWrite::Delete),
-            (Some(cluster), _) if !cluster.is_accepted => spoke::cut_off(spoke),
-            _ => None,
-        }
+        spoke::revocation(self.own_spoke()?, self.cluster.as_deref(), self.addon.is_some())
     }
 
     pub fn plan(&self, shared: &Shared) -> Plan {
@@ -104,10 +97,10 @@ impl Objects {
             return Plan { spoke: revocation, work, rendered: None };
         };
         if !cluster.is_accepted {
-            let was_installed = self.work.is_some() || self.own_spoke().is_some();
+            let was_installed = (self.work.is_some() || self.own_spoke().is_some()) && !addon.awaits_adoption();
             return Plan { spoke: revocation, work: None, rendered: was_installed.then_some(Err(Hold::NotAccepted)) };
         }
-        if let Err(hold) = self.admit() {
+        if let Err(hold) = self.admit(addon) {
             return Plan { rendered: Some(Err(hold)), ..Plan::default() };
         }
         let key = self.work.as_ref().filter(|work| !work.is_terminating()).and_then(|work| work.key.as_ref());
@@ -121,12 +114,10 @@ impl Objects {
         }
     }
 
-    fn admit(&self) -> Result<(), Hold> {
+    fn admit(&self, addon: &AddOn) -> Result<(), Hold> {
         self.name.parse::<ClusterName>()?;
-        match &self.spoke {
-            Some(spoke) if !spoke::is_ours(spoke) && !spoke::may_adopt(spoke) => Err(Hold::ForeignSpoke),
-            _ => Ok(()),
-        }
+        let is_foreign = self.spoke.as_ref().is_some_and(|spoke| !spoke::is_ours(spoke)) && !addon.may_adopt();
+        if is_foreign || addon.awaits_adoption() { Err(Hold::ForeignSpoke) } else { Ok(()) }
     }
 
     fn render(&self, cluster: &Cluster, addon: &AddOn, shared: &Shared) -> Result<(String, Option<WorkWrite>), Hold> {

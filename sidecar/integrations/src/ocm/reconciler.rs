@@ -10,21 +10,20 @@ use kube::{
     api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
-use spokegate_api::spoke::Spoke;
+use spokegate_api::spoke::{SUSPENDED_BY_ANNOTATION, Spoke};
 use spokegate_k8s::{Event, EventRecorder};
 use spokegate_supervisor::{Backoff, RateLimiter, changed, idle, sleep_until};
 use tokio::sync::{Semaphore, watch};
 
 use super::{
-    addon_status,
+    addon_status::{self, WriteErrors},
     manifest_work::WORK_NAME,
-    object::Object,
     plan::{Objects, Shared, WorkWrite},
     resources::{ADDON, ADDON_NAME, AddOn, WORK},
     sources::{FleetInputs, Sources},
-    spoke::SpokeWrite,
+    spoke::{DELETING, SpokeWrite},
 };
-use crate::context::Context;
+use crate::{context::Context, object::Object};
 
 /// A cluster that keeps undoing our writes gets one round of them in each interval, after this many.
 const WRITE_BURST: u32 = 30;
@@ -95,8 +94,8 @@ impl Reconciler {
 
     async fn reconcile(&self, objects: &Objects, limiter: &mut RateLimiter) -> kube::Result<Outcome> {
         let (plan, now) = (self.with_shared(|shared| objects.plan(shared)), SystemTime::now());
-        let status = |error: Option<&str>| self.with_shared(|it| addon_status::update(objects, it, &plan, error, now));
-        if plan.spoke.is_none() && plan.work.is_none() && status(None).is_none() {
+        let status = |errors| self.with_shared(|it| addon_status::update(objects, it, &plan, &errors, now));
+        if plan.spoke.is_none() && plan.work.is_none() && status(WriteErrors::default()).is_none() {
             return Ok(Outcome::Done);
         }
         if !limiter.try_acquire(now) {
@@ -110,11 +109,8 @@ impl Reconciler {
             Some(write) => self.write_work(objects, write).await,
             None => Ok(()),
         };
-        let work_error = work.as_ref().err().filter(|error| !is_stale(error)).map(|error| match error {
-            kube::Error::Api(status) => status.message.clone(),
-            other => other.to_string(),
-        });
-        let reported = match objects.addon.as_ref().zip(status(work_error.as_deref())) {
+        let errors = WriteErrors { work: cause(&work), spoke: cause(&spoke) };
+        let reported = match objects.addon.as_ref().zip(status(errors)) {
             Some((addon, status)) => {
                 patch_status(&ADDON.within(&self.ctx.pod.client, &objects.name), addon, status).await
             }
@@ -156,6 +152,13 @@ impl Reconciler {
     }
 }
 
+fn cause(written: &kube::Result<()>) -> Option<String> {
+    written.as_ref().err().filter(|error| !is_stale(error)).map(|error| match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
+    })
+}
+
 /// Only in the version that was read, since a suspension may have come after it.
 async fn delete_spoke(api: &Api<Spoke>, name: &str, read: &ObjectMeta) -> kube::Result<()> {
     let params = |version: &ObjectMeta| {
@@ -165,7 +168,9 @@ async fn delete_spoke(api: &Api<Spoke>, name: &str, read: &ObjectMeta) -> kube::
     match api.delete(name, &params(read)).await {
         // The chart's admission policy demands a suspension first, unless the agent is known to rejoin by itself.
         Err(kube::Error::Api(status)) if status.code == 403 => {
-            let patch = json!({"metadata": {"resourceVersion": read.resource_version}, "spec": {"suspended": true}});
+            let annotations = json!({SUSPENDED_BY_ANNOTATION: DELETING});
+            let metadata = json!({"resourceVersion": read.resource_version, "annotations": annotations});
+            let patch = json!({"metadata": metadata, "spec": {"suspended": true}});
             let suspended = api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?.metadata;
             api.delete(name, &params(&ObjectMeta { resource_version: None, ..suspended })).await.map(drop)
         }

@@ -4,27 +4,34 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, GroupVersionKind, ObjectMeta},
+    core::{Selector, SelectorExt},
 };
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use spokegate_api::spoke::CLUSTER_SET_LABEL;
+use spokegate_api::{labels::SET_MEMBER_PREFIX, spoke::CLUSTER_SET_LABEL};
+use spokegate_k8s::ObjectMap;
 
-use super::object::Object;
+use crate::object::Object;
 
 /// Of the ClusterManagementAddOn, and of each ManagedClusterAddOn.
 pub const ADDON_NAME: &str = "spokegate";
 
 const ADDON_GROUP: &str = "addon.open-cluster-management.io";
 const HOSTING_ANNOTATION: &str = "addon.open-cluster-management.io/hosting-cluster-name";
+/// With the value `ocm` on a ManagedClusterAddOn, lets the add-on replace an agent that someone else has installed. It is
+/// not on the Spoke, which the gateway can write.
+pub const ADOPT_ANNOTATION: &str = "spokegate.io/adopt";
+/// The reason of `ManifestApplied` until then.
+pub const SPOKE_NOT_MANAGED: &str = "SpokeNotManaged";
 
 pub struct Kind {
     pub group: &'static str,
     version: &'static str,
-    kind: &'static str,
+    pub kind: &'static str,
     pub plural: &'static str,
 }
 
@@ -33,6 +40,12 @@ pub const MANAGED_CLUSTER: Kind = Kind {
     version: "v1",
     kind: "ManagedCluster",
     plural: "managedclusters",
+};
+pub const CLUSTER_SET: Kind = Kind {
+    group: "cluster.open-cluster-management.io",
+    version: "v1beta2",
+    kind: "ManagedClusterSet",
+    plural: "managedclustersets",
 };
 pub const MANAGEMENT_ADDON: Kind =
     Kind { group: ADDON_GROUP, version: "v1alpha1", kind: "ClusterManagementAddOn", plural: "clustermanagementaddons" };
@@ -77,6 +90,8 @@ pub struct Cluster {
     pub is_unknown: bool,
     /// The labels for its Spoke.
     pub labels: BTreeMap<String, String>,
+    /// All of its own, which cluster sets select by.
+    pub own_labels: BTreeMap<String, String>,
 }
 
 impl Cluster {
@@ -92,12 +107,32 @@ impl Cluster {
             is_accepted: object.0.data["spec"]["hubAcceptsClient"] == true,
             is_unknown: available["status"] == "Unknown",
             labels: object.labels().iter().filter_map(label).collect(),
+            own_labels: object.labels().clone(),
         })
+    }
+
+    /// With a label for its Spoke for each of these sets that selects it.
+    pub fn in_sets(&self, sets: &ObjectMap<Selector>) -> Self {
+        let mut cluster = self.clone();
+        let selecting = sets.iter().filter(|(_, selector)| selector.matches(&self.own_labels));
+        cluster.labels.extend(selecting.map(|(name, _)| (format!("{SET_MEMBER_PREFIX}{name}"), "true".into())));
+        cluster
     }
 
     pub fn set(&self) -> Option<&str> {
         self.labels.get(CLUSTER_SET_LABEL).map(String::as_str)
     }
+}
+
+/// The selector of a ManagedClusterSet that has one. Every Spoke is in `global` anyway.
+pub fn set_selector(Object(set): Object) -> Option<Selector> {
+    /// What a label's name leaves after `clusterset.`.
+    const MAX_NAME_BYTES: usize = 52;
+    let (name, selector) = (set.name_any(), &set.data["spec"]["clusterSelector"]);
+    if selector["selectorType"] != "LabelSelector" || name == "global" || name.len() > MAX_NAME_BYTES {
+        return None;
+    }
+    serde_json::from_value::<LabelSelector>(selector["labelSelector"].clone()).ok()?.try_into().ok()
 }
 
 /// A ManagedClusterAddOn, or the ClusterManagementAddOn.
@@ -110,9 +145,19 @@ pub struct AddOn {
 
 impl AddOn {
     /// `None` if it is being deleted.
-    pub fn read(Object(object): Object) -> Option<Self> {
+    pub fn read(Object(mut object): Object) -> Option<Self> {
+        object.metadata.managed_fields = None;
         let (spec, status) = (object.data["spec"].clone(), object.data["status"].clone());
         object.metadata.deletion_timestamp.is_none().then_some(Self { metadata: object.metadata, spec, status })
+    }
+
+    pub fn may_adopt(&self) -> bool {
+        self.metadata.annotations.as_ref().and_then(|all| all.get(ADOPT_ANNOTATION)).is_some_and(|it| it == "ocm")
+    }
+
+    /// Whether its cluster has had a Spoke that was not the add-on's. That outlasts the Spoke and its labels.
+    pub fn awaits_adoption(&self) -> bool {
+        condition(&self.status, "ManifestApplied")["reason"] == SPOKE_NOT_MANAGED && !self.may_adopt()
     }
 
     pub fn is_hosted(&self) -> bool {

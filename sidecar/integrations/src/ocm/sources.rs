@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::Selector;
 use spokegate_api::{Address, spoke::Spoke};
 use spokegate_k8s::{Reflector, WatchSpec};
 use spokegate_storage::fleet_ca;
@@ -15,7 +16,8 @@ use super::{
     manifest_work::{WORK_NAME, Work},
     plan::Objects,
     resources::{
-        ADDON, ADDON_NAME, AddOn, Cluster, Config, DEPLOYMENT_CONFIG, MANAGED_CLUSTER, MANAGEMENT_ADDON, WORK,
+        ADDON, ADDON_NAME, AddOn, CLUSTER_SET, Cluster, Config, DEPLOYMENT_CONFIG, MANAGED_CLUSTER, MANAGEMENT_ADDON,
+        WORK, set_selector,
     },
 };
 use crate::context::Context;
@@ -23,6 +25,7 @@ use crate::context::Context;
 #[derive(Clone)]
 pub struct Sources {
     pub clusters: Reflector<Cluster>,
+    pub sets: Reflector<Selector>,
     pub addons: Reflector<AddOn>,
     pub works: Reflector<Work>,
     pub spokes: Reflector<Spoke>,
@@ -45,6 +48,7 @@ impl Sources {
             clusters: WatchSpec::all(MANAGED_CLUSTER.all(client))
                 .optional()
                 .reflect_with(move |it| Cluster::read(&it, &labels)),
+            sets: WatchSpec::all(CLUSTER_SET.all(client)).optional().reflect_with(set_selector),
             addons: WatchSpec::named(ADDON.all(client), ADDON_NAME).optional().reflect_with(AddOn::read),
             // By name, since a cluster can remove a label.
             works: WatchSpec::named(WORK.all(client), WORK_NAME).optional().reflect_with(|it| Some(Work::read(it))),
@@ -58,6 +62,7 @@ impl Sources {
     pub fn readiness(&self, ctx: &Context) -> Vec<Readiness> {
         vec![
             ctx.listed(&MANAGED_CLUSTER.crd_name(), &self.clusters),
+            ctx.listed(&CLUSTER_SET.crd_name(), &self.sets),
             ctx.listed(&ADDON.crd_name(), &self.addons),
             ctx.listed(&WORK.crd_name(), &self.works),
             ctx.listed(&MANAGEMENT_ADDON.crd_name(), &self.management),
@@ -68,15 +73,20 @@ impl Sources {
     /// Before this, an object that is not in a cache may still exist, and its absence would cause a deletion.
     pub async fn wait_until_listed(&mut self) {
         listed(&mut self.clusters).await;
+        listed(&mut self.sets).await;
         listed(&mut self.addons).await;
         listed(&mut self.works).await;
         listed(&mut self.spokes).await;
     }
 
     pub fn objects(&self, name: &str) -> Objects {
+        let in_sets = |cluster: Arc<Cluster>| match self.sets.borrow().synced() {
+            Some(sets) => Arc::new(cluster.in_sets(sets)),
+            None => cluster,
+        };
         Objects {
             name: name.into(),
-            cluster: get(&self.clusters, name),
+            cluster: get(&self.clusters, name).map(in_sets),
             addon: get(&self.addons, &format!("{name}/{ADDON_NAME}")),
             work: get(&self.works, &format!("{name}/{WORK_NAME}")),
             spoke: get(&self.spokes, name),

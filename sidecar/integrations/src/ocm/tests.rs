@@ -1,25 +1,25 @@
 use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::ResourceExt;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
-use spokegate_api::spoke::Spoke;
+use spokegate_api::spoke::{PassThrough, SUSPENDED_BY_ANNOTATION, Spoke};
 use spokegate_k8s::ObjectMap;
 use spokegate_pki::issue::PrivateKey;
 
 use super::{
-    addon_status,
+    addon_status::{self, WriteErrors},
     agent_chart::HubValues,
     config_references::ReferenceError,
     deployment_config::{self, ConfigError},
     manifest_work::Work,
-    object::Object,
     plan::{Hold, Objects, Plan, Shared, WorkWrite},
-    resources::{AddOn, Cluster, Config, condition},
+    resources::{AddOn, Cluster, Config, MANAGED_CLUSTER, condition},
     settings::ValuesBySet,
-    spoke::SpokeWrite,
+    spoke::{DELETING, SpokeWrite},
 };
-use crate::settings::Settings;
+use crate::{object::Object, settings::Settings};
 
 fn settings() -> Settings {
     let ocm = json!({"enabled": true, "image": {"repository": "quay.io/acme/spokegate", "tag": "1"}});
@@ -46,7 +46,8 @@ fn installed() -> Objects {
 fn spoke(suspended: bool, joined: &str) -> Option<Arc<Spoke>> {
     let time = "2026-01-01T00:00:00Z";
     let joined = json!({"type": "Joined", "status": joined, "reason": "R", "message": "", "lastTransitionTime": time});
-    let metadata = json!({"name": "edge", "labels": {"spokegate.io/managed-by": "ocm"}});
+    let owners = [MANAGED_CLUSTER.owner("edge", "")];
+    let metadata = json!({"name": "edge", "labels": {"spokegate.io/managed-by": "ocm"}, "ownerReferences": owners});
     let spoke = json!({"metadata": metadata, "spec": {"suspended": suspended}, "status": {"conditions": [joined]}});
     Some(Arc::new(serde_json::from_value(spoke).unwrap()))
 }
@@ -120,11 +121,29 @@ fn only_a_config_that_a_spec_names_is_rendered_and_only_at_its_desired_hash() {
 }
 
 #[test]
-fn a_suspended_spoke_goes_only_with_its_managed_cluster() {
-    for (suspended, has_cluster, is_deleted) in [(false, true, true), (true, true, false), (true, false, true)] {
-        let cluster = installed().cluster.filter(|_| has_cluster);
-        let objects = Objects { cluster, addon: None, spoke: spoke(suspended, "True"), ..installed() };
-        assert_eq!(plan(&objects, "ca").spoke, is_deleted.then_some(SpokeWrite::Delete));
+fn without_an_addon_a_spoke_is_deleted_unless_that_would_undo_someones_change() {
+    type Change = fn(&mut Spoke);
+    let changes: [(Change, bool, bool); 8] = [
+        (|_| (), true, true),
+        (|it| _ = it.labels_mut().insert("reported.spokegate.io/env".into(), "dev".into()), true, true),
+        (|it| it.spec.suspended = true, false, true),
+        (|it| it.spec.pass_through = PassThrough::None, false, true),
+        (|it| _ = it.labels_mut().insert("quarantine".into(), "true".into()), false, true),
+        (|it| _ = it.annotations_mut().insert(SUSPENDED_BY_ANNOTATION.into(), "security".into()), false, true),
+        (|it| _ = it.annotations_mut().insert(SUSPENDED_BY_ANNOTATION.into(), DELETING.into()), true, true),
+        // As restored from a backup.
+        (|it| it.owner_references_mut().clear(), false, false),
+    ];
+    for (row, (change, goes_with_addon, goes_with_cluster)) in changes.into_iter().enumerate() {
+        let mut changed = Spoke::clone(&spoke(false, "True").unwrap());
+        change(&mut changed);
+        let is_cut_off = changed.annotations().contains_key(SUSPENDED_BY_ANNOTATION);
+        for (cluster, is_deleted) in [(installed().cluster, goes_with_addon), (None, goes_with_cluster)] {
+            let objects = Objects { cluster, addon: None, spoke: Some(Arc::new(changed.clone())), ..installed() };
+            let write = plan(&objects, "ca").spoke;
+            assert_eq!(write == Some(SpokeWrite::Delete), is_deleted, "row {row}");
+            assert!(write.is_some() || is_cut_off, "row {row} keeps its access");
+        }
     }
 }
 
@@ -132,10 +151,12 @@ fn a_suspended_spoke_goes_only_with_its_managed_cluster() {
 fn a_refused_write_is_reported_and_a_status_that_is_right_is_not_written() {
     let (objects, now) = (installed(), SystemTime::now());
     let update = |objects: &Objects, now| {
-        with_shared("ca", |it| addon_status::update(objects, it, &objects.plan(it), Some("too large"), now))
+        let errors = WriteErrors { work: Some("too large".into()), spoke: Some("denied".into()) };
+        with_shared("ca", |it| addon_status::update(objects, it, &objects.plan(it), &errors, now))
     };
     let status = update(&objects, now).unwrap();
     assert_eq!(condition(&status, "ManifestApplied")["message"], "cannot write the ManifestWork: too large");
+    assert_eq!(condition(&status, "Available")["message"], "cannot write the Spoke: denied");
     let objects = Objects { addon: Some(Arc::new(AddOn { status, ..AddOn::default() })), ..objects };
     assert_eq!(update(&objects, SystemTime::UNIX_EPOCH), None);
 }

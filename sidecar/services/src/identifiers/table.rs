@@ -23,7 +23,7 @@ const MAX_RESOLVER_IDENTIFIERS: usize = 100;
 pub struct SpokeIdentifiers<'a> {
     /// When the Spoke was created, in Unix seconds.
     pub created: i64,
-    pub cluster_set: Option<&'a str>,
+    pub cluster_sets: &'a [String],
     /// The extra identifiers of its spec.
     pub extra: &'a str,
     /// The identifiers in its status. The current owner keeps one, even against an older Spoke.
@@ -146,7 +146,7 @@ fn desired(
         hosts.push((cluster.to_string(), Purpose::ApiServer));
         hosts.push((format!("{cluster}.{}", settings.spoke_addon_namespace), Purpose::ApiServer));
     }
-    let mut resolvers = exposed.for_cluster_set(spoke.cluster_set).filter(|entry| entry.cluster_set.is_some());
+    let mut resolvers = exposed.for_cluster_sets(spoke.cluster_sets).filter(|entry| entry.cluster_set.is_some());
     for entry in resolvers.by_ref().take(MAX_RESOLVER_IDENTIFIERS) {
         hosts.push((cluster.resolver_host(&entry.namespace, &entry.service), Purpose::Service(Box::new(entry.into()))));
     }

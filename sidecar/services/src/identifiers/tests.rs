@@ -22,7 +22,7 @@ fn name(text: &str) -> ClusterName {
 fn table(spokes: &[(&str, &str, &str)]) -> IdentifierTable {
     let names: Vec<_> = spokes.iter().map(|spoke| name(spoke.0)).collect();
     let claims = (spokes.iter().zip(&names).zip(0..)).map(|(((_, extra, assigned), cluster), created)| {
-        (cluster, Some(SpokeIdentifiers { created, cluster_set: None, extra, assigned }))
+        (cluster, Some(SpokeIdentifiers { created, cluster_sets: &[], extra, assigned }))
     });
     let mut table = IdentifierTable::default();
     table.update(&HubSettings::default(), &ExposedServices::default(), claims);
@@ -52,7 +52,7 @@ fn resolvers_past_the_limit_get_no_identifier() {
         cluster_set: Some("global".into()),
         ..Default::default()
     };
-    let (cluster, claim) = (&name("one"), SpokeIdentifiers { created: 0, cluster_set: None, extra: "", assigned: "" });
+    let (cluster, claim) = (&name("one"), SpokeIdentifiers { created: 0, cluster_sets: &[], extra: "", assigned: "" });
     for (count, problems) in [(100, 0), (101, 1), (1000, 1)] {
         let (mut table, services) = (IdentifierTable::default(), (0..count).map(resolver).collect());
         table.update(&HubSettings::default(), &ExposedServices { services }, [(cluster, Some(claim))]);
@@ -73,7 +73,8 @@ fn identifiers_depend_on_settings_and_resolvers() {
         vec![resolver("listed", ""), resolver("all", "global"), resolver("in", "prod"), resolver("out", "test")];
     let settings = HubSettings { enable_kube_api_proxy: false, ..Default::default() };
     let cluster = &name("one");
-    let claim = SpokeIdentifiers { created: 0, cluster_set: Some("prod"), extra: "", assigned: "" };
+    let sets = ["edge".to_owned(), "prod".to_owned()];
+    let claim = SpokeIdentifiers { created: 0, cluster_sets: &sets, extra: "", assigned: "" };
     let (mut table, exposed) = (IdentifierTable::default(), ExposedServices { services });
     table.update(&settings, &exposed, [(cluster, Some(claim))]);
 
@@ -81,7 +82,7 @@ fn identifiers_depend_on_settings_and_resolvers() {
         [cluster.service_proxy_host(), cluster.resolver_host("apps", "all"), cluster.resolver_host("apps", "in")];
     assert_eq!(table.identifiers(cluster), hosts.into_iter().map(Identifier::Host).collect());
     let service_policy = table.service_policy(cluster);
-    let exposed: Vec<_> = exposed.for_cluster_set(Some("prod")).map(|entry| &entry.service).collect();
+    let exposed: Vec<_> = exposed.for_cluster_sets(&sets).map(|entry| &entry.service).collect();
     assert_eq!(exposed, ["listed", "all", "in"]);
     assert_eq!((service_policy.api_server_hosts.len(), service_policy.service_hosts.len()), (0, 2));
 }
@@ -204,7 +205,7 @@ proptest! {
         let (mut table, mut current) = (IdentifierTable::default(), [None; 4]);
         for (index, spoke) in &steps {
             let created = *index as i64 % 3;
-            current[*index] = spoke.as_ref().map(|(extra, assigned)| SpokeIdentifiers { created, cluster_set: None, extra, assigned });
+            current[*index] = spoke.as_ref().map(|(extra, assigned)| SpokeIdentifiers { created, cluster_sets: &[], extra, assigned });
             let before = view(&table);
             let changed = table.update(&settings, &Default::default(), [(&names[*index], current[*index])]);
             let mut anew = IdentifierTable::default();
