@@ -87,10 +87,15 @@ async fn join_and_idle(
     call_each(fleet, &bundles).await?;
     record(results, "seconds to join and answer", start.elapsed().as_secs_f64());
 
+    // The leader resyncs each agent once within this time of its join, and then every 8 to 20 minutes.
+    tokio::time::sleep(RECONCILE_TIME_PER_SPOKE * spokes as u32).await;
     let writes_before = settle(fleet).await?;
+    let sessions = || try_join_all(pods.iter().map(|pod| pod.metric("spokegate_control_sessions_total")));
+    let sessions_before: f64 = sessions().await?.iter().sum();
     let (cpu_before, start) = (both(cpu_seconds)?, Instant::now());
     tokio::time::sleep(idle).await;
     let (cpu, seconds) = (both(cpu_seconds)?, start.elapsed().as_secs_f64());
+    record(results, "idle control sessions", sessions().await?.iter().sum::<f64>() - sessions_before);
     record(results, "idle writes, but for the Lease", writes(fleet).await? - writes_before);
     // A pool that has closed would understate memory use.
     call_each(fleet, &bundles).await?;

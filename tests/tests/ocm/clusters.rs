@@ -156,6 +156,35 @@ async fn removal_waits_neither_for_the_cluster_nor_for_a_suspension() -> Result<
 }
 
 #[tokio::test]
+async fn installing_and_removing_the_addon_touches_nothing_of_cluster_proxys() -> Result<()> {
+    let hub = HUB.get().await?;
+    let (api, name) = (hub.api(), "beside");
+    register(api, name, false, json!({})).await?;
+    let labels = json!({"open-cluster-management.io/addon-name": "cluster-proxy"});
+    let shared_namespace = "open-cluster-management-agent-addon";
+    let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": shared_namespace}});
+    let theirs = json!({
+        "apiVersion": "work.open-cluster-management.io/v1",
+        "kind": "ManifestWork",
+        "metadata": {"name": "addon-cluster-proxy-deploy-0", "namespace": name, "labels": labels},
+        "spec": {"workload": {"manifests": [manifest]}},
+    });
+    let before = eventually("the cluster has a namespace", || api.apply(theirs.clone())).await?;
+
+    accept(api, name, true).await?;
+    let key = new_key()?;
+    report(api, name, &key).await?;
+    wait_for(api, &spoke_path(name), "/spec/agentPublicKey", json!(key)).await?;
+    let ours = api.get(work_path(name)).await?["spec"].to_string();
+    ensure!(!ours.contains(shared_namespace) && !ours.contains("cluster-proxy"), "{ours}");
+    let taint = json!({"key": "leave", "effect": "NoSelect", "timeAdded": "2026-01-01T00:00:00Z"});
+    api.patch(cluster_path(name), json!({"spec": {"taints": [taint]}})).await?;
+    wait_until_gone(api, &work_path(name)).await?;
+    assert_eq!(api.get(api.path_of(&theirs, name).await?).await?, before);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_hand_made_spoke_is_left_alone_until_it_is_handed_over() -> Result<()> {
     let hub = HUB.get().await?;
     let (api, name, path) = (hub.api(), "by-hand", spoke_path("by-hand"));
