@@ -63,15 +63,6 @@
 {{- include "spokegate.integrations.role" (dict "root" $ "name" "spokegate-integrations:ocm" "rules" (include "spokegate.ocm.hubNamespaceRules" $)) }}
 
 {{- $namespace := include "spokegate.integrations.namespace" $ }}
-{{- /* addon-manager takes a Placement with no decisions yet as empty, and would uninstall every agent. */}}
-{{- $addon := "addon.open-cluster-management.io/v1alpha1" }}
-{{- if $.Capabilities.APIVersions.Has (printf "%s/ClusterManagementAddOn" $addon) }}
-{{- range dig "spec" "installStrategy" "placements" (list) (lookup $addon "ClusterManagementAddOn" "" "spokegate") }}
-{{- if ne .namespace $namespace }}
-{{- fail (printf "the add-on's Placement is in the namespace %s, and a move would uninstall every agent: set integrations.namespace to that" .namespace) }}
-{{- end }}
-{{- end }}
-{{- end }}
 {{- /* To delete any of these would uninstall the agents. */}}
 {{- $keep := include "spokegate.keep" $ | fromYaml }}
 {{- range .clusterSets }}
@@ -117,5 +108,40 @@ spec:
       - name: spokegate
         namespace: {{ quote $namespace }}
         rolloutStrategy: {{ toJson (.rolloutStrategy | default (dict "type" "All")) }}
+{{- if $.Values.deletionPolicy.enabled }}
+{{- /* addon-manager takes a new Placement, which has no decisions yet, as empty. */}}
+{{- $metadata := include "spokegate.metadata" (dict "root" $ "name" "spokegate-keep-addon-placement" "clusterWide" true) }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ $metadata }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [addon.open-cluster-management.io]
+        apiVersions: ["*"]
+        resources: [clustermanagementaddons]
+        resourceNames: [spokegate]
+        operations: [UPDATE]
+  variables:
+    - name: before
+      expression: oldObject.?spec.?installStrategy.?placements.orValue([])
+    - name: after
+      expression: object.?spec.?installStrategy.?placements.orValue([])
+  validations:
+    - expression: >-
+        size(variables.before) == 0 || size(variables.after) == 0 ||
+        variables.after.exists(a, variables.before.exists(b, a['namespace'] == b['namespace']))
+      reason: Forbidden
+      message: a Placement in another namespace would uninstall every agent. Set integrations.namespace back
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ $metadata }}
+spec:
+  policyName: spokegate-keep-addon-placement
+  validationActions: [Deny]
+{{- end }}
 {{- end }}
 {{- end }}

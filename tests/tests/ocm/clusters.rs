@@ -185,6 +185,23 @@ async fn installing_and_removing_the_addon_touches_nothing_of_cluster_proxys() -
 }
 
 #[tokio::test]
+async fn the_addon_cannot_be_pointed_at_a_placement_in_another_namespace() -> Result<()> {
+    let hub = HUB.get().await?;
+    let path = "/apis/addon.open-cluster-management.io/v1alpha1/clustermanagementaddons/spokegate?dryRun=All";
+    let point_at = |namespace: &str| {
+        let placements = json!([{"name": "spokegate", "namespace": namespace}]);
+        hub.api().patch(path, json!({"spec": {"installStrategy": {"placements": placements}}}))
+    };
+    eventually("the admission policy is in force", || async {
+        let refusal = point_at("elsewhere").await.err().map(|error| error.to_string()).unwrap_or_default();
+        ensure!(refusal.contains("would uninstall every agent"), "{refusal}");
+        Ok(())
+    })
+    .await?;
+    point_at(&hub.controller.namespace).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_hand_made_spoke_is_left_alone_until_it_is_handed_over() -> Result<()> {
     let hub = HUB.get().await?;
     let (api, name, path) = (hub.api(), "by-hand", spoke_path("by-hand"));
