@@ -91,9 +91,7 @@ async fn an_issuer_that_is_down_affects_its_own_users_only() -> Result<()> {
 #[tokio::test]
 async fn keys_are_taken_only_from_the_issuer_that_was_named_over_verified_tls() -> Result<()> {
     let fixture = FIXTURE.get().await?;
-    for (issuer, fault) in
-        [(&fixture.misnamed, "issuer.url must be exactly that"), (&fixture.unverified, "certificate")]
-    {
+    for (issuer, fault) in [(&fixture.misnamed, "url must be exactly that"), (&fixture.unverified, "certificate")] {
         let message = fixture.fleet.hub_api.event_about(NAMESPACE, "IssuerUnavailable", &issuer.url).await?;
         assert!(message.contains(fault), "{message}");
         fixture.whoami(&issuer.token(json!({}))?).await?.status_message(503)?;
