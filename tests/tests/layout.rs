@@ -11,7 +11,7 @@ const CLI: &str = "spokegate";
 /// A crate may depend only on those in later rows, in its tests too.
 const ROWS: &[&[&str]] = &[
     &["spokegate-sidecar", CLI],
-    &["spokegate-hub", "spokegate-agent", "spokegate-integrations"],
+    &["spokegate-hub", "spokegate-agent", "spokegate-fleet-api", "spokegate-integrations"],
     &["spokegate-authn", "spokegate-services"],
     &["spokegate-tunnel", "spokegate-control", "spokegate-envoy"],
     &["spokegate-k8s", "spokegate-storage"],

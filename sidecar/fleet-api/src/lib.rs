@@ -1,0 +1,3 @@
+//! The fleet API: one query on many clusters, as the caller.
+
+pub mod clusters;
