@@ -54,8 +54,20 @@ pub(crate) enum ResponseParser {
     ClientCert,
     ClusterToken,
     JwksRefresh,
-    Oidc { claims: Result<(UserInfo, u64), oidc::ClaimError> },
+    Oidc { claims: OidcClaims },
     SubjectAccessReview,
+}
+
+pub(crate) enum OidcClaims {
+    Refused(oidc::ClaimError),
+    Mapped {
+        identity: UserInfo,
+        expiry: u64,
+    },
+    /// The response has the user.
+    Evaluated {
+        expiry: u64,
+    },
 }
 
 impl Callout {
@@ -113,9 +125,18 @@ impl Callout {
                 (Self::new(upstreams::SIDECAR_AUTHN, path, Some(String::new())), ResponseParser::JwksRefresh)
             }
             Lookup::Oidc { issuer, trusted, token, jwt } => {
-                let path = format!("/issuers/{issuer}/verify");
-                let callout = Self::new(upstreams::SIDECAR_AUTHN, path, Some(token.expose().into()));
-                (callout, ResponseParser::Oidc { claims: oidc::map_claims(&trusted.rules, jwt) })
+                let (action, body, claims) = match oidc::map_claims(&trusted.rules, jwt) {
+                    Ok((user, expiry)) if trusted.rules.has_expressions() => {
+                        let body = json!({"token": token.expose(), "user": user});
+                        ("evaluate", body.to_string(), OidcClaims::Evaluated { expiry })
+                    }
+                    Ok((identity, expiry)) => {
+                        ("verify", token.expose().into(), OidcClaims::Mapped { identity, expiry })
+                    }
+                    Err(error) => ("verify", token.expose().into(), OidcClaims::Refused(error)),
+                };
+                let callout = Self::new(upstreams::SIDECAR_AUTHN, format!("/issuers/{issuer}/{action}"), Some(body));
+                (callout, ResponseParser::Oidc { claims })
             }
             Lookup::SubjectAccessReview { subject, attrs } => {
                 let spec = json!({
@@ -226,8 +247,12 @@ impl ResponseParser {
             (Self::ClientCert, 403) => LookupResult::CertRefused(serde_json::from_slice(response.body).ok()?),
             // Cached as a negative entry, so that unknown `kid`s use the rate limit for unauthenticated clients.
             (Self::JwksRefresh, 204) => yes_if(false),
-            (Self::Oidc { claims: Ok((identity, expiry)) }, 204) => authenticated(identity, Some(expiry)),
-            (Self::Oidc { claims: Err(error) }, 204) => LookupResult::No(error.to_string().into()),
+            (Self::Oidc { claims: OidcClaims::Mapped { identity, expiry } }, 204) => oidc_user(identity, expiry),
+            (Self::Oidc { claims: OidcClaims::Refused(error) }, 204) => LookupResult::No(error.to_string().into()),
+            (Self::Oidc { claims: OidcClaims::Evaluated { expiry } }, 200) => {
+                oidc_user(serde_json::from_slice(response.body).ok()?, expiry)
+            }
+            (Self::Oidc { .. }, 422) => LookupResult::No(str::from_utf8(response.body).ok()?.into()),
             (Self::Oidc { .. }, 403) => LookupResult::No("no key of the issuer verifies its signature".into()),
             (Self::Oidc { .. }, 503) => {
                 let message =
@@ -239,6 +264,13 @@ impl ResponseParser {
             }
             _ => return None,
         })
+    }
+}
+
+fn oidc_user(identity: UserInfo, expiry: u64) -> LookupResult {
+    match oidc::finish(identity) {
+        Ok(identity) => authenticated(identity, Some(expiry)),
+        Err(error) => LookupResult::No(error.to_string().into()),
     }
 }
 

@@ -36,13 +36,14 @@ pub(crate) enum ClaimError {
     UnverifiedEmail,
     #[error("its groups are a distributed claim, which the gateway does not fetch")]
     DistributedGroups,
-    #[error("its claim {} gives a name that begins with \"system:\"", quote(.0))]
+    #[error("its claims give the name {}, and none may begin with \"system:\"", quote(.0))]
     SystemName(String),
     #[error("its claim {} is neither a string nor a list of strings", quote(.0))]
     NotStrings(String),
 }
 
-/// The token's user and expiry. Valid only once the sidecar has verified the signature.
+/// The token's expiry, and its user as far as plain claims give it. Valid only once the sidecar has verified the signature,
+/// and applied any expressions.
 pub(crate) fn map_claims(rules: &JwtAuthenticator, jwt: &UnverifiedJwt) -> Result<(UserInfo, u64), ClaimError> {
     let expiry = jwt.expiry().ok_or(ClaimError::NoExpiry)?;
     check_registered_claims(jwt)?;
@@ -50,7 +51,8 @@ pub(crate) fn map_claims(rules: &JwtAuthenticator, jwt: &UnverifiedJwt) -> Resul
         return Err(ClaimError::Audience);
     }
     let text = |claim: &str| jwt.claims.get(claim).and_then(string);
-    if let Some(rule) = rules.claim_validation_rules.iter().find(|r| text(&r.claim) != Some(&r.required_value)) {
+    let mut plain_rules = rules.claim_validation_rules.iter().filter(|rule| !rule.claim.is_empty());
+    if let Some(rule) = plain_rules.find(|rule| text(&rule.claim) != Some(&rule.required_value)) {
         return Err(ClaimError::RequiredValue(rule.claim.clone()));
     }
     let required = |claim: &str| text(claim).ok_or_else(|| ClaimError::Missing(claim.into()));
@@ -58,19 +60,31 @@ pub(crate) fn map_claims(rules: &JwtAuthenticator, jwt: &UnverifiedJwt) -> Resul
     if mappings.username.claim == "email" && jwt.claims.get("email_verified").is_some_and(|v| v != true) {
         return Err(ClaimError::UnverifiedEmail);
     }
-    let mut identity = UserInfo {
-        username: prefixed(&mappings.username, required(&mappings.username.claim)?)?,
-        uid: mappings.uid.as_ref().map(|uid| required(&uid.claim)).transpose()?.unwrap_or_default().into(),
-        groups: mappings.groups.as_ref().map(|mapping| groups(mapping, jwt)).transpose()?.unwrap_or_default(),
-        ..UserInfo::default()
-    };
-    if identity.username.is_empty() {
-        return Err(ClaimError::Missing(mappings.username.claim.clone()));
+    let mut identity = UserInfo::default();
+    if !mappings.username.claim.is_empty() {
+        identity.username = prefixed(&mappings.username, required(&mappings.username.claim)?);
+        if identity.username.is_empty() {
+            return Err(ClaimError::Missing(mappings.username.claim.clone()));
+        }
+    }
+    if !mappings.uid.claim.is_empty() {
+        identity.uid = required(&mappings.uid.claim)?.into();
+    }
+    if !mappings.groups.claim.is_empty() {
+        identity.groups = groups(&mappings.groups, jwt)?;
     }
     if let Some(id) = jwt.text("jti").filter(|id| !id.is_empty()) {
         identity.extra.insert(CREDENTIAL_ID.into(), vec![format!("JTI={id}")]);
     }
-    Ok((identity.authenticated(), expiry))
+    Ok((identity, expiry))
+}
+
+/// The last step, whether claims or expressions gave the names.
+pub(crate) fn finish(identity: UserInfo) -> Result<UserInfo, ClaimError> {
+    if let Some(name) = identity.groups.iter().chain([&identity.username]).find(|name| name.starts_with("system:")) {
+        return Err(ClaimError::SystemName(name.clone()));
+    }
+    Ok(identity.authenticated())
 }
 
 /// Checked on each request, since the result of `map_claims` is cached.
@@ -109,15 +123,11 @@ fn groups(mapping: &PrefixedClaim, jwt: &UnverifiedJwt) -> Result<Vec<String>, C
             return Err(ClaimError::MissingSource);
         }
     }
-    strings(jwt, &mapping.claim)?.into_iter().map(|group| prefixed(mapping, group)).collect()
+    Ok(strings(jwt, &mapping.claim)?.into_iter().map(|group| prefixed(mapping, group)).collect())
 }
 
-fn prefixed(mapping: &PrefixedClaim, value: &str) -> Result<String, ClaimError> {
-    let name = format!("{}{value}", mapping.prefix);
-    if name.starts_with("system:") {
-        return Err(ClaimError::SystemName(mapping.claim.clone()));
-    }
-    Ok(name)
+fn prefixed(mapping: &PrefixedClaim, value: &str) -> String {
+    [mapping.prefix.as_deref().unwrap_or_default(), value].concat()
 }
 
 fn string(value: &Value) -> Option<&str> {

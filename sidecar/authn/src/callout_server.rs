@@ -26,7 +26,7 @@ use crate::{
     client_ca::{ClientCertError, ClientCertVerifier, Refusal},
     cluster_token::{ClusterKeys, is_signed_by},
     config_applied::ConfigApplied,
-    oidc::Issuers,
+    oidc::{EvaluationRequest, Issuers, Unverified},
 };
 
 /// The limit of a header, which holds the token. The filter sends no chain of this size.
@@ -36,6 +36,10 @@ const MAX_ACTIVITY_REPORT_BYTES: u64 = 16 << 20;
 /// Anyone can present a chain, so they are validated off the threads that relay the tunnels. The filter's limit of pending
 /// lookups bounds those that wait.
 const CONCURRENT_VALIDATIONS: usize = 2;
+/// Expressions have threads of their own, so that a flood of chains does not delay OIDC users.
+const CONCURRENT_EVALUATIONS: usize = 2;
+/// A token, and the names in it again, each with the longest prefix that fits an identity.
+const MAX_EVALUATION_BYTES: u64 = 4 * MAX_CREDENTIAL_BYTES;
 /// The client must get its 503 within five seconds.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -82,13 +86,18 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
             None => StatusCode::SERVICE_UNAVAILABLE,
         }
     });
+    let (evaluating, evaluations) = (issuers.clone(), Arc::new(Semaphore::new(CONCURRENT_EVALUATIONS)));
+    let request = warp::body::content_length_limit(MAX_EVALUATION_BYTES).and(warp::body::json());
+    let expressions = warp::path!("issuers" / usize / "evaluate")
+        .and(request)
+        .then(move |index, request| evaluate(evaluating.clone(), index, request, evaluations.clone()));
     let report = warp::body::content_length_limit(MAX_ACTIVITY_REPORT_BYTES).and(warp::body::json());
     let activity = warp::path!("activity").and(report).map(move |report| json(&activity.record(report)));
     let refresh =
         warp::path!("issuers" / usize / "refresh").then(move |index| refresh(issuers.clone(), index, applied.clone()));
     spawn(
         "callout server",
-        warp::serve(warp::post().and(certificate.or(token).or(oidc_token).or(activity).or(refresh)))
+        warp::serve(warp::post().and(certificate.or(token).or(oidc_token).or(expressions).or(activity).or(refresh)))
             .incoming(listener)
             .run(),
     );
@@ -107,6 +116,20 @@ fn identify(verifier: &CurrentVerifier, encoded_chain: &[u8], at: Option<u64>) -
     match verifier.identify(&chain, at.unwrap_or_else(SystemTime::now)) {
         Ok(caller) => json(&caller).into_response(),
         Err(refusal) => refuse(refusal),
+    }
+}
+
+async fn evaluate(issuers: Issuers, index: usize, request: EvaluationRequest, threads: Arc<Semaphore>) -> Response {
+    let token = match issuers.verify(index, request) {
+        Ok(token) => token,
+        Err(Unverified::BadSignature) => return StatusCode::FORBIDDEN.into_response(),
+        Err(Unverified::NoKeys) => return StatusCode::SERVICE_UNAVAILABLE.into_response(),
+    };
+    let permit = threads.acquire_owned().await;
+    match spawn_blocking(move || (issuers.evaluate(token), permit).0).await {
+        Ok(Ok(user)) => json(&user).into_response(),
+        Ok(Err(error)) => error_response(StatusCode::UNPROCESSABLE_ENTITY, error),
+        Err(_) => error_response(StatusCode::INTERNAL_SERVER_ERROR, "the evaluation failed"),
     }
 }
 

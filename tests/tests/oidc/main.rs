@@ -1,6 +1,7 @@
 //! OIDC authentication. No managed cluster trusts any issuer.
 
 mod claims;
+mod expressions;
 mod isolation;
 mod issuer;
 mod keys;
@@ -148,11 +149,9 @@ async fn a_user_of_a_real_provider_authenticates_across_its_key_rotation() -> Re
 async fn a_field_that_we_do_not_implement_is_refused_by_name() -> Result<()> {
     let files = Sandbox::new(Some("oidc-fields"))?;
     for (place, field, value) in [
-        ("", "userValidationRules", json!([{"expression": "!user.username.startsWith('x')"}])),
         ("/issuer", "egressSelectorType", json!("cluster")),
-        ("/claimMappings", "extra", json!([{"key": "example.com/a", "valueExpression": "claims.a"}])),
-        ("/claimMappings/username", "expression", json!("claims.sub")),
-        ("/claimValidationRules/0", "expression", json!("claims.hd == 'example.com'")),
+        ("", "userValidationRule", json!([{"expression": "!user.username.startsWith('x')"}])),
+        ("/claimValidationRules/0", "expresion", json!("claims.hd == 'example.com'")),
     ] {
         let mut rules = json!({
             "issuer": {"url": "https://issuer.invalid", "audiences": ["gateway"]},

@@ -12,6 +12,18 @@ pub struct JwtAuthenticator {
     pub claim_mappings: ClaimMappings,
     #[serde(default)]
     pub claim_validation_rules: Vec<ClaimRule>,
+    #[serde(default)]
+    pub user_validation_rules: Vec<UserRule>,
+}
+
+impl JwtAuthenticator {
+    /// The sidecar evaluates those, and the filter the rest.
+    pub fn has_expressions(&self) -> bool {
+        let ClaimMappings { username, groups, uid, extra } = &self.claim_mappings;
+        let mappings = [&username.expression, &groups.expression, &uid.expression];
+        let mut expressions = mappings.into_iter().chain(self.claim_validation_rules.iter().map(|it| &it.expression));
+        expressions.any(|it| !it.is_empty()) || !extra.is_empty() || !self.user_validation_rules.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,30 +47,53 @@ pub enum AudienceMatchPolicy {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClaimMappings {
     pub username: PrefixedClaim,
-    pub groups: Option<PrefixedClaim>,
-    pub uid: Option<Claim>,
+    #[serde(default)]
+    pub groups: PrefixedClaim,
+    #[serde(default)]
+    pub uid: Claim,
+    #[serde(default)]
+    pub extra: Vec<ExtraMapping>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// Here and below, as for the API server, an empty `claim` or `expression` is unset.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct PrefixedClaim {
     pub claim: String,
-    /// Required, as by the API server: an empty prefix must be a choice.
-    pub prefix: String,
+    /// Required with `claim`, as by the API server: an empty prefix must be a choice.
+    pub prefix: Option<String>,
+    pub expression: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Claim {
     pub claim: String,
+    pub expression: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ExtraMapping {
+    pub key: String,
+    pub value_expression: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClaimRule {
     pub claim: String,
-    #[serde(default)]
     pub required_value: String,
+    pub expression: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UserRule {
+    pub expression: String,
+    #[serde(default)]
+    pub message: String,
 }
 
 /// An issuer and the state of its keys. Its index in the list identifies it to the sidecar.

@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{discovery, keys::KeySet, validation};
+use super::{discovery, expressions::ExpressionRules, keys::KeySet, validation};
 
 /// How long a withdrawn key may stay trusted. A new key is fetched as soon as a token names it.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5 * 60);
@@ -36,6 +36,7 @@ type Waiter = oneshot::Sender<bool>;
 #[derive(Clone)]
 pub struct Issuers {
     pub keys: watch::Receiver<Arc<Vec<IssuerKeys>>>,
+    pub(super) expressions: Arc<[ExpressionRules]>,
     requests: Arc<[mpsc::Sender<Waiter>]>,
 }
 
@@ -59,7 +60,7 @@ pub fn start(
     settings: &[JwtAuthenticator],
     registry: &mut Registry,
 ) -> Result<Issuers, validation::ValidationError> {
-    validation::check(settings)?;
+    let expressions = validation::check(settings)?.into();
     let without_keys = |rules: &JwtAuthenticator| IssuerKeys {
         issuer: TrustedIssuer { rules: rules.clone(), keys: Default::default() },
         keys: Arc::default(),
@@ -83,7 +84,7 @@ pub fn start(
         spawn("OIDC key refresher", refresher.run(waiters));
         requests
     });
-    Ok(Issuers { keys, requests: requests.collect() })
+    Ok(Issuers { keys, expressions, requests: requests.collect() })
 }
 
 struct JwksRefresher {

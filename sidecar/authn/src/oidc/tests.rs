@@ -24,7 +24,7 @@ fn settings(change: impl FnOnce(&mut Value)) -> Vec<JwtAuthenticator> {
 
 #[test]
 fn invalid_settings_are_rejected_with_the_field_path() {
-    assert_eq!(validation::check(&settings(|_| ())), Ok(()));
+    assert!(validation::check(&settings(|_| ())).is_ok());
     let cases = [
         ("issuer.url", json!("http://b.example")),
         ("issuer.url", json!("https:b.example")),
@@ -42,15 +42,45 @@ fn invalid_settings_are_rejected_with_the_field_path() {
         ("issuer.audiences", json!(["a", "a"])),
         ("claimMappings.username.claim", json!("")),
         ("claimMappings.username.prefix", json!("system:oidc:")),
-        ("claimMappings.groups.claim", json!("")),
+        ("claimMappings.username.prefix", Value::Null),
+        ("claimMappings.username.expression", json!("claims.sub")),
         ("claimMappings.groups.prefix", json!("system:")),
-        ("claimMappings.uid.claim", json!("")),
+        ("claimMappings.uid.expression", json!("claims.sub +")),
+        ("claimMappings.extra", json!(vec![json!({"key": "a.example/b", "valueExpression": "''"}); 2])),
         ("claimValidationRules", json!([{"claim": "hd"}, {"claim": "hd"}])),
     ];
     for (field, value) in cases {
         let broken = settings(|entry| *field.split('.').fold(entry, |within, key| &mut within[key]) = value.clone());
-        let message = validation::check(&broken).expect_err(&format!("{field} = {value}")).to_string();
+        let message = validation::check(&broken).map(drop).expect_err(&format!("{field} = {value}")).to_string();
         assert!(message.starts_with(&format!("authentication.jwt[1].{field}: ")), "{message}");
+    }
+}
+
+#[test]
+fn an_extra_needs_a_key_in_a_domain_of_the_user() {
+    let is_valid = |key: &str| {
+        let extra = json!([{"key": key, "valueExpression": "claims.sub"}]);
+        validation::check(&settings(|entry| entry["claimMappings"]["extra"] = extra)).is_ok()
+    };
+    assert!(is_valid("example.com/team") && is_valid("notk8s.io/a/b"));
+    for key in
+        ["team", "example.com/", "/team", "example.com/Team", "k8s.io/a", "x.kubernetes.io/a", "spokegate.io/cluster"]
+    {
+        assert!(!is_valid(key), "{key}");
+    }
+}
+
+#[test]
+fn a_validation_rule_is_either_a_claim_or_an_expression() {
+    let is_valid = |rule: Value| validation::check(&settings(|it| it["claimValidationRules"] = json!([rule]))).is_ok();
+    assert!(is_valid(json!({"expression": "true", "message": "m"})) && is_valid(json!({"claim": "a"})));
+    for rule in [
+        json!({}),
+        json!({"claim": "a", "expression": "true"}),
+        json!({"claim": "a", "message": "m"}),
+        json!({"expression": "true", "requiredValue": "v"}),
+    ] {
+        assert!(!is_valid(rule.clone()), "{rule}");
     }
 }
 
@@ -61,6 +91,7 @@ fn several_audiences_need_the_match_policy() {
             entry["issuer"]["audiences"] = json!(["a", "b"]);
             entry["issuer"]["audienceMatchPolicy"] = policy;
         }))
+        .map(drop)
     };
     assert!(several(Value::Null).unwrap_err().to_string().contains("audienceMatchPolicy"));
     assert_eq!(several(json!("MatchAny")), Ok(()));
