@@ -1,5 +1,6 @@
 //! The Spoke resource, the configuration files, and the plain types that stored formats and messages are made of.
 
+pub mod access;
 mod address;
 mod agent_info;
 mod cluster_uid;

@@ -1,0 +1,109 @@
+//! The AccessPolicy resource: who gets which role on which clusters.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use spokegate_types::access::{BindingId, PolicyRule, Selector};
+
+use super::selection::{ClusterSelector, SelectorError, Subjects};
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "spokegate.io",
+    version = "v1alpha1",
+    kind = "AccessPolicy",
+    plural = "accesspolicies",
+    doc = "Gives its subjects the group `spokegate:access:<name>` on its clusters.",
+    status = "AccessPolicyStatus",
+    derive = "PartialEq"
+)]
+#[serde(rename_all = "camelCase")]
+pub struct AccessPolicySpec {
+    pub subjects: Subjects,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_selector: Option<ClusterSelector>,
+    /// In place of clusterSelector.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_clusters: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestTerms>,
+    /// In place of request: the subjects always have the access.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standing: bool,
+}
+
+/// What each agent binds the group to, if its own values allow that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Role {
+    pub cluster_role: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
+    /// In place of namespaces.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cluster_wide: bool,
+}
+
+/// A subject has the access only while a request of theirs is approved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RequestTerms {
+    /// The longest time that may be asked for, such as 4h.
+    pub max_duration: String,
+    /// How many approvers must agree. With 0, a reason is enough.
+    pub approvals: u8,
+    #[serde(default)]
+    pub approvers: Subjects,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AccessPolicyStatus {
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum PolicyError {
+    #[error("it needs exactly one of {0} and {1}")]
+    Choice(&'static str, &'static str),
+    #[error(transparent)]
+    Selector(#[from] SelectorError),
+}
+
+impl AccessPolicy {
+    /// Checks again what the CRD does, since an object may be older than the CRD's rules.
+    pub fn rule(&self) -> Result<PolicyRule, PolicyError> {
+        let AccessPolicySpec { subjects, cluster_selector, all_clusters, role, request, standing } = &self.spec;
+        let one_of = |first: bool, second: bool, names: [&'static str; 2]| {
+            if first == second { Err(PolicyError::Choice(names[0], names[1])) } else { Ok(()) }
+        };
+        one_of(cluster_selector.is_some(), *all_clusters, ["clusterSelector", "allClusters"])?;
+        one_of(request.is_some(), *standing, ["request", "standing"])?;
+        if let Some(role) = role {
+            one_of(!role.namespaces.is_empty(), role.cluster_wide, ["role.namespaces", "role.clusterWide"])?;
+        }
+        let uid = self.metadata.uid.clone().unwrap_or_default();
+        Ok(PolicyRule {
+            subjects: subjects.into(),
+            clusters: cluster_selector.as_ref().map_or(Ok(Selector::default()), ClusterSelector::compile)?,
+            binding: role.as_ref().map(|role| role.binding_id(&uid)),
+            is_standing: *standing,
+            uid,
+        })
+    }
+}
+
+impl Role {
+    /// The order of the namespaces does not count.
+    pub fn binding_id(&self, policy_uid: &str) -> BindingId {
+        let namespaces: std::collections::BTreeSet<_> = self.namespaces.iter().collect();
+        let content = serde_json::json!([policy_uid, self.cluster_role, namespaces, self.cluster_wide]);
+        BindingId(hex::encode(&Sha256::digest(content.to_string())[..12]))
+    }
+}
