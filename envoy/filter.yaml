@@ -34,6 +34,8 @@ typed_config:
           proxy_add_header_map_value: {}
           proxy_replace_header_map_value: {}
           proxy_remove_header_map_value: {}
+          proxy_get_shared_data: {}
+          proxy_set_shared_data: {}
           proxy_set_tick_period_milliseconds: {}
           proxy_http_call: {}
           proxy_set_effective_context: {}

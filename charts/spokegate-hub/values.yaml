@@ -114,10 +114,26 @@ authentication:
   tokenAudiences: []
   # OIDC issuers, as under `jwt` in a Kubernetes AuthenticationConfiguration.
   jwt: []
+  # The public clients for `spokegate login`, each as `{issuer, clientID, publicClientSecret, scopes}`. Anyone can read them. `issuer` must be in `jwt`, with `clientID` among its audiences. `scopes` defaults to `openid`, `email`, `profile` and `offline_access`.
+  login: []
 
 gate:
   # Callers need the verb `connect` on the Spoke. The ClusterRole `spokegate-connect` has it for all.
   enabled: false
+
+fleet:
+  # Serves `/_fleet/`, from a third container: `spokegate login`, the list of clusters, and queries of many clusters.
+  enabled: true
+  # Open requests of one caller under `/_fleet/`, on each Envoy worker.
+  requestsPerCaller: 128
+  # Open requests to clusters for one caller's queries, on each replica. A watch takes one for each cluster.
+  streamsPerCaller: 5000
+  # A level, or a filter as in `RUST_LOG`.
+  logLevel: info
+  # That container's requests and limits.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 512Mi}
 
 clientCA:
   # CAs of callers' certificates besides the labelled ones, each as `{kind, namespace, name, key}`.
@@ -323,7 +339,7 @@ commonAnnotations: {}
 podLabels: {}
 # Annotations for the pods.
 podAnnotations: {}
-# Environment variables for both containers, as in a pod. The chart keeps each `value` in a Secret, unless it has a `$(VARIABLE)` to expand.
+# Environment variables for the sidecar and Envoy, as in a pod. The chart keeps each `value` in a Secret, unless it has a `$(VARIABLE)` to expand.
 extraEnv: []
 # As in a pod.
 nodeSelector: {}
@@ -339,7 +355,7 @@ priorityClassName: ""
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
-# Applies to both containers.
+# Applies to each container.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

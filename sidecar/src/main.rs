@@ -7,6 +7,7 @@ use std::{path::PathBuf, process::ExitCode};
 use clap::Parser;
 use spokegate_agent::run as agent;
 use spokegate_envoy::drain;
+use spokegate_fleet_api::run as fleet_api;
 use spokegate_hub::run as hub;
 use spokegate_integrations::run as integrations;
 
@@ -31,6 +32,8 @@ enum Command {
     Hub(hub::Args),
     /// Run the sidecar of an agent pod
     Agent(agent::Args),
+    /// Run the fleet API of a hub pod
+    FleetApi(fleet_api::Args),
     /// Run the controllers for OCM, ClusterProfiles and Argo CD
     Integrations(integrations::Args),
     /// Let this pod's requests finish, as Envoy's preStop hook
@@ -41,7 +44,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     // The agent only copies bytes between two sockets, which one thread does with the fewest wake-ups.
     let mut builder = match cli.command {
-        Command::Hub(_) => tokio::runtime::Builder::new_multi_thread(),
+        Command::Hub(_) | Command::FleetApi(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     match builder.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
@@ -60,6 +63,7 @@ async fn run(Cli { kubeconfig, command }: Cli) -> anyhow::Result<()> {
     match command {
         Command::Hub(args) => hub::run(args, kubeconfig).await,
         Command::Agent(args) => agent::run(args, kubeconfig).await,
+        Command::FleetApi(args) => fleet_api::run(args).await,
         Command::Integrations(args) => integrations::run(args, kubeconfig).await,
         Command::Drain(args) => drain::run(args).await,
     }

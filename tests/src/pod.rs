@@ -1,4 +1,4 @@
-//! A sidecar and its Envoy, started and stopped in kubelet's order.
+//! A sidecar, its Envoy and a hub's fleet API, started and stopped in kubelet's order.
 
 use std::{
     fs,
@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 
 use crate::{Chart, Client, Process, Sandbox, Tool, Version, tools};
 
@@ -20,6 +21,7 @@ pub struct Addresses {
     pub konnectivity: SocketAddr,
     pub envoy: SocketAddr,
     pub health: SocketAddr,
+    pub fleet_health: SocketAddr,
 }
 
 impl Addresses {
@@ -32,6 +34,7 @@ impl Addresses {
             konnectivity: free()?,
             envoy: free()?,
             health: free()?,
+            fleet_health: free()?,
         })
     }
 }
@@ -50,9 +53,14 @@ pub struct Pod {
     pub name: String,
     pub envoy: Process,
     pub sidecar: Process,
+    /// It runs only in a hub pod whose chart has rendered it.
+    pub fleet_api: Process,
     pub state_dir: PathBuf,
+    /// The sockets of the fleet API and of the inner listener.
+    pub fleet_dir: PathBuf,
     pub addresses: Addresses,
     program: PathBuf,
+    config: PathBuf,
     terminating: AtomicBool,
 }
 
@@ -89,7 +97,16 @@ impl Pod {
         sidecar.set_env("POD_NAME", &name);
         let envoy = envoy(sandbox, &format!("{name}-envoy"), &state_dir.join("envoy.json"), spec.workers)?;
         sandbox.envoy_logs.add(envoy.log_file());
-        Ok(Self { name, envoy, sidecar, state_dir, addresses, program, terminating: AtomicBool::new(false) })
+        let (config, fleet_dir) = (spec.config.to_owned(), PathBuf::from(format!("{}-fleet", state_dir.display())));
+        let args = [
+            "fleet-api".into(),
+            format!("--config={}", config.display()),
+            format!("--socket-dir={}", fleet_dir.display()),
+            format!("--health-address={}", addresses.fleet_health),
+        ];
+        let fleet_api = sandbox.process(&format!("{name}-fleet-api"), &program, args);
+        let terminating = AtomicBool::new(false);
+        Ok(Self { name, envoy, sidecar, fleet_api, state_dir, fleet_dir, addresses, program, config, terminating })
     }
 
     /// Starts it as a new pod, with an empty state directory. It need not be ready on return.
@@ -100,7 +117,21 @@ impl Pod {
         self.terminating.store(false, Ordering::Relaxed);
         self.sidecar.start()?;
         self.sidecar.wait_for("has started", || self.probe("/startupz")).await?;
+        self.fleet_api.kill();
+        if self.has_fleet_api()? {
+            self.start_fleet_api().await?;
+        }
         self.envoy.start()
+    }
+
+    fn has_fleet_api(&self) -> Result<bool> {
+        let settings: Value = serde_saphyr::from_str(&fs::read_to_string(&self.config)?)?;
+        Ok(settings["fleet"]["enabled"] == true)
+    }
+
+    pub async fn start_fleet_api(&self) -> Result<()> {
+        self.fleet_api.start()?;
+        self.fleet_api.wait_for("has started", || self.fleet_probe("/healthz")).await.map(drop)
     }
 
     /// Envoy's preStop hook.
@@ -115,16 +146,17 @@ impl Pod {
             self.drain().await?;
             self.envoy.terminate().await?;
         }
-        if self.sidecar.is_running() {
-            let status = self.sidecar.terminate().await?;
-            ensure!(status.success(), "{} ended with {status} on SIGTERM", self.sidecar.name());
+        for process in [&self.fleet_api, &self.sidecar].into_iter().filter(|process| process.is_running()) {
+            let status = process.terminate().await?;
+            ensure!(status.success(), "{} ended with {status} on SIGTERM", process.name());
         }
         Ok(())
     }
 
-    /// `kill -9` of both.
+    /// `kill -9` of all.
     pub fn kill(&self) {
         self.envoy.kill();
+        self.fleet_api.kill();
         self.sidecar.kill();
     }
 
@@ -153,6 +185,14 @@ impl Pod {
 
     pub async fn metrics(&self) -> Result<String> {
         self.probe("/metrics").await
+    }
+
+    pub async fn fleet_metrics(&self) -> Result<String> {
+        self.fleet_probe("/metrics").await
+    }
+
+    async fn fleet_probe(&self, path: &str) -> Result<String> {
+        Ok(Client::plain(self.addresses.fleet_health).get(path).send().await?.success()?.text())
     }
 
     /// A page of Envoy's admin interface, such as `/stats`.

@@ -143,7 +143,7 @@ the connection loggers get that level.
 
 {{- /*
 The ConfigMap, Secret, ServiceAccount, Deployment and PDB. Takes root, role, settings, envoyPorts and
-sidecarPorts, and optionally sidecarEnv.
+sidecarPorts, and optionally sidecarEnv and fleetApi.
 */ -}}
 {{- define "spokegate.workload" -}}
 {{- $root := .root }}
@@ -257,6 +257,9 @@ spec:
           volumeMounts:
             - {name: state, mountPath: {{ $state }}}
             - {name: config, mountPath: /etc/spokegate, readOnly: true}
+        {{- if .fleetApi }}
+        {{- include "spokegate.fleetApi" (dict "root" $root "sockets" (printf "%s-fleet" $state)) | nindent 8 }}
+        {{- end }}
       containers:
         - name: envoy
           {{- include "spokegate.container" $root | nindent 10 }}
@@ -290,12 +293,21 @@ spec:
           resources: {{ toJson $values.envoy.resources }}
           volumeMounts:
             - {name: state, mountPath: {{ $state }}}
+            {{- if .fleetApi }}
+            - {name: fleet-sockets, mountPath: {{ $state }}-fleet}
+            {{- end }}
       volumes:
         # In memory, since it holds keys and tokens.
         - name: state
           emptyDir: {medium: Memory}
         - name: config
           configMap: {name: {{ $name }}}
+        {{- if .fleetApi }}
+        - name: fleet-sockets
+          emptyDir: {medium: Memory}
+        - name: no-token
+          emptyDir: {medium: Memory}
+        {{- end }}
 {{- if and $values.podDisruptionBudget.enabled (gt (int $values.replicas) 1) }}
 ---
 apiVersion: policy/v1

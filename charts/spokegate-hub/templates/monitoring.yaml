@@ -11,6 +11,9 @@ spec:
       app.kubernetes.io/component: peers
   endpoints:
     - {port: health, path: /metrics, interval: {{ .interval }}}
+    {{- if include "spokegate.hasFleetApi" $ }}
+    - {port: fleet-health, path: /metrics, interval: {{ .interval }}}
+    {{- end }}
 {{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}

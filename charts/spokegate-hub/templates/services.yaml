@@ -15,6 +15,9 @@ spec:
   ports:
     - {name: peers, port: 8092}
     - {name: health, port: 9090}
+    {{- if include "spokegate.hasFleetApi" . }}
+    - {name: fleet-health, port: 9091}
+    {{- end }}
 {{- if $v.userServer.enabled }}
 ---
 {{ include "spokegate.service" (dict "root" . "name" $v.userServer.serviceName "service" $v.userServer.service "target" "users" "targetPort" 9092) }}

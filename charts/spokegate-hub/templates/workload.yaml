@@ -2,6 +2,7 @@
 {{- if and $v.konnectivity.enabled (not $v.konnectivity.clientCASecret) }}
 {{- fail "konnectivity.enabled needs konnectivity.clientCASecret: a Secret whose ca.crt verifies the clients" }}
 {{- end }}
+{{- include "spokegate.checkLogin" $v.authentication }}
 
 {{- $addresses := $v.proxyServer.addresses | default list }}
 {{- with $v.proxyServer.entrypointAddress }}
@@ -21,9 +22,11 @@
 {{- end }}
 {{- $_ := set $settings "envoy" (include "spokegate.envoySettings" $v.envoy | fromJson) }}
 {{- $_ := set $settings "sidecar" (dict "memoryLimitBytes" (include "spokegate.memoryLimit" $v.sidecar | int64)) }}
+{{- $fleetApi := not (empty (include "spokegate.hasFleetApi" .)) }}
+{{- $_ := set $settings "fleet" (set (pick $v.fleet "requestsPerCaller" "streamsPerCaller") "enabled" $fleetApi) }}
 {{- $_ := set $settings "namespace" .Release.Namespace }}
 
 {{- $sidecarPorts := dict "tunnels" 8091 "peers" 8092 }}
 {{- if $v.konnectivity.enabled }}{{ $_ := set $sidecarPorts "konnectivity" 8090 }}{{ end }}
 {{- $envoyPorts := ternary (dict "users" 9092) (dict) $v.userServer.enabled }}
-{{- include "spokegate.workload" (dict "root" . "role" "hub" "settings" (toYaml $settings) "envoyPorts" $envoyPorts "sidecarPorts" $sidecarPorts) }}
+{{- include "spokegate.workload" (dict "root" . "role" "hub" "settings" (toYaml $settings) "envoyPorts" $envoyPorts "sidecarPorts" $sidecarPorts "fleetApi" $fleetApi) }}

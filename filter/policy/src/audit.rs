@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     dry_run::{DryRun, OptionsReader},
     headers::Headers,
@@ -16,7 +18,7 @@ const LINE_CAPACITY: usize = 512;
 pub(crate) const DRY_RUN: &str = "\"dryRun\":true,";
 
 /// How a caller authenticated: the audit field `signIn`, and the metric label `method`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AuthMethod {
     #[default]
     None,
@@ -40,6 +42,12 @@ impl AuthMethod {
     }
 }
 
+/// What a request to the fleet API shares with each inner request that is made for it.
+pub(crate) struct FleetFields {
+    pub request_id: String,
+    pub audit_id: String,
+}
+
 #[derive(Default)]
 pub(crate) struct AuditRecord {
     pub auth_method: AuthMethod,
@@ -48,6 +56,7 @@ pub(crate) struct AuditRecord {
     pub refused_certificate: Option<Rc<str>>,
     pub impersonated: Option<UserInfo>,
     pub is_long_running: bool,
+    pub fleet: Option<Box<FleetFields>>,
     cluster: String,
     service: String,
     info: RequestInfo,
@@ -77,6 +86,12 @@ impl AuditRecord {
         self.is_long_running = request.is_upgrade() || self.is_watch() || follows || is_event_stream;
     }
 
+    /// `url` is what follows the selection of clusters.
+    pub fn set_fleet_query(&mut self, request: &Request, url: &str) {
+        self.info = RequestInfo::parse(request, url);
+        self.is_long_running = self.is_watch();
+    }
+
     /// Records the command, if the request is an exec.
     pub fn set_command(&mut self, cluster_url: &ClusterUrl) {
         self.command = (self.info.resource == "pods/exec").then(|| Command::parse(split_query(&cluster_url.rest).1));
@@ -97,7 +112,9 @@ impl AuditRecord {
             let _ = serde_json::to_writer(&mut line, value);
             line.push(b',');
         };
-        add_field("auditID", Some(id(&request.headers).unwrap_or_default()));
+        let fleet = self.fleet.as_deref();
+        add_field("auditID", Some(fleet.map_or_else(|| id(&request.headers).unwrap_or_default(), |it| &it.audit_id)));
+        add_field("fleetRequest", fleet.map(|fleet| fleet.request_id.as_str()));
         add_field("signIn", Some(self.auth_method.as_str()));
         add_field("user", self.caller.as_ref().map(|caller| truncate(&caller.subject().username)));
         add_field("as", self.impersonated.as_ref().map(|user| truncate(&user.username)));

@@ -25,6 +25,14 @@ impl DigestBuilder {
     }
 }
 
+pub(crate) fn to_hex(bytes: &[u8]) -> String {
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
+}
+
 /// Identifies a lookup, a user or a credential without holding the token.
 pub type Digest = [u8; 32];
 

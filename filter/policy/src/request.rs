@@ -1,5 +1,7 @@
 //! What the filter knows of a request.
 
+use spokegate_types::fleet_url::is_fleet_url;
+
 use crate::{headers::Headers, status::Denial};
 
 /// `kubectl exec` puts its whole command into the URL, and scripts of tens of KiB do occur.
@@ -11,6 +13,10 @@ pub struct Request {
     /// Whether the connection has a client certificate, which no header can claim.
     pub has_certificate: bool,
     pub body: Body,
+    /// Whether it came to the hub's inner listener, which no header can claim either.
+    pub is_inner: bool,
+    /// The caller's address. Empty unless [`Self::is_for_fleet_api`].
+    pub source: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,6 +80,10 @@ impl Request {
     pub(crate) fn is_for_page(&self) -> bool {
         matches!(self.method(), "GET" | "HEAD")
             && self.headers.text("accept").is_some_and(|accept| accept.starts_with("text/html"))
+    }
+
+    pub fn is_for_fleet_api(&self) -> bool {
+        self.headers.all(":path").next().is_some_and(is_fleet_url)
     }
 
     pub fn is_upgrade(&self) -> bool {

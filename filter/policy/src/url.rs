@@ -32,7 +32,7 @@ impl<'a> ClusterUrl<'a> {
     }
 }
 
-fn subdomain(authority: &str, domain: &str) -> Option<String> {
+pub(crate) fn subdomain(authority: &str, domain: &str) -> Option<String> {
     let host = authority.split(':').next()?.trim_end_matches('.').to_ascii_lowercase();
     Some(host.strip_suffix(&domain.to_ascii_lowercase())?.strip_suffix('.')?.into())
 }

@@ -6,7 +6,7 @@ use spokegate_types::names::ClusterName;
 
 use crate::{
     credential::{ClientCert, Token},
-    digest::{Digest, DigestBuilder},
+    digest::{Digest, DigestBuilder, to_hex},
     identity::Caller,
     jwt::UnverifiedJwt,
     lookup::{Lookup, LookupResult, Lookups, Stop},
@@ -18,7 +18,7 @@ const CLOCK_SKEW: Duration = Duration::from_secs(30);
 /// The credential with which a stream was allowed.
 pub(crate) struct StreamCredential {
     pub data: CredentialData,
-    /// `None` on the agent.
+    /// `None` on the agent, and for a request to the fleet API.
     pub cluster: Option<ClusterName>,
     /// `None` for a pass-through token.
     pub caller: Option<Rc<Caller>>,
@@ -29,6 +29,22 @@ pub(crate) enum CredentialData {
     Oidc(Token<'static>),
     TokenReview(Token<'static>),
     PassThrough(Token<'static>),
+    /// Of an inner request. The outer request has the credential, and the ticket ends with that request.
+    Ticket(TicketId),
+}
+
+/// Identifies a ticket without holding its secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TicketId {
+    pub slot: u32,
+    pub digest: Digest,
+}
+
+impl TicketId {
+    /// The audit field `fleetRequest`, which ties the inner requests to the outer one. No caller can choose it.
+    pub fn request_id(&self) -> String {
+        to_hex(&self.digest[..16])
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,11 +69,16 @@ pub(crate) enum Validity {
 impl StreamCredential {
     /// Streams with equal keys form one `StreamGroup`, and are revalidated together.
     pub fn key(&self) -> Digest {
+        let request_id;
         let (kind, value) = match &self.data {
             CredentialData::ClientCert(certificate) => ("certificate", &*certificate.hash),
             CredentialData::Oidc(token) => ("oidc", token.expose()),
             CredentialData::TokenReview(token) => ("reviewed", token.expose()),
             CredentialData::PassThrough(token) => ("pass-through", token.expose()),
+            CredentialData::Ticket(id) => {
+                request_id = id.request_id();
+                ("ticket", request_id.as_str())
+            }
         };
         let mut digest = DigestBuilder::default();
         digest.add(&[kind, value, self.cluster.as_ref().map_or("", ClusterName::as_str)]);
@@ -77,12 +98,15 @@ impl StreamCredential {
             CredentialData::TokenReview(token) | CredentialData::PassThrough(token) => {
                 UnverifiedJwt::parse(token)?.expiry().filter(|expiry| *expiry > allowed_at.as_secs())
             }
+            CredentialData::Ticket(_) => None,
         }
     }
 
     /// Identifies the user across credentials. A managed cluster's user never collides with a hub user.
     pub fn user(&self) -> Option<String> {
         match (&self.caller, &self.data) {
+            // A valid ticket does not show that its user still authenticates.
+            (_, CredentialData::Ticket(_)) => None,
             (Some(caller), _) => Some(caller.subject().username.clone()),
             (None, CredentialData::PassThrough(token)) => {
                 let jwt = UnverifiedJwt::parse(token)?;

@@ -33,4 +33,6 @@ pub struct FeedUpdate {
     pub services: Option<Vec<ExposedService>>,
     /// Why this replica must serve nobody.
     pub refusal: Option<String>,
+    /// Random, and new with each snapshot. The module has no other source for the secrets of its tickets.
+    pub seed: Option<String>,
 }

@@ -12,6 +12,10 @@ pub const LONG_RUNNING: &str = "x-spokegate-long";
 pub const PREFIX: &str = "x-spokegate-prefix";
 /// To agent Envoy: the cluster of the Service that gets the request.
 pub const UPSTREAM: &str = "x-spokegate-upstream";
+/// From hub Envoy to the fleet API, and back to the inner listener: the ticket of one open request.
+pub const TICKET: &str = "x-spokegate-ticket";
+/// From hub Envoy to the fleet API: a [`FleetCaller`](crate::fleet_caller::FleetCaller).
+pub const FLEET_CALLER: &str = "x-spokegate-caller";
 /// Envoy replaces this with the chain that the caller presented, or removes it.
 pub const CLIENT_CERTIFICATE: &str = "x-forwarded-client-cert";
 

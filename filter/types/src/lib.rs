@@ -7,6 +7,8 @@ pub mod access;
 pub mod activity;
 pub mod config;
 pub mod feed;
+pub mod fleet_caller;
+pub mod fleet_url;
 pub mod header_names;
 pub mod names;
 pub mod status_reason;

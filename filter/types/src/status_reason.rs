@@ -7,6 +7,8 @@ pub fn reason(code: u16) -> &'static str {
         400 | 417 | 501 => "BadRequest",
         401 => "Unauthorized",
         403 => "Forbidden",
+        404 => "NotFound",
+        405 => "MethodNotAllowed",
         408 | 504 => "Timeout",
         413 | 414 | 431 => "RequestEntityTooLarge",
         429 => "TooManyRequests",

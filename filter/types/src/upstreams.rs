@@ -7,6 +7,10 @@ pub const LOCAL_API_SERVER: &str = "reviews";
 pub const SIDECAR_AUTHN: &str = "callers";
 /// The hub sidecar's [feed](crate::feed).
 pub const FEED: &str = "feed";
+/// The fleet API, in its own container of the hub pod.
+pub const FLEET_API: &str = "fleet-api";
+/// The hub sidecar's list of Spokes, for the fleet API.
+pub const SPOKES: &str = "spokes";
 /// The managed cluster's API server, with the credential that can impersonate.
 pub const API_IMPERSONATED: &str = "api-impersonated";
 /// The same over HTTP/1.1, where each request has a connection to itself.
@@ -17,6 +21,10 @@ pub const API_PASS_THROUGH: &str = "api-own-token";
 /// The routes that have no cluster of their name: the hub's to agents, and the agent's to Services.
 pub const AGENT_ROUTE: &str = "agent";
 pub const SERVICE_ROUTE: &str = "service";
+/// The route from the hub's inner listener to agents.
+pub const INNER_ROUTE: &str = "inner";
+/// The name of that listener's filter chain.
+pub const INNER_CHAIN: &str = "inner";
 
 /// Offered in ALPN by a hub that can read the frames of `filter/half-close`. It selects the agent's filter chain.
 pub const FRAMING_PROTOCOL: &str = "spokegate-upgrade/1";

@@ -8,6 +8,7 @@ mod counters;
 mod half_close;
 mod host;
 mod root;
+mod shared_data;
 mod stream;
 mod worker;
 

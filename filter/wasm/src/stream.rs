@@ -13,7 +13,10 @@ use spokegate_policy::{
     status::Denial,
     trailers,
 };
-use spokegate_types::header_names::CLIENT_CERTIFICATE;
+use spokegate_types::{
+    header_names::{CLIENT_CERTIFICATE, TICKET},
+    upstreams::INNER_CHAIN,
+};
 
 use crate::{
     connection,
@@ -44,6 +47,13 @@ impl Stream {
         if may_be_chunked && is_http10() { Body::ChunkedHttp10 } else { Body::Follows }
     }
 
+    /// Without its port.
+    fn source_address(&self) -> String {
+        let address = self.get_property(vec!["source", "address"]).unwrap_or_default();
+        let address = String::from_utf8_lossy(&address);
+        address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']'])).into()
+    }
+
     fn audit_body(&self, size: usize, end: bool) {
         let read = || self.get_http_request_body(0, size).unwrap_or_default();
         if let Some(json_fields) = self.worker.engine.borrow_mut().on_request_body(self.id, size, end, read) {
@@ -62,7 +72,13 @@ impl HttpContext for Stream {
         if self.worker.engine.borrow().is_agent() {
             self.audit_id = headers.text("audit-id").unwrap_or_default().into();
         }
-        let request = Request { body: self.body(&headers, end), headers, has_certificate };
+        let is_inner = headers.has(TICKET)
+            && self.get_property(vec!["xds", "filter_chain_name"]).is_some_and(|name| name == INNER_CHAIN.as_bytes());
+        let mut request =
+            Request { body: self.body(&headers, end), headers, has_certificate, is_inner, source: String::new() };
+        if !is_inner && request.is_for_fleet_api() {
+            request.source = self.source_address();
+        }
         self.upgrade_pending = request.is_upgrade();
         let decision = self.worker.engine.borrow_mut().on_request(self.id, request, host::now());
         self.worker.schedule_tick(self.id);

@@ -14,7 +14,7 @@ use proxy_wasm::{
 use spokegate_policy::engine::{Decision, Engine};
 use spokegate_types::config::FilterConfig;
 
-use crate::{counters::Counters, host};
+use crate::{counters::Counters, host, shared_data::EnvoySharedData};
 
 thread_local! {
     static WORKER: OnceCell<Rc<Worker>> = const { OnceCell::new() };
@@ -39,11 +39,11 @@ impl Worker {
                 worker.clone()
             }
             None => {
-                let (engine, counters) = (RefCell::new(Engine::new(config)), Counters::define());
+                let engine = RefCell::new(Engine::sharing(config, Box::new(EnvoySharedData)));
                 let worker = Self {
                     engine,
                     end_reasons: RefCell::default(),
-                    counters,
+                    counters: Counters::define(),
                     roots: RefCell::default(),
                     timer: Cell::default(),
                 };

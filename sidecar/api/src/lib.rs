@@ -6,6 +6,8 @@ mod agent_info;
 mod cluster_uid;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;
+pub mod fleet_api;
+mod fleet_dir;
 pub mod format;
 pub mod key_value;
 pub mod labels;
@@ -22,4 +24,5 @@ pub use agent_info::{
     json_size,
 };
 pub use cluster_uid::{ACCEPT_CLUSTER_ANNOTATION, ClusterUid, ClusterUidError, WrongCluster};
+pub use fleet_dir::FleetDir;
 pub use signing_key::{Jwks, SigningKey};

@@ -85,6 +85,7 @@ impl FeedState {
             spokes: page.into_iter().map(|(name, _)| (name.clone(), self.spokes.get(name).cloned())).collect(),
             services: from.is_none_or(|from| from.services != next.services).then(|| self.services.value.to_vec()),
             refusal: self.refusal.value.clone(),
+            seed: from.is_none().then(|| format!("{:032x}", rand::random::<u128>())),
         }
     }
 }

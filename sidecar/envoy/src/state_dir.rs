@@ -8,8 +8,9 @@ use std::{
 };
 
 use anyhow::Context;
+use spokegate_api::FleetDir;
 
-/// The path of a Unix socket has 107 bytes at most, and our names take up to 15 of them.
+/// The path of a Unix socket has 107 bytes at most, and our names take up to 17 of them.
 const MAX_PATH_BYTES: usize = 90;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -95,6 +96,14 @@ impl StateDir {
 
     pub fn feed_socket(&self) -> PathBuf {
         self.0.join("feed.sock")
+    }
+
+    pub fn spokes_socket(&self) -> PathBuf {
+        self.0.join("spokes.sock")
+    }
+
+    pub fn fleet_dir(&self) -> FleetDir {
+        FleetDir::beside(&self.0)
     }
 
     pub fn control_socket(&self) -> PathBuf {

@@ -31,6 +31,9 @@ pub trait Clusters: Clone + Send + Sync + 'static {
     /// Equal for two requests of one caller, `--as` included, on every replica and across token renewals.
     fn caller_digest(&self) -> [u8; 32];
 
+    /// The selection of the URL, without `partial`: `all` or `only/a,b`, say.
+    fn selection(&self) -> String;
+
     /// The selected clusters, sorted by name.
     fn list(&self) -> impl Future<Output = Result<Vec<Cluster>, GatewayError>> + Send;
 

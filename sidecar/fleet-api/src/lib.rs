@@ -1,3 +1,16 @@
 //! The fleet API: one query on many clusters, as the caller.
 
+mod cluster_list;
 pub mod clusters;
+mod fan_out;
+mod gateway;
+mod health;
+mod inner_client;
+mod label_selector;
+mod metrics;
+pub mod query;
+mod reply;
+mod routes;
+pub mod run;
+mod server;
+mod spokes;

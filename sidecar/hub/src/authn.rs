@@ -21,6 +21,8 @@ use crate::{fleet::start::Fleet, serving_certificate};
 
 pub struct Outputs {
     pub serving: watch::Receiver<Option<Arc<TlsKeyPair>>>,
+    /// The CAs of the serving certificate, as PEM.
+    pub serving_cas: watch::Receiver<Option<Arc<String>>>,
     pub client_trust: watch::Receiver<Option<Arc<ClientTrust>>>,
     /// In the order of the settings.
     pub issuers: watch::Receiver<Arc<Vec<IssuerKeys>>>,
@@ -49,6 +51,7 @@ pub fn start(
     callout_server::serve(callout_socket, handlers)?;
     Ok(Outputs {
         serving: serving.serving,
+        serving_cas: serving.published_cas,
         client_trust: client_ca.trust,
         issuers: issuers.keys,
         readiness: serving.readiness,

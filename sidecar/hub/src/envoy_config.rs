@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::Path};
 
 use anyhow::Context;
 use serde_json::{Value, json};
-use spokegate_api::{Address, settings::HubSettings};
+use spokegate_api::{Address, fleet_api::LoginOptions, settings::HubSettings};
 use spokegate_authn::{client_ca::ClientTrust, oidc::IssuerKeys};
 use spokegate_envoy::{
     EnvoyCluster, Protocol, StateDir, listener,
@@ -14,7 +14,7 @@ use spokegate_envoy::{
 use spokegate_k8s::ApiServerConfig;
 use spokegate_pki::credentials::{MtlsCredentials, TlsKeyPair};
 use spokegate_types::{
-    config::{FilterConfig, HubConfig},
+    config::{FilterConfig, FleetApiConfig, HubConfig},
     header_names::DEFAULT_HOST,
     upstreams,
 };
@@ -43,7 +43,7 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
         "name": "envoy.filters.listener.proxy_protocol",
         "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.listener.proxy_protocol.v3.ProxyProtocol"},
     });
-    let listeners = vec![template!("hub/listener", {
+    let mut listeners = vec![template!("hub/listener", {
         "address": listener::address(users),
         "proxy_protocol": settings.user_server.proxy_protocol.then_some(proxy_protocol),
         "certificate": secret_source(state, CERTIFICATE),
@@ -54,10 +54,25 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
         "http2": template::merged(http.clone(), codecs["http2"].clone()),
         "http1": template::merged(http, codecs["http1"].clone()),
     })];
+    if settings.fleet.enabled {
+        let fleet_api = EnvoyCluster::at_socket(upstreams::FLEET_API, &state.fleet_dir().api_socket());
+        clusters.push(fleet_api.with_protocol(Protocol::Http2).into_static());
+        clusters.push(EnvoyCluster::at_socket(upstreams::SPOKES, &state.spokes_socket()).into_static());
+        listeners.push(inner_listener(state, &audit));
+    }
     let listeners = if settings.user_server.enabled { listeners } else { Vec::new() };
     // Lets the half-close filter delay a close.
     let runtime = json!({"envoy.reloadable_features.connection_close_through_filter_manager": true});
     Ok(listener::bootstrap(state, &settings.envoy, listeners, clusters, runtime))
+}
+
+fn inner_listener(state: &StateDir, audit: &Value) -> Value {
+    let http = template!("hub/inner-http", {"access_log": audit["inner_end"]});
+    template!("hub/inner", {
+        "socket": state.fleet_dir().inner_socket(),
+        "chain": upstreams::INNER_CHAIN,
+        "http": listener::connection_manager(state, http, OFFLINE_MESSAGE, audit),
+    })
 }
 
 /// A field is `None` until its source has synced.
@@ -68,6 +83,7 @@ pub struct XdsInputs<'a> {
     pub serving: Option<&'a TlsKeyPair>,
     pub client_trust: Option<&'a ClientTrust>,
     pub issuers: &'a [IssuerKeys],
+    pub login: LoginOptions,
 }
 
 pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, inputs: &XdsInputs) -> XdsFiles {
@@ -122,5 +138,9 @@ fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {
         cache_seconds: settings.authentication.cache_seconds,
         expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),
         limits: settings.limits,
+        fleet_api: settings.fleet.enabled.then(|| FleetApiConfig {
+            login: json!(inputs.login).to_string(),
+            requests_per_caller: settings.fleet.requests_per_caller,
+        }),
     })
 }

@@ -15,6 +15,7 @@ mod fleet_ca;
 mod gc;
 mod konnectivity;
 mod leader_election;
+mod login;
 mod metrics;
 pub mod run;
 mod serving_certificate;

@@ -6,6 +6,7 @@ use futures::FutureExt;
 use prometheus_client::registry::Registry;
 use spokegate_api::{
     Address,
+    fleet_api::LoginOptions,
     settings::{self, HubSettings},
 };
 use spokegate_authn::config_applied;
@@ -22,6 +23,7 @@ use crate::{
     envoy_config::{XdsInputs, bootstrap, files},
     exposed_services,
     fleet::start::{self, FleetInputs},
+    login,
 };
 
 #[derive(clap::Args)]
@@ -50,6 +52,7 @@ pub struct Args {
 
 pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> {
     let settings: Arc<HubSettings> = Arc::new(settings::load(&args.pod.config)?);
+    let login = login::options(&settings)?;
     let LocalEnvoy { state, wasm, admin, xds, health_listener } = LocalEnvoy::open(args.pod).await?;
     let ApiClient { client, mut access } = ApiClient::connect(kubeconfig).await?;
     let mut registry = Registry::with_prefix("spokegate");
@@ -64,6 +67,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         extra_peers: args.peer,
         upstream: state.upstream_socket(),
         feed: state.feed_socket(),
+        spokes: state.spokes_socket(),
         envoy_up_to_date: xds.up_to_date(),
         exposed,
         cluster_sets,
@@ -96,6 +100,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
             let (api, mtls) = (latest(&mut access), latest(&mut credentials));
             let (serving, client_trust, issuers) =
                 (latest(&mut authn.serving), latest(&mut authn.client_trust), latest(&mut authn.issuers));
+            let serving_cas = latest(&mut authn.serving_cas);
             let inputs = XdsInputs {
                 api: &api,
                 credentials: mtls.as_deref(),
@@ -103,6 +108,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 serving: serving.as_deref(),
                 client_trust: client_trust.as_deref(),
                 issuers: &issuers,
+                login: LoginOptions { certificate_authority: serving_cas.as_deref().cloned(), ..login.clone() },
             };
             xds.write(files(&state, &wasm, &settings, &inputs));
             if let Some((bootstrap, health, listener)) = startup.take() {
@@ -116,6 +122,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
                 () = changed(&mut credentials) => {}
                 () = changed(&mut pool_generation) => {}
                 () = changed(&mut authn.serving) => {}
+                () = changed(&mut authn.serving_cas) => {}
                 () = changed(&mut authn.client_trust) => {}
                 () = changed(&mut authn.issuers) => {}
                 () = rounds.requested() => {}

@@ -35,6 +35,7 @@ pub(super) struct Feed {
     snapshot: Option<Fleet>,
     cursor: Option<String>,
     refusal: Option<String>,
+    seed: Option<String>,
     poll: Poll,
     /// When the last poll that caught up was sent.
     current_at: Option<Duration>,
@@ -59,6 +60,10 @@ impl Feed {
             (false, _) if self.is_failing => refuse("has no current list of clusters from its sidecar"),
             (false, _) => Err(Stop::Pending),
         }
+    }
+
+    pub fn seed(&self) -> Option<&str> {
+        self.seed.as_deref()
     }
 
     pub fn is_due(&self) -> bool {
@@ -90,7 +95,8 @@ impl Feed {
     }
 
     fn apply(&mut self, update: FeedUpdate, sent_at: Duration) -> BTreeSet<ClusterName> {
-        let FeedUpdate { cursor, reset, partial, spokes, services, refusal } = update;
+        let FeedUpdate { cursor, reset, partial, spokes, services, refusal, seed } = update;
+        self.seed = seed.or(self.seed.take());
         (self.cursor, self.refusal) = (Some(cursor), refusal);
         if reset {
             self.snapshot = Some(Fleet::default());

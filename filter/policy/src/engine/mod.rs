@@ -2,19 +2,25 @@
 //! It lives as long as the VM, so a new configuration keeps the token cache, the rate limits and the open streams.
 
 mod activity;
+mod admission;
 mod cache;
 mod dry_runs;
 mod feed;
 mod local_reply;
 mod run_queue;
+mod shared_data;
 mod singleflight;
 mod stream_groups;
 mod stream_limiter;
+mod tickets;
 mod worker;
 
 #[cfg(test)]
 pub(crate) use feed::CALLOUT_KEY as FEED_KEY;
 pub use local_reply::LocalReply;
+pub use shared_data::{LocalData, SharedData};
 pub use stream_groups::Termination;
+#[cfg(test)]
+pub(crate) use tickets::{LEASE, SLOTS};
 pub(crate) use worker::ACTIONS_PER_TICK;
 pub use worker::{Action, Decision, Engine};

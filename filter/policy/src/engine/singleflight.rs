@@ -41,6 +41,8 @@ struct InFlight {
 enum LimiterKind {
     Authentication,
     Authorization,
+    /// The gate's reviews of single clusters for a fleet query, which come by the thousand.
+    FanOut,
     /// The lookups for a token whose `kid` this issuer has not published.
     UnknownKey {
         issuer: usize,
@@ -48,8 +50,9 @@ enum LimiterKind {
 }
 
 impl LimiterKind {
-    fn of(lookup: &Lookup) -> Self {
+    fn of(lookup: &Lookup, is_inner: bool) -> Self {
         match *lookup {
+            Lookup::SubjectAccessReview { attrs, .. } if is_inner && !attrs.name.is_empty() => Self::FanOut,
             Lookup::SubjectAccessReview { .. } => Self::Authorization,
             Lookup::JwksRefresh { issuer, .. } => Self::UnknownKey { issuer },
             Lookup::Oidc { issuer, trusted, jwt, .. } if !trusted.keys.contains_key(&jwt.key_id) => {
@@ -122,10 +125,15 @@ impl Singleflight {
         self.unsent.extend(self.in_flight.contains_key(&key).then_some(key));
     }
 
-    /// Starts a callout unless one is in flight. `None` if it is rate limited.
-    fn start(&mut self, key: Digest, lookup: &Lookup, was_positive: bool, now: Duration) -> Option<&mut InFlight> {
+    /// Starts a callout unless one is in flight. `None` if `limiter` refuses it.
+    fn start(
+        &mut self,
+        key: Digest,
+        lookup: &Lookup,
+        limiter: Option<LimiterKind>,
+        now: Duration,
+    ) -> Option<&mut InFlight> {
         if !self.in_flight.contains_key(&key) {
-            let limiter = (!was_positive).then(|| LimiterKind::of(lookup));
             if limiter.is_some_and(|kind| !self.limiters.entry(kind).or_default().try_acquire(&self.limits, now)) {
                 return None;
             }
@@ -165,6 +173,8 @@ pub(super) struct RequestLookups<'a> {
     pub results: &'a mut Vec<(Digest, LookupResult)>,
     /// How many other requests are paused, on any lookup.
     pub waiting: usize,
+    /// Whether the fleet API has sent the request.
+    pub is_inner: bool,
     pub now: Duration,
 }
 
@@ -183,10 +193,11 @@ impl Lookups for RequestLookups<'_> {
             let age = self.now.checked_sub(entry.started_at).filter(|age| *age < ttl);
             (entry.is_positive(), age.map(|age| (age, entry.result.clone())))
         });
+        let limiter = (!was_positive).then(|| LimiterKind::of(lookup, self.is_inner));
         if let Some((age, result)) = fresh {
             // Refresh ahead in the last fifth of the TTL, so that frequent callers never wait.
             if age >= ttl - ttl / 5 {
-                self.singleflight.start(key, lookup, was_positive, self.now);
+                self.singleflight.start(key, lookup, limiter, self.now);
             }
             self.results.push((key, result.clone()));
             return Ok(result);
@@ -196,7 +207,7 @@ impl Lookups for RequestLookups<'_> {
         let max_waiting =
             (self.singleflight.limits.streams_per_cluster as usize).saturating_mul(1 + usize::from(was_positive));
         let has_room = self.waiting < max_waiting && self.singleflight.may_wait_for_keys(lookup);
-        let in_flight = has_room.then(|| self.singleflight.start(key, lookup, was_positive, self.now));
+        let in_flight = has_room.then(|| self.singleflight.start(key, lookup, limiter, self.now));
         let Some(in_flight) = in_flight.flatten() else {
             // A flood must not cost a caller the good token that it sends beside a certificate that was refused before.
             let stale = self.singleflight.cache.get(&key).map(|entry| entry.result.clone());
@@ -250,7 +261,7 @@ impl Lookups for GroupLookups<'_> {
         if let Some((_, result)) = self.results.iter().find(|(other, _)| *other == key) {
             return Ok(result.clone());
         }
-        if let Some(in_flight) = self.singleflight.start(key, lookup, true, self.now) {
+        if let Some(in_flight) = self.singleflight.start(key, lookup, None, self.now) {
             in_flight.waiters.push(Waiter::StreamGroup(self.group));
         }
         Err(Stop::Pending)

@@ -9,13 +9,16 @@ use spokegate_types::config::FilterConfig;
 
 use super::{
     activity::{self, Activity},
+    admission::{Admission, Admitted},
     dry_runs::DryRuns,
     feed::{self, Feed},
     local_reply::LocalReply,
     run_queue::RunQueue,
+    shared_data::{LocalData, SharedData},
     singleflight::{GroupLookups, RequestLookups, Singleflight, Waiter},
     stream_groups::{StreamGroups, Termination},
     stream_limiter::{Permit, StreamLimiter},
+    tickets::Tickets,
 };
 use crate::{
     agent,
@@ -28,7 +31,7 @@ use crate::{
     request::Request,
     response::Scope,
     status::Denial,
-    validity::{StreamCredential, StreamKind},
+    validity::{CredentialData, StreamCredential, StreamKind, Validity},
 };
 
 /// Envoy runs what a callback does to other streams after it returns, each action nested in the one
@@ -43,7 +46,7 @@ const AGENT_GRACE: Duration = Duration::from_hours(4);
 
 pub struct Decision {
     pub outcome: Result<Edits, LocalReply>,
-    /// `None` on the agent.
+    /// `None` on the agent, and for an inner request, which authenticates nobody.
     pub auth_method: Option<AuthMethod>,
     /// Whether the request had to wait for a lookup, which is a cache miss.
     pub waited: bool,
@@ -87,6 +90,7 @@ pub struct Engine {
     groups: StreamGroups,
     activity: Activity,
     limiter: StreamLimiter,
+    tickets: Tickets,
     dry_runs: DryRuns,
     identities: agent::MappedIdentityCache,
     /// How many of the streams are paused.
@@ -99,7 +103,12 @@ pub struct Engine {
 }
 
 impl Engine {
+    /// An engine that is the only worker.
     pub fn new(config: FilterConfig) -> Self {
+        Self::sharing(config, Box::new(LocalData::default()))
+    }
+
+    pub fn sharing(config: FilterConfig, shared: Box<dyn SharedData>) -> Self {
         let mut singleflight = Singleflight::default();
         singleflight.configure(&config);
         Self {
@@ -111,6 +120,7 @@ impl Engine {
             groups: StreamGroups::default(),
             activity: Activity::default(),
             limiter: StreamLimiter::default(),
+            tickets: Tickets::new(shared),
             dry_runs: DryRuns::default(),
             identities: agent::MappedIdentityCache::default(),
             waiting: 0,
@@ -154,7 +164,8 @@ impl Engine {
         details: impl FnOnce() -> String,
     ) -> Option<Result<Edits, LocalReply>> {
         let Stream::Allowed { scope: Some((scope, permit)), tracking } = self.streams.get(&stream)? else {
-            return None;
+            let has_failed = self.tickets.is_held_by(stream) && headers().text(":status") == Some("503");
+            return has_failed.then(|| hub::fleet_api_failure(&details())).flatten().map(|denial| Err(denial.into()));
         };
         let headers = headers();
         let denial = match headers.text(":status") {
@@ -184,6 +195,7 @@ impl Engine {
 
     pub fn on_done(&mut self, stream: u32) {
         self.dry_runs.remove(stream);
+        self.tickets.close(stream);
         match self.streams.remove(&stream) {
             Some(Stream::Paused { .. }) => {
                 self.waiting -= 1;
@@ -241,6 +253,7 @@ impl Engine {
             return;
         }
         self.last_sweep = now;
+        self.tickets.renew(now);
         if self.feed.is_delayed() {
             self.feed.make_due();
         }
@@ -293,7 +306,9 @@ impl Engine {
         let group = self.groups.get(&key)?;
         let mut lookups = GroupLookups::new(&mut self.singleflight, key, &group.results, now);
         let (credential, has_expired) = (&group.credential, group.has_expired(now));
+        let is_orphaned = matches!(&credential.data, CredentialData::Ticket(id) if !self.tickets.is_open(id, now));
         let (validity, grace, activity) = match &self.config {
+            _ if is_orphaned => (Ok(Validity::Revoked("its fleet request has ended".into())), Duration::ZERO, None),
             FilterConfig::Hub(config) => (
                 hub::revalidate(config, self.feed.last_known(), credential, has_expired, &mut lookups),
                 Duration::from_secs(config.expired_stream_grace_seconds),
@@ -323,7 +338,8 @@ impl Engine {
     ) -> Option<Decision> {
         let waited = !results.is_empty();
         let (singleflight, waiting) = (&mut self.singleflight, self.waiting);
-        let mut lookups = RequestLookups { singleflight, stream, results: &mut results, waiting, now };
+        let mut lookups =
+            RequestLookups { singleflight, stream, results: &mut results, waiting, is_inner: request.is_inner, now };
         let (mut record, mut waits_for_feed) = (AuditRecord::default(), false);
         let mut ungrouped = |(credential, kind)| {
             self.ungrouped.insert(stream);
@@ -335,7 +351,7 @@ impl Engine {
                     if let Some(credential) = allowed.credential {
                         self.streams.insert(stream, Stream::Allowed { scope: None, tracking: ungrouped(credential) });
                     }
-                    allowed.edits
+                    Ok(allowed.edits)
                 });
                 (result, None)
             }
@@ -347,19 +363,21 @@ impl Engine {
                     fleet => fleet,
                 };
                 waits_for_feed = matches!(fleet, Err(Stop::Pending));
-                let result = hub::decide(config, fleet, &request, &mut lookups, &mut record).and_then(|allowed| {
-                    let caller = record.caller.as_deref();
-                    caller.iter().for_each(|caller| self.activity.authenticated(&caller.subject().username));
-                    let permit = self.limiter.acquire(&config.limits, allowed.cluster, caller, request.is_upgrade())?;
-                    let tracking = allowed.credential.map_or(Tracking::None, ungrouped);
-                    self.streams.insert(stream, Stream::Allowed { scope: Some((allowed.scope, permit)), tracking });
-                    Ok(allowed.edits)
+                let (limiter, tickets, activity) = (&self.limiter, &mut self.tickets, &mut self.activity);
+                let admission = Admission { config, limiter, tickets, activity, seed: self.feed.seed(), stream, now };
+                let result = admission.decide(fleet, &request, &mut lookups, &mut record).map(|it| match it {
+                    Admitted::Forwarded { edits, scope, credential } => {
+                        let tracking = credential.map_or(Tracking::None, ungrouped);
+                        self.streams.insert(stream, Stream::Allowed { scope, tracking });
+                        Ok(edits)
+                    }
+                    Admitted::Answered(reply) => Err(reply),
                 });
                 (result, Some(config))
             }
         };
         let outcome = match result {
-            Ok(edits) => Ok(edits),
+            Ok(outcome) => Ok(outcome),
             Err(Stop::Deny(denial)) => Err(denial),
             Err(Stop::Pending) => {
                 self.streams.insert(stream, Stream::Paused { request, results });
@@ -370,11 +388,11 @@ impl Engine {
         };
         let denial = outcome.as_ref().err().filter(|it| it.location.is_none()).map(|it| it.message.as_str());
         let audit = hub.filter(|config| config.audit).map(|_| record.json_fields(&request, denial));
-        let auth_method = hub.map(|_| record.auth_method);
-        if let (Ok(_), Some(fields), Some(reader)) = (&outcome, &audit, record.into_options_reader()) {
+        let auth_method = hub.filter(|_| !request.is_inner).map(|_| record.auth_method);
+        if let (Ok(Ok(_)), Some(fields), Some(reader)) = (&outcome, &audit, record.into_options_reader()) {
             self.dry_runs.add(stream, reader, fields.clone());
         }
-        let outcome = outcome.map_err(|denial| LocalReply::for_request(denial, &request));
+        let outcome = outcome.unwrap_or_else(|denial| Err(LocalReply::for_request(denial, &request)));
         Some(Decision { outcome, auth_method, waited, audit })
     }
 }

@@ -54,10 +54,11 @@ impl Principal<'_> {
     }
 }
 
+/// With no `dest`, no token passes through.
 pub(super) fn authenticate<'a>(
     config: &HubConfig,
     request: &'a Request,
-    dest: &Destination,
+    dest: Option<&Destination>,
     lookups: &mut impl Lookups,
     record: &mut AuditRecord,
 ) -> Result<Principal<'a>, Stop> {
@@ -108,7 +109,7 @@ fn client_cert(
 fn bearer<'a>(
     config: &HubConfig,
     token: Token<'a>,
-    dest: &Destination,
+    dest: Option<&Destination>,
     lookups: &mut impl Lookups,
 ) -> Result<Principal<'a>, Stop> {
     if let Some(caller) = oidc(config, &token, lookups)? {
@@ -118,6 +119,11 @@ fn bearer<'a>(
     if let Ok(caller) = lookups.authenticate(&token_review)? {
         return Ok(Principal::HubUser(caller, CredentialData::TokenReview(token.into_owned())));
     }
+    let Some(dest) = dest else {
+        let message = "the hub does not accept this token: it may have expired, or be for another audience. \
+                       Sign in again; the fleet API takes no managed cluster's own token";
+        return Err(Denial::new(401, message).into());
+    };
     if may_pass_through(config, &token, dest, lookups)? {
         return Ok(Principal::PassThrough(token));
     }

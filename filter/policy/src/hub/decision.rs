@@ -1,5 +1,7 @@
 //! The hub's decision on a request.
 
+use std::time::Duration;
+
 use spokegate_types::{
     config::{Access, ExposedService, HubConfig, Outage, Port, SpokeRoute},
     header_names,
@@ -30,10 +32,27 @@ use crate::{
 };
 
 pub(crate) struct Allowed {
-    pub edits: Edits,
     pub cluster: ClusterName,
+    pub forwarded: Forwarded,
+}
+
+pub(crate) struct Forwarded {
+    pub edits: Edits,
     pub scope: Scope,
     pub credential: Option<(StreamCredential, StreamKind)>,
+}
+
+/// Where a request goes.
+pub(super) struct Target<'a> {
+    /// The path and the query, as they came.
+    pub url: &'a str,
+    pub cluster_url: &'a ClusterUrl<'a>,
+    pub spoke: Option<&'a SpokeRoute>,
+    pub service: Option<ServiceUrl<'a>>,
+    /// The allowlist's entries for that Service, or why it is not exposed.
+    pub entries: Result<Option<Vec<&'a ExposedService>>, Denial>,
+    /// The route to agents, on the listener that the request came to.
+    pub route: &'static str,
 }
 
 /// Allows or denies a request. Fills in `record` either way. `fleet` is an error while it cannot be relied on.
@@ -56,7 +75,7 @@ pub(crate) fn decide(
     let spoke = fleet.spokes.get(&cluster_url.cluster);
 
     let destination = Destination { cluster: &cluster_url.cluster, spoke };
-    let principal = authenticate(config, request, &destination, lookups, record)?;
+    let principal = authenticate(config, request, Some(&destination), lookups, record)?;
     record.set_caller(principal.auth_method(), principal.caller().cloned());
     let entries = service.as_ref().map(|url| entries(config, fleet, spoke, request, url)).transpose();
     if let Principal::Anonymous(denial) = &principal {
@@ -74,6 +93,20 @@ pub(crate) fn decide(
         }
         _ => {}
     }
+    let target = Target { url, cluster_url: &cluster_url, spoke, service, entries, route: AGENT_ROUTE };
+    let forwarded = forward(config, request, target, principal, lookups.now(), record)?;
+    Ok(Allowed { cluster: cluster_url.cluster, forwarded })
+}
+
+/// What is decided once the caller is known and has passed the gate, for the fleet API's inner requests too.
+pub(super) fn forward(
+    config: &HubConfig,
+    request: &Request,
+    Target { url, cluster_url, spoke, service, entries, route }: Target,
+    principal: Principal,
+    now: Duration,
+    record: &AuditRecord,
+) -> Result<Forwarded, Stop> {
     let (spoke, server_name) = spoke_route(spoke, &cluster_url.cluster)?;
     let entries = entries?;
     if let Some(caller) = principal.caller() {
@@ -104,7 +137,7 @@ pub(crate) fn decide(
     }
     edits.add(header_names::SERVER_NAME, server_name.to_owned());
     edits.add(header_names::CLUSTER, cluster_url.cluster.as_str().to_owned());
-    edits.route(AGENT_ROUTE);
+    edits.route(route);
     if spoke.pool_epoch != 0 {
         // The ALPN list is part of the pool's key, and the agent ignores a name that it does not know. Other filter
         // state would need one more HTTP filter on every request to get into that key.
@@ -112,16 +145,7 @@ pub(crate) fn decide(
         edits.alpn(format!("{protocols},spokegate-pool/{}", spoke.pool_epoch));
     }
     let credential = principal.into_credential(cluster_url.cluster.clone());
-    let now = lookups.now();
-    let expiry = credential.as_ref().filter(|_| record.is_watch()).and_then(|credential| credential.expiry(now));
-    // The extra second lets revalidation write the reason to the audit record first.
-    let timed_url = expiry
-        .and_then(|end| watch_timeout::limit(&cluster_url.rest, end.saturating_add(1).saturating_sub(now.as_secs())));
-    let kind = match timed_url {
-        Some(_) => StreamKind::TimedWatch,
-        None if record.is_watch() => StreamKind::Watch,
-        None => StreamKind::Other,
-    };
+    let (kind, timed_url) = watch_timeout::for_stream(&cluster_url.rest, record.is_watch(), credential.as_ref(), now);
     let without_prefix = || (!cluster_url.prefix.is_empty()).then(|| cluster_url.rest.as_ref().to_owned());
     if let Some(path) = timed_url.or_else(without_prefix) {
         edits.replace(":path", path);
@@ -142,7 +166,7 @@ pub(crate) fn decide(
         is_authenticated,
         trusted_ui: entries.is_some_and(|entries| entries.iter().all(|entry| entry.trusted_ui)),
     };
-    Ok(Allowed { edits, cluster: cluster_url.cluster, scope, credential: credential.map(|it| (it, kind)) })
+    Ok(Forwarded { edits, scope, credential: credential.map(|it| (it, kind)) })
 }
 
 /// The allowlist entries that may match. Only the agent can resolve a port name to its number.

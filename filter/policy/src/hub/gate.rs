@@ -17,8 +17,26 @@ pub(super) fn applies(config: &HubConfig, caller: &Subject) -> bool {
 
 /// An empty `name` means every Spoke.
 pub(super) fn allows(caller: &Subject, name: &str, lookups: &mut impl Lookups) -> Result<bool, Stop> {
-    let (verb, group, resource) = ("connect", "spokegate.io", "spokes");
+    review(caller, "connect", name, lookups)
+}
+
+pub(super) fn may_list_spokes(caller: &Subject, lookups: &mut impl Lookups) -> Result<bool, Stop> {
+    review(caller, "list", "", lookups)
+}
+
+fn review(caller: &Subject, verb: &str, name: &str, lookups: &mut impl Lookups) -> Result<bool, Stop> {
+    let (group, resource) = ("spokegate.io", "spokes");
     lookups.allows(caller, &ResourceAttributes { verb, group, resource, name, ..Default::default() })
+}
+
+/// One review without a name comes first, and spares a caller who may connect everywhere one for each cluster.
+pub(super) fn check_for_fleet(
+    config: &HubConfig,
+    caller: &Subject,
+    name: &str,
+    lookups: &mut impl Lookups,
+) -> Result<(), Stop> {
+    if !applies(config, caller) || allows(caller, "", lookups)? { Ok(()) } else { check(caller, name, lookups) }
 }
 
 pub(super) fn check(caller: &Subject, name: &str, lookups: &mut impl Lookups) -> Result<(), Stop> {

@@ -4,13 +4,14 @@ mod authentication;
 mod capabilities;
 mod decision;
 mod fleet;
+pub(crate) mod fleet_api;
 mod gate;
 mod outage;
 mod pass_through;
 mod revalidation;
 mod watch_timeout;
 
-pub(crate) use decision::decide;
+pub(crate) use decision::{Allowed, Forwarded, decide};
 pub(crate) use fleet::Fleet;
-pub(crate) use outage::{rejected_agent_token, upstream_failure};
+pub(crate) use outage::{fleet_api_failure, rejected_agent_token, upstream_failure};
 pub(crate) use revalidation::revalidate;

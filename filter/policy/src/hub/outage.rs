@@ -27,6 +27,13 @@ pub(crate) fn upstream_failure(cluster: &ClusterName, outage: Option<&Outage>, d
     Some(offline(cluster, cause))
 }
 
+/// The same for a request to the fleet API.
+pub(crate) fn fleet_api_failure(details: &str) -> Option<Denial> {
+    let hint = "Try again, and if it lasts, see the log of the container fleet-api";
+    (details.starts_with("upstream_reset_before_response_started") || details == "no_healthy_upstream")
+        .then(|| Denial::new(503, format!("the fleet API of this replica does not answer. {hint}")))
+}
+
 /// Replaces the API server's 401 to a request that the agent impersonated. It is about the agent's token, and kubectl
 /// would ask the caller to log in.
 pub(crate) fn rejected_agent_token(cluster: &ClusterName, scope: &Scope, response: &Headers) -> Option<Denial> {

@@ -27,15 +27,21 @@ pub(crate) fn revalidate(
     has_expired: bool,
     lookups: &mut impl Lookups,
 ) -> Result<Validity, Stop> {
-    let Some(cluster) = &credential.cluster else { return Ok(Validity::Unknown) };
-    let dest = Destination { cluster, spoke: fleet.spokes.get(cluster) };
+    // A request to the fleet API has no cluster. The gate applies to each of its inner streams.
+    let cluster = credential.cluster.as_ref();
     let mut caller = credential.caller.clone();
     let validity = match &credential.data {
         CredentialData::ClientCert(certificate) => {
             let last_valid = caller.as_ref().and_then(|caller| caller.expiry()?.checked_sub(1));
             check_certificate(config, certificate, last_valid, lookups)?
         }
-        CredentialData::PassThrough(token) => or_unknown(check_pass_through(token, &dest, has_expired, lookups))?,
+        CredentialData::PassThrough(token) => {
+            let Some(cluster) = cluster else { return Ok(Validity::Unknown) };
+            let dest = Destination { cluster, spoke: fleet.spokes.get(cluster) };
+            or_unknown(check_pass_through(token, &dest, has_expired, lookups))?
+        }
+        // The engine has checked that it is still open.
+        CredentialData::Ticket(_) => Validity::Valid,
         // Only the issuer is checked, since it rotates a key out once that key's tokens have expired.
         CredentialData::Oidc(token) if has_expired => {
             let jwt = UnverifiedJwt::parse(token);
@@ -59,6 +65,7 @@ pub(crate) fn revalidate(
         return Ok(validity);
     }
     if let Some(caller) = caller.filter(|caller| gate::applies(config, caller.subject()))
+        && let Some(cluster) = cluster
         && let revoked @ Validity::Revoked(_) = or_unknown(check_gate(caller.subject(), cluster.as_str(), lookups))?
     {
         return Ok(revoked);

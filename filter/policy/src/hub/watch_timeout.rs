@@ -1,14 +1,36 @@
 //! Sets `timeoutSeconds` so that the API server ends a watch when its credential expires. The filter itself can only
 //! reset a stream, after which client-go relists.
 
-use crate::{query, request::split_query};
+use std::time::Duration;
+
+use crate::{
+    query,
+    request::split_query,
+    validity::{StreamCredential, StreamKind},
+};
 
 const PARAMETER: &str = "timeoutSeconds";
 /// By default the API server ends a watch that has no timeout within this time.
 const DEFAULT_TIMEOUT_SECONDS: u64 = 3600;
 
+/// The kind of a stream, and its new URL if it is a watch that would outlast its credential.
+pub(super) fn for_stream(
+    url: &str,
+    is_watch: bool,
+    credential: Option<&StreamCredential>,
+    now: Duration,
+) -> (StreamKind, Option<String>) {
+    if !is_watch {
+        return (StreamKind::Other, None);
+    }
+    let expiry = credential.and_then(|credential| credential.expiry(now));
+    // The extra second lets revalidation write the reason to the audit record first.
+    let timed_url = expiry.and_then(|end| limit(url, end.saturating_add(1).saturating_sub(now.as_secs())));
+    (if timed_url.is_some() { StreamKind::TimedWatch } else { StreamKind::Watch }, timed_url)
+}
+
 /// `url` with a timeout of `seconds`, unless the watch ends before that anyway.
-pub(super) fn limit(url: &str, seconds: u64) -> Option<String> {
+fn limit(url: &str, seconds: u64) -> Option<String> {
     let (path, query) = split_query(url);
     let requested = query::first(query, PARAMETER).map_or(Some(0), |value| value.parse().ok())?;
     let query = query.get(1..).unwrap_or_default();

@@ -33,6 +33,17 @@ pub struct HubConfig {
     /// How long a stream outlives its expired credential, from when its user last authenticated.
     pub expired_stream_grace_seconds: u64,
     pub limits: Limits,
+    /// Absent if the fleet API is off.
+    pub fleet_api: Option<FleetApiConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct FleetApiConfig {
+    /// The JSON of `/_fleet/login`.
+    pub login: String,
+    /// Open requests under `/_fleet/` of one caller, per Envoy worker.
+    pub requests_per_caller: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::built_in::{OCM_GROUPS, is_built_in};
 
 pub const HUB_PREFIX: &str = "cluster:hub:";
+/// Patterns of the hub groups that managed clusters and nodes hold.
+pub const MACHINE_GROUPS: [&str; 4] =
+    ["system:open-cluster-management:*", "system:bootstrappers*", "system:nodes", OCM_GROUPS];
 
 /// Patterns match hub names; a trailing `*` makes one a prefix match.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,12 +43,7 @@ impl Default for Mapping {
         Self {
             reserved_prefixes: list(&["system:", "kubeadm:", "eks:", "kube:", "cluster-admins", "dedicated-admins"]),
             prefix: String::new(),
-            machine_groups: list(&[
-                "system:open-cluster-management:*",
-                "system:bootstrappers*",
-                "system:nodes",
-                OCM_GROUPS,
-            ]),
+            machine_groups: list(&MACHINE_GROUPS),
             allowed_users: Vec::new(),
             allowed_groups: Vec::new(),
             denied_users: Vec::new(),

@@ -9,7 +9,7 @@ mod service;
 mod spoke;
 
 pub use built_in::{OCM_GROUPS, is_built_in};
-pub use filter::{AgentConfig, FilterConfig, HubConfig, Limits};
+pub use filter::{AgentConfig, FilterConfig, FleetApiConfig, HubConfig, Limits};
 pub use issuer::*;
 pub use mapping::*;
 pub use pass_through::PassThrough;

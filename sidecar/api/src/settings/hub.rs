@@ -26,6 +26,7 @@ pub struct HubSettings {
     pub authentication: Authentication,
     /// Callers need the verb `connect` on the Spoke.
     pub gate: Switch,
+    pub fleet: FleetApi,
     #[serde(rename = "clientCA")]
     pub client_ca: ClientCa,
     pub certificates: Certificates,
@@ -50,6 +51,7 @@ impl Default for HubSettings {
             proxy_server: ProxyServer::default(),
             authentication: Authentication::default(),
             gate: Switch { enabled: false },
+            fleet: FleetApi::default(),
             client_ca: ClientCa::default(),
             certificates: Certificates::default(),
             konnectivity: Konnectivity::default(),
@@ -66,6 +68,24 @@ impl Default for HubSettings {
 #[serde(deny_unknown_fields)]
 pub struct Switch {
     pub enabled: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct FleetApi {
+    /// Serves `/_fleet/`. It takes the fleet API's container, so only the chart turns it on.
+    pub enabled: bool,
+    /// Open requests under `/_fleet/` of one caller, per Envoy worker.
+    pub requests_per_caller: u32,
+    /// Open requests to clusters that the fleet API makes for one caller.
+    pub streams_per_caller: u32,
+}
+
+impl Default for FleetApi {
+    fn default() -> Self {
+        // Twenty watches of 250 clusters each, or five lists of 1,000 at once.
+        Self { enabled: false, requests_per_caller: 128, streams_per_caller: 5_000 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -148,6 +168,7 @@ pub struct Authentication {
     pub expired_stream_grace: Duration,
     pub token_audiences: Vec<String>,
     pub jwt: Vec<JwtAuthenticator>,
+    pub login: Vec<LoginClient>,
 }
 
 impl Default for Authentication {
@@ -157,8 +178,26 @@ impl Default for Authentication {
             expired_stream_grace: Duration::from_hours(4),
             token_audiences: Vec::new(),
             jwt: Vec::new(),
+            login: Vec::new(),
         }
     }
+}
+
+/// A public OIDC client, with which `spokegate login` signs in.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct LoginClient {
+    pub issuer: String,
+    #[serde(rename = "clientID")]
+    pub client_id: String,
+    /// Some providers give a public client a secret too. Anyone can read it.
+    pub public_client_secret: Option<String>,
+    #[serde(default = "default_scopes")]
+    pub scopes: Vec<String>,
+}
+
+fn default_scopes() -> Vec<String> {
+    ["openid", "email", "profile", "offline_access"].map(String::from).into()
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

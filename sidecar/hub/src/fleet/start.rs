@@ -16,7 +16,7 @@ use tokio::{
     sync::{broadcast, watch},
 };
 
-use super::{feed, index::IndexReceiver, indexer::Indexer, parsed_spoke::ParsedSpoke};
+use super::{feed, index::IndexReceiver, indexer::Indexer, parsed_spoke::ParsedSpoke, spoke_list};
 use crate::{
     addresses,
     certificates::HubCertificates,
@@ -39,6 +39,8 @@ pub struct FleetInputs {
     pub upstream: PathBuf,
     /// The Unix socket of the filter's feed.
     pub feed: PathBuf,
+    /// The Unix socket of the list of Spokes for the fleet API.
+    pub spokes: PathBuf,
     /// Whether changes reach Envoy.
     pub envoy_up_to_date: Readiness,
     pub exposed: watch::Receiver<Option<Arc<ExposedServices>>>,
@@ -132,6 +134,7 @@ pub fn start(
     tunnel.serve_users_while(serving.clone());
     let (feed_state, feed_receiver) = watch::channel(None);
     spokegate_envoy::feed::serve(&inputs.feed, feed_receiver)?;
+    spoke_list::serve(&inputs.spokes, index.clone(), tunnel.reachability())?;
     // Without certificates no agent can connect, and callers must not be told that their cluster is offline.
     let can_serve = all_ready("feed checks", vec![serving.clone(), certificates.readiness.subscribe()]);
     spawn("feed state", feed::run(index.clone(), tunnel.reachability(), can_serve, feed_state));

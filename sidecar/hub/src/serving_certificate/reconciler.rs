@@ -30,6 +30,8 @@ pub struct Outputs {
     pub serving: watch::Receiver<Option<Arc<TlsKeyPair>>>,
     /// The self-issued serving CAs, as PEM.
     pub own_cas: watch::Receiver<Option<Arc<String>>>,
+    /// The CAs that callers should trust, as PEM.
+    pub published_cas: watch::Receiver<Option<Arc<String>>>,
     pub readiness: Readiness,
 }
 
@@ -61,6 +63,7 @@ pub fn start(
         problems: Gauge::default(),
         serving: watch::Sender::new(None),
         own_cas: watch::Sender::new(None),
+        published_cas: watch::Sender::new(None),
         readiness: watch::Sender::new(Err(WAITING.into())),
     };
     let registry = registry.sub_registry_with_prefix("serving_certificate");
@@ -71,6 +74,7 @@ pub fn start(
     let outputs = Outputs {
         serving: reconciler.serving.subscribe(),
         own_cas: reconciler.own_cas.subscribe(),
+        published_cas: reconciler.published_cas.subscribe(),
         readiness: reconciler.readiness.subscribe(),
     };
     spawn("serving certificate reconciler", reconciler.run());
@@ -90,6 +94,7 @@ struct ServingCertificateReconciler {
     problems: Gauge,
     serving: watch::Sender<Option<Arc<TlsKeyPair>>>,
     own_cas: watch::Sender<Option<Arc<String>>>,
+    published_cas: watch::Sender<Option<Arc<String>>>,
     readiness: watch::Sender<Result<(), String>>,
 }
 
@@ -153,6 +158,9 @@ impl ServingCertificateReconciler {
         let own_cas = reconciled.cas.as_ref().filter(|_| matches!(self.source, Source::SelfIssued(_)));
         if own_cas.is_some() || self.own_cas.borrow().is_none() {
             publish(&self.own_cas, Some(Arc::new(own_cas.map(Bundle::to_pem).unwrap_or_default())));
+        }
+        if let Some(cas) = &reconciled.cas {
+            publish(&self.published_cas, (!cas.is_empty()).then(|| Arc::new(cas.to_pem())));
         }
         publish(&self.serving, Some(pair.pem.clone()));
         publish(&self.readiness, Ok(()));
