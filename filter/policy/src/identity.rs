@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, ops::Deref, rc::Rc};
 
 use serde::{Deserialize, Serialize};
-use spokegate_types::config::{Capability, OCM_GROUPS, is_built_in, matches_pattern};
+use spokegate_types::{
+    config::{Capability, OCM_GROUPS, is_built_in, matches_pattern},
+    names::is_subdomain,
+};
 
 use crate::{
     digest::{Digest, DigestBuilder},
@@ -65,8 +68,19 @@ impl UserInfo {
         is_built_in(&self.username)
             || self.groups.iter().any(|group| is_built_in(group) || matches_pattern(OCM_GROUPS, group))
     }
+}
 
-    /// Reads the identity header.
+/// The identity header, as the agent reads it.
+#[derive(Debug, Default)]
+pub(crate) struct HubIdentity {
+    pub user: UserInfo,
+    /// The AccessPolicies whose groups the hub gives for this request.
+    pub access: Vec<String>,
+    /// The AccessRequests by which it gives them.
+    pub requests: Vec<String>,
+}
+
+impl HubIdentity {
     pub fn from_header(value: &[u8]) -> Result<Self, Denial> {
         /// A field that a newer hub adds may be a restriction, so an unknown one is refused.
         #[derive(Deserialize)]
@@ -79,15 +93,25 @@ impl UserInfo {
             groups: Vec<String>,
             #[serde(default)]
             extra: BTreeMap<String, Vec<String>>,
+            #[serde(default)]
+            access: Vec<String>,
+            #[serde(default)]
+            requests: Vec<String>,
             /// Only parsed: this agent implements every `Capability` that it can deserialize.
             #[serde(default, rename = "requires")]
             _requires: Vec<Capability>,
         }
-        let Strict { username, uid, groups, extra, .. } = serde_json::from_slice(value)
+        let Strict { username, uid, groups, extra, access, requests, .. } = serde_json::from_slice(value)
             .map_err(|_| Denial::new(403, "the agent cannot read the identity that the hub sent; upgrade the agent"))?;
-        let identity = Self { username, uid, groups, extra };
-        identity.check()?;
-        Ok(identity)
+        let user = UserInfo { username, uid, groups, extra };
+        user.check()?;
+        if access.len() + requests.len() > MAX_VALUES {
+            return Err(too_large());
+        }
+        if let Some(name) = access.iter().chain(&requests).find(|name| !is_subdomain(name)) {
+            return Err(Denial::new(403, format!("the hub sent {} as the name of a policy or request", quote(name))));
+        }
+        Ok(Self { user, access, requests })
     }
 }
 

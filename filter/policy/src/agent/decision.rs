@@ -5,11 +5,15 @@ use spokegate_types::{
     header_names, upstreams,
 };
 
-use super::{http1, identity_cache::MappedIdentityCache, impersonate::authorize_as, service};
+use super::{
+    access_groups, http1,
+    identity_cache::{MappedIdentity, MappedIdentityCache},
+    impersonate::authorize_as,
+    service,
+};
 use crate::{
     credential::{Credential, no_credential},
     headers::{AUTHORIZATION, Edits, is_internal},
-    identity::Subject,
     impersonation::{self, is_impersonation},
     jwt::UnverifiedJwt,
     lookup::{Lookups, Stop},
@@ -51,6 +55,7 @@ pub(crate) fn decide(
     let url = request.url()?;
     let (edits, kind) = match (ServiceUrl::parse(url)?, caller) {
         (Some(url), caller) => {
+            let caller = caller.map(|caller| caller.subject.clone());
             let (edits, access) = service::decide(config, request, &url, caller, lookups)?;
             // An open Service has tokens of its own.
             (edits, (access != Access::Open).then_some(StreamKind::Other))
@@ -60,7 +65,7 @@ pub(crate) fn decide(
         (None, None) => {
             let kind =
                 if RequestInfo::parse(request, url).verb == "watch" { StreamKind::Watch } else { StreamKind::Other };
-            (pass_through(request)?, Some(kind))
+            (pass_through(config, request)?, Some(kind))
         }
     };
     let data = token.map(|token| CredentialData::PassThrough(token.into_owned()));
@@ -92,7 +97,7 @@ macro_rules! extra_header {
 fn impersonate(
     config: &AgentConfig,
     request: &Request,
-    caller: &Subject,
+    MappedIdentity { subject: caller, requests }: &MappedIdentity,
     lookups: &mut impl Lookups,
 ) -> Result<Edits, Stop> {
     if !config.impersonation {
@@ -100,12 +105,13 @@ fn impersonate(
                        Use a token of the cluster itself";
         return Err(Denial::new(403, message).into());
     }
-    let requested = authorize_as(request, caller, lookups)?;
+    let requested = authorize_as(&config.mapping, request, caller, lookups)?;
     let mut edits =
         Edits::removing(&request.headers, |name| is_internal(name) || is_impersonation(name) || name == AUTHORIZATION);
     impersonation::write(requested.as_ref().unwrap_or(caller), &mut edits);
     // `UserInfo::check` denies extras under our prefix, so the caller cannot add values to these.
     edits.add(extra_header!("cluster"), config.cluster.clone());
+    requests.iter().for_each(|name| edits.add(extra_header!("access-request"), name.clone()));
     if requested.is_some() {
         edits.add(extra_header!("original-user"), caller.username.clone());
         caller.groups.iter().for_each(|group| edits.add(extra_header!("original-groups"), group.clone()));
@@ -129,8 +135,10 @@ fn may_be_proxied(url: &str) -> bool {
 }
 
 /// The API server authenticates the token, and authorizes any `--as` that comes with it.
-fn pass_through(request: &Request) -> Result<Edits, Stop> {
-    impersonation::requested(&request.headers)?;
+fn pass_through(config: &AgentConfig, request: &Request) -> Result<Edits, Stop> {
+    if let Some(requested) = impersonation::requested(&request.headers)? {
+        access_groups::check_local(&config.mapping, &requested.groups)?;
+    }
     let mut edits = Edits::removing(&request.headers, is_internal);
     http1::adapt(request, &mut edits);
     edits.route(upstreams::API_PASS_THROUGH);

@@ -6,34 +6,42 @@ use spokegate_types::config::Mapping;
 
 use super::mapping::apply;
 use crate::{
-    identity::{Subject, UserInfo},
+    identity::{HubIdentity, Subject},
     status::Denial,
 };
 
 /// Room for about 2,000 ServiceAccounts. When full it is cleared, which costs only time.
 const MAX_BYTES: usize = 4 << 20;
 
+pub(super) struct MappedIdentity {
+    pub subject: Rc<Subject>,
+    /// The names of the AccessRequests in use.
+    pub requests: Vec<String>,
+}
+
 /// An entry depends only on the header and the mapping, so it is valid until the configuration changes.
 #[derive(Default)]
 pub(crate) struct MappedIdentityCache {
-    by_header: BTreeMap<Box<[u8]>, Rc<Subject>>,
+    by_header: BTreeMap<Box<[u8]>, Rc<MappedIdentity>>,
     bytes: usize,
 }
 
 impl MappedIdentityCache {
-    pub(super) fn get_or_map(&mut self, header: &[u8], mapping: &Mapping) -> Result<Rc<Subject>, Denial> {
+    pub(super) fn get_or_map(&mut self, header: &[u8], mapping: &Mapping) -> Result<Rc<MappedIdentity>, Denial> {
         if let Some(cached) = self.by_header.get(header) {
             return Ok(cached.clone());
         }
-        let subject = Subject::new(apply(mapping, UserInfo::from_header(header)?)?);
-        let values = subject.groups.iter().chain(subject.extra.values().flatten());
+        let HubIdentity { user, access, requests } = HubIdentity::from_header(header)?;
+        let subject = Subject::new(apply(mapping, user, &access)?);
+        let values = subject.groups.iter().chain(subject.extra.values().flatten()).chain(&requests);
         let bytes = 512 + 2 * header.len() + values.map(|value| 32 + value.len()).sum::<usize>();
         if self.bytes + bytes > MAX_BYTES {
             *self = Self::default();
         }
         self.bytes += bytes;
-        self.by_header.insert(header.into(), subject.clone());
-        Ok(subject)
+        let mapped = Rc::new(MappedIdentity { subject, requests });
+        self.by_header.insert(header.into(), mapped.clone());
+        Ok(mapped)
     }
 }
 
@@ -47,7 +55,7 @@ mod tests {
         for number in (0..20_000).flat_map(|number| [number, number / 2]) {
             let header = format!(r#"{{"username":"system:user-{number}"}}"#);
             let mapped = cache.get_or_map(header.as_bytes(), &mapping).unwrap();
-            assert_eq!(mapped.username, format!("cluster:hub:system:user-{number}"));
+            assert_eq!(mapped.subject.username, format!("cluster:hub:system:user-{number}"));
             assert!(cache.by_header.len() * 512 <= MAX_BYTES);
         }
     }

@@ -1,5 +1,8 @@
 //! Authorizes a caller's own impersonation (`kubectl --as`) by SubjectAccessReviews on the managed cluster.
 
+use spokegate_types::config::Mapping;
+
+use super::access_groups;
 use crate::{
     identity::{Subject, UserInfo},
     impersonation,
@@ -10,11 +13,13 @@ use crate::{
 
 /// The user that `--as` asks for, if the caller may impersonate each of its attributes.
 pub(super) fn authorize_as(
+    mapping: &Mapping,
     request: &Request,
     caller: &Subject,
     lookups: &mut impl Lookups,
 ) -> Result<Option<UserInfo>, Stop> {
     let Some(requested) = impersonation::requested(&request.headers)? else { return Ok(None) };
+    access_groups::check_local(mapping, &requested.groups)?;
     for attrs in impersonation::permissions(&requested) {
         if !lookups.allows(caller, &attrs)? {
             let (user, name) = (quote(&caller.username), quote(attrs.name));

@@ -1,5 +1,6 @@
 //! The agent role. It trusts the identity header because the listener accepts only the hub's client certificate.
 
+mod access_groups;
 mod decision;
 mod http1;
 mod identity_cache;

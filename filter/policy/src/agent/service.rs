@@ -10,7 +10,7 @@ use spokegate_types::{
     upstreams::SERVICE_ROUTE,
 };
 
-use super::{http1, impersonate::authorize_as, origin};
+use super::{access_groups, http1, impersonate::authorize_as, origin};
 use crate::{
     allowlist::{self, not_exposed, not_permitted},
     credential::{Credential, no_credential},
@@ -36,10 +36,11 @@ pub(super) fn decide(
         && entry.service_account.is_none()
         && (entry.access == Access::Open || entry.forward_token);
     let caller = match hub_caller {
-        None if entry.access != Access::Open => Some(local_caller(request, lookups)?),
+        None if entry.access != Access::Open => Some(local_caller(config, request, lookups)?),
         caller => caller,
     };
-    let requested = caller.as_ref().map(|caller| authorize_as(request, caller, lookups)).transpose()?.flatten();
+    let requested =
+        caller.as_ref().map(|caller| authorize_as(&config.mapping, request, caller, lookups)).transpose()?.flatten();
     let caller = requested.map(impersonation::with_implied_groups).map(Subject::new).or(caller);
     if entry.access == Access::Rbac {
         authorize(caller.as_ref().ok_or_else(no_credential)?, request, url, lookups)?;
@@ -116,10 +117,12 @@ fn backend<'a>(service: &'a ResolvedService, url: &ServiceUrl) -> Option<Backend
 }
 
 /// Authenticates a pass-through token by a TokenReview on this cluster.
-fn local_caller(request: &Request, lookups: &mut impl Lookups) -> Result<Rc<Subject>, Stop> {
+fn local_caller(config: &AgentConfig, request: &Request, lookups: &mut impl Lookups) -> Result<Rc<Subject>, Stop> {
     let Credential::Bearer(token) = Credential::of(&request.headers)? else { return Err(no_credential().into()) };
     let caller = lookups.authenticate(&Lookup::TokenReview { token: &token, audiences: &[] })?;
-    Ok(caller.map_err(|_| no_credential())?.subject().clone())
+    let caller = caller.map_err(|_| no_credential())?.subject().clone();
+    access_groups::check_local(&config.mapping, &caller.groups)?;
+    Ok(caller)
 }
 
 fn authorize(caller: &Subject, request: &Request, url: &ServiceUrl, lookups: &mut impl Lookups) -> Result<(), Stop> {

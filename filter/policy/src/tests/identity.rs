@@ -4,7 +4,11 @@ use proptest::prelude::*;
 use spokegate_types::config::{Mapping, is_built_in};
 
 use super::*;
-use crate::{agent::mapping::apply, identity::UserInfo, impersonation};
+use crate::{
+    agent::mapping::apply,
+    identity::{HubIdentity, UserInfo},
+    impersonation,
+};
 
 fn mapped_names(user: Value, mapping: Value) -> Result<Vec<String>, u16> {
     let mut gw = Gateway::new().with_alice(user);
@@ -88,9 +92,9 @@ fn machine_groups_reserved_prefixes_and_header_unsafe_identities_are_denied() {
 
 #[test]
 fn an_agent_refuses_an_identity_with_a_field_that_it_does_not_know() {
-    assert!(UserInfo::from_header(br#"{"username":"a","uid":"1","groups":["g"],"extra":{"k":["v"]}}"#).is_ok());
-    assert_eq!(UserInfo::from_header(br#"{"username":"a","onlyOn":"sundays"}"#).unwrap_err().code, 403);
-    assert_eq!(UserInfo::from_header(br#"{"username":"a","requires":["later"]}"#).unwrap_err().code, 403);
+    assert!(HubIdentity::from_header(br#"{"username":"a","uid":"1","groups":["g"],"extra":{"k":["v"]}}"#).is_ok());
+    assert_eq!(HubIdentity::from_header(br#"{"username":"a","onlyOn":"sundays"}"#).unwrap_err().code, 403);
+    assert_eq!(HubIdentity::from_header(br#"{"username":"a","requires":["later"]}"#).unwrap_err().code, 403);
 }
 
 #[test]
@@ -123,7 +127,7 @@ proptest! {
     #[test]
     fn two_hub_names_never_become_one_or_a_reserved_one(a in NAME, b in NAME, prefix in "|hub:|cluster:|sys|kube|cluster:hub:") {
         let mapping = Mapping { prefix, ..Mapping::default() };
-        let map = |name: &str| apply(&mapping, UserInfo { username: name.into(), groups: vec![name.into()], ..UserInfo::default() });
+        let map = |name: &str| apply(&mapping, UserInfo { username: name.into(), groups: vec![name.into()], ..UserInfo::default() }, &[]);
         let (x, y) = (accepted(map(&a))?, accepted(map(&b))?);
         prop_assert_eq!(x.username == y.username, a == b);
         prop_assert_eq!(&x.groups[0], &x.username);
@@ -156,9 +160,9 @@ proptest! {
         extra in prop::collection::btree_map("[aZ_%/. é]{1,6}", prop::collection::vec("\\PC{0,3}", 1..3), 0..3),
     ) {
         let identity = UserInfo { username, uid, groups, extra };
-        let read = accepted(UserInfo::from_header(&serde_json::to_vec(&identity).unwrap()))?;
+        let read = accepted(HubIdentity::from_header(&serde_json::to_vec(&identity).unwrap()))?;
         let mut edits = Edits::default();
-        impersonation::write(&read, &mut edits);
+        impersonation::write(&read.user, &mut edits);
         // What any HTTP parser does to a header.
         let mut wire = edited(Headers::default(), edits);
         wire.0.iter_mut().for_each(|(name, value)| (*name, *value) = (name.to_lowercase(), value.trim_ascii().into()));

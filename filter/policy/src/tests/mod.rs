@@ -1,5 +1,6 @@
 //! The policy as a whole: a request goes through both engines, and mock servers answer their callouts.
 
+mod access_groups;
 mod audit;
 mod cache;
 mod credentials;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::pass_through::PassThrough;
+use crate::access::BindingId;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
@@ -25,6 +26,13 @@ pub struct SpokeRoute {
     pub cluster_sets: Vec<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub capabilities: BTreeSet<Capability>,
+    /// The roles of AccessPolicies that the agent has bound.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub bindings: BTreeSet<BindingId>,
+    /// The names of the policies whose group may still have a binding that the agent made, of any UID or role. A
+    /// policy of such a name that has no role must not give its group here.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub bound_policies: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outage: Option<Outage>,
     /// Part of the key of Envoy's connection pool, so that a change retires this cluster's connections alone.
@@ -69,4 +77,7 @@ pub enum Capability {
     TokenScopes,
     /// It has `hub.ca`, and so can join a Spoke with `agentIssuer` by a token of its cluster.
     JoinToken,
+    /// It reads `access` and `requests` in the identity header, refuses a `spokegate:` group from anywhere else, and
+    /// binds the roles of AccessPolicies.
+    AccessGroups,
 }

@@ -63,9 +63,33 @@ pub struct RequestTerms {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AccessPolicyStatus {
+    /// How many Spokes the policy selects.
+    #[serde(default)]
+    pub selected: u32,
+    /// On how many of them it is in force.
+    #[serde(default)]
+    pub in_force: u32,
+    /// The others, by cause. Only the most frequent causes are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_in_force: Vec<NotInForce>,
+    /// `InForce` is true if the policy is valid, selects a cluster, and is in force on each one.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// The selected clusters on which a policy is not in force for one cause.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NotInForce {
+    /// The cause in one word, such as `NotAllowed`.
+    pub reason: String,
+    /// The details, for the first of the clusters.
+    pub message: String,
+    /// How many clusters.
+    pub count: u32,
+    /// The first of them by name.
+    pub clusters: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
