@@ -44,7 +44,7 @@ const EXPRESSIONS: &[&str] = &[
     "[claims.level, claims.id, claims.small, claims.round].map(n, string(n))",
     "string(int(claims.id))",
     "claims.level",
-    "'%s/%d/%s'.format([claims.sub, int(claims.level), true])",
+    "'%s/%d/%s'.format([string(claims.sub), int(claims.level), true])",
     "string(size(claims.name)) + claims.name.charAt(2) + claims.name.lowerAscii()",
     r"string(claims.name.matches('^\\w+$')) + string(claims.sub.matches('^[\\w-]+$'))",
     r"string(claims.digits.matches('^\\d+$')) + string(claims.name.matches('(?i)^GRÖ'))",
