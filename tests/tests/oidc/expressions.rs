@@ -16,7 +16,7 @@ const EXPRESSIONS: &[&str] = &[
     "string(dyn(claims.groups).indexOf('ops')) + string(dyn(claims.groups).lastIndexOf('none'))",
     "string(dyn(claims.groups).exists_one(g, g.endsWith('red')))",
     "string(sets.contains(claims.groups, ['ops']) && !sets.intersects(claims.groups, ['root']))",
-    "string('ops' in claims.groups) + string('roles' in claims) + string('none' in claims)",
+    "string('ops' in claims.groups) + string('access' in dyn(claims.realm))",
     "dyn(claims.realm).access.roles",
     "dyn(claims.realm).access.map(key, key)",
     "dyn(claims.realm).access.none",
