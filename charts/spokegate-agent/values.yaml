@@ -35,6 +35,14 @@ enableImpersonation: true
 # Initial RBAC bindings for hub users, each as `{clusterRole, namespace, users, groups}` with the mapped names. With no namespace, cluster-wide.
 bindings: []
 
+access:
+  # The ClusterRoles that an AccessPolicy may give in `access.namespaces`.
+  clusterRoles: []
+  # A trailing `*` matches any suffix. The agent's own namespace is never allowed, and a `kube-` one only by its exact name.
+  namespaces: []
+  # The ClusterRoles that an AccessPolicy may give in all namespaces, the agent's too. So `edit` or `admin` here is as good as `cluster-admin`.
+  clusterWideRoles: []
+
 identity:
   # The prefix for every hub user and group.
   prefix: ""

@@ -217,7 +217,7 @@ ocm:
   defaultConfig: {}
   # The keys of the ManagedCluster labels to copy to the Spoke, under `reported.spokegate.io/`.
   labels: []
-  # The agent chart's `identity`, `services`, `passThrough`, `bindings`, `allowExternalName` and `enable*` values. `clusterSets.<name>` overrides them for the members of one set.
+  # The agent chart's `identity`, `services`, `passThrough`, `access`, `bindings`, `allowExternalName` and `enable*` values. `clusterSets.<name>` overrides them for the members of one set.
   agentValues: {}
 
 integrations:

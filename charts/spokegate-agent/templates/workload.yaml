@@ -17,7 +17,7 @@
 {{- fail "identity.unfilteredGroups was removed. Take it out of your values, and bind the mapped group instead, as in bindings: [{clusterRole: cluster-admin, groups: [\"cluster:hub:system:masters\"]}]" }}
 {{- end }}
 
-{{- $settings := pick $v "clusterName" "identitySecret" "impersonator" "enableKubeApiProxy" "enableServiceProxy" "enableImpersonation" "passThrough" "cacheSeconds" "allowExternalName" "allowedRawDestinations" "limits" }}
+{{- $settings := pick $v "clusterName" "identitySecret" "impersonator" "enableKubeApiProxy" "enableServiceProxy" "enableImpersonation" "passThrough" "access" "cacheSeconds" "allowExternalName" "allowedRawDestinations" "limits" }}
 {{- $_ := set $settings "hub" (include "spokegate.set" $v.hub | fromJson) }}
 {{- $_ := set $settings "proxy" (include "spokegate.set" (omit $v.proxy "httpsProxy") | fromJson) }}
 {{- $env := include "spokegate.set" (dict "HTTPS_PROXY" ($v.proxy.httpsProxy | default "")) | fromJson }}

@@ -19,6 +19,7 @@ use spokegate_control::{
     agent_identity::{ApplyContext, StoredIdentity},
     join_token::JoinToken,
     messages::{AgentConfigUpdate, AgentStatus, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH},
+    roles::{HeldRoles, Roles},
 };
 use spokegate_pki::mtls::{PeerVerifier, TlsIdentity, TrustRoots};
 use spokegate_services::ServicePolicy;
@@ -41,6 +42,7 @@ use crate::{
         state::{AgentCredentials, AgentState, EnrolmentConfig},
         store::{IdentityStore, StoredSecrets},
     },
+    role_bindings::ReportReceiver,
     services::Resolved,
 };
 
@@ -54,6 +56,8 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_SYNC_TIMEOUT: Duration = Duration::from_secs(5);
 /// An unresponsive Envoy must not block a renewal.
 const READINESS_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a response waits for the bindings, which saves the hub a second session.
+const BINDING_TIMEOUT: Duration = Duration::from_secs(1);
 /// The share of an `AgentStatus` that its other fields leave free.
 const MAX_PROBLEM_BYTES: usize = MAX_STATUS_BYTES / 4;
 const MAX_PROBLEMS: usize = 20;
@@ -72,6 +76,7 @@ pub struct ControlServer<S> {
     pub snapshot: watch::Receiver<Snapshot>,
     pub info: InfoReceiver,
     pub resolved: watch::Receiver<Arc<Resolved>>,
+    pub role_report: ReportReceiver,
     pub join_token: watch::Receiver<Option<JoinToken>>,
     /// How many sessions the hub has opened.
     pub sessions: AtomicU64,
@@ -182,6 +187,8 @@ impl<S: IdentityStore> ControlServer<S> {
         while json_size(&problems) > MAX_PROBLEM_BYTES {
             problems.pop();
         }
+        let digest = config.map_or_else(|| Roles::default().digest(), |config| config.roles.digest());
+        let roles = Some(self.held_roles(digest).await);
         let probe_error = readiness.as_ref().err().and_then(|error| error.downcast_ref());
         Ok(AgentStatus {
             agent_version: env!("CARGO_PKG_VERSION").into(),
@@ -193,8 +200,19 @@ impl<S: IdentityStore> ControlServer<S> {
             unready_reason: probe_error.map(ProbeError::reason).unwrap_or_default(),
             unready: readiness.err().map(|error| truncate(&format!("{error:#}"))),
             agent: AgentInfo::clone(&info),
+            roles,
             join_token: None,
         })
+    }
+
+    async fn held_roles(&self, digest: String) -> HeldRoles {
+        let mut reports = self.role_report.clone();
+        let current = async {
+            let held = reports.wait_for(|held| held.as_ref().is_some_and(|held| held.digest == digest)).await.ok()?;
+            held.as_ref()?.report.clone()
+        };
+        let report = timeout(BINDING_TIMEOUT, current).await.ok().flatten();
+        HeldRoles { digest, report }
     }
 
     async fn apply(

@@ -7,6 +7,7 @@ mod dialer;
 pub mod enrolment;
 mod envoy_config;
 mod readiness_watch;
+pub mod role_bindings;
 pub mod run;
 mod services;
 mod tokens;

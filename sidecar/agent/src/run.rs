@@ -24,6 +24,7 @@ use crate::{
     api_server_probe, cluster_info,
     enrolment::{reconciler, store::SecretStore},
     envoy_config::{XdsInputs, bootstrap, files},
+    role_bindings::{self, ApiStore},
     services, tokens,
 };
 
@@ -78,6 +79,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let inputs = reconciler::EnrolmentInputs {
         join_tokens: has_hub_ca.then(|| kube::Api::namespaced(client.clone(), &settings.namespace)),
         info: cluster_info::watch_cluster_info(client.clone(), settings.pass_through.clone(), has_hub_ca),
+        roles: role_bindings::start(settings.clone(), ApiStore::start(&client, &settings)),
         store: SecretStore::start(client, &settings),
         settings: settings.clone(),
         control: state.control_socket(),

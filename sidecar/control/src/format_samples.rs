@@ -64,6 +64,19 @@ const AGENT_STATUS_VERSIONED: &str = r#"{"version":1,"agentVersion":"0.2.0","sig
 const IDENTITY_VERSIONED: &str = r#"{"version":1,"certificate":$LEAF,
     "orders":{"digest":"d","configVersion":7,"trust":[$CA],"addresses":[],"tunnelled":true,"directive":{}},
     "formerAddresses":[],"invited":"2027-01-01T00:00:00Z","spentCAs":[]}"#;
+const CONFIG_UPDATE_ROLES: &str = r#"{"version":1,"digest":"d","trust":[$CA],"addresses":[],"tunnelled":true,
+    "directive":{},"roles":{"a":{"id":"1","role":{"clusterRole":"edit","namespaces":["n"]}},
+        "b":{"id":"2","role":{"clusterRole":"view","clusterWide":true}}}}"#;
+const IDENTITY_ROLES: &str = r#"{"version":1,"certificate":$LEAF,
+    "orders":{"digest":"d","trust":[$CA],"addresses":[],"tunnelled":true,"directive":{},
+        "roles":{"a":{"id":"1","role":{"clusterRole":"edit","namespaces":["n"]}}}},
+    "formerAddresses":[],"invited":"2027-01-01T00:00:00Z","spentCAs":[]}"#;
+const AGENT_STATUS_ROLES: &str = r#"{"version":1,"agentVersion":"0.2.0","signingRequest":"r","orders":"d",
+    "clock":"2027-01-01T00:00:00Z","problems":[],"roles":{"digest":"r","report":$ROLE_REPORT}}"#;
+const ENROLMENT_ROLES: &str = r#"{"version":1,"id":"01010101010101010101010101010101","key":$PUBLIC_KEY,
+    "origin":"o","spokeUid":"a","roles":$ROLE_REPORT}"#;
+const ROLE_REPORT: &str = r#"{"leftovers":["c"],"isTruncated":true,
+    "policies":{"a":{"id":"1"},"b":{"id":"2","problem":{"reason":"NotAllowed","message":"m"}}}}"#;
 
 fn render(sample: &str) -> String {
     let ca = new_ca();
@@ -75,9 +88,9 @@ fn render(sample: &str) -> String {
         ("$LEAF", leaf.certificate.pem()),
         ("$PUBLIC_KEY", leaf.key.public().pem()),
     ];
-    parts
-        .iter()
-        .fold(sample.replace("$AGENT", AGENT_2), |text, (name, pem)| text.replace(name, &json!(pem).to_string()))
+    parts.iter().fold(sample.replace("$AGENT", AGENT_2).replace("$ROLE_REPORT", ROLE_REPORT), |text, (name, pem)| {
+        text.replace(name, &json!(pem).to_string())
+    })
 }
 
 #[track_caller]
@@ -109,6 +122,10 @@ fn every_version_1_format_round_trips() {
     assert_round_trips::<AgentConfigUpdate>(CONFIG_UPDATE_VERSIONED);
     assert_round_trips::<AgentStatus>(AGENT_STATUS_VERSIONED);
     assert_round_trips::<StoredIdentity>(IDENTITY_VERSIONED);
+    assert_round_trips::<AgentConfigUpdate>(CONFIG_UPDATE_ROLES);
+    assert_round_trips::<StoredIdentity>(IDENTITY_ROLES);
+    assert_round_trips::<AgentStatus>(AGENT_STATUS_ROLES);
+    assert_round_trips::<Enrolment>(ENROLMENT_ROLES);
     JoinBundle::decode(format!("spokegate-join.{}", BASE64_URL_SAFE_NO_PAD.encode(render(JOIN_BUNDLE)))).unwrap();
 }
 

@@ -8,3 +8,4 @@ mod format_samples;
 pub mod fuzz;
 pub mod join_token;
 pub mod messages;
+pub mod roles;

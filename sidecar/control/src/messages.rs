@@ -10,7 +10,10 @@ use spokegate_api::{Address, AgentInfo, format};
 use spokegate_pki::issue::IssuedCertificate;
 use spokegate_storage::fleet_ca::{self, FleetCa};
 
-use crate::join_token::JoinToken;
+use crate::{
+    join_token::JoinToken,
+    roles::{HeldRoles, Roles},
+};
 
 /// `GET` returns the [`AgentStatus`]. `PUT` takes an [`AgentConfigUpdate`], and returns the status once it is stored.
 pub const PATH: &str = "/control";
@@ -36,7 +39,7 @@ impl ConfigVersion {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AgentConfigUpdate {
-    /// The hub's digest of all fields but the version and the certificate. The agent only echoes it.
+    /// The hub's digest of all fields but the version, the roles and the certificate. The agent only echoes it.
     pub digest: String,
     /// The one after the version that the agent reported. A 0.1.0 hub sends none.
     #[serde(rename = "configVersion", default, skip_serializing_if = "Option::is_none")]
@@ -55,6 +58,9 @@ pub struct AgentConfigUpdate {
     /// The ids of the CAs that a staged rotation has replaced. Any other that leaves `trust` was dropped by force.
     #[serde(rename = "retiredCAs", default, skip_serializing_if = "Vec::is_empty")]
     pub retired_cas: Vec<String>,
+    /// Only for an agent whose status has `roles`.
+    #[serde(default, skip_serializing_if = "Roles::is_empty")]
+    pub roles: Roles,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub certificate: Option<IssuedCertificate>,
 }
@@ -76,6 +82,7 @@ impl AgentConfigUpdate {
             service_policy,
             joins_by_key,
             retired_cas: ca.retired.iter().map(|retired| fleet_ca::id(&retired.certificate)).collect(),
+            roles: Roles::default(),
             certificate: None,
         };
         config.digest = hex::encode(&Sha256::digest(format::write(&config))[..16]);
@@ -106,6 +113,9 @@ pub struct AgentStatus {
     pub unready_reason: UnreadyReason,
     #[serde(default, skip_serializing_if = "AgentInfo::is_default")]
     pub agent: AgentInfo,
+    /// A 0.1.0 agent reports none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub roles: Option<HeldRoles>,
     /// Only in a session that the hub has opened to join the agent. Any client can see the certificate of that
     /// session, so the token is not in it.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -11,6 +11,8 @@ use spokegate_api::{
 use spokegate_pki::issue::PublicKey;
 use spokegate_types::names::EnrolmentId;
 
+use crate::role_report::RoleReport;
+
 /// Room for every current key, and as many former ones.
 const MAX_KEY_CLAIMS: usize = 2 * MAX_KEYS;
 
@@ -47,6 +49,9 @@ pub struct Enrolment {
     pub agent: AgentInfo,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key_claims: Vec<KeyClaim>,
+    /// As last reported, less the roles that are no longer wanted.
+    #[serde(default, skip_serializing_if = "RoleReport::is_empty")]
+    pub roles: RoleReport,
 }
 
 /// When the cluster first reported a ServiceAccount key, by the hub's clock. It is kept when a later report
@@ -73,6 +78,7 @@ impl Enrolment {
             voided_at: None,
             cluster_uid: None,
             agent: AgentInfo::default(),
+            roles: RoleReport::default(),
             key_claims: replaced.map(|replaced| replaced.key_claims.clone()).unwrap_or_default(),
         }
     }

@@ -10,4 +10,5 @@ pub mod hub_secret;
 pub mod join_bundle;
 pub mod merged_client_ca;
 pub mod revocation;
+pub mod role_report;
 pub mod serving_ca;

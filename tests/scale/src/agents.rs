@@ -4,6 +4,7 @@
 
 use std::{collections::HashMap, convert::Infallible, path::Path, sync::Arc};
 
+use crate::access_policy::{MemoryBindings, ROLE};
 use anyhow::{Context, Result, ensure};
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -12,9 +13,10 @@ use spokegate_agent::enrolment::{
     reconciler::{EnrolmentHandle, EnrolmentInputs, start_enrolment},
     store::{IdentityStore, StoredSecrets},
 };
+use spokegate_agent::role_bindings;
 use spokegate_api::{
     AgentInfo,
-    settings::{AgentSettings, Proxy},
+    settings::{AgentSettings, AllowedRoles, Proxy},
 };
 use spokegate_k8s::SyncState;
 use spokegate_pki::issue::PrivateKey;
@@ -52,14 +54,19 @@ pub async fn run(bundles: &Path) -> Result<()> {
     for text in std::fs::read_to_string(bundles)?.lines() {
         let cluster = JoinBundle::decode(text)?.enrolment().context("no join certificate")?.0.clone();
         let proxy = Proxy { no_proxy: Some("*".into()), ..Proxy::default() };
-        let info = AgentInfo::new(cluster.as_str().parse()?, &[Capability::BuiltInNames], None);
+        let info =
+            AgentInfo::new(cluster.as_str().parse()?, &[Capability::BuiltInNames, Capability::AccessGroups], None);
+        let access = AllowedRoles { cluster_wide_roles: vec![ROLE.into()], ..AllowedRoles::default() };
+        let settings =
+            Arc::new(AgentSettings { cluster_name: cluster.to_string(), proxy, access, ..AgentSettings::default() });
         let inputs = EnrolmentInputs {
             info: watch::channel(SyncState::Synced(Arc::new(info))).1,
             store: MemoryStore(watch::Sender::new(Some(Arc::new(StoredSecrets {
                 bundle: Some(text.into()),
                 ..StoredSecrets::default()
             })))),
-            settings: Arc::new(AgentSettings { cluster_name: cluster.to_string(), proxy, ..AgentSettings::default() }),
+            roles: role_bindings::start(settings.clone(), MemoryBindings::default()),
+            settings,
             control: bundles.with_file_name(format!("{cluster}.sock")),
             data: listener.local_addr()?,
             service_policy: watch::Sender::new(None),

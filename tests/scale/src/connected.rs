@@ -110,7 +110,7 @@ async fn join_and_idle(
 }
 
 /// Creates Spokes, and returns their join bundles.
-async fn register(fleet: &Fleet, indices: Range<usize>) -> Result<Vec<String>> {
+pub async fn register(fleet: &Fleet, indices: Range<usize>) -> Result<Vec<String>> {
     hub::register(fleet, indices.clone()).await?;
     let (admin, connection) = (fleet.hub_api.admin().http2(), fleet.hub_api.admin().http2().connect().await?);
     let bundle = async |index| {
@@ -122,7 +122,7 @@ async fn register(fleet: &Fleet, indices: Range<usize>) -> Result<Vec<String>> {
     stream::iter(indices).map(bundle).buffered(CONCURRENT_CALLS).try_collect().await
 }
 
-fn start_agents(fleet: &Fleet, label: &str, bundles: &[String]) -> Result<Vec<Process>> {
+pub fn start_agents(fleet: &Fleet, label: &str, bundles: &[String]) -> Result<Vec<Process>> {
     let start = |(index, bundles): (usize, &[String])| {
         let name = format!("agents-{label}-{index}");
         let file = fleet.file(&name, bundles.join("\n"))?;
@@ -132,7 +132,7 @@ fn start_agents(fleet: &Fleet, label: &str, bundles: &[String]) -> Result<Vec<Pr
 }
 
 /// Returns when each cluster has served a request through the gateway. The replicas take an equal share.
-async fn call_each(fleet: &Fleet, bundles: &[String]) -> Result<()> {
+pub async fn call_each(fleet: &Fleet, bundles: &[String]) -> Result<()> {
     let pods = fleet.hub.pods();
     let shares = bundles.chunks(bundles.len().div_ceil(pods.len()));
     try_join_all(pods.into_iter().zip(shares).map(|(pod, share)| call_through(fleet, pod, share))).await.map(drop)

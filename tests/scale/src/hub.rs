@@ -69,14 +69,19 @@ pub async fn settle(fleet: &Fleet) -> Result<f64> {
 
 /// By the API server's own count, to the kinds that the hub and the OCM add-on write, besides Leases.
 pub async fn writes(fleet: &Fleet) -> Result<f64> {
+    let of_hub = ["spokes", "accesspolicies", "secrets", "configmaps", "events"];
+    let of_addon = ["manifestworks", "managedclusteraddons", "clustermanagementaddons"];
+    writes_to(fleet, &[&of_hub[..], &of_addon].concat()).await
+}
+
+pub async fn writes_to(fleet: &Fleet, resources: &[&str]) -> Result<f64> {
     let metrics = fleet.hub_api.admin().get("/metrics").send().await?.success()?.text();
     let has_any =
         |line: &str, label: &str, values: &[&str]| values.iter().any(|it| line.contains(&format!(",{label}=\"{it}\"")));
     let counts = metrics.lines().filter(|line| {
         line.starts_with("apiserver_request_total{")
             && has_any(line, "verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
-            && (has_any(line, "resource", &["spokes", "secrets", "configmaps", "events"])
-                || has_any(line, "resource", &["manifestworks", "managedclusteraddons", "clustermanagementaddons"]))
+            && has_any(line, "resource", resources)
     });
     let total =
         counts.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum::<Result<f64>>()?;

@@ -1,5 +1,6 @@
 //! `make scale`: thousands of Spokes on real hub replicas, and what they cost.
 
+mod access_policy;
 mod agent_watches;
 mod agents;
 mod changes;
@@ -22,6 +23,8 @@ enum Run {
     TwoReplicas,
     /// One Spoke's change, among registered Spokes
     Changes,
+    /// One AccessPolicy, until every cluster has bound it
+    AccessPolicy,
     /// A real agent with a full allowlist
     Agent,
     /// The OCM add-on's controller
@@ -34,6 +37,7 @@ impl Run {
             Self::OneReplica => &[500, 6_000],
             Self::TwoReplicas => &[10_000],
             Self::Changes => &[500, 20_000],
+            Self::AccessPolicy => &[1_000],
             Self::Agent => &[1],
             Self::Ocm => &[1_000],
         }
@@ -74,6 +78,7 @@ async fn main() -> Result<()> {
                 Run::OneReplica => connected::on_one_replica(spokes, options.idle).await?,
                 Run::TwoReplicas => connected::on_two_replicas(spokes, options.idle).await?,
                 Run::Changes => changes::among_registered(spokes, options.idle).await?,
+                Run::AccessPolicy => access_policy::measure(spokes, options.idle).await?,
                 Run::Agent => agent_watches::measure().await?,
                 Run::Ocm => ocm::measure(spokes, options.idle).await?,
             });

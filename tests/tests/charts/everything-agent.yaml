@@ -16,6 +16,7 @@ identity:
   impersonateOnly:
     users: [alice, "system:serviceaccount:default:deployer"]
     groups: [dev]
+access: {clusterRoles: [edit], namespaces: ["team-*", "007"], clusterWideRoles: [view]}
 flowSchema: {enabled: true}
 passThrough: {serviceAccounts: ["ci-*/deployer", "*/a.b*"], all: true}
 allowExternalName: true

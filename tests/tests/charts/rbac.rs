@@ -88,6 +88,28 @@ async fn an_agent_without_the_service_proxy_sees_no_service() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_agent_can_bind_only_the_roles_in_its_values_and_none_by_default() -> Result<()> {
+    let cluster = CLUSTER.get().await?;
+    let namespaced = "yes create rolebindings.rbac.authorization.k8s.io shop
+        yes bind clusterroles.rbac.authorization.k8s.io shop edit
+        yes watch namespaces";
+    let wide = "yes create clusterrolebindings.rbac.authorization.k8s.io
+        yes bind clusterroles.rbac.authorization.k8s.io - view";
+    let never = "no bind clusterroles.rbac.authorization.k8s.io shop admin
+        no escalate clusterroles.rbac.authorization.k8s.io
+        no update rolebindings.rbac.authorization.k8s.io shop
+        no patch clusterrolebindings.rbac.authorization.k8s.io";
+    for (namespaces, wide_roles) in [(&[][..], &[][..]), (&["shop"][..], &[][..]), (&[][..], &["view"][..])] {
+        let access = json!({"clusterRoles": ["edit"], "namespaces": namespaces, "clusterWideRoles": wide_roles});
+        let [pod, _] = agent(cluster, "binder", json!({"access": access})).await?;
+        for (table, values) in [(namespaced, namespaces), (wide, wide_roles), (never, &[][..])] {
+            expect(cluster, &pod, &table.replace("yes", if values.is_empty() { "no" } else { "yes" })).await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn rbac_for_names_in_the_agents_values_uses_resource_names() -> Result<()> {
     let cluster = CLUSTER.get().await?;
     let mut values = all_values(Chart::Agent)?;

@@ -89,7 +89,7 @@ async fn each_manifest_work_equals_helm_template_of_the_agent_chart() -> Result<
 #[tokio::test]
 async fn any_other_value_is_refused_by_name() -> Result<()> {
     for (ocm, named) in [
-        (json!({"agentValues": {"access": {"clusterRoles": ["view"]}}}), "'access'"),
+        (json!({"agentValues": {"access": {"roles": ["view"]}}}), "'roles'"),
         (json!({"agentValues": {"nodeSelector": {"a": "b"}}}), "'nodeSelector'"),
         (json!({"agentValues": {"clusterSets": {"prod": {"proxy": {}}}}}), "'proxy'"),
         (json!({"agentValues": {"identity": {"deniedGroup": ["a"]}}}), "'deniedGroup'"),

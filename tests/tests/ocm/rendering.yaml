@@ -45,6 +45,12 @@ with-services:
       tokens:
         - {serviceAccount: reader, services: [monitoring/prometheus], audiences: [prometheus]}
         - {serviceAccount: reader, services: [monitoring/thanos]}
+with-access:
+  agent:
+    access: {clusterRoles: [view, "system:aggregate-to-edit"], namespaces: ["team-*", "007"], clusterWideRoles: [view]}
+roles-for-no-namespace:
+  agent:
+    access: {clusterRoles: [view]}
 own-accounts:
   agent:
     services: {createServiceAccounts: false, tokens: [{serviceAccount: reader, services: [a/b]}]}

@@ -62,6 +62,7 @@ async fn enrolled_server(ca: &FleetCa) -> anyhow::Result<Arc<ControlServer<Memor
         configured,
         info: watch::channel(SyncState::Synced(Arc::default())).1,
         resolved: watch::channel(Arc::default()).1,
+        role_report: watch::channel(None).1,
         sessions: 0.into(),
     }))
 }

@@ -11,7 +11,9 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
 use prometheus_client::registry::Registry;
 use spokegate_api::{AgentInfo, WrongCluster, settings::AgentSettings};
-use spokegate_control::{agent_identity::StoredIdentity, expiry_metric::ExpiryMetric, join_token::JoinToken};
+use spokegate_control::{
+    agent_identity::StoredIdentity, expiry_metric::ExpiryMetric, join_token::JoinToken, roles::Roles,
+};
 use spokegate_k8s::SyncState;
 use spokegate_pki::{
     credentials::MtlsCredentials,
@@ -34,6 +36,7 @@ use crate::{
     control_server::{ControlServer, ReadinessCheck, Snapshot, service_policy},
     dialer::Dialer,
     readiness_watch,
+    role_bindings::{self, RoleChannels},
     services::Resolved,
 };
 
@@ -53,6 +56,7 @@ pub struct EnrolmentInputs<S> {
     pub data: SocketAddr,
     pub service_policy: watch::Sender<Option<Arc<ServicePolicy>>>,
     pub resolved: watch::Receiver<Arc<Resolved>>,
+    pub roles: RoleChannels,
     pub raw: RawDialPolicy,
     pub readiness_check: ReadinessCheck,
     /// The part of `readiness_check` that has been confirmed already when it fails.
@@ -81,6 +85,7 @@ pub fn start_enrolment<S: IdentityStore>(
         data,
         service_policy,
         resolved,
+        roles: RoleChannels { roles, report: role_report },
         raw,
         readiness_check,
         api_server,
@@ -115,6 +120,7 @@ pub fn start_enrolment<S: IdentityStore>(
         snapshot: watch::Sender::new(None),
         credentials: watch::Sender::new(None),
         service_policy,
+        roles,
         readiness: watch::Sender::new(Err("the agent's Secrets have not been read yet".into())),
         expiry: ExpiryMetric::register(registry),
     };
@@ -130,9 +136,19 @@ pub fn start_enrolment<S: IdentityStore>(
     let (readiness_check, was_reported) = readiness_watch::reported(readiness_check);
     spawn("readiness watch", readiness_watch::run(probe, api_server, was_reported, set_serving, redial));
     spawn("cluster info watch", readiness_watch::redial_on_change(info.clone(), reconciler.dialer.redial_fn()));
+    spawn("role report watch", role_bindings::redial_on_change(role_report.clone(), reconciler.dialer.redial_fn()));
     let snapshot = reconciler.snapshot.subscribe();
-    let server =
-        ControlServer { store, configured, snapshot, info, resolved, readiness_check, join_token, sessions: 0.into() };
+    let server = ControlServer {
+        store,
+        configured,
+        snapshot,
+        info,
+        resolved,
+        role_report,
+        readiness_check,
+        join_token,
+        sessions: 0.into(),
+    };
     spawn("control server", Arc::new(server).serve(listener));
     spawn("enrolment reconciler", reconciler.run());
     Ok(agent)
@@ -155,6 +171,7 @@ struct Reconciler<S> {
     snapshot: watch::Sender<Snapshot>,
     credentials: watch::Sender<Option<Arc<MtlsCredentials>>>,
     service_policy: watch::Sender<Option<Arc<ServicePolicy>>>,
+    roles: watch::Sender<Option<Arc<Roles>>>,
     readiness: watch::Sender<Result<(), String>>,
     expiry: ExpiryMetric,
 }
@@ -270,6 +287,8 @@ impl<S: IdentityStore> Reconciler<S> {
         publish(&self.credentials, identity.filter(|_| is_accepted).map(credentials).map(Arc::new));
         let policy = identity.map(|identity| service_policy(&identity.config).unwrap_or_default());
         publish(&self.service_policy, policy.map(Arc::new));
+        let roles = identity.filter(|_| is_accepted).map(|identity| identity.config.roles.clone());
+        publish(&self.roles, Some(Arc::new(roles.unwrap_or_default())));
         self.expiry.set("agent", identity.map(|identity| identity.certificate.not_after));
         self.expiry.set("ca", identity.and_then(|identity| identity.config.trust.iter().map(|ca| ca.not_after).min()));
     }

@@ -1,7 +1,7 @@
 //! The agent sidecar's configuration, which the managed cluster's owner controls.
 
-use serde::Deserialize;
-use spokegate_types::config::{Access, Limits, Mapping, PassThrough};
+use serde::{Deserialize, Serialize};
+use spokegate_types::config::{Access, Limits, Mapping, PassThrough, matches_pattern};
 
 use super::{CaSource, Envoy, Sidecar};
 
@@ -23,6 +23,7 @@ pub struct AgentSettings {
     pub enable_impersonation: bool,
     pub identity: Mapping,
     pub pass_through: PassThrough,
+    pub access: AllowedRoles,
     pub cache_seconds: u64,
     pub allow_external_name: bool,
     pub services: Services,
@@ -48,6 +49,7 @@ impl Default for AgentSettings {
             enable_impersonation: true,
             identity: Mapping::default(),
             pass_through: PassThrough::default(),
+            access: AllowedRoles::default(),
             cache_seconds: 10,
             allow_external_name: false,
             services: Services::default(),
@@ -57,6 +59,28 @@ impl Default for AgentSettings {
             envoy: Envoy::default(),
             sidecar: Sidecar::default(),
         }
+    }
+}
+
+/// What the agent may bind the groups of AccessPolicies to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct AllowedRoles {
+    pub cluster_roles: Vec<String>,
+    /// Where `cluster_roles` may be bound. A trailing `*` matches any suffix.
+    pub namespaces: Vec<String>,
+    pub cluster_wide_roles: Vec<String>,
+}
+
+impl AllowedRoles {
+    pub fn allows_role_bindings(&self) -> bool {
+        !self.cluster_roles.is_empty() && !self.namespaces.is_empty()
+    }
+
+    /// The `kube-` namespaces hold the control plane's credentials, so no `*` matches them.
+    pub fn lists_namespace(&self, namespace: &str) -> bool {
+        let is_system = namespace.starts_with("kube-");
+        self.namespaces.iter().any(|it| it == namespace || !is_system && matches_pattern(it, namespace))
     }
 }
 

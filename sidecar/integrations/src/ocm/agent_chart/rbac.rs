@@ -29,6 +29,7 @@ pub fn objects(release: &Release) -> Vec<Value> {
     if agent.enable_impersonation {
         objects.extend(impersonation_roles(release));
     }
+    objects.extend(access_roles(release));
     objects.extend(user_bindings(release));
     objects
 }
@@ -106,6 +107,26 @@ fn impersonation_roles(release: &Release) -> Vec<Value> {
     for (namespace, names) in accounts {
         let rules = vec![named_rule("serviceaccounts", &names, IMPERSONATE)];
         objects.extend(role(release, Some(namespace), &name, IMPERSONATOR, rules));
+    }
+    objects
+}
+
+fn access_roles(release: &Release) -> Vec<Value> {
+    let access = &release.agent.access;
+    let for_kind = |kind: &str, roles: &[String], more: Option<Value>| {
+        let name = format!("{NAME}:{}:{kind}", release.namespace);
+        let on_roles = |names: &[String], verb: &str| json!({"apiGroups": [RBAC], "resources": ["clusterroles"], "resourceNames": names, "verbs": [verb]});
+        let manage = rule(RBAC, &kind.replace('-', ""), &["get", "list", "watch", "create", "delete"]);
+        let rules = [manage, on_roles(roles, "bind"), on_roles(std::slice::from_ref(&name), "get")];
+        role(release, None, &name, NAME, rules.into_iter().chain(more).collect())
+    };
+    let mut objects = Vec::new();
+    if access.allows_role_bindings() {
+        let namespaces = rule("", "namespaces", &["list", "watch"]);
+        objects.extend(for_kind("role-bindings", &access.cluster_roles, Some(namespaces)));
+    }
+    if !access.cluster_wide_roles.is_empty() {
+        objects.extend(for_kind("cluster-role-bindings", &access.cluster_wide_roles, None));
     }
     objects
 }

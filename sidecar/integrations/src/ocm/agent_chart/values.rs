@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use spokegate_api::settings::AllowedRoles;
 use spokegate_types::config::{Mapping, PassThrough};
 
 use super::release::{IMPERSONATOR, NAME};
@@ -28,6 +29,7 @@ pub struct AgentValues {
     pub allow_external_name: bool,
     pub identity: Mapping,
     pub pass_through: PassThrough,
+    pub access: AllowedRoles,
     pub services: Services,
     pub bindings: Vec<Binding>,
 }
@@ -41,6 +43,7 @@ impl Default for AgentValues {
             allow_external_name: false,
             identity: Mapping::default(),
             pass_through: PassThrough::default(),
+            access: AllowedRoles::default(),
             services: Services::default(),
             bindings: Vec::new(),
         }

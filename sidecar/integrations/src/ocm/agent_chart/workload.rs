@@ -66,6 +66,7 @@ fn settings(Release { cluster, namespace, hub, agent, pod, .. }: &Release) -> Va
         "enableImpersonation": agent.enable_impersonation,
         "identity": identity,
         "passThrough": agent.pass_through,
+        "access": agent.access,
         "cacheSeconds": 10,
         "allowExternalName": agent.allow_external_name,
         "services": services,
