@@ -31,6 +31,11 @@ pub trait Clusters: Clone + Send + Sync + 'static {
     /// Equal for two requests of one caller, `--as` included, on every replica and across token renewals.
     fn caller_digest(&self) -> [u8; 32];
 
+    /// Equal for the requests that share one caller's bounds.
+    fn user_digest(&self) -> [u8; 32] {
+        self.caller_digest()
+    }
+
     /// The selection of the URL, without `partial`: `all` or `only/a,b`, say.
     fn selection(&self) -> String;
 

@@ -3,6 +3,7 @@
 #![cfg(any(test, feature = "libfuzzer"))]
 
 mod filter;
+mod fleet_query;
 mod sidecar;
 
 pub struct Target {
@@ -23,6 +24,10 @@ pub const TARGETS: &[Target] = &[
     sidecar::PEM,
     sidecar::HANDSHAKE,
     sidecar::CONTROL,
+    fleet_query::REQUEST,
+    fleet_query::TOKENS,
+    fleet_query::ANSWER,
+    fleet_query::DISCOVERY,
 ];
 
 fn bytes(texts: &[&str]) -> Vec<Vec<u8>> {
