@@ -1,4 +1,4 @@
-# Node.js for the OIDC provider. It has an environment of its own, since the demo does not need it.
+# Node.js for the OIDC provider of the demo and the tests.
 name: spokegate-oidc
 channels:
   - conda-forge

@@ -5,7 +5,7 @@ use http::Request;
 use spokegate_types::names::{ClusterName, NameError};
 
 use crate::{
-    client::{ApiError, status_code},
+    client::{ApiError, Retry, connect, status_code},
     client_config::Server,
     hub::Hub,
 };
@@ -13,6 +13,8 @@ use crate::{
 /// A malformed Service URL. The gateway refuses it before it authenticates or forwards anything, so no managed
 /// cluster can pass for the hub by answering it, and then name another server as the gateway.
 const PROBE_PATH: &str = "/api/v1/namespaces/-/services/-/proxy-service";
+/// Of every URL that the hub answers itself.
+pub const FLEET_PREFIX: &str = "/_fleet/";
 /// Discovery, which every user may read.
 const SPOKE_API: &str = "/apis/spokegate.io/v1alpha1";
 
@@ -55,11 +57,17 @@ async fn get(hub: &Hub, path: &str) -> Result<()> {
 
 impl Destination {
     pub async fn of(hub: &Hub) -> Result<Self> {
-        let Err(error) = get(hub, PROBE_PATH).await else { return Ok(Self::ApiServer) };
+        let server = &hub.config.server;
+        // The fleet query is served on every host name, so only the root of the URL tells how clusters are named.
+        let is_fleet = server.path.starts_with(FLEET_PREFIX);
+        let client =
+            if is_fleet { connect(&server.origin(), &hub.config.cluster, None, Retry::Never)? } else { hub.client()? };
+        let probe = client.request_text(Request::get(PROBE_PATH).body(Vec::new())?);
+        let Err(error) = hub.request(probe).await else { return Ok(Self::ApiServer) };
         match error.downcast_ref::<ApiError>() {
             Some(refusal) if refusal.is_from_gateway => {
                 let names_no_cluster = refusal.message.contains(&NameError::Reserved("api".into()).to_string());
-                let is_by_path = names_no_cluster || !hub.config.server.path.is_empty();
+                let is_by_path = names_no_cluster || !(is_fleet || server.path.is_empty());
                 Ok(Self::Gateway(if is_by_path { Addressing::Path } else { Addressing::Host }))
             }
             Some(refusal) if [401, 403, 404].contains(&refusal.code) => Ok(Self::ApiServer),
@@ -71,6 +79,7 @@ impl Destination {
     pub fn presumed(server: &Server, cluster: Option<&ClusterName>) -> Option<Self> {
         match server.path.strip_prefix('/') {
             _ if !server.is_https => None,
+            _ if server.path.starts_with(FLEET_PREFIX) => Some(Self::Gateway(Addressing::Path)),
             Some(segment) => segment.parse::<ClusterName>().is_ok().then_some(Self::Gateway(Addressing::Path)),
             None => server.host.starts_with(&format!("{}.", cluster?)).then_some(Self::Gateway(Addressing::Host)),
         }

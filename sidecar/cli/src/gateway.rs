@@ -1,6 +1,9 @@
 //! The gateway's address and CA: from flags, from a context that leads through it, or from the hub's ConfigMap.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -11,10 +14,10 @@ use spokegate_pki::bundle::{Certificate, read_chain};
 use spokegate_types::names::{ClusterName, is_subdomain};
 
 use crate::{
-    client::{Retry, connect, status_code},
+    client::{Retry, Transport, connect, status_code},
     client_config::{Server, read_data_or_file},
-    destination::{Addressing, Destination},
-    hub::Hub,
+    destination::{Addressing, Destination, FLEET_PREFIX},
+    hub::{Hub, UnusableContext},
 };
 
 const CA_CONFIG_MAP: &str = "spokegate-ca";
@@ -60,6 +63,12 @@ impl GatewayArgs {
         self.server.is_some()
     }
 
+    /// For a command that needs nothing else of the context's server.
+    pub async fn find(&self, hub: &Hub) -> Result<Gateway> {
+        let destination = if self.is_complete() { None } else { Some(Destination::of(hub).await?) };
+        self.locate(hub, destination).await
+    }
+
     /// `destination` is `None` if the flags say all.
     pub async fn locate(&self, hub: &Hub, destination: Option<Destination>) -> Result<Gateway> {
         Ok(self.resolve(hub, find(hub, destination).await?)?.0)
@@ -87,8 +96,7 @@ impl GatewayArgs {
         let url = found.url.with_context(|| format!("the hub publishes no URL; {advice}"))?;
         let server = parse_url(&url).with_context(|| format!("{url:?} is no URL of a gateway"))?;
         if let Some(file) = &self.certificate_authority {
-            let pem = std::fs::read(file).map_err(anyhow::Error::from).and_then(normalize_ca);
-            found.ca_pem = Some(pem.with_context(|| format!("cannot use {}", file.display()))?);
+            found.ca_pem = Some(read_ca(file)?.into());
             found.tls.insecure_skip_tls_verify = None;
         }
         let own = &hub.config.cluster;
@@ -130,7 +138,7 @@ async fn published(hub: &Hub) -> Result<Found> {
         _ => error,
     })?;
     let mut take = |key: &str| published.data.as_mut()?.remove(key).filter(|value| !value.is_empty());
-    let ca_pem = take("ca.crt").map(|pem| normalize_ca(pem.into())).transpose();
+    let ca_pem = take("ca.crt").map(|pem| normalize_ca(pem).map(Vec::from)).transpose();
     let ca_pem = ca_pem.with_context(|| format!("cannot use the CA in {CA_CONFIG_MAP}"))?;
     Ok(Found { url: take("url"), domain: take("domain"), ca_pem, ..Found::default() })
 }
@@ -141,7 +149,8 @@ fn in_context(hub: &Hub, addressing: Addressing) -> Result<Found> {
         let advice = "pass --server and --certificate-authority, or name the hub's context with --context";
         anyhow!("the context {:?} reaches the gateway through a reverse proxy; {advice}", hub.config.context)
     };
-    ensure!(server.is_https && hub.config.server.path.matches('/').count() <= 1, behind_proxy());
+    let path = &hub.config.server.path;
+    ensure!(server.is_https && (path.matches('/').count() <= 1 || path.starts_with(FLEET_PREFIX)), behind_proxy());
     let is_by_host = addressing == Addressing::Host;
     if is_by_host {
         let domain = server.host.split_once('.').filter(|_| server.bare_host().parse::<IpAddr>().is_err());
@@ -176,8 +185,19 @@ async fn ask_for_domain(hub: &Hub) -> Result<Option<String>> {
 }
 
 /// Rewrites PEM as people paste it in the form that kubectl reads.
-fn normalize_ca(pem: Vec<u8>) -> Result<Vec<u8>> {
-    Ok(read_chain(pem)?.iter().map(Certificate::to_pem).collect::<String>().into())
+pub fn normalize_ca(pem: impl AsRef<[u8]>) -> Result<String> {
+    Ok(read_chain(pem)?.iter().map(Certificate::to_pem).collect())
+}
+
+pub fn read_ca(file: &Path) -> Result<String> {
+    let pem = std::fs::read(file).map_err(anyhow::Error::from).and_then(normalize_ca);
+    pem.with_context(|| format!("cannot use {}", file.display()))
+}
+
+/// As a person types it: the scheme may be left out, and the host be in any letter case.
+pub fn parse_typed_url(url: &str) -> Result<Server> {
+    let url = url.trim().to_ascii_lowercase();
+    parse_url(&if url.contains("://") { url } else { format!("https://{url}") })
 }
 
 pub fn parse_url(url: &str) -> Result<Server> {
@@ -189,6 +209,28 @@ pub fn parse_url(url: &str) -> Result<Server> {
 }
 
 impl Gateway {
+    /// With no `ca_pem`, the system's CAs verify it.
+    pub fn at(server: &Server, ca_pem: Option<&str>) -> Self {
+        let certificate_authority_data = ca_pem.map(|pem| BASE64_STANDARD.encode(pem));
+        let settings = Cluster { certificate_authority_data, ..Cluster::default() };
+        Self { server: server.clone(), addressing: Addressing::Path, settings }
+    }
+
+    /// Where the hub itself answers, which it does under every name of its domain.
+    pub fn origin(&self) -> Server {
+        match self.addressing {
+            Addressing::Path => self.server.clone(),
+            Addressing::Host => Server { host: format!("fleet.{}", self.server.host), ..self.server.clone() },
+        }
+    }
+
+    /// To `server`, which is one of this gateway's, with the context's credential.
+    pub fn transport(&self, hub: &Hub, server: &Server) -> Result<Transport> {
+        let entry = self.cluster_entry(server);
+        let transport = Transport::new(server, &entry, Some(hub.credentials.for_cluster(&entry)));
+        transport.with_context(|| UnusableContext(hub.config.context.clone()))
+    }
+
     /// Where a cluster is served.
     pub fn server_for(&self, cluster: &ClusterName) -> Server {
         match self.addressing {

@@ -1,21 +1,31 @@
 //! `spokegate`, the CLI. Each command has a module of its name.
 
 mod backup;
+mod browser;
 mod client;
 mod client_config;
+mod clusters;
 mod credential;
 mod destination;
 mod doctor;
+mod fleet_api;
 mod gateway;
 mod hub;
 mod join;
 mod kubeconfig;
+mod login;
+mod logout;
+mod loopback;
+mod oidc;
+mod open;
 mod options;
 mod private_file;
 mod replicas;
 mod restore;
 mod revoke;
 mod rotate_ca;
+mod service_url;
+mod session;
 #[cfg(all(feature = "static", target_os = "linux", target_env = "gnu"))]
 mod static_glibc;
 mod status;
@@ -43,11 +53,19 @@ struct Root {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Sign in to a gateway, and add a context for each of your clusters
+    Login(login::Args),
+    /// Forget the tokens of a gateway
+    Logout(logout::Args),
+    /// List the clusters that you can reach
+    Clusters(clusters::Args),
+    /// Show an exposed Service in the browser
+    Open(open::Args),
     /// Create a Spoke, and print the values of its agent chart
     Join(join::Args),
     /// Print a kubeconfig with a context for each cluster, reusing your hub credential
     Kubeconfig(kubeconfig::Args),
-    /// Print a hub token from a file, as an exec plugin of a kubeconfig
+    /// Print the token of your login, or one from a file, as an exec plugin of a kubeconfig
     Credential(credential::Args),
     /// Show the status of every cluster
     Status(status::Args),
@@ -72,12 +90,20 @@ enum Command {
 fn main() -> ExitCode {
     #[cfg(all(feature = "static", target_os = "linux", target_env = "gnu"))]
     static_glibc::use_builtin_nss_only();
-    let root = Root::parse();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(root))).unwrap_or_else(|error| {
+    run_to_end(Root::parse()).unwrap_or_else(|error| {
         eprintln!("error: {}", terminal::sanitize(&format!("{error:#}")));
         ExitCode::FAILURE
     })
+}
+
+fn run_to_end(root: Root) -> anyhow::Result<ExitCode> {
+    // Every run of kubectl waits for this, so it comes before the runtime.
+    if let Command::Credential(args) = &root.command
+        && credential::print_if_current(args)?
+    {
+        return Ok(ExitCode::SUCCESS);
+    }
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run(root))
 }
 
 async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
@@ -88,7 +114,11 @@ async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
     };
     match command {
         Command::Kubeconfig(args) => kubeconfig::run(args, &Hub::load(&options)?, json).await?,
-        Command::Credential(args) => credential::run(args)?,
+        Command::Login(args) => login::run(args, &options, json).await?,
+        Command::Logout(args) => logout::run(args, &options, json).await?,
+        Command::Clusters(args) => clusters::run(args, &Hub::load(&options)?, json).await?,
+        Command::Open(args) => open::run(args, &Hub::load(&options)?, json).await?,
+        Command::Credential(args) => credential::renew_and_print(args).await?,
         Command::Doctor(args) => return doctor::run(args, Hub::load(&options), json).await,
         Command::Join(args) => join::run(args, &hub().await?, json).await?,
         Command::Status(args) => status::run(args, &hub().await?, json).await?,

@@ -8,7 +8,7 @@ pub struct Options {
     /// The kubeconfig to use, in place of KUBECONFIG or ~/.kube/config
     #[arg(long, global = true, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     pub kubeconfig: Option<OsString>,
-    /// The hub's kubeconfig context; `kubeconfig` and `doctor` also take one that leads through the gateway
+    /// The hub's kubeconfig context; the commands for users also take one that leads through the gateway
     #[arg(long, global = true)]
     pub context: Option<String>,
     /// The namespace that the hub chart is installed in

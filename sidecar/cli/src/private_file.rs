@@ -1,14 +1,23 @@
-//! Files that hold a credential: mode 0600 from before the first byte is written.
+//! Files that hold a credential: mode 0600 from before the first byte is written. On Windows they inherit the ACL of
+//! their folder.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs,
     io::{self, Write},
-    os::{fd::AsFd, unix::fs::PermissionsExt},
     path::Path,
+};
+#[cfg(unix)]
+use std::{
+    fs::{File, Permissions},
+    os::{
+        fd::AsFd,
+        unix::fs::{DirBuilderExt, PermissionsExt},
+    },
 };
 
 use anyhow::{Context, Result};
 
+#[cfg(unix)]
 const OWNER_ONLY: u32 = 0o600;
 
 /// Replaces the file atomically by rename, so an already open descriptor never sees the new contents. Symlinks are
@@ -23,6 +32,7 @@ fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     }
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    #[cfg(unix)]
     file.as_file().set_permissions(Permissions::from_mode(OWNER_ONLY))?;
     file.write_all(contents)?;
     file.as_file().sync_all()?;
@@ -30,7 +40,31 @@ fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Creates the folder and its missing parents, for their owner alone.
+pub fn create_dir(path: &Path) -> Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    builder.mode(0o700);
+    builder.recursive(true).create(path).with_context(|| format!("cannot create {}", path.display()))
+}
+
+#[cfg(unix)]
+pub fn is_open_to_others(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0)
+}
+
+#[cfg(not(unix))]
+pub fn is_open_to_others(_: &Path) -> bool {
+    false
+}
+
+#[cfg(not(unix))]
+pub fn restrict_stdout() -> io::Result<()> {
+    Ok(())
+}
+
 /// A shell's `>` creates its file by the umask, which usually lets everyone read it.
+#[cfg(unix)]
 pub fn restrict_stdout() -> io::Result<()> {
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let metadata = stdout.metadata()?;

@@ -194,17 +194,15 @@ fn table(rows: &[Row], now: Timestamp) -> String {
             row.kubernetes_version.clone(),
             Some(labels).filter(|labels| !labels.is_empty()),
         ]
-        .map(|cell| sanitize(cell.as_deref().unwrap_or("-")))
+        .map(|cell| cell.unwrap_or_else(|| "-".into()))
     };
     let heading = ["CLUSTER", "STATE", "FOR", "TRANSPORT", "AGENT", "CERTIFICATE", "SET", "KUBERNETES", "LABELS"]
         .map(String::from);
     let lines: Vec<_> = std::iter::once(heading).chain(rows.iter().map(cells)).collect();
-    let widths: [usize; 9] =
-        std::array::from_fn(|i| lines.iter().map(|line| line[i].chars().count()).max().unwrap_or(0));
 
     let mut text = String::new();
-    for (line, row) in lines.iter().zip(std::iter::once(None).chain(rows.iter().map(Some))) {
-        let mut padded: Vec<_> = line.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+    for (mut padded, row) in terminal::align(&lines).into_iter().zip(std::iter::once(None).chain(rows.iter().map(Some)))
+    {
         if let Some(row) = row {
             padded[1] = if row.ready { Colour::Green } else { Colour::Red }.paint(&padded[1]);
         }

@@ -31,8 +31,24 @@ pub fn supports_ansi(stream: &impl IsTerminal) -> bool {
 
 /// Replaces control characters, so that untrusted text cannot inject escape sequences or lines, or reorder a line.
 pub fn sanitize(text: &str) -> String {
-    let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if c.is_control() || is_layout(c) { ' ' } else { c }).collect()
+    text.chars().map(|c| if is_unsafe(c) { ' ' } else { c }).collect()
+}
+
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line of JSON, in which all that [`sanitize`] would replace is escaped. serde escapes only the C0 controls.
+pub fn json_line(value: &serde_json::Value) -> String {
+    let escape = |c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
+    value.to_string().chars().map(escape).chain(["\n".into()]).collect()
+}
+
+/// Sanitizes each cell, and pads it to the width of its column.
+pub fn align<const N: usize>(rows: &[[String; N]]) -> Vec<[String; N]> {
+    let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
+    let pad = |cell: &str, width: usize| sanitize(cell) + &" ".repeat(width - cell.chars().count());
+    rows.iter().map(|row| std::array::from_fn(|i| pad(&row[i], widths[i]))).collect()
 }
 
 /// Formats in the largest unit that gives a value of at least 2.

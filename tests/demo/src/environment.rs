@@ -1,10 +1,10 @@
-//! The demo environment: a hub, two clusters, a Prometheus in the first, and the user's variables.
+//! The demo environment: a hub, two clusters, a Prometheus in the first, an OIDC provider, and the user's variables.
 
 use std::{fs, io::Write, os::unix::fs::symlink, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use spokegate_tests::{Fleet, Process, Release, tools};
+use spokegate_tests::{Authority, Fleet, OidcProvider, Process, Release, tools};
 
 /// Below a cluster's URL.
 pub const PROMETHEUS: &str = "/api/v1/namespaces/demo/services/http:prometheus:web/proxy-service";
@@ -20,6 +20,7 @@ const RESTART_PERIOD: Duration = Duration::from_secs(5);
 
 pub struct Environment {
     prometheus: Process,
+    provider: OidcProvider,
     fleet: Fleet,
 }
 
@@ -28,13 +29,16 @@ impl Environment {
         println!("Starting the API servers of a hub and two managed clusters...");
         let agent_values = json!({"passThrough": {"serviceAccounts": ["default/*"]}});
         let fleet = Fleet::builder().name("demo").clusters(2).agent_values(agent_values).start_api_servers().await?;
+        println!("Starting an OIDC provider...");
+        let provider = start_provider(&fleet).await?;
         println!("Installing the hub...");
+        fleet.hub.configure(provider.hub_values()).await?;
         fleet.expose(EXPOSED).await?;
         fleet.install_hub().await?;
         println!("Joining cluster1 and cluster2...");
         tokio::try_join!(fleet.join("cluster1"), fleet.join("cluster2"))?;
         println!("Starting a Prometheus in cluster1...");
-        Ok(Self { prometheus: start_prometheus(&fleet).await?, fleet })
+        Ok(Self { prometheus: start_prometheus(&fleet).await?, provider, fleet })
     }
 
     /// Writes `demo.env`, and the folder of programs that it puts on the `PATH`.
@@ -44,6 +48,7 @@ impl Environment {
         for (name, program) in [
             ("spokegate", tools::spokegate()?),
             ("kubectl-spokegate", tools::spokegate()?),
+            ("spokegate-demo", std::env::current_exe()?),
             ("kubectl", tools::pinned("kubectl")?),
             ("helm", tools::pinned("helm")?),
         ] {
@@ -60,6 +65,9 @@ impl Environment {
             ("CLUSTER1_KUBECONFIG", kubeconfig("cluster1")),
             ("CLUSTER2_KUBECONFIG", kubeconfig("cluster2")),
             ("ALICE_TOKEN", fleet.alice().into()),
+            ("LOGIN_KUBECONFIG", fleet.path("login.kubeconfig").display().to_string()),
+            ("OIDC_URL", self.provider.url.clone()),
+            ("OIDC_CA", fleet.file("provider-ca.crt", &self.provider.ca_pem)?.display().to_string()),
             ("SPOKEGATE_NAMESPACE", fleet.hub.namespace.clone()),
         ] {
             writeln!(file, "export {name}={}", quoted(&value))?;
@@ -72,11 +80,12 @@ impl Environment {
     pub async fn restart_exited(&self) -> Result<()> {
         let (fleet, clusters) = (&self.fleet, self.fleet.clusters());
         let pods: Vec<_> = clusters.iter().flat_map(|cluster| cluster.agent.pods()).chain(fleet.hub.pods()).collect();
-        let processes: Vec<&Process> = [&fleet.etcd.process, &fleet.hub_api.process, &self.prometheus]
-            .into_iter()
-            .chain(clusters.iter().map(|cluster| &cluster.api.process))
-            .chain(pods.iter().flat_map(|pod| [&pod.sidecar, &pod.envoy]))
-            .collect();
+        let processes: Vec<&Process> =
+            [&fleet.etcd.process, &fleet.hub_api.process, &self.prometheus, &self.provider.process]
+                .into_iter()
+                .chain(clusters.iter().map(|cluster| &cluster.api.process))
+                .chain(pods.iter().flat_map(|pod| [&pod.sidecar, &pod.envoy]))
+                .collect();
         loop {
             tokio::time::sleep(RESTART_PERIOD).await;
             for process in processes.iter().filter(|process| !process.is_running()) {
@@ -85,6 +94,19 @@ impl Environment {
             }
         }
     }
+}
+
+/// Its alice has the groups and the rights of the hub's. Its bob may read both clusters.
+async fn start_provider(fleet: &Fleet) -> Result<OidcProvider> {
+    let accounts = json!({
+        "alice": {"email": "alice@example.com", "email_verified": true, "groups": ["dev", "ops"]},
+        "bob": {"email": "bob@example.com", "email_verified": true, "groups": []},
+    });
+    fleet.cluster("cluster1").api.bind(Some("demo"), "edit", "User", "alice@example.com").await?;
+    for cluster in fleet.clusters() {
+        cluster.api.bind(None, "view", "User", "bob@example.com").await?;
+    }
+    OidcProvider::start(fleet, &Authority::new("Spokegate demo")?, accounts).await
 }
 
 /// It scrapes the fleet's own pods.
@@ -97,10 +119,16 @@ async fn start_prometheus(fleet: &Fleet) -> Result<Process> {
     jobs.extend(fleet.clusters().iter().map(|cluster| job(&cluster.name, &cluster.agent)));
     let config = json!({"global": {"scrape_interval": "5s"}, "scrape_configs": jobs});
     let address = fleet.free_address()?;
+    fleet.file("page/graph", include_str!("../page/index.html"))?;
+    fleet.file("page/page.js", include_str!("../page/page.js"))?;
     let args = [
         format!("--config.file={}", fleet.file("prometheus.yaml", config.to_string())?.display()),
         format!("--storage.tsdb.path={}", fleet.path("prometheus").display()),
         format!("--web.listen-address={address}"),
+        // conda-forge's build has no web UI. With these, `/` redirects to `/user/graph`, which is our page.
+        format!("--web.user-assets={}", fleet.path("page").display()),
+        format!("--web.external-url=http://{address}/user"),
+        "--web.route-prefix=/".into(),
     ];
     let prometheus = fleet.spawn("prometheus", &tools::pinned("prometheus")?, args)?;
     fleet.cluster("cluster1").api.external_service("demo", "prometheus", address.port()).await?;

@@ -4,6 +4,8 @@ mod environment;
 mod supervisor;
 mod tour;
 
+use std::{fs, path::PathBuf};
+
 use anyhow::Result;
 use clap::Parser;
 
@@ -13,6 +15,15 @@ enum Command {
     Up,
     /// Stops it.
     Down,
+    /// Signs in at the demo's provider, in place of a browser.
+    SignIn {
+        /// alice or bob
+        account: String,
+        /// The URL that `spokegate login` shows
+        url: String,
+        #[arg(long, env = "OIDC_CA")]
+        ca: PathBuf,
+    },
     #[command(hide = true)]
     Supervise,
 }
@@ -24,6 +35,9 @@ async fn main() -> Result<()> {
         Command::Down => {
             println!("{}", if supervisor::stop().await? { "The demo has stopped." } else { "No demo is running." });
             Ok(())
+        }
+        Command::SignIn { account, url, ca } => {
+            spokegate_tests::sign_in_at(&url, &fs::read_to_string(ca)?, &account).await
         }
         Command::Supervise => supervisor::run().await,
     }

@@ -30,16 +30,27 @@ async fn demo_runs_readme_commands_is_idempotent_and_cleans_up() -> Result<()> {
         .env("SPOKEGATE_RUN_DIR", checkout.join(".run"))
         .env("SPOKEGATE_TOOLS", tools::tools_dir())
         .env("ENVOY_BIN", tools::envoy()?);
-    let shell = Tool::new("/bin/sh").env("CHECKOUT", &checkout).args(["-e", "-c"]);
+    let shell = Tool::new("/bin/sh")
+        .env("CHECKOUT", &checkout)
+        .env("BROWSER", "spokegate-demo sign-in alice")
+        .args(["-e", "-c"]);
     let sourced = |script: &str| shell.run([format!("cd \"$CHECKOUT\"\n. .run/demo.env\n{script}")]);
 
     let shown = demo.run(["up"]).await?;
-    for expected in ["[dev ops system:authenticated]", "(Forbidden)", r#""status":"success""#] {
+    for expected in [
+        "[dev ops system:authenticated]",
+        "(Forbidden)",
+        r#""status":"success""#,
+        "Signed in as alice@example.com. Added 2 clusters",
+        "cluster2 (forbidden)",
+        "Its page is \"Spokegate demo\"",
+    ] {
         assert!(shown.contains(expected), "{shown}");
     }
     let readme = readme_commands()?.concat();
     assert!(sourced(&readme).await?.contains("alice"), "{readme}");
-    let next_steps = shown.split("Try:").nth(1).context("no advice")?.lines();
+    // `open` runs until it is interrupted, and the tour has shown it.
+    let next_steps = shown.split("Try:").nth(1).context("no advice")?.lines().filter(|line| !line.contains(" open "));
     let next_steps: Vec<&str> = next_steps.filter(|line| line.starts_with("  ") && !line.starts_with("  . ")).collect();
     assert!(sourced(&next_steps.join("\n")).await?.contains("2 of 2 ready"), "{next_steps:?}");
     let direct = r#"helm version

@@ -38,8 +38,7 @@ async fn the_cli_works_with_the_kubeconfig_that_it_wrote() -> Result<()> {
     let by_host = format!("https://other.gate.test:{}", fleet.users_address.port());
     assert_eq!(printed_servers(&cli, &["other", "--by-host"]).await?, [by_host]);
 
-    assert!(cli.fails(["kubeconfig"]).await?.contains("--context"));
-    assert!(diagnose(&cli, &["--all"], "Kubeconfig").await?.to_string().contains("--context"));
+    assert!(printed_servers(&cli, &[]).await?.contains(&json!(format!("{}/cluster1", fleet.url()))));
     Ok(())
 }
 
@@ -53,11 +52,17 @@ async fn a_context_may_name_an_unavailable_cluster_no_cluster_or_its_cluster_by_
     for (cluster, expected) in [
         (json!({"server": format!("{}/gone", fleet.url())}), format!("{}/cluster1", fleet.url())),
         (json!({"server": fleet.url()}), format!("{}/cluster1", fleet.url())),
+        (json!({"server": format!("{}/_fleet/partial/all", fleet.url())}), format!("{}/cluster1", fleet.url())),
+        (
+            json!({"server": by_host("fleet") + "/_fleet/all", "proxy-url": format!("socks5://{proxy}")}),
+            by_host("cluster1"),
+        ),
         (json!({"server": by_host("gone"), "proxy-url": format!("socks5://{proxy}")}), by_host("cluster1")),
     ] {
         let cli = cli_through_gateway(fleet, cluster, alice.clone())?;
         assert_eq!(printed_servers(&cli, &["cluster1"]).await?, [expected]);
         diagnose(&cli, &["cluster1", "--in=demo"], Value::Null).await?;
+        assert!(cli.run(["clusters"]).await?.contains("\ncluster1 "));
     }
     let closed = json!({"server": format!("https://{}/cluster1", fleet.free_address()?)});
     diagnose(&cli_through_gateway(fleet, closed, alice)?, &["cluster1"], "GatewayUnreachable").await.map(drop)

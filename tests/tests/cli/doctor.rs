@@ -181,7 +181,6 @@ async fn with_all_it_lists_the_unprefixed_subjects_that_a_cluster_binds_to_clust
     assert_eq!(unjoined["problem"]["cause"], "NeverJoined");
     let text = cli.output([""; 0]).await?.stdout;
     assert!(text.contains(r#"cluster1:  a hub group named "platform" is cluster-admin there"#), "{text}");
-    assert!(cli_as_alice(fleet)?.output(["doctor", "--all"]).await?.stdout.contains("name a cluster"));
     Ok(())
 }
 

@@ -88,7 +88,7 @@ async fn it_selects_clusters_by_name_or_label_and_explains_a_bad_selection() -> 
         (&admin, &["cluster1", "--context", "other"], "no context \"other\""),
         (&admin, &["Cluster1"], "lower-case"),
         (&admin, &["--kubeconfig", &dangling.to_string_lossy(), "--context=a"], "names the cluster \"gone\""),
-        (&alice, &[], "name the clusters"),
+        (&alice, &["-l", "tier=edge"], "cannot list your clusters"),
     ] {
         let error = cli.clone().args(["kubeconfig"]).fails(args).await?;
         assert!(error.contains(cause), "{error}");

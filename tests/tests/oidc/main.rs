@@ -5,11 +5,9 @@ mod expressions;
 mod isolation;
 mod issuer;
 mod keys;
-mod provider;
 
 use anyhow::{Result, ensure};
 use issuer::Issuer;
-use provider::{CLIENT_ID, Provider};
 use serde_json::{Value, json};
 use spokegate_tests::*;
 
@@ -19,7 +17,7 @@ const GOOGLE: &str = "https://accounts.google.com";
 /// Each issuer serves one test, except `steady`, which never changes.
 struct Fixture {
     fleet: Fleet,
-    provider: Provider,
+    provider: OidcProvider,
     /// The hub's API server has this one too, by the same rules, to compare with.
     steady: Issuer,
     /// It stands in for Google, through `discoveryURL`. The hub's API server has it too.
@@ -40,7 +38,11 @@ static FIXTURE: SharedFleet<Fixture> = SharedFleet::with_setup(|| Box::pin(set_u
 
 async fn set_up() -> Result<Fixture> {
     let (files, ca) = (Sandbox::new(Some("oidc-provider"))?, Authority::new("issuers")?);
-    let provider = Provider::start(&files, &ca).await?;
+    let accounts = json!({
+        "erin": {"email": "erin@example.com", "email_verified": true, "groups": ["sre", "on call"]},
+        "mallory": {"email": "erin@example.com", "email_verified": false},
+    });
+    let provider = OidcProvider::start(&files, &ca, accounts).await?;
     let start = || Issuer::start(&ca);
     let (steady, bare, rotating, spoiled, flaky, misnamed) =
         (start()?, start()?, start()?, start()?, start()?, start()?);
@@ -70,7 +72,7 @@ async fn set_up() -> Result<Fixture> {
     let flag =
         format!("--authentication-config={}", files.file("authentication.json", reference.to_string())?.display());
 
-    let mut all = vec![strict, as_google, rules(&provider.url, CLIENT_ID, "email", "oidc:")];
+    let mut all = vec![strict, as_google, rules(&provider.url, OidcProvider::CONFIDENTIAL_CLIENT, "email", "oidc:")];
     all.extend(
         [&bare, &rotating, &spoiled, &flaky, &misnamed, &unverified].map(|i| rules(&i.url, "gateway", "sub", "")),
     );

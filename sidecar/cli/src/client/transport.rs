@@ -1,4 +1,4 @@
-//! Sends `kube`'s requests: the connections, the credential and the retries.
+//! Sends requests: the connections, the credential and the retries.
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::body::{Bytes, Incoming};
 use hyper_rustls::{DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, ResolveServerName};
 use hyper_util::{
@@ -51,22 +51,27 @@ pub enum Retry {
     WhenAsked,
 }
 
-/// A pool of connections.
-type Pool = Arc<dyn Fn(Request<Full<Bytes>>) -> ResponseFuture + Send + Sync>;
+pub type StreamingBody = UnsyncBoxBody<Bytes, hyper::Error>;
 
-struct Transport {
+pub fn full_body(bytes: impl Into<Bytes>) -> StreamingBody {
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// A pool of connections.
+type Pool = Arc<dyn Fn(Request<StreamingBody>) -> ResponseFuture + Send + Sync>;
+
+/// For one server. It follows no redirect.
+pub struct Transport {
     tls: TlsSettings,
     proxy: Option<Intercept>,
     impersonation: HeaderMap,
     credentials: Option<Arc<Credentials>>,
     /// From the user and password in the server's URL. In Go it replaces the token.
     url_authorization: Option<HeaderValue>,
-    retry: Retry,
     /// With the client certificate that its connections present.
     pool: Mutex<Option<(Option<Vec<CertificateDer<'static>>>, Pool)>>,
 }
 
-/// Over plain HTTP, only impersonation is taken from `credentials`.
 pub fn connect(
     server: &Server,
     cluster: &Cluster,
@@ -74,45 +79,57 @@ pub fn connect(
     retry: Retry,
 ) -> Result<kube::Client> {
     let base_uri = BaseUriLayer::new(server.to_string().parse()?);
-    let transport = Arc::new(Transport {
-        tls: TlsSettings::new(&if server.is_https { cluster.clone() } else { Cluster::default() })?,
-        proxy: proxy_for(server, cluster)?,
-        impersonation: credentials.as_ref().map(|it| impersonation::headers(&it.user)).transpose()?.unwrap_or_default(),
-        credentials: credentials.filter(|_| server.is_https),
-        url_authorization: server.userinfo.as_ref().map(|it| basic(it.expose_secret())).transpose()?,
-        retry,
-        pool: Mutex::default(),
-    });
-    // A plugin may wait for a sign-in, which must not count against a request's deadline.
-    transport.credential()?;
+    let transport = Arc::new(Transport::new(server, cluster, credentials)?);
     let service = ServiceBuilder::new().layer(base_uri);
-    Ok(kube::Client::new(service.service_fn(move |request| transport.clone().send(request)), "default"))
+    Ok(kube::Client::new(service.service_fn(move |request| transport.clone().send(request, retry)), "default"))
 }
 
 impl Transport {
+    /// Over plain HTTP, only impersonation is taken from `credentials`.
+    pub fn new(server: &Server, cluster: &Cluster, credentials: Option<Arc<Credentials>>) -> Result<Self> {
+        let impersonation = credentials.as_ref().map(|it| impersonation::headers(&it.user));
+        let transport = Self {
+            tls: TlsSettings::new(&if server.is_https { cluster.clone() } else { Cluster::default() })?,
+            proxy: proxy_for(server, cluster)?,
+            impersonation: impersonation.transpose()?.unwrap_or_default(),
+            credentials: credentials.filter(|_| server.is_https),
+            url_authorization: server.userinfo.as_ref().map(|it| basic(it.expose_secret())).transpose()?,
+            pool: Mutex::default(),
+        };
+        // A plugin may wait for a sign-in, which must not count against a request's deadline.
+        transport.credential()?;
+        Ok(transport)
+    }
+
     fn credential(&self) -> Result<Arc<Credential>, CredentialError> {
         self.credentials.as_ref().map_or(Ok(Arc::default()), |credentials| credentials.current())
     }
 
-    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
-        let (mut head, body) = request.into_parts();
-        head.headers.extend(self.impersonation.clone());
-        let request = Request::from_parts(head, Full::new(body.collect().await?.to_bytes()));
-        let mut retries = if self.retry == Retry::Never { 0 } else { MAX_RETRIES };
+    async fn send(self: Arc<Self>, request: Request<Body>, retry: Retry) -> Result<Response<Incoming>, BoxError> {
+        let (head, body) = request.into_parts();
+        let request = Request::from_parts(head, body.collect().await?.to_bytes());
+        let mut retries = if retry == Retry::Never { 0 } else { MAX_RETRIES };
         loop {
-            let (credential, mut request) = (self.credential()?, request.clone());
-            if let Some(value) = self.url_authorization.as_ref().or(credential.authorization.as_ref()) {
-                request.headers_mut().insert(header::AUTHORIZATION, value.clone());
-            }
-            let pool = self.pool(&credential)?;
-            let response = pool(request).await?;
-            if let (StatusCode::UNAUTHORIZED, Some(credentials)) = (response.status(), &self.credentials) {
-                credentials.on_rejected();
-            }
+            let response = self.send_once(request.clone().map(full_body)).await?;
             let Some(delay) = retry_after(&response).filter(|_| retries > 0) else { return Ok(response) };
             retries -= 1;
             tokio::time::sleep(delay).await;
         }
+    }
+
+    /// `request` has an absolute URL, on this transport's server.
+    pub async fn send_once(&self, mut request: Request<StreamingBody>) -> Result<Response<Incoming>, BoxError> {
+        let credential = self.credential()?;
+        request.headers_mut().extend(self.impersonation.clone());
+        if let Some(value) = self.url_authorization.as_ref().or(credential.authorization.as_ref()) {
+            request.headers_mut().insert(header::AUTHORIZATION, value.clone());
+        }
+        let pool = self.pool(&credential)?;
+        let response = pool(request).await?;
+        if let (StatusCode::UNAUTHORIZED, Some(credentials)) = (response.status(), &self.credentials) {
+            credentials.on_rejected();
+        }
+        Ok(response)
     }
 
     /// A renewed certificate needs new connections.

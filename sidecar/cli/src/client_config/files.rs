@@ -44,6 +44,11 @@ impl KubeconfigFiles {
         })
     }
 
+    /// For a command that may create the file.
+    pub fn load_existing(&self) -> Result<Kubeconfig> {
+        Self { listed: self.listed.clone(), is_explicit: false }.load()
+    }
+
     /// The other files, merged. Empty if `file` is not one of these.
     pub fn load_without(&self, file: &Path) -> Result<Kubeconfig> {
         let canonical = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();

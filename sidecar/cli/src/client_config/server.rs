@@ -57,6 +57,7 @@ impl FromStr for Server {
             None => return Err(ServerError::Authority),
         };
         let path = clean(Path::new(&*percent_decode_str(path).decode_utf8_lossy())).to_string_lossy().into_owned();
+        let path = path.replace(std::path::MAIN_SEPARATOR, "/");
         let server = Self {
             is_https,
             host: parsed.host().into(),

@@ -4,6 +4,7 @@
 //! a ClusterProfile.
 
 use serde::Deserialize;
+use spokegate_types::names::is_label;
 
 use crate::client_config::Server;
 
@@ -46,23 +47,25 @@ struct Cluster {
     proxy_url: Option<String>,
 }
 
-/// Returns the apiVersion to answer with.
-pub fn check(info: &[u8], gateway: &Server) -> Result<&'static str, ExecInfoError> {
+/// Returns the apiVersion to answer with. The gateway also serves `<cluster>.<domain>`.
+pub fn check(info: &[u8], gateway: &Server, domain: Option<&str>) -> Result<&'static str, ExecInfoError> {
     if info.is_empty() {
         return Ok(API_VERSIONS[0]);
     }
     let info: ExecInfo = serde_json::from_slice(info).map_err(|_| ExecInfoError::Malformed)?;
     if let Some(cluster) = info.spec.and_then(|spec| spec.cluster) {
-        check_cluster(&cluster, gateway)?;
+        check_cluster(&cluster, gateway, domain)?;
     }
     API_VERSIONS.into_iter().find(|it| *it == info.api_version).ok_or(ExecInfoError::ApiVersion(info.api_version))
 }
 
-fn check_cluster(cluster: &Cluster, gateway: &Server) -> Result<(), ExecInfoError> {
+fn check_cluster(cluster: &Cluster, gateway: &Server, domain: Option<&str>) -> Result<(), ExecInfoError> {
+    let is_in_domain =
+        |host: &str| host.split_once('.').is_some_and(|(name, rest)| is_label(name) && Some(rest) == domain);
     let is_gateway = cluster.server.parse().is_ok_and(|server: Server| {
         server.is_https
             && server.userinfo.is_none()
-            && server.host.eq_ignore_ascii_case(&gateway.host)
+            && (server.host.eq_ignore_ascii_case(&gateway.host) || is_in_domain(&server.host.to_ascii_lowercase()))
             && server.port == gateway.port
     });
     if !is_gateway {
@@ -85,7 +88,7 @@ mod tests {
     use super::*;
 
     fn verdict(info: Value) -> Result<&'static str, ExecInfoError> {
-        check(info.to_string().as_bytes(), &"https://gate.example".parse().unwrap())
+        check(info.to_string().as_bytes(), &"https://gate.example".parse().unwrap(), None)
     }
 
     fn verdict_for(cluster: Value) -> Result<&'static str, ExecInfoError> {
@@ -110,6 +113,23 @@ mod tests {
         let insecure = json!({"server": server, "insecure-skip-tls-verify": true});
         assert_eq!(verdict_for(insecure), Err(ExecInfoError::Insecure));
         assert!(matches!(verdict_for(json!({})), Err(ExecInfoError::OtherServer(_))));
+    }
+
+    #[test]
+    fn a_domain_covers_one_label_on_the_gateways_port() {
+        for (server, expected) in [
+            ("https://gate.example/one", true),
+            ("https://One.k8s.example", true),
+            ("https://k8s.example", false),
+            ("https://a.one.k8s.example", false),
+            ("https://one.k8s.example:444", false),
+            ("https://one.k8s.example.org", false),
+            ("https://one.xk8s.example", false),
+        ] {
+            let info = json!({"apiVersion": API_VERSIONS[0], "spec": {"cluster": {"server": server}}}).to_string();
+            let verdict = check(info.as_bytes(), &"https://gate.example".parse().unwrap(), Some("k8s.example"));
+            assert_eq!(verdict.is_ok(), expected, "{server}");
+        }
     }
 
     /// One part of a URL, and whether the gateway's may have it.

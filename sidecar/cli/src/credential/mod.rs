@@ -2,6 +2,7 @@
 
 mod command;
 mod exec_info;
+mod renewal;
 mod token;
 
-pub(crate) use command::{Args, run};
+pub(crate) use command::{Args, print_if_current, renew_and_print};

@@ -1,11 +1,8 @@
 //! Checks the caller's access on the managed cluster: a verb on a resource, or a request to a Service.
 
-use std::str::FromStr;
-
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use spokegate_types::names::is_label;
 
 use super::{
     cluster,
@@ -14,6 +11,7 @@ use super::{
     probe::{Probe, Response},
     report::UserInfo,
 };
+use crate::service_url::ServiceUrl;
 
 const AUTHORIZATION: &str = "authorization.k8s.io";
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -91,40 +89,13 @@ impl ResourceAttributes {
     }
 }
 
-/// `namespace/[scheme:]name[:port][/path]`.
-#[derive(Clone)]
-pub(super) struct ServiceCall {
-    namespace: String,
-    service: String,
-    path: String,
-}
+pub(super) struct ServiceCall<'a>(pub &'a ServiceUrl);
 
-impl FromStr for ServiceCall {
-    type Err = &'static str;
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut parts = text.splitn(3, '/').map(String::from);
-        let [namespace, service, path] = std::array::from_fn(|_| parts.next().unwrap_or_default());
-        let call = Self { namespace, service, path };
-        let valid = is_label(&call.namespace) && is_label(call.name()) && call.url().parse::<http::Uri>().is_ok();
-        let usage = "write namespace/[scheme:]name[:port][/path], as in monitoring/http:prometheus:9090";
-        valid.then_some(call).ok_or(usage)
-    }
-}
-
-impl ServiceCall {
-    fn name(&self) -> &str {
-        let mut parts = self.service.split(':');
-        parts.find(|part| !matches!(*part, "" | "http" | "https")).unwrap_or_default()
-    }
-
-    fn url(&self) -> String {
-        format!("/api/v1/namespaces/{}/services/{}/proxy-service/{}", self.namespace, self.service, self.path)
-    }
-
+impl ServiceCall<'_> {
     pub async fn check(&self, probe: &Probe, caller: &UserInfo) -> Result<String, Finding> {
-        let response = probe.get(&self.url()).await?;
+        let response = probe.get(&(self.0.prefix() + &self.0.path)).await?;
         match response.gateway_error() {
-            None => Ok(format!("the Service {}/{} answers {}", self.namespace, self.name(), response.code)),
+            None => Ok(format!("the Service {}/{} answers {}", self.0.namespace, self.0.name(), response.code)),
             Some(reason) => {
                 Err(gateway_state::finding(&response).unwrap_or_else(|| self.finding(&response, &reason, caller)))
             }
@@ -132,7 +103,7 @@ impl ServiceCall {
     }
 
     fn finding(&self, response: &Response, reason: &str, caller: &UserInfo) -> Finding {
-        let (namespace, name) = (&self.namespace, self.name());
+        let (namespace, name) = (&self.0.namespace, self.0.name());
         match response.code {
             403 if reason.contains("services/proxy") => {
                 ResourceAttributes { name: name.into(), ..ResourceAttributes::new("get", "services/proxy", namespace) }

@@ -2,8 +2,7 @@
 
 use spokegate_types::names::ClusterName;
 
-use super::access::ServiceCall;
-use crate::gateway::GatewayArgs;
+use crate::{gateway::GatewayArgs, service_url::ServiceUrl};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +23,7 @@ pub struct Args {
     pub(super) target_namespace: Option<String>,
     /// Send a GET to this Service, as namespace/[scheme:]name[:port][/path]
     #[arg(long)]
-    pub(super) service: Option<ServiceCall>,
+    pub(super) service: Option<ServiceUrl>,
     #[command(flatten)]
     pub(super) gateway: GatewayArgs,
 }

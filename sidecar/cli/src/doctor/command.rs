@@ -4,20 +4,23 @@ use std::process::ExitCode;
 
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
+use spokegate_api::spoke::Spoke;
 use spokegate_types::names::ClusterName;
 
 use super::{
     admins,
     args::Args,
+    credential::rejected_by_gateway,
     finding::{Cause, Finding},
-    hops::{check_access, check_cluster, connect_gateway},
+    hops::{check_access, check_cluster, client_for, connect_gateway},
     hub_view::{HubView, hub_finding, invalid_kubeconfig},
     probe::Probe,
     report::Report,
 };
 use crate::{
     client::{REQUEST_TIMEOUT, Unreachable, status_code},
-    destination::{Destination, NotTheHub},
+    destination::{Addressing, Destination},
+    fleet_api::FleetApi,
     gateway::Gateway,
     hub::Hub,
 };
@@ -40,13 +43,9 @@ async fn diagnose(args: &Args, hub: &Hub, report: &mut Report) -> Result<(), Fin
     report.reader = view.reader().await;
     let located = args.gateway.locate(hub, destination.filter(|_| !args.gateway.is_complete())).await;
     let gateway = located.map_err(|error| hub_finding(hub, &error))?;
-    let outcome = match (&args.cluster, destination) {
-        (Some(cluster), _) => diagnose_one(args, &view, &gateway, cluster, report).await,
-        (None, Some(Destination::Gateway(_))) => {
-            let message = format!("--all lists the Spokes; {}", NotTheHub::gateway(hub));
-            Err(Cause::Kubeconfig.finding(message, "pass --context, or name a cluster: spokegate doctor <cluster>"))
-        }
-        (None, _) => diagnose_all(args, &view, &gateway, report).await,
+    let outcome = match &args.cluster {
+        Some(cluster) => diagnose_one(args, &view, &gateway, cluster, report).await,
+        None => diagnose_all(args, &view, &gateway, report).await,
     };
     match outcome {
         Ok(()) => Ok(()),
@@ -85,31 +84,48 @@ async fn diagnose_one(
     check_access(args, &probe, &caller, report).await
 }
 
+/// Every Spoke for those who may list them, and for others the clusters that the gateway names.
+async fn all_clusters(view: &HubView<'_>, gateway: &Gateway) -> Result<Vec<(ClusterName, Option<Spoke>)>, Finding> {
+    if view.is_api_server {
+        let named = |spoke: Spoke| Some((spoke.name_any().parse().ok()?, Some(spoke)));
+        match view.hub.spokes(None).await {
+            Ok(spokes) => return Ok(spokes.into_iter().filter_map(named).collect()),
+            Err(error) if matches!(status_code(&error), Some(401 | 403)) => {}
+            Err(error) => return Err(hub_finding(view.hub, &error)),
+        }
+    }
+    let listed = async { FleetApi::for_context(gateway, view.hub)?.clusters(None).await }.await;
+    let list = listed.map_err(|error| match status_code(&error) {
+        Some(401) => rejected_by_gateway(&view.hub.config.user, &format!("{error:#}")),
+        _ => Cause::Refused.finding(format!("{error:#}"), "name a cluster: spokegate doctor <cluster>"),
+    })?;
+    Ok(list.clusters.into_iter().map(|cluster| (cluster.name, None)).collect())
+}
+
 /// `--all`: checks the gateway once, then every cluster.
 async fn diagnose_all(args: &Args, view: &HubView<'_>, gateway: &Gateway, report: &mut Report) -> Result<(), Finding> {
     let hub = view.hub;
     report.pass("gateway", gateway.server.to_string());
-    let client = connect_gateway(hub, gateway, &gateway.server, report).await?;
-    let spokes = hub.spokes(None).await.map_err(|error| match status_code(&error) {
-        Some(403) => Cause::Refused.finding("you may not list Spokes", "name a cluster: spokegate doctor <cluster>"),
-        _ => hub_finding(hub, &error),
-    })?;
+    let client = connect_gateway(hub, gateway, &gateway.origin(), report).await?;
+    let (clusters, client) = (all_clusters(view, gateway).await?, &client);
     let reader = report.reader;
-    let checks = spokes.iter().filter_map(|spoke| {
-        let cluster = spoke.name_any().parse().ok()?;
-        let probe = Probe { client: client.clone(), server: gateway.server_for(&cluster), cluster };
-        Some(async move {
-            let mut report = Report::for_cluster(probe.cluster.as_str(), reader);
-            let checks = async {
-                let caller = check_cluster(hub, &probe, async { Some(spoke.clone()) }, &mut report).await?;
-                admins::check(&probe, &mut report).await?;
-                check_access(args, &probe, &caller, &mut report).await
+    let checks = clusters.into_iter().map(|(cluster, spoke)| async move {
+        let mut report = Report::for_cluster(cluster.as_str(), reader);
+        let checks = async {
+            let server = gateway.server_for(&cluster);
+            let client = match gateway.addressing {
+                Addressing::Path => client.clone(),
+                Addressing::Host => client_for(hub, gateway, &server)?,
             };
-            if let Err(finding) = checks.await {
-                report.fail(view.or_hub_outage(finding).await);
-            }
-            report
-        })
+            let probe = Probe { client, server, cluster };
+            let caller = check_cluster(hub, &probe, async { spoke }, &mut report).await?;
+            admins::check(&probe, &mut report).await?;
+            check_access(args, &probe, &caller, &mut report).await
+        };
+        if let Err(finding) = checks.await {
+            report.fail(view.or_hub_outage(finding).await);
+        }
+        report
     });
     report.begin_clusters();
     let mut reports = stream::iter(checks).buffered(CONCURRENCY);

@@ -8,7 +8,7 @@ use spokegate_types::feed::MAX_SILENCE;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    access::ResourceAttributes,
+    access::{ResourceAttributes, ServiceCall},
     args::Args,
     cluster, credential, discovery,
     finding::{Cause, Finding},
@@ -52,7 +52,7 @@ pub(super) async fn check_access(
         }
     }
     if let Some(service) = &args.service {
-        report.pass("service", service.check(probe, caller).await?);
+        report.pass("service", ServiceCall(service).check(probe, caller).await?);
     }
     Ok(())
 }
@@ -65,12 +65,23 @@ pub(super) async fn connect_gateway(
     report: &mut Report,
 ) -> Result<kube::Client, Finding> {
     let entry = gateway.cluster_entry(server);
-    let unusable = |error: anyhow::Error| hub_finding(hub, &error.context(UnusableContext(hub.config.context.clone())));
+    let unusable = |error| unusable(hub, error);
     // A proxy looks up and dials the gateway itself.
     if proxy_for(server, &entry).map_err(|error| unusable(error.into()))?.is_none() {
         network::check(server, &TlsSettings::new(&entry).map_err(|error| unusable(error.into()))?, report).await?;
     }
-    connect(&server.origin(), &entry, Some(hub.credentials.for_cluster(&entry)), Retry::Never).map_err(unusable)
+    client_for(hub, gateway, server)
+}
+
+/// The same, with no check of the network.
+pub(super) fn client_for(hub: &Hub, gateway: &Gateway, server: &Server) -> Result<kube::Client, Finding> {
+    let entry = gateway.cluster_entry(server);
+    let client = connect(&server.origin(), &entry, Some(hub.credentials.for_cluster(&entry)), Retry::Never);
+    client.map_err(|error| unusable(hub, error))
+}
+
+fn unusable(hub: &Hub, error: anyhow::Error) -> Finding {
+    hub_finding(hub, &error.context(UnusableContext(hub.config.context.clone())))
 }
 
 /// A hub sidecar that has just frozen looks like an agent that does not answer, until its Envoy misses the feed. So

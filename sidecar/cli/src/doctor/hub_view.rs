@@ -21,7 +21,7 @@ use crate::{
 pub(super) struct HubView<'a> {
     pub hub: &'a Hub,
     /// False if the context leads through the gateway, where a managed cluster would answer in the hub's place.
-    is_api_server: bool,
+    pub is_api_server: bool,
     serving: OnceCell<Serving>,
 }
 

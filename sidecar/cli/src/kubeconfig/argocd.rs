@@ -8,21 +8,12 @@ use kube::config::AuthInfo;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use spokegate_api::labels;
-use spokegate_types::names::ClusterName;
 
+use super::entries::ContextSpec;
 use crate::{
     client::{plugin_config, static_token},
-    client_config::Server,
     gateway::Gateway,
 };
-
-/// The input for one Argo CD cluster Secret or kubeconfig context.
-pub(super) struct ContextSpec {
-    pub cluster: ClusterName,
-    pub name: String,
-    pub server: Server,
-    pub labels: BTreeMap<String, String>,
-}
 
 pub(super) fn secrets(specs: &[ContextSpec], gateway: &Gateway, user: &AuthInfo) -> Result<Value> {
     let config = cluster_config(gateway, user)?.to_string();

@@ -3,7 +3,6 @@
 use std::{
     fs,
     io::ErrorKind,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -12,34 +11,55 @@ use kube::config::{Kubeconfig, NamedContext};
 use serde_json::json;
 use tempfile::TempPath;
 
-use super::entry_names::{self, credential, without_suffix};
+use super::{
+    entry_names::{self, credential, without_suffix},
+    prune::Prune,
+};
 use crate::{client_config, private_file, terminal::sanitize};
 
 /// `hub_user` is the name of `generated`'s user in its source kubeconfig. `other_files` is the rest of `KUBECONFIG`,
-/// merged, or empty if `file` is not in `KUBECONFIG`.
-pub(super) fn into_file(file: &Path, generated: Kubeconfig, hub_user: &str, other_files: &Kubeconfig) -> Result<()> {
-    write_merged(file, generated, hub_user, other_files).with_context(|| format!("{} is unchanged", file.display()))
+/// merged, or empty if `file` is not in `KUBECONFIG`. Returns the contexts that `prune` has removed.
+pub(super) fn into_file(
+    file: &Path,
+    generated: Kubeconfig,
+    hub_user: &str,
+    other_files: &Kubeconfig,
+    prune: Option<&Prune>,
+) -> Result<Vec<String>> {
+    write_merged(file, generated, hub_user, other_files, prune)
+        .with_context(|| format!("{} is unchanged", file.display()))
 }
 
 /// A context with the same name, and the same cluster or server, is from an earlier merge, and is no conflict.
-fn check_conflicts(existing: &Kubeconfig, generated: &Kubeconfig) -> Result<()> {
+pub(super) fn conflicts(existing: &Kubeconfig, generated: &Kubeconfig) -> Vec<String> {
     let cluster =
         |named: &NamedContext| named.context.as_ref().map(|context| without_suffix(&context.cluster).to_owned());
     let server = |config: &Kubeconfig, named: &NamedContext| {
         let name = &named.context.as_ref()?.cluster;
         config.clusters.iter().find(|entry| entry.name == *name)?.cluster.as_ref()?.server.clone()
     };
-    for named in &generated.contexts {
+    let is_conflict = |named: &&NamedContext| {
         let leads_elsewhere =
             |other| cluster(other) != cluster(named) && server(existing, other) != server(generated, named);
-        if existing.contexts.iter().any(|other| other.name == named.name && leads_elsewhere(other)) {
-            bail!("your context {:?} leads elsewhere; rename that, or pass --prefix", named.name);
-        }
-    }
-    Ok(())
+        existing.contexts.iter().any(|other| other.name == named.name && leads_elsewhere(other))
+    };
+    generated.contexts.iter().filter(is_conflict).map(|named| named.name.clone()).collect()
 }
 
-fn write_merged(file: &Path, mut generated: Kubeconfig, hub_user: &str, other_files: &Kubeconfig) -> Result<()> {
+fn check_conflicts(existing: &Kubeconfig, generated: &Kubeconfig) -> Result<()> {
+    match conflicts(existing, generated).first() {
+        Some(name) => bail!("your context {name:?} leads elsewhere; rename that, or pass --prefix"),
+        None => Ok(()),
+    }
+}
+
+fn write_merged(
+    file: &Path,
+    mut generated: Kubeconfig,
+    hub_user: &str,
+    other_files: &Kubeconfig,
+    prune: Option<&Prune>,
+) -> Result<Vec<String>> {
     // A file shadows the contexts and the current context of later files in `KUBECONFIG`.
     generated.current_context.take_if(|_| other_files.current_context.is_some());
     check_conflicts(other_files, &generated)?;
@@ -61,8 +81,12 @@ fn write_merged(file: &Path, mut generated: Kubeconfig, hub_user: &str, other_fi
     reuse_user(&mut generated, &resolved, hub_user);
     entry_names::choose(&mut generated, &resolved, other_files);
     let before = json!(existing);
-    let after = json!(merge(existing, generated)?);
-    let had_open_mode = file.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0);
+    let mut merged = merge(existing, generated)?;
+    let pruned = match prune {
+        Some(prune) => prune.apply(client_config::resolve_paths(merged.clone(), &file)?, other_files, &mut merged),
+        None => Vec::new(),
+    };
+    let (after, had_open_mode) = (json!(merged), private_file::is_open_to_others(&file));
     if after != before {
         let has_comment = text.lines().any(|line| line.starts_with('#') || line.contains(" #") || line.contains("\t#"));
         if has_comment || text.contains("\n---") {
@@ -79,7 +103,7 @@ fn write_merged(file: &Path, mut generated: Kubeconfig, hub_user: &str, other_fi
         let (changed, hub_user) = (sanitize(&changed.join(", ")), sanitize(hub_user));
         eprintln!("These contexts had another credential, and now have that of the hub's user {hub_user}: {changed}");
     }
-    Ok(())
+    Ok(pruned)
 }
 
 /// The generated contexts that the file already has with a different credential.

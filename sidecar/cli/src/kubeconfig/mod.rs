@@ -2,12 +2,17 @@
 
 mod argocd;
 mod command;
+mod entries;
 mod entry_names;
 mod expiry;
+mod login_contexts;
 mod merge;
+mod prune;
+mod selection;
 
 pub(crate) use command::{Args, run};
 pub(crate) use expiry::{certificate_expiry, is_service_account, token_expiry};
+pub(crate) use login_contexts::LoginContexts;
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests;

@@ -29,7 +29,7 @@ fn generated(context: &str, token: &str) -> Kubeconfig {
 }
 
 fn merge(file: &Path, generated: Kubeconfig) -> anyhow::Result<()> {
-    into_file(file, generated, "me", &Kubeconfig::default())
+    into_file(file, generated, "me", &Kubeconfig::default(), None).map(drop)
 }
 
 fn mode(file: &Path) -> u32 {
@@ -145,7 +145,7 @@ fn merge_changes_credentials_of_generated_contexts_only() {
                 serde_json::from_value(json!(extensions)).unwrap();
             expected.extend(credentials(&generated));
             let other_files = Kubeconfig::read_from(&files[1 - file % 2]).unwrap_or_default();
-            into_file(&files[file % 2], generated, "me", &other_files).unwrap();
+            into_file(&files[file % 2], generated, "me", &other_files, None).unwrap();
             assert_eq!(credentials(&all()), expected, "seed {seed}");
         }
     }
