@@ -49,12 +49,18 @@ route_config:
             retry_policy: {retry_on: "connect-failure,refused-stream,reset", num_retries: 1}
         - match: {prefix: /, filter_state: *admitted}
           route: {cluster: agents, timeout: 0s, retry_policy: *if-never-sent}
-        # Last, so that no other request is matched against it.
+        # Last, so that no other request is matched against these two.
         - match:
             prefix: /
             filter_state: [{key: wasm.route, string_match: {exact: fleet-api}}]
           # Its answers hold what managed clusters wrote.
-          response_headers_to_add:
+          response_headers_to_add: &inert
             - {header: {key: content-security-policy, value: sandbox}}
             - {header: {key: x-content-type-options, value: nosniff}, append_action: OVERWRITE_IF_EXISTS_OR_ADD}
           route: {cluster: fleet-api, timeout: 0s, retry_policy: *if-never-sent}
+        - match:
+            prefix: /
+            filter_state: [{key: wasm.route, string_match: {exact: access}}]
+          # Its answers hold what other users wrote.
+          response_headers_to_add: *inert
+          route: {cluster: access, timeout: 60s, retry_policy: *if-never-sent}

@@ -188,6 +188,7 @@ spec:
         {{- merge (include "spokegate.labels" $root | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- $ours := dict "checksum/config" (sha256sum .settings) "kubectl.kubernetes.io/default-container" "sidecar" }}
+        {{- if eq .role "hub" }}{{ $_ := set $ours "spokegate.io/enforces-locks" "true" }}{{ end }}
         {{- with $env.secret }}
         {{- /* derivePassword is a salted scrypt. Anyone who can read pods could brute-force a plain digest. */}}
         {{- $salt := printf "%s/%s" $root.Release.Namespace ($values.clusterName | default $name) }}

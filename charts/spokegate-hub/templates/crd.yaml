@@ -1,10 +1,13 @@
 {{- /*
-A template, so that an upgrade updates it. To delete it would delete every Spoke, so Helm, Argo CD and
-Flux are told to leave it. The resolver's CRD is in crds/ instead: Helm creates that one only if it is
+Templates, so that an upgrade updates them. To delete one would delete every object of its kind, so Helm, Argo CD and
+Flux are told to leave them. The resolver's CRD is in crds/ instead: Helm creates that one only if it is
 absent, and so never takes it from cluster-proxy.
 */ -}}
-{{- with .Files.Get "files/spokes.yaml" | fromYaml }}
-{{- $keep := include "spokegate.keep" $ | fromYaml }}
-{{- include "spokegate.metadata" (dict "root" $ "name" .metadata.name "clusterWide" true "annotations" $keep) }}
+{{- $keep := include "spokegate.keep" . | fromYaml }}
+{{- range $plural := list "spokes" "accesspolicies" "accessrequests" "locks" }}
+{{- with $.Files.Get (printf "files/%s.yaml" $plural) | fromYaml }}
+---
+{{ include "spokegate.metadata" (dict "root" $ "name" .metadata.name "clusterWide" true "annotations" $keep) }}
 {{ omit . "metadata" | toYaml }}
+{{- end }}
 {{- end }}

@@ -30,6 +30,22 @@
 {{- end }}
 {{- end }}
 
+{{- /*
+A role of its own, which an earlier chart does not have. When a rollback is refused for a Lock, Helm has already put
+back the other roles, and the running hub must still read the Locks.
+*/ -}}
+{{- define "spokegate.hub.accessRules" }}
+- apiGroups: [spokegate.io]
+  resources: [accesspolicies, locks]
+  verbs: [get, list, watch]
+- apiGroups: [spokegate.io]
+  resources: [accessrequests]
+  verbs: [get, list, watch, create, delete]
+- apiGroups: [spokegate.io]
+  resources: [accesspolicies/status, accessrequests/status]
+  verbs: [patch, update]
+{{- end }}
+
 {{- define "spokegate.hub.namespaceRules" }}
 - apiGroups: [""]
   resources: [secrets]
@@ -57,6 +73,7 @@
 {{- end }}
 
 {{- include "spokegate.roleAndBinding" (dict "root" . "name" "spokegate-hub" "clusterWide" true "rules" (include "spokegate.hub.clusterRules" .)) }}
+{{- include "spokegate.roleAndBinding" (dict "root" . "name" "spokegate-hub-access" "clusterWide" true "rules" (include "spokegate.hub.accessRules" .)) }}
 {{- include "spokegate.roleAndBinding" (dict "root" . "name" "spokegate-hub" "rules" (include "spokegate.hub.namespaceRules" .)) }}
 {{- include "spokegate.roleAndBinding" (dict "root" . "name" "spokegate-ca-reader" "groups" .Values.caReaderGroups "rules" (include "spokegate.hub.publicRules" .)) }}
 {{- include "spokegate.caSourceRoles" (dict "root" . "sources" .Values.clientCA.sources) }}

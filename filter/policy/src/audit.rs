@@ -136,6 +136,9 @@ impl AuditRecord {
         }
         add_field("refusedCertificate", self.refused_certificate.as_deref().map(truncate));
         add_field("refusal", denial);
+        if let Some(grants) = self.caller.as_ref().and_then(|caller| caller.grants()) {
+            line.extend_from_slice(grants.audit_fields.as_bytes());
+        }
         if let Some(command) = &self.command {
             line.extend_from_slice(b"\"command\":");
             let _ = serde_json::to_writer(&mut line, &command.arguments);

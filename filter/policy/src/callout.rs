@@ -191,6 +191,7 @@ struct CertSubject {
     groups: Vec<String>,
     extra: BTreeMap<String, Vec<String>>,
     not_after: u64,
+    ca: Option<Rc<str>>,
 }
 
 impl ResponseParser {
@@ -241,8 +242,11 @@ impl ResponseParser {
             (Self::HubSigningKey { .. }, 403 | 404) | (Self::ClusterToken, 403) => yes_if(false),
             (Self::ClusterToken, 204) => yes_if(true),
             (Self::ClientCert, 200) => {
-                let CertSubject { user, uid, groups, extra, not_after } = serde_json::from_slice(response.body).ok()?;
-                authenticated(UserInfo { username: user, uid, groups, extra }.authenticated(), Some(not_after))
+                let CertSubject { user, uid, groups, extra, not_after, ca } =
+                    serde_json::from_slice(response.body).ok()?;
+                let identity = UserInfo { username: user, uid, groups, extra }.authenticated();
+                let caller = Caller::new(identity, Some(not_after));
+                caller.map_or_else(denied, |caller| LookupResult::Authenticated(Rc::new(caller.with_client_ca(ca))))
             }
             (Self::ClientCert, 403) => LookupResult::CertRefused(serde_json::from_slice(response.body).ok()?),
             // Cached as a negative entry, so that unknown `kid`s use the rate limit for unauthenticated clients.

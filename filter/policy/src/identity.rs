@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, ops::Deref, rc::Rc};
 
 use serde::{Deserialize, Serialize};
 use spokegate_types::{
+    access::RESERVED_GROUP_PREFIX,
     config::{Capability, OCM_GROUPS, is_built_in, matches_pattern},
     names::is_subdomain,
 };
 
 use crate::{
     digest::{Digest, DigestBuilder},
+    grants::Grants,
     status::{Denial, quote},
 };
 
@@ -62,6 +64,14 @@ impl UserInfo {
             return Err(Denial::new(403, format!("the name {} {cause}; have it renamed", quote(value))));
         }
         self.extra.keys().try_for_each(|key| check_extra_key(key))
+    }
+
+    /// Denies groups that a caller has, or asks for, if one is reserved for AccessPolicies.
+    pub fn check_own_groups(&self) -> Result<(), Denial> {
+        self.groups.iter().find(|group| group.starts_with(RESERVED_GROUP_PREFIX)).map_or(Ok(()), |group| {
+            let cause = format!("only the gateway gives the group {}, by an AccessPolicy", quote(group));
+            Err(Denial::new(403, format!("{cause}. Leave it out, or have it removed from your identity")))
+        })
     }
 
     fn has_built_in_name(&self) -> bool {
@@ -164,7 +174,7 @@ impl Deref for Subject {
 }
 
 /// An authenticated and validated user. Only this type can become the identity header.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Caller {
     subject: Rc<Subject>,
     /// Encoded once per cache entry, not per request.
@@ -172,6 +182,10 @@ pub(crate) struct Caller {
     /// Unix seconds.
     expiry: Option<u64>,
     has_built_in_name: bool,
+    /// The key id of the CA that vouches for a client certificate.
+    client_ca: Option<Rc<str>>,
+    /// On the cluster of one request. A cached caller has none.
+    grants: Option<Rc<Grants>>,
 }
 
 #[derive(Serialize)]
@@ -187,13 +201,34 @@ struct Header<'a> {
 impl Caller {
     pub fn new(identity: UserInfo, expiry: Option<u64>) -> Result<Self, Denial> {
         identity.check()?;
+        identity.check_own_groups()?;
         let has_built_in_name = identity.has_built_in_name();
         let header = Header { identity: &identity, requires: has_built_in_name.then_some([Capability::BuiltInNames]) };
         let header = serde_json::to_string(&header).map_err(|error| Denial::new(500, error.to_string()))?;
         if header.len() > MAX_HEADER_BYTES {
             return Err(too_large());
         }
-        Ok(Self { subject: Subject::new(identity), header: header.into(), expiry, has_built_in_name })
+        let (subject, header) = (Subject::new(identity), header.into());
+        Ok(Self { subject, header, expiry, has_built_in_name, client_ca: None, grants: None })
+    }
+
+    pub fn with_client_ca(self, client_ca: Option<Rc<str>>) -> Self {
+        Self { client_ca, ..self }
+    }
+
+    pub fn with_grants(&self, grants: Rc<Grants>) -> Result<Self, Denial> {
+        if grants.header.len() > MAX_HEADER_BYTES {
+            return Err(too_large());
+        }
+        Ok(Self { grants: Some(grants), ..self.clone() })
+    }
+
+    pub fn client_ca(&self) -> Option<&str> {
+        self.client_ca.as_deref()
+    }
+
+    pub fn grants(&self) -> Option<&Grants> {
+        self.grants.as_deref()
     }
 
     pub fn subject(&self) -> &Rc<Subject> {
@@ -201,6 +236,10 @@ impl Caller {
     }
 
     pub fn header(&self) -> &Rc<str> {
+        self.grants().map_or(&self.header, |grants| &grants.header)
+    }
+
+    pub fn header_without_grants(&self) -> &str {
         &self.header
     }
 

@@ -57,6 +57,7 @@ pub(crate) fn requested(headers: &Headers) -> Result<Option<UserInfo>, Denial> {
         return Err(bad_request("--as-group, --as-uid and extras need a user; add --as (Impersonate-User)"));
     }
     identity.check()?;
+    identity.check_own_groups()?;
     Ok(Some(identity))
 }
 

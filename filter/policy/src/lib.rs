@@ -13,6 +13,7 @@ pub mod digest;
 mod dry_run;
 pub mod engine;
 mod field_selector;
+mod grants;
 pub mod headers;
 mod hub;
 mod identity;

@@ -87,6 +87,7 @@ impl StreamCredential {
         }
         if let Some(caller) = &self.caller {
             digest.add_digest(caller.subject().digest());
+            caller.grants().into_iter().for_each(|grants| digest.add_digest(&grants.digest));
         }
         digest.finish()
     }

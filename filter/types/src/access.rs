@@ -94,6 +94,52 @@ pub struct LockRule {
     pub message: String,
 }
 
+impl LockRule {
+    /// `now` is in Unix seconds.
+    pub fn holds_at(&self, now: u64) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+
+    /// What a locked caller is told. Their terminal may print it, so it has no control character.
+    pub fn refusal(&self, name: &str) -> String {
+        let message = self.message.replace(char::is_control, " ");
+        let separator = if message.is_empty() { "" } else { ": " };
+        format!("you are locked out by the Lock {name:?}{separator}{message}")
+    }
+}
+
+/// One object of the three resources, in the feed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Rule {
+    Policy(PolicyRule),
+    Request(ApprovedRequest),
+    Lock(LockRule),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RuleKind {
+    Policy,
+    Request,
+    Lock,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RuleKey {
+    pub kind: RuleKind,
+    pub name: String,
+}
+
+impl Rule {
+    pub fn selector(&self) -> Option<&Selector> {
+        match self {
+            Self::Policy(PolicyRule { clusters, .. }) | Self::Lock(LockRule { clusters, .. }) => Some(clusters),
+            Self::Request(_) => None,
+        }
+    }
+}
+
 /// What the filter tells the sidecar of a caller of `/_fleet/access/`, as JSON in a header that no client can send.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

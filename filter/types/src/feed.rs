@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    access::{Rule, RuleKey},
     config::{ExposedService, SpokeRoute},
     names::ClusterName,
 };
@@ -23,12 +24,16 @@ pub struct FeedUpdate {
     /// This is the first page of a snapshot, which replaces all that the worker holds.
     #[serde(default)]
     pub reset: bool,
-    /// More pages follow before the worker has caught up.
+    /// More pages follow before the worker has caught up. It applies them together with the last, since a selector
+    /// and the labels that it needs may be on different pages.
     #[serde(default)]
     pub partial: bool,
     /// `None` removes a Spoke.
     #[serde(default)]
     pub spokes: BTreeMap<ClusterName, Option<SpokeRoute>>,
+    /// `None` removes a policy, a request or a Lock.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<(RuleKey, Option<Rule>)>,
     /// The whole allowlist, if it has changed.
     pub services: Option<Vec<ExposedService>>,
     /// Why this replica must serve nobody.

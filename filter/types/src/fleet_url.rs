@@ -9,6 +9,10 @@ const PREFIX: &str = "/_fleet";
 /// The names are part of the request's ticket.
 pub const MAX_NAMED_CLUSTERS: usize = 1_000;
 
+/// The hub sidecar answers what is below it, but for [`ACCESS_CHECK`], which the filter does.
+pub const ACCESS: &str = "/_fleet/access/";
+pub const ACCESS_CHECK: &str = "/_fleet/access/check";
+
 /// On the inner listener: the Spokes, with their labels if the query has `labels=true` and the caller may see them.
 pub const INNER_SPOKES: &str = "/_fleet/spokes";
 /// On the inner listener, followed by a cluster's name: a 200 if the gate lets the caller reach it.

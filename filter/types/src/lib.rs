@@ -4,6 +4,7 @@
 #![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used))]
 
 pub mod access;
+pub mod access_check;
 pub mod activity;
 pub mod config;
 pub mod feed;

@@ -11,6 +11,7 @@ pub fn reason(code: u16) -> &'static str {
         405 => "MethodNotAllowed",
         408 | 504 => "Timeout",
         413 | 414 | 431 => "RequestEntityTooLarge",
+        415 => "UnsupportedMediaType",
         429 => "TooManyRequests",
         503 => "ServiceUnavailable",
         _ => "InternalError",

@@ -11,6 +11,8 @@ pub const FEED: &str = "feed";
 pub const FLEET_API: &str = "fleet-api";
 /// The hub sidecar's list of Spokes, for the fleet API.
 pub const SPOKES: &str = "spokes";
+/// The hub sidecar's API for AccessRequests.
+pub const ACCESS_API: &str = "access";
 /// The managed cluster's API server, with the credential that can impersonate.
 pub const API_IMPERSONATED: &str = "api-impersonated";
 /// The same over HTTP/1.1, where each request has a connection to itself.

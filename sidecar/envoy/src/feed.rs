@@ -5,6 +5,7 @@ use std::{fmt, io, path::Path, str::FromStr, sync::Arc};
 
 use spokegate_supervisor::{Cursor, DeltaMap, listen::listen_unix, liveness, spawn};
 use spokegate_types::{
+    access::{Rule, RuleKey},
     config::{ExposedService, SpokeRoute},
     feed::{FeedUpdate, HEARTBEAT_INTERVAL},
     names::ClusterName,
@@ -14,10 +15,14 @@ use warp::{Filter, Reply, http::StatusCode, reply};
 
 /// Parsing a page blocks an Envoy worker, and its VM keeps the memory. A route has under 10 KiB, and usually 150 bytes.
 const MAX_PAGE_SPOKES: usize = 500;
+/// A page ends with the rule that takes it past this. Most have 300 bytes, but a request may list every cluster.
+const MAX_PAGE_RULE_BYTES: usize = 128 * 1024;
 
 #[derive(Default)]
 pub struct FeedState {
     pub spokes: DeltaMap<ClusterName, SpokeRoute>,
+    /// Written together with the Spokes' labels that they select by.
+    pub rules: DeltaMap<RuleKey, Rule>,
     pub services: Versioned<Arc<[ExposedService]>>,
     /// Why this replica must serve nobody.
     pub refusal: Versioned<Option<String>>,
@@ -44,14 +49,16 @@ struct Position {
     /// Envoy outlives a restart of the sidecar, whose versions then start again.
     instance: u64,
     spokes: Cursor,
+    rules: Cursor,
     services: u64,
     refusal: u64,
 }
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { instance, spokes: Cursor { seen, started_at }, services, refusal } = self;
-        write!(f, "{instance}.{seen}.{started_at}.{services}.{refusal}")
+        let Self { instance, spokes, rules, services, refusal } = self;
+        let [spokes, rules] = [spokes, rules].map(|Cursor { seen, started_at }| format!("{seen}.{started_at}"));
+        write!(f, "{instance}.{spokes}.{rules}.{services}.{refusal}")
     }
 }
 
@@ -59,34 +66,53 @@ impl FromStr for Position {
     type Err = ();
     fn from_str(text: &str) -> Result<Self, ()> {
         let numbers: Vec<u64> = text.split('.').map(str::parse).collect::<Result<_, _>>().or(Err(()))?;
-        let [instance, seen, started_at, services, refusal] = numbers.try_into().or(Err(()))?;
-        Ok(Self { instance, spokes: Cursor { seen, started_at }, services, refusal })
+        let [instance, seen, started_at, rules_seen, rules_started_at, services, refusal] =
+            numbers.try_into().or(Err(()))?;
+        let rules = Cursor { seen: rules_seen, started_at: rules_started_at };
+        Ok(Self { instance, spokes: Cursor { seen, started_at }, rules, services, refusal })
     }
 }
 
 impl FeedState {
     fn has_news(&self, from: Position) -> bool {
-        (from.spokes.seen, from.services, from.refusal)
-            != (self.spokes.version(), self.services.version, self.refusal.version)
+        (from.spokes.seen, from.rules.seen, from.services, from.refusal)
+            != (self.spokes.version(), self.rules.version(), self.services.version, self.refusal.version)
     }
 
     /// The page that follows `from`, or the first of a snapshot.
     fn update(&self, instance: u64, from: Option<Position>) -> FeedUpdate {
-        let from = from.filter(|from| self.spokes.can_resume(from.spokes));
+        let from = from.filter(|from| self.spokes.can_resume(from.spokes) && self.rules.can_resume(from.rules));
         let mut changes = self.spokes.changes(from.map_or(self.spokes.start(), |from| from.spokes));
         let page: Vec<_> = changes.by_ref().take(MAX_PAGE_SPOKES).collect();
         let cursor = page.last().map(|(_, cursor)| *cursor).or(from.map(|from| from.spokes)).unwrap_or_default();
-        let next =
-            Position { instance, spokes: cursor, services: self.services.version, refusal: self.refusal.version };
+        let (rules, rules_cursor) = self.rules_after(from.map_or(self.rules.start(), |from| from.rules));
+        let (services, refusal) = (self.services.version, self.refusal.version);
+        let next = Position { instance, spokes: cursor, rules: rules_cursor, services, refusal };
         FeedUpdate {
             cursor: next.to_string(),
             reset: from.is_none(),
-            partial: changes.next().is_some(),
+            partial: changes.next().is_some() || rules_cursor.seen != self.rules.version(),
+            rules,
             spokes: page.into_iter().map(|(name, _)| (name.clone(), self.spokes.get(name).cloned())).collect(),
             services: from.is_none_or(|from| from.services != next.services).then(|| self.services.value.to_vec()),
             refusal: self.refusal.value.clone(),
             seed: from.is_none().then(|| format!("{:032x}", rand::random::<u128>())),
         }
+    }
+
+    /// One page of them, and the cursor that follows it.
+    fn rules_after(&self, mut cursor: Cursor) -> (Vec<(RuleKey, Option<Rule>)>, Cursor) {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        for (key, after) in self.rules.changes(cursor) {
+            let change = (key.clone(), self.rules.get(key).cloned());
+            bytes += serde_json::to_vec(&change).map_or(0, |json| json.len());
+            page.push(change);
+            cursor = after;
+            if bytes >= MAX_PAGE_RULE_BYTES {
+                break;
+            }
+        }
+        (page, cursor)
     }
 }
 
@@ -151,6 +177,28 @@ mod tests {
         set(&mut state, 7..8, None);
         assert!(state.has_news(position));
         assert_eq!(state.update(1, Some(position)).spokes, [("c7".parse().unwrap(), None)].into());
+    }
+
+    #[test]
+    fn rules_come_in_pages_of_bounded_size_and_then_one_change_alone() {
+        use spokegate_types::access::{LockRule, RuleKind};
+
+        let key = |number: usize| RuleKey { kind: RuleKind::Lock, name: number.to_string() };
+        let (subjects, clusters) = Default::default();
+        let lock = Rule::Lock(LockRule { subjects, clusters, until: None, message: "x".repeat(1000) });
+        let rules = (0..300).map(|number| (key(number), lock.clone())).collect();
+        let mut state = FeedState { rules, ..FeedState::default() };
+        let mut pages = vec![state.update(1, None)];
+        while let Some(last) = pages.last().filter(|page| page.partial) {
+            pages.push(state.update(1, last.cursor.parse().ok()));
+        }
+        assert_eq!((pages.len(), pages.iter().map(|page| page.rules.len()).sum::<usize>()), (3, 300));
+
+        let position = pages[2].cursor.parse().unwrap();
+        assert!(!state.has_news(position));
+        state.rules.set(key(7), None);
+        assert!(state.has_news(position));
+        assert_eq!(state.update(1, Some(position)).rules, [(key(7), None)]);
     }
 
     proptest! {

@@ -102,6 +102,10 @@ impl StateDir {
         self.0.join("spokes.sock")
     }
 
+    pub fn access_socket(&self) -> PathBuf {
+        self.0.join("access.sock")
+    }
+
     pub fn fleet_dir(&self) -> FleetDir {
         FleetDir::beside(&self.0)
     }

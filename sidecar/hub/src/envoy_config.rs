@@ -58,6 +58,7 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
         let fleet_api = EnvoyCluster::at_socket(upstreams::FLEET_API, &state.fleet_dir().api_socket());
         clusters.push(fleet_api.with_protocol(Protocol::Http2).into_static());
         clusters.push(EnvoyCluster::at_socket(upstreams::SPOKES, &state.spokes_socket()).into_static());
+        clusters.push(EnvoyCluster::at_socket(upstreams::ACCESS_API, &state.access_socket()).into_static());
         listeners.push(inner_listener(state, &audit));
     }
     let listeners = if settings.user_server.enabled { listeners } else { Vec::new() };

@@ -3,6 +3,7 @@
 //! Every replica indexes the fleet, issues its own certificates and admits tunnels. Only the leader (see
 //! `leader_election`) runs each Spoke's `SpokeReconciler`, in `spoke::reconciler`, and the `FleetCaReconciler`.
 
+mod access;
 mod addresses;
 mod agent_issuer;
 mod authn;

@@ -19,7 +19,7 @@ mod stream;
 pub use agent::{AgentTransport, AgentTransportConfig, Proxy, ProxyError, RawDialPolicy};
 pub use hello::Hello;
 pub use hub::{Connectivity, DialError, HubTls, HubTransport, HubTransportConfig, Identify, PeerContact, Reachability};
-pub use konnectivity::{IdentifierLookup, KonnectivityConfig};
+pub use konnectivity::{IdentifierLookup, KonnectivityConfig, LockWatch};
 pub use route::{
     AgentIdentity, DialTarget, KonnectivityMode, KonnectivityProxy, Route, Routes, Transport, TunnelScope,
 };

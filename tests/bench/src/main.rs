@@ -1,5 +1,6 @@
 //! Measures the gateway beside a direct call and two bare Envoys. docs/performance.md has the method.
 
+mod access_rules;
 mod backend;
 mod bare;
 mod chart;
@@ -103,7 +104,12 @@ async fn measure(options: Options) -> Result<()> {
     }
     let conditions = conditions(&testbed, &options).await?;
 
-    let mut run = Runner { testbed: &testbed, config: options.config(), results: Results::default() };
+    let mut run = Runner {
+        testbed: &testbed,
+        config: options.config(),
+        workers: options.workers.into(),
+        results: Results::default(),
+    };
     run.all(&options.benchmarks()).await;
     let results = run.results;
 

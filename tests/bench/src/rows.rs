@@ -29,6 +29,8 @@ pub enum Row {
     IdleCpu,
     StreamsCpu,
     StreamsReviews,
+    LockedStream,
+    AccessRules,
 }
 
 /// A cell of the table.
@@ -83,6 +85,11 @@ impl Row {
             Self::IdleCpu => ("idle agent pod, CPU, millicores", Target::AtMost(2.0)),
             Self::StreamsCpu => ("10,000 open watches of 1,000 callers, hub CPU, % of a core", Target::AtMost(5.0)),
             Self::StreamsReviews => ("their TokenReviews for each credential and 4 s", Target::AtMost(1.0)),
+            Self::LockedStream => ("a Lock ends one of 10,000 open watches, and no other, s", Target::AtMost(5.0)),
+            Self::AccessRules => (
+                "1,000 each of policies, live requests and Locks, extra proxy CPU for a request, %",
+                Target::AtMost(5.0),
+            ),
         }
     }
 

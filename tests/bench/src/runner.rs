@@ -11,7 +11,7 @@ use serde::Serialize;
 use spokegate_tests::usage;
 
 use crate::{
-    load, open_streams,
+    access_rules, load, open_streams,
     percentile::percentile,
     probes,
     results::Results,
@@ -38,6 +38,10 @@ pub enum Benchmark {
     Keystroke,
     /// The checks of 10,000 open watches.
     Streams,
+    /// A Lock for one of 10,000 open watches.
+    Lock,
+    /// The CPU that 1,000 policies, requests and Locks add to a request.
+    Access,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -52,6 +56,10 @@ pub struct RunConfig {
     pub quiet_times: usize,
     pub quiet_seconds: u64,
     pub transfer_mebibytes: usize,
+    /// Of each kind of access rule. Ten times as many watches are open beside the locked one.
+    pub access_rules: usize,
+    /// One-second turns of each fleet in a round.
+    pub access_turns: usize,
 }
 
 impl RunConfig {
@@ -64,6 +72,8 @@ impl RunConfig {
         quiet_times: 2,
         quiet_seconds: 60,
         transfer_mebibytes: 256,
+        access_rules: 1000,
+        access_turns: 6,
     };
     /// Shows that every row works. Its figures mean little.
     pub const SHORT: Self = Self {
@@ -74,12 +84,15 @@ impl RunConfig {
         quiet_times: 1,
         quiet_seconds: 2,
         transfer_mebibytes: 16,
+        access_rules: 20,
+        access_turns: 2,
     };
 }
 
 pub struct Runner<'a> {
     pub testbed: &'a Testbed,
     pub config: RunConfig,
+    pub workers: usize,
     pub results: Results,
 }
 
@@ -98,18 +111,45 @@ impl Runner<'_> {
             eprintln!("Round {} of {}...", round + 1, self.config.rounds);
             for &benchmark in benchmarks {
                 match benchmark {
-                    Benchmark::Quiet | Benchmark::Streams => {}
+                    Benchmark::Quiet | Benchmark::Streams | Benchmark::Lock | Benchmark::Access => {}
                     Benchmark::Identities => self.identities().await,
                     _ => self.each_variant(benchmark, round).await,
                 }
             }
         }
-        // Last, since it leaves every process with a larger heap.
+        if benchmarks.contains(&Benchmark::Access) {
+            eprintln!("Starting two fleets, one with access rules...");
+            let samples = self.access_rules().await;
+            self.record_rounds(Row::AccessRules, samples);
+        }
+        // Last, since they leave every process with a larger heap.
         if benchmarks.contains(&Benchmark::Streams) {
             eprintln!("Opening 10,000 watches...");
             let time = Duration::from_secs(self.config.quiet_seconds);
             let cost = open_streams::measure(&self.testbed.fleet, &self.testbed.callers, time).await;
             self.record([Row::StreamsCpu, Row::StreamsReviews], Variant::Spokegate, cost);
+        }
+        if benchmarks.contains(&Benchmark::Lock) {
+            eprintln!("Opening watches, and locking one...");
+            let callers = &self.testbed.callers[..self.config.access_rules];
+            let samples = open_streams::lock_one(&self.testbed.fleet, callers, self.config.rounds).await;
+            self.record_rounds(Row::LockedStream, samples);
+        }
+    }
+
+    async fn access_rules(&self) -> Result<Vec<f64>> {
+        let (fleets, mut samples) =
+            (access_rules::Fleets::start(self.config.access_rules, self.workers).await?, Vec::new());
+        for _ in 0..self.config.rounds {
+            samples.push(fleets.round(self.config.access_turns).await?);
+        }
+        Ok(samples)
+    }
+
+    fn record_rounds(&mut self, row: Row, samples: Result<Vec<f64>>) {
+        match samples {
+            Ok(samples) => samples.into_iter().for_each(|it| self.record([row], Variant::Spokegate, Ok([it]))),
+            Err(error) => self.record([row], Variant::Spokegate, Err(error)),
         }
     }
 
@@ -161,7 +201,7 @@ impl Runner<'_> {
                 let results = times.map(|times| [50.0, 99.0].map(|percent| percentile(&times, percent)));
                 self.record([Row::SingleMedian, Row::SingleP99], *variant, results);
             }
-            Benchmark::Streams => {}
+            Benchmark::Streams | Benchmark::Lock | Benchmark::Access => {}
             Benchmark::Download => {
                 self.record([Row::Download], *variant, probes::download(service, length).await.map(rate))
             }

@@ -154,6 +154,12 @@ async fn the_hub_has_permissions_only_for_enabled_features() -> Result<()> {
     let always = "yes update secrets spokegate
         yes patch spokes.spokegate.io/status
         no delete spokes.spokegate.io
+        yes watch locks.spokegate.io
+        no delete locks.spokegate.io
+        yes patch accesspolicies.spokegate.io/status
+        no patch accesspolicies.spokegate.io
+        no create accesspolicies.spokegate.io
+        yes create accessrequests.spokegate.io
         no list secrets default
         no get secrets default another
         no impersonate users";

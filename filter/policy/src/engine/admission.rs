@@ -61,7 +61,9 @@ impl Admission<'_> {
         }
         if request.is_for_fleet_api() {
             return match outer::decide(self.config, fleet, request, lookups, record)? {
-                outer::Verdict::Login(json) => Ok(Admitted::Answered(LocalReply::json(json))),
+                outer::Verdict::Login(json) | outer::Verdict::Checked(json) => {
+                    Ok(Admitted::Answered(LocalReply::json(json)))
+                }
                 outer::Verdict::Admitted(admitted) => self.with_ticket(*admitted, request, record),
             };
         }
@@ -83,10 +85,12 @@ impl Admission<'_> {
         request: &Request,
         record: &mut AuditRecord,
     ) -> Result<Admitted, Stop> {
-        let outer::Admitted { mut edits, grant, credential, limit } = admitted;
+        let outer::Admitted { mut edits, grant, credential, limit, is_for_sidecar } = admitted;
         self.activity.authenticated(&grant.caller.username);
         let (id, ticket) = self.tickets.issue(self.stream, &grant, self.seed, limit, self.now)?;
-        edits.add(header_names::TICKET, ticket);
+        if !is_for_sidecar {
+            edits.add(header_names::TICKET, ticket);
+        }
         record.fleet = Some(Box::new(FleetFields { request_id: id.request_id(), audit_id: grant.audit_id }));
         if record.is_long_running {
             edits.add(header_names::LONG_RUNNING, record.json_fields(request, None));

@@ -7,6 +7,7 @@ use spokegate_types::{
     names::ClusterName,
 };
 
+use super::delta::{Delta, Effect};
 use crate::{
     callout::{Callout, CalloutResponse},
     digest::Digest,
@@ -33,6 +34,9 @@ pub(super) struct Feed {
     fleet: Fleet,
     /// The pages of a snapshot so far. It replaces `fleet` with the last.
     snapshot: Option<Fleet>,
+    /// The pages of a delta so far. They are applied together, so that a selector is never without its labels.
+    delta: Delta,
+    has_access_changed: bool,
     cursor: Option<String>,
     refusal: Option<String>,
     seed: Option<String>,
@@ -66,6 +70,11 @@ impl Feed {
         self.seed.as_deref()
     }
 
+    /// Whether, since the last call, a change may have taken the access of an open stream.
+    pub fn take_access_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_access_changed)
+    }
+
     pub fn is_due(&self) -> bool {
         self.poll == Poll::Due
     }
@@ -95,29 +104,30 @@ impl Feed {
     }
 
     fn apply(&mut self, update: FeedUpdate, sent_at: Duration) -> BTreeSet<ClusterName> {
-        let FeedUpdate { cursor, reset, partial, spokes, services, refusal, seed } = update;
+        let FeedUpdate { cursor, reset, partial, spokes, rules, services, refusal, seed } = update;
         self.seed = seed.or(self.seed.take());
         (self.cursor, self.refusal) = (Some(cursor), refusal);
         if reset {
-            self.snapshot = Some(Fleet::default());
+            (self.snapshot, self.delta) = (Some(Fleet::default()), Delta::default());
         }
-        let (fleet, mut affected) = (self.snapshot.as_mut().unwrap_or(&mut self.fleet), BTreeSet::new());
-        for (name, route) in spokes {
-            let before = fleet.spokes.remove(&name).and_then(|before| before.pass_through);
-            if before.is_some() && route.as_ref().is_none_or(|route| route.pass_through != before) {
-                affected.insert(name.clone());
+        self.delta.spokes.extend(spokes);
+        self.delta.rules.extend(rules);
+        self.delta.services = services.or(self.delta.services.take());
+        if let Some(snapshot) = &mut self.snapshot {
+            std::mem::take(&mut self.delta).apply(snapshot);
+        }
+        if partial {
+            return BTreeSet::new();
+        }
+        self.current_at = Some(sent_at);
+        let effect = match self.snapshot.take() {
+            Some(snapshot) => {
+                let clusters = std::mem::replace(&mut self.fleet, snapshot).spokes.into_keys().collect();
+                Effect { clusters, changes_access: true }
             }
-            fleet.spokes.extend(route.map(|route| (name, route)));
-        }
-        if let Some(services) = services {
-            fleet.services = services;
-        }
-        if !partial {
-            self.current_at = Some(sent_at);
-            if let Some(snapshot) = self.snapshot.take() {
-                affected.extend(std::mem::replace(&mut self.fleet, snapshot).spokes.into_keys());
-            }
-        }
-        affected
+            None => std::mem::take(&mut self.delta).apply(&mut self.fleet),
+        };
+        self.has_access_changed |= effect.changes_access;
+        effect.clusters
     }
 }

@@ -4,6 +4,7 @@
 mod activity;
 mod admission;
 mod cache;
+mod delta;
 mod dry_runs;
 mod feed;
 mod local_reply;

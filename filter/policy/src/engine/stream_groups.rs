@@ -46,6 +46,8 @@ pub(super) struct StreamGroup {
     /// The watches with a timeout whose reason is already in the audit record.
     audited: BTreeSet<u32>,
     is_rejected: bool,
+    /// Until when no Lock holds and every grant does, unless the feed reports a change.
+    access_until: Duration,
 }
 
 #[derive(Default)]
@@ -64,6 +66,7 @@ impl StreamGroups {
             streams: BTreeMap::new(),
             audited: BTreeSet::new(),
             is_rejected: false,
+            access_until: Duration::ZERO,
         });
         // An opaque token may work again.
         group.is_rejected = false;
@@ -87,6 +90,22 @@ impl StreamGroups {
     pub fn make_due(&mut self, is_affected: impl Fn(&StreamCredential) -> bool) {
         let affected = self.0.values_mut().filter(|group| is_affected(&group.credential));
         affected.flat_map(|group| &mut group.next_check).for_each(|at| *at = Duration::ZERO);
+    }
+
+    /// The streams that have lost their access, with their groups. `check` gives the time until which it lasts, or why
+    /// it has ended. A revalidation in progress does not delay this.
+    pub fn check_access(
+        &mut self,
+        has_changed: bool,
+        now: Duration,
+        check: impl Fn(&StreamCredential) -> Result<Duration, Rc<str>>,
+    ) -> Vec<(Digest, Vec<Termination>)> {
+        let due = self.0.iter_mut().filter(|(_, group)| has_changed || group.access_until <= now);
+        let ended = due.filter_map(|(key, group)| {
+            let reason = check(&group.credential).map(|until| group.access_until = until).err()?;
+            Some((*key, group.terminate_all(&reason)))
+        });
+        ended.collect()
     }
 
     /// The groups that are due for a check. A clock that jumps back delays none.

@@ -100,6 +100,8 @@ pub struct Engine {
     terminations: VecDeque<Termination>,
     actions_left: usize,
     last_sweep: Duration,
+    /// When the last request was decided. It spares a response the hostcall for the time.
+    last_request: Duration,
 }
 
 impl Engine {
@@ -128,6 +130,7 @@ impl Engine {
             terminations: VecDeque::new(),
             actions_left: ACTIONS_PER_TICK,
             last_sweep: Duration::ZERO,
+            last_request: Duration::ZERO,
         }
     }
 
@@ -186,7 +189,19 @@ impl Engine {
         {
             held.user().iter().for_each(|user| self.activity.authenticated(user));
         }
-        Some(scope.confine(&headers).map_err(LocalReply::from))
+        let mut outcome = scope.confine(&headers);
+        if let (Some("403"), Ok(edits)) = (headers.text(":status"), &mut outcome) {
+            let caller = match tracking {
+                Tracking::Ungrouped { credential, .. } => credential.caller.as_ref(),
+                Tracking::Grouped(key) => self.groups.get(key).and_then(|group| group.credential.caller.as_ref()),
+                Tracking::None => None,
+            };
+            let (fleet, now) = (self.feed.last_known(), self.last_request);
+            if let Some(hint) = caller.and_then(|it| hub::access::hint(fleet, it.subject(), permit.cluster(), now)) {
+                edits.add("warning", Denial::new(403, hint).warning());
+            }
+        }
+        Some(outcome.map_err(LocalReply::from))
     }
 
     pub fn is_agent(&self) -> bool {
@@ -266,6 +281,13 @@ impl Engine {
             }
             matches!(tracking, Tracking::Ungrouped { .. })
         });
+        if !self.is_agent() {
+            let has_changed = self.feed.take_access_change();
+            let check = |credential: &_| hub::access::check_stream(self.feed.last_known(), credential, now);
+            for (key, terminations) in self.groups.check_access(has_changed, now, check) {
+                self.terminate(&key, terminations);
+            }
+        }
         self.run_queue.push(self.groups.take_due(now).map(Waiter::StreamGroup));
     }
 
@@ -317,16 +339,21 @@ impl Engine {
             FilterConfig::Agent(_) => (agent::revalidate(credential, has_expired, &mut lookups), AGENT_GRACE, None),
         };
         let until = lookups.until;
-        for termination in group.finish_check(validity.ok()?, until, grace, activity, now) {
+        let terminations = group.finish_check(validity.ok()?, until, grace, activity, now);
+        self.terminate(&key, terminations);
+        Some(())
+    }
+
+    fn terminate(&mut self, group: &Digest, terminations: Vec<Termination>) {
+        for termination in terminations {
             if termination.reset
                 && let Some(Stream::Allowed { tracking, .. }) = self.streams.get_mut(&termination.stream)
             {
                 *tracking = Tracking::None;
-                self.groups.remove(&key, termination.stream);
+                self.groups.remove(group, termination.stream);
             }
             self.terminations.push_back(termination);
         }
-        Some(())
     }
 
     fn decide(
@@ -336,6 +363,7 @@ impl Engine {
         mut results: Vec<(Digest, LookupResult)>,
         now: Duration,
     ) -> Option<Decision> {
+        self.last_request = now;
         let waited = !results.is_empty();
         let (singleflight, waiting) = (&mut self.singleflight, self.waiting);
         let mut lookups =

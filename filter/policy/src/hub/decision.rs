@@ -10,6 +10,7 @@ use spokegate_types::{
 };
 
 use super::{
+    access,
     authentication::{Principal, authenticate},
     capabilities,
     fleet::Fleet,
@@ -75,8 +76,17 @@ pub(crate) fn decide(
     let spoke = fleet.spokes.get(&cluster_url.cluster);
 
     let destination = Destination { cluster: &cluster_url.cluster, spoke };
-    let principal = authenticate(config, request, Some(&destination), lookups, record)?;
+    let mut principal = authenticate(config, request, Some(&destination), lookups, record)?;
     record.set_caller(principal.auth_method(), principal.caller().cloned());
+    match &mut principal {
+        Principal::HubUser(caller, _) => {
+            if let Some(granted) = access::admit(fleet, caller, &cluster_url.cluster, lookups.now())? {
+                (*caller, record.caller) = (granted.clone(), Some(granted));
+            }
+        }
+        Principal::PassThrough(token) => access::check_pass_through(fleet, token, &cluster_url.cluster, lookups.now())?,
+        Principal::Anonymous(_) => {}
+    }
     let entries = service.as_ref().map(|url| entries(config, fleet, spoke, request, url)).transpose();
     if let Principal::Anonymous(denial) = &principal {
         let open = entries.iter().flatten().flatten().any(|entry| entry.access == Access::Open);
@@ -85,8 +95,10 @@ pub(crate) fn decide(
         }
     }
     record.impersonated = impersonation::requested(&request.headers)?;
-    match principal.caller().map(|caller| caller.subject()) {
-        Some(caller) if gate::applies(config, caller) => gate::check(caller, cluster_url.cluster.as_str(), lookups)?,
+    match principal.caller() {
+        Some(caller) if gate::needs_review(config, caller) => {
+            gate::check(fleet, caller.subject(), &cluster_url.cluster, lookups)?;
+        }
         None if config.gate => {
             let message = "the hub's gate lets only hub identities through; use a hub credential";
             return Err(Denial::new(401, message).into());

@@ -7,8 +7,12 @@ use spokegate_types::{
     names::ClusterName,
 };
 
+use super::access::{cache::VerdictCache, index::AccessIndex};
+
 #[derive(Clone, Default)]
 pub(crate) struct Fleet {
     pub spokes: BTreeMap<ClusterName, SpokeRoute>,
     pub services: Vec<ExposedService>,
+    pub access: AccessIndex,
+    pub verdicts: VerdictCache,
 }

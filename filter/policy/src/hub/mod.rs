@@ -1,5 +1,6 @@
 //! The hub role: picks the cluster, authenticates the caller, and replaces the credential with the identity header.
 
+pub(crate) mod access;
 mod authentication;
 mod capabilities;
 mod decision;

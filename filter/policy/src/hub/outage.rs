@@ -29,7 +29,8 @@ pub(crate) fn upstream_failure(cluster: &ClusterName, outage: Option<&Outage>, d
 
 /// The same for a request to the fleet API.
 pub(crate) fn fleet_api_failure(details: &str) -> Option<Denial> {
-    let hint = "Try again, and if it lasts, see the log of the container fleet-api";
+    let hint =
+        "Try again, and if it lasts, see the log of the container fleet-api, or for /_fleet/access/ the sidecar's";
     (details.starts_with("upstream_reset_before_response_started") || details == "no_healthy_upstream")
         .then(|| Denial::new(503, format!("the fleet API of this replica does not answer. {hint}")))
 }

@@ -3,7 +3,7 @@
 use spokegate_types::config::HubConfig;
 
 use super::{
-    authentication,
+    access, authentication,
     fleet::Fleet,
     gate,
     pass_through::{self, Destination},
@@ -56,7 +56,14 @@ pub(crate) fn revalidate(
         },
         CredentialData::TokenReview(token) => {
             let (validity, current) = token_review(token, &config.token_audiences, lookups)?;
-            // The gate uses the caller's current groups.
+            // Locks, policies and the gate use the caller's current groups.
+            let renamed =
+                current.as_ref().filter(|now| caller.as_ref().is_some_and(|it| it.subject() != now.subject()));
+            if let Some(Err(reason)) =
+                renamed.map(|it| access::recheck_caller(fleet, credential, it.subject(), lookups.now()))
+            {
+                return Ok(Validity::Revoked(reason));
+            }
             caller = current.or(caller);
             validity
         }
@@ -66,6 +73,7 @@ pub(crate) fn revalidate(
     }
     if let Some(caller) = caller.filter(|caller| gate::applies(config, caller.subject()))
         && let Some(cluster) = cluster
+        && !matches!(access::admit(fleet, &caller, cluster, lookups.now()), Ok(Some(_)))
         && let revoked @ Validity::Revoked(_) = or_unknown(check_gate(caller.subject(), cluster.as_str(), lookups))?
     {
         return Ok(revoked);

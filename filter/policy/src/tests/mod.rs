@@ -1,6 +1,8 @@
 //! The policy as a whole: a request goes through both engines, and mock servers answer their callouts.
 
+mod access;
 mod access_groups;
+mod access_model;
 mod audit;
 mod cache;
 mod credentials;
@@ -20,6 +22,7 @@ use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use proptest::test_runner::{Config, RngSeed, TestCaseError};
 use serde_json::{Value, json};
 use spokegate_types::{
+    access::{Rule, RuleKey},
     config::{AgentConfig, Capability, FilterConfig, HubConfig, PassThrough, PassThroughRoute, SpokeRoute},
     upstreams,
 };
@@ -109,6 +112,7 @@ fn texts(headers: &Headers, name: &str) -> Vec<String> {
 struct MockServers {
     /// What the feed reports.
     fleet: Fleet,
+    rules: BTreeMap<RuleKey, Rule>,
     refusal: Option<String>,
     is_feed_down: bool,
     users: BTreeMap<String, Value>,
@@ -169,7 +173,9 @@ impl MockServers {
                 (403, json!({"reason": "it is revoked", "subject": "CN=carol"}))
             }
             "jwks" => (200, json!({"keys": [{"kid": "hub-key"}]})),
-            "certificate" => (200, json!({"user": "carol", "groups": [], "extra": {}, "notAfter": NOW.as_secs() + 5})),
+            "certificate" => {
+                (200, json!({"user": "carol", "groups": [], "extra": {}, "ca": "ab12", "notAfter": NOW.as_secs() + 5}))
+            }
             "refresh" => (204, Value::Null),
             _ => (if callout.body.as_deref().unwrap().ends_with(".c2lnbmF0dXJl") { 204 } else { 403 }, Value::Null),
         };
@@ -181,9 +187,9 @@ impl MockServers {
         if engine.is_agent() {
             return;
         }
-        let Fleet { spokes, services } = self.fleet.clone();
-        let update =
-            json!({"cursor": "1", "reset": true, "spokes": spokes, "services": services, "refusal": self.refusal});
+        let Fleet { spokes, services, .. } = self.fleet.clone();
+        let rules = Vec::from_iter(&self.rules);
+        let update = json!({"cursor": "1", "reset": true, "spokes": spokes, "rules": rules, "services": services, "refusal": self.refusal});
         engine.retry(FEED_KEY);
         engine.tick(now);
         assert!(matches!(engine.next_action(now), Some(Action::Dispatch(FEED_KEY, _))));
@@ -253,7 +259,7 @@ impl Gateway {
             ..HubConfig::default()
         };
         let agent = AgentConfig { cluster: "cluster1".into(), impersonation: true, ..AgentConfig::default() };
-        let fleet = Fleet { spokes: [("cluster1".parse().unwrap(), route)].into(), services: Vec::new() };
+        let fleet = Fleet { spokes: [("cluster1".parse().unwrap(), route)].into(), ..Fleet::default() };
         let gw = Self {
             hub,
             hub_servers: MockServers { fleet, ..MockServers::default() },

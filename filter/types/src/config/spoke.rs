@@ -1,6 +1,6 @@
 //! What the hub's filter knows of one Spoke.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,9 @@ pub struct SpokeRoute {
     /// The Spoke's cluster sets, which resolvers select by.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cluster_sets: Vec<String>,
+    /// Only those of its labels that some AccessPolicy or Lock selects by.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub capabilities: BTreeSet<Capability>,
     /// The roles of AccessPolicies that the agent has bound.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use spokegate_types::access::{BindingId, PolicyRule, Selector};
 
-use super::selection::{ClusterSelector, SelectorError, Subjects};
+use super::selection::{ClusterSelector, DNS_LABEL, SelectorError, Subjects};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -17,9 +17,17 @@ use super::selection::{ClusterSelector, SelectorError, Subjects};
     plural = "accesspolicies",
     doc = "Gives its subjects the group `spokegate:access:<name>` on its clusters.",
     status = "AccessPolicyStatus",
-    derive = "PartialEq"
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Role","type":"string","jsonPath":".spec.role.clusterRole"}"#,
+    printcolumn = r#"{"name":"Standing","type":"boolean","jsonPath":".spec.standing"}"#,
+    printcolumn = r#"{"name":"Approvals","type":"integer","jsonPath":".spec.request.approvals"}"#,
+    printcolumn = r#"{"name":"Selected","type":"integer","jsonPath":".status.selected"}"#,
+    printcolumn = r#"{"name":"In Force","type":"integer","jsonPath":".status.inForce"}"#,
+    printcolumn = r#"{"name":"Users","type":"string","priority":1,"jsonPath":".spec.subjects.users"}"#,
+    printcolumn = r#"{"name":"Groups","type":"string","priority":1,"jsonPath":".spec.subjects.groups"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AccessPolicySpec {
     pub subjects: Subjects,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,10 +46,14 @@ pub struct AccessPolicySpec {
 
 /// What each agent binds the group to, if its own values allow that.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Role {
+    /// The name of a ClusterRole of the managed cluster.
+    #[schemars(length(min = 1, max = 253))]
     pub cluster_role: String,
+    /// Each gets a RoleBinding.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(max = 63), pattern(DNS_LABEL)))]
     pub namespaces: Vec<String>,
     /// In place of namespaces.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -50,11 +62,13 @@ pub struct Role {
 
 /// A subject has the access only while a request of theirs is approved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RequestTerms {
     /// The longest time that may be asked for, such as 4h.
+    #[schemars(length(max = 28), pattern(r"^([0-9]{1,6}[dhms]){1,4}$"))]
     pub max_duration: String,
     /// How many approvers must agree. With 0, a reason is enough.
+    #[schemars(range(max = 10))]
     pub approvals: u8,
     #[serde(default)]
     pub approvers: Subjects,

@@ -8,12 +8,24 @@ use spokegate_types::access::{self, Requirement, Selector};
 
 use crate::labels::REPORTED_PREFIX;
 
+/// Of one list of users or groups.
+pub const MAX_NAMES: usize = 256;
+pub const MAX_NAME_CHARS: usize = 512;
+const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$";
+pub(super) const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+pub(super) const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
+
 /// Exact names, as the hub authenticates them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Subjects {
+    /// User names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_NAMES), inner(length(min = 1, max = MAX_NAME_CHARS)))]
     pub users: Vec<String>,
+    /// Group names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_NAMES), inner(length(min = 1, max = MAX_NAME_CHARS)))]
     pub groups: Vec<String>,
 }
 
@@ -25,19 +37,25 @@ impl From<&Subjects> for access::Subjects {
 
 /// Selects Spokes by their labels.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ClusterSelector {
+    /// Labels that a Spoke must have. None may be under reported.spokegate.io/.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: BTreeMap<String, String>,
+    /// Each has a key, an operator (In, NotIn, Exists or DoesNotExist) and values, and a Spoke must meet them all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
     pub match_expressions: Vec<MatchExpression>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct MatchExpression {
+    #[schemars(length(max = 317), pattern(LABEL_KEY))]
     pub key: String,
     pub operator: Operator,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024), inner(length(max = 63), pattern(LABEL_VALUE)))]
     pub values: Vec<String>,
 }
 

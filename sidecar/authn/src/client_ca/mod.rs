@@ -12,6 +12,7 @@ mod verifier;
 
 pub(crate) use error::ClientCertError;
 pub use reconciler::{ClientTrust, start};
+pub use verifier::subject_names;
 pub(crate) use verifier::{ClientCertVerifier, Refusal};
 
 #[cfg(test)]

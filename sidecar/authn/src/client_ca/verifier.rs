@@ -43,6 +43,8 @@ pub struct Caller {
     pub extra: BTreeMap<&'static str, [String; 1]>,
     /// The earliest expiry in the verified chain, in Unix seconds.
     pub not_after: i64,
+    /// The key id of the client CA at which that chain ends.
+    pub ca: String,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -74,12 +76,11 @@ impl ClientCertVerifier {
         let accept = |path: &[&Certificate]| {
             is_signed.set(true);
             path.iter().try_for_each(|certificate| self.check(certificate, now))?;
-            if path.last().is_none_or(|anchor| self.has_revoked_issuer(anchor)) {
-                return Err(ClientCertError::Revoked);
-            }
+            let anchor =
+                path.last().filter(|anchor| !self.has_revoked_issuer(anchor)).ok_or(ClientCertError::Revoked)?;
             constraints::check(path)?;
             let not_after = path.iter().map(|certificate| certificate.not_after()).min();
-            not_after.and_then(|not_after| caller(leaf, not_after)).ok_or(ClientCertError::InvalidSubject)
+            not_after.and_then(|not_after| caller(leaf, anchor, not_after)).ok_or(ClientCertError::InvalidSubject)
         };
         path::find(leaf, intermediates, &self.anchors, now, accept)
             .map_err(|reason| Refusal { reason, subject: is_signed.get().then(|| leaf.subject()) })
@@ -146,7 +147,7 @@ fn has_signed(parent: &Certificate, child: &Certificate) -> bool {
 }
 
 /// Reads the subject as the API server does: the last CN, every O, and Kubernetes' own uid attribute.
-fn caller(leaf: &Certificate, not_after: OffsetDateTime) -> Option<Caller> {
+fn caller(leaf: &Certificate, anchor: &Certificate, not_after: OffsetDateTime) -> Option<Caller> {
     let x509 = leaf.x509();
     let subject = x509.subject();
     let uids: Vec<String> = subject.iter_by_oid(&oid!(1.3.6.1.4.1.57683.2)).map(text).collect::<Option<_>>()?;
@@ -156,7 +157,15 @@ fn caller(leaf: &Certificate, not_after: OffsetDateTime) -> Option<Caller> {
         groups: subject.iter_organization().map(text).collect::<Option<_>>()?,
         extra: [(CREDENTIAL_ID, [format!("X509SHA256={}", leaf.fingerprint())])].into(),
         not_after: not_after.unix_timestamp(),
+        ca: anchor.key_id(),
     })
+}
+
+/// The user and the groups of a certificate, as far as they can be read. The user may be empty.
+pub fn subject_names(leaf: &Certificate) -> (String, Vec<String>) {
+    let x509 = leaf.x509();
+    let user = x509.subject().iter_common_name().last().and_then(text);
+    (user.unwrap_or_default(), x509.subject().iter_organization().filter_map(text).collect())
 }
 
 fn text(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {

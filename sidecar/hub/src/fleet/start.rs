@@ -18,6 +18,7 @@ use tokio::{
 
 use super::{feed, index::IndexReceiver, indexer::Indexer, parsed_spoke::ParsedSpoke, spoke_list};
 use crate::{
+    access::{self, AccessSources},
     addresses,
     certificates::HubCertificates,
     context::{Context, Sources},
@@ -58,6 +59,7 @@ pub struct Fleet {
     settings: Arc<HubSettings>,
     secrets: Reflector<HubSecret>,
     index: IndexReceiver,
+    access: AccessSources,
     election: LeaderElection,
 }
 
@@ -71,6 +73,7 @@ pub fn start(
     let addresses = addresses::for_agents(pod, &settings)?;
     let (peer_addresses, peers_listed) = addresses::for_peers(pod, &settings, inputs.extra_peers);
     let secrets = WatchSpec::all(pod.api()).reflect_with(HubSecret::read);
+    let access = AccessSources::start(&pod.client);
     let spokes = Api::all_with(pod.client.clone(), &ApiResource::erase::<Spoke>(&()));
     let indexer = Indexer {
         settings: settings.clone(),
@@ -137,17 +140,18 @@ pub fn start(
     spoke_list::serve(&inputs.spokes, index.clone(), tunnel.reachability())?;
     // Without certificates no agent can connect, and callers must not be told that their cluster is offline.
     let can_serve = all_ready("feed checks", vec![serving.clone(), certificates.readiness.subscribe()]);
-    spawn("feed state", feed::run(index.clone(), tunnel.reachability(), can_serve, feed_state));
+    spawn("feed state", feed::run(index.clone(), tunnel.reachability(), access.clone(), can_serve, feed_state));
     let started = readiness(certificates.readiness.subscribe(), index.clone(), peers_synced);
     let fleet = Fleet {
         credentials: certificates.credentials.subscribe(),
         fleet_trust: certificates.fleet_trust.subscribe(),
-        readiness: all_ready("hub readiness", vec![started, serving]),
+        readiness: all_ready("hub readiness", vec![started, access.readiness.clone(), serving]),
         election: leader_election::start(ctx, sources, contact),
         tunnel,
         settings,
         secrets,
         index,
+        access,
     };
     spawn("indexer", indexer.run());
     spawn("hub certificates", certificates.run());
@@ -177,7 +181,8 @@ impl Fleet {
             Some((cluster.clone(), target))
         };
         let tls = konnectivity::server(self.settings.konnectivity.clone(), self.secrets.clone(), serving);
-        self.tunnel.serve_konnectivity(KonnectivityConfig { listener, tls, lookup: Arc::new(lookup) });
+        let locks = access::lock_watch(&self.access, self.index.clone());
+        self.tunnel.serve_konnectivity(KonnectivityConfig { listener, tls, lookup: Arc::new(lookup), locks });
     }
 
     /// Releases the leader election Lease, and gives open streams `grace` to finish.

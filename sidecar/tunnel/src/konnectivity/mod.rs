@@ -6,4 +6,4 @@ mod server;
 
 pub(crate) use client::dial;
 pub(crate) use server::serve;
-pub use server::{IdentifierLookup, KonnectivityConfig};
+pub use server::{IdentifierLookup, KonnectivityConfig, LockWatch};

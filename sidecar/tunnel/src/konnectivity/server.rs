@@ -13,7 +13,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{StreamExt, stream::BoxStream};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::Full;
 use hyper::{
@@ -22,7 +22,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::ServerConfig;
+use rustls::{ServerConfig, pki_types::CertificateDer};
 use spokegate_api::Address;
 use spokegate_supervisor::{changed, wait_for_some};
 use spokegate_types::names::ClusterName;
@@ -59,11 +59,17 @@ const GRACE_PERIOD: Duration = Duration::from_secs(3);
 /// Resolves an address to the cluster whose identifiers match it, and the target there.
 pub type IdentifierLookup = Arc<dyn Fn(&Address) -> Option<(ClusterName, DialTarget)> + Send + Sync>;
 
+/// Gives the refusal as soon as a Lock keeps the holder of this certificate from this cluster: at the first poll, if one
+/// already does.
+pub type LockWatch = Arc<dyn Fn(&CertificateDer<'_>, &ClusterName) -> Locked + Send + Sync>;
+type Locked = BoxFuture<'static, String>;
+
 pub struct KonnectivityConfig {
     pub listener: TcpListener,
     /// It must verify client certificates. While it is `None`, no handshake completes.
     pub tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     pub lookup: IdentifierLookup,
+    pub locks: LockWatch,
 }
 
 #[derive(Clone)]
@@ -71,10 +77,18 @@ struct Server {
     hub: Arc<Shared>,
     tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     lookup: IdentifierLookup,
+    locks: LockWatch,
+}
+
+/// One connection's end of the server.
+#[derive(Clone)]
+struct Session {
+    server: Server,
+    certificate: Arc<CertificateDer<'static>>,
 }
 
 pub(crate) async fn serve(hub: Arc<Shared>, config: KonnectivityConfig) {
-    let server = Server { hub, tls: config.tls, lookup: config.lookup };
+    let server = Server { hub, tls: config.tls, lookup: config.lookup, locks: config.locks };
     let listener = Listener::new(config.listener);
     let connections = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
@@ -92,16 +106,16 @@ impl Server {
         let mut tls = self.tls.clone();
         let handshake = async {
             let stream = protocol::acceptor(&*wait_for_some(&mut tls).await, &[b"h2", b"http/1.1"]).accept(tcp).await?;
-            stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it presented no certificate"))?;
-            Ok(stream)
+            let leaf = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
+            Ok((leaf.ok_or(io::Error::other("it presented no certificate"))?, stream))
         };
-        let stream = match permit.run_handshake(handshake).await {
-            Ok(stream) => stream,
+        let (session, stream) = match permit.run_handshake(handshake).await {
+            Ok((leaf, stream)) => (Session { server: self, certificate: Arc::new(leaf) }, stream),
             Err(error) => return tracing::debug!(%from, %error, "a connection to the konnectivity port failed"),
         };
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
             let outdated = AtomicBool::new(false);
-            let service = service_fn(|request| self.clone().grpc(request, outdated.load(Ordering::Relaxed)));
+            let service = service_fn(|request| session.clone().grpc(request, outdated.load(Ordering::Relaxed)));
             let mut connection = pin!(
                 http2::Builder::new(TokioExecutor::new())
                     .max_concurrent_streams(MAX_GRPC_STREAMS)
@@ -118,22 +132,37 @@ impl Server {
             }
             return;
         }
-        let service = service_fn(|request| self.clone().connect(request));
+        let service = service_fn(|request| session.clone().connect(request));
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HANDSHAKE_TIMEOUT);
         let _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
     }
+}
 
+impl Session {
     /// The status is the one that apiserver-network-proxy gives in HTTP CONNECT mode.
-    async fn dial(&self, address: &str) -> Result<ByteStream, (StatusCode, String)> {
+    async fn dial(&self, address: &str) -> Result<(ByteStream, Locked), (StatusCode, String)> {
         let address: Address = address.parse().map_err(|e| (StatusCode::BAD_REQUEST, format!("{e}")))?;
         // The stock client matches this exact message.
         let no_agent = || (StatusCode::INTERNAL_SERVER_ERROR, "No agent available".to_owned());
-        let (cluster, target) = (self.lookup)(&address).filter(|(_, t)| !t.is_control()).ok_or_else(no_agent)?;
-        self.hub.dial(&cluster, &target, DialScope::NotKonnectivity).await.map_err(|error| match error {
+        let (cluster, target) = (self.server.lookup)(&address).filter(|(_, t)| !t.is_control()).ok_or_else(no_agent)?;
+        let mut locked = (self.server.locks)(&self.certificate, &cluster);
+        if let Some(refusal) = locked.as_mut().now_or_never() {
+            return Err((StatusCode::FORBIDDEN, refusal));
+        }
+        let dialled = self.server.hub.dial(&cluster, &target, DialScope::NotKonnectivity).await;
+        dialled.map(|stream| (stream, locked)).map_err(|error| match error {
             DialError::Unknown | DialError::Suspended | DialError::NotEnrolled | DialError::Offline => no_agent(),
             other => (StatusCode::BAD_GATEWAY, other.to_string()),
         })
+    }
+
+    async fn relay(&self, client: ByteStream, (cluster, locked): (ByteStream, Locked)) {
+        tokio::select! {
+            biased;
+            refusal = locked => tracing::info!(refusal, "ended the connection of a konnectivity client"),
+            () = relay(client, cluster, &self.server.hub.relay) => {}
+        }
     }
 
     async fn connect(self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
@@ -143,9 +172,9 @@ impl Server {
         };
         let mut response = Response::default();
         match dialled {
-            Ok(cluster) => self.hub.tasks.clone().spawn_isolated(async move {
+            Ok(cluster) => self.server.hub.tasks.clone().spawn_isolated(async move {
                 if let Ok(client) = hyper::upgrade::on(request).await {
-                    relay(ByteStream::over(TokioIo::new(client)), cluster, &self.hub.relay).await;
+                    self.relay(ByteStream::over(TokioIo::new(client)), cluster).await;
                 }
             }),
             Err((status, text)) => {
@@ -182,19 +211,19 @@ impl Server {
         let response = Payload::DialResponse(DialResponse { error, connect_id, random: request.random });
         if let (Ok(()), Ok(cluster)) = (outgoing.send(response.into()).await, dialled) {
             let client = ByteStream::new(PacketPipe::new(Side::Server, CONNECT_ID, incoming, outgoing));
-            relay(client, cluster, &self.hub.relay).await;
+            self.relay(client, cluster).await;
         }
     }
 }
 
-impl StreamingService<Packet> for Server {
+impl StreamingService<Packet> for Session {
     type Response = Packet;
     type ResponseStream = BoxStream<'static, Result<Packet, Status>>;
     type Future = std::future::Ready<Result<tonic::Response<Self::ResponseStream>, Status>>;
 
     fn call(&mut self, request: tonic::Request<Streaming<Packet>>) -> Self::Future {
         let (outgoing, queued) = mpsc::channel(QUEUE_CAPACITY);
-        self.hub.tasks.spawn_isolated(self.clone().proxy(request.into_inner(), outgoing));
+        self.server.hub.tasks.spawn_isolated(self.clone().proxy(request.into_inner(), outgoing));
         ready(Ok(tonic::Response::new(ReceiverStream::new(queued).map(Ok).boxed())))
     }
 }

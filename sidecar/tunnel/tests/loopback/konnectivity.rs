@@ -24,7 +24,8 @@ async fn serve(replica: &TestHub) -> (Pki, SocketAddr) {
         _ => None,
     });
     let tls = watch::Sender::new(Some(clients.server(true))).subscribe();
-    replica.hub.serve_konnectivity(KonnectivityConfig { listener, tls, lookup });
+    let locks: spokegate_tunnel::LockWatch = Arc::new(|_, _| Box::pin(std::future::pending()));
+    replica.hub.serve_konnectivity(KonnectivityConfig { listener, tls, lookup, locks });
     (clients, address)
 }
 

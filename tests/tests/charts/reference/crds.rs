@@ -36,7 +36,8 @@ fn write_rows(table: &mut String, path: &str, schema: &Value) -> Result<()> {
 #[test]
 fn the_crd_page_matches_the_charts_crds() -> Result<()> {
     let mut text = String::new();
-    for file in ["files/spokes.yaml", "crds/managedproxyserviceresolvers.yaml"] {
+    let ours = ["spokes", "accesspolicies", "accessrequests", "locks"].map(|plural| format!("files/{plural}.yaml"));
+    for file in ours.into_iter().chain(["crds/managedproxyserviceresolvers.yaml".into()]) {
         let spec = &read_yaml(folder(Chart::Hub).join(file))?["spec"];
         let schema = &spec["versions"][0]["schema"]["openAPIV3Schema"];
         let [kind, group, version, purpose] =

@@ -1,5 +1,7 @@
 //! The decision on a request that the fleet API sends to the inner listener.
 
+use std::rc::Rc;
+
 use spokegate_types::{
     config::HubConfig,
     fleet_url::{INNER_GATE, INNER_SPOKES},
@@ -12,12 +14,13 @@ use crate::{
     audit::{AuditRecord, FleetFields},
     headers::Edits,
     hub::{
+        access,
         authentication::Principal,
         decision::{Allowed, Forwarded, Target, forward},
         fleet::Fleet,
         gate,
     },
-    identity::Subject,
+    identity::{Caller, Subject},
     impersonation,
     lookup::{Lookups, Stop},
     query,
@@ -56,14 +59,13 @@ pub(crate) fn decide(
 
     let (path, query) = split_query(url);
     if path == INNER_SPOKES {
-        fleet?;
-        edits.replace(":path", spokes_url(config, caller.subject(), query::is_set(query, "labels"), lookups)?);
+        edits.replace(":path", spokes_url(config, fleet?, caller.subject(), query::is_set(query, "labels"), lookups)?);
         edits.route(SPOKES);
         return Ok(Verdict::Spokes(edits));
     }
     if let Some(name) = path.strip_prefix(INNER_GATE) {
         let cluster = name.parse::<ClusterName>().map_err(|error| Denial::new(400, error.to_string()))?;
-        gate::check_for_fleet(config, caller.subject(), cluster.as_str(), lookups)?;
+        admit(config, fleet?, caller, &cluster, lookups)?;
         return Ok(Verdict::GatePassed);
     }
 
@@ -73,10 +75,12 @@ pub(crate) fn decide(
     if !ApiCall::parse(request, api_path, query).is_some_and(|call| grant.permits(&cluster_url.cluster, &call)) {
         return Err(Denial::new(403, "the ticket is not for this call, but for the one that its caller made").into());
     }
-    let spoke = fleet?.spokes.get(&cluster_url.cluster);
-    gate::check_for_fleet(config, caller.subject(), cluster_url.cluster.as_str(), lookups)?;
+    let fleet = fleet?;
+    let (spoke, caller) =
+        (fleet.spokes.get(&cluster_url.cluster), admit(config, fleet, caller, &cluster_url.cluster, lookups)?);
+    record.caller = Some(caller.clone());
     let target = Target { url, cluster_url: &cluster_url, spoke, service: None, entries: Ok(None), route: INNER_ROUTE };
-    let principal = Principal::HubUser(caller.clone(), CredentialData::Ticket(*id));
+    let principal = Principal::HubUser(caller, CredentialData::Ticket(*id));
     let mut forwarded = forward(config, request, target, principal, lookups.now(), record)?;
 
     edits.0.append(&mut forwarded.edits.0);
@@ -86,9 +90,30 @@ pub(crate) fn decide(
     Ok(Verdict::Cluster(Allowed { cluster: cluster_url.cluster, forwarded: Forwarded { edits, ..forwarded } }))
 }
 
+/// The caller with their grants, if the Locks and the gate let them reach this cluster.
+fn admit(
+    config: &HubConfig,
+    fleet: &Fleet,
+    caller: &Rc<Caller>,
+    cluster: &ClusterName,
+    lookups: &mut impl Lookups,
+) -> Result<Rc<Caller>, Stop> {
+    let caller = access::admit(fleet, caller, cluster, lookups.now())?.unwrap_or_else(|| caller.clone());
+    gate::check_for_fleet(config, fleet, &caller, cluster, lookups)?;
+    Ok(caller)
+}
+
 /// The filter decides what the caller may see, and the sidecar leaves out the rest.
-fn spokes_url(config: &HubConfig, caller: &Subject, labels: bool, lookups: &mut impl Lookups) -> Result<String, Stop> {
-    let reaches_all = !gate::applies(config, caller) || gate::allows(caller, "", lookups)?;
+fn spokes_url(
+    config: &HubConfig,
+    fleet: &Fleet,
+    caller: &Subject,
+    labels: bool,
+    lookups: &mut impl Lookups,
+) -> Result<String, Stop> {
+    access::check_fleet_lock(fleet, caller, lookups.now())?;
+    let has_no_lock = access::check_any_lock(fleet, caller, lookups.now()).is_ok();
+    let reaches_all = (!gate::applies(config, caller) || gate::allows(caller, "", lookups)?) && has_no_lock;
     let details = config.gate || gate::may_list_spokes(caller, lookups)?;
     Ok(format!("{INNER_SPOKES}?reachesAll={reaches_all}&details={details}&labels={labels}"))
 }

@@ -4,6 +4,7 @@
 //! ticket, which names a [`Grant`]. An inner request shows that ticket on the inner listener, takes its caller from the
 //! grant, must be one that the grant permits, and then gets every other decision that an ordinary request gets.
 
+mod access_api;
 mod api_call;
 mod forwarded;
 mod grant;

@@ -5,12 +5,13 @@ use std::rc::Rc;
 use spokegate_types::{
     config::{HubConfig, MACHINE_GROUPS, matches_pattern},
     fleet_caller::FleetCaller,
-    fleet_url::{FleetUrl, QueryUrl, Selection},
+    fleet_url::{ACCESS, FleetUrl, QueryUrl, Selection},
     header_names,
     upstreams::FLEET_API,
 };
 
 use super::{
+    access_api,
     api_call::{ApiCall, named_cluster},
     forwarded,
     grant::Grant,
@@ -20,6 +21,7 @@ use crate::{
     digest::DigestBuilder,
     headers::Edits,
     hub::{
+        access,
         authentication::{Principal, authenticate},
         fleet::Fleet,
         watch_timeout,
@@ -36,16 +38,20 @@ use crate::{
 pub(crate) enum Verdict {
     /// The filter answers with this JSON, so that no unauthenticated request reaches the fleet API.
     Login(String),
+    /// The JSON of `/_fleet/access/check`.
+    Checked(String),
     Admitted(Box<Admitted>),
 }
 
-/// A request for the fleet API, which still needs its ticket.
+/// A request for the fleet API or the sidecar, which still needs its ticket.
 pub(crate) struct Admitted {
     pub edits: Edits,
     pub grant: Grant,
     pub credential: (StreamCredential, StreamKind),
     /// How many such requests its caller may have open.
     pub limit: u32,
+    /// The sidecar calls no cluster, so its request's ticket only counts towards that limit, and is not sent.
+    pub is_for_sidecar: bool,
 }
 
 pub(crate) fn decide(
@@ -61,18 +67,21 @@ pub(crate) fn decide(
         return Err(Denial::new(403, "the fleet API is off, as the hub has fleet.enabled: false").into());
     };
     request.check_framing()?;
-    let query_url = match FleetUrl::parse(path).map_err(|error| Denial::new(400, error.to_string()))? {
-        FleetUrl::Query(query_url) => Some(query_url),
+    let is_for_sidecar = path.starts_with(ACCESS);
+    let query_url = match FleetUrl::parse(path) {
+        _ if is_for_sidecar => access_api::check_form(request, path).map(|()| None)?,
+        Err(error) => return Err(Denial::new(400, error.to_string()).into()),
+        Ok(FleetUrl::Query(query_url)) => Some(query_url),
         _ if request.method() != "GET" || request.is_upgrade() => {
             return Err(Denial::new(405, format!("{path} takes only GET")).into());
         }
-        FleetUrl::Login => return Ok(Verdict::Login(settings.login.clone())),
-        FleetUrl::Clusters => None,
+        Ok(FleetUrl::Login) => return Ok(Verdict::Login(settings.login.clone())),
+        Ok(FleetUrl::Clusters) => None,
     };
     if let Some(query_url) = &query_url {
         record.set_fleet_query(request, &[query_url.api_path, query].concat());
     }
-    fleet?;
+    let fleet = fleet?;
 
     let principal = authenticate(config, request, None, lookups, record)?;
     record.set_caller(principal.auth_method(), principal.caller().cloned());
@@ -81,6 +90,7 @@ pub(crate) fn decide(
         Principal::Anonymous(denial) => return Err(denial.into()),
         Principal::PassThrough(_) => return Err(Denial::new(401, "the fleet API takes hub identities only").into()),
     };
+    access::check_fleet_lock(fleet, caller.subject(), lookups.now())?;
     refuse_machines(caller.subject())?;
     record.impersonated = impersonation::requested(&request.headers)?;
     let parse =
@@ -100,15 +110,21 @@ pub(crate) fn decide(
         edits.replace(":authority", header_names::DEFAULT_HOST);
     }
     edits.add("audit-id", grant.audit_id.clone());
-    edits.add(header_names::FLEET_CALLER, describe(&caller, grant.impersonated.as_ref()));
-    edits.route(FLEET_API);
+    if !is_for_sidecar {
+        edits.add(header_names::FLEET_CALLER, describe(&caller, grant.impersonated.as_ref()));
+        edits.route(FLEET_API);
+    } else if let access_api::Verdict::Checked(json) =
+        access_api::decide(fleet, request, (&caller, &data), lookups, &mut edits)?
+    {
+        return Ok(Verdict::Checked(json));
+    }
     let credential = StreamCredential { data, cluster: None, caller: Some(caller) };
     let (kind, timed_url) = watch_timeout::for_stream(url, record.is_watch(), Some(&credential), lookups.now());
     if let Some(url) = timed_url {
         edits.replace(":path", url);
     }
     let limit = settings.requests_per_caller;
-    Ok(Verdict::Admitted(Box::new(Admitted { edits, grant, credential: (credential, kind), limit })))
+    Ok(Verdict::Admitted(Box::new(Admitted { edits, grant, credential: (credential, kind), limit, is_for_sidecar })))
 }
 
 /// Each managed cluster holds such an identity, and must not learn of the others.

@@ -1,0 +1,3 @@
+//! AccessPolicies, AccessRequests and Locks.
+
+mod decision;
