@@ -12,7 +12,7 @@ const CLI: &str = "spokegate";
 const ROWS: &[&[&str]] = &[
     &["spokegate-sidecar", CLI],
     &["spokegate-hub", "spokegate-agent", "spokegate-fleet-api", "spokegate-integrations"],
-    &["spokegate-authn", "spokegate-services"],
+    &["spokegate-authn", "spokegate-access", "spokegate-services"],
     &["spokegate-tunnel", "spokegate-control", "spokegate-envoy"],
     &["spokegate-k8s", "spokegate-storage"],
     &["spokegate-pki"],

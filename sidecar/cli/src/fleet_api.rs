@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
-use http::Request;
+use http::{Request, header};
 use kube::config::AuthInfo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -83,9 +83,24 @@ impl FleetApi {
         Ok(list)
     }
 
-    async fn get<T: DeserializeOwned>(&self, path: &str, max_bytes: usize) -> Result<T> {
+    /// `path` follows `/_fleet/`.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, max_bytes: usize) -> Result<T> {
+        self.send(Request::get(format!("{}{FLEET_PREFIX}{path}", self.origin)).body(Vec::new())?, max_bytes).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl serde::Serialize,
+        max_bytes: usize,
+    ) -> Result<T> {
+        let request = Request::post(format!("{}{FLEET_PREFIX}{path}", self.origin));
+        let request = request.header(header::CONTENT_TYPE, "application/json").body(serde_json::to_vec(body)?)?;
+        self.send(request, max_bytes).await
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: Request<Vec<u8>>, max_bytes: usize) -> Result<T> {
         let origin = &self.origin;
-        let request = Request::get(format!("{origin}{FLEET_PREFIX}{path}")).body(Vec::new())?;
         let response = progress("Asking the gateway", fetch(&self.transport, request, max_bytes)).await;
         let response = response.with_context(|| format!("cannot reach the gateway at {origin}"))?;
         if !response.status().is_success() {

@@ -1,5 +1,6 @@
 //! `spokegate`, the CLI. Each command has a module of its name.
 
+mod access;
 mod backup;
 mod browser;
 mod client;
@@ -13,6 +14,7 @@ mod gateway;
 mod hub;
 mod join;
 mod kubeconfig;
+mod lock;
 mod login;
 mod logout;
 mod loopback;
@@ -61,6 +63,12 @@ enum Command {
     Clusters(clusters::Args),
     /// Show an exposed Service in the browser
     Open(open::Args),
+    /// Request, approve and explain temporary access
+    Access(access::Args),
+    /// Refuse a user or a group on every cluster, and end their streams
+    Lock(lock::Args),
+    /// Delete the Lock of a user or a group
+    Unlock(lock::Target),
     /// Create a Spoke, and print the values of its agent chart
     Join(join::Args),
     /// Print a kubeconfig with a context for each cluster, reusing your hub credential
@@ -118,12 +126,15 @@ async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
         Command::Logout(args) => logout::run(args, &options, json).await?,
         Command::Clusters(args) => clusters::run(args, &Hub::load(&options)?, json).await?,
         Command::Open(args) => open::run(args, &Hub::load(&options)?, json).await?,
+        Command::Access(args) => access::run(args, &Hub::load(&options)?, json).await?,
         Command::Credential(args) => credential::renew_and_print(args).await?,
         Command::Doctor(args) => return doctor::run(args, Hub::load(&options), json).await,
         Command::Join(args) => join::run(args, &hub().await?, json).await?,
         Command::Status(args) => status::run(args, &hub().await?, json).await?,
         Command::RotateCa(args) => rotate_ca::run(args, &hub().await?, json).await?,
         Command::Revoke(args) => revoke::run(args, &hub().await?, json).await?,
+        Command::Lock(args) => lock::run(args, &hub().await?, json).await?,
+        Command::Unlock(target) => lock::unlock(target, &hub().await?, json).await?,
         Command::Backup(args) => backup::run(args, &hub().await?, json).await?,
         Command::Restore(args) => restore::run(args, &hub().await?, json).await?,
         Command::Completions { shell } => {

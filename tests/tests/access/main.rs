@@ -1,3 +1,4 @@
 //! AccessPolicies, AccessRequests and Locks.
 
 mod decision;
+mod requests;

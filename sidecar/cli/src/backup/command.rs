@@ -41,8 +41,12 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     let backup = select(&Objects::list(hub).await?, &settings).context("no backup was written")?;
     let text = backup.to_json(SystemTime::now());
 
-    let [spokes, secrets, config_maps, resolvers] = Kind::ALL.map(|kind| backup.objects.of_kind(kind).count());
-    let summary = format!("Spokes: {spokes}, Secrets: {secrets}, ConfigMaps: {config_maps}, resolvers: {resolvers}");
+    let [spokes, secrets, config_maps, resolvers, policies, locks] =
+        Kind::ALL.map(|kind| backup.objects.of_kind(kind).count());
+    let summary = format!(
+        "Spokes: {spokes}, Secrets: {secrets}, ConfigMaps: {config_maps}, resolvers: {resolvers}, \
+         AccessPolicies: {policies}, Locks: {locks}"
+    );
     let Some(file) = file else {
         print_secret(&text)?;
         eprintln!("Saved. {summary}");
@@ -50,7 +54,14 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     };
     private_file::write(&file, text.as_bytes())?;
     if json {
-        let counts = json!({"spokes": spokes, "secrets": secrets, "configMaps": config_maps, "resolvers": resolvers});
+        let counts = json!({
+            "spokes": spokes,
+            "secrets": secrets,
+            "configMaps": config_maps,
+            "resolvers": resolvers,
+            "accessPolicies": policies,
+            "locks": locks,
+        });
         print(&format!("{counts}\n"))?;
     } else {
         eprintln!("Saved to {}. {summary}", sanitize(&file.to_string_lossy()));
@@ -84,12 +95,14 @@ fn select(live: &Objects, settings: &HubSettings) -> Result<Backup> {
     let record = revocation::to_secret(&live.revocations()?, None);
     backup.add(Kind::Secret, to_dynamic(&record).within(&settings.namespace))?;
     for (key @ (kind, name), object) in &live.0 {
-        let is_state = matches!(kind, Kind::Spoke | Kind::Resolver)
+        let is_state = matches!(kind, Kind::Spoke | Kind::Resolver | Kind::Lock | Kind::AccessPolicy)
             || object.labels().contains_key(BACKUP_LABEL)
             || Objects::is_client_ca(object)
             || named.contains(key);
         let is_record = *kind == Kind::Secret && name == revocation::SECRET;
-        if is_state && !is_record && object.metadata.deletion_timestamp.is_none() {
+        // A Lock holds until it is gone.
+        let is_in_force = *kind == Kind::Lock || object.metadata.deletion_timestamp.is_none();
+        if is_state && !is_record && is_in_force {
             backup.add(*kind, object.clone())?;
         }
     }

@@ -50,7 +50,10 @@ pub enum FileError {
     NotABackup,
     #[error("it is not in format {VERSION}, the one that this release reads; use the release that wrote it")]
     Version,
-    #[error("item {0} lacks the apiVersion and kind of a Spoke, Secret, ConfigMap or ManagedProxyServiceResolver")]
+    #[error(
+        "item {0} lacks the apiVersion and kind of a Spoke, Secret, ConfigMap, Lock, AccessPolicy or \
+         ManagedProxyServiceResolver"
+    )]
     UnknownItem(usize),
     #[error("item {0} has the name {1:?}, which no Kubernetes object can have")]
     Name(usize, String),
@@ -81,7 +84,7 @@ impl Backup {
             Kind::Secret => parse::<Secret>(&object).is_some(),
             Kind::ConfigMap => parse::<ConfigMap>(&object).is_some(),
             Kind::Spoke => parse::<Spoke>(&object).is_some(),
-            Kind::Resolver => object.data["spec"].is_object(),
+            Kind::Resolver | Kind::Lock | Kind::AccessPolicy => object.data["spec"].is_object(),
         };
         if !is_valid {
             return Err(FileError::Malformed(kind, object.name_any()));

@@ -9,7 +9,10 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, TypeMeta},
 };
 use serde::{Serialize, de::DeserializeOwned};
-use spokegate_api::spoke::Spoke;
+use spokegate_api::{
+    access::{AccessPolicy, Lock},
+    spoke::Spoke,
+};
 use spokegate_storage::{
     merged_client_ca::{MERGED_SECRET, SOURCE_LABEL},
     revocation::{self, RevocationStateError, Revocations},
@@ -24,23 +27,33 @@ pub enum Kind {
     Spoke,
     #[serde(rename = "ManagedProxyServiceResolver")]
     Resolver,
+    Lock,
+    AccessPolicy,
 }
 
 impl Kind {
-    /// Secrets come after Spokes: a Spoke that has joined is then never read without its enrolment.
-    pub const ALL: [Self; 4] = [Self::Spoke, Self::Secret, Self::ConfigMap, Self::Resolver];
+    /// Secrets come after Spokes: a Spoke that has joined is then never read without its enrolment. AccessRequests
+    /// are not among them, since a restore could revive one that has ended.
+    pub const ALL: [Self; 6] =
+        [Self::Spoke, Self::Secret, Self::ConfigMap, Self::Resolver, Self::AccessPolicy, Self::Lock];
 
     pub fn resource(self) -> ApiResource {
         match self {
             Self::Secret => ApiResource::erase::<Secret>(&()),
             Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
             Self::Spoke => ApiResource::erase::<Spoke>(&()),
+            Self::Lock => ApiResource::erase::<Lock>(&()),
+            Self::AccessPolicy => ApiResource::erase::<AccessPolicy>(&()),
             Self::Resolver => ApiResource::from_gvk(&GroupVersionKind::gvk(
                 "proxy.open-cluster-management.io",
                 "v1alpha1",
                 "ManagedProxyServiceResolver",
             )),
         }
+    }
+
+    fn plural(self) -> String {
+        if self == Self::AccessPolicy { "AccessPolicies".into() } else { format!("{self}s") }
     }
 
     pub fn types(self) -> TypeMeta {
@@ -51,7 +64,9 @@ impl Kind {
     pub fn api(self, hub: &Hub) -> Result<Api<DynamicObject>> {
         Ok(match self {
             Self::Secret | Self::ConfigMap => Api::namespaced_with(hub.client()?, &hub.namespace, &self.resource()),
-            Self::Spoke | Self::Resolver => Api::all_with(hub.client()?, &self.resource()),
+            Self::Spoke | Self::Resolver | Self::Lock | Self::AccessPolicy => {
+                Api::all_with(hub.client()?, &self.resource())
+            }
         })
     }
 }
@@ -73,8 +88,8 @@ impl Objects {
         for kind in Kind::ALL {
             let listed = hub.request(kind.api(hub)?.list(&ListParams::default())).await;
             let items = match (kind, listed.as_ref().err().and_then(status_code)) {
-                (Kind::Resolver, Some(404)) => continue,
-                _ => listed.with_context(|| format!("cannot list {kind}s"))?.items,
+                (Kind::Resolver | Kind::Lock | Kind::AccessPolicy, Some(404)) => continue,
+                _ => listed.with_context(|| format!("cannot list {}", kind.plural()))?.items,
             };
             items.into_iter().for_each(|object| objects.insert(kind, object));
         }

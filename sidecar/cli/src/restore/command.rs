@@ -25,6 +25,8 @@ use crate::{
 const MAX_ATTEMPTS: usize = 10;
 const CONCURRENT_WRITES: usize = 16;
 const ENFORCEMENT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Every replica enforces a Lock within this time. None reports that it does.
+const LOCK_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,12 +93,14 @@ async fn apply(steps: &[Step], hub: &Hub) -> Result<Outcome> {
         if writes.try_collect::<Vec<_>>().await?.iter().any(|outcome| matches!(outcome, Outcome::Conflict)) {
             return Ok(Outcome::Conflict);
         }
-        // A replica that starts later reads the revocations before it serves.
         let first = &stage[0];
-        if first.stage == Stage::Revocations
-            && matches!(first.action, Action::Write(_))
-            && ready_replicas(hub).await? > 0
-        {
+        let is_write = |step: &Step| matches!(step.action, Action::Write(_));
+        let has_later_write = steps.iter().any(|step| step.stage > Stage::Locks && is_write(step));
+        if first.stage == Stage::Locks && stage.iter().any(is_write) && has_later_write {
+            tokio::time::sleep(LOCK_DELAY).await;
+        }
+        // A replica that starts later reads the revocations before it serves.
+        if first.stage == Stage::Revocations && is_write(first) && ready_replicas(hub).await? > 0 {
             let enforced = wait_until_enforced(hub, ENFORCEMENT_TIMEOUT).await;
             enforced.context("only the revocations were restored; run the restore again once they are in force")?;
         }

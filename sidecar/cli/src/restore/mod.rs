@@ -1,5 +1,6 @@
 //! `spokegate restore`: recreates missing hub state from a backup, and keeps newer state.
 
+mod access;
 mod ca;
 mod command;
 mod installation;

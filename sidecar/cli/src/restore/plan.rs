@@ -15,7 +15,7 @@ use spokegate_storage::{
 };
 
 use super::{
-    ca, installation,
+    access, ca, installation,
     step::{Action, Decision, Stage, Step},
 };
 use crate::backup::{Kind, Objects, parse, to_dynamic};
@@ -55,6 +55,13 @@ pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
                 add(Stage::ServingCa, *kind, name, ca::serving_ca(object, saved, live));
             }
             (Kind::Secret, revocation::SECRET | MERGED_SECRET) | (Kind::Spoke, _) => {}
+            (Kind::Lock, _) => {
+                let (name, decision) = access::lock(object, live);
+                add(Stage::Locks, *kind, &name, decision);
+            }
+            (Kind::AccessPolicy, _) => {
+                add(Stage::AccessPolicies, *kind, name, create_if_missing(object, live.get(*kind, name)));
+            }
             // A join bundle may have been used or invalidated since.
             (Kind::Secret, _) if object.labels().get("spokegate.io/kind").is_some_and(|kind| kind == "join") => {}
             _ => add(Stage::Configuration, *kind, name, create_if_missing(object, live.get(*kind, name))),
@@ -103,6 +110,9 @@ fn create_if_missing(saved: &DynamicObject, live: Option<&DynamicObject>) -> Dec
     };
     match live {
         None if Objects::is_client_ca(saved) => Action::write(saved, None).with_reason("its CAs authenticate clients"),
+        None if saved.types == Some(Kind::AccessPolicy.types()) => {
+            Action::write(saved, None).with_reason("it grants access")
+        }
         None => Action::write(saved, None).with_reason(""),
         Some(live) if content(live) == content(saved) => Action::Unchanged.with_reason(""),
         Some(_) => Action::Keep.with_reason("the hub's differs; to take the saved one, delete it and restore again"),

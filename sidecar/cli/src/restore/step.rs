@@ -4,10 +4,11 @@ use kube::api::DynamicObject;
 
 use crate::backup::Kind;
 
-/// In write order. Revocations are enforced before anything is trusted, and enrolments precede their Spokes. The
-/// serving CA precedes the fleet CA and enrolments, which would make a second run treat the hub as in use.
+/// In write order. Locks and revocations are enforced before anything is trusted, and enrolments precede their Spokes.
+/// The serving CA precedes the fleet CA and enrolments, which would make a second run treat the hub as in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
+    Locks,
     Revocations,
     ServingCa,
     Configuration,
@@ -16,6 +17,7 @@ pub enum Stage {
     /// From here on, a saved enrolment that is missing counts as invalidated.
     Marker,
     Spokes,
+    AccessPolicies,
 }
 
 pub struct Step {

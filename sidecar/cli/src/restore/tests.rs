@@ -79,7 +79,7 @@ fn verb(saved: &[Value], current: &[Value], name: &str) -> &'static str {
 }
 
 fn restored(saved: &Objects, live: Objects) -> Objects {
-    restored_up_to(Stage::Spokes, saved, live)
+    restored_up_to(Stage::AccessPolicies, saved, live)
 }
 
 fn restored_up_to(last: Stage, saved: &Objects, mut live: Objects) -> Objects {
@@ -209,13 +209,40 @@ const SAMPLE: &str = include_str!("backup-v1.json");
 #[test]
 fn backup_format_v1_round_trips() {
     let backup = read(SAMPLE);
-    assert_eq!(Kind::ALL.map(|kind| backup.objects.of_kind(kind).count()), [1, 1, 1, 1]);
+    assert_eq!(Kind::ALL.map(|kind| backup.objects.of_kind(kind).count()), [1, 1, 1, 1, 0, 0]);
     assert_eq!(backup.namespace.as_deref(), Some("spokegate"));
     assert_eq!(backup.objects.revocations().unwrap().digests().collect::<Vec<_>>(), ["0b"]);
     let written = backup.to_json(humantime::parse_rfc3339("2027-01-05T09:30:12Z").unwrap());
     assert_eq!(serde_json::from_str::<Value>(&written).unwrap(), serde_json::from_str::<Value>(SAMPLE).unwrap());
     let later = Backup::default().read(SAMPLE.replace("\"version\": 1", "\"version\": 2").as_bytes());
     assert!(later.unwrap_err().to_string().contains("not in format 1"));
+}
+
+#[test]
+fn locks_are_restored_first_and_policies_last() {
+    let mut backup = read(SAMPLE);
+    backup.read(include_bytes!("backup-v1-access.json")).unwrap();
+    let steps = plan(&backup.objects, &live(&[])).unwrap();
+    assert_eq!((steps[0].kind, steps[steps.len() - 1].kind), (Kind::Lock, Kind::AccessPolicy));
+}
+
+#[test]
+fn a_lock_that_holds_less_than_the_saved_one_gets_a_copy_beside_it() {
+    let lock = |spec| json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Lock", "metadata": {"name": "bob"}, "spec": spec});
+    let saved = objects(&[lock(json!({"users": ["bob"], "groups": ["temps"]}))]);
+    for (spec, locks) in [
+        (json!({"users": ["eve", "bob"], "groups": ["temps"], "message": "later"}), 1),
+        (json!({"users": ["bob"]}), 2),
+        (json!({"users": ["bob"], "groups": ["temps"], "until": "2027-01-05T09:30:12Z"}), 2),
+        (json!({"users": ["bob"], "groups": ["temps"], "clusterSelector": {"matchLabels": {"env": "prod"}}}), 2),
+    ] {
+        let after = restored(&saved, live(&[lock(spec.clone())]));
+        assert_eq!(
+            (after.of_kind(Kind::Lock).count(), &after.get(Kind::Lock, "bob").unwrap().data["spec"]),
+            (locks, &spec)
+        );
+        assert!(plan(&saved, &after).unwrap().iter().all(|step| step.action.verb() == "unchanged"));
+    }
 }
 
 #[test]

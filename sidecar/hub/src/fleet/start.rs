@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
-use kube::{Api, api::ApiResource};
+use kube::{Api, ResourceExt, api::ApiResource};
 use prometheus_client::registry::Registry;
 use spokegate_api::{Address, settings::HubSettings, spoke::Spoke};
 use spokegate_k8s::{ApiContact, PodContext, Reflector, WatchSpec, leader_election::LeaderElection};
@@ -183,6 +183,15 @@ impl Fleet {
         let tls = konnectivity::server(self.settings.konnectivity.clone(), self.secrets.clone(), serving);
         let locks = access::lock_watch(&self.access, self.index.clone());
         self.tunnel.serve_konnectivity(KonnectivityConfig { listener, tls, lookup: Arc::new(lookup), locks });
+    }
+
+    pub fn clusters(&self) -> spokegate_access::Clusters {
+        let index = self.index.clone();
+        Arc::new(move |selector| {
+            let index = index.borrow();
+            let selected = index.as_ref()?.entries.values().filter(|entry| selector.matches(entry.spoke.labels()));
+            Some(selected.map(|entry| entry.name.clone()).collect())
+        })
     }
 
     /// Releases the leader election Lease, and gives open streams `grace` to finish.
