@@ -1,4 +1,4 @@
-//! Leader election by a Lease. Only the leader runs the reconcilers of Spokes and the fleet CA, and `gc`.
+//! Leader election by a Lease. Only the leader runs the reconcilers of Spokes, AccessPolicies and the fleet CA, and `gc`.
 
 use std::{future::pending, sync::Arc};
 
@@ -8,6 +8,7 @@ use spokegate_supervisor::{GaugeGuard, spawn};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    access_policy,
     context::{Context, Sources},
     fleet_ca, gc, spoke,
 };
@@ -27,10 +28,15 @@ pub fn start(ctx: Arc<Context>, sources: Sources, contact: ApiContact) -> Leader
 async fn lead(ctx: Arc<Context>, sources: Sources) {
     tracing::info!("this replica is the leader");
     let leadership = &ctx.pod.leadership;
+    let policies = access_policy::cache::watch(&ctx.pod.client);
     let tasks = [
         spawn("fleet CA reconciler", leadership.fence(fleet_ca::run(ctx.clone(), sources.clone()))),
         spawn("garbage collector", leadership.fence(gc::run(ctx.clone(), sources.clone()))),
-        spawn("Spoke controller", leadership.fence(spoke::controller::run(ctx.clone(), sources))),
+        spawn(
+            "AccessPolicy reconciler",
+            leadership.fence(access_policy::reconciler::run(ctx.clone(), sources.clone(), policies.clone())),
+        ),
+        spawn("Spoke controller", leadership.fence(spoke::controller::run(ctx.clone(), sources, policies))),
     ];
     let _guards = (tasks.map(AbortOnDropHandle::new), GaugeGuard::new(&ctx.metrics.leader));
     pending().await

@@ -4,6 +4,7 @@
 //! `leader_election`) runs each Spoke's `SpokeReconciler`, in `spoke::reconciler`, and the `FleetCaReconciler`.
 
 mod access;
+mod access_policy;
 mod addresses;
 mod agent_issuer;
 mod authn;

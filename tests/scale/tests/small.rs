@@ -24,3 +24,16 @@ fn forty_clusters_join_and_serve_with_no_writes_at_idle_or_after_a_restart() -> 
     assert_eq!(figures[3]["writes after a restart"], 0.0);
     Ok(())
 }
+
+#[test]
+fn twenty_clusters_bind_a_policy_with_few_writes_and_none_at_idle() -> Result<()> {
+    let sandbox = Sandbox::new(None)?;
+    let json = sandbox.path("scale.json");
+    let mut run = command(env!("CARGO_BIN_EXE_spokegate-scale"));
+    assert!(run.args(["--spokes=20", "--idle=3s", "--only=access-policy", "--json"]).arg(&json).status()?.success());
+    let figures: Value = serde_json::from_slice(&std::fs::read(json)?)?;
+    assert!(figures[0]["writes a cluster"].as_f64().is_some_and(|writes| (1.0..3.0).contains(&writes)));
+    assert_eq!(figures[0]["writes after kill"], 0.0);
+    assert_eq!(figures[0]["idle writes, but for the Lease"], 0.0);
+    Ok(())
+}

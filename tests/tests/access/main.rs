@@ -1,4 +1,5 @@
 //! AccessPolicies, AccessRequests and Locks.
 
+mod bindings;
 mod decision;
 mod requests;

@@ -18,10 +18,11 @@ use spokegate_storage::{
     enrolment::Enrolment,
     hub_secret::{HubSecret, HubSecretContent, PendingJoin, enrolment_name},
     join_bundle,
+    role_report::RoleReport,
 };
 use spokegate_tunnel::{KonnectivityMode, KonnectivityProxy, Route, Transport};
 use spokegate_types::{
-    config::SpokeRoute,
+    config::{Capability, SpokeRoute},
     names::{ClusterName, EnrolmentId},
 };
 
@@ -180,6 +181,16 @@ impl SpokeEntry {
         self.key.as_ref().is_some_and(|key| *key != enrolment.key)
     }
 
+    pub fn has_capability(&self, capability: Capability) -> bool {
+        self.enrolment().is_some_and(|enrolment| enrolment.agent.known_capabilities().contains(&capability))
+    }
+
+    /// What the agent has bound. A report from a backup does not count, since the bindings may have changed since.
+    pub fn role_report(&self) -> Option<&RoleReport> {
+        let secret_uid = self.enrolment_secret.as_ref()?.metadata.uid.as_deref();
+        self.enrolment().filter(|enrolment| !enrolment.is_restored(secret_uid)).map(|enrolment| &enrolment.roles)
+    }
+
     pub fn too_old(&self) -> Option<AgentTooOld> {
         check_release(RELEASE, self.enrolment()?.agent.release).err()
     }
@@ -266,6 +277,8 @@ impl SpokeEntry {
                 .map(|effective| Box::new(effective.route.clone())),
             unavailable: self.unavailable(),
             capabilities: self.enrolment().map(|enrolment| enrolment.agent.known_capabilities()).unwrap_or_default(),
+            bindings: self.role_report().map(RoleReport::bindings).unwrap_or_default(),
+            bound_policies: self.role_report().map(RoleReport::bound_policies).unwrap_or_default(),
             ..SpokeRoute::default()
         }
     }

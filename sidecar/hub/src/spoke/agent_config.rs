@@ -4,8 +4,11 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use spokegate_api::format;
-use spokegate_control::messages::{AgentConfigUpdate, MAX_CONFIG_BYTES};
+use spokegate_api::{format, json_size};
+use spokegate_control::{
+    messages::{AgentConfigUpdate, MAX_CONFIG_BYTES},
+    roles::Roles,
+};
 use spokegate_services::{ExposedServices, ServicePolicy};
 
 use crate::fleet::{entry::SpokeEntry, index::FleetIndex};
@@ -25,11 +28,16 @@ pub struct AgentConfig {
 
 impl AgentConfig {
     /// `with_policy` makes an update around a service policy.
-    pub fn new(index: &FleetIndex, entry: &SpokeEntry, with_policy: impl Fn(Value) -> AgentConfigUpdate) -> Self {
+    pub fn new(
+        index: &FleetIndex,
+        entry: &SpokeEntry,
+        roles: &Roles,
+        with_policy: impl Fn(Value) -> AgentConfigUpdate,
+    ) -> Self {
         let (hosts, services) =
             (index.identifiers.service_policy(&entry.name), index.policy_digests.get(&entry.cluster_sets));
         let (summary, cluster_sets) = (with_policy(json!([hosts, services.hash])), entry.cluster_sets.clone());
-        if format::write(&summary).len() + services.bytes <= MAX_CONFIG_BYTES - MARGIN_BYTES {
+        if format::write(&summary).len() + services.bytes + json_size(roles) <= MAX_CONFIG_BYTES - MARGIN_BYTES {
             return Self { summary, problem: None, hosts, exposed: index.exposed.clone(), cluster_sets };
         }
         // Renewals must continue, so an empty service policy is sent instead.

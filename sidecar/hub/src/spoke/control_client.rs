@@ -12,8 +12,11 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use spokegate_api::{AgentInfo, MAX_STATUS_BYTES, WrongCluster, format, timestamp::unix_seconds};
-use spokegate_control::messages::{
-    AgentConfigUpdate, AgentStatus, ConfigVersion, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH, UnreadyReason,
+use spokegate_control::{
+    messages::{
+        AgentConfigUpdate, AgentStatus, ConfigVersion, ENROLLED_ALPN, JOIN_ALPN, MAX_CONFIG_BYTES, PATH, UnreadyReason,
+    },
+    roles::{MAX_REPORT_BYTES, Roles},
 };
 use spokegate_pki::{
     issue::{IssuedCertificate, LeafSpec, PublicKey},
@@ -26,7 +29,10 @@ use spokegate_types::names::{CONTROL_SERVER_NAME, EnrolmentId, Role};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{agent_config::AgentConfig, status::ObservedAgent};
+use super::{
+    agent_config::AgentConfig,
+    status::{ObservedAgent, ObservedRoles},
+};
 use crate::{
     certificates::SigningContext,
     context::Context,
@@ -42,6 +48,7 @@ pub struct ControlClient<'a> {
     pub index: &'a IndexReceiver,
     pub entry: &'a SpokeEntry,
     pub config: &'a AgentConfig,
+    pub roles: &'a Roles,
 }
 
 impl ControlClient<'_> {
@@ -115,7 +122,7 @@ impl ControlClient<'_> {
         let (peer_certificate, signer) = (&session.peer_certificate, self.signing.ca.signer.certificate());
         let is_due = SystemTime::now() >= peer_certificate.renew_at() || !peer_certificate.is_signed_by(signer);
         let renewed = is_due.then(|| self.sign(&enrolment.id, &enrolment.key)).transpose()?;
-        if renewed.is_some() || status.config_digest.as_ref() != Some(&self.config.summary.digest) {
+        if renewed.is_some() || !self.is_applied(&status) {
             status = session.request(Some(self.update(&status, renewed.clone()))).await?;
         }
         self.observe(status, renewed.as_ref().unwrap_or(&session.peer_certificate))
@@ -126,9 +133,15 @@ impl ControlClient<'_> {
     fn update(&self, status: &AgentStatus, certificate: Option<IssuedCertificate>) -> AgentConfigUpdate {
         AgentConfigUpdate {
             version: status.config_version.map(ConfigVersion::next),
+            roles: status.roles.as_ref().map(|_| self.roles.clone()).unwrap_or_default(),
             certificate,
             ..self.config.to_update()
         }
+    }
+
+    fn is_applied(&self, status: &AgentStatus) -> bool {
+        status.config_digest.as_ref() == Some(&self.config.summary.digest)
+            && status.roles.as_ref().is_none_or(|held| held.digest == self.roles.digest())
     }
 
     /// Must precede any config update, since an agent treats one as permission to serve in its cluster.
@@ -144,8 +157,12 @@ impl ControlClient<'_> {
     }
 
     fn observe(&self, status: AgentStatus, certificate: &IssuedCertificate) -> anyhow::Result<ObservedAgent> {
-        let is_applied = status.config_digest.as_ref() == Some(&self.config.summary.digest);
-        ensure!(is_applied, "the agent did not apply its configuration");
+        ensure!(self.is_applied(&status), "the agent did not apply its configuration");
+        let roles = match status.roles.map(|held| held.report) {
+            None => ObservedRoles::Unsupported,
+            Some(None) => ObservedRoles::Pending,
+            Some(Some(report)) => ObservedRoles::Reported(report.sanitized(|name, id| self.roles.contains(name, id))),
+        };
         Ok(ObservedAgent {
             version: status.agent_version,
             expiry: certificate.not_after,
@@ -156,6 +173,7 @@ impl ControlClient<'_> {
             problems: status.problems.into_iter().chain(self.config.problem.clone()).collect(),
             unready: status.unready.map(|cause| (status.unready_reason, cause)),
             agent: status.agent.sanitized(),
+            roles,
         })
     }
 
@@ -209,7 +227,7 @@ impl Session {
         let exchange = async {
             self.sender.ready().await?;
             let (head, body) = self.sender.send_request(request).await?.into_parts();
-            let body = Limited::new(body, MAX_STATUS_BYTES).collect().await;
+            let body = Limited::new(body, MAX_STATUS_BYTES + MAX_REPORT_BYTES).collect().await;
             let body = body.map_err(|error| anyhow!("cannot read the agent's status: {error}"))?.to_bytes();
             ensure!(head.status.is_success(), "the agent answers {}: {}", head.status, String::from_utf8_lossy(&body));
             format::read(&body).context("cannot read the agent's status")

@@ -3,14 +3,20 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use kube::ResourceExt;
+use spokegate_k8s::Reflector;
 use spokegate_supervisor::{Cursor, changed, publish, spawn_restarting};
 use spokegate_tunnel::Connectivity;
 use spokegate_types::names::ClusterName;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::reconciler::{self, ReconcileInput};
+use super::{
+    reconciler::{self, ReconcileInput},
+    role_index::{RoleIndex, SelectedRoles},
+};
 use crate::{
+    access_policy::cache::Policy,
     context::{Context, Sources},
     fleet::index::FleetIndex,
 };
@@ -18,14 +24,27 @@ use crate::{
 struct Worker {
     input: watch::Sender<Arc<ReconcileInput>>,
     connectivity: watch::Sender<Option<Connectivity>>,
+    roles: watch::Sender<SelectedRoles>,
     _task: AbortOnDropHandle<()>,
 }
 
-pub async fn run(ctx: Arc<Context>, sources: Sources) {
+pub async fn run(ctx: Arc<Context>, sources: Sources, mut policies: Reflector<Policy>) {
     let (mut index, mut connected) = (sources.index.clone(), ctx.tunnel.connected());
     let (mut index_cursor, mut tunnel_cursor) = (Cursor::default(), Cursor::default());
     let mut workers = BTreeMap::<ClusterName, Worker>::new();
+    let mut roles = RoleIndex::default();
+    // An agent that is sent no roles deletes its bindings.
+    while policies.borrow_and_update().synced().is_none() {
+        changed(&mut policies).await;
+    }
     loop {
+        let changed_roles = policies.borrow_and_update().synced().map(|all| roles.update(all)).unwrap_or_default();
+        if !changed_roles.is_empty() {
+            for worker in workers.values() {
+                let input = worker.input.borrow();
+                worker.roles.send_if_modified(|it| roles.reselect(it, input.entry.spoke.labels(), &changed_roles));
+            }
+        }
         let inputs: Vec<_> = (index.borrow_and_update().iter())
             .flat_map(|index| {
                 let names = index.entries.changed_keys(&mut index_cursor, workers.keys());
@@ -37,10 +56,14 @@ pub async fn run(ctx: Arc<Context>, sources: Sources) {
             let uid = input.as_ref().map(|input| &input.entry.spoke.metadata.uid);
             let worker = workers.remove(&name).filter(|it| Some(&it.input.borrow().entry.spoke.metadata.uid) == uid);
             let Some(input) = input else { continue };
+            let labels = input.entry.spoke.labels();
             let worker = worker.unwrap_or_else(|| {
                 let connectivity = connected.borrow().get(&name).copied();
-                Worker::start(&ctx, &sources, input.clone(), connectivity)
+                Worker::start(&ctx, &sources, input.clone(), connectivity, roles.select(labels))
             });
+            if worker.input.borrow().entry.spoke.labels() != labels {
+                publish(&worker.roles, roles.select(labels));
+            }
             publish(&worker.input, input);
             workers.insert(name, worker);
         }
@@ -53,19 +76,27 @@ pub async fn run(ctx: Arc<Context>, sources: Sources) {
         tokio::select! {
             () = changed(&mut index) => {}
             () = changed(&mut connected) => {}
+            () = changed(&mut policies) => {}
         }
     }
 }
 
 impl Worker {
-    fn start(ctx: &Arc<Context>, sources: &Sources, input: Arc<ReconcileInput>, tunnels: Option<Connectivity>) -> Self {
+    fn start(
+        ctx: &Arc<Context>,
+        sources: &Sources,
+        input: Arc<ReconcileInput>,
+        tunnels: Option<Connectivity>,
+        roles: SelectedRoles,
+    ) -> Self {
+        let roles = watch::Sender::new(roles);
         let (input, connectivity) = (watch::Sender::new(input), watch::Sender::new(tunnels));
-        let args = (ctx.clone(), sources.clone(), input.subscribe(), connectivity.subscribe());
+        let args = (ctx.clone(), sources.clone(), input.subscribe(), connectivity.subscribe(), roles.subscribe());
         let task = spawn_restarting("Spoke reconciler", move || {
-            let (ctx, sources, input, connectivity) = args.clone();
-            ctx.pod.leadership.fence(reconciler::run(ctx.clone(), sources, input, connectivity))
+            let (ctx, sources, input, connectivity, roles) = args.clone();
+            ctx.pod.leadership.fence(reconciler::run(ctx.clone(), sources, input, connectivity, roles))
         });
-        Self { input, connectivity, _task: task }
+        Self { input, connectivity, roles, _task: task }
     }
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod controller;
 mod join_secret;
 mod reconciler;
 pub(crate) mod rejections;
+mod role_index;
 mod schedule;
 mod status;
 mod status_writer;

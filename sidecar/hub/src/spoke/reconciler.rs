@@ -8,19 +8,23 @@ use std::{
 
 use serde_json::{Value, json};
 use spokegate_api::{Address, WrongCluster, spoke::READY};
-use spokegate_control::messages::{AgentConfigUpdate, UnreadyReason};
-use spokegate_storage::enrolment::Enrolment;
+use spokegate_control::{
+    messages::{AgentConfigUpdate, UnreadyReason},
+    roles::Roles,
+};
+use spokegate_storage::{enrolment::Enrolment, role_report::RoleReport};
 use spokegate_supervisor::{Backoff, changed, idle, latest, sleep_until};
 use spokegate_tunnel::{Connectivity, Transport};
-use spokegate_types::names::EnrolmentId;
+use spokegate_types::{config::Capability, names::EnrolmentId};
 use tokio::sync::watch;
 
 use super::{
     agent_config::AgentConfig,
     control_client::ControlClient,
     join_secret,
+    role_index::SelectedRoles,
     schedule::{Schedule, is_up_to_date},
-    status::{ObservedAgent, Reachability, StatusInput},
+    status::{ObservedAgent, ObservedRoles, Reachability, StatusInput},
     status_writer::StatusWriter,
 };
 use crate::{
@@ -44,6 +48,7 @@ const MAX_TOLERATED_FAILURES: u32 = 2;
 struct SpokeReconciler {
     ctx: Arc<Context>,
     sources: Sources,
+    roles: watch::Receiver<SelectedRoles>,
     schedule: Schedule,
     /// The result of the last successful control session, and the enrolment that it belongs to.
     observed: Option<(EnrolmentId, ObservedAgent)>,
@@ -62,12 +67,14 @@ pub async fn run(
     sources: Sources,
     mut input: watch::Receiver<Arc<ReconcileInput>>,
     mut connectivity: watch::Receiver<Option<Connectivity>>,
+    roles: watch::Receiver<SelectedRoles>,
 ) {
     let mut reconciler = SpokeReconciler {
         writer: StatusWriter::new(ctx.clone(), &input.borrow().entry),
         schedule: Schedule::new(sources.fleet_size()),
         ctx,
         sources,
+        roles,
         observed: None,
         failures: 0,
         last_error: None,
@@ -96,6 +103,7 @@ pub async fn run(
         tokio::select! {
             () = changed(&mut input) => {}
             () = changed(&mut connectivity) => {}
+            () = changed(&mut reconciler.roles) => {}
             () = changed(&mut reconciler.sources.signing) => {}
             () = changed(&mut reconciler.sources.addresses) => {}
             () = sleep_until(requeue_at) => {}
@@ -122,12 +130,19 @@ impl SpokeReconciler {
         let (is_tunnelled, has_key) = (entry.is_tunnelled(), entry.key.is_some());
         let config = |policy| AgentConfigUpdate::new(&signing.ca, addresses.clone(), is_tunnelled, has_key, policy);
         let summary = config(json!([input.services_digest, input.identifiers]));
-        let desired = (summary.digest, signing.ca.signer_id(), entry.tunnel_route());
-        let may_defer =
-            entry.pending_join().is_none() && is_up_to_date(&self.writer.status, &signing.ca, SystemTime::now());
+        let (roles, selected) = {
+            let selected = self.roles.borrow_and_update();
+            (Roles::bounded(selected.iter().map(|(name, role)| (name, &**role))), selected.len())
+        };
+        let awaits_roles = entry.has_capability(Capability::AccessGroups)
+            && !entry.role_report().is_some_and(|report| roles.are_reported_in(report));
+        let desired = (summary.digest + &roles.digest(), signing.ca.signer_id(), entry.tunnel_route());
+        let may_defer = entry.pending_join().is_none()
+            && !awaits_roles
+            && is_up_to_date(&self.writer.status, &signing.ca, SystemTime::now());
         self.schedule.observe(desired, connectivity, may_defer);
         if self.schedule.take_due() {
-            self.sync_agent(entry, connectivity.as_ref(), signing, config).await;
+            self.sync_agent(entry, connectivity.as_ref(), signing, &roles, config).await;
         }
 
         let oldest_release = connectivity.and_then(|connectivity| connectivity.oldest_release);
@@ -161,9 +176,29 @@ impl SpokeReconciler {
         // With no agent connected, the last observation may be older than the stored one.
         let reported = observed.filter(|_| connectivity.is_some() || !is_tunnelled).map(|it| it.agent);
         let agent = reported.or_else(|| Some(entry.enrolment()?.agent.clone().limited_to_release(oldest_release)));
+        let role_report = RoleReport { is_truncated: roles.0.len() < selected, ..self.role_report(entry, &roles) };
         // A Secret that cannot be read may be a later release's, and is not overwritten.
-        let bound = if entry.is_enrolment_damaged { Ok(()) } else { self.writer.bind_enrolment(entry, agent).await };
+        let bound = if entry.is_enrolment_damaged {
+            Ok(())
+        } else {
+            self.writer.bind_enrolment(entry, agent, role_report).await
+        };
         join_secret_result.and(bound).and(self.writer.write_status(entry, status).await)
+    }
+
+    /// The agent's last report or else the stored one, so that neither a new leader nor an outage takes access away.
+    fn role_report(&mut self, entry: &SpokeEntry, roles: &Roles) -> RoleReport {
+        let mut stored = entry.role_report().cloned().unwrap_or_default();
+        let report = match &mut self.observed {
+            Some((id, ObservedAgent { roles: ObservedRoles::Reported(report), .. }))
+                if entry.enrolment().is_some_and(|enrolment| enrolment.id == *id) =>
+            {
+                report
+            }
+            _ => &mut stored,
+        };
+        report.retire(|policy, id| roles.contains(policy, id));
+        report.clone()
     }
 
     async fn sync_agent(
@@ -171,6 +206,7 @@ impl SpokeReconciler {
         entry: &SpokeEntry,
         connectivity: Option<&Connectivity>,
         signing: &Arc<SigningContext>,
+        roles: &Roles,
         config: impl Fn(Value) -> AgentConfigUpdate,
     ) {
         let can_reach = |has: fn(&Connectivity) -> bool| {
@@ -197,8 +233,10 @@ impl SpokeReconciler {
 
         let (ctx, index) = (self.ctx.clone(), self.sources.index.clone());
         let _permit = idle(if self.failures == 0 { &ctx.sessions } else { &ctx.retry_sessions }.acquire()).await;
-        let Some(config) = index.borrow().as_ref().map(|index| AgentConfig::new(index, entry, config)) else { return };
-        let client = ControlClient { ctx: &ctx, signing, index: &index, entry, config: &config };
+        let Some(config) = index.borrow().as_ref().map(|index| AgentConfig::new(index, entry, roles, config)) else {
+            return;
+        };
+        let client = ControlClient { ctx: &ctx, signing, index: &index, entry, config: &config, roles };
         let mut outcome = if should_join { Some(client.join().await) } else { None };
         self.join_failure = outcome.as_ref().and_then(|it| it.as_ref().err()).map(|error| format!("{error:#}"));
         if let Some(enrolment) = to_sync.filter(|_| !matches!(outcome, Some(Ok(_)))) {

@@ -7,7 +7,7 @@ use spokegate_storage::fleet_ca::{self, FleetCa};
 use spokegate_supervisor::{Backoff, RateLimiter};
 use spokegate_tunnel::{Connectivity, Route};
 
-use super::status::ObservedAgent;
+use super::status::{ObservedAgent, ObservedRoles};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// An agent resolves its Services after it has responded, so resyncs follow at growing intervals, up to this. With
@@ -22,7 +22,7 @@ const TUNNEL_CHANGE_INTERVAL: Duration = Duration::from_secs(5);
 /// With less validity left than this, a session is never deferred, however often the leader changes.
 const MIN_REMAINING_VALIDITY: Duration = Duration::from_hours(24);
 
-/// The config digest, the signing CA's id and the route. A change of any of them triggers a session.
+/// The digests of config and roles, the signing CA's id and the route. A change of any of them triggers a session.
 type DesiredState = (String, String, Route);
 
 pub struct Schedule {
@@ -80,7 +80,7 @@ impl Schedule {
     /// With `tunnel_shows_health`, the state of its tunnel says whether the agent is reachable, so no probe is due.
     pub fn on_success(&mut self, observed: &ObservedAgent, tunnel_shows_health: bool, fleet_size: usize) {
         let now = SystemTime::now();
-        let next = if observed.unready.is_some() {
+        let next = if observed.unready.is_some() || observed.roles == ObservedRoles::Pending {
             self.retries.next_deadline()
         } else {
             self.retries.reset();

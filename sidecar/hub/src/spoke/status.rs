@@ -16,6 +16,7 @@ use spokegate_k8s::status::condition;
 use spokegate_storage::{
     fleet_ca::{self, FleetCa},
     join_bundle,
+    role_report::RoleReport,
 };
 
 use crate::fleet::{entry::SpokeEntry, pass_through::PassThroughProblem};
@@ -36,6 +37,15 @@ pub struct ObservedAgent {
     pub problems: Vec<String>,
     pub unready: Option<(UnreadyReason, String)>,
     pub agent: AgentInfo,
+    pub roles: ObservedRoles,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ObservedRoles {
+    Unsupported,
+    /// The agent holds the roles, and is still making their bindings.
+    Pending,
+    Reported(RoleReport),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -17,7 +17,7 @@ use spokegate_api::{
     spoke::{EARLIER_AGENT_ANNOTATION, ENROLMENT_ANNOTATION, HUB_CONDITIONS, JOINED_ANNOTATION, Spoke, SpokeStatus},
 };
 use spokegate_k8s::status::{apply_status, patch_status};
-use spokegate_storage::hub_secret::enrolment_secret;
+use spokegate_storage::{hub_secret::enrolment_secret, role_report::RoleReport};
 use spokegate_supervisor::RateLimiter;
 
 use super::status;
@@ -48,12 +48,18 @@ impl StatusWriter {
         Self { ctx, status, cache_synced_by: SystemTime::UNIX_EPOCH, events }
     }
 
-    /// Binds the enrolment and the Spoke to each other, stores the `AgentInfo`, and applies an accepted cluster UID.
-    pub async fn bind_enrolment(&self, entry: &SpokeEntry, agent: Option<AgentInfo>) -> anyhow::Result<()> {
+    /// Binds the enrolment and the Spoke to each other, stores the agent's reports, and applies an accepted cluster UID.
+    pub async fn bind_enrolment(
+        &self,
+        entry: &SpokeEntry,
+        agent: Option<AgentInfo>,
+        roles: RoleReport,
+    ) -> anyhow::Result<()> {
         let (Some(secret), Some(stored)) = (&entry.enrolment_secret, entry.own_enrolment()) else { return Ok(()) };
         let (spoke_uid, annotations) = (entry.spoke.uid().unwrap_or_default(), entry.spoke.annotations());
         let accepted = annotations.get(ACCEPT_CLUSTER_ANNOTATION).map(|text| text.parse::<ClusterUid>());
         let mut updated = stored.clone();
+        updated.roles = roles;
         updated.spoke_generation.take_if(|_| stored.spoke_uid != spoke_uid);
         updated.spoke_uid.clone_from(&spoke_uid);
         updated.secret_uid.clone_from(&secret.metadata.uid);
