@@ -1,6 +1,9 @@
 //! The failures of the API, each with its status code.
 
-use crate::{limits::MAX_STORED_PER_USER, state::Refusal};
+use crate::{
+    limits::{MAX_CLUSTERS_PER_USER, MAX_STORED_PER_USER},
+    state::Refusal,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -22,7 +25,10 @@ pub enum ApiError {
     NotFound(String),
     #[error("the gateway did not make the AccessRequest {0}, so it grants nothing; use `spokegate access request`")]
     Foreign(String),
-    #[error("you have {MAX_STORED_PER_USER} requests that are open or have ended within the last hour; try later")]
+    #[error(
+        "one user has at most {MAX_STORED_PER_USER} requests, for {MAX_CLUSTERS_PER_USER} clusters in all, that are open \
+         or have ended within the last hour; try later"
+    )]
     Quota,
     #[error("you have too many calls to the access API in progress")]
     Busy,

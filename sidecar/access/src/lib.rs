@@ -16,5 +16,5 @@ mod state;
 mod store;
 mod writes;
 
-pub use context::Clusters;
+pub use context::{Clusters, Locked};
 pub use routes::start;

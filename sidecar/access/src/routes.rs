@@ -23,7 +23,7 @@ use warp::{
 };
 
 use crate::{
-    context::{Clusters, Context},
+    context::{Clusters, Context, Locked},
     error::ApiError,
     limits::CallPermit,
     reads, reconciler,
@@ -46,8 +46,8 @@ enum Route {
 }
 
 /// Starts the API, and the leader's reconciler.
-pub fn start(pod: &PodContext, socket: &Path, clusters: Clusters) -> io::Result<()> {
-    let (listener, ctx) = (listen_unix(socket)?, Arc::new(Context::start(pod, clusters)));
+pub fn start(pod: &PodContext, socket: &Path, clusters: Clusters, is_locked: Locked) -> io::Result<()> {
+    let (listener, ctx) = (listen_unix(socket)?, Arc::new(Context::start(pod, clusters, is_locked)));
     let leading = ctx.clone();
     spawn("AccessRequest reconciler", pod.leadership.clone().while_leading(move || reconciler::run(leading.clone())));
     let request = warp::method().and(warp::path::full()).and(warp::header::headers_cloned()).and(warp::body::stream());

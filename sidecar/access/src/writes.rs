@@ -31,7 +31,7 @@ pub async fn create(
 
     let stored = ctx.requests.fresh_of(&caller.username).await?;
     let stored = stored.iter().map(|request| (&request.metadata, &request.status)).collect();
-    for oldest in to_evict(stored, SystemTime::now()).ok_or(ApiError::Quota)? {
+    for oldest in to_evict(stored, status.clusters.len(), SystemTime::now()).ok_or(ApiError::Quota)? {
         ctx.requests.delete(oldest).await?;
     }
     let request = ctx.requests.create(spec, status).await?;
@@ -55,8 +55,11 @@ pub async fn change(
         let may_delete = action == Action::Revoke
             && !is_party(&read.status, policy, caller)
             && is_allowed(&ctx.pod.client, caller, "delete", "accessrequests", Some(name)).await?;
-        let attempt = Attempt { action, message, caller, may_delete, policy, selected, now: SystemTime::now() };
-        let status = act(&read.spec, &read.status, &attempt)?;
+        let status = {
+            let (is_locked, now) = (&*ctx.is_locked, SystemTime::now());
+            let attempt = Attempt { action, message, caller, may_delete, policy, selected, is_locked, now };
+            act(&read.spec, &read.status, &attempt)?
+        };
         if let Written::Done = ctx.requests.write_status(&read, &status).await? {
             let request = Request { status, ..read.clone() };
             events::record(&ctx.pod, Some(&read.status), &request);

@@ -73,7 +73,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         cluster_sets,
     };
     let fleet = start::start(&pod, settings.clone(), inputs, &mut registry)?;
-    spokegate_access::start(&pod, &state.access_socket(), fleet.clusters())?;
+    fleet.serve_access_requests(&pod, &state.access_socket())?;
     let (applied, mut rounds) = config_applied::channel();
     let mut authn =
         authn::start(&pod, &settings, &state.callout_socket(), fleet.clone(), applied, &xds, &mut registry)?;

@@ -4,7 +4,7 @@ use std::{fs, io::Write, os::unix::fs::symlink, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use spokegate_tests::{Authority, Fleet, OidcProvider, Process, Release, tools};
+use spokegate_tests::{Authority, Fleet, OidcProvider, Process, Release, eventually, kubeconfig, tools};
 
 /// Below a cluster's URL.
 pub const PROMETHEUS: &str = "/api/v1/namespaces/demo/services/http:prometheus:web/proxy-service";
@@ -13,6 +13,18 @@ const EXPOSED: &str = "\
 - namespace: demo
   service: prometheus
   protocol: http
+";
+
+/// It gives nothing until a request is approved, and never anything in `demo`.
+const POLICY: &str = "\
+apiVersion: spokegate.io/v1alpha1
+kind: AccessPolicy
+metadata: {name: demo-oncall}
+spec:
+  subjects: {groups: [ops]}
+  allClusters: true
+  role: {clusterRole: view, namespaces: [default]}
+  request: {maxDuration: 4h, approvals: 1, approvers: {groups: [leads]}}
 ";
 
 /// Long enough to observe the outage of a killed process, as under kubelet.
@@ -27,8 +39,16 @@ pub struct Environment {
 impl Environment {
     pub async fn start() -> Result<Self> {
         println!("Starting the API servers of a hub and two managed clusters...");
-        let agent_values = json!({"passThrough": {"serviceAccounts": ["default/*"]}});
-        let fleet = Fleet::builder().name("demo").clusters(2).agent_values(agent_values).start_api_servers().await?;
+        let agent_values = json!({
+            "passThrough": {"serviceAccounts": ["default/*"]},
+            "access": {
+                "clusterRoles": ["view", "edit", "admin"],
+                "namespaces": ["demo", "default"],
+                "clusterWideRoles": ["view"],
+            },
+        });
+        let builder = Fleet::builder().name("demo").clusters(2).user("hub", "carol", &["leads"]);
+        let fleet = builder.agent_values(agent_values).start_api_servers().await?;
         println!("Starting an OIDC provider...");
         let provider = start_provider(&fleet).await?;
         println!("Installing the hub...");
@@ -37,6 +57,7 @@ impl Environment {
         fleet.install_hub().await?;
         println!("Joining cluster1 and cluster2...");
         tokio::try_join!(fleet.join("cluster1"), fleet.join("cluster2"))?;
+        create_policy(&fleet).await?;
         println!("Starting a Prometheus in cluster1...");
         Ok(Self { prometheus: start_prometheus(&fleet).await?, provider, fleet })
     }
@@ -54,6 +75,11 @@ impl Environment {
         ] {
             symlink(program, programs_dir().join(name))?;
         }
+        let user_kubeconfig = |user: &str| {
+            let (api, name) = (&fleet.hub_api, format!("{user}.kubeconfig"));
+            let text = kubeconfig("hub", api.address, &api.ca_file, json!({"token": api.token(user)}));
+            fleet.file(&name, text).map(|path| path.display().to_string())
+        };
         let kubeconfig = |cluster| fleet.cluster(cluster).api.kubeconfig.display().to_string();
         // Readable by its owner alone, as it holds a token.
         let mut file = tempfile::NamedTempFile::new_in(tools::run_dir())?;
@@ -65,6 +91,8 @@ impl Environment {
             ("CLUSTER1_KUBECONFIG", kubeconfig("cluster1")),
             ("CLUSTER2_KUBECONFIG", kubeconfig("cluster2")),
             ("ALICE_TOKEN", fleet.alice().into()),
+            ("ALICE_KUBECONFIG", user_kubeconfig("alice")?),
+            ("CAROL_KUBECONFIG", user_kubeconfig("carol")?),
             ("LOGIN_KUBECONFIG", fleet.path("login.kubeconfig").display().to_string()),
             ("OIDC_URL", self.provider.url.clone()),
             ("OIDC_CA", fleet.file("provider-ca.crt", &self.provider.ca_pem)?.display().to_string()),
@@ -94,6 +122,16 @@ impl Environment {
             }
         }
     }
+}
+
+async fn create_policy(fleet: &Fleet) -> Result<()> {
+    fleet.hub_api.apply_yaml(POLICY).await?;
+    eventually("both agents have bound the policy's role", || async {
+        let policy = fleet.hub_api.get("/apis/spokegate.io/v1alpha1/accesspolicies/demo-oncall").await?;
+        ensure!(policy["status"]["inForce"] == 2, "{}", policy["status"]);
+        Ok(())
+    })
+    .await
 }
 
 /// Its alice has the groups and the rights of the hub's. Its bob may read both clusters.

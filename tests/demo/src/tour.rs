@@ -13,6 +13,9 @@ const ALICE: &str = r#"alice() { cluster=$1; shift; kubectl --server "$GATEWAY_U
 const LOGIN: &str = r#"spokegate login "$GATEWAY_URL" --certificate-authority "$GATEWAY_CA""#;
 const OPEN: &str = "spokegate open cluster1 demo/http:prometheus:web";
 
+const AS_ALICE: &str = r#"spokegate --kubeconfig "$ALICE_KUBECONFIG""#;
+const AS_CAROL: &str = r#"spokegate --kubeconfig "$CAROL_KUBECONFIG""#;
+
 /// Each command with what it printed.
 pub async fn calls() -> Result<String> {
     let query = format!("alice cluster1 get --raw '{PROMETHEUS}/api/v1/query?query=count(up)'");
@@ -31,10 +34,25 @@ pub async fn calls() -> Result<String> {
     let shell = Tool::new("/bin/sh").args(["-c"]).env("DEMO_ENV", env_file()).env("HOME", home.path());
     let script = |command: &str| [format!(". \"$DEMO_ENV\"\n{ALICE}\n{command}")];
     let mut shown = format!("\n$ . {}\n$ {ALICE}\n", relative(&env_file()));
-    for (caption, command, expected_code) in tour {
+    let mut show = async |caption: &str, command: &str, expected_code: i32| {
         let output = shell.output(script(&format!("{command} 2>&1"))).await?;
         ensure!(output.code == expected_code, "`{command}` ended with {}: {}", output.code, output.stdout);
         shown += &format!("\n# {caption}\n$ {command}\n{}\n", output.stdout.trim_end());
+        Ok(output.stdout)
+    };
+    for (caption, command, expected_code) in tour {
+        show(caption, command, expected_code).await?;
+    }
+    let ask = format!("{AS_ALICE} access request demo-oncall --cluster cluster2 --for 1h --reason INC-42");
+    let asked = show("Alice asks for an hour on cluster2.", &ask, 0).await?;
+    let name = asked.split(' ').next().unwrap_or_default();
+    for (caption, command) in [
+        ("Carol, a lead, approves.", format!("{AS_CAROL} access approve {name}")),
+        ("This returns once the access works.", format!("{AS_ALICE} access wait {name}")),
+        ("Alice may now read the namespace default.", "alice cluster2 -n default get services".into()),
+        ("It would end by itself. She is done sooner.", format!("{AS_ALICE} access revoke {name}")),
+    ] {
+        show(caption, &command, 0).await?;
     }
     let mut open = shell.spawn(script(&format!("exec {OPEN} --no-browser 2>/dev/null")))?;
     let url = open.next_line().await?;
@@ -65,6 +83,7 @@ The fleet keeps running. Try:
   kubectl --server "$GATEWAY_URL/cluster1" --certificate-authority "$GATEWAY_CA" --token "$ALICE_TOKEN" auth whoami
   spokegate --kubeconfig "$HUB_KUBECONFIG" status
   spokegate --kubeconfig "$HUB_KUBECONFIG" doctor cluster1
+  {AS_ALICE} access policies
 
 Sign in as alice or bob, with any password. Your browser will warn of the provider's certificate, which is
 from the demo's own CA. With no browser, first run: export BROWSER='spokegate-demo sign-in alice'

@@ -43,6 +43,8 @@ async fn demo_runs_readme_commands_is_idempotent_and_cleans_up() -> Result<()> {
         r#""status":"success""#,
         "Signed in as alice@example.com. Added 2 clusters",
         "cluster2 (forbidden)",
+        "is approved: alice has demo-oncall on cluster2",
+        "was revoked by alice",
         "Its page is \"Spokegate demo\"",
     ] {
         assert!(shown.contains(expected), "{shown}");

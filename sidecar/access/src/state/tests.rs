@@ -75,7 +75,20 @@ fn a_renamed_requester_is_the_same_person_and_a_hub_group_counts_for_nothing() {
     let approve = |uid: &str| {
         let caller = &AccessCaller { uid: uid.into(), ..caller("alicia", &["leads"], "idp") };
         let (action, policy, selected) = (Action::Approve, Some(&policy), &selected);
-        act(&spec, &status, &Attempt { action, message: "", caller, may_delete: true, policy, selected, now: day(0) })
+        act(
+            &spec,
+            &status,
+            &Attempt {
+                action,
+                message: "",
+                caller,
+                may_delete: true,
+                policy,
+                selected,
+                is_locked: &|_, _| false,
+                now: day(0),
+            },
+        )
     };
     assert_eq!(approve("1"), Err(Refusal::OwnRequest));
     assert_eq!(approve("2").unwrap().state, Approved);
@@ -97,6 +110,7 @@ enum Step {
     MaxHours(u32),
     ToggleRole,
     Recreate,
+    Lock(&'static str),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -114,6 +128,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => (1..5u32).prop_map(Step::MaxHours),
         2 => Just(Step::ToggleRole),
         1 => Just(Step::Recreate),
+        2 => prop::sample::select(USERS.to_vec()).prop_map(Step::Lock),
     ]
 }
 
@@ -128,11 +143,14 @@ fn check_history(mut needed: u8, steps: Vec<Step>) -> Result<BTreeSet<String>, T
     let (mut policy, mut selected, mut now) = (policy(needed), clusters(&["a", "b"]), day(0));
     let (spec, mut status) = opened(&asked(), &policy).unwrap();
     let (mut approvals, mut deadline) = (Vec::<AccessCaller>::new(), now + PENDING_LIFETIME);
-    let (mut is_void, mut seen) = (false, BTreeSet::new());
+    let (mut is_void, mut locked, mut seen) = (false, "", BTreeSet::new());
     for step in steps {
         let (before, terms) = (status.clone(), policy.terms.as_mut().unwrap());
         policy.generation += 1;
         match step {
+            Step::Lock(user) => locked = user,
+            // The filter refuses these.
+            Step::Act(_, who, _) if who.username == locked => {}
             Step::Wait(time) => now += time,
             Step::Select(names) => selected = clusters(&names),
             Step::Approvals(count) => terms.approvals = count,
@@ -154,7 +172,8 @@ fn check_history(mut needed: u8, steps: Vec<Step>) -> Result<BTreeSet<String>, T
                 let Terms { max_duration, approvals: asked_for, approvers } = terms.clone();
                 let is_open = !before.state.has_ended() && now < deadline;
                 let may_decide = is_open && before.state == Pending && !is_void && counts(&who, &approvers);
-                let mut valid: Vec<_> = approvals.iter().filter(|it| counts(it, &approvers)).cloned().collect();
+                let mut valid: Vec<_> =
+                    approvals.iter().filter(|it| counts(it, &approvers) && it.username != locked).cloned().collect();
                 let is_last = valid.len() + 1 >= usize::from(needed.max(asked_for));
                 let remaining: Vec<_> = ["a", "b"].into_iter().filter(|name| selected.contains(*name)).collect();
                 let is_listed = approvers.users.contains(&who.username)
@@ -171,7 +190,8 @@ fn check_history(mut needed: u8, steps: Vec<Step>) -> Result<BTreeSet<String>, T
                     Action::Approve => Some(Pending),
                 };
                 let (caller, policy, selected) = (&who, Some(&policy), &selected);
-                let attempt = Attempt { action, message: "", caller, may_delete, policy, selected, now };
+                let is_locked = &|user: &str, _: &[String]| user == locked;
+                let attempt = Attempt { action, message: "", caller, may_delete, policy, selected, is_locked, now };
                 let outcome = act(&spec, &status, &attempt);
                 prop_assert_eq!(outcome.as_ref().ok().map(|it| it.state), expected, "{:?}", outcome);
                 status = outcome.unwrap_or(status);

@@ -33,6 +33,7 @@ pub struct Attempt<'a> {
     pub policy: Option<&'a Policy>,
     /// That policy's clusters.
     pub selected: &'a BTreeSet<ClusterName>,
+    pub is_locked: &'a dyn Fn(&str, &[String]) -> bool,
     pub now: SystemTime,
 }
 
@@ -74,8 +75,11 @@ fn approve(
 ) -> Result<AccessRequestStatus, Refusal> {
     let (terms, duration) = (terms(policy)?, parse_duration(&spec.duration)?);
     check_duration(duration, policy, terms)?;
-    // The policy may have dropped an earlier approver since.
-    status.approvals.retain(|earlier| check_approver(earlier, &status.requester, &terms.approvers).is_ok());
+    // An earlier approver may have been locked since, or dropped from the policy.
+    status.approvals.retain(|earlier| {
+        let is_approver = check_approver(earlier, &status.requester, &terms.approvers).is_ok();
+        is_approver && !(attempt.is_locked)(&earlier.user, &earlier.groups)
+    });
     if status.approvals.iter().any(|earlier| is_same_person(earlier, &approver)) {
         return Err(Refusal::ApprovedTwice);
     }

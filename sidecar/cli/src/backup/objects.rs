@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, TypeMeta},
+    api::{ApiResource, DynamicObject, GroupVersionKind, TypeMeta},
 };
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use spokegate_api::{
     access::{AccessPolicy, Lock},
     spoke::Spoke,
@@ -69,6 +70,18 @@ impl Kind {
             }
         })
     }
+
+    /// Without `managedFields`, in which a user can put a time that would fail the whole list.
+    pub async fn list(self, hub: &Hub) -> Result<Vec<DynamicObject>> {
+        let request = http::Request::get(self.api(hub)?.resource_url()).body(Vec::new())?;
+        let mut list: Value = hub.request(hub.client()?.request(request)).await?;
+        let items = list.get_mut("items").and_then(Value::as_array_mut).context("the answer is no list")?;
+        let read = |mut item: Value| {
+            item.get_mut("metadata")?.as_object_mut()?.remove("managedFields");
+            serde_json::from_value(item).ok()
+        };
+        items.drain(..).map(read).collect::<Option<_>>().context("one has metadata that cannot be read")
+    }
 }
 
 impl fmt::Display for Kind {
@@ -86,10 +99,10 @@ impl Objects {
     pub async fn list(hub: &Hub) -> Result<Self> {
         let mut objects = Self::default();
         for kind in Kind::ALL {
-            let listed = hub.request(kind.api(hub)?.list(&ListParams::default())).await;
+            let listed = kind.list(hub).await;
             let items = match (kind, listed.as_ref().err().and_then(status_code)) {
                 (Kind::Resolver | Kind::Lock | Kind::AccessPolicy, Some(404)) => continue,
-                _ => listed.with_context(|| format!("cannot list {}", kind.plural()))?.items,
+                _ => listed.with_context(|| format!("cannot list {}", kind.plural()))?,
             };
             items.into_iter().for_each(|object| objects.insert(kind, object));
         }

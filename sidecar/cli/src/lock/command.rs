@@ -6,16 +6,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Pod};
 use kube::{
     Api, ResourceExt,
-    api::{DynamicObject, PostParams},
+    api::{DynamicObject, ListParams, PartialObjectMeta, PostParams},
 };
 use serde_json::json;
-use spokegate_api::{access::parse_duration, timestamp::rfc3339};
+use spokegate_api::{access::parse_duration, timestamp::timestamp};
 
 use super::{
-    target::{Target, list_locks},
+    target::{Target, list_locks, until},
     unnamed_callers,
 };
 use crate::{
@@ -23,6 +23,9 @@ use crate::{
     hub::Hub,
     terminal::{json_line, print_ignoring_epipe, sanitize},
 };
+
+const HUB_PODS: &str = "app.kubernetes.io/name=spokegate-hub";
+const ENFORCES_LOCKS: &str = "spokegate.io/enforces-locks";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +49,13 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         ensure!(args.yes || confirm()?, "nothing was locked; pass --yes to lock {target} all the same");
     }
 
-    let existing = locks.iter().find(|lock| target.owns(lock) && lock.metadata.deletion_timestamp.is_none());
+    // One that holds on some clusters only stays as it is, beside the new one.
+    let is_replaced = |lock: &&DynamicObject| {
+        target.owns(lock)
+            && lock.metadata.deletion_timestamp.is_none()
+            && lock.data["spec"]["clusterSelector"].is_null()
+    };
+    let existing = locks.iter().find(is_replaced);
     let is_free = |name: &String| !locks.iter().any(|lock| lock.name_any() == *name);
     let mut lock = match (existing, target.lock_names().into_iter().find(is_free)) {
         (Some(existing), _) => existing.clone(),
@@ -55,7 +64,12 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         }
     };
     let message = args.message.as_deref().or_else(|| existing?.data["spec"]["message"].as_str());
-    let until = args.duration.map(|duration| rfc3339(SystemTime::now() + duration));
+    let asked = args.duration.map(|duration| timestamp(SystemTime::now() + duration).0);
+    let end = existing.map_or(asked, |existing| Some(until(existing)?.max(asked?)));
+    if end != asked {
+        eprintln!("warning: the existing Lock holds for longer, and is not shortened; to do that, unlock first");
+    }
+    let until = end.map(|end| end.to_string());
     let mut spec = json!({target.field(): [target.name()]});
     for (field, value) in [("message", message), ("until", until.as_deref())] {
         value.into_iter().for_each(|value| spec[field] = value.into());
@@ -67,6 +81,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         None => hub.request(api.create(&params, &lock)).await,
     };
     written.with_context(|| format!("cannot write the Lock {name}"))?;
+    require_enforcement(hub).await.with_context(|| format!("the Lock {name} is written, but does not hold yet"))?;
 
     if !json {
         let time = until.as_ref().map(|until| format!(" until {until}")).unwrap_or_default();
@@ -85,6 +100,25 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         }
     };
     Ok(print_ignoring_epipe(&text)?)
+}
+
+/// The chart's admission policy sees only the Deployment, whose earlier pods serve on while an upgrade is stuck.
+async fn require_enforcement(hub: &Hub) -> Result<()> {
+    let params = ListParams::default().labels(HUB_PODS).fields("status.phase=Running");
+    match hub.request(hub.namespaced::<Pod>()?.list_metadata(&params)).await {
+        Ok(pods) => {
+            let enforces = |pod: &&PartialObjectMeta<Pod>| pod.annotations().contains_key(ENFORCES_LOCKS);
+            let old: Vec<_> = pods.iter().filter(|pod| !enforces(pod)).map(ResourceExt::name_any).collect();
+            ensure!(old.is_empty(), "these pods are from before Locks; finish the hub's upgrade: {}", old.join(", "));
+        }
+        Err(error) => {
+            eprintln!(
+                "{}",
+                sanitize(&format!("warning: cannot check that each pod of the hub enforces it: {error:#}"))
+            );
+        }
+    }
+    Ok(())
 }
 
 async fn lockout_warning(target: &Target, hub: &Hub) -> Option<String> {

@@ -1,10 +1,8 @@
 //! The user or group of a command, and the Lock that stands for it.
 
 use anyhow::{Context, Result};
-use kube::{
-    Api, ResourceExt,
-    api::{DynamicObject, ListParams},
-};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, ResourceExt, api::DynamicObject};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use spokegate_types::names::is_subdomain;
@@ -73,13 +71,18 @@ pub fn names<'a>(lock: &'a DynamicObject, field: &str) -> Vec<&'a str> {
     lock.data["spec"][field].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
 }
 
+/// `None` if it has no end, as one that cannot be read has none.
+pub fn until(lock: &DynamicObject) -> Option<Timestamp> {
+    lock.data["spec"]["until"].as_str()?.parse().ok()
+}
+
 /// Untyped, so that one Lock that cannot be read does not stop the command. A Lock in a managed cluster locks nobody.
 pub async fn list_locks(hub: &Hub) -> Result<(Api<DynamicObject>, Vec<DynamicObject>)> {
     require_no_gateway(hub).await?;
     let api = Kind::Lock.api(hub)?;
-    match hub.request(api.list(&ListParams::default())).await {
+    match Kind::Lock.list(hub).await {
         Err(error) if status_code(&error) == Some(404) => Err(error.context("the hub has no Locks; upgrade its chart")),
-        listed => Ok((api, listed.context("cannot list Locks")?.items)),
+        listed => Ok((api, listed.context("cannot list Locks")?)),
     }
 }
 

@@ -8,7 +8,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::target::{Target, list_locks, names};
+use super::target::{Target, list_locks, names, until};
 use crate::{
     hub::Hub,
     terminal::{json_line, print_ignoring_epipe, sanitize},
@@ -55,6 +55,5 @@ pub async fn run(target: Target, hub: &Hub, json: bool) -> Result<()> {
 }
 
 fn has_ended(lock: &DynamicObject) -> bool {
-    let until = lock.data["spec"]["until"].as_str().and_then(|text| text.parse::<Timestamp>().ok());
-    until.is_some_and(|until| until <= Timestamp::now())
+    until(lock).is_some_and(|until| until <= Timestamp::now())
 }

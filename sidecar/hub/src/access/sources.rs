@@ -1,5 +1,7 @@
 //! The reflectors of the three resources. A replica is unready until it has listed them all.
 
+use std::{sync::Arc, time::SystemTime};
+
 use kube::{Api, Client, ResourceExt};
 use spokegate_api::access::{AccessPolicy, AccessRequest, InvalidPolicy, Lock, RawObject, ValidPolicy};
 use spokegate_k8s::{Reflector, SyncState, WatchSpec};
@@ -29,6 +31,18 @@ impl AccessSources {
             policies,
             requests,
         }
+    }
+
+    /// Everyone counts as locked until the Locks have been listed.
+    pub fn locked(&self) -> spokegate_access::Locked {
+        let locks = self.locks.clone();
+        Arc::new(move |user, groups| {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            locks.borrow().as_ref().is_none_or(|all| {
+                let mut rules = all.values().map(|lock| &lock.rule);
+                rules.any(|rule| rule.subjects.contains(user, groups) && rule.until.is_none_or(|until| now < until))
+            })
+        })
     }
 
     pub async fn changed(&mut self) {

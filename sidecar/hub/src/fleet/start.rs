@@ -185,13 +185,14 @@ impl Fleet {
         self.tunnel.serve_konnectivity(KonnectivityConfig { listener, tls, lookup: Arc::new(lookup), locks });
     }
 
-    pub fn clusters(&self) -> spokegate_access::Clusters {
+    pub fn serve_access_requests(&self, pod: &PodContext, socket: &std::path::Path) -> std::io::Result<()> {
         let index = self.index.clone();
-        Arc::new(move |selector| {
+        let clusters: spokegate_access::Clusters = Arc::new(move |selector| {
             let index = index.borrow();
             let selected = index.as_ref()?.entries.values().filter(|entry| selector.matches(entry.spoke.labels()));
             Some(selected.map(|entry| entry.name.clone()).collect())
-        })
+        });
+        spokegate_access::start(pod, socket, clusters, self.access.locked())
     }
 
     /// Releases the leader election Lease, and gives open streams `grace` to finish.

@@ -29,6 +29,7 @@ async fn lock_takes_any_name_and_unlock_names_the_locks_that_remain() -> Result<
     assert!(zoe.cli(fleet)?.fails(["lock", name]).await?.contains("--context"));
     cli.run(["lock", name, "--for", "1h", "--message", "lost her laptop"]).await?;
     let locked: Value = serde_json::from_str(&cli.run(["lock", name, "-o", "json"]).await?)?;
+    assert!(cli.output(["lock", name, "--for", "1h"]).await?.stderr.contains("not shortened"));
     let spec = fleet.hub_api.get(format!("{LOCKS}/{}", locked["name"].as_str().unwrap())).await?["spec"].take();
     assert_eq!(spec, json!({"users": [name], "message": "lost her laptop"}));
     assert!(wait_for_code(&zoe, 403).await?.contains("lost her laptop"));
@@ -72,7 +73,32 @@ async fn lock_warns_before_it_locks_the_caller_out_and_lists_what_needs_no_name(
     assert!(output.code == 0 && output.stderr.contains("locks you out"), "{output:?}");
     assert!(output.stdout.contains("the Service demo/wiki") && !output.stdout.contains("private"), "{output:?}");
     assert!(output.stdout.contains("the cluster cluster2") && !output.stdout.contains("cluster1"), "{output:?}");
+
+    // In a namespace of its own, since the other tests lock people too.
+    api.create_namespace("stuck").await?;
+    api.service_account_token("stuck", "default", &[]).await?;
+    let metadata = json!({"name": "old-hub", "labels": {"app.kubernetes.io/name": "spokegate-hub"}});
+    let pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "envoy", "image": "any"}]}});
+    eventually("the pod is admitted", || api.create("/api/v1/namespaces/stuck/pods", pod.clone())).await?;
+    api.patch("/api/v1/namespaces/stuck/pods/old-hub/status", json!({"status": {"phase": "Running"}})).await?;
+    let refusal = cli.fails(["lock", own_name, "--yes", "-n", "stuck"]).await?;
+    assert!(refusal.contains("does not hold yet") && refusal.contains("old-hub"), "{refusal}");
     assert!(cli.run(["unlock", own_name]).await?.starts_with("Deleted"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_approval_of_someone_who_is_locked_since_does_not_count() -> Result<()> {
+    let team = Team::new("stolen", 2).await?;
+    let (request, second) = (team.request().await?, team.another_lead(0, "second").await?);
+    team.lead.act(&request, "approve").await?.ok()?;
+    team.fleet.spokegate().run(["lock", &team.lead.name]).await?;
+    for pod in team.fleet.hub.pods() {
+        let client = team.lead.client.at(pod.addresses.users);
+        eventually("the Lock holds", || async { client.get(REQUESTS).send().await?.status_message(403) }).await?;
+    }
+    let answer = second.act(&request, "approve").await?.ok()?;
+    assert_eq!((&answer["state"], &answer["approvedBy"]), (&json!("Pending"), &json!([second.name])));
     Ok(())
 }
 

@@ -31,9 +31,20 @@ async fn write_commands(text: &mut String, program: Tool, common: &str, prefix: 
     for (command, purpose) in entries(&root, "Commands")? {
         let help = program.run([command, "-h"]).await?;
         writeln!(text, "\n## {prefix}{command}\n\n{}.", purpose.trim())?;
-        write_table(text, &[entries(&help, "Arguments")?, entries(&help, "Options")?].concat())?;
+        let subcommands = entries(&help, "Commands")?;
+        if subcommands.is_empty() {
+            write_arguments(text, &help)?;
+        }
+        for (subcommand, purpose) in subcommands {
+            writeln!(text, "\n### {prefix}{command} {subcommand}\n\n{}.", purpose.trim())?;
+            write_arguments(text, &program.run([command, subcommand, "-h"]).await?)?;
+        }
     }
     Ok(())
+}
+
+fn write_arguments(text: &mut String, help: &str) -> Result<()> {
+    write_table(text, &[entries(help, "Arguments")?, entries(help, "Options")?].concat())
 }
 
 #[tokio::test]
