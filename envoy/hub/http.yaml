@@ -21,7 +21,7 @@ route_config:
       domains: ["*"]
       virtual_clusters:
         - name: short
-          headers: [{name: x-spokegate-long, present_match: false}]
+          headers: [{name: x-spokegate-long, present_match: false}, {name: x-spokegate-ticket, present_match: false}]
       routes:
         # HTTP/2 would turn a POST upgrade into a GET, and so change its RBAC verb.
         - match:

@@ -15,7 +15,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
-        let (metrics, registry) = (Self::default(), registry.sub_registry_with_prefix("fleet"));
+        let (metrics, registry) = (Self::default(), registry.sub_registry_with_prefix("fleet_api"));
         for class in [2, 4, 5] {
             drop(metrics.requests.get_or_create(&[("code_class", class)]));
         }

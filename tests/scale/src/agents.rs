@@ -6,7 +6,7 @@ use std::{collections::HashMap, convert::Infallible, path::Path, sync::Arc};
 
 use crate::access_policy::{MemoryBindings, ROLE};
 use anyhow::{Context, Result, ensure};
-use hyper::{server::conn::http2, service::service_fn};
+use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prometheus_client::registry::Registry;
 use spokegate_agent::enrolment::{
@@ -28,6 +28,8 @@ use tokio::{
     sync::watch,
 };
 use tokio_rustls::LazyConfigAcceptor;
+
+use crate::pods;
 
 struct MemoryStore(watch::Sender<Option<Arc<StoredSecrets>>>);
 
@@ -84,7 +86,7 @@ pub async fn run(bundles: &Path) -> Result<()> {
     }
 }
 
-/// Responds with the host from the SNI, so that a misrouted request is detected.
+/// Serves pods. To any other request it responds with the host from the SNI, so that a misrouted request is detected.
 async fn serve(stream: TcpStream, agents: Arc<HashMap<String, EnrolmentHandle>>) -> Result<()> {
     stream.set_nodelay(true)?;
     let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
@@ -98,6 +100,12 @@ async fn serve(stream: TcpStream, agents: Arc<HashMap<String, EnrolmentHandle>>)
         builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
     config.alpn_protocols = vec![b"h2".into()];
     let stream = TokioIo::new(start.into_stream(Arc::new(config)).await?);
-    let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(http::Response::new(full(host.clone())))));
+    let service = service_fn(|request: http::Request<Incoming>| {
+        let (uri, host) = (request.uri().clone(), host.clone());
+        async move {
+            let is_for_pods = uri.path() == pods::PATH;
+            Ok::<_, Infallible>(if is_for_pods { pods::respond(&uri).await } else { http::Response::new(full(host)) })
+        }
+    });
     Ok(http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await?)
 }

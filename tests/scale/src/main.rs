@@ -5,8 +5,10 @@ mod agent_watches;
 mod agents;
 mod changes;
 mod connected;
+mod fleet_query;
 mod hub;
 mod ocm;
+mod pods;
 mod results;
 
 use std::{path::PathBuf, time::Duration};
@@ -29,6 +31,12 @@ enum Run {
     Agent,
     /// The OCM add-on's controller
     Ocm,
+    /// One small fleet query on every cluster, at a round trip of 100 ms
+    FleetList,
+    /// The same with one cluster frozen
+    FleetFrozen,
+    /// The fleet API's memory for a list of --pods, and of ten times as many
+    FleetMemory,
 }
 
 impl Run {
@@ -39,7 +47,8 @@ impl Run {
             Self::Changes => &[500, 20_000],
             Self::AccessPolicy => &[1_000],
             Self::Agent => &[1],
-            Self::Ocm => &[1_000],
+            Self::Ocm | Self::FleetList => &[1_000],
+            Self::FleetFrozen | Self::FleetMemory => &[20],
         }
     }
 }
@@ -55,6 +64,9 @@ struct Options {
     /// How long to watch the idle hub
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
     idle: Duration,
+    /// The pods of all clusters together, for fleet-memory
+    #[arg(long, default_value = "500000")]
+    pods: usize,
     /// Where to write the figures, in place of .run/scale.json
     #[arg(long)]
     json: Option<PathBuf>,
@@ -81,6 +93,9 @@ async fn main() -> Result<()> {
                 Run::AccessPolicy => access_policy::measure(spokes, options.idle).await?,
                 Run::Agent => agent_watches::measure().await?,
                 Run::Ocm => ocm::measure(spokes, options.idle).await?,
+                Run::FleetList => fleet_query::small_list(spokes).await?,
+                Run::FleetFrozen => fleet_query::one_frozen(spokes).await?,
+                Run::FleetMemory => fleet_query::long_list(spokes, options.pods).await?,
             });
         }
     }

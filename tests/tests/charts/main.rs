@@ -1,5 +1,6 @@
 //! Both charts, without root: rendering, installation on a real API server, and their manual.
 
+mod fleet_api;
 mod installed;
 mod migration;
 mod monitoring;

@@ -153,7 +153,9 @@ async fn the_metrics_page_matches_the_served_metrics() -> Result<()> {
     let table = eventually("each of the hub's metrics has a sample", || async {
         fleet.client().token(fleet.alice()).get("/loopback/version").send().await?.ok()?;
         let texts = (fleet.hub.pod(0).metrics().await?, fleet.cluster("loopback").agent.pod(0).metrics().await?);
-        let (hub, mut agent) = (metrics(&texts.0)?, metrics(&texts.1)?);
+        let (mut hub, mut agent) = (metrics(&texts.0)?, metrics(&texts.1)?);
+        let fleet_api = fleet.hub.pod(0).fleet_metrics().await?;
+        hub.extend(metrics(&fleet_api)?.into_iter().filter(|(name, _)| name.starts_with("spokegate_fleet_api_")));
         // An agent declares all of Envoy's families, also those that only a hub fills.
         agent.retain(|_, metric| metric.has_samples);
         let mut table = "\n| `spokegate_` | On | Type | Labels | Is |\n|---|---|---|---|---|\n".to_owned();

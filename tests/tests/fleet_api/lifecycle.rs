@@ -10,7 +10,7 @@ async fn ordinary_requests_do_not_depend_on_the_fleet_api() -> Result<()> {
     let (pod, alice) = (fleet.hub.pod(0), fleet.client().token(fleet.alice()));
     let list = || alice.get("/_fleet/clusters").send();
     assert_eq!(names(&list().await?.ok()?), ["loopback"]);
-    assert!(pod.fleet_metrics().await?.contains("spokegate_fleet_requests_total{code_class=\"2\"} 1\n"));
+    assert!(pod.fleet_metrics().await?.contains("spokegate_fleet_api_requests_total{code_class=\"2\"} 1\n"));
 
     pod.fleet_api.kill();
     assert!(list().await?.status_message(503)?.contains("container fleet-api"));

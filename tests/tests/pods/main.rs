@@ -3,6 +3,7 @@
 //! The tests build on each other, on one pair of clusters, so they run in order and not under libtest.
 //! Arguments pick tests by a part of their name; the install always runs.
 
+mod fleet_api;
 mod lab;
 mod lifecycle;
 mod manual;
@@ -31,6 +32,7 @@ const TESTS: &[Test] = tests![
     traffic::logs_exec_attach_cp_and_port_forward_work_over_spdy,
     traffic::helm_installs_a_chart_through_the_gateway,
     traffic::a_service_with_a_cluster_ip_answers_through_the_gateway,
+    fleet_api::it_answers_a_query_with_no_token_and_no_sight_of_the_state_folder,
     lifecycle::the_hub_manages_itself_as_loopback,
     lifecycle::a_direct_agent_joins_before_it_is_ready_and_restarts_with_no_failed_request,
     lifecycle::an_upgrade_keeps_the_ca_and_the_agents_identity_and_fails_no_request,

@@ -7,16 +7,18 @@ mod audit;
 mod cache;
 mod credentials;
 mod feed;
+mod fleet_urls;
 mod identity;
 mod oidc;
 mod pass_through;
 mod responses;
 mod services;
 mod streams;
+mod tickets;
 mod trailers;
 mod urls;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use proptest::test_runner::{Config, RngSeed, TestCaseError};
@@ -115,6 +117,7 @@ struct MockServers {
     rules: BTreeMap<RuleKey, Rule>,
     refusal: Option<String>,
     is_feed_down: bool,
+    snapshots: Cell<u32>,
     users: BTreeMap<String, Value>,
     /// `verb resource name` of each SubjectAccessReview that is allowed. `*` allows all.
     allowed: Vec<String>,
@@ -187,9 +190,10 @@ impl MockServers {
         if engine.is_agent() {
             return;
         }
+        let seed = self.snapshots.replace(self.snapshots.get() + 1).to_string();
         let Fleet { spokes, services, .. } = self.fleet.clone();
         let rules = Vec::from_iter(&self.rules);
-        let update = json!({"cursor": "1", "reset": true, "spokes": spokes, "rules": rules, "services": services, "refusal": self.refusal});
+        let update = json!({"cursor": "1", "reset": true, "spokes": spokes, "rules": rules, "services": services, "refusal": self.refusal, "seed": seed});
         engine.retry(FEED_KEY);
         engine.tick(now);
         assert!(matches!(engine.next_action(now), Some(Action::Dispatch(FEED_KEY, _))));
