@@ -74,7 +74,7 @@ async fn every_setting_can_be_set_and_strings_stay_strings() -> Result<()> {
 
     assert_eq!(hub.proxy_server.addresses, ["tunnels.example.com:443", "[2001:db8::1]:8091"]);
     assert_eq!(hub.user_server.additional_sans, ["192.0.2.1", "yes"]);
-    assert_eq!(hub.authentication.jwt[0].claim_mappings.username.prefix, "");
+    assert_eq!(hub.authentication.jwt[0].claim_mappings.username.prefix.as_deref(), Some(""));
     assert_eq!(hub.certificates.join_lifetime.as_secs(), 5400);
     assert_eq!(agent.cluster_name, "007");
     assert_eq!(agent.proxy.ca.as_deref(), Some("two\r\nlines"));
