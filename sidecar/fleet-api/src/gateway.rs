@@ -5,11 +5,12 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
+use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Uri, uri::PathAndQuery};
 use http_body_util::BodyExt;
 use spokegate_api::fleet_api::OFFLINE;
-use spokegate_types::names::ClusterName;
+use spokegate_types::{fleet_caller::FleetCaller, names::ClusterName};
 
 use crate::{
     clusters::{Body, BoxError, Cluster, Clusters, GatewayError},
@@ -28,21 +29,25 @@ pub struct Gateway(Arc<OpenRequest>);
 struct OpenRequest {
     client: InnerClient,
     selection: Selection,
-    caller_digest: [u8; 32],
+    caller: FleetCaller,
     share: Share,
     /// Whether the caller may see the causes of outages, as of the last list.
     details: AtomicBool,
 }
 
 impl Gateway {
-    pub fn new(client: InnerClient, selection: Selection, caller_digest: [u8; 32], share: Share) -> Self {
-        Self(Arc::new(OpenRequest { client, selection, caller_digest, share, details: AtomicBool::new(false) }))
+    pub fn new(client: InnerClient, selection: Selection, caller: FleetCaller, share: Share) -> Self {
+        Self(Arc::new(OpenRequest { client, selection, caller, share, details: AtomicBool::new(false) }))
     }
 }
 
 impl Clusters for Gateway {
     fn caller_digest(&self) -> [u8; 32] {
-        self.0.caller_digest
+        self.0.caller.digest
+    }
+
+    fn user_digest(&self) -> [u8; 32] {
+        digest(&SHA256, self.0.caller.user.as_bytes()).as_ref().try_into().expect("SHA-256 has 32 bytes")
     }
 
     fn selection(&self) -> String {

@@ -66,7 +66,7 @@ impl Routes {
         let api_url = uri.query().map_or(url.api_path.into(), |query| format!("{}?{query}", url.api_path));
         head.uri = Uri::try_from(api_url).map_err(|cause| bad_request(&cause))?;
         let share = self.fan_out.share_of(&caller.user);
-        let gateway = Gateway::new(client, Selection::new(url.selection)?, caller.digest, share);
+        let gateway = Gateway::new(client, Selection::new(url.selection)?, caller, share);
         Ok(self.queries.serve(gateway, url.partial, Request::from_parts(head, read(body).await?)).await)
     }
 }

@@ -37,3 +37,13 @@ fn twenty_clusters_bind_a_policy_with_few_writes_and_none_at_idle() -> Result<()
     assert_eq!(figures[0]["idle writes, but for the Lease"], 0.0);
     Ok(())
 }
+
+/// Each run fails unless its lists have every pod.
+#[test]
+fn fleet_queries_have_the_pods_of_every_cluster_that_answers() -> Result<()> {
+    let sandbox = Sandbox::new(None)?;
+    let mut run = command(env!("CARGO_BIN_EXE_spokegate-scale"));
+    run.args(["--spokes=20", "--pods=2000", "--only=fleet-list,fleet-frozen,fleet-memory", "--json"]);
+    assert!(run.arg(sandbox.path("scale.json")).status()?.success());
+    Ok(())
+}

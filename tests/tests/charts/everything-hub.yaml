@@ -41,7 +41,10 @@ authentication:
         username: {claim: email, prefix: ""}
         groups: {claim: groups, prefix: "oidc:"}
         uid: {claim: sub}
+        extra: [{key: example.com/tenant, valueExpression: claims.tenant}]
       claimValidationRules: [{claim: hd, requiredValue: example.com}]
+      userValidationRules: [{expression: "user.username != 'root'", message: not as root}]
+  login: [{issuer: "https://issuer.example.com", clientID: "1234", publicClientSecret: "5678", scopes: [openid]}]
 gate: {enabled: true}
 clientCA:
   sources:

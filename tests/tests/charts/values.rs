@@ -115,13 +115,13 @@ async fn live_reloaded_values_replace_no_pod() -> Result<()> {
 async fn a_disabled_port_is_not_exposed() -> Result<()> {
     let konnectivity = json!({"enabled": true, "clientCASecret": "ca"});
     for (chart, mut values, offered, open) in [
-        (Chart::Hub, json!({}), &[8091, 8092, 9090, 9092][..], &[8091, 8092, 9090, 9092][..]),
+        (Chart::Hub, json!({}), &[8091, 8092, 9090, 9091, 9092][..], &[8091, 8092, 9090, 9091, 9092][..]),
         (Chart::Hub, json!({"userServer": {"enabled": false}}), &[8091, 8092, 9090], &[8091, 8092, 9090]),
         (
             Chart::Hub,
             json!({"konnectivity": konnectivity}),
-            &[8090, 8091, 8092, 9090, 9092],
-            &[8090, 8091, 8092, 9090, 9092],
+            &[8090, 8091, 8092, 9090, 9091, 9092],
+            &[8090, 8091, 8092, 9090, 9091, 9092],
         ),
         (Chart::Agent, json!({}), &[], &[9090]),
         (Chart::Agent, json!({"service": {"enabled": true}}), &[7443], &[7443, 9090]),
@@ -266,7 +266,9 @@ async fn a_typo_or_a_contradiction_is_refused_by_name() -> Result<()> {
 fn no_mapping_of_a_schema_takes_unknown_keys() -> Result<()> {
     fn check(schema: &Value) {
         assert!(schema["properties"].is_null() || schema["additionalProperties"] == false, "it is open: {schema}");
-        schema.as_object().into_iter().flat_map(|mapping| mapping.values()).for_each(check);
+        // A condition only narrows the mapping that it is in.
+        let parts = schema.as_object().into_iter().flatten().filter(|(key, _)| !matches!(key.as_str(), "if" | "then"));
+        parts.for_each(|(_, part)| check(part));
     }
     for chart in CHARTS {
         check(&serde_json::from_slice(&fs::read(folder(chart).join("values.schema.json"))?)?);

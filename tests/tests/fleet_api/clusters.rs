@@ -3,7 +3,7 @@
 use super::*;
 
 /// Once the hub has seen every label, and `cluster1` is ready.
-async fn lister(fixture: &Fixture) -> Result<(Client, Value)> {
+pub async fn lister(fixture: &Fixture) -> Result<(Client, Value)> {
     let lister = fixture.user("lister")?;
     let list = eventually("the hub knows its Spokes", || async {
         let list = lister.get("/_fleet/clusters?labelSelector=env").send().await?.ok()?;

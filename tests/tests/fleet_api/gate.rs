@@ -45,5 +45,20 @@ async fn rule_13_one_review_without_a_name_comes_before_any_for_a_single_cluster
     let s7 = json!({"name": "s7", "ready": false, "labels": {"env": "lab"}, "reason": "it has not joined yet"});
     assert_eq!((&list.ok()?["clusters"], reviews), (&json!([s7]), 0));
     assert_eq!(user("nobody")?.get("/_fleet/clusters").send().await?.ok()?["clusters"], json!([]));
+
+    // A query on all of them costs no further review.
+    let (list, reviews) = counted(&everywhere, "/_fleet/partial/all/api/v1/namespaces").await?;
+    assert_eq!((list.status, reviews), (200, 0));
+    // The gate's refusal is the same whether a Spoke has the name or not, and says nothing of its state.
+    let warnings = async |selection: &str| {
+        let response = few.get(format!("/_fleet/partial/{selection}/api/v1/namespaces")).send().await?;
+        anyhow::Ok(response.success()?.header("warning").context("no warning")?.to_owned())
+    };
+    let (of_all, of_named) = (warnings("all").await?, warnings("only/loopback,gone,s8,s99").await?);
+    ensure!(of_all.contains("s7 (not joined)") && !of_all.contains("s8"), "{of_all}");
+    ensure!(
+        ["gone (not registered)", "s8 (forbidden)", "s99 (forbidden)"].iter().all(|it| of_named.contains(it)),
+        "{of_named}"
+    );
     Ok(())
 }

@@ -4,6 +4,7 @@ mod callers;
 mod clusters;
 mod gate;
 mod lifecycle;
+mod queries;
 mod stand_in;
 mod tickets;
 

@@ -73,7 +73,7 @@ pub struct Switch {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct FleetApi {
-    /// Serves `/_fleet/`. It takes the fleet API's container, so only the chart turns it on.
+    /// Serves `/_fleet/`, from the fleet API's container.
     pub enabled: bool,
     /// Open requests under `/_fleet/` of one caller, per Envoy worker.
     pub requests_per_caller: u32,
@@ -84,7 +84,7 @@ pub struct FleetApi {
 impl Default for FleetApi {
     fn default() -> Self {
         // Twenty watches of 250 clusters each, or five lists of 1,000 at once.
-        Self { enabled: false, requests_per_caller: 128, streams_per_caller: 5_000 }
+        Self { enabled: true, requests_per_caller: 128, streams_per_caller: 5_000 }
     }
 }
 
