@@ -155,14 +155,19 @@ fn a_lock_and_the_end_of_a_request_cut_streams_while_their_token_review_hangs() 
 
 #[test]
 fn a_stream_ends_once_a_token_review_shows_a_locked_group_or_a_lost_one() {
-    for groups in [json!(["dev", "locked"]), json!([])] {
+    for (groups, ended) in
+        [(json!(["dev", "locked"]), vec![1, 2]), (json!([]), vec![1, 2]), (json!(["dev", "a"]), vec![])]
+    {
         let mut worker = Worker::new(Gateway::new());
         worker.set("policy", "p", policy(true));
         worker.set("lock", "l", lock(json!({"groups": ["locked"]})));
         worker.send(alice()).unwrap();
+        worker.send(request("/_fleet/all/api/v1/pods?watch=1", &[ALICE])).unwrap();
         assert_eq!(worker.wait(10), [0; 0]);
         worker.gw.hub_servers.users.insert("hub-secret".into(), json!({"username": "alice", "groups": groups}));
-        assert_eq!(worker.wait(5), [1]);
+        let mut seen = worker.wait(5);
+        seen.sort();
+        assert_eq!(seen, ended);
     }
 }
 

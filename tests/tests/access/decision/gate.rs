@@ -41,8 +41,10 @@ async fn a_request_opens_the_gate_and_ends_by_the_clock_in_an_outage(fleet: &Fle
     everywhere(fleet, guest, true, has_hint).await?;
     assert_eq!(listed(guest).await?, "");
 
-    request_access(guest, "guest", "15s").await?;
+    request_access(guest, "guest", "20s").await?;
     everywhere(fleet, guest, "cluster1", listed).await?;
+    let found = guest.get("/_fleet/all/api/v1/namespaces/demo").send().await?.ok()?;
+    assert_eq!(found["metadata"]["name"], "demo@cluster1");
     let mut open = Open::of(fleet, guest, "cluster1").await?;
     fleet.hub_api.process.signal(Signal::SIGSTOP)?;
     open.are_live(fleet).await?;

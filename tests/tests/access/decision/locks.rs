@@ -24,6 +24,8 @@ async fn rule_16_a_lock_beats_every_grant_by_any_credential_and_whatever_as_says
     for client in &callers {
         streams.push(Open::of(fleet, client, "cluster1").await?);
     }
+    let fleet_watch = callers[0].http2().get("/_fleet/all/api/v1/namespaces/demo/pods?watch=1").stream().await?;
+    assert_eq!(fleet_watch.status, 200);
     let mut bystander = Open::of(fleet, &fixture.user("bob", &[])?, "cluster1").await?;
 
     let users = ["bob", "system:serviceaccount:default:leaked"];
@@ -32,6 +34,7 @@ async fn rule_16_a_lock_beats_every_grant_by_any_credential_and_whatever_as_says
     for open in streams {
         assert_eq!(open.end(fleet).await?, "its caller is locked out by the Lock \"bob\"");
     }
+    assert!(format!("{:?}", fleet_watch.collect().await).contains("the stream broke"));
     let refusal = "spokegate: you are locked out by the Lock \"bob\": left the company";
     for client in &callers {
         let as_alice = async |it: &Client| {
@@ -63,6 +66,8 @@ async fn rule_16_a_lock_with_a_selector_follows_the_labels_and_hides_its_cluster
     frozen.end(fleet).await?;
     everywhere(fleet, &client, "cluster1", listed).await?;
     assert_eq!([status(&client, "/twin/api").await?, status(&client, "/cluster1/api").await?], [403, 200]);
+    let found = client.get("/_fleet/all/api/v1/namespaces/demo").send().await?.ok()?;
+    assert_eq!(found["metadata"]["name"], "demo@cluster1");
     let check = client.get("/_fleet/access/check?cluster=twin").send().await?.ok()?;
     assert_eq!(check["locks"], json!([{"name": "freeze", "message": ""}]));
     other.are_live(fleet).await?;
@@ -101,7 +106,7 @@ async fn rule_16_a_lock_refuses_and_ends_a_konnectivity_clients_connections() ->
         with_timeout("the connection ends", stream.read_to_end(&mut Vec::new())).await.map(drop)?;
         assert_eq!(connect(client).await?.0, "403");
     }
-    // The API server answers plain HTTP on its TLS port with a 400, and the recorder before it with an alert.
+    // A TLS server answers this with an alert or a 400.
     spared.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
     with_timeout("an answer", spared.read_u8()).await??;
     let ended = fleet.hub.pod(0).sidecar.log().matches("ended the connection of a konnectivity client").count();

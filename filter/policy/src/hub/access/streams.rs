@@ -31,8 +31,23 @@ pub(crate) fn check_stream(fleet: &Fleet, credential: &StreamCredential, now: Du
 
 /// The same for the names that the stream's credential has now.
 pub(crate) fn recheck_caller(fleet: &Fleet, credential: &StreamCredential, who: &UserInfo, now: Duration) -> Check {
+    if let (None, Some(caller)) = (&credential.cluster, &credential.caller)
+        && has_less_access(fleet, caller.subject(), who)
+    {
+        return Err("its caller's groups have changed".into());
+    }
     let grants = credential.caller.as_ref().and_then(|caller| caller.grants());
     check(fleet, who, credential.cluster.as_ref(), grants.map_or(&[], |grants| &grants.list), now)
+}
+
+/// The inner streams of a fleet request keep the names that it began with, so it must end in their place.
+fn has_less_access(fleet: &Fleet, before: &UserInfo, now: &UserInfo) -> bool {
+    if before.username == now.username && before.groups == now.groups {
+        return false;
+    }
+    let (policies, locks) = (fleet.access.policies.naming(now), fleet.access.locks.naming(before));
+    fleet.access.policies.naming(before).keys().any(|name| !policies.contains_key(name))
+        || fleet.access.locks.naming(now).keys().any(|name| !locks.contains_key(name))
 }
 
 /// The cluster authorized the stream once, with all of `opened_with`, and does not say which of them it needed.
