@@ -148,7 +148,8 @@ pub struct AccessCaller {
     pub uid: String,
     pub groups: Vec<String>,
     pub extra: BTreeMap<String, Vec<String>>,
-    /// Who vouches for the name: `oidc:<issuer URL>`, `ca:<digest of the client CA's key>`, or `tokenReview`.
+    /// Who vouches for the name: `oidc:<issuer URL>`, `ca:<digest of the client CA's key>`, or for a reviewed token
+    /// `tokenReview:serviceAccount`, `tokenReview:iss:<issuer of a JWT>` or `tokenReview`.
     pub authority: String,
 }
 

@@ -8,6 +8,8 @@ use spokegate_types::{
 
 use super::*;
 
+const REASON: &str = "a \"b\"\n\u{9b}\u{202e}";
+
 /// A worker that gets deltas, and its clock.
 pub(super) struct Worker {
     pub gw: Gateway,
@@ -99,7 +101,7 @@ fn policy(is_standing: bool) -> Value {
 
 fn approved(seconds: u64) -> Value {
     let until = NOW.as_secs() + seconds;
-    json!({"policy": "p", "policyUid": "1", "user": "alice", "clusters": ["cluster1"], "until": until, "reason": "a \"b\"\n"})
+    json!({"policy": "p", "policyUid": "1", "user": "alice", "clusters": ["cluster1"], "until": until, "reason": REASON})
 }
 
 fn lock(subjects: Value) -> Value {
@@ -203,9 +205,10 @@ fn a_403_names_the_command_and_a_granted_request_is_audited() {
     worker.set("policy", "p", policy(false));
     assert!(worker.send(alice()).err().unwrap().1.contains(COMMAND));
     worker.set("request", "r", approved(60));
-    let record: Value =
-        serde_json::from_str(&format!("{{{}\"end\":1}}", worker.decide(alice()).audit.unwrap())).unwrap();
-    assert_eq!(record["accessRequests"], json!([{"name": "r", "reason": "a \"b\"\n"}]));
+    let fields = worker.decide(alice()).audit.unwrap();
+    assert!(fields.is_ascii(), "{fields}");
+    let record: Value = serde_json::from_str(&format!("{{{fields}\"end\":1}}")).unwrap();
+    assert_eq!(record["accessRequests"], json!([{"name": "r", "reason": REASON}]));
     assert_eq!((&record["accessPolicies"], warning(&mut worker)), (&json!(["p"]), String::new()));
     assert_eq!(worker.wait(10), [0; 0], "the policy counts as connect for the open stream too");
 }
@@ -215,7 +218,14 @@ fn the_sidecar_gets_the_caller_and_their_authority_and_no_credential() {
     let mut worker = Worker::new(Gateway::new());
     let (url, forged) = ("/_fleet/access/requests", (CALLER_HEADER, "{\"username\":\"lead\"}"));
     let certificate = request(url, &[("x-forwarded-client-cert", "Hash=ab;Chain=\"pem\""), forged]);
+    let reviewed = [("robot", "system:serviceaccount:a:b"), ("https://idp.test", "dana")].map(|(issuer, user)| {
+        let token = jwt("hub-key", json!({"iss": issuer}));
+        worker.gw.hub_servers.users.insert(token.clone(), json!({"username": user}));
+        bearer(&token)
+    });
     for (sent, user, authority) in [
+        (request(url, &reviewed[0]), "system:serviceaccount:a:b", "tokenReview:serviceAccount"),
+        (request(url, &reviewed[1]), "dana", "tokenReview:iss:https://idp.test"),
         (request(url, &[ALICE, forged, ("cookie", "hub-secret")]), "alice", "tokenReview"),
         (Request { has_certificate: true, ..certificate }, "carol", "ca:ab12"),
     ] {
@@ -233,7 +243,10 @@ fn the_sidecar_gets_the_caller_and_their_authority_and_no_credential() {
         assert_eq!(worker.code(&format!("/_fleet/access/{rest}"), &[ALICE]), 400, "{rest}");
     }
     worker.set("lock", "l", merged(lock(json!({"groups": ["dev"]})), &json!({"clusters": is_env("prod", false)})));
-    assert_eq!([worker.code(url, &post), worker.code(url, &[ALICE])], [403, 0]);
+    assert_eq!(
+        ["approve", "deny", "revoke"].map(|action| worker.code(&format!("{url}/r/{action}"), &post)),
+        [403, 0, 0]
+    );
     worker.set("lock", "l", lock(json!({"groups": ["dev"]})));
     let (code, body) = worker.send(request(url, &[ALICE])).err().unwrap();
     assert!(code == 403 && body.contains("left [2J"), "{body}");

@@ -63,8 +63,8 @@ pub(super) fn decide(
     if path == ACCESS_CHECK {
         return access::answer_check(fleet, caller.subject(), query, lookups).map(Verdict::Checked);
     }
-    // Someone who is locked out of a cluster must not approve another's way into it.
-    if request.method() == "POST" {
+    // Someone who is locked out of a cluster must not approve another's way into it. They may still deny and revoke.
+    if path.ends_with("/approve") {
         access::check_any_lock(fleet, caller.subject(), lookups.now())?;
     }
     let unknown = || Denial::new(500, "the gateway cannot tell who vouches for you");
@@ -82,7 +82,16 @@ fn authority(caller: &Caller, credential: &CredentialData) -> Option<String> {
         CredentialData::ClientCert(_) => Some(format!("ca:{}", caller.client_ca()?)),
         // The token has been verified with the keys of the issuer that it names.
         CredentialData::Oidc(token) => Some(format!("oidc:{}", UnverifiedJwt::parse(token)?.issuer()?)),
-        CredentialData::TokenReview(_) => Some("tokenReview".into()),
+        // The API server may have several issuers, and one person can often get a ServiceAccount's token too.
+        CredentialData::TokenReview(_) if caller.subject().username.starts_with("system:serviceaccount:") => {
+            Some("tokenReview:serviceAccount".into())
+        }
+        CredentialData::TokenReview(token) => {
+            Some(match UnverifiedJwt::parse(token).as_ref().and_then(UnverifiedJwt::issuer) {
+                Some(issuer) => format!("tokenReview:iss:{issuer}"),
+                None => "tokenReview".into(),
+            })
+        }
         CredentialData::PassThrough(_) | CredentialData::Ticket(_) => None,
     }
 }
