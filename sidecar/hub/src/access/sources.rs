@@ -82,7 +82,12 @@ fn readiness(
     spawn("access readiness", async move {
         loop {
             let others = listed("AccessPolicies", &mut policies).and(listed("AccessRequests", &mut requests));
-            publish(&sender, listed("Locks", &mut locks).and(others));
+            let state = listed("Locks", &mut locks).and(others);
+            if publish(&sender, state.clone())
+                && let Err(reason) = state
+            {
+                tracing::info!("this hub replica is unready: {reason}");
+            }
             tokio::select! {
                 () = changed(&mut locks) => {}
                 () = changed(&mut policies) => {}
