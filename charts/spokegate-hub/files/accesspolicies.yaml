@@ -316,7 +316,7 @@ spec:
                 minimum: 0.0
                 type: integer
               notInForce:
-                description: The others, by cause. Only the most frequent causes are listed.
+                description: The others, by cause.
                 items:
                   description: The selected clusters on which a policy is not in force for one cause.
                   properties:

@@ -49,9 +49,9 @@ pub struct Enrolment {
     pub agent: AgentInfo,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key_claims: Vec<KeyClaim>,
-    /// As last reported, less the roles that are no longer wanted.
-    #[serde(default, skip_serializing_if = "RoleReport::is_empty")]
-    pub roles: RoleReport,
+    /// As last reported, less the roles that are no longer wanted. Absent if it is unknown what the agent has bound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub roles: Option<RoleReport>,
 }
 
 /// When the cluster first reported a ServiceAccount key, by the hub's clock. It is kept when a later report
@@ -78,7 +78,7 @@ impl Enrolment {
             voided_at: None,
             cluster_uid: None,
             agent: AgentInfo::default(),
-            roles: RoleReport::default(),
+            roles: None,
             key_claims: replaced.map(|replaced| replaced.key_claims.clone()).unwrap_or_default(),
         }
     }

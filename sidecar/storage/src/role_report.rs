@@ -65,10 +65,6 @@ impl RoleStatus {
 }
 
 impl RoleReport {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
     pub fn bindings(&self) -> BTreeSet<BindingId> {
         self.policies.values().filter(|status| status.is_bound()).map(|status| status.id.clone()).collect()
     }

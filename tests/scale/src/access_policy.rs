@@ -69,7 +69,7 @@ pub struct MemoryBindings(Mutex<BTreeSet<Binding>>);
 impl BindingStore for MemoryBindings {
     async fn observe(&self) -> Result<Observed, StoreError> {
         tokio::time::sleep(API_LATENCY).await;
-        let stored = |binding| StoredBinding { binding, uid: String::new(), is_intact: true };
+        let stored = |binding| StoredBinding { binding, uid: String::new(), is_intact: true, is_deleted: false };
         Ok(Observed { bindings: self.bindings().iter().cloned().map(stored).collect(), namespaces: BTreeSet::new() })
     }
 

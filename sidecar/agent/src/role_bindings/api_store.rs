@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use k8s_openapi::api::{
-    core::v1::Namespace,
-    rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding},
-};
+use k8s_openapi::api::rbac::v1::{ClusterRole, RoleBinding};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, PostParams, Preconditions},
@@ -15,7 +12,8 @@ use spokegate_k8s::{Reflector, SyncState, WatchSpec};
 use spokegate_supervisor::{any_change, idle};
 
 use super::{
-    objects::{Objects, from_cluster_wide, to_cluster_wide},
+    listed::{ListedClusterRoleBinding, ListedNamespace, ListedRoleBinding},
+    objects::{Objects, to_cluster_wide},
     store::{Binding, BindingStore, Observed, StoreError, StoredBinding},
 };
 
@@ -35,14 +33,14 @@ impl ApiStore {
         let (objects, allowed) = (Objects(settings.namespace.clone()), settings.access.clone());
         let (selector, is_namespaced) = (objects.selector(), allowed.allows_role_bindings());
         let role_bindings = is_namespaced.then(|| {
-            let spec = WatchSpec::labelled(Api::<RoleBinding>::all(client.clone()), &selector);
+            let spec = WatchSpec::labelled(Api::<ListedRoleBinding>::all(client.clone()), &selector);
             spec.optional().reflect_with(|it| it.metadata.resource_version)
         });
         let cluster_role_bindings = (!allowed.cluster_wide_roles.is_empty()).then(|| {
-            let spec = WatchSpec::labelled(Api::<ClusterRoleBinding>::all(client.clone()), &selector);
+            let spec = WatchSpec::labelled(Api::<ListedClusterRoleBinding>::all(client.clone()), &selector);
             spec.optional().reflect_with(|it| it.metadata.resource_version)
         });
-        let usable = move |it: Namespace| {
+        let usable = move |it: ListedNamespace| {
             it.uid().filter(|_| it.metadata.deletion_timestamp.is_none() && allowed.lists_namespace(&it.name_any()))
         };
         let namespaces =
@@ -50,11 +48,11 @@ impl ApiStore {
         Self { client: client.clone(), objects, namespaces, role_bindings, cluster_role_bindings }
     }
 
-    fn namespaced(&self, namespace: &str) -> Api<RoleBinding> {
+    fn namespaced(&self, namespace: &str) -> Api<ListedRoleBinding> {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    fn cluster_wide(&self) -> Api<ClusterRoleBinding> {
+    fn cluster_wide(&self) -> Api<ListedClusterRoleBinding> {
         Api::all(self.client.clone())
     }
 
@@ -74,8 +72,8 @@ impl ApiStore {
     async fn exists(&self, binding: &Binding) -> Result<bool, StoreError> {
         let name = self.objects.name(&binding.policy);
         let object = match &binding.namespace {
-            Some(namespace) => call(self.namespaced(namespace).get_opt(&name)).await?,
-            None => call(self.cluster_wide().get_opt(&name)).await?.map(from_cluster_wide),
+            Some(namespace) => call(self.namespaced(namespace).get_opt(&name)).await?.map(RoleBinding::from),
+            None => call(self.cluster_wide().get_opt(&name)).await?.map(RoleBinding::from),
         };
         match object.map(|object| self.objects.read(&object)) {
             None => Ok(false),
@@ -93,10 +91,16 @@ impl BindingStore for ApiStore {
     async fn observe(&self) -> Result<Observed, StoreError> {
         let (params, mut objects) = (ListParams::default().labels(&self.objects.selector()), Vec::new());
         if self.role_bindings.is_some() {
-            objects.extend(call(Api::<RoleBinding>::all(self.client.clone()).list(&params)).await?.items);
+            objects.extend(
+                call(Api::<ListedRoleBinding>::all(self.client.clone()).list(&params))
+                    .await?
+                    .items
+                    .into_iter()
+                    .map(RoleBinding::from),
+            );
         }
         if self.cluster_role_bindings.is_some() {
-            objects.extend(call(self.cluster_wide().list(&params)).await?.items.into_iter().map(from_cluster_wide));
+            objects.extend(call(self.cluster_wide().list(&params)).await?.items.into_iter().map(RoleBinding::from));
         }
         let bindings = objects.iter().filter_map(|object| self.objects.read(object)).collect();
         Ok(Observed { bindings, namespaces: self.namespaces().await? })
@@ -110,8 +114,10 @@ impl BindingStore for ApiStore {
         let owner = call(Api::<ClusterRole>::all(self.client.clone()).get(&self.objects.owner_name(binding))).await?;
         let (object, params) = (self.objects.write(binding, owner.uid().unwrap_or_default()), PostParams::default());
         let created = match &binding.namespace {
-            Some(namespace) => call(self.namespaced(namespace).create(&params, &object)).await.map(drop),
-            None => call(self.cluster_wide().create(&params, &to_cluster_wide(object))).await.map(drop),
+            Some(namespace) => {
+                call(Api::namespaced(self.client.clone(), namespace).create(&params, &object)).await.map(drop)
+            }
+            None => call(Api::all(self.client.clone()).create(&params, &to_cluster_wide(object))).await.map(drop),
         };
         if created.is_err() && self.exists(binding).await? { Ok(()) } else { created }
     }

@@ -76,14 +76,13 @@ impl Objects {
         let expected = self.write(&binding, String::new());
         let is_intact = (&object.role_ref, &object.subjects) == (&expected.role_ref, &expected.subjects)
             && object.owner_references().iter().map(|owner| &owner.name).eq([&self.owner_name(&binding)]);
-        Some(StoredBinding { binding, uid: object.uid()?, is_intact })
+        Some(StoredBinding {
+            binding,
+            uid: object.uid()?,
+            is_intact,
+            is_deleted: object.metadata.deletion_timestamp.is_some(),
+        })
     }
-}
-
-pub(super) fn from_cluster_wide(
-    ClusterRoleBinding { metadata, role_ref, subjects }: ClusterRoleBinding,
-) -> RoleBinding {
-    RoleBinding { metadata, role_ref, subjects }
 }
 
 pub(super) fn to_cluster_wide(RoleBinding { metadata, role_ref, subjects }: RoleBinding) -> ClusterRoleBinding {

@@ -37,7 +37,10 @@ pub struct RoleChannels {
 
 pub fn start(settings: Arc<AgentSettings>, store: impl BindingStore) -> RoleChannels {
     let ((roles, receiver), (sender, report)) = (watch::channel(None), watch::channel(None));
-    spawn("role binding reconciler", Reconciler { settings, store, roles: receiver }.run(sender));
+    spawn(
+        "role binding reconciler",
+        Reconciler { settings, store, roles: receiver, places: BTreeSet::new() }.run(sender),
+    );
     RoleChannels { roles, report }
 }
 
@@ -58,8 +61,11 @@ pub(super) struct Reconciler<S> {
     pub settings: Arc<AgentSettings>,
     pub store: S,
     pub roles: watch::Receiver<Option<Arc<Roles>>>,
+    /// Each policy and namespace where a binding is wanted, or is left from when one was.
+    pub places: BTreeSet<Place>,
 }
 
+type Place = (String, Option<String>);
 type Plans<'a> = BTreeMap<&'a String, Vec<Result<Binding, RoleProblem>>>;
 
 /// The result of one round.
@@ -110,28 +116,42 @@ impl<S: BindingStore> Reconciler<S> {
     }
 
     /// `None` if other roles have arrived meanwhile.
-    pub async fn reconcile(&self, roles: &Roles) -> Result<Option<Round>, StoreError> {
+    pub async fn reconcile(&mut self, roles: &Roles) -> Result<Option<Round>, StoreError> {
         let Observed { mut bindings, namespaces } = self.store.observe().await?;
         let plans: Plans =
             roles.0.iter().map(|(policy, role)| (policy, plan(&self.settings, policy, role, &namespaces))).collect();
         let wanted: BTreeSet<&Binding> = plans.values().flatten().flatten().collect();
         let is_outdated = |stored: &StoredBinding| !stored.is_intact || !wanted.contains(&stored.binding);
 
-        let outdated: Vec<_> = bindings.iter().filter(|stored| is_outdated(stored)).cloned().collect();
+        let stored_places: BTreeSet<_> = bindings.iter().map(|stored| place(&stored.binding)).collect();
+        self.places.retain(|it| stored_places.contains(it));
+        self.places.extend(wanted.iter().copied().map(place));
+
+        let outdated: Vec<_> =
+            bindings.iter().filter(|stored| is_outdated(stored) && !stored.is_deleted).cloned().collect();
+        let mut undeleted = BTreeSet::new();
         let mut delete_errors = BTreeMap::new();
         for stored in &outdated {
             let Binding { policy, namespace, .. } = &stored.binding;
             match self.store.delete(stored).await {
                 Ok(()) => tracing::info!(?policy, ?namespace, "deleted a binding"),
-                Err(error) => _ = delete_errors.insert(policy, error.to_string()),
+                Err(error) => {
+                    delete_errors.insert(policy, error.to_string());
+                    undeleted.insert(&stored.uid);
+                }
             }
         }
         // A finalizer keeps a deleted binding in force.
         if !outdated.is_empty() {
             bindings = self.store.observe().await?.bindings;
         }
+        // Any tenant can forge a binding in their own namespace, and that must not take a policy out of force.
+        let is_leftover = |stored: &&StoredBinding| {
+            let is_genuine = stored.binding.namespace.is_none() || self.places.contains(&place(&stored.binding));
+            is_outdated(stored) && (is_genuine || !stored.is_deleted && undeleted.contains(&stored.uid))
+        };
         let leftovers: BTreeSet<_> =
-            bindings.iter().filter(|stored| is_outdated(stored)).map(|stored| stored.binding.policy.clone()).collect();
+            bindings.iter().filter(is_leftover).map(|stored| stored.binding.policy.clone()).collect();
         let present: BTreeSet<_> = bindings.iter().map(|stored| &stored.binding).collect();
 
         let (mut policies, mut needs_retry) = (BTreeMap::new(), !leftovers.is_empty());
@@ -165,6 +185,10 @@ impl<S: BindingStore> Reconciler<S> {
         tracing::info!(?policy, ?namespace, ?cluster_role, "made a binding");
         Ok(())
     }
+}
+
+fn place(binding: &Binding) -> Place {
+    (binding.policy.clone(), binding.namespace.clone())
 }
 
 fn summarize(results: Vec<Result<(), RoleProblem>>) -> Option<RoleProblem> {

@@ -22,6 +22,8 @@ pub struct StoredBinding {
     pub uid: String,
     /// False if it has been edited in a way that `binding` does not show.
     pub is_intact: bool,
+    /// A finalizer holds it, and it is still in force.
+    pub is_deleted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

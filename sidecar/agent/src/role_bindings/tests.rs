@@ -35,7 +35,7 @@ impl BindingStore for MemoryStore {
         if self.refuses_creates {
             return Err(StoreError::Forbidden("no".into()));
         }
-        let stored = StoredBinding { binding: binding.clone(), uid: String::new(), is_intact: true };
+        let stored = StoredBinding { binding: binding.clone(), uid: String::new(), is_intact: true, is_deleted: false };
         self.bindings.lock().unwrap().push(stored);
         Ok(())
     }
@@ -52,11 +52,16 @@ impl BindingStore for MemoryStore {
 
 fn reconciler(values: Value) -> Reconciler<MemoryStore> {
     let settings: AgentSettings = serde_json::from_value(values).unwrap();
-    Reconciler { settings: Arc::new(settings), store: MemoryStore::default(), roles: watch::channel(None).1 }
+    Reconciler {
+        settings: Arc::new(settings),
+        store: MemoryStore::default(),
+        roles: watch::channel(None).1,
+        places: Default::default(),
+    }
 }
 
 /// With no namespace, cluster-wide.
-fn reconcile(reconciler: &Reconciler<MemoryStore>, uid: &str, role: &str, namespaces: Vec<String>) -> RoleReport {
+fn reconcile(reconciler: &mut Reconciler<MemoryStore>, uid: &str, role: &str, namespaces: Vec<String>) -> RoleReport {
     let role = Role { cluster_role: role.into(), cluster_wide: namespaces.is_empty(), namespaces };
     let roles = Roles([("p".into(), PolicyRole { id: role.binding_id(uid), role })].into());
     block_on(reconciler.reconcile(&roles)).unwrap().unwrap().report
@@ -65,8 +70,8 @@ fn reconcile(reconciler: &Reconciler<MemoryStore>, uid: &str, role: &str, namesp
 #[test]
 fn the_subject_is_the_group_as_the_filter_maps_it() {
     let bound = |identity| {
-        let reconciler = reconciler(json!({"access": {"clusterWideRoles": ["view"]}, "identity": identity}));
-        let problem = reconcile(&reconciler, "1", "view", Vec::new()).policies["p"].problem.clone();
+        let mut reconciler = reconciler(json!({"access": {"clusterWideRoles": ["view"]}, "identity": identity}));
+        let problem = reconcile(&mut reconciler, "1", "view", Vec::new()).policies["p"].problem.clone();
         let groups = reconciler.store.bindings.into_inner().unwrap().pop().map(|it| it.binding.group);
         groups.ok_or_else(|| problem.unwrap().reason)
     };
@@ -121,7 +126,7 @@ fn only_what_the_values_allow_is_bound_and_an_id_is_reported_only_once_older_bin
                     places.iter().filter(is_allowed).filter(|_| roles.contains(&role)).cloned().map(Some).collect()
                 }
             };
-            let report = reconcile(&reconciler, &uid, &role, places.into_iter().collect());
+            let report = reconcile(&mut reconciler, &uid, &role, places.into_iter().collect());
             let (status, stored) = (&report.policies["p"], reconciler.store.bindings.lock().unwrap().clone());
             let is_current = |it: &StoredBinding| it.binding.id == status.id && it.binding.cluster_role == role;
             prop_assert_eq!(report.leftovers.is_empty(), stored.iter().all(is_current));

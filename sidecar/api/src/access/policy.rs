@@ -83,7 +83,7 @@ pub struct AccessPolicyStatus {
     /// On how many of them it is in force.
     #[serde(default)]
     pub in_force: u32,
-    /// The others, by cause. Only the most frequent causes are listed.
+    /// The others, by cause.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_in_force: Vec<NotInForce>,
     /// `InForce` is true if the policy is valid, selects a cluster, and is in force on each one.

@@ -36,7 +36,7 @@ pub fn coverage<'a>(policy: &str, rule: &PolicyRule, entry: &'a SpokeEntry) -> C
     }
     let report = entry.role_report();
     let status = report.and_then(|report| report.policies.get(policy));
-    if rule.binding.is_none() {
+    if rule.binding.is_none() && report.is_some() {
         return match status.is_some() || report.is_some_and(|report| report.leftovers.contains(policy)) {
             true => because("OldBinding", "the agent has not reported that the bindings of an earlier role are gone"),
             false => Coverage::InForce,

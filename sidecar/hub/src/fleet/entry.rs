@@ -188,7 +188,7 @@ impl SpokeEntry {
     /// What the agent has bound. A report from a backup does not count, since the bindings may have changed since.
     pub fn role_report(&self) -> Option<&RoleReport> {
         let secret_uid = self.enrolment_secret.as_ref()?.metadata.uid.as_deref();
-        self.enrolment().filter(|enrolment| !enrolment.is_restored(secret_uid)).map(|enrolment| &enrolment.roles)
+        self.enrolment().filter(|enrolment| !enrolment.is_restored(secret_uid))?.roles.as_ref()
     }
 
     pub fn too_old(&self) -> Option<AgentTooOld> {
@@ -268,6 +268,9 @@ impl SpokeEntry {
     }
 
     pub fn filter_route(&self) -> SpokeRoute {
+        let mut capabilities = self.enrolment().map(|it| it.agent.known_capabilities()).unwrap_or_default();
+        // Until the agent has reported, any policy's group may have a binding of any role.
+        capabilities.retain(|it| *it != Capability::AccessGroups || self.role_report().is_some());
         SpokeRoute {
             server_name: self.enrolment().map(|enrolment| self.name.data_server_name(&enrolment.id)),
             suspended: self.spoke.spec.suspended,
@@ -276,7 +279,7 @@ impl SpokeEntry {
                 .filter(|effective| effective.route.allowed.allows_any())
                 .map(|effective| Box::new(effective.route.clone())),
             unavailable: self.unavailable(),
-            capabilities: self.enrolment().map(|enrolment| enrolment.agent.known_capabilities()).unwrap_or_default(),
+            capabilities,
             bindings: self.role_report().map(RoleReport::bindings).unwrap_or_default(),
             bound_policies: self.role_report().map(RoleReport::bound_policies).unwrap_or_default(),
             ..SpokeRoute::default()

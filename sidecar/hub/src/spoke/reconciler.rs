@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use spokegate_api::{Address, WrongCluster, spoke::READY};
 use spokegate_control::{
     messages::{AgentConfigUpdate, UnreadyReason},
-    roles::Roles,
+    roles::{MAX_ROLES, Roles},
 };
 use spokegate_storage::{enrolment::Enrolment, role_report::RoleReport};
 use spokegate_supervisor::{Backoff, changed, idle, latest, sleep_until};
@@ -176,7 +176,8 @@ impl SpokeReconciler {
         // With no agent connected, the last observation may be older than the stored one.
         let reported = observed.filter(|_| connectivity.is_some() || !is_tunnelled).map(|it| it.agent);
         let agent = reported.or_else(|| Some(entry.enrolment()?.agent.clone().limited_to_release(oldest_release)));
-        let role_report = RoleReport { is_truncated: roles.0.len() < selected, ..self.role_report(entry, &roles) };
+        let role_report =
+            self.role_report(entry, &roles).map(|it| RoleReport { is_truncated: roles.0.len() < selected, ..it });
         // A Secret that cannot be read may be a later release's, and is not overwritten.
         let bound = if entry.is_enrolment_damaged {
             Ok(())
@@ -187,18 +188,23 @@ impl SpokeReconciler {
     }
 
     /// The agent's last report or else the stored one, so that neither a new leader nor an outage takes access away.
-    fn role_report(&mut self, entry: &SpokeEntry, roles: &Roles) -> RoleReport {
-        let mut stored = entry.role_report().cloned().unwrap_or_default();
+    fn role_report(&mut self, entry: &SpokeEntry, roles: &Roles) -> Option<RoleReport> {
+        let is_pending = self.observed.as_ref().is_some_and(|(_, observed)| observed.roles == ObservedRoles::Pending);
+        let may_have_arrived = is_pending || self.failures > 0;
+        let mut stored = entry.role_report().cloned();
         let report = match &mut self.observed {
             Some((id, ObservedAgent { roles: ObservedRoles::Reported(report), .. }))
                 if entry.enrolment().is_some_and(|enrolment| enrolment.id == *id) =>
             {
                 report
             }
-            _ => &mut stored,
+            _ => stored.as_mut()?,
         };
         report.retire(|policy, id| roles.contains(policy, id));
-        report.clone()
+        let unreported = roles.0.keys().filter(|policy| may_have_arrived && !report.policies.contains_key(*policy));
+        report.leftovers.extend(unreported.cloned());
+        // The names would pile up for as long as the cluster is unreachable.
+        (report.leftovers.len() <= 2 * MAX_ROLES).then(|| report.clone())
     }
 
     async fn sync_agent(

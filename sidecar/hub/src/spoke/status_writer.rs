@@ -53,7 +53,7 @@ impl StatusWriter {
         &self,
         entry: &SpokeEntry,
         agent: Option<AgentInfo>,
-        roles: RoleReport,
+        roles: Option<RoleReport>,
     ) -> anyhow::Result<()> {
         let (Some(secret), Some(stored)) = (&entry.enrolment_secret, entry.own_enrolment()) else { return Ok(()) };
         let (spoke_uid, annotations) = (entry.spoke.uid().unwrap_or_default(), entry.spoke.annotations());

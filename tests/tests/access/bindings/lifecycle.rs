@@ -93,9 +93,17 @@ async fn a_restart_keeps_the_bindings_and_the_status_names_an_offline_or_old_age
     // An agent of the last release reports nothing of itself.
     let path = case.fleet.secret_path("spokegate-enrolment.away");
     let mut enrolment: Value = serde_json::from_str(&hub.secret_text(&path, "enrolment.json").await?)?;
-    enrolment["agent"] = json!({});
+    let agent = std::mem::replace(&mut enrolment["agent"], json!({}));
     hub.patch(&path, json!({"data": {"enrolment.json": BASE64_STANDARD.encode(enrolment.to_string())}})).await?;
     case.status("AgentTooOld", "upgrade it").await?;
+
+    // After a restore it is unknown what is bound, so even a policy with no role waits for the agent.
+    (enrolment["agent"], enrolment["secretUid"], enrolment["roles"]) = (agent, json!("restored"), json!({}));
+    case.apply(json!(null)).await?;
+    case.status("AgentTooOld", "").await?;
+    hub.patch(&path, json!({"data": {"enrolment.json": BASE64_STANDARD.encode(enrolment.to_string())}})).await?;
+    case.status("NotReady", "").await?;
+    case.apply(in_namespaces("view", &["default"])).await?;
 
     pod.start().await?;
     case.status("InForce", "").await?;

@@ -74,3 +74,27 @@ async fn rule_14_an_agent_never_adopts_or_changes_a_binding_that_it_did_not_make
     case.status("InForce", "").await?;
     case.wait_for_code("/api/v1/namespaces/default/secrets", 200).await
 }
+
+#[tokio::test]
+async fn a_tenants_forged_binding_neither_stops_the_agent_nor_takes_a_policy_out_of_force() -> Result<()> {
+    let case = Case::joined("forged", json!({"access": {"clusterRoles": ["view"], "namespaces": ["*"]}})).await?;
+    let api = &case.cluster.api;
+    api.create_namespace("tenant").await?;
+    let metadata = json!({
+        "name": case.binding_name(),
+        "labels": {"spokegate.io/bound-by": case.cluster.agent.namespace},
+        "finalizers": ["example.com/keep"],
+    });
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"});
+    api.create(format!("{RBAC}/namespaces/tenant/rolebindings"), json!({"metadata": metadata, "roleRef": role}))
+        .await?;
+    let entry = json!({
+        "manager": "tenant", "operation": "Update", "apiVersion": "rbac.authorization.k8s.io/v1",
+        "time": "9999-12-31T23:59:59Z", "fieldsType": "FieldsV1", "fieldsV1": {"f:roleRef": {}},
+    });
+    let stored = api.patch(case.binding_path("tenant"), json!({"metadata": {"managedFields": [entry]}})).await?;
+    assert!(stored.to_string().contains("9999-12-31"));
+    case.apply(in_namespaces("view", &["default"])).await?;
+    case.status("InForce", "").await?;
+    case.wait_for_code("/api/v1/namespaces/default/pods", 200).await
+}
