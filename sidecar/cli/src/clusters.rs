@@ -1,9 +1,10 @@
 //! `spokegate clusters`: those that the gateway lets the caller reach.
 
 use anyhow::Result;
+use spokegate_api::fleet_api::ClusterSummary;
 
 use crate::{
-    fleet_api::{FleetApi, ListedCluster},
+    fleet_api::FleetApi,
     gateway::GatewayArgs,
     hub::Hub,
     terminal::{self, Colour},
@@ -33,8 +34,8 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     Ok(terminal::print(&text)?)
 }
 
-fn table(clusters: &[ListedCluster]) -> String {
-    let cells = |cluster: &ListedCluster| {
+fn table(clusters: &[ClusterSummary]) -> String {
+    let cells = |cluster: &ClusterSummary| {
         let state = if cluster.ready { "Ready" } else { cluster.reason.as_deref().unwrap_or("NotReady") };
         let version = cluster.kubernetes_version.as_deref().unwrap_or("-");
         [cluster.name.as_str(), state, version].map(|cell| cell.chars().take(MAX_CELL_CHARS).collect())
@@ -44,7 +45,7 @@ fn table(clusters: &[ListedCluster]) -> String {
     let mut text = format!("{}   LABELS\n", rows[0].join("   "));
     for ([name, state, version], cluster) in rows[1..].iter().zip(clusters) {
         let state = if cluster.ready { Colour::Green } else { Colour::Red }.paint(state);
-        let labels: Vec<_> = cluster.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let labels: Vec<_> = cluster.labels.iter().flatten().map(|(key, value)| format!("{key}={value}")).collect();
         let labels = if labels.is_empty() { "-".into() } else { terminal::sanitize(&labels.join(",")) };
         text += &format!("{name}   {state}   {version}   {labels}\n");
     }

@@ -1,14 +1,12 @@
 //! What the gateway itself answers: how to sign in, and the caller's clusters. None of its text is trusted.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, anyhow};
 use http::{Request, header};
 use kube::config::AuthInfo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use spokegate_types::names::ClusterName;
+use spokegate_api::fleet_api::ClusterList;
 
 use crate::{
     client::{ApiError, Credentials, Transport, fetch},
@@ -32,25 +30,6 @@ pub struct LoginInfo {
     pub domain: Option<String>,
     /// The hub's serving CAs.
     pub certificate_authority: Option<String>,
-}
-
-#[derive(Deserialize, Serialize)]
-pub struct ClusterList {
-    /// The caller's name on the hub.
-    #[serde(default)]
-    pub user: String,
-    pub clusters: Vec<ListedCluster>,
-}
-
-#[derive(Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ListedCluster {
-    pub name: ClusterName,
-    pub ready: bool,
-    pub reason: Option<String>,
-    pub kubernetes_version: Option<String>,
-    #[serde(default)]
-    pub labels: BTreeMap<String, String>,
 }
 
 pub struct FleetApi {

@@ -11,7 +11,7 @@ use std::{
     fs::{File, Permissions},
     os::{
         fd::AsFd,
-        unix::fs::{DirBuilderExt, PermissionsExt},
+        unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     },
 };
 
@@ -46,6 +46,14 @@ pub fn create_dir(path: &Path) -> Result<()> {
     #[cfg(unix)]
     builder.mode(0o700);
     builder.recursive(true).create(path).with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Creates the file if it is missing, and leaves its contents.
+pub fn open(path: &Path) -> io::Result<fs::File> {
+    let mut options = fs::File::options();
+    #[cfg(unix)]
+    options.mode(OWNER_ONLY);
+    options.create(true).write(true).truncate(false).open(path)
 }
 
 #[cfg(unix)]

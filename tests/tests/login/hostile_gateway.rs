@@ -184,7 +184,7 @@ async fn rule_19_a_gateways_text_reaches_neither_the_terminal_nor_other_entries(
         assert_plain(&output);
     }
     for name in ["../x", "a\nusers: []", "prod@other", ESCAPES] {
-        impostor.answer("/_fleet/clusters", 200, json!({"clusters": [cluster(name)]}));
+        impostor.answer("/_fleet/clusters", 200, json!({"user": "text", "clusters": [cluster(name)]}));
         refused(&command("kubeconfig").args(["--prune"]), "malformed").await?;
         assert_eq!(me.kubeconfig()?, config);
     }

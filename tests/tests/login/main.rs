@@ -36,5 +36,7 @@ async fn set_up() -> Result<Fixture> {
     let builder = Fleet::builder().hub_values(provider.hub_values());
     let fleet = builder.hub_values(json!({"userServer": {"domain": "gate.test"}})).start().await?;
     fleet.cluster("cluster1").api.bind(Some("demo"), "view", "Group", "sre").await?;
+    let settings = json!({"metadata": {"name": "settings"}});
+    fleet.cluster("cluster1").api.create("/api/v1/namespaces/demo/configmaps", settings).await?;
     Ok(Fixture { fleet, provider, _files: files })
 }

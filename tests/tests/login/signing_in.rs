@@ -35,6 +35,8 @@ async fn a_browser_signs_in_with_pkce_and_kubectl_works() -> Result<()> {
     assert!(output.stderr.contains(&introduction), "{output:?}");
 
     assert_eq!(me.whoami("cluster1").await?, "pkce@example.com");
+    let on_fleet = me.kubectl.run(["-n", "demo", "get", "configmaps"]).await?;
+    assert!(on_fleet.starts_with("CLUSTER ") && on_fleet.contains("cluster1   settings"), "{on_fleet}");
     let public = format!("{}{output:?}", fs::read_to_string(me.kubeconfig_file())?);
     assert!(!public.contains(&me.token("idToken")?) && !public.contains(&me.token("refreshToken")?));
     assert_eq!(me.session_files()[0].metadata()?.permissions().mode() & 0o777, 0o600);

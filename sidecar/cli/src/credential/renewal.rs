@@ -54,6 +54,8 @@ async fn refresh_or_sign_in(session: &mut Session, lock: &Lock) -> Result<()> {
     let Refresh::Ended(reason) = provider.refresh(&mut session.tokens).await? else { return Ok(()) };
     let (now, advice) = (Timestamp::now(), format!("run `{}`", session.login_command()));
     let Flow::Browser { redirect_url } = session.flow.clone() else { bail!("{reason}; {advice}") };
+    // `login` has checked that no other gateway's client signs in there.
+    ensure!(provider.signs_in_at(&session.authorization_endpoint), "the issuer's sign-in page has moved; {advice}");
     let is_recent = |opened_at: Timestamp| now.duration_since(opened_at).abs() < BROWSER_INTERVAL;
     ensure!(
         !session.browser_opened_at.is_some_and(is_recent),

@@ -48,7 +48,8 @@ impl Lister<'_> {
             return Ok(Listing { clusters, source: Source::Spokes });
         }
         let list = FleetApi::for_context(self.gateway, self.hub)?.clusters(selector).await?;
-        let clusters = list.clusters.into_iter().map(|cluster| (cluster.name, cluster.labels)).collect();
+        let clusters =
+            list.clusters.into_iter().map(|cluster| (cluster.name, cluster.labels.unwrap_or_default())).collect();
         Ok(Listing { clusters, source: Source::Gateway })
     }
 }

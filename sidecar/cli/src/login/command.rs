@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use spokegate_api::fleet_api::ClusterList;
 use spokegate_types::names::is_subdomain;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::{
     client_config::{KubeconfigFiles, Server},
-    fleet_api::{ClusterList, FleetApi},
+    fleet_api::FleetApi,
     gateway::{Gateway, parse_typed_url},
     kubeconfig::LoginContexts,
     oidc::{NoBrowser, Provider, RedirectUrl},

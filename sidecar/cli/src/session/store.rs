@@ -72,7 +72,7 @@ impl Store {
         let path = file.with_extension("lock");
         let failed = format!("cannot lock {}", path.display());
         let take = move || {
-            let handle = File::options().create(true).write(true).truncate(false).open(path)?;
+            let handle = private_file::open(&path)?;
             handle.lock().map(|()| handle)
         };
         let handle = progress("Waiting for another spokegate to sign in", tokio::task::spawn_blocking(take)).await?;
