@@ -100,5 +100,8 @@ async fn the_fleet_context_has_the_scope_of_the_command_and_prune_drops_what_is_
     }
     assert!(!config.to_string().contains("doomed") && names(&config["users"]).len() == 1, "{config}");
     assert!(me.cli.run(["clusters", "--context=e-fleet"]).await?.contains("site=edge"));
+
+    me.with_browser(me.login().run(["--prefix=one-"])).await?;
+    assert_eq!(server_of(&me.kubeconfig()?, "one-fleet"), server_of(&config, "one-fleet"));
     Ok(())
 }

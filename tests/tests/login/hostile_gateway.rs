@@ -118,6 +118,26 @@ async fn rule_19_an_issuer_gets_no_code_of_another_one() -> Result<()> {
 }
 
 #[tokio::test]
+async fn rule_19_a_code_that_could_be_from_another_gateways_issuer_is_not_redeemed() -> Result<()> {
+    let me = Workstation::signed_in("victim").await?;
+    me.edit_session(|session| session["issuerNamesItself"] = json!(false))?;
+    let impostor = Impostor::start(&me)?;
+    impostor.pose_as_issuer(&format!("{}/auth", impostor.url));
+    // The redirect of a real issuer without RFC 9207, to which the impostor has sent the browser on.
+    let redirect = async |tab: usize| {
+        let url = reqwest::Url::parse(&me.tab(tab).await?)?;
+        let query: std::collections::HashMap<_, _> = url.query_pairs().collect();
+        let address = query["redirect_uri"].trim_start_matches("http://").trim_end_matches("/callback").parse()?;
+        Client::plain(address).get(format!("/callback?code=real&state={}", query["state"])).send().await
+    };
+    let (error, _) = tokio::try_join!(impostor.login.fails([""; 0]), redirect(1))?;
+    assert!(error.contains("--allow-unnamed-issuer") && impostor.has_got_no_secret(), "{error}");
+    tokio::try_join!(impostor.login.fails(["--allow-unnamed-issuer"]), redirect(2))?;
+    assert!(impostor.server.last("/token").is_some());
+    Ok(())
+}
+
+#[tokio::test]
 async fn rule_19_only_an_https_url_is_opened() -> Result<()> {
     let me = Workstation::new("victim").await?;
     let (impostor, plain) = (Impostor::start(&me)?, Recorder::http()?);

@@ -6,8 +6,8 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use super::token::Token;
 use crate::{
     client_config::Server,
-    oidc::{NoBrowser, Provider, Refresh},
-    session::{Failure, Flow, Lock, Session, Store},
+    oidc::{NoBrowser, Provider, Refresh, Tokens},
+    session::{Failure, Flow, Lock, OtherSessions, Session, Store},
     terminal::sanitize,
 };
 
@@ -35,7 +35,12 @@ pub async fn renew(store: &Store, gateway: &Server) -> Result<(Session, Token)> 
     }
     let has_just_failed = session.failure.as_ref().is_some_and(|failure| (waiting_since..=now).contains(&failure.at));
     if !has_just_failed {
-        let error = refresh_or_sign_in(&mut session, &lock).await.err();
+        let (others, old) = (store.others(&session.gateway)?, session.tokens.clone());
+        let renewed = refresh_or_sign_in(&mut session, &lock, &others).await;
+        let error = renewed.and_then(|()| others.check_audiences(&session.issuer, &session.tokens)).err();
+        if error.is_some() {
+            session.tokens = Tokens { refresh_token: session.tokens.refresh_token, ..old };
+        }
         session.failure = error.map(|error| Failure { at: Timestamp::now(), message: format!("{error:#}") });
         lock.save(&session)?;
     }
@@ -49,7 +54,7 @@ pub async fn renew(store: &Store, gateway: &Server) -> Result<(Session, Token)> 
     Ok((session, token))
 }
 
-async fn refresh_or_sign_in(session: &mut Session, lock: &Lock) -> Result<()> {
+async fn refresh_or_sign_in(session: &mut Session, lock: &Lock, others: &OtherSessions) -> Result<()> {
     let provider = Provider::discover(&session.issuer).await?;
     let Refresh::Ended(reason) = provider.refresh(&mut session.tokens).await? else { return Ok(()) };
     let (now, advice) = (Timestamp::now(), format!("run `{}`", session.login_command()));
@@ -66,7 +71,8 @@ async fn refresh_or_sign_in(session: &mut Session, lock: &Lock) -> Result<()> {
     lock.save(session)?;
 
     eprintln!("Your session at {} has ended: {}.", session.gateway, sanitize(&reason));
-    let tokens = match provider.sign_in_with_browser(redirect_url.as_ref(), NoBrowser::Fail).await {
+    let unnamed = others.unnamed_issuer(&session.issuer);
+    let tokens = match provider.sign_in_with_browser(redirect_url.as_ref(), NoBrowser::Fail, unnamed).await {
         Ok(tokens) => tokens,
         Err(error) => bail!("{error:#}; {advice}"),
     };

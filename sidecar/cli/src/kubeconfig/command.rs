@@ -33,7 +33,7 @@ pub struct Args {
     /// Add the contexts to your kubeconfig, or to FILE, instead of printing them
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
     merge: Option<Option<PathBuf>>,
-    /// Add the context "fleet", which reads from all of these clusters at once
+    /// Include the context "fleet", which reads from all of these clusters at once
     #[arg(long)]
     fleet: bool,
     /// In that context, a cluster that fails is a warning, not an error

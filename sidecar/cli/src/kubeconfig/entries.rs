@@ -59,6 +59,15 @@ pub(super) fn add_fleet(specs: &mut Vec<ContextSpec>, gateway: &Gateway, prefix:
     specs.push(ContextSpec { entry: format!("_{name}"), name, server, labels: BTreeMap::new() });
 }
 
+/// The `path` that the context `fleet` has in `config`, which the user may have narrowed.
+pub(super) fn fleet_path_in(config: &Kubeconfig, gateway: &Gateway, prefix: &str) -> Option<String> {
+    let context =
+        config.contexts.iter().find(|named| named.name == format!("{prefix}{FLEET_CONTEXT}"))?.context.as_ref()?;
+    let server =
+        config.clusters.iter().find(|named| named.name == context.cluster)?.cluster.as_ref()?.server.as_ref()?;
+    server.strip_prefix(&format!("{}{FLEET_PREFIX}", gateway.origin())).map(Into::into)
+}
+
 /// Cluster and user entry names include the gateway's address, so that those of two hubs never collide.
 pub(super) fn entry_name(name: &str, gateway: &Gateway) -> String {
     format!("{name}@{}", gateway.server.authority())

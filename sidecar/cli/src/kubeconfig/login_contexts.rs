@@ -33,13 +33,14 @@ impl LoginContexts {
         let file = files.first().context("there is no home directory; pass --kubeconfig")?;
         let mut specs: Vec<_> =
             clusters.map(|it| ContextSpec::cluster(gateway, prefix, &it, BTreeMap::new())).collect();
-        entries::add_fleet(&mut specs, gateway, prefix, &FleetScope::All.path());
+        let existing = files.load_existing()?;
+        let path = entries::fleet_path_in(&existing, gateway, prefix).unwrap_or_else(|| FleetScope::All.path());
+        entries::add_fleet(&mut specs, gateway, prefix, &path);
         let fleet = specs.last().map(|spec| spec.name.clone());
 
         let (user_name, user) = (entries::entry_name("login", gateway), plugin_user(gateway)?);
         let (all, other_files) = (entries::build(&specs, gateway, &user_name, &user), files.load_without(file)?);
-        let mut skipped =
-            [merge::conflicts(&files.load_existing()?, &all), merge::conflicts(&other_files, &all)].concat();
+        let mut skipped = [merge::conflicts(&existing, &all), merge::conflicts(&other_files, &all)].concat();
         skipped.sort();
         skipped.dedup();
         specs.retain(|spec| !skipped.contains(&spec.name));

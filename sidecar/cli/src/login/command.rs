@@ -6,7 +6,7 @@ use spokegate_api::fleet_api::ClusterList;
 use spokegate_types::names::is_subdomain;
 
 use super::{
-    issuer_choice::{choose, introduce, refuse_client_of_another_gateway},
+    issuer_choice::{choose, introduce},
     trust::TrustArgs,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     fleet_api::FleetApi,
     gateway::{Gateway, parse_typed_url},
     kubeconfig::LoginContexts,
-    oidc::{NoBrowser, Provider, RedirectUrl},
+    oidc::{NoBrowser, Provider, RedirectUrl, UnnamedIssuer},
     options::Options,
     session::{Flow, Session, Store},
     terminal::{self, sanitize},
@@ -36,6 +36,9 @@ pub struct Args {
     /// For an issuer that takes only a fixed port, such as http://localhost:8000
     #[arg(long, value_name = "URL", conflicts_with = "device")]
     redirect_url: Option<RedirectUrl>,
+    /// Take a code that does not name its issuer, though that of another gateway of yours does not either
+    #[arg(long, conflicts_with = "device")]
+    allow_unnamed_issuer: bool,
     /// Put this before the name of each context
     #[arg(long, default_value = "", hide_default_value = true)]
     prefix: String,
@@ -78,25 +81,29 @@ async fn sign_in(args: &Args) -> Result<(Gateway, ClusterList)> {
     let last = sessions.iter().find(|session| session.gateway == key);
     let (ca, info) = args.trust.connect(&args.gateway, last.and_then(|it| it.certificate_authority.clone())).await?;
     let issuer = choose(&info.issuers, args.issuer.as_deref(), last.map(|session| &session.issuer))?;
-    refuse_client_of_another_gateway(&sessions, &key, &issuer, None)?;
+    let others = store.others(&key)?;
+    others.check_client(&issuer, None)?;
     if !last.is_some_and(|last| last.issuer.is_same_client(&issuer) && last.issuer.scopes == issuer.scopes) {
         introduce(&key, &issuer, args.yes)?;
     }
     let provider = Provider::discover(&issuer).await?;
-    refuse_client_of_another_gateway(&sessions, &key, &issuer, Some(&provider))?;
+    others.check_client(&issuer, Some(&provider))?;
 
     let flow = match last.map(|session| &session.flow) {
         _ if args.device => Flow::Device,
         Some(last @ Flow::Browser { .. }) if args.redirect_url.is_none() => last.clone(),
         _ => Flow::Browser { redirect_url: args.redirect_url.clone() },
     };
+    let unnamed = if args.allow_unnamed_issuer { UnnamedIssuer::Accept } else { others.unnamed_issuer(&issuer) };
     let tokens = match &flow {
         Flow::Device => provider.sign_in_with_device().await,
-        Flow::Browser { redirect_url } => provider.sign_in_with_browser(redirect_url.as_ref(), NoBrowser::Wait).await,
+        Flow::Browser { redirect_url } => {
+            provider.sign_in_with_browser(redirect_url.as_ref(), NoBrowser::Wait, unnamed).await
+        }
     };
     let tokens = tokens.context("cannot sign in")?;
-    // Another login may have ended meanwhile.
-    refuse_client_of_another_gateway(&store.all()?, &key, &issuer, Some(&provider))?;
+    // Read again, since another login may have ended meanwhile.
+    store.others(&key)?.check_audiences(&issuer, &tokens)?;
     let gateway = Gateway::at(&args.gateway, ca.as_deref());
     let list = FleetApi::with_token(&gateway, Some(&tokens.id_token))?.clusters(None).await?;
     if tokens.refresh_token.is_none() {
@@ -108,6 +115,7 @@ async fn sign_in(args: &Args) -> Result<(Gateway, ClusterList)> {
         certificate_authority: ca,
         issuer,
         authorization_endpoint: provider.authorization_endpoint().into(),
+        issuer_names_itself: provider.names_itself(),
         flow,
         tokens,
         browser_opened_at: None,

@@ -1,13 +1,10 @@
-//! Chooses among a gateway's issuers, and keeps a look-alike gateway from getting another one's token.
+//! Chooses among a gateway's issuers, and shows a new one to the user.
 
 use std::io::{self, IsTerminal};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::{
-    oidc::{Issuer, Provider},
-    session::Session,
-};
+use crate::oidc::Issuer;
 
 /// Of the other issuers, in a message.
 const MAX_NAMED: usize = 5;
@@ -27,29 +24,6 @@ pub fn choose(issuers: &[Issuer], wanted: Option<&str>, last: Option<&Issuer>) -
         eprintln!("The gateway has several issuers, of which --issuer chooses another than the first: {all}");
     }
     Ok(known.unwrap_or(first).clone())
-}
-
-/// The token would be good at both gateways. An issuer of the look-alike's own may name the real one's sign-in page, so
-/// that counts too, once `provider` is known.
-pub fn refuse_client_of_another_gateway(
-    sessions: &[Session],
-    gateway: &str,
-    issuer: &Issuer,
-    provider: Option<&Provider>,
-) -> Result<()> {
-    let is_same = |other: &Session| {
-        let has_same_page = provider.is_some_and(|provider| provider.signs_in_at(&other.authorization_endpoint));
-        other.issuer.is_same_client(issuer) || (has_same_page && other.issuer.client_id == issuer.client_id)
-    };
-    match sessions.iter().find(|other| other.gateway != gateway && is_same(other)) {
-        None => Ok(()),
-        Some(Session { gateway: other, issuer: held, .. }) => bail!(
-            "{gateway} asks for a token of the client {} at {}, which you use for {other}. It could act as you there, \
-             so it gets none. Check the URL; if the gateway has moved, run `spokegate logout {other}` first",
-            held.client_id,
-            held.url,
-        ),
-    }
 }
 
 /// Shows a client before its first use. A person at a terminal confirms it, since an issuer that knows the browser may

@@ -36,6 +36,13 @@ pub enum NoBrowser {
     Wait,
 }
 
+/// What to do with a code whose redirect does not name its issuer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UnnamedIssuer {
+    Accept,
+    Refuse,
+}
+
 /// A redirect URI on loopback, in the spelling that is registered at the issuer.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct RedirectUrl(String);
@@ -54,7 +61,12 @@ impl FromStr for RedirectUrl {
 }
 
 impl Provider {
-    pub async fn sign_in_with_browser(&self, redirect: Option<&RedirectUrl>, no_browser: NoBrowser) -> Result<Tokens> {
+    pub async fn sign_in_with_browser(
+        &self,
+        redirect: Option<&RedirectUrl>,
+        no_browser: NoBrowser,
+        unnamed: UnnamedIssuer,
+    ) -> Result<Tokens> {
         let port = redirect.and_then(|url| Url::parse(&url.0).ok()?.port()).unwrap_or(0);
         let listener =
             Loopback::bind(port).await.with_context(|| format!("cannot listen on port {port} of loopback"))?;
@@ -88,7 +100,7 @@ impl Provider {
             error = &mut opening => return Err(error),
             Some(parameters) = redirects.recv() => parameters,
         };
-        let code = read_code(parameters, &self.url, self.extensions.authorization_response_iss_parameter_supported)?;
+        let code = read_code(parameters, &self.url, self.names_itself(), unnamed)?;
         let exchange = client.exchange_code(code)?.set_pkce_verifier(verifier);
         self.verify(&exchange.request_async(&self.http).await.map_err(describe)?, &nonce)
     }
@@ -118,13 +130,23 @@ fn on_redirect<B>(
 }
 
 /// An issuer can send the browser on to another one, and must not get that one's code (RFC 9207).
-fn read_code(mut parameters: Parameters, issuer: &str, names_itself: bool) -> Result<AuthorizationCode> {
+fn read_code(
+    mut parameters: Parameters,
+    issuer: &str,
+    names_itself: bool,
+    unnamed: UnnamedIssuer,
+) -> Result<AuthorizationCode> {
     if let Some(error) = parameters.get("error") {
         let description = parameters.get("error_description").map(|text| format!(": {text}")).unwrap_or_default();
         bail!(shorten(&anyhow!("the issuer answers {error}{description}")));
     }
     let is_from_issuer = parameters.get("iss").map_or(!names_itself, |named| named == issuer);
     ensure!(is_from_issuer, "the browser has signed in at another issuer than {issuer}, so its code is not used");
+    ensure!(
+        parameters.contains_key("iss") || unnamed == UnnamedIssuer::Accept,
+        "the redirect does not name its issuer, so its code could be from that of another gateway of yours. If the \
+         browser has shown the sign-in page of {issuer}, log in with --allow-unnamed-issuer"
+    );
     parameters.remove("code").map(AuthorizationCode::new).context("the issuer gave no code")
 }
 
@@ -142,8 +164,10 @@ mod tests {
             ("code=c&error=access_denied", false, false),
             ("iss=https://id", true, false),
         ] {
-            let parameters = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-            assert_eq!(read_code(parameters, "https://id", names_itself).is_ok(), expected, "{query}");
+            let parameters = || form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+            let is_used = |unnamed| read_code(parameters(), "https://id", names_itself, unnamed).is_ok();
+            assert_eq!(is_used(UnnamedIssuer::Accept), expected, "{query}");
+            assert_eq!(is_used(UnnamedIssuer::Refuse), expected && query.contains("iss="), "{query}");
         }
     }
 

@@ -7,7 +7,7 @@ mod provider;
 mod tokens;
 mod transport;
 
-pub(crate) use browser_flow::{NoBrowser, RedirectUrl};
+pub(crate) use browser_flow::{NoBrowser, RedirectUrl, UnnamedIssuer};
 pub(crate) use issuer::Issuer;
 pub(crate) use provider::{Provider, Refresh};
 pub(crate) use tokens::Tokens;

@@ -27,7 +27,7 @@ pub(super) struct Extensions {
     pub device_authorization_endpoint: Option<DeviceAuthorizationUrl>,
     revocation_endpoint: Option<RevocationUrl>,
     #[serde(default)]
-    pub authorization_response_iss_parameter_supported: bool,
+    authorization_response_iss_parameter_supported: bool,
 }
 
 impl AdditionalProviderMetadata for Extensions {}
@@ -91,6 +91,11 @@ impl Provider {
     /// Where people sign in.
     pub fn authorization_endpoint(&self) -> &str {
         self.client.auth_uri().url().as_str()
+    }
+
+    /// Whether its redirects have the parameter `iss`.
+    pub fn names_itself(&self) -> bool {
+        self.extensions.authorization_response_iss_parameter_supported
     }
 
     pub fn signs_in_at(&self, endpoint: &str) -> bool {

@@ -19,6 +19,8 @@ pub struct Session {
     pub certificate_authority: Option<String>,
     pub issuer: Issuer,
     pub authorization_endpoint: String,
+    /// Whether it does so in its redirects (RFC 9207).
+    pub issuer_names_itself: bool,
     pub flow: Flow,
     pub tokens: Tokens,
     /// When `credential` last opened a browser in which nobody has signed in.

@@ -10,7 +10,10 @@ use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
 
-use super::record::{FormatError, Session};
+use super::{
+    isolation::OtherSessions,
+    record::{FormatError, Session},
+};
 use crate::{client_config::Server, private_file, terminal::progress};
 
 pub struct Store {
@@ -62,6 +65,10 @@ impl Store {
         }
         sessions.sort_by(|a, b| a.gateway.cmp(&b.gateway));
         Ok(sessions)
+    }
+
+    pub fn others(&self, gateway: &str) -> Result<OtherSessions> {
+        Ok(OtherSessions::new(gateway.into(), self.all()?))
     }
 
     /// Waits for the holder, each of whose steps has a deadline.
