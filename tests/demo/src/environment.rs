@@ -134,13 +134,15 @@ async fn create_policy(fleet: &Fleet) -> Result<()> {
     .await
 }
 
-/// Its alice has the groups and the rights of the hub's. Its bob may read both clusters.
+/// Its alice has the groups and the rights of the hub's. Its bob may also read both clusters.
 async fn start_provider(fleet: &Fleet) -> Result<OidcProvider> {
     let accounts = json!({
         "alice": {"email": "alice@example.com", "email_verified": true, "groups": ["dev", "ops"]},
         "bob": {"email": "bob@example.com", "email_verified": true, "groups": []},
     });
-    fleet.cluster("cluster1").api.bind(Some("demo"), "edit", "User", "alice@example.com").await?;
+    for user in ["alice@example.com", "bob@example.com"] {
+        fleet.cluster("cluster1").api.bind(Some("demo"), "edit", "User", user).await?;
+    }
     for cluster in fleet.clusters() {
         cluster.api.bind(None, "view", "User", "bob@example.com").await?;
     }
