@@ -64,6 +64,7 @@ fn identity_comes_from_the_subject_and_expires_with_the_chain() {
         "groups": ["büro"],
         "extra": {"authentication.kubernetes.io/credential-id": [format!("X509SHA256={}", leaf.certificate.fingerprint())]},
         "notAfter": date_time_ymd(2031, 1, 1).unix_timestamp(),
+        "ca": root.certificate.key_id(),
     });
     assert_eq!(serde_json::to_value(identify(year(2030)).unwrap()).unwrap(), expected);
     assert_eq!(identify(year(2032)), Err(ClientCertError::OutsideValidity.into()));

@@ -106,7 +106,7 @@ async fn a_replica_is_unready_until_it_has_listed_the_locks(fleet: &Fleet, locke
     pod.wait_until_ready().await?;
     everywhere(fleet, locked, 403, async |it| status(it, API).await).await?;
     eventually("every watch works", || async {
-        anyhow::ensure!(pod.metric("spokegate_failing_watches").await? == 0.0);
+        anyhow::ensure!(pod.metric("spokegate_watches_failing").await? == 0.0);
         Ok(())
     })
     .await
