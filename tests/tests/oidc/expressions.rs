@@ -54,6 +54,10 @@ const EXPRESSIONS: &[&str] = &[
     "string(timestamp(int(claims.exp)) - timestamp(int(claims.nbf)) <= duration('2h'))",
     "string(timestamp(claims.since).getFullYear('Asia/Tokyo'))",
     "string(cidr('10.0.0.0/8').containsIP(claims.address)) + string(ip(claims.address).family())",
+    "string(duration('1h' + string(int(claims.level)) + '0m') == duration('1.5h'))",
+    "string(duration('1h' + string(int(claims.level)) + 'd') <= duration('2h'))",
+    "string(timestamp(claims.since.replace('T', ' ')).getFullYear())",
+    "string(timestamp(claims.since.replace('00Z', '60Z')).getFullYear())",
     "strings.quote(claims.name)",
 ];
 
@@ -165,7 +169,7 @@ async fn each_expression_gives_what_it_gives_in_the_api_server() -> Result<()> {
     let tokens =
         EXPRESSIONS.iter().enumerate().map(|(case, it)| Ok((it.to_string(), fixture.table.token(sample(case))?)));
     let accepted = fixture.compare(tokens.collect::<Result<Vec<_>>>()?).await?;
-    assert_eq!(EXPRESSIONS.len() - accepted, 6, "the expressions that fail on a missing key or a wrong type");
+    assert_eq!(EXPRESSIONS.len() - accepted, 9, "those that fail on a missing key, a wrong type or a malformed time");
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use regex::Regex;
 
 use super::{
     cost::{CHARGE, CHARGE_SQUARED},
-    environment::{ENVIRONMENT, FORMAT_ARGUMENTS, GO_DOUBLE},
+    environment::{ENVIRONMENT, FORMAT_ARGUMENTS, GO_DOUBLE, GO_DURATION, GO_TIMESTAMP},
     field_name, pattern,
 };
 
@@ -142,6 +142,8 @@ impl Compiler {
         self.operands(&mut call)?;
         match (call.func_name.as_str(), call.args.as_mut_slice()) {
             ("string", [value]) => wrap(value, GO_DOUBLE),
+            ("duration", [value]) => wrap(value, GO_DURATION),
+            ("timestamp", [value]) => wrap(value, GO_TIMESTAMP),
             ("format", [list]) => wrap(list, FORMAT_ARGUMENTS),
             ("or" | "orValue", [otherwise]) => {
                 let optional = call.target.map(|target| *target).unwrap_or_default();

@@ -10,6 +10,7 @@ use cel::{
     },
     extensions::{self, Lists},
 };
+use regex::Regex;
 
 use super::cost;
 
@@ -17,6 +18,17 @@ use super::cost;
 pub const GO_DOUBLE: &str = "@goDouble";
 /// Takes the list of `format()`, and refuses the types that the two libraries write differently.
 pub const FORMAT_ARGUMENTS: &str = "@formatArguments";
+
+/// These take the argument of `duration()` and `timestamp()`, and refuse a text that Go would. The crate reads `1h30d` as
+/// one hour.
+pub const GO_DURATION: &str = "@goDuration";
+pub const GO_TIMESTAMP: &str = "@goTimestamp";
+
+static DURATION: LazyLock<Regex> =
+    LazyLock::new(|| syntax(r"[-+]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)"));
+static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
+    syntax(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9](\.[0-9]+)?(Z|[-+][0-9]{2}:[0-9]{2})")
+});
 
 /// A range is charged for only once it is made.
 const MAX_RANGE: usize = 10_000;
@@ -36,6 +48,10 @@ fn build() -> Result<Env, DeclarationError> {
     env.add_extension(cost::register)?;
     env.add_overload(GO_DOUBLE, GO_DOUBLE, vec![DYN_TYPE], go_double)?;
     env.add_overload(FORMAT_ARGUMENTS, FORMAT_ARGUMENTS, vec![LIST_TYPE], format_arguments)?;
+    env.add_overload(GO_DURATION, GO_DURATION, vec![DYN_TYPE], |operands| checked(operands, "duration", &DURATION))?;
+    env.add_overload(GO_TIMESTAMP, GO_TIMESTAMP, vec![DYN_TYPE], |operands| {
+        checked(operands, "timestamp", &TIMESTAMP)
+    })?;
     // The crate has these names for strings, so their absence for lists would show only on a token.
     env.add_member_overload("indexOf", "list.indexOf", LIST_TYPE, vec![DYN_TYPE], |operands| {
         Ok(CowVal::owned(CelInt::from(positions(&operands).first().copied().unwrap_or(-1))))
@@ -64,6 +80,18 @@ fn format_arguments<'b, 'v>(mut operands: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v
         return Err(ExecutionError::function_error("format", "it takes only strings, integers and booleans"));
     }
     Ok(list)
+}
+
+fn syntax(pattern: &str) -> Regex {
+    Regex::new(&format!("^({pattern})$")).expect("the pattern is valid")
+}
+
+fn checked<'b, 'v>(mut operands: Vec<CowVal<'b, 'v>>, function: &str, syntax: &Regex) -> Outcome<'b, 'v> {
+    let value = operands.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
+    if value.downcast_ref::<CelString>().is_some_and(|text| !syntax.is_match(text.inner())) {
+        return Err(ExecutionError::function_error(function, "the text is malformed"));
+    }
+    Ok(value)
 }
 
 fn go_double<'b, 'v>(mut operands: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
