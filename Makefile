@@ -9,7 +9,8 @@ DIST ?= dist
 IMAGE ?= $(REPOSITORY):$(VERSION)
 BUILDER ?= $(firstword $(foreach name,docker podman buildah,$(shell command -v $(name))) docker)
 FUZZ_SECONDS ?= 180
-FUZZ_TARGETS ?= path credential identity response identifiers allowlist pem handshake control
+FUZZ_TARGETS ?= path credential identity response identifiers allowlist pem handshake control \
+	fleet-request fleet-tokens fleet-answer fleet-discovery
 
 export SPOKEGATE_TOOLS := $(abspath $(TOOLS))
 export PATH := $(SPOKEGATE_TOOLS)/env/bin:$(PATH)
@@ -38,7 +39,7 @@ RELEASED := $(abspath $(CARGO_TARGET_DIR))/releases/$(LAST_RELEASE)
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 18
 
-demo: programs ## Start a hub and two managed clusters on loopback
+demo: programs $(TOOLS)/oidc/.installed ## Start a hub and two managed clusters on loopback
 	@"$(OUT)/spokegate-demo" up
 
 down: ## Stop the demo
