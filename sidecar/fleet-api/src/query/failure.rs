@@ -4,7 +4,7 @@ use std::fmt;
 
 use http::StatusCode;
 
-use super::quota::Exhausted;
+use super::quota::{BufferFull, Exhausted};
 
 /// The `String` of a status is the cluster's own message, [`printable`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,6 +77,15 @@ impl fmt::Display for Failure {
 impl From<Exhausted> for Failure {
     fn from(_: Exhausted) -> Self {
         Self::Busy
+    }
+}
+
+impl From<BufferFull> for Failure {
+    fn from(full: BufferFull) -> Self {
+        match full {
+            BufferFull::Cluster => Self::TooLarge("its unfinished answers hold more than 32 MiB"),
+            BufferFull::Shared => Self::Busy,
+        }
     }
 }
 

@@ -21,7 +21,7 @@ use super::{
     failure::Failure,
     limits::Limits,
     outcomes::{OnFailure, Outcomes},
-    quota::{Quota, Reservation},
+    quota::{Buffer, Quota},
     response::Status,
 };
 use crate::clusters::{Body, BoxError, Cluster, Clusters, GatewayError};
@@ -117,9 +117,9 @@ impl Query {
         cluster: &Cluster,
         request: Request<Bytes>,
         max_bytes: usize,
-    ) -> Result<(Vec<u8>, Reservation), Failure> {
+    ) -> Result<(Vec<u8>, Buffer), Failure> {
         let mut body = self.send(cluster, request).await?;
-        let (mut bytes, mut memory, mut permit) = (Vec::new(), self.quota.buffers.empty(), None);
+        let (mut bytes, mut memory, mut permit) = (Vec::new(), self.quota.buffer_for(&cluster.name), None);
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|_| Failure::Disconnected)?.into_data().unwrap_or_default();
             let size = bytes.len() + data.len();

@@ -95,8 +95,9 @@ pub fn answer(input: &[u8]) -> bool {
     let items = |accept: &[u8], size| {
         let read = Arc::new(read_of("/api/v1/pods", accept)?);
         let labeller = Labeller { read: read.clone(), cluster: cluster() };
-        let mut list = ListReader::new(in_pieces(input, size), labeller.clone(), &quota.buffers, u64::MAX);
-        let mut events = EventReader::new(in_pieces(input, size), labeller, &quota.buffers);
+        let mut list =
+            ListReader::new(in_pieces(input, size), labeller.clone(), quota.buffer_for(&cluster()), u64::MAX);
+        let mut events = EventReader::new(in_pieces(input, size), labeller, quota.buffer_for(&cluster()));
         let mut all = Vec::new();
         while let Ok(Some(item)) = list.next().now_or_never()? {
             all.push(written(&read, &item));

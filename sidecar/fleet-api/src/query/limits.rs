@@ -14,6 +14,9 @@ pub const OBJECT_BYTES: usize = 4 * MIB;
 /// Far deeper than any CRD's schema, and within what Go's and Python's parsers take.
 pub const OBJECT_DEPTH: usize = 500;
 
+/// Of one cluster's unfinished answers to all callers. Below one caller's share, so that it cannot use that up.
+pub const CLUSTER_BUFFER_BYTES: usize = 32 * MIB;
+
 /// Each event carries about 5 bytes for each cluster.
 pub const WATCH_CLUSTERS: usize = 500;
 

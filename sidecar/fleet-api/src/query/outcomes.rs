@@ -10,7 +10,7 @@ const NAMED_IN_WARNING: usize = 20;
 const NAMED_IN_ERROR: usize = 5;
 
 const ASK_FOR_LESS: &str = "To accept a partial answer, use /_fleet/partial/ in place of /_fleet/ (`spokegate \
-    kubeconfig --fleet --partial`). To ask fewer clusters, use /_fleet/only/<a,b> or `spokegate kubeconfig --fleet -l \
+    kubeconfig --merge --fleet --partial`). To ask fewer clusters, use /_fleet/only/<a,b> or `--fleet -l \
     <selector>`";
 
 /// What becomes of a query if a cluster is offline, slow or failing.
@@ -51,6 +51,10 @@ impl Outcomes {
     pub fn retract(&mut self, cluster: &ClusterName, failure: Failure) {
         self.answered -= 1;
         self.record::<()>(cluster, Err(failure));
+    }
+
+    pub fn left_out(&self) -> impl Iterator<Item = &ClusterName> {
+        self.left_out.iter().map(|(name, _)| name)
     }
 
     pub fn failure_of(&self, cluster: &ClusterName) -> Option<&Failure> {

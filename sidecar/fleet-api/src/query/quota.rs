@@ -8,9 +8,10 @@ use std::{
     },
 };
 
+use spokegate_types::names::ClusterName;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::limits::{Limits, Share};
+use super::limits::{CLUSTER_BUFFER_BYTES, Limits, Share};
 
 #[derive(Debug)]
 pub struct Exhausted;
@@ -92,6 +93,29 @@ impl Drop for Reservation {
     }
 }
 
+/// Memory for what one cluster is sending. It counts against that cluster first.
+pub struct Buffer {
+    of_cluster: Reservation,
+    shared: Reservation,
+}
+
+pub enum BufferFull {
+    Cluster,
+    Shared,
+}
+
+impl Buffer {
+    pub fn resize(&mut self, amount: usize) -> Result<(), BufferFull> {
+        self.of_cluster.resize(amount).map_err(|_| BufferFull::Cluster)?;
+        self.shared.resize(amount).map_err(|_| BufferFull::Shared)
+    }
+}
+
+type ClusterBudgets = Arc<Mutex<HashMap<ClusterName, Budget>>>;
+
+/// More than a fleet has. From here on, the budgets that are not in use are dropped.
+const CLUSTER_BUDGETS: usize = 20_000;
+
 struct Pool {
     queries: Arc<Counter>,
     watches: Arc<Counter>,
@@ -116,11 +140,17 @@ pub struct Quotas {
     per_caller: Share,
     process: Arc<Pool>,
     callers: Mutex<HashMap<[u8; 32], Weak<Pool>>>,
+    clusters: ClusterBudgets,
 }
 
 impl Quotas {
     pub fn new(limits: &Limits) -> Self {
-        Self { per_caller: limits.caller, process: Pool::new(limits.process), callers: Mutex::default() }
+        Self {
+            per_caller: limits.caller,
+            process: Pool::new(limits.process),
+            callers: Mutex::default(),
+            clusters: Arc::default(),
+        }
     }
 
     /// Counts one query of `caller`, until the result is dropped.
@@ -139,6 +169,7 @@ impl Quotas {
             watches: budget(|pool| &pool.watches),
             buffers: budget(|pool| &pool.buffers),
             prefetch: budget(|pool| &pool.prefetch),
+            clusters: self.clusters.clone(),
             pools,
         })
     }
@@ -149,11 +180,21 @@ pub struct Quota {
     pub watches: Budget,
     pub buffers: Budget,
     pub prefetch: Budget,
+    clusters: ClusterBudgets,
     pools: [Arc<Pool>; 2],
     _query: Reservation,
 }
 
 impl Quota {
+    pub fn buffer_for(&self, cluster: &ClusterName) -> Buffer {
+        let mut clusters = self.clusters.lock().unwrap_or_else(PoisonError::into_inner);
+        if clusters.len() >= CLUSTER_BUDGETS {
+            clusters.retain(|_, budget| Arc::strong_count(&budget.0) > 1);
+        }
+        let new = || Budget(Arc::new([Counter::new(CLUSTER_BUFFER_BYTES)]));
+        Buffer { of_cluster: clusters.entry(cluster.clone()).or_insert_with(new).empty(), shared: self.buffers.empty() }
+    }
+
     /// Waits for the caller's permit first, so that one caller's queue does not hold up the others.
     pub async fn request_permit(&self) -> [Option<SemaphorePermit<'_>>; 2] {
         let [caller, process] = &self.pools;

@@ -21,7 +21,10 @@ impl Columns {
     pub fn add(&mut self, columns: &[Column]) -> bool {
         let before = self.0.len();
         for column in columns {
-            if self.0.len() < MAX_COLUMNS && self.0.iter().all(|known| known.name != column.name) {
+            if let Some(index) = self.0.iter().position(|known| known.name == column.name) {
+                // No cluster can hide a column that another shows.
+                self.0[index].priority = self.0[index].priority.min(column.priority).max(0);
+            } else if self.0.len() < MAX_COLUMNS {
                 self.0.push(column.clone());
             }
         }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     clusters::Body,
-    query::{failure::Failure, quota::Budget},
+    query::{failure::Failure, quota::Buffer},
 };
 
 pub enum Event {
@@ -58,8 +58,13 @@ struct ErrorStatus {
 }
 
 impl EventReader {
-    pub fn new(body: Body, labeller: Labeller, buffers: &Budget) -> Self {
-        Self { json: JsonReader::new(body, buffers, u64::MAX), labeller, columns: None }
+    pub fn new(body: Body, labeller: Labeller, memory: Buffer) -> Self {
+        Self { json: JsonReader::new(body, memory, u64::MAX), labeller, columns: None }
+    }
+
+    /// Waits for the first byte of an event, or for the end.
+    pub async fn ready(&mut self) -> Result<(), Failure> {
+        self.json.peek().await.map(drop)
     }
 
     /// `None` if the cluster has ended the watch between two events.

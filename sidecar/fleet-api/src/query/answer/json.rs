@@ -8,9 +8,11 @@ use crate::{
     query::{
         failure::{Failure, NOT_JSON},
         limits::{OBJECT_BYTES, OBJECT_DEPTH},
-        quota::{Budget, Reservation},
+        quota::Buffer,
     },
 };
+
+const LARGE_VALUE_BYTES: usize = 16 * 1024;
 
 const TRUNCATED: Failure = Failure::Malformed("it ends too early");
 const OBJECT_TOO_LARGE: Failure = Failure::TooLarge("an object has more than 4 MiB");
@@ -62,16 +64,17 @@ pub fn check_depth(value: &[u8]) -> Result<(), Failure> {
 }
 
 pub struct JsonReader {
-    body: Body,
+    /// `None` after its end.
+    body: Option<Body>,
     buffer: BytesMut,
-    memory: Reservation,
+    memory: Buffer,
     /// How many more bytes the body may have.
     allowance: u64,
 }
 
 impl JsonReader {
-    pub fn new(body: Body, buffers: &Budget, allowance: u64) -> Self {
-        Self { body, buffer: BytesMut::new(), memory: buffers.empty(), allowance }
+    pub fn new(body: Body, memory: Buffer, allowance: u64) -> Self {
+        Self { body: Some(body), buffer: BytesMut::new(), memory, allowance }
     }
 
     pub fn allowance(&self) -> u64 {
@@ -86,7 +89,11 @@ impl JsonReader {
         }
         self.memory.resize(self.buffer.len())?;
         tokio::task::coop::consume_budget().await;
-        let Some(frame) = self.body.frame().await else { return Ok(false) };
+        let Some(body) = &mut self.body else { return Ok(false) };
+        let Some(frame) = body.frame().await else {
+            self.body = None;
+            return Ok(false);
+        };
         let data = frame.map_err(|_| Failure::Disconnected)?.into_data().unwrap_or_default();
         let rest = self.allowance.checked_sub(data.len() as u64);
         self.allowance = rest.ok_or(Failure::TooLarge("the list has more than 2 GiB"))?;
@@ -124,7 +131,12 @@ impl JsonReader {
                 return Err(OBJECT_TOO_LARGE);
             }
             if let Some(end) = end {
-                return Ok(self.buffer.split_to(end).freeze());
+                let value = self.buffer.split_to(end).freeze();
+                if end > LARGE_VALUE_BYTES {
+                    // The rest would keep the whole allocation alive, and only its length is counted.
+                    self.buffer = BytesMut::from(&self.buffer[..]);
+                }
+                return Ok(value);
             }
             if !self.fill().await? {
                 return Err(TRUNCATED);

@@ -13,7 +13,7 @@ use crate::{
     clusters::Body,
     query::{
         failure::{Failure, NOT_JSON},
-        quota::Budget,
+        quota::Buffer,
         request::Format,
     },
 };
@@ -58,8 +58,8 @@ pub struct ListReader {
 }
 
 impl ListReader {
-    pub fn new(body: Body, labeller: Labeller, buffers: &Budget, max_bytes: u64) -> Self {
-        let json = JsonReader::new(body, buffers, max_bytes);
+    pub fn new(body: Body, labeller: Labeller, memory: Buffer, max_bytes: u64) -> Self {
+        let json = JsonReader::new(body, memory, max_bytes);
         Self { json, labeller, state: State::Start, array: None, fields: 0, head: Head::default() }
     }
 

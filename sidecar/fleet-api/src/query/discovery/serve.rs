@@ -59,13 +59,18 @@ pub async fn serve(
         aggregated_format(headers).filter(|_| matches!(document, Document::CoreVersions | Document::Groups));
     let (path, accept) = (&path, if format.is_some() { ACCEPT_AGGREGATED } else { JSON });
 
-    let (mut outcomes, mut catalog) = (Outcomes::default(), Catalog::default());
+    let (mut outcomes, mut catalog, mut memory) = (Outcomes::default(), Catalog::default(), Vec::new());
     let mut results = query.each(clusters.len(), |index| async move {
         let (json, _memory) = query.fetch(&clusters[index], get_request(path, accept)?, OBJECT_BYTES).await?;
         documents::parse(document, &json)
     });
     while let Some((index, result)) = results.next().await {
-        let added = result.and_then(|parsed| catalog.add(parsed.served).map(|()| parsed.is_aggregated));
+        let added = result.and_then(|parsed| {
+            let mut buffer = query.quota.buffer_for(&clusters[index].name);
+            buffer.resize(catalog.growth(&parsed.served))?;
+            memory.push(buffer);
+            catalog.add(parsed.served).map(|()| parsed.is_aggregated)
+        });
         // The resources of a cluster before 1.27 are missing here. After a legacy answer, clients ask for each group.
         if outcomes.record(&clusters[index].name, added) == Some(false) {
             format = None;

@@ -100,7 +100,7 @@ impl Source {
             // A newer list has each object once too, and a watch from the older version converges or expires.
             sent = self.query.send(&self.cluster, self.read.request(&self.cluster.name, Verb::List, &[limit])?).await;
         }
-        Ok(ListReader::new(sent?, self.labeller(), &self.query.quota.buffers, max_bytes))
+        Ok(ListReader::new(sent?, self.labeller(), self.query.quota.buffer_for(&self.cluster.name), max_bytes))
     }
 
     /// Asks for `limit` objects, and keeps them if `budget` has room for all.

@@ -19,7 +19,7 @@ use crate::{
         failure::Failure,
         fan_out::Query,
         outcomes::Outcomes,
-        request::Read,
+        request::{Format, Read},
         resource_version::{Members, Position},
         response::{self, JSON, Status},
     },
@@ -36,6 +36,7 @@ pub async fn serve(
     key: &TokenKey,
     token: Option<Token>,
 ) -> Result<Response<Body>, Status> {
+    let is_first = token.is_none();
     let departed = token.as_ref().and_then(|token| plan::departed(targets, token));
     let (mut token, pending, asks, survey) = match token {
         Some(token) => {
@@ -60,6 +61,10 @@ pub async fn serve(
     let mut page = Page { query, read, limit, room: limit, bytes: 0, chunks: Vec::new() };
     let next = page.fill(&pending, &asks, chunks, &mut token, &mut outcomes).await;
     check(query, &asks, &outcomes)?;
+    // If the pages of a Table had different versions, `kubectl get --watch` would print each row again.
+    if is_first || !matches!(read.format, Format::Table(_)) {
+        plan::revise_version(targets, &mut token, &outcomes);
+    }
 
     let (mut out, mut written) = (Vec::with_capacity(page.bytes), 0);
     let writer = ListWriter::open(&mut out, read, &columns);

@@ -8,6 +8,7 @@ use crate::{
     clusters::Cluster,
     query::{
         failure::Failure,
+        outcomes::Outcomes,
         resource_version::{Members, Position},
         response::Status,
     },
@@ -80,6 +81,22 @@ pub fn check_not_expired(ask: &Ask, failure: Option<&Failure>) -> Result<(), Sta
         return Err(Status::expired(format!("the continue token is too old for {cluster}: list again without it")));
     }
     Ok(())
+}
+
+/// Takes the clusters that a page has left out from the list's version, so that a watch sends their objects anew. If
+/// the fleet has changed, no watch can go on from the list, even if it changes back.
+pub fn revise_version(targets: &[Cluster], token: &mut Token, outcomes: &Outcomes) {
+    let members = Members::of(targets.iter().map(|cluster| &cluster.name));
+    let Some(mut positions) = members.decode(&token.version) else {
+        token.version = Members::of([].iter()).encode([].iter());
+        return;
+    };
+    for name in outcomes.left_out() {
+        if let Ok(index) = targets.binary_search_by(|cluster| cluster.name.cmp(name)) {
+            positions[index] = Position::Absent;
+        }
+    }
+    token.version = members.encode(positions.iter());
 }
 
 /// The half-listed cluster of `token`, if it is no longer among `targets`.

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::StreamExt;
+use http::StatusCode;
 
 use super::chunk::{Chunk, Need, Source, Start};
 use crate::{
@@ -50,7 +51,13 @@ impl Survey {
         let budget = &query.quota.prefetch.at_most(PREFETCH_BYTES);
         let mut results = query.each(asks.len(), |index| async move {
             let Ask { cluster, start, limit } = &asks[index];
-            Source::new(query, read, cluster).fetch(start, *limit, budget, need).await
+            match Source::new(query, read, cluster).fetch(start, *limit, budget, need).await {
+                // An earlier page has found objects there.
+                Err(Failure::NotFound(text)) if *start != Start::Latest => {
+                    Err(Failure::Status(StatusCode::NOT_FOUND, text))
+                }
+                result => result,
+            }
         });
         while let Some((index, result)) = results.next().await {
             chunks[index] = outcomes.record(&asks[index].cluster.name, result);

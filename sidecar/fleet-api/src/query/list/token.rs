@@ -16,7 +16,7 @@ const TAG_BYTES: usize = 16;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Token {
-    /// The merged resourceVersion of the first page, which every page repeats.
+    /// The merged resourceVersion of the first page, less the clusters that later pages have left out.
     #[prost(string, tag = "1")]
     pub version: String,
     #[prost(string, tag = "2")]

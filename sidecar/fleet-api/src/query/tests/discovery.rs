@@ -125,3 +125,13 @@ async fn the_version_and_a_schema_come_from_the_first_cluster_that_answers() {
     let index = json!({"paths": {"apis/x.io/v1": {"serverRelativeURL": "/openapi/v3/apis/x.io/v1"}}});
     assert_eq!(fleet.get("/openapi/v3").await.json, index);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_resource_that_is_invented_in_a_built_in_group_cannot_take_a_crds_name() {
+    let fleet = Fleet::of(&[("bad", 0), ("good", 0)]).accepting(AGGREGATED);
+    let widgets = resource("widgets", "Widget", "Cluster", &[]);
+    serve(&fleet, "good", &[("x.io", "v1", vec![widgets.clone()])]);
+    serve(&fleet, "bad", &[("apps", "v1", vec![widgets, resource("novelties", "Novelty", "Cluster", &[])])]);
+    let expected = ["apps/v1 novelties Novelty Cluster []", "x.io/v1 widgets Widget Cluster []"];
+    assert_eq!(summary(&fleet.get("/apis").await.json), expected);
+}

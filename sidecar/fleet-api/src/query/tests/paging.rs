@@ -56,7 +56,7 @@ proptest! {
             }
         });
         prop_assert!(seen.is_superset(&wanted), "{:?}", wanted.difference(&seen));
-        prop_assert_eq!(versions.len(), 1);
+        prop_assert!(versions.len() == 1 || (accept != TABLE && versions.len() == 2));
     }
 
     #[test]
@@ -152,4 +152,20 @@ async fn a_page_within_a_large_cluster_asks_only_that_cluster() {
     fleet.take_urls();
     assert_eq!(fleet.get(&format!("{PODS}?limit=20&continue={token}")).await.names().len(), 20);
     assert_eq!(fleet.take_urls(), ["c0000 /api/v1/pods?limit=20&continue=200%2Fp019"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_makes_up_for_a_cluster_that_a_later_page_has_left_out() {
+    let fleet = Fleet::of(&[("a", 1), ("b", 1)]).partial();
+    let first = fleet.get("/api/v1/pods?limit=1").await;
+    fleet.always("b", || status(404));
+    let last = fleet.get(&format!("{PODS}?limit=1&continue={}", first.token().unwrap())).await;
+    assert_eq!(last.warning(), "left out: b (HTTP 404)");
+
+    fleet.always("b", || status(500));
+    let watch = |page: &Answer| format!("{PODS}?watch=1&timeoutSeconds=60&resourceVersion={}", page.version());
+    let (from_first, from_last) = (fleet.open(&watch(&first)).await, fleet.open(&watch(&last)).await);
+    fleet.edit("b", |cluster| cluster.script = None);
+    assert_eq!(Answer::read(from_first).await.json["object"]["code"], 410);
+    assert_eq!(Answer::read(from_last).await.json["object"]["metadata"]["name"], "p000@b");
 }

@@ -124,6 +124,27 @@ async fn a_cluster_cannot_add_a_line_to_a_watch_or_escapes_to_a_message() {
     fleet.accepting(TABLE).get(PODS).await.assert_error(503, "bad (HTTP 500: a?[2J?b)");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_cluster_that_stalls_within_large_events_loses_its_watches_and_leaves_memory_for_the_others() {
+    let fleet = Fleet::of(&[("bad", 0), ("good", 1)]).partial();
+    let unfinished = Bytes::from(format!("{{\"type\":\"{}", "x".repeat((4 << 20) - 10)));
+    fleet.script("bad", move |request| {
+        let events = stream::iter([Ok(unfinished.clone())]).chain(stream::pending());
+        request.uri().query().unwrap().contains("watch").then(|| chunks(200, events))
+    });
+    let mut watches = Vec::new();
+    for _ in 0..13 {
+        watches.push(fleet.open("/api/v1/pods?watch=1").await);
+    }
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(fleet.get("/api/v1/pods?limit=5").await.names(), ["p000@good"]);
+    let mut causes = String::new();
+    for watch in watches {
+        causes += &super::harness::Answer::read(watch).await.text;
+    }
+    assert_eq!(["bad (timed out", "bad (answer too large"].map(|cause| causes.matches(cause).count()), [8, 5]);
+}
+
 fn any_json() -> impl Strategy<Value = Value> {
     let text = r#"[a\\"{}\[\],: \né😀]{0,6}"#;
     let leaf = prop_oneof![Just(Value::Null), any::<i32>().prop_map(Value::from), text.prop_map(Value::from)];

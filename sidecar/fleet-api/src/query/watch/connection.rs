@@ -59,7 +59,7 @@ pub async fn connect(
         Some(sent) => Position::Listing { version, sent },
         None => Position::At(version),
     };
-    let events = EventReader::new(body, source.labeller(), &source.query.quota.buffers);
+    let events = EventReader::new(body, source.labeller(), source.query.quota.buffer_for(&source.cluster.name));
     Ok(Connection { position, lister, list_kind, events })
 }
 

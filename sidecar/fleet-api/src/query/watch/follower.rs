@@ -5,13 +5,14 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use spokegate_types::names::ClusterName;
 use tokio::{
     sync::{Semaphore, mpsc},
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::connection::{Connection, Initial, connect};
 use crate::query::{
-    answer::{Event, Item},
+    answer::{Event, EventReader, Item},
     failure::Failure,
+    limits::DEADLINE,
     list::{Lister, Source},
     outcomes::OnFailure,
     quota::Budget,
@@ -85,7 +86,7 @@ impl Follower {
             }
             let (opened, before) = (Instant::now(), self.position.clone());
             let ended = loop {
-                match events.next().await {
+                match next_event(&mut events).await {
                     Ok(Some(Event::Change(change, item))) => {
                         self.advance(Position::At(item.object.version.clone()), Step::Change(change, item)).await;
                     }
@@ -146,6 +147,10 @@ impl Follower {
             let asked = Instant::now();
             let connecting = Box::pin(connect(&self.source, &self.position, LATE_INITIAL, &self.shared.prefetch));
             match query.in_time(connecting).await {
+                // The cluster may have failed during the caller's list too, after the page that gave this position.
+                Ok(_) if absence == Absence::LeftOut && self.position != Position::Absent => {
+                    return Err(Failure::Expired);
+                }
                 Ok(connection) => return Ok(connection),
                 Err(Failure::Expired) if self.position != Position::Absent => return Err(Failure::Expired),
                 Err(failure) if failure.hides_objects() => {
@@ -158,6 +163,12 @@ impl Follower {
             }
         }
     }
+}
+
+/// A watch may be idle for any time, but not in the middle of an event.
+async fn next_event(events: &mut EventReader) -> Result<Option<Event>, Failure> {
+    events.ready().await?;
+    timeout(DEADLINE, events.next()).await.unwrap_or(Err(Failure::TimedOut))
 }
 
 pub fn lost(cluster: &ClusterName, failure: &Failure) -> Status {

@@ -129,7 +129,7 @@ fn expired(status: &Status) -> Response<Body> {
 fn too_many(count: usize) -> Status {
     Status::bad_request(format!(
         "a watch takes at most {WATCH_CLUSTERS} clusters, and this URL selects {count}: select fewer with `spokegate \
-         kubeconfig --fleet -l <selector>`"
+         kubeconfig --merge --fleet -l <selector>`"
     ))
 }
 
