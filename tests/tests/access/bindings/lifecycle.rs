@@ -97,12 +97,12 @@ async fn a_restart_keeps_the_bindings_and_the_status_names_an_offline_or_old_age
     hub.patch(&path, json!({"data": {"enrolment.json": BASE64_STANDARD.encode(enrolment.to_string())}})).await?;
     case.status("AgentTooOld", "upgrade it").await?;
 
-    // After a restore it is unknown what is bound, so even a policy with no role waits for the agent.
+    // A restored report that nothing is bound does not count, so even a policy with no role waits for the agent.
     (enrolment["agent"], enrolment["secretUid"], enrolment["roles"]) = (agent, json!("restored"), json!({}));
     case.apply(json!(null)).await?;
     case.status("AgentTooOld", "").await?;
     hub.patch(&path, json!({"data": {"enrolment.json": BASE64_STANDARD.encode(enrolment.to_string())}})).await?;
-    case.status("NotReady", "").await?;
+    case.status("OldBinding", "").await?;
     case.apply(in_namespaces("view", &["default"])).await?;
 
     pod.start().await?;
