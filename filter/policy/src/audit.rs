@@ -149,8 +149,22 @@ impl AuditRecord {
         }
         let line = String::from_utf8(line).unwrap_or_default();
         // JSON allows a DEL, but the header that carries the fields of a `start` line does not.
-        if self.is_long_running { line.replace('\x7f', "\\u007f") } else { line }
+        if self.is_long_running || !line.is_ascii() { escape_controls(&line) } else { line }
     }
+}
+
+/// JSON allows C1 controls and bidirectional overrides as they are, and a terminal that shows the log would obey them.
+fn escape_controls(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                escaped.push_str(&format!("\\u{:04x}", u32::from(c)));
+            }
+            _ => escaped.push(c),
+        }
+    }
+    escaped
 }
 
 /// The audit field that says why a stream was terminated, with a trailing comma.
@@ -164,4 +178,18 @@ pub(crate) fn id(headers: &Headers) -> Option<&str> {
         (1..=64).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
     };
     headers.text("audit-id").filter(is_valid).or_else(|| headers.text("x-request-id").filter(is_valid))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_field_has_a_raw_terminal_control() {
+        let text = "größe\u{9b}2J\u{202e}\u{2066}";
+        let fields = AuditRecord::default().json_fields(&Request::default(), Some(text));
+        assert!(fields.contains(r#""größe\u009b2J\u202e\u2066""#), "{fields}");
+        let parsed: serde_json::Value = serde_json::from_str(&format!("{{{fields}\"last\":0}}")).unwrap();
+        assert_eq!(parsed["refusal"], text);
+    }
 }

@@ -55,11 +55,8 @@ impl Objects {
             name: binding.group.clone(),
             namespace: None,
         };
-        let role_ref = RoleRef {
-            api_group: RBAC.to_owned().into(),
-            kind: "ClusterRole".into(),
-            name: binding.cluster_role.clone(),
-        };
+        let role_ref =
+            RoleRef { api_group: RBAC.to_owned(), kind: "ClusterRole".into(), name: binding.cluster_role.clone() };
         RoleBinding { metadata, role_ref, subjects: Some(vec![subject]) }
     }
 

@@ -14,7 +14,7 @@ async fn rule_16_the_last_release_and_a_lock_exclude_each_other() -> Result<()> 
     let (hub, released) = (&fleet.hub_api, fleet.path("released"));
     unpack_last_release(&released).await?;
     let helm = Tool::new(tools::pinned("helm")?).env("KUBECONFIG", &hub.kubeconfig).args(["-n", "spokegate"]);
-    for root in [released.as_path(), tools::root().as_ref()] {
+    for root in [released.as_path(), tools::root()] {
         helm.clone()
             .args(["upgrade", "--install", "hub"])
             .args([root.join("charts/spokegate-hub")])

@@ -76,7 +76,7 @@ fn format_arguments<'b, 'v>(mut operands: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v
     let list = operands.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
     let is_plain =
         |item: &dyn Val| matches!(item.get_type().kind(), Kind::String | Kind::Int | Kind::UInt | Kind::Boolean);
-    if !elements(list.as_ref()).all(|item| is_plain(item)) {
+    if !elements(list.as_ref()).all(is_plain) {
         return Err(ExecutionError::function_error("format", "it takes only strings, integers and booleans"));
     }
     Ok(list)

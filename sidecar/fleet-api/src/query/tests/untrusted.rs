@@ -31,7 +31,8 @@ fn with_liar(response: impl Fn() -> Response<Body> + Send + Sync + 'static) -> F
 #[tokio::test(start_paused = true)]
 async fn a_malformed_or_huge_answer_is_named_and_spoils_no_other() {
     let deep = format!(r#"{{"metadata":{{"name":"x"}},"a":{}{}}}"#, "[".repeat(600), "]".repeat(600));
-    let cases: Vec<(Box<dyn Fn() -> Response<Body> + Send + Sync>, &str)> = vec![
+    type Answer = Box<dyn Fn() -> Response<Body> + Send + Sync>;
+    let cases: Vec<(Answer, &str)> = vec![
         (Box::new(|| reply(200, "<html>")), "malformed answer"),
         (Box::new(|| reply(200, "")), "malformed answer"),
         (Box::new(|| reply(200, HEAD)), "malformed answer"),

@@ -165,7 +165,8 @@ async fn a_lost_cluster_is_resumed_if_it_returns_soon() {
 
 #[tokio::test(start_paused = true)]
 async fn otherwise_the_watch_ends_with_a_410_that_names_the_cluster() {
-    let cases: [(fn(&Fleet), &str); 7] = [
+    type Fault = fn(&Fleet);
+    let cases: [(Fault, &str); 7] = [
         (|fleet| fleet.always("b", || status(503)), "b (unavailable"),
         (|fleet| fleet.always("b", || status(403)), "b (expired"),
         (|fleet| fleet.always("b", || status(404)), "b (expired"),
