@@ -196,7 +196,7 @@ fn mirrors_apply_as_in_ocm() {
 fn what_the_agent_chart_refuses_is_refused_by_name() {
     let token = json!({"serviceAccount": "spokegate-impersonator", "services": ["a/b"]});
     for (values, named) in [
-        (json!({"access": {}}), "unknown field `access`"),
+        (json!({"access": {"roles": []}}), "unknown field `roles`"),
         (json!({"clusterSets": {"prod": {"nodeSelector": {}}}}), "clusterSets.prod: unknown field `nodeSelector`"),
         (json!({"identity": {"impersonateOnly": {"users": ["a"]}}}), "needs both users and groups"),
         (json!({"services": {"tokens": [token]}}), "own credential spokegate-impersonator"),
