@@ -84,6 +84,11 @@ impl SelfIssued {
                 let change = "A serving CA was made. Callers need its ca.crt".to_owned();
                 (ServingCa::new(now, self.ca_lifetime).map(|serving_ca| (serving_ca, change)), Err(None))
             }
+            // When an operator deletes both objects, the ConfigMap's watch may report first. Publishing the cached CA
+            // again would cancel the request for a new one.
+            SyncState::Synced(Some(_)) if !is_ca_published && self.ca_secret.confirm_not_found().await => {
+                return Err(None);
+            }
             SyncState::Synced(Some(data)) => {
                 let serving_ca = ServingCa::from_data(&data);
                 let serving_ca =
