@@ -13,7 +13,7 @@ const ROWS: &[&[&str]] = &[
     &["spokegate-sidecar", CLI],
     &["spokegate-hub", "spokegate-agent", "spokegate-fleet-api", "spokegate-integrations"],
     &["spokegate-authn", "spokegate-access", "spokegate-services"],
-    &["spokegate-tunnel", "spokegate-control", "spokegate-envoy"],
+    &["spokegate-tunnel", "spokegate-control", "spokegate-envoy", "spokegate-audit"],
     &["spokegate-k8s", "spokegate-storage"],
     &["spokegate-pki"],
     &["spokegate-api", "spokegate-supervisor"],
