@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use nix::sys::signal::Signal;
 use tokio::time::Instant;
 
 use super::*;
@@ -125,8 +126,15 @@ async fn a_lost_serving_ca_is_reported_and_replaced_only_on_request() -> Result<
     eventually("the restored CA is taken", is_mended).await?;
     assert_eq!(fleet.refresh_ca().await?, ca);
 
+    // A backlog on the Secret's watch lets the ConfigMap's deletion be seen first.
+    fleet.hub.pod(0).sidecar.signal(Signal::SIGSTOP)?;
+    for letter in ["a", "b", "c", "d"] {
+        let annotations = json!({"backlog": letter.repeat(200_000)});
+        hub.patch(path("Secret", CA_SECRET), json!({"metadata": {"annotations": annotations}})).await?;
+    }
     let delete = ["-n", NAMESPACE, "delete", "secret/spokegate-serving-ca", "configmap/spokegate-ca"];
     hub.kubectl().run(delete).await?;
+    fleet.hub.pod(0).sidecar.signal(Signal::SIGCONT)?;
     let new_ca = || async {
         let new = fleet.refresh_ca().await?;
         ensure!(!new.contains(&ca), "the old CA is published");
