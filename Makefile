@@ -1,4 +1,4 @@
-# Needs make, a C compiler and one of micromamba, mamba or conda. See docs/testing.md.
+# Needs make, a C compiler and one of micromamba, mamba or conda. See docs/design/testing.md.
 
 TOOLS ?= .tools
 # Of everything but the tests, which use dev.
@@ -68,7 +68,7 @@ test-anp: build ## The konnectivity transport over the programs in ANP_BIN_DIR
 	$(CARGO) test --locked --workspace --test anp
 
 test-ocm: build ## The OCM add-on with OCM's own programs and CRDs, in OCM_BIN_DIR
-	@test -n "$(OCM_BIN_DIR)" || { echo "Set OCM_BIN_DIR to the folder of OCM's programs: see docs/testing.md." >&2; exit 1; }
+	@test -n "$(OCM_BIN_DIR)" || { echo "Set OCM_BIN_DIR to the folder of OCM's programs: see docs/design/testing.md." >&2; exit 1; }
 	OCM_BIN_DIR="$(abspath $(OCM_BIN_DIR))" $(CARGO) test --locked --workspace --test ocm
 
 bench: programs ## Measure the gateway; BENCH=--help lists the options

@@ -1,4 +1,4 @@
-# Publishes a release for each tag such as v0.1.0. docs/testing.md says what of it has been tested.
+# Publishes a release for each tag such as v0.1.0. docs/design/testing.md says what of it has been tested.
 name: release
 
 on:

@@ -1,4 +1,4 @@
-//! The breaking changes since the last release, as `CHANGELOG.md` lists them. `docs/testing.md` gives the format.
+//! The breaking changes since the last release, as `CHANGELOG.md` lists them. `docs/design/testing.md` gives the format.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Which of our crates may depend on which. `docs/architecture.md` has the picture.
+//! Which of our crates may depend on which. `docs/design/architecture.md` has the picture.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,5 +1,5 @@
 //! A small proxy-wasm host that runs the built `.wasm` in tests. It keeps state, as Envoy does, so a test asserts the
-//! outcome of a request and not its hostcalls. docs/testing.md says why it exists.
+//! outcome of a request and not its hostcalls. docs/design/testing.md says why it exists.
 
 mod abi;
 mod state;

@@ -14,7 +14,7 @@ fn block<'a>(step: Markdown<'a>, language: &str) -> Result<&'a str> {
 
 #[tokio::test]
 async fn the_migration_page_exposes_nothing_that_was_hub_internal_in_cluster_proxy() -> Result<()> {
-    let page = fs::read_to_string(tools::root().join("docs/cluster-proxy.md"))?;
+    let page = fs::read_to_string(tools::root().join("docs/guides/cluster-proxy.md"))?;
     let (install, join) =
         (Markdown(&page).section("1. Install the hub")?, Markdown(&page).section("Without the add-on")?);
     let fleet = Fleet::builder().start_api_servers().await?;

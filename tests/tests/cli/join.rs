@@ -10,7 +10,7 @@ use crate::{FLEET, cli_as};
 #[tokio::test]
 async fn the_install_page_binds_a_reserved_hub_name_in_its_mapped_form() -> Result<()> {
     let fleet = FLEET.get().await?;
-    let page = Markdown(include_str!("../../../docs/install.md"));
+    let page = Markdown(include_str!("../../../docs/guides/install.md"));
     let (_, commands) = page.section("Add a cluster")?.blocks().next().context("no commands")?;
     let (join, _) = commands.split_once(" | helm install").context("no join")?;
     let (token, join) = (fleet.hub_api.token("system:admin"), join.replace("cluster1", "first"));

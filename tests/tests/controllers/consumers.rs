@@ -13,7 +13,7 @@ use crate::cluster_profiles;
 
 /// The first block of `language` under a heading of the manual.
 pub fn from_manual(heading: &str, language: &str) -> Result<String> {
-    let page = fs::read_to_string(tools::root().join("docs/controllers.md"))?;
+    let page = fs::read_to_string(tools::root().join("docs/guides/argocd-flux.md"))?;
     let block = Markdown(&page).section(heading)?.blocks().find(|(each, _)| *each == language);
     Ok(block.with_context(|| format!("{heading} has no {language} block"))?.1.into())
 }

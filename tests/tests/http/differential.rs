@@ -1,5 +1,5 @@
 //! The same bytes go to kube-apiserver and through the gateway. Both give the same status, but for the exceptions here,
-//! which `docs/http.md` lists.
+//! which `docs/reference/http.md` lists.
 
 use anyhow::{Context, Result};
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::lab::Lab;
 
-const PAGE: &str = include_str!("../../../docs/install.md");
+const PAGE: &str = include_str!("../../../docs/guides/install.md");
 
 /// Runs each `sh` block under the heading in a shell of its own, and returns what they print.
 pub async fn follow(lab: &Lab, heading: &str) -> Result<String> {

@@ -1,4 +1,4 @@
-//! The trust rules of docs/security.md, checked by a recorder in front of the managed API server.
+//! The trust rules of docs/design/security.md, checked by a recorder in front of the managed API server.
 //! Rules 6, 8, 9 and 10, and the tunnels of rule 7, have their tests beside those of their features.
 
 mod identity;

@@ -15,9 +15,9 @@ const START: &str = "<!-- Made from ";
 /// Ends that part, unless the page does.
 const END: &str = "\n<!-- End of the generated part -->\n";
 
-/// Fails unless `wanted` is the generated part of `docs/<name>`.
+/// Fails unless `wanted` is the generated part of `docs/reference/<name>`.
 pub fn check_generated(name: &str, wanted: &str) -> Result<()> {
-    let path = tools::root().join("docs").join(name);
+    let path = tools::root().join("docs/reference").join(name);
     let mut page = fs::read_to_string(&path)?;
     let comment = page.find(START).with_context(|| format!("{name} has no generated part"))?;
     let start = comment + page[comment..].find('\n').context("the comment has no end")? + 1;
@@ -38,7 +38,10 @@ pub fn cell(text: &str) -> String {
 
 /// The README and the pages under `docs`, each with its text.
 fn pages() -> Result<Vec<(PathBuf, String)>> {
-    let docs = fs::read_dir(tools::root().join("docs"))?.flatten().map(|entry| entry.path());
+    let folders = ["docs", "docs/guides", "docs/reference", "docs/design"];
+    let folders: Vec<_> =
+        folders.iter().map(|name| fs::read_dir(tools::root().join(name))).collect::<Result<_, _>>()?;
+    let docs = folders.into_iter().flatten().flatten().map(|entry| entry.path());
     let docs = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     docs.chain([tools::root().join("README.md")]).map(|path| Ok((path.clone(), fs::read_to_string(path)?))).collect()
 }

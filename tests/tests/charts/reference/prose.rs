@@ -49,7 +49,7 @@ fn source(path: &Path) -> Result<String> {
 /// People search that page for the words on their screen, which the first column of each table quotes.
 #[test]
 fn what_the_troubleshooting_page_quotes_is_in_the_product() -> Result<()> {
-    let page = fs::read_to_string(tools::root().join("docs/troubleshooting.md"))?;
+    let page = fs::read_to_string(tools::root().join("docs/reference/troubleshooting.md"))?;
     let source = source(&tools::root().join("filter"))? + &source(&tools::root().join("sidecar"))?;
     let cells = prose(&page).filter_map(|line| line.strip_prefix("| ")?.split(" |").next());
     let quotes: Vec<&str> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
