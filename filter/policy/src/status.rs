@@ -1,7 +1,6 @@
 //! The error that denies a request, rendered as the Kubernetes `Status` that kubectl prints.
 
-use serde_json::json;
-use spokegate_types::status_reason::reason;
+use spokegate_types::status_reason::FailureStatus;
 
 /// The message gives the cause and the fix. The code is never 404 or 410, which clients read as "the object is gone".
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,19 +21,7 @@ impl Denial {
     }
 
     pub fn body(&self) -> String {
-        let mut status = json!({
-            "kind": "Status",
-            "apiVersion": "v1",
-            "metadata": {},
-            "status": "Failure",
-            "message": format!("spokegate: {}", self.message),
-            "reason": reason(self.code),
-            "code": self.code,
-        });
-        if self.code == 429 {
-            status["details"] = json!({"retryAfterSeconds": 1});
-        }
-        status.to_string()
+        serde_json::to_string(&FailureStatus::new(self.code, &self.message)).unwrap_or_default()
     }
 
     /// kubectl hides the body of an error during discovery, but it prints a warning.

@@ -5,14 +5,13 @@ use std::{io, path::Path, pin::pin, sync::Arc, time::Duration};
 use bytes::{Buf, BufMut};
 use futures::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use spokegate_api::access::ActionBody;
 use spokegate_k8s::PodContext;
 use spokegate_supervisor::{listen::listen_unix, spawn, spawn_isolated};
 use spokegate_types::{
     access::{AccessCaller, CALLER_HEADER},
     names::is_subdomain,
-    status_reason,
+    status_reason::FailureStatus,
 };
 use tokio::time::timeout;
 use warp::{
@@ -142,20 +141,7 @@ async fn dispatch(
 /// As a Kubernetes `Status`.
 fn failure(error: ApiError) -> Response {
     let code = error.code();
-    let reason = match code {
-        409 => "Conflict",
-        415 => "UnsupportedMediaType",
-        other => status_reason::reason(other),
-    };
-    let status = json!({
-        "kind": "Status",
-        "apiVersion": "v1",
-        "metadata": {},
-        "status": "Failure",
-        "message": format!("spokegate: {error}"),
-        "reason": reason,
-        "code": code,
-    });
+    let status = FailureStatus::new(code, &error.to_string());
     with_status(json(&status), StatusCode::from_u16(code).unwrap_or(StatusCode::SERVICE_UNAVAILABLE)).into_response()
 }
 

@@ -10,13 +10,13 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode, Uri, uri::PathAndQuery};
 use http_body_util::BodyExt;
 use spokegate_api::fleet_api::OFFLINE;
-use spokegate_types::{fleet_caller::FleetCaller, names::ClusterName};
+use spokegate_types::{fleet_caller::FleetCaller, names::ClusterName, status_reason::MESSAGE_PREFIX};
 
 use crate::{
     clusters::{Body, BoxError, Cluster, Clusters, GatewayError},
     fan_out::Share,
     inner_client::InnerClient,
-    reply::{self, MESSAGE_PREFIX, error},
+    reply::{self, error},
     spokes::{self, Labels, Selection},
 };
 

@@ -4,13 +4,9 @@ use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use serde::Serialize;
-use serde_json::json;
-use spokegate_types::status_reason::reason;
+use spokegate_types::status_reason::FailureStatus;
 
 use crate::clusters::{Body, GatewayError};
-
-/// Begins each message of the gateway's own.
-pub const MESSAGE_PREFIX: &str = "spokegate: ";
 
 pub fn error(code: StatusCode, message: impl Into<String>) -> GatewayError {
     GatewayError { code, message: message.into() }
@@ -28,15 +24,7 @@ pub fn json(value: &impl Serialize) -> Response<Body> {
 
 /// As a Kubernetes `Status`.
 pub fn failure(GatewayError { code, message }: GatewayError) -> Response<Body> {
-    let mut response = json(&json!({
-        "kind": "Status",
-        "apiVersion": "v1",
-        "metadata": {},
-        "status": "Failure",
-        "message": format!("{MESSAGE_PREFIX}{message}"),
-        "reason": reason(code.as_u16()),
-        "code": code.as_u16(),
-    }));
+    let mut response = json(&FailureStatus::new(code.as_u16(), &message));
     *response.status_mut() = code;
     if code == StatusCode::TOO_MANY_REQUESTS {
         response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));

@@ -11,15 +11,11 @@ use spokegate_api::fleet_api::{ListedSpoke, SpokeList};
 use spokegate_types::{
     fleet_url::{self, INNER_GATE, INNER_SPOKES},
     names::ClusterName,
+    status_reason::MESSAGE_PREFIX,
 };
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    clusters::GatewayError,
-    inner_client::InnerClient,
-    label_selector::LabelSelector,
-    reply::{MESSAGE_PREFIX, error},
-};
+use crate::{clusters::GatewayError, inner_client::InnerClient, label_selector::LabelSelector, reply::error};
 
 /// Each may be a SubjectAccessReview. This many keep the filter's rate limit busy at a round trip of 100 ms.
 const CONCURRENT_GATE_CHECKS: usize = 128;

@@ -5,11 +5,11 @@ use std::{future::Future, time::Duration};
 use bytes::Bytes;
 use futures::{StreamExt, future::ready, stream};
 use http::{HeaderValue, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full, StreamBody};
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use serde_json::{Value, json};
 use spokegate_supervisor::spawn_isolated;
-use spokegate_types::status_reason::reason;
+use spokegate_types::status_reason::{FailureStatus, MESSAGE_PREFIX};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -18,7 +18,10 @@ use super::{
     failure::printable,
     quota::{Budget, Exhausted, Reservation},
 };
-use crate::clusters::{Body, BoxError, GatewayError};
+use crate::{
+    clusters::{Body, BoxError, GatewayError},
+    reply::full,
+};
 
 pub const JSON: &str = "application/json";
 
@@ -54,30 +57,7 @@ impl Status {
     }
 
     pub fn json(&self) -> Value {
-        let reason = match self.code.as_u16() {
-            404 => "NotFound",
-            405 => "MethodNotAllowed",
-            406 => "NotAcceptable",
-            409 => "Conflict",
-            410 => "Expired",
-            415 => "UnsupportedMediaType",
-            // kubectl prints only the `details` of the reason `Invalid`.
-            422 => "BadRequest",
-            code => reason(code),
-        };
-        let mut status = json!({
-            "kind": "Status",
-            "apiVersion": "v1",
-            "metadata": {},
-            "status": "Failure",
-            "message": format!("spokegate: {}", self.message),
-            "reason": reason,
-            "code": self.code.as_u16(),
-        });
-        if self.code == StatusCode::TOO_MANY_REQUESTS {
-            status["details"] = json!({"retryAfterSeconds": 1});
-        }
-        status
+        json!(FailureStatus::new(self.code.as_u16(), &self.message))
     }
 
     pub fn into_response(self) -> Response<Body> {
@@ -98,7 +78,7 @@ impl From<Exhausted> for Status {
 
 impl From<GatewayError> for Status {
     fn from(error: GatewayError) -> Self {
-        Self::new(error.code, error.message.strip_prefix("spokegate: ").unwrap_or(&error.message))
+        Self::new(error.code, error.message.strip_prefix(MESSAGE_PREFIX).unwrap_or(&error.message))
     }
 }
 
@@ -111,10 +91,6 @@ pub fn ok(content_type: &'static str, body: Body, warning: Option<String>) -> Re
     let quoted = warning.map(|text| printable(&text, 4096).replace('\\', "\\\\").replace('"', "\\\""));
     headers.extend(quoted.and_then(|text| Some((header::WARNING, format!("299 - \"{text}\"").try_into().ok()?))));
     response
-}
-
-pub fn full(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never| match never {}).boxed()
 }
 
 /// A body that counts against `budget` until the caller has read it.

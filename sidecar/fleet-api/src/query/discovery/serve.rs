@@ -19,6 +19,7 @@ use crate::{
         request::{Document, MediaType, accepted},
         response::{self, JSON, Status},
     },
+    reply,
 };
 
 /// The versions of aggregated discovery, which have the same fields, with their content types.
@@ -42,7 +43,7 @@ pub async fn serve(
     let path = match document {
         Document::Version => {
             let (_, version) = query.first(clusters, |index| version_of(query, &clusters[index])).await?;
-            return Ok(response::ok(JSON, response::full(version.to_string()), None));
+            return Ok(response::ok(JSON, reply::full(version.to_string()), None));
         }
         Document::OpenApi(path) => return openapi::schema(query, clusters, path, headers).await,
         Document::OpenApiIndex => {

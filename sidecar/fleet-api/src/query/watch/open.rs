@@ -36,6 +36,7 @@ use crate::{
         resource_version::{Members, Position, is_merged},
         response::{self, JSON, Status},
     },
+    reply,
 };
 
 /// The longest that the API server keeps a watch that has no `timeoutSeconds`.
@@ -123,7 +124,7 @@ fn start_positions(read: &Read, selected: &[Cluster], targets: &[Cluster], optio
 
 /// As the API server does, in an event: after an HTTP 410, some clients would try the same version again.
 fn expired(status: &Status) -> Response<Body> {
-    response::ok(JSON, response::full(error_event(status)), None)
+    response::ok(JSON, reply::full(error_event(status)), None)
 }
 
 fn too_many(count: usize) -> Status {
