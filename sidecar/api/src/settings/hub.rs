@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use spokegate_types::config::{JwtAuthenticator, Limits};
 
-use super::{CaSource, Envoy, Sidecar};
+use super::{Audit, CaSource, Envoy, Recording, Sidecar};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -32,6 +32,7 @@ pub struct HubSettings {
     pub certificates: Certificates,
     pub konnectivity: Konnectivity,
     pub audit: Audit,
+    pub recording: Recording,
     pub tracing: Tracing,
     pub limits: Limits,
     pub envoy: Envoy,
@@ -56,6 +57,7 @@ impl Default for HubSettings {
             certificates: Certificates::default(),
             konnectivity: Konnectivity::default(),
             audit: Audit::default(),
+            recording: Recording::default(),
             tracing: Tracing::default(),
             limits: Limits::default(),
             envoy: Envoy::default(),
@@ -85,20 +87,6 @@ impl Default for FleetApi {
     fn default() -> Self {
         // Twenty watches of 250 clusters each, or five lists of 1,000 at once.
         Self { enabled: true, requests_per_caller: 128, streams_per_caller: 5_000 }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Audit {
-    pub enabled: bool,
-    /// Records the command of an exec, which may hold secrets.
-    pub commands: bool,
-}
-
-impl Default for Audit {
-    fn default() -> Self {
-        Self { enabled: true, commands: false }
     }
 }
 
