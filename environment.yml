@@ -12,6 +12,7 @@ dependencies:
   - kubernetes-helm=3.19.0
   - etcd=3.4.16
   - shellcheck=0.11.0
+  - actionlint=1.7.12
   - cargo-deny=0.19.0
   - prometheus=2.34.0
   - wrk=4.2.0

@@ -1,78 +1,86 @@
-# Publishes a release for each tag such as v0.1.0. docs/design/testing.md says what of it has been tested.
+# Publishes a release for each tag such as v0.1.0. Started by hand, it builds every platform and publishes nothing.
+# The work is done by the targets of release/release.mk.
 name: release
 
 on:
   push:
     tags: ["v*"]
+  workflow_dispatch:
 
 permissions:
   contents: read
 
+defaults:
+  run:
+    shell: bash
+
+env:
+  PROJECT_URL: ${{ github.server_url }}/${{ github.repository }}
+
 jobs:
   check:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
+        with:
+          # The compatibility tests read the last release.
+          fetch-depth: 0
+          persist-credentials: false
       - uses: mamba-org/setup-micromamba@v2
-      - name: The tag is the version
-        run: grep -qxF "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+      - if: github.event_name == 'push'
+        run: make release-check TAG="$GITHUB_REF_NAME"
       - run: make test
-      - run: PATH="$PWD/.tools/env/bin:$PATH" cargo-deny --locked check advisories
 
-  linux:
-    needs: check
+  build:
     strategy:
       matrix:
-        # A binary from a newer system may need a newer C library than the Envoy image has.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        include:
+          # Both build the filter's .wasm, which is the same for every platform. The release has the first one's.
+          - {runner: ubuntu-24.04, target: release-linux, files: "*"}
+          - {runner: ubuntu-24.04-arm, target: release-linux, files: "*-linux-*"}
+          - {runner: macos-15, target: release-cli, files: "*"}
+          - {runner: macos-15-intel, target: release-cli, files: "*"}
+          - {runner: windows-2025, target: release-cli, files: "*"}
     runs-on: ${{ matrix.runner }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
-      - run: make dist REPOSITORY="ghcr.io/${GITHUB_REPOSITORY,,}"
-      - uses: actions/upload-artifact@v4
+      - if: runner.os == 'Windows'
+        run: |
+          git config --global core.autocrlf false
+          choco install make --no-progress
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - if: runner.os == 'Linux'
+        uses: mamba-org/setup-micromamba@v2
+      - run: make ${{ matrix.target }} REPOSITORY="ghcr.io/$(tr '[:upper:]' '[:lower:]' <<<"$GITHUB_REPOSITORY")"
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.runner }}
-          path: dist/release
-
-  macos:
-    needs: check
-    runs-on: macos-14
-    steps:
-      - uses: actions/checkout@v4
-      - run: rustup default "$(sed -n 's/.*- rust=//p' environment.yml)"
-      - run: cargo build --locked --release --package spokegate
-      - run: tar -czf "spokegate-${GITHUB_REF_NAME#v}-darwin-$(uname -m).tar.gz" LICENSE -C target/release spokegate
-      - uses: actions/upload-artifact@v4
-        with:
-          name: macos
-          path: spokegate-*.tar.gz
+          path: dist/release/${{ matrix.files }}
+          if-no-files-found: error
 
   publish:
-    needs: [linux, macos]
-    runs-on: ubuntu-22.04
+    if: github.event_name == 'push'
+    needs: [check, build]
+    runs-on: ubuntu-24.04
     permissions:
       contents: write
       packages: write
-    env:
-      GH_TOKEN: ${{ github.token }}
+      # cosign signs as this workflow, with no stored key.
+      id-token: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v5
         with:
-          path: parts
-      - name: Gather the files, with one copy of those that every platform builds
-        run: |
-          mkdir release && cd release
-          for part in ../parts/*; do cp "$part"/spokegate-* .; done
-          sha256sum -- spokegate-* >SHA256SUMS
-      - name: Push one image for amd64 and arm64
-        run: |
-          image="ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}"
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          for machine in x86_64 aarch64; do
-            docker load --input release/*-"$machine"-image.tar
-            docker tag "$image" "$image-$machine"
-            docker push "$image-$machine"
-          done
-          docker buildx imagetools create --tag "$image" "$image-x86_64" "$image-aarch64"
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes release/*
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/download-artifact@v7
+        with:
+          path: dist/release
+          merge-multiple: true
+      - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+        env:
+          GH_TOKEN: ${{ github.token }}
+      - run: make release-files release-push REPOSITORY="ghcr.io/${GITHUB_REPOSITORY,,}"
+      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/release/*
+        env:
+          GH_TOKEN: ${{ github.token }}
