@@ -121,6 +121,11 @@ gate:
   # Callers need the verb `connect` on the Spoke. The ClusterRole `spokegate-connect` has it for all.
   enabled: false
 
+compression:
+  # More resources whose reads are compressed on a slow link, such as `configmaps` or `applications.argoproj.io`.
+  # The length of a compressed answer can leak its content, so `secrets` is refused.
+  extraResources: []
+
 fleet:
   # Serves `/_fleet/`, from a third container: `spokegate login`, the list of clusters, and queries of many clusters.
   enabled: true

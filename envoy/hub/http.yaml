@@ -42,14 +42,21 @@ route_config:
         - match:
             prefix: /
             filter_state: *admitted
-            headers: [{name: ":method", string_match: {exact: GET}}]
+            headers: &get [{name: ":method", string_match: {exact: GET}}]
           route:
             cluster: agents
             timeout: 0s
-            retry_policy: {retry_on: "connect-failure,refused-stream,reset", num_retries: 1}
+            retry_policy: &if-reset {retry_on: "connect-failure,refused-stream,reset", num_retries: 1}
         - match: {prefix: /, filter_state: *admitted}
           route: {cluster: agents, timeout: 0s, retry_policy: *if-never-sent}
-        # Last, so that no other request is matched against these two.
+        # The rest come last, so that no ordinary request is matched against them.
+        - match:
+            prefix: /
+            filter_state: &compressing [{key: wasm.route, string_match: {exact: agent-compressing}}]
+            headers: *get
+          route: {cluster: agents-compressing, timeout: 0s, retry_policy: *if-reset}
+        - match: {prefix: /, filter_state: *compressing}
+          route: {cluster: agents-compressing, timeout: 0s, retry_policy: *if-never-sent}
         - match:
             prefix: /
             filter_state: [{key: wasm.route, string_match: {exact: fleet-api}}]

@@ -31,7 +31,7 @@ route_config:
   virtual_hosts:
     - name: inner
       domains: ["*"]
-      # The callers' listener has no route for these two states, and this one has none for theirs.
+      # The callers' listener has no route for these states, and this one has none for theirs.
       routes:
         - match:
             prefix: /
@@ -40,7 +40,11 @@ route_config:
             cluster: agents
             timeout: 0s
             # A SelfSubject review changes nothing either.
-            retry_policy: {retry_on: "connect-failure,refused-stream,reset", num_retries: 1}
+            retry_policy: &if-reset {retry_on: "connect-failure,refused-stream,reset", num_retries: 1}
+        - match:
+            prefix: /
+            filter_state: [{key: wasm.route, string_match: {exact: inner-compressing}}]
+          route: {cluster: agents-compressing, timeout: 0s, retry_policy: *if-reset}
         - match:
             prefix: /
             filter_state: [{key: wasm.route, string_match: {exact: spokes}}]

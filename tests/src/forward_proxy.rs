@@ -25,7 +25,7 @@ const CREDENTIALS: &str = "agent:proxy-password";
 
 /// Requires Basic authentication, and allows one destination only.
 pub struct ForwardProxy {
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     state: Arc<State>,
     _server: Task,
 }

@@ -78,6 +78,14 @@ spec:
                 maxLength: 4096
                 nullable: true
                 type: string
+              compression:
+                default: auto
+                description: 'Compresses listed reads between agent and hub: auto does on a slow link. In YAML, quote on and off.'
+                enum:
+                - auto
+                - "on"
+                - "off"
+                type: string
               direct:
                 description: Where the direct transport dials.
                 nullable: true

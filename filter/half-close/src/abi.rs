@@ -1,4 +1,4 @@
-//! The subset of Envoy's dynamic module ABI that these filters use. Check `abi.h` when the image's Envoy changes.
+//! The subset of Envoy's dynamic module ABI that the network filters use. Check `abi.h` when the image's Envoy changes.
 #![allow(unsafe_code)]
 
 use std::{
@@ -28,19 +28,21 @@ struct Envoy(*mut c_void);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Buffer {
+pub(crate) struct Buffer {
     start: *const u8,
     length: usize,
 }
 
 impl Buffer {
-    fn of(bytes: &[u8]) -> Self {
+    pub const NULL: Self = Self { start: ptr::null(), length: 0 };
+
+    pub fn of(bytes: &[u8]) -> Self {
         Self { start: bytes.as_ptr(), length: bytes.len() }
     }
 
     /// # Safety
     /// The memory must stay as it is while the result is in use.
-    unsafe fn bytes(&self) -> &[u8] {
+    pub unsafe fn bytes(&self) -> &[u8] {
         // SAFETY: the caller guarantees a buffer that is not empty. An empty one may be null.
         if self.length == 0 { &[] } else { unsafe { slice::from_raw_parts(self.start, self.length) } }
     }
@@ -215,6 +217,8 @@ macro_rules! exports {
         extern "C" fn $name $arguments $(-> $result)? $body
     )*};
 }
+
+pub(crate) use exports;
 
 exports! {
     fn program_init() -> *const c_char {

@@ -12,15 +12,20 @@
 //!
 //! On the hub's other HTTP/1 connections it does two things for which Envoy has no setting: see [`early_eof`] and
 //! [`informational`].
+//!
+//! The module also has an HTTP filter, for [`compression`]. In wasm, every response would pay for its body callback.
 // A panic would abort Envoy.
 #![cfg_attr(not(test), deny(clippy::panic, clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing))]
 
 #[cfg(not(test))]
 mod abi;
 mod agent;
+mod compression;
 mod early_eof;
 mod filter;
 mod frame;
+#[cfg(not(test))]
+mod http_abi;
 mod hub;
 mod informational;
 mod response;

@@ -10,6 +10,8 @@ pub const CLUSTER: &str = "x-spokegate-cluster";
 pub const LONG_RUNNING: &str = "x-spokegate-long";
 /// From hub to agent: the part of the URL that leads to the Service.
 pub const PREFIX: &str = "x-spokegate-prefix";
+/// From hub to agent: the answer may be compressed. `filter/half-close` has the name too.
+pub const COMPRESS: &str = "x-spokegate-compress";
 /// To agent Envoy: the cluster of the Service that gets the request.
 pub const UPSTREAM: &str = "x-spokegate-upstream";
 /// From hub Envoy to the fleet API, and back to the inner listener: the ticket of one open request.

@@ -25,7 +25,10 @@ pub const AGENT_ROUTE: &str = "agent";
 pub const SERVICE_ROUTE: &str = "service";
 /// The route from the hub's inner listener to agents.
 pub const INNER_ROUTE: &str = "inner";
-/// The name of that listener's filter chain.
+/// The hub's two routes to agents, for a cluster that has compression on.
+pub const AGENT_COMPRESSING_ROUTE: &str = "agent-compressing";
+pub const INNER_COMPRESSING_ROUTE: &str = "inner-compressing";
+/// The name of the inner listener's filter chain.
 pub const INNER_CHAIN: &str = "inner";
 
 /// Offered in ALPN by a hub that can read the frames of `filter/half-close`. It selects the agent's filter chain.

@@ -65,7 +65,7 @@ pub fn watch_cluster_info(client: Client, allowed: PassThrough, has_join_token: 
                 keys_unread: keys.is_none(),
                 problem: problem.filter(|_| keys.is_none()),
             });
-            let mut capabilities = vec![Capability::BuiltInNames, Capability::AccessGroups];
+            let mut capabilities = vec![Capability::BuiltInNames, Capability::AccessGroups, Capability::Compression];
             capabilities.extend(has_join_token.then_some(Capability::JoinToken));
             capabilities.extend((has_scopes == Some(true)).then_some(Capability::TokenScopes));
             let info = AgentInfo::new(uid.clone(), &capabilities, pass_through);

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::SocketAddr, path::Path};
 use serde_json::{Value, json};
 use spokegate_api::settings::AgentSettings;
 use spokegate_envoy::{
-    EnvoyCluster, Protocol, StateDir, UPGRADES_LISTENER, listener,
+    EnvoyCluster, Protocol, StateDir, UPGRADES_LISTENER, compression, listener,
     resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, Resources, TRUST, XdsFiles, key_pair, secret_source},
     template, upgrade_cluster,
 };
@@ -33,7 +33,7 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &AgentSettings, addres
         "hub_role": Role::HubData.uri(),
         "certificate": secret_source(state, CERTIFICATE),
         "trust": secret_source(state, TRUST),
-        "http": http(state),
+        "http": compression::with_deflate_filter(http(state), wasm),
         "framing_protocol": upstreams::FRAMING_PROTOCOL,
         "upgrades_http": upgrades_http(state),
     });

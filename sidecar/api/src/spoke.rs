@@ -72,6 +72,9 @@ pub struct SpokeSpec {
     /// Narrows which of the cluster's own tokens its agent accepts.
     #[serde(default)]
     pub pass_through: PassThrough,
+    /// Compresses listed reads between agent and hub: auto does on a slow link. In YAML, quote on and off.
+    #[serde(default)]
+    pub compression: Compression,
     /// Blocks all access to the cluster while true.
     #[serde(default)]
     pub suspended: bool,
@@ -94,6 +97,15 @@ pub enum Transport {
     Builtin,
     Direct,
     Konnectivity,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Compression {
+    #[default]
+    Auto,
+    On,
+    Off,
 }
 
 /// The cluster's ServiceAccount issuer. Its agent then joins by a token, with no bundle and with any key.

@@ -46,7 +46,8 @@ pub struct EnvoyCluster {
     /// A gRPC server closes the connection on frequent PINGs, so this is off for Services.
     http2_keepalive: bool,
     tls: Option<Value>,
-    credential: Option<Value>,
+    /// Upstream HTTP filters.
+    filters: Vec<Value>,
     /// Set for the clusters that reach all agents. A change drains their connection pools.
     fleet_generation: Option<u64>,
     /// Set for a cluster that routes through the internal listener to the cluster of this name.
@@ -111,7 +112,7 @@ impl EnvoyCluster {
             name: upgrade_cluster(&self.name),
             addresses: vec![json!({"envoy_internal_address": {"server_listener_name": UPGRADES_LISTENER}})],
             tls: Some(template!("agent/upgrades-transport", {})),
-            credential: self.credential.clone(),
+            filters: self.filters.clone(),
             upgrades_to: Some(self.name.clone()),
             ..Self::default()
         };
@@ -144,7 +145,12 @@ impl EnvoyCluster {
     }
 
     pub fn with_token(self, state: &StateDir, secret: &str) -> Self {
-        Self { credential: Some(template!("credential", {"secret": secret_source(state, secret)})), ..self }
+        self.with_filter(template!("credential", {"secret": secret_source(state, secret)}))
+    }
+
+    pub fn with_filter(mut self, filter: Value) -> Self {
+        self.filters.push(filter);
+        self
     }
 
     /// As an xDS resource.
@@ -166,6 +172,8 @@ impl EnvoyCluster {
         // For connections without PINGs: detects a dead peer 14 s after its last packet.
         let tcp_keepalive =
             json!({"tcp_keepalive": {"keepalive_time": 5, "keepalive_interval": 3, "keepalive_probes": 3}});
+        let filters =
+            (!self.filters.is_empty()).then(|| [self.filters, vec![template!("upstream-codec", {})]].concat());
         template!("cluster", {
             "name": self.name,
             "discovery": if self.uses_dns { "STRICT_DNS" } else { "STATIC" },
@@ -183,7 +191,7 @@ impl EnvoyCluster {
             "idle_timeout": if to_fleet { "300s" } else { "80s" },
             "server_name_from_header": to_fleet.then_some(by_header),
             "protocol": protocol,
-            "filters": self.credential,
+            "filters": filters,
         })
     }
 

@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod cluster;
+pub mod compression;
 pub mod drain;
 pub mod feed;
 mod health;

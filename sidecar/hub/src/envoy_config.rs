@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use spokegate_api::{Address, fleet_api::LoginOptions, settings::HubSettings};
 use spokegate_authn::{client_ca::ClientTrust, oidc::IssuerKeys};
 use spokegate_envoy::{
-    EnvoyCluster, Protocol, StateDir, listener,
+    EnvoyCluster, Protocol, StateDir, compression, listener,
     resources::{self, CERTIFICATE, CLUSTERS, POD_TOKEN, TRUST, XdsFiles, key_pair, secret_source},
     template,
 };
@@ -95,7 +95,7 @@ pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, inputs: &Xds
         resources::bearer(POD_TOKEN, Some(inputs.api.token.expose())),
         (
             CLUSTERS.into(),
-            inputs.credentials.map(|credentials| clusters(state, inputs, credentials).into_iter().collect()),
+            inputs.credentials.map(|credentials| clusters(state, wasm, inputs, credentials).into_iter().collect()),
         ),
         resources::certificate(inputs.serving.map(|serving| key_pair(&serving.chain_pem, &serving.key_pem))),
         resources::filter(wasm, filter(settings, inputs).map(FilterConfig::Hub)),
@@ -103,7 +103,7 @@ pub fn files(state: &StateDir, wasm: &Path, settings: &HubSettings, inputs: &Xds
     ]
 }
 
-fn clusters(state: &StateDir, inputs: &XdsInputs, credentials: &MtlsCredentials) -> Vec<Value> {
+fn clusters(state: &StateDir, wasm: &Path, inputs: &XdsInputs, credentials: &MtlsCredentials) -> Vec<Value> {
     // The certificate is inline, so that renewing it also drains the connections that use the old one.
     let to_agents = |name| {
         let pair = key_pair(&credentials.chain_pem, &credentials.key_pem);
@@ -112,6 +112,10 @@ fn clusters(state: &StateDir, inputs: &XdsInputs, credentials: &MtlsCredentials)
     vec![
         EnvoyCluster::for_auth_reviews(state, inputs.api).into_resource(),
         to_agents("agents").with_protocol(Protocol::Http2).into_resource(),
+        to_agents("agents-compressing")
+            .with_protocol(Protocol::Http2)
+            .with_filter(compression::inflate_filter(wasm))
+            .into_resource(),
         to_agents("agent-upgrades").with_protocol(Protocol::Http1).with_framing_alpn().into_resource(),
     ]
 }
@@ -139,6 +143,7 @@ fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {
         cache_seconds: settings.authentication.cache_seconds,
         expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),
         limits: settings.limits,
+        extra_compressed_resources: settings.compression.extra_resources.clone(),
         fleet_api: settings.fleet.enabled.then(|| FleetApiConfig {
             login: json!(inputs.login).to_string(),
             requests_per_caller: settings.fleet.requests_per_caller,

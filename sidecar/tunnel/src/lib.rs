@@ -10,6 +10,7 @@ mod hello;
 mod http_connect;
 mod hub;
 mod konnectivity;
+mod link;
 mod listener;
 mod net;
 mod protocol;

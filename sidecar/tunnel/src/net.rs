@@ -18,7 +18,10 @@ use tokio::{
     time::{Instant, Sleep, sleep, sleep_until},
 };
 
-use crate::stream::{CHUNK_SIZE, Io, poll_chunk};
+use crate::{
+    link,
+    stream::{CHUNK_SIZE, Io, poll_chunk},
+};
 
 /// Both sides, and every NAT and load balancer between them, see traffic at this interval. Only the dialling side sends
 /// PINGs, and none while other traffic flows both ways, such as the PINGs of Envoy's own connections.
@@ -74,13 +77,13 @@ pub(crate) fn http2_server(round_trip: Duration) -> h2::server::Builder {
 }
 
 /// Sends PINGs. Never returns: the task that drives the connection detects its failure.
-pub(crate) async fn keep_alive(pings: Option<h2::PingPong>, traffic: Arc<Traffic>) {
-    if let Some(mut pings) = pings {
+pub(crate) async fn keep_alive(pings: Option<&tokio::sync::Mutex<h2::PingPong>>, traffic: Arc<Traffic>) {
+    if let Some(pings) = pings {
         loop {
             let due = traffic.last_read.get().min(traffic.last_write.get()) + PING_INTERVAL;
             if Instant::now() < due {
                 sleep_until(due).await;
-            } else if pings.ping(h2::Ping::opaque()).await.is_err() {
+            } else if pings.lock().await.ping(h2::Ping::opaque()).await.is_err() {
                 break;
             }
         }
@@ -101,9 +104,7 @@ pub(crate) fn set_socket_options(tcp: &TcpStream) {
     let probes =
         TcpKeepalive::new().with_time(Duration::from_secs(8)).with_interval(Duration::from_secs(2)).with_retries(3);
     let _ = socket.set_tcp_keepalive(&probes);
-    // Keeps unsent data in HTTP/2, which interleaves streams, rather than in the kernel's FIFO.
-    #[cfg(target_os = "linux")]
-    let _ = socket.set_tcp_notsent_lowat(2 * CHUNK_SIZE as u32);
+    link::limit_unsent(tcp, CHUNK_SIZE);
 }
 
 /// When a connection last carried data in each direction.

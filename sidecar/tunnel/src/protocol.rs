@@ -12,6 +12,7 @@ use rustls::{ClientConfig, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{
+    link::Link,
     route::DialTarget,
     stream::{ByteStream, Http2},
 };
@@ -30,6 +31,10 @@ const REASON_HEADER: &str = "spokegate-reason";
 /// These two turn a CONNECT for an agent into one for the peer that has its tunnel.
 pub(crate) const CLUSTER_HEADER: &str = "spokegate-cluster";
 pub(crate) const ENROLMENT_HEADER: &str = "spokegate-enrolment";
+/// How many bytes follow a CONNECT without waiting for its response. A peer sends them on with its own.
+const OPENING_HEADER: &str = "spokegate-opening";
+/// Above the longest ClientHello that the hub reads.
+const MAX_OPENING_BYTES: usize = 64 * 1024;
 /// A reason is remote input that ends up in logs and conditions.
 const MAX_REASON_CHARS: usize = 512;
 
@@ -161,33 +166,56 @@ impl From<h2::Error> for ConnectError {
     }
 }
 
-/// Sends none of the caller's data, so it is always safe to retry on another path.
+/// `opening` goes with the request, which saves a round trip. It is Envoy's ClientHello or nothing, and never a
+/// caller's data, so it is always safe to retry on another path.
 pub(crate) async fn connect(
     sender: SendRequest<Bytes>,
-    request: http::request::Builder,
+    link: Option<Link>,
+    mut request: http::request::Builder,
+    opening: &Bytes,
 ) -> Result<ByteStream, ConnectError> {
+    if !opening.is_empty() {
+        request = request.header(OPENING_HEADER, opening.len());
+    }
     let request = request.body(()).map_err(|e| ConnectError::Rejected(e.to_string()))?;
-    let (response, send) = sender.ready().await?.send_request(request, false)?;
+    let (response, mut send) = sender.ready().await?.send_request(request, false)?;
+    if !opening.is_empty() {
+        // This fails only on a stream that has ended, and then the response says why.
+        let _ = send.send_data(opening.clone(), false);
+    }
     let response = response.await?;
     let message = || reason(response.headers()).unwrap_or_else(|| response.status().to_string());
     match response.status() {
-        StatusCode::OK => Ok(ByteStream::new(Http2::new(send, response.into_body()))),
+        StatusCode::OK => Ok(ByteStream::new(Http2::new(send, response.into_body()).on_link(link))),
         StatusCode::SERVICE_UNAVAILABLE => Err(ConnectError::Path(message())),
         _ => Err(ConnectError::Rejected(message())),
     }
+}
+
+/// The bytes that came with a CONNECT. `None` if they are too many, or the stream ends before them.
+pub(crate) async fn read_opening(request: &mut Request<RecvStream>) -> Option<Bytes> {
+    let Some(length) = request.headers().get(OPENING_HEADER) else { return Some(Bytes::new()) };
+    let length = length.to_str().ok()?.parse().ok().filter(|length| *length <= MAX_OPENING_BYTES)?;
+    let mut opening = Vec::with_capacity(length);
+    while opening.len() < length {
+        opening.extend_from_slice(&request.body_mut().data().await?.ok()?);
+    }
+    request.body_mut().flow_control().release_capacity(opening.len()).ok()?;
+    Some(opening.into())
 }
 
 /// On success, returns the caller's stream and the dialled one.
 pub(crate) fn respond_to_connect(
     request: Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
+    link: Option<Link>,
     dialled: Result<ByteStream, ConnectError>,
 ) -> Option<(ByteStream, ByteStream)> {
     let mut response = Response::new(());
     match dialled {
         Ok(dialled) => {
             let send = respond.send_response(response, false).ok()?;
-            Some((ByteStream::new(Http2::new(send, request.into_body())), dialled))
+            Some((ByteStream::new(Http2::new(send, request.into_body()).on_link(link)), dialled))
         }
         Err(error) => {
             *response.status_mut() = match error {

@@ -37,14 +37,17 @@ async fn wait_for_status(fleet: &Fleet, name: &str, token: &str, status: u16) ->
 async fn an_agent_reports_its_capabilities_and_keys_but_allows_no_token_by_default() -> Result<()> {
     let fleet = FLEET.get().await?;
     fleet.wait_for_reason("cluster1", "PassThroughAccepted", "Off").await?;
-    assert_eq!(fleet.spoke("cluster1").await?["status"]["agentCapabilities"], json!(["accessGroups", "builtInNames"]));
+    assert_eq!(
+        fleet.spoke("cluster1").await?["status"]["agentCapabilities"],
+        json!(["accessGroups", "builtInNames", "compression"])
+    );
     let uid = fleet.cluster("cluster1").api.get("/api/v1/namespaces/kube-system").await?["metadata"]["uid"].clone();
     let mut stored = enrolment(fleet, "cluster1").await?;
     let reported = stored["agent"].as_object_mut().and_then(|agent| agent.remove("passThrough")).unwrap_or_default();
     assert!(reported["keys"][0].is_object(), "{reported}");
     assert_eq!((&reported["serviceAccounts"], &reported["all"]), (&json!([]), &json!(false)));
     let version = fleet.cluster("cluster1").api.get("/version").await?["gitVersion"].clone();
-    let expected = json!({"release": 2, "clusterUid": uid, "kubernetesVersion": version, "capabilities": ["accessGroups", "builtInNames"]});
+    let expected = json!({"release": 2, "clusterUid": uid, "kubernetesVersion": version, "capabilities": ["accessGroups", "builtInNames", "compression"]});
     assert_eq!(stored["agent"], expected);
     assert_eq!(stored["clusterUid"], uid);
     Ok(())
@@ -78,7 +81,7 @@ async fn an_agent_reports_token_scopes_where_the_authorizer_enforces_them() -> R
     fleet.wait_for_reason("scoped", "Ready", "Ready").await?;
     assert_eq!(
         fleet.spoke("scoped").await?["status"]["agentCapabilities"],
-        json!(["accessGroups", "builtInNames", "tokenScopes"])
+        json!(["accessGroups", "builtInNames", "compression", "tokenScopes"])
     );
     Ok(())
 }

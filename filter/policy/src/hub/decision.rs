@@ -12,7 +12,7 @@ use spokegate_types::{
 use super::{
     access,
     authentication::{Principal, authenticate},
-    capabilities,
+    capabilities, compression,
     fleet::Fleet,
     gate, outage,
     pass_through::Destination,
@@ -149,7 +149,11 @@ pub(super) fn forward(
     }
     edits.add(header_names::SERVER_NAME, server_name.to_owned());
     edits.add(header_names::CLUSTER, cluster_url.cluster.as_str().to_owned());
-    edits.route(route);
+    if spoke.compresses {
+        compression::route(config, request, &cluster_url.rest, route, &mut edits);
+    } else {
+        edits.route(route);
+    }
     if spoke.pool_epoch != 0 {
         // The ALPN list is part of the pool's key, and the agent ignores a name that it does not know. Other filter
         // state would need one more HTTP filter on every request to get into that key.

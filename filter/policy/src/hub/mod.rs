@@ -3,6 +3,7 @@
 pub(crate) mod access;
 mod authentication;
 mod capabilities;
+mod compression;
 mod decision;
 mod fleet;
 pub(crate) mod fleet_api;

@@ -1,5 +1,7 @@
 //! The configuration of each role's filter.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{issuer::TrustedIssuer, mapping::Mapping, pass_through::PassThrough, service::ResolvedService};
@@ -33,6 +35,8 @@ pub struct HubConfig {
     /// How long a stream outlives its expired credential, from when its user last authenticated.
     pub expired_stream_grace_seconds: u64,
     pub limits: Limits,
+    /// As `resource` or `resource.group`.
+    pub extra_compressed_resources: BTreeSet<String>,
     /// Absent if the fleet API is off.
     pub fleet_api: Option<FleetApiConfig>,
 }

@@ -40,6 +40,9 @@ pub struct SpokeRoute {
     pub outage: Option<Outage>,
     /// Part of the key of Envoy's connection pool, so that a change retires this cluster's connections alone.
     pub pool_epoch: u32,
+    /// Whether its agent is asked to compress answers.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub compresses: bool,
 }
 
 /// Why this replica cannot connect to a cluster. The text is for callers.
@@ -83,4 +86,6 @@ pub enum Capability {
     /// It reads `access` and `requests` in the identity header, refuses a `spokegate:` group from anywhere else, and
     /// binds the roles of AccessPolicies.
     AccessGroups,
+    /// It compresses an answer when the hub offers that.
+    Compression,
 }

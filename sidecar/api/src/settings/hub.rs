@@ -1,6 +1,6 @@
 //! The hub sidecar's configuration.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::Deserialize;
 use spokegate_types::config::{JwtAuthenticator, Limits};
@@ -30,6 +30,7 @@ pub struct HubSettings {
     #[serde(rename = "clientCA")]
     pub client_ca: ClientCa,
     pub certificates: Certificates,
+    pub compression: Compression,
     pub konnectivity: Konnectivity,
     pub audit: Audit,
     pub recording: Recording,
@@ -55,6 +56,7 @@ impl Default for HubSettings {
             fleet: FleetApi::default(),
             client_ca: ClientCa::default(),
             certificates: Certificates::default(),
+            compression: Compression::default(),
             konnectivity: Konnectivity::default(),
             audit: Audit::default(),
             recording: Recording::default(),
@@ -64,6 +66,13 @@ impl Default for HubSettings {
             sidecar: Sidecar::default(),
         }
     }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Compression {
+    /// More resources whose reads may be compressed, as `resource` or `resource.group`.
+    pub extra_resources: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -267,6 +267,15 @@ impl SpokeEntry {
         }
     }
 
+    pub fn compresses(&self, is_link_slow: bool) -> bool {
+        let is_wanted = match self.spoke.spec.compression {
+            spoke::Compression::Auto => is_link_slow,
+            spoke::Compression::On => true,
+            spoke::Compression::Off => false,
+        };
+        is_wanted && self.has_capability(Capability::Compression)
+    }
+
     pub fn filter_route(&self) -> SpokeRoute {
         let mut capabilities = self.enrolment().map(|it| it.agent.known_capabilities()).unwrap_or_default();
         // Until the agent has reported, any policy's group may have a binding of any role.

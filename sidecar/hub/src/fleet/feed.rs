@@ -39,10 +39,16 @@ pub async fn run(
                 names.extend(index.entries.keys().cloned());
             }
             for name in names {
-                let Reachability { outage, pool_epoch } = reachability.get(&name).cloned().unwrap_or_default();
+                let Reachability { outage, pool_epoch, is_slow } = reachability.get(&name).cloned().unwrap_or_default();
                 let route = |entry: &Arc<SpokeEntry>| {
                     let labels = rules.labels(entry.spoke.labels());
-                    SpokeRoute { outage, pool_epoch, labels, ..entry.filter_route() }
+                    SpokeRoute {
+                        outage,
+                        pool_epoch,
+                        labels,
+                        compresses: entry.compresses(is_slow),
+                        ..entry.filter_route()
+                    }
                 };
                 let route = index.entries.get(&name).map(route);
                 is_modified |= state.spokes.set(name, route);

@@ -254,6 +254,14 @@ fn the_filter_route_reflects_the_reported_agent_info() {
 }
 
 #[test]
+fn only_an_agent_that_reports_the_capability_is_asked_to_compress() {
+    let mut hub = Fixture::enrolled();
+    assert!(!hub.index().entries["edge"].compresses(true));
+    hub.enrol(|enrolment| enrolment.agent.capabilities = ["compression".into()].into());
+    assert_eq!([true, false].map(|is_slow| hub.index().entries["edge"].compresses(is_slow)), [true, false]);
+}
+
+#[test]
 fn the_first_uid_that_an_agent_reports_is_pinned() {
     let mut hub = Fixture::enrolled();
     let mut pin_after = |reports: Vec<AgentInfo>| {

@@ -10,6 +10,7 @@ use spokegate_pki::bundle::read_chain;
 
 use crate::{
     http_connect::{HttpConnectError, http_connect},
+    link::{self, Link},
     net, protocol,
     stream::Io,
 };
@@ -90,12 +91,16 @@ impl Proxy {
         Some(server)
     }
 
-    pub(super) async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, EgressError> {
+    pub(super) async fn connect(&self, destination: &Address, link: &Link) -> Result<Box<dyn Io>, EgressError> {
         let Some(server) = self.server_for(destination) else {
-            return Ok(Box::new(net::connect(destination).await.map_err(EgressError::Direct)?));
+            return Ok(Box::new(connect_tcp(destination, link).await.map_err(EgressError::Direct)?));
         };
-        server.connect(destination).await.map_err(|e| EgressError::Proxy(server.address.clone(), e))
+        server.connect(destination, link).await.map_err(|e| EgressError::Proxy(server.address.clone(), e))
     }
+}
+
+async fn connect_tcp(address: &Address, link: &Link) -> io::Result<impl Io + use<>> {
+    Ok(link.sizing(net::connect(address).await?, |tcp, size| link::limit_unsent(tcp, size)))
 }
 
 /// Also accepts Go's syntax, since one value serves a whole cluster.
@@ -130,8 +135,8 @@ impl ProxyServer {
         Ok(Self { address, authorization: found.basic_auth().cloned(), tls })
     }
 
-    async fn connect(&self, destination: &Address) -> Result<Box<dyn Io>, ProxyConnectError> {
-        let tcp = net::connect(&self.address).await.map_err(ProxyConnectError::Tcp)?;
+    async fn connect(&self, destination: &Address, link: &Link) -> Result<Box<dyn Io>, ProxyConnectError> {
+        let tcp = connect_tcp(&self.address, link).await.map_err(ProxyConnectError::Tcp)?;
         let io: Box<dyn Io> = match &self.tls {
             Some(tls) => {
                 let name = self.address.server_name().map_err(ProxyConnectError::ServerName)?;

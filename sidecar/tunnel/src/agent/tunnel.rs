@@ -17,12 +17,14 @@ use spokegate_pki::mtls::BoxError;
 use spokegate_supervisor::{GaugeGuard, changed, first_success};
 use tokio::{
     net::UnixStream,
+    sync::Mutex,
     time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 
 use super::shared::Shared;
 use crate::{
+    link::{self, Link, SLOW_ROUND_TRIP, SizedForLink},
     listener::HANDSHAKE_TIMEOUT,
     net::{self, IdleTimeout},
     protocol::{self, ConnectError, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
@@ -40,8 +42,11 @@ const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
 struct Connection {
-    http2: h2::server::Connection<tokio_rustls::client::TlsStream<IdleTimeout<Box<dyn Io>>>, Bytes>,
+    http2: h2::server::Connection<SizedForLink<tokio_rustls::client::TlsStream<IdleTimeout<Box<dyn Io>>>>, Bytes>,
     traffic: Arc<net::Traffic>,
+    link: Link,
+    /// As long as the TLS handshake took.
+    round_trip: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -129,8 +134,15 @@ impl Tunnel {
         revoked: impl Future<Output = ()>,
     ) {
         let _open = GaugeGuard::new(&shared.tunnels);
-        let (keep_alive, shared_ref) =
-            (net::keep_alive(connection.http2.ping_pong(), connection.traffic.clone()), &shared);
+        let (pings, link) = (connection.http2.ping_pong().map(Mutex::new), connection.link.clone());
+        let (keep_alive, shared_ref) = (net::keep_alive(pings.as_ref(), connection.traffic.clone()), &shared);
+        let may_be_slow = connection.round_trip >= SLOW_ROUND_TRIP;
+        let measure = async {
+            if let Some(pings) = pings.as_ref().filter(|_| may_be_slow) {
+                link::measure(pings, |is_slow| link.set_slow(is_slow)).await;
+            }
+            std::future::pending().await
+        };
         let is_closed = || self.retired_at.get().is_some_and(|at| at.elapsed() > GRACE_PERIOD);
         // It owns the connection, whose end then ends the session too.
         let drive = async {
@@ -139,7 +151,8 @@ impl Tunnel {
                     match connection.http2.accept().await {
                         Some(Ok((_, mut respond))) if is_closed() => respond.send_reset(h2::Reason::REFUSED_STREAM),
                         Some(Ok((request, respond))) => {
-                            shared_ref.tasks.spawn_isolated(serve(shared_ref.clone(), request, respond))
+                            let link = connection.link.clone();
+                            shared_ref.tasks.spawn_isolated(serve(shared_ref.clone(), link, request, respond))
                         }
                         Some(Err(error)) => return error.to_string(),
                         None => return "the hub closed it".into(),
@@ -151,6 +164,7 @@ impl Tunnel {
                     shared.record_error(format!("lost a tunnel to the hub at {hub}: {reason}"));
                 },
                 () = keep_alive => {}
+                () = measure => {}
                 () = revoked => tracing::info!(%hub, "closed a tunnel that was opened under a revoked CA or enrolment"),
             }
         };
@@ -211,7 +225,9 @@ async fn handshake(
     tls: &ClientConfig,
     hub: &Address,
 ) -> Result<(Box<Connection>, Session), OpenError> {
-    let io = shared.config.proxy.connect(hub).await.map_err(|e| OpenError::Unreachable(hub.clone(), e.to_string()))?;
+    let link = Link::default();
+    let io = shared.config.proxy.connect(hub, &link).await;
+    let io = io.map_err(|e| OpenError::Unreachable(hub.clone(), e.to_string()))?;
     let name = hub.server_name().map_err(|e| OpenError::Unreachable(hub.clone(), e.to_string()))?;
     let io = IdleTimeout::new(io, Bytes::new());
     let (start, traffic) = (Instant::now(), io.traffic.clone());
@@ -222,8 +238,9 @@ async fn handshake(
         hello.write(&mut tls).await.map_err(|e| handshake_error(hub, &e))?;
     }
     let broken = |e: h2::Error| handshake_error(hub, &e.into_io().unwrap_or_else(closed));
+    let tls = link.sizing(tls, |tls, size| link::limit_tls_buffer(tls.get_mut().1, size));
     let http2 = net::http2_server(round_trip).handshake(tls).await.map_err(broken)?;
-    let mut connection = Box::new(Connection { http2, traffic });
+    let mut connection = Box::new(Connection { http2, traffic, link, round_trip });
     let (request, mut respond) =
         connection.http2.accept().await.ok_or_else(|| handshake_error(hub, &closed()))?.map_err(broken)?;
     if let Some(reason) = protocol::reason(request.headers()) {
@@ -254,7 +271,7 @@ fn handshake_error(hub: &Address, error: &io::Error) -> OpenError {
     OpenError::Unreachable(hub.clone(), format!("{text}; {hint}"))
 }
 
-async fn serve(shared: Arc<Shared>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+async fn serve(shared: Arc<Shared>, link: Link, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
     let target = protocol::parse_target(&request);
     let _stream_token = target.as_ref().filter(|target| !target.is_control()).map(|_| shared.streams.token());
     let dialled = match target {
@@ -262,7 +279,7 @@ async fn serve(shared: Arc<Shared>, request: Request<RecvStream>, respond: SendR
         None => Err(LocalDialError::UnknownTarget),
     };
     let dialled = dialled.map_err(|e| ConnectError::Rejected(e.to_string()));
-    if let Some((hub, local)) = protocol::respond_to_connect(request, respond, dialled) {
+    if let Some((hub, local)) = protocol::respond_to_connect(request, respond, Some(link), dialled) {
         relay(hub, local, &shared.relay).await;
     }
 }

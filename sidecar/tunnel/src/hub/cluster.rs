@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     hello::Hello,
+    link::{Link, SLOW_SAMPLES},
     net::MAX_STREAMS,
     route::{Route, Transport},
 };
@@ -32,6 +33,7 @@ pub struct Reachability {
     pub outage: Option<Outage>,
     /// Changes with the transport, so that Envoy sends new requests over new connections.
     pub pool_epoch: u32,
+    pub is_slow: bool,
 }
 
 #[derive(Default)]
@@ -50,6 +52,10 @@ pub(super) struct Cluster {
     pub dial_failure: Option<Outage>,
     /// Whether a task is dialling it to find out when `dial_failure` ends.
     pub is_probed: bool,
+    /// Whether its link is slow. It outlasts the tunnels that showed it, since callers return together with an agent.
+    pub is_slow: bool,
+    /// How many handshakes in a row were slow, on a transport without tunnels.
+    slow_handshakes: u8,
     pool_epoch: u32,
 }
 
@@ -92,6 +98,7 @@ pub(super) struct Tunnel {
     /// Closes it, and every stream on it.
     pub close: CancellationToken,
     pub sender: SendRequest<Bytes>,
+    pub link: Link,
 }
 
 /// Permits one tunnel or stream to stay open until it is revoked.
@@ -115,6 +122,7 @@ impl Cluster {
         if self.route.transport != route.transport {
             let is_in_use = self.slots.streams.available_permits() < MAX_STREAMS;
             (self.pool_epoch, self.dial_failure) = (self.pool_epoch.wrapping_add(is_in_use.into()), None);
+            (self.is_slow, self.slow_handshakes) = (false, 0);
         }
         self.wrong_cluster_reported.take_if(|_| uid_changed);
         self.tunnels.retain(|tunnel| route.admits(&tunnel.info.enrolment, tunnel.info.scope));
@@ -145,9 +153,19 @@ impl Cluster {
         self.dial_failure = error.cause().map(if is_offline { Outage::Offline } else { Outage::DialFailed });
     }
 
+    /// Returns how many handshakes in a row were slow.
+    pub fn record_handshake(&mut self, is_slow: bool) -> u8 {
+        if self.route.transport != Transport::Builtin {
+            self.slow_handshakes = if is_slow { self.slow_handshakes.saturating_add(1) } else { 0 };
+            self.is_slow = self.slow_handshakes >= SLOW_SAMPLES;
+        }
+        self.slow_handshakes
+    }
+
     pub fn reachability(&self, now: Instant) -> Reachability {
         let no_tunnel = self.offline_from.filter(|from| *from <= now);
         let outage = no_tunnel.map(|_| Outage::Offline("its agent has no tunnel to the hub".into()));
-        Reachability { outage: outage.or_else(|| self.dial_failure.clone()), pool_epoch: self.pool_epoch }
+        let outage = outage.or_else(|| self.dial_failure.clone());
+        Reachability { outage, pool_epoch: self.pool_epoch, is_slow: self.is_slow }
     }
 }

@@ -3,10 +3,12 @@
 use std::{fmt::Display, io, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
+use bytes::Bytes;
 use spokegate_api::Address;
 use spokegate_supervisor::first_success;
 use spokegate_types::names::{ClusterName, EnrolmentId};
 use tokio::{
+    io::AsyncWriteExt,
     net::TcpStream,
     time::{Instant, sleep, timeout, timeout_at},
 };
@@ -48,10 +50,21 @@ impl Shared {
         target: &DialTarget,
         scope: DialScope<'_>,
     ) -> Result<ByteStream, DialError> {
+        self.dial_sending(cluster, target, scope, Bytes::new()).await
+    }
+
+    /// Also sends `opening`, which may reach more than one agent replica.
+    pub(crate) async fn dial_sending(
+        &self,
+        cluster: &ClusterName,
+        target: &DialTarget,
+        scope: DialScope<'_>,
+        opening: Bytes,
+    ) -> Result<ByteStream, DialError> {
         let start = Instant::now();
         let mut transport_label = "none";
-        let result = timeout(DIAL_TIMEOUT, Box::pin(self.connect(cluster, target, scope, &mut transport_label))).await;
-        let result = result.unwrap_or(Err(DialError::Timeout));
+        let connect = Box::pin(self.connect(cluster, target, scope, &opening, &mut transport_label));
+        let result = timeout(DIAL_TIMEOUT, connect).await.unwrap_or(Err(DialError::Timeout));
         let label = match &result {
             Ok(_) => "connected",
             Err(
@@ -70,7 +83,10 @@ impl Shared {
         };
         self.metrics.dials.get_or_create(&[("transport", transport_label), ("outcome", label)]).inc();
         match &result {
-            Ok(_) => self.metrics.dial_seconds.observe(start.elapsed().as_secs_f64()),
+            Ok(_) => {
+                self.metrics.dial_seconds.observe(start.elapsed().as_secs_f64());
+                self.relay.count_to_cluster(opening.len());
+            }
             Err(error) => tracing::debug!(%cluster, ?target, %error, "a dial failed"),
         }
         result
@@ -81,6 +97,7 @@ impl Shared {
         cluster: &ClusterName,
         target: &DialTarget,
         scope: DialScope<'_>,
+        opening: &Bytes,
         transport_label: &mut &'static str,
     ) -> Result<ByteStream, DialError> {
         let is_forwarded = matches!(scope, DialScope::LocalTunnels(_));
@@ -93,11 +110,14 @@ impl Shared {
             (_, DialScope::LocalTunnels(expected), _) if *expected != id => return Err(DialError::NotEnrolled),
             (_, DialScope::LocalTunnels(_), _) => {
                 *transport_label = "for_peer";
-                self.try_tunnels(cluster, &id, target, false).await?
+                self.try_tunnels(cluster, &id, target, opening, false).await?
             }
             (Transport::Direct(address), _, DialTarget::Data | DialTarget::Control | DialTarget::Join) => {
                 *transport_label = "direct";
-                ByteStream::over(connect_directly(&address).await.map_err(|e| DialError::Direct(address.clone(), e))?)
+                let failed = |error| DialError::Direct(address.clone(), error);
+                let mut tcp = connect_directly(&address).await.map_err(failed)?;
+                tcp.write_all(opening).await.map_err(failed)?;
+                ByteStream::over(tcp)
             }
             (Transport::Konnectivity(proxy), DialScope::AnyTransport, _) => {
                 *transport_label = "konnectivity";
@@ -111,11 +131,16 @@ impl Shared {
                     _ => Address::new(cluster.service_proxy_host(), AGENT_PORT)
                         .map_err(|error| failed(&error, "it has no valid host name"))?,
                 };
-                konnectivity::dial(&proxy, &destination).await.map_err(|error| failed(&error, error.cause()))?
+                let mut stream =
+                    konnectivity::dial(&proxy, &destination).await.map_err(|error| failed(&error, error.cause()))?;
+                let closed = |error: io::Error| failed(&error, "the konnectivity server closed the connection");
+                stream.write_all(opening).await.map_err(closed)?;
+                stream.flush().await.map_err(closed)?;
+                stream
             }
             _ => {
                 *transport_label = "builtin";
-                self.await_tunnel(cluster, &id, target).await?
+                self.await_tunnel(cluster, &id, target, opening).await?
             }
         };
         let established = tests_data_path.then(|| self.registry.record_connected(cluster));
@@ -128,12 +153,13 @@ impl Shared {
         cluster: &ClusterName,
         id: &EnrolmentId,
         target: &DialTarget,
+        opening: &Bytes,
     ) -> Result<ByteStream, DialError> {
         let deadline = Instant::now() + TUNNEL_WAIT;
         let tunnels_changed = self.registry.tunnels_changed(cluster).ok_or(DialError::Unknown)?;
         loop {
             let change = tunnels_changed.notified();
-            let (error, waited) = match self.try_tunnels(cluster, id, target, true).await {
+            let (error, waited) = match self.try_tunnels(cluster, id, target, opening, true).await {
                 Err(error @ DialError::Offline) => (error, timeout_at(deadline, change).await),
                 Err(error @ DialError::Tunnel(_)) => (error, timeout_at(deadline, sleep(RETRY_DELAY)).await),
                 result => return result,
@@ -149,14 +175,16 @@ impl Shared {
         cluster: &ClusterName,
         id: &EnrolmentId,
         target: &DialTarget,
+        opening: &Bytes,
         with_peers: bool,
     ) -> Result<ByteStream, DialError> {
-        let attempt = |TunnelPath { sender, peer }| async move {
+        let attempt = |TunnelPath { sender, link, peer }| async move {
             let mut request = protocol::connect_request(target);
             if peer.is_some() {
                 request = request.header(CLUSTER_HEADER, cluster.as_str()).header(ENROLMENT_HEADER, id.as_str());
             }
-            Ok(protocol::connect(sender, request).await?.with_guard(peer.filter(|_| !target.is_control())))
+            let stream = protocol::connect(sender, link, request, opening).await?;
+            Ok(stream.with_guard(peer.filter(|_| !target.is_control())))
         };
         let attempts = self.registry.paths(cluster, id, target, with_peers).into_iter().map(attempt).collect();
         first_success(attempts, ATTEMPT_DELAY).await.map_err(|errors: Vec<ConnectError>| {

@@ -5,6 +5,7 @@ mod config;
 pub(crate) mod dial;
 pub(crate) mod dial_error;
 mod handle;
+mod handshake_time;
 mod metrics;
 mod outage;
 mod peer_contact;

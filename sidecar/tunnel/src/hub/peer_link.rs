@@ -109,12 +109,12 @@ async fn connect_and_sync(
     let stream = protocol::connector(&tls.peer_client, &[PEER_ALPN]).connect(address.server_name()?, tcp).await?;
     let (mut sender, mut connection) =
         net::http2_client(start.elapsed()).handshake(stream).await.map_err(io::Error::other)?;
-    let pings = connection.ping_pong();
+    let pings = connection.ping_pong().map(tokio::sync::Mutex::new);
     // It outlives the link for as long as it carries a stream.
-    shared.tasks.spawn_isolated(async {
+    shared.tasks.spawn_isolated(async move {
         tokio::select! {
             _ = connection => {}
-            () = net::keep_alive(pings, traffic) => {}
+            () = net::keep_alive(pings.as_ref(), traffic) => {}
         }
     });
     let request =

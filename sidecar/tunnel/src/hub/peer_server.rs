@@ -6,7 +6,11 @@ use bytes::Bytes;
 use h2::{RecvStream, server::SendResponse};
 use http::{Method, Request, Response};
 use spokegate_supervisor::{changed, wait_for_some};
-use tokio::{io::AsyncWriteExt, net::TcpListener, time::Instant};
+use tokio::{
+    io::AsyncWriteExt,
+    net::TcpListener,
+    time::{Instant, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -17,7 +21,7 @@ use super::{
     tunnel_info::{PeerMessage, changes},
 };
 use crate::{
-    listener::{Accepted, Listener},
+    listener::{Accepted, HANDSHAKE_TIMEOUT, Listener},
     net::{self, IdleTimeout},
     protocol::{self, CLUSTER_HEADER, ConnectError, ENROLMENT_HEADER, PEER_ALPN},
     stream::{ByteStream, Http2, relay},
@@ -66,19 +70,21 @@ async fn handle_connection(shared: Arc<Shared>, (tcp, from, permit): Accepted) {
     }
 }
 
-async fn forward(shared: Arc<Shared>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+async fn forward(shared: Arc<Shared>, mut request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+    let Ok(Some(opening)) = timeout(HANDSHAKE_TIMEOUT, protocol::read_opening(&mut request)).await else { return };
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let dialled =
         match (header(CLUSTER_HEADER).parse(), header(ENROLMENT_HEADER).parse(), protocol::parse_target(&request)) {
             (Ok(cluster), Ok(id), Some(target)) => {
-                shared.dial(&cluster, &target, DialScope::LocalTunnels(&id)).await.map_err(|error| match error {
+                let dialled = shared.dial_sending(&cluster, &target, DialScope::LocalTunnels(&id), opening).await;
+                dialled.map_err(|error| match error {
                     DialError::Rejected(reason) => ConnectError::Rejected(reason),
                     other => ConnectError::Path(other.to_string()),
                 })
             }
             _ => Err(ConnectError::Path("the replica that has the tunnel does not know this kind of request".into())),
         };
-    if let Some((peer, agent)) = protocol::respond_to_connect(request, respond, dialled) {
+    if let Some((peer, agent)) = protocol::respond_to_connect(request, respond, None, dialled) {
         relay(peer, agent, &shared.relay).await;
     }
 }

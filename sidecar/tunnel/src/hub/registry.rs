@@ -32,6 +32,7 @@ use super::{
 };
 use crate::{
     hello::Hello,
+    link::Link,
     route::{self, AdmissionError, AgentIdentity, DialTarget, Route, Transport, TunnelScope},
 };
 
@@ -75,6 +76,8 @@ pub(super) struct Peer {
 /// A local tunnel to an agent, or a link to a peer that has one.
 pub(super) struct TunnelPath {
     pub sender: SendRequest<Bytes>,
+    /// Set for a local tunnel.
+    pub link: Option<Link>,
     /// [`Peer::stream_refs`], if it leads through one.
     pub peer: Option<Arc<()>>,
 }
@@ -103,6 +106,10 @@ impl TunnelRegistry {
         let Some(cluster) = clusters.get_mut(name) else { return };
         let local: Vec<TunnelInfo> = cluster.tunnels.iter().map(|tunnel| tunnel.info.clone()).collect();
         let others = peers.values().filter_map(|peer| peer.tunnels.get(name)).flatten();
+        if cluster.route.transport == Transport::Builtin {
+            let any_slow = local.iter().chain(others.clone()).map(|info| info.is_slow).max();
+            cluster.is_slow = any_slow.unwrap_or(cluster.is_slow);
+        }
         let (connectivity, now) = (Connectivity::of(&cluster.route, &local, others), Instant::now());
         let before = self.connected.borrow().get(name).copied();
         if before != connectivity {
@@ -184,6 +191,15 @@ impl TunnelRegistry {
         })
     }
 
+    pub fn is_tunnelled(&self, name: &ClusterName) -> bool {
+        self.lock().clusters.get(name).is_some_and(|cluster| cluster.route.transport == Transport::Builtin)
+    }
+
+    /// Returns how many handshakes in a row were slow.
+    pub fn record_handshake(&self, name: &ClusterName, is_slow: bool) -> u8 {
+        self.update(name, |cluster| cluster.record_handshake(is_slow)).unwrap_or_default()
+    }
+
     /// False if the cluster is being probed already.
     pub fn claim_probe(&self, name: &ClusterName) -> bool {
         self.lock().clusters.get_mut(name).is_some_and(|cluster| !std::mem::replace(&mut cluster.is_probed, true))
@@ -234,10 +250,12 @@ impl TunnelRegistry {
         hello: Hello,
         close: CancellationToken,
         sender: SendRequest<Bytes>,
+        link: Link,
     ) -> u64 {
         let id = self.last_tunnel_id.fetch_add(1, Ordering::Relaxed);
         self.update(&agent.cluster, |cluster| {
-            cluster.tunnels.push(Tunnel { id, info: TunnelInfo::new(agent, &hello), hello, close, sender });
+            let info = TunnelInfo::new(agent, &hello, cluster.is_slow);
+            cluster.tunnels.push(Tunnel { id, info, hello, close, sender, link });
             cluster.close_wrong_clusters(&agent.cluster);
         });
         id
@@ -247,6 +265,15 @@ impl TunnelRegistry {
     pub fn set_draining(&self, name: &ClusterName, id: u64, draining: bool) {
         self.update(name, |cluster| {
             cluster.tunnels.iter_mut().filter(|it| it.id == id).for_each(|tunnel| tunnel.info.draining = draining);
+        });
+    }
+
+    pub fn set_slow(&self, name: &ClusterName, id: u64, is_slow: bool) {
+        self.update(name, |cluster| {
+            for tunnel in cluster.tunnels.iter_mut().filter(|it| it.id == id) {
+                tunnel.info.is_slow = is_slow;
+                tunnel.link.set_slow(is_slow);
+            }
         });
     }
 
@@ -325,15 +352,17 @@ impl TunnelRegistry {
         let is_pinned = cluster.is_some_and(|cluster| cluster.route.cluster_uid.is_some());
         let rank = |info: &TunnelInfo| (info.draining, is_pinned && info.release <= FIRST_RELEASE);
         let local = cluster.into_iter().flat_map(|cluster| &cluster.tunnels);
-        let local = local.filter(|t| is_usable(&t.info)).map(|t| (rank(&t.info), &t.sender, None));
+        let local = local.filter(|t| is_usable(&t.info)).map(|t| (rank(&t.info), &t.sender, Some(&t.link), None));
         let forwarded = state.peers.values().filter(|_| with_peers).filter_map(|peer| {
             let (draining, lacks_uid) =
                 peer.tunnels.get(name)?.iter().filter(|info| is_usable(info)).map(rank).min()?;
-            Some(((draining || peer.draining, lacks_uid), &peer.sender, Some(peer.stream_refs.clone())))
+            Some(((draining || peer.draining, lacks_uid), &peer.sender, None, Some(peer.stream_refs.clone())))
         });
         let mut paths: Vec<_> = local.chain(forwarded).collect();
         paths.shuffle(&mut rand::rng());
-        paths.sort_by_key(|(rank, _, peer)| (*rank, peer.is_some()));
-        paths.into_iter().map(|(_, sender, peer)| TunnelPath { sender: sender.clone(), peer }).collect()
+        paths.sort_by_key(|(rank, .., peer)| (*rank, peer.is_some()));
+        (paths.into_iter())
+            .map(|(_, sender, link, peer)| TunnelPath { sender: sender.clone(), link: link.cloned(), peer })
+            .collect()
     }
 }

@@ -40,6 +40,8 @@ pub(super) struct TunnelInfo {
     pub connected_at: u64,
     #[serde(default = "first_release")]
     pub release: u32,
+    #[serde(rename = "slow", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_slow: bool,
 }
 
 fn first_release() -> u32 {
@@ -67,10 +69,10 @@ pub(super) enum PeerMessage {
 }
 
 impl TunnelInfo {
-    pub fn new(agent: &AgentIdentity, hello: &Hello) -> Self {
+    pub fn new(agent: &AgentIdentity, hello: &Hello, is_slow: bool) -> Self {
         let connected_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         let enrolment = agent.enrolment.clone();
-        Self { enrolment, scope: agent.scope, draining: false, connected_at, release: hello.release }
+        Self { enrolment, scope: agent.scope, draining: false, connected_at, release: hello.release, is_slow }
     }
 }
 
@@ -125,7 +127,7 @@ mod tests {
     use super::*;
 
     fn info(id: u8, scope: TunnelScope, draining: bool, release: u32) -> TunnelInfo {
-        TunnelInfo { enrolment: [id; 16].into(), scope, draining, connected_at: 7, release }
+        TunnelInfo { enrolment: [id; 16].into(), scope, draining, connected_at: 7, release, is_slow: false }
     }
 
     fn tunnels() -> impl Strategy<Value = TunnelsByCluster> {

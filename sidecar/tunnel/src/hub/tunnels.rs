@@ -1,15 +1,15 @@
 //! The port that agents dial. The hub is the HTTP/2 client there, so an agent cannot send it requests.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, pin::pin, sync::Arc};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use h2::client::SendRequest;
+use h2::{PingPong, client::SendRequest};
 use rustls::pki_types::CertificateDer;
 use spokegate_supervisor::{GaugeGuard, changed, wait_for_some};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::watch,
+    sync::{Mutex, watch},
     time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -17,19 +17,24 @@ use tokio_util::sync::CancellationToken;
 use super::{cluster::ConnectionPermit, config::HubTls, proxy_protocol, shared::Shared};
 use crate::{
     hello::Hello,
+    link::{self, Link, SLOW_ROUND_TRIP, SizedForLink},
     listener::{Accepted, HANDSHAKE_TIMEOUT, Listener},
     net::{self, IdleTimeout},
     protocol::{self, HELLO_ALPN, Session, Signal, TUNNEL_ALPN},
     route::{AdmissionError, AgentIdentity},
 };
 
-type Connection = h2::client::Connection<tokio_rustls::server::TlsStream<IdleTimeout<TcpStream>>, Bytes>;
+type Tls = tokio_rustls::server::TlsStream<IdleTimeout<SizedForLink<TcpStream>>>;
+type Connection = h2::client::Connection<SizedForLink<Tls>, Bytes>;
 
 struct Tunnel {
     agent: AgentIdentity,
     hello: Hello,
     chain: Vec<CertificateDer<'static>>,
     from: SocketAddr,
+    link: Link,
+    /// Set if the handshake was slow, so that the link may be.
+    pings: Option<PingPong>,
     /// Has seen the value under which `agent` was identified.
     tls: watch::Receiver<Option<Arc<HubTls>>>,
 }
@@ -87,17 +92,21 @@ async fn handshake(
     let from = source.unwrap_or(from);
     let mut input = shared.tls.clone();
     let tls = wait_for_some(&mut input).await;
-    let start = Instant::now();
-    let mut stream = protocol::acceptor(&tls.tunnels, TUNNEL_ALPN).accept(IdleTimeout::new(tcp, buffered)).await?;
+    let (start, link) = (Instant::now(), Link::default());
+    let tcp = IdleTimeout::new(link.sizing(tcp, |tcp, size| link::limit_unsent(tcp, size)), buffered);
+    let mut stream = protocol::acceptor(&tls.tunnels, TUNNEL_ALPN).accept(tcp).await?;
     let round_trip = start.elapsed();
     let chain = stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it presented no certificate"))?.to_vec();
     let has_hello = stream.get_ref().1.alpn_protocol() == Some(HELLO_ALPN);
     let hello = if has_hello { Hello::read(&mut stream).await? } else { Hello::default() };
-    let (sender, connection) = net::http2_client(round_trip).handshake(stream).await.map_err(io::Error::other)?;
+    let stream = link.sizing(stream, |tls, size| link::limit_tls_buffer(tls.get_mut().1, size));
+    let (sender, mut connection) = net::http2_client(round_trip).handshake(stream).await.map_err(io::Error::other)?;
     let admit = |agent| Ok((admit(shared, &agent, &hello)?, agent));
     match (tls.identify)(&chain).and_then(admit) {
         Ok((permit, agent)) => {
-            Ok(Some((Tunnel { agent, hello, chain, from, tls: input }, permit, sender, Box::new(connection))))
+            let pings = (round_trip >= SLOW_ROUND_TRIP).then(|| connection.ping_pong()).flatten();
+            let tunnel = Tunnel { agent, hello, chain, from, link, pings, tls: input };
+            Ok(Some((tunnel, permit, sender, Box::new(connection))))
         }
         Err(error) => {
             let reason = error.to_string();
@@ -143,6 +152,17 @@ impl Drop for Registration<'_> {
     }
 }
 
+/// Never returns.
+async fn measure_link(shared: &Shared, agent: &AgentIdentity, id: u64, pings: Option<PingPong>) {
+    let report = |is_slow| shared.registry.set_slow(&agent.cluster, id, is_slow);
+    match pings {
+        // Boxed, so that a tunnel holds its state only while it runs.
+        Some(pings) => Box::pin(async move { link::measure(&Mutex::new(pings), report).await }).await,
+        None => report(false),
+    }
+    std::future::pending().await
+}
+
 impl Tunnel {
     /// The tunnel gets new streams for as long as this runs.
     async fn run_session(
@@ -151,12 +171,13 @@ impl Tunnel {
         mut sender: SendRequest<Bytes>,
         close: CancellationToken,
     ) -> Option<()> {
-        let Self { agent, hello, chain, mut tls, .. } = self;
+        let Self { agent, hello, chain, link, pings, mut tls, .. } = self;
         let (response, send) = sender.send_request(Session::request(None), false).ok()?;
         // Registered before the agent learns that it is admitted, since it then retires its old tunnel.
-        let id = shared.registry.add_tunnel(&agent, hello, close, sender);
+        let id = shared.registry.add_tunnel(&agent, hello, close, sender, link);
         let _registration = Registration { shared, agent: &agent, id };
         let mut session = Session::new(send, timeout(HANDSHAKE_TIMEOUT, response).await.ok()?.ok()?.into_body());
+        let mut measuring = pin!(measure_link(shared, &agent, id, pings));
         let draining = shared.draining.child_token();
         let (mut reconnect_sent, mut agent_draining) = (false, false);
         // Each is accepted once, since every peer is told of it.
@@ -176,6 +197,7 @@ impl Tunnel {
                     // Replaced, or a signal that an agent has no reason to send.
                     _ => return None,
                 },
+                () = &mut measuring => {}
                 () = draining.cancelled(), if !reconnect_sent => {
                     session.send(Signal::Reconnect);
                     reconnect_sent = true;

@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{dial::DialScope, outage, shared::Shared};
+use super::{dial::DialScope, handshake_time, outage, shared::Shared};
 use crate::{
     listener::{ACCEPT_RETRY_DELAY, HANDSHAKE_TIMEOUT},
     route::DialTarget,
@@ -46,8 +46,11 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
 async fn route(shared: &Arc<Shared>, mut envoy: UnixStream) -> Option<(ByteStream, ByteStream)> {
     let (server_name, hello) = timeout(HANDSHAKE_TIMEOUT, read_hello(&mut envoy)).await.ok()??;
     if let Some(cluster) = shared.registry.cluster_of(&server_name).filter(|it| !shared.registry.is_offline(it)) {
-        match shared.dial(&cluster, &DialTarget::Data, DialScope::AnyTransport).await {
-            Ok(agent) => return Some((ByteStream::over(envoy).with_prefix(hello), agent)),
+        match shared.dial_sending(&cluster, &DialTarget::Data, DialScope::AnyTransport, hello.clone()).await {
+            Ok(mut agent) => {
+                handshake_time::record(shared, &cluster, &mut agent, hello).await;
+                return Some((ByteStream::over(envoy), agent));
+            }
             Err(error) => outage::record_dial_failure(shared, &cluster, &error),
         }
     }

@@ -11,6 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use h2::{RecvStream, SendStream};
 
 use super::pipe::{CHUNK_SIZE, Io, Pipe};
+use crate::link::Link;
 
 /// A read below this is copied out, so that a queue of keystrokes does not pin a whole chunk each.
 const COPY_THRESHOLD: usize = CHUNK_SIZE / 8;
@@ -60,11 +61,17 @@ pub(crate) struct Http2 {
     queued: usize,
     /// What follows the queue, once `recv` has ended.
     end: Option<io::Result<()>>,
+    /// Set for a stream of a tunnel.
+    link: Option<Link>,
 }
 
 impl Http2 {
     pub fn new(send: SendStream<Bytes>, recv: RecvStream) -> Self {
-        Self { send, recv, finished: false, queue: VecDeque::new(), queued: 0, end: None }
+        Self { send, recv, finished: false, queue: VecDeque::new(), queued: 0, end: None, link: None }
+    }
+
+    pub fn on_link(self, link: Option<Link>) -> Self {
+        Self { link, ..self }
     }
 
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
@@ -121,7 +128,8 @@ impl Pipe for Http2 {
         while self.send.capacity() == 0 {
             ready!(self.send.poll_capacity(cx)).ok_or(ErrorKind::BrokenPipe)?.map_err(io::Error::other)?;
         }
-        let chunk = data.split_to(data.len().min(self.send.capacity()));
+        let frame_size = self.link.as_ref().map_or(CHUNK_SIZE, Link::frame_size);
+        let chunk = data.split_to(data.len().min(self.send.capacity()).min(frame_size));
         Poll::Ready(self.send.send_data(chunk, false).map_err(io::Error::other))
     }
 

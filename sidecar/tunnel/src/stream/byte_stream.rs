@@ -1,6 +1,7 @@
 //! A connection to a managed cluster, as a byte stream over a pipe.
 
 use std::{
+    future::poll_fn,
     io,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -32,10 +33,11 @@ impl ByteStream {
         Self::new(Socket(socket))
     }
 
-    /// Puts back bytes that were read to choose a route.
-    pub(crate) fn with_prefix(mut self, buffered: Bytes) -> Self {
-        self.buffered = buffered;
-        self
+    /// Returns when data has arrived, or the stream has ended or failed. The data stays for the next read.
+    pub(crate) async fn readable(&mut self) {
+        if let Ok(Some(chunk)) = poll_fn(|cx| self.poll_recv(cx)).await {
+            self.buffered = chunk;
+        }
     }
 
     /// Fails reads and writes once `revocation` is cancelled.

@@ -47,6 +47,11 @@ impl RelayContext {
         registry.register("tunnel_streams_shed", "Stalled connections that were cut to save memory", shed.clone());
         Self { budget, half_close_timeout: HALF_CLOSE_TIMEOUT, streams, to_cluster, from_cluster, shed }
     }
+
+    /// For bytes that went with a dial.
+    pub fn count_to_cluster(&self, bytes: usize) {
+        self.to_cluster.inc_by(bytes as u64);
+    }
 }
 
 /// Returns when both directions have ended, either stream fails, or `cluster` is revoked.
