@@ -192,6 +192,52 @@ audit:
   enabled: true
   # Also record the first KiB of the command of each `kubectl exec`. A command may hold secrets.
   commands: false
+  # Also keep every record here: `s3://bucket/prefix`, `gs://bucket/prefix`, `az://container/prefix` or `file:///folder`.
+  store: ""
+  # Delete records and recordings from the store at this age, such as `90d` or `7y`. If empty, nothing is deleted.
+  retention: ""
+  # The URL of the store's server, if it is not the cloud's own.
+  endpoint: ""
+  # PEM certificates that verify that server, besides the system's.
+  certificateAuthority: ""
+  # A Secret whose keys become the fleet API's environment, such as `AWS_ACCESS_KEY_ID`. Not needed with workload identity.
+  credentialsSecret: ""
+  s3:
+    # The bucket's region; `us-east-1` if empty.
+    region: ""
+    # For workload identity: an IAM role that trusts the ServiceAccount `spokegate-hub`.
+    roleARN: ""
+  azure:
+    # The storage account.
+    account: ""
+    # For workload identity: a managed identity with a federated credential for the ServiceAccount `spokegate-hub`.
+    clientID: ""
+    # That identity's tenant.
+    tenantID: ""
+  folder:
+    # The volume of a `file://` store, such as `{persistentVolumeClaim: {claimName: audit}}`. Several replicas must share one.
+    volume: {}
+    # The size of the claim that a single replica gets if no volume is given.
+    size: 10Gi
+  spool:
+    # Each replica's volume for what the store does not have yet. Records may take 40% of it, and recordings 40%.
+    size: 2Gi
+    # A PersistentVolume, which makes the hub a StatefulSet. With false, deleting a pod during an outage loses its spool.
+    persistent: true
+    # Of the claims that the chart makes. The cluster's default, if empty.
+    storageClassName: ""
+    # With a full spool, `refuse` requests, or `drop` records and count them.
+    whenFull: refuse
+    # How often each replica uploads its records. The loss of its volume takes those since.
+    uploadInterval: 5s
+
+recording:
+  # Record exec and attach to the audit store: `off`, `bestEffort` or `required`. A Spoke may ask for a stricter mode.
+  mode: "off"
+  # Also record what is typed, which may hold passwords.
+  keystrokes: false
+  # Let a port-forward through where recording is required.
+  allowPortForward: false
 
 tracing:
   # `host:port` of an OpenTelemetry collector that accepts OTLP over gRPC.

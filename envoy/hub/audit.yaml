@@ -22,7 +22,7 @@ start:
       log_format:
         text_format_source:
           inline_string: >
-            {"time":"%START_TIME%","stage":"start",%REQ(x-spokegate-long)%"source":"%REQ(x-forwarded-for)%"}
+            {"time":"%START_TIME%","stage":"start",%REQ(x-spokegate-long?x-spokegate-write)%"source":"%REQ(x-forwarded-for)%"}
 start_options: {flush_upstream_log_on_upstream_stream: true}
 # On the inner listener, the filter writes the caller's address. The fleet API's questions about the Spokes and the gate
 # reach no cluster, and the outer request has the record.

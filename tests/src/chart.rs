@@ -85,18 +85,29 @@ impl Manifests {
         Ok(serde_saphyr::from_str(self.config()?)?)
     }
 
+    /// A hub with a persistent audit spool is a StatefulSet.
+    fn workload_kind(&self) -> &'static str {
+        if self.field("StatefulSet", "").is_some() { "StatefulSet" } else { "Deployment" }
+    }
+
     pub(crate) fn service_account(&self) -> Result<&str> {
-        self.text("Deployment", "/spec/template/spec/serviceAccountName")
+        self.text(self.workload_kind(), "/spec/template/spec/serviceAccountName")
     }
 
     /// The sidecar's environment, limited to literal values and to Secrets that the chart renders.
     pub fn env(&self) -> Vec<(&str, String)> {
-        let variables = self.field("Deployment", "/spec/template/spec/initContainers/0/env").and_then(Value::as_array);
+        let variables =
+            self.field(self.workload_kind(), "/spec/template/spec/initContainers/0/env").and_then(Value::as_array);
         let value = |variable: &Value| match variable["value"].as_str() {
             Some(value) => Some(value.to_owned()),
             None => self.secret_value(&variable["valueFrom"]["secretKeyRef"]),
         };
         variables.into_iter().flatten().filter_map(|each| each["name"].as_str().zip(value(each))).collect()
+    }
+
+    /// The Secret whose keys are the fleet API's environment.
+    pub(crate) fn fleet_api_secret(&self) -> Option<&str> {
+        self.field(self.workload_kind(), "/spec/template/spec/initContainers/1/envFrom/0/secretRef/name")?.as_str()
     }
 
     fn secret_value(&self, reference: &Value) -> Option<String> {

@@ -43,7 +43,7 @@ pub use client::{
     Body, Burst, ByteStream, Call, Client, Connection, HttpResponse, PersistentConnection, Streaming, Upgraded, echoes,
     full, streamed, with_trailers,
 };
-pub use fleet::{Builder, Cluster, Fleet, Integrations, SPOKES, SharedFleet};
+pub use fleet::{Builder, Cluster, Fleet, Integrations, SPOKES, SharedFleet, folder_store_values};
 pub use forward_proxy::ForwardProxy;
 pub use markdown::Markdown;
 pub use nix::sys::signal::Signal;

@@ -58,6 +58,8 @@ pub struct Pod {
     pub state_dir: PathBuf,
     /// The sockets of the fleet API and of the inner listener.
     pub fleet_dir: PathBuf,
+    /// It outlasts a restart of the pod, as a PersistentVolume does.
+    pub spool_dir: PathBuf,
     pub addresses: Addresses,
     program: PathBuf,
     config: PathBuf,
@@ -105,8 +107,23 @@ impl Pod {
             format!("--health-address={}", addresses.fleet_health),
         ];
         let fleet_api = sandbox.process(&format!("{name}-fleet-api"), &program, args);
+        let spool_dir = sandbox.path(&format!("{name}-spool"));
+        // Not a flag, which an earlier release would refuse.
+        [&sidecar, &fleet_api].iter().for_each(|it| it.set_env("SPOKEGATE_SPOOL_DIR", &spool_dir.to_string_lossy()));
         let terminating = AtomicBool::new(false);
-        Ok(Self { name, envoy, sidecar, fleet_api, state_dir, fleet_dir, addresses, program, config, terminating })
+        Ok(Self {
+            name,
+            envoy,
+            sidecar,
+            fleet_api,
+            state_dir,
+            fleet_dir,
+            spool_dir,
+            addresses,
+            program,
+            config,
+            terminating,
+        })
     }
 
     /// Starts it as a new pod, with an empty state directory. It need not be ready on return.

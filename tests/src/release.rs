@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
@@ -56,6 +57,7 @@ struct State {
     pods_created: usize,
     values: Value,
     manifests: Manifests,
+    fleet_api_env: Vec<(String, String)>,
     /// What an upgrade deletes if it is no longer rendered.
     prunable: Vec<String>,
 }
@@ -115,13 +117,25 @@ impl Release {
 
         self.sandbox.file(&format!("{name}.yaml"), manifests.config()?)?;
         self.set_token(&api.service_account_token(&self.namespace, manifests.service_account()?, &[]).await?)?;
+        let fleet_api_env = self.fleet_api_env(&manifests).await?;
         let mut state = self.state.lock().unwrap();
         for pod in &state.pods {
+            state.fleet_api_env.iter().for_each(|(name, _)| pod.fleet_api.remove_env(name));
+            fleet_api_env.iter().for_each(|(name, value)| pod.fleet_api.set_env(name, value));
             state.manifests.env().into_iter().for_each(|(name, _)| pod.sidecar.remove_env(name));
             manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, &value));
         }
-        (state.values, state.manifests) = (values, manifests);
+        (state.values, state.manifests, state.fleet_api_env) = (values, manifests, fleet_api_env);
         Ok(())
+    }
+
+    async fn fleet_api_env(&self, manifests: &Manifests) -> Result<Vec<(String, String)>> {
+        let Some(name) = manifests.fleet_api_secret() else { return Ok(Vec::new()) };
+        let secret = self.spec.api.get(format!("/api/v1/namespaces/{}/secrets/{name}", self.namespace)).await?;
+        let decode =
+            |value: &Value| Ok(String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap_or_default())?)?);
+        let keys = secret["data"].as_object().into_iter().flatten();
+        keys.map(|(key, value)| decode(value).map(|value| (key.clone(), value))).collect()
     }
 
     async fn apply(&self, values: &Value) -> Result<Manifests> {
@@ -220,6 +234,7 @@ impl Release {
         };
         let pod = Arc::new(Pod::new(&self.sandbox, spec)?);
         state.manifests.env().into_iter().for_each(|(name, value)| pod.sidecar.set_env(name, &value));
+        state.fleet_api_env.iter().for_each(|(name, value)| pod.fleet_api.set_env(name, value));
         state.pods_created += 1;
         state.pods.push(pod.clone());
         Ok(pod)

@@ -124,3 +124,25 @@ groups:
         annotations:
           summary: No replica can fetch an OIDC issuer's keys.
           description: "Tokens that {{ $labels.issuer }} signs with a new key cannot be verified."
+      - alert: SpokegateAuditUploadFailing
+        expr: increase(spokegate_fleet_api_audit_upload_failures_total[3m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A hub replica cannot upload to the audit store.
+          description: "The log of the container fleet-api of {{ $labels.instance }} has the cause. Its spool keeps the records."
+      - alert: SpokegateAuditSpoolFilling
+        expr: spokegate_audit_spool_used_ratio > 0.25 or spokegate_fleet_api_recording_spool_used_ratio > 0.25
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A hub replica's audit spool is over a quarter full.
+          description: "Once it is full, {{ $labels.instance }} refuses requests or drops records. Bring the audit store back."
+      - alert: SpokegateAuditRecordsLost
+        expr: >-
+          increase(spokegate_fleet_api_audit_records_dropped_total[15m]) > 0
+          or increase(spokegate_fleet_api_audit_records_damaged_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Audit records were dropped or damaged.
+          description: "The spool of {{ $labels.instance }} was full, or Envoy crashed as it wrote. See the log of its container envoy."

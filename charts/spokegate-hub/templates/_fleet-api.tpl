@@ -1,6 +1,6 @@
 {{- /*
 The fleet API's container, which parses what managed clusters send. It gets neither the state folder nor extraEnv, which
-may hold secrets. It stops after Envoy, so its requests drain with the others. Takes root and sockets.
+may hold secrets. It stops after Envoy, so its requests drain with the others. Takes root, sockets and audit.
 */ -}}
 {{- define "spokegate.fleetApi" -}}
 - name: fleet-api
@@ -10,6 +10,12 @@ may hold secrets. It stops after Envoy, so its requests drain with the others. T
   env:
     - name: RUST_LOG
       value: {{ quote .root.Values.fleet.logLevel }}
+    {{- range .audit.env }}
+    - {{ toJson . }}
+    {{- end }}
+  {{- with .audit.envFrom }}
+  envFrom: {{ toJson . }}
+  {{- end }}
   ports:
     - {name: fleet-health, containerPort: 9091}
   startupProbe:
@@ -29,6 +35,9 @@ may hold secrets. It stops after Envoy, so its requests drain with the others. T
     - {name: config, mountPath: /etc/spokegate, readOnly: true}
     # Kubernetes gives no ServiceAccount token to a container that has a mount at this path.
     - {name: no-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+    {{- range .audit.mounts }}
+    - {{ toJson . }}
+    {{- end }}
 {{- end }}
 
 {{- /* Not empty if the hub's pods have that container. */ -}}

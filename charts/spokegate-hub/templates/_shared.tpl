@@ -142,8 +142,8 @@ the connection loggers get that level.
 {{- end }}
 
 {{- /*
-The ConfigMap, Secret, ServiceAccount, Deployment and PDB. Takes root, role, settings, envoyPorts and
-sidecarPorts, and optionally sidecarEnv and fleetApi.
+The ConfigMap, Secret, ServiceAccount, Deployment or StatefulSet, and PDB. Takes root, role, settings, envoyPorts and
+sidecarPorts, and optionally sidecarEnv, fleetApi and audit.
 */ -}}
 {{- define "spokegate.workload" -}}
 {{- $root := .root }}
@@ -153,6 +153,7 @@ sidecarPorts, and optionally sidecarEnv and fleetApi.
 {{- $selector := include "spokegate.selector" $root | fromYaml }}
 {{- $env := include "spokegate.env" . | fromJson }}
 {{- include "spokegate.refuseSecrets" .settings }}
+{{- $audit := .audit | default dict }}
 {{- $state := "/run/spokegate" -}}
 apiVersion: v1
 kind: ConfigMap
@@ -173,15 +174,22 @@ kind: ServiceAccount
 {{ $metadata }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ if $audit.claims }}StatefulSet{{ else }}Deployment{{ end }}
 {{ $metadata }}
 spec:
   replicas: {{ int $values.replicas }}
   selector:
     matchLabels: {{ toJson $selector }}
+  {{- if $audit.claims }}
+  # A pod that replaces another gets its volumes, with the records that the store does not have yet.
+  volumeClaimTemplates: {{ toJson $audit.claims }}
+  serviceName: {{ quote $audit.serviceName }}
+  podManagementPolicy: Parallel
+  {{- else }}
   # The new pod is ready before the old one goes: an agent is often upgraded through its own tunnel.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  {{- end }}
   template:
     metadata:
       labels:
@@ -199,8 +207,12 @@ spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
       # Envoy drains first. The extra time is for the sidecar, which then closes its tunnels.
-      terminationGracePeriodSeconds: {{ add (include "spokegate.seconds" $values.envoy.drainGrace) 20 }}
+      terminationGracePeriodSeconds: {{ add (include "spokegate.seconds" $values.envoy.drainGrace) (ternary 20 30 (empty $audit)) }}
+      {{- if $audit.securityContext }}
+      securityContext: {{ mergeOverwrite $audit.securityContext ($values.podSecurityContext | default dict) | toJson }}
+      {{- else }}
       securityContext: {{ toJson $values.podSecurityContext }}
+      {{- end }}
       {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
       {{- with get $values $key }}
       {{ $key }}: {{ toJson . }}
@@ -258,8 +270,11 @@ spec:
           volumeMounts:
             - {name: state, mountPath: {{ $state }}}
             - {name: config, mountPath: /etc/spokegate, readOnly: true}
+            {{- with $audit.sharedMount }}
+            - {{ toJson . }}
+            {{- end }}
         {{- if .fleetApi }}
-        {{- include "spokegate.fleetApi" (dict "root" $root "sockets" (printf "%s-fleet" $state)) | nindent 8 }}
+        {{- include "spokegate.fleetApi" (dict "root" $root "sockets" (printf "%s-fleet" $state) "audit" $audit) | nindent 8 }}
         {{- end }}
       containers:
         - name: envoy
@@ -276,7 +291,7 @@ spec:
             - immediate
             # By default an audit line waits up to 10 s, and a crash loses it.
             - --file-flush-interval-msec
-            - "1000"
+            - {{ ternary "1000" "250" (empty $audit) | quote }}
           {{- with $env.envoy }}
           env:
             {{- toYaml . | nindent 12 }}
@@ -297,6 +312,9 @@ spec:
             {{- if .fleetApi }}
             - {name: fleet-sockets, mountPath: {{ $state }}-fleet}
             {{- end }}
+            {{- with $audit.sharedMount }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         # In memory, since it holds keys and tokens.
         - name: state
@@ -308,6 +326,9 @@ spec:
           emptyDir: {medium: Memory}
         - name: no-token
           emptyDir: {medium: Memory}
+        {{- end }}
+        {{- range $audit.volumes }}
+        - {{ toJson . }}
         {{- end }}
 {{- if and $values.podDisruptionBudget.enabled (gt (int $values.replicas) 1) }}
 ---

@@ -7,7 +7,7 @@ kind: NetworkPolicy
 spec:
   podSelector:
     matchLabels: {{ toJson $selector }}
-  # Egress stays open: the chart cannot know where the API server, issuers and direct agents are.
+  # Egress stays open: the chart cannot know where the API server, issuers, direct agents and the audit store are.
   policyTypes: [Ingress]
   ingress:
     {{- include "spokegate.ingressRule" (dict "port" 8091 "from" .tunnelsFrom) | nindent 4 }}

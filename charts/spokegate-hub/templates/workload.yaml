@@ -10,7 +10,7 @@
 {{- $addresses = prepend $addresses (printf "%s:%d" $host (int $v.proxyServer.port)) | uniq }}
 {{- end }}
 
-{{- $settings := pick $v "enableKubeApiProxy" "enableServiceProxy" "enableImpersonation" "spokeAddonNamespace" "exposedServicesConfigMapName" "authentication" "gate" "compression" "clientCA" "audit" "limits" }}
+{{- $settings := pick $v "enableKubeApiProxy" "enableServiceProxy" "enableImpersonation" "spokeAddonNamespace" "exposedServicesConfigMapName" "authentication" "gate" "compression" "clientCA" "limits" }}
 {{- $sections := dict
   "userServer" (omit $v.userServer "service" "ingress" "tlsRoute")
   "proxyServer" (set (pick $v.proxyServer "serviceName" "peerServiceName" "proxyProtocol") "addresses" $addresses)
@@ -24,9 +24,11 @@
 {{- $_ := set $settings "sidecar" (dict "memoryLimitBytes" (include "spokegate.memoryLimit" $v.sidecar | int64)) }}
 {{- $fleetApi := not (empty (include "spokegate.hasFleetApi" .)) }}
 {{- $_ := set $settings "fleet" (set (pick $v.fleet "requestsPerCaller" "streamsPerCaller") "enabled" $fleetApi) }}
+{{- $_ := set $settings "audit" (include "spokegate.auditSettings" . | fromJson) }}
+{{- if $v.audit.store }}{{ $_ := set $settings "recording" (include "spokegate.recordingSettings" . | fromJson) }}{{ end }}
 {{- $_ := set $settings "namespace" .Release.Namespace }}
 
 {{- $sidecarPorts := dict "tunnels" 8091 "peers" 8092 }}
 {{- if $v.konnectivity.enabled }}{{ $_ := set $sidecarPorts "konnectivity" 8090 }}{{ end }}
 {{- $envoyPorts := ternary (dict "users" 9092) (dict) $v.userServer.enabled }}
-{{- include "spokegate.workload" (dict "root" . "role" "hub" "settings" (toYaml $settings) "envoyPorts" $envoyPorts "sidecarPorts" $sidecarPorts "fleetApi" $fleetApi) }}
+{{- include "spokegate.workload" (dict "root" . "role" "hub" "settings" (toYaml $settings) "envoyPorts" $envoyPorts "sidecarPorts" $sidecarPorts "fleetApi" $fleetApi "audit" (include "spokegate.auditPod" . | fromJson)) }}

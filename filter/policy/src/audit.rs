@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
+use spokegate_types::{config::HubConfig, header_names};
 
 use crate::{
     dry_run::{DryRun, OptionsReader},
-    headers::Headers,
+    headers::{Edits, Headers},
     identity::{Caller, UserInfo},
     query,
     request::{Request, split_query},
@@ -102,6 +103,15 @@ impl AuditRecord {
         if let DryRun::DependsOnBody(reader) = self.info.dry_run { Some(reader) } else { None }
     }
 
+    /// Has Envoy write a `start` line, if the request gets one. That logger can read headers, and no filter state.
+    pub fn log_start(&self, config: &HubConfig, request: &Request, edits: &mut Edits) {
+        if self.is_long_running {
+            edits.add(header_names::LONG_RUNNING, self.json_fields(request, None));
+        } else if config.audit_write_starts && !matches!(request.method(), "GET" | "HEAD" | "OPTIONS") {
+            edits.add(header_names::WRITE, escape_controls(&self.json_fields(request, None)));
+        }
+    }
+
     /// JSON object fields, each with a trailing comma, for Envoy's access log format to splice in.
     pub fn json_fields(&self, request: &Request, denial: Option<&str>) -> String {
         let mut line = Vec::with_capacity(LINE_CAPACITY);
@@ -113,6 +123,7 @@ impl AuditRecord {
             line.push(b',');
         };
         let fleet = self.fleet.as_deref();
+        add_field("id", Some(record_id(&request.headers)).filter(|id| !id.is_empty()));
         add_field("auditID", Some(fleet.map_or_else(|| id(&request.headers).unwrap_or_default(), |it| &it.audit_id)));
         add_field("fleetRequest", fleet.map(|fleet| fleet.request_id.as_str()));
         add_field("signIn", Some(self.auth_method.as_str()));
@@ -170,6 +181,11 @@ fn escape_controls(json: &str) -> String {
 /// The audit field that says why a stream was terminated, with a trailing comma.
 pub fn ended(reason: &str) -> String {
     format!("\"ended\":{},", serde_json::Value::from(reason))
+}
+
+/// The id that the hub makes. Envoy replaces any `x-request-id` that a caller sends.
+pub(crate) fn record_id(headers: &Headers) -> &str {
+    headers.text("x-request-id").unwrap_or_default()
 }
 
 /// The caller's `Audit-ID` if it is well-formed, else Envoy's `x-request-id`.

@@ -16,6 +16,8 @@ pub const INITIAL_CURSOR: &str = "start";
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 /// A worker that has not caught up for this long refuses every request.
 pub const MAX_SILENCE: Duration = Duration::from_secs(10);
+/// How a [`FeedUpdate::refusal`] begins if the records of more requests cannot be kept.
+pub const SPOOL_REFUSAL: &str = "its audit spool";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -8,6 +8,8 @@ pub const SERVER_NAME: &str = "x-spokegate-server-name";
 pub const CLUSTER: &str = "x-spokegate-cluster";
 /// To hub Envoy: marks a long-running request, and holds the filter's fields of its `start` audit line.
 pub const LONG_RUNNING: &str = "x-spokegate-long";
+/// To hub Envoy, with an audit store: the same fields of a write.
+pub const WRITE: &str = "x-spokegate-write";
 /// From hub to agent: the part of the URL that leads to the Service.
 pub const PREFIX: &str = "x-spokegate-prefix";
 /// From hub to agent: the answer may be compressed. `filter/half-close` has the name too.

@@ -57,6 +57,11 @@ pub fn set_audit_fields(json_fields: &str) {
     let _ = hostcalls::set_property(vec!["audit"], Some(json_fields.as_bytes()));
 }
 
+/// The access logger of the audit spool skips a request with this filter state.
+pub fn set_unspooled() {
+    let _ = hostcalls::set_property(vec!["unspooled"], Some(b"true"));
+}
+
 pub enum LifeSpan {
     Request = 1,
     Connection = 2,

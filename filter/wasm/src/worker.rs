@@ -79,6 +79,9 @@ impl Worker {
         if let Some(json_fields) = &decision.audit {
             host::set_audit_fields(json_fields);
         }
+        if decision.is_unspooled {
+            host::set_unspooled();
+        }
         host::apply(MapType::HttpRequestHeaders, decision.outcome)
     }
 }

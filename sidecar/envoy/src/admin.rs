@@ -36,6 +36,10 @@ impl AdminClient {
         self.call(http::Method::POST, "/drain_listeners?graceful&skip_exit").await.map(drop)
     }
 
+    pub async fn reopen_logs(&self) -> anyhow::Result<()> {
+        self.call(http::Method::POST, "/reopen_logs").await.map(drop)
+    }
+
     pub async fn quit(&self) -> anyhow::Result<()> {
         self.call(http::Method::POST, "/quitquitquit").await.map(drop)
     }

@@ -106,6 +106,11 @@ impl StateDir {
         self.0.join("access.sock")
     }
 
+    /// A symbolic link to the segment of the audit spool that Envoy writes.
+    pub fn audit_log(&self) -> PathBuf {
+        self.0.join("audit.jsonl")
+    }
+
     pub fn fleet_dir(&self) -> FleetDir {
         FleetDir::beside(&self.0)
     }

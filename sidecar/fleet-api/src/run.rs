@@ -1,4 +1,4 @@
-//! The entry point of the fleet API's container. It has no credential, and talks to nothing but its pod's Envoy.
+//! The entry point of the fleet API's container. It talks to nothing but its pod's Envoy and the audit store.
 
 use std::{fs::DirBuilder, future::pending, net::SocketAddr, os::unix::fs::DirBuilderExt, path::PathBuf, sync::Arc};
 
@@ -8,9 +8,10 @@ use spokegate_api::{
     FleetDir,
     settings::{self, HubSettings},
 };
+use spokegate_audit::spool::SpoolDir;
 use spokegate_supervisor::{listen::listen, shutdown};
 
-use crate::{fan_out::FanOut, health, metrics::Metrics, query::Queries, routes::Routes, server};
+use crate::{audit_store, fan_out::FanOut, health, metrics::Metrics, query::Queries, routes::Routes, server};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +21,9 @@ pub struct Args {
     /// A directory shared with Envoy, for Unix sockets: the hub's --state-dir, followed by -fleet
     #[arg(long, value_name = "DIR")]
     socket_dir: PathBuf,
+    /// The audit spool, if there is an audit store
+    #[arg(long, env = "SPOKEGATE_SPOOL_DIR", value_name = "DIR", default_value = SpoolDir::DEFAULT)]
+    spool_dir: PathBuf,
     /// Where to serve /healthz and /metrics [default: port 9091]
     #[arg(long, value_name = "ADDRESS")]
     health_address: Option<SocketAddr>,
@@ -32,6 +36,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     created.with_context(|| format!("cannot use {}", dir.path().display()))?;
     let mut registry = Registry::with_prefix("spokegate");
     let metrics = Metrics::register(&mut registry);
+    let audit = audit_store::start(&settings.audit, &args.spool_dir, &mut registry)?;
     let routes = Routes {
         inner_socket: dir.inner_socket().into(),
         fan_out: FanOut::new(settings.fleet.streams_per_caller, metrics.open_cluster_requests.clone()),
@@ -41,5 +46,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     server::serve(&dir.api_socket(), Arc::new(routes))?;
     health::serve(listen(args.health_address, 9091).await?, registry)?;
     // Envoy drains its callers, those of the fleet API too, and has exited before this container gets SIGTERM.
-    shutdown::run_until_signal(pending()).await
+    shutdown::run_until_signal(pending()).await?;
+    if let Some(audit) = audit {
+        audit.flush().await;
+    }
+    Ok(())
 }

@@ -35,7 +35,7 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
         clusters.push(cluster.with_protocol(Protocol::Http2).into_static());
         tracing = template!("hub/tracing", {"percent": settings.tracing.sample_percent.unwrap_or(1.0)});
     }
-    let audit = if settings.audit.enabled { template!("hub/audit", {}) } else { Value::Null };
+    let audit = crate::audit::access_logs(state, &settings.audit);
     let http = template!("hub/http", {"access_log": audit["end"], "tracing": tracing});
     let http = listener::connection_manager(state, http, OFFLINE_MESSAGE, &audit);
     let codecs = template!("hub/codecs", {"default_host": DEFAULT_HOST});
@@ -140,6 +140,7 @@ fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {
         service_proxy: settings.enable_service_proxy,
         audit: settings.audit.enabled,
         audit_commands: settings.audit.commands,
+        audit_write_starts: settings.audit.store.is_some(),
         cache_seconds: settings.authentication.cache_seconds,
         expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),
         limits: settings.limits,

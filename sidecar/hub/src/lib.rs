@@ -7,6 +7,7 @@ mod access;
 mod access_policy;
 mod addresses;
 mod agent_issuer;
+mod audit;
 mod authn;
 mod certificates;
 mod context;

@@ -9,6 +9,7 @@ use spokegate_api::{
     fleet_api::LoginOptions,
     settings::{self, HubSettings},
 };
+use spokegate_audit::spool::SpoolDir;
 use spokegate_authn::config_applied;
 use spokegate_envoy::{
     HealthServer, drain,
@@ -19,7 +20,7 @@ use spokegate_supervisor::{changed, latest, listen, shutdown};
 use tokio::sync::{oneshot, watch};
 
 use crate::{
-    authn,
+    audit, authn,
     envoy_config::{XdsInputs, bootstrap, files},
     exposed_services,
     fleet::start::{self, FleetInputs},
@@ -45,6 +46,9 @@ pub struct Args {
     /// Another replica, besides those in the EndpointSlices
     #[arg(long, value_name = "HOST:PORT")]
     peer: Vec<Address>,
+    /// The audit spool, if there is an audit store
+    #[arg(long, env = "SPOKEGATE_SPOOL_DIR", value_name = "DIR", default_value = SpoolDir::DEFAULT)]
+    spool_dir: PathBuf,
     /// This replica's name in the Lease and in Events
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     replica_name: String,
@@ -69,6 +73,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         feed: state.feed_socket(),
         spokes: state.spokes_socket(),
         envoy_up_to_date: xds.up_to_date(),
+        audit_spool: audit::start(&settings, &args.spool_dir, &state, &admin, &client, &mut registry)?,
         exposed,
         cluster_sets,
     };

@@ -17,6 +17,7 @@ pub struct Builder {
     pub(super) hub_replicas: Option<usize>,
     pub(super) agent_replicas: usize,
     pub(super) workers: usize,
+    pub(super) audit_store: bool,
     pub(super) hub_values: Value,
     pub(super) agent_values: Value,
     pub(super) per_cluster: BTreeMap<String, ClusterOptions>,
@@ -41,6 +42,7 @@ impl Builder {
             hub_replicas: None,
             agent_replicas: 1,
             workers: 1,
+            audit_store: false,
             hub_values: json!({}),
             // How a process on loopback becomes a Service.
             agent_values: json!({"allowExternalName": true}),

@@ -80,6 +80,9 @@ impl Fleet {
             "userServer": {"url": format!("https://{}", addresses.users)},
             "proxyServer": {"entrypointAddress": addresses.tunnels.ip(), "port": addresses.tunnels.port()},
         }));
+        if options.audit_store {
+            hub.preset(super::folder_store_values(&sandbox));
+        }
         hub.preset(options.hub_values.clone());
         hub_api.create_namespace(&hub.namespace).await?;
 

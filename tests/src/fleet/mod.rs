@@ -1,5 +1,6 @@
 //! A hub and its managed clusters.
 
+mod audit_store;
 mod builder;
 mod client_ca;
 mod cluster;
@@ -11,6 +12,7 @@ mod joining;
 mod pass_through;
 mod shared;
 
+pub use audit_store::folder_store_values;
 pub use builder::Builder;
 pub use cluster::Cluster;
 pub use handle::Fleet;

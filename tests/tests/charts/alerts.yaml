@@ -23,6 +23,9 @@ tests:
       - {series: spokegate_serving_certificate_expiry_timestamp_seconds, values: 864000+0x30}
       - {series: 'spokegate_client_ca_expiry_timestamp_seconds{source="empty"}', values: 0+0x30}
       - {series: spokegate_client_ca_problems, values: 0+0x30}
+      - {series: spokegate_audit_spool_used_ratio, values: 0.01+0x30}
+      - {series: spokegate_fleet_api_audit_upload_failures_total, values: 0+0x27 1+0x2}
+      - {series: spokegate_fleet_api_audit_records_dropped_total, values: 0+0x30}
       - {series: 'spokegate_oidc_issuer_up{issuer="i", instance="a"}', values: 1+0x30}
       - {series: 'spokegate_oidc_issuer_up{issuer="i", instance="b"}', values: 0+0x30}
     promql_expr_test:
@@ -47,6 +50,9 @@ tests:
       - {series: 'spokegate_client_ca_expiry_timestamp_seconds{source="old"}', values: 864000+0x30}
       - {series: spokegate_client_ca_problems, values: 0+0x30}
       - {series: spokegate_allowlist_bad_entries, values: 1+0x30}
+      - {series: spokegate_audit_spool_used_ratio, values: 0+0.01x30}
+      - {series: spokegate_fleet_api_audit_upload_failures_total, values: 0+10x30}
+      - {series: spokegate_fleet_api_audit_records_dropped_total, values: 0+0x28 5 5}
       - {series: 'spokegate_oidc_issuer_up{issuer="i"}', values: 0+0x30}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -67,6 +73,9 @@ tests:
           - {labels: '{alertname="SpokegateClientCAExpiring"}', value: 1}
           - {labels: '{alertname="SpokegateInputLeftOut"}', value: 1}
           - {labels: '{alertname="SpokegateIssuerDown"}', value: 1}
+          - {labels: '{alertname="SpokegateAuditUploadFailing"}', value: 1}
+          - {labels: '{alertname="SpokegateAuditSpoolFilling"}', value: 1}
+          - {labels: '{alertname="SpokegateAuditRecordsLost"}', value: 1}
       - expr: count by (spoke) (ALERTS{alertname="SpokegateClustersNotReady", alertstate="firing"})
         eval_time: 30m
         exp_samples: [{labels: '{spoke="edge"}', value: 1}]

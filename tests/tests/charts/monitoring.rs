@@ -61,7 +61,8 @@ async fn every_metric_and_label_that_alerts_and_dashboard_name_exists() -> Resul
 
     let fleet = FLEET.get().await?;
     // One job for hub and agent, as scraping by annotation gives.
-    let targets = [fleet.hub.pod(0), fleet.cluster("loopback").agent.pod(0)].map(|pod| pod.addresses.health);
+    let (hub, agent) = (fleet.hub.pod(0).addresses, fleet.cluster("loopback").agent.pod(0).addresses);
+    let targets = [hub.health, hub.fleet_health, agent.health];
     let pods = json!({"job_name": "kubernetes-pods", "static_configs": [{"targets": targets}]});
     let config = json!({
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},

@@ -92,9 +92,7 @@ impl Admission<'_> {
             edits.add(header_names::TICKET, ticket);
         }
         record.fleet = Some(Box::new(FleetFields { request_id: id.request_id(), audit_id: grant.audit_id }));
-        if record.is_long_running {
-            edits.add(header_names::LONG_RUNNING, record.json_fields(request, None));
-        }
+        record.log_start(self.config, request, &mut edits);
         Ok(Admitted::Forwarded { edits, scope: None, credential: Some(credential) })
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use spokegate_types::{
-    feed::{FeedUpdate, INITIAL_CURSOR, MAX_SILENCE},
+    feed::{FeedUpdate, INITIAL_CURSOR, MAX_SILENCE, SPOOL_REFUSAL},
     names::ClusterName,
 };
 
@@ -64,6 +64,10 @@ impl Feed {
             (false, _) if self.is_failing => refuse("has no current list of clusters from its sidecar"),
             (false, _) => Err(Stop::Pending),
         }
+    }
+
+    pub fn is_spool_full(&self) -> bool {
+        self.refusal.as_ref().is_some_and(|reason| reason.starts_with(SPOOL_REFUSAL))
     }
 
     pub fn seed(&self) -> Option<&str> {

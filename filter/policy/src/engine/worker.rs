@@ -52,6 +52,8 @@ pub struct Decision {
     pub waited: bool,
     /// The filter's fields of the audit line.
     pub audit: Option<String>,
+    /// It is refused while the audit spool is full, so its line goes to standard output alone.
+    pub is_unspooled: bool,
 }
 
 pub enum Action {
@@ -416,11 +418,12 @@ impl Engine {
         };
         let denial = outcome.as_ref().err().filter(|it| it.location.is_none()).map(|it| it.message.as_str());
         let audit = hub.filter(|config| config.audit).map(|_| record.json_fields(&request, denial));
+        let is_unspooled = denial.is_some() && self.feed.is_spool_full();
         let auth_method = hub.filter(|_| !request.is_inner).map(|_| record.auth_method);
         if let (Ok(Ok(_)), Some(fields), Some(reader)) = (&outcome, &audit, record.into_options_reader()) {
             self.dry_runs.add(stream, reader, fields.clone());
         }
         let outcome = outcome.unwrap_or_else(|denial| Err(LocalReply::for_request(denial, &request)));
-        Some(Decision { outcome, auth_method, waited, audit })
+        Some(Decision { outcome, auth_method, waited, audit, is_unspooled })
     }
 }

@@ -166,9 +166,7 @@ pub(super) fn forward(
     if let Some(path) = timed_url.or_else(without_prefix) {
         edits.replace(":path", path);
     }
-    if record.is_long_running {
-        edits.add(header_names::LONG_RUNNING, record.json_fields(request, None));
-    }
+    record.log_start(config, request, &mut edits);
     if service.is_some() {
         edits.add(header_names::PREFIX, prefix.clone());
         restore_host_cookies(&request.headers, &mut edits);

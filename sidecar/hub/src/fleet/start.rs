@@ -44,6 +44,8 @@ pub struct FleetInputs {
     pub spokes: PathBuf,
     /// Whether changes reach Envoy.
     pub envoy_up_to_date: Readiness,
+    /// Whether the records of more requests can be kept.
+    pub audit_spool: Readiness,
     pub exposed: watch::Receiver<Option<Arc<ExposedServices>>>,
     pub cluster_sets: watch::Sender<Option<Arc<BTreeSet<String>>>>,
 }
@@ -139,7 +141,8 @@ pub fn start(
     spokegate_envoy::feed::serve(&inputs.feed, feed_receiver)?;
     spoke_list::serve(&inputs.spokes, index.clone(), tunnel.reachability())?;
     // Without certificates no agent can connect, and callers must not be told that their cluster is offline.
-    let can_serve = all_ready("feed checks", vec![serving.clone(), certificates.readiness.subscribe()]);
+    let can_serve =
+        all_ready("feed checks", vec![serving.clone(), certificates.readiness.subscribe(), inputs.audit_spool]);
     spawn("feed state", feed::run(index.clone(), tunnel.reachability(), access.clone(), can_serve, feed_state));
     let started = readiness(certificates.readiness.subscribe(), index.clone(), peers_synced);
     let fleet = Fleet {

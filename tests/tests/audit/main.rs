@@ -1,0 +1,8 @@
+//! The audit store, its search, and recorded sessions.
+
+mod store;
+
+use spokegate_tests::{Fleet, SharedFleet};
+
+/// Its store is a folder.
+static FLEET: SharedFleet = SharedFleet::new(|| Fleet::builder().audit_store());
