@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, time::Duration};
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use spokegate_tests::{Fleet, SPOKES, Task, TokenIssuer, eventually, usage};
+use spokegate_tests::{Builder, Fleet, SPOKES, Task, TokenIssuer, eventually, usage};
 
 use crate::{
     backend, load,
@@ -21,17 +21,17 @@ pub struct Fleets {
     _servers: (Task, TokenIssuer),
 }
 
-struct Side {
-    fleet: Fleet,
-    service: Endpoint,
-    proxies: Vec<u32>,
+pub struct Side {
+    pub fleet: Fleet,
+    pub service: Endpoint,
+    pub proxies: Vec<u32>,
 }
 
 impl Fleets {
     /// With `count` of each kind. The measured caller has one standing policy and one approved request.
     pub async fn start(count: usize, workers: usize) -> Result<Self> {
         let (issuer, (service, address)) = (TokenIssuer::start()?, backend::start((Ipv4Addr::LOCALHOST, 0).into())?);
-        let side = |name| Side::start(name, &issuer, address.port(), workers);
+        let side = |name| Side::start(Fleet::builder(), name, &issuer, address.port(), workers);
         let (without, with) = tokio::try_join!(side("bench-without-rules"), side("bench-with-rules"))?;
         let fleet = &with.fleet;
         let add = |number| add_rules(fleet, &issuer, number);
@@ -69,9 +69,9 @@ impl Fleets {
 }
 
 impl Side {
-    async fn start(name: &str, issuer: &TokenIssuer, port: u16, workers: usize) -> Result<Self> {
+    pub async fn start(builder: Builder, name: &str, issuer: &TokenIssuer, port: u16, workers: usize) -> Result<Self> {
         let values = json!({"authentication": {"jwt": [issuer.authenticator]}});
-        let fleet = Fleet::builder().name(name).workers(workers).hub_values(values).start().await?;
+        let fleet = builder.name(name).workers(workers).hub_values(values).start().await?;
         let cluster = fleet.cluster("cluster1");
         cluster.api.external_service("demo", "bench", port).await?;
         cluster.api.bind(Some("demo"), "edit", "Group", "dev").await?;

@@ -30,6 +30,7 @@ pub enum Row {
     StreamsCpu,
     StreamsReviews,
     LockedStream,
+    AuditStore,
     AccessRules,
 }
 
@@ -86,6 +87,7 @@ impl Row {
             Self::StreamsCpu => ("10,000 open watches of 1,000 callers, hub CPU, % of a core", Target::AtMost(5.0)),
             Self::StreamsReviews => ("their TokenReviews for each credential and 4 s", Target::AtMost(1.0)),
             Self::LockedStream => ("a Lock ends one of 10,000 open watches, and no other, s", Target::AtMost(5.0)),
+            Self::AuditStore => ("the audit store, extra CPU for a request, %", Target::AtMost(5.0)),
             Self::AccessRules => (
                 "1,000 each of policies, live requests and Locks, extra proxy CPU for a request, %",
                 Target::AtMost(5.0),

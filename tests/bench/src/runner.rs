@@ -11,7 +11,7 @@ use serde::Serialize;
 use spokegate_tests::usage;
 
 use crate::{
-    access_rules, load, open_streams,
+    access_rules, audit_store, load, open_streams,
     percentile::percentile,
     probes,
     results::Results,
@@ -40,6 +40,8 @@ pub enum Benchmark {
     Streams,
     /// A Lock for one of 10,000 open watches.
     Lock,
+    /// The CPU that the audit store adds to a request.
+    Store,
     /// The CPU that 1,000 policies, requests and Locks add to a request.
     Access,
 }
@@ -111,11 +113,16 @@ impl Runner<'_> {
             eprintln!("Round {} of {}...", round + 1, self.config.rounds);
             for &benchmark in benchmarks {
                 match benchmark {
-                    Benchmark::Quiet | Benchmark::Streams | Benchmark::Lock | Benchmark::Access => {}
+                    Benchmark::Quiet | Benchmark::Streams | Benchmark::Lock | Benchmark::Store | Benchmark::Access => {}
                     Benchmark::Identities => self.identities().await,
                     _ => self.each_variant(benchmark, round).await,
                 }
             }
+        }
+        if benchmarks.contains(&Benchmark::Store) {
+            eprintln!("Starting two fleets, one with an audit store...");
+            let samples = audit_store::measure(self.config.rounds, self.config.access_turns, self.workers).await;
+            self.record_rounds(Row::AuditStore, samples);
         }
         if benchmarks.contains(&Benchmark::Access) {
             eprintln!("Starting two fleets, one with access rules...");
@@ -201,7 +208,7 @@ impl Runner<'_> {
                 let results = times.map(|times| [50.0, 99.0].map(|percent| percentile(&times, percent)));
                 self.record([Row::SingleMedian, Row::SingleP99], *variant, results);
             }
-            Benchmark::Streams | Benchmark::Lock | Benchmark::Access => {}
+            Benchmark::Streams | Benchmark::Lock | Benchmark::Store | Benchmark::Access => {}
             Benchmark::Download => {
                 self.record([Row::Download], *variant, probes::download(service, length).await.map(rate))
             }
