@@ -39,7 +39,7 @@ define create-env
 @CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --quiet --prefix "$(abspath $1)" --file $2
 endef
 
-.PHONY: fuzz help demo down test test-upgrade test-pods test-alerts test-faults test-anp test-ocm bench scale lint image dist build programs static-programs wasm tools compiler
+.PHONY: fuzz help demo picture down test test-upgrade test-pods test-alerts test-faults test-anp test-ocm bench scale lint image dist build programs static-programs wasm tools compiler
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: test-kubernetes toolchain
@@ -51,6 +51,9 @@ include release/release.mk
 
 demo: programs $(TOOLS)/oidc/.installed ## Start a hub and two managed clusters on loopback
 	@"$(OUT)/spokegate-demo" up
+
+picture: demo ## Draw the demo's tour as the README's picture
+	"$(OUT)/spokegate-demo" picture >.run/demo.svg && mv .run/demo.svg docs/demo.svg
 
 down: ## Stop the demo
 	@program=$$(ls -t "$(CARGO_TARGET_DIR)"/*/spokegate-demo 2>/dev/null | head -n 1); \

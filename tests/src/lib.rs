@@ -45,7 +45,7 @@ pub use client::{
 };
 pub use fleet::{Builder, Cluster, Fleet, Integrations, SPOKES, SharedFleet, folder_store_values};
 pub use forward_proxy::ForwardProxy;
-pub use markdown::Markdown;
+pub use markdown::{Markdown, ShownCommand};
 pub use nix::sys::signal::Signal;
 pub use oidc_provider::{OidcProvider, sign_in_at};
 pub use pod::{Addresses, Pod, envoy};

@@ -93,6 +93,7 @@ impl Environment {
             ("ALICE_TOKEN", fleet.alice().into()),
             ("ALICE_KUBECONFIG", user_kubeconfig("alice")?),
             ("CAROL_KUBECONFIG", user_kubeconfig("carol")?),
+            ("DEMO_KUBECONFIG", fleet.file("demo.kubeconfig", guides_kubeconfig(fleet))?.display().to_string()),
             ("LOGIN_KUBECONFIG", fleet.path("login.kubeconfig").display().to_string()),
             ("OIDC_URL", self.provider.url.clone()),
             ("OIDC_CA", fleet.file("provider-ca.crt", &self.provider.ca_pem)?.display().to_string()),
@@ -122,6 +123,21 @@ impl Environment {
             }
         }
     }
+}
+
+/// The contexts that the guides use, all at the hub's API server. `hub` is its admin's.
+fn guides_kubeconfig(fleet: &Fleet) -> String {
+    let (api, users) = (&fleet.hub_api, [("hub", "admin"), ("alice", "alice"), ("carol", "carol")]);
+    let cluster = json!({"server": format!("https://{}", api.address), "certificate-authority": api.ca_file});
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "hub", "cluster": cluster}],
+        "users": users.map(|(_, user)| json!({"name": user, "user": {"token": api.token(user)}})),
+        "contexts": users.map(|(name, user)| json!({"name": name, "context": {"cluster": "hub", "user": user}})),
+        "current-context": "hub",
+    });
+    format!("{config:#}\n")
 }
 
 async fn create_policy(fleet: &Fleet) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A fleet to try by hand. It runs in a background process, the supervisor, until `down`.
 
 mod environment;
+mod picture;
 mod supervisor;
 mod tour;
 
@@ -24,6 +25,8 @@ enum Command {
         #[arg(long, env = "OIDC_CA")]
         ca: PathBuf,
     },
+    /// Runs the tour on the running demo, and prints its terminal as SVG.
+    Picture,
     #[command(hide = true)]
     Supervise,
 }
@@ -38,6 +41,10 @@ async fn main() -> Result<()> {
         }
         Command::SignIn { account, url, ca } => {
             spokegate_tests::sign_in_at(&url, &fs::read_to_string(ca)?, &account).await
+        }
+        Command::Picture => {
+            print!("{}", picture::draw(&tour::calls().await?));
+            Ok(())
         }
         Command::Supervise => supervisor::run().await,
     }

@@ -1,4 +1,6 @@
-//! The demo, from `up` to `down`, with the README's commands as they are written.
+//! The demo, from `up` to `down`, with the commands of the README and the guides as they are written.
+
+mod guides;
 
 use std::{fs, path::Path};
 
@@ -71,6 +73,15 @@ async fn demo_runs_readme_commands_is_idempotent_and_cleans_up() -> Result<()> {
         processes.iter().find(|(_, command)| command.contains("cluster1-agent.yaml")).context("no agent")?;
     sourced(&format!("kill -s KILL {agent}")).await?;
     eventually("the agent is back", || sourced(&readme)).await?;
+
+    for name in guides::ON_THE_DEMO {
+        guides::follow(&shell, name).await?;
+    }
+    let (agent, _) =
+        processes.iter().find(|(_, command)| command.contains("cluster2-agent.yaml")).context("no agent")?;
+    sourced(&format!("kill -s STOP {agent}")).await?;
+    guides::follow(&shell, "cluster-offline").await?;
+    sourced(&format!("kill -s CONT {agent}")).await?;
 
     assert_eq!(demo.run(["down"]).await?, "The demo has stopped.\n");
     assert_eq!(processes_in(&fleet_dir)?, []);

@@ -1,4 +1,4 @@
-//! `spokegate join --bind`, as the install page uses it.
+//! `spokegate join --bind`, as the manual uses it.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -8,10 +8,10 @@ use crate::{FLEET, cli_as};
 
 /// k3s and OpenShift give their first admin such a name.
 #[tokio::test]
-async fn the_install_page_binds_a_reserved_hub_name_in_its_mapped_form() -> Result<()> {
+async fn the_manual_binds_a_reserved_hub_name_in_its_mapped_form() -> Result<()> {
     let fleet = FLEET.get().await?;
-    let page = Markdown(include_str!("../../../docs/guides/install.md"));
-    let (_, commands) = page.section("Add a cluster")?.blocks().next().context("no commands")?;
+    let page = Markdown(include_str!("../../../docs/guides/add-cluster.md"));
+    let commands = page.section("Add a cluster")?.scripts().into_iter().next().context("no commands")?;
     let (join, _) = commands.split_once(" | helm install").context("no join")?;
     let (token, join) = (fleet.hub_api.token("system:admin"), join.replace("cluster1", "first"));
     let cli = cli_as(fleet, json!({"token": token}))?;

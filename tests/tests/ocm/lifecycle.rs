@@ -24,7 +24,7 @@ async fn wait_for_status(fleet: &Fleet, wanted: u16) -> Result<()> {
 /// The first example of the manual, whose bindings give the group `ops` the role `view`.
 fn manuals_values() -> Result<Value> {
     let page = fs::read_to_string(tools::root().join("docs/guides/ocm.md"))?;
-    let (_, yaml) = Markdown(&page).section("Install")?.blocks().find(|(it, _)| *it == "yaml").context("no values")?;
+    let (_, yaml) = Markdown(&page).blocks().find(|(it, _)| *it == "yaml").context("no values")?;
     Ok(serde_saphyr::from_str::<Value>(yaml)?["ocm"].take())
 }
 

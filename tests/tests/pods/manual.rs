@@ -1,20 +1,25 @@
-//! The commands of the install page, run as they are written.
+//! The commands of the guides that install Spokegate, run as they are written.
 
 use anyhow::{Context, Result, ensure};
+use spokegate_tests::Markdown;
 
 use crate::lab::Lab;
 
-const PAGE: &str = include_str!("../../../docs/guides/install.md");
+const PAGES: [&str; 4] = [
+    include_str!("../../../docs/guides/install.md"),
+    include_str!("../../../docs/guides/add-cluster.md"),
+    include_str!("../../../docs/guides/dashboard.md"),
+    include_str!("../../../docs/guides/upgrade.md"),
+];
 
-/// Runs each `sh` block under the heading in a shell of its own, and returns what they print.
+/// Runs each block of commands under the heading in a shell of its own, and returns what they print.
 pub async fn follow(lab: &Lab, heading: &str) -> Result<String> {
-    let (_, rest) = PAGE.split_once(&format!("# {heading}\n")).with_context(|| format!("no heading {heading:?}"))?;
-    let section = rest.split("\n##").next().unwrap_or(rest);
-    let blocks: Vec<&str> = section.split("```sh\n").skip(1).filter_map(|block| block.split("```").next()).collect();
-    ensure!(!blocks.is_empty(), "{heading:?} has no commands");
+    let section = PAGES.iter().find_map(|page| Markdown(page).section(heading).ok());
+    let scripts = section.with_context(|| format!("no heading {heading:?}"))?.introduction().scripts();
+    ensure!(!scripts.is_empty(), "{heading:?} has no commands");
     let mut printed = String::new();
-    for block in blocks {
-        printed += &lab.run(block).await.with_context(|| format!("under {heading:?}"))?;
+    for script in scripts {
+        printed += &lab.run(&script).await.with_context(|| format!("under {heading:?}"))?;
     }
     Ok(printed)
 }

@@ -20,7 +20,7 @@ fn start_prometheus(fixture: &Fixture, name: &str) -> Result<(Process, u16)> {
 #[tokio::test]
 async fn the_manuals_grafana_data_source_can_query_and_do_no_more() -> Result<()> {
     let fixture = FIXTURE.get().await?;
-    let manual = std::fs::read_to_string(tools::root().join("docs/reference/services.md"))?;
+    let manual = std::fs::read_to_string(tools::root().join("docs/guides/dashboard.md"))?;
     let section = manual.split("## A Grafana data source").nth(1).context("no such section")?;
     let blocks: Vec<_> = section.split("```").skip(1).step_by(2).flat_map(|block| block.split_once('\n')).collect();
     let [(_, values), (_, commands), (_, provisioning), ..] = blocks[..] else { bail!("{blocks:?}") };

@@ -1,4 +1,4 @@
-//! The deadlines and bounds of a query. `docs/guides/fleet-query.md` states each.
+//! The deadlines and bounds of a query. `docs/reference/fleet-query.md` states each.
 
 use std::time::Duration;
 

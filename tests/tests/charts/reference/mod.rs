@@ -2,7 +2,8 @@
 
 mod crds;
 mod flags;
-mod prose;
+mod links;
+mod messages;
 mod values;
 
 use std::{fs, path::PathBuf};
@@ -36,12 +37,17 @@ pub fn cell(text: &str) -> String {
     text.replace('\n', " ").replace('|', "\\|").replace('<', "\\<")
 }
 
-/// The README and the pages under `docs`, each with its text.
+/// The pages at the top of the repository and under `docs`, each with its text.
 fn pages() -> Result<Vec<(PathBuf, String)>> {
-    let folders = ["docs", "docs/guides", "docs/reference", "docs/design"];
+    let folders = ["", "docs", "docs/guides", "docs/reference", "docs/design"];
     let folders: Vec<_> =
         folders.iter().map(|name| fs::read_dir(tools::root().join(name))).collect::<Result<_, _>>()?;
-    let docs = folders.into_iter().flatten().flatten().map(|entry| entry.path());
-    let docs = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-    docs.chain([tools::root().join("README.md")]).map(|path| Ok((path.clone(), fs::read_to_string(path)?))).collect()
+    let files = folders.into_iter().flatten().flatten().map(|entry| entry.path());
+    let pages = files.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+    pages.map(|path| Ok((path.clone(), fs::read_to_string(path)?))).collect()
+}
+
+/// The lines outside of code blocks.
+fn prose(page: &str) -> impl Iterator<Item = &str> {
+    page.split("```").step_by(2).flat_map(str::lines)
 }

@@ -44,7 +44,8 @@ fn the_values_page_matches_the_charts() -> Result<()> {
 #[tokio::test]
 async fn the_manuals_examples_of_values_are_accepted() -> Result<()> {
     let mut examples = 0;
-    for (page, text) in pages()? {
+    // The changelog's values are parts of a release's, which `make test-upgrade` applies.
+    for (page, text) in pages()?.into_iter().filter(|(page, _)| !page.ends_with("CHANGELOG.md")) {
         for chart in CHARTS {
             for rest in text.split(&format!("```yaml\n# spokegate-{}\n", role(chart))).skip(1) {
                 let values = serde_saphyr::from_str(rest.split("```").next().unwrap_or(rest))?;
