@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use serde::Deserialize;
 use serde_json::json;
-use spokegate_types::{activity::ActivityReport, upstreams};
+use spokegate_types::{activity::ActivityReport, stream_report::StreamReport, upstreams};
 
 use crate::{
     identity::{Caller, UserInfo},
@@ -92,6 +92,10 @@ impl Callout {
 
     pub(crate) fn activity(report: &ActivityReport) -> Option<Self> {
         Some(Self::new(upstreams::SIDECAR_AUTHN, "/activity".into(), Some(serde_json::to_string(report).ok()?)))
+    }
+
+    pub(crate) fn streams(report: &StreamReport) -> Option<Self> {
+        Some(Self::new(upstreams::SPOKES, "/streams".into(), Some(serde_json::to_string(report).ok()?)))
     }
 
     pub(crate) fn feed(cursor: &str) -> Self {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::names::{ClusterName, NameError};
+use crate::{
+    audit_url::AuditUrl,
+    names::{ClusterName, NameError},
+};
 
 /// No cluster's name begins with `_`.
 const PREFIX: &str = "/_fleet";
@@ -22,6 +25,7 @@ pub const INNER_GATE: &str = "/_fleet/gate/";
 pub enum FleetUrl<'a> {
     Login,
     Clusters,
+    Audit(AuditUrl<'a>),
     Query(QueryUrl<'a>),
 }
 
@@ -46,8 +50,9 @@ pub enum Selection<'a> {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FleetUrlError {
     #[error(
-        "this is no URL of the fleet API. Use /_fleet/login, /_fleet/clusters, or /_fleet/[partial/]<clusters>/<API \
-         path>, where <clusters> is all, set/<set>, only/<a,b> or labels/<base64url of a selector>"
+        "this is no URL of the fleet API. Use /_fleet/login, /_fleet/clusters, /_fleet/streams, /_fleet/audit, \
+         /_fleet/recordings[/<id>], or /_fleet/[partial/]<clusters>/<API path>, where <clusters> is all, set/<set>, \
+         only/<a,b> or labels/<base64url of a selector>"
     )]
     Unknown,
     #[error("the name after /set/ must be 1 to 63 letters, digits, hyphens, underscores and dots")]
@@ -69,6 +74,9 @@ impl<'a> FleetUrl<'a> {
     /// `path` has no query.
     pub fn parse(path: &'a str) -> Result<Self, FleetUrlError> {
         let path = path.strip_prefix(PREFIX).filter(|rest| rest.starts_with('/')).ok_or(FleetUrlError::Unknown)?;
+        if let Some(url) = AuditUrl::parse(path) {
+            return Ok(Self::Audit(url));
+        }
         let (partial, (kind, rest)) = match first_segment(path) {
             ("login", "") => return Ok(Self::Login),
             ("clusters", "") => return Ok(Self::Clusters),

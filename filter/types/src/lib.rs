@@ -6,6 +6,7 @@
 pub mod access;
 pub mod access_check;
 pub mod activity;
+pub mod audit_url;
 pub mod config;
 pub mod feed;
 pub mod fleet_caller;
@@ -13,4 +14,5 @@ pub mod fleet_url;
 pub mod header_names;
 pub mod names;
 pub mod status_reason;
+pub mod stream_report;
 pub mod upstreams;

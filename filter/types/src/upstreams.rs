@@ -9,7 +9,7 @@ pub const SIDECAR_AUTHN: &str = "callers";
 pub const FEED: &str = "feed";
 /// The fleet API, in its own container of the hub pod.
 pub const FLEET_API: &str = "fleet-api";
-/// The hub sidecar's list of Spokes, for the fleet API.
+/// The hub sidecar's lists of Spokes and of open streams, for the fleet API.
 pub const SPOKES: &str = "spokes";
 /// The hub sidecar's API for AccessRequests.
 pub const ACCESS_API: &str = "access";

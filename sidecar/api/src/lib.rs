@@ -11,10 +11,13 @@ mod fleet_dir;
 pub mod format;
 pub mod key_value;
 pub mod labels;
+pub mod recording;
+pub mod search;
 pub mod secret;
 pub mod settings;
 mod signing_key;
 pub mod spoke;
+pub mod streams;
 pub mod timestamp;
 pub mod token_file;
 

@@ -5,6 +5,8 @@ mod disk;
 mod event;
 pub mod layout;
 mod outbox;
+pub mod read;
+pub mod recording;
 pub mod retention;
 pub mod spool;
 mod store;

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow};
 use http::{Request, header};
+use hyper::body::Incoming;
 use kube::config::AuthInfo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -9,7 +10,7 @@ use serde_json::Value;
 use spokegate_api::fleet_api::ClusterList;
 
 use crate::{
-    client::{ApiError, Credentials, Transport, fetch},
+    client::{ApiError, Credentials, Transport, fetch, fetch_stream},
     client_config::Server,
     destination::FLEET_PREFIX,
     gateway::Gateway,
@@ -22,6 +23,7 @@ use crate::{
 const MAX_LOGIN_BYTES: usize = 1 << 20;
 /// Fits 10,000 clusters with 3 KiB of labels each.
 const MAX_LIST_BYTES: usize = 32 << 20;
+const MAX_ERROR_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +67,15 @@ impl FleetApi {
     /// `path` follows `/_fleet/`.
     pub async fn get<T: DeserializeOwned>(&self, path: &str, max_bytes: usize) -> Result<T> {
         self.send(Request::get(format!("{}{FLEET_PREFIX}{path}", self.origin)).body(Vec::new())?, max_bytes).await
+    }
+
+    /// As [`Self::get`], for an answer that is read as it arrives.
+    pub async fn open(&self, path: &str) -> Result<Incoming> {
+        let origin = &self.origin;
+        let request = Request::get(format!("{origin}{FLEET_PREFIX}{path}")).body(Vec::new())?;
+        let body = progress("Asking the gateway", fetch_stream(&self.transport, request, MAX_ERROR_BYTES)).await;
+        let body = body.with_context(|| format!("cannot reach the gateway at {origin}"))?;
+        body.map_err(|response| refusal(response.status().as_u16(), response.body()))
     }
 
     pub async fn post<T: DeserializeOwned>(

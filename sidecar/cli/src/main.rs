@@ -1,6 +1,7 @@
 //! `spokegate`, the CLI. Each command has a module of its name.
 
 mod access;
+mod audit;
 mod backup;
 mod browser;
 mod client;
@@ -28,9 +29,11 @@ mod revoke;
 mod rotate_ca;
 mod service_url;
 mod session;
+mod sessions;
 #[cfg(all(feature = "static", target_os = "linux", target_env = "gnu"))]
 mod static_glibc;
 mod status;
+mod streams;
 mod terminal;
 
 use std::process::ExitCode;
@@ -69,6 +72,12 @@ enum Command {
     Lock(lock::Args),
     /// Delete the Lock of a user or a group
     Unlock(lock::Target),
+    /// List the open shells, watches and other streams
+    Streams(streams::Args),
+    /// Search the audit records of all clusters
+    Audit(audit::Args),
+    /// List, play and print recorded sessions
+    Sessions(sessions::Args),
     /// Create a Spoke, and print the values of its agent chart
     Join(join::Args),
     /// Print a kubeconfig with a context for each cluster, reusing your hub credential
@@ -127,6 +136,9 @@ async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
         Command::Clusters(args) => clusters::run(args, &Hub::load(&options)?, json).await?,
         Command::Open(args) => open::run(args, &Hub::load(&options)?, json).await?,
         Command::Access(args) => access::run(args, &Hub::load(&options)?, json).await?,
+        Command::Streams(args) => streams::run(args, &Hub::load(&options)?, json).await?,
+        Command::Audit(args) => audit::run(args, &Hub::load(&options)?, json).await?,
+        Command::Sessions(args) => sessions::run(args, &Hub::load(&options)?, json).await?,
         Command::Credential(args) => credential::renew_and_print(args).await?,
         Command::Doctor(args) => return doctor::run(args, Hub::load(&options), json).await,
         Command::Join(args) => join::run(args, &hub().await?, json).await?,

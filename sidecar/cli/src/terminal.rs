@@ -34,14 +34,22 @@ pub fn sanitize(text: &str) -> String {
     text.chars().map(|c| if is_unsafe(c) { ' ' } else { c }).collect()
 }
 
-fn is_unsafe(c: char) -> bool {
+pub fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One line of JSON, in which all that [`sanitize`] would replace is escaped. serde escapes only the C0 controls.
 pub fn json_line(value: &serde_json::Value) -> String {
-    let escape = |c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
-    value.to_string().chars().map(escape).chain(["\n".into()]).collect()
+    escape_json(&value.to_string()) + "\n"
+}
+
+/// The same for text that is valid JSON. A raw tab or line break can only be white space between its tokens.
+pub fn escape_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars().filter(|c| !matches!(c, '\t' | '\n' | '\r')) {
+        if is_unsafe(c) { escaped.push_str(&format!("\\u{:04x}", u32::from(c))) } else { escaped.push(c) }
+    }
+    escaped
 }
 
 /// Sanitizes each cell, and pads it to the width of its column.

@@ -1,5 +1,6 @@
 //! The fleet API: one query on many clusters, as the caller.
 
+mod audit_api;
 mod audit_store;
 mod cluster_list;
 pub mod clusters;

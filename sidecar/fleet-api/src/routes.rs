@@ -1,4 +1,4 @@
-//! Answers a request that the filter has admitted: the list of clusters, or a query.
+//! Answers a request that the filter has admitted: the list of clusters, a query, or a read of the audit trail.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -15,6 +15,7 @@ use spokegate_types::{
 use tokio::time::timeout;
 
 use crate::{
+    audit_api::AuditApi,
     cluster_list,
     clusters::{Body, GatewayError},
     fan_out::FanOut,
@@ -34,6 +35,7 @@ pub struct Routes {
     pub inner_socket: Arc<Path>,
     pub fan_out: FanOut,
     pub queries: Queries,
+    pub audit: AuditApi,
     pub metrics: Metrics,
 }
 
@@ -60,6 +62,9 @@ impl Routes {
             FleetUrl::Query(url) => url,
             FleetUrl::Clusters => {
                 return cluster_list::respond(&client, caller.user, uri.query().unwrap_or_default()).await;
+            }
+            FleetUrl::Audit(url) => {
+                return self.audit.serve(client, &caller.user, url, uri.query().unwrap_or_default()).await;
             }
             FleetUrl::Login => return Err(error(StatusCode::BAD_REQUEST, "the filter answers /_fleet/login")),
         };

@@ -11,7 +11,9 @@ use spokegate_api::{
 use spokegate_audit::spool::SpoolDir;
 use spokegate_supervisor::{listen::listen, shutdown};
 
-use crate::{audit_store, fan_out::FanOut, health, metrics::Metrics, query::Queries, routes::Routes, server};
+use crate::{
+    audit_api::AuditApi, audit_store, fan_out::FanOut, health, metrics::Metrics, query::Queries, routes::Routes, server,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +43,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         inner_socket: dir.inner_socket().into(),
         fan_out: FanOut::new(settings.fleet.streams_per_caller, metrics.open_cluster_requests.clone()),
         queries: Queries::new(),
+        audit: AuditApi::new(audit.as_ref().map(|audit| audit.store.clone())),
         metrics,
     };
     server::serve(&dir.api_socket(), Arc::new(routes))?;

@@ -115,7 +115,7 @@ async fn select_now(client: &InnerClient, selection: &Selection, labels: Labels)
     spokes.retain(|spoke| selection.matches(spoke));
     let named = if let Selection::Only(names) = selection { names } else { &BTreeSet::new() };
     let listed: BTreeSet<ClusterName> = spokes.iter().map(|spoke| spoke.summary.name.clone()).collect();
-    let refused = if view.reaches_all { BTreeSet::new() } else { refused(client, &listed | named).await? };
+    let refused = if view.reaches_all { BTreeSet::new() } else { refused(client, INNER_GATE, &listed | named).await? };
     spokes.retain(|spoke| !refused.contains(&spoke.summary.name));
     Ok(Selected {
         spokes,
@@ -125,10 +125,20 @@ async fn select_now(client: &InnerClient, selection: &Selection, labels: Labels)
     })
 }
 
-/// Those that the gate does not let the caller reach. If one review fails, none of the answers is used.
-async fn refused(client: &InnerClient, names: BTreeSet<ClusterName>) -> Result<BTreeSet<ClusterName>, GatewayError> {
+/// Of every Spoke, whatever the gate says.
+pub async fn names(client: &InnerClient) -> Result<BTreeSet<ClusterName>, GatewayError> {
+    let list: SpokeList = serde_json::from_slice(&ask(client, INNER_SPOKES).await?).map_err(|_| no_list())?;
+    Ok(list.spokes.into_iter().map(|spoke| spoke.summary.name).collect())
+}
+
+/// Those for which the filter answers `question` with a 403. If one review fails, none of the answers is used.
+pub async fn refused(
+    client: &InnerClient,
+    question: &str,
+    names: BTreeSet<ClusterName>,
+) -> Result<BTreeSet<ClusterName>, GatewayError> {
     let check = |name: ClusterName| async move {
-        match ask(client, &format!("{INNER_GATE}{name}")).await {
+        match ask(client, &format!("{question}{name}")).await {
             Ok(_) => Ok(None),
             Err(refusal) if refusal.code == StatusCode::FORBIDDEN => Ok(Some(name)),
             Err(failure) => Err(failure),
@@ -139,7 +149,7 @@ async fn refused(client: &InnerClient, names: BTreeSet<ClusterName>) -> Result<B
 }
 
 /// The body of a 200 from the filter or the sidecar. It waits while the reviews are rate limited.
-async fn ask(client: &InnerClient, url: &str) -> Result<Bytes, GatewayError> {
+pub async fn ask(client: &InnerClient, url: &str) -> Result<Bytes, GatewayError> {
     loop {
         let request = Request::get(url).body(Bytes::new()).map_err(|_| no_list())?;
         let (head, body) = client.send(request).await.map_err(|_| no_list())?.into_parts();

@@ -24,3 +24,4 @@ pub mod run;
 mod serving_certificate;
 mod spoke;
 mod staleness;
+mod streams;

@@ -1,5 +1,6 @@
 //! The audit store, its search, and recorded sessions.
 
+mod reading;
 mod store;
 
 use spokegate_tests::{Fleet, SharedFleet};

@@ -8,6 +8,7 @@ mod delta;
 mod dry_runs;
 mod feed;
 mod local_reply;
+mod open_streams;
 mod run_queue;
 mod shared_data;
 mod singleflight;

@@ -13,6 +13,7 @@ use super::{
     dry_runs::DryRuns,
     feed::{self, Feed},
     local_reply::LocalReply,
+    open_streams::{self, OpenStreams},
     run_queue::RunQueue,
     shared_data::{LocalData, SharedData},
     singleflight::{GroupLookups, RequestLookups, Singleflight, Waiter},
@@ -91,6 +92,7 @@ pub struct Engine {
     ungrouped: BTreeSet<u32>,
     groups: StreamGroups,
     activity: Activity,
+    open_streams: OpenStreams,
     limiter: StreamLimiter,
     tickets: Tickets,
     dry_runs: DryRuns,
@@ -123,6 +125,7 @@ impl Engine {
             ungrouped: BTreeSet::new(),
             groups: StreamGroups::default(),
             activity: Activity::default(),
+            open_streams: OpenStreams::default(),
             limiter: StreamLimiter::default(),
             tickets: Tickets::new(shared),
             dry_runs: DryRuns::default(),
@@ -213,6 +216,7 @@ impl Engine {
     pub fn on_done(&mut self, stream: u32) {
         self.dry_runs.remove(stream);
         self.tickets.close(stream);
+        self.open_streams.end(stream);
         match self.streams.remove(&stream) {
             Some(Stream::Paused { .. }) => {
                 self.waiting -= 1;
@@ -226,6 +230,9 @@ impl Engine {
     pub fn on_callout_response(&mut self, key: Digest, response: &CalloutResponse) {
         if key == activity::CALLOUT_KEY {
             return self.activity.on_response(response);
+        }
+        if key == open_streams::CALLOUT_KEY {
+            return self.open_streams.on_response(response);
         }
         if key == feed::CALLOUT_KEY {
             let affected = self.feed.on_response(response);
@@ -250,7 +257,11 @@ impl Engine {
 
     /// For a callout that will get no response, because its root context was deleted.
     pub fn retry(&mut self, key: Digest) {
-        if key == feed::CALLOUT_KEY { self.feed.make_due() } else { self.singleflight.retry(key) }
+        match key {
+            feed::CALLOUT_KEY => self.feed.make_due(),
+            open_streams::CALLOUT_KEY => self.open_streams.on_response(&CalloutResponse { status: None, body: &[] }),
+            _ => self.singleflight.retry(key),
+        }
     }
 
     /// The longest delay before [`Self::tick`] must be called. `None` when idle.
@@ -260,7 +271,7 @@ impl Engine {
             return Some(Duration::from_millis(1));
         }
         let is_idle = self.streams.is_empty() && self.activity.is_idle() && self.actions_left == ACTIONS_PER_TICK;
-        (!is_idle || self.feed.is_delayed()).then_some(SWEEP_INTERVAL)
+        (!is_idle || !self.open_streams.is_idle() || self.feed.is_delayed()).then_some(SWEEP_INTERVAL)
     }
 
     pub fn tick(&mut self, now: Duration) {
@@ -318,6 +329,7 @@ impl Engine {
         let poll = (!self.is_agent()).then(|| Some((feed::CALLOUT_KEY, self.feed.take_callout(now)?))).flatten();
         poll.or_else(|| self.singleflight.next_callout())
             .or_else(|| Some((activity::CALLOUT_KEY, self.activity.take_report(now)?)))
+            .or_else(|| Some((open_streams::CALLOUT_KEY, self.open_streams.take_report(now)?)))
     }
 
     fn resume(&mut self, stream: u32, now: Duration) -> Option<Action> {
@@ -419,6 +431,10 @@ impl Engine {
         let denial = outcome.as_ref().err().filter(|it| it.location.is_none()).map(|it| it.message.as_str());
         let audit = hub.filter(|config| config.audit).map(|_| record.json_fields(&request, denial));
         let is_unspooled = denial.is_some() && self.feed.is_spool_full();
+        let is_listed = record.is_long_running && !request.is_inner && hub.is_some_and(|it| it.fleet_api.is_some());
+        if is_listed && matches!(outcome, Ok(Ok(_))) {
+            self.open_streams.start(stream, audit.clone().unwrap_or_else(|| record.json_fields(&request, None)), now);
+        }
         let auth_method = hub.filter(|_| !request.is_inner).map(|_| record.auth_method);
         if let (Ok(Ok(_)), Some(fields), Some(reader)) = (&outcome, &audit, record.into_options_reader()) {
             self.dry_runs.add(stream, reader, fields.clone());

@@ -4,6 +4,7 @@ mod access;
 mod access_groups;
 mod access_model;
 mod audit;
+mod audit_api;
 mod cache;
 mod credentials;
 mod feed;
@@ -146,6 +147,9 @@ impl MockServers {
         if path == "/activity" {
             self.active.extend(body["authenticated"].as_array().unwrap().iter().cloned());
             return (Some(200), json!(self.last_seen));
+        }
+        if path == "/streams" {
+            return (Some(200), json!({"worker": 1}));
         }
         self.callouts.push((path.clone(), spec.clone()));
         let (status, body) = match path.split('?').next().unwrap().rsplit('/').next().unwrap() {

@@ -26,7 +26,7 @@ impl Workers {
         Self::of(Gateway::new(), count)
     }
 
-    fn of(mut gw: Gateway, count: usize) -> Self {
+    pub fn of(mut gw: Gateway, count: usize) -> Self {
         gw.hub.fleet_api = Some(FleetApiConfig { login: "{}".into(), requests_per_caller: SLOTS + 1 });
         gw.hub.domain = Some("gate.test".into());
         let route = gw.spoke().clone();
@@ -49,12 +49,12 @@ impl Workers {
         (self.streams, decision.outcome.map(|edits| edited(before, edits)).map_err(|reply| reply.code))
     }
 
-    fn open(&mut self, worker: usize, url: &str) -> (u32, String) {
+    pub fn open(&mut self, worker: usize, url: &str) -> (u32, String) {
         let (stream, headers) = self.send(worker, request(url, &[ALICE]));
         (stream, texts(&headers.unwrap(), TICKET).remove(0))
     }
 
-    fn inner(&mut self, worker: usize, ticket: &str, url: &str) -> Result<Headers, u16> {
+    pub fn inner(&mut self, worker: usize, ticket: &str, url: &str) -> Result<Headers, u16> {
         self.send(worker, Request { is_inner: true, ..request(url, &[(TICKET, ticket)]) }).1
     }
 

@@ -2,6 +2,7 @@
 
 use http::{Request, Response};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use tower::BoxError;
 
 use super::{
@@ -35,13 +36,37 @@ pub async fn fetch(
     request: Request<Vec<u8>>,
     max_bytes: usize,
 ) -> Result<Response<Vec<u8>>, FetchError> {
-    let exchange = async {
+    in_time(async {
         let (head, body) = transport.send_once(request.map(full_body)).await?.into_parts();
-        match Limited::new(body, max_bytes).collect().await {
-            Ok(body) => Ok(Response::from_parts(head, body.to_bytes().into())),
-            Err(error) if error.is::<LengthLimitError>() => Err(FetchError::TooLong(max_bytes)),
-            Err(error) => Err(error.into()),
+        Ok(Response::from_parts(head, read(body, max_bytes).await?))
+    })
+    .await
+}
+
+/// The body of a success, unread, or else the whole response.
+pub async fn fetch_stream(
+    transport: &Transport,
+    request: Request<Vec<u8>>,
+    max_error_bytes: usize,
+) -> Result<Result<Incoming, Response<Vec<u8>>>, FetchError> {
+    in_time(async {
+        let (head, body) = transport.send_once(request.map(full_body)).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(Ok(body));
         }
-    };
+        Ok(Err(Response::from_parts(head, read(body, max_error_bytes).await?)))
+    })
+    .await
+}
+
+async fn in_time<T>(exchange: impl Future<Output = Result<T, FetchError>>) -> Result<T, FetchError> {
     tokio::time::timeout(3 * REQUEST_TIMEOUT, exchange).await.map_err(|_| FetchError::Timeout)?
+}
+
+async fn read(body: Incoming, max_bytes: usize) -> Result<Vec<u8>, FetchError> {
+    match Limited::new(body, max_bytes).collect().await {
+        Ok(body) => Ok(body.to_bytes().into()),
+        Err(error) if error.is::<LengthLimitError>() => Err(FetchError::TooLong(max_bytes)),
+        Err(error) => Err(error.into()),
+    }
 }

@@ -16,7 +16,7 @@ mod outcomes;
 mod quota;
 mod request;
 mod resource_version;
-mod response;
+pub(crate) mod response;
 mod review;
 mod serve;
 mod table;

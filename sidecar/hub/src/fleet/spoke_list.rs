@@ -12,14 +12,16 @@ use spokegate_supervisor::{DeltaMap, listen::listen_unix, spawn};
 use spokegate_tunnel::Reachability;
 use spokegate_types::{config::Outage, names::ClusterName};
 use tokio::sync::watch;
-use warp::{Filter, Reply, http::StatusCode, reply};
+use warp::{Filter, Reply, filters::BoxedFilter, http::StatusCode, reply};
 
 use super::{entry::SpokeEntry, index::IndexReceiver};
 
+/// `streams` shares the socket.
 pub fn serve(
     socket: &Path,
     index: IndexReceiver,
     reachability: watch::Receiver<DeltaMap<ClusterName, Reachability>>,
+    streams: BoxedFilter<(reply::Response,)>,
 ) -> io::Result<()> {
     let list = move |view: SpokeView| {
         let spokes = {
@@ -31,7 +33,7 @@ pub fn serve(
         reply::json(&SpokeList { view, spokes }).into_response()
     };
     let route = warp::get().and(warp::path!("_fleet" / "spokes")).and(warp::query()).map(list);
-    spawn("Spoke list", warp::serve(route).incoming(listen_unix(socket)?).run());
+    spawn("Spoke list", warp::serve(route.or(streams)).incoming(listen_unix(socket)?).run());
     Ok(())
 }
 

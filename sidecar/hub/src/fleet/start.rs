@@ -25,7 +25,7 @@ use crate::{
     konnectivity, leader_election,
     metrics::Metrics,
     spoke::rejections,
-    staleness,
+    staleness, streams,
 };
 
 /// Reports beyond this many are dropped while their reader is behind.
@@ -139,7 +139,7 @@ pub fn start(
     tunnel.serve_users_while(serving.clone());
     let (feed_state, feed_receiver) = watch::channel(None);
     spokegate_envoy::feed::serve(&inputs.feed, feed_receiver)?;
-    spoke_list::serve(&inputs.spokes, index.clone(), tunnel.reachability())?;
+    spoke_list::serve(&inputs.spokes, index.clone(), tunnel.reachability(), streams::routes(&pod.pod_name, &tunnel))?;
     // Without certificates no agent can connect, and callers must not be told that their cluster is offline.
     let can_serve =
         all_ready("feed checks", vec![serving.clone(), certificates.readiness.subscribe(), inputs.audit_spool]);

@@ -25,7 +25,7 @@ use super::{
     metrics::Metrics,
     outage,
     peer_contact::{self, PeerContact},
-    peer_link, peer_server,
+    peer_link, peer_query, peer_server,
     registry::TunnelRegistry,
     shared::Shared,
     tunnel_info::Connectivity,
@@ -63,6 +63,7 @@ impl HubTransport {
             attempted_peers: watch::Sender::default(),
             watchers: watch::Sender::default(),
             api_contact: watch::Sender::default(),
+            answer_peers: Default::default(),
             registry: TunnelRegistry::new(metrics.clusters.clone()),
             pool_generation: watch::Sender::default(),
             wrong_clusters: broadcast::Sender::new(WRONG_CLUSTER_BACKLOG),
@@ -139,6 +140,16 @@ impl HubTransport {
     /// One result for each other replica that this one knows of, with its address if it is listed.
     pub async fn ask_peers_for_api_contact(&self) -> Vec<(Option<Address>, PeerContact)> {
         peer_contact::ask_all(&self.shared).await
+    }
+
+    /// Sets, once, how this replica answers the [`Self::ask_peers`] of others.
+    pub fn answer_peers(&self, answer: impl Fn(&[u8]) -> Vec<u8> + Send + Sync + 'static) {
+        _ = self.shared.answer_peers.set(Box::new(answer));
+    }
+
+    /// The answer of each other replica, or why it gave none.
+    pub async fn ask_peers(&self, question: Vec<u8>) -> Vec<(Address, io::Result<Vec<u8>>)> {
+        peer_query::ask_all(&self.shared, question.into()).await
     }
 
     /// Serves the client protocols of apiserver-network-proxy.

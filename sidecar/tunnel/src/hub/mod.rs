@@ -10,6 +10,7 @@ mod metrics;
 mod outage;
 mod peer_contact;
 mod peer_link;
+mod peer_query;
 mod peer_server;
 pub(crate) mod proxy_protocol;
 mod registry;

@@ -17,6 +17,7 @@ use super::{
     dial::DialScope,
     dial_error::DialError,
     peer_contact::{self, CONTACT_URI},
+    peer_query::{self, QUERY_URI},
     shared::Shared,
     tunnel_info::{PeerMessage, changes},
 };
@@ -59,6 +60,9 @@ async fn handle_connection(shared: Arc<Shared>, (tcp, from, permit): Accepted) {
                     shared.tasks.spawn_isolated(forward(shared.clone(), request, respond));
                 }
                 Some(Ok((request, respond))) if request.uri() == CONTACT_URI => peer_contact::answer(&shared, respond),
+                Some(Ok((request, respond))) if request.uri() == QUERY_URI => {
+                    shared.tasks.spawn_isolated(peer_query::answer(shared.clone(), request.into_body(), respond));
+                }
                 Some(Ok((request, respond))) => {
                     let watch = serve_watch(shared.clone(), request, respond, outdated.clone());
                     shared.tasks.spawn_isolated(async { drop(watch.await) });

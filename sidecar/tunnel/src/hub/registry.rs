@@ -303,6 +303,10 @@ impl TunnelRegistry {
         !self.lock().peers.is_empty()
     }
 
+    pub fn linked_peers(&self) -> Vec<Address> {
+        self.lock().peers.keys().cloned().collect()
+    }
+
     /// For anything but its tunnels.
     pub fn update_peer(&self, address: &Address, change: impl FnOnce(&mut Peer)) {
         self.lock().peers.get_mut(address).map(change);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use spokegate_api::{Address, WrongCluster};
@@ -10,7 +10,7 @@ use spokegate_supervisor::TaskGroup;
 use tokio::sync::{broadcast, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{config::HubTls, metrics::Metrics, registry::TunnelRegistry};
+use super::{config::HubTls, metrics::Metrics, peer_query::AnswerPeers, registry::TunnelRegistry};
 use crate::stream::RelayContext;
 
 pub(crate) struct Shared {
@@ -25,6 +25,7 @@ pub(crate) struct Shared {
     pub(super) watchers: watch::Sender<Vec<Weak<Option<u64>>>>,
     /// When this replica's caches were last known to be current.
     pub(super) api_contact: watch::Sender<Option<tokio::time::Instant>>,
+    pub(super) answer_peers: OnceLock<AnswerPeers>,
     pub(super) registry: TunnelRegistry,
     pub(super) pool_generation: watch::Sender<u64>,
     pub(super) wrong_clusters: broadcast::Sender<WrongCluster>,

@@ -3,12 +3,13 @@
 use std::{collections::BTreeSet, rc::Rc};
 
 use serde::{Deserialize, Serialize};
-use spokegate_types::names::ClusterName;
+use spokegate_types::{audit_url::AuditResource, names::ClusterName};
 
 use super::api_call::ApiCall;
 use crate::{
     audit::AuthMethod,
     identity::{Caller, UserInfo},
+    status::Denial,
     validity::TicketId,
 };
 
@@ -23,6 +24,8 @@ pub(crate) struct Grant {
     pub audit_id: String,
     /// `None` for `/_fleet/clusters`, which calls no cluster.
     pub call: Option<ApiCall>,
+    /// What the caller reads under hub RBAC. Such a call reaches no cluster either.
+    pub reading: Option<AuditResource>,
     /// The clusters of `/only/`.
     pub only: Option<BTreeSet<ClusterName>>,
 }
@@ -39,4 +42,8 @@ pub(crate) struct Redeemed {
     pub id: TicketId,
     pub grant: Grant,
     pub caller: Rc<Caller>,
+}
+
+pub(super) fn wrong_ticket() -> Denial {
+    Denial::new(403, "the ticket is not for this call, but for the one that its caller made")
 }

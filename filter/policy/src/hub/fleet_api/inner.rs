@@ -3,13 +3,18 @@
 use std::rc::Rc;
 
 use spokegate_types::{
+    audit_url::{INNER_RIGHT, INNER_STREAMS},
     config::HubConfig,
     fleet_url::{INNER_GATE, INNER_SPOKES},
     names::ClusterName,
     upstreams::{INNER_ROUTE, SPOKES},
 };
 
-use super::{api_call::ApiCall, forwarded, grant::Redeemed};
+use super::{
+    api_call::ApiCall,
+    audit_api, forwarded,
+    grant::{Redeemed, wrong_ticket},
+};
 use crate::{
     audit::{AuditRecord, FleetFields},
     headers::Edits,
@@ -33,9 +38,9 @@ use crate::{
 #[allow(clippy::large_enum_variant, reason = "nearly every request is for a cluster")]
 pub(crate) enum Verdict {
     Cluster(Allowed),
-    /// For the sidecar's list of Spokes.
+    /// For the sidecar's list of Spokes, or of open streams.
     Spokes(Edits),
-    /// The gate lets the caller reach the cluster that was asked about.
+    /// The gate lets the caller reach the cluster that was asked about, or they have the right that was.
     GatePassed,
 }
 
@@ -63,6 +68,14 @@ pub(crate) fn decide(
         edits.route(SPOKES);
         return Ok(Verdict::Spokes(edits));
     }
+    if path == INNER_STREAMS {
+        audit_api::check_streams(grant, request)?;
+        edits.route(SPOKES);
+        return Ok(Verdict::Spokes(edits));
+    }
+    if let Some(name) = path.strip_prefix(INNER_RIGHT) {
+        return audit_api::check_right(fleet?, (grant, caller), name, lookups).map(|()| Verdict::GatePassed);
+    }
     if let Some(name) = path.strip_prefix(INNER_GATE) {
         let cluster = name.parse::<ClusterName>().map_err(|error| Denial::new(400, error.to_string()))?;
         admit(config, fleet?, caller, &cluster, lookups)?;
@@ -73,7 +86,7 @@ pub(crate) fn decide(
     record.set_request_info(request, &cluster_url, None);
     let (api_path, query) = split_query(&cluster_url.rest);
     if !ApiCall::parse(request, api_path, query).is_some_and(|call| grant.permits(&cluster_url.cluster, &call)) {
-        return Err(Denial::new(403, "the ticket is not for this call, but for the one that its caller made").into());
+        return Err(wrong_ticket().into());
     }
     let fleet = fleet?;
     let (spoke, caller) =

@@ -6,6 +6,7 @@
 
 mod access_api;
 mod api_call;
+mod audit_api;
 mod forwarded;
 mod grant;
 pub(crate) mod inner;

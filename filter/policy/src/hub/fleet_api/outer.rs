@@ -13,7 +13,7 @@ use spokegate_types::{
 use super::{
     access_api,
     api_call::{ApiCall, named_cluster},
-    forwarded,
+    audit_api, forwarded,
     grant::Grant,
 };
 use crate::{
@@ -68,6 +68,7 @@ pub(crate) fn decide(
     };
     request.check_framing()?;
     let is_for_sidecar = path.starts_with(ACCESS);
+    let mut reading = None;
     let query_url = match FleetUrl::parse(path) {
         _ if is_for_sidecar => access_api::check_form(request, path).map(|()| None)?,
         Err(error) => return Err(Denial::new(400, error.to_string()).into()),
@@ -77,6 +78,10 @@ pub(crate) fn decide(
         }
         Ok(FleetUrl::Login) => return Ok(Verdict::Login(settings.login.clone())),
         Ok(FleetUrl::Clusters) => None,
+        Ok(FleetUrl::Audit(url)) => {
+            reading = Some(url.resource());
+            audit_api::describe(url, request, query, record).map(|()| None)?
+        }
     };
     if let Some(query_url) = &query_url {
         record.set_fleet_query(request, &[query_url.api_path, query].concat());
@@ -102,8 +107,10 @@ pub(crate) fn decide(
         source: request.source.clone(),
         audit_id: audit::id(&request.headers).unwrap_or_default().into(),
         call: query_url.as_ref().map(parse).transpose()?,
+        reading,
         only: query_url.and_then(|url| if let Selection::Only(names) = url.selection { Some(names) } else { None }),
     };
+    audit_api::refuse_impersonation(&grant)?;
 
     let mut edits = forwarded::only_known(&request.headers);
     if request.authority().is_empty() {

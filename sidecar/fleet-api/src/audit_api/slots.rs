@@ -1,0 +1,84 @@
+//! Bounds the reads of one kind that run at once, on the replica and for each caller.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::Duration,
+};
+
+use http::StatusCode;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+
+use crate::{clusters::GatewayError, reply::error};
+
+/// Long enough for a burst of short reads to take turns.
+const MAX_WAIT: Duration = Duration::from_secs(5);
+
+pub struct Slots {
+    /// For the message.
+    what: &'static str,
+    per_replica: usize,
+    per_caller: usize,
+    all: Arc<Semaphore>,
+    callers: Mutex<HashMap<String, Weak<Semaphore>>>,
+}
+
+/// Each part is released on drop.
+pub struct Slot {
+    pub of_caller: OwnedSemaphorePermit,
+    _of_replica: OwnedSemaphorePermit,
+}
+
+impl Slots {
+    pub fn new(what: &'static str, per_replica: usize, per_caller: usize) -> Self {
+        Self { what, per_replica, per_caller, all: Arc::new(Semaphore::new(per_replica)), callers: Mutex::default() }
+    }
+
+    pub async fn acquire(&self, user: &str) -> Result<Slot, GatewayError> {
+        let of_caller = self.take(self.share_of(user), self.per_caller, "of one caller").await?;
+        Ok(Slot { of_caller, _of_replica: self.take(self.all.clone(), self.per_replica, "on one replica").await? })
+    }
+
+    async fn take(
+        &self,
+        from: Arc<Semaphore>,
+        limit: usize,
+        whose: &str,
+    ) -> Result<OwnedSemaphorePermit, GatewayError> {
+        timeout(MAX_WAIT, from.acquire_owned()).await.ok().and_then(Result::ok).ok_or_else(|| {
+            let message =
+                format!("the limit of {limit} {} {whose} is reached; try again when one has ended", self.what);
+            error(StatusCode::TOO_MANY_REQUESTS, message)
+        })
+    }
+
+    fn share_of(&self, user: &str) -> Arc<Semaphore> {
+        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
+        callers.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
+            callers.retain(|_, permits| permits.strong_count() > 0);
+            let permits = Arc::new(Semaphore::new(self.per_caller));
+            callers.insert(user.into(), Arc::downgrade(&permits));
+            permits
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_caller_cannot_take_every_slot_and_all_callers_share_a_bound() {
+        let slots = Slots::new("searches", 2, 1);
+        let refusal = async |user| slots.acquire(user).await.err().map(|refusal| refusal.message);
+        let alice = slots.acquire("alice").await.unwrap();
+        assert!(refusal("alice").await.unwrap().contains("1 searches of one caller"));
+        let _bob = slots.acquire("bob").await.unwrap();
+        assert!(refusal("carol").await.unwrap().contains("2 searches on one replica"));
+        drop(alice);
+        assert_eq!((refusal("carol").await, refusal("alice").await), (None, None));
+    }
+}
