@@ -8,4 +8,6 @@ max_concurrent_streams: 100
 override_stream_error_on_invalid_http_message: true
 # A larger field closes the connection, so this is as large as any that the previous hop accepts.
 max_header_field_size_kb: 256
+# The path, the audit id and a token are never in HPACK's table, so each request would pay for their coding on both sides.
+enable_huffman_encoding: false
 connection_keepalive: $keepalive

@@ -12,6 +12,8 @@ http2_protocol_options:
   initial_stream_window_size: 1048576
   initial_connection_window_size: 2147483647
   max_header_field_size_kb: 256
+  # As in upstream-http2.yaml.
+  enable_huffman_encoding: false
   # All callers share this connection, so no caller's bad or cancelled requests may close it.
   override_stream_error_on_invalid_http_message: true
   max_outbound_frames: 1000000

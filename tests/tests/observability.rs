@@ -188,6 +188,8 @@ async fn a_trace_reaches_the_collector_without_the_query() -> Result<()> {
     call.header("audit-id", "traced-one").send().await?.ok()?;
     let sent = || String::from_utf8_lossy(&fixture.spans.lock().unwrap()).into_owned();
     eventually("the span arrives", || async { sent().contains("traced-one").then_some(()).context("not yet") }).await?;
+    let tag = sent().split_once("spokegate.cluster").map(|(_, rest)| rest.chars().take(16).collect::<String>());
+    assert!(tag.is_some_and(|value| value.contains("cluster1")), "{}", sent());
     assert!(!sent().contains("hidden") && !sent().contains(fixture.fleet.alice()), "{}", sent());
     Ok(())
 }

@@ -106,7 +106,9 @@ impl AuditRecord {
     /// Has Envoy write a `start` line, if the request gets one. That logger can read headers, and no filter state.
     pub fn log_start(&self, config: &HubConfig, request: &Request, edits: &mut Edits) {
         if self.is_long_running {
-            edits.add(header_names::LONG_RUNNING, self.json_fields(request, None));
+            // The latency metric needs the mark even with no log.
+            let fields = if config.audit { self.json_fields(request, None) } else { "unlogged".into() };
+            edits.add(header_names::LONG_RUNNING, fields);
         } else if config.audit_write_starts && !matches!(request.method(), "GET" | "HEAD" | "OPTIONS") {
             edits.add(header_names::WRITE, escape_controls(&self.json_fields(request, None)));
         }

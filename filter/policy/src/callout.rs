@@ -8,6 +8,7 @@ use spokegate_types::{activity::ActivityReport, stream_report::StreamReport, ups
 
 use crate::{
     identity::{Caller, UserInfo},
+    jwt::UnverifiedJwt,
     lookup::{Lookup, LookupResult},
     oidc,
     status::Denial,
@@ -128,8 +129,10 @@ impl Callout {
                 let path = format!("/issuers/{issuer}/refresh");
                 (Self::new(upstreams::SIDECAR_AUTHN, path, Some(String::new())), ResponseParser::JwksRefresh)
             }
-            Lookup::Oidc { issuer, trusted, token, jwt } => {
-                let (action, body, claims) = match oidc::map_claims(&trusted.rules, jwt) {
+            Lookup::Oidc { issuer, trusted, token, .. } => {
+                // It has been parsed before, and a token with no claims would be refused.
+                let jwt = UnverifiedJwt::parse(token).unwrap_or_default();
+                let (action, body, claims) = match oidc::map_claims(&trusted.rules, &jwt) {
                     Ok((user, expiry)) if trusted.rules.has_expressions() => {
                         let body = json!({"token": token.expose(), "user": user});
                         ("evaluate", body.to_string(), OidcClaims::Evaluated { expiry })

@@ -1,6 +1,6 @@
 //! Extracts a request's credentials: the bearer token (header or WebSocket subprotocol) and the client certificate.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, cell::OnceCell, fmt};
 
 use base64::{
     Engine, alphabet,
@@ -9,6 +9,7 @@ use base64::{
 use spokegate_types::header_names::CLIENT_CERTIFICATE;
 
 use crate::{
+    digest::{Digest, DigestBuilder},
     headers::{AUTHORIZATION, Edits, Headers, SUBPROTOCOL},
     request::Request,
     status::Denial,
@@ -22,8 +23,13 @@ pub(crate) const BASE64URL: GeneralPurpose = GeneralPurpose::new(
 );
 
 /// A bearer token: visible ASCII, so it is safe in a header and in JSON. `Debug` redacts it.
-#[derive(PartialEq)]
-pub(crate) struct Token<'a>(Cow<'a, str>);
+pub(crate) struct Token<'a>(Cow<'a, str>, OnceCell<Digest>);
+
+impl PartialEq for Token<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
 
 impl fmt::Debug for Token<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -34,7 +40,7 @@ impl fmt::Debug for Token<'_> {
 impl<'a> Token<'a> {
     fn new(text: Option<Cow<'a, str>>) -> Result<Self, Denial> {
         text.filter(|text| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic()))
-            .map(Self)
+            .map(|text| Self(text, OnceCell::new()))
             .ok_or_else(|| Denial::new(401, "the bearer token is empty or malformed; check how it was copied"))
     }
 
@@ -42,8 +48,17 @@ impl<'a> Token<'a> {
         &self.0
     }
 
+    /// Computed once, however many caches a request asks.
+    pub fn digest(&self) -> &Digest {
+        self.1.get_or_init(|| {
+            let mut digest = DigestBuilder::default();
+            digest.add(&["token", &self.0]);
+            digest.finish()
+        })
+    }
+
     pub fn into_owned(self) -> Token<'static> {
-        Token(self.0.into_owned().into())
+        Token(self.0.into_owned().into(), self.1)
     }
 }
 

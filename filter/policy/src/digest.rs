@@ -15,7 +15,7 @@ impl DigestBuilder {
         }
     }
 
-    /// Only as the last part, since it has no length prefix.
+    /// Only among the last parts, since it has no length prefix.
     pub fn add_digest(&mut self, digest: &Digest) {
         self.0.update(digest);
     }

@@ -1,28 +1,11 @@
-//! Header maps, and the edits that we make to them.
+//! The edits that we make to header maps.
 
 use std::{borrow::Cow, rc::Rc};
 
+pub use crate::header_map::Headers;
+
 pub(crate) const AUTHORIZATION: &str = "authorization";
 pub(crate) const SUBPROTOCOL: &str = "sec-websocket-protocol";
-
-/// Names are in lower case, as Envoy gives them. Values are bytes: they need not be UTF-8.
-#[derive(Default)]
-pub struct Headers(pub Vec<(String, Vec<u8>)>);
-
-impl Headers {
-    pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_slice())
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.all(name).next().is_some()
-    }
-
-    /// The first value, if it is UTF-8.
-    pub fn text<'a>(&'a self, name: &'a str) -> Option<&'a str> {
-        std::str::from_utf8(self.all(name).next()?).ok()
-    }
-}
 
 /// A header's value. One that is shared with a cache entry is not copied for each request.
 pub enum Value {
@@ -63,6 +46,8 @@ pub enum Edit {
     /// Only for a header that occurs once at most, such as `:path`.
     Replace(&'static str, Value),
     Add(Cow<'static, str>, Value),
+    /// Adds headers that a cache entry holds.
+    AddAll(Rc<[(Cow<'static, str>, String)]>),
     /// Sets the filter state `ROUTE_STATE`.
     Route(&'static str),
     /// Replaces the upstream connection's ALPN list, which is separated by commas.
@@ -80,7 +65,7 @@ impl Edits {
     pub(crate) fn removing(headers: &Headers, predicate: impl Fn(&str) -> bool) -> Self {
         let mut edits = Self(Vec::with_capacity(EDITS_CAPACITY));
         // A name that occurs twice is removed twice, which costs less than to look for that.
-        headers.0.iter().filter(|(name, _)| predicate(name)).for_each(|(name, _)| edits.remove(name));
+        headers.iter().filter(|(name, _)| predicate(name)).for_each(|(name, _)| edits.remove(name));
         edits
     }
 

@@ -1,10 +1,12 @@
 //! Kubernetes' `Impersonate-*` headers: reading what a client asks for, and writing our own.
 
+use std::borrow::Cow;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode_byte, utf8_percent_encode};
 use spokegate_types::names::{is_label, is_subdomain};
 
 use crate::{
-    headers::{Edits, Headers, has_prefix},
+    headers::{Edit, Edits, Headers, has_prefix},
     identity::{UserInfo, check_extra_key},
     lookup::ResourceAttributes,
     query::has_valid_escapes,
@@ -27,7 +29,7 @@ pub(crate) fn is_impersonation(name: &str) -> bool {
 pub(crate) fn requested(headers: &Headers) -> Result<Option<UserInfo>, Denial> {
     // The API server takes an empty user or uid for none.
     let is_unset = |name: &str, value: &[u8]| value.is_empty() && matches!(name, USER | UID);
-    let matching = || headers.0.iter().filter(|(name, value)| is_impersonation(name) && !is_unset(name, value));
+    let matching = || headers.iter().filter(|(name, value)| is_impersonation(name) && !is_unset(name, value));
     match matching().count() {
         0 => return Ok(None),
         1..=MAX_HEADERS => {}
@@ -39,8 +41,9 @@ pub(crate) fn requested(headers: &Headers) -> Result<Option<UserInfo>, Denial> {
     }
     let mut identity = UserInfo::default();
     for (name, value) in matching() {
-        let value = String::from_utf8(value.clone()).map_err(|_| bad_request("Impersonate-* headers must be UTF-8"))?;
-        match name.as_str() {
+        let value =
+            String::from_utf8(value.to_vec()).map_err(|_| bad_request("Impersonate-* headers must be UTF-8"))?;
+        match name {
             USER => identity.username = value,
             UID => identity.uid = value,
             GROUP => identity.groups.push(value),
@@ -85,19 +88,18 @@ fn encode_key(key: &str) -> String {
 }
 
 pub(crate) fn write(identity: &UserInfo, edits: &mut Edits) {
-    edits.add(USER, identity.username.clone());
-    if !identity.uid.is_empty() {
-        edits.add(UID, identity.uid.clone());
-    }
-    for group in &identity.groups {
-        edits.add(GROUP, group.clone());
-    }
+    edits.0.push(Edit::AddAll(headers(identity).into()));
+}
+
+pub(crate) fn headers(identity: &UserInfo) -> Vec<(Cow<'static, str>, String)> {
+    let mut headers = vec![(USER.into(), identity.username.clone())];
+    headers.extend((!identity.uid.is_empty()).then(|| (UID.into(), identity.uid.clone())));
+    headers.extend(identity.groups.iter().map(|group| (GROUP.into(), group.clone())));
     for (key, values) in &identity.extra {
         let name = encode_key(key);
-        for value in values {
-            edits.add(name.clone(), value.clone());
-        }
+        headers.extend(values.iter().map(|value| (name.clone().into(), value.clone())));
     }
+    headers
 }
 
 /// The SubjectAccessReviews that the API server would make to allow impersonating `user`.

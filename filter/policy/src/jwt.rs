@@ -8,6 +8,7 @@ use crate::credential::{BASE64URL, Token};
 /// Go's `time.Unix` overflows near 2^63.
 const MAX_TIME: f64 = (1u64 << 62) as f64;
 
+#[derive(Default)]
 pub(crate) struct UnverifiedJwt {
     /// The `kid`, or empty.
     pub key_id: String,
@@ -61,5 +62,40 @@ impl UnverifiedJwt {
         let claim = self.claims.get("aud");
         let many = claim.and_then(Value::as_array).into_iter().flatten();
         claim.into_iter().chain(many).filter_map(Value::as_str).map(Into::into).collect()
+    }
+}
+
+/// The claims that are read on each request, without the rest. They are as unverified as those.
+pub(crate) struct JwtSummary {
+    pub key_id: String,
+    pub issuer: Option<String>,
+    pub audiences: Vec<String>,
+    pub not_before: Option<u64>,
+    pub expiry: Option<u64>,
+    service_account: Option<(String, String)>,
+}
+
+impl JwtSummary {
+    pub fn parse(token: &Token) -> Option<Self> {
+        let jwt = UnverifiedJwt::parse(token)?;
+        Some(Self {
+            issuer: jwt.issuer().map(Into::into),
+            audiences: jwt.audiences(),
+            not_before: jwt.time("nbf"),
+            expiry: jwt.expiry(),
+            service_account: jwt.service_account().map(|(namespace, name)| (namespace.into(), name.into())),
+            key_id: jwt.key_id,
+        })
+    }
+
+    pub fn service_account(&self) -> Option<(&str, &str)> {
+        self.service_account.as_ref().map(|(namespace, name)| (namespace.as_str(), name.as_str()))
+    }
+
+    /// The memory that its strings take.
+    pub fn text_bytes(&self) -> usize {
+        let account = self.service_account.iter().flat_map(|(namespace, name)| [namespace, name]);
+        let texts = [&self.key_id].into_iter().chain(&self.issuer).chain(&self.audiences).chain(account);
+        texts.map(|text| 32 + text.len()).sum()
     }
 }

@@ -14,6 +14,7 @@ mod dry_run;
 pub mod engine;
 mod field_selector;
 mod grants;
+mod header_map;
 pub mod headers;
 mod hub;
 mod identity;

@@ -10,7 +10,7 @@ use crate::{
     credential::{ClientCert, Token},
     digest::{Digest, DigestBuilder},
     identity::{Caller, Subject},
-    jwt::UnverifiedJwt,
+    jwt::JwtSummary,
     status::Denial,
 };
 
@@ -26,7 +26,7 @@ pub(crate) enum Lookup<'a> {
     /// Has the sidecar fetch the issuer's JWKS again, because of an unknown `kid`.
     JwksRefresh { issuer: usize, key_id: &'a str },
     /// Verifies an OIDC token's signature, and maps its claims to a user.
-    Oidc { issuer: usize, trusted: &'a TrustedIssuer, token: &'a Token<'a>, jwt: &'a UnverifiedJwt },
+    Oidc { issuer: usize, trusted: &'a TrustedIssuer, token: &'a Token<'a>, jwt: &'a JwtSummary },
     /// Authorizes with the local API server.
     SubjectAccessReview { subject: &'a Subject, attrs: &'a ResourceAttributes<'a> },
 }
@@ -47,24 +47,30 @@ impl Lookup<'_> {
     pub fn cache_key(&self, issuers: &Digest) -> Digest {
         let mut digest = DigestBuilder::default();
         match self {
+            Self::TokenReview { token, audiences: [] } => return *token.digest(),
             Self::TokenReview { token, audiences } => {
-                digest.add(&["token", token.expose()]);
+                digest.add(&["audiences"]);
                 audiences.iter().for_each(|audience| digest.add(&[audience]));
+                digest.add_digest(token.digest());
             }
-            Self::HubSigningKey { token, .. } => digest.add(&["key", token.expose()]),
+            Self::HubSigningKey { token, .. } => {
+                digest.add(&["key"]);
+                digest.add_digest(token.digest());
+            }
             Self::ClientCert { certificate, trust, at } => {
                 digest.add(&["certificate", &certificate.hash, certificate.intermediates(), trust]);
                 at.iter().for_each(|at| digest.add(&[&at.to_string()]));
             }
             Self::ClusterToken { token, cluster, keys_digest } => {
-                digest.add(&["cluster token", token.expose(), cluster, keys_digest]);
+                digest.add(&["cluster token", cluster, keys_digest]);
+                digest.add_digest(token.digest());
             }
             Self::JwksRefresh { issuer, key_id } => digest.add(&["refresh", &issuer.to_string(), key_id]),
             Self::Oidc { trusted, token, jwt, .. } => {
-                digest.add(&["oidc", token.expose()]);
+                digest.add(&["oidc"]);
                 // So a result lasts just as long as the keys that could have verified the token.
                 trusted.keys_for(&jwt.key_id).for_each(|key| digest.add(&[key]));
-                digest.add_digest(issuers);
+                [token.digest(), issuers].into_iter().for_each(|part| digest.add_digest(part));
             }
             Self::SubjectAccessReview { subject, attrs } => {
                 let ResourceAttributes { verb, group, resource, subresource, namespace, name } = attrs;
@@ -116,6 +122,11 @@ pub(crate) trait Lookups {
     fn now(&self) -> Duration;
 
     fn get(&mut self, lookup: &Lookup) -> Result<LookupResult, Stop>;
+
+    /// What the token claims, if it is a JWT.
+    fn jwt(&mut self, token: &Token) -> Option<Rc<JwtSummary>> {
+        JwtSummary::parse(token).map(Rc::new)
+    }
 
     fn get_or_deny(&mut self, lookup: &Lookup) -> Result<LookupResult, Stop> {
         match self.get(lookup)? {

@@ -10,7 +10,7 @@ use spokegate_types::config::{JwtAuthenticator, PrefixedClaim};
 
 use crate::{
     identity::{CREDENTIAL_ID, UserInfo},
-    jwt::UnverifiedJwt,
+    jwt::{JwtSummary, UnverifiedJwt},
     status::quote,
 };
 
@@ -88,8 +88,8 @@ pub(crate) fn finish(identity: UserInfo) -> Result<UserInfo, ClaimError> {
 }
 
 /// Checked on each request, since the result of `map_claims` is cached.
-pub(crate) fn is_not_yet_valid(jwt: &UnverifiedJwt, now: Duration) -> bool {
-    jwt.time("nbf").is_some_and(|start| start > now.saturating_add(NOT_BEFORE_LEEWAY).as_secs())
+pub(crate) fn is_not_yet_valid(jwt: &JwtSummary, now: Duration) -> bool {
+    jwt.not_before.is_some_and(|start| start > now.saturating_add(NOT_BEFORE_LEEWAY).as_secs())
 }
 
 /// The API server decodes these claims whether or not it uses them.

@@ -4,7 +4,7 @@
 pub const IDENTITY: &str = "x-spokegate-identity";
 /// To hub Envoy: the SNI, and the name that the agent's certificate must have as a SAN.
 pub const SERVER_NAME: &str = "x-spokegate-server-name";
-/// To hub Envoy, for its error messages.
+/// To hub Envoy, for its traces.
 pub const CLUSTER: &str = "x-spokegate-cluster";
 /// To hub Envoy: marks a long-running request, and holds the filter's fields of its `start` audit line.
 pub const LONG_RUNNING: &str = "x-spokegate-long";

@@ -8,10 +8,12 @@ use proxy_wasm::{
 };
 use spokegate_policy::{
     engine::LocalReply,
-    headers::{Edit, Edits, Headers},
+    headers::{Edit, Edits},
     status::Denial,
 };
 use spokegate_types::header_names::ROUTE_STATE;
+
+pub use crate::header_map::headers;
 
 /// If the clock cannot be read, every credential has expired.
 pub fn now() -> Duration {
@@ -25,10 +27,6 @@ pub fn with_context(context: u32, current: u32, act: impl FnOnce()) {
         act();
         let _ = hostcalls::set_effective_context(current);
     }
-}
-
-pub fn headers(map: MapType) -> Headers {
-    Headers(hostcalls::get_map_bytes(map).unwrap_or_default())
 }
 
 /// Applies the header edits and continues, or sends a local reply. A partly edited message is never forwarded.
@@ -47,6 +45,9 @@ fn edit(map: MapType, edits: &Edits) -> Result<(), Status> {
         Edit::Remove(name) => hostcalls::remove_map_value(map, name),
         Edit::Replace(name, value) => hostcalls::set_map_value_bytes(map, name, Some(value.as_bytes())),
         Edit::Add(name, value) => hostcalls::add_map_value_bytes(map, name, value.as_bytes()),
+        Edit::AddAll(all) => {
+            all.iter().try_for_each(|(name, value)| hostcalls::add_map_value_bytes(map, name, value.as_bytes()))
+        }
         Edit::Route(to) => hostcalls::set_property(vec![ROUTE_STATE], Some(to.as_bytes())),
         Edit::Alpn(protocols) => set_filter_state("envoy.network.application_protocols", protocols, LifeSpan::Request),
     })

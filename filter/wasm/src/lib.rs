@@ -6,6 +6,7 @@
 mod connection;
 mod counters;
 mod half_close;
+mod header_map;
 mod host;
 mod root;
 mod shared_data;

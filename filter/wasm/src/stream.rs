@@ -80,7 +80,7 @@ impl HttpContext for Stream {
             request.source = self.source_address();
         }
         self.upgrade_pending = request.is_upgrade();
-        let decision = self.worker.engine.borrow_mut().on_request(self.id, request, host::now());
+        let decision = self.worker.engine.borrow_mut().on_arrival(self.id, request, host::now());
         self.worker.schedule_tick(self.id);
         connection::request_started(self.id);
         decision.map_or(Action::Pause, |decision| self.worker.apply(decision))

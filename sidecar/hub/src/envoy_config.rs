@@ -20,8 +20,7 @@ use spokegate_types::{
 };
 
 /// The filter replaces this wherever it knows the cause.
-const OFFLINE_MESSAGE: &str = "cluster \"%REQ(x-spokegate-cluster)%\" is offline, or its agent did not answer. \
-                               Run `spokegate doctor %REQ(x-spokegate-cluster)%`";
+const OFFLINE_MESSAGE: &str = "the cluster is offline, or its agent did not answer. Run `spokegate doctor --all`";
 
 pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: SocketAddr) -> anyhow::Result<Value> {
     let mut clusters = vec![
@@ -141,6 +140,7 @@ fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {
         audit: settings.audit.enabled,
         audit_commands: settings.audit.commands,
         audit_write_starts: settings.audit.store.is_some(),
+        tracing: settings.tracing.otlp_endpoint.is_some(),
         cache_seconds: settings.authentication.cache_seconds,
         expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),
         limits: settings.limits,

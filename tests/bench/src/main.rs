@@ -5,6 +5,7 @@ mod audit_store;
 mod backend;
 mod bare;
 mod chart;
+mod fairness;
 mod load;
 mod open_streams;
 mod percentile;

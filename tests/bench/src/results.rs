@@ -96,14 +96,14 @@ mod tests {
     #[test]
     fn table_shows_median_and_range_and_one_error_fails_a_cell() {
         let mut results = Results::default();
-        for (direct, ours, peer) in
+        for (bare, ours, peer) in
             [(2000.0, 9.0, Ok(5.0)), (1000.0, 1500.0, Err(Arc::new(anyhow::anyhow!("503")))), (9000.0, 1700.0, Ok(5.0))]
         {
-            results.add((Row::List, Variant::Direct), Ok(direct));
+            results.add((Row::List, Variant::BareEnvoys), Ok(bare));
             results.add((Row::List, Variant::Spokegate), Ok(ours));
             results.add((Row::List, Variant::Peer), peer);
         }
-        let cells = "| 2000 (1000–9000) | 1500 (9.00–1700) | failed | 0.19 × direct | ≥ 0.8: **missed** |\n";
+        let cells = "| 2000 (1000–9000) | 1500 (9.00–1700) | failed | 0.19 × two bare Envoys | ≥ 0.9: **missed** |\n";
         assert!(results.markdown().ends_with(cells), "{}", results.markdown());
         assert_eq!(results.json()[0]["ways"]["peer"], json!({"error": "503"}));
     }

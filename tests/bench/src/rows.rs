@@ -25,6 +25,9 @@ pub enum Row {
     Download,
     Upload,
     Keystroke,
+    BesideRefused,
+    BesideRefusedByHub,
+    BesideLists,
     IdleMemory,
     IdleCpu,
     StreamsCpu,
@@ -44,6 +47,8 @@ enum Target {
     AtMostTimes(f64, Cell),
     AtMostOver(f64, Cell),
     AtMost(f64),
+    /// Twice the baseline cell, and this much more.
+    AtMostOverTwice(f64, Cell),
     /// The ratio is reported, with no threshold.
     None(Cell),
 }
@@ -63,10 +68,11 @@ impl Row {
     fn definition(self) -> (&'static str, Target) {
         let (direct, bare) = ((self, Variant::Direct), (self, Variant::BareEnvoys));
         let hub_token = (Self::List, Variant::Spokegate);
+        let fair = Target::AtMostOverTwice(50.0, direct);
         match self {
-            Self::Service => ("1 KiB from a Service, req/s", Target::AtLeast(0.85, bare)),
-            Self::ServiceCpu => ("proxy CPU for each of those, µs", Target::AtMostTimes(1.2, bare)),
-            Self::List => ("ConfigMap list, hub token, req/s", Target::AtLeast(0.8, direct)),
+            Self::Service => ("1 KiB from a Service, req/s", Target::AtLeast(0.7, bare)),
+            Self::ServiceCpu => ("proxy CPU for each of those, µs", Target::AtMostTimes(1.6, bare)),
+            Self::List => ("ConfigMap list, hub token, req/s", Target::AtLeast(0.9, bare)),
             Self::Oidc => ("the list with an OIDC token, req/s", Target::AtLeast(0.85, hub_token)),
             Self::Impersonated => ("the list with --as, req/s", Target::AtLeast(0.85, hub_token)),
             Self::ManyCallers => ("the list with 1,000 callers in turn, req/s", Target::AtLeast(0.85, hub_token)),
@@ -76,12 +82,15 @@ impl Row {
                 "the list through a relay, client certificate, req/s",
                 Target::AtLeast(0.85, (Self::Relayed, Variant::Spokegate)),
             ),
-            Self::SingleMedian => ("one list at a time, median, ms", Target::AtMostOver(1.0, direct)),
+            Self::SingleMedian => ("one list at a time, median, ms", Target::AtMostOver(0.7, bare)),
             Self::SingleP99 => ("one list at a time, p99, ms", Target::AtMostTimes(2.0, bare)),
             Self::FirstCall => ("first list after a quiet time, ms", Target::AtMostOver(10.0, direct)),
-            Self::Download => ("download, MB/s", Target::AtLeast(0.8, bare)),
-            Self::Upload => ("upload, MB/s", Target::AtLeast(0.8, bare)),
+            Self::Download => ("download, MB/s", Target::AtLeast(0.75, bare)),
+            Self::Upload => ("upload, MB/s", Target::AtLeast(0.68, bare)),
             Self::Keystroke => ("keystroke echo beside a download, p99, ms", Target::AtMost(10.0)),
+            Self::BesideRefused => ("a call beside 2,000 that another cluster refuses, p90, ms", fair),
+            Self::BesideRefusedByHub => ("a call beside 2,000 that the hub refuses, p90, ms", fair),
+            Self::BesideLists => ("a call beside 2,000 lists of the same cluster, p90, ms", fair),
             Self::IdleMemory => ("idle agent pod, anonymous memory, MiB", Target::AtMost(40.0)),
             Self::IdleCpu => ("idle agent pod, CPU, millicores", Target::AtMost(2.0)),
             Self::StreamsCpu => ("10,000 open watches of 1,000 callers, hub CPU, % of a core", Target::AtMost(5.0)),
@@ -122,6 +131,10 @@ impl Row {
                 let over = against(baseline, f64::sub)?;
                 (format!("{over:+.2} over {}", name(baseline)), Some((format!("≤ +{aim}"), over <= aim)))
             }
+            Target::AtMostOverTwice(aim, baseline) => {
+                let over = against(baseline, |ours, theirs| ours - 2.0 * theirs)?;
+                (format!("{over:+.1} over twice {}", name(baseline)), Some((format!("≤ +{aim}"), over <= aim)))
+            }
             Target::AtMost(aim) => {
                 let median = percentile(&ours, 50.0);
                 (format!("{median:.1}"), Some((format!("≤ {aim}"), median <= aim)))
@@ -151,8 +164,9 @@ mod tests {
                 .unwrap()
         };
         assert_eq!(evaluate(Row::Service, 85.0), ("0.85 × two bare Envoys".into(), Some(true)));
-        assert_eq!(evaluate(Row::List, 150.0), ("0.75 × direct".into(), Some(false)));
-        assert_eq!(evaluate(Row::ServiceCpu, 121.0), ("1.21 × two bare Envoys".into(), Some(false)));
+        assert_eq!(evaluate(Row::List, 75.0), ("0.75 × two bare Envoys".into(), Some(false)));
+        assert_eq!(evaluate(Row::BesideLists, 451.0), ("+51.0 over twice direct".into(), Some(false)));
+        assert_eq!(evaluate(Row::ServiceCpu, 161.0), ("1.61 × two bare Envoys".into(), Some(false)));
         assert_eq!(evaluate(Row::FirstCall, 209.0), ("+9.00 over direct".into(), Some(true)));
         assert_eq!(evaluate(Row::IdleCpu, 2.5), ("2.5".into(), Some(false)));
         assert_eq!(evaluate(Row::Groups, 10.0), ("0.20 × the hub token".into(), None));

@@ -11,7 +11,9 @@ use serde::Serialize;
 use spokegate_tests::usage;
 
 use crate::{
-    access_rules, audit_store, load, open_streams,
+    access_rules, audit_store,
+    fairness::{self, Fairness},
+    load, open_streams,
     percentile::percentile,
     probes,
     results::Results,
@@ -36,6 +38,8 @@ pub enum Benchmark {
     Upload,
     /// Keystroke echo beside a download.
     Keystroke,
+    /// A quiet caller beside 2,000 requests of another.
+    Fairness,
     /// The checks of 10,000 open watches.
     Streams,
     /// A Lock for one of 10,000 open watches.
@@ -113,7 +117,12 @@ impl Runner<'_> {
             eprintln!("Round {} of {}...", round + 1, self.config.rounds);
             for &benchmark in benchmarks {
                 match benchmark {
-                    Benchmark::Quiet | Benchmark::Streams | Benchmark::Lock | Benchmark::Store | Benchmark::Access => {}
+                    Benchmark::Quiet
+                    | Benchmark::Fairness
+                    | Benchmark::Streams
+                    | Benchmark::Lock
+                    | Benchmark::Store
+                    | Benchmark::Access => {}
                     Benchmark::Identities => self.identities().await,
                     _ => self.each_variant(benchmark, round).await,
                 }
@@ -128,6 +137,11 @@ impl Runner<'_> {
             eprintln!("Starting two fleets, one with access rules...");
             let samples = self.access_rules().await;
             self.record_rounds(Row::AccessRules, samples);
+        }
+        if benchmarks.contains(&Benchmark::Fairness)
+            && let Err(error) = self.fairness().await
+        {
+            self.record([Row::BesideRefused], Variant::Spokegate, Err(error));
         }
         // Last, since they leave every process with a larger heap.
         if benchmarks.contains(&Benchmark::Streams) {
@@ -151,6 +165,21 @@ impl Runner<'_> {
             samples.push(fleets.round(self.config.access_turns).await?);
         }
         Ok(samples)
+    }
+
+    async fn fairness(&mut self) -> Result<()> {
+        eprintln!("Starting a fleet of two clusters, for floods...");
+        let fleet = Fairness::start(self.workers).await?;
+        for case in (0..self.config.rounds.min(fairness::ROUNDS)).flat_map(|_| &fairness::CASES) {
+            match fleet.measure(case, Duration::from_secs(self.config.probe_seconds)).await {
+                Ok([direct, through]) => {
+                    self.record([case.row], Variant::Direct, Ok([direct]));
+                    self.record([case.row], Variant::Spokegate, Ok([through]));
+                }
+                Err(error) => self.record([case.row], Variant::Spokegate, Err(error)),
+            }
+        }
+        Ok(())
     }
 
     fn record_rounds(&mut self, row: Row, samples: Result<Vec<f64>>) {
@@ -208,7 +237,7 @@ impl Runner<'_> {
                 let results = times.map(|times| [50.0, 99.0].map(|percent| percentile(&times, percent)));
                 self.record([Row::SingleMedian, Row::SingleP99], *variant, results);
             }
-            Benchmark::Streams | Benchmark::Lock | Benchmark::Store | Benchmark::Access => {}
+            Benchmark::Fairness | Benchmark::Streams | Benchmark::Lock | Benchmark::Store | Benchmark::Access => {}
             Benchmark::Download => {
                 self.record([Row::Download], *variant, probes::download(service, length).await.map(rate))
             }

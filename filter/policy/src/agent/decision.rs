@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     credential::{Credential, no_credential},
-    headers::{AUTHORIZATION, Edits, is_internal},
+    headers::{AUTHORIZATION, Edit, Edits, is_internal},
     impersonation::{self, is_impersonation},
-    jwt::UnverifiedJwt,
+    jwt::{JwtSummary, UnverifiedJwt},
     lookup::{Lookups, Stop},
     request::{Request, split_query},
     request_info::RequestInfo,
@@ -47,9 +47,9 @@ pub(crate) fn decide(
         Some(Credential::Bearer(token)) => Some(token),
         _ => None,
     };
-    if token.as_ref().is_some_and(|token| {
-        !config.pass_through.allows(UnverifiedJwt::parse(token).as_ref().and_then(UnverifiedJwt::service_account))
-    }) {
+    if let Some(token) = &token
+        && !config.pass_through.allows(lookups.jwt(token).as_deref().and_then(JwtSummary::service_account))
+    {
         return Err(no_credential().into());
     }
     let url = request.url()?;
@@ -97,7 +97,7 @@ macro_rules! extra_header {
 fn impersonate(
     config: &AgentConfig,
     request: &Request,
-    MappedIdentity { subject: caller, requests }: &MappedIdentity,
+    MappedIdentity { subject: caller, requests, headers }: &MappedIdentity,
     lookups: &mut impl Lookups,
 ) -> Result<Edits, Stop> {
     if !config.impersonation {
@@ -108,7 +108,10 @@ fn impersonate(
     let requested = authorize_as(&config.mapping, request, caller, lookups)?;
     let mut edits =
         Edits::removing(&request.headers, |name| is_internal(name) || is_impersonation(name) || name == AUTHORIZATION);
-    impersonation::write(requested.as_ref().unwrap_or(caller), &mut edits);
+    match &requested {
+        Some(user) => impersonation::write(user, &mut edits),
+        None => edits.0.push(Edit::AddAll(headers.clone())),
+    }
     // `UserInfo::check` denies extras under our prefix, so the caller cannot add values to these.
     edits.add(extra_header!("cluster"), config.cluster.clone());
     requests.iter().for_each(|name| edits.add(extra_header!("access-request"), name.clone()));

@@ -1,22 +1,25 @@
 //! Caches the parsed and mapped user for each identity header.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{borrow::Cow, collections::BTreeMap, rc::Rc};
 
 use spokegate_types::config::Mapping;
 
 use super::mapping::apply;
 use crate::{
     identity::{HubIdentity, Subject},
+    impersonation,
     status::Denial,
 };
 
-/// Room for about 2,000 ServiceAccounts. When full it is cleared, which costs only time.
+/// Room for about 1,500 ServiceAccounts. When full it is cleared, which costs only time.
 const MAX_BYTES: usize = 4 << 20;
 
 pub(super) struct MappedIdentity {
     pub subject: Rc<Subject>,
     /// The names of the AccessRequests in use.
     pub requests: Vec<String>,
+    /// The `Impersonate-*` headers of `subject`.
+    pub headers: Rc<[(Cow<'static, str>, String)]>,
 }
 
 /// An entry depends only on the header and the mapping, so it is valid until the configuration changes.
@@ -34,12 +37,14 @@ impl MappedIdentityCache {
         let HubIdentity { user, access, requests } = HubIdentity::from_header(header)?;
         let subject = Subject::new(apply(mapping, user, &access)?);
         let values = subject.groups.iter().chain(subject.extra.values().flatten()).chain(&requests);
-        let bytes = 512 + 2 * header.len() + values.map(|value| 32 + value.len()).sum::<usize>();
+        let headers: Rc<[_]> = impersonation::headers(&subject).into();
+        let written: usize = headers.iter().map(|(name, value)| 32 + name.len() + value.len()).sum();
+        let bytes = 512 + 2 * header.len() + written + values.map(|value| 32 + value.len()).sum::<usize>();
         if self.bytes + bytes > MAX_BYTES {
             *self = Self::default();
         }
         self.bytes += bytes;
-        let mapped = Rc::new(MappedIdentity { subject, requests });
+        let mapped = Rc::new(MappedIdentity { subject, requests, headers });
         self.by_header.insert(header.into(), mapped.clone());
         Ok(mapped)
     }

@@ -6,7 +6,9 @@ mod admission;
 mod cache;
 mod delta;
 mod dry_runs;
+mod fair_queue;
 mod feed;
+mod jwt_cache;
 mod local_reply;
 mod open_streams;
 mod run_queue;
@@ -17,6 +19,8 @@ mod stream_limiter;
 mod tickets;
 mod worker;
 
+#[cfg(test)]
+pub(crate) use fair_queue::{BUDGET as FAIR_BUDGET, MAX_REQUESTS as MAX_QUEUED, MIN_SEATS};
 #[cfg(test)]
 pub(crate) use feed::CALLOUT_KEY as FEED_KEY;
 pub use local_reply::LocalReply;

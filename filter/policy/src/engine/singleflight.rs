@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    rc::Rc,
     time::Duration,
 };
 
@@ -9,11 +10,14 @@ use spokegate_types::config::{FilterConfig, Limits};
 
 use super::{
     cache::{Entry, LookupCache},
+    jwt_cache::JwtCache,
     stream_groups::CHECK_PERIOD,
 };
 use crate::{
     callout::{Callout, CalloutResponse, ResponseParser},
+    credential::Token,
     digest::{Digest, DigestBuilder},
+    jwt::JwtSummary,
     lookup::{Lookup, LookupResult, Lookups, Stop},
     status::Denial,
 };
@@ -86,6 +90,7 @@ impl RateLimiter {
 #[derive(Default)]
 pub(super) struct Singleflight {
     cache: LookupCache,
+    jwts: JwtCache,
     /// The callouts that the adapter has yet to dispatch.
     unsent: VecDeque<Digest>,
     ttl: Duration,
@@ -179,6 +184,10 @@ pub(super) struct RequestLookups<'a> {
 }
 
 impl Lookups for RequestLookups<'_> {
+    fn jwt(&mut self, token: &Token) -> Option<Rc<JwtSummary>> {
+        self.singleflight.jwts.get_or_parse(token)
+    }
+
     fn now(&self) -> Duration {
         self.now
     }
@@ -218,6 +227,27 @@ impl Lookups for RequestLookups<'_> {
             *self.singleflight.key_waiters.entry(issuer).or_default().entry(key).or_default() += 1;
         }
         Err(Stop::Pending)
+    }
+}
+
+/// Starts no callout, and gives results of any age. So it may order requests, and never decide one.
+pub(super) struct LastResults<'a> {
+    pub singleflight: &'a mut Singleflight,
+    pub now: Duration,
+}
+
+impl Lookups for LastResults<'_> {
+    fn jwt(&mut self, token: &Token) -> Option<Rc<JwtSummary>> {
+        self.singleflight.jwts.get_or_parse(token)
+    }
+
+    fn now(&self) -> Duration {
+        self.now
+    }
+
+    fn get(&mut self, lookup: &Lookup) -> Result<LookupResult, Stop> {
+        let entry = self.singleflight.cache.get(&lookup.cache_key(&self.singleflight.issuers));
+        entry.map(|entry| entry.result.clone()).ok_or(Stop::Pending)
     }
 }
 

@@ -11,12 +11,13 @@ use super::{
     activity::{self, Activity},
     admission::{Admission, Admitted},
     dry_runs::DryRuns,
+    fair_queue::FairQueue,
     feed::{self, Feed},
     local_reply::LocalReply,
     open_streams::{self, OpenStreams},
     run_queue::RunQueue,
     shared_data::{LocalData, SharedData},
-    singleflight::{GroupLookups, RequestLookups, Singleflight, Waiter},
+    singleflight::{GroupLookups, LastResults, RequestLookups, Singleflight, Waiter},
     stream_groups::{StreamGroups, Termination},
     stream_limiter::{Permit, StreamLimiter},
     tickets::Tickets,
@@ -100,6 +101,7 @@ pub struct Engine {
     /// How many of the streams are paused.
     waiting: usize,
     run_queue: RunQueue,
+    fair_queue: FairQueue,
     /// Holds each stream at most once.
     terminations: VecDeque<Termination>,
     actions_left: usize,
@@ -132,6 +134,7 @@ impl Engine {
             identities: agent::MappedIdentityCache::default(),
             waiting: 0,
             run_queue: RunQueue::default(),
+            fair_queue: FairQueue::default(),
             terminations: VecDeque::new(),
             actions_left: ACTIONS_PER_TICK,
             last_sweep: Duration::ZERO,
@@ -147,7 +150,26 @@ impl Engine {
     }
 
     /// `None` means that the stream must pause; an [`Action::Resume`] gives its decision later.
-    pub fn on_request(&mut self, stream: u32, request: Request, now: Duration) -> Option<Decision> {
+    pub fn on_arrival(&mut self, stream: u32, request: Request, now: Duration) -> Option<Decision> {
+        let request = match &self.config {
+            // The fleet API bounds its own fan-out.
+            FilterConfig::Hub(config) if !request.is_inner => {
+                let (fleet, mut lookups) =
+                    (self.feed.last_known(), LastResults { singleflight: &mut self.singleflight, now });
+                self.fair_queue.offer(
+                    stream,
+                    request,
+                    |request| hub::flow(config, fleet, request, &mut lookups),
+                    now,
+                )?
+            }
+            _ => request,
+        };
+        self.on_request(stream, request, now)
+    }
+
+    /// The same, once it is the request's turn.
+    pub(crate) fn on_request(&mut self, stream: u32, request: Request, now: Duration) -> Option<Decision> {
         self.decide(stream, request, Vec::new(), now)
     }
 
@@ -171,6 +193,7 @@ impl Engine {
         headers: impl FnOnce() -> Headers,
         details: impl FnOnce() -> String,
     ) -> Option<Result<Edits, LocalReply>> {
+        self.fair_queue.release(stream);
         let Stream::Allowed { scope: Some((scope, permit)), tracking } = self.streams.get(&stream)? else {
             let has_failed = self.tickets.is_held_by(stream) && headers().text(":status") == Some("503");
             return has_failed.then(|| hub::fleet_api_failure(&details())).flatten().map(|denial| Err(denial.into()));
@@ -217,6 +240,7 @@ impl Engine {
         self.dry_runs.remove(stream);
         self.tickets.close(stream);
         self.open_streams.end(stream);
+        self.fair_queue.release(stream);
         match self.streams.remove(&stream) {
             Some(Stream::Paused { .. }) => {
                 self.waiting -= 1;
@@ -267,7 +291,7 @@ impl Engine {
     /// The longest delay before [`Self::tick`] must be called. `None` when idle.
     pub fn tick_period(&self) -> Option<Duration> {
         let has_callouts = self.singleflight.has_callouts() || (self.feed.is_due() && !self.is_agent());
-        if has_callouts || !self.run_queue.is_empty() || !self.terminations.is_empty() {
+        if has_callouts || !self.run_queue.is_empty() || !self.terminations.is_empty() || self.fair_queue.needs_tick() {
             return Some(Duration::from_millis(1));
         }
         let is_idle = self.streams.is_empty() && self.activity.is_idle() && self.actions_left == ACTIONS_PER_TICK;
@@ -276,6 +300,7 @@ impl Engine {
 
     pub fn tick(&mut self, now: Duration) {
         self.actions_left = ACTIONS_PER_TICK;
+        self.fair_queue.tick(now);
         // A timer may fire a little early.
         if now.abs_diff(self.last_sweep) < SWEEP_INTERVAL / 2 {
             return;
@@ -311,9 +336,13 @@ impl Engine {
                 Some((key, callout)) => Some(Action::Dispatch(key, callout)),
                 None => match self.terminations.pop_front() {
                     Some(next) => self.streams.contains_key(&next.stream).then_some(Action::Terminate(next)),
-                    None => match self.run_queue.pop(|stream| self.streams.contains_key(&stream))? {
-                        Waiter::Stream(stream) => self.resume(stream, now),
-                        Waiter::StreamGroup(key) => self.revalidate(key, now).and(None),
+                    None => match self.run_queue.pop(|stream| self.streams.contains_key(&stream)) {
+                        Some(Waiter::Stream(stream)) => self.resume(stream, now),
+                        Some(Waiter::StreamGroup(key)) => self.revalidate(key, now).and(None),
+                        None => {
+                            let (stream, request) = self.fair_queue.pop(now)?;
+                            self.start_queued(stream, request, now)
+                        }
                     },
                 },
             };
@@ -336,6 +365,14 @@ impl Engine {
         let Stream::Paused { request, results } = self.streams.remove(&stream)? else { return None };
         self.waiting -= 1;
         Some(Action::Resume(stream, self.decide(stream, request, results, now)?))
+    }
+
+    fn start_queued(&mut self, stream: u32, request: Request, now: Duration) -> Option<Action> {
+        let decision = self.on_request(stream, request, now);
+        if decision.as_ref().is_none_or(|decision| decision.outcome.is_err()) {
+            self.fair_queue.release(stream);
+        }
+        Some(Action::Resume(stream, decision?))
     }
 
     fn revalidate(&mut self, key: Digest, now: Duration) -> Option<()> {

@@ -9,7 +9,6 @@ use crate::{
     audit::{AuditRecord, AuthMethod},
     credential::{ClientCert, Credential, Token},
     identity::Caller,
-    jwt::UnverifiedJwt,
     lookup::{CertRefusal, Lookup, LookupResult, Lookups, Stop},
     oidc::is_not_yet_valid,
     request::Request,
@@ -138,9 +137,10 @@ pub(super) fn oidc(config: &HubConfig, token: &Token, lookups: &mut impl Lookups
     if config.issuers.is_empty() {
         return Ok(None);
     }
-    let Some(jwt) = UnverifiedJwt::parse(token) else { return Ok(None) };
+    let Some(jwt) = lookups.jwt(token) else { return Ok(None) };
     let mut issuers = config.issuers.iter().enumerate();
-    let Some((issuer, trusted)) = issuers.find(|(_, trusted)| jwt.issuer() == Some(&trusted.rules.issuer.url)) else {
+    let Some((issuer, trusted)) = issuers.find(|(_, trusted)| jwt.issuer.as_ref() == Some(&trusted.rules.issuer.url))
+    else {
         return Ok(None);
     };
     let url = &trusted.rules.issuer.url;

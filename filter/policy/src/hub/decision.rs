@@ -148,7 +148,9 @@ pub(super) fn forward(
         edits.replace(":authority", header_names::DEFAULT_HOST);
     }
     edits.add(header_names::SERVER_NAME, server_name.to_owned());
-    edits.add(header_names::CLUSTER, cluster_url.cluster.as_str().to_owned());
+    if config.tracing {
+        edits.add(header_names::CLUSTER, cluster_url.cluster.as_str().to_owned());
+    }
     if spoke.compresses {
         compression::route(config, request, &cluster_url.rest, route, &mut edits);
     } else {

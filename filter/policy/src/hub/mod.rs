@@ -7,6 +7,7 @@ mod compression;
 mod decision;
 mod fleet;
 pub(crate) mod fleet_api;
+mod flow;
 mod gate;
 mod outage;
 mod pass_through;
@@ -15,5 +16,6 @@ mod watch_timeout;
 
 pub(crate) use decision::{Allowed, Forwarded, decide};
 pub(crate) use fleet::Fleet;
+pub(crate) use flow::flow;
 pub(crate) use outage::{fleet_api_failure, rejected_agent_token, upstream_failure};
 pub(crate) use revalidation::revalidate;

@@ -11,6 +11,9 @@ pub(super) fn offline(cluster: &ClusterName, cause: &str) -> Denial {
 
 /// Replaces Envoy's own reply to a request that got no response. `details` are its response code details.
 pub(crate) fn upstream_failure(cluster: &ClusterName, outage: Option<&Outage>, details: &str) -> Option<Denial> {
+    if matches!(details, "no_healthy_upstream" | "cluster_not_found") {
+        return Some(offline(cluster, "this hub replica cannot call agents yet"));
+    }
     let reset = details.strip_prefix("upstream_reset_before_response_started")?;
     // Envoy's own reply to this one has a `Retry-After`.
     if reset.contains("refused_stream") {

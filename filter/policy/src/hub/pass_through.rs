@@ -7,7 +7,7 @@ use spokegate_types::{
 
 use crate::{
     credential::Token,
-    jwt::UnverifiedJwt,
+    jwt::JwtSummary,
     lookup::{Lookup, LookupResult, Lookups, Stop},
 };
 
@@ -29,19 +29,19 @@ pub(super) fn may_pass_through(
     dest: &Destination,
     lookups: &mut impl Lookups,
 ) -> Result<bool, Stop> {
-    let jwt = UnverifiedJwt::parse(token);
+    let jwt = lookups.jwt(token);
     let is_service_account = jwt.as_ref().is_some_and(|jwt| jwt.service_account().is_some());
     // Checked first, and for unknown clusters too, so that neither timing nor rate limits reveal which exist.
     if is_service_account && !is_cluster_signed(token, dest, lookups)? {
         return Ok(false);
     }
-    let has_expired = jwt.as_ref().and_then(UnverifiedJwt::expiry).is_some_and(|end| lookups.now().as_secs() >= end);
-    Ok(is_allowed(jwt.as_ref(), dest) && !has_expired && !may_be_hub_token(config, token, jwt.as_ref(), lookups)?)
+    let has_expired = jwt.as_ref().and_then(|jwt| jwt.expiry).is_some_and(|end| lookups.now().as_secs() >= end);
+    Ok(is_allowed(jwt.as_deref(), dest) && !has_expired && !may_be_hub_token(config, token, jwt.as_deref(), lookups)?)
 }
 
 /// Whether both the Spoke and its agent allow this token to pass through.
-pub(super) fn is_allowed(jwt: Option<&UnverifiedJwt>, dest: &Destination) -> bool {
-    dest.pass_through().is_some_and(|route| route.allowed.allows(jwt.and_then(UnverifiedJwt::service_account)))
+pub(super) fn is_allowed(jwt: Option<&JwtSummary>, dest: &Destination) -> bool {
+    dest.pass_through().is_some_and(|route| route.allowed.allows(jwt.and_then(JwtSummary::service_account)))
 }
 
 pub(super) fn is_cluster_signed(token: &Token, dest: &Destination, lookups: &mut impl Lookups) -> Result<bool, Stop> {
@@ -55,7 +55,7 @@ pub(super) fn is_cluster_signed(token: &Token, dest: &Destination, lookups: &mut
 fn may_be_hub_token(
     config: &HubConfig,
     token: &Token,
-    jwt: Option<&UnverifiedJwt>,
+    jwt: Option<&JwtSummary>,
     lookups: &mut impl Lookups,
 ) -> Result<bool, Stop> {
     if let Some(key_id) = jwt.map(|jwt| &jwt.key_id).filter(|key_id| !key_id.is_empty())
@@ -65,8 +65,8 @@ fn may_be_hub_token(
     }
     // The hub's JWKS may be incomplete or missing, so each audience that could fit is tried.
     let is_service_account = jwt.is_some_and(|jwt| jwt.service_account().is_some());
-    let claimed = jwt.map(UnverifiedJwt::audiences).unwrap_or_default();
-    for audiences in [&config.token_audiences[..], &[], &claimed] {
+    let claimed = jwt.map_or(&[][..], |jwt| &jwt.audiences);
+    for audiences in [&config.token_audiences[..], &[], claimed] {
         match lookups.get_or_deny(&Lookup::TokenReview { token, audiences })? {
             LookupResult::No(_) => {}
             // The failing authenticator is a webhook or an OIDC issuer, which sign no ServiceAccount's token.

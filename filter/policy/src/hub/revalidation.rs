@@ -110,9 +110,9 @@ fn check_pass_through(
     has_expired: bool,
     lookups: &mut impl Lookups,
 ) -> Result<Validity, Stop> {
-    let jwt = UnverifiedJwt::parse(token);
+    let jwt = lookups.jwt(token);
     let needs_signature = !has_expired && jwt.as_ref().is_some_and(|jwt| jwt.service_account().is_some());
-    let passes = pass_through::is_allowed(jwt.as_ref(), dest)
+    let passes = pass_through::is_allowed(jwt.as_deref(), dest)
         && (!needs_signature || pass_through::is_cluster_signed(token, dest, lookups)?);
     Ok(valid_if(passes, "the token may no longer pass through"))
 }

@@ -78,7 +78,7 @@ impl Worker {
 
     /// The forwarded headers, or the code and the body of the filter's own reply. The stream stays open.
     pub fn send(&mut self, sent: Request) -> Result<Headers, (u16, String)> {
-        let before = Headers(sent.headers.0.clone());
+        let before = sent.headers.clone();
         self.decide(sent).outcome.map(|edits| edited(before, edits)).map_err(|reply| (reply.code, reply.body))
     }
 

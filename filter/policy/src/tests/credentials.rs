@@ -189,7 +189,7 @@ proptest! {
         gw.hub_servers.fleet.services = vec![serde_json::from_value(json!({"namespace": "n", "service": "s", "access": "open"})).unwrap()];
         let url = if is_service { "/cluster1/api/v1/namespaces/n/services/s/proxy-service" } else { API };
         let forwarded = accepted(gw.through_hub(request(url, &sent)))?;
-        let all: String = forwarded.0.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();
+        let all: String = forwarded.iter().map(|(_, value)| String::from_utf8_lossy(value)).collect();
         prop_assert!(!all.contains("hub-secret") && !all.contains(&subprotocol("hub-secret")), "{all}");
     }
 }

@@ -164,8 +164,8 @@ proptest! {
         let mut edits = Edits::default();
         impersonation::write(&read.user, &mut edits);
         // What any HTTP parser does to a header.
-        let mut wire = edited(Headers::default(), edits);
-        wire.0.iter_mut().for_each(|(name, value)| (*name, *value) = (name.to_lowercase(), value.trim_ascii().into()));
+        let mut wire = Headers::default();
+        edited(Headers::default(), edits).iter().for_each(|(name, value)| wire.push(&name.to_lowercase(), value.trim_ascii()));
         prop_assert_eq!(impersonation::requested(&wire).unwrap(), Some(identity));
     }
 }

@@ -7,6 +7,7 @@ mod audit;
 mod audit_api;
 mod cache;
 mod credentials;
+mod fairness;
 mod feed;
 mod fleet_urls;
 mod identity;
@@ -77,14 +78,14 @@ fn alice() -> Request {
 }
 
 fn headers<V: AsRef<[u8]>>(pairs: &[(&str, V)]) -> Headers {
-    Headers(pairs.iter().map(|(name, value)| (name.to_string(), value.as_ref().to_vec())).collect())
+    pairs.iter().map(|(name, value)| (*name, value)).collect()
 }
 
 fn request<V: AsRef<[u8]>>(url: &str, more: &[(&str, V)]) -> Request {
     let mut all = headers(more);
     for (name, value) in [(":method", "GET"), (":authority", "gateway:443"), (":path", url)] {
         if !all.has(name) {
-            all.0.push((name.into(), value.into()));
+            all.push(name, value);
         }
     }
     Request { headers: all, ..Request::default() }
@@ -93,14 +94,15 @@ fn request<V: AsRef<[u8]>>(url: &str, more: &[(&str, V)]) -> Request {
 fn edited(mut headers: Headers, edits: Edits) -> Headers {
     for edit in edits.0 {
         match edit {
-            Edit::Remove(name) => headers.0.retain(|(key, _)| *key != name),
+            Edit::Remove(name) => headers.remove(&name),
             Edit::Replace(name, value) => {
-                headers.0.retain(|(key, _)| key != name);
-                headers.0.push((name.into(), value.as_bytes().into()));
+                headers.remove(name);
+                headers.push(name, value.as_bytes());
             }
-            Edit::Add(name, value) => headers.0.push((name.into(), value.as_bytes().into())),
-            Edit::Alpn(protocols) => headers.0.push((ALPN.into(), protocols.into())),
-            Edit::Route(to) => headers.0.push((ROUTE.into(), to.into())),
+            Edit::Add(name, value) => headers.push(&name, value.as_bytes()),
+            Edit::AddAll(all) => all.iter().for_each(|(name, value)| headers.push(name, value)),
+            Edit::Alpn(protocols) => headers.push(ALPN, protocols),
+            Edit::Route(to) => headers.push(ROUTE, to),
         }
     }
     headers
@@ -240,7 +242,7 @@ impl MockServers {
     }
 
     fn forward(&mut self, config: FilterConfig, request: Request) -> Result<Headers, u16> {
-        let before = Headers(request.headers.0.clone());
+        let before = request.headers.clone();
         let decision = self.decide(&mut Engine::new(config), request, NOW);
         decision.outcome.map(|edits| edited(before, edits)).map_err(|local_reply| local_reply.code)
     }
@@ -318,7 +320,7 @@ impl Gateway {
     fn call<V: AsRef<[u8]>>(&mut self, url: &str, more: &[(&str, V)]) -> Result<Headers, u16> {
         let mut headers = self.through_hub(request(url, more))?;
         assert_eq!(texts(&headers, ROUTE), ["agent"]);
-        headers.0.retain(|(name, _)| name != ROUTE);
+        headers.remove(ROUTE);
         self.agent_servers.forward(FilterConfig::Agent(self.agent.clone()), Request { headers, ..Request::default() })
     }
 

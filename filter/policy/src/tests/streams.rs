@@ -24,7 +24,7 @@ impl Hub {
     /// Returns the stream's id, and the URL that the cluster gets.
     fn open_with(&mut self, sent: Request) -> (u32, String) {
         self.streams += 1;
-        let before = Headers(sent.headers.0.clone());
+        let before = sent.headers.clone();
         let immediate = self.engine.on_request(self.streams, sent, self.now);
         let decision = immediate.or_else(|| Some(self.gw.hub_servers.serve(&mut self.engine, self.now).pop()?.1));
         let forwarded = edited(before, decision.unwrap().outcome.ok().expect("the stream is allowed"));

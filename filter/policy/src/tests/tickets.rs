@@ -43,7 +43,7 @@ impl Workers {
     /// Returns the stream's id, and the headers that are forwarded or the status of the filter's own reply.
     pub fn send(&mut self, worker: usize, sent: Request) -> (u32, Result<Headers, u16>) {
         self.streams += 1;
-        let (before, engine) = (Headers(sent.headers.0.clone()), &mut self.engines[worker]);
+        let (before, engine) = (sent.headers.clone(), &mut self.engines[worker]);
         let immediate = engine.on_request(self.streams, sent, self.now);
         let decision = immediate.or_else(|| Some(self.gw.hub_servers.serve(engine, self.now).pop()?.1)).unwrap();
         (self.streams, decision.outcome.map(|edits| edited(before, edits)).map_err(|reply| reply.code))

@@ -10,7 +10,7 @@ const ORDINARY: &str = "grpc-(status|message)|x-rows|server-timing|content-diges
 fn kept(edits_of: fn(&Headers) -> Edits, names: &[&str]) -> Vec<String> {
     let sent = headers(&names.iter().map(|name| (*name, "x")).collect::<Vec<_>>());
     let edits = edits_of(&sent);
-    edited(sent, edits).0.into_iter().map(|(name, _)| name).collect()
+    edited(sent, edits).iter().map(|(name, _)| name.into()).collect()
 }
 
 proptest! {

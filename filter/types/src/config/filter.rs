@@ -33,6 +33,8 @@ pub struct HubConfig {
     pub audit_commands: bool,
     /// A write also has an audit record when it starts.
     pub audit_write_starts: bool,
+    /// Envoy traces requests, and takes the cluster of a span from a header.
+    pub tracing: bool,
     pub cache_seconds: u64,
     /// How long a stream outlives its expired credential, from when its user last authenticated.
     pub expired_stream_grace_seconds: u64,

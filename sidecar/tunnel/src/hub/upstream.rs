@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use rustls::server::Acceptor;
+use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     net::{UnixListener, UnixStream},
@@ -22,6 +23,17 @@ use crate::{
 const MAX_HELLO: usize = 16 * 1024;
 /// Lets the cause of a failure reach the filter before the failure does, or a new route the registry before the retry.
 const FEED_DELAY: Duration = Duration::from_millis(50);
+/// The kernel doubles it. At its default, which is half of that, Envoy and the sidecar take turns so often that a
+/// download costs a tenth more CPU.
+const HTTP2_SEND_BUFFER: usize = 208 * 1024;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct ClientHello {
+    server_name: String,
+    offers_http2: bool,
+    /// Every byte that was read.
+    pub bytes: Bytes,
+}
 
 pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
     loop {
@@ -44,7 +56,12 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: UnixListener) {
 
 /// `None` closes the socket, and the filter then answers with the cause.
 async fn route(shared: &Arc<Shared>, mut envoy: UnixStream) -> Option<(ByteStream, ByteStream)> {
-    let (server_name, hello) = timeout(HANDSHAKE_TIMEOUT, read_hello(&mut envoy)).await.ok()??;
+    let ClientHello { server_name, offers_http2, bytes: hello } =
+        timeout(HANDSHAKE_TIMEOUT, read_hello(&mut envoy)).await.ok()??;
+    // Envoy never stops reading these. An upgrade whose caller has stalled would keep the whole buffer filled.
+    if offers_http2 {
+        let _ = SockRef::from(&envoy).set_send_buffer_size(HTTP2_SEND_BUFFER);
+    }
     if let Some(cluster) = shared.registry.cluster_of(&server_name).filter(|it| !shared.registry.is_offline(it)) {
         match shared.dial_sending(&cluster, &DialTarget::Data, DialScope::AnyTransport, hello.clone()).await {
             Ok(mut agent) => {
@@ -58,8 +75,8 @@ async fn route(shared: &Arc<Shared>, mut envoy: UnixStream) -> Option<(ByteStrea
     None
 }
 
-/// The server name of a ClientHello, and every byte that was read to find it.
-pub(crate) async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> Option<(String, Bytes)> {
+/// `None` unless it has a server name.
+pub(crate) async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> Option<ClientHello> {
     let mut acceptor = Acceptor::default();
     let mut buffer = BytesMut::with_capacity(2048);
     while buffer.len() < MAX_HELLO {
@@ -68,7 +85,13 @@ pub(crate) async fn read_hello(client: &mut (impl AsyncRead + Unpin)) -> Option<
         while !unparsed.is_empty() {
             acceptor.read_tls(&mut unparsed).ok().filter(|taken| *taken > 0)?;
             if let Some(accepted) = acceptor.accept().ok()? {
-                return Some((accepted.client_hello().server_name()?.into(), buffer.freeze()));
+                let hello = accepted.client_hello();
+                let offers_http2 = hello.alpn().is_some_and(|mut protocols| protocols.any(|name| name == b"h2"));
+                return Some(ClientHello {
+                    server_name: hello.server_name()?.into(),
+                    offers_http2,
+                    bytes: buffer.freeze(),
+                });
             }
         }
     }
@@ -114,7 +137,8 @@ mod tests {
         ) {
             let bytes = hello(&name, fragment);
             let (first, second) = bytes.split_at(split.index(bytes.len()));
-            prop_assert_eq!(block_on(read_hello(&mut first.chain(second))), Some((name, bytes.clone().into())));
+            let expected = ClientHello { server_name: name, offers_http2: false, bytes: bytes.clone().into() };
+            prop_assert_eq!(block_on(read_hello(&mut first.chain(second))), Some(expected));
         }
 
         #[test]
@@ -123,8 +147,7 @@ mod tests {
             *at.get_mut(&mut bytes) = byte;
             let outcome = block_on(read_hello(&mut bytes.as_slice()));
             prop_assume!(outcome.is_some());
-            let (_, buffer) = outcome.unwrap();
-            prop_assert!(bytes.starts_with(&buffer));
+            prop_assert!(bytes.starts_with(&outcome.unwrap().bytes));
         }
     }
 }

@@ -56,7 +56,7 @@ pub(super) fn decide(
     lookups: &mut impl Lookups,
     edits: &mut Edits,
 ) -> Result<Verdict, Stop> {
-    if request.headers.0.iter().any(|(name, value)| is_impersonation(name) && !value.is_empty()) {
+    if request.headers.iter().any(|(name, value)| is_impersonation(name) && !value.is_empty()) {
         return Err(Denial::new(403, "access requests are made and decided in your own name; leave out --as").into());
     }
     let (path, query) = split_query(request.url()?);
