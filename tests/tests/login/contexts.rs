@@ -105,3 +105,16 @@ async fn the_fleet_context_has_the_scope_of_the_command_and_prune_drops_what_is_
     assert_eq!(server_of(&me.kubeconfig()?, "one-fleet"), server_of(&config, "one-fleet"));
     Ok(())
 }
+
+#[tokio::test]
+async fn under_krew_the_contexts_outlive_the_folder_of_this_version() -> Result<()> {
+    let me = Workstation::new("krew").await?;
+    let bin = me.home.join("bin");
+    std::fs::create_dir(&bin)?;
+    std::os::unix::fs::symlink(tools::spokegate()?, bin.join("kubectl-spokegate"))?;
+    me.with_browser(me.login().env("PATH", &bin).run([""; 0])).await?;
+    assert_eq!(me.kubeconfig()?["users"][0]["user"]["exec"]["command"], "kubectl-spokegate");
+    let whoami = me.kubectl.clone().env("PATH", &bin).run(["--context=cluster1", "auth", "whoami"]).await?;
+    ensure!(whoami.contains("krew@example.com"), "{whoami}");
+    Ok(())
+}

@@ -11,9 +11,9 @@ use serde_json::{Map, json};
 use spokegate_tests::*;
 
 /// Each test has an account of its own, so that it can count the provider's grants.
-const ACCOUNTS: [&str; 13] = [
+const ACCOUNTS: [&str; 14] = [
     "pkce", "device", "pin", "logout", "refresh", "tab", "closed", "brief", "contexts", "prune", "victim", "text",
-    "outage",
+    "outage", "krew",
 ];
 
 struct Fixture {

@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{client_config::KubeconfigFiles, gateway::Gateway};
 
-const PROGRAM: &str = "spokegate";
+/// krew installs it under the second, and deletes the old version's folder at an upgrade.
+const PROGRAM_NAMES: [&str; 2] = ["spokegate", "kubectl-spokegate"];
 
 pub struct LoginContexts {
     pub file: PathBuf,
@@ -71,8 +72,12 @@ fn plugin_user(gateway: &Gateway) -> Result<AuthInfo> {
 /// The bare name if `PATH` leads to this program, since an upgrade may move it.
 fn plugin_command() -> Result<PathBuf> {
     let own = env::current_exe().context("cannot find this program's file")?;
-    let (path, name) = (env::var_os("PATH").unwrap_or_default(), format!("{PROGRAM}{}", env::consts::EXE_SUFFIX));
-    let found =
-        env::split_paths(&path).filter(|dir| dir.is_absolute()).find_map(|dir| dir.join(&name).canonicalize().ok());
-    Ok(if found.is_some() && found == own.canonicalize().ok() { PROGRAM.into() } else { own })
+    let path = env::var_os("PATH").unwrap_or_default();
+    let leads_here = |name: &&str| {
+        let file = format!("{name}{}", env::consts::EXE_SUFFIX);
+        let mut dirs = env::split_paths(&path).filter(|dir| dir.is_absolute());
+        let found = dirs.find_map(|dir| dir.join(&file).canonicalize().ok());
+        found.is_some() && found == own.canonicalize().ok()
+    };
+    Ok(PROGRAM_NAMES.into_iter().find(leads_here).map_or(own, PathBuf::from))
 }
