@@ -82,8 +82,10 @@ test-alerts: $(if $(PROMTOOL),,$(TOOLS)/bin/promtool) ## Check the alert rules; 
 test-faults: programs ## The long form of the fault tests; FAULTS_SEED=n varies them
 	FAULTS=long $(CARGO) test --locked --profile $(PROFILE) --package spokegate-tests --test faults -- --nocapture
 
+# They listen on every interface, so they get a network with loopback only.
 test-anp: build ## The konnectivity transport over the programs in ANP_BIN_DIR
-	$(CARGO) test --locked --workspace --test anp
+	unshare --map-root-user --net sh -c 'PATH=$$PATH:/sbin ip link set lo up && exec "$$@"' sh \
+		$(CARGO) test --frozen --workspace --test anp
 
 test-ocm: build ## The OCM add-on with OCM's own programs and CRDs, in OCM_BIN_DIR
 	@test -n "$(OCM_BIN_DIR)" || { echo "Set OCM_BIN_DIR to the folder of OCM's programs: see docs/design/testing.md." >&2; exit 1; }

@@ -44,6 +44,14 @@ pub fn envoy() -> Result<PathBuf> {
     }
 }
 
+/// The pinned one, unless `make test-kubernetes` names another.
+pub fn kube_apiserver() -> Result<PathBuf> {
+    match env::var_os("KUBE_APISERVER_BIN").filter(|path| !path.is_empty()) {
+        Some(path) => existing(std::path::absolute(path)?, "correct or unset KUBE_APISERVER_BIN"),
+        None => pinned("kube-apiserver"),
+    }
+}
+
 /// The CLI of the profile that this program was built with.
 pub fn spokegate() -> Result<PathBuf> {
     existing(profile_dir()?.join("spokegate"), "run `make build`")

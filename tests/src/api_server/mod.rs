@@ -101,7 +101,7 @@ impl ApiServer {
             format!("--audit-log-path={}", audit_log.display()),
         ]);
         args.extend(options.flags);
-        let process = sandbox.process(&format!("{name}-apiserver"), &tools::pinned("kube-apiserver")?, args);
+        let process = sandbox.process(&format!("{name}-apiserver"), &tools::kube_apiserver()?, args);
         // Collecting garbage less often saves much of the CPU time of a start.
         process.set_env("GOGC", "400");
 

@@ -5,13 +5,15 @@ mod checks;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use spokegate_tests::*;
 use spokegate_types::names::ClusterName;
 
 #[tokio::test]
 async fn konnectivity_works_in_both_modes_over_the_real_server_and_agent() -> Result<()> {
+    let routes = std::fs::read_to_string("/proc/net/route")?;
+    ensure!(routes.lines().count() <= 1, "ANP would listen on this network: run `make test-anp`, which isolates it");
     let programs =
         std::env::var_os("ANP_BIN_DIR").context("set ANP_BIN_DIR to the folder of proxy-server and proxy-agent");
     let programs = PathBuf::from(programs?);
