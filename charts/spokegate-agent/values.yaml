@@ -142,9 +142,27 @@ podMonitor:
   labels: {}
   # How often it scrapes.
   interval: 30s
+  # More fields of each endpoint, such as `relabelings`, `metricRelabelings` and `scrapeTimeout`.
+  endpointAdditionalProperties: {}
 
 # How many pods run. Every one serves, and the number can change at any time.
 replicas: 1
+
+autoscaling:
+  # A HorizontalPodAutoscaler, in place of `replicas`.
+  enabled: false
+  # The fewest pods.
+  minReplicas: 1
+  # The most.
+  maxReplicas: 3
+  # Of the sum of the containers' CPU requests, so first raise those to what a busy pod should use.
+  targetCPUUtilizationPercentage: 80
+  # As in a HorizontalPodAutoscaler. If empty, one pod goes every 5 minutes, after 15 of low load.
+  behavior: {}
+
+global:
+  # A registry for every image. It replaces the host of `image.repository`, or comes before a name that has none.
+  imageRegistry: ""
 
 image:
   # Where you pushed the image.
@@ -180,6 +198,21 @@ sidecar:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 256Mi}
 
+logging:
+  # `text` or `json`, for each container's log.
+  format: text
+
+serviceAccount:
+  # Annotations for the agent's ServiceAccount, as a cloud's workload identity needs them.
+  annotations: {}
+  # Labels for it.
+  labels: {}
+
+# `SingleStack`, `PreferDualStack` or `RequireDualStack`, for the Service. The pods listen on both families.
+serviceIPFamilyPolicy: ""
+# `IPv4`, `IPv6` or both, the primary one first.
+serviceIPFamilies: []
+
 # Labels for every object.
 commonLabels: {}
 # Annotations for every object.
@@ -190,13 +223,23 @@ podLabels: {}
 podAnnotations: {}
 # Environment variables for both containers, as in a pod. The chart keeps each `value` in a Secret, unless it has a `$(VARIABLE)` to expand.
 extraEnv: []
+# More volumes, as in a pod.
+volumes: []
+# Where the sidecar and Envoy mount them.
+volumeMounts: []
+# As in a pod.
+hostAliases: []
+# A pod's `dnsPolicy`.
+podDnsPolicy: ""
+# A pod's `dnsConfig`.
+podDnsConfig: {}
 # As in a pod.
 nodeSelector: {}
 # As in a pod.
 tolerations: []
 # As in a pod.
 affinity: {}
-# If empty, the pods spread over nodes and zones where they can.
+# If empty, the pods spread over nodes and zones where they can. One with no `labelSelector` gets that of the pods.
 topologySpreadConstraints: []
 # As in a pod.
 priorityClassName: ""

@@ -48,7 +48,7 @@ userServer:
     # `Local` keeps the source address.
     externalTrafficPolicy: ""
   ingress:
-    # An Ingress for the host of `url`, and `*.<domain>`. Its controller must pass TLS through.
+    # An Ingress for the host of `url`, and `*.<domain>`. Its controller must pass TLS through, which ingress-nginx does not for a wildcard.
     enabled: false
     # The IngressClass.
     className: ""
@@ -57,8 +57,8 @@ userServer:
   tlsRoute:
     # A Gateway API TLSRoute for the host of `url`, and `*.<domain>`.
     enabled: false
-    # The version that your Gateway API serves.
-    apiVersion: gateway.networking.k8s.io/v1alpha2
+    # For `v1`, an alpha version is used if Helm sees that the cluster serves only that.
+    apiVersion: gateway.networking.k8s.io/v1
     # Listeners in the mode `Passthrough`.
     parentRefs: []
 
@@ -100,8 +100,8 @@ proxyServer:
   tlsRoute:
     # A Gateway API TLSRoute for `entrypointAddress`.
     enabled: false
-    # The version that your Gateway API serves.
-    apiVersion: gateway.networking.k8s.io/v1alpha2
+    # For `v1`, an alpha version is used if Helm sees that the cluster serves only that.
+    apiVersion: gateway.networking.k8s.io/v1
     # Listeners in the mode `Passthrough`.
     parentRefs: []
 
@@ -139,6 +139,12 @@ fleet:
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 512Mi}
+
+tlsConfig:
+  # `VersionTLS12` or `VersionTLS13`, for callers and konnectivity clients. Agents and replicas always use TLS 1.3.
+  minTLSVersion: VersionTLS12
+  # For TLS 1.2, by their IANA names. If empty, the six with ECDHE and AES-GCM or ChaCha20. A certificate that the hub issues needs an `ECDSA` one.
+  cipherSuites: []
 
 clientCA:
   # CAs of callers' certificates besides the labelled ones, each as `{kind, namespace, name, key}`.
@@ -332,6 +338,8 @@ serviceMonitor:
   labels: {}
   # How often it scrapes.
   interval: 30s
+  # More fields of each endpoint, such as `relabelings`, `metricRelabelings` and `scrapeTimeout`.
+  endpointAdditionalProperties: {}
 
 prometheusRule:
   # The alerts of `files/alerts.yaml`, for the Prometheus Operator.
@@ -347,6 +355,22 @@ dashboard:
 
 # How many pods run. Every one serves, and the number can change at any time.
 replicas: 2
+
+autoscaling:
+  # A HorizontalPodAutoscaler, in place of `replicas`.
+  enabled: false
+  # The fewest pods.
+  minReplicas: 2
+  # The most.
+  maxReplicas: 6
+  # Of the sum of the containers' CPU requests, so first raise those to what a busy pod should use.
+  targetCPUUtilizationPercentage: 80
+  # As in a HorizontalPodAutoscaler. If empty, one pod goes every 5 minutes, after 15 of low load.
+  behavior: {}
+
+global:
+  # A registry for every image. It replaces the host of `image.repository`, or comes before a name that has none.
+  imageRegistry: ""
 
 image:
   # Where you pushed the image.
@@ -382,6 +406,21 @@ sidecar:
     requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 1Gi}
 
+logging:
+  # `text` or `json`, for each container's log. Audit lines are always JSON.
+  format: text
+
+serviceAccount:
+  # Annotations for the hub's ServiceAccount, as GKE's Workload Identity needs them. On EKS and AKS use `audit.s3` and `audit.azure`, whose token only the fleet API gets.
+  annotations: {}
+  # Labels for it.
+  labels: {}
+
+# `SingleStack`, `PreferDualStack` or `RequireDualStack`, for each Service that is not headless. The pods listen on both families.
+serviceIPFamilyPolicy: ""
+# `IPv4`, `IPv6` or both, the primary one first.
+serviceIPFamilies: []
+
 # Labels for every object.
 commonLabels: {}
 # Annotations for every object.
@@ -392,13 +431,23 @@ podLabels: {}
 podAnnotations: {}
 # Environment variables for the sidecar and Envoy, as in a pod. The chart keeps each `value` in a Secret, unless it has a `$(VARIABLE)` to expand.
 extraEnv: []
+# More volumes, as in a pod.
+volumes: []
+# Where the sidecar and Envoy mount them.
+volumeMounts: []
+# As in a pod.
+hostAliases: []
+# A pod's `dnsPolicy`.
+podDnsPolicy: ""
+# A pod's `dnsConfig`.
+podDnsConfig: {}
 # As in a pod.
 nodeSelector: {}
 # As in a pod.
 tolerations: []
 # As in a pod.
 affinity: {}
-# If empty, the pods spread over nodes and zones where they can.
+# If empty, the pods spread over nodes and zones where they can. One with no `labelSelector` gets that of the pods.
 topologySpreadConstraints: []
 # As in a pod.
 priorityClassName: ""

@@ -8,6 +8,8 @@ dependencies:
   - python=3.12
   - python-kubernetes=35.0.0
   - libfaketime=0.9.8
+  # The tests use Helm 3 otherwise.
+  - kubernetes-helm=4.2.0
   - k9s=0.50.18
   - minio-server=2025.01.20.14.49.07
   - duckdb-cli=1.5.1

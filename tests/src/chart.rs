@@ -33,7 +33,7 @@ impl Chart {
         let path = charts.join(&name);
         let helm = Tool::new(tools::pinned("helm")?).stdin(values.to_string());
         let args = ["template", &name, &path.to_string_lossy(), "--namespace", namespace, "--include-crds", "-f", "-"];
-        let yaml = helm.run(args).await?;
+        let yaml = helm.args(args).run(["--skip-tests"]).await?;
         Manifests::parse(name, &yaml)
     }
 

@@ -9,6 +9,6 @@ spec:
     matchLabels:
       {{- include "spokegate.selector" $ | nindent 6 }}
   podMetricsEndpoints:
-    - {port: health, path: /metrics, interval: {{ .interval }}}
+    {{- include "spokegate.metricsEndpoint" (dict "port" "health" "monitor" .) | nindent 4 }}
 {{- end }}
 {{- end }}

@@ -10,7 +10,7 @@ spec:
   # Egress stays open: the chart cannot know where the hub, the API server and exposed Services are.
   policyTypes: [Ingress]
   ingress:
-    {{- include "spokegate.ingressRule" (dict "port" 9090 "from" .metricsFrom) | nindent 4 }}
+    {{- include "spokegate.healthRule" $ | nindent 4 }}
     {{- if $.Values.service.enabled }}
     {{- include "spokegate.ingressRule" (dict "port" 7443 "from" .hubFrom) | nindent 4 }}
     {{- end }}

@@ -37,7 +37,7 @@
 {{- $isPodsOwn := or (hasKey $volume "emptyDir") (hasKey $volume "ephemeral") }}
 {{- if regexMatch `^file:///(etc|run|usr|proc|sys|dev|var/run|var/spool/spokegate|var(/spool)?/?$)(/|$)` $audit.store }}
 {{- fail "the folder of audit.store would hide files that the container needs; use one such as file:///var/lib/spokegate/audit" }}
-{{- else if and (gt (int .Values.replicas) 1) (or (not $volume) $isPodsOwn (hasKey $volume "hostPath")) }}
+{{- else if and (gt (int (ternary .Values.autoscaling.maxReplicas .Values.replicas .Values.autoscaling.enabled)) 1) (or (not $volume) $isPodsOwn (hasKey $volume "hostPath")) }}
 {{- fail "a file:// audit.store with several replicas needs a volume that they share: set audit.folder.volume to a ReadWriteMany claim, or set replicas to 1" }}
 {{- else if and (not $volume) (not $audit.spool.persistent) }}
 {{- fail "a file:// audit.store needs audit.folder.volume, or audit.spool.persistent for a claim of its own" }}

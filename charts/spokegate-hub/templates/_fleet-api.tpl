@@ -10,6 +10,7 @@ may hold secrets. It stops after Envoy, so its requests drain with the others. T
   env:
     - name: RUST_LOG
       value: {{ quote .root.Values.fleet.logLevel }}
+    {{- include "spokegate.logFormatEnv" .root | nindent 4 }}
     {{- range .audit.env }}
     - {{ toJson . }}
     {{- end }}

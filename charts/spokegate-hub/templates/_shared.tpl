@@ -74,7 +74,7 @@ metadata:
 {{- end }}
 
 {{- define "spokegate.container" -}}
-{{- $image := .Values.image -}}
+{{- $image := set (deepCopy .Values.image) "repository" (include "spokegate.repository" .) -}}
 {{- if $image.digest -}}
 image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
 {{- else -}}
@@ -153,7 +153,11 @@ sidecarPorts, and optionally sidecarEnv, fleetApi and audit.
 {{- $selector := include "spokegate.selector" $root | fromYaml }}
 {{- $env := include "spokegate.env" . | fromJson }}
 {{- include "spokegate.refuseSecrets" .settings }}
+{{- if not (and $values.logging $values.autoscaling) }}
+{{- fail "logging or autoscaling is missing. --reuse-values drops this chart's defaults: upgrade with --reset-then-reuse-values" }}
+{{- end }}
 {{- $audit := .audit | default dict }}
+{{- $kind := ternary "Deployment" "StatefulSet" (empty $audit.claims) }}
 {{- $state := "/run/spokegate" -}}
 apiVersion: v1
 kind: ConfigMap
@@ -171,13 +175,16 @@ data: {{ toJson . }}
 ---
 apiVersion: v1
 kind: ServiceAccount
-{{ $metadata }}
+{{- $account := $values.serviceAccount | default dict }}
+{{ include "spokegate.metadata" (dict "root" $root "name" $name "labels" $account.labels "annotations" $account.annotations) }}
 ---
 apiVersion: apps/v1
-kind: {{ if $audit.claims }}StatefulSet{{ else }}Deployment{{ end }}
+kind: {{ $kind }}
 {{ $metadata }}
 spec:
+  {{- if not $values.autoscaling.enabled }}
   replicas: {{ int $values.replicas }}
+  {{- end }}
   selector:
     matchLabels: {{ toJson $selector }}
   {{- if $audit.claims }}
@@ -205,29 +212,15 @@ spec:
         {{- merge (dict) ($values.podAnnotations | default dict) $ours ($values.commonAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
-      enableServiceLinks: false
       # Envoy drains first. The extra time is for the sidecar, which then closes its tunnels.
       terminationGracePeriodSeconds: {{ add (include "spokegate.seconds" $values.envoy.drainGrace) (ternary 20 30 (empty $audit)) }}
-      {{- if $audit.securityContext }}
-      securityContext: {{ mergeOverwrite $audit.securityContext ($values.podSecurityContext | default dict) | toJson }}
-      {{- else }}
-      securityContext: {{ toJson $values.podSecurityContext }}
+      {{- $fields := include "spokegate.podFields" $root | fromYaml }}
+      {{- with $audit.securityContext }}{{ $_ := set $fields "securityContext" (mergeOverwrite . ($values.podSecurityContext | default dict)) }}{{ end }}
+      {{- toYaml $fields | nindent 6 }}
+      {{- with $values.affinity }}
+      affinity: {{ toJson . }}
       {{- end }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" "topologySpreadConstraints" }}
-      {{- with get $values $key }}
-      {{ $key }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
-      {{- if not $values.topologySpreadConstraints }}
-      topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{ toJson $selector }}
-        {{- end }}
-      {{- end }}
+      topologySpreadConstraints: {{ include "spokegate.spreadConstraints" $root }}
       # The sidecar starts before Envoy, whose bootstrap it writes, and stops after it.
       initContainers:
         - name: sidecar
@@ -239,6 +232,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: RUST_LOG
               value: {{ quote $values.sidecar.logLevel }}
+            {{- include "spokegate.logFormatEnv" $root | nindent 12 }}
             {{- with $env.sidecar }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -273,6 +267,9 @@ spec:
             {{- with $audit.sharedMount }}
             - {{ toJson . }}
             {{- end }}
+            {{- range $values.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
         {{- if .fleetApi }}
         {{- include "spokegate.fleetApi" (dict "root" $root "sockets" (printf "%s-fleet" $state) "audit" $audit) | nindent 8 }}
         {{- end }}
@@ -287,6 +284,7 @@ spec:
             - --concurrency
             - {{ int $values.envoy.concurrency | quote }}
             {{- include "spokegate.envoyLogFlags" $values.envoy.logLevel | nindent 12 }}
+            {{- include "spokegate.envoyLogFormat" $root | nindent 12 }}
             - --drain-strategy
             - immediate
             # By default an audit line waits up to 10 s, and a crash loses it.
@@ -315,12 +313,18 @@ spec:
             {{- with $audit.sharedMount }}
             - {{ toJson . }}
             {{- end }}
+            {{- range $values.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         # In memory, since it holds keys and tokens.
         - name: state
           emptyDir: {medium: Memory}
         - name: config
           configMap: {name: {{ $name }}}
+        {{- range $values.volumes }}
+        - {{ toJson . }}
+        {{- end }}
         {{- if .fleetApi }}
         - name: fleet-sockets
           emptyDir: {medium: Memory}
@@ -330,7 +334,8 @@ spec:
         {{- range $audit.volumes }}
         - {{ toJson . }}
         {{- end }}
-{{- if and $values.podDisruptionBudget.enabled (gt (int $values.replicas) 1) }}
+{{- include "spokegate.autoscaler" (dict "root" $root "kind" $kind) }}
+{{- if and $values.podDisruptionBudget.enabled (gt (include "spokegate.minReplicas" $root | int) 1) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -355,6 +360,12 @@ spec:
   {{- with get $service $key }}
   {{ $key }}: {{ toJson . }}
   {{- end }}
+  {{- end }}
+  {{- with .root.Values.serviceIPFamilyPolicy }}
+  ipFamilyPolicy: {{ . }}
+  {{- end }}
+  {{- with .root.Values.serviceIPFamilies }}
+  ipFamilies: {{ toJson . }}
   {{- end }}
   {{- if .beforeReady }}
   publishNotReadyAddresses: true

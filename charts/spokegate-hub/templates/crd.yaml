@@ -1,7 +1,7 @@
 {{- /*
 Templates, so that an upgrade updates them. To delete one would delete every object of its kind, so Helm, Argo CD and
-Flux are told to leave them. The resolver's CRD is in crds/ instead: Helm creates that one only if it is
-absent, and so never takes it from cluster-proxy.
+Flux are told to leave them. The resolver's CRD is in crds/ instead: no release owns that one, and
+`--skip-crds` leaves it to cluster-proxy.
 */ -}}
 {{- $keep := include "spokegate.keep" . | fromYaml }}
 {{- range $plural := list "spokes" "accesspolicies" "accessrequests" "locks" }}

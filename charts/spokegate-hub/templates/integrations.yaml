@@ -69,13 +69,7 @@ spec:
         {{- merge (dict) ($v.podAnnotations | default dict) (dict "checksum/config" (sha256sum $settings)) ($v.commonAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
-      enableServiceLinks: false
-      securityContext: {{ toJson $v.podSecurityContext }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
-      {{- with get $v $key }}
-      {{ $key }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
+      {{- include "spokegate.podFields" . | nindent 6 }}
       containers:
         - name: integrations
           {{- include "spokegate.container" . | nindent 10 }}
@@ -85,6 +79,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: RUST_LOG
               value: {{ quote $v.integrations.logLevel }}
+            {{- include "spokegate.logFormatEnv" . | nindent 12 }}
           ports:
             - {name: health, containerPort: 9090}
           livenessProbe:

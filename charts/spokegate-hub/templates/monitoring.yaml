@@ -10,9 +10,9 @@ spec:
       {{- include "spokegate.selector" $ | nindent 6 }}
       app.kubernetes.io/component: peers
   endpoints:
-    - {port: health, path: /metrics, interval: {{ .interval }}}
+    {{- include "spokegate.metricsEndpoint" (dict "port" "health" "monitor" .) | nindent 4 }}
     {{- if include "spokegate.hasFleetApi" $ }}
-    - {port: fleet-health, path: /metrics, interval: {{ .interval }}}
+    {{- include "spokegate.metricsEndpoint" (dict "port" "fleet-health" "monitor" .) | nindent 4 }}
     {{- end }}
 {{- end }}
 {{- end }}

@@ -12,7 +12,7 @@ spec:
   ingress:
     {{- include "spokegate.ingressRule" (dict "port" 8091 "from" .tunnelsFrom) | nindent 4 }}
     {{- include "spokegate.ingressRule" (dict "port" 8092 "from" (list (dict "podSelector" (dict "matchLabels" $selector)))) | nindent 4 }}
-    {{- include "spokegate.ingressRule" (dict "port" 9090 "from" .metricsFrom) | nindent 4 }}
+    {{- include "spokegate.healthRule" $ | nindent 4 }}
     {{- if include "spokegate.hasFleetApi" $ }}
     {{- include "spokegate.ingressRule" (dict "port" 9091 "from" .metricsFrom) | nindent 4 }}
     {{- end }}

@@ -12,6 +12,7 @@
 {{- $_ := set $labels . $copy }}
 {{- end }}
 {{- $image := set (deepCopy .Values.image) "tag" (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $_ := set $image "repository" (include "spokegate.repository" .) }}
 {{- $settings = dict "enabled" true "image" $image "labels" $labels "agentValues" ($ocm.agentValues | default dict) }}
 {{- end }}
 {{- toJson $settings }}

@@ -40,8 +40,16 @@ spec:
 {{- if not $server.tlsRoute.parentRefs }}
 {{- fail (printf "%s.tlsRoute.parentRefs must name the Gateway that the route belongs to" .key) }}
 {{- end }}
+{{- /* Gateway API before 1.5 has no v1. */}}
+{{- $version := $server.tlsRoute.apiVersion }}
+{{- if eq $version "gateway.networking.k8s.io/v1" }}
+{{- range list "v1alpha2" "v1alpha3" "v1" }}
+{{- $served := printf "gateway.networking.k8s.io/%s" . }}
+{{- if $.Capabilities.APIVersions.Has (printf "%s/TLSRoute" $served) }}{{ $version = $served }}{{ end }}
+{{- end }}
+{{- end }}
 ---
-apiVersion: {{ $server.tlsRoute.apiVersion }}
+apiVersion: {{ $version }}
 kind: TLSRoute
 {{ include "spokegate.metadata" (dict "root" $ "name" $server.serviceName) }}
 spec:

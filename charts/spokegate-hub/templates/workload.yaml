@@ -10,7 +10,7 @@
 {{- $addresses = prepend $addresses (printf "%s:%d" $host (int $v.proxyServer.port)) | uniq }}
 {{- end }}
 
-{{- $settings := pick $v "enableKubeApiProxy" "enableServiceProxy" "enableImpersonation" "spokeAddonNamespace" "exposedServicesConfigMapName" "authentication" "gate" "compression" "clientCA" "limits" }}
+{{- $settings := pick $v "enableKubeApiProxy" "enableServiceProxy" "enableImpersonation" "spokeAddonNamespace" "exposedServicesConfigMapName" "authentication" "gate" "compression" "clientCA" "tlsConfig" "limits" }}
 {{- $sections := dict
   "userServer" (omit $v.userServer "service" "ingress" "tlsRoute")
   "proxyServer" (set (pick $v.proxyServer "serviceName" "peerServiceName" "proxyProtocol") "addresses" $addresses)

@@ -1,6 +1,7 @@
 //! A sidecar's Envoy: its bootstrap, the xDS writer, its admin interface, and the health and drain of the pod.
 
 pub mod admin;
+pub mod check;
 mod cluster;
 pub mod compression;
 pub mod drain;

@@ -46,7 +46,7 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
         "address": listener::address(users),
         "proxy_protocol": settings.user_server.proxy_protocol.then_some(proxy_protocol),
         "certificate": secret_source(state, CERTIFICATE),
-        "tls_params": template!("tls-params", {}),
+        "tls_params": crate::tls_config::envoy_params(&settings.tls_config),
         "trust": secret_source(state, TRUST),
         "connections": template!("hub/connections", {"vm": resources::vm_config(wasm)}),
         "half_close": listener::half_close(wasm, "hub"),

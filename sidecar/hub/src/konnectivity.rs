@@ -4,7 +4,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use anyhow::Context;
 use rustls::{ClientConfig, ServerConfig, server::WebPkiClientVerifier};
-use spokegate_api::settings::Konnectivity;
+use spokegate_api::settings::{HubSettings, Konnectivity, TlsConfig};
 use spokegate_k8s::{ObjectMap, Reflector};
 use spokegate_pki::{
     bundle::Bundle,
@@ -15,6 +15,8 @@ use spokegate_pki::{
 use spokegate_storage::hub_secret::{HubSecret, HubSecretContent, TlsSecret, UnusableTlsSecret};
 use spokegate_supervisor::{changed, latest, spawn};
 use tokio::sync::watch;
+
+use crate::tls_config::server_builder;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum TlsConfigError {
@@ -61,10 +63,11 @@ pub fn client(secrets: &ObjectMap<HubSecret>, name: &str) -> Result<Arc<ClientCo
 
 /// The TLS configuration of the konnectivity listener. Without a client CA, every client is rejected.
 pub fn server(
-    settings: Konnectivity,
+    settings: &HubSettings,
     mut secrets: Reflector<HubSecret>,
     mut serving: watch::Receiver<Option<Arc<TlsKeyPair>>>,
 ) -> watch::Receiver<Option<Arc<ServerConfig>>> {
+    let (settings, tls) = (settings.konnectivity.clone(), settings.tls_config.clone());
     let (sender, receiver) = watch::channel(None);
     spawn("konnectivity TLS", async move {
         let mut last_inputs = None;
@@ -73,7 +76,7 @@ pub fn server(
             let inputs =
                 secrets.borrow_and_update().synced().map(|secrets| server_pems(&settings, secrets, serving_now));
             if inputs != last_inputs {
-                let config = inputs.clone().map(|inputs| server_config(inputs?));
+                let config = inputs.clone().map(|inputs| server_config(&tls, inputs?));
                 let config = config
                     .transpose()
                     .inspect_err(|error| tracing::warn!("rejecting all konnectivity clients: {error:#}"));
@@ -108,11 +111,10 @@ fn server_pems(
     }
 }
 
-fn server_config([ca, certificate, key]: ServerPems) -> anyhow::Result<Arc<ServerConfig>> {
+fn server_config(tls: &TlsConfig, [ca, certificate, key]: ServerPems) -> anyhow::Result<Arc<ServerConfig>> {
     let roots = roots(ca.as_ref()).context("cannot use konnectivity.clientCASecret")?;
     let identity = identity(certificate.as_ref(), key.as_ref()).context("cannot use konnectivity.servingSecret")?;
-    let config = ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
+    let config = server_builder(tls)?
         .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(roots.store(), provider()).build()?)
         .with_cert_resolver(identity.resolver());
     Ok(Arc::new(config))

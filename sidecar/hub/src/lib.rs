@@ -25,3 +25,4 @@ mod serving_certificate;
 mod spoke;
 mod staleness;
 mod streams;
+mod tls_config;

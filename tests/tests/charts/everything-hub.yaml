@@ -45,6 +45,7 @@ authentication:
       claimValidationRules: [{claim: hd, requiredValue: example.com}]
       userValidationRules: [{expression: "user.username != 'root'", message: not as root}]
   login: [{issuer: "https://issuer.example.com", clientID: "1234", publicClientSecret: "5678", scopes: [openid]}]
+tlsConfig: {cipherSuites: [TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384]}
 gate: {enabled: true}
 clientCA:
   sources:

@@ -17,3 +17,13 @@ affinity:
 topologySpreadConstraints: [{topologyKey: rack, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {}}]
 priorityClassName: system-cluster-critical
 podDisruptionBudget: {maxUnavailable: 50%}
+logging: {format: json}
+serviceAccount: {annotations: {example.com/role: audit}, labels: {example.com/identity: "true"}}
+serviceIPFamilyPolicy: PreferDualStack
+serviceIPFamilies: [IPv4]
+volumes: [{name: roots, configMap: {name: roots}}]
+volumeMounts: [{name: roots, mountPath: /etc/roots, readOnly: true}]
+hostAliases: [{ip: 192.0.2.7, hostnames: [issuer.example.com]}]
+podDnsPolicy: None
+podDnsConfig: {nameservers: [192.0.2.53], options: [{name: ndots, value: "2"}]}
+autoscaling: {enabled: true, minReplicas: 3}

@@ -22,7 +22,7 @@ async fn rule_13_the_fleet_api_has_no_token_no_secret_and_no_state_folder() -> R
     };
     ensure!(sidecar["volumeMounts"].to_string().contains("kube-api-access"), "{sidecar}");
     assert_eq!(names(fleet_api, "volumeMounts"), ["fleet-sockets", "config", "no-token"]);
-    assert_eq!(names(fleet_api, "env"), ["RUST_LOG"]);
+    assert_eq!(names(fleet_api, "env"), ["RUST_LOG", "SPOKEGATE_LOG_FORMAT"]);
     assert_eq!([&fleet_api["name"], &fleet_api["resources"]["limits"]["memory"]], ["fleet-api", "512Mi"]);
     Ok(())
 }

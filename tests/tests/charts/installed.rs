@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use spokegate_tests::{Chart, SPOKES, Tool, eventually, tools};
+use spokegate_tests::{ApiOptions, ApiServer, Chart, Etcd, SPOKES, Sandbox, Tool, eventually, tools};
 
-use crate::{CHARTS, CLUSTER, all_values, folder, of_kind, role, with_required};
+use crate::{CHARTS, CLUSTER, all_values, folder, of_kind, read_yaml, role, with_required};
 
 const RESOLVERS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/\
     managedproxyserviceresolvers.proxy.open-cluster-management.io";
@@ -119,6 +119,32 @@ async fn spokes_outlive_the_release_and_cluster_proxy_keeps_its_crd() -> Result<
     for key in ["uid", "annotations", "labels", "deletionTimestamp"] {
         assert_eq!(now["metadata"][key], theirs["metadata"][key], "{key}");
     }
+    Ok(())
+}
+
+/// Helm 4 applies `crds/` on the server's side, where Helm 3 skips a CRD that exists.
+#[tokio::test]
+async fn helm_4_installs_both_charts_and_with_skip_crds_leaves_cluster_proxys() -> Result<()> {
+    let sandbox = Sandbox::new(None)?;
+    let etcd = Etcd::start(&sandbox)?;
+    let api = ApiServer::launch(&sandbox, &etcd, "helm4", ApiOptions::default()).await?;
+    let mut theirs = read_yaml(folder(Chart::Hub).join("crds/managedproxyserviceresolvers.yaml"))?;
+    theirs["spec"]["versions"][0]["additionalPrinterColumns"].take();
+    let theirs = api.apply(theirs).await?;
+
+    let helm = Tool::new(tools::client_file("bin/helm")?).env("KUBECONFIG", &api.kubeconfig);
+    for chart in CHARTS {
+        let name = format!("spokegate-{}", role(chart));
+        let install = helm.clone().args(["upgrade", "--install", "--create-namespace", "-n", &name, &name]);
+        let install = install.args([folder(chart)]).stdin(with_required(chart, json!({})).to_string());
+        if chart == Chart::Hub {
+            let refusal = install.fails(["-f", "-"]).await?;
+            ensure!(refusal.contains("conflict"), "{refusal}");
+        }
+        install.run(["--skip-crds", "-f", "-"]).await?;
+        install.run(["--reset-then-reuse-values", "--set=replicas=3", "-f", "-"]).await?;
+    }
+    assert_eq!(api.get(RESOLVERS).await?["spec"], theirs["spec"]);
     Ok(())
 }
 

@@ -4,9 +4,11 @@ mod fleet_api;
 mod installed;
 mod migration;
 mod monitoring;
+mod platforms;
 mod rbac;
 mod reference;
 mod restrictions;
+mod running;
 mod secrets;
 mod values;
 

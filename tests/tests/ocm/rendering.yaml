@@ -70,6 +70,7 @@ scheduled:
     customizedVariables:
       - {name: replicas, value: "2"}
       - {name: logLevel, value: debug}
+      - {name: logFormat, value: json}
       - {name: imageTag, value: canary}
       - {name: imagePullSecret, value: mirror}
     resourceRequirements:
@@ -85,6 +86,7 @@ scheduled:
     image: {repository: mirror.example.com/spokegate, tag: canary}
     imagePullSecrets: [{name: mirror}]
     replicas: 2
+    logging: {format: json}
     envoy:
       resources: {requests: {cpu: 1, memory: 1Gi}, limits: {memory: 1.5Gi}}
     sidecar:

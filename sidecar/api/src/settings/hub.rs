@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::Deserialize;
 use spokegate_types::config::{JwtAuthenticator, Limits};
 
-use super::{Audit, CaSource, Envoy, Recording, Sidecar};
+use super::{Audit, CaSource, Envoy, Recording, Sidecar, TlsConfig};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -29,6 +29,7 @@ pub struct HubSettings {
     pub fleet: FleetApi,
     #[serde(rename = "clientCA")]
     pub client_ca: ClientCa,
+    pub tls_config: TlsConfig,
     pub certificates: Certificates,
     pub compression: Compression,
     pub konnectivity: Konnectivity,
@@ -55,6 +56,7 @@ impl Default for HubSettings {
             gate: Switch { enabled: false },
             fleet: FleetApi::default(),
             client_ca: ClientCa::default(),
+            tls_config: TlsConfig::default(),
             certificates: Certificates::default(),
             compression: Compression::default(),
             konnectivity: Konnectivity::default(),

@@ -183,7 +183,7 @@ impl Fleet {
             };
             Some((cluster.clone(), target))
         };
-        let tls = konnectivity::server(self.settings.konnectivity.clone(), self.secrets.clone(), serving);
+        let tls = konnectivity::server(&self.settings, self.secrets.clone(), serving);
         let locks = access::lock_watch(&self.access, self.index.clone());
         self.tunnel.serve_konnectivity(KonnectivityConfig { listener, tls, lookup: Arc::new(lookup), locks });
     }

@@ -24,7 +24,7 @@ pub enum ConfigError {
     ProxyCredentials,
     #[error("proxyConfig.caBundle must hold PEM certificates, and nothing else")]
     ProxyCa,
-    #[error("the variable {0} is unknown; there are replicas, logLevel, imageTag and imagePullSecret")]
+    #[error("the variable {0} is unknown; there are replicas, logLevel, logFormat, imageTag and imagePullSecret")]
     UnknownVariable(String),
     #[error("the variable {0} has an invalid value")]
     InvalidVariable(String),
@@ -55,9 +55,10 @@ pub fn pod_values(spec: &Value, image: &Image) -> Result<PodValues, ConfigError>
         match name {
             "replicas" => pod.replicas = value.parse().map_err(|_| invalid())?,
             "logLevel" if is_word(value, "_-:=,") => pod.log_level = value.into(),
+            "logFormat" if ["text", "json"].contains(&value) => pod.json_logs = value == "json",
             "imageTag" if is_word(value, "_-.") => pod.image = format!("{repository}:{value}"),
             "imagePullSecret" if is_subdomain(value) => pod.pull_secret = Some(value.into()),
-            "logLevel" | "imageTag" | "imagePullSecret" => return Err(invalid()),
+            "logLevel" | "logFormat" | "imageTag" | "imagePullSecret" => return Err(invalid()),
             _ => return Err(ConfigError::UnknownVariable(name.into())),
         }
     }

@@ -9,6 +9,7 @@ use crate::ocm::resources::digest;
 
 const ENV_SECRET: &str = "spokegate-agent-env";
 const STATE_DIR: &str = "/run/spokegate";
+const ENVOY_JSON_LOG: &str = r#"{"timestamp":"%Y-%m-%dT%T.%e%z","level":"%l","target":"%n","message":"%j"}"#;
 
 pub fn objects(release: &Release) -> Vec<Value> {
     let mut settings = settings(release);
@@ -120,6 +121,9 @@ fn sidecar(Release { pod, .. }: &Release) -> Value {
         json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}),
         json!({"name": "RUST_LOG", "value": pod.log_level}),
     ];
+    if pod.json_logs {
+        env.push(json!({"name": "SPOKEGATE_LOG_FORMAT", "value": "json"}));
+    }
     if pod.https_proxy.is_some() {
         let key = json!({"name": ENV_SECRET, "key": "HTTPS_PROXY"});
         env.push(json!({"name": "HTTPS_PROXY", "valueFrom": {"secretKeyRef": key}}));
@@ -148,8 +152,9 @@ fn sidecar(Release { pod, .. }: &Release) -> Value {
 }
 
 fn envoy(Release { pod, .. }: &Release) -> Value {
+    let log_format = if pod.json_logs { format!(" --log-format {ENVOY_JSON_LOG}") } else { String::new() };
     let command = format!(
-        "envoy --config-path {STATE_DIR}/envoy.json --disable-hot-restart --concurrency 1 --log-level warn \
+        "envoy --config-path {STATE_DIR}/envoy.json --disable-hot-restart --concurrency 1 --log-level warn{log_format} \
          --drain-strategy immediate --file-flush-interval-msec 1000"
     );
     json!({

@@ -1,0 +1,1 @@
+../../spokegate-hub/templates/_platform.tpl
