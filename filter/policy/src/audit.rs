@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
-use spokegate_types::{config::HubConfig, header_names};
+use spokegate_types::{config::HubConfig, header_names, terminal_controls::escape_in_json};
 
 use crate::{
     dry_run::{DryRun, OptionsReader},
@@ -110,7 +110,7 @@ impl AuditRecord {
             let fields = if config.audit { self.json_fields(request, None) } else { "unlogged".into() };
             edits.add(header_names::LONG_RUNNING, fields);
         } else if config.audit_write_starts && !matches!(request.method(), "GET" | "HEAD" | "OPTIONS") {
-            edits.add(header_names::WRITE, escape_controls(&self.json_fields(request, None)));
+            edits.add(header_names::WRITE, escape_in_json(&self.json_fields(request, None)));
         }
     }
 
@@ -162,22 +162,8 @@ impl AuditRecord {
         }
         let line = String::from_utf8(line).unwrap_or_default();
         // JSON allows a DEL, but the header that carries the fields of a `start` line does not.
-        if self.is_long_running || !line.is_ascii() { escape_controls(&line) } else { line }
+        if self.is_long_running || !line.is_ascii() { escape_in_json(&line) } else { line }
     }
-}
-
-/// JSON allows C1 controls and bidirectional overrides as they are, and a terminal that shows the log would obey them.
-fn escape_controls(json: &str) -> String {
-    let mut escaped = String::with_capacity(json.len());
-    for c in json.chars() {
-        match c {
-            '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                escaped.push_str(&format!("\\u{:04x}", u32::from(c)));
-            }
-            _ => escaped.push(c),
-        }
-    }
-    escaped
 }
 
 /// The audit field that says why a stream was terminated, with a trailing comma.

@@ -15,4 +15,5 @@ pub mod header_names;
 pub mod names;
 pub mod status_reason;
 pub mod stream_report;
+pub mod terminal_controls;
 pub mod upstreams;

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use spokegate_types::terminal_controls::escape_in_json;
 
 use crate::layout::timestamp;
 
@@ -61,16 +62,6 @@ impl HubEvent {
     }
 }
 
-/// JSON allows C1 controls and bidirectional overrides as they are, and a terminal would obey them.
 pub(crate) fn json_line(record: &impl Serialize) -> Vec<u8> {
-    let mut line = String::new();
-    for c in serde_json::to_string(record).expect("a record has string keys").chars().chain(['\n']) {
-        match c {
-            '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                line.push_str(&format!("\\u{:04x}", u32::from(c)));
-            }
-            _ => line.push(c),
-        }
-    }
-    line.into()
+    (escape_in_json(&serde_json::to_string(record).expect("a record has string keys")) + "\n").into()
 }

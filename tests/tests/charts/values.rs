@@ -64,7 +64,13 @@ async fn the_charts_defaults_are_the_sidecars() -> Result<()> {
 
 #[tokio::test]
 async fn every_setting_can_be_set_and_strings_stay_strings() -> Result<()> {
-    let hub: HubSettings = settings(&render(Chart::Hub, all_values(Chart::Hub)?).await?)?;
+    let mut values = all_values(Chart::Hub)?;
+    // Here alone, since a store makes the hub a StatefulSet.
+    values["audit"] = json!({
+        "store": "s3://a", "retention": "7y", "endpoint": "https://s3.example.com", "s3": {"region": "null"},
+        "certificateAuthority": "-----BEGIN CERTIFICATE-----", "azure": {"account": "007"},
+    });
+    let hub: HubSettings = settings(&render(Chart::Hub, values).await?)?;
     let agent: AgentSettings = settings(&render(Chart::Agent, all_values(Chart::Agent)?).await?)?;
     let all = format!("{hub:#?}\n{agent:#?}");
     let mut unset: Vec<_> = all.lines().filter(|line| line.ends_with(": None,") || line.ends_with(": [],")).collect();

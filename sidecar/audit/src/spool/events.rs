@@ -28,6 +28,11 @@ impl EventQueue {
     }
 
     pub fn add(&self, event: &HubEvent, time: SystemTime) -> io::Result<()> {
+        // It may come from `observed`, which another container can write, and must name no other file.
+        if !event.id.bytes().all(|byte| byte.is_ascii_hexdigit()) || !(1..=64).contains(&event.id.len()) {
+            tracing::error!(event = ?event.event, "a hub event has a damaged id, and is left out");
+            return Ok(());
+        }
         disk::write(&self.0.events().join(format!("{}{SUFFIX}", event.id)), &[&event.line(time)])
     }
 

@@ -280,3 +280,13 @@ async fn an_event_that_replicas_see_on_different_days_is_stored_once() {
     assert_eq!(stored(&store).await, [expected]);
     assert!(event.line(time).is_ascii());
 }
+
+#[test]
+fn an_events_id_names_no_file_outside_the_queue() {
+    let replica = Replica::new(&Store::in_memory());
+    let queue = EventQueue::open(&replica.dir).unwrap();
+    for id in ["../outside", "0a"] {
+        queue.add(&HubEvent { id: id.into(), ..HubEvent::new("unlocked", &[]) }, SystemTime::now()).unwrap();
+    }
+    assert!(replica.dir.events().join("0a.json").exists() && !replica.dir.records().join("outside.json").exists());
+}

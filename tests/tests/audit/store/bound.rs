@@ -1,7 +1,8 @@
-//! A spool that reaches its bound, and a store that has a retention.
+//! One replica whose spool reaches its bound, whose Envoy is killed, and whose store gets a retention.
 
 use std::{
     fs::{self, File},
+    io::Write,
     time::{Duration, SystemTime},
 };
 
@@ -33,6 +34,22 @@ async fn ping(fleet: &Fleet) -> Result<()> {
 
 fn count(fleet: &Fleet, id: &str) -> Result<usize> {
     Ok(fleet.stored_records()?.iter().filter(|record| record["auditID"] == id).count())
+}
+
+async fn kill_envoy_within_a_line(fleet: &Fleet) -> Result<()> {
+    const TORN: &str = r#"{"time":"2027-01-05T09:30:12.104Z","stage":"e"#;
+    let pod = fleet.hub.pod(0);
+    pod.envoy.kill();
+    File::options().append(true).create(true).open(pod.state_dir.join("audit.jsonl"))?.write_all(TORN.as_bytes())?;
+    pod.envoy.start()?;
+    ping(fleet).await?;
+    assert_eq!(burst(fleet, "after-a-crash").await?, BURST);
+    eventually("the torn line spoils no other", || async {
+        let is_kept = fleet.stored_records()?.iter().any(|it| it["stage"] == "damaged" && it["fragment"] == TORN);
+        ensure!(is_kept && count(fleet, "after-a-crash")? == BURST);
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]
@@ -78,6 +95,7 @@ async fn a_full_spool_refuses_requests_unless_a_value_makes_it_drop_and_count() 
     assert_eq!((fleet.stored_records()?.iter().filter(is_served).count(), count(&fleet, "while-full")?), (served, 0));
     ensure!(pod.envoy.stdout().contains("while-full") && old.exists());
 
+    kill_envoy_within_a_line(&fleet).await?;
     fleet.hub.upgrade(json!({"audit": {"retention": "1d", "spool": {"whenFull": "drop"}}})).await?;
     ping(&fleet).await?;
     eventually("the old object is deleted", || async { Ok(ensure!(!old.exists())) }).await?;
