@@ -6,7 +6,7 @@
 {{- include "spokegate.checkAuditStore" . }}
 {{- $size := include "spokegate.memoryLimit" (dict "resources" (dict "limits" (dict "memory" $audit.spool.size))) }}
 {{- $spool := set (pick $audit.spool "whenFull" "uploadInterval") "sizeBytes" (int64 $size) }}
-{{- $named := dict "s3Region" $audit.s3.region "azureAccount" $audit.azure.account }}
+{{- $named := dict "s3Region" ($audit.s3.region | default "") "azureAccount" ($audit.azure.account | default "") }}
 {{- $store := merge $named (pick $audit "store" "retention" "endpoint" "certificateAuthority") }}
 {{- $settings = set (merge $settings (include "spokegate.set" $store | fromJson)) "spool" $spool }}
 {{- else if $audit.retention }}
