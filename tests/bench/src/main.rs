@@ -16,6 +16,7 @@ mod route;
 mod rows;
 mod runner;
 mod testbed;
+mod wan;
 
 use std::{fs, net::SocketAddr};
 

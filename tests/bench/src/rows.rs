@@ -9,6 +9,17 @@ use crate::{percentile::percentile, route::Variant};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Row {
+    WanCall,
+    WanCallTrips,
+    WanFirstCall,
+    WanFirstCallTrips,
+    WanUpgrade,
+    WanUpgradeTrips,
+    WanWatchBytes,
+    WanOpenApiBytes,
+    WanListBytes,
+    WanKeystroke,
+    WanDownload,
     Service,
     ServiceCpu,
     List,
@@ -70,6 +81,17 @@ impl Row {
         let hub_token = (Self::List, Variant::Spokegate);
         let fair = Target::AtMostOverTwice(50.0, direct);
         match self {
+            Self::WanCall => ("slow link: one call from a new client, ms", Target::AtMost(115.0)),
+            Self::WanCallTrips => ("slow link: its round trips", Target::AtMost(1.0)),
+            Self::WanFirstCall => ("slow link: first call to an idle cluster, ms", Target::AtMost(220.0)),
+            Self::WanFirstCallTrips => ("slow link: its round trips", Target::AtMost(2.0)),
+            Self::WanUpgrade => ("slow link: an upgrade until its 101, ms", Target::AtMost(220.0)),
+            Self::WanUpgradeTrips => ("slow link: its round trips", Target::AtMost(2.0)),
+            Self::WanWatchBytes => ("slow link: 200 watch events of pods, kB", Target::AtMostTimes(0.2, direct)),
+            Self::WanOpenApiBytes => ("slow link: OpenAPI for kubectl explain, kB", Target::AtMostTimes(0.2, direct)),
+            Self::WanListBytes => ("slow link: a pod list of 100 KiB, kB", Target::AtMostTimes(0.2, direct)),
+            Self::WanKeystroke => ("slow link: keystroke echo beside a download, p99, ms", Target::AtMost(200.0)),
+            Self::WanDownload => ("slow link: that download, MB/s", Target::None(direct)),
             Self::Service => ("1 KiB from a Service, req/s", Target::AtLeast(0.7, bare)),
             Self::ServiceCpu => ("proxy CPU for each of those, µs", Target::AtMostTimes(1.6, bare)),
             Self::List => ("ConfigMap list, hub token, req/s", Target::AtLeast(0.9, bare)),

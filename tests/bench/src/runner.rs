@@ -20,10 +20,13 @@ use crate::{
     route::{LIST, Route, Variant},
     rows::Row,
     testbed::Testbed,
+    wan,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Benchmark {
+    /// Round trips and bytes over a slow link.
+    Wan,
     /// The first call after a quiet time, and the idle agent pod.
     Quiet,
     /// 1 KiB from a Service, and its CPU cost.
@@ -117,7 +120,8 @@ impl Runner<'_> {
             eprintln!("Round {} of {}...", round + 1, self.config.rounds);
             for &benchmark in benchmarks {
                 match benchmark {
-                    Benchmark::Quiet
+                    Benchmark::Wan
+                    | Benchmark::Quiet
                     | Benchmark::Fairness
                     | Benchmark::Streams
                     | Benchmark::Lock
@@ -127,6 +131,11 @@ impl Runner<'_> {
                     _ => self.each_variant(benchmark, round).await,
                 }
             }
+        }
+        if benchmarks.contains(&Benchmark::Wan)
+            && let Err(error) = wan::measure(self.testbed, self.config, &mut self.results).await
+        {
+            self.record([Row::WanCall], Variant::Spokegate, Err(error));
         }
         if benchmarks.contains(&Benchmark::Store) {
             eprintln!("Starting two fleets, one with an audit store...");
@@ -237,7 +246,12 @@ impl Runner<'_> {
                 let results = times.map(|times| [50.0, 99.0].map(|percent| percentile(&times, percent)));
                 self.record([Row::SingleMedian, Row::SingleP99], *variant, results);
             }
-            Benchmark::Fairness | Benchmark::Streams | Benchmark::Lock | Benchmark::Store | Benchmark::Access => {}
+            Benchmark::Wan
+            | Benchmark::Fairness
+            | Benchmark::Streams
+            | Benchmark::Lock
+            | Benchmark::Store
+            | Benchmark::Access => {}
             Benchmark::Download => {
                 self.record([Row::Download], *variant, probes::download(service, length).await.map(rate))
             }
