@@ -15,7 +15,6 @@ use std::{
 };
 
 use h2::{Ping, PingPong};
-use rustls::ConnectionCommon;
 use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -23,6 +22,7 @@ use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
 };
+use tokio_rustls::{client, server};
 
 use crate::stream::{CHUNK_SIZE, Io};
 
@@ -33,8 +33,9 @@ pub(crate) const SLOW_SAMPLES: u8 = 4;
 /// The pauses before later samples, in seconds. They outlast a hub's overload when a whole fleet reconnects.
 const RECHECKS: [u64; 5] = [2, 8, 32, 128, 512];
 
+const FRAME_HEADER_SIZE: usize = 9;
 /// With its header, an HTTP/2 frame of this size takes 3 ms at 20 Mbit/s.
-const SLOW_FRAME_SIZE: usize = 8 * 1024 - 9;
+const SLOW_FRAME_SIZE: usize = 8 * 1024 - FRAME_HEADER_SIZE;
 
 /// Whether one tunnel's link is slow. Clones share it.
 #[derive(Clone, Default)]
@@ -50,9 +51,8 @@ impl Link {
         if self.0.load(Ordering::Relaxed) { SLOW_FRAME_SIZE } else { CHUNK_SIZE }
     }
 
-    /// `resize` sizes the buffers of `io` for a new [`Self::frame_size`].
-    pub fn sizing<T>(&self, io: T, resize: fn(&mut T, usize)) -> SizedForLink<T> {
-        SizedForLink { io, link: self.clone(), frame_size: CHUNK_SIZE, resize }
+    pub fn sizing<T: SendBuffer>(&self, io: T) -> SizedForLink<T> {
+        SizedForLink { io, link: self.clone(), frame_size: CHUNK_SIZE }
     }
 }
 
@@ -74,23 +74,59 @@ pub(crate) async fn measure(pings: &Mutex<PingPong>, report: impl Fn(bool)) {
     }
 }
 
+/// A layer of a tunnel's connection that buffers what is sent.
+pub(crate) trait SendBuffer: Io {
+    fn resize(&mut self, frame_size: usize);
+
+    fn poll_write_on_slow_link(&mut self, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        Pin::new(self).poll_write_vectored(cx, bufs)
+    }
+}
+
+impl SendBuffer for TcpStream {
+    fn resize(&mut self, frame_size: usize) {
+        limit_unsent(self, frame_size);
+    }
+
+    /// Linux checks its limit of unsent bytes only when it starts a socket buffer, and would fill the last up to 64 KiB.
+    /// `MSG_EOR` ends that buffer.
+    #[cfg(target_os = "linux")]
+    fn poll_write_on_slow_link(&mut self, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        use nix::libc::{MSG_EOR, MSG_NOSIGNAL};
+        loop {
+            std::task::ready!(self.poll_write_ready(cx))?;
+            let send = || SockRef::from(&*self).send_vectored_with_flags(bufs, MSG_EOR | MSG_NOSIGNAL);
+            match self.try_io(tokio::io::Interest::WRITABLE, send) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return Poll::Ready(result),
+            }
+        }
+    }
+}
+
+impl<T: Io> SendBuffer for client::TlsStream<T> {
+    fn resize(&mut self, frame_size: usize) {
+        self.get_mut().1.set_buffer_limit(Some(frame_size + FRAME_HEADER_SIZE));
+    }
+}
+
+impl<T: Io> SendBuffer for server::TlsStream<T> {
+    fn resize(&mut self, frame_size: usize) {
+        self.get_mut().1.set_buffer_limit(Some(frame_size + FRAME_HEADER_SIZE));
+    }
+}
+
 /// Keeps unsent data in HTTP/2, which interleaves streams, rather than in the kernel's FIFO. Best effort.
 pub(crate) fn limit_unsent(tcp: &TcpStream, frame_size: usize) {
     #[cfg(target_os = "linux")]
     let _ = SockRef::from(tcp).set_tcp_notsent_lowat(2 * frame_size as u32);
 }
 
-/// One frame with its header.
-pub(crate) fn limit_tls_buffer<Side>(tls: &mut ConnectionCommon<Side>, frame_size: usize) {
-    tls.set_buffer_limit(Some(frame_size + 9));
-}
-
-/// A layer of a tunnel's connection, which is resized at its next write when the link turns out to be slow, or not.
+/// Resizes its layer at the next write when the link turns out to be slow, or not.
 pub(crate) struct SizedForLink<T> {
     io: T,
     link: Link,
     frame_size: usize,
-    resize: fn(&mut T, usize),
 }
 
 impl<T: Io> AsyncRead for SizedForLink<T> {
@@ -99,7 +135,7 @@ impl<T: Io> AsyncRead for SizedForLink<T> {
     }
 }
 
-impl<T: Io> AsyncWrite for SizedForLink<T> {
+impl<T: SendBuffer> AsyncWrite for SizedForLink<T> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
@@ -109,11 +145,15 @@ impl<T: Io> AsyncWrite for SizedForLink<T> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { io, link, frame_size, resize } = &mut *self;
+        let Self { io, link, frame_size } = &mut *self;
         if std::mem::replace(frame_size, link.frame_size()) != *frame_size {
-            resize(io, *frame_size);
+            io.resize(*frame_size);
         }
-        Pin::new(io).poll_write_vectored(cx, bufs)
+        if *frame_size == CHUNK_SIZE {
+            Pin::new(io).poll_write_vectored(cx, bufs)
+        } else {
+            io.poll_write_on_slow_link(cx, bufs)
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -69,5 +69,34 @@ async fn the_hub_cuts_an_answer_past_the_ratio_or_its_length_and_inflates_only_w
         })
         .await?;
     }
+    a_stalled_reader_holds_little(&spoke, &agent).await?;
     eventually("the mock still answers", is_served).await
+}
+
+/// The agent may send a whole window of 5 MiB, which must wait in hub Envoy as it came.
+async fn a_stalled_reader_holds_little(spoke: &Spoke, agent: &Recorder) -> Result<()> {
+    let mut block = deflated(&[0; 64 << 10]);
+    while block.len() < 2 << 10 {
+        block.extend([0, 0, 0, 0xff, 0xff]);
+    }
+    agent.respond(&format!("{DEMO}/pods/endless"), move |_| {
+        let body = streamed(stream::repeat(block.clone()));
+        async { Response::builder().header("x-spokegate-deflated", "-").body(body).unwrap() }
+    });
+    let hub = spoke.fleet.hub.pod(0);
+    let statistic = async |name: &str| {
+        let line = hub.envoy_admin(&format!("/stats?filter=^{name}$")).await?;
+        anyhow::Ok(line.rsplit(' ').next().unwrap_or_default().trim().parse::<usize>()?)
+    };
+    let received = || statistic("cluster.agents-compressing.upstream_cx_rx_bytes_total");
+    let (before, _unread) = (received().await?, spoke.get(format!("{DEMO}/pods/endless")).stream().await?);
+    let buffered = eventually("the hub has most of a window", || async {
+        let (received, buffered) =
+            (received().await?, statistic("http.gateway.downstream_cx_tx_bytes_buffered").await?);
+        ensure!(received - before > 4 << 20 && buffered > 0);
+        Ok(buffered)
+    });
+    let buffered = buffered.await?;
+    assert!(buffered < 32 << 20, "{buffered}");
+    Ok(())
 }

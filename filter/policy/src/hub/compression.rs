@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use spokegate_types::{
     config::HubConfig,
     header_names,
-    upstreams::{AGENT_COMPRESSING_ROUTE, INNER_COMPRESSING_ROUTE, INNER_ROUTE},
+    upstreams::{AGENT_COMPRESSING_ROUTE, AGENT_ROUTE, INNER_COMPRESSING_ROUTE, INNER_ROUTE},
 };
 
 use crate::{
@@ -33,13 +33,15 @@ const RESOURCES: &[(&str, &[&str])] = &[
 /// Routes a request to a cluster that has compression on, in place of `route`. All its requests take that route, so
 /// that they share connections. `url` names no cluster.
 pub(super) fn route(config: &HubConfig, request: &Request, url: &str, route: &'static str, edits: &mut Edits) {
-    if request.is_upgrade() {
-        return edits.route(route);
-    }
+    let compressing = match route {
+        AGENT_ROUTE if !request.is_upgrade() => AGENT_COMPRESSING_ROUTE,
+        INNER_ROUTE if !request.is_upgrade() => INNER_COMPRESSING_ROUTE,
+        _ => return edits.route(route),
+    };
     if request.method() == "GET" && is_listed(url, &config.extra_compressed_resources) {
         edits.add(header_names::COMPRESS, "deflate");
     }
-    edits.route(if route == INNER_ROUTE { INNER_COMPRESSING_ROUTE } else { AGENT_COMPRESSING_ROUTE });
+    edits.route(compressing);
 }
 
 /// Discovery, OpenAPI, or a listed resource without a subresource. A Service's URL has a subresource.

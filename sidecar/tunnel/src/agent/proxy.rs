@@ -10,7 +10,7 @@ use spokegate_pki::bundle::read_chain;
 
 use crate::{
     http_connect::{HttpConnectError, http_connect},
-    link::{self, Link},
+    link::Link,
     net, protocol,
     stream::Io,
 };
@@ -100,7 +100,7 @@ impl Proxy {
 }
 
 async fn connect_tcp(address: &Address, link: &Link) -> io::Result<impl Io + use<>> {
-    Ok(link.sizing(net::connect(address).await?, |tcp, size| link::limit_unsent(tcp, size)))
+    Ok(link.sizing(net::connect(address).await?))
 }
 
 /// Also accepts Go's syntax, since one value serves a whole cluster.

@@ -238,7 +238,7 @@ async fn handshake(
         hello.write(&mut tls).await.map_err(|e| handshake_error(hub, &e))?;
     }
     let broken = |e: h2::Error| handshake_error(hub, &e.into_io().unwrap_or_else(closed));
-    let tls = link.sizing(tls, |tls, size| link::limit_tls_buffer(tls.get_mut().1, size));
+    let tls = link.sizing(tls);
     let http2 = net::http2_server(round_trip).handshake(tls).await.map_err(broken)?;
     let mut connection = Box::new(Connection { http2, traffic, link, round_trip });
     let (request, mut respond) =

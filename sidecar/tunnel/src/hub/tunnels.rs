@@ -93,13 +93,13 @@ async fn handshake(
     let mut input = shared.tls.clone();
     let tls = wait_for_some(&mut input).await;
     let (start, link) = (Instant::now(), Link::default());
-    let tcp = IdleTimeout::new(link.sizing(tcp, |tcp, size| link::limit_unsent(tcp, size)), buffered);
+    let tcp = IdleTimeout::new(link.sizing(tcp), buffered);
     let mut stream = protocol::acceptor(&tls.tunnels, TUNNEL_ALPN).accept(tcp).await?;
     let round_trip = start.elapsed();
     let chain = stream.get_ref().1.peer_certificates().ok_or(io::Error::other("it presented no certificate"))?.to_vec();
     let has_hello = stream.get_ref().1.alpn_protocol() == Some(HELLO_ALPN);
     let hello = if has_hello { Hello::read(&mut stream).await? } else { Hello::default() };
-    let stream = link.sizing(stream, |tls, size| link::limit_tls_buffer(tls.get_mut().1, size));
+    let stream = link.sizing(stream);
     let (sender, mut connection) = net::http2_client(round_trip).handshake(stream).await.map_err(io::Error::other)?;
     let admit = |agent| Ok((admit(shared, &agent, &hello)?, agent));
     match (tls.identify)(&chain).and_then(admit) {

@@ -3,6 +3,10 @@
 use std::time::Duration;
 
 use spokegate_tunnel::{DialError, DialTarget, HubTls};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::fixture::*;
 
@@ -21,6 +25,36 @@ async fn new_replica_forwards_once_synced_with_peers() {
     assert!(first.connectivity("edge").unwrap().local);
     drop(agent);
     wait_until(|| second.connectivity("edge").is_none()).await;
+}
+
+#[tokio::test]
+async fn a_replica_learns_from_its_peer_that_a_link_is_slow_and_that_it_no_longer_is() {
+    let (fixture, first) = Fixture::with_hub().await;
+    let (second, hub) = (fixture.hub().await, first.address);
+    let slow_path = server(move |agent| async move {
+        let (mut from_agent, mut to_agent) = agent.into_split();
+        let (mut from_hub, mut to_hub) = TcpStream::connect(hub).await?.into_split();
+        let delayed = async {
+            let mut buffer = vec![0; 64 << 10];
+            while let length @ 1.. = from_agent.read(&mut buffer).await? {
+                tokio::time::sleep(Duration::from_millis(25)).await;
+                to_hub.write_all(&buffer[..length]).await?;
+            }
+            Ok(0)
+        };
+        tokio::select! {
+            ended = delayed => ended,
+            ended = tokio::io::copy(&mut from_hub, &mut to_agent) => ended,
+        }
+    });
+    let is_slow = |hub: &TestHub| hub.hub.reachability().borrow().get("edge").is_some_and(|it| it.is_slow);
+    let agent = fixture.agent("edge", b'e', slow_path.await).await;
+    wait_until(|| is_slow(&first) && is_slow(&second)).await;
+    round_trip(second.envoy("edge", 1).await.unwrap().1, 100_000).await;
+    drop(agent);
+    wait_until(|| first.connectivity("edge").is_none()).await;
+    let _moved = fixture.agent("edge", b'e', hub).await;
+    wait_until(|| !is_slow(&first) && !is_slow(&second)).await;
 }
 
 #[tokio::test]
