@@ -101,6 +101,7 @@ async fn certificate_rotation_keeps_forwarded_streams_and_rejects_untrusted_peer
     let fixture = Fixture::new();
     let (holder, other) = (fixture.hub().await, fixture.hub().await);
     let _agent = fixture.agent("edge", b'e', holder.address).await;
+    wait_until(|| other.connectivity("edge").is_some()).await;
     let (_, mut watch) = other.envoy("edge", 1).await.unwrap();
     for _ in 0..10 {
         fixture.tls.send_replace(Some(fixture.pki.hub()));
