@@ -7,6 +7,7 @@ mod fleet_api;
 mod lab;
 mod lifecycle;
 mod manual;
+mod production;
 mod release;
 mod traffic;
 
@@ -40,6 +41,7 @@ const TESTS: &[Test] = tests![
     lifecycle::installing_the_hub_again_does_not_orphan_the_fleet,
     lifecycle::either_container_recovers_independently,
     lifecycle::a_removed_cluster_joins_again_by_its_public_key,
+    production::both_charts_pass_helm_test_with_a_random_user_id_a_store_and_json_logs,
 ];
 
 fn main() -> Result<ExitCode> {
