@@ -7,7 +7,7 @@ use serde_json::json;
 use spokegate_tests::{Authority, Fleet, OidcProvider, Process, Release, eventually, kubeconfig, tools};
 
 /// Below a cluster's URL.
-pub const PROMETHEUS: &str = "/api/v1/namespaces/demo/services/http:prometheus:web/proxy-service";
+const PROMETHEUS: &str = "/api/v1/namespaces/demo/services/http:prometheus:web/proxy-service";
 
 const EXPOSED: &str = "\
 - namespace: demo
@@ -47,7 +47,7 @@ impl Environment {
                 "clusterWideRoles": ["view"],
             },
         });
-        let builder = Fleet::builder().name("demo").clusters(2).user("hub", "carol", &["leads"]);
+        let builder = Fleet::builder().name("demo").clusters(2).audit_store().user("hub", "carol", &["leads"]);
         let fleet = builder.agent_values(agent_values).start_api_servers().await?;
         println!("Starting an OIDC provider...");
         let provider = start_provider(&fleet).await?;

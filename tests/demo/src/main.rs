@@ -12,7 +12,7 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Command {
-    /// Starts the demo unless it runs, and shows a few calls.
+    /// Starts the demo unless it runs, and shows six commands.
     Up,
     /// Stops it.
     Down,

@@ -1,100 +1,79 @@
-//! The calls that the demo shows. They run in `sh` with `demo.env`, just as the user would run them.
+//! The six commands that the demo shows. They run in `sh` with `demo.env`, just as the user would run them.
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use spokegate_tests::{Client, Tool, tools};
+use anyhow::{Result, ensure};
+use spokegate_tests::{Tool, eventually, tools};
 
-use crate::environment::{PROMETHEUS, env_file};
-
-const ALICE: &str = r#"alice() { cluster=$1; shift; kubectl --server "$GATEWAY_URL/$cluster" \
-    --certificate-authority "$GATEWAY_CA" --token "$ALICE_TOKEN" "$@"; }"#;
+use crate::environment::env_file;
 
 const LOGIN: &str = r#"spokegate login "$GATEWAY_URL" --certificate-authority "$GATEWAY_CA""#;
-const OPEN: &str = "spokegate open cluster1 demo/http:prometheus:web";
+const ONE_CLUSTER: &str = "kubectl --context cluster1 auth whoami";
+const FLEET_QUERY: &str = "kubectl --context fleet -n demo get services";
+const REQUEST: &str =
+    "spokegate --context fleet access request demo-oncall --cluster cluster2 --for 1h --reason INC-42";
+const LOCK: &str = "spokegate --context hub lock mallory@example.com --message 'stolen laptop'";
+const AUDIT: &str = "spokegate --context hub audit --user alice@example.com --resource services --since 1h";
 
-const AS_ALICE: &str = r#"spokegate --kubeconfig "$ALICE_KUBECONFIG""#;
-const AS_CAROL: &str = r#"spokegate --kubeconfig "$CAROL_KUBECONFIG""#;
-
-/// Each command with what it printed.
+/// Each command with a caption, and with what it printed. It leaves no request and no Lock.
 pub async fn calls() -> Result<String> {
-    let query = format!("alice cluster1 get --raw '{PROMETHEUS}/api/v1/query?query=count(up)'");
-    let login = format!("BROWSER='spokegate-demo sign-in alice' {LOGIN}");
-    let tour = [
-        ("The hub knows two clusters, which dialled it.", r#"kubectl --kubeconfig "$HUB_KUBECONFIG" get spokes"#, 0),
-        ("Alice has only a hub token, and arrives as herself.", "alice cluster1 auth whoami", 0),
-        ("Each cluster's own RBAC decides what she may do.", "alice cluster1 -n demo get services", 0),
-        ("cluster2 gives her nothing.", "alice cluster2 -n demo get services", 1),
-        ("An exposed Service: the Prometheus in cluster1.", &query, 0),
-        ("A new colleague needs only the gateway's URL. Here a script signs in, in place of her browser.", &login, 0),
-        ("One query asks every cluster, as her.", "kubectl --context fleet -n demo get services", 0),
-    ];
     // The user's own kubeconfig and tokens stay as they are.
     let home = tempfile::tempdir()?;
-    let shell = Tool::new("/bin/sh").args(["-c"]).env("DEMO_ENV", env_file()).env("HOME", home.path());
-    let script = |command: &str| [format!(". \"$DEMO_ENV\"\n{ALICE}\n{command}")];
-    let mut shown = format!("\n$ . {}\n$ {ALICE}\n", relative(&env_file()));
-    let mut show = async |caption: &str, command: &str, expected_code: i32| {
-        let output = shell.output(script(&format!("{command} 2>&1"))).await?;
-        ensure!(output.code == expected_code, "`{command}` ended with {}: {}", output.code, output.stdout);
-        shown += &format!("\n# {caption}\n$ {command}\n{}\n", output.stdout.trim_end());
+    let shell = Tool::new("/bin/sh")
+        .args(["-e", "-c", r#"exec 2>&1; . "$0"; cd; eval "$1""#])
+        .args([env_file()])
+        .env("HOME", home.path())
+        .env("BROWSER", "spokegate-demo sign-in alice");
+    let run = async |command: &str| {
+        let output = shell.output([command]).await?;
+        ensure!(output.code == 0, "`{command}` ended with {}: {}", output.code, output.stdout);
         Ok(output.stdout)
     };
-    for (caption, command, expected_code) in tour {
-        show(caption, command, expected_code).await?;
-    }
-    let ask = format!("{AS_ALICE} access request demo-oncall --cluster cluster2 --for 1h --reason INC-42");
-    let asked = show("Alice asks for an hour on cluster2.", &ask, 0).await?;
-    let name = asked.split(' ').next().unwrap_or_default();
-    for (caption, command) in [
-        ("Carol, a lead, approves.", format!("{AS_CAROL} access approve {name}")),
-        ("This returns once the access works.", format!("{AS_ALICE} access wait {name}")),
-        ("Alice may now read the namespace default.", "alice cluster2 -n default get services".into()),
-        ("It would end by itself. She is done sooner.", format!("{AS_ALICE} access revoke {name}")),
-    ] {
-        show(caption, &command, 0).await?;
-    }
-    let mut open = shell.spawn(script(&format!("exec {OPEN} --no-browser 2>/dev/null")))?;
-    let url = open.next_line().await?;
-    let caption =
-        format!("The same Service for a browser, which gets no token. Its page is {:?}.", page_title(&url).await?);
-    Ok(format!("{shown}\n# {caption}\n$ {OPEN} --no-browser\n{url}\n^C\n"))
-}
+    run(r#"mkdir .kube; cp "$DEMO_KUBECONFIG" .kube/config"#).await?;
 
-/// Follows the URL of `spokegate open` as a browser does.
-async fn page_title(url: &str) -> Result<String> {
-    let (host, entry) = url.trim_start_matches("http://").split_once('/').context("no URL")?;
-    let client = Client::plain(([127, 0, 0, 1], host.rsplit(':').next().unwrap_or_default().parse()?).into());
-    let entered = client.get(format!("/{entry}")).header("host", host).send().await?;
-    let cookie = entered.header("set-cookie").and_then(|cookie| cookie.split(';').next()).context("no cookie")?;
-    let get = |path: &str| client.get(path).header("host", host).header("cookie", cookie).send();
-    let root = get("/").await?;
-    let path = root.header("location").and_then(|location| location.split_once(host)).context("no redirect")?.1;
-    let page = get(path).await?.success()?.text();
-    Ok(page.split_once("<title>").and_then(|(_, rest)| rest.split_once("</title>")).context("no title")?.0.into())
+    let (login, one_cluster, fleet_query) = (run(LOGIN).await?, run(ONE_CLUSTER).await?, run(FLEET_QUERY).await?);
+    let request = run(REQUEST).await?;
+    let name = request.split(' ').next().unwrap_or_default();
+    run(&format!("kubectl --context hub delete accessrequest {name}")).await?;
+    let lock = run(LOCK).await?;
+    run("spokegate --context hub unlock mallory@example.com").await?;
+    let audit = eventually("the audit store has Alice's query", || async {
+        let table = run(AUDIT).await?;
+        ensure!(table.contains("cluster1") && table.contains("cluster2"), "{table}");
+        Ok(table)
+    })
+    .await?;
+
+    let steps = [
+        ("Alice signs in, and gets a context for each cluster. A script stands in for her browser.", LOGIN, login),
+        ("She arrives at a cluster as herself, so its own RBAC decides what she may do.", ONE_CLUSTER, one_cluster),
+        ("One query asks every cluster. cluster2 gives her nothing.", FLEET_QUERY, fleet_query),
+        ("She asks for an hour there, which a lead must approve.", REQUEST, request),
+        ("An admin cuts someone off from the whole fleet.", LOCK, lock),
+        ("The audit trail has her query, with each cluster's answer.", AUDIT, audit),
+    ];
+    let shown = steps.map(|(caption, command, output)| format!("\n# {caption}\n$ {command}\n{}\n", output.trim_end()));
+    Ok(shown.concat().replace(&*home.path().to_string_lossy(), "~"))
 }
 
 pub fn next_steps() -> String {
     format!(
         r#"
-The fleet keeps running. Try:
+The fleet keeps running. To run those commands yourself, first:
 
   . {env}
-  kubectl --server "$GATEWAY_URL/cluster1" --certificate-authority "$GATEWAY_CA" --token "$ALICE_TOKEN" auth whoami
-  spokegate --kubeconfig "$HUB_KUBECONFIG" status
-  spokegate --kubeconfig "$HUB_KUBECONFIG" doctor cluster1
-  {AS_ALICE} access policies
+  export KUBECONFIG="$DEMO_KUBECONFIG"
 
 Sign in as alice or bob, with any password. Your browser will warn of the provider's certificate, which is
-from the demo's own CA. With no browser, first run: export BROWSER='spokegate-demo sign-in alice'
+from the demo's own CA. With no browser, run: export BROWSER='spokegate-demo sign-in alice'
 
-  export KUBECONFIG="$LOGIN_KUBECONFIG"
-  {LOGIN}
-  spokegate clusters
-  kubectl --context fleet -n demo get services
-  {OPEN}
+More to try:
 
-Logs are in {logs}. `make down` stops it."#,
+  spokegate --context hub status
+  spokegate --context hub doctor cluster1
+  spokegate --context alice open cluster1 demo/http:prometheus:web
+
+Logs are in {logs}. `make down` stops the demo."#,
         env = relative(&env_file()),
         logs = relative(&tools::run_dir().join("logs/demo")),
     )

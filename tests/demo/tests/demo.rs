@@ -23,6 +23,19 @@ fn processes_in(dir: &str) -> Result<Vec<(String, String)>> {
     Ok(fs::read_dir("/proc")?.flatten().filter_map(describe).collect())
 }
 
+/// Follows the URL of `spokegate open` as a browser does.
+async fn page_title(url: &str) -> Result<String> {
+    let (host, entry) = url.trim_start_matches("http://").split_once('/').context("no URL")?;
+    let client = Client::plain(([127, 0, 0, 1], host.rsplit(':').next().unwrap_or_default().parse()?).into());
+    let entered = client.get(format!("/{entry}")).header("host", host).send().await?;
+    let cookie = entered.header("set-cookie").and_then(|cookie| cookie.split(';').next()).context("no cookie")?;
+    let get = |path: &str| client.get(path).header("host", host).header("cookie", cookie).send();
+    let root = get("/").await?;
+    let path = root.header("location").and_then(|location| location.split_once(host)).context("no redirect")?.1;
+    let page = get(path).await?.success()?.text();
+    Ok(page.split_once("<title>").and_then(|(_, rest)| rest.split_once("</title>")).context("no title")?.0.into())
+}
+
 #[tokio::test]
 async fn demo_runs_readme_commands_is_idempotent_and_cleans_up() -> Result<()> {
     let sandbox = Sandbox::new(None)?;
@@ -40,21 +53,26 @@ async fn demo_runs_readme_commands_is_idempotent_and_cleans_up() -> Result<()> {
 
     let shown = demo.run(["up"]).await?;
     for expected in [
-        "[dev ops system:authenticated]",
-        "(Forbidden)",
-        r#""status":"success""#,
         "Signed in as alice@example.com. Added 2 clusters",
+        "[dev ops system:authenticated]",
         "cluster2 (forbidden)",
-        "is approved: alice has demo-oncall on cluster2",
-        "was revoked by alice",
-        "Its page is \"Spokegate demo\"",
+        "demo-oncall-",
+        "mallory@example.com",
+        "403",
     ] {
         assert!(shown.contains(expected), "{shown}");
     }
+    assert_eq!(shown.lines().filter(|line| line.starts_with("$ ")).count(), 6, "{shown}");
+    assert_eq!(sourced(r#"kubectl --kubeconfig "$HUB_KUBECONFIG" get locks,accessrequests -o name"#).await?, "");
+    let open = r#"exec spokegate --kubeconfig "$ALICE_KUBECONFIG" open cluster1 demo/http:prometheus:web --no-browser"#;
+    let mut open = shell.spawn([format!(". \"$CHECKOUT/.run/demo.env\"\n{open}")])?;
+    assert_eq!(page_title(&open.next_line().await?).await?, "Spokegate demo");
+    drop(open);
     let readme = readme_commands()?.concat();
     assert!(sourced(&readme).await?.contains("alice"), "{readme}");
-    // `open` runs until it is interrupted, and the tour has shown it.
-    let next_steps = shown.split("Try:").nth(1).context("no advice")?.lines().filter(|line| !line.contains(" open "));
+    // `open` runs until it is interrupted.
+    let next_steps =
+        shown.split("yourself, first:").nth(1).context("no advice")?.lines().filter(|line| !line.contains(" open "));
     let next_steps: Vec<&str> = next_steps.filter(|line| line.starts_with("  ") && !line.starts_with("  . ")).collect();
     assert!(sourced(&next_steps.join("\n")).await?.contains("2 of 2 ready"), "{next_steps:?}");
     let direct = r#"helm version
