@@ -1,6 +1,7 @@
 //! Measures the gateway beside a direct call and two bare Envoys. docs/performance.md has the method.
 
 mod access_rules;
+mod audit_search;
 mod audit_store;
 mod backend;
 mod bare;

@@ -45,6 +45,8 @@ pub enum Row {
     StreamsReviews,
     LockedStream,
     AuditStore,
+    SearchTime,
+    SearchMemory,
     AccessRules,
 }
 
@@ -119,6 +121,8 @@ impl Row {
             Self::StreamsReviews => ("their TokenReviews for each credential and 4 s", Target::AtMost(1.0)),
             Self::LockedStream => ("a Lock ends one of 10,000 open watches, and no other, s", Target::AtMost(5.0)),
             Self::AuditStore => ("the audit store, extra CPU for a request, %", Target::AtMost(5.0)),
+            Self::SearchTime => ("a search of a day of 10 million records for one user, s", Target::AtMost(20.0)),
+            Self::SearchMemory => ("the fleet API's peak memory in that search, MiB", Target::AtMost(100.0)),
             Self::AccessRules => (
                 "1,000 each of policies, live requests and Locks, extra proxy CPU for a request, %",
                 Target::AtMost(5.0),

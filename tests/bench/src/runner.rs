@@ -11,7 +11,7 @@ use serde::Serialize;
 use spokegate_tests::usage;
 
 use crate::{
-    access_rules, audit_store,
+    access_rules, audit_search, audit_store,
     fairness::{self, Fairness},
     load, open_streams,
     percentile::percentile,
@@ -49,6 +49,8 @@ pub enum Benchmark {
     Lock,
     /// The CPU that the audit store adds to a request.
     Store,
+    /// A search of the audit store.
+    Search,
     /// The CPU that 1,000 policies, requests and Locks add to a request.
     Access,
 }
@@ -69,6 +71,7 @@ pub struct RunConfig {
     pub access_rules: usize,
     /// One-second turns of each fleet in a round.
     pub access_turns: usize,
+    pub searched_records: usize,
 }
 
 impl RunConfig {
@@ -83,6 +86,7 @@ impl RunConfig {
         transfer_mebibytes: 256,
         access_rules: 1000,
         access_turns: 6,
+        searched_records: 10_000_000,
     };
     /// Shows that every row works. Its figures mean little.
     pub const SHORT: Self = Self {
@@ -95,6 +99,7 @@ impl RunConfig {
         transfer_mebibytes: 16,
         access_rules: 20,
         access_turns: 2,
+        searched_records: 10_000,
     };
 }
 
@@ -126,6 +131,7 @@ impl Runner<'_> {
                     | Benchmark::Streams
                     | Benchmark::Lock
                     | Benchmark::Store
+                    | Benchmark::Search
                     | Benchmark::Access => {}
                     Benchmark::Identities => self.identities().await,
                     _ => self.each_variant(benchmark, round).await,
@@ -136,6 +142,14 @@ impl Runner<'_> {
             && let Err(error) = wan::measure(self.testbed, self.config, &mut self.results).await
         {
             self.record([Row::WanCall], Variant::Spokegate, Err(error));
+        }
+        if benchmarks.contains(&Benchmark::Search) {
+            eprintln!("Writing a day of audit records...");
+            let rows = [Row::SearchTime, Row::SearchMemory];
+            match audit_search::measure(self.config.searched_records, self.config.rounds).await {
+                Ok(samples) => samples.into_iter().for_each(|it| self.record(rows, Variant::Spokegate, Ok(it))),
+                Err(error) => self.record(rows, Variant::Spokegate, Err(error)),
+            }
         }
         if benchmarks.contains(&Benchmark::Store) {
             eprintln!("Starting two fleets, one with an audit store...");
@@ -251,6 +265,7 @@ impl Runner<'_> {
             | Benchmark::Streams
             | Benchmark::Lock
             | Benchmark::Store
+            | Benchmark::Search
             | Benchmark::Access => {}
             Benchmark::Download => {
                 self.record([Row::Download], *variant, probes::download(service, length).await.map(rate))
