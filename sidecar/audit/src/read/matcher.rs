@@ -28,7 +28,7 @@ pub(super) struct Matches {
     pub losses: u64,
 }
 
-/// The end of a request has the time of its start, and comes right after it.
+/// If the start and the end of a request have the same time, the end comes right after the start.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SortKey {
     time: String,

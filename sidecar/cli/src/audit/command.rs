@@ -1,5 +1,7 @@
 //! `spokegate audit`: searches the audit store through the gateway.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use serde_json::Value;
 use spokegate_api::search::SearchEnd;
@@ -10,6 +12,9 @@ use super::{
     terms::{Period, Who, url},
 };
 use crate::{fleet_api::FleetApi, gateway::GatewayArgs, hub::Hub};
+
+/// A start is at most seconds after its end, so only the ids of the last records are kept.
+const REMEMBERED_ENDS: usize = 50_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,17 +55,27 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     conclude(if json { answer.print_json().await? } else { print_table(answer).await? })
 }
 
-/// A request has one row: its start is left out if its end follows.
+/// A request has one row: its start is left out if it has an end. The start has the time at which the request was
+/// forwarded, so it comes right before the end, or a little after it.
 async fn print_table(mut answer: Answer) -> Result<SearchEnd> {
     let mut table = Table::new(["TIME", "USER", "CLUSTER", "VERB", "RESOURCE", "OBJECT", "STATUS", "NOTES"]);
-    let mut start: Option<Value> = None;
+    let (mut start, mut ends) = (None::<Value>, [HashSet::new(), HashSet::new()]);
     loop {
         match answer.next::<Value>().await {
             Next::Item(record) => {
                 if let Some(start) = start.take().filter(|start| start["id"] != record["id"]) {
                     table.push(row(&start))?;
                 }
-                if record["stage"] == "start" { start = Some(record) } else { table.push(row(&record))? }
+                let id = record["id"].to_string();
+                if record["stage"] == "start" {
+                    start = Some(record).filter(|_| !ends.iter().any(|ids| ids.contains(&id)));
+                    continue;
+                }
+                if ends[0].len() >= REMEMBERED_ENDS {
+                    ends = [HashSet::new(), std::mem::take(&mut ends[0])];
+                }
+                ends[0].insert(id);
+                table.push(row(&record))?;
             }
             Next::Pause => table.flush()?,
             Next::End(end) => {

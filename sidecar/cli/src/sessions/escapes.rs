@@ -17,7 +17,7 @@ const ALTERNATE_SCREENS: [&str; 3] = ["47", "1047", "1049"];
 pub enum Keep {
     /// Colours and movements of the cursor too.
     Drawing,
-    /// No sequence, and nothing that overwrites what was printed.
+    /// No sequence, and nothing that overwrites what was printed. A control string could hide a file, so its text stays.
     Text,
 }
 
@@ -66,6 +66,9 @@ impl EscapeFilter {
         match (state, c) {
             (_, '\x1b') => return State::Escape(String::new()),
             (State::ControlString(length), _) if length < MAX_STRING_CHARS && !c.is_control() => {
+                if self.keep == Keep::Text {
+                    self.text(c, safe);
+                }
                 return State::ControlString(length + 1);
             }
             (State::Escape(before), '[') if before.is_empty() => return State::Csi(before),
@@ -191,10 +194,10 @@ mod tests {
     }
 
     #[test]
-    fn plain_text_shows_what_was_overwritten_or_follows_a_string_with_no_end() {
+    fn what_was_overwritten_or_put_into_a_control_string_is_not_hidden() {
         let text = "\x1b[1mrm -rf /\x1b[0m\rls\x08\r\n\r\x1b]0;title\nnext\r\r\n";
-        assert_eq!(in_pieces(Keep::Text, text, 3), "rm -rf /\nls\n\nnext\n");
-        assert!(in_pieces(Keep::Text, &format!("\x1b]{}", "a".repeat(2000)), 7).len() > 900);
+        assert_eq!(in_pieces(Keep::Text, text, 3), "rm -rf /\nls\n0;title\nnext\n");
+        assert!(in_pieces(Keep::Drawing, &format!("\x1b]{}", "a".repeat(2000)), 7).len() > 900);
     }
 
     #[test]

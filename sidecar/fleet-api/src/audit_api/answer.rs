@@ -23,6 +23,8 @@ use crate::{
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a read goes on after its caller has lost the right, beyond the filter's cache.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
+/// A caller who reads nothing for this long, as in a pager, loses the answer and frees the slot.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const CHUNK_BYTES: usize = 64 * 1024;
 /// Further ones are counted.
 const MAX_NAMED_GAPS: usize = 5;
@@ -74,14 +76,14 @@ impl Reader {
                 Err(_) => {}
             }
             if sent_at.elapsed() >= HEARTBEAT_INTERVAL {
-                output.send(line(SearchLine::Heartbeat {})?).await?;
+                send(&output, line(SearchLine::Heartbeat {})?).await?;
                 sent_at = Instant::now();
             }
         };
         let unnamed = gaps.saturating_sub(MAX_NAMED_GAPS);
         end.incomplete.extend((unnamed > 0).then(|| format!("{unnamed} more objects are unreadable")));
         end.incomplete.extend(failure);
-        output.send(line(SearchLine::End(end))?).await
+        send(&output, line(SearchLine::End(end))?).await
     }
 }
 
@@ -103,8 +105,12 @@ async fn send_items(lines: &[u8], output: &Output) -> Result<(), BoxError> {
     for item in lines.split(|byte| *byte == b'\n').filter(|item| !item.is_empty()) {
         [b"{\"item\":", item, b"}\n"].iter().for_each(|part| chunk.extend_from_slice(part));
         if chunk.len() >= CHUNK_BYTES {
-            output.send(std::mem::take(&mut chunk)).await?;
+            send(output, std::mem::take(&mut chunk)).await?;
         }
     }
-    if chunk.is_empty() { Ok(()) } else { output.send(chunk).await }
+    if chunk.is_empty() { Ok(()) } else { send(output, chunk).await }
+}
+
+async fn send(output: &Output, bytes: Vec<u8>) -> Result<(), BoxError> {
+    timeout(STALL_TIMEOUT, output.send(bytes)).await?
 }

@@ -9,6 +9,8 @@ use tokio::time::timeout;
 use crate::{clusters::GatewayError, inner_client::InnerClient, reply::error, spokes};
 
 const DEADLINE: Duration = Duration::from_secs(20);
+/// Anyone can ask, and each is a review that shares the rate limit of the fleet queries.
+const MAX_REVIEWED_SPOKES: usize = 500;
 
 pub enum Scope {
     /// Every cluster, and what has none.
@@ -28,7 +30,12 @@ impl Scope {
             return Ok(Self::Clusters(named.clone()));
         }
         let Some(refusal) = refusal(client, "").await? else { return Ok(Self::Everything) };
-        let names = allowed(client, in_time(spokes::names(client)).await?).await?;
+        let names = in_time(spokes::names(client)).await?;
+        if names.len() > MAX_REVIEWED_SPOKES {
+            let hint = "If you have the right for some clusters, name them with --cluster";
+            return Err(error(refusal.code, format!("{}. {hint}", refusal.message)));
+        }
+        let names = allowed(client, names).await?;
         if names.is_empty() { Err(refusal) } else { Ok(Self::Clusters(names)) }
     }
 

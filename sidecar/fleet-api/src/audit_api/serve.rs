@@ -63,8 +63,10 @@ impl AuditApi {
             }
             AuditUrl::Recording(id) => self.recording(client, caller, id).await,
             AuditUrl::Streams => {
-                let slot = self.stream_lists.acquire(caller).await?;
-                let list = streams::list(&client, caller, terms.user.as_deref(), &clusters).await?;
+                let user = terms.user.as_deref();
+                let authorize = streams::scope_of_others(&client, caller, user, &clusters);
+                let (slot, others) = self.stream_lists.acquire(caller, authorize).await?;
+                let list = streams::list(&client, caller, user, &clusters, others).await?;
                 let json = reply::full(serde_json::to_vec(&list).unwrap_or_default());
                 // A caller who does not read it keeps only themselves waiting.
                 Ok(response::ok(response::JSON, reply::holding(json, slot.of_caller), None))
@@ -79,28 +81,24 @@ impl AuditApi {
 
     async fn recording(&self, client: InnerClient, caller: &str, id: &str) -> Result<Response<Body>, GatewayError> {
         let id = id.parse::<RecordingId>().map_err(|cause| error(StatusCode::BAD_REQUEST, cause.to_string()))?;
-        let (store, refusal) = (self.store()?, scope::refusal(&client, "").await?);
-        let start = recording_start(&store, id).await;
-        let start = start.map_err(|cause| error(StatusCode::SERVICE_UNAVAILABLE, answer::describe(&cause)))?;
-        let scope = match (refusal, start) {
-            (None, Some(_)) => Scope::Everything,
-            (None, None) => {
-                let message = format!("the store has no recording {id}; see `spokegate sessions list`");
-                return Err(error(StatusCode::NOT_FOUND, message));
-            }
-            // The same refusal for another cluster's recording as for none.
-            (Some(refusal), start) => {
-                let cluster = start.and_then(|start| start.cluster.parse().ok());
-                let allowed = scope::allowed(&client, cluster.into_iter().collect()).await?;
-                if allowed.is_empty() {
-                    return Err(refusal);
-                }
-                Scope::Clusters(allowed)
-            }
-        };
-        let reader = Reader { client, scope, only_clusters: None, slot: self.recordings.acquire(caller).await? };
-        Ok(reader.respond(|output| read_recording(store, id, output)))
+        let store = self.store()?;
+        let (slot, scope) = self.recordings.acquire(caller, scope_of_recording(&client, &store, id)).await?;
+        Ok(Reader { client, scope, only_clusters: None, slot }.respond(|output| read_recording(store, id, output)))
     }
+}
+
+/// Another cluster's recording gets the same refusal as one that does not exist.
+async fn scope_of_recording(client: &InnerClient, store: &Store, id: RecordingId) -> Result<Scope, GatewayError> {
+    let refusal = scope::refusal(client, "").await?;
+    let start = recording_start(store, id).await;
+    let start = start.map_err(|cause| error(StatusCode::SERVICE_UNAVAILABLE, answer::describe(&cause)))?;
+    let Some(refusal) = refusal else {
+        let unknown = format!("the store has no recording {id}; see `spokegate sessions list`");
+        return start.map(|_| Scope::Everything).ok_or(error(StatusCode::NOT_FOUND, unknown));
+    };
+    let cluster = start.and_then(|start| start.cluster.parse::<ClusterName>().ok());
+    let allowed = scope::allowed(client, cluster.into_iter().collect()).await?;
+    if allowed.is_empty() { Err(refusal) } else { Ok(Scope::Clusters(allowed)) }
 }
 
 /// Narrows the terms to the clusters that the caller has named, or else may read.
@@ -111,9 +109,9 @@ async fn admit(
     terms: Terms,
     named: &BTreeSet<ClusterName>,
 ) -> Result<(Reader, Terms), GatewayError> {
-    let scope = Scope::resolve(&client, named).await?;
+    let (slot, scope) = slots.acquire(caller, Scope::resolve(&client, named)).await?;
     let names = if let Scope::Clusters(names) = &scope { Some(names) } else { None };
     let clusters = names.map(|names| names.iter().map(ClusterName::to_string).collect());
     let only_clusters = names.filter(|_| named.is_empty()).map(|names| names.iter().cloned().collect());
-    Ok((Reader { client, scope, only_clusters, slot: slots.acquire(caller).await? }, Terms { clusters, ..terms }))
+    Ok((Reader { client, scope, only_clusters, slot }, Terms { clusters, ..terms }))
 }

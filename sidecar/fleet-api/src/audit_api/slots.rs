@@ -37,9 +37,17 @@ impl Slots {
         Self { what, per_replica, per_caller, all: Arc::new(Semaphore::new(per_replica)), callers: Mutex::default() }
     }
 
-    pub async fn acquire(&self, user: &str) -> Result<Slot, GatewayError> {
+    /// The caller's part comes before `authorize`, which asks for reviews. The replica's comes after it, so that a caller
+    /// with no right keeps nobody else waiting.
+    pub async fn acquire<T>(
+        &self,
+        user: &str,
+        authorize: impl Future<Output = Result<T, GatewayError>>,
+    ) -> Result<(Slot, T), GatewayError> {
         let of_caller = self.take(self.share_of(user), self.per_caller, "of one caller").await?;
-        Ok(Slot { of_caller, _of_replica: self.take(self.all.clone(), self.per_replica, "on one replica").await? })
+        let authorized = authorize.await?;
+        let _of_replica = self.take(self.all.clone(), self.per_replica, "on one replica").await?;
+        Ok((Slot { of_caller, _of_replica }, authorized))
     }
 
     async fn take(
@@ -73,10 +81,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn one_caller_cannot_take_every_slot_and_all_callers_share_a_bound() {
         let slots = Slots::new("searches", 2, 1);
-        let refusal = async |user| slots.acquire(user).await.err().map(|refusal| refusal.message);
-        let alice = slots.acquire("alice").await.unwrap();
+        let acquire = |user: &'static str| slots.acquire(user, std::future::ready(Ok(())));
+        let refusal = async |user| acquire(user).await.err().map(|refusal| refusal.message);
+        let alice = acquire("alice").await.unwrap();
         assert!(refusal("alice").await.unwrap().contains("1 searches of one caller"));
-        let _bob = slots.acquire("bob").await.unwrap();
+        let _bob = acquire("bob").await.unwrap();
         assert!(refusal("carol").await.unwrap().contains("2 searches on one replica"));
         drop(alice);
         assert_eq!((refusal("carol").await, refusal("alice").await), (None, None));

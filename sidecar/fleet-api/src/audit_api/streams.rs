@@ -6,27 +6,46 @@ use http::StatusCode;
 use spokegate_api::streams::StreamList;
 use spokegate_types::{audit_url::INNER_STREAMS, names::ClusterName};
 
-use super::scope::{self, Scope};
+use super::scope::Scope;
 use crate::{clusters::GatewayError, inner_client::InnerClient, reply::error, spokes};
 
+/// Where the caller gets other people's streams, if anywhere. Only a request for one of them by name is refused.
+pub async fn scope_of_others(
+    client: &InnerClient,
+    caller: &str,
+    user: Option<&str>,
+    clusters: &BTreeSet<ClusterName>,
+) -> Result<Option<Scope>, GatewayError> {
+    if user == Some(caller) {
+        return Ok(None);
+    }
+    match Scope::resolve(client, clusters).await {
+        Err(refusal) if refusal.code == StatusCode::FORBIDDEN && user.is_none() => Ok(None),
+        scope => scope.map(Some),
+    }
+}
+
+/// The replicas send only what the caller may see, so that others' streams cannot crowd out their own.
 pub async fn list(
     client: &InnerClient,
     caller: &str,
     user: Option<&str>,
     clusters: &BTreeSet<ClusterName>,
+    others: Option<Scope>,
 ) -> Result<StreamList, GatewayError> {
-    // Whether a request for someone else's is refused must not depend on what they have open.
-    if user.is_some_and(|user| user != caller) {
-        Scope::resolve(client, clusters).await?;
+    let mut list = match &others {
+        Some(Scope::Clusters(names)) if clusters.is_empty() => of_all_replicas(client, user, names).await?,
+        Some(_) => return of_all_replicas(client, user, clusters).await,
+        None => StreamList::default(),
+    };
+    if user.is_none_or(|user| user == caller) {
+        let mut own = of_all_replicas(client, Some(caller), clusters).await?;
+        list.streams.retain(|stream| !stream.belongs_to(caller));
+        list.streams.extend(own.streams.into_iter().filter(|stream| stream.belongs_to(caller)));
+        list.streams.sort_by(|a, b| a.time.cmp(&b.time));
+        own.incomplete.retain(|reason| !list.incomplete.contains(reason));
+        list.incomplete.append(&mut own.incomplete);
     }
-    let mut list = of_all_replicas(client, user, clusters).await?;
-    let has_only_own = user == Some(caller) && list.streams.iter().all(|stream| stream.belongs_to(caller));
-    if has_only_own || scope::refusal(client, "").await?.is_none() {
-        return Ok(list);
-    }
-    let others = list.streams.iter().filter(|stream| !stream.belongs_to(caller));
-    let allowed = scope::allowed(client, others.filter_map(|stream| stream.cluster.parse().ok()).collect()).await?;
-    list.streams.retain(|stream| stream.belongs_to(caller) || allowed.contains(stream.cluster.as_str()));
     Ok(StreamList { narrowed: user != Some(caller), ..list })
 }
 

@@ -57,7 +57,10 @@ impl StreamTable {
         if now.duration_since(self.started_at) < RESYNC_TIME {
             list.incomplete.push(format!("the replica {replica} has just started; try again"));
         }
-        for started in self.workers.values().flat_map(|worker| worker.streams.values()) {
+        // Most callers ask for their own, and few of the others need to be parsed.
+        let user = selector.user.as_deref().unwrap_or_default();
+        let may_match = |started: &&StartedStream| started.fields.contains(user) || started.fields.contains('\\');
+        for started in self.workers.values().flat_map(|worker| worker.streams.values()).filter(may_match) {
             let Some(stream) = self.describe(started).filter(|stream| selector.matches(stream)) else { continue };
             bytes += started.fields.len() + replica.len() + stream.time.len();
             if bytes > MAX_ANSWER_BYTES {

@@ -57,11 +57,11 @@ async fn a_recording_is_listed_played_and_printed_and_none_of_it_drives_the_term
         let played = viewer.cli.run(["sessions", "play", &id].iter().chain(pace)).await?;
         assert_eq!(played, "$ \u{1b}[32mls\u{1b}[0m\r\ndb.sql\r\n");
     }
-    assert_eq!(viewer.cli.run(["sessions", "cat", "--text", &id]).await?, "$ ls\ndb.sql\n");
+    assert_eq!(viewer.cli.run(["sessions", "cat", "--text", &id]).await?, "$ ls\ndb52;c;eA==.sql\n");
     assert_eq!(viewer.cli.run(["sessions", "cat", &id]).await?, PARTS.concat().replace('\u{9b}', "\\u009b"));
 
     let partial = viewer.cli.output(["sessions", "cat", "--text", &torn]).await?;
-    assert_eq!((partial.code, partial.stdout.as_str()), (1, "$ ls\ndb.sql\n"));
+    assert_eq!((partial.code, partial.stdout.as_str()), (1, "$ ls\ndb52;c;eA==.sql\n"));
     ensure!(partial.stderr.contains("incomplete: the store lacks 1 of its 3 parts"), "{}", partial.stderr);
     let unknown = viewer.cli.fails(["sessions", "cat", "1767225600-00000000000000ff"]).await?;
     ensure!(unknown.contains("has no recording"), "{unknown}");
