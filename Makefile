@@ -1,8 +1,8 @@
 # Needs make, a C compiler and one of micromamba, mamba or conda. See docs/design/testing.md.
 
 TOOLS ?= .tools
-# Of everything but the tests, which use dev.
-PROFILE ?= release
+# The tests use dev, and so does the demo, which it builds several times as fast. The filter is always optimised.
+PROFILE ?= $(if $(filter demo picture,$(MAKECMDGOALS)),dev,release)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 # For test-kubernetes: the oldest that the hub chart allows.
 KUBERNETES ?= 1.30.3
