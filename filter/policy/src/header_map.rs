@@ -62,10 +62,7 @@ impl Headers {
     pub(crate) fn size(&self) -> usize {
         self.bytes.len()
     }
-}
 
-#[cfg(test)]
-impl Headers {
     pub(crate) fn push(&mut self, name: &str, value: impl AsRef<[u8]>) {
         let mut append = |part: &[u8]| {
             self.bytes.extend(part);
@@ -76,12 +73,12 @@ impl Headers {
         self.marks |= mark(name.as_bytes());
     }
 
+    #[cfg(test)]
     pub(crate) fn remove(&mut self, name: &str) {
         self.fields.retain(|(at, _)| self.bytes[at.clone()] != *name.as_bytes());
     }
 }
 
-#[cfg(test)]
 impl<'a, V: AsRef<[u8]>> FromIterator<(&'a str, V)> for Headers {
     fn from_iter<I: IntoIterator<Item = (&'a str, V)>>(fields: I) -> Self {
         let mut headers = Self::default();

@@ -35,10 +35,6 @@ fn config(json: Value) -> FilterConfig {
     serde_json::from_value(json).expect("the configuration is valid")
 }
 
-fn headers<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Headers {
-    Headers(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
-}
-
 /// Each line of the input is a header.
 fn lines(input: &[u8]) -> impl Iterator<Item = (&str, &[u8])> {
     input.split(|&byte| byte == b'\n').filter_map(|line| {
@@ -54,10 +50,10 @@ fn decide<'a>(
     more: impl IntoIterator<Item = (&'a str, &'a [u8])>,
 ) -> Option<(Engine, Edits)> {
     let head = [(":method", &b"GET"[..]), (":authority", b"gateway"), (":path", path)];
-    let request = Request { headers: headers(head.into_iter().chain(more)), ..Request::default() };
+    let request = Request { headers: head.into_iter().chain(more).collect(), ..Request::default() };
     let mut engine = Engine::new(config.clone());
     let body = br#"{"status": {"allowed": true, "authenticated": true, "user": {"username": "alice"}}}"#;
-    let mut decision = engine.on_request(1, request, Duration::ZERO);
+    let mut decision = engine.on_arrival(1, request, Duration::ZERO);
     let mut feed = Some(FEED);
     while engine.tick_period() == Some(Duration::from_millis(1)) {
         engine.tick(Duration::ZERO);
@@ -81,11 +77,13 @@ fn decide<'a>(
 }
 
 fn written<'a>(edits: &'a Edits, wanted: &'a str) -> impl Iterator<Item = &'a [u8]> {
-    edits.0.iter().filter_map(move |edit| match edit {
-        Edit::Add(name, value) if name == wanted => Some(value.as_bytes()),
-        Edit::Replace(name, value) if *name == wanted => Some(value.as_bytes()),
-        _ => None,
-    })
+    let fields = edits.0.iter().flat_map(|edit| match edit {
+        Edit::Add(name, value) => vec![(&**name, value.as_bytes())],
+        Edit::AddAll(all) => all.iter().map(|(name, value)| (&**name, value.as_bytes())).collect(),
+        Edit::Replace(name, value) => vec![(*name, value.as_bytes())],
+        _ => Vec::new(),
+    });
+    fields.filter(move |(name, _)| *name == wanted).map(|(_, value)| value)
 }
 
 pub const PATH: Target = Target {
@@ -141,7 +139,7 @@ pub const RESPONSE: Target = Target {
     },
     run: |input| {
         let (mut engine, _) = decide(&HUB, b"/one/api/v1", [ALICE]).expect("alice is allowed");
-        let response = || headers([(":status", &b"302"[..])].into_iter().chain(lines(input)));
+        let response = || Headers::from_iter([(":status", &b"302"[..])].into_iter().chain(lines(input)));
         let Some(Ok(edits)) = engine.on_response(1, response, String::new) else { return false };
         for location in written(&edits, "location") {
             let path = location.split(|byte| b"?#".contains(byte)).next().unwrap_or_default();

@@ -120,7 +120,10 @@ async fn a_search_by_cluster_leaves_out_the_records_that_have_none() {
     put(&store, "records/v1/date=2027-01-05/hour=09/a.jsonl.zst", packed(&[in_a.clone(), in_b, in_none])).await;
     for names in [&["a"][..], &["a", "c"]] {
         let terms = Terms { clusters: Some(names.iter().map(|name| name.to_string()).collect()), ..Terms::default() };
-        assert_eq!(answer(|output| search_records(store.clone(), terms, output)).await.lines, [in_a.clone()]);
+        assert_eq!(
+            answer(|output| search_records(store.clone(), terms, output)).await.lines,
+            std::slice::from_ref(&in_a)
+        );
     }
 }
 

@@ -41,8 +41,10 @@ const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 /// Bounded, because the tunnel may have been retired when its hub lost trust.
 const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
+type TlsStream = tokio_rustls::client::TlsStream<IdleTimeout<Box<dyn Io>>>;
+
 struct Connection {
-    http2: h2::server::Connection<SizedForLink<tokio_rustls::client::TlsStream<IdleTimeout<Box<dyn Io>>>>, Bytes>,
+    http2: h2::server::Connection<SizedForLink<TlsStream>, Bytes>,
     traffic: Arc<net::Traffic>,
     link: Link,
     /// As long as the TLS handshake took.

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use spokegate_tests::{Fleet, eventually};
 
@@ -98,7 +98,7 @@ async fn a_full_spool_refuses_requests_unless_a_value_makes_it_drop_and_count() 
     kill_envoy_within_a_line(&fleet).await?;
     fleet.hub.upgrade(json!({"audit": {"retention": "1d", "spool": {"whenFull": "drop"}}})).await?;
     ping(&fleet).await?;
-    eventually("the old object is deleted", || async { Ok(ensure!(!old.exists())) }).await?;
+    eventually("the old object is deleted", || async { (!old.exists()).then_some(()).context("it exists") }).await?;
     assert_eq!(count(&fleet, "afterwards")?, BURST);
 
     // A file in place of its folder makes the store fail.

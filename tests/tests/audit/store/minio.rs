@@ -41,7 +41,7 @@ impl Minio {
         // It allocates much less.
         process.set_env("MINIO_CI_CD", "on");
         process.start()?;
-        let minio = Self { address, process: process };
+        let minio = Self { address, process };
         let create = || async { minio.call("PUT", "", "").await?.success().map(drop) };
         minio.process.wait_for("has made the bucket", create).await?;
         minio.call("PUT", "?object-lock=", RETENTION).await?.success()?;
