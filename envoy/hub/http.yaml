@@ -30,9 +30,9 @@ route_config:
             filter_state: &admitted [{key: wasm.route, string_match: {exact: agent}}]
             headers: [{name: upgrade, present_match: true}]
           # An agent that echoes this nonce has framed the stream. See filter/half-close.
-          request_headers_to_add:
+          request_headers_to_add: &nonce
             - {header: {key: x-spokegate-framing, value: "%UNIQUE_ID%"}, append_action: OVERWRITE_IF_EXISTS_OR_ADD}
-          response_headers_to_add:
+          response_headers_to_add: &nonce-copy
             - header: {key: x-spokegate-framing-offer, value: "%REQ(x-spokegate-framing)%"}
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           route:
@@ -71,3 +71,20 @@ route_config:
           # Its answers hold what other users wrote.
           response_headers_to_add: *inert
           route: {cluster: access, timeout: 60s, retry_policy: *if-never-sent}
+        - match:
+            prefix: /
+            filter_state: [{key: wasm.route, string_match: {exact: recorder}}]
+          request_headers_to_add: *nonce
+          response_headers_to_add: *nonce-copy
+          route:
+            cluster: recorder
+            timeout: 0s
+            # The retry goes straight to the inner listener. A ticket works once, so no command runs twice.
+            retry_policy:
+              retry_on: "connect-failure,reset"
+              num_retries: 1
+              retry_priority:
+                name: envoy.retry_priorities.previous_priorities
+                typed_config:
+                  "@type": type.googleapis.com/envoy.extensions.retry.priority.previous_priorities.v3.PreviousPrioritiesConfig
+                  update_frequency: 1

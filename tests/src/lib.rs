@@ -13,6 +13,7 @@ mod client;
 mod fleet;
 mod forward_proxy;
 mod inspect;
+pub mod kubelet;
 mod markdown;
 pub mod ocm;
 mod oidc_provider;

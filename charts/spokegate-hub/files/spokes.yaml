@@ -135,6 +135,17 @@ spec:
                 - all
                 - none
                 type: string
+              recording:
+                description: >-
+                  Whether exec and attach are recorded. The stricter of this and the hub's
+                  recording.mode holds.
+                enum:
+                - "off"
+                - bestEffort
+                - required
+                - null
+                nullable: true
+                type: string
               suspended:
                 default: false
                 description: Blocks all access to the cluster while true.

@@ -58,6 +58,8 @@ pub(crate) struct AuditRecord {
     pub impersonated: Option<UserInfo>,
     pub is_long_running: bool,
     pub fleet: Option<Box<FleetFields>>,
+    /// As JSON: the id of the session's recording, or why it has none.
+    pub recording_fields: String,
     cluster: String,
     service: String,
     info: RequestInfo,
@@ -152,6 +154,7 @@ impl AuditRecord {
         if let Some(grants) = self.caller.as_ref().and_then(|caller| caller.grants()) {
             line.extend_from_slice(grants.audit_fields.as_bytes());
         }
+        line.extend_from_slice(self.recording_fields.as_bytes());
         if let Some(command) = &self.command {
             line.extend_from_slice(b"\"command\":");
             let _ = serde_json::to_writer(&mut line, &command.arguments);

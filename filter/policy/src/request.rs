@@ -15,7 +15,7 @@ pub struct Request {
     pub body: Body,
     /// Whether it came to the hub's inner listener, which no header can claim either.
     pub is_inner: bool,
-    /// The caller's address. Empty unless [`Self::is_for_fleet_api`].
+    /// The caller's address. Empty unless it is an upgrade, or [`Self::is_for_fleet_api`].
     pub source: String,
 }
 

@@ -86,9 +86,13 @@ pub(crate) struct Command {
 impl Command {
     /// Keeps as much as fits into one field, counting a space between arguments.
     pub fn parse(query: &str) -> Self {
+        Self::parse_within(query, MAX_FIELD_BYTES)
+    }
+
+    pub fn parse_within(query: &str, max_bytes: usize) -> Self {
         let (mut arguments, mut used) = (Vec::new(), 0);
         for argument in query::values(query, "command") {
-            let Some(room) = MAX_FIELD_BYTES.checked_sub(used) else { return Self { arguments, is_truncated: true } };
+            let Some(room) = max_bytes.checked_sub(used) else { return Self { arguments, is_truncated: true } };
             arguments.push(argument[..argument.floor_char_boundary(room)].into());
             if argument.len() > room {
                 return Self { arguments, is_truncated: true };

@@ -13,6 +13,7 @@ pub mod fleet_caller;
 pub mod fleet_url;
 pub mod header_names;
 pub mod names;
+pub mod recording;
 pub mod status_reason;
 pub mod stream_report;
 pub mod terminal_controls;

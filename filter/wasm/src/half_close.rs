@@ -6,7 +6,7 @@ use spokegate_policy::headers::Headers;
 use crate::host::{self, LifeSpan};
 
 /// Hub Envoy's route sets a nonce on each upgrade, which an agent that frames echoes. No server sees it.
-const ECHO: &str = "x-spokegate-framing";
+const ECHO: &str = spokegate_types::recording::FRAMING_HEADER;
 /// The same nonce, copied to the response by that route, as request headers are not accessible by then.
 const OFFER: &str = "x-spokegate-framing-offer";
 

@@ -15,6 +15,7 @@ use spokegate_policy::{
 };
 use spokegate_types::{
     header_names::{CLIENT_CERTIFICATE, TICKET},
+    recording::OUTCOME_HEADER,
     upstreams::INNER_CHAIN,
 };
 
@@ -54,6 +55,14 @@ impl Stream {
         address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']'])).into()
     }
 
+    /// On the inner listener too, so that no cluster's copy of the recorder's header reaches the caller's stream.
+    fn audit_recording(&self, response: &Headers) {
+        if let Some(json_fields) = self.worker.engine.borrow_mut().on_upgrade_response(self.id, response) {
+            host::set_audit_fields(&json_fields);
+        }
+        let _ = hostcalls::remove_map_value(MapType::HttpResponseHeaders, OUTCOME_HEADER);
+    }
+
     fn audit_body(&self, size: usize, end: bool) {
         let read = || self.get_http_request_body(0, size).unwrap_or_default();
         if let Some(json_fields) = self.worker.engine.borrow_mut().on_request_body(self.id, size, end, read) {
@@ -76,10 +85,10 @@ impl HttpContext for Stream {
             && self.get_property(vec!["xds", "filter_chain_name"]).is_some_and(|name| name == INNER_CHAIN.as_bytes());
         let mut request =
             Request { body: self.body(&headers, end), headers, has_certificate, is_inner, source: String::new() };
-        if !is_inner && request.is_for_fleet_api() {
+        self.upgrade_pending = request.is_upgrade();
+        if !is_inner && (self.upgrade_pending || request.is_for_fleet_api()) {
             request.source = self.source_address();
         }
-        self.upgrade_pending = request.is_upgrade();
         let decision = self.worker.engine.borrow_mut().on_arrival(self.id, request, host::now());
         self.worker.schedule_tick(self.id);
         connection::request_started(self.id);
@@ -115,6 +124,7 @@ impl HttpContext for Stream {
             let headers = host::headers(map);
             self.upgrade_pending = headers.text(":status") != Some("101");
             is_framed = half_close::take_framing_ack(&headers) && !self.upgrade_pending;
+            self.audit_recording(&headers);
         }
         let outcome =
             self.worker.engine.borrow_mut().on_response(self.id, || host::headers(map), host::response_code_details);

@@ -1,4 +1,4 @@
-//! The directory that hub Envoy shares with the fleet API. It holds two sockets, and neither a key nor a token.
+//! The directory that hub Envoy shares with the fleet API. It holds sockets, and neither a key nor a token.
 
 use std::path::{Path, PathBuf};
 
@@ -28,5 +28,15 @@ impl FleetDir {
     /// From the fleet API to Envoy's inner listener.
     pub fn inner_socket(&self) -> PathBuf {
         self.0.join("inner.sock")
+    }
+
+    /// From Envoy to the recorder.
+    pub fn recorder_socket(&self) -> PathBuf {
+        self.0.join("recorder.sock")
+    }
+
+    /// From the recorder to Envoy's inner listener for upgrades.
+    pub fn upgrades_socket(&self) -> PathBuf {
+        self.0.join("upgrades.sock")
     }
 }

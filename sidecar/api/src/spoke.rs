@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use spokegate_types::names::RESERVED_CLUSTER_NAMES;
 
+use crate::settings::RecordingMode;
+
 /// Giving this annotation a new value asks for a new join bundle.
 pub const REJOIN_ANNOTATION: &str = "spokegate.io/rejoin";
 /// Marks a Spoke that has joined. Unlike the status, it survives a restore from backup.
@@ -78,6 +80,9 @@ pub struct SpokeSpec {
     /// Blocks all access to the cluster while true.
     #[serde(default)]
     pub suspended: bool,
+    /// Whether exec and attach are recorded. The stricter of this and the hub's recording.mode holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recording: Option<RecordingMode>,
     /// The PEM public key of the agent, which then joins with no bundle.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096))]

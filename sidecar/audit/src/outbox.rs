@@ -66,7 +66,7 @@ impl Outbox {
         if self.is_full() { Err(OutboxError::Full) } else { self.put_past_bound(path, bytes).await }
     }
 
-    /// For the small object that ends a recording.
+    /// For what a session has already shown, and for the object that ends its recording.
     pub async fn put_past_bound(&self, path: &Path, bytes: Bytes) -> Result<(), OutboxError> {
         let (header, shared) = (format!("{HEADER}{path}\n"), self.0.clone());
         let name = format!("{:013}-{:016x}{SUFFIX}", disk::unix_milliseconds(SystemTime::now()), rand::random::<u64>());
@@ -78,6 +78,15 @@ impl Outbox {
             written.inspect(|()| shared.added.notify_one()).inspect_err(|_| shared.release(size))
         })
         .await?)
+    }
+
+    /// Whether [`Self::put`] would succeed now.
+    pub async fn probe(&self) -> Result<(), OutboxError> {
+        if self.is_full() {
+            return Err(OutboxError::Full);
+        }
+        let file = self.0.dir.join(format!("{:016x}.{}", rand::random::<u64>(), disk::DRAFT_EXTENSION));
+        Ok(blocking(move || disk::write(&file, &[HEADER.as_bytes()]).and_then(|()| disk::remove(&file))).await?)
     }
 
     pub fn is_full(&self) -> bool {

@@ -11,6 +11,7 @@ mod inner_client;
 mod label_selector;
 mod metrics;
 pub mod query;
+pub mod recorder;
 mod reply;
 mod routes;
 pub mod run;

@@ -12,7 +12,8 @@ use spokegate_audit::spool::SpoolDir;
 use spokegate_supervisor::{listen::listen, shutdown};
 
 use crate::{
-    audit_api::AuditApi, audit_store, fan_out::FanOut, health, metrics::Metrics, query::Queries, routes::Routes, server,
+    audit_api::AuditApi, audit_store, fan_out::FanOut, health, metrics::Metrics, query::Queries, recorder::Recorder,
+    routes::Routes, server,
 };
 
 #[derive(clap::Args)]
@@ -39,6 +40,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut registry = Registry::with_prefix("spokegate");
     let metrics = Metrics::register(&mut registry);
     let audit = audit_store::start(&settings.audit, &args.spool_dir, &mut registry)?;
+    let start_recorder = |outbox| Recorder::start(&dir, outbox, settings.recording.keystrokes, &mut registry);
+    let recorder = audit.as_ref().map(|audit| audit.outbox.clone()).map(start_recorder).transpose()?;
     let routes = Routes {
         inner_socket: dir.inner_socket().into(),
         fan_out: FanOut::new(settings.fleet.streams_per_caller, metrics.open_cluster_requests.clone()),
@@ -50,6 +53,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     health::serve(listen(args.health_address, 9091).await?, registry)?;
     // Envoy drains its callers, those of the fleet API too, and has exited before this container gets SIGTERM.
     shutdown::run_until_signal(pending()).await?;
+    if let Some(recorder) = recorder {
+        recorder.stop().await;
+    }
     if let Some(audit) = audit {
         audit.flush().await;
     }

@@ -23,15 +23,23 @@ const MAX_HEADER_BYTES: u32 = 256 * 1024;
 const SEND_BUFFER_BYTES: usize = 64 * 1024;
 
 pub fn serve(socket: &Path, routes: Arc<Routes>) -> io::Result<()> {
-    spawn("fleet API server", accept(listen_unix(socket)?, routes));
+    listen("fleet API server", socket, move |stream| handle_connection(stream, routes.clone()))
+}
+
+/// Runs `handle` for each connection.
+pub fn listen<F>(name: &'static str, socket: &Path, handle: impl Fn(UnixStream) -> F + Send + 'static) -> io::Result<()>
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    spawn(name, accept(listen_unix(socket)?, handle));
     spawn("socket watch", watch_socket(socket.into()));
     Ok(())
 }
 
-async fn accept(listener: UnixListener, routes: Arc<Routes>) {
+async fn accept<F: Future<Output = ()> + Send + 'static>(listener: UnixListener, handle: impl Fn(UnixStream) -> F) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(spawn_isolated(handle_connection(stream, routes.clone()))),
+            Ok((stream, _)) => drop(spawn_isolated(handle(stream))),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(ACCEPT_RETRY_DELAY).await;

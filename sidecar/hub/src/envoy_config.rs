@@ -19,6 +19,8 @@ use spokegate_types::{
     upstreams,
 };
 
+use crate::recording;
+
 /// The filter replaces this wherever it knows the cause.
 const OFFLINE_MESSAGE: &str = "the cluster is offline, or its agent did not answer. Run `spokegate doctor --all`";
 
@@ -59,6 +61,10 @@ pub fn bootstrap(state: &StateDir, wasm: &Path, settings: &HubSettings, users: S
         clusters.push(EnvoyCluster::at_socket(upstreams::SPOKES, &state.spokes_socket()).into_static());
         clusters.push(EnvoyCluster::at_socket(upstreams::ACCESS_API, &state.access_socket()).into_static());
         listeners.push(inner_listener(state, &audit));
+    }
+    if let Some((cluster, listener)) = recording::envoy_resources(state, settings, OFFLINE_MESSAGE) {
+        clusters.push(cluster);
+        listeners.push(listener);
     }
     let listeners = if settings.user_server.enabled { listeners } else { Vec::new() };
     // Lets the half-close filter delay a close.
@@ -141,6 +147,7 @@ fn filter(settings: &HubSettings, inputs: &XdsInputs) -> Option<HubConfig> {
         audit_commands: settings.audit.commands,
         audit_write_starts: settings.audit.store.is_some(),
         tracing: settings.tracing.otlp_endpoint.is_some(),
+        recording: recording::filter_config(settings),
         cache_seconds: settings.authentication.cache_seconds,
         expired_stream_grace_seconds: settings.authentication.expired_stream_grace.as_secs(),
         limits: settings.limits,

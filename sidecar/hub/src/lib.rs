@@ -20,6 +20,7 @@ mod konnectivity;
 mod leader_election;
 mod login;
 mod metrics;
+mod recording;
 pub mod run;
 mod serving_certificate;
 mod spoke;

@@ -11,6 +11,7 @@ mod load;
 mod open_streams;
 mod percentile;
 mod probes;
+mod recording;
 mod relay;
 mod results;
 mod route;

@@ -15,7 +15,7 @@ use crate::{
     fairness::{self, Fairness},
     load, open_streams,
     percentile::percentile,
-    probes,
+    probes, recording,
     results::Results,
     route::{LIST, Route, Variant},
     rows::Row,
@@ -47,6 +47,8 @@ pub enum Benchmark {
     Streams,
     /// A Lock for one of 10,000 open watches.
     Lock,
+    /// Echo and memory of recorded shells.
+    Recording,
     /// The CPU that the audit store adds to a request.
     Store,
     /// A search of the audit store.
@@ -72,6 +74,7 @@ pub struct RunConfig {
     /// One-second turns of each fleet in a round.
     pub access_turns: usize,
     pub searched_records: usize,
+    pub recorded_shells: usize,
 }
 
 impl RunConfig {
@@ -87,6 +90,7 @@ impl RunConfig {
         access_rules: 1000,
         access_turns: 6,
         searched_records: 10_000_000,
+        recorded_shells: 500,
     };
     /// Shows that every row works. Its figures mean little.
     pub const SHORT: Self = Self {
@@ -100,6 +104,7 @@ impl RunConfig {
         access_rules: 20,
         access_turns: 2,
         searched_records: 10_000,
+        recorded_shells: 20,
     };
 }
 
@@ -130,6 +135,7 @@ impl Runner<'_> {
                     | Benchmark::Fairness
                     | Benchmark::Streams
                     | Benchmark::Lock
+                    | Benchmark::Recording
                     | Benchmark::Store
                     | Benchmark::Search
                     | Benchmark::Access => {}
@@ -155,6 +161,12 @@ impl Runner<'_> {
             eprintln!("Starting two fleets, one with an audit store...");
             let samples = audit_store::measure(self.config.rounds, self.config.access_turns, self.workers).await;
             self.record_rounds(Row::AuditStore, samples);
+        }
+        if benchmarks.contains(&Benchmark::Recording) {
+            eprintln!("Starting a fleet that records shells...");
+            if let Err(error) = self.recording().await {
+                self.record_rounds(Row::RecordedEcho, Err(error));
+            }
         }
         if benchmarks.contains(&Benchmark::Access) {
             eprintln!("Starting two fleets, one with access rules...");
@@ -202,6 +214,16 @@ impl Runner<'_> {
                 Err(error) => self.record([case.row], Variant::Spokegate, Err(error)),
             }
         }
+        Ok(())
+    }
+
+    async fn recording(&mut self) -> Result<()> {
+        let shells = recording::Shells::start(self.workers).await?;
+        for _ in 0..self.config.rounds {
+            self.record([Row::RecordedEcho], Variant::Spokegate, shells.echo().await.map(|time| [time]));
+        }
+        let memory = shells.memory(self.config.recorded_shells, 4 * self.config.transfer_mebibytes).await;
+        self.record([Row::RecordedShell, Row::RecordedGrowth], Variant::Spokegate, memory);
         Ok(())
     }
 
@@ -264,6 +286,7 @@ impl Runner<'_> {
             | Benchmark::Fairness
             | Benchmark::Streams
             | Benchmark::Lock
+            | Benchmark::Recording
             | Benchmark::Store
             | Benchmark::Search
             | Benchmark::Access => {}

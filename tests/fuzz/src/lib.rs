@@ -4,6 +4,7 @@
 
 mod filter;
 mod fleet_query;
+mod recorder;
 mod sidecar;
 
 pub struct Target {
@@ -28,6 +29,8 @@ pub const TARGETS: &[Target] = &[
     fleet_query::TOKENS,
     fleet_query::ANSWER,
     fleet_query::DISCOVERY,
+    recorder::WEBSOCKET,
+    recorder::SPDY,
 ];
 
 fn bytes(texts: &[&str]) -> Vec<Vec<u8>> {

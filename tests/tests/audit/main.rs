@@ -1,6 +1,7 @@
 //! The audit store, its search, and recorded sessions.
 
 mod reading;
+mod recording;
 mod store;
 
 use spokegate_tests::{Fleet, SharedFleet};

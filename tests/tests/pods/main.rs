@@ -8,6 +8,7 @@ mod lab;
 mod lifecycle;
 mod manual;
 mod production;
+mod recording;
 mod release;
 mod traffic;
 
@@ -41,6 +42,7 @@ const TESTS: &[Test] = tests![
     lifecycle::installing_the_hub_again_does_not_orphan_the_fleet,
     lifecycle::either_container_recovers_independently,
     lifecycle::a_removed_cluster_joins_again_by_its_public_key,
+    recording::kubectl_and_the_python_client_are_recorded,
     production::both_charts_pass_helm_test_with_a_random_user_id_a_store_and_json_logs,
 ];
 

@@ -66,7 +66,7 @@ fn pod(name: &str) -> Value {
     })
 }
 
-async fn start_pod(lab: &Lab, operator: &Operator, name: &str) -> Result<()> {
+pub async fn start_pod(lab: &Lab, operator: &Operator, name: &str) -> Result<()> {
     operator.client.post("/cluster1/api/v1/namespaces/default/pods").json(&pod(name)).send().await?.ok()?;
     operator.run(lab, &format!("kubectl wait pod/{name} --for condition=Ready --timeout 80s")).await.map(drop)
 }
@@ -154,13 +154,13 @@ async fn streams(lab: &Lab, pod: &str, websocket: bool) -> Result<()> {
 }
 
 /// A program whose input stays open.
-struct Interactive {
+pub struct Interactive {
     child: tokio::process::Child,
     lines: tokio::io::Lines<BufReader<tokio::process::ChildStdout>>,
 }
 
 impl Interactive {
-    fn start(words: &[String]) -> Result<Self> {
+    pub fn start(words: &[String]) -> Result<Self> {
         let mut program = tokio::process::Command::from(command(&words[0]));
         let mut child =
             program.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
@@ -168,14 +168,14 @@ impl Interactive {
         Ok(Self { child, lines })
     }
 
-    async fn send_line(&mut self, line: &str) -> Result<()> {
+    pub async fn send_line(&mut self, line: &str) -> Result<()> {
         Ok(self.child.stdin.as_mut().context("no pipe")?.write_all(format!("{line}\n").as_bytes()).await?)
     }
 
-    async fn expect(&mut self, part: &str) -> Result<()> {
+    pub async fn expect(&mut self, part: &str) -> Result<String> {
         let line = with_timeout(part, self.lines.next_line()).await??;
         ensure!(line.as_ref().is_some_and(|line| line.contains(part)), "expected {part:?}, and got {line:?}");
-        Ok(())
+        Ok(line.unwrap_or_default())
     }
 }
 

@@ -9,6 +9,7 @@ use super::{
     local_reply::LocalReply,
     stream_limiter::{Permit, StreamLimiter},
     tickets::Tickets,
+    upgrades::{self, Issuer, Upgrades},
 };
 use crate::{
     audit::{AuditRecord, FleetFields},
@@ -27,6 +28,7 @@ pub(super) struct Admission<'a> {
     pub config: &'a HubConfig,
     pub limiter: &'a StreamLimiter,
     pub tickets: &'a mut Tickets,
+    pub upgrades: &'a mut Upgrades,
     pub activity: &'a mut Activity,
     pub seed: Option<&'a str>,
     pub stream: u32,
@@ -50,6 +52,10 @@ impl Admission<'_> {
         lookups: &mut impl Lookups,
         record: &mut AuditRecord,
     ) -> Result<Admitted, Stop> {
+        if request.is_inner && request.is_upgrade() {
+            let (edits, credential) = upgrades::release(self.tickets, request, self.now)?;
+            return Ok(Admitted::Forwarded { edits, scope: None, credential: Some((credential, StreamKind::Other)) });
+        }
         if request.is_inner {
             // It is no sign of the user's activity, which would prolong the streams of an expired credential.
             let ticket = request.headers.text(header_names::TICKET).and_then(|it| self.tickets.redeem(it, self.now));
@@ -72,10 +78,14 @@ impl Admission<'_> {
         self.with_permit(allowed, request, record)
     }
 
-    fn with_permit(&self, allowed: Allowed, request: &Request, record: &AuditRecord) -> Result<Admitted, Stop> {
-        let Allowed { cluster, forwarded: Forwarded { edits, scope, credential } } = allowed;
+    fn with_permit(&mut self, allowed: Allowed, request: &Request, record: &mut AuditRecord) -> Result<Admitted, Stop> {
+        let Allowed { cluster, forwarded: Forwarded { mut edits, scope, credential }, upgrade } = allowed;
         let caller = record.caller.as_deref();
         let permit = self.limiter.acquire(&self.config.limits, cluster, caller, request.is_upgrade())?;
+        if let Some(upgrade) = upgrade {
+            let issuer = Issuer { tickets: self.tickets, seed: self.seed, stream: self.stream, now: self.now };
+            self.upgrades.open(issuer, (permit.cluster().clone(), upgrade), request, &mut edits, record)?;
+        }
         Ok(Admitted::Forwarded { edits, scope: Some((scope, permit)), credential })
     }
 

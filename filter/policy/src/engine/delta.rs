@@ -20,7 +20,7 @@ pub(super) struct Delta {
 pub(super) struct Effect {
     /// Those whose open streams must be revalidated.
     pub clusters: BTreeSet<ClusterName>,
-    /// Whether a Lock or a policy may now give another result.
+    /// Whether a Lock, a policy or the mode of recording may now give another result.
     pub changes_access: bool,
 }
 
@@ -48,5 +48,5 @@ impl Delta {
 }
 
 fn access_inputs(spoke: &SpokeRoute) -> impl PartialEq {
-    (&spoke.labels, &spoke.capabilities, &spoke.bindings, &spoke.bound_policies)
+    (&spoke.labels, &spoke.capabilities, &spoke.bindings, &spoke.bound_policies, spoke.recording)
 }

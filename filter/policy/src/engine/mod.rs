@@ -17,6 +17,7 @@ mod singleflight;
 mod stream_groups;
 mod stream_limiter;
 mod tickets;
+mod upgrades;
 mod worker;
 
 #[cfg(test)]

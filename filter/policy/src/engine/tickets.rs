@@ -2,8 +2,10 @@
 //!
 //! A ticket is `<slot>.<secret>`. The slot has a lease, with the secret's digest, and the grant. The worker that holds
 //! the outer request renews the lease, and clears the slot when the request ends. If its VM crashes, the lease runs out.
+//!
+//! The ticket of a recorded upgrade has a slot of another range, and in place of a grant the request to send on.
 
-use std::{collections::BTreeMap, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, rc::Rc, time::Duration};
 
 use super::shared_data::SharedData;
 use crate::{
@@ -16,22 +18,46 @@ use crate::{
 
 /// Open fleet requests of one Envoy, on all its workers.
 pub(crate) const SLOTS: u32 = 4096;
+/// The same for recorded sessions.
+const UPGRADE_SLOTS: Range<u32> = SLOTS..SLOTS + 8192;
 pub(crate) const LEASE: Duration = Duration::from_secs(10);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 /// The inner requests of one ticket come in a burst, so a few parsed grants are enough.
 const CACHED_GRANTS: usize = 16;
 
+const FLEET_POOL: usize = 0;
+const UPGRADE_POOL: usize = 1;
+
 pub(super) struct Tickets {
     shared: Box<dyn SharedData>,
     issued: u64,
-    /// By outer stream, with the user's name.
-    open: BTreeMap<u32, (TicketId, String)>,
+    /// By outer stream, with the user's name if it is a fleet request.
+    open: BTreeMap<u32, (TicketId, Option<String>)>,
     per_caller: BTreeMap<String, u32>,
-    /// The slots that this worker has cleared. It tries them first, so that few keys are ever made.
-    cleared: Vec<u32>,
-    next_slot: u32,
+    pools: [Pool; 2],
     renewed_at: Duration,
     grants: BTreeMap<Digest, Rc<Redeemed>>,
+}
+
+struct Pool {
+    slots: Range<u32>,
+    what: &'static str,
+    /// The slots that this worker has cleared. It tries them first, so that few keys are ever made.
+    cleared: Vec<u32>,
+    last: u32,
+}
+
+impl Pool {
+    fn new(slots: Range<u32>, what: &'static str) -> Self {
+        Self { last: slots.start, slots, what, cleared: Vec::new() }
+    }
+
+    fn next(&mut self) -> u32 {
+        self.cleared.pop().unwrap_or_else(|| {
+            self.last = if self.last + 1 < self.slots.end { self.last + 1 } else { self.slots.start };
+            self.last
+        })
+    }
 }
 
 struct Lease {
@@ -70,6 +96,15 @@ fn digest_of(parts: &[&str]) -> Digest {
     digest.finish()
 }
 
+fn parse(ticket: &str, slots: Range<u32>) -> Option<TicketId> {
+    let (slot, secret) = ticket.split_once('.')?;
+    Some(TicketId { slot: slot.parse().ok().filter(|slot| slots.contains(slot))?, digest: digest_of(&[secret]) })
+}
+
+fn failed() -> Denial {
+    Denial::new(503, "this replica of the gateway cannot make a ticket; try again")
+}
+
 impl Tickets {
     pub fn new(shared: Box<dyn SharedData>) -> Self {
         Self {
@@ -77,8 +112,7 @@ impl Tickets {
             issued: 0,
             open: BTreeMap::new(),
             per_caller: BTreeMap::new(),
-            cleared: Vec::new(),
-            next_slot: 0,
+            pools: [Pool::new(0..SLOTS, "fleet requests"), Pool::new(UPGRADE_SLOTS, "recorded sessions")],
             renewed_at: Duration::ZERO,
             grants: BTreeMap::new(),
         }
@@ -98,28 +132,48 @@ impl Tickets {
             let what = "open fleet requests of one caller (fleet.requestsPerCaller)";
             return Err(Denial::new(429, format!("the limit of {limit} {what} is reached; close some")));
         }
-        let failed = || Denial::new(503, "this replica of the gateway cannot make a ticket; try again");
-        self.issued += 1;
-        let secret = to_hex(&digest_of(&[seed.ok_or_else(failed)?, &self.issued.to_string()]));
-        let (digest, json) = (digest_of(&[&secret]), serde_json::to_vec(grant).map_err(|_| failed())?);
-        let slot = self.claim_slot(&digest, now).ok_or_else(|| {
-            Denial::new(429, format!("the limit of {SLOTS} open fleet requests on one replica is reached; try again"))
-        })?;
-        if !self.shared.set(&grant_key(slot), &[&digest[..], &json].concat(), None) {
-            return Err(failed());
-        }
-        let id = TicketId { slot, digest };
+        let (id, ticket) = self.store(FLEET_POOL, &serde_json::to_vec(grant).map_err(|_| failed())?, seed, now)?;
         *self.per_caller.entry(user.clone()).or_default() += 1;
-        self.open.insert(stream, (id, user.clone()));
-        Ok((id, format!("{slot}.{secret}")))
+        self.open.insert(stream, (id, Some(user.clone())));
+        Ok((id, ticket))
     }
 
-    fn claim_slot(&mut self, digest: &Digest, now: Duration) -> Option<u32> {
-        for _ in 0..self.cleared.len() as u32 + SLOTS {
-            let slot = self.cleared.pop().unwrap_or_else(|| {
-                self.next_slot = (self.next_slot + 1) % SLOTS;
-                self.next_slot
-            });
+    /// The stream limiter caps each caller's upgrades to one cluster.
+    pub fn issue_for_upgrade(
+        &mut self,
+        stream: u32,
+        request: &[u8],
+        seed: Option<&str>,
+        now: Duration,
+    ) -> Result<(TicketId, String), Denial> {
+        let (id, ticket) = self.store(UPGRADE_POOL, request, seed, now)?;
+        self.open.insert(stream, (id, None));
+        Ok((id, ticket))
+    }
+
+    fn store(
+        &mut self,
+        pool: usize,
+        json: &[u8],
+        seed: Option<&str>,
+        now: Duration,
+    ) -> Result<(TicketId, String), Denial> {
+        self.issued += 1;
+        let secret = to_hex(&digest_of(&[seed.ok_or_else(failed)?, &self.issued.to_string()]));
+        let digest = digest_of(&[&secret]);
+        let slot = self.claim_slot(pool, &digest, now).ok_or_else(|| {
+            let Pool { slots, what, .. } = &self.pools[pool];
+            Denial::new(429, format!("the limit of {} open {what} on one replica is reached; try again", slots.len()))
+        })?;
+        if !self.shared.set(&grant_key(slot), &[&digest[..], json].concat(), None) {
+            return Err(failed());
+        }
+        Ok((TicketId { slot, digest }, format!("{slot}.{secret}")))
+    }
+
+    fn claim_slot(&mut self, pool: usize, digest: &Digest, now: Duration) -> Option<u32> {
+        for _ in 0..self.pools[pool].cleared.len() + self.pools[pool].slots.len() {
+            let slot = self.pools[pool].next();
             let (lease, version) = self.lease(slot);
             if lease.is_none_or(|lease| !lease.is_current(now))
                 && self.shared.set(&lease_key(slot), &Lease::encode(digest, now), Some(version))
@@ -147,14 +201,16 @@ impl Tickets {
 
     pub fn close(&mut self, stream: u32) {
         let Some((id, user)) = self.open.remove(&stream) else { return };
-        match self.per_caller.get_mut(&user) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(self.per_caller.remove(&user)),
+        if let Some(user) = user {
+            match self.per_caller.get_mut(&user) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(self.per_caller.remove(&user)),
+            }
         }
         if let Some(version) = self.version_if_held(&id) {
             self.shared.set(&grant_key(id.slot), &[], None);
             self.shared.set(&lease_key(id.slot), &[], Some(version));
-            self.cleared.push(id.slot);
+            self.pools[if id.slot < SLOTS { FLEET_POOL } else { UPGRADE_POOL }].cleared.push(id.slot);
         }
     }
 
@@ -171,14 +227,25 @@ impl Tickets {
         }
     }
 
+    /// A session outlasts a late renewal. If its worker's VM crashes, Envoy closes its connection to the recorder.
     pub fn is_open(&self, id: &TicketId, now: Duration) -> bool {
-        self.lease(id.slot).0.is_some_and(|lease| lease.digest == id.digest && lease.is_current(now))
+        self.lease(id.slot)
+            .0
+            .is_some_and(|lease| lease.digest == id.digest && (id.slot >= SLOTS || lease.is_current(now)))
+    }
+
+    /// What [`Self::issue_for_upgrade`] has stored, to the first who shows the ticket.
+    pub fn take_upgrade(&self, ticket: &str, now: Duration) -> Option<(TicketId, Vec<u8>)> {
+        let id =
+            parse(ticket, UPGRADE_SLOTS).filter(|id| self.lease(id.slot).0.is_some_and(|it| it.is_current(now)))?;
+        let (stored, version) = self.shared.get(&grant_key(id.slot));
+        let request = stored.strip_prefix(&id.digest)?;
+        self.shared.set(&grant_key(id.slot), &[], Some(version)).then(|| (id, request.into()))
     }
 
     /// `None` unless the filter has made this ticket, on any worker, for a request that is still open.
     pub fn redeem(&mut self, ticket: &str, now: Duration) -> Option<Rc<Redeemed>> {
-        let (slot, secret) = ticket.split_once('.')?;
-        let id = TicketId { slot: slot.parse().ok().filter(|slot| *slot < SLOTS)?, digest: digest_of(&[secret]) };
+        let id = parse(ticket, 0..SLOTS)?;
         if !self.is_open(&id, now) {
             return None;
         }

@@ -21,6 +21,7 @@ use super::{
     stream_groups::{StreamGroups, Termination},
     stream_limiter::{Permit, StreamLimiter},
     tickets::Tickets,
+    upgrades::Upgrades,
 };
 use crate::{
     agent,
@@ -96,6 +97,7 @@ pub struct Engine {
     open_streams: OpenStreams,
     limiter: StreamLimiter,
     tickets: Tickets,
+    upgrades: Upgrades,
     dry_runs: DryRuns,
     identities: agent::MappedIdentityCache,
     /// How many of the streams are paused.
@@ -130,6 +132,7 @@ impl Engine {
             open_streams: OpenStreams::default(),
             limiter: StreamLimiter::default(),
             tickets: Tickets::new(shared),
+            upgrades: Upgrades::default(),
             dry_runs: DryRuns::default(),
             identities: agent::MappedIdentityCache::default(),
             waiting: 0,
@@ -147,6 +150,7 @@ impl Engine {
         self.singleflight.configure(&config);
         self.groups.make_due(|_| true);
         (self.config, self.identities) = (config, agent::MappedIdentityCache::default());
+        self.end_unrecorded();
     }
 
     /// `None` means that the stream must pause; an [`Action::Resume`] gives its decision later.
@@ -232,6 +236,11 @@ impl Engine {
         Some(outcome.map_err(LocalReply::from))
     }
 
+    /// Returns new audit fields, if the response to an upgrade changes them.
+    pub fn on_upgrade_response(&mut self, stream: u32, headers: &Headers) -> Option<String> {
+        self.upgrades.on_response(stream, headers)
+    }
+
     pub fn is_agent(&self) -> bool {
         matches!(self.config, FilterConfig::Agent(_))
     }
@@ -241,6 +250,7 @@ impl Engine {
         self.tickets.close(stream);
         self.open_streams.end(stream);
         self.fair_queue.release(stream);
+        self.upgrades.remove(stream);
         match self.streams.remove(&stream) {
             Some(Stream::Paused { .. }) => {
                 self.waiting -= 1;
@@ -325,6 +335,9 @@ impl Engine {
             for (key, terminations) in self.groups.check_access(has_changed, now, check) {
                 self.terminate(&key, terminations);
             }
+            if has_changed {
+                self.end_unrecorded();
+            }
         }
         self.run_queue.push(self.groups.take_due(now).map(Waiter::StreamGroup));
     }
@@ -395,6 +408,19 @@ impl Engine {
         Some(())
     }
 
+    fn end_unrecorded(&mut self) {
+        let FilterConfig::Hub(config) = &self.config else { return };
+        let queued: BTreeSet<u32> = self.terminations.iter().map(|it| it.stream).collect();
+        for termination in self.upgrades.take_forbidden(config, self.feed.last_known()) {
+            let group = match self.streams.get(&termination.stream) {
+                _ if queued.contains(&termination.stream) => continue,
+                Some(Stream::Allowed { tracking: Tracking::Grouped(key), .. }) => *key,
+                _ => Digest::default(),
+            };
+            self.terminate(&group, vec![termination]);
+        }
+    }
+
     fn terminate(&mut self, group: &Digest, terminations: Vec<Termination>) {
         for termination in terminations {
             if termination.reset
@@ -443,7 +469,8 @@ impl Engine {
                 };
                 waits_for_feed = matches!(fleet, Err(Stop::Pending));
                 let (limiter, tickets, activity) = (&self.limiter, &mut self.tickets, &mut self.activity);
-                let admission = Admission { config, limiter, tickets, activity, seed: self.feed.seed(), stream, now };
+                let (upgrades, seed) = (&mut self.upgrades, self.feed.seed());
+                let admission = Admission { config, limiter, tickets, upgrades, activity, seed, stream, now };
                 let result = admission.decide(fleet, &request, &mut lookups, &mut record).map(|it| match it {
                     Admitted::Forwarded { edits, scope, credential } => {
                         let tracking = credential.map_or(Tracking::None, ungrouped);

@@ -16,6 +16,7 @@ use super::{
     fleet::Fleet,
     gate, outage,
     pass_through::Destination,
+    recording::{self, Upgrade},
     watch_timeout,
 };
 use crate::{
@@ -35,6 +36,7 @@ use crate::{
 pub(crate) struct Allowed {
     pub cluster: ClusterName,
     pub forwarded: Forwarded,
+    pub upgrade: Option<Upgrade>,
 }
 
 pub(crate) struct Forwarded {
@@ -105,9 +107,10 @@ pub(crate) fn decide(
         }
         _ => {}
     }
+    let upgrade = recording::decide(config, spoke, request, &cluster_url, service.is_some(), record)?;
     let target = Target { url, cluster_url: &cluster_url, spoke, service, entries, route: AGENT_ROUTE };
     let forwarded = forward(config, request, target, principal, lookups.now(), record)?;
-    Ok(Allowed { cluster: cluster_url.cluster, forwarded })
+    Ok(Allowed { cluster: cluster_url.cluster, forwarded, upgrade })
 }
 
 /// What is decided once the caller is known and has passed the gate, for the fleet API's inner requests too.

@@ -11,6 +11,7 @@ mod flow;
 mod gate;
 mod outage;
 mod pass_through;
+pub(crate) mod recording;
 mod revalidation;
 mod watch_timeout;
 

@@ -13,6 +13,7 @@ mod fleet_urls;
 mod identity;
 mod oidc;
 mod pass_through;
+mod recording;
 mod responses;
 mod services;
 mod streams;

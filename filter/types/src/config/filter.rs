@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{issuer::TrustedIssuer, mapping::Mapping, pass_through::PassThrough, service::ResolvedService};
+use crate::recording::RecordingConfig;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,6 +36,7 @@ pub struct HubConfig {
     pub audit_write_starts: bool,
     /// Envoy traces requests, and takes the cluster of a span from a header.
     pub tracing: bool,
+    pub recording: RecordingConfig,
     pub cache_seconds: u64,
     /// How long a stream outlives its expired credential, from when its user last authenticated.
     pub expired_stream_grace_seconds: u64,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::pass_through::PassThrough;
-use crate::access::BindingId;
+use crate::{access::BindingId, recording::Mode};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
@@ -18,6 +18,8 @@ pub struct SpokeRoute {
     pub pass_through: Option<Box<PassThroughRoute>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub suspended: bool,
+    #[serde(skip_serializing_if = "Mode::is_off")]
+    pub recording: Mode,
     /// Why the cluster gets no traffic, which callers are told in a 503.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,

@@ -91,3 +91,13 @@ pub enum RecordingMode {
     BestEffort,
     Required,
 }
+
+impl From<RecordingMode> for spokegate_types::recording::Mode {
+    fn from(mode: RecordingMode) -> Self {
+        match mode {
+            RecordingMode::Off => Self::Off,
+            RecordingMode::BestEffort => Self::BestEffort,
+            RecordingMode::Required => Self::Required,
+        }
+    }
+}

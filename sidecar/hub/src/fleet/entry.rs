@@ -283,6 +283,7 @@ impl SpokeEntry {
         SpokeRoute {
             server_name: self.enrolment().map(|enrolment| self.name.data_server_name(&enrolment.id)),
             suspended: self.spoke.spec.suspended,
+            recording: self.spoke.spec.recording.unwrap_or_default().into(),
             cluster_sets: self.cluster_sets.clone(),
             pass_through: (self.pass_through.as_ref())
                 .filter(|effective| effective.route.allowed.allows_any())

@@ -7,6 +7,7 @@ pub(crate) mod index;
 mod indexer;
 mod parsed_spoke;
 pub(crate) mod pass_through;
+mod raw_dials;
 mod spoke_list;
 pub(crate) mod start;
 pub(crate) mod summary;

@@ -185,6 +185,7 @@ impl Fleet {
         };
         let tls = konnectivity::server(&self.settings, self.secrets.clone(), serving);
         let locks = access::lock_watch(&self.access, self.index.clone());
+        let locks = super::raw_dials::refuse_if_recorded(locks, self.settings.recording.mode, self.index.clone());
         self.tunnel.serve_konnectivity(KonnectivityConfig { listener, tls, lookup: Arc::new(lookup), locks });
     }
 

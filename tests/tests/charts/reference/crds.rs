@@ -16,7 +16,7 @@ fn write_rows(table: &mut String, path: &str, schema: &Value) -> Result<()> {
         let path = format!("{path}.{name}");
         let code = |value: &Value| format!("`{}`", value.to_string().trim_matches('"'));
         let kind = match field["enum"].as_array() {
-            Some(choices) => choices.iter().map(code).collect::<Vec<_>>().join(", "),
+            Some(choices) => choices.iter().filter(|it| !it.is_null()).map(code).collect::<Vec<_>>().join(", "),
             None => field["type"].as_str().with_context(|| format!("{path} has no type"))?.into(),
         };
         let default = match &field["default"] {

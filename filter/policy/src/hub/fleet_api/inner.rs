@@ -100,7 +100,11 @@ pub(crate) fn decide(
     edits.replace("audit-id", grant.audit_id.clone());
     edits.add("x-forwarded-for", grant.source.clone());
     grant.impersonated.iter().for_each(|user| impersonation::write(user, &mut edits));
-    Ok(Verdict::Cluster(Allowed { cluster: cluster_url.cluster, forwarded: Forwarded { edits, ..forwarded } }))
+    Ok(Verdict::Cluster(Allowed {
+        cluster: cluster_url.cluster,
+        forwarded: Forwarded { edits, ..forwarded },
+        upgrade: None,
+    }))
 }
 
 /// The caller with their grants, if the Locks and the gate let them reach this cluster.
