@@ -78,12 +78,15 @@ async fn with_kubectl(lab: &Lab, sign_in: &str) -> Result<()> {
     let (_, output, sizes) = recording(lab, &notice).await?;
     ensure!(output.ends_with("length 5\r\n") && sizes.ends_with("100x30"), "{sizes}: {output:?}");
 
-    // The container waits for its input, so that it outlasts the attach.
+    // The input stays open, since the runtime ends the attach of an ephemeral container with it.
     let shell = "sh -c 'read -r line; echo got $line'";
-    let debug = format!("kubectl debug -iq recorded --image {BUSYBOX} --profile restricted -- {shell} <<<debugger");
-    let debug = run(&debug).await?;
-    let (_, output, _) = recording(lab, &debug.stderr).await?;
-    ensure!(output == "got debugger\n" && debug.stdout == output, "{debug:?}, and recorded: {output:?}");
+    let debug = format!("kubectl debug -iq recorded --image {BUSYBOX} --profile restricted -- {shell} 2>&1");
+    let mut debug = Interactive::start(&["bash".into(), "-c".into(), format!("{sign_in}; exec {debug}")])?;
+    let notice = debug.expect("spokegate: this session is recorded as ").await?;
+    debug.send_line("debugger").await?;
+    debug.expect("got debugger").await?;
+    let (_, output, _) = recording(lab, &notice).await?;
+    ensure!(output == "got debugger\n", "recorded: {output:?}");
 
     let copy = "head -c 5M /dev/urandom > sent; kubectl cp sent recorded:/data/big -c main
                 kubectl cp recorded:/data/big returned -c main >&2; cmp sent returned";
