@@ -143,8 +143,6 @@ spec:
                 - "off"
                 - bestEffort
                 - required
-                - null
-                nullable: true
                 type: string
               suspended:
                 default: false

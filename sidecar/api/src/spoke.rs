@@ -81,7 +81,9 @@ pub struct SpokeSpec {
     #[serde(default)]
     pub suspended: bool,
     /// Whether exec and attach are recorded. The stricter of this and the hub's recording.mode holds.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    // An `Option` would put null into the enum, which kubectl's own validation refuses.
+    #[schemars(with = "RecordingMode")]
     pub recording: Option<RecordingMode>,
     /// The PEM public key of the agent, which then joins with no bundle.
     #[serde(skip_serializing_if = "Option::is_none")]
