@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use serde_json::json;
-use spokegate_types::access::BindingId;
+use spokegate_types::{access::BindingId, terminal_controls::escape_in_json};
 
 use crate::{
     digest::{Digest, DigestBuilder},
@@ -60,23 +60,9 @@ impl Grants {
         }
         Self {
             header: (header + "}").into(),
-            audit_fields: escape_invisible(&audit_fields),
+            audit_fields: escape_in_json(&audit_fields),
             digest: digest.finish(),
             list,
         }
     }
-}
-
-/// JSON leaves these as they are, and a terminal that shows the log would act on them.
-fn escape_invisible(json: &str) -> String {
-    let mut escaped = String::with_capacity(json.len());
-    for character in json.chars() {
-        match u32::from(character) {
-            code @ (0x7f..=0x9f | 0x61c | 0x200e | 0x200f | 0x2028..=0x202e | 0x2066..=0x2069) => {
-                escaped += &format!("\\u{code:04x}");
-            }
-            _ => escaped.push(character),
-        }
-    }
-    escaped
 }

@@ -1,7 +1,8 @@
 //! The characters that a terminal would obey, or that reorder its text.
 
 pub fn is_control(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// For JSON with no whitespace between its tokens. It may hold DEL, C1 controls and bidirectional overrides as they are.

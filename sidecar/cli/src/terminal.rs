@@ -7,6 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use spokegate_types::terminal_controls::{escape_in_json, is_control};
+
 const ERASE_LINE: &str = "\r\x1b[K";
 
 #[derive(Clone, Copy)]
@@ -31,11 +33,7 @@ pub fn supports_ansi(stream: &impl IsTerminal) -> bool {
 
 /// Replaces control characters, so that untrusted text cannot inject escape sequences or lines, or reorder a line.
 pub fn sanitize(text: &str) -> String {
-    text.chars().map(|c| if is_unsafe(c) { ' ' } else { c }).collect()
-}
-
-pub fn is_unsafe(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    text.chars().map(|c| if is_control(c) { ' ' } else { c }).collect()
 }
 
 /// One line of JSON, in which all that [`sanitize`] would replace is escaped. serde escapes only the C0 controls.
@@ -45,11 +43,7 @@ pub fn json_line(value: &serde_json::Value) -> String {
 
 /// The same for text that is valid JSON. A raw tab or line break can only be white space between its tokens.
 pub fn escape_json(json: &str) -> String {
-    let mut escaped = String::with_capacity(json.len());
-    for c in json.chars().filter(|c| !matches!(c, '\t' | '\n' | '\r')) {
-        if is_unsafe(c) { escaped.push_str(&format!("\\u{:04x}", u32::from(c))) } else { escaped.push(c) }
-    }
-    escaped
+    escape_in_json(&json.replace(['\t', '\n', '\r'], ""))
 }
 
 /// Sanitizes each cell, and pads it to the width of its column.

@@ -3,7 +3,7 @@
 //! Only sequences that draw pass, by a list, and each is written whole once it is complete. So none passes that makes a
 //! terminal answer, which would be typed into the reader's shell, or that sets its clipboard, title, keys or mouse.
 
-use crate::terminal::is_unsafe;
+use spokegate_types::terminal_controls::is_control;
 
 /// Longer parameters are none that a program sends.
 const MAX_PARAMETER_BYTES: usize = 64;
@@ -97,7 +97,7 @@ impl EscapeFilter {
         match (c, self.keep) {
             ('\r', Keep::Text) => self.has_returned = !self.is_at_line_start,
             ('\r' | '\x08', Keep::Drawing) => safe.push(c),
-            _ if is_unsafe(c) && c != '\n' && c != '\t' => {}
+            _ if is_control(c) && c != '\n' && c != '\t' => {}
             _ => {
                 safe.extend((std::mem::take(&mut self.has_returned) && c != '\n').then_some('\n'));
                 safe.push(c);
