@@ -12,8 +12,15 @@ use spokegate_audit::spool::SpoolDir;
 use spokegate_supervisor::{listen::listen, shutdown};
 
 use crate::{
-    audit_api::AuditApi, audit_store, fan_out::FanOut, health, metrics::Metrics, query::Queries, recorder::Recorder,
-    routes::Routes, server,
+    audit_api::AuditApi,
+    audit_store,
+    fan_out::FanOut,
+    health,
+    metrics::Metrics,
+    query::Queries,
+    recorder::{Recorder, RecorderMetrics},
+    routes::Routes,
+    server,
 };
 
 #[derive(clap::Args)]
@@ -40,7 +47,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut registry = Registry::with_prefix("spokegate");
     let metrics = Metrics::register(&mut registry);
     let audit = audit_store::start(&settings.audit, &args.spool_dir, &mut registry)?;
-    let start_recorder = |outbox| Recorder::start(&dir, outbox, settings.recording.keystrokes, &mut registry);
+    let recorder_metrics = RecorderMetrics::register(&mut registry);
+    let start_recorder = |outbox| Recorder::start(&dir, outbox, settings.recording.keystrokes, recorder_metrics);
     let recorder = audit.as_ref().map(|audit| audit.outbox.clone()).map(start_recorder).transpose()?;
     let routes = Routes {
         inner_socket: dir.inner_socket().into(),

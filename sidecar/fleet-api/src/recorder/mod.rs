@@ -22,4 +22,5 @@ mod writer;
 #[path = "../../../../filter/half-close/src/frame.rs"]
 mod frame;
 
+pub(crate) use metrics::Metrics as RecorderMetrics;
 pub(crate) use server::Recorder;

@@ -11,7 +11,6 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade};
 use hyper_util::rt::TokioIo;
-use prometheus_client::registry::Registry;
 use spokegate_api::{FleetDir, recording::RecordingStart};
 use spokegate_audit::{
     Outbox,
@@ -63,18 +62,13 @@ impl Drop for Open {
 }
 
 impl Recorder {
-    pub fn start(
-        dir: &FleetDir,
-        outbox: Outbox,
-        has_keystrokes: bool,
-        registry: &mut Registry,
-    ) -> io::Result<Arc<Self>> {
+    pub fn start(dir: &FleetDir, outbox: Outbox, has_keystrokes: bool, metrics: Metrics) -> io::Result<Arc<Self>> {
         let recorder = Arc::new(Self {
             inner_socket: dir.upgrades_socket(),
             spool: RecordingSpool::new(outbox),
             has_keystrokes,
             shared_bytes: Arc::default(),
-            metrics: Metrics::register(registry),
+            metrics,
             writers: TaskTracker::new(),
             stopping: CancellationToken::new(),
         });
