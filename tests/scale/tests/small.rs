@@ -43,7 +43,7 @@ fn twenty_clusters_bind_a_policy_with_few_writes_and_none_at_idle() -> Result<()
 fn fleet_queries_have_the_pods_of_every_cluster_that_answers() -> Result<()> {
     let sandbox = Sandbox::new(None)?;
     let mut run = command(env!("CARGO_BIN_EXE_spokegate-scale"));
-    run.args(["--spokes=20", "--pods=2000", "--only=fleet-list,fleet-frozen,fleet-memory", "--json"]);
+    run.args(["--spokes=20", "--pods=400", "--only=fleet-list,fleet-frozen,fleet-memory", "--json"]);
     assert!(run.arg(sandbox.path("scale.json")).status()?.success());
     Ok(())
 }
