@@ -130,15 +130,7 @@ impl Runner<'_> {
             eprintln!("Round {} of {}...", round + 1, self.config.rounds);
             for &benchmark in benchmarks {
                 match benchmark {
-                    Benchmark::Wan
-                    | Benchmark::Quiet
-                    | Benchmark::Fairness
-                    | Benchmark::Streams
-                    | Benchmark::Lock
-                    | Benchmark::Recording
-                    | Benchmark::Store
-                    | Benchmark::Search
-                    | Benchmark::Access => {}
+                    Benchmark::Quiet => {}
                     Benchmark::Identities => self.identities().await,
                     _ => self.each_variant(benchmark, round).await,
                 }
@@ -282,6 +274,7 @@ impl Runner<'_> {
                 let results = times.map(|times| [50.0, 99.0].map(|percent| percentile(&times, percent)));
                 self.record([Row::SingleMedian, Row::SingleP99], *variant, results);
             }
+            // These have rounds of their own, after the others.
             Benchmark::Wan
             | Benchmark::Fairness
             | Benchmark::Streams
