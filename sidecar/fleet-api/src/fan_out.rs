@@ -1,10 +1,6 @@
 //! Bounds the requests to clusters that one caller's fleet requests have open, all together.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use prometheus_client::metrics::gauge::Gauge;
@@ -14,14 +10,14 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{clusters::GatewayError, reply::error};
+use crate::{clusters::GatewayError, per_caller::PerCaller, reply::error};
 
 /// Long enough for a burst of lists to take turns. Watches give nothing back, and then the caller must be told.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
 pub struct FanOut {
     limit: u32,
-    callers: Mutex<HashMap<String, Weak<Semaphore>>>,
+    callers: PerCaller<String, Semaphore>,
     open: Gauge,
 }
 
@@ -40,17 +36,11 @@ pub struct Permit {
 
 impl FanOut {
     pub fn new(limit: u32, open: Gauge) -> Self {
-        Self { limit, callers: Mutex::default(), open }
+        Self { limit, callers: PerCaller::new(), open }
     }
 
     pub fn share_of(&self, user: &str) -> Share {
-        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
-        let permits = callers.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
-            callers.retain(|_, permits| permits.strong_count() > 0);
-            let permits = Arc::new(Semaphore::new(self.limit as usize));
-            callers.insert(user.into(), Arc::downgrade(&permits));
-            permits
-        });
+        let permits = self.callers.get_or_create(user.into(), || Arc::new(Semaphore::new(self.limit as usize)));
         Share { limit: self.limit, permits, open: self.open.clone() }
     }
 }
@@ -82,6 +72,6 @@ mod tests {
         assert!(acquire("alice").await.is_ok());
         drop(second);
         fan_out.share_of("carol");
-        assert_eq!(fan_out.callers.lock().unwrap().len(), 1);
+        assert_eq!(fan_out.callers.count(), 1);
     }
 }

@@ -10,6 +10,7 @@ mod health;
 mod inner_client;
 mod label_selector;
 mod metrics;
+mod per_caller;
 pub mod query;
 pub mod recorder;
 mod reply;

@@ -1,10 +1,6 @@
 //! Bounds the reads of one kind that run at once, on the replica and for each caller.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use tokio::{
@@ -12,7 +8,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{clusters::GatewayError, reply::error};
+use crate::{clusters::GatewayError, per_caller::PerCaller, reply::error};
 
 /// Long enough for a burst of short reads to take turns.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -23,7 +19,7 @@ pub struct Slots {
     per_replica: usize,
     per_caller: usize,
     all: Arc<Semaphore>,
-    callers: Mutex<HashMap<String, Weak<Semaphore>>>,
+    callers: PerCaller<String, Semaphore>,
 }
 
 /// Each part is released on drop.
@@ -34,7 +30,7 @@ pub struct Slot {
 
 impl Slots {
     pub fn new(what: &'static str, per_replica: usize, per_caller: usize) -> Self {
-        Self { what, per_replica, per_caller, all: Arc::new(Semaphore::new(per_replica)), callers: Mutex::default() }
+        Self { what, per_replica, per_caller, all: Arc::new(Semaphore::new(per_replica)), callers: PerCaller::new() }
     }
 
     /// The caller's part comes before `authorize`, which asks for reviews. The replica's comes after it, so that a caller
@@ -64,13 +60,7 @@ impl Slots {
     }
 
     fn share_of(&self, user: &str) -> Arc<Semaphore> {
-        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
-        callers.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
-            callers.retain(|_, permits| permits.strong_count() > 0);
-            let permits = Arc::new(Semaphore::new(self.per_caller));
-            callers.insert(user.into(), Arc::downgrade(&permits));
-            permits
-        })
+        self.callers.get_or_create(user.into(), || Arc::new(Semaphore::new(self.per_caller)))
     }
 }
 

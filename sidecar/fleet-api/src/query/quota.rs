@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex, PoisonError, Weak,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -12,6 +12,7 @@ use spokegate_types::names::ClusterName;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::limits::{CLUSTER_BUFFER_BYTES, Limits, Share};
+use crate::per_caller::PerCaller;
 
 #[derive(Debug)]
 pub struct Exhausted;
@@ -139,7 +140,7 @@ impl Pool {
 pub struct Quotas {
     per_caller: Share,
     process: Arc<Pool>,
-    callers: Mutex<HashMap<[u8; 32], Weak<Pool>>>,
+    callers: PerCaller<[u8; 32], Pool>,
     clusters: ClusterBudgets,
 }
 
@@ -148,20 +149,14 @@ impl Quotas {
         Self {
             per_caller: limits.caller,
             process: Pool::new(limits.process),
-            callers: Mutex::default(),
+            callers: PerCaller::new(),
             clusters: Arc::default(),
         }
     }
 
     /// Counts one query of `caller`, until the result is dropped.
     pub fn admit(&self, caller: [u8; 32]) -> Result<Quota, Exhausted> {
-        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
-        let pool = callers.get(&caller).and_then(Weak::upgrade).unwrap_or_else(|| {
-            callers.retain(|_, pool| pool.strong_count() > 0);
-            let pool = Pool::new(self.per_caller);
-            callers.insert(caller, Arc::downgrade(&pool));
-            pool
-        });
+        let pool = self.callers.get_or_create(caller, || Pool::new(self.per_caller));
         let pools = [pool, self.process.clone()];
         let budget = |pick: fn(&Pool) -> &Arc<Counter>| Budget(pools.iter().map(|pool| pick(pool).clone()).collect());
         Ok(Quota {
