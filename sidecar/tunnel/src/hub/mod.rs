@@ -8,6 +8,7 @@ mod handle;
 mod handshake_time;
 mod metrics;
 mod outage;
+mod peer_client;
 mod peer_contact;
 mod peer_link;
 mod peer_query;

@@ -18,11 +18,8 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::shared::Shared;
-use crate::{
-    net,
-    protocol::{self, PEER_ALPN},
-};
+use super::{peer_client, shared::Shared};
+use crate::net;
 
 pub(super) const CONTACT_URI: &str = "https://spokegate.invalid/contact";
 /// The sender's `Shared::instance`.
@@ -92,8 +89,7 @@ async fn ask(shared: &Shared, address: &Address) -> (Option<u64>, PeerContact) {
 
 async fn exchange(shared: &Shared, address: &Address, tcp: TcpStream) -> io::Result<HeaderMap> {
     let tls = shared.tls.borrow().clone().ok_or(io::ErrorKind::NotConnected)?;
-    let stream = protocol::connector(&tls.peer_client, &[PEER_ALPN]).connect(address.server_name()?, tcp).await?;
-    let (mut sender, connection) = h2::client::handshake(stream).await.map_err(io::Error::other)?;
+    let (mut sender, connection) = peer_client::handshake(&tls, address, tcp).await?;
     let request = Request::get(CONTACT_URI).body(()).map_err(io::Error::other)?;
     let (response, _send) = sender.send_request(request, true).map_err(io::Error::other)?;
     tokio::select! {

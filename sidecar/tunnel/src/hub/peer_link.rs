@@ -8,11 +8,12 @@ use h2::client::SendRequest;
 use http::Request;
 use spokegate_api::Address;
 use spokegate_supervisor::{Backoff, changed, wait_for_some};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::{
     config::HubTls,
+    peer_client,
     peer_contact::INSTANCE_HEADER,
     registry::Peer,
     shared::Shared,
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::{
     net::{self, IdleTimeout},
-    protocol::{self, PEER_ALPN, WATCH_URI},
+    protocol::WATCH_URI,
     stream::{ByteStream, Http2},
 };
 
@@ -105,10 +106,8 @@ async fn connect_and_sync(
     address: &Address,
 ) -> io::Result<(u64, SendRequest<Bytes>, TunnelsByCluster, MessageStream)> {
     let tcp = IdleTimeout::new(net::connect(address).await?, Bytes::new());
-    let (start, traffic) = (Instant::now(), tcp.traffic.clone());
-    let stream = protocol::connector(&tls.peer_client, &[PEER_ALPN]).connect(address.server_name()?, tcp).await?;
-    let (mut sender, mut connection) =
-        net::http2_client(start.elapsed()).handshake(stream).await.map_err(io::Error::other)?;
+    let traffic = tcp.traffic.clone();
+    let (mut sender, mut connection) = peer_client::handshake(tls, address, tcp).await?;
     let pings = connection.ping_pong().map(tokio::sync::Mutex::new);
     // It outlives the link for as long as it carries a stream.
     shared.tasks.spawn_isolated(async move {

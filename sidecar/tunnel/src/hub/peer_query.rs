@@ -9,11 +9,8 @@ use http::{Request, Response};
 use spokegate_api::Address;
 use tokio::time::timeout;
 
-use super::{peer_contact::INSTANCE_HEADER, shared::Shared};
-use crate::{
-    net,
-    protocol::{self, PEER_ALPN},
-};
+use super::{peer_client, peer_contact::INSTANCE_HEADER, shared::Shared};
+use crate::net;
 
 pub(super) const QUERY_URI: &str = "https://spokegate.invalid/query";
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -38,9 +35,7 @@ pub(super) async fn ask_all(shared: &Shared, question: Bytes) -> Vec<(Address, i
 async fn exchange(shared: &Shared, address: &Address, question: Bytes) -> io::Result<Option<Vec<u8>>> {
     let tls = shared.tls.borrow().clone().ok_or(io::ErrorKind::NotConnected)?;
     let tcp = net::connect(address).await?;
-    let stream = protocol::connector(&tls.peer_client, &[PEER_ALPN]).connect(address.server_name()?, tcp).await?;
-    let (mut sender, connection) =
-        net::http2_client(Duration::ZERO).handshake::<_, Bytes>(stream).await.map_err(io::Error::other)?;
+    let (mut sender, connection) = peer_client::handshake(&tls, address, tcp).await?;
     let request = Request::post(QUERY_URI).body(()).map_err(io::Error::other)?;
     let (response, mut send) = sender.send_request(request, false).map_err(io::Error::other)?;
     send.send_data(question, true).map_err(io::Error::other)?;
