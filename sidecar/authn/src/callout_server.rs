@@ -10,10 +10,7 @@ use std::{
 use serde::Deserialize;
 use spokegate_pki::bundle::read_chain;
 use spokegate_supervisor::{listen::listen_unix, spawn};
-use tokio::{
-    sync::{Semaphore, watch},
-    task::spawn_blocking,
-};
+use tokio::sync::watch;
 use warp::{
     Filter,
     http::StatusCode,
@@ -23,6 +20,7 @@ use warp::{
 
 use crate::{
     activity::UserActivity,
+    blocking_pool::BlockingPool,
     client_ca::{ClientCertError, ClientCertVerifier, Refusal},
     cluster_token::{ClusterKeys, is_signed_by},
     config_applied::ConfigApplied,
@@ -63,13 +61,12 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
     let Handlers { verifier, issuers, applied, cluster_keys, activity } = handlers;
     let listener = listen_unix(path)?;
     let credential = warp::body::content_length_limit(MAX_CREDENTIAL_BYTES).and(warp::body::bytes());
-    let validations = Arc::new(Semaphore::new(CONCURRENT_VALIDATIONS));
+    let validations = BlockingPool::new(CONCURRENT_VALIDATIONS);
     let certificate = warp::path!("certificate").and(warp::query()).and(credential).then(
         move |CertificateQuery { at }, body: Bytes| {
             let (verifier, validations) = (verifier.clone(), validations.clone());
             async move {
-                let permit = validations.acquire_owned().await;
-                let identified = spawn_blocking(move || (identify(&verifier, &body, at), permit).0).await;
+                let identified = validations.run(move || identify(&verifier, &body, at)).await;
                 identified.unwrap_or_else(|_| error_response(StatusCode::SERVICE_UNAVAILABLE, "the validation failed"))
             }
         },
@@ -86,7 +83,7 @@ pub fn serve(path: &Path, handlers: Handlers) -> io::Result<()> {
             None => StatusCode::SERVICE_UNAVAILABLE,
         }
     });
-    let (evaluating, evaluations) = (issuers.clone(), Arc::new(Semaphore::new(CONCURRENT_EVALUATIONS)));
+    let (evaluating, evaluations) = (issuers.clone(), BlockingPool::new(CONCURRENT_EVALUATIONS));
     let request = warp::body::content_length_limit(MAX_EVALUATION_BYTES).and(warp::body::json());
     let expressions = warp::path!("issuers" / usize / "evaluate")
         .and(request)
@@ -119,14 +116,13 @@ fn identify(verifier: &CurrentVerifier, encoded_chain: &[u8], at: Option<u64>) -
     }
 }
 
-async fn evaluate(issuers: Issuers, index: usize, request: EvaluationRequest, threads: Arc<Semaphore>) -> Response {
+async fn evaluate(issuers: Issuers, index: usize, request: EvaluationRequest, pool: BlockingPool) -> Response {
     let token = match issuers.verify(index, request) {
         Ok(token) => token,
         Err(Unverified::BadSignature) => return StatusCode::FORBIDDEN.into_response(),
         Err(Unverified::NoKeys) => return StatusCode::SERVICE_UNAVAILABLE.into_response(),
     };
-    let permit = threads.acquire_owned().await;
-    match spawn_blocking(move || (issuers.evaluate(token), permit).0).await {
+    match pool.run(move || issuers.evaluate(token)).await {
         Ok(Ok(user)) => json(&user).into_response(),
         Ok(Err(error)) => error_response(StatusCode::UNPROCESSABLE_ENTITY, error),
         Err(_) => error_response(StatusCode::INTERNAL_SERVER_ERROR, "the evaluation failed"),
