@@ -10,7 +10,7 @@ use spokegate_types::access::BindingId;
 
 /// Both limits keep the agent's report within [`MAX_REPORT_BYTES`], and leave room for the allowlist in an update.
 pub const MAX_ROLES: usize = 1_000;
-pub const MAX_ROLE_BYTES: usize = 256 * 1024;
+const MAX_ROLE_BYTES: usize = 256 * 1024;
 /// What a report may add to an agent's status. It is about 50 bytes for each policy that is bound.
 pub const MAX_REPORT_BYTES: usize = 704 * 1024;
 

@@ -15,10 +15,6 @@ impl RateLimiter {
         Self { interval, burst, full_at: SystemTime::UNIX_EPOCH + interval * burst }
     }
 
-    pub fn set_interval(&mut self, interval: Duration) {
-        self.interval = interval;
-    }
-
     /// Takes a token if one is available now.
     pub fn try_acquire(&mut self, now: SystemTime) -> bool {
         self.full_at + self.interval <= now + self.interval * self.burst && self.reserve(now) <= now

@@ -2,14 +2,16 @@
 
 mod agent;
 mod audit;
-mod common;
+mod ca_source;
+mod containers;
 mod file;
 mod hub;
 mod tls;
 
 pub use agent::*;
 pub use audit::*;
-pub use common::{CaSource, Envoy, Sidecar, SourceKind};
+pub use ca_source::{CaSource, SourceKind};
+pub use containers::{Envoy, Sidecar};
 pub use file::{SettingsError, load};
 pub use hub::*;
 pub use tls::{CipherSuite, TlsConfig, TlsVersion};

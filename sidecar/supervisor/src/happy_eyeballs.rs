@@ -1,38 +1,9 @@
-//! Gauge guards, stream draining, and staggered connection attempts.
+//! Staggered connection attempts.
 
 use std::time::Duration;
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use prometheus_client::metrics::gauge::Gauge;
-use tokio::time::{sleep, timeout};
-use tokio_util::task::TaskTracker;
-
-/// Increments a gauge, and decrements it on drop.
-pub struct GaugeGuard(Gauge);
-
-impl GaugeGuard {
-    pub fn new(gauge: &Gauge) -> Self {
-        gauge.inc();
-        Self(gauge.clone())
-    }
-}
-
-impl Drop for GaugeGuard {
-    fn drop(&mut self) {
-        self.0.dec();
-    }
-}
-
-/// Gives streams up to `grace` to end.
-pub async fn drain_streams(streams: &TaskTracker, grace: Duration) {
-    /// The last bytes of a stream that has just ended may still be queued in HTTP/2.
-    const FLUSH_DELAY: Duration = Duration::from_millis(200);
-    streams.close();
-    match timeout(grace, streams.wait()).await {
-        Ok(()) => sleep(FLUSH_DELAY).await,
-        Err(_) => tracing::info!(streams = streams.len(), "the grace period expired; closing the remaining streams"),
-    }
-}
+use tokio::time::sleep;
 
 /// The first attempt to succeed, or every error. The next starts when one fails or after `stagger`,
 /// as in Happy Eyeballs, so an unresponsive address does not cost a full timeout.

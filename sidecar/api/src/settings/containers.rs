@@ -1,4 +1,4 @@
-//! The settings that both roles have: the two containers, and where CA certificates are read from.
+//! The settings of the two containers that both hub and agent pods have.
 
 use std::time::Duration;
 
@@ -32,22 +32,4 @@ impl Sidecar {
     pub fn max_unread_bytes(&self) -> usize {
         if self.memory_limit_bytes == 0 { 1 << 30 } else { self.memory_limit_bytes / 3 }
     }
-}
-
-/// A Secret or ConfigMap that holds CA certificates.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct CaSource {
-    pub kind: SourceKind,
-    /// Defaults to the sidecar's namespace.
-    pub namespace: Option<String>,
-    pub name: String,
-    /// Defaults to `ca.crt`, then `tls.crt`.
-    pub key: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub enum SourceKind {
-    Secret,
-    ConfigMap,
 }
