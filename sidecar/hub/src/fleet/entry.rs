@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use kube::ResourceExt;
 use spokegate_api::{
-    AddressError, AgentTooOld, RELEASE, check_release,
+    AgentTooOld, RELEASE, check_release,
     labels::SET_MEMBER_PREFIX,
     spoke::{
-        self, CLUSTER_SET_LABEL, EARLIER_AGENT, EARLIER_AGENT_ANNOTATION, READY, REJOIN_ANNOTATION, Spoke, SpokeSpec,
+        self, CLUSTER_SET_LABEL, EARLIER_AGENT, EARLIER_AGENT_ANNOTATION, READY, REJOIN_ANNOTATION, Spoke,
         WRONG_CLUSTER,
     },
 };
@@ -20,17 +20,18 @@ use spokegate_storage::{
     join_bundle,
     role_report::RoleReport,
 };
-use spokegate_tunnel::{KonnectivityMode, KonnectivityProxy, Route, Transport};
+use spokegate_tunnel::{Route, Transport};
 use spokegate_types::{
     config::{Capability, SpokeRoute},
     names::{ClusterName, EnrolmentId},
 };
 
-use super::{parsed_spoke::ParsedSpoke, pass_through::EffectivePassThrough};
-use crate::{
-    agent_issuer::AgentIssuer,
-    konnectivity::{self, TlsConfigError},
+use super::{
+    parsed_spoke::ParsedSpoke,
+    pass_through::EffectivePassThrough,
+    transport::{self, TransportError},
 };
+use crate::agent_issuer::AgentIssuer;
 
 #[derive(Clone, PartialEq)]
 pub struct SpokeEntry {
@@ -85,7 +86,7 @@ impl SpokeEntry {
         let issuer = AgentIssuer::read(&spoke.spec).map_err(|error| error.to_string());
         let transport = match spec_problem.clone().filter(|_| !is_spec_known) {
             Some(problem) => Err(TransportError::UnreadableSpec(problem)),
-            None => transport(&spoke.spec, secrets),
+            None => transport::read(&spoke.spec, secrets),
         };
         let transport_problem = transport.as_ref().err().map(ToString::to_string);
         let enrolment_problem = enrolment_secret.as_ref().and_then(|secret| match &secret.content {
@@ -301,39 +302,4 @@ fn cluster_sets(spoke: &Spoke) -> Vec<String> {
     let by_selector = spoke.labels().keys().filter_map(|key| key.strip_prefix(SET_MEMBER_PREFIX));
     let sets: BTreeSet<_> = by_selector.chain(spoke.labels().get(CLUSTER_SET_LABEL).map(String::as_str)).collect();
     sets.into_iter().map(Into::into).collect()
-}
-
-#[derive(Debug, thiserror::Error)]
-enum TransportError {
-    #[error("the {0} transport needs spec.{0}")]
-    MissingField(&'static str),
-    #[error("cannot use spec.{0}.address: {1}")]
-    InvalidAddress(&'static str, AddressError),
-    #[error("{0}")]
-    UnreadableSpec(String),
-    #[error(transparent)]
-    Tls(#[from] TlsConfigError),
-}
-
-fn transport(spec: &SpokeSpec, secrets: &ObjectMap<HubSecret>) -> Result<Transport, TransportError> {
-    let address = |field, text: &str| text.trim().parse().map_err(|error| TransportError::InvalidAddress(field, error));
-    match spec.transport {
-        spoke::Transport::Builtin => Ok(Transport::Builtin),
-        spoke::Transport::Direct => {
-            let direct = spec.direct.as_ref().ok_or(TransportError::MissingField("direct"))?;
-            Ok(Transport::Direct(address("direct", &direct.address)?))
-        }
-        spoke::Transport::Konnectivity => {
-            let proxy = spec.konnectivity.as_ref().ok_or(TransportError::MissingField("konnectivity"))?;
-            Ok(Transport::Konnectivity(KonnectivityProxy {
-                address: address("konnectivity", &proxy.address)?,
-                mode: match proxy.mode {
-                    spoke::KonnectivityMode::Grpc => KonnectivityMode::Grpc,
-                    spoke::KonnectivityMode::HttpConnect => KonnectivityMode::HttpConnect,
-                },
-                server_name: proxy.server_name.clone(),
-                tls: konnectivity::client(secrets, &proxy.secret_name)?,
-            }))
-        }
-    }
 }

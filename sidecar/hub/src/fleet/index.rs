@@ -103,15 +103,15 @@ impl FleetIndex {
         spokes: &ObjectMap<ParsedSpoke>,
         secrets: &ObjectMap<HubSecret>,
     ) {
-        let (mut updated, mut rivals) = (BTreeMap::new(), BTreeSet::new());
+        let (mut updated, mut affected_claimants) = (BTreeMap::new(), BTreeSet::new());
         for name in names {
             let previous = self.entries.get(name).map(Arc::as_ref);
             let entry = spokes.get(name.as_str()).map(|it| SpokeEntry::new(name.clone(), it, secrets, previous));
             let enrolments = [previous, entry.as_ref()].map(|entry| entry.and_then(SpokeEntry::own_enrolment));
-            rivals.extend(self.key_owners.replace(name, enrolments[0], enrolments[1]));
+            affected_claimants.extend(self.key_owners.replace(name, enrolments[0], enrolments[1]));
             updated.insert(name.clone(), entry);
         }
-        for name in rivals {
+        for name in affected_claimants {
             updated.entry(name).or_insert_with_key(|name| self.entries.get(name).map(|it| SpokeEntry::clone(it)));
         }
         for (name, entry) in updated {

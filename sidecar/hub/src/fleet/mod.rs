@@ -11,6 +11,7 @@ mod raw_dials;
 mod spoke_list;
 pub(crate) mod start;
 pub(crate) mod summary;
+mod transport;
 
 #[cfg(test)]
 mod tests;

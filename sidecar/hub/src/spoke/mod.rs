@@ -1,6 +1,7 @@
 //! The Spoke controller, which runs one `SpokeReconciler` for each Spoke.
 
 mod agent_config;
+mod agent_health;
 mod control_client;
 pub(crate) mod controller;
 mod join_secret;

@@ -1,15 +1,12 @@
 //! [`SpokeReconciler`] reconciles one Spoke on the leader: it syncs the agent over the control channel, maintains the
 //! join Secret, and writes the Spoke's status.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::SystemTime};
 
 use serde_json::{Value, json};
-use spokegate_api::{Address, WrongCluster, spoke::READY};
+use spokegate_api::{Address, spoke::READY};
 use spokegate_control::{
-    messages::{AgentConfigUpdate, UnreadyReason},
+    messages::AgentConfigUpdate,
     roles::{MAX_ROLES, Roles},
 };
 use spokegate_storage::{enrolment::Enrolment, role_report::RoleReport};
@@ -20,11 +17,12 @@ use tokio::sync::watch;
 
 use super::{
     agent_config::AgentConfig,
+    agent_health::AgentHealth,
     control_client::ControlClient,
     join_secret,
     role_index::SelectedRoles,
     schedule::{Schedule, is_up_to_date},
-    status::{ObservedAgent, ObservedRoles, Reachability, StatusInput},
+    status::{ObservedAgent, ObservedRoles, StatusInput},
     status_writer::StatusWriter,
 };
 use crate::{
@@ -33,18 +31,6 @@ use crate::{
     fleet::entry::SpokeEntry,
 };
 
-/// Agents reconnect within this time of a hub restart. Marking them `Offline` sooner would cost two writes per Spoke.
-const RECONNECT_GRACE: Duration = Duration::from_secs(30);
-/// A tunnel rebalance or a replica restart may leave an agent without a tunnel for this long.
-const TUNNEL_GAP_GRACE: Duration = Duration::from_secs(2);
-/// A `Ready` Spoke tolerates an unready agent for this long: the responding replica may be starting, or its Envoy may
-/// be about to load a new certificate.
-const UNREADY_GRACE: Duration = Duration::from_secs(20);
-/// The agent has confirmed a failure of its API server probe. This only gives the hub time to prefer another replica.
-const PROBE_FAILURE_GRACE: Duration = Duration::from_secs(1);
-/// A single failure may just mean that one agent replica is terminating while another serves.
-const MAX_TOLERATED_FAILURES: u32 = 2;
-
 struct SpokeReconciler {
     ctx: Arc<Context>,
     sources: Sources,
@@ -52,13 +38,8 @@ struct SpokeReconciler {
     schedule: Schedule,
     /// The result of the last successful control session, and the enrolment that it belongs to.
     observed: Option<(EnrolmentId, ObservedAgent)>,
-    failures: u32,
-    last_error: Option<anyhow::Error>,
+    health: AgentHealth,
     join_failure: Option<String>,
-    /// From this time on, having no tunnel makes the Spoke `Offline`.
-    offline_from: Option<SystemTime>,
-    /// Since when every control session has reported the agent as unready.
-    unready_since: Option<SystemTime>,
     writer: StatusWriter,
 }
 
@@ -76,11 +57,8 @@ pub async fn run(
         sources,
         roles,
         observed: None,
-        failures: 0,
-        last_error: None,
+        health: AgentHealth::new(SystemTime::now()),
         join_failure: None,
-        offline_from: Some(SystemTime::now() + RECONNECT_GRACE),
-        unready_since: None,
     };
     let mut backoff = Backoff::for_api_server();
     loop {
@@ -116,7 +94,7 @@ impl SpokeReconciler {
     fn deadlines(&self, entry: &SpokeEntry) -> impl Iterator<Item = SystemTime> {
         let expiry = self.writer.status.certificate_expiry.as_ref().map(|expiry| expiry.0.into());
         let pending_join = entry.pending_join().map(|pending_join| pending_join.certificate.not_after);
-        [expiry, pending_join, self.offline_from, Some(self.writer.cache_synced_by)].into_iter().flatten()
+        [expiry, pending_join, self.health.offline_from(), Some(self.writer.cache_synced_by)].into_iter().flatten()
     }
 
     async fn reconcile(
@@ -161,7 +139,8 @@ impl SpokeReconciler {
             }
             Ok(()) => None,
         };
-        let reachability = self.reachability(entry, connectivity.as_ref(), observed.as_ref());
+        let was_ready = self.writer.status.is_condition_true(READY);
+        let reachability = self.health.reachability(entry, connectivity.as_ref(), observed.as_ref(), was_ready);
         let status_input = StatusInput {
             entry,
             ca: &signing.ca,
@@ -190,7 +169,7 @@ impl SpokeReconciler {
     /// The agent's last report or else the stored one, so that neither a new leader nor an outage takes access away.
     fn role_report(&mut self, entry: &SpokeEntry, roles: &Roles) -> Option<RoleReport> {
         let is_pending = self.observed.as_ref().is_some_and(|(_, observed)| observed.roles == ObservedRoles::Pending);
-        let may_have_arrived = is_pending || self.failures > 0;
+        let may_have_arrived = is_pending || self.health.has_last_session_failed();
         let mut stored = entry.role_report().cloned();
         let report = match &mut self.observed {
             Some((id, ObservedAgent { roles: ObservedRoles::Reported(report), .. }))
@@ -223,7 +202,7 @@ impl SpokeReconciler {
         let has_synced = |enrolment: &Enrolment| self.observed.as_ref().is_some_and(|(id, _)| *id == enrolment.id);
         let is_joinable = match (entry.rejoins_alone(), entry.enrolment()) {
             (true, Some(_)) if entry.is_tunnelled() => !connectivity.is_some_and(|connectivity| connectivity.data),
-            (true, Some(_)) => self.failures > 0,
+            (true, Some(_)) => self.health.has_last_session_failed(),
             (true, None) => true,
             (false, existing) => entry.pending_join().is_some_and(|pending_join| {
                 !pending_join.has_expired(SystemTime::now())
@@ -233,12 +212,13 @@ impl SpokeReconciler {
         let (should_join, to_sync) =
             (is_joinable && can_reach(|it| it.join), entry.enrolment().filter(|_| can_reach(|it| it.control)));
         if !should_join && to_sync.is_none() {
-            (self.failures, self.last_error) = (0, None);
+            self.health.clear_failures();
             return;
         }
 
         let (ctx, index) = (self.ctx.clone(), self.sources.index.clone());
-        let _permit = idle(if self.failures == 0 { &ctx.sessions } else { &ctx.retry_sessions }.acquire()).await;
+        let sessions = if self.health.has_last_session_failed() { &ctx.retry_sessions } else { &ctx.sessions };
+        let _permit = idle(sessions.acquire()).await;
         let Some(config) = index.borrow().as_ref().map(|index| AgentConfig::new(index, entry, roles, config)) else {
             return;
         };
@@ -251,58 +231,17 @@ impl SpokeReconciler {
         match outcome {
             Some(Ok((id, observed))) => {
                 let tunnel_shows_health = entry.is_tunnelled() && self.join_failure.is_none();
-                let unready_since = self.unready_since.unwrap_or_else(SystemTime::now);
-                self.unready_since = observed.unready.is_some().then_some(unready_since);
+                self.health.on_success(&observed);
                 self.schedule.on_success(&observed, tunnel_shows_health, self.sources.fleet_size());
-                (self.observed, self.failures, self.last_error) = (Some((id, observed)), 0, None);
+                self.observed = Some((id, observed));
             }
             Some(Err(error)) => {
                 tracing::debug!(cluster = %entry.name, "control session failed: {error:#}");
-                (self.failures, self.last_error) = (self.failures.saturating_add(1), Some(error));
+                self.health.on_failure(error);
                 self.schedule.on_failure();
             }
             None => {}
         }
-    }
-
-    fn reachability(
-        &mut self,
-        entry: &SpokeEntry,
-        connectivity: Option<&Connectivity>,
-        observed: Option<&ObservedAgent>,
-    ) -> Reachability {
-        let last_error = self.last_error.as_ref().filter(|_| self.failures > MAX_TOLERATED_FAILURES);
-        if let Some(wrong_cluster) = last_error.and_then(|last_error| last_error.downcast_ref::<WrongCluster>()) {
-            return Reachability::WrongCluster(wrong_cluster.clone());
-        }
-        if entry.transport == Transport::Unusable {
-            return Reachability::Offline(entry.unavailable().unwrap_or_default());
-        }
-        let last_error = last_error.map(|error| format!("{error:#}"));
-        let is_in_grace = |reason| {
-            let grace = if reason == UnreadyReason::Pod { UNREADY_GRACE } else { PROBE_FAILURE_GRACE };
-            self.writer.status.is_condition_true(READY)
-                && self.unready_since.is_some_and(|it| SystemTime::now() < it + grace)
-        };
-        let reachable = match observed.map(|observed| observed.unready.clone()) {
-            None => Reachability::Unknown,
-            Some(Some((reason, cause))) if !is_in_grace(reason) => Reachability::Unready(reason, cause),
-            Some(_) => Reachability::Online,
-        };
-        if !entry.is_tunnelled() {
-            return last_error.map_or(reachable, Reachability::Offline);
-        }
-        if connectivity.is_some_and(|connectivity| connectivity.data) {
-            self.offline_from = None;
-            return last_error.map_or(reachable, Reachability::ControlFailed);
-        }
-        let now = SystemTime::now();
-        if now < *self.offline_from.get_or_insert(now + TUNNEL_GAP_GRACE) {
-            return Reachability::Unknown;
-        }
-        Reachability::Offline(
-            last_error.unwrap_or_else(|| "the agent has no tunnel to the hub; its readiness says why".into()),
-        )
     }
 }
 
