@@ -3,6 +3,8 @@
 pub mod access;
 mod address;
 mod agent_info;
+#[cfg(test)]
+mod chart_crd;
 mod cluster_uid;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;

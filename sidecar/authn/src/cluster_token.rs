@@ -22,8 +22,9 @@ mod tests {
         signature::{self, EcdsaKeyPair, KeyPair, RsaPublicKeyComponents},
     };
     use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
     use serde_json::{Value, json};
+    use spokegate_api::fixtures::seeded_with;
 
     use super::*;
 
@@ -83,7 +84,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(seeded_with(3, 256))]
 
         #[test]
         fn modified_token_fails_verification(sample in 0..9usize, at: prop::sample::Index, letter in "[A-Za-z0-9._-]") {

@@ -13,10 +13,3 @@ pub use identifiers::{
     DialKind, Identifier, IdentifierError, IdentifierTable, Identifiers, SpokeIdentifiers, truncate,
 };
 pub use service_policy::{ExposedServices, GLOBAL_SET, PolicyDigest, PolicyDigests, ServiceName, ServicePolicy};
-
-/// The same cases on every run, so that a failure can be reproduced.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, max_global_rejects: 50_000, ..Config::default() }
-}

@@ -143,16 +143,7 @@ fn remove(schema: &mut Value, keyword: &str) {
 mod tests {
     #[test]
     fn chart_crds_match_the_generated_ones() {
-        for (name, definition) in [("accesspolicies", super::policy_definition()), ("locks", super::lock_definition())]
-        {
-            let path = format!("{}/../../charts/spokegate-hub/files/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
-            let expected = serde_json::to_value(definition.unwrap()).unwrap();
-            if std::env::var_os("UPDATE_CRDS").is_some() {
-                let yaml = serde_saphyr::to_string(&expected).unwrap();
-                std::fs::write(&path, format!("# Generated from sidecar/api/src/access/crd.rs.\n{yaml}")).unwrap();
-            }
-            let actual: serde_json::Value = serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
-            assert_eq!(actual, expected, "run this test with UPDATE_CRDS=1");
-        }
+        crate::chart_crd::assert_matches("accesspolicies", "access/crd.rs", super::policy_definition());
+        crate::chart_crd::assert_matches("locks", "access/crd.rs", super::lock_definition());
     }
 }

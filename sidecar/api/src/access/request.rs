@@ -200,14 +200,7 @@ mod tests {
 
     #[test]
     fn chart_crd_matches_the_generated_one() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/spokegate-hub/files/accessrequests.yaml");
-        let expected = serde_json::to_value(request_definition().unwrap()).unwrap();
-        if std::env::var_os("UPDATE_CRDS").is_some() {
-            let yaml = serde_saphyr::to_string(&expected).unwrap();
-            std::fs::write(path, format!("# Generated from sidecar/api/src/access/request.rs.\n{yaml}")).unwrap();
-        }
-        let actual: serde_json::Value = serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
-        assert_eq!(actual, expected, "run this test with UPDATE_CRDS=1");
+        crate::chart_crd::assert_matches("accessrequests", "access/request.rs", request_definition());
     }
 
     #[test]

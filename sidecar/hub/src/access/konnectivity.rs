@@ -1,11 +1,6 @@
 //! Applies Locks to the clients of the konnectivity port, whose connections pass no filter.
 
-use std::{
-    collections::BTreeMap,
-    future::pending,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeMap, future::pending, sync::Arc};
 
 use futures::FutureExt;
 use kube::ResourceExt;
@@ -13,10 +8,13 @@ use spokegate_authn::client_ca::subject_names;
 use spokegate_pki::bundle::Certificate;
 use spokegate_supervisor::Cursor;
 use spokegate_tunnel::LockWatch;
-use spokegate_types::{access::LockRule, names::ClusterName};
+use spokegate_types::names::ClusterName;
 use tokio::sync::watch;
 
-use super::{lock::Locks, sources::AccessSources};
+use super::{
+    lock::{LockInForce, Locks},
+    sources::AccessSources,
+};
 use crate::fleet::index::IndexReceiver;
 
 pub fn lock_watch(sources: &AccessSources, index: IndexReceiver) -> LockWatch {
@@ -40,13 +38,13 @@ async fn until_locked(
     mut locks: Locks,
     mut index: IndexReceiver,
 ) -> String {
-    let (mut cursor, mut own) = (Cursor::default(), BTreeMap::<String, LockRule>::new());
+    let (mut cursor, mut own) = (Cursor::default(), BTreeMap::<String, Arc<LockInForce>>::new());
     loop {
         match &*locks.borrow_and_update() {
             Some(all) => {
                 for name in all.changed_keys(&mut cursor, own.keys()) {
                     match all.get(&name).filter(|lock| lock.rule.subjects.contains(user, groups)) {
-                        Some(lock) => own.insert(name, lock.rule.clone()),
+                        Some(lock) => own.insert(name, lock.clone()),
                         None => own.remove(&name),
                     };
                 }
@@ -64,13 +62,16 @@ async fn until_locked(
     }
 }
 
-fn refusal(own: &BTreeMap<String, LockRule>, cluster: &ClusterName, index: &mut IndexReceiver) -> Option<String> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO).as_secs();
+fn refusal(
+    own: &BTreeMap<String, Arc<LockInForce>>,
+    cluster: &ClusterName,
+    index: &mut IndexReceiver,
+) -> Option<String> {
     let (index, no_labels) = (index.borrow_and_update(), BTreeMap::new());
     let entry = index.as_ref().and_then(|index| index.entries.get(cluster));
     let labels = entry.map_or(&no_labels, |entry| entry.spoke.labels());
-    let (name, lock) = own.iter().find(|(_, lock)| lock.holds_at(now) && lock.clusters.matches(labels))?;
-    Some(lock.refusal(name))
+    let (name, lock) = own.iter().find(|(_, lock)| lock.holds_now() && lock.rule.clusters.matches(labels))?;
+    Some(lock.rule.refusal(name))
 }
 
 /// A connection's task is not one that the watchdog follows, as `changed` would have it.

@@ -1,6 +1,6 @@
 //! Reads Locks so that one that cannot be read unlocks nobody.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 use kube::ResourceExt;
 use serde_json::Value;
@@ -21,6 +21,12 @@ pub(super) struct LockInForce {
     pub rule: LockRule,
     /// The object's UID, and its content when it was last readable.
     last_good: Option<(Option<String>, LockRule)>,
+}
+
+impl LockInForce {
+    pub fn holds_now(&self) -> bool {
+        self.rule.holds_at(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs())
+    }
 }
 
 #[derive(PartialEq)]
@@ -109,11 +115,9 @@ pub(super) fn in_force(mut parsed: Reflector<ParsedLock>) -> Locks {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{
-        prelude::*,
-        test_runner::{Config, RngSeed},
-    };
+    use proptest::prelude::*;
     use serde_json::json;
+    use spokegate_api::fixtures::seeded_with;
 
     use super::*;
 
@@ -123,7 +127,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(16), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(seeded_with(16, 256))]
 
         #[test]
         fn only_a_readable_edit_unlocks_anyone(

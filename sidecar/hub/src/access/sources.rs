@@ -1,6 +1,6 @@
 //! The reflectors of the three resources. A replica is unready until it has listed them all.
 
-use std::{sync::Arc, time::SystemTime};
+use std::sync::Arc;
 
 use kube::{Api, Client, ResourceExt};
 use spokegate_api::access::{AccessPolicy, AccessRequest, InvalidPolicy, Lock, RawObject, ValidPolicy};
@@ -37,10 +37,8 @@ impl AccessSources {
     pub fn locked(&self) -> spokegate_access::Locked {
         let locks = self.locks.clone();
         Arc::new(move |user, groups| {
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             locks.borrow().as_ref().is_none_or(|all| {
-                let mut rules = all.values().map(|lock| &lock.rule);
-                rules.any(|rule| rule.subjects.contains(user, groups) && rule.until.is_none_or(|until| now < until))
+                all.values().any(|lock| lock.rule.subjects.contains(user, groups) && lock.holds_now())
             })
         })
     }

@@ -18,7 +18,11 @@ use spokegate_supervisor::{Backoff, changed};
 use spokegate_types::names::ClusterName;
 use tokio::sync::broadcast::{self, error::RecvError};
 
-use crate::{agent_issuer::FetchFailure, context::Context, fleet::index::IndexReceiver};
+use crate::{
+    agent_issuer::FetchFailure,
+    context::Context,
+    fleet::{entry::SpokeEntry, index::IndexReceiver},
+};
 
 /// Marks an enrolment as void once `spec.agentPublicKey` has changed, so that reverting the key does not revive it.
 pub async fn void_enrolments(ctx: Arc<Context>, mut index: IndexReceiver) {
@@ -50,13 +54,8 @@ pub async fn mark_earlier_agents(
     index: IndexReceiver,
     mut refused: broadcast::Receiver<ClusterName>,
 ) {
-    loop {
-        let name = match refused.recv().await {
-            Ok(name) => name,
-            Err(RecvError::Lagged(_)) => continue,
-            Err(RecvError::Closed) => return,
-        };
-        let entry = index.borrow().as_ref().and_then(|index| index.entries.get(&name).cloned());
+    while let Some(name) = next(&mut refused).await {
+        let entry = find_entry(&index, &name);
         let Some(entry) = entry.filter(|it| it.awaits_first_bundle_use() && !it.has_earlier_agent()) else { continue };
         let (uid, version) = (&entry.spoke.metadata.uid, &entry.spoke.metadata.resource_version);
         let metadata = json!({"uid": uid, "resourceVersion": version, "annotations": {EARLIER_AGENT_ANNOTATION: uid}});
@@ -73,14 +72,8 @@ pub async fn record_wrong_cluster_events(
     index: IndexReceiver,
     mut rejected: broadcast::Receiver<WrongCluster>,
 ) {
-    loop {
-        let wrong_cluster = match rejected.recv().await {
-            Ok(wrong_cluster) => wrong_cluster,
-            Err(RecvError::Lagged(_)) => continue,
-            Err(RecvError::Closed) => return,
-        };
-        let entry = index.borrow().as_ref().and_then(|index| index.entries.get(&wrong_cluster.cluster).cloned());
-        if let Some(entry) = entry {
+    while let Some(wrong_cluster) = next(&mut rejected).await {
+        if let Some(entry) = find_entry(&index, &wrong_cluster.cluster) {
             let note = format!("a tunnel was refused: {wrong_cluster}");
             ctx.record_event(&entry.spoke.object_ref(&()), EventType::Warning, WRONG_CLUSTER, &note).await;
         }
@@ -92,16 +85,24 @@ pub async fn record_issuer_events(
     index: IndexReceiver,
     mut failures: broadcast::Receiver<FetchFailure>,
 ) {
-    loop {
-        let FetchFailure { cluster, cause } = match failures.recv().await {
-            Ok(failure) => failure,
-            Err(RecvError::Lagged(_)) => continue,
-            Err(RecvError::Closed) => return,
-        };
-        let Some(entry) = index.borrow().as_ref().and_then(|index| index.entries.get(&cluster).cloned()) else {
-            continue;
-        };
+    while let Some(FetchFailure { cluster, cause }) = next(&mut failures).await {
+        let Some(entry) = find_entry(&index, &cluster) else { continue };
         let note = format!("cannot get the keys of spec.agentIssuer: {cause}");
         ctx.record_event(&entry.spoke.object_ref(&()), EventType::Warning, "AgentIssuerUnavailable", &note).await;
     }
+}
+
+/// Skips what was dropped while this reader was behind. `None` once every sender is gone.
+async fn next<T: Clone>(reports: &mut broadcast::Receiver<T>) -> Option<T> {
+    loop {
+        match reports.recv().await {
+            Ok(report) => return Some(report),
+            Err(RecvError::Lagged(_)) => {}
+            Err(RecvError::Closed) => return None,
+        }
+    }
+}
+
+fn find_entry(index: &IndexReceiver, name: &ClusterName) -> Option<Arc<SpokeEntry>> {
+    index.borrow().as_ref()?.entries.get(name).cloned()
 }

@@ -165,7 +165,7 @@ fn the_key_that_passes_a_limit_is_cut_short_whatever_its_name() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(spokegate_api::fixtures::seeded_with(6, 256))]
 
     #[test]
     fn no_text_in_one_entry_changes_the_others(noise in "([a-z:&*!|>'\"#%@`,?\\[\\]{} \t-]|\n  ){0,24}") {

@@ -171,7 +171,7 @@ fn identifiers() -> impl Strategy<Value = Identifiers> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(spokegate_api::fixtures::seeded_with(6, 256))]
 
     #[test]
     fn display_and_parse_round_trip(identifiers in identifiers()) {

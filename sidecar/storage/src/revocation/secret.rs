@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use spokegate_api::key_value::{DataMap, KeyValueObject, data_of};
 
 use super::{file::RevocationFile, record::Revocations};
-use crate::merged_client_ca::MergedClientCa;
+use crate::{hub_secret, merged_client_ca::MergedClientCa};
 
 const KEY: &str = "revocations.json";
 const VERSION: u32 = 1;
 const RECOVERY: &str = "run `spokegate restore`, or run `spokegate revoke --new-record` with all that was revoked";
 /// It cannot be regenerated, so a backup by label must find it.
-pub const BACKUP_LABEL: (&str, &str) = ("spokegate.io/backup", "true");
+pub const BACKUP_LABEL: (&str, &str) = (hub_secret::BACKUP_LABEL, "true");
 
 pub const SECRET: &str = "spokegate-revocations";
 
