@@ -17,7 +17,7 @@ use super::{
 };
 use crate::clusters::{Body, Cluster};
 
-const NAMED_TWINS: usize = 10;
+const NAMED_IN_CONFLICT: usize = 10;
 
 pub async fn serve(query: &Query, read: &Arc<Read>, targets: &[Cluster]) -> Result<Response<Body>, Status> {
     query.check_available(targets)?;
@@ -34,8 +34,10 @@ pub async fn serve(query: &Query, read: &Arc<Read>, targets: &[Cluster]) -> Resu
     if holders.len() > 1 {
         holders.sort_unstable();
         let mut names: Vec<_> =
-            holders.iter().take(NAMED_TWINS).map(|&index| format!("{name}@{}", targets[index].name)).collect();
-        names.extend((holders.len() > NAMED_TWINS).then(|| format!("and {} more", holders.len() - NAMED_TWINS)));
+            holders.iter().take(NAMED_IN_CONFLICT).map(|&index| format!("{name}@{}", targets[index].name)).collect();
+        names.extend(
+            (holders.len() > NAMED_IN_CONFLICT).then(|| format!("and {} more", holders.len() - NAMED_IN_CONFLICT)),
+        );
         let message = format!("{} clusters have {plural} \"{name}\". Name one: {}", holders.len(), names.join(", "));
         return Err(Status::new(StatusCode::CONFLICT, message).with_warning(outcomes.warning()));
     }

@@ -30,12 +30,12 @@ impl Counter {
     fn take(&self, amount: usize) -> bool {
         let fits = self.used.fetch_add(amount, Relaxed) + amount <= self.max;
         if !fits {
-            self.give_back(amount);
+            self.release(amount);
         }
         fits
     }
 
-    fn give_back(&self, amount: usize) {
+    fn release(&self, amount: usize) {
         self.used.fetch_sub(amount, Relaxed);
     }
 }
@@ -78,9 +78,9 @@ impl Reservation {
     pub fn resize(&mut self, amount: usize) -> Result<(), Exhausted> {
         let counters = &self.budget.0;
         if amount <= self.amount {
-            counters.iter().for_each(|counter| counter.give_back(self.amount - amount));
+            counters.iter().for_each(|counter| counter.release(self.amount - amount));
         } else if let Some(full) = counters.iter().position(|counter| !counter.take(amount - self.amount)) {
-            counters[..full].iter().for_each(|counter| counter.give_back(amount - self.amount));
+            counters[..full].iter().for_each(|counter| counter.release(amount - self.amount));
             return Err(Exhausted);
         }
         self.amount = amount;
@@ -90,7 +90,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.0.iter().for_each(|counter| counter.give_back(self.amount));
+        self.budget.0.iter().for_each(|counter| counter.release(self.amount));
     }
 }
 

@@ -69,16 +69,16 @@ pub struct JsonReader {
     buffer: BytesMut,
     memory: Buffer,
     /// How many more bytes the body may have.
-    allowance: u64,
+    remaining_bytes: u64,
 }
 
 impl JsonReader {
-    pub fn new(body: Body, memory: Buffer, allowance: u64) -> Self {
-        Self { body: Some(body), buffer: BytesMut::new(), memory, allowance }
+    pub fn new(body: Body, memory: Buffer, remaining_bytes: u64) -> Self {
+        Self { body: Some(body), buffer: BytesMut::new(), memory, remaining_bytes }
     }
 
-    pub fn allowance(&self) -> u64 {
-        self.allowance
+    pub fn remaining_bytes(&self) -> u64 {
+        self.remaining_bytes
     }
 
     /// Whether there was more to read.
@@ -95,8 +95,8 @@ impl JsonReader {
             return Ok(false);
         };
         let data = frame.map_err(|_| Failure::Disconnected)?.into_data().unwrap_or_default();
-        let rest = self.allowance.checked_sub(data.len() as u64);
-        self.allowance = rest.ok_or(Failure::TooLarge("the list has more than 2 GiB"))?;
+        let rest = self.remaining_bytes.checked_sub(data.len() as u64);
+        self.remaining_bytes = rest.ok_or(Failure::TooLarge("the list has more than 2 GiB"))?;
         self.buffer.extend_from_slice(&data);
         Ok(true)
     }

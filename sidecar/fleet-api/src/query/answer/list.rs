@@ -64,8 +64,8 @@ impl ListReader {
     }
 
     /// What is left of `max_bytes`.
-    pub fn allowance(&self) -> u64 {
-        self.json.allowance()
+    pub fn remaining_bytes(&self) -> u64 {
+        self.json.remaining_bytes()
     }
 
     /// `None` once the whole body has been read and found complete.

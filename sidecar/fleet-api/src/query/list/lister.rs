@@ -27,7 +27,7 @@ pub struct Lister {
     has_begun: bool,
     objects: u64,
     requests: u64,
-    allowance: u64,
+    remaining_bytes: u64,
     waited: Duration,
     /// Those of the first answer that the items are from.
     pub kind: Option<String>,
@@ -38,7 +38,7 @@ impl Lister {
     /// `first` is an earlier answer to a request from `origin`.
     pub fn new(source: Source, origin: Start, first: Option<Chunk>) -> Self {
         let mut lister = Self {
-            allowance: source.query.limits.cluster_bytes,
+            remaining_bytes: source.query.limits.cluster_bytes,
             source,
             next: Some(origin.clone()),
             origin,
@@ -127,7 +127,7 @@ impl Lister {
                     return Ok(Some(item));
                 }
             }
-            (self.next, self.allowance) = (start.next(&reader.head)?, reader.allowance());
+            (self.next, self.remaining_bytes) = (start.next(&reader.head)?, reader.remaining_bytes());
             let head = std::mem::take(&mut reader.head);
             self.note(&head);
             self.reading = None;
@@ -141,7 +141,7 @@ impl Lister {
         if self.requests > self.source.query.limits.cluster_objects.div_ceil(100) {
             return Err(TOO_MANY_OBJECTS);
         }
-        let reader = self.source.query.in_time(self.source.open(&start, STREAM_LIMIT, self.allowance)).await?;
+        let reader = self.source.query.in_time(self.source.open(&start, STREAM_LIMIT, self.remaining_bytes)).await?;
         self.reading = Some((reader, start));
         Ok(())
     }

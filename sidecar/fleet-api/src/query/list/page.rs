@@ -7,9 +7,9 @@ use spokegate_types::names::ClusterName;
 
 use super::{
     chunk::{Chunk, Need, Source, Start, TOO_MANY_OBJECTS},
+    first_chunks::{ChunkRequest, FirstChunks},
     plan::{self, Pending},
     slice::fetch_slice,
-    survey::{Ask, Survey},
     token::{Token, TokenKey},
     writer::ListWriter,
 };
@@ -38,29 +38,29 @@ pub async fn serve(
 ) -> Result<Response<Body>, Status> {
     let is_first = token.is_none();
     let departed = token.as_ref().and_then(|token| plan::departed(targets, token));
-    let (mut token, pending, asks, survey) = match token {
+    let (mut token, pending, requests, first) = match token {
         Some(token) => {
             let pending = plan::pending(targets, &token);
-            let asks = plan::later_page(&pending, &token, limit);
-            let survey = Survey::run(query, read, &asks, Need::Nothing, Some(&token.kind)).await;
-            (token, pending, asks, survey)
+            let requests = plan::later_page(&pending, &token, limit);
+            let first = FirstChunks::run(query, read, &requests, Need::Nothing, Some(&token.kind)).await;
+            (token, pending, requests, first)
         }
         None => {
-            let asks = plan::first_page(targets, limit);
-            let survey = Survey::run(query, read, &asks, Need::KindAndVersion, None).await;
-            let (token, pending) = first_token(targets, &survey);
-            (token, pending, asks, survey)
+            let requests = plan::first_page(targets, limit);
+            let first = FirstChunks::run(query, read, &requests, Need::KindAndVersion, None).await;
+            let (token, pending) = first_token(targets, &first);
+            (token, pending, requests, first)
         }
     };
-    let Survey { chunks, mut outcomes, columns, .. } = survey;
-    check(query, &asks, &outcomes)?;
+    let FirstChunks { chunks, mut outcomes, columns, .. } = first;
+    check(query, &requests, &outcomes)?;
     for (pending, chunk) in pending.iter().zip(&chunks) {
         set_estimate(&mut token, pending, chunk.as_ref().map_or(0, |chunk| chunk.count + rest_of(chunk, limit)));
     }
 
     let mut page = Page { query, read, limit, room: limit, bytes: 0, chunks: Vec::new() };
-    let next = page.fill(&pending, &asks, chunks, &mut token, &mut outcomes).await;
-    check(query, &asks, &outcomes)?;
+    let next = page.fill(&pending, &requests, chunks, &mut token, &mut outcomes).await;
+    check(query, &requests, &outcomes)?;
     // If the pages of a Table had different versions, `kubectl get --watch` would print each row again.
     if is_first || !matches!(read.format, Format::Table(_)) {
         plan::revise_version(targets, &mut token, &outcomes);
@@ -72,21 +72,24 @@ pub async fn serve(
         chunk.items.iter().flatten().for_each(|item| writer.item(&mut out, &mut written, &cluster, item));
     }
     let continue_token = next.map(|Next { index, start, asked }| {
-        token.go_on_at(pending[index].cluster.name.as_str(), start, asked);
+        token.continue_at(pending[index].cluster.name.as_str(), start, asked);
         key.seal(&token)
     });
     writer.close(&mut out, &token.kind, &token.version, continue_token.as_deref());
     Ok(response::ok(JSON, response::gathered(out, &query.quota.buffers)?, plan::join(outcomes.warning(), departed)))
 }
 
-fn check(query: &Query, asks: &[Ask], outcomes: &Outcomes) -> Result<(), Status> {
-    asks.iter().take(1).try_for_each(|ask| plan::check_not_expired(ask, outcomes.failure_of(&ask.cluster.name)))?;
+fn check(query: &Query, requests: &[ChunkRequest], outcomes: &Outcomes) -> Result<(), Status> {
+    requests
+        .iter()
+        .take(1)
+        .try_for_each(|request| plan::check_not_expired(request, outcomes.failure_of(&request.cluster.name)))?;
     outcomes.check(query.on_failure)
 }
 
-fn first_token(targets: &[Cluster], survey: &Survey) -> (Token, Vec<Pending>) {
+fn first_token(targets: &[Cluster], first: &FirstChunks) -> (Token, Vec<Pending>) {
     let (mut positions, mut pending) = (Vec::new(), Vec::new());
-    for (index, (cluster, chunk)) in targets.iter().zip(&survey.chunks).enumerate() {
+    for (index, (cluster, chunk)) in targets.iter().zip(&first.chunks).enumerate() {
         let version = chunk.as_ref().and_then(|chunk| chunk.head.version.clone());
         let start = Start::at(version.as_deref().unwrap_or_default());
         pending.push(Pending { cluster: cluster.clone(), start, slot: Some(index) });
@@ -94,7 +97,7 @@ fn first_token(targets: &[Cluster], survey: &Survey) -> (Token, Vec<Pending>) {
     }
     let token = Token {
         version: Members::of(targets.iter().map(|cluster| &cluster.name)).encode(positions.iter()),
-        kind: survey.kind.clone().unwrap_or_default(),
+        kind: first.kind.clone().unwrap_or_default(),
         estimates: vec![0; targets.len()],
         ..Token::default()
     };
@@ -139,7 +142,7 @@ impl Page<'_> {
     async fn fill(
         &mut self,
         pending: &[Pending],
-        asks: &[Ask],
+        requests: &[ChunkRequest],
         chunks: Vec<Option<Chunk>>,
         token: &mut Token,
         outcomes: &mut Outcomes,
@@ -156,7 +159,8 @@ impl Page<'_> {
             let before = if cluster.name.as_str() == token.cluster { token.asked } else { 0 };
             let chunk = if fits { Ok(chunk) } else { self.slice(cluster, start, chunk).await };
             // An endless list of nearly empty pages ends too.
-            let charge = |chunk: &Chunk| if fits { chunk.count.max(asks[index].limit.min(500)) } else { chunk.count };
+            let charge =
+                |chunk: &Chunk| if fits { chunk.count.max(requests[index].limit.min(500)) } else { chunk.count };
             let asked = before.saturating_add(chunk.as_ref().map_or(0, charge) as u64);
             let is_endless = |chunk: &Chunk| chunk.next.is_some() && asked >= self.query.limits.cluster_objects;
             match chunk.and_then(|chunk| if is_endless(&chunk) { Err(TOO_MANY_OBJECTS) } else { Ok(chunk) }) {

@@ -3,7 +3,7 @@
 //! The first page asks all of them. It needs each one's resourceVersion, since client-go takes that of the first page
 //! for the whole list, and it learns about how many objects each has. A later page asks only those that should fill it.
 
-use super::{chunk::Start, survey::Ask, token::Token};
+use super::{chunk::Start, first_chunks::ChunkRequest, token::Token};
 use crate::{
     clusters::Cluster,
     query::{
@@ -23,13 +23,13 @@ fn share(limit: usize, index: usize) -> usize {
     (limit / (index + 1)).max(limit.min(10))
 }
 
-pub fn first_page(targets: &[Cluster], limit: usize) -> Vec<Ask> {
-    let ask = |(index, cluster): (usize, &Cluster)| Ask {
+pub fn first_page(targets: &[Cluster], limit: usize) -> Vec<ChunkRequest> {
+    let request = |(index, cluster): (usize, &Cluster)| ChunkRequest {
         cluster: cluster.clone(),
         start: Start::Latest,
         limit: share(limit, index),
     };
-    targets.iter().enumerate().map(ask).collect()
+    targets.iter().enumerate().map(request).collect()
 }
 
 /// A cluster that a continued list has yet to finish.
@@ -59,25 +59,25 @@ pub fn pending(targets: &[Cluster], token: &Token) -> Vec<Pending> {
 }
 
 /// Asks for a prefix of `pending`.
-pub fn later_page(pending: &[Pending], token: &Token, limit: usize) -> Vec<Ask> {
-    let (mut asks, mut room) = (Vec::new(), limit);
+pub fn later_page(pending: &[Pending], token: &Token, limit: usize) -> Vec<ChunkRequest> {
+    let (mut requests, mut room) = (Vec::new(), limit);
     for Pending { cluster, start, slot } in pending {
         let unknown = limit.div_ceil(CLUSTERS_WITHOUT_ESTIMATES);
         let estimate = slot.map_or(unknown, |slot| token.estimates[slot].max(1) as usize);
-        let limit = room.min(share(limit, asks.len()).max(estimate));
-        asks.push(Ask { cluster: cluster.clone(), start: start.clone(), limit });
+        let limit = room.min(share(limit, requests.len()).max(estimate));
+        requests.push(ChunkRequest { cluster: cluster.clone(), start: start.clone(), limit });
         room = room.saturating_sub(estimate);
         if room == 0 {
             break;
         }
     }
-    asks
+    requests
 }
 
 /// Whatever the caller tolerates, it must learn that the rest of a half-listed cluster is gone.
-pub fn check_not_expired(ask: &Ask, failure: Option<&Failure>) -> Result<(), Status> {
-    if matches!(ask.start, Start::Continue(_)) && failure == Some(&Failure::Expired) {
-        let cluster = &ask.cluster.name;
+pub fn check_not_expired(request: &ChunkRequest, failure: Option<&Failure>) -> Result<(), Status> {
+    if matches!(request.start, Start::Continue(_)) && failure == Some(&Failure::Expired) {
+        let cluster = &request.cluster.name;
         return Err(Status::expired(format!("the continue token is too old for {cluster}: list again without it")));
     }
     Ok(())

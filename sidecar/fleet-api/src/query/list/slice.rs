@@ -22,7 +22,7 @@ pub async fn fetch_slice(source: &Source, start: &Start, mut limit: usize) -> Re
                 continue;
             }
             bytes += item.size();
-            bytes -= kept.insert(item.object.key.clone(), item).map_or(0, |twin| twin.size());
+            bytes -= kept.insert(item.object.key.clone(), item).map_or(0, |duplicate| duplicate.size());
             while kept.len() > limit || (bytes > limits.page_bytes && kept.len() > 1) {
                 if let Some((key, item)) = kept.pop_last() {
                     bytes -= item.size();

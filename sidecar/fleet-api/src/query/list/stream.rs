@@ -9,9 +9,9 @@ use tokio::sync::{Mutex, watch};
 
 use super::{
     chunk::{Need, Source, Start},
+    first_chunks::{ChunkRequest, FirstChunks, PREFETCH_BYTES, first_limit},
     lister::Lister,
     plan,
-    survey::{Ask, PREFETCH_BYTES, Survey, first_limit},
     token::Token,
     writer::ListWriter,
 };
@@ -39,23 +39,29 @@ pub async fn serve(
     token: Option<Token>,
 ) -> Result<Response<Body>, Status> {
     let limit = first_limit(targets.len());
-    let asks: Vec<Ask> = match &token {
-        None => targets.iter().map(|cluster| Ask { cluster: cluster.clone(), start: Start::Latest, limit }).collect(),
+    let requests: Vec<ChunkRequest> = match &token {
+        None => targets
+            .iter()
+            .map(|cluster| ChunkRequest { cluster: cluster.clone(), start: Start::Latest, limit })
+            .collect(),
         Some(token) => {
             let pending = plan::pending(targets, token).into_iter();
-            pending.map(|pending| Ask { cluster: pending.cluster, start: pending.start, limit }).collect()
+            pending.map(|pending| ChunkRequest { cluster: pending.cluster, start: pending.start, limit }).collect()
         }
     };
     let earlier_kind = token.as_ref().map(|token| token.kind.as_str());
-    let Survey { chunks, outcomes, kind, columns } =
-        Survey::run(&query, &read, &asks, Need::Nothing, earlier_kind).await;
-    asks.iter().take(1).try_for_each(|ask| plan::check_not_expired(ask, outcomes.failure_of(&ask.cluster.name)))?;
+    let FirstChunks { chunks, outcomes, kind, columns } =
+        FirstChunks::run(&query, &read, &requests, Need::Nothing, earlier_kind).await;
+    requests
+        .iter()
+        .take(1)
+        .try_for_each(|request| plan::check_not_expired(request, outcomes.failure_of(&request.cluster.name)))?;
     outcomes.check(query.on_failure)?;
     let warning = plan::join(outcomes.warning(), token.as_ref().and_then(|token| plan::departed(targets, token)));
 
     let members = Members::of(targets.iter().map(|cluster| &cluster.name));
     let mut listers = Vec::new();
-    for (Ask { cluster, start, .. }, chunk) in asks.into_iter().zip(chunks) {
+    for (ChunkRequest { cluster, start, .. }, chunk) in requests.into_iter().zip(chunks) {
         let lister = chunk.map(|chunk| Lister::new(Source::new(&query, &read, &cluster), start, Some(chunk)));
         listers.push((cluster.name, lister));
     }

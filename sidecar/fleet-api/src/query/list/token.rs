@@ -43,7 +43,7 @@ impl Token {
         self.cluster_token.clone().map(Start::Continue).or_else(|| self.after_key.clone().map(Start::After))
     }
 
-    pub fn go_on_at(&mut self, cluster: &str, start: Option<Start>, asked: u64) {
+    pub fn continue_at(&mut self, cluster: &str, start: Option<Start>, asked: u64) {
         (self.cluster, self.asked) = (cluster.into(), asked);
         (self.cluster_token, self.after_key) = match start {
             Some(Start::Continue(token)) => (Some(token), None),

@@ -14,7 +14,7 @@ use crate::query::DEADLINE;
 const BOTH_LISTS: [&str; 2] = [PODS, "/api/v1/pods?limit=500"];
 
 #[tokio::test(start_paused = true)]
-async fn twins_get_their_clusters_names_and_the_other_fields_stay() {
+async fn objects_of_one_name_get_their_clusters_names_and_the_other_fields_stay() {
     let fleet = Fleet::of(&[("a", 1), ("b", 2), ("c", 0)]);
     for url in BOTH_LISTS {
         let list = fleet.get(url).await;
@@ -199,7 +199,7 @@ async fn a_get_goes_to_the_named_cluster_and_a_plain_name_must_be_in_only_one() 
     get(&fleet, "p000").await.assert_error(409, "Name one: p000@a, p000@b");
     get(&fleet, "p001@a").await.assert_error(404, "pods \"p001\" not found in a");
     get(&fleet, "p000@z").await.assert_error(404, "\"z\" is not among the clusters");
-    // The cluster that fails might have a twin, or the only one.
+    // The cluster that fails might have another object of that name, or the only one.
     fleet.always("a", || status(500));
     get(&fleet, "p001").await.assert_error(503, "without a (HTTP 500");
     get(&fleet, "none").await.assert_error(503, "without a (HTTP 500");

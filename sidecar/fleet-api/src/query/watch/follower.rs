@@ -25,9 +25,9 @@ const RESUME_WITHIN: Duration = Duration::from_secs(10);
 /// The first and the longest pause between attempts: for a lost cluster, and for one that is left out.
 const RESUME_BACKOFF: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
 const LEFT_OUT_BACKOFF: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
-/// A cluster that ends this many watches in a row at once, with no event, counts as lost.
-const FRUITLESS_WATCHES: u32 = 8;
-const AT_ONCE: Duration = Duration::from_secs(1);
+/// A cluster that ends this many watches in a row within `MIN_WATCH_DURATION`, with no event, counts as lost.
+const MAX_EMPTY_WATCHES: u32 = 8;
+const MIN_WATCH_DURATION: Duration = Duration::from_secs(1);
 const LATE_INITIAL: Initial = Initial::Objects(500);
 
 pub enum Update {
@@ -77,7 +77,7 @@ impl Follower {
             Some(connection) => connection,
             None => self.reconnect(Absence::LeftOut).await?,
         };
-        let mut fruitless = 0;
+        let mut empty_watches = 0;
         loop {
             let Connection { position, lister, mut events, .. } = connection;
             self.advance(position, Step::Silent).await;
@@ -99,8 +99,9 @@ impl Follower {
                 }
             };
             drop(events);
-            fruitless = if opened.elapsed() < AT_ONCE && self.position == before { fruitless + 1 } else { 0 };
-            if fruitless == FRUITLESS_WATCHES {
+            empty_watches =
+                if opened.elapsed() < MIN_WATCH_DURATION && self.position == before { empty_watches + 1 } else { 0 };
+            if empty_watches == MAX_EMPTY_WATCHES {
                 return Err(ended);
             }
             connection = self.reconnect(Absence::Lost).await?;

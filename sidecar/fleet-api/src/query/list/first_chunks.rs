@@ -22,14 +22,14 @@ pub fn first_limit(clusters: usize) -> usize {
     (10_000 / clusters.max(1)).clamp(25, 500)
 }
 
-pub struct Ask {
+pub struct ChunkRequest {
     pub cluster: Cluster,
     pub start: Start,
     pub limit: usize,
 }
 
-pub struct Survey {
-    /// One for each [`Ask`], unless that cluster is left out or lacks the resource.
+pub struct FirstChunks {
+    /// One for each [`ChunkRequest`], unless that cluster is left out or lacks the resource.
     pub chunks: Vec<Option<Chunk>>,
     pub outcomes: Outcomes,
     /// Of the merged list.
@@ -37,20 +37,20 @@ pub struct Survey {
     pub columns: Columns,
 }
 
-impl Survey {
+impl FirstChunks {
     /// `earlier_kind` is that of the list's first page, if this is a later one.
     pub async fn run(
         query: &Arc<Query>,
         read: &Arc<Read>,
-        asks: &[Ask],
+        requests: &[ChunkRequest],
         need: Need,
         earlier_kind: Option<&str>,
     ) -> Self {
         let mut outcomes = if earlier_kind.is_some() { Outcomes::continued() } else { Outcomes::default() };
-        let mut chunks: Vec<Option<Chunk>> = asks.iter().map(|_| None).collect();
+        let mut chunks: Vec<Option<Chunk>> = requests.iter().map(|_| None).collect();
         let budget = &query.quota.prefetch.at_most(PREFETCH_BYTES);
-        let mut results = query.each(asks.len(), |index| async move {
-            let Ask { cluster, start, limit } = &asks[index];
+        let mut results = query.each(requests.len(), |index| async move {
+            let ChunkRequest { cluster, start, limit } = &requests[index];
             match Source::new(query, read, cluster).fetch(start, *limit, budget, need).await {
                 // An earlier page has found objects there.
                 Err(Failure::NotFound(text)) if *start != Start::Latest => {
@@ -60,16 +60,16 @@ impl Survey {
             }
         });
         while let Some((index, result)) = results.next().await {
-            chunks[index] = outcomes.record(&asks[index].cluster.name, result);
+            chunks[index] = outcomes.record(&requests[index].cluster.name, result);
         }
 
         let kinds = chunks.iter().flatten().filter_map(|chunk| chunk.head.kind.as_deref());
         let kind = earlier_kind.map(Into::into).or_else(|| agreed_kind(read, kinds));
         let mut columns = Columns::default();
-        for (ask, chunk) in asks.iter().zip(&mut chunks) {
+        for (request, chunk) in requests.iter().zip(&mut chunks) {
             let differs = |chunk: &mut Chunk| chunk.head.kind.is_some() && chunk.head.kind != kind;
             if read.list_kind().is_none() && chunk.take_if(differs).is_some() {
-                outcomes.retract(&ask.cluster.name, Failure::Malformed("its list is of another kind"));
+                outcomes.retract(&request.cluster.name, Failure::Malformed("its list is of another kind"));
             }
             columns.add(chunk.as_ref().and_then(|chunk| chunk.head.columns.as_deref()).unwrap_or_default());
         }
