@@ -65,9 +65,9 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     };
     let (mut tokens, impersonator) = tokens::start(client.clone(), &settings);
     let api_server = api_server_probe::start(access.clone(), impersonator);
-    let probed = (xds.clone(), api_server.result);
+    let (xds_state, probe_result) = (xds.clone(), api_server.result);
     let readiness_check = move || {
-        let (xds, api_server) = (probed.0.clone(), probed.1.borrow().clone());
+        let (xds, api_server) = (xds_state.clone(), probe_result.borrow().clone());
         async move {
             liveness().borrow().clone().map_err(anyhow::Error::msg)?;
             api_server?;
@@ -75,7 +75,7 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
         }
         .boxed()
     };
-    let has_hub_ca = settings.hub.ca.as_ref().is_some_and(|pem| !pem.trim().is_empty());
+    let has_hub_ca = settings.hub.ca_pem().is_some();
     let inputs = reconciler::EnrolmentInputs {
         join_tokens: has_hub_ca.then(|| kube::Api::namespaced(client.clone(), &settings.namespace)),
         info: cluster_info::watch_cluster_info(client.clone(), settings.pass_through.clone(), has_hub_ca),
@@ -102,15 +102,16 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let write_xds = async {
         let mut services_synced = false;
         loop {
-            let now = (latest(&mut access), latest(&mut credentials), latest(&mut resolved), latest(&mut tokens));
+            let (api, mtls) = (latest(&mut access), latest(&mut credentials));
+            let (services, bearer_tokens) = (latest(&mut resolved), latest(&mut tokens));
             // Until each Service has been looked up once, Envoy keeps its configuration from before a restart.
-            services_synced |= now.2.synced;
-            let (writer, pod) = (xds.clone(), (state.clone(), wasm.clone(), settings.clone()));
+            services_synced |= services.synced;
+            let (writer, state_dir, wasm_path, values) = (xds.clone(), state.clone(), wasm.clone(), settings.clone());
             // Thousands of Envoy clusters take long to render, and this thread relays every request.
             let write = move || {
-                let resolved = services_synced.then_some(&*now.2);
-                let inputs = XdsInputs { api: &now.0, credentials: now.1.as_deref(), resolved, tokens: &now.3 };
-                writer.write(files(&pod.0, &pod.1, &pod.2, &inputs));
+                let resolved = services_synced.then_some(&*services);
+                let inputs = XdsInputs { api: &api, credentials: mtls.as_deref(), resolved, tokens: &bearer_tokens };
+                writer.write(files(&state_dir, &wasm_path, &values, &inputs));
             };
             tokio::task::spawn_blocking(write).await?;
             if let Some((health, listener)) = startup.take() {

@@ -17,6 +17,8 @@ use tokio::{
     time::Instant,
 };
 
+/// The ServiceAccount of the agent's pod, as the chart names it.
+pub const AGENT_SERVICE_ACCOUNT: &str = "spokegate-agent";
 const LIFETIME: Duration = Duration::from_hours(1);
 /// Under the shortest lifetime that an API server may issue, 10 minutes.
 const RENEW_AFTER: Duration = Duration::from_secs(5 * 60);

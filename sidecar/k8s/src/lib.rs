@@ -23,5 +23,5 @@ pub use events::{Event, EventRecorder};
 pub use leadership::Leadership;
 pub use managed_object::ManagedObject;
 pub use pod_context::PodContext;
-pub use reflector::{ObjectMap, Reflector, SyncState, WatchSpec};
+pub use reflector::{ObjectMap, Reflector, SyncState, WatchSpec, is_forbidden};
 pub use token::BearerToken;

@@ -14,10 +14,8 @@ use spokegate_types::names::ClusterName;
 use tokio::sync::watch;
 
 use super::state::AgentCredentials;
-use crate::tokens::{Account, request_token};
+use crate::tokens::{AGENT_SERVICE_ACCOUNT, Account, request_token};
 
-/// The pod's own, as the agent chart names it.
-const SERVICE_ACCOUNT: &str = "spokegate-agent";
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 /// One for each CA that the agent trusts, since it cannot know which of them the hub still has.
@@ -45,7 +43,7 @@ pub async fn run(
 ) {
     let mut backoff = Backoff::new(Duration::from_secs(1), MAX_RETRY_DELAY);
     loop {
-        let account = Account { name: SERVICE_ACCOUNT.into(), audiences: latest(&mut audiences) };
+        let account = Account { name: AGENT_SERVICE_ACCOUNT.into(), audiences: latest(&mut audiences) };
         if account.audiences.is_empty() {
             publish(&token, None);
             changed(&mut audiences).await;

@@ -11,24 +11,17 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
 use prometheus_client::registry::Registry;
 use spokegate_api::{AgentInfo, WrongCluster, settings::AgentSettings};
-use spokegate_control::{
-    agent_identity::StoredIdentity, expiry_metric::ExpiryMetric, join_token::JoinToken, roles::Roles,
-};
+use spokegate_control::{agent_identity::StoredIdentity, expiry_metric::ExpiryMetric, roles::Roles};
 use spokegate_k8s::SyncState;
-use spokegate_pki::{
-    credentials::MtlsCredentials,
-    issue::{IssueError, PrivateKey},
-};
+use spokegate_pki::{credentials::MtlsCredentials, issue::PrivateKey};
 use spokegate_services::ServicePolicy;
-use spokegate_supervisor::{
-    Backoff, Readiness, changed, latest, listen::listen_unix, publish, sleep_until, spawn, spawn_isolated,
-};
+use spokegate_supervisor::{Backoff, Readiness, changed, latest, listen::listen_unix, publish, sleep_until, spawn};
 use spokegate_tunnel::{AgentTransport, AgentTransportConfig, Hello, Proxy, RawDialPolicy, ReceiveBudget};
 use tokio::sync::watch;
 
 use super::{
-    join_token,
-    state::{AgentCredentials, AgentState, EnrolmentConfig, JoinRequest},
+    join_tunnels::JoinTunnels,
+    state::{AgentState, EnrolmentConfig},
     store::{IdentityStore, StoredSecrets},
 };
 use crate::{
@@ -43,8 +36,6 @@ use crate::{
 /// An agent whose public key is in its Spoke rejoins once its tunnels have failed this long.
 /// A hub that only restarts is usually back sooner.
 const REJOIN_DELAY: Duration = Duration::from_secs(10);
-/// The response to the config update that completes a join is still in flight on the join tunnel.
-const JOIN_TUNNEL_GRACE: Duration = Duration::from_secs(10);
 
 pub struct EnrolmentInputs<S> {
     pub store: S,
@@ -96,10 +87,6 @@ pub fn start_enrolment<S: IdentityStore>(
     let proxy = Proxy::new(proxy.https_proxy.as_deref(), proxy.no_proxy.as_deref(), proxy.ca.as_deref())?;
     let listener = listen_unix(&control)?;
 
-    let (join_audiences, (token_sender, join_token)) = (watch::Sender::default(), watch::channel(None));
-    if let Some(api) = join_tokens {
-        spawn("join token", join_token::run(api, join_audiences.subscribe(), token_sender));
-    }
     let hello = watch::Sender::default();
     let (tls, addresses) = (watch::channel(None).1, watch::channel(Arc::default()).1);
     let receive_budget = ReceiveBudget::new(settings.sidecar.max_unread_bytes());
@@ -107,12 +94,8 @@ pub fn start_enrolment<S: IdentityStore>(
         AgentTransportConfig { tls, addresses, hello: hello.subscribe(), proxy, data, control, raw, receive_budget };
     let reconciler = Reconciler {
         dialer: Dialer::start(dialer_config.clone(), registry),
-        join_dialer: None,
-        join_audiences,
-        join_token: join_token.clone(),
-        join_credentials: None,
+        join_tunnels: JoinTunnels::new(dialer_config, join_tokens),
         failing_since: None,
-        dialer_config,
         hello,
         info: info.clone(),
         store: store.clone(),
@@ -146,7 +129,7 @@ pub fn start_enrolment<S: IdentityStore>(
         resolved,
         role_report,
         readiness_check,
-        join_token,
+        join_token: reconciler.join_tunnels.token(),
         sessions: 0.into(),
     };
     spawn("control server", Arc::new(server).serve(listener));
@@ -159,14 +142,8 @@ struct Reconciler<S> {
     configured: Arc<EnrolmentConfig>,
     info: InfoReceiver,
     hello: watch::Sender<Hello>,
-    dialer_config: AgentTransportConfig,
     dialer: Dialer,
-    /// Separate tunnels, so that a bad join bundle cannot take down an enrolled agent.
-    join_dialer: Option<Dialer>,
-    join_audiences: watch::Sender<Vec<String>>,
-    join_token: watch::Receiver<Option<JoinToken>>,
-    /// Those with the latest token, and what they were made from. New ones would reconnect the join tunnels.
-    join_credentials: Option<((AgentCredentials, JoinToken), AgentCredentials)>,
+    join_tunnels: JoinTunnels,
     failing_since: Option<SystemTime>,
     snapshot: watch::Sender<Snapshot>,
     credentials: watch::Sender<Option<Arc<MtlsCredentials>>>,
@@ -182,7 +159,7 @@ impl<S: IdentityStore> Reconciler<S> {
         loop {
             let stored = latest(&mut contents);
             self.dialer.status.mark_unchanged();
-            self.join_dialer.iter_mut().for_each(|join_dialer| join_dialer.status.mark_unchanged());
+            self.join_tunnels.mark_status_unchanged();
             let outcome = match (stored, latest(&mut self.info)) {
                 (_, SyncState::Failed(reason)) => Err(anyhow::Error::msg(reason)),
                 (Some(stored), SyncState::Synced(info)) => self.reconcile(stored, &info).await,
@@ -195,9 +172,8 @@ impl<S: IdentityStore> Reconciler<S> {
             tokio::select! {
                 () = changed(&mut contents) => backoff.reset(),
                 () = changed(&mut self.info) => {}
-                () = changed(&mut self.join_token) => {}
                 () = changed(&mut self.dialer.status) => {}
-                Some(Ok(())) = async { Some(self.join_dialer.as_mut()?.status.changed().await) } => {}
+                () = self.join_tunnels.changed() => {}
                 () = sleep_until(requeue_at) => {}
             }
         }
@@ -236,48 +212,26 @@ impl<S: IdentityStore> Reconciler<S> {
         }
         self.snapshot.send_replace(Some((stored, state.clone())));
 
-        let by_key = state.join_request.as_ref().ok().filter(|request| !request.by_bundle);
-        let audiences = by_key.map(|request| join_token::audiences(&self.configured.cluster, &request.credentials));
-        publish(&self.join_audiences, audiences.unwrap_or_default());
+        let join_request = state.join_request.as_ref().ok();
+        self.join_tunnels.keep_token_for(&self.configured.cluster, join_request);
 
         let tunnels = self.dialer.status.borrow().clone();
         let is_ready = state.readiness(&self.configured, &tunnels, None).is_ok();
         self.failing_since = if is_ready { None } else { self.failing_since.or(Some(now)) };
         let rejoin_at = self.failing_since.map(|since| since + REJOIN_DELAY);
         let should_rejoin = state.enrolled.is_err() || rejoin_at.is_some_and(|end| now >= end);
-        if let Some(join_request) =
-            state.join_request.as_ref().ok().filter(|request| request.by_bundle || should_rejoin)
-        {
-            let credentials = self.join_credentials(join_request)?;
-            let start = || Dialer::start(self.dialer_config.clone(), &mut Registry::default());
-            let join_dialer = self.join_dialer.get_or_insert_with(start);
-            join_dialer.update(Some(&credentials), join_request.addresses.clone())?;
-            if is_revoked {
-                join_dialer.tunnels.close_outdated();
-            }
-        } else if let Some(join_dialer) = self.join_dialer.take() {
-            spawn_isolated(async move {
-                join_dialer.tunnels.drain(JOIN_TUNNEL_GRACE).await;
-                drop(join_dialer);
-            });
+        match join_request.filter(|request| request.by_bundle || should_rejoin) {
+            Some(request) => self.join_tunnels.dial(request)?,
+            None => self.join_tunnels.drain(),
         }
-        let join_status = self.join_dialer.as_ref().map(|join_dialer| join_dialer.status.borrow().clone());
+        if is_revoked {
+            self.join_tunnels.close_outdated();
+        }
+
+        let join_status = self.join_tunnels.status();
         let readiness = state.readiness(&self.configured, &tunnels, join_status.as_ref());
         self.set_readiness(readiness.and(is_accepted.map_err(|error| error.to_string())));
         Ok(state.next_expiry().into_iter().chain(rejoin_at.filter(|end| *end > now)).min())
-    }
-
-    fn join_credentials(&mut self, request: &JoinRequest) -> Result<AgentCredentials, IssueError> {
-        let Some(token) = latest(&mut self.join_token).filter(|_| !request.by_bundle) else {
-            return Ok(request.credentials.clone());
-        };
-        let inputs = (request.credentials.clone(), token);
-        let credentials = match self.join_credentials.take().filter(|(made_from, _)| *made_from == inputs) {
-            Some((_, credentials)) => credentials,
-            None => join_token::with_token(&inputs.0, &inputs.1)?,
-        };
-        self.join_credentials = Some((inputs, credentials.clone()));
-        Ok(credentials)
     }
 
     fn publish_identity(&self, state: &AgentState, is_accepted: bool) {

@@ -23,7 +23,7 @@ pub struct EnrolmentConfig {
 impl EnrolmentConfig {
     pub fn new(settings: &AgentSettings) -> anyhow::Result<Self> {
         let addresses = settings.hub.addresses.iter();
-        let ca = settings.hub.ca.as_deref().filter(|pem| !pem.trim().is_empty());
+        let ca = settings.hub.ca_pem();
         Ok(Self {
             cluster: settings.cluster_name.parse().context("cannot use clusterName")?,
             addresses: (addresses.map(|text| text.parse().with_context(|| format!("cannot use hub address {text:?}"))))

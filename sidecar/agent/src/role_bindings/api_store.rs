@@ -8,7 +8,7 @@ use kube::{
     api::{DeleteParams, ListParams, PostParams, Preconditions},
 };
 use spokegate_api::settings::AgentSettings;
-use spokegate_k8s::{Reflector, SyncState, WatchSpec};
+use spokegate_k8s::{Reflector, SyncState, WatchSpec, is_forbidden};
 use spokegate_supervisor::{any_change, idle};
 
 use super::{
@@ -62,7 +62,7 @@ impl ApiStore {
         let _ = idle(tokio::time::timeout(CALL_TIMEOUT, listed)).await;
         match &*reflector.borrow() {
             SyncState::Synced(namespaces) => Ok(namespaces.keys().cloned().collect()),
-            SyncState::Failed(cause) if cause.contains(" is forbidden") => Err(StoreError::Forbidden(cause.clone())),
+            SyncState::Failed(cause) if is_forbidden(cause) => Err(StoreError::Forbidden(cause.clone())),
             SyncState::Failed(cause) => Err(StoreError::Unavailable(cause.clone())),
             SyncState::Pending => Err(no_answer()),
         }

@@ -9,10 +9,7 @@ use spokegate_types::{
     names::is_label,
 };
 
-use crate::tokens::Account;
-
-/// The ServiceAccount of the agent's pod, as the chart names it.
-const AGENT_SERVICE_ACCOUNT: &str = "spokegate-agent";
+use crate::tokens::{AGENT_SERVICE_ACCOUNT, Account};
 
 /// Why the agent's settings refuse an entry.
 #[derive(Clone, Debug, thiserror::Error)]

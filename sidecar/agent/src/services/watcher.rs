@@ -11,7 +11,7 @@ use k8s_openapi::{
     },
 };
 use kube::{Api, Client, Resource};
-use spokegate_k8s::{ObjectMap, Reflector, SyncState, WatchSpec};
+use spokegate_k8s::{ObjectMap, Reflector, SyncState, WatchSpec, is_forbidden};
 use spokegate_services::ServiceName;
 use spokegate_supervisor::{changed, idle, publish, spawn_restarting};
 use tokio::sync::watch;
@@ -66,7 +66,7 @@ impl ServiceWatcher {
             }
             match (&*services.borrow_and_update(), &*slices.borrow_and_update()) {
                 (SyncState::Failed(error), _) | (_, SyncState::Failed(error)) => {
-                    if error.contains(" is forbidden") && self.selection.single().is_none() {
+                    if is_forbidden(error) && self.selection.single().is_none() {
                         return;
                     }
                     self.publish_failure(error);

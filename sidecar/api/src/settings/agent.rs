@@ -94,6 +94,13 @@ pub struct Hub {
     pub ca: Option<String>,
 }
 
+impl Hub {
+    /// A blank value counts as unset.
+    pub fn ca_pem(&self) -> Option<&str> {
+        self.ca.as_deref().filter(|pem| !pem.trim().is_empty())
+    }
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Services {

@@ -11,7 +11,7 @@ mod watch_backoff;
 mod watch_spec;
 mod writer;
 
-pub use sync_state::{ObjectMap, Reflector, SyncState};
+pub use sync_state::{ObjectMap, Reflector, SyncState, is_forbidden};
 pub use watch_spec::WatchSpec;
 
 #[cfg(test)]

@@ -20,6 +20,11 @@ pub enum SyncState<T> {
     Synced(T),
 }
 
+/// Whether the reason of a [`SyncState::Failed`] is the API server's message for a denial by its authorizer.
+pub fn is_forbidden(reason: &str) -> bool {
+    reason.contains(" is forbidden")
+}
+
 impl<T> SyncState<T> {
     pub fn synced(&self) -> Option<&T> {
         if let Self::Synced(value) = self { Some(value) } else { None }
