@@ -43,13 +43,14 @@ pub async fn run(args: Args, kubeconfig: Option<PathBuf>) -> anyhow::Result<()> 
     let ApiClient { client, mut access } = ApiClient::connect(kubeconfig).await?;
     let mut registry = Registry::with_prefix("spokegate");
     let pod_name = std::env::var("POD_NAME").unwrap_or("spokegate-agent".into());
-    xds.report(&PodContext::new(&client, &settings.namespace, &pod_name), &mut registry);
+    let pod = PodContext::new(&client, &settings.namespace, &pod_name);
+    xds.report(&pod, &mut registry);
     let envoy = listen::bind_address(args.envoy_address, 7443);
 
     let (service_policy, policy_receiver) = watch::channel(None);
     let api = latest(&mut access);
     let inputs = services::ServiceInputs {
-        client: client.clone(),
+        pod,
         settings: settings.clone(),
         api_server: (api.host.clone(), api.port),
         cluster_ca_pem: api.roots_pem.clone(),

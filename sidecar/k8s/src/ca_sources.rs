@@ -189,14 +189,8 @@ fn read<'a>(id: &'a SourceId, data: &'a DataMap, now: SystemTime) -> Result<(&'a
 }
 
 /// The CAs of the named sources as one bundle, `None` until each has been listed or has failed.
-pub fn watch_bundle(
-    client: &kube::Client,
-    namespace: &str,
-    pod_name: &str,
-    sources: Vec<CaSource>,
-) -> watch::Receiver<Option<Arc<Bundle>>> {
-    let pod = PodContext::new(client, namespace, pod_name);
-    let (mut sources, mut recorder) = (CaSourceWatcher::watch(&pod, &sources, None), EventRecorder::new(&pod));
+pub fn watch_bundle(pod: &PodContext, sources: &[CaSource]) -> watch::Receiver<Option<Arc<Bundle>>> {
+    let (mut sources, mut recorder) = (CaSourceWatcher::watch(pod, sources, None), EventRecorder::new(pod));
     let (sender, receiver) = watch::channel(None);
     spawn_finite("CA sources", async move {
         let mut bundles = BundlesBySource::new();

@@ -9,7 +9,7 @@ use std::{
 
 use prometheus_client::metrics::gauge::Gauge;
 use spokegate_api::settings::AgentSettings;
-use spokegate_k8s::SyncState;
+use spokegate_k8s::{PodContext, SyncState};
 use spokegate_services::{ServiceName, ServicePolicy};
 use spokegate_supervisor::{changed, latest, publish, spawn_restarting};
 use tokio::{
@@ -35,7 +35,7 @@ const DEBOUNCE: Duration = Duration::from_millis(50);
 const MAX_DEBOUNCE: Duration = Duration::from_millis(500);
 
 pub struct ServiceInputs {
-    pub client: kube::Client,
+    pub pod: PodContext,
     pub settings: Arc<AgentSettings>,
     /// The host and port at which the sidecar reaches its API server.
     pub api_server: (String, u16),
@@ -62,7 +62,7 @@ pub(super) async fn run(mut inputs: ServiceInputs, outputs: Outputs) {
     };
     let (sender, mut updates) = mpsc::channel(256);
     let (mut channels, mut resolvers, mut watchers) = (ServiceChannels::new(), BTreeMap::new(), BTreeMap::new());
-    let mut roots = ServiceCaBundle::watch(&inputs.client, &inputs.settings, &inputs.cluster_ca_pem);
+    let mut roots = ServiceCaBundle::watch(&inputs.pod, &inputs.settings, &inputs.cluster_ca_pem);
     loop {
         let roots_synced;
         (cluster.roots_pem, roots_synced) = roots.current();
@@ -89,7 +89,7 @@ pub(super) async fn run(mut inputs: ServiceInputs, outputs: Outputs) {
         let selections = Selection::cover(&wanted);
         watchers.retain(|selection, _| selections.contains(selection));
         for selection in selections {
-            let start = |selection: &Selection| ServiceWatcher::start(&inputs.client, selection.clone(), &channels);
+            let start = |selection: &Selection| ServiceWatcher::start(&inputs.pod.client, selection.clone(), &channels);
             watchers.entry(selection).or_insert_with_key(start);
         }
         outputs.raw_routes.send_replace(Arc::new(raw_routes(&service_policy, &entries, &cluster)));
