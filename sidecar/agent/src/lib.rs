@@ -6,6 +6,7 @@ mod control_server;
 mod dialer;
 pub mod enrolment;
 mod envoy_config;
+mod listed;
 mod readiness_watch;
 pub mod role_bindings;
 pub mod run;

@@ -12,10 +12,10 @@ use spokegate_k8s::{Reflector, SyncState, WatchSpec, is_forbidden};
 use spokegate_supervisor::{any_change, idle};
 
 use super::{
-    listed::{ListedClusterRoleBinding, ListedNamespace, ListedRoleBinding},
     objects::{Objects, to_cluster_wide},
     store::{Binding, BindingStore, Observed, StoreError, StoredBinding},
 };
+use crate::listed::{ListedClusterRoleBinding, ListedNamespace, ListedRoleBinding};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 

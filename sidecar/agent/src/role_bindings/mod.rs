@@ -1,7 +1,6 @@
 //! Binds the groups of AccessPolicies to their roles, as far as the agent's own values allow.
 
 mod api_store;
-mod listed;
 mod objects;
 mod plan;
 mod reconciler;

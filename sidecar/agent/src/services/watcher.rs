@@ -21,6 +21,7 @@ use super::{
     backend::ObservedService,
     selection::{SERVICE_NAME_LABEL, Selection},
 };
+use crate::listed::{ListedEndpointSlice, ListedService};
 
 /// RBAC may be narrow on purpose, and each attempt is a denial in the cluster's audit log.
 const FORBIDDEN_RETRY: Duration = Duration::from_secs(5 * 60);
@@ -114,7 +115,7 @@ impl ServiceWatcher {
             None => WatchSpec::all(self.api()),
         };
         let selection = self.selection.clone();
-        spec.reflect_with(move |Service { metadata, spec, .. }| {
+        spec.reflect_with(move |ListedService { metadata, spec }| {
             let name = ServiceName { namespace: metadata.namespace?, service: metadata.name? };
             let ServiceSpec { type_, external_name, cluster_ip, ports, .. } = spec?;
             let spec = Some(ServiceSpec { type_, external_name, cluster_ip, ports, ..ServiceSpec::default() });
@@ -124,15 +125,56 @@ impl ServiceWatcher {
 
     fn reflect_slices(&self) -> Reflector<(ServiceName, EndpointSlice)> {
         let selection = self.selection.clone();
-        WatchSpec::labelled(self.api(), &selection.slice_selector()).reflect_with(move |mut slice: EndpointSlice| {
-            let metadata = std::mem::take(&mut slice.metadata);
+        let spec = WatchSpec::labelled(self.api(), &selection.slice_selector());
+        spec.reflect_with(move |ListedEndpointSlice { metadata, address_type, endpoints, ports }| {
             let service = metadata.labels?.remove(SERVICE_NAME_LABEL)?;
             let name = ServiceName { namespace: metadata.namespace?, service };
-            for endpoint in &mut slice.endpoints {
-                let Endpoint { addresses, conditions, .. } = std::mem::take(endpoint);
-                *endpoint = Endpoint { addresses, conditions, ..Endpoint::default() };
-            }
+            let trim =
+                |it: Endpoint| Endpoint { addresses: it.addresses, conditions: it.conditions, ..Endpoint::default() };
+            let endpoints = endpoints.into_iter().flatten().map(trim).collect();
+            let slice = EndpointSlice { address_type, endpoints, ports, ..EndpointSlice::default() };
             selection.names().contains(&name).then_some((name, slice))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use http::{Request, Response};
+    use kube::client::Body;
+    use serde_json::json;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_time_that_cannot_be_decoded_does_not_fail_the_list() {
+        let serve = |request: Request<Body>| async move {
+            if request.uri().query().is_some_and(|query| query.contains("watch=true")) {
+                pending::<()>().await;
+            }
+            let time = "9999-12-31T23:59:59Z";
+            let (labels, managed) = (json!({SERVICE_NAME_LABEL: "web"}), json!([{"time": time}]));
+            let metadata = json!({"namespace": "apps", "name": "web", "labels": labels, "managedFields": managed});
+            let status = json!({"conditions": [{"lastTransitionTime": time}]});
+            let item = match request.uri().path().ends_with("/services") {
+                true => json!({"metadata": metadata, "spec": {"clusterIP": "10.96.0.7"}, "status": status}),
+                false => json!({"metadata": metadata, "addressType": "IPv4", "endpoints": null, "ports": null}),
+            };
+            let list = json!({"metadata": {"resourceVersion": "1"}, "items": [item]});
+            Response::builder().body(Body::from(list.to_string().into_bytes()))
+        };
+        let client = Client::new(tower::service_fn(serve), "default");
+        let name = ServiceName { namespace: "apps".into(), service: "web".into() };
+        let (sender, mut receiver) = watch::channel(SyncState::Pending);
+        let selection = Selection::cover(&[name.clone()].into()).remove(0);
+        let _watcher = ServiceWatcher::start(&client, selection, &[(name, sender)].into());
+
+        timeout(Duration::from_secs(60), receiver.changed()).await.unwrap().unwrap();
+        let state = receiver.borrow().clone();
+        let observed = state.synced().unwrap_or_else(|| panic!("{state:?}"));
+        assert!(observed.service.is_some() && observed.slices.len() == 1);
     }
 }

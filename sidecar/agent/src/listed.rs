@@ -1,9 +1,10 @@
-//! Bindings and namespaces as the agent reads them. A tenant can put any time into `managedFields`, and one object
-//! that cannot be decoded would fail the whole list.
+//! Objects that tenants can write, as the agent reads them. A tenant can put any time into `managedFields` or a
+//! condition, and one object that cannot be decoded would fail the whole list.
 
 use k8s_openapi::{
     api::{
-        core::v1::Namespace,
+        core::v1::{Namespace, Service, ServiceSpec},
+        discovery::v1::{Endpoint, EndpointPort, EndpointSlice},
         rbac::v1::{ClusterRoleBinding, RoleBinding, RoleRef, Subject},
     },
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
@@ -14,7 +15,7 @@ use serde::{Deserialize, Deserializer, de::IgnoredAny};
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = RoleBinding)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ListedRoleBinding {
+pub struct ListedRoleBinding {
     #[serde(deserialize_with = "without_times")]
     pub metadata: ObjectMeta,
     role_ref: RoleRef,
@@ -24,7 +25,7 @@ pub(super) struct ListedRoleBinding {
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = ClusterRoleBinding)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ListedClusterRoleBinding {
+pub struct ListedClusterRoleBinding {
     #[serde(deserialize_with = "without_times")]
     pub metadata: ObjectMeta,
     role_ref: RoleRef,
@@ -33,9 +34,29 @@ pub(super) struct ListedClusterRoleBinding {
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = Namespace)]
-pub(super) struct ListedNamespace {
+pub struct ListedNamespace {
     #[serde(deserialize_with = "without_times")]
     pub metadata: ObjectMeta,
+}
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = Service)]
+pub struct ListedService {
+    #[serde(deserialize_with = "without_times")]
+    pub metadata: ObjectMeta,
+    pub spec: Option<ServiceSpec>,
+}
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = EndpointSlice)]
+#[serde(rename_all = "camelCase")]
+pub struct ListedEndpointSlice {
+    #[serde(deserialize_with = "without_times")]
+    pub metadata: ObjectMeta,
+    pub address_type: String,
+    /// Null if there are none.
+    pub endpoints: Option<Vec<Endpoint>>,
+    pub ports: Option<Vec<EndpointPort>>,
 }
 
 impl From<ListedRoleBinding> for RoleBinding {
