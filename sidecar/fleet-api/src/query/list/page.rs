@@ -80,10 +80,7 @@ pub async fn serve(
 }
 
 fn check(query: &Query, requests: &[ChunkRequest], outcomes: &Outcomes) -> Result<(), Status> {
-    requests
-        .iter()
-        .take(1)
-        .try_for_each(|request| plan::check_not_expired(request, outcomes.failure_of(&request.cluster.name)))?;
+    plan::check_not_expired(requests, outcomes)?;
     outcomes.check(query.on_failure)
 }
 

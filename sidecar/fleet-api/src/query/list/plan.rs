@@ -75,9 +75,11 @@ pub fn later_page(pending: &[Pending], token: &Token, limit: usize) -> Vec<Chunk
 }
 
 /// Whatever the caller tolerates, it must learn that the rest of a half-listed cluster is gone.
-pub fn check_not_expired(request: &ChunkRequest, failure: Option<&Failure>) -> Result<(), Status> {
-    if matches!(request.start, Start::Continue(_)) && failure == Some(&Failure::Expired) {
-        let cluster = &request.cluster.name;
+pub fn check_not_expired(requests: &[ChunkRequest], outcomes: &Outcomes) -> Result<(), Status> {
+    if let Some(ChunkRequest { cluster, start: Start::Continue(_), .. }) = requests.first()
+        && outcomes.failure_of(&cluster.name) == Some(&Failure::Expired)
+    {
+        let cluster = &cluster.name;
         return Err(Status::expired(format!("the continue token is too old for {cluster}: list again without it")));
     }
     Ok(())

@@ -52,10 +52,7 @@ pub async fn serve(
     let earlier_kind = token.as_ref().map(|token| token.kind.as_str());
     let FirstChunks { chunks, outcomes, kind, columns } =
         FirstChunks::run(&query, &read, &requests, Need::Nothing, earlier_kind).await;
-    requests
-        .iter()
-        .take(1)
-        .try_for_each(|request| plan::check_not_expired(request, outcomes.failure_of(&request.cluster.name)))?;
+    plan::check_not_expired(&requests, &outcomes)?;
     outcomes.check(query.on_failure)?;
     let warning = plan::join(outcomes.warning(), token.as_ref().and_then(|token| plan::departed(targets, token)));
 
