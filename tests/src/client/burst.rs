@@ -16,6 +16,8 @@ const STREAMS_PER_CONNECTION: usize = 250;
 
 /// Its connections close when it is dropped.
 pub struct Burst {
+    /// How many requests it has.
+    pub count: usize,
     pending: Vec<ResponseFuture>,
     responses: Vec<Response<RecvStream>>,
     _connections: JoinSet<()>,
@@ -47,7 +49,7 @@ impl Client {
             connections.spawn(async move { _ = tokio::io::copy_bidirectional(&mut remote, &mut socket).await });
             connections.spawn(async move { _ = connection.await });
         }
-        Ok(Burst { pending, responses: Vec::new(), _connections: connections })
+        Ok(Burst { count, pending, responses: Vec::new(), _connections: connections })
     }
 }
 

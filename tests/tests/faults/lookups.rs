@@ -1,4 +1,4 @@
-//! Ten thousand requests wait for one lookup of each kind, and are refused, resumed or reset.
+//! Thousands of requests wait for one lookup of each kind, and are refused, resumed or reset.
 
 use std::{collections::BTreeMap, future::ready};
 
@@ -9,7 +9,10 @@ use http::Response;
 use serde_json::json;
 use spokegate_tests::*;
 
-use crate::fixture::{next_value, serial, service, touch_in, watch};
+use crate::{
+    fixture::{next_value, serial, service, touch_in, watch},
+    mode::sized,
+};
 
 const WAITERS: usize = 10_000;
 /// The recorder answers here, with a body that never ends.
@@ -60,8 +63,9 @@ async fn waiting(pod: &Pod, server: &Process, burst: impl AsyncFn() -> Result<Bu
     let all_wait = async || {
         let before = open_requests(pod).await?;
         let mut burst = burst().await?;
+        let expected = before + burst.count;
         let all_open = eventually("all wait", || async {
-            (open_requests(pod).await? >= before + WAITERS).then_some(()).context("not yet")
+            (open_requests(pod).await? >= expected).then_some(()).context("not yet")
         });
         tokio::select! {
             open = all_open => open.map(|()| burst),
@@ -85,8 +89,9 @@ async fn waiting(pod: &Pod, server: &Process, burst: impl AsyncFn() -> Result<Bu
 /// All get `status`, unless the lookup timed out at the last moment.
 async fn all_get(status: u16, what: &str, burst: impl AsyncFn() -> Result<Burst>) -> Result<()> {
     let attempt = || async {
-        let statuses = burst().await?.statuses().await?;
-        ensure!(statuses == BTreeMap::from([(status, WAITERS)]), "{statuses:?}");
+        let mut burst = burst().await?;
+        let statuses = burst.statuses().await?;
+        ensure!(statuses == BTreeMap::from([(status, burst.count)]), "{statuses:?}");
         Ok(())
     };
     eventually(&format!("all that wait for {what} get a {status}"), attempt).await
@@ -111,9 +116,9 @@ async fn the_filter_survives_many_waiters_on_each_kind_of_lookup() -> Result<()>
     })
     .await?;
     all_get(403, "the gate", async || {
-        let stranger = nobody.token(fleet.hub_api.service_account_token("default", &unique(), &[]).await?);
-        stranger.get("/elsewhere/version").send().await?.status_message(403)?;
-        waiting(hub, hub_api, async || stranger.burst(WAITERS, "/cluster1/version", &[]).await).await
+        let unauthorized = nobody.token(fleet.hub_api.service_account_token("default", &unique(), &[]).await?);
+        unauthorized.get("/elsewhere/version").send().await?.status_message(403)?;
+        waiting(hub, hub_api, async || unauthorized.burst(WAITERS, "/cluster1/version", &[]).await).await
     })
     .await?;
     all_get(403, "a certificate", async || {
@@ -140,35 +145,37 @@ async fn the_filter_survives_many_waiters_on_each_kind_of_lookup() -> Result<()>
         .await?;
     }
 
+    // On a busy machine, the steps below miss the lookup's timeout with the full number, and must repeat.
+    let waiters = sized(WAITERS / 2, WAITERS);
     let (agent, cluster_api) = (&*cluster.agent.pod(0), &cluster.api.process);
     let as_hub = fleet.agent_client("cluster1").await.map(|(client, certificate)| client.certificate(&certificate))?;
     all_get(403, "the agent's TokenReview", async || {
         let (own, target) = (as_hub.token(account().await?), service("", "/"));
-        waiting(agent, cluster_api, async || own.burst(WAITERS, &target[1..], &[]).await).await
+        waiting(agent, cluster_api, async || own.burst(waiters, &target[1..], &[]).await).await
     })
     .await?;
     all_get(403, "the agent's SubjectAccessReview", async || {
         let headers = [("x-spokegate-identity", r#"{"username":"eve"}"#), ("impersonate-user", &unique())];
-        waiting(agent, cluster_api, async || as_hub.burst(WAITERS, "/version", &headers).await).await
+        waiting(agent, cluster_api, async || as_hub.burst(waiters, "/version", &headers).await).await
     })
     .await?;
 
     // Their callers disconnect before the lookup completes.
-    drop(waiting(hub, hub_api, async || nobody.token(unique()).burst(WAITERS, "/cluster1/version", &[]).await).await?);
+    drop(waiting(hub, hub_api, async || nobody.token(unique()).burst(waiters, "/cluster1/version", &[]).await).await?);
 
     // They are resumed, and later reset.
     fleet.hub_api.bind(None, "spokegate-connect", "User", "system:serviceaccount:default:leaver").await?;
     let resumed = || async {
         let leaver = nobody.token(fleet.hub_api.service_account_token("default", "leaver", &[]).await?);
         let target = format!("/cluster1{ENDLESS}");
-        let mut burst = waiting(hub, hub_api, async || leaver.burst(WAITERS, &target, &[]).await).await?;
+        let mut burst = waiting(hub, hub_api, async || leaver.burst(waiters, &target, &[]).await).await?;
         let statuses = burst.statuses().await?;
-        ensure!(statuses == BTreeMap::from([(200, WAITERS)]), "{statuses:?} {:?}", burst.sample(503).await);
+        ensure!(statuses == BTreeMap::from([(200, waiters)]), "{statuses:?} {:?}", burst.sample(503).await);
         Ok(burst)
     };
     let open = eventually("all are resumed", resumed).await?;
     fleet.hub_api.delete("/api/v1/namespaces/default/serviceaccounts/leaver").await?;
-    assert_eq!(open.resets().await?, WAITERS);
+    assert_eq!(open.resets().await?, waiters);
 
     touch_in(fleet, "lookups", "after").await?;
     assert_eq!(next_value(&mut bystander).await?, "after");
