@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use anyhow::{Result, ensure};
 use spokegate_tests::tools;
 
-use super::{pages, prose};
+use super::manual::{pages, prose};
 
 /// They read the last release's pages, at the paths that those had then.
 const READERS_OF_THE_LAST_RELEASE: &str = "tests/tests/compatibility";

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use anyhow::{Result, ensure};
 use spokegate_tests::tools;
 
-use super::prose;
+use super::manual::prose;
 
 /// The Rust source under `path`, without the tests that stand in files of their own.
 fn source(path: &Path) -> Result<String> {

@@ -5,7 +5,7 @@ use std::{fmt::Write, fs};
 use anyhow::{Context, Result, ensure};
 use spokegate_tests::Chart;
 
-use super::{check_generated, pages};
+use super::{check_generated, manual::pages};
 use crate::{CHARTS, folder, read_yaml, render, role};
 
 /// A row for each key that has a comment above it. A comment also covers the key's children.
