@@ -57,9 +57,9 @@ async fn envoy_resets_stalled_streams() -> Result<()> {
 #[tokio::test]
 async fn envoy_closes_connections_that_send_nothing() -> Result<()> {
     let (fixture, _serial) = single().await?;
-    let stranger = fixture.fleet.client();
+    let anonymous = fixture.fleet.client();
     let crowd = async {
-        let dials = stream::repeat_with(|| stranger.dial()).take(2500).buffered(8);
+        let dials = stream::repeat_with(|| anonymous.dial()).take(2500).buffered(8);
         let mut idle: Vec<_> = with_timeout("the crowd is in", dials.try_collect()).await??;
         // With no memory pressure, it could stay open for ten minutes.
         with_timeout("the first is closed", idle[0].read_to_end(&mut Vec::new())).await.map(drop)

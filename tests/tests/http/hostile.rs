@@ -159,9 +159,9 @@ async fn an_invalid_request_gets_a_status_too() -> Result<()> {
 #[tokio::test]
 async fn an_unauthenticated_client_that_never_finishes_a_handshake_or_its_headers_is_disconnected() -> Result<()> {
     let fleet = &Fixture::get().await?.fleet;
-    let (mut mute, stranger) = (Client::plain(fleet.users_address).dial().await?, fleet.client());
+    let (mut mute, anonymous) = (Client::plain(fleet.users_address).dial().await?, fleet.client());
     let hung_up = async { with_timeout("the hub hangs up", mute.read_u8()).await };
-    let (hung_up, answer) = tokio::join!(hung_up, stranger.raw("GET /cluster1/api HTTP/1.1\r\nHost: hub\r\n"));
+    let (hung_up, answer) = tokio::join!(hung_up, anonymous.raw("GET /cluster1/api HTTP/1.1\r\nHost: hub\r\n"));
     assert!(hung_up?.is_err());
     answer?.status_message(408).map(drop)
 }

@@ -51,13 +51,13 @@ async fn rules_1_and_2_hold_for_a_request_with_two_credentials() -> Result<()> {
     let elsewhere = fleet.hub_api.service_account_token("default", "two-ways", &["vault"]).await?;
     let own_token = api.service_account_token("demo", "two-ways", &[]).await?;
     let carol = fleet.client().certificate(&fleet.hub_api.authority.client("carol", &[])?);
-    let stranger = fleet.client().certificate(&Authority::new("stranger")?.client("carol", &[])?);
+    let untrusted = fleet.client().certificate(&Authority::new("untrusted")?.client("carol", &[])?);
     let with_second = |client: Client, token: &str| client.whoami("/cluster1").header(SUBPROTOCOL, subprotocol(token));
     for (call, name) in [
         (carol.token(&hub_token).whoami("/cluster1"), "carol"),
         (carol.token(&elsewhere).whoami("/cluster1"), "carol"),
         (with_second(carol.clone(), &hub_token), "carol"),
-        (stranger.token(&hub_token).whoami("/cluster1"), "two-ways"),
+        (untrusted.token(&hub_token).whoami("/cluster1"), "two-ways"),
         (with_second(fleet.client().token(&hub_token), &elsewhere), "two-ways"),
         (with_second(fleet.client().token(&own_token), &hub_token), "system:serviceaccount:demo:two-ways"),
     ] {

@@ -150,7 +150,7 @@ async fn a_flood_of_bad_tokens_is_bounded_and_delays_no_authenticated_caller() -
     };
     let envoy = usage::pids([&fleet.hub.pod(0).envoy])?;
     let (memory, reviews, began) = (usage::anonymous_mebibytes(&envoy)?, fixture.webhook.reviews(), Instant::now());
-    let stranger = async |first: usize| {
+    let send_bad_tokens = async |first: usize| {
         let (client, mut limited) = (fleet.client(), 0);
         let mut connection = client.connect().await?;
         let mut number = first * 1_000_000;
@@ -175,7 +175,7 @@ async fn a_flood_of_bad_tokens_is_bounded_and_delays_no_authenticated_caller() -
         }
     };
     let limited: usize = tokio::select! {
-        counts = try_join_all((0..UNAUTHENTICATED_CLIENTS).map(stranger)) => counts?.into_iter().sum(),
+        counts = try_join_all((0..UNAUTHENTICATED_CLIENTS).map(send_bad_tokens)) => counts?.into_iter().sum(),
         failed = known => return failed,
     };
 

@@ -114,7 +114,7 @@ async fn every_token_is_validated_as_by_the_api_server() -> Result<()> {
             ("another token's signature", forged_body.expect("a token has three parts")),
             ("base64 padding", issuer.token(json!({}))? + "=="),
             ("Google's iss with another key", issuer.token(json!({"iss": "accounts.google.com"}))?),
-            ("a stranger's key", Key::new("first")?.sign(&claims)?),
+            ("another key of the same ID", Key::new("first")?.sign(&claims)?),
             ("another issuer's key", fixture.bare.key.sign(&claims)?),
         ]
         .map(|(what, token)| (what.into(), token, false)),

@@ -17,13 +17,13 @@ async fn a_new_key_works_at_once_and_unknown_keys_do_not_flood_the_issuer() -> R
     }
 
     let (before, began) = (issuer.fetches(), Instant::now());
-    let stranger = async |number: usize| {
+    let with_unknown_key = async |number: usize| {
         fixture
             .whoami(&Key::new(&format!("unknown-{number}"))?.sign(&issuer.claims(json!({})))?)
             .await?
             .status_message(401)
     };
-    try_join_all((0..50).map(stranger)).await?;
+    try_join_all((0..50).map(with_unknown_key)).await?;
     let fetches = issuer.fetches() - before;
     assert!(fetches as u64 <= began.elapsed().as_secs() + 2, "{fetches} fetches in {:?}", began.elapsed());
     Ok(())

@@ -122,8 +122,8 @@ async fn the_port_accepts_only_its_own_clients_and_dials_only_known_identifiers(
     {
         assert_eq!(status(&ours, destination).await?, expected, "{destination}");
     }
-    for stranger in [port.clone(), port.certificate(&fleet.hub_api.authority.client("admin", &["system:masters"])?)] {
-        assert!(status(&stranger, "cluster1:443").await.is_err());
+    for untrusted in [port.clone(), port.certificate(&fleet.hub_api.authority.client("admin", &["system:masters"])?)] {
+        assert!(status(&untrusted, "cluster1:443").await.is_err());
     }
     Ok(())
 }

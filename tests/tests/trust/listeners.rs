@@ -16,11 +16,11 @@ async fn rule_7_an_agents_envoy_trusts_the_hubs_data_certificate_and_no_other() 
     let own = |pod: Arc<Pod>| Credential::from_xds(&pod.xds("certificate")?[0]["tls_certificate"]);
     let (other_agent, serving) = (own(fixture.clusters[1].agent.pod(0))?, own(fixture.fleet.hub.pod(0))?);
     let hub_user = fixture.fleet.hub_api.authority.client("root", &[])?;
-    for stranger in [other_agent, serving, hub_user] {
-        assert!(call(client.certificate(&stranger), "rule-7-stranger").await.is_err());
+    for untrusted in [other_agent, serving, hub_user] {
+        assert!(call(client.certificate(&untrusted), "rule-7-untrusted").await.is_err());
     }
-    assert!(call(client, "rule-7-stranger").await.is_err());
-    assert!(fixture.never_forwarded("rule-7-stranger"));
+    assert!(call(client, "rule-7-untrusted").await.is_err());
+    assert!(fixture.never_forwarded("rule-7-untrusted"));
     Ok(())
 }
 

@@ -84,7 +84,7 @@ impl Breaks {
         let ocm = hub_user(fleet, json!({"username": "addon", "groups": ["open-cluster-management:reports"]}));
         let gke =
             hub_user(fleet, json!({"username": "gina@example.com", "extra": {"iam.gke.io/user-assertion": ["a"]}}));
-        let stranger =
+        let any_account =
             hub_user(fleet, json!({"username": "x@example.org", "extra": {"iam.gke.io/user-assertion": ["b"]}}));
         let scoped = |scope| {
             hub_user(fleet, json!({"username": "olga", "extra": {"scopes.authorization.openshift.io": [scope]}}))
@@ -149,7 +149,7 @@ impl Breaks {
             case(SCOPES, Probe::whoami("a scoped token", &scoped("user:info")), [User("olga"), forbidden, forbidden]),
             case(
                 GKE,
-                Probe::whoami("any Google account", &stranger),
+                Probe::whoami("any Google account", &any_account),
                 [Success, Refusal(403, "connect"), Refusal(403, "connect")],
             ),
             case(

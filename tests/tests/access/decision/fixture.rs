@@ -103,10 +103,8 @@ pub async fn status(client: &Client, target: &str) -> Result<u16> {
 
 /// The policies whose groups the cluster sees, separated by commas.
 pub async fn policies_on(client: &Client, cluster: &str) -> Result<String> {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let call = client.post(format!("/{cluster}/apis/authentication.k8s.io/v1/selfsubjectreviews")).json(&review);
-    let review = call.send().await?.ok()?;
-    let groups = review["status"]["userInfo"]["groups"].as_array().context("no groups")?;
+    let user = client.whoami(&format!("/{cluster}")).send().await?.user()?;
+    let groups = user["groups"].as_array().context("no groups")?;
     Ok(Vec::from_iter(groups.iter().filter_map(|it| it.as_str()?.strip_prefix("spokegate:access:"))).join(","))
 }
 
