@@ -100,7 +100,8 @@ pub async fn require_hub(hub: &Hub) -> Result<()> {
     }
 }
 
-/// For a command that sends the hub's keys, which a managed cluster must not get by serving a Spoke CRD.
+/// For a command that sends the hub's keys or withdraws access. A managed cluster that serves a Spoke CRD must neither
+/// get those keys, nor make the command seem to have worked.
 pub async fn require_no_gateway(hub: &Hub) -> Result<()> {
     match Destination::of(hub).await? {
         Destination::ApiServer => Ok(()),

@@ -18,6 +18,7 @@ use spokegate_types::{config::Mapping, names::ClusterName};
 
 use crate::{
     hub::Hub,
+    label::{self, Label},
     terminal::{print_secret, progress},
 };
 
@@ -30,6 +31,9 @@ pub struct Args {
     /// Issue a new bundle, even for a cluster that has joined; its agent keeps working until the bundle is used
     #[arg(long)]
     again: bool,
+    /// Put this label on the Spoke, beside those that it has; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_delimiter = ',')]
+    labels: Vec<Label>,
     /// Bind this ClusterRole to your mapped username on the managed cluster
     #[arg(long, value_name = "CLUSTERROLE")]
     bind: Option<String>,
@@ -44,13 +48,17 @@ pub struct Args {
 pub async fn run(args: Args, hub: &Hub, json: bool) -> anyhow::Result<()> {
     let (cluster, spokes) = (args.cluster.as_str(), Api::<Spoke>::all(hub.client()?));
     let (namespace, secret_name) = (&hub.namespace, join_bundle::secret_name(&args.cluster));
+    let labels = label::to_map(&args.labels)?;
     hub.require_namespace().await?;
     let mut values = identity_values(&args, hub).await?;
 
     let mut spoke = match hub.request(spokes.get_opt(cluster)).await.context("cannot read the Spoke")? {
         Some(spoke) => spoke,
-        None => (hub.request(spokes.create(&PostParams::default(), &Spoke::new(cluster, SpokeSpec::default()))).await)
-            .context("cannot create the Spoke")?,
+        None => {
+            let mut new = Spoke::new(cluster, SpokeSpec::default());
+            new.labels_mut().extend(labels.clone());
+            hub.request(spokes.create(&PostParams::default(), &new)).await.context("cannot create the Spoke")?
+        }
     };
     if spoke.spec.agent_public_key.is_some() || spoke.spec.agent_issuer.is_some() {
         bail!(
@@ -60,19 +68,27 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> anyhow::Result<()> {
         );
     }
     if spoke.is_condition_true(JOINED) && !args.again {
-        bail!("{cluster} has joined already; add --again for a new join bundle");
+        let for_labels = if labels.is_empty() { "" } else { ", or change only its labels with `kubectl label spoke`" };
+        bail!("{cluster} has joined already; add --again for a new join bundle{for_labels}");
     }
     let is_stale = match read_bundle(hub, &secret_name, &spoke).await? {
         Some(bundle) => SystemTime::now() >= bundle.certificate.renew_at(),
         None => spoke.status.is_some(),
     };
+    let mut metadata = Map::new();
     if args.again || is_stale {
         let request = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {REJOIN_ANNOTATION: request}}}));
+        metadata.insert("annotations".into(), json!({REJOIN_ANNOTATION: request}));
+    }
+    if labels.iter().any(|(key, value)| spoke.labels().get(key) != Some(value)) {
+        metadata.insert("labels".into(), json!(labels));
+    }
+    if !metadata.is_empty() {
+        let patch = Patch::Merge(json!({"metadata": metadata}));
         spoke = hub
             .request(spokes.patch(cluster, &PatchParams::default(), &patch))
             .await
-            .context("cannot annotate the Spoke")?;
+            .context("cannot update the Spoke")?;
     }
 
     let waiting = wait_for_bundle(hub, &secret_name, &spoke);

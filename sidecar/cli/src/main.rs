@@ -15,6 +15,7 @@ mod gateway;
 mod hub;
 mod join;
 mod kubeconfig;
+mod label;
 mod lock;
 mod login;
 mod logout;
@@ -34,6 +35,7 @@ mod sessions;
 mod static_glibc;
 mod status;
 mod streams;
+mod suspend;
 mod terminal;
 
 use std::process::ExitCode;
@@ -80,6 +82,10 @@ enum Command {
     Sessions(sessions::Args),
     /// Create a Spoke, and print the values of its agent chart
     Join(join::Args),
+    /// End the streams of clusters, and refuse their callers and their agents
+    Suspend(suspend::Args),
+    /// Serve suspended clusters again
+    Resume(suspend::Args),
     /// Print a kubeconfig with a context for each cluster, reusing your hub credential
     Kubeconfig(kubeconfig::Args),
     /// Print the token of your login, or one from a file, as an exec plugin of a kubeconfig
@@ -142,6 +148,8 @@ async fn run(Root { options, command }: Root) -> anyhow::Result<ExitCode> {
         Command::Credential(args) => credential::renew_and_print(args).await?,
         Command::Doctor(args) => return doctor::run(args, Hub::load(&options), json).await,
         Command::Join(args) => join::run(args, &hub().await?, json).await?,
+        Command::Suspend(args) => suspend::run(suspend::Action::Suspend, args, &hub().await?, json).await?,
+        Command::Resume(args) => suspend::run(suspend::Action::Resume, args, &hub().await?, json).await?,
         Command::Status(args) => status::run(args, &hub().await?, json).await?,
         Command::RotateCa(args) => rotate_ca::run(args, &hub().await?, json).await?,
         Command::Revoke(args) => revoke::run(args, &hub().await?, json).await?,

@@ -15,7 +15,7 @@ fn hub_commands(fleet: &Fleet) -> Result<Vec<Vec<String>>> {
     let (saved, backup) = (fleet.file("saved-spoke.json", spoke.to_string())?, fleet.path("unwritten.json"));
     let (restore, backup) = (format!("restore {}", saved.display()), format!("backup {}", backup.display()));
     let lines =
-        ["status", "status --watch", "join x", "rotate-ca", "rotate-ca --status", "revoke --list", &backup, &restore];
+        ["status", "status --watch", "join x", "suspend x", "resume x", "rotate-ca", "rotate-ca --status", "revoke --list", &backup, &restore];
     Ok(lines.map(|line| line.split(' ').map(String::from).collect()).into())
 }
 

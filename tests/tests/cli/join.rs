@@ -1,10 +1,10 @@
-//! `spokegate join --bind`, as the manual uses it.
+//! `spokegate join --bind`, as the manual uses it, and `--label`.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use spokegate_tests::Markdown;
+use spokegate_tests::{Markdown, SPOKES};
 
-use crate::{FLEET, cli_as};
+use crate::{FLEET, cli_as, join_another};
 
 /// k3s and OpenShift give their first admin such a name.
 #[tokio::test]
@@ -31,4 +31,40 @@ async fn the_manual_binds_a_reserved_hub_name_in_its_mapped_form() -> Result<()>
     assert_eq!(values["bindings"], json!([{"clusterRole": "edit", "users": ["hub:cluster:hub:system:admin"]}]));
     assert!(cli.fails(["join", "third", "--bind=edit", "--identity-prefix=system:"]).await?.contains("reserved"));
     Ok(())
+}
+
+#[tokio::test]
+async fn labels_go_on_the_spoke_and_a_later_join_merges_its_own() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    let join = fleet.spokegate().args(["join", "tagged"]);
+    let labels = async || anyhow::Ok(fleet.spoke("tagged").await?["metadata"]["labels"].take());
+    join.run(["--label", "region=eu,example.com/gpu=", "--label", "stage=test"]).await?;
+    assert_eq!(labels().await?, json!({"region": "eu", "example.com/gpu": "", "stage": "test"}));
+    join.run(["--label", "stage=live"]).await?;
+    let mut expected = json!({"region": "eu", "example.com/gpu": "", "stage": "live"});
+    assert_eq!(labels().await?, expected);
+
+    join_another(fleet, "tagged").await?;
+    fleet.wait_for_reason("tagged", "Ready", "Ready").await?;
+    assert!(join.fails(["--label", "region=us"]).await?.contains("kubectl label spoke"));
+    assert_eq!(labels().await?, expected);
+    join.run(["--again", "--label", "region=us"]).await?;
+    expected["region"] = json!("us");
+    assert_eq!(labels().await?, expected);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bad_label_is_explained_and_creates_no_spoke() -> Result<()> {
+    let fleet = FLEET.get().await?;
+    for (label, cause) in [
+        ("region", "key=value"),
+        ("my region=eu", "a label's key"),
+        ("region=eu/west", "a label's value"),
+        ("region=eu,region=us", "two values"),
+    ] {
+        let error = fleet.spokegate().fails(["join", "mislabelled", "--label", label]).await?;
+        assert!(error.contains(cause), "{error}");
+    }
+    fleet.hub_api.admin().get(format!("{SPOKES}/mislabelled")).send().await?.status_message(404).map(drop)
 }

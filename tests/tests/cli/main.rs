@@ -11,6 +11,7 @@ mod kubeconfig;
 mod loader;
 mod proxies;
 mod status;
+mod suspend;
 
 use std::path::PathBuf;
 

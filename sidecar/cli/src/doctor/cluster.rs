@@ -117,7 +117,7 @@ fn earlier_enrolment(name: &str) -> Finding {
 }
 
 fn suspended(name: &str) -> Finding {
-    let action = format!(r#"run: kubectl patch spoke {name} --type merge -p '{{"spec":{{"suspended":false}}}}'"#);
+    let action = format!("run `spokegate resume {name}`");
     Cause::Suspended.for_hub_admin(format!("the cluster {name} is suspended"), action)
 }
 
