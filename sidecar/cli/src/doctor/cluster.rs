@@ -37,7 +37,7 @@ pub(super) fn finding(cluster: &ClusterName, response: &Response, spoke: Option<
         (503, Some(reason)) if reason.contains("is unavailable: ") => {
             Cause::Unavailable.for_hub_admin(reason, format!("fix that; `kubectl describe spoke {name}` says more"))
         }
-        (503, Some(reason)) if reason.contains("has not joined") => not_joined(name, "it has no enrolment", false),
+        (503, Some(reason)) if reason.contains("has not joined") => not_joined(name, "it has no enrolment", JoinMethod::Bundle),
         (503, Some(reason)) if reason.contains("is suspended") => suspended(name),
         (503, Some(reason)) if reason.contains("offline") => {
             Cause::Offline.for_cluster_admin(reason, FIX_AGENT_OFFLINE)
@@ -69,15 +69,15 @@ pub(super) fn refused(message: &str) -> Finding {
 pub(super) fn unready(spoke: &Spoke) -> Option<Finding> {
     let name = spoke.metadata.name.as_deref()?;
     let ready = spoke.condition(spoke::READY).filter(|ready| ready.status != "True")?;
-    let (since, reason, by_key) = (ready.last_transition_time.0, &ready.message, spoke.spec.agent_public_key.is_some());
+    let (since, reason, method) = (ready.last_transition_time.0, &ready.message, JoinMethod::of(spoke));
     Some(match ready.reason.as_str() {
         "Suspended" if reason.contains(spoke::SUSPENDED_BY_ANNOTATION) => {
             Cause::Suspended.for_hub_admin(reason, "remove that cause, as by accepting the ManagedCluster")
         }
         "Suspended" => suspended(name),
         "AwaitingAgent" if reason.contains(EARLIER_AGENT) => earlier_enrolment(name),
-        "AwaitingAgent" | "AwaitingBundle" | "BundleExpired" => not_joined(name, reason, by_key),
-        "CertificateExpired" | "MustJoinAgain" => Cause::CertificateExpired.for_hub_admin(reason, join(name, by_key)),
+        "AwaitingAgent" | "AwaitingBundle" | "BundleExpired" => not_joined(name, reason, method),
+        "CertificateExpired" | "MustJoinAgain" => Cause::CertificateExpired.for_hub_admin(reason, method.advice(name)),
         "Invalid" => Cause::Unavailable.for_hub_admin(reason, format!("fix that, as with `kubectl edit spoke {name}`")),
         "AgentTooOld" => Cause::Unavailable.for_cluster_admin(reason, "upgrade the agent"),
         "AgentUnready" | "ControlFailed" => {
@@ -94,26 +94,44 @@ pub(super) fn unready(spoke: &Spoke) -> Option<Finding> {
     })
 }
 
-/// `spokegate join` refuses a Spoke that names its agent's key.
-fn join(name: &str, by_key: bool) -> String {
-    match by_key {
-        true => {
-            "give the cluster's admin hub.addresses and hub.ca from the ConfigMap spokegate-fleet-ca, for the agent \
-                 chart, and check that spec.agentPublicKey is that agent's key"
-                .into()
+/// How a Spoke admits its agent. `spokegate join` refuses one that names a key or an issuer.
+#[derive(Clone, Copy)]
+enum JoinMethod {
+    Bundle,
+    PublicKey,
+    Issuer,
+}
+
+impl JoinMethod {
+    fn of(spoke: &Spoke) -> Self {
+        match (&spoke.spec.agent_public_key, &spoke.spec.agent_issuer) {
+            (Some(_), _) => Self::PublicKey,
+            (None, Some(_)) => Self::Issuer,
+            (None, None) => Self::Bundle,
         }
-        false => format!("run `spokegate join {name}`, and give its values to the cluster's admin for the agent chart"),
+    }
+
+    fn advice(self, name: &str) -> String {
+        let values =
+            "give the cluster's admin hub.addresses and hub.ca from the ConfigMap spokegate-fleet-ca, for the agent chart";
+        match self {
+            Self::Bundle => {
+                format!("run `spokegate join {name}`, and give its values to the cluster's admin for the agent chart")
+            }
+            Self::PublicKey => format!("{values}, and check that spec.agentPublicKey is that agent's key"),
+            Self::Issuer => format!("{values}, and check that spec.agentIssuer is that cluster's issuer"),
+        }
     }
 }
 
 /// It says nothing of the past: an agent of an earlier Spoke is known only once it has dialled the hub.
-fn not_joined(name: &str, reason: &str, by_key: bool) -> Finding {
-    Cause::NeverJoined.for_hub_admin(format!("no agent has joined the Spoke {name}: {reason}"), join(name, by_key))
+fn not_joined(name: &str, reason: &str, method: JoinMethod) -> Finding {
+    Cause::NeverJoined.for_hub_admin(format!("no agent has joined the Spoke {name}: {reason}"), method.advice(name))
 }
 
 fn earlier_enrolment(name: &str) -> Finding {
     let message = format!("the Spoke {name} was deleted and made again: {EARLIER_AGENT}, and is refused");
-    Cause::EarlierEnrolment.for_hub_admin(message, format!("{}; or restore its enrolment", join(name, false)))
+    Cause::EarlierEnrolment.for_hub_admin(message, format!("{}; or restore its enrolment", JoinMethod::Bundle.advice(name)))
 }
 
 fn suspended(name: &str) -> Finding {
@@ -136,6 +154,23 @@ mod tests {
     use serde_json::json;
 
     use super::{super::finding::Reader, *};
+
+    #[test]
+    fn only_a_spoke_that_takes_a_bundle_is_told_to_run_join() {
+        let ready = json!({
+            "type": "Ready", "status": "False", "reason": "AwaitingAgent", "message": "",
+            "lastTransitionTime": "2030-01-01T00:00:00Z",
+        });
+        for (spec, advice) in [
+            (json!({}), "spokegate join edge"),
+            (json!({"agentPublicKey": "key"}), "spec.agentPublicKey"),
+            (json!({"agentIssuer": {"url": "https://id.example"}}), "spec.agentIssuer"),
+        ] {
+            let spoke = json!({"metadata": {"name": "edge"}, "spec": spec, "status": {"conditions": [ready]}});
+            let fix = unready(&serde_json::from_value(spoke).unwrap()).unwrap().fix;
+            assert!(fix.contains(advice), "{fix}");
+        }
+    }
 
     #[test]
     fn each_ready_reason_has_its_cause_and_tells_a_user_whom_to_ask() {
