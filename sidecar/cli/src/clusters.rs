@@ -23,8 +23,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
-    let gateway = args.gateway.find(hub).await?;
-    let list = FleetApi::for_context(&gateway, hub)?.clusters(args.selector.as_deref()).await?;
+    let list = FleetApi::find(&args.gateway, hub).await?.clusters(args.selector.as_deref()).await?;
     let text = match (list.clusters.as_slice(), &args.selector) {
         _ if json => terminal::json_line(&serde_json::to_value(&list)?),
         ([], Some(_)) => "None of your clusters matches.\n".into(),

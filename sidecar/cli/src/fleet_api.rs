@@ -1,4 +1,4 @@
-//! What the gateway itself answers: how to sign in, and the caller's clusters. None of its text is trusted.
+//! Calls what the gateway itself answers, under `/_fleet/`. None of its text is trusted.
 
 use anyhow::{Context, Result, anyhow};
 use http::{Request, header};
@@ -13,7 +13,7 @@ use crate::{
     client::{ApiError, Credentials, Transport, fetch, fetch_stream},
     client_config::Server,
     destination::FLEET_PREFIX,
-    gateway::Gateway,
+    gateway::{Gateway, GatewayArgs},
     hub::Hub,
     oidc::Issuer,
     terminal::progress,
@@ -40,6 +40,11 @@ pub struct FleetApi {
 }
 
 impl FleetApi {
+    /// Of the gateway that the flags or the context name.
+    pub async fn find(args: &GatewayArgs, hub: &Hub) -> Result<Self> {
+        Self::for_context(&args.find(hub).await?, hub)
+    }
+
     pub fn for_context(gateway: &Gateway, hub: &Hub) -> Result<Self> {
         Ok(Self { transport: gateway.transport(hub, &gateway.origin())?, origin: gateway.origin() })
     }

@@ -32,6 +32,15 @@ pub struct GatewayArgs {
     certificate_authority: Option<PathBuf>,
 }
 
+// A subcommand's own arguments, and the gateway's. clap would take a doc comment for the subcommand's help.
+#[derive(clap::Args)]
+pub struct WithGateway<T: clap::Args> {
+    #[command(flatten)]
+    pub own: T,
+    #[command(flatten)]
+    pub gateway: GatewayArgs,
+}
+
 pub struct Gateway {
     /// With [`Addressing::Host`], its host is the domain, which need not resolve.
     pub server: Server,

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, bail};
-use k8s_openapi::{NamespaceResourceScope, api::core::v1::ConfigMap};
-use kube::{Api, Client, Resource, api::ListParams};
-use spokegate_api::spoke::Spoke;
+use anyhow::{Context, Result, anyhow, bail};
+use k8s_openapi::{NamespaceResourceScope, api::{authentication::v1::{SelfSubjectReview, UserInfo}, core::v1::ConfigMap}};
+use kube::{Api, Client, Resource, api::{ListParams, PostParams}};
+use spokegate_api::{settings::HubSettings, spoke::Spoke};
 
 use crate::{
     client::{Credentials, REQUEST_TIMEOUT, Retry, Unreachable, connect, describe, status_code},
@@ -13,6 +13,8 @@ use crate::{
     options::Options,
     terminal::progress,
 };
+
+const SETTINGS_CONFIG_MAP: &str = "spokegate-hub";
 
 /// Its server is the hub's API server only once `destination` has said so.
 pub struct Hub {
@@ -55,9 +57,27 @@ impl Hub {
         Ok(self.request(api.list(&params)).await.context("cannot list Spokes")?.items)
     }
 
+    /// The settings of the installed chart, or the defaults if none is installed.
+    pub async fn settings(&self) -> Result<HubSettings> {
+        let read = self.request(self.namespaced::<ConfigMap>()?.get_opt(SETTINGS_CONFIG_MAP)).await;
+        let text = read.context("cannot read the hub's settings")?.and_then(|it| it.data?.remove("config.yaml"));
+        let Some(text) = text else { return Ok(HubSettings::default()) };
+        serde_saphyr::from_str(&text).map_err(|error| {
+            anyhow!("cannot read the hub's settings ({}); use the CLI of the hub's release", error.without_snippet())
+        })
+    }
+
+    /// Who the context's user is on the hub.
+    pub async fn caller(&self) -> Result<UserInfo> {
+        let reviews = Api::<SelfSubjectReview>::all(self.client()?);
+        let review = self.request(reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await;
+        let status = review.context("cannot create a SelfSubjectReview on the hub")?.status;
+        status.and_then(|status| status.user_info).context("the hub's SelfSubjectReview has no user")
+    }
+
     /// Keeps a command from writing into a namespace that was mistyped.
     pub async fn require_namespace(&self) -> Result<()> {
-        match self.request(self.namespaced::<ConfigMap>()?.get_metadata_opt("spokegate-hub")).await {
+        match self.request(self.namespaced::<ConfigMap>()?.get_metadata_opt(SETTINGS_CONFIG_MAP)).await {
             Ok(None) => bail!("no hub is installed in the namespace {}; name the hub's with -n", self.namespace),
             // Later calls need different permissions, and report their own 403.
             Err(error) if status_code(&error) == Some(403) => Ok(()),

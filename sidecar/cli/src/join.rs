@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail};
-use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams, PostParams},
@@ -120,11 +120,7 @@ async fn identity_values(args: &Args, hub: &Hub) -> anyhow::Result<Map<String, V
         values.insert("identity".into(), json!({"prefix": prefix}));
     }
     let Some(role) = &args.bind else { return Ok(values) };
-    let reviews = Api::<SelfSubjectReview>::all(hub.client()?);
-    let review = hub.request(reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await;
-    let review = review.context("cannot create a SelfSubjectReview on the hub")?;
-    let user = review.status.and_then(|status| status.user_info?.username);
-    let user = user.context("the hub's SelfSubjectReview has no username")?;
+    let user = hub.caller().await?.username.context("the hub's SelfSubjectReview has no username")?;
     let mapping = Mapping { prefix: args.identity_prefix.clone().unwrap_or_default(), ..Mapping::default() };
     let mapped =
         mapping.rename(user).map_err(|_| anyhow!("--identity-prefix makes a reserved name; choose another"))?;

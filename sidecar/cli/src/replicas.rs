@@ -12,7 +12,6 @@ use kube::api::ListParams;
 use spokegate_storage::fleet_ca;
 
 use crate::{
-    backup::hub_settings,
     client::{ApiError, Retry, connect, root_cause},
     destination::Destination,
     gateway::GatewayArgs,
@@ -74,7 +73,7 @@ async fn ask_gateway(hub: &Hub) -> Result<Serving> {
 }
 
 async fn slices(hub: &Hub) -> Result<Vec<EndpointSlice>> {
-    slices_of(hub, &hub_settings(hub).await?.proxy_server.peer_service_name).await
+    slices_of(hub, &hub.settings().await?.proxy_server.peer_service_name).await
 }
 
 async fn slices_of(hub: &Hub, service: &str) -> Result<Vec<EndpointSlice>> {

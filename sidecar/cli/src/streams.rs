@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
-    let api = FleetApi::for_context(&args.gateway.find(hub).await?, hub)?;
+    let api = FleetApi::find(&args.gateway, hub).await?;
     let list: StreamList = api.get(&url("streams", args.who.terms()), MAX_LIST_BYTES).await?;
     if json {
         terminal::print(&terminal::json_line(&serde_json::to_value(&list)?))?;

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     fleet_api::FleetApi,
-    gateway::{Gateway, GatewayArgs},
+    gateway::{Gateway, WithGateway},
     hub::Hub,
     terminal::{json_line, print, print_ignoring_epipe},
 };
@@ -46,14 +46,6 @@ enum Command {
     Revoke(WithGateway<Ending>),
     /// Explain which policies and Locks hold for a user on a cluster
     Check(WithGateway<check::Args>),
-}
-
-#[derive(clap::Args)]
-struct WithGateway<T: clap::Args> {
-    #[command(flatten)]
-    own: T,
-    #[command(flatten)]
-    gateway: GatewayArgs,
 }
 
 #[derive(clap::Args)]

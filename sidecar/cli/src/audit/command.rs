@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
-    let api = FleetApi::for_context(&args.gateway.find(hub).await?, hub)?;
+    let api = FleetApi::find(&args.gateway, hub).await?;
     let terms = [
         ("verb", &args.verb),
         ("resource", &args.resource),

@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeSet, io::IsTerminal, path::PathBuf, time::SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use k8s_openapi::api::core::v1::ConfigMap;
+use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use serde_json::json;
 use spokegate_api::settings::{HubSettings, SourceKind};
@@ -37,7 +36,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         "a backup holds private keys, and is not shown on a terminal; name a file, or use a pipe"
     );
     hub.require_namespace().await?;
-    let settings = hub_settings(hub).await?;
+    let settings = hub.settings().await?;
     let backup = select(&Objects::list(hub).await?, &settings).context("no backup was written")?;
     let text = backup.to_json(SystemTime::now());
 
@@ -67,16 +66,6 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
         eprintln!("Saved to {}. {summary}", sanitize(&file.to_string_lossy()));
     }
     Ok(())
-}
-
-/// The settings of the installed chart, or the defaults if none is installed.
-pub async fn hub_settings(hub: &Hub) -> Result<HubSettings> {
-    let api = hub.namespaced::<ConfigMap>()?;
-    let config_map = hub.request(api.get_opt("spokegate-hub")).await.context("cannot read the hub's settings")?;
-    let Some(text) = config_map.and_then(|it| it.data?.remove("config.yaml")) else { return Ok(Default::default()) };
-    serde_saphyr::from_str(&text).map_err(|error| {
-        anyhow!("cannot read the hub's settings ({}); use the CLI of the hub's release", error.without_snippet())
-    })
 }
 
 /// Fails if a CA is lost, so that a scheduled backup does not replace the last one that has it.

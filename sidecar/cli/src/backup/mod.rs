@@ -4,6 +4,6 @@ mod command;
 mod file;
 mod objects;
 
-pub(crate) use command::{Args, hub_settings, run};
+pub(crate) use command::{Args, run};
 pub(crate) use file::Backup;
 pub(crate) use objects::{Kind, Objects, parse, to_dynamic};

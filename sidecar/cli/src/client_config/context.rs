@@ -11,8 +11,8 @@ use super::{
     server::{Server, ServerError},
 };
 
-const EXEC_V1: &str = "client.authentication.k8s.io/v1";
-const EXEC_V1BETA1: &str = "client.authentication.k8s.io/v1beta1";
+pub const EXEC_V1: &str = "client.authentication.k8s.io/v1";
+pub const EXEC_V1BETA1: &str = "client.authentication.k8s.io/v1beta1";
 
 pub struct ClientConfig {
     pub context: String,

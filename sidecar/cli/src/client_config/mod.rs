@@ -7,7 +7,7 @@ mod schema;
 mod server;
 mod yaml;
 
-pub(crate) use context::{ClientConfig, ContextError, read_data_or_file};
+pub(crate) use context::{ClientConfig, ContextError, EXEC_V1, EXEC_V1BETA1, read_data_or_file};
 pub(crate) use files::{KubeconfigFiles, resolve_paths};
 pub(crate) use schema::parse;
 pub(crate) use server::Server;

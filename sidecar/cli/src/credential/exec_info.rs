@@ -6,17 +6,17 @@
 use serde::Deserialize;
 use spokegate_types::names::is_label;
 
-use crate::client_config::Server;
+use crate::client_config::{EXEC_V1, EXEC_V1BETA1, Server};
 
 /// The first is for a caller that names none.
-const API_VERSIONS: [&str; 2] = ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
+const API_VERSIONS: [&str; 2] = [EXEC_V1, EXEC_V1BETA1];
 
 /// No variant quotes a URL as the client gave it, since it may hold a password.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ExecInfoError {
     #[error("KUBERNETES_EXEC_INFO holds no ExecCredential")]
     Malformed,
-    #[error("the client asks for the apiVersion {0:?}; set it to {v1}", v1 = API_VERSIONS[0])]
+    #[error("the client asks for the apiVersion {0:?}; set it to {EXEC_V1}")]
     ApiVersion(String),
     #[error("the client's server is not the gateway {0}, so it gets no token; correct the server, or --gateway")]
     OtherServer(String),

@@ -11,7 +11,7 @@ use super::{
     entries::{self, ContextSpec, FleetScope},
     merge,
 };
-use crate::{client_config::KubeconfigFiles, gateway::Gateway};
+use crate::{client_config::{EXEC_V1, KubeconfigFiles}, gateway::Gateway};
 
 /// krew installs it under the second, and deletes the old version's folder at an upgrade.
 const PROGRAM_NAMES: [&str; 2] = ["spokegate", "kubectl-spokegate"];
@@ -58,7 +58,7 @@ impl LoginContexts {
 
 fn plugin_user(gateway: &Gateway) -> Result<AuthInfo> {
     let exec = json!({
-        "apiVersion": "client.authentication.k8s.io/v1",
+        "apiVersion": EXEC_V1,
         "command": plugin_command()?,
         "args": ["credential", "--gateway", gateway.server.to_string()],
         "installHint": "Install the spokegate CLI, and run `spokegate login` again.",

@@ -6,9 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api, ResourceExt,
+    ResourceExt,
     api::{DynamicObject, ListParams, PartialObjectMeta, PostParams},
 };
 use serde_json::json;
@@ -122,12 +122,7 @@ async fn require_enforcement(hub: &Hub) -> Result<()> {
 }
 
 async fn lockout_warning(target: &Target, hub: &Hub) -> Option<String> {
-    let ask = async {
-        let api = Api::<SelfSubjectReview>::all(hub.client()?);
-        let review = hub.request(api.create(&PostParams::default(), &SelfSubjectReview::default())).await?;
-        review.status.and_then(|status| status.user_info).context("the hub names no user")
-    };
-    let caller = match ask.await {
+    let caller = match hub.caller().await {
         Ok(caller) => caller,
         Err(error) => {
             return Some(format!("this may lock you out of the gateway: cannot tell who you are ({error:#})"));

@@ -7,14 +7,14 @@ use kube::ResourceExt;
 use serde_json::{Map, Value};
 use spokegate_api::spoke::{PASS_THROUGH_ACCEPTED, PassThrough, Spoke};
 
-use crate::{backup::hub_settings, hub::Hub};
+use crate::hub::Hub;
 
 /// One line for each. The Lock is written by now, so what cannot be read is a line too, and no error.
 pub async fn find(hub: &Hub) -> Vec<String> {
     let unknown = |what: &str, error: anyhow::Error| vec![format!("perhaps {what}: {error:#}")];
     let settings = async {
         hub.require_namespace().await?;
-        hub_settings(hub).await
+        hub.settings().await
     };
     let mut found = match settings.await {
         // The gate refuses every caller that has no hub identity.

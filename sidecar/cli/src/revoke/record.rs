@@ -13,7 +13,6 @@ use spokegate_storage::{
 use tokio::time::Instant;
 
 use crate::{
-    backup::hub_settings,
     client::status_code,
     hub::Hub,
     replicas::{endpoints, is_ready},
@@ -112,7 +111,7 @@ pub struct Enforcement {
 /// Returns once every ready replica has confirmed the record, and at least one has.
 pub async fn wait_until_enforced(hub: &Hub, timeout: Duration) -> Result<Enforcement> {
     let (api, start) = (hub.namespaced::<Secret>()?, Instant::now());
-    let service = hub_settings(hub).await?.proxy_server.peer_service_name;
+    let service = hub.settings().await?.proxy_server.peer_service_name;
     loop {
         let endpoints = endpoints(hub, &service).await?;
         let secret = hub.request(api.get_opt(SECRET)).await?;

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     audit::{Answer, Next, conclude},
     fleet_api::FleetApi,
-    gateway::GatewayArgs,
+    gateway::{GatewayArgs, WithGateway},
     hub::Hub,
     terminal,
 };
@@ -25,12 +25,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// List the recorded sessions, from the oldest to the newest
-    List {
-        #[command(flatten)]
-        args: list::Args,
-        #[command(flatten)]
-        gateway: GatewayArgs,
-    },
+    List(WithGateway<list::Args>),
     /// Play a recording in this terminal
     Play {
         #[command(flatten)]
@@ -58,16 +53,14 @@ struct Recording {
 
 impl Recording {
     async fn open(&self, hub: &Hub) -> Result<Answer> {
-        let api = FleetApi::for_context(&self.gateway.find(hub).await?, hub)?;
+        let api = FleetApi::find(&self.gateway, hub).await?;
         Answer::open(&api, &format!("recordings/{}", self.id)).await
     }
 }
 
 pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
     conclude(match args.command {
-        Command::List { args, gateway } => {
-            list::run(&args, &FleetApi::for_context(&gateway.find(hub).await?, hub)?, json).await?
-        }
+        Command::List(args) => list::run(&args.own, &FleetApi::find(&args.gateway, hub).await?, json).await?,
         Command::Play { recording, pace } => play::run(recording.open(hub).await?, pace).await?,
         Command::Cat { recording, text: false } => recording.open(hub).await?.print_json().await?,
         Command::Cat { recording, text: true } => print_text(recording.open(hub).await?).await?,
