@@ -8,7 +8,7 @@ use spokegate_types::access::AccessCaller;
 use crate::{
     context::Context,
     error::ApiError,
-    review::is_allowed,
+    rbac::is_allowed,
     state::{Policy, Refusal, Terms, expire, is_party},
     store::Request,
 };
@@ -47,7 +47,7 @@ fn terms_view(Terms { max_duration, approvals, approvers }: Terms) -> TermsView 
 }
 
 pub async fn list(ctx: &Context, caller: &AccessCaller) -> Result<RequestList, ApiError> {
-    let sees_all = is_allowed(&ctx.pod.client, caller, "list", "accessrequests", None).await?;
+    let sees_all = is_allowed(&ctx.pod.client, caller, "list", None).await?;
     let (requests, policies) = (ctx.requests.cache.borrow(), ctx.policies.cache.borrow());
     let requests = requests.synced().ok_or(ApiError::NotSynced("AccessRequests"))?;
     let policies = policies.synced().ok_or(ApiError::NotSynced("AccessPolicies"))?;
@@ -65,7 +65,7 @@ pub async fn get(ctx: &Context, caller: &AccessCaller, name: &str) -> Result<Req
     let request = ctx.requests.fresh(name).await?;
     let is_visible = is_party(&request.status, None, caller)
         || is_party(&request.status, ctx.policies.fresh(&request.spec.policy).await?.as_ref(), caller)
-        || is_allowed(&ctx.pod.client, caller, "list", "accessrequests", None).await?;
+        || is_allowed(&ctx.pod.client, caller, "list", None).await?;
     if is_visible { Ok(view(&request)) } else { Err(Refusal::NotParty("list").into()) }
 }
 

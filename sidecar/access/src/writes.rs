@@ -10,7 +10,7 @@ use crate::{
     error::ApiError,
     events,
     limits::{CallPermit, to_evict},
-    review::is_allowed,
+    rbac::is_allowed,
     state::{Action, Attempt, act, is_party, open},
     store::{Request, Written},
 };
@@ -54,7 +54,7 @@ pub async fn change(
         let (policy, selected) = (policy.as_ref(), &ctx.clusters_of(policy.as_ref())?);
         let may_delete = action == Action::Revoke
             && !is_party(&read.status, policy, caller)
-            && is_allowed(&ctx.pod.client, caller, "delete", "accessrequests", Some(name)).await?;
+            && is_allowed(&ctx.pod.client, caller, "delete", Some(name)).await?;
         let status = {
             let (is_locked, now) = (&*ctx.is_locked, SystemTime::now());
             let attempt = Attempt { action, message, caller, may_delete, policy, selected, is_locked, now };

@@ -37,10 +37,18 @@ pub struct Args {
     no_wait: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Stage {
+    Stable,
+    Trusting,
+    Signing,
+}
+
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Progress {
-    stage: &'static str,
+    stage: Stage,
     signer: String,
     deadline: Option<String>,
     /// The clusters that the stage waits for.
@@ -129,9 +137,9 @@ impl Progress {
         let signer = ca.signer_id();
         Self {
             stage: match (&ca.rotation, ca.incoming()) {
-                (None, _) => "stable",
-                (Some(_), Some(_)) => "trusting",
-                (Some(_), None) => "signing",
+                (None, _) => Stage::Stable,
+                (Some(_), Some(_)) => Stage::Trusting,
+                (Some(_), None) => Stage::Signing,
             },
             deadline: ca.rotation.as_ref().map(|it| humantime::format_rfc3339_seconds(it.deadline).to_string()),
             awaited: ca.pending_agents(&agents, SystemTime::now()).into_iter().map(str::to_owned).collect(),
@@ -143,9 +151,9 @@ impl Progress {
 
     fn text(&self) -> String {
         let mut text = match self.stage {
-            "trusting" => "Stage 1 of 2: agents add the new CA to their trust bundle.\n".to_owned(),
-            "signing" => format!("Stage 2 of 2: the new CA {} reissues every certificate.\n", self.signer),
-            _ => format!("No rotation is under way. Only the CA {} is trusted.\n", self.signer),
+            Stage::Trusting => "Stage 1 of 2: agents add the new CA to their trust bundle.\n".to_owned(),
+            Stage::Signing => format!("Stage 2 of 2: the new CA {} reissues every certificate.\n", self.signer),
+            Stage::Stable => format!("No rotation is under way. Only the CA {} is trusted.\n", self.signer),
         };
         let waiting = format!("Waiting until {} for", self.deadline.as_deref().unwrap_or_default());
         for (label, clusters) in [

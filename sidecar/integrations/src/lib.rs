@@ -4,11 +4,11 @@
 
 mod argocd;
 mod cluster_profile;
-pub mod context;
+mod context;
 mod health;
 mod object;
 mod ocm;
 mod publish;
-pub mod publish_settings;
+mod publish_settings;
 pub mod run;
-pub mod settings;
+mod settings;

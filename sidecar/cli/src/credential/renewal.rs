@@ -7,7 +7,7 @@ use super::token::Token;
 use crate::{
     client_config::Server,
     oidc::{NoBrowser, Provider, Refresh, Tokens},
-    session::{Failure, Flow, Lock, OtherSessions, Session, Store},
+    session::{Failure, Flow, SessionLock, OtherSessions, Session, Store},
     terminal::sanitize,
 };
 
@@ -54,7 +54,7 @@ pub async fn renew(store: &Store, gateway: &Server) -> Result<(Session, Token)> 
     Ok((session, token))
 }
 
-async fn refresh_or_sign_in(session: &mut Session, lock: &Lock, others: &OtherSessions) -> Result<()> {
+async fn refresh_or_sign_in(session: &mut Session, lock: &SessionLock, others: &OtherSessions) -> Result<()> {
     let provider = Provider::discover(&session.issuer).await?;
     let Refresh::Ended(reason) = provider.refresh(&mut session.tokens).await? else { return Ok(()) };
     let (now, advice) = (Timestamp::now(), format!("run `{}`", session.login_command()));

@@ -10,7 +10,7 @@ const ENTRY_PATH: &str = "/.spokegate-open";
 
 /// No variant names the host, since a browser would send the cookie to any port of it.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
+pub enum AdmissionError {
     #[error("this is not the host name that `spokegate open` serves")]
     Host,
     #[error("this request comes from another site")]
@@ -51,10 +51,10 @@ impl Admission {
         format!("{}{ENTRY_PATH}?{}", self.origin(), self.secret)
     }
 
-    pub fn check(&self, request: &Parts) -> Result<Admitted, Refusal> {
+    pub fn check(&self, request: &Parts) -> Result<Admitted, AdmissionError> {
         let all = |name: &str| request.headers.get_all(name).iter().map(HeaderValue::as_bytes).collect::<Vec<_>>();
         if request.uri.authority().is_some() || !matches!(all("host")[..], [host] if is_equal(host, &self.host)) {
-            return Err(Refusal::Host);
+            return Err(AdmissionError::Host);
         }
         // The browser comes here from a file, which is another site.
         if request.uri.path() == ENTRY_PATH {
@@ -64,7 +64,7 @@ impl Admission {
                 true => {
                     Ok(Admitted::Entry(format!("{COOKIE_NAME}={}; Path=/; HttpOnly; SameSite=Strict", self.session)))
                 }
-                false => Err(Refusal::Secret),
+                false => Err(AdmissionError::Secret),
             };
         }
         // `none` is a URL that the user typed. `same-site` is another port.
@@ -73,11 +73,11 @@ impl Admission {
         let hides_origin = all("sec-fetch-site") == [b"same-origin"];
         let is_own = |origin: &[u8]| origin == self.origin().as_bytes() || (hides_origin && origin == b"null");
         if !is_own_site || !all("origin").into_iter().all(is_own) {
-            return Err(Refusal::CrossSite);
+            return Err(AdmissionError::CrossSite);
         }
         let own_cookie = format!("{COOKIE_NAME}={}", self.session);
         let has_cookie = cookies(&request.headers).any(|cookie| is_equal(cookie, &own_cookie));
-        has_cookie.then_some(Admitted::ToService).ok_or(Refusal::Cookie)
+        has_cookie.then_some(Admitted::ToService).ok_or(AdmissionError::Cookie)
     }
 }
 
@@ -106,7 +106,7 @@ mod tests {
 
     use super::*;
 
-    fn check(admission: &Admission, target: &str, headers: &[(&str, String)]) -> Result<Admitted, Refusal> {
+    fn check(admission: &Admission, target: &str, headers: &[(&str, String)]) -> Result<Admitted, AdmissionError> {
         let request = headers.iter().fold(Request::get(target), |request, (name, value)| request.header(*name, value));
         admission.check(&request.body(()).unwrap().into_parts().0)
     }
@@ -115,11 +115,11 @@ mod tests {
     fn the_secret_works_once_and_a_wrong_request_does_not_use_it_up() {
         let admission = Admission::new(80);
         let (target, host) = (format!("{ENTRY_PATH}?{}", admission.secret), [("host", admission.host.clone())]);
-        assert_eq!(check(&admission, &target, &[("host", "localhost:80".into())]), Err(Refusal::Host));
-        assert_eq!(check(&admission, &admission.entry_url(), &host), Err(Refusal::Host));
-        assert_eq!(check(&admission, &target[..target.len() - 1], &host), Err(Refusal::Secret));
+        assert_eq!(check(&admission, &target, &[("host", "localhost:80".into())]), Err(AdmissionError::Host));
+        assert_eq!(check(&admission, &admission.entry_url(), &host), Err(AdmissionError::Host));
+        assert_eq!(check(&admission, &target[..target.len() - 1], &host), Err(AdmissionError::Secret));
         assert!(matches!(check(&admission, &target, &host), Ok(Admitted::Entry(_))));
-        assert_eq!(check(&admission, &target, &host), Err(Refusal::Secret));
+        assert_eq!(check(&admission, &target, &host), Err(AdmissionError::Secret));
     }
 
     /// The values of one header, and whether the Service's own page may send them.

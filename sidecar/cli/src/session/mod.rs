@@ -6,4 +6,4 @@ mod store;
 
 pub(crate) use isolation::OtherSessions;
 pub(crate) use record::{Failure, Flow, Session};
-pub(crate) use store::{Lock, Store};
+pub(crate) use store::{SessionLock, Store};

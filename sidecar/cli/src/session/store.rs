@@ -21,7 +21,7 @@ pub struct Store {
 }
 
 /// The right to change one gateway's session. The system releases it when its process ends.
-pub struct Lock {
+pub struct SessionLock {
     file: PathBuf,
     _handle: File,
 }
@@ -72,7 +72,7 @@ impl Store {
     }
 
     /// Waits for the holder, each of whose steps has a deadline.
-    pub async fn lock(&self, gateway: &Server) -> Result<Lock> {
+    pub async fn lock(&self, gateway: &Server) -> Result<SessionLock> {
         private_file::create_dir(&self.dir)?;
         let file = self.file(gateway);
         // It is never removed, or two processes could lock two files of that name.
@@ -83,7 +83,7 @@ impl Store {
             handle.lock().map(|()| handle)
         };
         let handle = progress("Waiting for another spokegate to sign in", tokio::task::spawn_blocking(take)).await?;
-        Ok(Lock { file, _handle: handle.context(failed)? })
+        Ok(SessionLock { file, _handle: handle.context(failed)? })
     }
 }
 
@@ -95,7 +95,7 @@ fn read(file: &Path) -> Result<Option<Session>> {
     session.map(Some).with_context(|| format!("cannot use {}", file.display()))
 }
 
-impl Lock {
+impl SessionLock {
     pub fn save(&self, session: &Session) -> Result<()> {
         private_file::write(&self.file, format!("{:#}\n", session.to_json()).as_bytes())
     }

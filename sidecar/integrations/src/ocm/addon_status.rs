@@ -8,7 +8,7 @@ use spokegate_api::{spoke::READY, timestamp::rfc3339};
 use super::{
     config_references::{ReferenceError, desired_key, own_keys},
     manifest_work::Progress,
-    plan::{Hold, Objects, Plan, Shared},
+    plan::{RenderError, Objects, Plan, Shared},
     resources::{DEPLOYMENT_CONFIG, SPOKE_NOT_MANAGED, items},
 };
 
@@ -68,12 +68,12 @@ pub fn update(objects: &Objects, shared: &Shared, plan: &Plan, errors: &WriteErr
     (status != addon.status).then_some(status)
 }
 
-fn manifest_applied(objects: &Objects, hold: Option<&Hold>, is_being_written: bool) -> State<'static> {
+fn manifest_applied(objects: &Objects, error: Option<&RenderError>, is_being_written: bool) -> State<'static> {
     let progress = objects.work.as_ref().filter(|_| !is_being_written).map(|work| &work.progress);
     // Until its turn comes, a cluster rightly runs the earlier config.
-    let is_waiting = |hold: &&Hold| progress.is_some() && **hold == Hold::Reference(ReferenceError::NotItsTurn);
-    match (hold.filter(|hold| !is_waiting(hold)), progress) {
-        (Some(hold), _) => failure(reason(hold), hold),
+    let is_waiting = |error: &&RenderError| progress.is_some() && **error == RenderError::Reference(ReferenceError::AwaitingRollout);
+    match (error.filter(|error| !is_waiting(error)), progress) {
+        (Some(error), _) => failure(reason(error), error),
         (None, Some(Progress::Applied)) => {
             State { is_true: true, reason: "AddonManifestApplied", message: "the agent is installed".into() }
         }
@@ -82,17 +82,17 @@ fn manifest_applied(objects: &Objects, hold: Option<&Hold>, is_being_written: bo
     }
 }
 
-fn reason(hold: &Hold) -> &'static str {
-    match hold {
-        Hold::NotAccepted => "ClusterNotAccepted",
-        Hold::Name(_) => "InvalidClusterName",
-        Hold::Hosted => "HostedModeUnsupported",
-        Hold::ForeignSpoke => SPOKE_NOT_MANAGED,
-        Hold::WorkTerminating => "WorkTerminating",
-        Hold::HubUnknown => "AwaitingHub",
-        Hold::Reference(ReferenceError::NotItsTurn) => "AwaitingRollout",
-        Hold::Reference(_) | Hold::Config(..) => "InvalidConfig",
-        Hold::Values(_) => "InvalidAgentValues",
+fn reason(error: &RenderError) -> &'static str {
+    match error {
+        RenderError::NotAccepted => "ClusterNotAccepted",
+        RenderError::Name(_) => "InvalidClusterName",
+        RenderError::Hosted => "HostedModeUnsupported",
+        RenderError::ForeignSpoke => SPOKE_NOT_MANAGED,
+        RenderError::WorkTerminating => "WorkTerminating",
+        RenderError::HubUnknown => "AwaitingHub",
+        RenderError::Reference(ReferenceError::AwaitingRollout) => "AwaitingRollout",
+        RenderError::Reference(_) | RenderError::Config(..) => "InvalidConfig",
+        RenderError::Values(_) => "InvalidAgentValues",
     }
 }
 

@@ -10,7 +10,7 @@ use super::resources::{AddOn, Config, DEPLOYMENT_CONFIG, condition, items, text}
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ReferenceError {
     #[error("waiting for this cluster's turn in addon-manager's rollout")]
-    NotItsTurn,
+    AwaitingRollout,
     #[error("this add-on takes one AddOnDeploymentConfig, and no other config")]
     Unsupported,
     #[error("status.configReferences names a config that is in no spec of this add-on")]
@@ -63,7 +63,7 @@ pub fn choose<'a>(
     configs: Option<&'a ObjectMap<Config>>,
 ) -> Result<Option<Chosen<'a>>, ReferenceError> {
     if condition(&addon.status, "Configured")["status"] != "True" {
-        return Err(ReferenceError::NotItsTurn);
+        return Err(ReferenceError::AwaitingRollout);
     }
     let reference = match items(&addon.status["configReferences"]).collect::<Vec<_>>()[..] {
         [] => return Ok(None),
@@ -77,7 +77,7 @@ pub fn choose<'a>(
     }
     let config = configs.and_then(|all| all.get(&key)).ok_or_else(|| ReferenceError::Missing(key.clone()))?;
     if reference["desiredConfig"]["specHash"] != config.spec_hash {
-        return Err(ReferenceError::NotItsTurn);
+        return Err(ReferenceError::AwaitingRollout);
     }
     Ok(Some(Chosen { key, config }))
 }

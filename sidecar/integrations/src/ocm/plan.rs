@@ -37,7 +37,7 @@ pub struct Shared<'a> {
 
 /// Why the ManifestWork is not written. One that exists stays as it is.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Hold {
+pub enum RenderError {
     #[error("hubAcceptsClient of the ManagedCluster is false")]
     NotAccepted,
     #[error(transparent)]
@@ -73,7 +73,7 @@ pub struct Plan {
     pub spoke: Option<SpokeWrite>,
     pub work: Option<WorkWrite>,
     /// The agent's namespace, or why nothing is rendered. `None` leaves the ManagedClusterAddOn's status alone.
-    pub rendered: Option<Result<String, Hold>>,
+    pub rendered: Option<Result<String, RenderError>>,
 }
 
 impl Objects {
@@ -98,10 +98,10 @@ impl Objects {
         };
         if !cluster.is_accepted {
             let was_installed = (self.work.is_some() || self.own_spoke().is_some()) && !addon.awaits_adoption();
-            return Plan { spoke: revocation, work: None, rendered: was_installed.then_some(Err(Hold::NotAccepted)) };
+            return Plan { spoke: revocation, work: None, rendered: was_installed.then_some(Err(RenderError::NotAccepted)) };
         }
-        if let Err(hold) = self.admit(addon) {
-            return Plan { rendered: Some(Err(hold)), ..Plan::default() };
+        if let Err(error) = self.admit(addon) {
+            return Plan { rendered: Some(Err(error)), ..Plan::default() };
         }
         let key = self.work.as_ref().filter(|work| !work.is_terminating()).and_then(|work| work.key.as_ref());
         let spoke = match &self.spoke {
@@ -110,28 +110,28 @@ impl Objects {
         };
         match self.render(cluster, addon, shared) {
             Ok((namespace, work)) => Plan { spoke, work, rendered: Some(Ok(namespace)) },
-            Err(hold) => Plan { spoke, work: None, rendered: Some(Err(hold)) },
+            Err(error) => Plan { spoke, work: None, rendered: Some(Err(error)) },
         }
     }
 
-    fn admit(&self, addon: &AddOn) -> Result<(), Hold> {
+    fn admit(&self, addon: &AddOn) -> Result<(), RenderError> {
         self.name.parse::<ClusterName>()?;
         let is_foreign = self.spoke.as_ref().is_some_and(|spoke| !spoke::is_ours(spoke)) && !addon.may_adopt();
-        if is_foreign || addon.awaits_adoption() { Err(Hold::ForeignSpoke) } else { Ok(()) }
+        if is_foreign || addon.awaits_adoption() { Err(RenderError::ForeignSpoke) } else { Ok(()) }
     }
 
-    fn render(&self, cluster: &Cluster, addon: &AddOn, shared: &Shared) -> Result<(String, Option<WorkWrite>), Hold> {
+    fn render(&self, cluster: &Cluster, addon: &AddOn, shared: &Shared) -> Result<(String, Option<WorkWrite>), RenderError> {
         let (work, settings) = (self.work.as_deref(), shared.settings);
         if addon.is_hosted() {
-            return Err(Hold::Hosted);
+            return Err(RenderError::Hosted);
         }
         if work.is_some_and(Work::is_terminating) {
-            return Err(Hold::WorkTerminating);
+            return Err(RenderError::WorkTerminating);
         }
         let chosen = config_references::choose(addon, shared.config_keys, shared.configs)?;
         let spec = chosen.as_ref().map_or(&Value::Null, |it| &it.config.spec);
-        let invalid = |error| Hold::Config(chosen.as_ref().map(|it| it.key.clone()).unwrap_or_default(), error);
-        let hub = shared.hub.ok_or(Hold::HubUnknown)?;
+        let invalid = |error| RenderError::Config(chosen.as_ref().map(|it| it.key.clone()).unwrap_or_default(), error);
+        let hub = shared.hub.ok_or(RenderError::HubUnknown)?;
         // An agent that has joined learns of a new CA over its control channel. Any other must restart to read it.
         let has_joined = self.spoke.as_ref().is_some_and(|spoke| spoke.is_condition_true(JOINED));
         let latest_checksum = digest(&json!(hub.ca));

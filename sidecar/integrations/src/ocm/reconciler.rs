@@ -36,7 +36,7 @@ pub struct Reconciler {
     pub ctx: Context,
     pub sources: Sources,
     pub inputs: watch::Receiver<FleetInputs>,
-    pub turns: Semaphore,
+    pub permits: Semaphore,
 }
 
 enum Outcome {
@@ -56,9 +56,9 @@ impl Reconciler {
                 if let Some(revocation) = objects.revocation() {
                     return self.write_spoke(&objects, &revocation).await.map(|()| Some(Outcome::Done));
                 }
-                let _turn = tokio::select! {
+                let _permit = tokio::select! {
                     biased;
-                    turn = idle(self.turns.acquire()) => turn,
+                    permit = idle(self.permits.acquire()) => permit,
                     () = changed(&mut trigger) => return Ok(None),
                 };
                 // Rendering for a whole fleet must not delay the renewal of the Lease.

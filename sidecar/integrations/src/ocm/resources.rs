@@ -86,7 +86,7 @@ pub struct Cluster {
     pub uid: String,
     /// From the spec, where a webhook guards it. The cluster can write the condition of that meaning.
     pub is_accepted: bool,
-    /// OCM has lost sight of it, and so owns the `Available` condition of each add-on.
+    /// Its availability is `Unknown`, so OCM owns the `Available` condition of each add-on.
     pub is_unknown: bool,
     /// The labels for its Spoke.
     pub labels: BTreeMap<String, String>,

@@ -56,13 +56,13 @@ pub fn revocation(spoke: &Spoke, cluster: Option<&Cluster>, has_addon: bool) -> 
         None if is_owned => Some(SpokeWrite::Delete),
         // A cluster can leave the Placement and return, by its own labels or taints. That must undo nothing.
         Some(_) if !has_addon && is_owned && !is_customized(spoke) => Some(SpokeWrite::Delete),
-        Some(cluster) if has_addon => cut_off(spoke, NOT_ACCEPTED).filter(|_| !cluster.is_accepted),
-        _ => cut_off(spoke, NO_ADDON),
+        Some(cluster) if has_addon => suspend(spoke, NOT_ACCEPTED).filter(|_| !cluster.is_accepted),
+        _ => suspend(spoke, NO_ADDON),
     }
 }
 
 /// It has no resource version, so that no conflict delays it.
-fn cut_off(spoke: &Spoke, by: &str) -> Option<SpokeWrite> {
+fn suspend(spoke: &Spoke, by: &str) -> Option<SpokeWrite> {
     let patch = json!({"metadata": {"uid": spoke.uid(), "annotations": {SUSPENDED_BY_ANNOTATION: by}}});
     suspended_by(spoke).is_none().then_some(SpokeWrite::Patch(patch))
 }

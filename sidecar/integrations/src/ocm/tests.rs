@@ -14,7 +14,7 @@ use super::{
     config_references::ReferenceError,
     deployment_config::{self, ConfigError},
     manifest_work::Work,
-    plan::{Hold, Objects, Plan, Shared, WorkWrite},
+    plan::{RenderError, Objects, Plan, Shared, WorkWrite},
     resources::{AddOn, Cluster, Config, MANAGED_CLUSTER, condition},
     settings::ValuesBySet,
     spoke::{DELETING, SpokeWrite},
@@ -104,7 +104,7 @@ fn only_a_config_that_a_spec_names_is_rendered_and_only_at_its_desired_hash() {
         (Some("other"), "other", "new", None),
         (None, "other", "new", Some(ReferenceError::NotInSpec)),
         (Some("other"), "shared", "new", Some(ReferenceError::NotInSpec)),
-        (None, "shared", "old", Some(ReferenceError::NotItsTurn)),
+        (None, "shared", "old", Some(ReferenceError::AwaitingRollout)),
         (Some("gone"), "gone", "", Some(ReferenceError::Missing("team/gone".into()))),
     ] {
         let (mut addon, mut reference) = (AddOn::clone(&installed().addon.unwrap()), entry.clone());
@@ -116,7 +116,7 @@ fn only_a_config_that_a_spec_names_is_rendered_and_only_at_its_desired_hash() {
         addon.status["configReferences"] = json!([reference]);
         let plan = plan(&Objects { addon: Some(Arc::new(addon)), ..installed() }, "ca");
         assert_eq!(plan.work.is_some(), refusal.is_none());
-        assert_eq!(plan.rendered.unwrap().err(), refusal.map(Hold::Reference));
+        assert_eq!(plan.rendered.unwrap().err(), refusal.map(RenderError::Reference));
     }
 }
 
@@ -137,12 +137,12 @@ fn without_an_addon_a_spoke_is_deleted_unless_that_would_undo_someones_change() 
     for (row, (change, goes_with_addon, goes_with_cluster)) in changes.into_iter().enumerate() {
         let mut changed = Spoke::clone(&spoke(false, "True").unwrap());
         change(&mut changed);
-        let is_cut_off = changed.annotations().contains_key(SUSPENDED_BY_ANNOTATION);
+        let is_suspended = changed.annotations().contains_key(SUSPENDED_BY_ANNOTATION);
         for (cluster, is_deleted) in [(installed().cluster, goes_with_addon), (None, goes_with_cluster)] {
             let objects = Objects { cluster, addon: None, spoke: Some(Arc::new(changed.clone())), ..installed() };
             let write = plan(&objects, "ca").spoke;
             assert_eq!(write == Some(SpokeWrite::Delete), is_deleted, "row {row}");
-            assert!(write.is_some() || is_cut_off, "row {row} keeps its access");
+            assert!(write.is_some() || is_suspended, "row {row} keeps its access");
         }
     }
 }

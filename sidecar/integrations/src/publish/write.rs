@@ -34,6 +34,13 @@ pub enum Action {
     Delete,
 }
 
+#[derive(PartialEq)]
+pub enum Sent {
+    Applied,
+    /// The cache was out of date, and its watch will bring the newer object.
+    Stale,
+}
+
 impl Write {
     pub fn create(resource: &'static ApiResource, namespace: &str, name: &str, body: Value) -> Self {
         let object = ObjectMeta { namespace: Some(namespace.into()), name: Some(name.into()), ..ObjectMeta::default() };
@@ -57,13 +64,12 @@ impl Write {
         Self { resource, object: ObjectMeta { namespace, name, uid, resource_version, ..Default::default() }, action }
     }
 
-    /// Returns false if the cache was out of date, which its watch will mend.
-    pub async fn send(&self, client: Client) -> Result<bool, Problem> {
+    pub async fn send(&self, client: Client) -> Result<Sent, Problem> {
         let is_create = matches!(self.action, Action::Create(_));
         let cause = match self.request(client).await {
-            Ok(()) => return Ok(true),
+            Ok(()) => return Ok(Sent::Applied),
             Err(kube::Error::Api(status)) if status.code == 409 || (status.code == 404 && !is_create) => {
-                return Ok(false);
+                return Ok(Sent::Stale);
             }
             Err(kube::Error::Api(status)) => status.message,
             Err(error) => error.to_string(),

@@ -11,7 +11,7 @@ use spokegate_supervisor::Backoff;
 
 use super::{
     problem::Problem,
-    write::{Action, Write},
+    write::{Action, Sent, Write},
 };
 
 const CONCURRENCY: usize = 16;
@@ -72,10 +72,10 @@ impl Writer {
 async fn send(client: Client, mut attempt: Attempt) -> Attempt {
     let result = attempt.write.send(client).await;
     // A new object may be deleted before any pass has seen it.
-    let is_final = result == Ok(true) && !matches!(attempt.write.action, Action::Create(_));
+    let is_final = result == Ok(Sent::Applied) && !matches!(attempt.write.action, Action::Create(_));
     attempt.retry_at = (!is_final).then(|| attempt.backoff.next_deadline());
     match &result {
-        Ok(true) if attempt.write.action == Action::Delete => tracing::info!("deleted {}", attempt.write),
+        Ok(Sent::Applied) if attempt.write.action == Action::Delete => tracing::info!("deleted {}", attempt.write),
         Err(problem) if attempt.problem.as_ref() != Some(problem) => tracing::warn!("{problem}"),
         _ => {}
     }

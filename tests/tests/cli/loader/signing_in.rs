@@ -164,7 +164,7 @@ async fn a_token_or_a_plugin_signs_in_as_with_kubectl() -> Result<()> {
     let fleet = FLEET.get().await?;
     let (dir, alice, bob) = (Directory::new(fleet, "loader-users")?, fleet.alice(), fleet.hub_api.token("bob"));
     let carol = fleet.hub_api.authority.client("carol", &[])?;
-    let (stranger, admin) = (Authority::new("other")?.client("eve", &[])?, fleet.hub_api.token("admin"));
+    let (untrusted, admin) = (Authority::new("other")?.client("eve", &[])?, fleet.hub_api.token("admin"));
     dir.file("token", format!(" {bob}\r\n\n"))?;
     dir.file("empty", "")?;
     fs::create_dir(dir.path("bin"))?;
@@ -221,7 +221,7 @@ async fn a_token_or_a_plugin_signs_in_as_with_kubectl() -> Result<()> {
         dir.user("an empty status", Err("neither a token"), exec(json!({"token": ""})))?,
         dir.user("a certificate", Ok("carol"), exec(json!({"clientCertificateData": carol.chain_pem, "clientKeyData": carol.key_pem})))?,
         dir.user("a certificate with no key", Err("neither a token"), exec(json!({"token": bob, "clientCertificateData": carol.chain_pem})))?,
-        dir.user("a token beside a certificate", Ok("bob"), exec(json!({"token": bob, "clientCertificateData": stranger.chain_pem, "clientKeyData": stranger.key_pem})))?,
+        dir.user("a token beside a certificate", Ok("bob"), exec(json!({"token": bob, "clientCertificateData": untrusted.chain_pem, "clientKeyData": untrusted.key_pem})))?,
     ];
     dir.compare(cases).await
 }

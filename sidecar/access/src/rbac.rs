@@ -4,18 +4,17 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessRevie
 use kube::{Api, Client, api::PostParams};
 use spokegate_types::access::AccessCaller;
 
-/// A SubjectAccessReview for a resource of the group `spokegate.io`.
+/// A SubjectAccessReview for AccessRequests, or for the one of this name.
 pub async fn is_allowed(
     client: &Client,
     caller: &AccessCaller,
     verb: &str,
-    resource: &str,
     name: Option<&str>,
 ) -> kube::Result<bool> {
     let AccessCaller { username, uid, groups, extra, .. } = caller.clone();
     let attributes = ResourceAttributes {
         group: Some("spokegate.io".into()),
-        resource: Some(resource.into()),
+        resource: Some("accessrequests".into()),
         verb: Some(verb.into()),
         name: name.map(Into::into),
         ..ResourceAttributes::default()
