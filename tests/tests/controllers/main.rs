@@ -4,4 +4,5 @@ mod argocd;
 mod cluster_profiles;
 mod consumers;
 mod fixture;
+mod manual;
 mod rotation;

@@ -3,6 +3,7 @@
 mod clusters;
 mod fixture;
 mod lifecycle;
+mod manual;
 mod rendering;
 mod rollout;
 mod trust;

@@ -7,8 +7,8 @@ use regex::Regex;
 use spokegate_tests::{Markdown, ShownCommand, Tool, eventually, tools};
 
 /// Each leaves the demo's policies, labels and Locks as it found them.
-pub const ON_THE_DEMO: [&str; 7] =
-    ["sign-in", "team-access", "temporary-access", "offboard", "fleet-query", "dashboard", "backup"];
+pub const ON_THE_DEMO: [&str; 8] =
+    ["sign-in", "team-access", "temporary-access", "offboard", "fleet-query", "dashboard", "audit", "backup"];
 
 /// In a guide, the suffix that the API server generates for a name.
 const GENERATED: &str = "x7k2q";
@@ -62,8 +62,13 @@ pub async fn follow(shell: &Tool, name: &str) -> Result<()> {
     let prelude = r#". "$CHECKOUT/.run/demo.env"; cd; exec 2>&1"#;
     shell.run([format!(r#"{prelude}; cp "$DEMO_KUBECONFIG" "$KUBECONFIG""#)]).await?;
 
-    let mut suffix = GENERATED.to_owned();
+    let (mut suffix, mut jobs) = (GENERATED.to_owned(), Vec::new());
     for ShownCommand { command, output } in commands {
+        // A background job runs until the guide ends.
+        if let Some(job) = command.strip_suffix(" &\n") {
+            jobs.push(shell.spawn([format!("{prelude}\nexec {job}")])?);
+            continue;
+        }
         let (command, wanted) = (command.replace(GENERATED, &suffix), pattern(&output)?);
         // A change takes a moment to reach the gateway, so a command is repeated until it shows.
         let printed = eventually(&format!("in the guide {name}, {command}prints\n{output}"), || async {
