@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use spokegate_tests::{Fleet, Markdown, ShownCommand, Tool, tools};
+use spokegate_tests::{Fleet, Markdown, ShownCommand, Tool, eventually, tools};
 
 use crate::fixture::{apply_spoke, publish_ca};
 
@@ -24,7 +24,7 @@ async fn the_guides_commands_publish_a_cluster_to_argo_cd() -> Result<()> {
     fleet.hub.configure(json!({})).await?;
     fleet.hub_api.create_namespace("argocd").await?;
     publish_ca(&fleet, Some("first")).await?;
-    apply_spoke(&fleet, "cluster1", json!({})).await?;
+    eventually("the CRD is served", || apply_spoke(&fleet, "cluster1", json!({}))).await?;
 
     run(&fleet, &upgrade).await?;
     // The harness starts a pod from the manifests that it has read, and this reads the upgraded ones.
