@@ -5,12 +5,7 @@ use kube::{Api, Client, api::PostParams};
 use spokegate_types::access::AccessCaller;
 
 /// A SubjectAccessReview for AccessRequests, or for the one of this name.
-pub async fn is_allowed(
-    client: &Client,
-    caller: &AccessCaller,
-    verb: &str,
-    name: Option<&str>,
-) -> kube::Result<bool> {
+pub async fn is_allowed(client: &Client, caller: &AccessCaller, verb: &str, name: Option<&str>) -> kube::Result<bool> {
     let AccessCaller { username, uid, groups, extra, .. } = caller.clone();
     let attributes = ResourceAttributes {
         group: Some("spokegate.io".into()),

@@ -3,8 +3,17 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail};
-use k8s_openapi::{NamespaceResourceScope, api::{authentication::v1::{SelfSubjectReview, UserInfo}, core::v1::ConfigMap}};
-use kube::{Api, Client, Resource, api::{ListParams, PostParams}};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        authentication::v1::{SelfSubjectReview, UserInfo},
+        core::v1::ConfigMap,
+    },
+};
+use kube::{
+    Api, Client, Resource,
+    api::{ListParams, PostParams},
+};
 use spokegate_api::{settings::HubSettings, spoke::Spoke};
 
 use crate::{

@@ -14,8 +14,18 @@ fn hub_commands(fleet: &Fleet) -> Result<Vec<Vec<String>>> {
         json!({"apiVersion": "spokegate.io/v1alpha1", "kind": "Spoke", "metadata": {"name": "saved"}, "spec": {}});
     let (saved, backup) = (fleet.file("saved-spoke.json", spoke.to_string())?, fleet.path("unwritten.json"));
     let (restore, backup) = (format!("restore {}", saved.display()), format!("backup {}", backup.display()));
-    let lines =
-        ["status", "status --watch", "join x", "suspend x", "resume x", "rotate-ca", "rotate-ca --status", "revoke --list", &backup, &restore];
+    let lines = [
+        "status",
+        "status --watch",
+        "join x",
+        "suspend x",
+        "resume x",
+        "rotate-ca",
+        "rotate-ca --status",
+        "revoke --list",
+        &backup,
+        &restore,
+    ];
     Ok(lines.map(|line| line.split(' ').map(String::from).collect()).into())
 }
 

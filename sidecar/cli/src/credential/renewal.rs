@@ -7,7 +7,7 @@ use super::token::Token;
 use crate::{
     client_config::Server,
     oidc::{NoBrowser, Provider, Refresh, Tokens},
-    session::{Failure, Flow, SessionLock, OtherSessions, Session, Store},
+    session::{Failure, Flow, OtherSessions, Session, SessionLock, Store},
     terminal::sanitize,
 };
 

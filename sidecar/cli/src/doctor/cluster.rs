@@ -37,7 +37,9 @@ pub(super) fn finding(cluster: &ClusterName, response: &Response, spoke: Option<
         (503, Some(reason)) if reason.contains("is unavailable: ") => {
             Cause::Unavailable.for_hub_admin(reason, format!("fix that; `kubectl describe spoke {name}` says more"))
         }
-        (503, Some(reason)) if reason.contains("has not joined") => not_joined(name, "it has no enrolment", JoinMethod::Bundle),
+        (503, Some(reason)) if reason.contains("has not joined") => {
+            not_joined(name, "it has no enrolment", JoinMethod::Bundle)
+        }
         (503, Some(reason)) if reason.contains("is suspended") => suspended(name),
         (503, Some(reason)) if reason.contains("offline") => {
             Cause::Offline.for_cluster_admin(reason, FIX_AGENT_OFFLINE)
@@ -112,8 +114,7 @@ impl JoinMethod {
     }
 
     fn advice(self, name: &str) -> String {
-        let values =
-            "give the cluster's admin hub.addresses and hub.ca from the ConfigMap spokegate-fleet-ca, for the agent chart";
+        let values = "give the cluster's admin hub.addresses and hub.ca from the ConfigMap spokegate-fleet-ca, for the agent chart";
         match self {
             Self::Bundle => {
                 format!("run `spokegate join {name}`, and give its values to the cluster's admin for the agent chart")
@@ -131,7 +132,8 @@ fn not_joined(name: &str, reason: &str, method: JoinMethod) -> Finding {
 
 fn earlier_enrolment(name: &str) -> Finding {
     let message = format!("the Spoke {name} was deleted and made again: {EARLIER_AGENT}, and is refused");
-    Cause::EarlierEnrolment.for_hub_admin(message, format!("{}; or restore its enrolment", JoinMethod::Bundle.advice(name)))
+    Cause::EarlierEnrolment
+        .for_hub_admin(message, format!("{}; or restore its enrolment", JoinMethod::Bundle.advice(name)))
 }
 
 fn suspended(name: &str) -> Finding {

@@ -11,7 +11,10 @@ use super::{
     entries::{self, ContextSpec, FleetScope},
     merge,
 };
-use crate::{client_config::{EXEC_V1, KubeconfigFiles}, gateway::Gateway};
+use crate::{
+    client_config::{EXEC_V1, KubeconfigFiles},
+    gateway::Gateway,
+};
 
 /// krew installs it under the second, and deletes the old version's folder at an upgrade.
 const PROGRAM_NAMES: [&str; 2] = ["spokegate", "kubectl-spokegate"];

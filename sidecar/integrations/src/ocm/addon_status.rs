@@ -8,7 +8,7 @@ use spokegate_api::{spoke::READY, timestamp::rfc3339};
 use super::{
     config_references::{ReferenceError, desired_key, own_keys},
     manifest_work::Progress,
-    plan::{RenderError, Objects, Plan, Shared},
+    plan::{Objects, Plan, RenderError, Shared},
     resources::{DEPLOYMENT_CONFIG, SPOKE_NOT_MANAGED, items},
 };
 
@@ -71,7 +71,8 @@ pub fn update(objects: &Objects, shared: &Shared, plan: &Plan, errors: &WriteErr
 fn manifest_applied(objects: &Objects, error: Option<&RenderError>, is_being_written: bool) -> State<'static> {
     let progress = objects.work.as_ref().filter(|_| !is_being_written).map(|work| &work.progress);
     // Until its turn comes, a cluster rightly runs the earlier config.
-    let is_waiting = |error: &&RenderError| progress.is_some() && **error == RenderError::Reference(ReferenceError::AwaitingRollout);
+    let is_waiting =
+        |error: &&RenderError| progress.is_some() && **error == RenderError::Reference(ReferenceError::AwaitingRollout);
     match (error.filter(|error| !is_waiting(error)), progress) {
         (Some(error), _) => failure(reason(error), error),
         (None, Some(Progress::Applied)) => {

@@ -53,7 +53,8 @@ impl Worker {
 async fn run(ctx: Context, mut sources: Sources) {
     sources.wait_until_listed().await;
     let (fleet, inputs) = watch::channel(FleetInputs::default());
-    let reconciler = Arc::new(Reconciler { ctx, sources: sources.clone(), inputs, permits: Semaphore::new(CONCURRENCY) });
+    let reconciler =
+        Arc::new(Reconciler { ctx, sources: sources.clone(), inputs, permits: Semaphore::new(CONCURRENCY) });
     let (mut workers, mut cursors) = (BTreeMap::<String, Worker>::new(), [Cursor::default(); 6]);
     loop {
         sources.management.mark_unchanged();

@@ -98,7 +98,11 @@ impl Objects {
         };
         if !cluster.is_accepted {
             let was_installed = (self.work.is_some() || self.own_spoke().is_some()) && !addon.awaits_adoption();
-            return Plan { spoke: revocation, work: None, rendered: was_installed.then_some(Err(RenderError::NotAccepted)) };
+            return Plan {
+                spoke: revocation,
+                work: None,
+                rendered: was_installed.then_some(Err(RenderError::NotAccepted)),
+            };
         }
         if let Err(error) = self.admit(addon) {
             return Plan { rendered: Some(Err(error)), ..Plan::default() };
@@ -120,7 +124,12 @@ impl Objects {
         if is_foreign || addon.awaits_adoption() { Err(RenderError::ForeignSpoke) } else { Ok(()) }
     }
 
-    fn render(&self, cluster: &Cluster, addon: &AddOn, shared: &Shared) -> Result<(String, Option<WorkWrite>), RenderError> {
+    fn render(
+        &self,
+        cluster: &Cluster,
+        addon: &AddOn,
+        shared: &Shared,
+    ) -> Result<(String, Option<WorkWrite>), RenderError> {
         let (work, settings) = (self.work.as_deref(), shared.settings);
         if addon.is_hosted() {
             return Err(RenderError::Hosted);

@@ -14,7 +14,7 @@ use super::{
     config_references::ReferenceError,
     deployment_config::{self, ConfigError},
     manifest_work::Work,
-    plan::{RenderError, Objects, Plan, Shared, WorkWrite},
+    plan::{Objects, Plan, RenderError, Shared, WorkWrite},
     resources::{AddOn, Cluster, Config, MANAGED_CLUSTER, condition},
     settings::ValuesBySet,
     spoke::{DELETING, SpokeWrite},
