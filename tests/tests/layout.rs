@@ -17,7 +17,7 @@ const ROWS: &[&[&str]] = &[
     &["spokegate-k8s", "spokegate-storage"],
     &["spokegate-pki"],
     &["spokegate-api", "spokegate-supervisor"],
-    &["spokegate-types"],
+    &["spokegate-types", "spokegate-frame"],
 ];
 
 /// The crates that have no server code.

@@ -3,9 +3,10 @@
 
 use std::cell::Cell;
 
+use spokegate_frame::{self as frame, Decoder};
+
 use crate::{
     filter::{Connection, Filter, Status},
-    frame::{self, Decoder},
     response::Response,
     stall::StallTimer,
 };

@@ -3,10 +3,11 @@
 
 use std::cell::Cell;
 
+use spokegate_frame::{self as frame, Decoder};
+
 use crate::{
     early_eof::EarlyEof,
     filter::{Connection, Filter, HttpStream, Status},
-    frame::{self, Decoder},
     informational,
     stall::StallTimer,
 };

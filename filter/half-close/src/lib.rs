@@ -1,7 +1,7 @@
 //! An Envoy dynamic module: a network filter that gives upgraded streams half-close.
 //!
 //! Envoy's HTTP/1 codec treats EOF in one direction as a full close, and drops what it has not forwarded. So after the
-//! 101, the two Envoys exchange [`frame`]s, with EOF as a frame too. The HTTP connection managers (HCM) see no close
+//! 101, the two Envoys exchange frames ([`spokegate_frame`]), with EOF as a frame too. The HTTP connection managers (HCM) see no close
 //! until all data has arrived.
 //!
 //! ```text
@@ -23,7 +23,6 @@ mod agent;
 mod compression;
 mod early_eof;
 mod filter;
-mod frame;
 #[cfg(not(test))]
 mod http_abi;
 mod hub;

@@ -1,12 +1,12 @@
 use std::cell::{Cell, RefCell};
 
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use spokegate_frame::Decoder;
 
 use crate::{
     agent::Agent,
     early_eof::{RESPONSE_TICKS, SILENT_TICKS},
     filter::{Connection, Filter, HttpStream, Start, Status, start_of},
-    frame::Decoder,
     hub::{Hub, IDLE_TICKS},
     stall::STALL_TICKS,
 };

@@ -18,9 +18,6 @@ mod server;
 mod tests;
 mod transcript;
 mod writer;
-// A dynamic module of Envoy's cannot be linked as a library.
-#[path = "../../../../filter/half-close/src/frame.rs"]
-mod frame;
 
 pub(crate) use metrics::Metrics as RecorderMetrics;
 pub(crate) use server::Recorder;

@@ -6,6 +6,7 @@
 use std::io::ErrorKind;
 
 use bytes::Bytes;
+use spokegate_frame as frame;
 use tokio::{
     io::AsyncWriteExt,
     net::{
@@ -16,7 +17,6 @@ use tokio::{
 
 use super::{
     decode::Insertion,
-    frame,
     recording::{Recording, Side},
 };
 
