@@ -1,5 +1,6 @@
 //! The audit store, its search, and recorded sessions.
 
+mod person;
 mod reading;
 mod recording;
 mod store;

@@ -4,8 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use spokegate_tests::*;
 
-use super::person::Person;
-use crate::FLEET;
+use crate::{FLEET, person::Person};
 
 const SECRET: &str = "/api/v1/namespaces/demo/secrets/db";
 

@@ -6,8 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use spokegate_tests::*;
 
-use super::person::Person;
-use crate::FLEET;
+use crate::{FLEET, person::Person};
 
 /// In the last part: the clipboard, split between two events, and a query of the cursor's position.
 const PARTS: [&str; 2] = [

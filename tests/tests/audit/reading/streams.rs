@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use spokegate_tests::*;
 
-use super::person::Person;
+use crate::person::Person;
 
 async fn watch(person: &Person, resource: &str) -> Result<Streaming> {
     eventually("a watch opens", || async {

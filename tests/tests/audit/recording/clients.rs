@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use spokegate_tests::{kubelet::*, *};
 
 use super::fixture::*;
+use crate::person::Person;
 
 fn kubectl(fleet: &Fleet, websocket: bool) -> Tool {
     let kubectl = fleet.kubectl("cluster1", fleet.alice()).args(["--namespace=demo"]);
@@ -40,6 +41,27 @@ async fn kubectl_sees_only_one_more_line_and_recording_and_record_name_each_othe
         assert_eq!((&stored.start["subresource"], &stored.end["bytesIn"]), (&json!("attach"), &json!(6)));
     }
     records(fleet, "end", 4, |record| record["name"] == "kubectl" && record["status"] == 101).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_auditor_lists_and_plays_a_session_of_kubectl_and_finds_its_record() -> Result<()> {
+    let Fixture { fleet, .. } = with_pod("audited").await?;
+    let auditor = Person::new(fleet, "session-auditor").await?;
+    auditor.bind(fleet, "spokegate-auditor", ["get", "recordings", ""]).await?;
+    let output = kubectl(fleet, true).stdin("größe\n").output(["exec", "-i", "audited", "--", "cat"]).await?;
+    let id = id_in(&output.stderr)?;
+    let stored = Stored::finished(fleet, id).await?;
+    records(fleet, "end", 1, |record| record["recording"] == id).await?;
+
+    let table = auditor.cli.run(["sessions", "list", "--pod", "audited"]).await?;
+    let row: Vec<_> = table.lines().skip(1).flat_map(str::split_whitespace).collect();
+    assert_eq!([0, 2, 3, 4, 6, 7].map(|at| row[at]), [id, "alice", "cluster1", "demo/audited", "Complete", "cat"]);
+    assert_eq!(auditor.cli.run(["sessions", "cat", id]).await?, stored.cast);
+    assert_eq!(auditor.cli.run(["sessions", "cat", "--text", id]).await?, "größe\n");
+    assert_eq!(auditor.cli.run(["sessions", "play", id]).await?.trim_end(), "größe");
+    let found = auditor.json(&["audit", "--id", id]).await?;
+    assert!(!found.is_empty() && found.iter().all(|record| record["id"] == stored.start["recordID"]), "{found:?}");
+    Ok(())
 }
 
 #[tokio::test]

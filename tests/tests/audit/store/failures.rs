@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use spokegate_tests::{Fleet, Link, Relay, SPOKES, eventually};
 
 use super::minio::{BUCKET, KEY_ID, Minio, SECRET_KEY};
+use crate::person::Person;
 
 const LOCKS: &str = "/apis/spokegate.io/v1alpha1/locks";
 const PREFIX: &str = "hub/a";
@@ -57,6 +58,10 @@ async fn no_record_is_lost_or_doubled_in_a_bucket_with_object_lock() -> Result<(
         Ok(())
     })
     .await?;
+    let auditor = Person::new(&fleet, "auditor").await?;
+    auditor.bind(&fleet, "spokegate-auditor", ["list", "auditrecords", ""]).await?;
+    let search = || auditor.json(&["audit", "--user", "carol"]);
+    assert_eq!(events(&eventually("the bucket is searched", search).await?), ["accessApproved carol"]);
     // A pod uploads its last records as it stops.
     let pods = fleet.hub.pods();
     futures::future::try_join_all(pods.iter().map(|pod| pod.stop())).await?;
