@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 /// The Envoy cluster of the recorder, which runs in the fleet API's container, and the route to it.
 pub const RECORDER: &str = "recorder";
+/// Where Envoy checks the recorder's health. A session comes with the path `/`.
+pub const HEALTH_PATH: &str = "/healthz";
 /// The route from the inner listener for upgrades to agents.
 pub const INNER_UPGRADE_ROUTE: &str = "inner-upgrade";
 /// From hub Envoy to the recorder: a [`Session`], as JSON in base64url.

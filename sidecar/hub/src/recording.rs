@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use spokegate_api::settings::HubSettings;
 use spokegate_envoy::{EnvoyCluster, StateDir, listener, template};
 use spokegate_types::{
-    recording::{RECORDER, Recorder, RecordingConfig},
+    recording::{HEALTH_PATH, RECORDER, Recorder, RecordingConfig},
     upstreams::INNER_CHAIN,
 };
 
@@ -26,7 +26,10 @@ pub fn envoy_resources(state: &StateDir, settings: &HubSettings, unreachable: &s
     let (dir, http) = (state.fleet_dir(), template!("hub/inner-upgrades-http", {}));
     let mut cluster = EnvoyCluster::at_socket(RECORDER, &dir.recorder_socket()).into_static();
     // A retry bypasses the recorder. The filter refuses that where recording is required.
-    let bypass = json!({"endpoint": {"address": {"pipe": {"path": dir.upgrades_socket()}}}});
+    let (address, unchecked) =
+        (json!({"pipe": {"path": dir.upgrades_socket()}}), json!({"disable_active_health_check": true}));
+    let bypass = json!({"endpoint": {"address": address, "health_check_config": unchecked}});
+    cluster["health_checks"] = json!([template!("hub/recorder-health", {"path": HEALTH_PATH})]);
     cluster["load_assignment"]["endpoints"].as_array_mut()?.push(json!({"priority": 1, "lb_endpoints": [bypass]}));
     let mut listener = template!("hub/inner", {
         "socket": dir.upgrades_socket(),

@@ -25,8 +25,8 @@ const PART_BYTES: usize = 1 << 20;
 /// The same, while all sessions together buffer more than [`SHARED_BYTES`].
 const SMALL_PART_BYTES: usize = 32 << 10;
 const SHARED_BYTES: usize = 16 << 20;
-/// How long a session under `bestEffort` waits for the disk, once, before it goes on unrecorded.
-const BEST_EFFORT_WAIT: Duration = Duration::from_secs(3);
+/// How long a session under `bestEffort` waits for the disk, once, before it goes on without it.
+pub const BEST_EFFORT_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {

@@ -17,7 +17,7 @@ use spokegate_audit::{
     recording::{Bound, RecordingSpool},
 };
 use spokegate_supervisor::{GaugeGuard, spawn_isolated};
-use spokegate_types::recording::{OUTCOME_HEADER, RECORDED, Session};
+use spokegate_types::recording::{HEALTH_PATH, OUTCOME_HEADER, RECORDED, Session};
 use time::OffsetDateTime;
 use tokio::{net::UnixStream, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -26,7 +26,7 @@ use super::{
     decode::{Decoder, Notice},
     handshake,
     metrics::{Metrics, Outcome},
-    recording::Recording,
+    recording::{BEST_EFFORT_WAIT, Recording},
     relay,
     transcript::Transcript,
     writer,
@@ -37,8 +37,6 @@ use crate::{
     server::listen,
 };
 
-/// How long the disk may delay a session under `bestEffort`.
-const BEST_EFFORT_START_WAIT: Duration = Duration::from_secs(10);
 /// For the last parts, at SIGTERM.
 const STOP_WAIT: Duration = Duration::from_secs(5);
 
@@ -98,6 +96,9 @@ impl Recorder {
     }
 
     async fn respond(self: Arc<Self>, mut request: Request<Incoming>) -> Response<Body> {
+        if request.uri().path() == HEALTH_PATH {
+            return Response::default();
+        }
         let client = upgrade::on(&mut request);
         let (request, _) = request.into_parts();
         let Some(session) = handshake::session(&request.headers) else {
@@ -143,16 +144,23 @@ impl Recorder {
     async fn begin(self: &Arc<Self>, session: &Session, response: &HeaderMap) -> Result<Open, BoxError> {
         let decoder = Decoder::negotiated(response, self.notice(session))?;
         let start = describe(session.clone(), self.has_keystrokes)?;
-        match session.is_required {
-            true => self.spool.put_start(&start, Bound::Exceed).await?,
-            false => timeout(BEST_EFFORT_START_WAIT, self.spool.put_start(&start, Bound::Keep))
-                .await
-                .map_err(|_| "the audit spool's disk is too slow")??,
-        }
+        let (spool, stored) = (self.spool.clone(), start.clone());
+        let bound = if session.is_required { Bound::Exceed } else { Bound::Keep };
+        let mut writing = Box::pin(async move { spool.put_start(&stored, bound).await });
+        // Under `bestEffort` the session goes on without a slow disk, and the writer finishes this write.
+        let unfinished = match session.is_required {
+            true => writing.await.map(|()| None)?,
+            false => timeout(BEST_EFFORT_WAIT, &mut writing).await.map_or(Ok(Some(writing)), |it| it.map(|()| None))?,
+        };
         let transcript = Transcript::new(self.has_keystrokes, session.tty, session.archive);
         let recording = Arc::new(Recording::new(session.is_required, decoder, transcript, self.shared_bytes.clone()));
         let (recorder, open) = (self.clone(), Open(recording.clone()));
         spawn_isolated(self.writers.track_future(async move {
+            if let Some(writing) = unfinished
+                && let Err(error) = writing.await
+            {
+                recording.fail(&error.to_string());
+            }
             let end = writer::run(&recording, start, &recorder.spool).await;
             let (outcome, cause) = match (end.ended, end.missed) {
                 (Some(cause), _) => (Outcome::Stopped, Some(cause)),

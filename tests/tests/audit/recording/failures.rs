@@ -56,6 +56,16 @@ impl Failing {
         eventually("the mode holds", holds).await
     }
 
+    /// Until Envoy's health check of the recorder has this outcome.
+    async fn wait_for_health(&self, is_healthy: bool) -> Result<()> {
+        let has_outcome = || async {
+            let clusters = self.fleet.hub.pod(0).envoy_admin("/clusters").await?;
+            let flags = clusters.lines().find_map(|line| line.split_once("recorder.sock::health_flags::"));
+            flags.filter(|(_, flags)| (*flags == "healthy") == is_healthy).map(drop).context("not yet")
+        };
+        eventually("Envoy knows the recorder's health", has_outcome).await
+    }
+
     /// The outbox is a file while `during` runs, so nothing can be written there.
     async fn with_broken_spool<T>(&self, during: impl Future<Output = Result<T>>) -> Result<T> {
         let outbox = self.fleet.hub.pod(0).spool_dir.join("outbox");
@@ -78,6 +88,7 @@ async fn rule_17_a_failure_stops_a_session_under_required_and_none_under_best_ef
     Kubelet::add_pod(&api, "web").await?;
     let failing = Failing { alice: fleet.client().token(fleet.alice()), fleet, kubelet };
     a_broken_spool(&failing).await?;
+    a_recorder_that_hangs(&failing).await?;
     a_recorder_that_is_down_or_full(&failing).await?;
     a_ticket_is_for_one_upgrade(&failing).await
 }
@@ -118,6 +129,18 @@ async fn a_broken_spool(failing @ Failing { fleet, .. }: &Failing) -> Result<()>
     records(fleet, "start", 1, |record| record["auditID"] == "forward" && record["recording"].is_null()).await.map(drop)
 }
 
+async fn a_recorder_that_hangs(failing @ Failing { fleet, .. }: &Failing) -> Result<()> {
+    let pod = fleet.hub.pod(0);
+    pod.fleet_api.signal(Signal::SIGSTOP)?;
+    failing.wait_for_health(false).await?;
+    assert!(failing.refusal().await?.contains("the recorder of this replica does not answer"));
+    failing.set_mode("off").await?;
+    assert_eq!(failing.missed("hung").await?, "the recorder was down");
+    pod.fleet_api.signal(Signal::SIGCONT)?;
+    failing.wait_for_health(true).await?;
+    failing.set_mode("required").await
+}
+
 async fn a_recorder_that_is_down_or_full(failing @ Failing { fleet, .. }: &Failing) -> Result<()> {
     let pod = fleet.hub.pod(0);
     let (mut session, id) = recorded(failing.call(), V4).await?;
@@ -134,7 +157,9 @@ async fn a_recorder_that_is_down_or_full(failing @ Failing { fleet, .. }: &Faili
     // A sparse file takes no room.
     let ballast = pod.spool_dir.join("outbox/ballast");
     File::create(&ballast)?.set_len(4 << 30)?;
+    failing.wait_for_health(false).await?;
     pod.start_fleet_api().await?;
+    failing.wait_for_health(true).await?;
     assert_eq!(failing.missed("full").await?, "the audit spool is full");
     failing.set_mode("required").await?;
     assert!(failing.refusal().await?.ends_with("requires recording, and the audit spool is full"));
@@ -146,18 +171,25 @@ async fn a_ticket_is_for_one_upgrade(failing @ Failing { fleet, kubelet, .. }: &
     let (pod, (sender, mut requests)) = (fleet.hub.pod(0), mpsc::unbounded_channel());
     pod.fleet_api.kill();
     let socket = pod.fleet_dir.join("recorder.sock");
+    failing.wait_for_health(false).await?;
     fs::remove_file(&socket)?;
     let listener = tokio::net::UnixListener::bind(socket)?;
     let _stand_in = Task::spawn(async move {
         let service = hyper::service::service_fn(move |request: http::Request<_>| {
-            let _ = sender.send(request.headers().clone());
-            std::future::pending::<Result<Response<Body>>>()
+            let is_session = request.headers().contains_key("upgrade");
+            if is_session {
+                let _ = sender.send(request.headers().clone());
+            }
+            async move { if is_session { std::future::pending().await } else { anyhow::Ok(Response::new(full(""))) } }
         });
-        let (stream, _) = listener.accept().await.unwrap();
-        let _ = hyper::server::conn::http1::Builder::new()
-            .serve_connection(hyper_util::rt::TokioIo::new(stream), service)
-            .await;
+        let mut connections = Vec::new();
+        while let Ok((stream, _)) = listener.accept().await {
+            let stream = hyper_util::rt::TokioIo::new(stream);
+            let serving = hyper::server::conn::http1::Builder::new().serve_connection(stream, service.clone());
+            connections.push(Task::spawn(async move { drop(serving.await) }));
+        }
     });
+    failing.wait_for_health(true).await?;
     let call = failing.call();
     let caller = Task::spawn(async move { drop(Channels::open(call, V4).await) });
     let headers = with_timeout("the recorder's request", requests.recv()).await?.context("none")?;
