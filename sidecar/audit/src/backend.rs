@@ -9,7 +9,6 @@ use object_store::{
     gcp::GoogleCloudStorageBuilder,
     local::LocalFileSystem,
     path::Path,
-    prefix::PrefixStore,
 };
 use spokegate_api::settings::Audit;
 use url::Url;
@@ -32,20 +31,20 @@ pub enum StoreError {
 }
 
 #[derive(Debug, PartialEq)]
-enum Location {
+pub enum Location {
     Folder(PathBuf),
     Bucket { cloud: Cloud, name: String, prefix: Path },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Cloud {
+pub enum Cloud {
     S3,
     Google,
     Azure,
 }
 
 impl Location {
-    fn parse(text: &str) -> Result<Self, StoreError> {
+    pub fn parse(text: &str) -> Result<Self, StoreError> {
         let url = Url::parse(text).map_err(|_| StoreError::Url("is no URL"))?;
         let has_user = !url.username().is_empty() || url.password().is_some();
         if has_user || url.port().is_some() || url.query().is_some() || url.fragment().is_some() {
@@ -68,21 +67,12 @@ impl Location {
     }
 }
 
-pub fn open(url: &str, settings: &Audit) -> Result<Arc<dyn ObjectStore>, StoreError> {
-    match Location::parse(url)? {
-        Location::Folder(path) => folder(&path),
-        Location::Bucket { cloud, name, prefix } => {
-            Ok(Arc::new(PrefixStore::new(bucket(cloud, &name, settings)?, prefix)))
-        }
-    }
-}
-
 pub fn folder(path: &std::path::Path) -> Result<Arc<dyn ObjectStore>, StoreError> {
     std::fs::create_dir_all(path).map_err(|cause| StoreError::Folder { path: path.into(), cause })?;
     Ok(Arc::new(LocalFileSystem::new_with_prefix(path)?.with_fsync(true).with_automatic_cleanup(true)))
 }
 
-fn bucket(cloud: Cloud, name: &str, settings: &Audit) -> Result<Arc<dyn ObjectStore>, StoreError> {
+pub fn bucket(cloud: Cloud, name: &str, settings: &Audit) -> Result<Arc<dyn ObjectStore>, StoreError> {
     let (client, endpoint) = (client_options(settings)?, settings.endpoint.as_deref());
     let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() };
     Ok(match cloud {

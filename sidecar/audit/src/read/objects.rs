@@ -14,8 +14,6 @@ use crate::Store;
 
 /// Packed or unpacked. The largest that the hub writes is a batch of 8 MiB.
 const MAX_OBJECT_BYTES: usize = 9 << 20;
-/// Most objects are small, so the time goes into round trips.
-const CONCURRENT_FETCHES: usize = 32;
 
 /// The content, or why it is unreadable.
 pub(super) type Content = Result<Bytes, &'static str>;
@@ -36,7 +34,7 @@ pub(super) struct Prefetch {
 impl Prefetch {
     /// `objects` gives each path with its size.
     pub fn start(store: &Store, objects: impl Stream<Item = Result<(Path, u64), ReadError>> + Send + 'static) -> Self {
-        let (store, (sender, fetches)) = (store.clone(), mpsc::channel(CONCURRENT_FETCHES));
+        let (store, (sender, fetches)) = (store.clone(), mpsc::channel(store.concurrent_fetches));
         let list = async move {
             let (mut objects, memory) = (pin!(objects), Arc::new(Semaphore::new(MAX_OBJECT_BYTES)));
             while let Some((path, size)) = objects.next().await.transpose()? {
