@@ -8,7 +8,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 KUBERNETES ?= 1.30.3
 FUZZ_SECONDS ?= 180
 FUZZ_TARGETS ?= path credential identity response identifiers allowlist pem handshake control \
-	fleet-request fleet-tokens fleet-answer fleet-discovery
+	fleet-request fleet-tokens fleet-answer fleet-discovery recorder-websocket recorder-spdy
 
 export SPOKEGATE_TOOLS := $(abspath $(TOOLS))
 ifneq ($(OS),Windows_NT)

@@ -122,6 +122,19 @@ async fn an_unreadable_spoke_or_enrolment_keeps_its_last_good_state_and_can_stil
     fleet.hub_api.patch(&secret, json!({"data": good})).await?;
     fleet.wait_for_reason("cluster1", "Ready", "Ready").await?;
 
+    // Kubernetes takes this time, and our library does not.
+    let entry = json!({
+        "manager": "a", "operation": "Update", "apiVersion": "spokegate.io/v1alpha1", "time": "9999-12-31T23:59:59Z",
+        "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:labels": {"f:a": {}}}},
+    });
+    let spoke = format!("{SPOKES}/cluster1");
+    let mut fields = fleet.hub_api.patch(&spoke, json!({"metadata": {"labels": {"a": "b"}}})).await?;
+    let mut fields = fields["metadata"]["managedFields"].take();
+    fields.as_array_mut().into_iter().for_each(|all| all.push(entry.clone()));
+    let stored = fleet.hub_api.patch(&spoke, json!({"metadata": {"managedFields": fields}})).await?;
+    assert!(stored.to_string().contains("9999-12-31"), "{stored}");
+    assert!(fleet.spokegate().run(["status"]).await?.contains("cluster1"));
+
     // As the CRD of a later release might.
     let patch = r#"[{"op": "add", "value": "mesh",
         "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/transport/enum/-"}]"#;
@@ -143,7 +156,7 @@ async fn an_unreadable_spoke_or_enrolment_keeps_its_last_good_state_and_can_stil
     assert_open(&fleet, &mut watch, "unreadable").await?;
     alice.get("/cluster1/version").send().await?.ok()?;
 
-    set_spec(&fleet, "cluster1", json!({"suspended": true})).await?;
+    fleet.spokegate().run(["suspend", "cluster1"]).await?;
     until_refused(&fleet, "cluster1", "suspended").await?;
     assert!(with_timeout("the watch ends", watch.next_json()).await?.is_err());
 

@@ -37,6 +37,19 @@ pub fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(has_label_shape)
 }
 
+/// The key of a Kubernetes label.
+pub fn is_label_key(key: &str) -> bool {
+    let name = key.split_once('/').filter(|(prefix, _)| is_subdomain(prefix)).map_or(key, |(_, name)| name);
+    !name.is_empty() && is_label_value(name)
+}
+
+pub fn is_label_value(text: &str) -> bool {
+    let is_punctuation = |character: char| "-_.".contains(character);
+    text.len() <= 63
+        && text.trim_matches(is_punctuation) == text
+        && text.chars().all(|character| character.is_ascii_alphanumeric() || is_punctuation(character))
+}
+
 fn has_label_shape(text: &str) -> bool {
     !text.is_empty()
         && !text.starts_with('-')

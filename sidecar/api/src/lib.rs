@@ -13,6 +13,7 @@ mod fleet_dir;
 pub mod format;
 pub mod key_value;
 pub mod labels;
+mod listed;
 pub mod recording;
 pub mod search;
 pub mod secret;
@@ -30,4 +31,8 @@ pub use agent_info::{
 };
 pub use cluster_uid::{ACCEPT_CLUSTER_ANNOTATION, ClusterUid, ClusterUidError, WrongCluster};
 pub use fleet_dir::FleetDir;
+pub use listed::Listed;
 pub use signing_key::{Jwks, SigningKey};
+
+/// In the hub's namespace: the gateway's URL and CA, for its clients.
+pub const CA_CONFIG_MAP: &str = "spokegate-ca";

@@ -10,6 +10,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Request;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::config::Cluster;
+use spokegate_api::CA_CONFIG_MAP;
 use spokegate_pki::bundle::{Certificate, read_chain};
 use spokegate_types::names::{ClusterName, is_subdomain};
 
@@ -20,7 +21,6 @@ use crate::{
     hub::{Hub, UnusableContext},
 };
 
-const CA_CONFIG_MAP: &str = "spokegate-ca";
 
 #[derive(Default, clap::Args)]
 pub struct GatewayArgs {

@@ -14,7 +14,7 @@ use kube::{
     Api, Client, Resource,
     api::{ListParams, PostParams},
 };
-use spokegate_api::{settings::HubSettings, spoke::Spoke};
+use spokegate_api::{Listed, settings::HubSettings, spoke::Spoke};
 
 use crate::{
     client::{Credentials, REQUEST_TIMEOUT, Retry, Unreachable, connect, describe, status_code},
@@ -62,8 +62,9 @@ impl Hub {
     }
 
     pub async fn spokes(&self, selector: Option<&str>) -> Result<Vec<Spoke>> {
-        let (api, params) = (Api::<Spoke>::all(self.client()?), ListParams::default().labels(selector.unwrap_or("")));
-        Ok(self.request(api.list(&params)).await.context("cannot list Spokes")?.items)
+        let (api, params) = (Api::<Listed<Spoke>>::all(self.client()?), ListParams::default().labels(selector.unwrap_or("")));
+        let list = self.request(api.list(&params)).await.context("cannot list Spokes")?;
+        Ok(list.items.into_iter().map(|Listed(spoke)| spoke).collect())
     }
 
     /// The settings of the installed chart, or the defaults if none is installed.

@@ -2,9 +2,8 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use spokegate_types::names::is_subdomain;
+use spokegate_types::names::{is_label_key, is_label_value};
 
-const MAX_NAME_BYTES: usize = 63;
 const NAME_RULE: &str = "at most 63 letters, digits and - _ . with a letter or a digit at each end";
 
 /// `key=value`.
@@ -31,22 +30,14 @@ impl FromStr for Label {
 
     fn from_str(text: &str) -> Result<Self, LabelError> {
         let (key, value) = text.split_once('=').ok_or(LabelError::Syntax)?;
-        if !key.split_once('/').map_or(is_name(key), |(prefix, name)| is_subdomain(prefix) && is_name(name)) {
+        if !is_label_key(key) {
             return Err(LabelError::Key);
         }
-        if !value.is_empty() && !is_name(value) {
+        if !is_label_value(value) {
             return Err(LabelError::Value);
         }
         Ok(Self { key: key.into(), value: value.into() })
     }
-}
-
-fn is_name(text: &str) -> bool {
-    let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
-    text.len() <= MAX_NAME_BYTES
-        && text.starts_with(is_alphanumeric)
-        && text.ends_with(is_alphanumeric)
-        && text.chars().all(|character| is_alphanumeric(character) || "-_.".contains(character))
 }
 
 /// AccessPolicies select by labels, so of two values for one key neither is guessed to be the right one.
@@ -66,7 +57,7 @@ mod tests {
 
     #[test]
     fn a_label_is_what_the_api_server_takes() {
-        let (longest, too_long) = ("a".repeat(MAX_NAME_BYTES), "a".repeat(MAX_NAME_BYTES + 1));
+        let (longest, too_long) = ("a".repeat(63), "a".repeat(64));
         for text in ["env=prod", "env=", "example.com/A_b.c=V-1.x", &format!("{longest}={longest}")] {
             assert!(text.parse::<Label>().is_ok(), "{text}");
         }

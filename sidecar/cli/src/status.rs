@@ -11,7 +11,7 @@ use kube::{
 };
 use serde::Serialize;
 use serde_json::json;
-use spokegate_api::spoke::{self, CLUSTER_SET_LABEL, Spoke};
+use spokegate_api::{Listed, spoke::{self, CLUSTER_SET_LABEL, Spoke}};
 
 use crate::{
     client::describe,
@@ -136,7 +136,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
 
     let config = watcher::Config::default().labels(args.selector.as_deref().unwrap_or(""));
     let (store, writer) = reflector::store();
-    let events = watcher(Api::<Spoke>::all(hub.client()?), config).default_backoff().reflect(writer);
+    let events = watcher(Api::<Listed<Spoke>>::all(hub.client()?), config).default_backoff().reflect(writer);
     let mut batches = pin!(events.ready_chunks(10_000));
     let mut checks = pin!(futures::stream::repeat(()).then(async |()| {
         tokio::time::sleep(REPLICA_CHECK_INTERVAL).await;
@@ -150,7 +150,7 @@ pub async fn run(args: Args, hub: &Hub, json: bool) -> Result<()> {
                 Some(Err(error)) => eprintln!("watch failed, retrying: {}", sanitize(&watch_failure(error, hub))),
                 Some(Ok(watcher::Event::Init | watcher::Event::InitApply(_))) | None => continue,
                 Some(Ok(_)) => {
-                    view.rows = store.state().iter().map(|spoke| Row::from(&**spoke)).collect();
+                    view.rows = store.state().iter().map(|spoke| Row::from(&spoke.0)).collect();
                     view.rows.sort_by(|a, b| a.name.cmp(&b.name));
                 }
             },

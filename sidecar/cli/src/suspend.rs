@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 use kube::{
     Api, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{PartialObjectMeta, Patch, PatchParams},
 };
 use serde_json::json;
-use spokegate_api::spoke::{SUSPENDED_BY_ANNOTATION, Spoke};
+use spokegate_api::{Listed, spoke::{SUSPENDED_BY_ANNOTATION, Spoke}};
 use spokegate_types::names::ClusterName;
 
 use crate::{
@@ -53,10 +53,10 @@ pub async fn run(action: Action, args: Args, hub: &Hub, json: bool) -> Result<()
 }
 
 async fn apply(action: Action, cluster: &ClusterName, hub: &Hub) -> Result<()> {
-    let (spokes, params) = (Api::<Spoke>::all(hub.client()?), PatchParams::default());
+    let (spokes, params) = (Api::<Listed<PartialObjectMeta<Spoke>>>::all(hub.client()?), PatchParams::default());
     let patch = Patch::Merge(json!({"spec": {"suspended": action == Action::Suspend}}));
-    // Only the metadata comes back, so a Spoke with a field that this release cannot read is no error.
-    let spoke = match hub.request(spokes.patch_metadata(cluster.as_str(), &params, &patch)).await {
+    // Only the metadata is read, so a Spoke with a field that this release cannot read is no error.
+    let spoke = match hub.request(spokes.patch(cluster.as_str(), &params, &patch)).await {
         Err(error) if status_code(&error) == Some(404) => {
             bail!("the cluster {cluster} is not registered; `spokegate status` lists those that are")
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use spokegate_types::names::is_subdomain;
+use spokegate_types::names::{is_label_key, is_label_value};
 
 /// Each requirement is tried on every Spoke.
 const MAX_BYTES: usize = 4096;
@@ -51,10 +51,10 @@ impl FromStr for LabelSelector {
 
 fn requirement(text: &str) -> Option<(String, Test)> {
     if let Some(key) = text.strip_prefix('!').map(str::trim_ascii) {
-        return is_key(key).then(|| (key.into(), Test::Absent));
+        return is_label_key(key).then(|| (key.into(), Test::Absent));
     }
     let (key, rest) = text.split_at(text.find([' ', '\t', '\r', '\n', '=', '!', '<', '>']).unwrap_or(text.len()));
-    let value = |text: &str| Some(text.trim_ascii()).filter(|it| it.is_empty() || is_name(it)).map(String::from);
+    let value = |text: &str| Some(text.trim_ascii()).filter(|it| is_label_value(it)).map(String::from);
     let list = |text: &str| {
         text.trim_ascii().strip_prefix('(')?.strip_suffix(')')?.split(',').map(value).collect::<Option<Vec<_>>>()
     };
@@ -74,19 +74,7 @@ fn requirement(text: &str) -> Option<(String, Test)> {
     } else {
         Test::Below(value(after("<")?)?.parse().ok()?)
     };
-    is_key(key).then(|| (key.into(), test))
-}
-
-fn is_key(key: &str) -> bool {
-    key.split_once('/').map_or(is_name(key), |(prefix, name)| is_subdomain(prefix) && is_name(name))
-}
-
-fn is_name(text: &str) -> bool {
-    let is_alphanumeric = |letter: char| letter.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(is_alphanumeric)
-        && text.ends_with(is_alphanumeric)
-        && text.chars().all(|letter| is_alphanumeric(letter) || "-_.".contains(letter))
+    is_label_key(key).then(|| (key.into(), test))
 }
 
 impl LabelSelector {

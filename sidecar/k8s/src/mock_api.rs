@@ -71,8 +71,10 @@ impl Call {
 pub struct OpenWatch(mpsc::UnboundedSender<Chunk>);
 
 impl OpenWatch {
-    pub fn send(&self, line: Value) {
-        self.0.unbounded_send(Ok(Frame::data(format!("{line}\n").into()))).unwrap();
+    pub fn send(&self, event: Value) {
+        // In the API server's order.
+        let line = format!("{{\"type\":{},\"object\":{}}}\n", event["type"], event["object"]);
+        self.0.unbounded_send(Ok(Frame::data(line.into()))).unwrap();
     }
 
     pub fn is_closed(&self) -> bool {

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// The kind of a hub-managed Secret: `fleet-ca`, `enrolment` or `join`.
-const KIND_LABEL: &str = "spokegate.io/kind";
+pub const KIND_LABEL: &str = "spokegate.io/kind";
 const CLUSTER_LABEL: &str = "spokegate.io/cluster";
 /// On Secrets that cannot be regenerated.
 pub const BACKUP_LABEL: &str = "spokegate.io/backup";

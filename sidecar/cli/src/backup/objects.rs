@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, TypeMeta},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectList, TypeMeta},
 };
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
 use spokegate_api::{
+    Listed,
     access::{AccessPolicy, Lock},
     spoke::Spoke,
 };
@@ -71,16 +71,15 @@ impl Kind {
         })
     }
 
-    /// Without `managedFields`, in which a user can put a time that would fail the whole list.
+    /// Without `managedFields`.
     pub async fn list(self, hub: &Hub) -> Result<Vec<DynamicObject>> {
         let request = http::Request::get(self.api(hub)?.resource_url()).body(Vec::new())?;
-        let mut list: Value = hub.request(hub.client()?.request(request)).await?;
-        let items = list.get_mut("items").and_then(Value::as_array_mut).context("the answer is no list")?;
-        let read = |mut item: Value| {
-            item.get_mut("metadata")?.as_object_mut()?.remove("managedFields");
-            serde_json::from_value(item).ok()
+        let list: ObjectList<Listed<DynamicObject>> = hub.request(hub.client()?.request(request)).await?;
+        let read = |Listed(mut object): Listed<DynamicObject>| {
+            object.metadata.managed_fields = None;
+            object
         };
-        items.drain(..).map(read).collect::<Option<_>>().context("one has metadata that cannot be read")
+        Ok(list.items.into_iter().map(read).collect())
     }
 }
 

@@ -9,6 +9,7 @@ use spokegate_api::spoke::{ENROLMENT_ANNOTATION, REJOIN_ANNOTATION, Spoke};
 use spokegate_storage::{
     enrolment_restore::{self, enrolled_cluster},
     fleet_ca,
+    hub_secret::KIND_LABEL,
     merged_client_ca::MERGED_SECRET,
     revocation::{self, RevocationStateError},
     serving_ca::SERVING_CA_SECRET,
@@ -63,7 +64,7 @@ pub fn plan(saved: &Objects, live: &Objects) -> Result<Vec<Step>, PlanError> {
                 add(Stage::AccessPolicies, *kind, name, create_if_missing(object, live.get(*kind, name)));
             }
             // A join bundle may have been used or invalidated since.
-            (Kind::Secret, _) if object.labels().get("spokegate.io/kind").is_some_and(|kind| kind == "join") => {}
+            (Kind::Secret, _) if object.labels().get(KIND_LABEL).is_some_and(|kind| kind == "join") => {}
             _ => add(Stage::Configuration, *kind, name, create_if_missing(object, live.get(*kind, name))),
         }
     }

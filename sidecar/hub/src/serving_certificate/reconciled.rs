@@ -7,7 +7,6 @@ use spokegate_pki::bundle::Bundle;
 
 use super::key_pair::ValidatedKeyPair;
 
-pub(super) const CONFIG_MAP: &str = "spokegate-ca";
 
 #[derive(Default)]
 pub(super) struct Reconciled {

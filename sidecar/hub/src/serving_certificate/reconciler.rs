@@ -9,6 +9,7 @@ use prometheus_client::{
 };
 use spokegate_api::{key_value::data_of, settings::HubSettings};
 use spokegate_envoy::CertificateVerdict;
+use spokegate_api::CA_CONFIG_MAP;
 use spokegate_k8s::{Event, EventRecorder, ManagedObject, PodContext, Reflector, SyncState};
 use spokegate_pki::{bundle::Bundle, credentials::TlsKeyPair};
 use spokegate_storage::serving_ca::SERVING_CA_SECRET;
@@ -19,7 +20,7 @@ use tokio::sync::watch;
 use super::{
     existing_secret::ExistingSecret,
     names::{NameError, Names},
-    reconciled::{CONFIG_MAP, Reconciled},
+    reconciled::Reconciled,
     self_issued::SelfIssued,
 };
 
@@ -57,7 +58,7 @@ pub fn start(
         source,
         secret: secret.into(),
         service: pod.reflect(&user_server.service_name),
-        config_map: ManagedObject::new(pod, CONFIG_MAP),
+        config_map: ManagedObject::new(pod, CA_CONFIG_MAP),
         recorder: EventRecorder::new(pod),
         expiry: Family::default(),
         problems: Gauge::default(),

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::Secret;
 use spokegate_api::settings::HubSettings;
+use spokegate_api::CA_CONFIG_MAP;
 use spokegate_k8s::{Event, EventRecorder, ManagedObject, PodContext, SyncState};
 use spokegate_pki::{
     bundle,
@@ -13,7 +14,7 @@ use spokegate_storage::serving_ca::{SERVING_CA_SECRET, ServingCa};
 
 use super::{
     key_pair::{ValidatedKeyPair, tls_data},
-    reconciled::{CONFIG_MAP, Reconciled},
+    reconciled::Reconciled,
 };
 
 /// How far ahead another replica's clock may be.
@@ -68,7 +69,7 @@ impl SelfIssued {
     async fn reconcile_ca(&mut self, is_ca_published: bool, now: SystemTime) -> Result<(), Option<Event>> {
         let ca_lost_event = |secret: &ManagedObject<Secret>, problem: String| {
             let advice = format!(
-                "Restore it from a backup; or delete both it and ConfigMap {CONFIG_MAP} for a new CA, which every \
+                "Restore it from a backup; or delete both it and ConfigMap {CA_CONFIG_MAP} for a new CA, which every \
                  caller's kubeconfig will then need."
             );
             Some(secret.warning("ServingCALost", format!("{problem}, and is not replaced. {advice}")))
@@ -105,8 +106,8 @@ impl SelfIssued {
         let (serving_ca, change) =
             next.map_err(|error| self.ca_secret.warning("IssueFailed", format!("fails: {error}")))?;
         if self.ca_secret.write_if_changed(serving_ca.to_data()).await {
-            let message = format!("{change}, from ConfigMap {CONFIG_MAP} or by `spokegate kubeconfig`.");
-            self.recorder.record(&Event::normal("ServingCAChanged", message).regarding("ConfigMap", CONFIG_MAP));
+            let message = format!("{change}, from ConfigMap {CA_CONFIG_MAP} or by `spokegate kubeconfig`.");
+            self.recorder.record(&Event::normal("ServingCAChanged", message).regarding("ConfigMap", CA_CONFIG_MAP));
         }
         outcome
     }

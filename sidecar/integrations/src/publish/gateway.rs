@@ -2,11 +2,10 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::ConfigMap;
+use spokegate_api::CA_CONFIG_MAP;
 use spokegate_k8s::{ObjectMap, SyncState};
 
 use super::problem::{Problem, listed};
-
-pub const CA_CONFIG_MAP: &str = "spokegate-ca";
 
 pub struct Gateway {
     pub url: String,

@@ -10,11 +10,12 @@ use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::T
 use kube::api::ApiResource;
 use serde_json::json;
 use spokegate_api::spoke::Spoke;
+use spokegate_api::CA_CONFIG_MAP;
 use spokegate_k8s::{ObjectMap, Reflector, SyncState, status::condition};
 use spokegate_supervisor::{Readiness, changed, latest, sleep, sleep_until};
 
 use super::{
-    gateway::{CA_CONFIG_MAP, Gateway},
+    gateway::Gateway,
     plan::{Outcome, Plan},
     problem::Problem,
     write::Write,

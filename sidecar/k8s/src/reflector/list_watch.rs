@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt::Debug, future::pending, pin::pin, sync::Ar
 use futures::StreamExt;
 use kube::{Resource, ResourceExt, api::WatchEvent};
 use serde::de::DeserializeOwned;
+use spokegate_api::Listed;
 use tokio::time::{sleep, sleep_until};
 
 use super::{
@@ -151,8 +152,8 @@ where
         }
     }
 
-    fn apply(&self, event: WatchEvent<K>, position: &mut Position) -> Result<(), SourceError> {
-        let (object, exists) = match event {
+    fn apply(&self, event: WatchEvent<Listed<K>>, position: &mut Position) -> Result<(), SourceError> {
+        let (Listed(object), exists) = match event {
             WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
             WatchEvent::Deleted(object) => (object, false),
             WatchEvent::Bookmark(bookmark) => {

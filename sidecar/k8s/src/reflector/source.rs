@@ -10,10 +10,11 @@ use std::{
 use futures::{StreamExt, stream::BoxStream};
 use kube::{
     Api, Resource,
-    api::{ListParams, WatchEvent, WatchParams},
+    api::{ListParams, ObjectList, WatchEvent, WatchParams},
     core::Request,
 };
 use serde::de::DeserializeOwned;
+use spokegate_api::Listed;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::connection_pool::{Connection, HEDGE_DELAY};
@@ -74,17 +75,19 @@ pub struct Source<K> {
 }
 
 pub struct Watch<K> {
-    pub events: BoxStream<'static, kube::Result<WatchEvent<K>>>,
+    pub events: BoxStream<'static, kube::Result<WatchEvent<Listed<K>>>>,
     pub deadline: Instant,
 }
 
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Source<K> {
     /// Passes each object to `add`, and returns the list's resource version.
     pub async fn list(&self, mut add: impl FnMut(K)) -> Result<String, SourceError> {
-        let mut params = self.selectors.clone().limit(PAGE_SIZE);
+        let (client, mut params) = (self.api.clone().into_client(), self.selectors.clone().limit(PAGE_SIZE));
         loop {
-            let page = timeout(PAGE_TIMEOUT, self.api.list(&params)).await.or(Err(SourceError::Timeout))??;
-            page.items.into_iter().for_each(&mut add);
+            let request = Request::new(self.api.resource_url()).list(&params).map_err(kube::Error::BuildRequest)?;
+            let page = client.request::<ObjectList<Listed<K>>>(request);
+            let page = timeout(PAGE_TIMEOUT, page).await.or(Err(SourceError::Timeout))??;
+            page.items.into_iter().for_each(|Listed(object)| add(object));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(page.metadata.resource_version.unwrap_or_default());
@@ -112,7 +115,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Source<K> 
         let mut request = request.map_err(kube::Error::BuildRequest)?;
         request.extensions_mut().insert(connection);
         let client = self.api.clone().into_client();
-        let events = client.request_events::<K>(request).await?.boxed();
+        let events = client.request_events::<Listed<K>>(request).await?.boxed();
         Ok(Watch { events, deadline: Instant::now() + Duration::from_secs(seconds) + WATCH_MARGIN })
     }
 }
