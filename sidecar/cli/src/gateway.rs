@@ -21,7 +21,6 @@ use crate::{
     hub::{Hub, UnusableContext},
 };
 
-
 #[derive(Default, clap::Args)]
 pub struct GatewayArgs {
     /// The gateway's URL, in place of the one that the hub publishes

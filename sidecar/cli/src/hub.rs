@@ -62,7 +62,8 @@ impl Hub {
     }
 
     pub async fn spokes(&self, selector: Option<&str>) -> Result<Vec<Spoke>> {
-        let (api, params) = (Api::<Listed<Spoke>>::all(self.client()?), ListParams::default().labels(selector.unwrap_or("")));
+        let (api, params) =
+            (Api::<Listed<Spoke>>::all(self.client()?), ListParams::default().labels(selector.unwrap_or("")));
         let list = self.request(api.list(&params)).await.context("cannot list Spokes")?;
         Ok(list.items.into_iter().map(|Listed(spoke)| spoke).collect())
     }

@@ -11,7 +11,10 @@ use kube::{
 };
 use serde::Serialize;
 use serde_json::json;
-use spokegate_api::{Listed, spoke::{self, CLUSTER_SET_LABEL, Spoke}};
+use spokegate_api::{
+    Listed,
+    spoke::{self, CLUSTER_SET_LABEL, Spoke},
+};
 
 use crate::{
     client::describe,

@@ -8,7 +8,10 @@ use kube::{
     api::{PartialObjectMeta, Patch, PatchParams},
 };
 use serde_json::json;
-use spokegate_api::{Listed, spoke::{SUSPENDED_BY_ANNOTATION, Spoke}};
+use spokegate_api::{
+    Listed,
+    spoke::{SUSPENDED_BY_ANNOTATION, Spoke},
+};
 use spokegate_types::names::ClusterName;
 
 use crate::{

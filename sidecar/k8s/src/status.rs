@@ -44,7 +44,12 @@ pub async fn patch_status<K: Resource + Clone + DeserializeOwned>(
     send(api, object.name.as_deref().unwrap_or_default(), &params, &patch).await.map(drop)
 }
 
-async fn send<K: Resource + Clone + DeserializeOwned>(api: &Api<K>, name: &str, params: &PatchParams, patch: &Patch<Value>) -> kube::Result<K> {
+async fn send<K: Resource + Clone + DeserializeOwned>(
+    api: &Api<K>,
+    name: &str,
+    params: &PatchParams,
+    patch: &Patch<Value>,
+) -> kube::Result<K> {
     let request = Request::new(api.resource_url()).patch_subresource("status", name, params, patch);
     let response = api.clone().into_client().request(request.map_err(kube::Error::BuildRequest)?).await;
     response.map(|Listed(object)| object)

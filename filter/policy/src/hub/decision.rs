@@ -221,7 +221,9 @@ fn entries<'a>(
 /// The Spoke and the SNI of its agent, or a 503 that says why the cluster is unavailable.
 fn spoke_route<'a>(spoke: Option<&'a SpokeRoute>, name: &ClusterName) -> Result<(&'a SpokeRoute, &'a str), Denial> {
     let cause = match spoke {
-        Some(SpokeRoute { suspended: true, .. }) => format!("is suspended. An admin can end that with `spokegate resume {name}`"),
+        Some(SpokeRoute { suspended: true, .. }) => {
+            format!("is suspended. An admin can end that with `spokegate resume {name}`")
+        }
         Some(SpokeRoute { unavailable: Some(why), .. }) => format!("is unavailable: {why}"),
         Some(spoke @ SpokeRoute { server_name: Some(server_name), .. }) => return Ok((spoke, server_name)),
         Some(_) => format!("is offline: it has not joined yet. Install its agent with `spokegate join {name}`"),

@@ -7,7 +7,6 @@ use spokegate_pki::bundle::Bundle;
 
 use super::key_pair::ValidatedKeyPair;
 
-
 #[derive(Default)]
 pub(super) struct Reconciled {
     pub pair: Option<ValidatedKeyPair>,

@@ -7,9 +7,9 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
+use spokegate_api::CA_CONFIG_MAP;
 use spokegate_api::{key_value::data_of, settings::HubSettings};
 use spokegate_envoy::CertificateVerdict;
-use spokegate_api::CA_CONFIG_MAP;
 use spokegate_k8s::{Event, EventRecorder, ManagedObject, PodContext, Reflector, SyncState};
 use spokegate_pki::{bundle::Bundle, credentials::TlsKeyPair};
 use spokegate_storage::serving_ca::SERVING_CA_SECRET;

@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::Secret;
-use spokegate_api::settings::HubSettings;
 use spokegate_api::CA_CONFIG_MAP;
+use spokegate_api::settings::HubSettings;
 use spokegate_k8s::{Event, EventRecorder, ManagedObject, PodContext, SyncState};
 use spokegate_pki::{
     bundle,

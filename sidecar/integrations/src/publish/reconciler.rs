@@ -9,8 +9,8 @@ use std::{
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::api::ApiResource;
 use serde_json::json;
-use spokegate_api::spoke::Spoke;
 use spokegate_api::CA_CONFIG_MAP;
+use spokegate_api::spoke::Spoke;
 use spokegate_k8s::{ObjectMap, Reflector, SyncState, status::condition};
 use spokegate_supervisor::{Readiness, changed, latest, sleep, sleep_until};
 
