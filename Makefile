@@ -42,7 +42,7 @@ endef
 .PHONY: fuzz help demo picture down test test-upgrade test-pods test-alerts test-faults test-anp test-ocm bench scale lint image dist build programs static-programs wasm tools compiler
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: test-kubernetes toolchain
+.PHONY: test-kubernetes toolchain last-release
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' $(MAKEFILE_LIST) | expand -t 22
@@ -67,7 +67,7 @@ test-kubernetes: build ## Run the tests on the kube-apiserver of version KUBERNE
 		kubernetes-server=$(KUBERNETES)
 	KUBE_APISERVER_BIN="$(SPOKEGATE_TOOLS)/kubernetes/bin/kube-apiserver" $(CARGO) test --locked --workspace --no-fail-fast
 
-test-upgrade: build $(RELEASED)/.built ## Run the last release, and upgrade it to this commit
+test-upgrade: build last-release ## Run the last release, and upgrade it to this commit
 	$(CARGO) test --locked --workspace --test upgrade
 
 test-pods: build ## Install both charts on real nodes, and test them (root)
@@ -132,6 +132,8 @@ wasm: toolchain
 	@$(CARGO) build $(WASM)
 	@$(CARGO) build --locked --release --package spokegate-half-close
 	@install -C "$(CARGO_TARGET_DIR)/release/libspokegate_half_close.so" "$(HALF_CLOSE)"
+
+last-release: $(RELEASED)/.built
 
 # The program shares our build's dependencies: with a workspace wrapper, cargo caches its own crates apart from ours.
 # Our tests turn on tokio's test-util, so it does too. The filter shares nothing, since the name of a .wasm has no hash.
