@@ -92,7 +92,7 @@ fn main() -> Result<()> {
 async fn measure(options: Options) -> Result<()> {
     if let Some(address) = options.serve {
         let (_service, address) = backend::start(address)?;
-        println!("Serving on {address}. Expose it as the Service bench in demo, with a port named web.");
+        println!("Serving on {address}. Expose it as the Service bench in demo, on port 8080.");
         return std::future::pending().await;
     }
     let peer = route::peer().await?;

@@ -11,6 +11,8 @@ use spokegate_tests::{Call, Client};
 pub const LIST: &str = "/api/v1/namespaces/demo/configmaps";
 /// Relative to a gateway's URL for a cluster.
 pub const SERVICE: &str = "/api/v1/namespaces/demo/services/http:bench:web/proxy-service";
+/// cluster-proxy takes a port by its number only.
+const PEER_SERVICE: &str = "/api/v1/namespaces/demo/services/http:bench:8080/proxy-service";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -127,5 +129,5 @@ pub async fn peer() -> Result<Option<Route>> {
         callers: vec![bearer(token.trim())],
     };
     api.length_of(LIST).await.context("the peer cannot list the ConfigMaps of the namespace demo")?;
-    Ok(Some(Route { variant: Variant::Peer, service: api.with_prefix(SERVICE), api, proxies: Vec::new() }))
+    Ok(Some(Route { variant: Variant::Peer, service: api.with_prefix(PEER_SERVICE), api, proxies: Vec::new() }))
 }

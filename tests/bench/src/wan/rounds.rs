@@ -127,8 +127,8 @@ impl Wan<'_> {
         Ok([time.as_secs_f64() * 1e3, round_trips])
     }
 
-    /// After five idle minutes, neither Envoy has a connection or knows the caller. A restart of the agent's Envoy and a
-    /// new caller give the same at once.
+    /// After five idle minutes, neither Envoy has a connection or knows the caller. Restarts of the agent's two processes
+    /// and a new caller give the same at once.
     async fn after_idle_time(&self, path: &Path, round: usize) -> Result<Endpoint> {
         if path.variant == Variant::Direct {
             return Ok(path.api.clone());
@@ -137,6 +137,13 @@ impl Wan<'_> {
         agent.envoy.kill();
         agent.envoy.start()?;
         eventually("the agent's Envoy serves", || agent.envoy_admin("/ready")).await?;
+        agent.wait_until_ready().await?;
+        // An idle Envoy has run its code before, and a new one takes some milliseconds for that. A Service's calls leave
+        // no connection that the measured ones use, but for the hub's, which ends with the tunnel.
+        eventually("the Service responds", || path.service.length_of("/bytes/1")).await?;
+        drop(path.service.call("GET", "/echo").upgrade("websocket").await?);
+        agent.sidecar.kill();
+        agent.sidecar.start()?;
         agent.wait_until_ready().await?;
         tokio::time::sleep(10 * SHAPE.round_trip).await;
         Ok(path.api.with_callers([bearer(self.testbed.fleet.hub_api.token(&self.testbed.callers[round]))]))
