@@ -30,6 +30,8 @@ pub fn envoy_resources(state: &StateDir, settings: &HubSettings, unreachable: &s
         (json!({"pipe": {"path": dir.upgrades_socket()}}), json!({"disable_active_health_check": true}));
     let bypass = json!({"endpoint": {"address": address, "health_check_config": unchecked}});
     cluster["health_checks"] = json!([template!("hub/recorder-health", {"path": HEALTH_PATH})]);
+    // By default the workers learn of a change of health up to a second later.
+    cluster["common_lb_config"] = json!({"update_merge_window": "0s"});
     cluster["load_assignment"]["endpoints"].as_array_mut()?.push(json!({"priority": 1, "lb_endpoints": [bypass]}));
     let mut listener = template!("hub/inner", {
         "socket": dir.upgrades_socket(),
