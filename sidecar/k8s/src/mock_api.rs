@@ -49,7 +49,7 @@ impl Call {
     }
 
     pub fn reply(self, code: u16, body: Value) {
-        self.start(code).send(body);
+        self.start(code).write(body.to_string());
     }
 
     pub fn fail(self, code: u16) {
@@ -73,8 +73,11 @@ pub struct OpenWatch(mpsc::UnboundedSender<Chunk>);
 impl OpenWatch {
     pub fn send(&self, event: Value) {
         // In the API server's order.
-        let line = format!("{{\"type\":{},\"object\":{}}}\n", event["type"], event["object"]);
-        self.0.unbounded_send(Ok(Frame::data(line.into()))).unwrap();
+        self.write(format!("{{\"type\":{},\"object\":{}}}\n", event["type"], event["object"]));
+    }
+
+    fn write(&self, text: String) {
+        self.0.unbounded_send(Ok(Frame::data(text.into()))).unwrap();
     }
 
     pub fn is_closed(&self) -> bool {
