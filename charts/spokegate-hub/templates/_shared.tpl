@@ -254,7 +254,7 @@ spec:
             failureThreshold: 6
             # A blocked sidecar does not act on SIGTERM.
             terminationGracePeriodSeconds: 15
-          # It speaks for Envoy too, which it asks on the admin socket.
+          # It covers Envoy too, which the sidecar asks on the admin socket.
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 2

@@ -1,8 +1,8 @@
 //! An Envoy dynamic module: a network filter that gives upgraded streams half-close.
 //!
 //! Envoy's HTTP/1 codec treats EOF in one direction as a full close, and drops what it has not forwarded. So after the
-//! 101, the two Envoys exchange frames ([`spokegate_frame`]), with EOF as a frame too. The HTTP connection managers (HCM) see no close
-//! until all data has arrived.
+//! 101, the two Envoys exchange frames ([`spokegate_frame`]), with EOF as a frame too. The HTTP connection
+//! managers (HCM) see no close until all data has arrived.
 //!
 //! ```text
 //! caller - [hub] - hub's HCM ... agent's HCM - [agent] - tcp_proxy - server

@@ -14,7 +14,7 @@ use crate::{
 const MAX_AUDITED: usize = 32;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Grant {
+pub(crate) struct PolicyGrant {
     pub policy: String,
     pub policy_uid: String,
     pub binding: Option<BindingId>,
@@ -31,7 +31,7 @@ pub(crate) struct GrantingRequest {
 /// Each encoding is made once, and not for each request.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Grants {
-    pub list: Vec<Grant>,
+    pub list: Vec<PolicyGrant>,
     /// The identity header, with the fields `access` and `requests`.
     pub header: Rc<str>,
     /// JSON fields, each with a trailing comma.
@@ -41,7 +41,7 @@ pub(crate) struct Grants {
 
 impl Grants {
     /// `identity` is the caller's header, a JSON object.
-    pub fn new(list: Vec<Grant>, identity: &str) -> Self {
+    pub fn new(list: Vec<PolicyGrant>, identity: &str) -> Self {
         let policies: Vec<&str> = list.iter().map(|grant| grant.policy.as_str()).collect();
         let requests: Vec<&GrantingRequest> = list.iter().flat_map(|grant| &grant.request).collect();
         let mut header = format!("{},\"access\":{}", identity.strip_suffix('}').unwrap_or(identity), json!(policies));
@@ -55,7 +55,7 @@ impl Grants {
             audit_fields += "\"accessTruncated\":true,";
         }
         let mut digest = DigestBuilder::default();
-        for Grant { policy, policy_uid, binding, .. } in &list {
+        for PolicyGrant { policy, policy_uid, binding, .. } in &list {
             digest.add(&[policy, policy_uid, binding.as_ref().map_or("", |id| &id.0)]);
         }
         Self {

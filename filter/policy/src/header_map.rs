@@ -8,11 +8,11 @@ pub struct Headers {
     bytes: Vec<u8>,
     /// Where each name and its value are in `bytes`.
     fields: Vec<(Range<usize>, Range<usize>)>,
-    /// The `mark` of each name. Most headers that the filter asks for are absent, and this tells so without a search.
-    marks: u64,
+    /// A Bloom filter of the names. Most headers that we ask for are absent, and this tells so without a search.
+    bloom: u64,
 }
 
-fn mark(name: &[u8]) -> u64 {
+fn bloom_bit(name: &[u8]) -> u64 {
     1 << ((name.len() + 7 * usize::from(name.last().copied().unwrap_or_default())) % 64)
 }
 
@@ -22,18 +22,19 @@ impl Headers {
     pub fn decode(bytes: Vec<u8>) -> Option<Self> {
         let Some((count, rest)) = bytes.split_first_chunk() else { return bytes.is_empty().then(Self::default) };
         let lengths = rest.as_chunks::<4>().0.as_chunks::<2>().0.get(..u32::from_le_bytes(*count) as usize)?;
-        let (mut fields, mut marks, mut next) = (Vec::with_capacity(lengths.len()), 0, 4 + 8 * lengths.len());
+        let (mut fields, mut bloom, mut next) = (Vec::with_capacity(lengths.len()), 0, 4 + 8 * lengths.len());
         let mut take = |length: [u8; 4]| {
             let end = next.checked_add(u32::from_le_bytes(length) as usize).filter(|end| *end < bytes.len())?;
             Some(std::mem::replace(&mut next, end + 1)..end)
         };
         for &[name, value] in lengths {
             let (name, value) = (take(name)?, take(value)?);
-            marks |=
-                mark(Some(&bytes[name.clone()]).filter(|name| name.is_ascii() || std::str::from_utf8(name).is_ok())?);
+            bloom |= bloom_bit(
+                Some(&bytes[name.clone()]).filter(|name| name.is_ascii() || std::str::from_utf8(name).is_ok())?,
+            );
             fields.push((name, value));
         }
-        Some(Self { bytes, fields, marks })
+        Some(Self { bytes, fields, bloom })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
@@ -43,7 +44,7 @@ impl Headers {
 
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
         let name = name.as_bytes();
-        let candidates = if self.marks & mark(name) == 0 { &[] } else { self.fields.as_slice() };
+        let candidates = if self.bloom & bloom_bit(name) == 0 { &[] } else { self.fields.as_slice() };
         (candidates.iter())
             .filter(move |(at, _)| at.end - at.start == name.len() && self.bytes[at.clone()] == *name)
             .map(|(_, value)| &self.bytes[value.clone()])
@@ -70,7 +71,7 @@ impl Headers {
         };
         let field = (append(name.as_bytes()), append(value.as_ref()));
         self.fields.push(field);
-        self.marks |= mark(name.as_bytes());
+        self.bloom |= bloom_bit(name.as_bytes());
     }
 
     #[cfg(test)]

@@ -74,7 +74,7 @@ impl FromStr for Position {
 }
 
 impl FeedState {
-    fn has_news(&self, from: Position) -> bool {
+    fn has_changes(&self, from: Position) -> bool {
         (from.spokes.seen, from.rules.seen, from.services, from.refusal)
             != (self.spokes.version(), self.rules.version(), self.services.version, self.refusal.version)
     }
@@ -126,9 +126,9 @@ pub fn serve(socket: &Path, state: watch::Receiver<Option<FeedState>>) -> io::Re
 
 async fn poll(mut state: watch::Receiver<Option<FeedState>>, instance: u64, cursor: String) -> reply::Response {
     let from = cursor.parse().ok().filter(|from: &Position| from.instance == instance);
-    let has_news =
-        |state: &Option<FeedState>| state.as_ref().is_some_and(|it| from.is_none_or(|from| it.has_news(from)));
-    let is_closed = timeout(HEARTBEAT_INTERVAL, state.wait_for(has_news)).await.is_ok_and(|waited| waited.is_err());
+    let has_changes =
+        |state: &Option<FeedState>| state.as_ref().is_some_and(|it| from.is_none_or(|from| it.has_changes(from)));
+    let is_closed = timeout(HEARTBEAT_INTERVAL, state.wait_for(has_changes)).await.is_ok_and(|waited| waited.is_err());
     // If its writer has died, the state is stale.
     match state.borrow().as_ref().filter(|_| !is_closed) {
         Some(state) => {
@@ -173,9 +173,9 @@ mod tests {
         assert_eq!(shapes, [(true, true, 500), (false, false, 500), (false, false, 200)]);
 
         let position = pages[2].cursor.parse().unwrap();
-        assert!(!state.has_news(position));
+        assert!(!state.has_changes(position));
         set(&mut state, 7..8, None);
-        assert!(state.has_news(position));
+        assert!(state.has_changes(position));
         assert_eq!(state.update(1, Some(position)).spokes, [("c7".parse().unwrap(), None)].into());
     }
 
@@ -195,9 +195,9 @@ mod tests {
         assert_eq!((pages.len(), pages.iter().map(|page| page.rules.len()).sum::<usize>()), (3, 300));
 
         let position = pages[2].cursor.parse().unwrap();
-        assert!(!state.has_news(position));
+        assert!(!state.has_changes(position));
         state.rules.set(key(7), None);
-        assert!(state.has_news(position));
+        assert!(state.has_changes(position));
         assert_eq!(state.update(1, Some(position)).rules, [(key(7), None)]);
     }
 
@@ -226,7 +226,7 @@ mod tests {
                 set(&mut state, start..start + count, epoch);
             }
             while poll(&state) {}
-            prop_assert!(!state.has_news(cursor.unwrap()));
+            prop_assert!(!state.has_changes(cursor.unwrap()));
             prop_assert!(copy.iter().map(|(name, route)| (name, route.as_ref().unwrap())).eq(&state.spokes));
         }
     }

@@ -76,16 +76,16 @@ impl Fairness {
     pub async fn measure(&self, case: &Case, time: Duration) -> Result<[f64; 2]> {
         let (fleet, cluster) = (&self.0, self.0.cluster(case.quiet_cluster));
         let gateway = Endpoint::tls(fleet.client(), fleet.users_address, fleet.hub_api.token("bob"));
-        let ways = [
+        let endpoints = [
             Endpoint::tls(cluster.api.client(), cluster.api.address, cluster.api.token("bob")),
             gateway.with_prefix(&format!("/{}", case.quiet_cluster)),
         ];
-        for way in &ways {
-            eventually("bob may list", || way.length_of(LIST)).await?;
+        for endpoint in &endpoints {
+            eventually("bob may list", || endpoint.length_of(LIST)).await?;
         }
         let flood = Flood::start(fleet.client().http2().token(fleet.alice()), case.flood).await?;
         let (start, before) = (Instant::now(), flood.answered.load(Relaxed));
-        let (direct, through) = tokio::try_join!(probe(&ways[0], start, time), probe(&ways[1], start, time))?;
+        let (direct, through) = tokio::try_join!(probe(&endpoints[0], start, time), probe(&endpoints[1], start, time))?;
         let answered = flood.answered.load(Relaxed) - before;
         let rate = answered as f64 / start.elapsed().as_secs_f64();
         flood.stop().await?;
@@ -104,10 +104,10 @@ impl Drop for Fairness {
 }
 
 /// On a schedule, and timed from it, so that a slow answer delays no later probe.
-async fn probe(way: &Endpoint, start: Instant, time: Duration) -> Result<Vec<f64>> {
+async fn probe(endpoint: &Endpoint, start: Instant, time: Duration) -> Result<Vec<f64>> {
     let once = |due: Instant| async move {
         sleep_until(due).await;
-        way.length_of(LIST).await?;
+        endpoint.length_of(LIST).await?;
         anyhow::Ok(due.elapsed().as_secs_f64() * 1e3)
     };
     try_join_all((0..time.div_duration_f64(PROBE_PERIOD) as u32).map(|turn| once(start + PROBE_PERIOD * turn))).await

@@ -4,7 +4,6 @@
 
 use std::{collections::HashMap, convert::Infallible, path::Path, sync::Arc};
 
-use crate::access_policy::{MemoryBindings, ROLE};
 use anyhow::{Context, Result, ensure};
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -29,7 +28,10 @@ use tokio::{
 };
 use tokio_rustls::LazyConfigAcceptor;
 
-use crate::pods;
+use crate::{
+    access_policy::{MemoryBindings, ROLE},
+    pods,
+};
 
 struct MemoryStore(watch::Sender<Option<Arc<StoredSecrets>>>);
 

@@ -78,18 +78,18 @@ pub struct Inflater {
     /// Made for the first chunk, since many watches never get one.
     decompressor: Option<Decompress>,
     /// A token bucket, so that data which inflates little earns no right to inflate more later.
-    allowance: usize,
+    burst_left: usize,
 }
 
 impl Default for Inflater {
     fn default() -> Self {
-        Self { decompressor: None, allowance: BURST_BYTES }
+        Self { decompressor: None, burst_left: BURST_BYTES }
     }
 }
 
 impl Inflater {
     pub fn inflate(&mut self, mut chunk: &[u8]) -> Result<Vec<u8>, Error> {
-        let limit = chunk.len().saturating_mul(MAX_RATIO).saturating_add(self.allowance);
+        let limit = chunk.len().saturating_mul(MAX_RATIO).saturating_add(self.burst_left);
         let decompressor = self.decompressor.get_or_insert_with(|| Decompress::new(false));
         let mut output = Vec::new();
         loop {
@@ -105,7 +105,7 @@ impl Inflater {
                 Ok(_) => return Err(Error::Malformed),
             }
         }
-        self.allowance = BURST_BYTES.min(limit - output.len());
+        self.burst_left = BURST_BYTES.min(limit - output.len());
         Ok(output)
     }
 }

@@ -9,7 +9,7 @@ use super::{
     local_reply::LocalReply,
     stream_limiter::{Permit, StreamLimiter},
     tickets::Tickets,
-    upgrades::{self, Issuer, Upgrades},
+    upgrades::{self, TicketIssuer, Upgrades},
 };
 use crate::{
     audit::{AuditRecord, FleetFields},
@@ -61,8 +61,8 @@ impl Admission<'_> {
             let ticket = request.headers.text(header_names::TICKET).and_then(|it| self.tickets.redeem(it, self.now));
             return match inner::decide(self.config, fleet, request, ticket.as_deref(), lookups, record)? {
                 inner::Verdict::Cluster(allowed) => self.with_permit(allowed, request, record),
-                inner::Verdict::Spokes(edits) => Ok(Admitted::Forwarded { edits, scope: None, credential: None }),
-                inner::Verdict::GatePassed => Ok(Admitted::Answered(LocalReply::json("{}".into()))),
+                inner::Verdict::ForSidecar(edits) => Ok(Admitted::Forwarded { edits, scope: None, credential: None }),
+                inner::Verdict::Authorized => Ok(Admitted::Answered(LocalReply::json("{}".into()))),
             };
         }
         if request.is_for_fleet_api() {
@@ -83,7 +83,7 @@ impl Admission<'_> {
         let caller = record.caller.as_deref();
         let permit = self.limiter.acquire(&self.config.limits, cluster, caller, request.is_upgrade())?;
         if let Some(upgrade) = upgrade {
-            let issuer = Issuer { tickets: self.tickets, seed: self.seed, stream: self.stream, now: self.now };
+            let issuer = TicketIssuer { tickets: self.tickets, seed: self.seed, stream: self.stream, now: self.now };
             self.upgrades.open(issuer, (permit.cluster().clone(), upgrade), request, &mut edits, record)?;
         }
         Ok(Admitted::Forwarded { edits, scope: Some((scope, permit)), credential })

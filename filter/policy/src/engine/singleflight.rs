@@ -264,12 +264,12 @@ pub(super) struct GroupLookups<'a> {
 
 impl<'a> GroupLookups<'a> {
     pub fn new(
-        shared: &'a mut Singleflight,
+        singleflight: &'a mut Singleflight,
         group: Digest,
         results: &'a [(Digest, LookupResult)],
         now: Duration,
     ) -> Self {
-        Self { singleflight: shared, group, results, now, until: now.saturating_add(CHECK_PERIOD) }
+        Self { singleflight, group, results, now, until: now.saturating_add(CHECK_PERIOD) }
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) struct Upgrades {
 }
 
 /// What a stream needs to get a ticket.
-pub(super) struct Issuer<'a> {
+pub(super) struct TicketIssuer<'a> {
     pub tickets: &'a mut Tickets,
     pub seed: Option<&'a str>,
     pub stream: u32,
@@ -47,7 +47,7 @@ impl Upgrades {
     /// `edits` send the request straight to the agent. They are replaced if it is to be recorded.
     pub fn open(
         &mut self,
-        Issuer { tickets, seed, stream, now }: Issuer,
+        TicketIssuer { tickets, seed, stream, now }: TicketIssuer,
         (cluster, Upgrade { target, plan }): (ClusterName, Upgrade),
         request: &Request,
         edits: &mut Edits,

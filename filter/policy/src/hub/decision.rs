@@ -46,7 +46,7 @@ pub(crate) struct Forwarded {
 }
 
 /// Where a request goes.
-pub(super) struct Target<'a> {
+pub(super) struct Upstream<'a> {
     /// The path and the query, as they came.
     pub url: &'a str,
     pub cluster_url: &'a ClusterUrl<'a>,
@@ -108,7 +108,7 @@ pub(crate) fn decide(
         _ => {}
     }
     let upgrade = recording::decide(config, spoke, request, &cluster_url, service.is_some(), record)?;
-    let target = Target { url, cluster_url: &cluster_url, spoke, service, entries, route: AGENT_ROUTE };
+    let target = Upstream { url, cluster_url: &cluster_url, spoke, service, entries, route: AGENT_ROUTE };
     let forwarded = forward(config, request, target, principal, lookups.now(), record)?;
     Ok(Allowed { cluster: cluster_url.cluster, forwarded, upgrade })
 }
@@ -117,7 +117,7 @@ pub(crate) fn decide(
 pub(super) fn forward(
     config: &HubConfig,
     request: &Request,
-    Target { url, cluster_url, spoke, service, entries, route }: Target,
+    Upstream { url, cluster_url, spoke, service, entries, route }: Upstream,
     principal: Principal,
     now: Duration,
     record: &AuditRecord,

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::found::ReadError;
 use crate::Store;
 
-/// Packed or unpacked. The largest that the hub writes is a batch of 8 MiB.
+/// Compressed or not. The largest that the hub writes is a batch of 8 MiB.
 const MAX_OBJECT_BYTES: usize = 9 << 20;
 
 /// The content, or why it is unreadable.
@@ -87,22 +87,22 @@ pub(super) async fn partitions(store: &Store, parent: &Path, key: &str) -> Resul
     Ok(folders)
 }
 
-/// Unpacks one object after another into the same memory.
-pub(super) struct Unpacker {
-    decompressor: zstd::bulk::Decompressor<'static>,
+/// Decompresses one object after another into the same memory.
+pub(super) struct Decompressor {
+    zstd: zstd::bulk::Decompressor<'static>,
     buffer: Vec<u8>,
 }
 
-impl Unpacker {
+impl Decompressor {
     pub fn new() -> Self {
-        Self { decompressor: Default::default(), buffer: Vec::with_capacity(MAX_OBJECT_BYTES) }
+        Self { zstd: Default::default(), buffer: Vec::with_capacity(MAX_OBJECT_BYTES) }
     }
 
-    pub fn unpack(&mut self, content: &Content) -> Result<&[u8], String> {
-        let packed = content.as_ref().map_err(|cause| cause.to_string())?;
+    pub fn decompress(&mut self, content: &Content) -> Result<&[u8], String> {
+        let compressed = content.as_ref().map_err(|cause| cause.to_string())?;
         self.buffer.clear();
-        match self.decompressor.decompress_to_buffer(packed, &mut self.buffer) {
-            Ok(_) if packed.is_empty() => Err("it is empty".into()),
+        match self.zstd.decompress_to_buffer(compressed, &mut self.buffer) {
+            Ok(_) if compressed.is_empty() => Err("it is empty".into()),
             Ok(_) => Ok(&self.buffer),
             Err(error) => Err(format!("it is damaged, or larger than the format allows ({error})")),
         }

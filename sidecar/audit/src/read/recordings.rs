@@ -12,7 +12,7 @@ use spokegate_api::{
 
 use super::{
     found::{Found, Output, ReadError, unreadable},
-    objects::{Content, Prefetch, Unpacker, compute, fetch, list, partitions},
+    objects::{Content, Decompressor, Prefetch, compute, fetch, list, partitions},
     terms::{Fields, Terms},
 };
 use crate::{
@@ -125,14 +125,14 @@ pub async fn read_recording(store: Store, id: RecordingId, output: Output) -> Re
     }
 
     let parts = sizes.into_iter().map(move |(number, size)| Ok((paths::part(id, number).into(), size)));
-    let (mut parts, mut unpacker) = (Prefetch::start(&store, stream::iter(parts)), Unpacker::new());
+    let (mut parts, mut decompressor) = (Prefetch::start(&store, stream::iter(parts)), Decompressor::new());
     while let Some(part) = parts.next().await? {
         let found;
-        let unpack = move || {
-            let lines = unpacker.unpack(&part.content).map(|lines| Found::Lines(lines.into()));
-            (lines.unwrap_or_else(|cause| unreadable(&part.path, cause)), unpacker)
+        let decompress = move || {
+            let lines = decompressor.decompress(&part.content).map(|lines| Found::Lines(lines.into()));
+            (lines.unwrap_or_else(|cause| unreadable(&part.path, cause)), decompressor)
         };
-        (found, unpacker) = compute(unpack).await?;
+        (found, decompressor) = compute(decompress).await?;
         output.send(found).await?;
     }
     for warning in warnings(end) {

@@ -8,7 +8,7 @@ use object_store::path::Path;
 use super::{
     found::{Found, Output, ReadError, unreadable},
     matcher::{Matcher, Matches},
-    objects::{Object, Prefetch, Unpacker, compute, list, partitions},
+    objects::{Decompressor, Object, Prefetch, compute, list, partitions},
     terms::Terms,
 };
 use crate::{
@@ -20,14 +20,14 @@ use crate::{
 const MAX_UNSORTED_BYTES: usize = 4 << 20;
 
 struct Search {
-    unpacker: Unpacker,
+    decompressor: Decompressor,
     matcher: Matcher,
     matches: Matches,
 }
 
 impl Search {
     fn scan(&mut self, batch: &Object) -> Result<(), String> {
-        match self.matcher.scan(self.unpacker.unpack(&batch.content)?, &mut self.matches) {
+        match self.matcher.scan(self.decompressor.decompress(&batch.content)?, &mut self.matches) {
             0 => Ok(()),
             malformed => Err(format!("{malformed} of its lines are no records")),
         }
@@ -44,7 +44,7 @@ impl Search {
 pub async fn search_records(store: Store, terms: Terms, output: Output) -> Result<(), ReadError> {
     let time = terms.time.clone();
     let matcher = Matcher::new(terms);
-    let mut search = Box::new(Search { unpacker: Unpacker::new(), matcher, matches: Matches::default() });
+    let mut search = Box::new(Search { decompressor: Decompressor::new(), matcher, matches: Matches::default() });
     for (date, day) in partitions(&store, &Path::from(RECORDS), "date").await? {
         if !time.overlaps(&date) {
             continue;

@@ -45,7 +45,7 @@ async fn put(store: &Store, path: &str, content: impl Into<bytes::Bytes>) {
     store.create(&Path::from(path), content.into()).await.unwrap();
 }
 
-fn packed(lines: &[Value]) -> bytes::Bytes {
+fn compressed(lines: &[Value]) -> bytes::Bytes {
     compress(lines.iter().map(|line| format!("{line}\n")).collect::<String>().as_bytes()).unwrap()
 }
 
@@ -98,10 +98,10 @@ async fn records_come_in_the_order_of_time_from_the_hours_of_the_range() {
     let wanted = [("05T09:30", "start"), ("05T09:30", "end"), ("05T09:45", "end"), ("06T00:10", "end")];
     let [start, end, later, next_day] = wanted.map(|(time, stage)| record(time, stage, "bob"));
     let others = [record("05T09:29", "end", "bob"), record("05T09:40", "end", "bobby")];
-    put(&store, "records/v1/date=2027-01-05/hour=09/a.jsonl.zst", packed(&[later.clone(), end.clone()])).await;
-    put(&store, "records/v1/date=2027-01-05/hour=09/b.jsonl.zst", packed(std::slice::from_ref(&start))).await;
-    put(&store, "records/v1/date=2027-01-05/hour=09/c.jsonl.zst", packed(&others)).await;
-    put(&store, "records/v1/date=2027-01-06/hour=00/a.jsonl.zst", packed(std::slice::from_ref(&next_day))).await;
+    put(&store, "records/v1/date=2027-01-05/hour=09/a.jsonl.zst", compressed(&[later.clone(), end.clone()])).await;
+    put(&store, "records/v1/date=2027-01-05/hour=09/b.jsonl.zst", compressed(std::slice::from_ref(&start))).await;
+    put(&store, "records/v1/date=2027-01-05/hour=09/c.jsonl.zst", compressed(&others)).await;
+    put(&store, "records/v1/date=2027-01-06/hour=00/a.jsonl.zst", compressed(std::slice::from_ref(&next_day))).await;
     for unread in
         ["date=2027-01-04/hour=09/a.jsonl.zst", "date=2027-01-05/hour=08/a.jsonl.zst", "date=2027-01-06/hour=00/x"]
     {
@@ -117,7 +117,7 @@ async fn a_search_by_cluster_leaves_out_the_records_that_have_none() {
     let store = Store::in_memory();
     let (in_a, mut in_b, mut in_none) = [(); 3].map(|()| record("05T09:30", "end", "bob")).into();
     (in_b["cluster"], in_none["cluster"], in_none["name"]) = ("b".into(), Value::Null, "a".into());
-    put(&store, "records/v1/date=2027-01-05/hour=09/a.jsonl.zst", packed(&[in_a.clone(), in_b, in_none])).await;
+    put(&store, "records/v1/date=2027-01-05/hour=09/a.jsonl.zst", compressed(&[in_a.clone(), in_b, in_none])).await;
     for names in [&["a"][..], &["a", "c"]] {
         let terms = Terms { clusters: Some(names.iter().map(|name| name.to_string()).collect()), ..Terms::default() };
         assert_eq!(
@@ -132,13 +132,13 @@ async fn what_is_unreadable_or_lost_is_named_and_all_else_is_found() {
     let store = Store::in_memory();
     let (good, torn) = (record("05T09:30", "end", "bob"), record("05T09:31", "damaged", ""));
     let batches = [
-        packed(&[good.clone(), torn]),
-        packed(std::slice::from_ref(&good)).slice(..20),
+        compressed(&[good.clone(), torn]),
+        compressed(std::slice::from_ref(&good)).slice(..20),
         bytes::Bytes::new(),
         compress(&vec![b'\n'; 10 << 20]).unwrap(),
         vec![0; 10 << 20].into(),
         compress(b"{\"user\":\"bob\",\n").unwrap(),
-        packed(std::slice::from_ref(&good)),
+        compressed(std::slice::from_ref(&good)),
     ];
     for (name, batch) in batches.into_iter().enumerate() {
         put(&store, &format!("records/v1/date=2027-01-05/hour=09/{name}.jsonl.zst"), batch).await;
@@ -183,7 +183,7 @@ async fn a_recording_says_which_of_it_is_missing() {
     let id = put_recording(&store, 1, "bob", Some(json!({"parts": 13, "missed": "the spool was full"}))).await;
     let numbers = || (0..12).filter(|number| *number != 5);
     for number in numbers() {
-        put(&store, &paths::part(id, number), packed(&[json!(number)])).await;
+        put(&store, &paths::part(id, number), compressed(&[json!(number)])).await;
     }
     let found = answer(|output| read_recording(store.clone(), id, output)).await;
     assert_eq!(found.lines, numbers().map(Value::from).collect::<Vec<_>>());

@@ -15,7 +15,7 @@ use spokegate_pki::issue::CertificateAuthority;
 const PEM_END: &str = "-----END CERTIFICATE-----\n";
 
 /// Envoy rejects an empty `trusted_ca`, and skips verification without one. This CA's key is discarded.
-static NOBODY: LazyLock<String> = LazyLock::new(|| {
+static PLACEHOLDER_CA: LazyLock<String> = LazyLock::new(|| {
     let ca = CertificateAuthority::generate("no trusted CA", SystemTime::now(), Duration::from_secs(3600));
     ca.expect("a key can be generated").certificate().pem()
 });
@@ -44,7 +44,7 @@ fn retain_anchors(resources: &mut Value, keep: &mut dyn FnMut(&str) -> bool) {
     for_each_object(resources, "trusted_ca", &mut |context| {
         let text = &mut context["trusted_ca"]["inline_string"];
         let kept: String = text.as_str().unwrap_or_default().split_inclusive(PEM_END).filter(|ca| keep(ca)).collect();
-        *text = if kept.is_empty() { NOBODY.clone() } else { kept }.into();
+        *text = if kept.is_empty() { PLACEHOLDER_CA.clone() } else { kept }.into();
     });
 }
 

@@ -34,10 +34,11 @@ async fn streams_are_listed_across_replicas_to_those_who_may_see_them_until_they
     let (here, there) = (fleet.hub.pod(0), fleet.hub.pod(1));
     let person = |account| Person::at(&fleet, account, here.addresses.users);
     let (ann, bob) = (person("ann").await?, Person::at(&fleet, "bob", there.addresses.users).await?);
-    let (auditor, owner, stranger) = (person("auditor").await?, person("owner").await?, person("stranger").await?);
+    let (auditor, owner, other_owner) =
+        (person("auditor").await?, person("owner").await?, person("other-owner").await?);
     auditor.bind(&fleet, "spokegate-audit-reader", ["list", "streams", ""]).await?;
     owner.grant(&fleet, ["list", "streams", "cluster1"]).await?;
-    stranger.grant(&fleet, ["list", "streams", "elsewhere"]).await?;
+    other_owner.grant(&fleet, ["list", "streams", "elsewhere"]).await?;
 
     let (of_ann, _of_bob) = (watch(&ann, "configmaps").await?, watch(&bob, "pods").await?);
     let on_the_fleet = ann.client.get("/_fleet/all/api/v1/namespaces/demo/services?watch=1").stream().await?;
@@ -49,7 +50,7 @@ async fn streams_are_listed_across_replicas_to_those_who_may_see_them_until_they
     wait_for(&owner, &["configmaps", "pods"]).await?;
     wait_for(&ann, &["configmaps", "services"]).await?;
     wait_for(&bob, &["pods"]).await?;
-    wait_for(&stranger, &[]).await?;
+    wait_for(&other_owner, &[]).await?;
     let refusal = ann.cli.fails(["streams", "--user", &bob.name]).await?;
     ensure!(refusal.contains("403") && refusal.contains("\"list\" on streams.spokegate.io"), "{refusal}");
     eventually("the table has bob's watch alone", || async {

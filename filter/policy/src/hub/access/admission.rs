@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     credential::Token,
-    grants::{Grant, GrantingRequest, Grants},
+    grants::{GrantingRequest, Grants, PolicyGrant},
     hub::fleet::Fleet,
     identity::{Caller, UserInfo},
     impersonation::with_implied_groups,
@@ -54,7 +54,7 @@ fn decide(case: &Case, caller: &Caller) -> (Verdict, u64) {
                 Some(GrantingRequest { name: name.into(), reason: request.reason.clone() })
             }
         };
-        grants.push(Grant {
+        grants.push(PolicyGrant {
             policy: name.into(),
             policy_uid: policy.uid.clone(),
             binding: policy.binding.clone(),

@@ -9,7 +9,7 @@ use super::{
     rules::{Outcome, fleet_lock},
 };
 use crate::{
-    grants::Grant,
+    grants::PolicyGrant,
     hub::fleet::Fleet,
     identity::UserInfo,
     validity::{CredentialData, StreamCredential},
@@ -51,7 +51,13 @@ fn has_less_access(fleet: &Fleet, before: &UserInfo, now: &UserInfo) -> bool {
 }
 
 /// The cluster authorized the stream once, with all of `opened_with`, and does not say which of them it needed.
-fn check(fleet: &Fleet, who: &UserInfo, cluster: Option<&ClusterName>, opened_with: &[Grant], now: Duration) -> Check {
+fn check(
+    fleet: &Fleet,
+    who: &UserInfo,
+    cluster: Option<&ClusterName>,
+    opened_with: &[PolicyGrant],
+    now: Duration,
+) -> Check {
     let locked = |(name, _)| Err(format!("its caller is locked out by the Lock {name:?}").into());
     let Some(cluster) = cluster else {
         return fleet_lock(&fleet.access, who, now.as_secs()).map_or(Ok(Duration::MAX), locked);

@@ -21,7 +21,7 @@ use crate::{
     hub::{
         access,
         authentication::Principal,
-        decision::{Allowed, Forwarded, Target, forward},
+        decision::{Allowed, Forwarded, Upstream, forward},
         fleet::Fleet,
         gate,
     },
@@ -39,9 +39,9 @@ use crate::{
 pub(crate) enum Verdict {
     Cluster(Allowed),
     /// For the sidecar's list of Spokes, or of open streams.
-    Spokes(Edits),
-    /// The gate lets the caller reach the cluster that was asked about, or they have the right that was.
-    GatePassed,
+    ForSidecar(Edits),
+    /// The caller passes the gate for the cluster in the URL, or has the right to read its audit data.
+    Authorized,
 }
 
 pub(crate) fn decide(
@@ -66,20 +66,20 @@ pub(crate) fn decide(
     if path == INNER_SPOKES {
         edits.replace(":path", spokes_url(config, fleet?, caller.subject(), query::is_set(query, "labels"), lookups)?);
         edits.route(SPOKES);
-        return Ok(Verdict::Spokes(edits));
+        return Ok(Verdict::ForSidecar(edits));
     }
     if path == INNER_STREAMS {
         audit_api::check_streams(grant, request)?;
         edits.route(SPOKES);
-        return Ok(Verdict::Spokes(edits));
+        return Ok(Verdict::ForSidecar(edits));
     }
     if let Some(name) = path.strip_prefix(INNER_RIGHT) {
-        return audit_api::check_right(fleet?, (grant, caller), name, lookups).map(|()| Verdict::GatePassed);
+        return audit_api::check_right(fleet?, (grant, caller), name, lookups).map(|()| Verdict::Authorized);
     }
     if let Some(name) = path.strip_prefix(INNER_GATE) {
         let cluster = name.parse::<ClusterName>().map_err(|error| Denial::new(400, error.to_string()))?;
         admit(config, fleet?, caller, &cluster, lookups)?;
-        return Ok(Verdict::GatePassed);
+        return Ok(Verdict::Authorized);
     }
 
     let cluster_url = ClusterUrl::parse(url, "", None)?;
@@ -92,7 +92,8 @@ pub(crate) fn decide(
     let (spoke, caller) =
         (fleet.spokes.get(&cluster_url.cluster), admit(config, fleet, caller, &cluster_url.cluster, lookups)?);
     record.caller = Some(caller.clone());
-    let target = Target { url, cluster_url: &cluster_url, spoke, service: None, entries: Ok(None), route: INNER_ROUTE };
+    let target =
+        Upstream { url, cluster_url: &cluster_url, spoke, service: None, entries: Ok(None), route: INNER_ROUTE };
     let principal = Principal::HubUser(caller, CredentialData::Ticket(*id));
     let mut forwarded = forward(config, request, target, principal, lookups.now(), record)?;
 
