@@ -16,6 +16,8 @@ use crate::{
 };
 
 pub(crate) const AUTHENTICATED: &str = "system:authenticated";
+/// Followed by `<namespace>:<name>`, it is the user name of a ServiceAccount.
+pub(crate) const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 pub(crate) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 /// Only the gateway sets extras under this prefix.
 const RESERVED_EXTRA_PREFIX: &str = "spokegate.io/";

@@ -7,7 +7,7 @@ use spokegate_types::names::{is_label, is_subdomain};
 
 use crate::{
     headers::{Edit, Edits, Headers, has_prefix},
-    identity::{UserInfo, check_extra_key},
+    identity::{SERVICE_ACCOUNT_PREFIX, UserInfo, check_extra_key},
     lookup::ResourceAttributes,
     query::has_valid_escapes,
     status::Denial,
@@ -135,6 +135,6 @@ pub(crate) fn with_implied_groups(mut user: UserInfo) -> UserInfo {
 }
 
 fn service_account(username: &str) -> Option<(&str, &str)> {
-    let (namespace, name) = username.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let (namespace, name) = username.strip_prefix(SERVICE_ACCOUNT_PREFIX)?.split_once(':')?;
     (is_label(namespace) && is_subdomain(name)).then_some((namespace, name))
 }

@@ -3,7 +3,10 @@
 use base64::Engine;
 use serde_json::{Map, Number, Value};
 
-use crate::credential::{BASE64URL, Token};
+use crate::{
+    credential::{BASE64URL, Token},
+    identity::SERVICE_ACCOUNT_PREFIX,
+};
 
 /// Go's `time.Unix` overflows near 2^63.
 const MAX_TIME: f64 = (1u64 << 62) as f64;
@@ -36,7 +39,7 @@ impl UnverifiedJwt {
 
     /// The namespace and name of the ServiceAccount in its claims.
     pub fn service_account(&self) -> Option<(&str, &str)> {
-        let account = self.text("sub")?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+        let account = self.text("sub")?.strip_prefix(SERVICE_ACCOUNT_PREFIX)?.split_once(':')?;
         self.claims.keys().any(|claim| claim.starts_with("kubernetes.io")).then_some(account)
     }
 

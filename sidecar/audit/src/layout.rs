@@ -17,6 +17,9 @@ pub const BATCH_SUFFIX: &str = ".jsonl.zst";
 /// How every record begins. A quote inside a string is escaped, so no value can hold this.
 pub(crate) const RECORD_START: &[u8] = br#"{"time":""#;
 
+/// The `stage` of a torn line, and the `event` of a full spool. A search reports these losses, whatever its terms.
+pub(crate) const DAMAGED: &str = "damaged";
+pub(crate) const DROPPED: &str = "recordsDropped";
 const HOUR: Duration = Duration::from_hours(1);
 /// The fastest level, since every request pays for it.
 const COMPRESSION_LEVEL: i32 = 1;
@@ -69,7 +72,7 @@ impl Hour {
         self.0.date().to_string()
     }
 
-    pub fn day_folder(self) -> Path {
+    fn day_folder(self) -> Path {
         format!("{RECORDS}/date={}", self.date()).into()
     }
 

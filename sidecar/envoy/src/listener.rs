@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 use spokegate_api::settings::Envoy;
-use spokegate_types::status_reason::reason;
+use spokegate_types::status_reason::{MESSAGE_PREFIX, reason};
 
 use crate::{
     cluster::socket_address,
@@ -103,7 +103,8 @@ fn local_reply_mappers(unreachable: &str) -> Vec<Value> {
 }
 
 fn status(when: Value, code: u16, message: &str) -> Value {
-    template!("reply", {"when": when, "code": code, "reason": reason(code), "message": format!("spokegate: {message}")})
+    let message = format!("{MESSAGE_PREFIX}{message}");
+    template!("reply", {"when": when, "code": code, "reason": reason(code), "message": message})
 }
 
 fn by_expression(expression: &str) -> Value {

@@ -8,10 +8,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter, memmem::Finder, memrchr};
 
 use super::terms::{Fields, Terms};
-
-/// The `stage` of a torn line, and the `event` of a full spool. They mark a loss, whatever is searched for.
-const DAMAGED: &str = "damaged";
-const DROPPED: &str = "recordsDropped";
+use crate::layout::{DAMAGED, DROPPED};
 
 pub(super) struct Matcher {
     terms: Terms,

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Store,
-    layout::{BATCH_SUFFIX, RECORDS},
+    layout::{BATCH_SUFFIX, DAMAGED, DROPPED, RECORDS},
 };
 
 /// An hour with more matches than this is sorted and sent in several runs.
@@ -56,7 +56,7 @@ pub async fn search_records(store: Store, terms: Terms, output: Output) -> Resul
         }
     }
     if search.matches.losses > 0 {
-        let causes = "with the stage \"damaged\" or the event \"recordsDropped\"";
+        let causes = format!("with the stage \"{DAMAGED}\" or the event \"{DROPPED}\"");
         let count = search.matches.losses;
         output.send(Found::Warning(format!("records of this time were lost: the store has {count} {causes}"))).await?;
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::cursor::BatchName;
 use crate::{
     event::json_line,
-    layout::{Hour, RECORD_START, timestamp},
+    layout::{DAMAGED, Hour, RECORD_START, timestamp},
 };
 
 /// What is kept of damaged lines, so that a range of garbage cannot make a large batch.
@@ -71,7 +71,7 @@ impl Batch {
         self.damaged += 1;
         if self.damaged <= MAX_FRAGMENTS {
             let fragment = &String::from_utf8_lossy(&piece[..piece.len().min(MAX_FRAGMENT_BYTES)]);
-            let record = Damaged { time: timestamp(name.time()), stage: "damaged", id, fragment };
+            let record = Damaged { time: timestamp(name.time()), stage: DAMAGED, id, fragment };
             self.lines.entry(Hour::of(name.time())).or_default().extend(json_line(&record));
         }
     }

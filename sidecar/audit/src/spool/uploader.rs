@@ -18,7 +18,7 @@ use super::{
 use crate::{
     HubEvent,
     disk::blocking,
-    layout::compress,
+    layout::{DROPPED, compress},
     store::{CONCURRENT_UPLOADS, Store, UploadError},
 };
 
@@ -82,7 +82,7 @@ impl Uploader {
             }
             counter.inc_by(records);
             tracing::warn!(records, "dropped audit records, as the spool is full");
-            let event = HubEvent::new("recordsDropped", &[&rand::random::<u128>().to_string()]);
+            let event = HubEvent::new(DROPPED, &[&rand::random::<u128>().to_string()]);
             events.add(&event.with(json!({"records": records})), SystemTime::now())
         })
         .await

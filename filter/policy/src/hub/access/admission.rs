@@ -12,7 +12,7 @@ use crate::{
     credential::Token,
     grants::{GrantingRequest, Grants, PolicyGrant},
     hub::fleet::Fleet,
-    identity::{Caller, UserInfo},
+    identity::{Caller, SERVICE_ACCOUNT_PREFIX, UserInfo},
     impersonation::with_implied_groups,
     jwt::UnverifiedJwt,
     status::Denial,
@@ -75,7 +75,7 @@ pub(super) fn pass_through_names(fleet: &Fleet, token: &Token) -> Option<UserInf
     }
     let jwt = UnverifiedJwt::parse(token)?;
     let (namespace, name) = jwt.service_account()?;
-    let username = format!("system:serviceaccount:{namespace}:{name}");
+    let username = format!("{SERVICE_ACCOUNT_PREFIX}{namespace}:{name}");
     Some(with_implied_groups(UserInfo { username, ..UserInfo::default() }))
 }
 

@@ -9,7 +9,7 @@ use spokegate_types::{
 use crate::{
     headers::Edits,
     hub::{access, fleet::Fleet},
-    identity::{Caller, UserInfo},
+    identity::{Caller, SERVICE_ACCOUNT_PREFIX, UserInfo},
     impersonation::is_impersonation,
     jwt::UnverifiedJwt,
     lookup::{Lookups, Stop},
@@ -83,7 +83,7 @@ fn authority(caller: &Caller, credential: &CredentialData) -> Option<String> {
         // The token has been verified with the keys of the issuer that it names.
         CredentialData::Oidc(token) => Some(format!("oidc:{}", UnverifiedJwt::parse(token)?.issuer()?)),
         // The API server may have several issuers, and one person can often get a ServiceAccount's token too.
-        CredentialData::TokenReview(_) if caller.subject().username.starts_with("system:serviceaccount:") => {
+        CredentialData::TokenReview(_) if caller.subject().username.starts_with(SERVICE_ACCOUNT_PREFIX) => {
             Some("tokenReview:serviceAccount".into())
         }
         CredentialData::TokenReview(token) => {
