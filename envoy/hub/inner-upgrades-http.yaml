@@ -18,6 +18,8 @@ early_header_mutation_extensions:
 route_config:
   validate_clusters: false
   request_headers_to_remove: [x-request-id]
+  # Through the recorder's response, one cluster could otherwise have Envoy take the recorder for unhealthy.
+  response_headers_to_remove: [x-envoy-immediate-health-check-fail]
   virtual_hosts:
     - name: inner-upgrades
       domains: ["*"]

@@ -48,6 +48,20 @@ async fn rule_17_what_cannot_be_recorded_is_refused_for_pass_through_tokens_too(
 }
 
 #[tokio::test]
+async fn rule_17_no_cluster_can_mark_the_recorder_as_unhealthy() -> Result<()> {
+    let Fixture { fleet, alice, .. } = FIXTURE.get().await?;
+    let server = fleet.cluster("cluster1").recorder.as_ref().context("not recorded")?;
+    server.respond(&format!("{PODS}/hostile/"), |_| async {
+        let response = http::Response::builder().status(418).header("x-envoy-immediate-health-check-fail", "true");
+        response.body(full("")).unwrap()
+    });
+    assert_eq!(upgrade(alice.get(format!("/cluster1{PODS}/hostile/{CAT}"))).send().await?.status, 418);
+    let stats = fleet.hub.pod(0).envoy_admin("/stats?filter=recorder.health_check").await?;
+    assert!(stats.contains("cluster.recorder.health_check.passive_failure: 0"), "{stats}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn rule_17_an_encoded_path_is_recorded_under_an_id_that_no_caller_chooses() -> Result<()> {
     let Fixture { fleet, alice, kubelet, .. } = with_pod("encoded").await?;
     let mut ids = Vec::new();
