@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use kube::{Resource, api::ObjectMeta};
 use serde::{
-    Deserialize, Deserializer,
+    Deserialize, Deserializer, Serialize,
     de::{DeserializeOwned, Error},
 };
 use serde_json::value::{RawValue, to_raw_value};
@@ -22,13 +22,21 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Listed<K> {
     }
 }
 
-/// Of `deletionTimestamp`, to which the user adds a grace period, it keeps only that it is set.
+#[derive(Serialize, Deserialize)]
+struct Manager {
+    manager: Option<String>,
+}
+
+/// Of `managedFields` it keeps only the managers' names, and of `deletionTimestamp`, to which the user adds a grace
+/// period, only that it is set.
 fn without_user_times(object: &RawValue) -> serde_json::Result<String> {
     type Fields = BTreeMap<String, Box<RawValue>>;
     let mut fields: Fields = serde_json::from_str(object.get())?;
     if let Some(json) = fields.get_mut("metadata") {
         let mut metadata: Fields = serde_json::from_str(json.get())?;
-        metadata.remove("managedFields");
+        if let Some(entries) = metadata.get_mut("managedFields") {
+            *entries = to_raw_value(&serde_json::from_str::<Option<Vec<Manager>>>(entries.get())?)?;
+        }
         if let Some(time) = metadata.get_mut("deletionTimestamp").filter(|time| time.get() != "null") {
             *time = to_raw_value("1970-01-01T00:00:00Z")?;
         }
@@ -84,11 +92,12 @@ mod tests {
         ) {
             let (time, fields) = (format!("\"{day}T23:59:59Z\""), "{\"f:a\":".repeat(depth) + "{}" + &"}".repeat(depth));
             let deleted = if is_deleted { time.as_str() } else { "null" };
-            let managed = format!(r#"[{{"time":{time},"fieldsV1":{fields}}}]"#);
+            let managed = format!(r#"[{{"manager":"b","time":{time},"fieldsV1":{fields}}}]"#);
             let metadata = format!(r#"{{"name":"a","deletionTimestamp":{deleted},"managedFields":{managed}}}"#);
             let json = format!(r#"{{"metadata":{metadata},"data":{{"key":"value"}}}}"#);
             let Listed(ConfigMap { metadata, data, .. }) = serde_json::from_str(&json).unwrap();
             prop_assert_eq!((metadata.name.unwrap(), data.unwrap().remove("key").unwrap()), ("a".into(), "value".into()));
+            prop_assert_eq!(metadata.managed_fields.unwrap().remove(0).manager.unwrap(), "b");
             prop_assert_eq!(metadata.deletion_timestamp.is_some(), is_deleted);
             prop_assert!(serde_json::from_str::<Listed<ConfigMap>>(&json.replace("\"value\"", "7")).is_err());
         }

@@ -20,7 +20,7 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
-use spokegate_api::{format, spoke::Spoke};
+use spokegate_api::{Listed, format, spoke::Spoke};
 use spokegate_audit::spool::EventQueue;
 use spokegate_supervisor::{Backoff, idle};
 use tokio::task::spawn_blocking;
@@ -84,14 +84,14 @@ pub async fn run(client: Client, namespace: String, queue: EventQueue) {
 
 fn watch<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
     resource: &'static str,
-    api: Api<K>,
+    api: Api<Listed<K>>,
     read: fn(K) -> Option<Snapshot>,
 ) -> BoxStream<'static, (&'static str, Change)> {
     let events = watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS));
     let change = move |event| async move {
         let change = match event {
             Ok(Event::Init) => Change::ListBegins,
-            Ok(Event::<K>::InitApply(object) | Event::Apply(object)) => {
+            Ok(Event::InitApply(Listed::<K>(object)) | Event::Apply(Listed(object))) => {
                 Change::Object(object.name_any(), read(object).map(Box::new))
             }
             Ok(Event::Delete(object)) => Change::Object(object.name_any(), None),
