@@ -5,7 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 use object_store::path::Path;
 use serde::Serialize;
 use spokegate_api::recording::{RecordingEnd, RecordingId, RecordingStart};
-use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
+use tokio::{sync::Semaphore, task::spawn_blocking, time::{Instant, timeout_at}};
 
 use super::paths;
 use crate::{Outbox, OutboxError};
@@ -25,6 +25,9 @@ pub enum SpoolError {
     Io(#[from] io::Error),
     #[error("the audit spool's disk does not answer")]
     Timeout,
+    /// Unlike after a timeout, the write has not begun.
+    #[error("the audit spool's disk is too slow")]
+    Busy,
 }
 
 impl From<OutboxError> for SpoolError {
@@ -88,11 +91,9 @@ impl RecordingSpool {
     }
 
     async fn limited(&self, write: impl Future<Output = Result<(), SpoolError>>) -> Result<(), SpoolError> {
-        let in_turn = async {
-            let _permit = self.writes.acquire().await;
-            write.await
-        };
-        timeout(WRITE_TIMEOUT, in_turn).await.map_err(|_| SpoolError::Timeout)?
+        let deadline = Instant::now() + WRITE_TIMEOUT;
+        let _permit = timeout_at(deadline, self.writes.acquire()).await.map_err(|_| SpoolError::Busy)?;
+        timeout_at(deadline, write).await.map_err(|_| SpoolError::Timeout)?
     }
 }
 
