@@ -102,7 +102,7 @@ impl LockRule {
 
     /// What a locked caller is told. Their terminal may print it, so it has no control character.
     pub fn refusal(&self, name: &str) -> String {
-        let message = self.message.replace(char::is_control, " ");
+        let message = self.message.replace(crate::terminal_controls::is_control, " ");
         let separator = if message.is_empty() { "" } else { ": " };
         format!("you are locked out by the Lock {name:?}{separator}{message}")
     }

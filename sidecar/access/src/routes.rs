@@ -12,6 +12,7 @@ use spokegate_types::{
     access::{AccessCaller, CALLER_HEADER},
     names::is_subdomain,
     status_reason::FailureStatus,
+    terminal_controls,
 };
 use tokio::time::timeout;
 use warp::{
@@ -113,7 +114,8 @@ async fn read_body(chunks: impl Stream<Item = Result<impl Buf, warp::Error>>) ->
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(body).map_err(|error| ApiError::Body(error.to_string().replace(char::is_control, " ")))
+    serde_json::from_slice(body)
+        .map_err(|error| ApiError::Body(error.to_string().replace(terminal_controls::is_control, " ")))
 }
 
 async fn dispatch(

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use spokegate_types::terminal_controls::{escape_in_json, is_control};
+use spokegate_types::terminal_controls::{blank, escape_in_json};
 
 const ERASE_LINE: &str = "\r\x1b[K";
 
@@ -33,7 +33,7 @@ pub fn supports_ansi(stream: &impl IsTerminal) -> bool {
 
 /// Replaces control characters, so that untrusted text cannot inject escape sequences or lines, or reorder a line.
 pub fn sanitize(text: &str) -> String {
-    text.chars().map(|c| if is_control(c) { ' ' } else { c }).collect()
+    blank(text, usize::MAX)
 }
 
 /// One line of JSON, in which all that [`sanitize`] would replace is escaped. serde escapes only the C0 controls.

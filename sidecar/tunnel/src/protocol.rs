@@ -9,6 +9,7 @@ use bytes::Bytes;
 use h2::{RecvStream, SendStream, client::SendRequest, server::SendResponse};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use rustls::{ClientConfig, ServerConfig};
+use spokegate_types::terminal_controls;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{
@@ -119,7 +120,7 @@ impl Session {
 }
 
 fn sanitize(text: &str) -> String {
-    text.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect::<String>().trim().into()
+    terminal_controls::blank(text, MAX_REASON_CHARS).trim().into()
 }
 
 fn reason_value(text: &str) -> HeaderValue {
@@ -260,7 +261,7 @@ mod tests {
         fn reasons_are_truncated_to_one_line(text in "(?s).{0,700}") {
             let received = reason(Session::request(Some(&text)).headers()).unwrap();
             prop_assert_eq!(&received, &sanitize(&text));
-            prop_assert!(received.chars().count() <= MAX_REASON_CHARS && !received.contains(char::is_control));
+            prop_assert!(received.chars().count() <= MAX_REASON_CHARS && !received.contains(terminal_controls::is_control));
         }
     }
 }

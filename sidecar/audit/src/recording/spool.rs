@@ -5,7 +5,11 @@ use std::{io, sync::Arc, time::Duration};
 use object_store::path::Path;
 use serde::Serialize;
 use spokegate_api::recording::{RecordingEnd, RecordingId, RecordingStart};
-use tokio::{sync::Semaphore, task::spawn_blocking, time::{Instant, timeout_at}};
+use tokio::{
+    sync::Semaphore,
+    task::spawn_blocking,
+    time::{Instant, timeout_at},
+};
 
 use super::paths;
 use crate::{Outbox, OutboxError};

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use spokegate_api::access::{AccessPolicyStatus, NotInForce};
 use spokegate_k8s::status::condition;
+use spokegate_types::terminal_controls;
 
 use super::coverage::{Cause, Coverage};
 
@@ -28,9 +29,7 @@ pub fn status<'a>(
     };
     let counts = format!("in force on {} of {} selected clusters", status.in_force, status.selected);
     let verdict = match (invalid, status.not_in_force.first()) {
-        (Some(error), _) => {
-            (false, "Invalid", error.chars().filter(|it| !it.is_control()).take(MAX_ERROR_CHARS).collect())
-        }
+        (Some(error), _) => (false, "Invalid", terminal_controls::blank(error, MAX_ERROR_CHARS)),
         (None, Some(NotInForce { reason, message, clusters, .. })) => (
             false,
             reason.as_str(),

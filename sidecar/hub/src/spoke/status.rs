@@ -18,6 +18,7 @@ use spokegate_storage::{
     join_bundle,
     role_report::RoleReport,
 };
+use spokegate_types::terminal_controls;
 
 use crate::fleet::{entry::SpokeEntry, pass_through::PassThroughProblem};
 
@@ -248,7 +249,7 @@ fn accepted(problems: &[String], reason: &'static str) -> ConditionState {
 
 /// Also replaces control characters, since kubectl prints this on a terminal.
 fn sanitize(text: &str, chars: usize) -> String {
-    text.chars().take(chars).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    terminal_controls::blank(text, chars)
 }
 
 /// The condition changes that get an Event. The normal steps of a join or a rotation get none.

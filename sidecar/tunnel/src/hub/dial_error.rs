@@ -3,6 +3,7 @@
 use std::{io, time::Duration};
 
 use spokegate_api::Address;
+use spokegate_types::terminal_controls;
 
 use crate::net::MAX_STREAMS;
 
@@ -49,6 +50,6 @@ impl DialError {
             Self::Offline | Self::NotServing(_) => return None,
         };
         // An agent writes some of this text, and kubectl prints it.
-        Some(cause.chars().take(MAX_CAUSE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect())
+        Some(terminal_controls::blank(&cause, MAX_CAUSE_CHARS))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
+use spokegate_types::terminal_controls;
 
 use super::object::{Labeller, Object, write_on_one_line};
 use crate::query::{failure::Failure, request::Format};
@@ -46,7 +47,8 @@ impl Column {
         if given.len() > MAX_COLUMNS {
             return Err(Failure::TooLarge("a Table has more than 64 columns"));
         }
-        let clean = |text: &str, max| text.chars().filter(|c| !c.is_control()).take(max).collect::<String>();
+        let clean =
+            |text: &str, max| text.chars().filter(|c| !terminal_controls::is_control(*c)).take(max).collect::<String>();
         let mut columns: Vec<Self> = Vec::new();
         for column in given {
             let mut base = clean(&column.name, 64);

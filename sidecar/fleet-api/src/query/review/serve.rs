@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use spokegate_types::terminal_controls;
 
 use super::{
     access, rules,
@@ -43,7 +44,9 @@ impl UserInfo {
     fn without_control_characters(mut self) -> Self {
         self.extra.retain(|key, _| !key.contains(char::is_control));
         let lists = self.groups.iter_mut().chain(self.extra.values_mut().flatten());
-        lists.chain([&mut self.username, &mut self.uid]).for_each(|text| text.retain(|c| !c.is_control()));
+        lists
+            .chain([&mut self.username, &mut self.uid])
+            .for_each(|text| text.retain(|c| !terminal_controls::is_control(c)));
         self
     }
 }
