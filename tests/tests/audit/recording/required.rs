@@ -50,7 +50,8 @@ async fn rule_17_what_cannot_be_recorded_is_refused_for_pass_through_tokens_too(
 #[tokio::test]
 async fn rule_17_no_cluster_can_mark_the_recorder_as_unhealthy() -> Result<()> {
     let Fixture { fleet, alice, .. } = FIXTURE.get().await?;
-    let server = fleet.cluster("cluster1").recorder.as_ref().context("not recorded")?;
+    let cluster = fleet.cluster("cluster1");
+    let server = cluster.recorder.as_ref().context("not recorded")?;
     server.respond(&format!("{PODS}/hostile/"), |_| async {
         let response = http::Response::builder().status(418).header("x-envoy-immediate-health-check-fail", "true");
         response.body(full("")).unwrap()
