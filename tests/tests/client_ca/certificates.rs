@@ -42,7 +42,8 @@ async fn a_hub_kubeconfigs_certificate_keeps_its_hub_identity() -> Result<()> {
         };
         let mut expected = whoami(hub.url(), hub.ca_file.clone()).await?;
         expected["extra"]["spokegate.io/cluster"] = json!(["cluster1"]);
-        assert_eq!(whoami(format!("{}/cluster1", fleet.url()), fleet.ca_file()).await?, expected);
+        let user = whoami(format!("{}/cluster1", fleet.url()), fleet.ca_file()).await?;
+        assert_eq!(crate::with_extras_of(&expected, user), expected);
     }
     Ok(())
 }

@@ -107,3 +107,12 @@ async fn served_connection(client: &Client, status: u16) -> Result<Connection> {
     ensure!(answer.status == status, "{answer:?}");
     Ok(connection)
 }
+
+/// An API server before 1.32 gives a certificate no credential id. `sample` is a user that it has authenticated by one.
+fn with_extras_of(sample: &serde_json::Value, mut user: serde_json::Value) -> serde_json::Value {
+    const ID: &str = "authentication.kubernetes.io/credential-id";
+    if let Some(extra) = user["extra"].as_object_mut().filter(|_| sample["extra"][ID].is_null()) {
+        extra.remove(ID);
+    }
+    user
+}
