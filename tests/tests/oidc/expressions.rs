@@ -124,7 +124,7 @@ async fn set_up() -> Result<Fixture> {
         },
     ]);
     let reference =
-        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": jwt});
+        json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "jwt": jwt});
     let flag =
         format!("--authentication-config={}", files.file("authentication.json", reference.to_string())?.display());
     let values = json!({"authentication": {"jwt": jwt}});

@@ -68,7 +68,7 @@ async fn set_up() -> Result<Fixture> {
     strict["claimValidationRules"] = json!([{"claim": "hd", "requiredValue": "example.com"}]);
     let mut as_google = rules(GOOGLE, "gateway", "email", "google:");
     as_google["issuer"]["discoveryURL"] = json!(format!("{}/.well-known/openid-configuration", google.url));
-    let reference = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": [strict, as_google]});
+    let reference = json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "jwt": [strict, as_google]});
     let flag =
         format!("--authentication-config={}", files.file("authentication.json", reference.to_string())?.display());
 
