@@ -3,7 +3,8 @@
 //! Envoy handles every request and response that has arrived before it polls again. So with thousands of one caller's in
 //! flight, an iteration of its event loop takes a large part of a second, and another caller's request needs several.
 //! Past a budget, requests wait here undecided, and each tick starts a few, from each flow in turn. Responses come in
-//! bursts as large as what is in flight, so a flow also has a limited number of seats, which shrinks if ticks are late.
+//! bursts as large as what is in flight, so a flow also has a limited number of seats, which shrinks if ticks are late
+//! or its responses queue up.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use super::delay_limit::{self, DelayLimit};
 use crate::request::Request;
 
 /// Requests that start at once between two ticks.
@@ -37,6 +39,7 @@ struct Flow {
     seated: usize,
     /// Whether it is in `ready` or in `blocked`.
     is_listed: bool,
+    limit: DelayLimit,
 }
 
 #[derive(Default)]
@@ -46,12 +49,15 @@ pub(super) struct FairQueue {
     ready: VecDeque<FlowId>,
     /// The flows that have found no seat since the last tick.
     blocked: Vec<FlowId>,
-    /// The flow of each stream that waits or has a seat.
-    streams: BTreeMap<u32, FlowId>,
+    /// The flow of each stream that waits or has a seat, and when it took that.
+    streams: BTreeMap<u32, (FlowId, Option<Duration>)>,
     /// When each seat was taken, from the oldest. It may have been given up since.
     seated_at: VecDeque<(Duration, u32)>,
     seats: usize,
+    /// Whether `seats` has blocked a flow since the last tick.
+    lacks_seats: bool,
     last_tick: Duration,
+    last_interval: Duration,
     requests: usize,
     header_bytes: usize,
 }
@@ -83,7 +89,7 @@ impl FairQueue {
             self.last_tick = now;
         }
         (self.requests, self.header_bytes) = (self.requests + 1, self.header_bytes + bytes);
-        self.streams.insert(stream, id.clone());
+        self.streams.insert(stream, (id.clone(), None));
         let flow = self.flows.entry(id.clone()).or_default();
         flow.waiting.insert(stream, request);
         if !std::mem::replace(&mut flow.is_listed, true) {
@@ -97,11 +103,13 @@ impl FairQueue {
         loop {
             let id = self.ready.pop_front()?;
             let flow = self.flows.get_mut(&id)?;
-            if flow.seated >= self.seats {
+            if flow.seated >= self.seats.min(flow.limit.seats) {
+                self.lacks_seats |= flow.seated >= self.seats;
                 self.blocked.push(id);
             } else if let Some((stream, request)) = flow.waiting.pop_first() {
                 flow.seated += 1;
                 (self.requests, self.header_bytes) = (self.requests - 1, self.header_bytes - request.headers.size());
+                self.streams.insert(stream, (id.clone(), Some(now)));
                 self.seated_at.push_back((now, stream));
                 self.ready.push_back(id);
                 return Some((stream, request));
@@ -113,9 +121,19 @@ impl FairQueue {
         }
     }
 
+    pub fn on_response(&mut self, stream: u32) {
+        // Ticks are frequent while requests wait, so the last one spares a hostcall for the time.
+        if let Some((id, Some(since))) = self.streams.get(&stream)
+            && let Some(flow) = self.flows.get_mut(id).filter(|flow| !flow.waiting.is_empty())
+        {
+            flow.limit.on_response(self.last_tick.saturating_sub(*since));
+        }
+        self.release(stream);
+    }
+
     /// For a stream that has its response, or has ended. A no-op if it neither waits nor has a seat.
     pub fn release(&mut self, stream: u32) {
-        let Some(id) = self.streams.remove(&stream) else { return };
+        let Some((id, _)) = self.streams.remove(&stream) else { return };
         let Some(flow) = self.flows.get_mut(&id) else { return };
         match flow.waiting.remove(&stream) {
             Some(request) => {
@@ -138,8 +156,13 @@ impl FairQueue {
         let gap = now.abs_diff(std::mem::replace(&mut self.last_tick, now));
         if gap >= LATE_TICK && self.requests > 0 {
             self.seats = MIN_SEATS.max(self.seats / 2);
-        } else if !self.blocked.is_empty() {
+        } else if self.lacks_seats {
             self.seats += 1;
+        }
+        self.lacks_seats = false;
+        if now.abs_diff(self.last_interval) >= delay_limit::INTERVAL {
+            self.last_interval = now;
+            self.flows.values_mut().for_each(|flow| flow.limit.end_interval(flow.seated, MIN_SEATS));
         }
         self.ready.extend(self.blocked.drain(..));
         while let Some((_, stream)) = self.seated_at.pop_front_if(|(since, _)| now.abs_diff(*since) >= SEAT_TIME) {

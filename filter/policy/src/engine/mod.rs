@@ -4,6 +4,7 @@
 mod activity;
 mod admission;
 mod cache;
+mod delay_limit;
 mod delta;
 mod dry_runs;
 mod fair_queue;

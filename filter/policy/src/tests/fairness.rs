@@ -122,6 +122,31 @@ fn a_worker_that_is_on_time_lets_all_through_to_a_server_that_has_yet_to_answer(
     assert_ne!(engine.tick_period(), Some(Duration::from_millis(1)));
 }
 
+/// The requests in flight after a second, at a server with this round trip that answers so many in a millisecond.
+fn in_flight(round_trip: u64, per_millisecond: usize) -> usize {
+    let ((_, mut engine), mut now) = (hub(), NOW);
+    let (mut open, mut next) = (std::collections::VecDeque::new(), 2001);
+    arrive(&mut engine, 1..=2000, |_| of("alice"));
+    for _ in 0..1000 {
+        let started = run(&mut engine, &mut now, 1, 1);
+        open.extend(started.into_iter().map(|stream| (now + Duration::from_millis(round_trip), stream)));
+        for _ in 0..per_millisecond {
+            let Some((_, stream)) = open.pop_front_if(|(due, _)| *due <= now) else { break };
+            let _ = engine.on_response(stream, Headers::default, String::new);
+            engine.on_done(stream);
+            arrive(&mut engine, next..=next, |_| of("alice"));
+            next += 1;
+        }
+    }
+    open.len()
+}
+
+#[test]
+fn a_flood_waits_on_the_hub_if_its_server_is_saturated_and_not_if_it_is_distant() {
+    assert!(in_flight(2, 1) <= MIN_SEATS);
+    assert!(in_flight(100, 100) > 16 * MIN_SEATS);
+}
+
 #[test]
 fn a_request_is_decided_when_its_wait_ends() {
     let (mut gw, mut engine) = hub();

@@ -73,7 +73,7 @@ impl Engine {
         headers: impl FnOnce() -> Headers,
         details: impl FnOnce() -> String,
     ) -> Option<Result<Edits, LocalReply>> {
-        self.fair_queue.release(stream);
+        self.fair_queue.on_response(stream);
         let Stream::Allowed { scope: Some((scope, permit)), tracking } = self.streams.get(&stream)? else {
             let has_failed = self.tickets.is_held_by(stream) && headers().text(":status") == Some("503");
             return has_failed.then(|| hub::fleet_api_failure(&details())).flatten().map(|denial| Err(denial.into()));
