@@ -162,7 +162,7 @@ impl FairQueue {
         self.lacks_seats = false;
         if now.abs_diff(self.last_interval) >= delay_limit::INTERVAL {
             self.last_interval = now;
-            self.flows.values_mut().for_each(|flow| flow.limit.end_interval(flow.seated, MIN_SEATS));
+            self.flows.values_mut().for_each(|flow| flow.limit.end_interval(flow.seated));
         }
         self.ready.extend(self.blocked.drain(..));
         while let Some((_, stream)) = self.seated_at.pop_front_if(|(since, _)| now.abs_diff(*since) >= SEAT_TIME) {
