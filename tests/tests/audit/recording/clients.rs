@@ -127,7 +127,8 @@ async fn a_terminal_is_uploaded_while_it_is_open_and_asciinema_plays_it() -> Res
         let file = fleet.file(&format!("{id}.cast"), &stored.cast)?.display().to_string();
         // It needs a terminal, which `script` gives it.
         let play = format!("{} play --speed 100 {file}", tools::client_file("bin/asciinema")?.display());
-        let script = Tool::new("script").env("HOME", fleet.path("")).env("LC_ALL", "C.UTF-8");
+        // Two that start at once collide on a folder in their home.
+        let script = Tool::new("script").env("HOME", fleet.path(&format!("home-{id}"))).env("LC_ALL", "C.UTF-8");
         let played = script.run(["-qec", &play, "/dev/null"]).await?;
         assert!(played.contains(text.trim_end()), "{played:?}");
         anyhow::Ok(())
