@@ -60,7 +60,7 @@ async fn a_callers_chain_is_judged_as_by_the_api_server_and_never_spoils_a_token
     label(fleet, "ConfigMap", "differential", "ca.crt", &trusted).await?;
     wait_for_status_on_all(fleet, &marker, 200).await?;
     let loaded = || async { judge.client().certificate(&marker).whoami("").send().await?.user() };
-    let sample = eventually("the API server has the CAs", loaded).await?;
+    eventually("the API server has the CAs", loaded).await?;
 
     let direct = (judge.url(), fleet.file("judge.crt", &judge.authority.pem)?);
     let gateway = (format!("{}/cluster1", fleet.url()), fleet.ca_file());
@@ -78,7 +78,7 @@ async fn a_callers_chain_is_judged_as_by_the_api_server_and_never_spoils_a_token
             anyhow::Ok(answer.map(|review| {
                 let mut user = serde_json::from_str::<Value>(&review).unwrap_or_default()["status"]["userInfo"].take();
                 user["extra"]["spokegate.io/cluster"] = json!(["cluster1"]);
-                crate::with_extras_of(&sample, user)
+                user
             }))
         };
         compare(chain.for_caller, &whoami(&direct, "").await?, &whoami(&gateway, "").await?)?;
