@@ -110,8 +110,8 @@ fn a_late_worker_has_few_of_a_floods_requests_in_flight_and_starts_others_at_onc
     assert!(engine.on_arrival(2002, request("/cluster2/api", &bearer("alice")), now).is_some());
     answer(&mut engine, second[..5].into());
     assert_eq!(run(&mut engine, &mut now, 2, 10).len(), 5);
-    // Those that hang give up their seats.
-    assert_eq!(run(&mut engine, &mut now, 1, 250).len(), MIN_SEATS);
+    // Those that hang give up their seats. The last five responses were slow, which halves them.
+    assert_eq!(run(&mut engine, &mut now, 1, 250).len(), MIN_SEATS / 2);
 }
 
 #[test]
