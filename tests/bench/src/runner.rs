@@ -78,7 +78,7 @@ pub struct RunConfig {
 }
 
 impl RunConfig {
-    /// About ten minutes.
+    /// About twenty minutes.
     pub const FULL: Self = Self {
         rounds: 5,
         load_seconds: 3,
