@@ -22,6 +22,8 @@ pub struct Batch {
     pub damaged: u64,
     /// The ids of its `start` records.
     pub started: HashSet<String>,
+    /// The ids of its `end` records that follow a `start`.
+    pub ended: HashSet<String>,
 }
 
 #[derive(Deserialize)]
@@ -39,8 +41,8 @@ struct Damaged<'a> {
 }
 
 impl Batch {
-    /// `started` is that of the batch before. Envoy logs a start for each attempt at a request, and the first is kept.
-    pub fn read(range: &[u8], name: BatchName, started: &HashSet<String>) -> Self {
+    /// `started` is of earlier batches. Envoy logs a start for each attempt at a request, and the first is kept.
+    pub fn read(range: &[u8], name: BatchName, started: &HashSet<&str>) -> Self {
         let mut batch = Self::default();
         for (number, piece) in pieces(range).enumerate() {
             let own_id = || format!("{name}-{number}");
@@ -48,10 +50,13 @@ impl Batch {
                 batch.add_damaged(piece, name, own_id());
                 continue;
             };
-            if let Head { stage: "start", id: Some(id) } = head
-                && (started.contains(id) || !batch.started.insert(id.into()))
-            {
-                continue;
+            if let Some(id) = head.id {
+                match (head.stage, started.contains(id) || batch.started.contains(id)) {
+                    ("start", true) => continue,
+                    ("start", false) => _ = batch.started.insert(id.into()),
+                    ("end", true) => _ = batch.ended.insert(id.into()),
+                    _ => {}
+                }
             }
             let lines = batch.lines.entry(hour).or_default();
             if head.id.is_some() {

@@ -39,6 +39,11 @@ impl SpoolDir {
         self.0.join("cursor")
     }
 
+    /// A JSON array of request ids.
+    pub(super) fn started(&self) -> PathBuf {
+        self.0.join("started-v1.json")
+    }
+
     pub(super) fn events(&self) -> PathBuf {
         self.records().join("events")
     }

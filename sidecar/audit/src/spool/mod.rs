@@ -10,6 +10,7 @@ mod dir;
 mod events;
 mod reader;
 mod rotation;
+mod started;
 mod uploader;
 
 pub use dir::SpoolDir;

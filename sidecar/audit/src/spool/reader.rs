@@ -1,7 +1,6 @@
 //! Cuts the segments into batches, the oldest first, and deletes each segment once the store has all of it.
 
 use std::{
-    collections::HashSet,
     fs::{self, File},
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     time::SystemTime,
@@ -11,6 +10,7 @@ use super::{
     batch::Batch,
     cursor::{BatchName, Cursor, CursorFile},
     dir::SpoolDir,
+    started::StartedRequests,
 };
 use crate::disk;
 
@@ -20,8 +20,7 @@ const MAX_BATCH_BYTES: u64 = 4 << 20;
 pub struct Reader {
     dir: SpoolDir,
     cursor: CursorFile,
-    /// Of the last batch.
-    started: HashSet<String>,
+    started: StartedRequests,
 }
 
 pub struct Pending {
@@ -34,7 +33,7 @@ pub struct Pending {
 impl Reader {
     pub fn open(dir: SpoolDir) -> io::Result<Self> {
         fs::create_dir_all(dir.records())?;
-        Ok(Self { cursor: CursorFile::open(dir.cursor())?, dir, started: HashSet::new() })
+        Ok(Self { cursor: CursorFile::open(dir.cursor())?, started: StartedRequests::open(dir.started()), dir })
     }
 
     /// The same batch until [`Self::finish`] is called, also after a restart.
@@ -48,15 +47,14 @@ impl Reader {
         };
         self.cursor.sync()?;
         let name = if start < end { batch } else { self.cursor.get().batch };
-        Ok(Some(Pending { name, batch: Batch::read(&range, name, &self.started), is_last }))
+        Ok(Some(Pending { name, batch: Batch::read(&range, name, &self.started.ids()), is_last }))
     }
 
     /// The store has the pending batch.
     pub fn finish(&mut self, batch: Batch) -> io::Result<()> {
+        self.started.update(batch);
         let cursor = self.cursor.get();
-        self.cursor.set(Cursor { start: cursor.end, ..cursor })?;
-        self.started = batch.started;
-        Ok(())
+        self.cursor.set(Cursor { start: cursor.end, ..cursor })
     }
 
     fn fix_next_range(&mut self) -> io::Result<Option<(Vec<u8>, bool)>> {

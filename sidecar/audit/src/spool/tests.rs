@@ -14,7 +14,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{batch::Batch, cursor::BatchName, reader::Reader, *};
+use super::{batch::Batch, cursor::BatchName, reader::Reader, started::MAX_REQUESTS, *};
 use crate::{
     HubEvent, Store,
     layout::{Hour, RECORDS, compress},
@@ -219,6 +219,33 @@ async fn a_retried_request_has_one_start_and_a_record_without_an_id_gets_one() {
     let records = stored(&store).await;
     let ids: HashSet<_> = records.iter().map(|record| record["id"].as_str().unwrap()).collect();
     assert_eq!((records.len(), ids.len()), (4, 4), "{records:?}");
+}
+
+#[tokio::test]
+async fn a_retry_has_no_start_of_its_own_after_other_batches_and_restarts() {
+    let store = Store::in_memory();
+    let mut replica = Replica::new(&store);
+    let start = |id| line(id).replace("end", "start");
+    fs::write(replica.root.path().join("started-v1.json"), r#"["7"]"#).unwrap();
+    for lines in [start(0), line(1), start(2) + &line(2), start(0) + &start(7), line(0)] {
+        replica.write(lines);
+        replica.uploader().upload().await.unwrap();
+    }
+    let starts = stored(&store).await.into_iter().filter(|record| record["stage"] == "start");
+    assert_eq!(Vec::from_iter(starts.map(|record| record["id"].clone())), ["0", "2"]);
+    assert_eq!(stored_ids(&store).await, [0, 1, 2]);
+}
+
+#[tokio::test]
+async fn requests_that_have_ended_and_the_oldest_beyond_the_bound_are_forgotten() {
+    let mut replica = Replica::new(&Store::in_memory());
+    let (uploader, start) = (replica.uploader(), |id| line(id).replace("end", "start"));
+    for lines in [start(0) + &start(1), line(1), (2..MAX_REQUESTS + 2).map(start).collect(), line(2), start(1)] {
+        replica.write(lines);
+        uploader.upload().await.unwrap();
+    }
+    let kept: HashSet<String> = serde_json::from_slice(&fs::read(replica.dir.started()).unwrap()).unwrap();
+    assert_eq!(kept, (3..MAX_REQUESTS + 2).chain([1]).map(|id| id.to_string()).collect());
 }
 
 #[tokio::test]
