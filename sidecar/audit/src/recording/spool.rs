@@ -6,7 +6,7 @@ use object_store::path::Path;
 use serde::Serialize;
 use spokegate_api::recording::{RecordingEnd, RecordingId, RecordingStart};
 use tokio::{
-    sync::Semaphore,
+    sync::{Semaphore, SemaphorePermit},
     task::spawn_blocking,
     time::{Instant, timeout_at},
 };
@@ -75,11 +75,11 @@ impl RecordingSpool {
     }
 
     pub async fn put_part(&self, id: RecordingId, number: u32, lines: Vec<u8>, bound: Bound) -> Result<(), SpoolError> {
-        self.limited(async {
-            let compressing = spawn_blocking(move || zstd::bulk::compress(&lines, ZSTD_LEVEL));
-            self.put(paths::part(id, number), compressing.await.map_err(io::Error::other)??, bound).await
-        })
-        .await
+        let (_permit, deadline) = self.permit().await?;
+        // Outside the timeout, which must mean that the write has begun.
+        let compressing = spawn_blocking(move || zstd::bulk::compress(&lines, ZSTD_LEVEL));
+        let write = self.put(paths::part(id, number), compressing.await.map_err(io::Error::other)??, bound);
+        timeout_at(deadline, write).await.map_err(|_| SpoolError::Timeout)?
     }
 
     pub async fn put_end(&self, end: &RecordingEnd) -> Result<(), SpoolError> {
@@ -95,9 +95,15 @@ impl RecordingSpool {
     }
 
     async fn limited(&self, write: impl Future<Output = Result<(), SpoolError>>) -> Result<(), SpoolError> {
-        let deadline = Instant::now() + WRITE_TIMEOUT;
-        let _permit = timeout_at(deadline, self.writes.acquire()).await.map_err(|_| SpoolError::Busy)?;
+        let (_permit, deadline) = self.permit().await?;
         timeout_at(deadline, write).await.map_err(|_| SpoolError::Timeout)?
+    }
+
+    /// With the deadline of the write that it permits.
+    async fn permit(&self) -> Result<(SemaphorePermit<'_>, Instant), SpoolError> {
+        let deadline = Instant::now() + WRITE_TIMEOUT;
+        let permit = timeout_at(deadline, self.writes.acquire()).await.map_err(|_| SpoolError::Busy)?;
+        Ok((permit.map_err(io::Error::other)?, deadline))
     }
 }
 

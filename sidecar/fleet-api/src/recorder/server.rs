@@ -160,11 +160,7 @@ impl Recorder {
                 Some(writing) => writing.await.is_err(),
                 None => false,
             };
-            let end = writer::run(&recording, start.clone(), &recorder.spool).await;
-            // The notice and the audit record name the recording, and no list has it without its start.
-            if lacks_start && let Err(error) = recorder.spool.put_start(&start, Bound::Exceed).await {
-                tracing::warn!(id = %start.id, %error, "cannot write the start of a recording");
-            }
+            let end = writer::run(&recording, start, lacks_start, &recorder.spool).await;
             let (outcome, cause) = match (end.ended, end.missed) {
                 (Some(cause), _) => (Outcome::Stopped, Some(cause)),
                 (None, Some(cause)) => (Outcome::Missed, Some(cause)),

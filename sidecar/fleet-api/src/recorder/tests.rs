@@ -1,6 +1,6 @@
 //! A recording and its writer, on a spool that fills up or is slow. The clock is paused.
 
-use std::{sync::Arc, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
 use serde_json::json;
 use spokegate_api::recording::{RecordingEnd, RecordingStart};
@@ -23,6 +23,14 @@ fn recording(is_required: bool) -> Recording {
     Recording::new(is_required, decoder, Transcript::new(false, true, None), Arc::default())
 }
 
+fn start() -> RecordingStart {
+    let start = json!({
+        "id": "1798760354-9f2c0a41d7b3e655", "recordID": "1", "time": "2026-12-31T23:39:14Z", "cluster": "one",
+        "namespace": "demo", "pod": "web", "subresource": "exec", "tty": true, "keystrokes": false,
+    });
+    serde_json::from_value(start).unwrap()
+}
+
 async fn print(recording: &Recording, text: &str) -> bool {
     let frame = [&[0x82, 127][..], &(text.len() as u64 + 1).to_be_bytes(), &[1], text.as_bytes()].concat();
     recording.add(Side::Server, &frame).await.is_ok()
@@ -32,12 +40,7 @@ async fn print(recording: &Recording, text: &str) -> bool {
 async fn record(is_required: bool, session: impl AsyncFnOnce(&Recording, &Outbox)) -> RecordingEnd {
     let (dir, recording) = (tempfile::tempdir().unwrap(), recording(is_required));
     let outbox = Outbox::open(dir.path(), 1).unwrap();
-    let start = json!({
-        "id": "1798760354-9f2c0a41d7b3e655", "recordID": "1", "time": "2026-12-31T23:39:14Z", "cluster": "one",
-        "namespace": "demo", "pod": "web", "subresource": "exec", "tty": true, "keystrokes": false,
-    });
-    let (start, spool): (RecordingStart, _) =
-        (serde_json::from_value(start).unwrap(), RecordingSpool::new(outbox.clone()));
+    let spool = RecordingSpool::new(outbox.clone());
     let run = async {
         assert!(print(&recording, "first").await);
         sleep(WHILE).await;
@@ -45,7 +48,23 @@ async fn record(is_required: bool, session: impl AsyncFnOnce(&Recording, &Outbox
         session(&recording, &outbox).await;
         recording.close();
     };
-    tokio::join!(writer::run(&recording, start, &spool), run).0
+    tokio::join!(writer::run(&recording, start(), false, &spool), run).0
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_was_not_written_is_written_while_its_session_lasts() {
+    let (dir, recording) = (tempfile::tempdir().unwrap(), recording(false));
+    let spool = RecordingSpool::new(Outbox::open(dir.path(), u64::MAX).unwrap());
+    let run = async {
+        for text in ["first", "second"] {
+            assert!(print(&recording, text).await);
+            sleep(WHILE).await;
+            let files = fs::read_dir(dir.path()).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap());
+            assert_eq!(files.filter(|file| String::from_utf8_lossy(file).contains(".start.json\n")).count(), 1);
+        }
+        recording.close();
+    };
+    tokio::join!(writer::run(&recording, start(), true, &spool), run);
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,7 +14,14 @@ const PART_INTERVAL: Duration = Duration::from_secs(2);
 const FULL_SPOOL_WAIT: Duration = Duration::from_secs(15);
 const FULL_SPOOL_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-pub async fn run(recording: &Recording, start: RecordingStart, spool: &RecordingSpool) -> RecordingEnd {
+/// With `lacks_start`, it writes the start too. The notice and the audit record name the recording, and no list has it
+/// without its start.
+pub async fn run(
+    recording: &Recording,
+    start: RecordingStart,
+    mut lacks_start: bool,
+    spool: &RecordingSpool,
+) -> RecordingEnd {
     let mut parts = 0;
     loop {
         recording.until_part(PART_INTERVAL).await;
@@ -38,6 +45,13 @@ pub async fn run(recording: &Recording, start: RecordingStart, spool: &Recording
             }
         }
         recording.release_part();
+        if lacks_start {
+            let written = spool.put_start(&start, Bound::Exceed).await;
+            lacks_start = written.is_err();
+            if is_last && let Err(error) = written {
+                tracing::warn!(id = %start.id, %error, "cannot write the start of a recording");
+            }
+        }
         if is_last {
             break;
         }
