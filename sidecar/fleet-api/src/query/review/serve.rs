@@ -42,7 +42,7 @@ struct UserInfo {
 impl UserInfo {
     /// `kubectl auth whoami` prints these as they are.
     fn without_control_characters(mut self) -> Self {
-        self.extra.retain(|key, _| !key.contains(char::is_control));
+        self.extra.retain(|key, _| !key.contains(terminal_controls::is_control));
         let lists = self.groups.iter_mut().chain(self.extra.values_mut().flatten());
         lists
             .chain([&mut self.username, &mut self.uid])
@@ -81,4 +81,17 @@ pub async fn serve(
         response::ok(JSON, response::gathered(answer.to_string().into(), &query.quota.buffers)?, warning);
     *response.status_mut() = StatusCode::CREATED;
     Ok(response)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_cannot_put_terminal_controls_into_an_identity() {
+        let text = "a\u{1b}\u{202e}b";
+        let sent = json!({"username": text, "uid": text, "groups": [text], "extra": {"k": [text], "\u{202e}": []}});
+        let shown = serde_json::from_value::<UserInfo>(sent).unwrap().without_control_characters();
+        assert_eq!(json!(shown), json!({"username": "ab", "uid": "ab", "groups": ["ab"], "extra": {"k": ["ab"]}}));
+    }
 }
