@@ -6,38 +6,43 @@ use std::time::Duration;
 
 /// How often the limit changes.
 pub(super) const INTERVAL: Duration = Duration::from_millis(100);
-/// A response may take half as long again as the flow's fastest, and this much more.
+/// A response may take half as long again as the baseline, and this much more.
 const TOLERANCE: Duration = Duration::from_millis(10);
 const MIN_SEATS: usize = 8;
 
 pub(super) struct DelayLimit {
     pub seats: usize,
-    fastest: Duration,
-    fastest_of_interval: Option<Duration>,
+    /// The delay without a queue. At first it is that of the fastest response.
+    baseline: Duration,
+    /// From then on only a whole interval lowers the baseline, and not a few requests that are quick by nature.
+    was_raised: bool,
+    /// The delays of this interval's fastest and slowest response.
+    interval: Option<(Duration, Duration)>,
 }
 
 impl Default for DelayLimit {
     fn default() -> Self {
-        Self { seats: usize::MAX, fastest: Duration::MAX, fastest_of_interval: None }
+        Self { seats: usize::MAX, baseline: Duration::MAX, was_raised: false, interval: None }
     }
 }
 
 impl DelayLimit {
     pub fn on_response(&mut self, delay: Duration) {
-        self.fastest = self.fastest.min(delay);
-        self.fastest_of_interval = Some(self.fastest_of_interval.map_or(delay, |other| other.min(delay)));
+        let (fastest, slowest) = self.interval.unwrap_or((delay, delay));
+        self.interval = Some((fastest.min(delay), slowest.max(delay)));
     }
 
     /// `seated` requests are in flight.
     pub fn end_interval(&mut self, seated: usize) {
-        match self.fastest_of_interval.take() {
-            Some(delay) if delay.saturating_sub(TOLERANCE).saturating_sub(self.fastest) <= self.fastest / 2 => {
-                self.seats = self.seats.saturating_add(self.seats / 4);
-            }
+        let Some((fastest, slowest)) = self.interval.take() else { return };
+        self.baseline = self.baseline.min(if self.was_raised { slowest } else { fastest });
+        if fastest.saturating_sub(TOLERANCE).saturating_sub(self.baseline) <= self.baseline / 2 {
+            self.seats = self.seats.saturating_add(self.seats / 4);
+        } else if self.seats == MIN_SEATS {
             // So few make no queue: the flow has gone on to slower requests, or to a more distant cluster.
-            Some(delay) if self.seats == MIN_SEATS => self.fastest = delay,
-            Some(_) => self.seats = MIN_SEATS.max(self.seats.min(seated) / 2),
-            None => {}
+            (self.baseline, self.was_raised) = (fastest, true);
+        } else {
+            self.seats = MIN_SEATS.max(self.seats.min(seated) / 2);
         }
     }
 }
@@ -55,5 +60,18 @@ mod tests {
             fewest = fewest.min(limit.seats);
         }
         assert!(fewest == MIN_SEATS && limit.seats > 256, "{}", limit.seats);
+    }
+
+    #[test]
+    fn a_few_quick_responses_do_not_limit_the_requests_to_a_distant_cluster() {
+        let mut limit = DelayLimit::default();
+        for interval in 0..60 {
+            limit.on_response(Duration::from_millis(100));
+            if interval % 4 == 0 {
+                limit.on_response(Duration::from_millis(2));
+            }
+            limit.end_interval(256);
+        }
+        assert!(limit.seats > 256, "{}", limit.seats);
     }
 }

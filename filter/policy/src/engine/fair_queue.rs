@@ -166,7 +166,8 @@ impl FairQueue {
         }
         self.ready.extend(self.blocked.drain(..));
         while let Some((_, stream)) = self.seated_at.pop_front_if(|(since, _)| now.abs_diff(*since) >= SEAT_TIME) {
-            self.release(stream);
+            // It counts as a slow response, or a limit would never rise again if all are this slow.
+            self.on_response(stream);
         }
     }
 }

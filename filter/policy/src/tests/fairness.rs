@@ -148,6 +148,22 @@ fn a_flood_waits_on_the_hub_if_its_server_is_saturated_and_not_if_it_is_distant(
 }
 
 #[test]
+fn a_flood_drains_if_its_saturated_server_then_answers_nothing() {
+    let ((_, mut engine), mut now) = (hub(), NOW);
+    let mut waiting = arrive(&mut engine, 1..=4000, |_| of("alice")).len();
+    let mut open = std::collections::VecDeque::new();
+    for _ in 0..1000 {
+        open.extend(run(&mut engine, &mut now, 1, 1));
+        if let Some(stream) = open.pop_front() {
+            let _ = engine.on_response(stream, Headers::default, String::new);
+            waiting -= 1;
+        }
+    }
+    assert!(open.len() <= MIN_SEATS, "{}", open.len());
+    assert_eq!(run(&mut engine, &mut now, 15_000, 1).len(), waiting - open.len());
+}
+
+#[test]
 fn a_request_is_decided_when_its_wait_ends() {
     let (mut gw, mut engine) = hub();
     let waiting = arrive(&mut engine, 1..=200, |_| of("alice"));
