@@ -64,7 +64,11 @@ pub async fn a_direct_agent_joins_before_it_is_ready_and_restarts_with_no_failed
 }
 
 /// Reads and writes for as long as `change` takes. The gateway may retry a read, but never a write.
-async fn no_request_fails(client: &Client, cluster: &str, change: impl Future<Output = Result<String>>) -> Result<()> {
+pub async fn no_request_fails<T>(
+    client: &Client,
+    cluster: &str,
+    change: impl Future<Output = Result<T>>,
+) -> Result<()> {
     let (mut sent, mut failures) = (0, Vec::new());
     let load = async {
         loop {

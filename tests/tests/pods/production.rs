@@ -11,13 +11,25 @@ use crate::{
         Lab,
         network::{CLUSTER1, HUB, Site},
     },
+    lifecycle::no_request_fails,
+    manual,
     traffic::Operator,
 };
 
 const USER_ID: u32 = 1_000_660_000;
+/// What a guide writes for the upgrade with the reader's own values.
+const UPGRADE: &str = "helm upgrade ...";
 
-/// Upgrades a site's release with `values` and those that both charts get here, and runs `helm test`.
-async fn upgrade_and_test(lab: &Lab, site: Site, chart: &str, namespace: &str, mut values: Value) -> Result<()> {
+/// Upgrades a site's release by the commands in `steps`, with `values` and those that both charts get here, and runs
+/// `helm test`.
+async fn upgrade_and_test(
+    lab: &Lab,
+    site: Site,
+    chart: &str,
+    namespace: &str,
+    steps: &str,
+    mut values: Value,
+) -> Result<()> {
     let kubectl = lab.tool("kubectl").args(["--context", site.name, "-n", namespace]);
     // No cluster DNS runs here, so an alias leads from the name that the test looks up to the pod.
     let spec = json!({"selector": {"app.kubernetes.io/name": chart}, "ports": [{"port": 9090}]});
@@ -31,9 +43,11 @@ async fn upgrade_and_test(lab: &Lab, site: Site, chart: &str, namespace: &str, m
     values["serviceIPFamilyPolicy"] = json!("PreferDualStack");
     values["podSecurityContext"] = json!({"runAsUser": USER_ID, "runAsGroup": 0, "fsGroup": USER_ID});
 
-    let helm = lab.tool("helm").args(["--kube-context", site.name, "-n", namespace]);
-    let upgrade = helm.clone().args(["upgrade", chart, &format!("charts/{chart}")]).stdin(values.to_string());
-    upgrade.run(["--reset-then-reuse-values", "--wait", "-f", "-"]).await?;
+    let helm = format!("helm --kube-context {} -n {namespace}", site.name);
+    let values = lab.sandbox.file(&format!("{chart}.json"), values.to_string())?;
+    let upgrade =
+        format!("{helm} upgrade {chart} charts/{chart} --reset-then-reuse-values --wait -f {}", values.display());
+    lab.run(&steps.replace(UPGRADE, &upgrade)).await?;
     let selector = format!("--selector=app.kubernetes.io/name={chart}");
     let pod = eventually("the old pods are gone", || async {
         let pods = kubectl.run(["get", "pods", &selector, "--output=name"]).await?;
@@ -41,7 +55,7 @@ async fn upgrade_and_test(lab: &Lab, site: Site, chart: &str, namespace: &str, m
         Ok(pods.trim().to_owned())
     })
     .await?;
-    let tested = helm.run(["test", chart, "--logs"]).await?;
+    let tested = lab.run(&format!("{helm} test {chart} --logs")).await?;
     ensure!(tested.contains(&format!("{address} is ready")), "{tested}");
 
     let log = kubectl.run(["logs", &pod, "--all-containers"]).await?;
@@ -76,15 +90,14 @@ pub async fn both_charts_pass_helm_test_with_a_random_user_id_a_store_and_json_l
         "audit": {"store": "file:///var/lib/spokegate/audit", "folder": {"volume": null}, "spool": spool},
         "tlsConfig": {"minTLSVersion": "VersionTLS13"},
     });
-    tokio::try_join!(
-        upgrade_and_test(lab, HUB, "spokegate-hub", "spokegate", hub),
-        upgrade_and_test(lab, CLUSTER1, "spokegate-agent", "spokegate-agent", json!({})),
-    )?;
-    a_record_outlives_the_hubs_pod(lab).await
+    let (steps, operator) = (manual::scripts("Keep records in a bucket")?.concat(), Operator::new(lab).await?);
+    let move_to_a_stateful_set = upgrade_and_test(lab, HUB, "spokegate-hub", "spokegate", &steps, hub);
+    no_request_fails(&operator.client, "cluster1", move_to_a_stateful_set).await?;
+    upgrade_and_test(lab, CLUSTER1, "spokegate-agent", "spokegate-agent", UPGRADE, json!({})).await?;
+    a_record_outlives_the_hubs_pod(lab, &operator).await
 }
 
-async fn a_record_outlives_the_hubs_pod(lab: &Lab) -> Result<()> {
-    let operator = Operator::new(lab).await?;
+async fn a_record_outlives_the_hubs_pod(lab: &Lab, operator: &Operator) -> Result<()> {
     eventually("the agent is back", || operator.run(lab, "kubectl get namespace default")).await?;
     operator.run(lab, "kubectl create configmap audited").await?;
     lab.run("kubectl -n spokegate delete pod spokegate-hub-0").await?;
