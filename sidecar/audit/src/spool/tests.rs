@@ -70,6 +70,10 @@ fn line(id: usize) -> String {
     format!("{{\"time\":\"2027-01-05T0{}:30:12.104Z\",\"stage\":\"end\",\"id\":\"{id}\",\"user\":\"zoë\"}}\n", id % 3)
 }
 
+fn start(id: usize) -> String {
+    line(id).replace("end", "start")
+}
+
 /// Checks that each is in the folder of its time.
 async fn stored(store: &Store) -> Vec<Value> {
     let mut records = Vec::new();
@@ -210,7 +214,7 @@ async fn a_spool_of_version_1_is_stored_as_the_sample_of_version_1() {
 async fn a_retried_request_has_one_start_and_a_record_without_an_id_gets_one() {
     let store = Store::in_memory();
     let mut replica = Replica::new(&store);
-    let (uploader, start) = (replica.uploader(), line(0).replace("end", "start"));
+    let (uploader, start) = (replica.uploader(), start(0));
     let no_id = "{\"time\":\"2027-01-05T09:30:12.104Z\",\"stage\":\"end\",\"status\":400}\n";
     for lines in [format!("{start}{start}{no_id}{no_id}"), format!("{start}{no_id}")] {
         replica.write(lines);
@@ -225,7 +229,6 @@ async fn a_retried_request_has_one_start_and_a_record_without_an_id_gets_one() {
 async fn a_retry_has_no_start_of_its_own_after_other_batches_and_restarts() {
     let store = Store::in_memory();
     let mut replica = Replica::new(&store);
-    let start = |id| line(id).replace("end", "start");
     fs::write(replica.root.path().join("started-v1.json"), r#"["7"]"#).unwrap();
     for lines in [start(0), line(1), start(2) + &line(2), start(0) + &start(7), line(0)] {
         replica.write(lines);
@@ -239,7 +242,7 @@ async fn a_retry_has_no_start_of_its_own_after_other_batches_and_restarts() {
 #[tokio::test]
 async fn requests_that_have_ended_and_the_oldest_beyond_the_bound_are_forgotten() {
     let mut replica = Replica::new(&Store::in_memory());
-    let (uploader, start) = (replica.uploader(), |id| line(id).replace("end", "start"));
+    let uploader = replica.uploader();
     for lines in [start(0) + &start(1), line(1), (2..MAX_REQUESTS + 2).map(start).collect(), line(2), start(1)] {
         replica.write(lines);
         uploader.upload().await.unwrap();
